@@ -1,0 +1,1 @@
+"""Tags, memory descriptors, `Memory` and the exchange of arrays with other libraries."""
