@@ -1,0 +1,1 @@
+"""Answers recorded from oneDNN, and the cases of five upstream test files."""

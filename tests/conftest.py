@@ -1,0 +1,52 @@
+"""The engines that tests run on, and the environment that they run in.
+
+A test that takes `engine` runs on the CPU and on the GPU. With `@pytest.mark.host` it also runs the general CUDA
+kernels, compiled for the host.
+"""
+
+import os
+import shutil
+import tempfile
+
+import pytest
+
+pytest.register_assert_rewrite("tests.harness", "tests.cases")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "host: also run the general CUDA kernels on the host, as the engine 'host'")
+    os.environ.setdefault("PRIMDESC_WATCHDOG", "1")
+    if "PRIMDESC_CACHE_DIR" not in os.environ:  # xdist's workers inherit the folder, and share its kernels
+        folder = os.environ["PRIMDESC_CACHE_DIR"] = tempfile.mkdtemp(prefix="primdesc-tests-")
+        config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+
+
+def pytest_generate_tests(metafunc):
+    if "engine" in metafunc.fixturenames:
+        host = ["host"] if metafunc.definition.get_closest_marker("host") else []
+        metafunc.parametrize("engine", ["cpu", "gpu", *host], indirect=True)
+
+
+@pytest.fixture
+def engine(request):
+    if request.param == "host":
+        from tests.cuda.host import host_engine
+
+        return host_engine()
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(scope="session")
+def cpu():
+    import primdesc as dnn
+
+    return dnn.Engine("cpu")
+
+
+@pytest.fixture(scope="session")
+def gpu():
+    import primdesc as dnn
+
+    if dnn.Engine.count("gpu") == 0 and os.environ.get("PRIMDESC_REQUIRE_GPU") != "1":
+        pytest.skip("no usable GPU")
+    return dnn.Engine("gpu")  # where one is required and missing, this fails with the reason
