@@ -1,0 +1,104 @@
+"""The CPU's `Backend`: one NumPy implementation for each kind of problem, with nothing to compile."""
+
+from __future__ import annotations
+
+import os
+import platform
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from primdesc.backend import Arguments, Buffer, Implementation, Launch
+from primdesc.cpu import buffers, reorder, softmax
+from primdesc.cpu.queue import CpuQueue
+from primdesc.dtypes import Array, DataType
+from primdesc.errors import OutOfMemoryError, check
+from primdesc.problems import Problem, ReorderProblem, SoftmaxProblem
+
+# For each kind of problem: what runs it, and how `explain()` puts that.
+_ROUTINES: dict[type, tuple[Callable[[Any, Arguments], None], str]] = {
+    SoftmaxProblem: (softmax.run, "NumPy reductions over chunks of rows"),
+    ReorderProblem: (reorder.run, "NumPy copies between strided views, a chunk at a time"),
+}
+
+
+@dataclass(frozen=True)
+class NumpyPlan:
+    """Both the `Plan` and the `Program` of a problem, as nothing is compiled between the two."""
+
+    problem: Problem
+    variant: str = ""
+    scratchpad_bytes: int = 0
+
+    @property
+    def summary(self) -> str:
+        """In words, for `explain()`."""
+        return f"{_ROUTINES[type(self.problem)][1]}, in {self.problem.math}"
+
+    @property
+    def binaries(self) -> Mapping[str, bytes]:
+        """There are none."""
+        return {}
+
+    def bind(self, arguments: Arguments) -> Launch:
+        """Fix the addresses."""
+        routine = _ROUTINES[type(self.problem)][0]
+        bound = dict(arguments)
+
+        def work() -> None:
+            try:
+                with np.errstate(all="ignore"):  # infinities and NaN are results like any other
+                    routine(self.problem, bound)
+            except MemoryError as error:
+                raise OutOfMemoryError(f"no host memory is left for a temporary: {error}") from error
+
+        def launch(queue: CpuQueue) -> None:
+            queue.submit(work)
+
+        return launch
+
+
+_IMPLEMENTATIONS = (Implementation("cpu:numpy", lambda problem, device: (NumpyPlan(problem),)),)
+
+
+class CpuBackend:
+    """The host processor."""
+
+    device = None  # no plan depends on the processor
+
+    @property
+    def info(self) -> Mapping[str, str]:
+        """Facts for people."""
+        return {
+            "name": f"{platform.machine()} CPU".strip(),
+            "cores": str(os.cpu_count() or 1),
+            "numpy": np.__version__,
+            "ml_dtypes": ml_dtypes.__version__,
+        }
+
+    def implementations(self, problem: Problem) -> Sequence[Implementation]:
+        """The one implementation, which takes every problem."""
+        return _IMPLEMENTATIONS
+
+    def build(self, plan: NumpyPlan, binaries: Mapping[str, bytes]) -> NumpyPlan:
+        """A plan is ready to run as it is."""
+        return plan
+
+    def allocate(self, nbytes: int) -> Buffer:
+        """Zeroed memory, aligned to 64 bytes."""
+        return buffers.allocate(nbytes)
+
+    def flat_array(self, buffer: Buffer, dtype: DataType) -> Array:
+        """The buffer as a NumPy array, with no copy. It is read-only if its owner is a read-only array."""
+        return buffers.as_elements(buffer, dtype.numpy)
+
+    def queue(self, foreign: object = None, own: bool = False) -> CpuQueue:
+        """A new queue. All run their work at once, so there is no current one to adopt."""
+        check(foreign is None, f"foreign is {foreign!r}; expected None, as only a GPU engine can adopt a stream")
+        return CpuQueue()
+
+    def synchronize(self) -> None:
+        """Nothing is ever pending."""
