@@ -12,14 +12,16 @@ import ml_dtypes
 import numpy as np
 
 from primdesc.backend import Arguments, Buffer, Implementation, Launch
-from primdesc.cpu import buffers, reorder, softmax
+from primdesc.cpu import buffers, convolution, pooling, reorder, softmax
 from primdesc.cpu.queue import CpuQueue
 from primdesc.dtypes import Array, DataType
 from primdesc.errors import OutOfMemoryError, check
-from primdesc.problems import Problem, ReorderProblem, SoftmaxProblem
+from primdesc.problems import ConvProblem, PoolingProblem, Problem, ReorderProblem, SoftmaxProblem
 
 # For each kind of problem: what runs it, and how `explain()` puts that.
 _ROUTINES: dict[type, tuple[Callable[[Any, Arguments], None], str]] = {
+    ConvProblem: (convolution.run, "BLAS matrix products over tiles of unfolded windows"),
+    PoolingProblem: (pooling.run, "NumPy reductions over tiles of unfolded windows"),
     SoftmaxProblem: (softmax.run, "NumPy reductions over chunks of rows"),
     ReorderProblem: (reorder.run, "NumPy copies between strided views, a chunk at a time"),
 }

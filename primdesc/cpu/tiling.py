@@ -1,0 +1,87 @@
+"""How much of a convolution or a pooling to do at a time."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+from primdesc.cpu import chunks
+from primdesc.problems import Ints, Window
+
+_RESULT_ARRAYS = 4  # a result is summed wide, then copied by each step
+
+
+class Tile(NamedTuple):
+    """An extent for each loop of a convolution. Pooling is the case of one channel in each group.
+
+    Fields are in the order we would rather cut them: the last ones make the inner loops of NumPy and BLAS.
+    """
+
+    batch: int
+    depth: int
+    height: int
+    groups: int
+    oc: int
+    ic: int
+    width: int
+    taps_d: int
+    taps_h: int
+    taps_w: int
+
+    @property
+    def spatial(self) -> Ints:
+        """Positions along (D, H, W)."""
+        return self.depth, self.height, self.width
+
+    @property
+    def taps(self) -> Ints:
+        """Taps along (D, H, W)."""
+        return self.taps_d, self.taps_h, self.taps_w
+
+
+def loops(batch: int, groups: int, oc: int, ic: int, spatial: Ints, taps: Ints) -> Tile:
+    """The tile of a whole problem. An empty loop counts as 1, so that it can still be stepped through."""
+    depth, height, width = spatial
+    return Tile(*(max(extent, 1) for extent in (batch, depth, height, groups, oc, ic, width, *taps)))
+
+
+def gathering_tile(full: Tile, window: Window) -> Tile:
+    """A tile over positions of dst, for passes that read windows of src."""
+
+    def elements(tile: Tile) -> int:
+        src = _unfolded_size(window, tile.spatial, tile.taps)
+        return _elements(tile, full, src, _RESULT_ARRAYS * math.prod(tile.spatial))
+
+    return _shrink(full, elements)
+
+
+def scattering_tile(full: Tile, window: Window, dst_spatial: Ints) -> Tile:
+    """A tile over positions of src, for passes that add windows into it."""
+
+    def elements(tile: Tile) -> int:
+        axes = zip(tile.spatial, tile.taps, window.strides, window.dilations, dst_spatial, strict=True)
+        positions = tuple(max(min((n - 1 + (k - 1) * d) // s + 1, limit), 1) for n, k, s, d, limit in axes)
+        src = _unfolded_size(window, positions, tile.taps) + _RESULT_ARRAYS * math.prod(tile.spatial)
+        return _elements(tile, full, src, math.prod(positions))
+
+    return _shrink(full, elements)
+
+
+def _unfolded_size(window: Window, positions: Ints, taps: Ints) -> int:
+    """For one channel of one image: the patch of src under the windows, and a copy of each window."""
+    axes = zip(positions, taps, window.strides, window.dilations, strict=True)
+    return math.prod((n - 1) * s + (k - 1) * d + 1 for n, k, s, d in axes) + math.prod(positions) * math.prod(taps)
+
+
+def _elements(tile: Tile, full: Tile, src_per_channel: int, dst_per_channel: int) -> int:
+    # A tile's channels must be consecutive. Cutting inside groups is made to gain nothing until one group is left.
+    oc, ic = (tile.oc, tile.ic) if tile.groups == 1 else (full.oc, full.ic)
+    return tile.groups * (tile.batch * (ic * src_per_channel + oc * dst_per_channel) + oc * ic * math.prod(tile.taps))
+
+
+def _shrink(tile: Tile, elements: Callable[[Tile], int]) -> Tile:
+    """Halve loops until the tile fits: each time, the first that saves at least half as much as the best would."""
+    while (size := elements(tile)) > chunks.BUDGET and max(tile) > 1:
+        halved = [Tile(*tile[:loop], (n + 1) // 2, *tile[loop + 1 :]) for loop, n in enumerate(tile) if n > 1]
+        savings = [size - elements(candidate) for candidate in halved]
+        tile = next(candidate for candidate, saved in zip(halved, savings, strict=True) if 2 * saved >= max(savings))
+    return tile
