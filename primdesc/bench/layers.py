@@ -1,0 +1,127 @@
+"""Convolution layers in the syntax of oneDNN's benchdnn, such as `mb128ic64ih56oc64oh56kh3ph1n"res2_3x3"*3`."""
+
+import math
+import re
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from primdesc.errors import InvalidArgumentError, check
+
+_ENTRY = re.compile(r"(g|mb|ic|oc|[ioksdp][dhw])([0-9]{1,18})_?")
+_COUNTED_NAME = re.compile(r"(.*)\*([1-9][0-9]{0,8})")
+
+
+class Axis(NamedTuple):
+    """One spatial axis of a layer. A dilation of 1 is dense, where benchdnn writes 0."""
+
+    input: int
+    output: int
+    kernel: int
+    stride: int
+    dilation: int
+    pad_begin: int
+    pad_end: int  # negative where the last inputs are unused
+
+
+@dataclass(frozen=True)
+class Layer:
+    """The shape of a convolution. It fixes no data type, layout or direction."""
+
+    batch: int
+    groups: int
+    in_channels: int
+    out_channels: int
+    axes: tuple[Axis, ...]
+    name: str = ""
+    count: int = 1  # how many times its network runs this shape
+
+    @property
+    def src_dims(self) -> tuple[int, ...]:
+        """Batch, channels, then space."""
+        return self.batch, self.in_channels, *(axis.input for axis in self.axes)
+
+    @property
+    def weights_dims(self) -> tuple[int, ...]:
+        """Output channels, input channels of one group, then taps."""
+        return self.out_channels, self.in_channels // self.groups, *(axis.kernel for axis in self.axes)
+
+    @property
+    def dst_dims(self) -> tuple[int, ...]:
+        """Batch, channels, then space."""
+        return self.batch, self.out_channels, *(axis.output for axis in self.axes)
+
+    @property
+    def problem(self) -> str:
+        """The shape with every entry spelled out, as in oneDNN's verbose lines."""
+        groups = f"g{self.groups}" if self.groups > 1 else ""
+        axes = [
+            f"i{x}{a.input}o{x}{a.output}k{x}{a.kernel}s{x}{a.stride}d{x}{a.dilation - 1}p{x}{a.pad_begin}"
+            for x, a in zip("dhw"[-len(self.axes) :], self.axes, strict=True)
+        ]
+        return "_".join([f"{groups}mb{self.batch}", f"ic{self.in_channels}oc{self.out_channels}", *axes])
+
+    @property
+    def label(self) -> str:
+        """Its name, or else its shape."""
+        return self.name or self.problem
+
+
+def parse_layer(text: str) -> Layer:
+    """The layer that one benchdnn problem states, with omitted entries deduced as benchdnn does."""
+    shape, _, label = text.partition("n")  # no key contains an n
+    try:
+        entries = _entries(shape)
+        groups = entries.get("g", 1)
+        for key in ("ic", "oc"):
+            check(key in entries, f"{key} is missing; expected a number of channels, as in {key}64")
+            check(entries[key] % groups == 0, f"{key} is {entries[key]}; expected a multiple of the {groups} groups")
+        axes = _axes(entries)
+    except InvalidArgumentError as error:
+        raise InvalidArgumentError(f"problem {text!r}: {error}") from None
+    name, count = label.replace('"', ""), 1
+    if counted := _COUNTED_NAME.fullmatch(name):
+        name, count = counted[1], int(counted[2])
+    return Layer(entries.get("mb", 2), groups, entries["ic"], entries["oc"], axes, name, count)
+
+
+def _entries(shape: str) -> dict[str, int]:
+    entries: dict[str, int] = {}
+    position = 0
+    while position < len(shape):
+        match = _ENTRY.match(shape, position)
+        if match is None:
+            raise InvalidArgumentError(f"cannot read {shape[position:]!r}; expected a key and a number, as in ih56")
+        key, value = match[1], int(match[2])
+        check(key not in entries, f"{key} is given twice")
+        check(value > 0 or key[0] in "dp", f"{key} is 0; expected 1 or more")
+        entries[key] = value
+        position = match.end()
+    return entries
+
+
+def _axes(entries: dict[str, int]) -> tuple[Axis, ...]:
+    """One axis for `w` keys alone, two with `h` keys and three with `d` keys. Axes with no keys copy the first."""
+    given = [letter for letter in "dhw" if any(key[1:] == letter for key in entries if key != "mb")]
+    check(given, "it has no spatial axis; expected an input and a kernel size, as in ih56kh3")
+    check(given not in (["d", "h"], ["d", "w"]), "a 3-D problem gives both the h and the w entries, or neither")
+    letters = "dhw"["dhw".index(given[0]) :]
+    return tuple(_axis(entries, letter if letter in given else given[0]) for letter in letters)
+
+
+def _axis(entries: dict[str, int], letter: str) -> Axis:
+    for key in ("i" + letter, "k" + letter):
+        check(key in entries, f"{key} is missing; each axis needs an input and a kernel size")
+    size, kernel = entries["i" + letter], entries["k" + letter]
+    stride, dilation = entries.get("s" + letter, 1), entries.get("d" + letter, 0) + 1
+    extent = (kernel - 1) * dilation + 1
+    output = entries.get("o" + letter)
+    if output is None:
+        padded = size + 2 * entries.get("p" + letter, 0)
+        check(extent <= padded, f"k{letter} spans {extent}; expected at most the padded input, {padded}")
+        output = (padded - extent) // stride + 1
+        begin = entries.get("p" + letter, 0)
+    else:
+        begin = entries.get("p" + letter, math.trunc(((output - 1) * stride + extent - size) / 2))
+    end = (output - 1) * stride + extent - size - begin
+    check(begin >= 0 and end > -stride, f"o{letter} is {output}; too small for i{letter}{size} at a stride of {stride}")
+    return Axis(size, output, kernel, stride, dilation, begin, end)

@@ -1,0 +1,27 @@
+"""The `primdesc` command. Each subcommand is a module with `add_arguments(parser)` and `run(options)`."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+import primdesc as dnn
+from primdesc.cli import bench, info
+
+_COMMANDS = {"bench": bench, "info": info}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command. The status is 0 for success, 1 for a failure, and 2 for bad input."""
+    parser = argparse.ArgumentParser(prog="primdesc", description="oneDNN's descriptors and primitives for Python.")
+    parser.add_argument("--version", action="version", version=f"primdesc {dnn.__version__}")
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, module in _COMMANDS.items():
+        module.add_arguments(commands.add_parser(name, help=module.__doc__, description=module.__doc__))
+    options = parser.parse_args(argv)
+    try:
+        return int(_COMMANDS[options.command].run(options))
+    except (dnn.Error, MemoryError) as error:
+        print(f"primdesc {options.command}: {error}", file=sys.stderr)
+        return 2 if isinstance(error, dnn.InvalidArgumentError) else 1
+    except KeyboardInterrupt:
+        return 130
