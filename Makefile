@@ -1,0 +1,40 @@
+# `make demo` classifies a photograph (options go in ARGS), and `make test` lints, type-checks and tests.
+# Each sets up a virtual environment of its own.
+
+PYTHON ?= python3
+
+# Drivers run CUDA 13 from version 580, and CUDA 12 from 525. CUDA is cuda13, cuda12, or empty with no such driver.
+CUDA ?= $(shell nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>/dev/null \
+	| awk -F. 'NR == 1 && /^[0-9]/ && $$1 >= 525 { print ($$1 >= 580 ? "cuda13" : "cuda12") }')
+
+comma := ,
+demo_extras := examples$(if $(CUDA),$(comma)$(CUDA))
+# The tests compile every kernel, so they need the compiler even with no GPU.
+test_extras := test,$(or $(CUDA),nvrtc)
+
+.PHONY: demo test clean
+
+demo: .venv-demo/installed-$(demo_extras)
+	.venv-demo/bin/python examples/resnet.py $(ARGS)
+
+test: .venv-test/installed-$(test_extras)
+	.venv-test/bin/ruff check .
+	.venv-test/bin/ruff format --check .
+	.venv-test/bin/mypy
+	.venv-test/bin/pytest --numprocesses=auto --maxprocesses=8 $(ARGS)
+
+clean:
+	rm -rf .venv-demo .venv-test .hypothesis .mypy_cache .pytest_cache .ruff_cache build dist
+
+# The marker's name holds the extras, so that a new driver gets a new environment.
+define install
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/python -m pip install --disable-pip-version-check --quiet --editable '.[$*]'
+	touch $@
+endef
+
+.venv-demo/installed-%: pyproject.toml
+	$(install)
+
+.venv-test/installed-%: pyproject.toml
+	$(install)
