@@ -1,0 +1,122 @@
+"""The `primdesc` command."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import primdesc as dnn
+from primdesc.bench import Settings
+from primdesc.bench.floor import Rates
+from primdesc.bench.report import Report, Result
+from primdesc.cli import main
+
+PROBLEM = 'mb2ic16ih9oc24kh3ph1n"small"*3'
+
+
+def write_report(path, *results, card="H100"):
+    """A report of (name, our time, the peer's, error) tuples."""
+    rows = [
+        Result(
+            name=name,
+            problem="p",
+            count=2,
+            settings=Settings(),
+            implementation="cuda:wgmma",
+            time_us=ours,
+            floor_us=5,
+            peer_us=theirs,
+            error=error,
+        )
+        for name, ours, theirs, error in results
+    ]
+    Report(system={"name": card}, peer="cuDNN", rates=[Rates(3e12, 7e14)], results=rows).save(path)
+    return str(path)
+
+
+def test_info_runs_as_a_module_and_names_every_engine():
+    command = [sys.executable, "-m", "primdesc", "info"]
+    out = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True, check=True).stdout
+    assert f"primdesc {dnn.__version__}" in out
+    assert dnn.Engine("cpu").info["name"] in out
+    assert str(dnn.kernel_cache_info().directory) in out
+    assert (dnn.Engine("gpu").info["name"] if dnn.Engine.count("gpu") else "not usable") in out
+
+
+def test_bench_filters_resizes_and_writes_json(engine, tmp_path, capsys):
+    (tmp_path / "list").write_text(f"{PROBLEM}\nic4oc4iw9kw1nother\n")
+    options = ["--engine", engine.kind, "--match", "small|res2_reduce_first", "--mb", "1", "--dt", "f16", "--no-peer"]
+    assert main(["bench", "resnet50", f"--batch={tmp_path / 'list'}", f"--json={tmp_path / 'out'}", *options]) == 0
+    report = json.loads((tmp_path / "out").read_text())
+    assert (report["system"]["name"], report["system"]["primdesc"]) == (engine.info["name"], dnn.__version__)
+    assert [(row["name"], row["count"], row["peer_us"]) for row in report["results"]] == [
+        ("res2_reduce_first", 1, None),
+        ("small", 3, None),
+    ]
+    assert report["results"][1]["problem"].startswith("mb1_ic16oc24")
+    assert report["results"][1]["implementation"] in capsys.readouterr().out
+
+
+def test_bench_checks_against_the_peer(engine, tmp_path):
+    torch = pytest.importorskip("torch")
+    if engine.kind == "gpu" and not torch.cuda.is_available():
+        pytest.skip("this PyTorch has no CUDA")
+    assert main(["bench", PROBLEM, "--fused", "--engine", engine.kind, "--json", str(tmp_path / "out")]) == 0
+    report = Report.load(tmp_path / "out")
+    assert report.system["PyTorch"] == torch.__version__
+    assert report.results[0].peer_us > 0
+    assert report.results[0].error < 2e-3
+
+
+def test_bench_runs_without_pytorch_and_says_so(monkeypatch, caplog):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    monkeypatch.delitem(sys.modules, "primdesc.bench.peer", raising=False)
+    assert main(["bench", PROBLEM, "--engine", "cpu"]) == 0
+    assert "results are not checked" in caplog.text
+
+
+def test_merge_keeps_the_later_result_and_summarises(tmp_path, capsys):
+    first = write_report(tmp_path / "a", ("one", 99, 1, 0), ("two", 10, 40, 1e-3))
+    second = write_report(tmp_path / "b", ("one", 40, 10, 1e-3), ("three", 20, 160, 1e-3))
+    assert main(["bench", "--merge", first, second, "--json", str(tmp_path / "c")]) == 0
+    assert [result.time_us for result in Report.load(tmp_path / "c").results] == [40, 10, 20]
+    out = capsys.readouterr().out
+    assert "over the floor: 4.00" in out
+    assert "over cuDNN: 2.000x (3 of 3 layers); worst 0.25x, one" in out
+    assert "ours 140 us, cuDNN 420 us" in out
+
+
+@pytest.mark.parametrize("error", [0.02, float("nan"), float("inf")])
+def test_a_wrong_result_fails_the_run(tmp_path, capsys, error):
+    assert main(["bench", "--merge", write_report(tmp_path / "a", ("good", 1, 1, 0), ("bad", 1, 1, error))]) == 1
+    assert "WRONG results: bad\n" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ([], "no problems are given"),
+        (["resnet5"], "'resnet5' is not a file"),
+        (["--batch", "missing.txt"], "missing.txt: No such file"),
+        (["ic4oc4ih5"], "kh is missing"),
+        ([PROBLEM, "--match", "("], "expected a regular expression"),
+        ([PROBLEM, "--match", "large"], "matches none"),
+        ([PROBLEM, "--mb", "-1"], "--mb is -1"),
+        ([PROBLEM, "--stag", "nwc"], "nwc"),
+        ([PROBLEM, "--impl", "nothing"], "impl is 'nothing'"),
+        ([PROBLEM, "--no-peer", "--json", "missing/out.json"], "out.json: No such file"),
+        (["--merge", "h100", "h200"], "h200: name is 'H200'; expected 'H100'"),
+        (["--merge", "truncated"], "truncated: not a report"),
+        (["resnet50", "--merge", "h100"], "takes no problems"),
+    ],
+)
+def test_bad_input_gets_one_line_and_status_2(tmp_path, monkeypatch, capsys, arguments, cause):
+    monkeypatch.chdir(tmp_path)
+    write_report(Path("h100"))
+    write_report(Path("h200"), card="H200")
+    Path("truncated").write_text('{"format": 1, "sys')
+    assert main(["bench", *arguments, "--engine", "cpu"]) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert cause in line
