@@ -1,0 +1,79 @@
+"""oneDNN's descriptor-and-primitive model for Python, on GPU kernels of its own."""
+
+from primdesc.attributes import Attr, Binary, Eltwise, Prelu, Sum
+from primdesc.cuda.cache import kernel_cache_info
+from primdesc.descriptor import PrimitiveDesc
+from primdesc.dtypes import DataType
+from primdesc.engine import Engine, Graph, Stream
+from primdesc.enums import (
+    Algorithm,
+    ConvolutionMode,
+    EngineKind,
+    FpMathMode,
+    PaddingMode,
+    PrimitiveKind,
+    PropKind,
+    ScratchpadMode,
+)
+from primdesc.errors import DeviceError, Error, InvalidArgumentError, OutOfMemoryError, UnimplementedError
+from primdesc.memory.desc import MemoryDesc
+from primdesc.memory.memory import Memory, reorder
+from primdesc.ops.convolution import (
+    ConvolutionBackwardDataDesc,
+    ConvolutionBackwardWeightsDesc,
+    ConvolutionForwardDesc,
+    DeconvolutionBackwardDataDesc,
+    DeconvolutionBackwardWeightsDesc,
+    DeconvolutionForwardDesc,
+)
+from primdesc.ops.geometry import ConvolutionGeometry, PoolingGeometry
+from primdesc.ops.pooling import PoolingBackwardDesc, PoolingForwardDesc
+from primdesc.ops.reorder import ReorderDesc
+from primdesc.ops.softmax import SoftmaxBackwardDesc, SoftmaxForwardDesc
+from primdesc.primitive import Primitive
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Algorithm",
+    "Attr",
+    "Binary",
+    "ConvolutionBackwardDataDesc",
+    "ConvolutionBackwardWeightsDesc",
+    "ConvolutionForwardDesc",
+    "ConvolutionGeometry",
+    "ConvolutionMode",
+    "DataType",
+    "DeconvolutionBackwardDataDesc",
+    "DeconvolutionBackwardWeightsDesc",
+    "DeconvolutionForwardDesc",
+    "DeviceError",
+    "Eltwise",
+    "Engine",
+    "EngineKind",
+    "Error",
+    "FpMathMode",
+    "Graph",
+    "InvalidArgumentError",
+    "Memory",
+    "MemoryDesc",
+    "OutOfMemoryError",
+    "PaddingMode",
+    "PoolingBackwardDesc",
+    "PoolingForwardDesc",
+    "PoolingGeometry",
+    "Prelu",
+    "Primitive",
+    "PrimitiveDesc",
+    "PrimitiveKind",
+    "PropKind",
+    "ReorderDesc",
+    "ScratchpadMode",
+    "SoftmaxBackwardDesc",
+    "SoftmaxForwardDesc",
+    "Stream",
+    "Sum",
+    "UnimplementedError",
+    "kernel_cache_info",
+    "reorder",
+]

@@ -1,0 +1,115 @@
+"""`Engine`, `Stream` and `Graph`: where primitives run, and in what order."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from primdesc.backend import Backend, Queue
+from primdesc.cpu.backend import CpuBackend
+from primdesc.cuda import discovery
+from primdesc.enums import EngineKind
+from primdesc.errors import InvalidArgumentError, check
+from primdesc.values import Immutable, as_bool, as_choice, as_instance, as_int
+
+_cpu_backend = functools.cache(CpuBackend)
+
+
+class Engine(Immutable):
+    """A device: `Engine("cpu")` or `Engine("gpu", index)`. `Engine()` is the GPU where one is usable, else the CPU.
+
+    Engines of one device are equal and share their state, so making one is cheap.
+    """
+
+    kind: EngineKind
+    index: int
+    backend: Backend
+
+    def __init__(self, kind: str | None = None, index: int = 0) -> None:
+        if kind is None:
+            kind = "gpu" if discovery.count() else "cpu"
+        kind, index = as_choice(kind, "kind", list(EngineKind)), as_int(index, "index", low=0)
+        check(kind == "gpu" or index == 0, f"index is {index}; expected 0, the only CPU engine")
+        vars(self).update(kind=kind, index=index, backend=discovery.backend(index) if kind == "gpu" else _cpu_backend())
+
+    @classmethod
+    def from_backend(cls, backend: Backend, kind: str, index: int = 0) -> Engine:
+        """An engine on another backend, such as one that plans for a GPU that is not there."""
+        engine = cls.__new__(cls)
+        vars(engine).update(kind=EngineKind(kind), index=index, backend=backend)
+        return engine
+
+    @staticmethod
+    def count(kind: str) -> int:
+        """The number of usable engines of this kind."""
+        return discovery.count() if as_choice(kind, "kind", list(EngineKind)) == "gpu" else 1
+
+    @property
+    def info(self) -> Mapping[str, str]:
+        """The device's name and the versions of what it runs on."""
+        return self.backend.info
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Engine) and self.backend is other.backend
+
+    def __hash__(self) -> int:
+        return hash((self.kind, self.index))
+
+    def __repr__(self) -> str:
+        return f"Engine('gpu', {self.index})" if self.kind == "gpu" else "Engine('cpu')"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Engine, (self.kind.value, self.index)
+
+
+class Graph:
+    """The work that `Stream.capture` recorded. It keeps the arguments of that work alive."""
+
+    def __init__(self) -> None:
+        self._replay: Callable[[], None] | None = None
+
+    def launch(self) -> None:
+        """Queue the recorded work on the stream that recorded it."""
+        if self._replay is None:
+            raise InvalidArgumentError("the graph has no work: its capture has not ended, or has failed")
+        self._replay()
+
+
+class Stream:
+    """An in-order queue of work on an engine.
+
+    On a GPU it adopts CuPy's current stream, or `foreign`: a CuPy or PyTorch stream, or a raw handle. With
+    `own=True` it makes a private one. On the CPU, work is done by the time a call returns.
+    """
+
+    def __init__(self, engine: Engine, foreign: object = None, own: bool = False) -> None:
+        self.engine = as_instance(engine, "engine", Engine)
+        check(not as_bool(own, "own") or foreign is None, "both foreign and own=True are given; expected only one")
+        self.queue: Queue = engine.backend.queue(foreign, own)
+
+    @property
+    def native(self) -> Any:
+        """The CuPy stream, or None on the CPU."""
+        return self.queue.native
+
+    def wait(self) -> None:
+        """Block until the work queued so far is done."""
+        self.queue.wait()
+
+    @contextlib.contextmanager
+    def capture(self) -> Iterator[Graph]:
+        """Record the work queued inside the `with` block instead of running it. On a GPU that is a CUDA graph."""
+        graph = Graph()
+        self.queue.begin_capture()
+        try:
+            yield graph
+        except BaseException:
+            with contextlib.suppress(Exception):  # the first error is the one that explains
+                self.queue.end_capture()
+            raise
+        graph._replay = self.queue.end_capture()
+
+    def __repr__(self) -> str:
+        return f"Stream({self.engine})"

@@ -1,0 +1,124 @@
+"""Finding the bytes of another library's array, without copying them.
+
+NumPy, CuPy and PyTorch arrays are read directly, because DLPack costs tens of microseconds a tensor. No library
+is imported here on the chance that it is needed: whoever holds its array has imported it already.
+"""
+
+import sys
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from primdesc.dtypes import BY_NUMPY, DataType
+from primdesc.errors import Error, InvalidArgumentError, check
+from primdesc.problems import Ints
+from primdesc.values import show
+
+_DLPACK_HOST = (1, 3)  # ordinary and pinned memory
+_DLPACK_CUDA = (2, 13)  # device and managed memory
+_TORCH_TYPES = {f"torch.{numpy.name}": dtype for numpy, dtype in BY_NUMPY.items()}
+
+
+class ArrayView(NamedTuple):
+    """Where an array's elements lie. `dtype` is `undef` for a type that primdesc does not have."""
+
+    address: int
+    shape: Ints
+    stride_bytes: Ints
+    itemsize: int
+    dtype: DataType
+    type_name: object
+    gpu: int | None
+    writable: bool
+    owner: object
+
+    def strides(self, name: str) -> Ints:
+        """In elements. An axis of size 1 may come with any stride, so one that is unusable becomes 0."""
+        strides = []
+        for size, step in zip(self.shape, self.stride_bytes, strict=True):
+            usable = step >= 0 and step % self.itemsize == 0
+            if not usable and size > 1 and 0 not in self.shape:
+                raise InvalidArgumentError(
+                    f"{name} has byte strides {self.stride_bytes}; expected multiples of {self.itemsize} that are "
+                    "not negative: pass a contiguous copy"
+                )
+            strides.append(step // self.itemsize if usable else 0)
+        return tuple(strides)
+
+
+def view_of(array: Any, name: str) -> ArrayView:
+    """Locate a NumPy, CuPy, PyTorch or JAX array, or any other that has DLPack or `__cuda_array_interface__`."""
+    if isinstance(array, np.ndarray):
+        return _numpy_like(array, array.ctypes.data, None, array.flags.writeable)
+    if _is_a(array, "cupy", "ndarray"):
+        return _numpy_like(array, array.data.ptr, array.device.id, True)
+    if _is_a(array, "torch", "Tensor"):
+        return _torch_view(array, name)
+    try:
+        return _foreign_view(array, name)
+    except Error:
+        raise
+    except (BufferError, ImportError, RuntimeError, TypeError, ValueError) as failure:
+        raise InvalidArgumentError(f"{name} is a {type(array).__name__} that cannot be shared: {failure}") from failure
+
+
+def plain_copy(array: Any, name: str) -> Any:
+    """A row-major array of one of our types, for values that cannot be used where they lie."""
+    if _is_a(array, "torch", "Tensor"):
+        check(not array.is_complex(), f"{name} holds {array.dtype}; expected real numbers")
+        array = array.detach().resolve_neg().contiguous()
+        return array if str(array.dtype) in _TORCH_TYPES else array.double()
+    try:
+        values = array if _is_a(array, "cupy", "ndarray") else np.asarray(array)
+    except (TypeError, ValueError) as failure:
+        raise InvalidArgumentError(f"{name} is {show(array)}; expected an array of numbers: {failure}") from None
+    native = values.dtype.newbyteorder("=") if values.dtype.byteorder in "<>" else values.dtype
+    check(native in BY_NUMPY or native.kind in "biuf", f"{name} holds {values.dtype}; expected real numbers")
+    return values.astype(native if native in BY_NUMPY else np.float64, order="C")
+
+
+def _is_a(array: object, library: str, class_name: str) -> bool:
+    return isinstance(array, getattr(sys.modules.get(library), class_name, ()))
+
+
+def _numpy_like(array: Any, address: int, gpu: int | None, writable: bool) -> ArrayView:
+    dtype = BY_NUMPY.get(array.dtype, DataType.undef)
+    itemsize = max(array.dtype.itemsize, 1)
+    if array.dtype.hasobject:
+        writable = False  # its bytes are pointers
+    return ArrayView(address, array.shape, array.strides, itemsize, dtype, array.dtype, gpu, writable, array)
+
+
+def _torch_view(tensor: Any, name: str) -> ArrayView:
+    device, torch = tensor.device, sys.modules["torch"]
+    if device.type not in ("cpu", "cuda") or tensor.layout != torch.strided:
+        raise InvalidArgumentError(f"{name} is {tensor.layout} on {device}; expected a strided CPU or CUDA tensor")
+    if tensor.is_neg():
+        raise InvalidArgumentError(f"{name} is a lazily negated tensor; pass tensor.resolve_neg()")
+    itemsize = tensor.element_size()
+    strides = tuple(stride * itemsize for stride in tensor.stride())
+    dtype = _TORCH_TYPES.get(str(tensor.dtype), DataType.undef)
+    gpu = device.index if device.type == "cuda" else None
+    owner = tensor.detach()  # keeps this storage, even if the tensor is later pointed at another
+    return ArrayView(tensor.data_ptr(), tuple(tensor.shape), strides, itemsize, dtype, tensor.dtype, gpu, True, owner)
+
+
+def _foreign_view(array: Any, name: str) -> ArrayView:
+    is_jax = _is_a(array, "jax", "Array")  # immutable, though its DLPack capsule does not say so
+    if is_jax:
+        array.block_until_ready()
+    device = array.__dlpack_device__()[0] if hasattr(array, "__dlpack_device__") else None
+    if device in _DLPACK_HOST:
+        view = view_of(np.asarray(array) if is_jax else np.from_dlpack(array), name)  # NumPy's DLPack has no bf16
+        return view._replace(writable=view.writable and not is_jax)
+
+    interface = None if is_jax else getattr(array, "__cuda_array_interface__", None)
+    check(
+        device in _DLPACK_CUDA or interface,
+        f"{name} is {show(array)}; expected a Memory, or a CPU or CUDA array with DLPack or __cuda_array_interface__",
+    )
+    import cupy
+
+    shared = cupy.from_dlpack(array) if device in _DLPACK_CUDA else cupy.asarray(array)
+    read_only = is_jax or (interface is not None and interface["data"][1])
+    return view_of(shared, name)._replace(writable=not read_only, owner=(shared, array))

@@ -1,0 +1,216 @@
+"""The arithmetic of layouts, apart from element types and from pydantic."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from typing import NamedTuple
+
+from primdesc.errors import check, check_implemented
+from primdesc.memory.tags import MAX_BLOCKS, Tag, channels_last
+from primdesc.problems import Block, Ints
+
+
+class Layout(NamedTuple):
+    """Where each element lies, counted in elements. A stride steps over whole blocks.
+
+    `tag` holds the blocks and the order of the axes. The strides may leave gaps that it does not show.
+    """
+
+    dims: Ints
+    padded_dims: Ints
+    strides: Ints
+    tag: Tag
+    leading_stride: int = 0
+    offset0: int = 0
+
+    @staticmethod
+    def dense(dims: Ints, tag: Tag) -> Layout:
+        """The layout that `tag` names."""
+        counts = [-(-dim // tag.block_size(axis)) for axis, dim in enumerate(dims)]
+        strides = [0] * len(dims)
+        stride = math.prod(size for _, size in tag.inner_blocks)
+        for axis in reversed(tag.order):
+            strides[axis] = stride
+            stride *= max(counts[axis], 1)
+        padded = tuple(count * tag.block_size(axis) for axis, count in enumerate(counts))
+        return Layout(dims, padded, tuple(strides), tag, stride if tag.leading_block else 0)
+
+    @staticmethod
+    def strided(dims: Ints, strides: Ints) -> Layout:
+        """A layout without blocks."""
+        check(len(strides) == len(dims), f"strides are {strides}; expected one for each of the dims {dims}")
+        return Layout(dims, dims, strides, Tag(order_of(dims, strides))).checked()
+
+    def checked(self) -> Layout:
+        """This layout, once it is shown to be consistent. Elements may share an address only by a stride of 0."""
+        ndims = len(self.dims)
+        check(
+            len(self.padded_dims) == len(self.strides) == ndims and sorted(self.tag.order) == list(range(ndims)),
+            f"padded dims {self.padded_dims}, strides {self.strides} and order {self.tag.order} must suit {self.dims}",
+        )
+        check(
+            len(self.tag.blocks) <= MAX_BLOCKS and all(0 <= axis < ndims and n > 0 for axis, n in self.tag.blocks),
+            f"blocks are {self.tag.blocks}; expected at most {MAX_BLOCKS}, each (axis, positive size)",
+        )
+        for axis, (dim, padded) in enumerate(zip(self.dims, self.padded_dims, strict=True)):
+            most = dim + -dim % self.tag.block_size(axis)
+            check(dim <= padded <= most, f"padded dim {axis} is {padded}; expected from {dim} to {most}")
+        if 0 in self.dims:
+            return self
+        check(min(self.strides) >= 0, f"strides are {self.strides}; expected none to be negative")
+        reach = 0
+        for size, stride in sorted(self.physical_axes(), key=lambda axis: axis[1]):
+            check(
+                stride == 0 or stride > reach,
+                f"strides are {self.strides} for dims {self.dims}: elements would overlap or interleave; "
+                f"expected the stride {stride} to exceed {reach}, the largest offset of the faster axes",
+            )
+            reach += (size - 1) * stride
+        return self
+
+    def identity(self) -> tuple[object, ...]:
+        """Equal for equal layouts: the stride of an axis of padded size 1 does not count, nor does the order."""
+        strides = tuple(0 if padded == 1 else s for padded, s in zip(self.padded_dims, self.strides, strict=True))
+        return self.dims, self.padded_dims, strides, self.tag[1:], self.leading_stride, self.offset0
+
+    def counts(self) -> Ints:
+        """For each axis, the number of positions that its stride steps through."""
+        return tuple(-(-padded // self.tag.block_size(axis)) for axis, padded in enumerate(self.padded_dims))
+
+    def blocks(self) -> tuple[Block, ...]:
+        """The blocks with their strides, in the order in which they take digits from an index."""
+        blocks = [Block(*self.tag.leading_block, self.leading_stride)] if self.tag.leading_block else []
+        stride = 1
+        for axis, size in reversed(self.tag.inner_blocks):
+            blocks.append(Block(axis, size, stride))
+            stride *= size
+        return tuple(blocks)
+
+    def physical_axes(self) -> list[tuple[int, int]]:
+        """(size, stride) of a strided array over the padded elements. Axes of size 1 are left out."""
+        left, axes = list(self.padded_dims), []
+        for axis, size, stride in self.blocks():
+            axes.append((min(size, left[axis]), stride))  # a submemory may hold part of one block
+            left[axis] = -(-left[axis] // size)
+        return [axis for axis in (*axes, *zip(left, self.strides, strict=True)) if axis[0] != 1]
+
+    def span(self) -> int:
+        """The distance from the first element to the last, both included."""
+        return 0 if 0 in self.dims else 1 + sum((size - 1) * stride for size, stride in self.physical_axes())
+
+    def size(self) -> int:
+        """oneDNN's size, which counts trailing gaps and ignores `offset0`."""
+        if 0 in self.dims:
+            return 0
+        outer = [count * stride for count, stride in zip(self.counts(), self.strides, strict=True) if count > 1]
+        return max([*outer, *(block.size * block.stride for block in self.blocks()), self.span()])
+
+    def offset(self, index: Ints) -> int:
+        """Where the element at `index` lies."""
+        check(
+            len(index) == len(self.dims) and all(0 <= i < n for i, n in zip(index, self.padded_dims, strict=True)),
+            f"index is {index}; expected one within {self.padded_dims}",
+        )
+        left, offset = list(index), self.offset0
+        for axis, size, stride in self.blocks():
+            left[axis], digit = divmod(left[axis], size)
+            offset += digit * stride
+        return offset + sum(i * stride for i, stride in zip(left, self.strides, strict=True))
+
+    def permuted(self, permutation: Ints) -> Layout:
+        """Axis `i` becomes axis `permutation[i]`."""
+
+        def moved(values: Ints) -> Ints:
+            return tuple(values[permutation.index(axis)] for axis in range(len(values)))
+
+        return self._replace(
+            dims=moved(self.dims),
+            padded_dims=moved(self.padded_dims),
+            strides=moved(self.strides),
+            tag=self._renamed(dict(enumerate(permutation)), tuple(permutation[axis] for axis in self.tag.order)),
+        )
+
+    def reshaped(self, dims: Ints) -> Layout:
+        """The same elements under other dims of equal volume, where no data has to move."""
+        padded, strides = list(dims), [0] * len(dims)
+        renamed: dict[int, int] = {}
+        for old, new in _matching_groups(self, dims):
+            if len(old) == len(new) == 1:
+                renamed[old[0]], padded[new[0]] = new[0], self.padded_dims[old[0]]
+            else:
+                self._check_mergeable(old, dims)
+            stride = self.strides[old[-1]]
+            for axis in reversed(new):
+                strides[axis] = stride
+                stride *= dims[axis]
+        for axis in reversed(range(len(dims))):  # a new axis of size 1 gets the stride that row-major would give it
+            if padded[axis] == 1 and axis not in renamed.values():
+                strides[axis] = strides[axis + 1] * max(dims[axis + 1], 1) if axis + 1 < len(dims) else 1
+        layout = self._replace(dims=dims, padded_dims=tuple(padded), strides=tuple(strides))
+        layout = layout._replace(tag=self._renamed(renamed, ()))
+        return layout._replace(tag=layout.tag._replace(order=order_of(layout.counts(), layout.strides)))
+
+    def window(self, dims: Ints, offsets: Ints) -> Layout:
+        """The part of `dims` elements that starts at `offsets`."""
+        padded, offset0 = list(dims), self.offset0
+        for axis, (dim, start) in enumerate(zip(dims, offsets, strict=True)):
+            block, at_end = self.tag.block_size(axis), start + dim == self.dims[axis]
+            check_implemented(
+                start % block == 0 and (at_end or dim < block or dim % block == 0),
+                f"submemory takes {dim} elements from {start} on axis {axis}; expected whole blocks of {block}",
+            )
+            offset0 += start // block * self.strides[axis]
+            if at_end:
+                padded[axis] = self.padded_dims[axis] - start
+        return self._replace(dims=dims, padded_dims=tuple(padded), offset0=offset0)
+
+    def _renamed(self, names: dict[int, int], order: Ints) -> Tag:
+        inner, leading = self.tag.inner_blocks, self.tag.leading_block
+        return Tag(order, tuple((names[a], size) for a, size in inner), leading and (names[leading[0]], leading[1]))
+
+    def _check_mergeable(self, axes: list[int], dims: Ints) -> None:
+        blocked = {axis for axis, _ in self.tag.blocks}
+        check(
+            all(axis not in blocked and self.dims[axis] > 0 for axis in axes)
+            and all(self.strides[a] == self.dims[b] * self.strides[b] for a, b in itertools.pairwise(axes)),
+            f"cannot reshape {self.dims} to {dims} without moving data: "
+            f"expected axes {tuple(axes)} to be dense in logical order, not empty and without blocks",
+        )
+
+
+def order_of(sizes: Ints, strides: Ints) -> Ints:
+    """The axes, slowest first.
+
+    The stride of an axis of size 1, or of a broadcast one, says nothing of the format. So row-major is the
+    answer where the other axes allow it, then channels last.
+    """
+    ndims = len(sizes)
+    telling = [axis for axis in range(ndims) if sizes[axis] != 1 and strides[axis] != 0]
+    telling.sort(key=lambda axis: (-strides[axis], sizes[axis] == 0))
+    for usual in (tuple(range(ndims)), channels_last(ndims)):
+        if [axis for axis in usual if axis in telling] == telling:
+            return usual
+    return (*(axis for axis in range(ndims) if axis not in telling), *telling)
+
+
+def _matching_groups(layout: Layout, dims: Ints) -> list[tuple[list[int], list[int]]]:
+    """Old and new axes, paired from the right into the smallest groups of equal volume. Free axes of 1 drop out."""
+    blocked = {axis for axis, _ in layout.tag.blocks}
+    old = [axis for axis, dim in enumerate(layout.dims) if dim != 1 or axis in blocked]
+    new = list(range(len(dims)))
+    failure = f"cannot reshape {layout.dims} to {dims}: a blocked or empty axis cannot be dropped, split or merged"
+    groups = []
+    while old:
+        olds = [old.pop()]
+        while new and dims[new[-1]] == 1 and layout.dims[olds[0]] != 1:
+            new.pop()
+        check(new, failure)
+        news = [new.pop()]
+        while (have := math.prod(layout.dims[a] for a in olds)) != (want := math.prod(dims[a] for a in news)):
+            group, rest = (olds, old) if have < want else (news, new)
+            check(rest and have and want, failure)
+            group.insert(0, rest.pop())
+        groups.append((olds, news))
+    check(all(dims[axis] == 1 for axis in new), failure)
+    return groups

@@ -1,0 +1,174 @@
+"""`Memory`: a descriptor, an engine and the bytes."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from primdesc.backend import Buffer
+from primdesc.dtypes import Array, DataType
+from primdesc.engine import Engine, Stream
+from primdesc.errors import InvalidArgumentError, OutOfMemoryError, check
+from primdesc.memory import exchange, transfer
+from primdesc.memory.desc import MemoryDesc
+from primdesc.memory.tags import parse_tag_for
+from primdesc.problems import Ints
+from primdesc.values import Immutable, as_instance
+
+
+class Memory(Immutable):
+    """A tensor on an engine.
+
+    `Memory(desc, engine)` allocates zeros. With `buffer`, a contiguous array of any type, it adopts those bytes
+    without a copy; a submemory descriptor takes its parent's `.buffer`. `Memory.wrap` describes an existing array.
+    """
+
+    desc: MemoryDesc
+    engine: Engine
+    writable: bool
+    region: transfer.Region
+    _bytes: Buffer
+
+    def __init__(self, desc: MemoryDesc, engine: Engine, buffer: Any = None) -> None:
+        as_instance(desc, "desc", MemoryDesc)
+        as_instance(engine, "engine", Engine)
+        check(not desc.is_any, f"desc is {desc}; expected a layout: ask the primitive descriptor which one it chose")
+        needed = desc.offset0 * desc.dtype.itemsize + desc.span_bytes if desc.span_bytes else 0
+        if buffer is None:
+            self._fill(desc, engine, engine.backend.allocate(max(needed, desc.nbytes)), True)
+            return
+        view = exchange.view_of(buffer, "buffer")
+        check(view.gpu == gpu_index(engine), f"buffer is on {_engine_of(view)}; expected it on {engine}")
+        size = _contiguous_bytes(view)
+        check(size >= needed, f"buffer has {size} bytes; expected at least {needed} for {desc}")
+        self._fill(desc, engine, Buffer(view.address, needed, view.owner), view.writable)
+
+    @classmethod
+    def wrap(cls, array: Any, axes: str | None = None) -> Memory:
+        """Share an array's memory. Its shape is in logical order, unless `axes`, such as `"nhwc"`, names its axes."""
+        return cls.of(array, "array", axes=axes)
+
+    @classmethod
+    def of(cls, array: Any, name: str, axes: str | None = None, near: Engine | None = None) -> Memory:
+        """`wrap`, with `name` in its messages. `near` is the engine to use if the array is on its device."""
+        if isinstance(array, Memory) and axes is None:
+            return array
+        view = exchange.view_of(array, name)
+        if view.dtype == DataType.undef:
+            raise InvalidArgumentError(f"{name} holds {view.type_name}; expected one of {', '.join([*DataType][1:])}")
+        if axes is not None:
+            as_instance(axes, "axes", str)
+        desc = _desc_of_array(view.shape or (1,), view.strides(name) or (1,), view.dtype, axes)
+        engine = near if near is not None and view.gpu == gpu_index(near) else _engine_of(view)
+        memory = cls.__new__(cls)
+        memory._fill(desc, engine, Buffer(view.address, desc.span_bytes, view.owner), view.writable)
+        return memory
+
+    def _fill(self, desc: MemoryDesc, engine: Engine, data: Buffer, writable: bool) -> None:
+        itemsize = desc.dtype.itemsize
+        if data.nbytes and data.address % itemsize:
+            raise InvalidArgumentError(f"the data starts at {data.address:#x}; expected a multiple of {itemsize}")
+        elements = Buffer(data.address + desc.offset0 * itemsize, desc.span_bytes, data.owner)
+        region = transfer.Region(desc, engine, elements)
+        vars(self).update(desc=desc, engine=engine, writable=writable, region=region, _bytes=data)
+
+    @functools.cached_property
+    def buffer(self) -> Any:
+        """The flat physical array: NumPy on the CPU, CuPy on a GPU, where fp8 shows as its raw bits."""
+        flat = self.engine.backend.flat_array(self._bytes, DataType.u8 if self.desc.is_zero else self.desc.dtype)
+        if isinstance(flat, np.ndarray) and not self.writable:
+            flat.flags.writeable = False
+        return flat
+
+    def write(self, array: Any, stream: Stream | None = None) -> None:
+        """Copy in an array or a `Memory` in logical order, converting the type as a reorder would.
+
+        With no `stream` it waits for earlier work, and is done when it returns.
+        """
+        self.check_writable("the memory")
+        source = readable(array, "array", near=self.engine)
+        if self.desc.is_zero and not source.region.buffer.nbytes:
+            return
+        check(source.desc.dims == self.desc.dims, f"array has shape {source.desc.dims}; expected {self.desc.dims}")
+        transfer.copy(self.region, source.region, stream)
+
+    def read(self, stream: Stream | None = None) -> Array:
+        """A NumPy copy in logical order, made after the work on `stream`, or with none after all earlier work."""
+        if self.desc.is_zero:
+            return np.empty(0, np.uint8)
+        try:
+            values = np.empty(self.desc.dims, self.desc.dtype.numpy)
+        except MemoryError as failure:
+            raise OutOfMemoryError(f"cannot read {self.desc}: {failure}") from None
+        transfer.copy(Memory.of(values, "array", near=self.engine).region, self.region, stream)
+        return values
+
+    def check_writable(self, name: str) -> None:
+        """Refuse to be the output `name` if the array is read-only or broadcast."""
+        if not self.writable:
+            raise InvalidArgumentError(f"{name} is a read-only or immutable array; expected one that can be written")
+        self.desc.check_no_broadcast(name)
+
+    def __repr__(self) -> str:
+        return f"Memory({self.desc}, {self.engine})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        raise InvalidArgumentError(f"{self} cannot be pickled or copied; store its .desc and what .read() returns")
+
+
+def readable(array: Any, name: str, near: Engine | None = None) -> Memory:
+    """The values of `array` as a `Memory`: shared where they can be, else copied on their own device."""
+    try:
+        return Memory.of(array, name, near=near)
+    except InvalidArgumentError:
+        return Memory.of(exchange.plain_copy(array, name), name, near=near)
+
+
+def reorder(source: Any, desc: MemoryDesc | str, engine: Engine | None = None, stream: Stream | None = None) -> Memory:
+    """A new `Memory` with the values of `source`, a `Memory` or an array in logical order.
+
+    `desc` is a descriptor, or a tag that keeps the dims and type. The result is on `engine`, by default that of
+    `source`. With no `stream` the call waits for earlier work, and is done when it returns.
+    """
+    values = readable(source, "source")
+    if isinstance(desc, str):
+        desc = MemoryDesc(values.desc.dims, values.desc.dtype, desc)
+    as_instance(desc, "desc", MemoryDesc)
+    check(desc.dims == values.desc.dims, f"desc has dims {desc.dims}; expected those of the source, {values.desc.dims}")
+    if engine is None:
+        engine = values.engine
+    result = Memory(desc, engine)
+    result.write(values, stream)
+    return result
+
+
+def gpu_index(engine: Engine) -> int | None:
+    """The GPU whose memory `engine` uses, or None for the host's."""
+    return engine.index if engine.kind == "gpu" else None
+
+
+def _engine_of(view: exchange.ArrayView) -> Engine:
+    return Engine("cpu") if view.gpu is None else Engine("gpu", view.gpu)
+
+
+def _contiguous_bytes(view: exchange.ArrayView) -> int:
+    size = view.itemsize
+    for dim, stride in zip(reversed(view.shape), reversed(view.stride_bytes), strict=True):
+        check(
+            dim == 1 or stride == size or 0 in view.shape,
+            f"buffer has shape {view.shape} and byte strides {view.stride_bytes}; expected a flat, contiguous array",
+        )
+        size *= dim
+    return size
+
+
+@functools.lru_cache(maxsize=4096)
+def _desc_of_array(shape: Ints, strides: Ints, dtype: DataType, axes: str | None) -> MemoryDesc:
+    desc = MemoryDesc(shape, dtype) if 0 in shape else MemoryDesc(shape, dtype, strides=strides)
+    if axes is None:
+        return desc
+    tag = parse_tag_for(axes, len(shape))
+    check(not tag.blocks, f"axes is {axes!r}; expected no blocks: for those use Memory(desc, engine, buffer=array)")
+    return desc.permute_axes(tag.order)

@@ -1,0 +1,115 @@
+"""Running a reorder whose inputs are on another engine, or lie where its output goes.
+
+Both cases are one: the inputs are first copied, byte for byte, to a temporary on the output's engine.
+"""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from primdesc import dispatch
+from primdesc.backend import Arguments, Buffer, Program
+from primdesc.engine import Engine, Stream
+from primdesc.errors import check
+from primdesc.memory.desc import MemoryDesc
+from primdesc.problems import ReorderProblem
+from primdesc.values import as_instance
+
+_ALIGNMENT = 256
+
+
+class Region(NamedTuple):
+    """A tensor in place. The buffer runs from its first element to its last."""
+
+    desc: MemoryDesc
+    engine: Engine
+    buffer: Buffer
+
+    def may_overlap(self, other: "Region") -> bool:
+        """Whether the two address ranges meet."""
+        a, b = self.buffer, other.buffer
+        meet = max(a.address, b.address) < min(a.address + a.nbytes, b.address + b.nbytes)
+        return meet and self.engine == other.engine
+
+
+def staging_offsets(sizes: Iterable[int]) -> list[int]:
+    """Where each staged input starts in the temporary, and then the temporary's size."""
+    offsets = [0]
+    for size in sizes:
+        offsets[-1] += -offsets[-1] % _ALIGNMENT
+        offsets.append(offsets[-1] + size)
+    return offsets
+
+
+def run_staged(
+    program: Program,
+    engine: Engine,
+    stream: Stream,
+    arguments: Arguments,
+    staged: Mapping[str, Region],
+    temporary: Buffer | None = None,
+) -> None:
+    """Run `program` on `engine`, with copies of the `staged` inputs. `stream` may be of either engine."""
+    engines = [stream.engine, engine, *(region.engine for region in staged.values())]
+    carrier = next((candidate for candidate in engines if candidate.kind == "gpu"), engine)
+    copier = stream if stream.engine == carrier else Stream(carrier)
+    runner = copier if carrier == engine else Stream(engine)
+    offsets = staging_offsets(region.buffer.nbytes for region in staged.values())
+
+    def work(buffer: Buffer) -> None:
+        copies = {name: buffer.skip(offset) for name, offset in zip(staged, offsets, strict=False)}
+        if runner is not copier:
+            runner.wait()
+        for name, region in staged.items():
+            copier.queue.copy(copies[name], region.buffer)
+        if runner is not copier:
+            copier.wait()
+        program.bind({**arguments, **copies})(runner.queue)
+
+    if temporary is None:
+        runner.queue.with_temporary(offsets[-1], work)
+    else:
+        work(temporary)
+    if runner is not stream:
+        runner.wait()
+    stream.queue.hold((arguments, staged, temporary))
+
+
+def copy(target: Region, source: Region, stream: Stream | None) -> None:
+    """Reorder `source` into `target`. With no stream, wait for all earlier work first, and for the copy after."""
+    engines = target.engine, source.engine
+    if stream is None:
+        for engine in engines:
+            engine.backend.synchronize()
+        own = Stream(max(engines, key=lambda engine: engine.kind == "gpu"))
+        copy(target, source, own)
+        own.wait()
+        return
+    check(
+        as_instance(stream, "stream", Stream).engine in engines,
+        f"stream is on {stream.engine}; expected one on {' or '.join(dict.fromkeys(map(str, engines)))}",
+    )
+    overlap = target.may_overlap(source)
+    reaches_both = stream.engine.kind == "gpu" or target.engine == source.engine
+    if reaches_both and not overlap and _same_bytes(target, source):
+        stream.queue.copy(target.buffer, source.buffer)
+        if target.engine != stream.engine:
+            stream.wait()
+        stream.queue.hold((target, source))
+        return
+
+    backend = target.engine.backend
+    problem = ReorderProblem(source.desc.as_tensor("src"), target.desc.as_tensor("dst"))
+    program = backend.build(dispatch.choose(backend, problem).plan, {})
+    arguments = {"src": source.buffer, "dst": target.buffer}
+    if overlap or target.engine != source.engine:
+        run_staged(program, target.engine, stream, arguments, {"src": source})
+    else:
+        program.bind(arguments)(stream.queue)
+        stream.queue.hold(arguments)
+
+
+def _same_bytes(target: Region, source: Region) -> bool:
+    """Whether a plain copy will do: one layout, with no gaps to spare and no padding to clear."""
+    dense = target.buffer.nbytes == math.prod(target.desc.dims) * target.desc.dtype.itemsize
+    return dense and target.desc.as_tensor("") == source.desc.as_tensor("")
