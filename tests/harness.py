@@ -29,7 +29,9 @@ def to_engine(array, engine):
         return np.array(array, order="C")
     import cupy
 
-    return cupy.asarray(np.ascontiguousarray(array))
+    copy = cupy.asarray(np.ascontiguousarray(array))
+    cupy.cuda.get_current_stream().synchronize()  # so that any stream may use it
+    return copy
 
 
 def to_host(array):

@@ -1,0 +1,182 @@
+"""Order on a stream, foreign streams, captured graphs and threads."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import primdesc as dnn
+from tests import harness
+from tests.api.common import CONV, REORDER, f32, invalid, keep_busy, memories, ramp
+
+COUNT = 1 << 16
+
+
+def accumulator(engine, scale=1.0, count=4):
+    """The primitive `dst = src + scale * dst`."""
+    attr = dnn.Attr(post_ops=[dnn.Sum(scale)], scratchpad="user")
+    return dnn.Primitive(dnn.ReorderDesc(engine, src=f32(count), dst=f32(count), attr=attr))
+
+
+def scratchpad_for(primitive, engine):
+    return dnn.Memory(primitive.desc.scratchpad_desc, engine)
+
+
+@pytest.mark.parametrize("own", [False, True])
+def test_a_stream_runs_in_order(engine, own):
+    stream, shift = dnn.Stream(engine, own=own), accumulator(engine, 10.0)
+    dst, scratchpad = harness.memory(np.zeros(4), engine), scratchpad_for(shift, engine)
+    for digit in range(1, 7):
+        shift.execute(stream, src=harness.memory(np.full(4, digit), engine), dst=dst, scratchpad=scratchpad)
+    stream.wait()
+    assert harness.to_host(dst.buffer).tolist() == [123456] * 4
+
+
+def test_a_captured_graph_runs_only_when_launched(engine):
+    stream, add = dnn.Stream(engine, own=True), accumulator(engine)
+    src, dst = harness.memory(ramp(4), engine), harness.memory(np.zeros(4), engine)
+    scratchpad = scratchpad_for(add, engine)
+    bound = add.bind(src=src, dst=dst, scratchpad=scratchpad)
+
+    with stream.capture() as graph:
+        add.execute(stream, src=src, dst=dst, scratchpad=scratchpad)
+        bound(stream)
+
+    assert not dst.read().any()
+    graph.launch()
+    stream.wait()
+    np.testing.assert_array_equal(dst.read(), 2 * ramp(4))
+    src.write(np.ones(4))
+    graph.launch()
+    stream.wait()
+    np.testing.assert_array_equal(dst.read(), 2 * ramp(4) + 2)
+
+
+def test_a_graph_keeps_its_arguments_alive(engine):
+    case = CONV.but(scratchpad="user")
+    stream, primitive = dnn.Stream(engine, own=True), dnn.Primitive(case.desc(engine))
+    arguments, want = memories(case, primitive.desc, engine)
+    arguments["scratchpad"] = scratchpad_for(primitive, engine)
+    with stream.capture() as graph:
+        primitive.execute(stream, **arguments)
+    dst = arguments["dst"]
+    stream.wait()
+    del arguments
+    others = [memories(case, primitive.desc, engine, seed) for seed in (1, 2)]  # would reuse what was freed
+
+    graph.launch()
+
+    stream.wait()
+    np.testing.assert_array_equal(dst.read(), want)
+    assert all(np.isnan(other["dst"].read()).all() for other, _ in others)
+
+
+def test_a_stream_survives_an_error_during_capture(engine):
+    stream, primitive = dnn.Stream(engine, own=True), dnn.Primitive(REORDER.desc(engine))
+    arguments, want = memories(REORDER, primitive.desc, engine)
+    with invalid("dst"), stream.capture():
+        primitive.execute(stream, src=arguments["src"])
+    primitive.execute(stream, **arguments)
+    stream.wait()
+    np.testing.assert_array_equal(arguments["dst"].read(), want)
+
+
+@pytest.mark.parametrize("in_place", [False, True], ids=["convolution", "reorder through the scratchpad"])
+def test_one_primitive_on_eight_threads(engine, in_place):
+    dims = (2, 16, 24, 24)
+    convolution = CONV.but(src=f32(*dims), weights=f32(16, 16, 3, 3))
+    case = REORDER.but(src=f32(*dims), dst=f32(*dims, tag="nhwc")) if in_place else convolution
+    primitive = dnn.Primitive(case.desc(engine))
+    jobs = [[memories(case, primitive.desc, engine, 4 * thread + i) for i in range(4)] for thread in range(8)]
+    start = threading.Barrier(8)
+
+    def work(job):
+        start.wait()
+        stream = dnn.Stream(engine, own=True)
+        for arguments, _ in job:
+            if in_place:
+                arguments["dst"] = dnn.Memory(primitive.desc.dst_desc, engine, arguments["src"].buffer)
+            primitive.execute(stream, **arguments)
+        stream.wait()
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(work, jobs))
+    for job in jobs:
+        for arguments, want in job:
+            np.testing.assert_array_equal(arguments["dst"].read(), want)
+
+
+def test_a_stream_adopts_cupys_current_one_or_a_foreign_one(gpu):
+    import cupy
+
+    side = cupy.cuda.Stream(non_blocking=True)
+    with side:
+        assert dnn.Stream(gpu).native.ptr == side.ptr
+        assert dnn.Stream(gpu, own=True).native.ptr not in (0, side.ptr)
+    assert dnn.Stream(gpu).native.ptr == cupy.cuda.get_current_stream().ptr
+    assert dnn.Stream(gpu, side).native.ptr == dnn.Stream(gpu, foreign=side.ptr).native.ptr == side.ptr
+    with invalid("foreign", "own"):
+        dnn.Stream(gpu, side, own=True)
+
+
+def test_the_cpu_has_no_foreign_stream(cpu):
+    with invalid("foreign"):
+        dnn.Stream(cpu, foreign=1)
+
+
+def test_a_stream_of_another_engine(cpu, gpu):
+    for engine, other in ((cpu, gpu), (gpu, cpu)):
+        primitive = dnn.Primitive(CONV.desc(engine))
+        arguments, _ = memories(CONV, primitive.desc, engine)
+        with invalid("stream"):
+            primitive.execute(dnn.Stream(other), **arguments)
+        with invalid("stream"):
+            primitive.bind(**arguments)(dnn.Stream(other))
+
+
+def test_an_argument_dropped_in_flight_stays_alive(gpu):
+    import cupy
+
+    stream, primitive = dnn.Stream(gpu, own=True), dnn.Primitive(dnn.ReorderDesc(gpu, src=f32(COUNT), dst=f32(COUNT)))
+    dst = dnn.Memory(f32(COUNT), gpu)
+    with cupy.cuda.Stream(non_blocking=True) as allocating:
+        src = harness.to_engine(ramp(COUNT), gpu)
+        keep_busy(stream.native)
+        primitive.execute(stream, src=src, dst=dst)
+        del src
+        other = cupy.zeros(COUNT, np.float32)
+        allocating.synchronize()
+    stream.wait()
+    np.testing.assert_array_equal(dst.read(), ramp(COUNT))
+    assert not other.get().any()
+
+
+@pytest.mark.parametrize("then", ["read", "write", "reorder"])
+def test_without_a_stream_earlier_work_is_waited_for(gpu, then):
+    stream, primitive = dnn.Stream(gpu, own=True), dnn.Primitive(dnn.ReorderDesc(gpu, src=f32(4), dst=f32(4)))
+    src, dst = harness.memory(ramp(4), gpu), harness.memory(np.zeros(4), gpu)
+    keep_busy(stream.native)
+    primitive.execute(stream, src=src, dst=dst)
+    if then == "write":
+        src.write(np.ones(4, np.float32))
+    got = dnn.reorder(dst, "a").buffer.get() if then == "reorder" else dst.read()
+    np.testing.assert_array_equal(got, ramp(4))
+
+
+def test_hand_over_on_a_pytorch_stream(gpu):
+    torch = pytest.importorskip("torch")
+    if not torch.cuda.is_available():
+        pytest.skip("this PyTorch has no CUDA")
+    primitive = dnn.Primitive(dnn.ReorderDesc(gpu, src=f32(COUNT), dst=f32(COUNT)))
+    src, dst, side = torch.zeros(COUNT, device="cuda"), torch.zeros(COUNT, device="cuda"), torch.cuda.Stream()
+    stream = dnn.Stream(gpu, side)
+    torch.cuda.synchronize()
+    keep_busy(stream.native)
+    with torch.cuda.stream(side):
+        src.fill_(3)
+        primitive.execute(stream, src=src, dst=dst)
+        doubled = 2 * dst
+    stream.wait()
+    assert stream.native.ptr == side.cuda_stream
+    assert (doubled.cpu().numpy() == 6).all()

@@ -1,0 +1,1 @@
+"""Seeded random problems, compared element by element with the oracle."""
