@@ -22,7 +22,7 @@ from primdesc.bench.peer import TORCH_TYPES, Peer
 from primdesc.bench.timing import Recording, fill_graph, race, timing_stream
 
 F32_LOGIT_TOLERANCE = 1e-3  # absolute
-TIMED_LOGIT_TOLERANCE = 2e-2  # of the largest logit: two f16 networks round differently at each of 53 layers
+TIMED_LOGIT_TOLERANCE = 1e-2  # of the largest logit: two f16 networks round differently at each of 53 layers
 
 
 def timm_model(name: str, checkpoint: Checkpoint) -> torch.nn.Module:
@@ -91,7 +91,8 @@ def time_network(name: str, batch: int, show_layers: bool) -> bool:
     stream = timing_stream(engine)
     peer = Peer(stream)
     checkpoint = random_checkpoint(name)
-    images = torch.randn(batch, 3, IMAGE_SIZE, IMAGE_SIZE).to(TORCH_TYPES[dtype])
+    contrast = torch.rand(batch, 1, 1, 1) + 0.5  # or all images of noise would have nearly the same logits
+    images = (torch.randn(batch, 3, IMAGE_SIZE, IMAGE_SIZE) * contrast).to(TORCH_TYPES[dtype])
 
     network = ResNet(stream, checkpoint, dtype, batch)
     network.images.write(images.numpy())
