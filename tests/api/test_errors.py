@@ -75,7 +75,7 @@ def test_junk_in_post_ops_and_geometries(junk):
 def test_junk_in_a_primitive_desc(cpu, case, junk):
     make = getattr(dnn, f"{case.name}Desc")
     keywords = {key: value.desc(cpu) if key == "hint" else value for key, value in case.keywords.items()}
-    names = [*keywords, "attr", "impl"]
+    names = [*keywords, "attr"] if isinstance(junk, str) else [*keywords, "attr", "impl"]  # any string may name one
     if "onvolution" in case.name:
         names += ["strides", "padding", "dilation", "groups", "mode", "padding_mode", "algorithm", "geometry"]
     for name in names:

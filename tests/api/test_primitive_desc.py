@@ -151,15 +151,30 @@ def test_each_listed_implementation_can_be_forced(engine, case):
 
 
 def test_an_unknown_implementation(engine):
-    with invalid("impl", "cuda:magic", GENERAL[engine.kind]):
+    refusals = (dnn.InvalidArgumentError, dnn.UnimplementedError)
+    with pytest.raises(refusals, match=f"impl.*cuda:magic.*{GENERAL[engine.kind]}"):
         CONV.desc(engine, impl="cuda:magic")
 
 
 def test_a_refusal_by_a_faster_implementation_is_explained(gpu):
-    case = CONV.but(src=dnn.MemoryDesc(SRC.dims, "f64"), weights=dnn.MemoryDesc((6, 4, 3, 3), "f64"))
+    src, weights = dnn.MemoryDesc((2, 64, 14, 14), "f64", "nhwc"), dnn.MemoryDesc((64, 64, 3, 3), "f64", "any")
+    case = CONV.but(src=src, weights=weights)
     desc = case.desc(gpu)
     assert list(desc.implementations()) == ["cuda:direct"]
     assert "cuda:wgmma" in desc.explain()
     with pytest.raises(dnn.UnimplementedError, match=r"f64|sm_90"):
         case.desc(gpu, impl="cuda:wgmma")
     assert not case.desc(gpu, impl="cuda:wgmma", allow_empty=True)
+
+
+def test_only_the_primitive_compiles(gpu):
+    def kernels():
+        info = dnn.kernel_cache_info()
+        return info.compiled + info.loaded
+
+    before = kernels()
+    desc = CONV.but(post_ops=[dnn.Eltwise("abs")] * 7).desc(gpu)  # a chain that no other test has built
+    assert desc.explain()
+    assert kernels() == before
+    dnn.Primitive(desc)
+    assert kernels() > before

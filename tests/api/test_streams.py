@@ -8,7 +8,7 @@ import pytest
 
 import primdesc as dnn
 from tests import harness
-from tests.api.common import CONV, REORDER, f32, invalid, keep_busy, memories, ramp
+from tests.api.common import CONV, REORDER, each_problem, f32, invalid, keep_busy, memories, ramp
 
 COUNT = 1 << 16
 
@@ -70,6 +70,28 @@ def test_a_graph_keeps_its_arguments_alive(engine):
     stream.wait()
     np.testing.assert_array_equal(dst.read(), want)
     assert all(np.isnan(other["dst"].read()).all() for other, _ in others)
+
+
+@each_problem
+def test_with_the_users_scratchpad_execute_neither_allocates_nor_waits(gpu, case):
+    import cupy
+
+    def refuse(nbytes):
+        raise AssertionError(f"execute allocated {nbytes} bytes")
+
+    desc = case.but(scratchpad="user").desc(gpu)
+    names = [name for tensor in ("src", "weights", "bias", "dst") for name in (tensor, f"diff_{tensor}")]
+    arguments = {name: dnn.Memory(desc.arg_desc(name), gpu) for name in (*names, "workspace", "scratchpad")}
+    output = arguments[harness.output_names(desc)[0]]
+    output.write(np.full(output.desc.dims, np.nan))
+    stream, primitive = dnn.Stream(gpu, own=True), dnn.Primitive(desc)
+
+    with stream.capture() as graph, cupy.cuda.using_allocator(refuse):  # to wait on a stream in capture is an error
+        primitive.execute(stream, **arguments)
+
+    graph.launch()
+    stream.wait()
+    assert np.isfinite(output.read()).all()
 
 
 def test_a_stream_survives_an_error_during_capture(engine):
