@@ -1,6 +1,7 @@
 """The `primdesc` command. Each subcommand is a module with `add_arguments(parser)` and `run(options)`."""
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 
@@ -19,9 +20,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         module.add_arguments(commands.add_parser(name, help=module.__doc__, description=module.__doc__))
     options = parser.parse_args(argv)
     try:
-        return int(_COMMANDS[options.command].run(options))
+        status = int(_COMMANDS[options.command].run(options))
+        sys.stdout.flush()
     except (dnn.Error, MemoryError) as error:
         print(f"primdesc {options.command}: {error}", file=sys.stderr)
         return 2 if isinstance(error, dnn.InvalidArgumentError) else 1
     except KeyboardInterrupt:
         return 130
+    except BrokenPipeError:  # as under `| head`; Python flushes once more at exit, so that must go elsewhere
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    return status
