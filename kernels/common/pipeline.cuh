@@ -1,0 +1,54 @@
+// A ring of shared-memory stages between a producer that loads by TMA and the warps that consume.
+#pragma once
+
+#include "ptx/barrier.cuh"
+
+// With PRIMDESC_WATCHDOG set, as in the tests, a wait that never ends becomes an error instead of a hung GPU.
+DEVICE void wait_for_phase(u32 barrier, u32 parity) {
+  for (u32 tries = 0; !ptx::mbarrier_try_wait(barrier, parity); ++tries) {
+    if (WATCHDOG && tries > 1u << 20) ptx::trap();
+  }
+}
+
+// Each stage has a barrier `full`, which its bytes complete, and a barrier `empty`, which its consumers complete.
+// Every thread keeps its own place in the ring.
+template <int Stages> class Ring {
+ public:
+  static constexpr int barrier_bytes = 2 * 8 * Stages;
+
+  DEVICE explicit Ring(u32 barriers) : barriers_(barriers) {}
+
+  DEVICE void init(int consumer_warps) const {
+    for (int stage = 0; stage < Stages; ++stage) {
+      ptx::mbarrier_init(full(stage), 1);
+      ptx::mbarrier_init(empty(stage), consumer_warps);
+    }
+  }
+
+  DEVICE u32 stage() const { return stage_; }
+
+  DEVICE void advance() {
+    if (++stage_ == Stages) stage_ = 0, parity_ ^= 1;
+  }
+  DEVICE void skip(u32 steps) {
+    parity_ ^= (stage_ + steps) / Stages % 2;
+    stage_ = (stage_ + steps) % Stages;
+  }
+
+  // Producer: waits until the stage is free, and returns the barrier on which to load its `bytes`.
+  DEVICE u32 acquire(u32 bytes) const {
+    wait_for_phase(empty(stage_), parity_ ^ 1);
+    ptx::mbarrier_arrive_expecting(full(stage_), bytes);
+    return full(stage_);
+  }
+
+  // Consumer: every thread waits, and one lane of each warp releases.
+  DEVICE void wait_until_full() const { wait_for_phase(full(stage_), parity_); }
+  DEVICE void release_previous() const { ptx::mbarrier_arrive(empty(stage_ ? stage_ - 1 : Stages - 1)); }
+
+ private:
+  DEVICE u32 full(u32 stage) const { return barriers_ + 8 * stage; }
+  DEVICE u32 empty(u32 stage) const { return barriers_ + 8 * (Stages + stage); }
+
+  u32 barriers_, stage_ = 0, parity_ = 0;
+};

@@ -1,0 +1,43 @@
+// How the tensor-core convolutions see their output, and the operands of its steps.
+//
+// dst is `lines` of `width` pixels, in the order (N, D, H, W). A warp finishes it a slab at a time: 16 pixels of
+// one line by 64 channels, which is what it holds of 64 columns of a wgmma.
+#pragma once
+
+#include "common/tensor.cuh"
+#include "ptx/tma.cuh"
+
+constexpr int slab_pixels = 16, slab_channels = 64;
+constexpr int slab_bytes = slab_pixels * slab_channels * 2;
+
+// The first channel and pixel of a slab. Its line exists, but it may overhang dst or lie beyond it altogether.
+struct Corner { s32 channel, x, line; };
+
+struct Output {
+  s32 channels, width;
+  Divisor<s32> d, h, w;
+
+  DEVICE Index<5> index(s32 line, s32 x, s32 channel) const {
+    s32 n = line * width + x;
+    const s32 at_w = w.take_digit(n), at_h = h.take_digit(n), at_d = d.take_digit(n);
+    return {n, channel, at_d, at_h, at_w};
+  }
+};
+
+// What an operand is read from, for one accumulator. The index is always inside dst.
+struct Element {
+  Index<5> index;
+  u16 prefetched;
+  DEVICE operator const Index<5>&() const { return index; }
+};
+
+// One contiguous value for each channel, such as a bias.
+template <typename T> struct PerChannel {
+  const T* data;
+  template <typename Math> DEVICE Math read(const Element& at) const { return widen<Math>(data[at.index[1]]); }
+};
+
+// A tensor like dst, such as a residual, that TMA brought in during the main loop.
+template <typename T> struct Prefetched {
+  template <typename Math> DEVICE Math read(const Element& at) const { return widen<Math>(T{at.prefetched}); }
+};

@@ -1,0 +1,39 @@
+// Any forward pooling, straight from the definition: one thread for each dst element.
+//
+// The maximum is the first NaN, else the first of the largest values; the workspace gets that tap's flat index.
+#include "generated.cuh"
+
+using Math = Config::Math;
+
+// Calls `visit(value, tap)` for the taps of `out` that lie inside src, in row-major order.
+template <typename Visit> DEVICE void for_each_value(const Params& p, const Index<5>& out, Visit visit) {
+  const auto& [d, h, w] = p.window;
+  const TapRange ds = d.taps_within(out[2], 0, d.src_size), hs = h.taps_within(out[3], 0, h.src_size),
+                 ws = w.taps_within(out[4], 0, w.src_size);
+  for (s32 kd = ds.first; kd < ds.end; ++kd)
+    for (s32 kh = hs.first; kh < hs.end; ++kh)
+      for (s32 kw = ws.first; kw < ws.end; ++kw) {
+        const Index<5> in = {out[0], out[1], d.position(out[2], kd), h.position(out[3], kh), w.position(out[4], kw)};
+        visit(p.src.read<Math>(in), (kd * s32(h.kernel) + kh) * s32(w.kernel) + kw);
+      }
+}
+
+extern "C" __global__ void __launch_bounds__(Config::threads, 2)
+pooling_direct_forward(const __grid_constant__ Params p) {
+  for_each(p.walk, [&](const Index<5>& out) {
+    const bool is_padding = p.walk.is_padding(out);
+    Math result = p.lowest;
+    s32 winner = -1;
+    if (!is_padding && Config::algorithm == Pooling::max) {
+      for_each_value(p, out, [&](Math value, s32 tap) {
+        if (winner < 0 || (result == result && !(value <= result))) result = value, winner = tap;
+      });
+    } else if (!is_padding) {
+      f64 sum = 0;  // a global window can hold millions of values
+      for_each_value(p, out, [&](Math value, s32) { sum += value; });
+      result = sum / divisor<Config::algorithm>(p.window, out[2], out[3], out[4]);
+    }
+    p.dst.write(out, is_padding ? Math(0) : apply_steps(p, result, out));
+    if (Config::has_workspace) p.workspace[out] = winner < 0 ? 0 : winner;
+  });
+}

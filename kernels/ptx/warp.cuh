@@ -1,0 +1,13 @@
+// Exchange within a warp. All of its lanes must make the call.
+#pragma once
+
+#include "common/types.cuh"
+
+constexpr int warp_size = 32;
+
+namespace ptx {
+
+template <typename T> DEVICE T from_lane(T value, int lane) { return __shfl_sync(~0u, value, lane); }
+template <typename T> DEVICE T from_lane_xor(T value, int mask) { return __shfl_xor_sync(~0u, value, mask); }
+
+}  // namespace ptx

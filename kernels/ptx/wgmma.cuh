@@ -1,0 +1,49 @@
+// Warpgroup matrix multiplication, all but the instruction itself, whose operand list varies with the tile:
+// primdesc/cuda/wgmma.py generates `wgmma(accumulators, a, b)`. All 128 threads of a warpgroup make each call.
+//
+// A warp holds 16 rows of the 64. Lane i has, for each 8 columns, four accumulators: columns 2*(i%4) and the
+// next, first of row i/4, then of row i/4 + 8.
+#pragma once
+
+#include "common/types.cuh"
+
+#ifndef __CUDA_ARCH_FEAT_SM90_ALL
+#error "wgmma needs the target sm_90a"
+#endif
+
+namespace ptx {
+
+// An operand in shared memory: 16 values along K in each of its swizzled 128-byte rows, with 1024 bytes to 8 rows.
+DEVICE u64 wgmma_operand(u32 address) {
+  return u64((address & 0x3FFFF) >> 4) | 1ull << 16 | u64(1024 >> 4) << 32 | 1ull << 62;
+}
+
+// Comes between other accesses to the registers and the wgmma that uses them.
+DEVICE void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+
+// Waits until all but the last `Pending` committed groups are done.
+template <int Pending> DEVICE void wgmma_wait() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Pending) : "memory");
+}
+
+// The compiler does not know that wgmma is asynchronous. These two keep it from moving work on the accumulators
+// across the fence or the wait.
+template <int N> DEVICE void clear_accumulators(f32 (&accumulators)[N]) {
+#pragma unroll
+  for (int i = 0; i < N; ++i) asm volatile("mov.f32 %0, 0f00000000;" : "=f"(accumulators[i]));
+}
+
+template <int N> DEVICE void pin_accumulators(f32 (&accumulators)[N]) {
+#pragma unroll
+  for (int i = 0; i < N; ++i) asm volatile("" : "+f"(accumulators[i]));
+}
+
+// Likewise for an A operand in registers, which must be ready before the fence.
+DEVICE void pin_operand(u32 (&a)[4]) { asm volatile("" : "+r"(a[0]), "+r"(a[1]), "+r"(a[2]), "+r"(a[3])); }
+
+// Move registers between the warpgroups of a block. Each role must be one branch of a single if/else.
+template <int Count> DEVICE void release_registers() { asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Count)); }
+template <int Count> DEVICE void claim_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Count)); }
+
+}  // namespace ptx

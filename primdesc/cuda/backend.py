@@ -1,0 +1,81 @@
+"""The `Backend` of one GPU."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import cupy
+import numpy as np
+from cupy.cuda import runtime
+
+from primdesc.backend import Buffer, Implementation
+from primdesc.cuda import compiler
+from primdesc.cuda.device import DeviceInfo
+from primdesc.cuda.implementations import IMPLEMENTATIONS
+from primdesc.cuda.loader import CudaLoader
+from primdesc.cuda.plan import Plan
+from primdesc.cuda.program import Program
+from primdesc.cuda.queue import CudaQueue, InFlight
+from primdesc.cuda.runtime import on_device
+from primdesc.dtypes import DataType
+from primdesc.problems import Problem
+
+
+class CudaBackend:
+    """Memory comes from CuPy's pool, and streams are CuPy's."""
+
+    def __init__(self, index: int) -> None:
+        with on_device(index):
+            properties = runtime.getDeviceProperties(index)
+            driver = runtime.driverGetVersion()
+        self._index, self._in_flight = index, InFlight()
+        self.device = DeviceInfo(
+            sm=properties["major"] * 10 + properties["minor"],
+            sm_count=properties["multiProcessorCount"],
+            shared_bytes=properties["sharedMemPerBlockOptin"],
+        )
+        self.info = {
+            "name": properties["name"].decode(),
+            "architecture": f"sm_{self.device.sm}",
+            "SMs": str(self.device.sm_count),
+            "memory": f"{properties['totalGlobalMem'] / 2**30:.0f} GiB",
+            "driver": f"CUDA {driver // 1000}.{driver % 1000 // 10}",
+            "nvrtc": compiler.nvrtc_version(),
+            "cupy": cupy.__version__,
+        }
+        self._loader = CudaLoader(index, self.device)
+
+    def implementations(self, problem: Problem) -> Sequence[Implementation]:
+        """Those for this kind of problem, fastest first."""
+        return IMPLEMENTATIONS[type(problem)]
+
+    def build(self, plan: Plan, binaries: Mapping[str, bytes]) -> Program:
+        """Compile or load the plan's kernels."""
+        return Program(plan, self._loader, binaries)
+
+    def allocate(self, nbytes: int) -> Buffer:
+        """Zeroed memory. The pool's blocks are safe only on the current stream, so wait for that one."""
+        with on_device(self._index):
+            memory, stream = cupy.cuda.alloc(nbytes), cupy.cuda.get_current_stream()
+            if nbytes:
+                memory.memset_async(0, nbytes, stream)
+                stream.synchronize()
+        return Buffer(memory.ptr, nbytes, memory)
+
+    def flat_array(self, buffer: Buffer, dtype: DataType) -> Any:
+        """The buffer as a CuPy array, with no copy. CuPy has no fp8, so that shows as its bits."""
+        element = np.dtype(np.uint8) if dtype.is_fp8 else dtype.numpy
+        with on_device(self._index):
+            if not buffer.nbytes:
+                return cupy.empty(0, element)
+            memory = cupy.cuda.UnownedMemory(buffer.address, buffer.nbytes, buffer.owner, self._index)
+            return cupy.ndarray(buffer.nbytes // dtype.itemsize, element, cupy.cuda.MemoryPointer(memory, 0))
+
+    def queue(self, foreign: object = None, own: bool = False) -> CudaQueue:
+        """CuPy's current stream, a foreign one, or a new one."""
+        return CudaQueue(self._index, self._in_flight, foreign, own)
+
+    def synchronize(self) -> None:
+        """Block until every stream of the device is done."""
+        with on_device(self._index):
+            runtime.deviceSynchronize()
+            self._in_flight.sweep()

@@ -1,0 +1,101 @@
+"""From a `Kernel` to a cubin, by NVRTC. It needs no GPU.
+
+We call NVRTC ourselves because CuPy's route cannot target sm_90a, flushes subnormals, and leaves headers out of
+its cache key.
+"""
+
+import functools
+import hashlib
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from cuda.bindings import nvrtc
+
+from primdesc.cuda import cache
+from primdesc.cuda.plan import Kernel
+from primdesc.errors import DeviceError
+
+_PACKAGE = Path(__file__).resolve().parent.parent
+# A wheel has the kernels inside the package, and a checkout has them beside it.
+KERNELS = _PACKAGE / "kernels" if (_PACKAGE / "kernels" / "common").is_dir() else _PACKAGE.parent / "kernels"
+
+
+class Compiled(NamedTuple):
+    """A cubin, and the compiler's report of its registers and spills."""
+
+    cubin: bytes
+    log: str
+
+
+def cubin_of(kernel: Kernel, arch: str) -> bytes:
+    """The binary, from the disk cache where it is there."""
+    key = cache_key(kernel, arch)
+    cubin = cache.load(key)
+    if cubin is None:
+        cubin = compile_kernel(kernel, arch).cubin
+        cache.store(key, cubin)
+    return cubin
+
+
+def cache_key(kernel: Kernel, arch: str) -> str:
+    """A digest of everything that the binary depends on."""
+    return hashlib.sha256(repr((kernel, _options(arch), nvrtc_version(), _sources_digest())).encode()).hexdigest()
+
+
+def compile_kernel(kernel: Kernel, arch: str) -> Compiled:
+    """Run NVRTC."""
+    headers = {**_sources(), "generated.cuh": kernel.generated.encode()}
+    names = [name.encode() for name in headers]
+    source, options = headers[kernel.path], [option.encode() for option in _options(arch)]
+    program = _value(nvrtc.nvrtcCreateProgram(source, kernel.entry.encode(), len(names), [*headers.values()], names))
+    try:
+        (failed,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
+        log = _text(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog, program).rstrip(b"\0").decode()
+        if failed:
+            raise DeviceError(f"NVRTC {nvrtc_version()} cannot compile {kernel.path} for {arch}:\n{log}")
+        return Compiled(_text(nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN, program), log)
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)
+
+
+@functools.cache
+def nvrtc_version() -> str:
+    """Such as 13.0. The first call loads the library."""
+    _, major, minor = nvrtc.nvrtcVersion()
+    return f"{major}.{minor}"
+
+
+def _options(arch: str) -> list[str]:
+    watchdog = int(os.environ.get("PRIMDESC_WATCHDOG", "") not in ("", "0"))
+    return [
+        f"-arch={arch}",
+        "-std=c++17",
+        "-default-device",
+        "-fmad=false",  # steps round as on the CPU; a kernel that wants a fused multiply-add writes fma
+        "--ptxas-options=-v",
+        f"-DWATCHDOG={watchdog}",
+    ]
+
+
+@functools.cache
+def _sources() -> Mapping[str, bytes]:
+    return {path.relative_to(KERNELS).as_posix(): path.read_bytes() for path in sorted(KERNELS.glob("*/*.cu*"))}
+
+
+@functools.cache
+def _sources_digest() -> str:
+    return hashlib.sha256(b"\0".join(_sources().values())).hexdigest()
+
+
+def _value(result: tuple[Any, ...]) -> Any:
+    if result[0]:
+        raise DeviceError(f"NVRTC failed with {result[0].name}")
+    return result[-1]
+
+
+def _text(get_size: Any, get: Any, program: Any) -> bytes:
+    content = bytearray(_value(get_size(program)))
+    _value(get(program, content))
+    return bytes(content)

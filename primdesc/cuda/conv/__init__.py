@@ -1,0 +1,1 @@
+"""Planners for the convolution kernels on tensor cores, and what they share."""

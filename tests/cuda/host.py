@@ -1,0 +1,89 @@
+"""Engines that exercise the GPU's planners and kernels on a machine with no GPU."""
+
+import ctypes
+import functools
+import hashlib
+import subprocess
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+import primdesc as dnn
+from primdesc.backend import Buffer
+from primdesc.cpu.backend import CpuBackend
+from primdesc.cuda.compiler import KERNELS
+from primdesc.cuda.device import DeviceInfo
+from primdesc.cuda.implementations import IMPLEMENTATIONS
+from primdesc.cuda.program import Program
+
+SHIM = Path(__file__).with_name("shim")
+A100 = DeviceInfo(sm=80, sm_count=108, shared_bytes=166912)
+H200 = DeviceInfo(sm=90, sm_count=132, shared_bytes=232448)
+
+RUN_GRID = """
+#include "cuda.h"
+#include "{path}"
+
+extern "C" void run_grid(const Params* params, unsigned blocks, unsigned threads) {{
+  gridDim.x = blocks, blockDim.x = threads;
+  for (blockIdx.x = 0; blockIdx.x < blocks; ++blockIdx.x)
+    for (threadIdx.x = 0; threadIdx.x < threads; ++threadIdx.x) {entry}(*params);
+}}
+"""
+
+
+@functools.cache
+def build_for_host(kernel):
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "generated.cuh").write_text(kernel.generated)
+        source = Path(folder, "main.cpp")
+        source.write_text(RUN_GRID.format(path=kernel.path, entry=kernel.entry))
+        library = Path(folder, hashlib.sha256(repr(kernel).encode()).hexdigest() + ".so")
+        options = ["-std=c++17", "-O1", "-w", "-shared", "-fPIC", "-ffp-contract=off", "-fvisibility-inlines-hidden"]
+        includes = [f"-I{path}" for path in (folder, SHIM, KERNELS)]  # the shim's ptx/ hides the real one
+        subprocess.run(["g++", *options, *includes, source, "-o", library], check=True)
+        run_grid = ctypes.CDLL(str(library)).run_grid
+    run_grid.argtypes = ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint
+    return run_grid
+
+
+class HostLoader:
+    """Runs the direct kernels, with the very params that a GPU would get, on host memory."""
+
+    def load(self, kernel, binaries):
+        return hashlib.sha256(repr(kernel).encode()).hexdigest(), b"host", build_for_host(kernel)
+
+    def launcher(self, launches):
+        def work():
+            for run_grid, launch, params in launches:
+                run_grid(params.ctypes.data, launch.blocks, launch.threads)
+
+        return lambda queue: queue.submit(work)
+
+    def upload(self, data):
+        array = np.frombuffer(data, np.uint8).copy()
+        return Buffer(array.ctypes.data, len(data), array)
+
+
+class PlanningBackend(CpuBackend):
+    """Host memory, with the GPU's implementations for `device`."""
+
+    def __init__(self, device):
+        self.device = device
+
+    def implementations(self, problem):
+        return IMPLEMENTATIONS[type(problem)]
+
+    def build(self, plan, binaries):
+        return Program(plan, HostLoader(), binaries)
+
+
+@functools.cache
+def planning_engine(device):
+    return dnn.Engine.from_backend(PlanningBackend(device), "cpu")
+
+
+def host_engine():
+    """One SM, so that large problems go round the grid-stride loops."""
+    return planning_engine(DeviceInfo(sm=80, sm_count=1, shared_bytes=A100.shared_bytes))
