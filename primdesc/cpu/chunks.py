@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import TypeAlias
 
+from primdesc.dtypes import Array
 from primdesc.problems import Ints, Tensor
 
 Box: TypeAlias = tuple[range, ...]  # a run of consecutive indices on each axis
@@ -31,9 +32,10 @@ def overlap(first: Box, second: Box) -> Box:
     return tuple(range(max(a.start, b.start), min(a.stop, b.stop)) for a, b in zip(first, second, strict=True))
 
 
-def within(part: Box, box: Box) -> tuple[slice, ...]:
-    """Where `part`, which is not empty, lies in an array that holds `box`."""
-    return tuple(slice(a.start - b.start, a.stop - b.start) for a, b in zip(part, box, strict=True))
+def select(array: Array, box: Box, part: Box) -> Array:
+    """The view of `part`, which is not empty, in an array whose last axes hold `box`."""
+    slices = [slice(a.start - b.start, a.stop - b.start) for a, b in zip(part, box, strict=True)]
+    return array[(slice(None),) * (array.ndim - len(box)) + tuple(slices)]
 
 
 def split(indices: range, size: int) -> list[range]:

@@ -13,7 +13,7 @@ import numpy as np
 
 from primdesc.backend import Arguments
 from primdesc.cpu import borders, tiling, windows
-from primdesc.cpu.chunks import Box, boxes, elementwise_shape, shape_of, split, whole, within
+from primdesc.cpu.chunks import Box, boxes, elementwise_shape, select, shape_of, split, whole
 from primdesc.cpu.contraction import contract
 from primdesc.cpu.steps import Output
 from primdesc.cpu.tensors import View, filled
@@ -250,9 +250,8 @@ class _BackwardWeights(_Pass):
             kept = windows.positions_reaching(self.problem.window, inside, tap, positions)
             if kept == positions:
                 continue
-            at_tap = within(tap, taps)
-            product[(..., *at_tap)] = 0
+            sums = select(product, taps, tap)
+            sums[...] = 0
             if all(kept):
-                at_kept = within(kept, positions)
-                redone = self.multiply(_BACKWARD_WEIGHTS, dst[(..., *at_kept)], src[(..., *at_kept, *at_tap)])
-                product[(..., *at_tap)] = redone
+                kept_dst, kept_src = select(dst, positions, kept), select(src, positions + taps, kept + tap)
+                sums[...] = self.multiply(_BACKWARD_WEIGHTS, kept_dst, kept_src)

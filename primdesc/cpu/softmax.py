@@ -44,7 +44,8 @@ def _rows(problem: SoftmaxProblem) -> Iterator[list[Box]]:
 
 
 def _row_sums(pieces: Iterable[Array], axis: int) -> Array:
-    return functools.reduce(np.add, (piece.sum(axis, np.float64, keepdims=True) for piece in pieces))
+    total: Array = functools.reduce(np.add, (piece.sum(axis, np.float64, keepdims=True) for piece in pieces))
+    return total
 
 
 def _forward(problem: SoftmaxProblem, pieces: list[Box], src: View, dst: Output) -> None:

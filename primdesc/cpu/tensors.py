@@ -10,7 +10,7 @@ import numpy.typing as npt
 
 from primdesc.backend import Arguments, Buffer
 from primdesc.cpu.buffers import as_elements
-from primdesc.cpu.chunks import Box, memory_order, shape_of, whole, within
+from primdesc.cpu.chunks import Box, memory_order, select, shape_of, whole
 from primdesc.cpu.conversion import convert
 from primdesc.dtypes import Array
 from primdesc.problems import Ints, Tensor
@@ -49,7 +49,7 @@ class View:
             return self._strided(box, shape_of(box), self.tensor.strides).astype(dtype, copy=False)
         values = filled(shape_of(box), memory_order(self.tensor), dtype)
         for part, memory in self._parts(box):
-            values[within(part, box)].reshape(memory.shape)[...] = memory  # splitting axes never copies
+            select(values, box, part).reshape(memory.shape)[...] = memory  # splitting axes never copies
         return values
 
     def read_broadcast(self, box: Box, dtype: npt.DTypeLike) -> Array:
@@ -69,7 +69,7 @@ class View:
     def write(self, box: Box, values: Array) -> None:
         """Store `values`, which have the box's shape and need no rounding."""
         for part, memory in self._parts(box):
-            memory[...] = values[within(part, box)].reshape(memory.shape)
+            memory[...] = select(values, box, part).reshape(memory.shape)
 
     def clear_padding(self) -> None:
         """Write zeros between `dims` and `padded_dims`."""

@@ -81,7 +81,7 @@ def _elements(tile: Tile, full: Tile, src_per_channel: int, dst_per_channel: int
 def _shrink(tile: Tile, elements: Callable[[Tile], int]) -> Tile:
     """Halve loops until the tile fits: each time, the first that saves at least half as much as the best would."""
     while (size := elements(tile)) > chunks.BUDGET and max(tile) > 1:
-        halved = [Tile(*tile[:loop], (n + 1) // 2, *tile[loop + 1 :]) for loop, n in enumerate(tile) if n > 1]
+        halved = [tile._replace(**{loop: (n + 1) // 2}) for loop, n in tile._asdict().items() if n > 1]
         savings = [size - elements(candidate) for candidate in halved]
         tile = next(candidate for candidate, saved in zip(halved, savings, strict=True) if 2 * saved >= max(savings))
     return tile

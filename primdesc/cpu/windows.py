@@ -11,13 +11,13 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from primdesc.cpu.borders import source_indices
-from primdesc.cpu.chunks import Box, memory_order, overlap, shape_of, whole, within
+from primdesc.cpu.chunks import Box, memory_order, overlap, select, shape_of, whole
 from primdesc.cpu.tensors import View, filled
 from primdesc.dtypes import Array
 from primdesc.problems import Ints, Tensor, Window
 
-CHANNELS_FIRST = (0, 1, 2, 3, 4)
-CHANNELS_LAST = (0, 2, 3, 4, 1)
+CHANNELS_FIRST: Ints = (0, 1, 2, 3, 4)
+CHANNELS_LAST: Ints = (0, 2, 3, 4, 1)
 
 # NumPy pays for each run of its innermost loop, so fewer channels than this should not be innermost.
 _MIN_INNER_CHANNELS = 8
@@ -75,7 +75,7 @@ def read_patch(
         if zero_point:
             patch -= zero_point.read_broadcast(box, dtype)
     elif all(inside):
-        patch[within(inside, box)] = read_shifted(src, inside, dtype, zero_point)
+        select(patch, box, inside)[...] = read_shifted(src, inside, dtype, zero_point)
     return patch
 
 
@@ -103,4 +103,4 @@ def add_windows(total: Array, span: Box, windows: Array, window: Window, positio
         position_index, tap_index = zip(*choice, strict=True)
         index = (..., *position_index, *tap_index)
         places[index] += windows[index]
-    total[(..., *within(common, span))] += patch[(..., *within(common, reach))]
+    select(total, span, common)[...] += select(patch, reach, common)
