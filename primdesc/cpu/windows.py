@@ -20,7 +20,7 @@ CHANNELS_FIRST: Ints = (0, 1, 2, 3, 4)
 CHANNELS_LAST: Ints = (0, 2, 3, 4, 1)
 
 # NumPy pays for each run of its innermost loop, so fewer channels than this should not be innermost.
-_MIN_INNER_CHANNELS = 8
+_MIN_INNER_CHANNELS = 16
 
 
 def is_channels_last(tensor: Tensor) -> bool:
