@@ -9,6 +9,7 @@ the fixed buffers inside the BLAS library are not counted.
 import sys
 import tracemalloc
 from collections.abc import Iterator
+from typing import Any
 
 import primdesc as dnn
 
@@ -23,7 +24,7 @@ Dims = tuple[int, ...]
 Problems = Iterator[tuple[str, dnn.PrimitiveDesc]]
 
 
-def convolutions(name: str, dims: Dims, weights_dims: Dims, dtype: str, tag: str, **geometry: object) -> Problems:
+def convolutions(name: str, dims: Dims, weights_dims: Dims, dtype: str, tag: str, **geometry: Any) -> Problems:
     """All three directions, with the post-op that has the most temporaries."""
     src, weights = dnn.MemoryDesc(dims, dtype, tag), dnn.MemoryDesc(weights_dims, dtype)
     attr = dnn.Attr(post_ops=[dnn.Sum(0.5), dnn.Eltwise("gelu_erf")])
@@ -42,7 +43,7 @@ def convolutions(name: str, dims: Dims, weights_dims: Dims, dtype: str, tag: str
     )
 
 
-def poolings(name: str, dims: Dims, dtype: str, tag: str, **geometry: object) -> Problems:
+def poolings(name: str, dims: Dims, dtype: str, tag: str, **geometry: Any) -> Problems:
     """Maximum and average, both ways."""
     src = dnn.MemoryDesc(dims, dtype, tag)
     for label, algorithm in (("max", "pooling_max"), ("average", "pooling_avg_exclude_padding")):

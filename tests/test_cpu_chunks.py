@@ -88,6 +88,13 @@ def test_integer_sums_are_exact_and_wrap(cpu, set_budget, budget, zero_point):
     np.testing.assert_array_equal(harness.run(desc, cpu, inputs)["dst"].ravel(), want)
 
 
+def test_a_long_sum_for_the_weights_is_wide(cpu):
+    values = np.full((2, 1, 1 << 19), np.float32(0.1))
+    case = convolution("BackwardWeights", f32(values.shape), f32((1, 1, 1)), f32(values.shape))
+    got = case.run(cpu, {"src": values, "diff_dst": values})["diff_weights"]
+    np.testing.assert_allclose(got, np.square(values, dtype=np.float64).sum(), rtol=2e-5)
+
+
 @pytest.mark.parametrize("budget", [1, 100, chunks.BUDGET])
 def test_an_infinite_gradient_reaches_no_tap_through_the_padding(cpu, set_budget, budget):
     set_budget(budget)

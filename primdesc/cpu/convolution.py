@@ -25,6 +25,9 @@ _BACKWARD_DATA = "ngodhw,goizyx->ngidhwzyx"
 _BACKWARD_WEIGHTS = "ngodhw,ngidhwzyx->goizyx"
 _LETTER_ORDER = {windows.CHANNELS_FIRST: "oizyxndhw", windows.CHANNELS_LAST: "ndhwozyxi"}
 
+# BLAS sums in the math type, and its error grows with the length. Longer sums for the weights continue in f64.
+_POSITIONS_PER_PRODUCT = 1 << 14
+
 
 def run(problem: ConvProblem, arguments: Arguments) -> None:
     """Execute the problem."""
@@ -216,7 +219,8 @@ class _BackwardWeights(_Pass):
     """Weights = dst times windows of src, summed over images and positions."""
 
     def __init__(self, problem: ConvProblem, arguments: Arguments) -> None:
-        tile = tiling.gathering_tile(_loops(problem, problem.dst.dims[2:]), problem.window)
+        loops = tiling.limit_positions(_loops(problem, problem.dst.dims[2:]), _POSITIONS_PER_PRODUCT)
+        tile = tiling.gathering_tile(loops, problem.window)
         super().__init__(problem, arguments, tile, terms=tile.batch * math.prod(tile.spatial))
 
     def results(self) -> Iterator[tuple[Box, Array]]:

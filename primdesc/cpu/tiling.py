@@ -51,7 +51,7 @@ def gathering_tile(full: Tile, window: Window) -> Tile:
         src = _unfolded_size(window, tile.spatial, tile.taps)
         return _elements(tile, full, src, _RESULT_ARRAYS * math.prod(tile.spatial))
 
-    return _shrink(full, elements)
+    return _shrink(full, elements, chunks.BUDGET)
 
 
 def scattering_tile(full: Tile, window: Window, dst_spatial: Ints) -> Tile:
@@ -63,7 +63,12 @@ def scattering_tile(full: Tile, window: Window, dst_spatial: Ints) -> Tile:
         src = _unfolded_size(window, positions, tile.taps) + _RESULT_ARRAYS * math.prod(tile.spatial)
         return _elements(tile, full, src, math.prod(positions))
 
-    return _shrink(full, elements)
+    return _shrink(full, elements, chunks.BUDGET)
+
+
+def limit_positions(tile: Tile, limit: int) -> Tile:
+    """The tile cut down to at most `limit` positions, counted over all its images."""
+    return _shrink(tile, lambda part: part.batch * math.prod(part.spatial), limit)
 
 
 def _unfolded_size(window: Window, positions: Ints, taps: Ints) -> int:
@@ -78,10 +83,10 @@ def _elements(tile: Tile, full: Tile, src_per_channel: int, dst_per_channel: int
     return tile.groups * (tile.batch * (ic * src_per_channel + oc * dst_per_channel) + oc * ic * math.prod(tile.taps))
 
 
-def _shrink(tile: Tile, elements: Callable[[Tile], int]) -> Tile:
+def _shrink(tile: Tile, measure: Callable[[Tile], int], limit: int) -> Tile:
     """Halve loops until the tile fits: each time, the first that saves at least half as much as the best would."""
-    while (size := elements(tile)) > chunks.BUDGET and max(tile) > 1:
+    while (size := measure(tile)) > limit and max(tile) > 1:
         halved = [tile._replace(**{loop: (n + 1) // 2}) for loop, n in tile._asdict().items() if n > 1]
-        savings = [size - elements(candidate) for candidate in halved]
+        savings = [size - measure(candidate) for candidate in halved]
         tile = next(candidate for candidate, saved in zip(halved, savings, strict=True) if 2 * saved >= max(savings))
     return tile
