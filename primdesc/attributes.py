@@ -39,7 +39,7 @@ class Sum(FrozenModel):
         super().__init__(
             scale=as_float(scale, "scale"),
             zero_point=as_int(zero_point, "zero_point", -(2**31), 2**31 - 1),
-            dtype=None if dtype is None or dtype == "undef" else as_dtype(dtype),
+            dtype=None if dtype is None or (isinstance(dtype, str) and dtype == "undef") else as_dtype(dtype),
             **other,
         )
 

@@ -52,14 +52,14 @@ DEVICE void produce(const Params& p, u32 shared, Stages ring) {
 }
 
 // The products of one stage. `src` is where this warpgroup's rows start.
-template <int Down> DEVICE void multiply(f32 (&accumulators)[Down][tile_n / 2], u32 src, u32 weights) {
+template <int Down>
+DEVICE void multiply(f32 (&accumulators)[Down][tile_n / 2], ptx::SharedOperand src, ptx::SharedOperand weights) {
   ptx::wgmma_fence();
 #pragma unroll
   for (int k_bytes = 0; k_bytes < row_bytes; k_bytes += 32) {
 #pragma unroll
     for (int down = 0; down < Down; ++down) {
-      wgmma(accumulators[down], ptx::wgmma_operand(src + down * 64 * row_bytes + k_bytes),
-            ptx::wgmma_operand(weights + k_bytes));
+      wgmma(accumulators[down], src.at(down * 64 * row_bytes + k_bytes), weights.at(k_bytes));
     }
   }
   ptx::wgmma_commit();
@@ -87,7 +87,7 @@ DEVICE void consume(const Params& p, char* memory, Stages ring, int warp) {
     for (s32 step = 0; step < p.steps; ++step, ring.advance()) {
       const u32 stage = shared + ring.stage() * stage_bytes;
       ring.wait_until_full();
-      multiply(accumulators, stage + first_row * row_bytes, stage + src_bytes);
+      multiply(accumulators, ptx::SharedOperand(stage + first_row * row_bytes), ptx::SharedOperand(stage + src_bytes));
       ptx::wgmma_wait<1>();  // one stage stays in flight, so the tensor cores never drain
       if (step > 0 && lane_index() == 0) ring.release_previous();
     }

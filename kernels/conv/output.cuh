@@ -28,13 +28,22 @@ struct Output {
 struct Element {
   Index<5> index;
   u16 prefetched;
-  DEVICE operator const Index<5>&() const { return index; }
 };
 
 // One contiguous value for each channel, such as a bias.
 template <typename T> struct PerChannel {
   const T* data;
   template <typename Math> DEVICE Math read(const Element& at) const { return widen<Math>(data[at.index[1]]); }
+};
+
+// Values that differ from pixel to pixel, with channels that are contiguous (step 1) or broadcast (step 0).
+template <typename T, int ChannelStep> struct PerPixel {
+  const T* data;
+  s64 n, d, h, w;  // strides
+  template <typename Math> DEVICE Math read(const Element& at) const {
+    const T* const pixel = data + (at.index[0] * n + at.index[2] * d + at.index[3] * h + at.index[4] * w);
+    return widen<Math>(pixel[at.index[1] * ChannelStep]);
+  }
 };
 
 // A tensor like dst, such as a residual, that TMA brought in during the main loop.

@@ -7,7 +7,7 @@
 // A block keeps one tile of output channels, whose weights it lays out once, and walks over tiles of
 // `tile_lines` lines by `tile_slabs` slabs. Blocks that share an SM hide one another's loads.
 //
-// Takes 16-bit src of any strides, and weights of any layout.
+// Takes 16-bit src and weights of any strides.
 #include "generated.cuh"
 #include "ptx/shared.cuh"
 
@@ -35,32 +35,39 @@ template <typename Read> DEVICE uint2 gather_quad(int first, bool inside, Read r
   return {bits[0] | bits[1] << 16, bits[2] | bits[3] << 16};
 }
 
+DEVICE Dhw tap_of(const Params& p, int k_quad) {
+  s32 d = k_quad / Config::quads;
+  const s32 w = p.kernel_w.take_digit(d), h = p.kernel_h.take_digit(d);
+  return {d, h, w};
+}
+
 // wgmma wants a lane's two registers at k = 2*lane and k = 2*lane + 8, so the weights are put in that order.
 DEVICE void lay_out_weights(const Params& p, Shared& shared, s32 first_channel) {
 #pragma unroll 4
   for (int i = threadIdx.x; i < tile_n * k_steps * quads_per_step; i += Config::threads) {
     const int column = i / (k_steps * quads_per_step), k_quad = i % (k_steps * quads_per_step);
     const int step = k_quad / quads_per_step, lane = k_quad % quads_per_step, quad = k_quad % Config::quads;
-    s32 kd = k_quad / Config::quads;
-    const s32 kw = p.kernel_w.take_digit(kd), kh = p.kernel_h.take_digit(kd);
-
-    Index<6> at = {0, first_channel + column, 0, kd, kh, kw};
-    if (p.flip) at[3] = p.planes - 1 - kd, at[4] = p.kernel_h.value - 1 - kh, at[5] = p.kernel_w.value - 1 - kw;
-    const uint2 bits = gather_quad(4 * quad, k_quad < Config::k_quads && at[1] < p.output.channels, [&](int channel) {
-      at[2] = channel;
-      return p.weights[at].bits;
-    });
+    const auto [kd, kh, kw] = tap_of(p, k_quad);
+    const s32 oc = first_channel + column;
+    const u16* const tap = p.weights + (p.first_tap + oc * p.oc_stride + kd * p.tap_strides.d + kh * p.tap_strides.h +
+                                        kw * p.tap_strides.w);
+    const uint2 bits = gather_quad(4 * quad, k_quad < Config::k_quads && oc < p.output.channels,
+                                   [&](int channel) { return __ldg(tap + channel * p.ic_stride); });
     char* const row = shared.weights[step / steps_per_row] + 4 * lane;
     *reinterpret_cast<u32*>(row + swizzled(column, 2 * (step % steps_per_row))) = bits.x;
     *reinterpret_cast<u32*>(row + swizzled(column, 2 * (step % steps_per_row) + 1)) = bits.y;
-
-    if (column == 0) {
-      const s32 pixel = (kd * p.halo_rows.value + kh * p.dilations.h) * p.halo_columns.value + kw * p.dilations.w;
-      reinterpret_cast<u32*>(&shared.tap_offsets[step / steps_per_row][lane])[step % steps_per_row] =
-          (pixel * Config::quads + quad) * sizeof(uint2);
-    }
   }
   ptx::fence_for_async_reads();
+}
+
+DEVICE void find_taps(const Params& p, Shared& shared) {
+  for (int k_quad = threadIdx.x; k_quad < k_steps * quads_per_step; k_quad += Config::threads) {
+    const Dhw tap = tap_of(p, k_quad);
+    const s32 pixel = (tap.d * p.halo_rows.value + tap.h * p.dilations.h) * p.halo_columns.value + tap.w * p.dilations.w;
+    const int step = k_quad / quads_per_step;
+    (&shared.tap_offsets[step / steps_per_row][k_quad % quads_per_step].x)[step % steps_per_row] =
+        (pixel * Config::quads + k_quad % Config::quads) * sizeof(uint2);
+  }
 }
 
 DEVICE void load_halo(const Params& p, uint2* halo, Tile tile) {
@@ -90,7 +97,7 @@ DEVICE void load_halo(const Params& p, uint2* halo, Tile tile) {
 // The products of a slab, whose lane has the pixels at `pixel` and `eight_pixels` bytes further.
 DEVICE void multiply(f32 (&accumulators)[tile_n / 2], const Shared& shared, const char* pixel, s32 eight_pixels) {
   const int lane = lane_index() % quads_per_step;
-  const u32 weights = ptx::shared_address(shared.weights);
+  const ptx::SharedOperand weights(ptx::shared_address(shared.weights));
   ptx::clear_accumulators(accumulators);
 #pragma unroll
   for (int first = 0; first < k_steps; first += Config::batch_steps) {
@@ -111,8 +118,8 @@ DEVICE void multiply(f32 (&accumulators)[tile_n / 2], const Shared& shared, cons
     ptx::wgmma_fence();
 #pragma unroll
     for (int step = first; step < end; ++step) {
-      const u32 b = weights + step / steps_per_row * tile_n * row_bytes + step % steps_per_row * 32;
-      wgmma(accumulators, a[step - first], ptx::wgmma_operand(b));
+      const int bytes = step / steps_per_row * tile_n * row_bytes + step % steps_per_row * 32;
+      wgmma(accumulators, a[step - first], weights.at(bytes));
     }
     ptx::wgmma_commit();
     ptx::wgmma_wait<0>();
@@ -132,6 +139,7 @@ conv_stem(const __grid_constant__ Params p) {
 
   Epilogue<1, tile_n / slab_channels> epilogue(p, shared.slabs[warp], ptx::shared_address(&shared.barriers[warp]));
   lay_out_weights(p, shared, first_channel);
+  find_taps(p, shared);
 
   for (s32 number = p.channel_tiles.quotient(blockIdx.x); number < p.tiles; number += p.channel_tiles.quotient(gridDim.x)) {
     Tile tile = {number};

@@ -13,10 +13,17 @@
 
 namespace ptx {
 
-// An operand in shared memory: 16 values along K in each of its swizzled 128-byte rows, with 1024 bytes to 8 rows.
-DEVICE u64 wgmma_operand(u32 address) {
-  return u64((address & 0x3FFFF) >> 4) | 1ull << 16 | u64(1024 >> 4) << 32 | 1ull << 62;
-}
+// A tile in shared memory with K along its swizzled 128-byte rows, and 1024 bytes from 8 rows to the next 8.
+class SharedOperand {
+ public:
+  DEVICE explicit SharedOperand(u32 address) : start_((address & 0x3FFFF) >> 4 | 1 << 16) {}
+
+  // The descriptor of the 16 values along K that start `bytes` into the tile.
+  DEVICE u64 at(u32 bytes) const { return (start_ + (bytes >> 4)) | u64(1024 >> 4) << 32 | 1ull << 62; }
+
+ private:
+  u32 start_;
+};
 
 // Comes between other accesses to the registers and the wgmma that uses them.
 DEVICE void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }

@@ -16,10 +16,14 @@ class Chain(NamedTuple):
     params: dict[str, Field]
 
 
+def may_be_number(operand: Tensor) -> bool:
+    """Whether the caller may pass a Python number for it."""
+    return operand.size == 1 and operand.name.endswith(("_scale", "_zero_point"))
+
+
 def any_operand(operand: Tensor) -> Field:
-    """The member for an operand that is read by its index. Scales and zero points may arrive as numbers."""
-    is_number = operand.size == 1 and operand.name.endswith(("_scale", "_zero_point"))
-    return fields.scalar(operand) if is_number else fields.tensor(operand)
+    """The member for an operand that is read by its index."""
+    return fields.scalar(operand) if may_be_number(operand) else fields.tensor(operand)
 
 
 def chain(

@@ -62,7 +62,9 @@ class MemoryDesc(FrozenModel):
 
     def _fill(self, dims: Ints, dtype: DataType, layout: Layout | None) -> None:
         extent = max(math.prod(dims), layout.offset0 + layout.size(), *layout.strides) if layout else math.prod(dims)
-        check(extent * dtype.itemsize <= MAX_INT, f"dims are {dims}: the size overflows; expected under 2**63 bytes")
+        if extent * dtype.itemsize > MAX_INT:
+            given = f"dims are {dims}" + (f" and strides {layout.strides}" if layout else "")
+            raise InvalidArgumentError(f"{given}: the size overflows; expected under 2**63 bytes")
         fields = {"dims": dims, "dtype": dtype, "layout": layout}
         self.__setstate__({"__dict__": fields, "__pydantic_fields_set__": set(fields)})
 

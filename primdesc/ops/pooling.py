@@ -8,7 +8,7 @@ from primdesc.attributes import Attr, Binary, Eltwise
 from primdesc.descriptor import PrimitiveDesc, constructor
 from primdesc.engine import Engine
 from primdesc.enums import PrimitiveKind, PropKind
-from primdesc.errors import check
+from primdesc.errors import InvalidArgumentError, check, check_implemented
 from primdesc.memory.desc import MemoryDesc
 from primdesc.ops import geometry as geo
 from primdesc.ops import steps
@@ -169,11 +169,10 @@ def _ceil_sizes(sizes: Ints, window: Window) -> Ints:
 
 
 def _workspace_of(hint: PoolingForwardDesc | None, geometry: PoolingGeometry, dims: Ints) -> MemoryDesc:
-    check(
-        hint and not hint.workspace_desc.is_zero,
-        f"hint is {hint}; max pooling backward expects the descriptor of a forward_training max pooling",
-    )
-    assert hint is not None
+    expected = "max pooling backward expects the descriptor of a forward_training max pooling, for its workspace"
+    if hint is None:
+        raise InvalidArgumentError(f"hint is None; {expected}")
+    check_implemented(not hint.workspace_desc.is_zero, f"hint is {hint}; {expected}")
     check(
         (hint.geometry, hint.dst_desc.dims) == (geometry, dims),
         f"the geometry is {geometry!r} with output {dims}; expected the hint's, {hint.geometry!r} with output "

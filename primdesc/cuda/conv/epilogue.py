@@ -1,14 +1,15 @@
 """How a tensor-core convolution gets from its accumulators to dst: see kernels/conv/epilogue_*.cuh."""
 
+import math
 from dataclasses import dataclass
 
 from primdesc.cuda import fields
 from primdesc.cuda.conv.limits import HALF_TYPES
 from primdesc.cuda.fields import Field
 from primdesc.cuda.plan import Constant
-from primdesc.cuda.steps import any_operand, chain
+from primdesc.cuda.steps import chain, may_be_number
 from primdesc.cuda.tensor_map import ROW, TiledMap, map_axes
-from primdesc.problems import ConvProblem, Ints, Step, Tensor
+from primdesc.problems import ConvProblem, Ints, Tensor
 
 SLAB_PIXELS, SLAB_CHANNELS, SLAB_BYTES = 16, ROW, 2048
 
@@ -16,7 +17,7 @@ SLAB_PIXELS, SLAB_CHANNELS, SLAB_BYTES = 16, ROW, 2048
 # cache. These are rough instruction counts; any other step counts 2.
 _INSTRUCTIONS = {"logistic": 6, "swish": 7, "gelu_tanh": 11, "exp": 8, "sqrt": 12, "div": 12, "tanh": 16}
 _INSTRUCTIONS |= {"gelu_erf": 26, "elu": 26, "log": 24, "soft_relu": 50, "mish": 55, "pow": 70}
-_GATHER_INSTRUCTIONS = 18  # an operand read by its whole index also takes registers: one fits
+_PER_PIXEL_INSTRUCTIONS = 16  # such an operand also takes registers, of which there are enough for one
 _MAX_UNROLLED_INSTRUCTIONS = 36
 
 
@@ -45,9 +46,7 @@ class Epilogue:
 def plan_epilogue(conv: ConvProblem, line_axes: Ints, pixel_axes: Ints) -> Epilogue:
     """The epilogue for a kernel whose lines of pixels run over `pixel_axes` of dst, and follow over `line_axes`."""
     dst = conv.dst
-    width = 1
-    for axis in pixel_axes:
-        width *= dst.dims[axis]
+    width = math.prod(dst.dims[axis] for axis in pixel_axes)
     sizes = b"".join(fields.divisor(size, 32).data for size in dst.dims[2:])
     output = Field("Output", fields.s32(dst.dims[1]).data + fields.s32(width).data + sizes, 4)
 
@@ -64,17 +63,15 @@ def plan_epilogue(conv: ConvProblem, line_axes: Ints, pixel_axes: Ints) -> Epilo
     prefetched = next((step.operand for step in conv.steps if step.operand and slab_map(step.operand)), None)
 
     def operand_field(operand: Tensor) -> Field:
-        if operand == prefetched:
-            return Field(f"Prefetched<{operand.dtype}>", b"\0", 1)
-        if not operand.blocks and operand.strides == (0, 1, 0, 0, 0):
-            return fields.pointer(operand.name, operand.dtype)._replace(ctype=f"PerChannel<{operand.dtype}>")
-        return any_operand(operand)
+        return Field(f"Prefetched<{operand.dtype}>", b"\0", 1) if operand == prefetched else _loaded_operand(operand)
 
-    def instructions(step: Step) -> int:
-        gathered = step.operand is not None and operand_field(step.operand).ctype.startswith("Tensor")
-        return _INSTRUCTIONS.get(step.op, 2) + gathered * _GATHER_INSTRUCTIONS
-
-    if sum(map(instructions, conv.steps)) > _MAX_UNROLLED_INSTRUCTIONS:
+    loaded = [step.operand for step in conv.steps if step.operand and step.operand != prefetched]
+    for operand in loaded:
+        if operand.blocks or operand.strides[1] > 1:
+            return _element_by_element(conv, output, f"make {operand.name} channels last")
+    per_pixel = sum(any(_pixel_strides(operand)) for operand in loaded)
+    instructions = sum(_INSTRUCTIONS.get(step.op, 2) for step in conv.steps) + per_pixel * _PER_PIXEL_INSTRUCTIONS
+    if instructions > _MAX_UNROLLED_INSTRUCTIONS:
         return _element_by_element(conv, output, "its post-ops are too many or too costly to unroll")
     steps = chain(conv.steps, conv.math, operand_field=operand_field)
     prefetch_map = fields.tensor_map((prefetched and slab_map(prefetched)) or dst_map)
@@ -84,6 +81,21 @@ def plan_epilogue(conv: ConvProblem, line_axes: Ints, pixel_axes: Ints) -> Epilo
         (steps.function, '#include "conv/epilogue_tma.cuh"'),
         prefetches=prefetched is not None,
     )
+
+
+def _pixel_strides(operand: Tensor) -> Ints:
+    return operand.strides[:1] + operand.strides[2:]
+
+
+def _loaded_operand(operand: Tensor) -> Field:
+    """`Scalar`, `PerChannel` or `PerPixel`."""
+    if may_be_number(operand):
+        return fields.scalar(operand)
+    address, strides = fields.pointer(operand.name, operand.dtype), _pixel_strides(operand)
+    if operand.strides[1] == 1 and not any(strides):
+        return address._replace(ctype=f"PerChannel<{operand.dtype}>")
+    data = address.data + b"".join(fields.s64(stride).data for stride in strides)
+    return address._replace(ctype=f"PerPixel<{operand.dtype}, {operand.strides[1]}>", data=data)
 
 
 def _element_by_element(conv: ConvProblem, output: Field, because: str) -> Epilogue:

@@ -1,6 +1,7 @@
 """The planner of kernels/conv/stem.cu: forward convolution of a few input channels by wgmma."""
 
 import math
+import operator
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -63,11 +64,12 @@ def plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan]:
     )
     k_quads = conv.window.taps * _quads(conv)
     require(k_quads <= _MAX_K_QUADS, f"taps times quads of channels are {k_quads}, and the limit is {_MAX_K_QUADS}")
-    require(not src.blocks, f"{src.name} has blocks; use a layout without, such as nhwc or nchw")
-    image = sum(dim * stride for dim, stride in zip(src.dims[1:], src.strides[1:], strict=True))
+    for tensor in (src, conv.weights):
+        require(not tensor.blocks, f"{tensor.name} has blocks; use a layout without")
+    image = max(sum(map(operator.mul, tensor.dims[1:], tensor.strides[1:])) for tensor in (src, conv.weights))
     reach = max(size + begin for size, begin in zip(src.dims[2:], conv.window.pad_begin, strict=True))
     extent = max(image, reach + max(conv.window.pad_end), *conv.window.strides, *conv.window.extents)
-    require(extent < 2**30, f"one padded image of {src.name} spans {extent} elements, and the limit is 2**30")
+    require(extent < 2**30, f"the weights, or one padded image, span {extent} elements, and the limit is 2**30")
     epilogue = plan_epilogue(conv, line_axes=(0, 2, 3), pixel_axes=(4,))
     fallback = next(direct.convolution(conv, device))
 
@@ -128,6 +130,19 @@ def _estimated_cycles(conv: ConvProblem, shape: _Shape, tile: _Tile, device: Dev
     return math.ceil(tiles / blocks) * (loads + slabs)
 
 
+def _weights_params(conv: ConvProblem) -> dict[str, fields.Field]:
+    """A flipped kernel starts at its last tap and steps backwards."""
+    _, oc_stride, ic_stride, *tap_strides = conv.weights.strides
+    last_tap = sum((size - 1) * stride for size, stride in zip(conv.window.kernel, tap_strides, strict=True))
+    return {
+        "weights": fields.pointer(conv.weights.name, "u16"),
+        "oc_stride": fields.s32(oc_stride),
+        "ic_stride": fields.s32(ic_stride),
+        "first_tap": fields.s32(last_tap if conv.flip else 0),
+        "tap_strides": fields.dhw(tuple(-stride if conv.flip else stride for stride in tap_strides)),
+    }
+
+
 def _launch(conv: ConvProblem, shape: _Shape, tile: _Tile, epilogue: Epilogue, device: DeviceInfo) -> KernelLaunch:
     src, window, halo_at = conv.src, conv.window, _halo_at(conv, shape, epilogue)
     tiles, channel_tiles, blocks = _grid(conv, shape, tile, device)
@@ -139,14 +154,14 @@ def _launch(conv: ConvProblem, shape: _Shape, tile: _Tile, epilogue: Epilogue, d
         "slabs_per_warp": shape.slabs,
         "tile_n": SLAB_CHANNELS,
         "channels": conv.group_ic,
-        "channels_adjacent": src.strides[1] <= 1 and conv.group_ic == 1 or src.strides[1] == 1,
+        "channels_adjacent": conv.group_ic == 1 or src.strides[1] == 1,
         "quads": _quads(conv),
         "k_quads": window.taps * _quads(conv),
         "halo_at": halo_at,
     }
     params = {
         **epilogue.params,
-        "weights": fields.tensor(conv.weights),
+        **_weights_params(conv),
         "src": fields.pointer(src.name, "u16"),
         "image_stride": fields.s64(src.strides[0]),
         "channel_stride": fields.s32(src.strides[1]),
@@ -158,7 +173,6 @@ def _launch(conv: ConvProblem, shape: _Shape, tile: _Tile, epilogue: Epilogue, d
         "planes": fields.s32(window.kernel[0]),
         "kernel_h": fields.divisor(window.kernel[1], 32),
         "kernel_w": fields.divisor(window.kernel[2], 32),
-        "flip": fields.s32(conv.flip),
         "tiles": fields.s32(tiles),
         "channel_tiles": fields.divisor(channel_tiles, 32),
         "tiles_down": fields.divisor(tile.down, 32),
