@@ -7,7 +7,7 @@ import math
 import struct
 from typing import NamedTuple
 
-from primdesc.cuda.tensor_map import MAP_BYTES, TensorMap
+from primdesc.cuda.tensor_map import ALIGNMENT, MAP_BYTES, TensorMap
 from primdesc.dtypes import DataType
 from primdesc.problems import ConvProblem, Ints, Tensor, Window
 
@@ -19,6 +19,7 @@ class Field(NamedTuple):
     data: bytes
     alignment: int = 8
     argument: str | None = None
+    address_alignment: int = 1  # if the argument is not aligned so, the plan's fallback runs
     tensor_map: TensorMap | None = None  # the member is this map, and the address goes in through the driver
 
 
@@ -57,16 +58,16 @@ def divisor(value: int, bits: int = 64) -> Field:
     return Field(f"Divisor<s{bits}>", struct.pack("3Q" if bits == 64 else "3I", value, multiplier, shift), bits // 8)
 
 
-def pointer(name: str, ctype: str) -> Field:
-    """The address of the argument `name`."""
-    return Field(f"const {ctype}*", _s64(0), argument=name)
+def pointer(name: str, ctype: str, aligned: int = 1, writable: bool = False) -> Field:
+    """The address of the argument `name`, which the kernel expects to be a multiple of `aligned`."""
+    return Field(f"{ctype}*" if writable else f"const {ctype}*", _s64(0), argument=name, address_alignment=aligned)
 
 
-def tensor(t: Tensor) -> Field:
+def tensor(t: Tensor, aligned: int = 1) -> Field:
     """`Tensor`."""
     ctype = f"Tensor<{', '.join(map(str, (t.dtype, len(t.dims), *(block.axis for block in t.blocks))))}>"
     blocks = b"".join(divisor(block.size).data + _s64(block.stride) for block in t.blocks) or _s64(0, 0, 0, 0)
-    return Field(ctype, _s64(0, *t.strides) + blocks, argument=t.name)
+    return Field(ctype, _s64(0, *t.strides) + blocks, argument=t.name, address_alignment=aligned)
 
 
 def scalar(t: Tensor) -> Field:
@@ -76,7 +77,7 @@ def scalar(t: Tensor) -> Field:
 
 def tensor_map(spec: TensorMap) -> Field:
     """`TensorMap`."""
-    return Field("TensorMap", bytes(MAP_BYTES), 64, spec.argument, spec)
+    return Field("TensorMap", bytes(MAP_BYTES), 64, spec.argument, ALIGNMENT, spec)
 
 
 def walk(t: Tensor, without: int | None = None, padding: bool = True) -> Field:

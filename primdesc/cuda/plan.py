@@ -82,8 +82,7 @@ def _declaration(name: str, value: Constant) -> str:
 class Plan:
     """Launches, in order, and the memory that they need beside the primitive's arguments.
 
-    Pointers come later than plans. If an argument in `aligned` turns out not to start at a multiple of 16 bytes,
-    `fallback` runs instead.
+    Pointers come later than plans. If an address turns out not to meet `alignments`, `fallback` runs instead.
     """
 
     summary: str
@@ -94,10 +93,10 @@ class Plan:
     fallback: Plan | None = None
 
     @property
-    def aligned(self) -> set[str]:
-        """The arguments that tensor maps point to."""
-        maps = (member.tensor_map for launch in self.launches for member in launch.params.values())
-        return {spec.argument for spec in maps if spec}
+    def alignments(self) -> set[tuple[str, int]]:
+        """(argument, bytes) for each address that must be aligned beyond its element type."""
+        members = (member for launch in self.launches for member in launch.params.values())
+        return {(m.argument, m.address_alignment) for m in members if m.argument and m.address_alignment > 1}
 
     @functools.cached_property
     def temporary_offsets(self) -> tuple[Mapping[str, int], int]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from primdesc.backend import Arguments, Buffer, Launch
 from primdesc.cuda.plan import Kernel, KernelLaunch, Plan
-from primdesc.cuda.tensor_map import ALIGNMENT, TensorMap
+from primdesc.cuda.tensor_map import TensorMap
 from primdesc.dtypes import Array
 
 _PARAMS_ALIGNMENT = 64  # the driver edits a tensor map only at such an address
@@ -40,7 +40,7 @@ class Program:
     """The loaded kernels of a plan, and its params with all but the addresses filled in."""
 
     def __init__(self, plan: Plan, loader: Loader, binaries: Mapping[str, bytes]) -> None:
-        self._plan, self._loader, self._aligned = plan, loader, plan.aligned
+        self._plan, self._loader, self._alignments = plan, loader, plan.alignments
         loaded = [loader.load(launch.kernel, binaries) for launch in plan.launches]
         self.binaries = {key: binary for key, binary, _ in loaded}
         self._handles = [handle for _, _, handle in loaded]
@@ -52,7 +52,7 @@ class Program:
         everything = {**arguments, **self._constants}
         for name, offset in self._plan.temporary_offsets[0].items():
             everything[name] = _buffer(arguments["scratchpad"]).skip(offset)
-        if any(_buffer(everything[name]).address % ALIGNMENT for name in self._aligned):
+        if any(_buffer(everything[name]).address % alignment for name, alignment in self._alignments):
             return self._fallback.bind(arguments)
         launches = zip(self._handles, self._plan.launches, self._templates, strict=True)
         run = self._loader.launcher([(h, launch, self._params(launch, t, everything)) for h, launch, t in launches])

@@ -25,10 +25,10 @@ RUN_GRID = """
 #include "cuda.h"
 #include "{path}"
 
-extern "C" void run_grid(const Params* params, unsigned blocks, unsigned threads) {{
-  gridDim.x = blocks, blockDim.x = threads;
-  for (blockIdx.x = 0; blockIdx.x < blocks; ++blockIdx.x)
-    for (threadIdx.x = 0; threadIdx.x < threads; ++threadIdx.x) {entry}(*params);
+extern "C" __attribute__((visibility("default")))
+int run_grid(const void* params, unsigned blocks, unsigned threads, unsigned shared_bytes) {{
+  const auto body = [](const void* p) {{ {entry}(*static_cast<const Params*>(p)); }};
+  return shim::run_grid(body, params, blocks, threads, shared_bytes);
 }}
 """
 
@@ -40,16 +40,21 @@ def build_for_host(kernel):
         source = Path(folder, "main.cpp")
         source.write_text(RUN_GRID.format(path=kernel.path, entry=kernel.entry))
         library = Path(folder, hashlib.sha256(repr(kernel).encode()).hexdigest() + ".so")
-        options = ["-std=c++17", "-O1", "-w", "-shared", "-fPIC", "-ffp-contract=off", "-fvisibility-inlines-hidden"]
+        options = ["-std=c++17", "-O1", "-w", "-shared", "-fPIC", "-ffp-contract=off", "-fvisibility=hidden"]
+        options += [
+            "-fno-strict-aliasing",
+            "-fsanitize=alignment",
+            "-fsanitize-undefined-trap-on-error",
+        ]  # as a GPU does
         includes = [f"-I{path}" for path in (folder, SHIM, KERNELS)]  # the shim's ptx/ hides the real one
         subprocess.run(["g++", *options, *includes, source, "-o", library], check=True)
         run_grid = ctypes.CDLL(str(library)).run_grid
-    run_grid.argtypes = ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint
+    run_grid.argtypes = ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint, ctypes.c_uint
     return run_grid
 
 
 class HostLoader:
-    """Runs the direct kernels, with the very params that a GPU would get, on host memory."""
+    """Runs kernels, with the very params that a GPU would get, on host memory."""
 
     def load(self, kernel, binaries):
         return hashlib.sha256(repr(kernel).encode()).hexdigest(), b"host", build_for_host(kernel)
@@ -57,7 +62,8 @@ class HostLoader:
     def launcher(self, launches):
         def work():
             for run_grid, launch, params in launches:
-                run_grid(params.ctypes.data, launch.blocks, launch.threads)
+                status = run_grid(params.ctypes.data, launch.blocks, launch.threads, launch.shared_bytes)
+                assert status == 0, f"{launch.path} {'deadlocks' if status == 1 else 'overruns its shared memory'}"
 
         return lambda queue: queue.submit(work)
 

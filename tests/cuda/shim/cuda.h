@@ -1,18 +1,31 @@
-// Just enough CUDA for g++ to run the direct kernels on the host, one thread after another.
+// Just enough CUDA for g++ to run kernels on the host. A kernel's inline PTX is replaced by the files of the same
+// names in ptx/ beside this one. Dynamic shared memory must be called `memory`.
 #pragma once
 
 #include <math.h>
 #include <string.h>
+
+#include "threads.h"
 
 #define __device__
 #define __global__
 #define __forceinline__ inline
 #define __grid_constant__
 #define __launch_bounds__(...)
+#define __shared__ thread_local  // blocks run one after another
+#define __align__(n) __attribute__((aligned(n)))
 
-struct Dim { unsigned x; };
-static thread_local Dim threadIdx, blockIdx, blockDim, gridDim;
+struct alignas(8) uint2 { unsigned x, y; };
+struct alignas(16) uint4 { unsigned x, y, z, w; };
+struct alignas(8) float2 { float x, y; };
+struct alignas(16) float4 { float x, y, z, w; };
 
+inline void __syncthreads() { shim::block->barrier.wait(); }
+inline void __syncwarp() { shim::warp().barrier.wait(); }
+
+template <typename T> T min(T a, T b) { return b < a ? b : a; }
+template <typename T> T max(T a, T b) { return a < b ? b : a; }
+template <typename T> T __ldg(const T* address) { return *address; }
 inline float __uint_as_float(unsigned bits) { float x; memcpy(&x, &bits, 4); return x; }
 inline unsigned __float_as_uint(float x) { unsigned bits; memcpy(&bits, &x, 4); return bits; }
 inline unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long long)a * b >> 32; }

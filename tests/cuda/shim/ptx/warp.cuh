@@ -1,10 +1,18 @@
-// On the host a warp is one thread, so that threads can run one after another.
+// Host versions of the exchanges within a warp.
 #pragma once
 
 #include "common/types.cuh"
 
-constexpr int warp_size = 1;
+constexpr int warp_size = 32;
 
 namespace ptx {
-template <typename T> T from_lane_xor(T value, int) { return value; }
+
+template <typename T> T from_lane(T value, int lane) {
+  T result;
+  shim::with_all_lanes(value, [&](auto of) { result = of(lane % warp_size); });
+  return result;
 }
+
+template <typename T> T from_lane_xor(T value, int mask) { return from_lane(value, threadIdx.x % warp_size ^ mask); }
+
+}  // namespace ptx
