@@ -1,0 +1,110 @@
+// Runs of neighbouring elements that are loaded, stored and converted together.
+#pragma once
+
+#include "common/convert.cuh"
+#include "ptx/packed.cuh"
+
+// The largest power of two that divides `bytes`, up to the 16 that one instruction moves.
+constexpr int access_bytes(int bytes) { return bytes % 16 ? bytes & -bytes : 16; }
+
+template <typename T, int N> struct alignas(access_bytes(N * sizeof(T))) Vector {
+  T at[N];
+};
+
+// The same bytes as another type. It costs no instruction.
+template <typename To, typename From> DEVICE To bit_cast(const From& from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  memcpy(&to, &from, sizeof(To));
+  return to;
+}
+
+// The built-in type that one access of `Bytes` moves. The compiler would split a struct into its members.
+template <int Bytes> struct Access;
+template <> struct Access<1> { using Type = u8; };
+template <> struct Access<2> { using Type = u16; };
+template <> struct Access<4> { using Type = u32; };
+template <> struct Access<8> { using Type = uint2; };
+template <> struct Access<16> { using Type = uint4; };
+
+// `address`, in global or shared memory, must be aligned as the vector is.
+template <int N, typename T> DEVICE Vector<T, N> load_vector(const T* address) {
+  using Word = typename Access<alignof(Vector<T, N>)>::Type;
+  constexpr int count = N * sizeof(T) / sizeof(Word);
+  Vector<Word, count> words;
+#pragma unroll
+  for (int i = 0; i < count; ++i) words.at[i] = reinterpret_cast<const Word*>(address)[i];
+  return bit_cast<Vector<T, N>>(words);
+}
+
+template <typename T, int N> DEVICE void store_vector(T* address, const Vector<T, N>& x) {
+  using Word = typename Access<alignof(Vector<T, N>)>::Type;
+  constexpr int count = N * sizeof(T) / sizeof(Word);
+  const auto words = bit_cast<Vector<Word, count>>(x);
+#pragma unroll
+  for (int i = 0; i < count; ++i) reinterpret_cast<Word*>(address)[i] = words.at[i];
+}
+
+template <typename T> constexpr bool is_fp8 = is_same<T, f8_e4m3> || is_same<T, f8_e5m2>;
+
+// `widen` of each element.
+template <typename Math, typename T, int N> DEVICE Vector<Math, N> widen_all(const Vector<T, N>& x) {
+  Vector<Math, N> result;
+  if constexpr (is_fp8<T> && ptx::converts_fp8 && N % 2 == 0) {
+    const auto pairs = bit_cast<Vector<u16, N / 2>>(x);
+    Vector<u32, N / 2> halves;
+#pragma unroll
+    for (int i = 0; i < N / 2; ++i) halves.at[i] = ptx::widen_fp8_pair<T>(pairs.at[i]);
+    result = widen_all<Math>(bit_cast<Vector<f16, N>>(halves));
+  } else if constexpr (is_same<T, bf16> && N % 2 == 0) {
+    const auto pairs = bit_cast<Vector<u32, N / 2>>(x);
+#pragma unroll
+    for (int i = 0; i < N / 2; ++i) {
+      result.at[2 * i] = __uint_as_float(pairs.at[i] << 16);
+      result.at[2 * i + 1] = __uint_as_float(pairs.at[i] & 0xFFFF0000);
+    }
+  } else {
+#pragma unroll
+    for (int i = 0; i < N; ++i) result.at[i] = widen<Math>(x.at[i]);
+  }
+  return result;
+}
+
+// 1 in the byte of each of two f16 that is too large for fp8. The code after the largest finite one is the
+// unsaturated result: infinity, or NaN where the type has no infinity.
+template <typename T> DEVICE u16 fp8_overflows(u32 halves) {
+  const auto at_least = [&](u32 bits) { return (halves & 0x7FFF7FFF) + (0x8000 - bits) * 0x10001; };  // in the signs
+  constexpr u32 first_too_large = is_same<T, f8_e4m3> ? 0x5F41 : 0x7B80, first_nan = 0x7C01;
+  const u32 signs = at_least(first_too_large) & ~at_least(first_nan);
+  return (signs >> 15 & 1) | (signs >> 23 & 0x100);
+}
+
+// `narrow` of each element. Only the bits that spell a NaN may differ.
+template <typename T, bool SaturateFp8 = true, typename Math, int N>
+DEVICE Vector<T, N> narrow_all(const Vector<Math, N>& x) {
+  constexpr bool in_pairs = is_same<Math, f32> && N % 2 == 0;
+  if constexpr (in_pairs && (is_same<T, f16> || is_same<T, bf16>)) {
+    Vector<u32, N / 2> pairs;
+#pragma unroll
+    for (int i = 0; i < N / 2; ++i) pairs.at[i] = ptx::round_pair<T>(x.at[2 * i], x.at[2 * i + 1]);
+    return bit_cast<Vector<T, N>>(pairs);
+  } else if constexpr (in_pairs && is_fp8<T> && ptx::converts_fp8) {
+    Vector<u16, N / 2> pairs;
+#pragma unroll
+    for (int i = 0; i < N / 2; ++i) {
+      const u32 halves = ptx::round_pair<f16>(x.at[2 * i], x.at[2 * i + 1]);
+      pairs.at[i] = ptx::round_to_fp8_pair<T>(halves) + (SaturateFp8 ? 0 : fp8_overflows<T>(halves));
+    }
+    return bit_cast<Vector<T, N>>(pairs);
+  } else if constexpr (in_pairs && N % 4 == 0 && (is_same<T, s8> || is_same<T, u8>)) {
+    Vector<u32, N / 4> quads;
+#pragma unroll
+    for (int i = 0; i < N / 4; ++i) quads.at[i] = ptx::round_to_bytes<T>(&x.at[4 * i]);
+    return bit_cast<Vector<T, N>>(quads);
+  } else {
+    Vector<T, N> result;
+#pragma unroll
+    for (int i = 0; i < N; ++i) result.at[i] = narrow<T, SaturateFp8>(x.at[i]);
+    return result;
+  }
+}
