@@ -1,4 +1,4 @@
-"""The benchmark behind `primdesc bench`, built on the public API alone.
+"""The benchmark behind `primdesc bench`.
 
 Its pieces also serve scripts, such as this sweep over the tilings of each layer:
 
@@ -7,9 +7,10 @@ Its pieces also serve scripts, such as this sweep over the tilings of each layer
             print(layer.name, variant, time_descriptor(describe(engine, layer, Settings(impl=variant))))
 """
 
-from primdesc.bench.convolution import Settings, describe
+from primdesc.bench.descriptors import describe
 from primdesc.bench.layers import Layer, parse_layer
-from primdesc.bench.lists import read_layers
-from primdesc.bench.timing import time_descriptor
+from primdesc.bench.lists import read_layers, read_problems
+from primdesc.bench.settings import Settings
+from primdesc.timing import time_descriptor
 
-__all__ = ["Layer", "Settings", "describe", "parse_layer", "read_layers", "time_descriptor"]
+__all__ = ["Layer", "Settings", "describe", "parse_layer", "read_layers", "read_problems", "time_descriptor"]

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 import primdesc as dnn
-from primdesc.bench.operands import on_stream, random_memory
-from primdesc.bench.timing import Recording, microseconds
+from primdesc.bench.layers import Layer
+from primdesc.bench.settings import Settings
+from primdesc.bench.shapes import Pooling, Problem
+from primdesc.operands import on_stream, random_memory
+from primdesc.timing import Recording, microseconds
 
 if TYPE_CHECKING:
     from primdesc.bench.peer import Peer
@@ -24,28 +28,41 @@ class Rates:
 
     copy_bytes_per_second: float  # read and written
     matmul_flops_per_second: float | None  # on a GPU the matmul is the peer's, so without one only bytes count
+    arithmetic: str = ""  # of the matmul
 
-    def floor_microseconds(self, desc: dnn.PrimitiveDesc) -> float:
-        """The least time that the problem could take at these rates."""
-        memory: float = desc.query("bytes") / self.copy_bytes_per_second
-        arithmetic: float = desc.query("flops") / self.matmul_flops_per_second if self.matmul_flops_per_second else 0
-        return max(memory, arithmetic) * 1e6
+    def floor_microseconds(self, nbytes: int, flops: int) -> float:
+        """The least time that the work could take at these rates."""
+        arithmetic = flops / self.matmul_flops_per_second if self.matmul_flops_per_second else 0
+        return max(nbytes / self.copy_bytes_per_second, arithmetic) * 1e6
 
     def __str__(self) -> str:
         copy = f"copy {self.copy_bytes_per_second / 1e9:,.0f} GB/s"
         if self.matmul_flops_per_second is None:
-            return f"{copy}; without a peer no matmul is timed, and the floor counts only bytes"
-        return f"{copy}, matmul {self.matmul_flops_per_second / 1e9:,.0f} GFLOP/s"
+            return f"{copy}; the floor counts only bytes"
+        return f"{copy}, {self.arithmetic} matmul {self.matmul_flops_per_second / 1e9:,.0f} GFLOP/s"
 
 
-def measure_rates(stream: dnn.Stream, dtype: str, peer: Peer | None) -> Rates:
-    """Time a large copy, and a large matrix product in the arithmetic of `dtype`."""
-    if stream.engine.kind == "cpu":
-        return Rates(_copy_rate(stream), _numpy_matmul_rate(stream, dtype))
-    return Rates(_copy_rate(stream), peer.matmul_flops_per_second(dtype) if peer else None)
+def bytes_moved(problem: Problem, desc: dnn.PrimitiveDesc) -> int:
+    """The bytes of all arguments, less those of src that lie between the taps."""
+    nbytes: int = desc.query("bytes")
+    layer = problem.shape if isinstance(problem, Pooling) else problem
+    if not isinstance(layer, Layer) or desc.src_desc.is_zero:
+        return nbytes
+    unread = math.prod(axis.input for axis in layer.axes) - math.prod(axis.inputs_read for axis in layer.axes)
+    return nbytes - layer.batch * layer.in_channels * unread * desc.src_desc.dtype.itemsize
 
 
-def _copy_rate(stream: dnn.Stream) -> float:
+def arithmetic_of(problem: Problem, settings: Settings) -> str:
+    """The kind of matmul that bounds the problem, or nothing where only bytes do."""
+    if not isinstance(problem, Layer):
+        return ""
+    if settings.types.weights.itemsize == 1:
+        return "8-bit"
+    return "tf32" if settings.types.weights == "f32" and settings.fpmath == "tf32" else settings.types.weights.value
+
+
+def copy_rate(stream: dnn.Stream) -> float:
+    """Bytes read and written in a second by a large copy."""
     desc = dnn.MemoryDesc((_COPY_BYTES[stream.engine.kind] // 4,), "f32")
     source, target = random_memory(stream, desc), dnn.Memory(desc, stream.engine)
 
@@ -56,7 +73,16 @@ def _copy_rate(stream: dnn.Stream) -> float:
     return 2 * desc.nbytes / microseconds(stream, Recording(copy)) * 1e6
 
 
-def _numpy_matmul_rate(stream: dnn.Stream, dtype: str) -> float:
-    size = _CPU_MATMUL_SIZE
-    left, right = np.random.default_rng(0).random((2, size, size)).astype(np.float64 if dtype == "f64" else np.float32)
-    return 2 * size**3 / microseconds(stream, Recording(lambda: left @ right)) * 1e6
+def matmul_rate(stream: dnn.Stream, arithmetic: str, peer: Peer | None) -> float | None:
+    """FLOPs in a second of a large matrix product. 8-bit tensor cores are taken to be twice as fast as f16."""
+    if not arithmetic:
+        return None
+    if stream.engine.kind == "cpu":
+        size, dtype = _CPU_MATMUL_SIZE, np.float64 if arithmetic == "f64" else np.float32
+        left, right = np.random.default_rng(0).random((2, size, size)).astype(dtype)
+        return 2 * size**3 / microseconds(stream, Recording(lambda: left @ right)) * 1e6
+    if peer is None:
+        return None
+    return (
+        2 * peer.matmul_flops_per_second("f16") if arithmetic == "8-bit" else peer.matmul_flops_per_second(arithmetic)
+    )

@@ -22,10 +22,18 @@ class Axis(NamedTuple):
     pad_begin: int
     pad_end: int  # negative where the last inputs are unused
 
+    @property
+    def inputs_read(self) -> int:
+        """How many inputs some tap reaches."""
+        read = bytearray(self.pad_begin + self.input + max(self.pad_end, 0))
+        for tap in range(0, self.kernel * self.dilation, self.dilation):
+            read[tap : tap + self.output * self.stride : self.stride] = b"\1" * self.output
+        return read.count(1, self.pad_begin, self.pad_begin + self.input)
+
 
 @dataclass(frozen=True)
 class Layer:
-    """The shape of a convolution. It fixes no data type, layout or direction."""
+    """The shape of a convolution or pooling. It fixes no data type, layout or direction."""
 
     batch: int
     groups: int
@@ -66,11 +74,14 @@ class Layer:
         return self.name or self.problem
 
 
-def parse_layer(text: str) -> Layer:
+def parse_layer(text: str, pooling: bool = False) -> Layer:
     """The layer that one benchdnn problem states, with omitted entries deduced as benchdnn does."""
     shape, _, label = text.partition("n")  # no key contains an n
     try:
         entries = _entries(shape)
+        if pooling:
+            check(not entries.keys() & {"g", "oc"}, "pooling has no g and no oc; expected only ic")
+            entries["oc"] = entries.get("ic", 0)
         groups = entries.get("g", 1)
         for key in ("ic", "oc"):
             check(key in entries, f"{key} is missing; expected a number of channels, as in {key}64")
@@ -78,10 +89,14 @@ def parse_layer(text: str) -> Layer:
         axes = _axes(entries)
     except InvalidArgumentError as error:
         raise InvalidArgumentError(f"problem {text!r}: {error}") from None
-    name, count = label.replace('"', ""), 1
-    if counted := _COUNTED_NAME.fullmatch(name):
-        name, count = counted[1], int(counted[2])
-    return Layer(entries.get("mb", 2), groups, entries["ic"], entries["oc"], axes, name, count)
+    return Layer(entries.get("mb", 2), groups, entries["ic"], entries["oc"], axes, *split_label(label))
+
+
+def split_label(label: str) -> tuple[str, int]:
+    """The name and the count in what follows a problem's `n`."""
+    name = label.replace('"', "")
+    counted = _COUNTED_NAME.fullmatch(name)
+    return (counted[1], int(counted[2])) if counted else (name, 1)
 
 
 def _entries(shape: str) -> dict[str, int]:

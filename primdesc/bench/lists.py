@@ -5,29 +5,40 @@ import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
-from primdesc.bench.layers import Layer, parse_layer
+from primdesc.bench.layers import Layer
+from primdesc.bench.options import Options, parse_problems, with_option
+from primdesc.bench.shapes import Problem
 from primdesc.errors import InvalidArgumentError, check
 
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).with_name("problems").glob("*.txt"))}
 
-_LOOKS_LIKE_A_PROBLEM = re.compile(r"([a-z]{1,2}[0-9]+_?){2}")
+_LOOKS_LIKE_A_PROBLEM = re.compile(r"([a-z]{1,2}[0-9]+_?){2}|[0-9]+(x|n|$)")
+_NO_OPTIONS: Options = {}
 
 
 def read_layers(source: str) -> list[Layer]:
-    """The layers of a file, of a built-in list such as `resnet50`, or of one problem written out."""
+    """The convolution layers of a file, of a built-in list such as `resnet50`, or of one problem written out."""
+    problems = read_problems(source)
+    layers = [problem for problem in problems if isinstance(problem, Layer)]
+    check(len(layers) == len(problems), f"{source!r} holds other problems than convolutions; use read_problems")
+    return layers
+
+
+def read_problems(source: str, options: Options = _NO_OPTIONS) -> list[Problem]:
+    """The same for any kind of problem. `options` are those in force at the start."""
     if Path(source).is_file():
-        return read_list(Path(source))
+        return read_list(Path(source), options)
     if built_in := BUILT_IN.get(source.removesuffix(".txt")):
-        return read_list(built_in)
+        return read_list(built_in, options)
     check(
         _LOOKS_LIKE_A_PROBLEM.match(source),
         f"{source!r} is not a file, a problem such as mb8ic64ih56oc64kh3ph1, or one of {', '.join(BUILT_IN)}",
     )
-    return [parse_layer(source)]
+    return parse_problems(source, options)
 
 
-def read_list(path: Path) -> list[Layer]:
-    """The layers of a file: problems between white space, with `#` comments and `\\` continuation."""
+def read_list(path: Path, options: Options = _NO_OPTIONS) -> list[Problem]:
+    """The problems of a file: problems and options between white space, with `#` comments and `\\` continuation."""
     try:
         text = path.read_text(encoding="utf-8-sig")
     except OSError as error:
@@ -36,14 +47,18 @@ def read_list(path: Path) -> list[Layer]:
         line = error.object.count(b"\n", 0, error.start) + 1
         byte = error.object[error.start]
         raise InvalidArgumentError(f"{path}:{line}: byte {byte:#04x} is not UTF-8; save the file as UTF-8") from None
-    layers = []
+    problems, in_force = [], options
     for number, line_text in _joined_lines(text):
         try:
-            layers += [_parse_word(word) for word in _words(line_text)]
+            for word in _words(line_text):
+                if word.startswith("--"):
+                    in_force = options if word == "--reset" else with_option(in_force, word)
+                else:
+                    problems += parse_problems(word, in_force)
         except InvalidArgumentError as error:
             raise InvalidArgumentError(f"{path}:{number}: {error}") from None
-    check(layers, f"{path}: it holds no problems")
-    return layers
+    check(problems, f"{path}: it holds no problems")
+    return problems
 
 
 def _joined_lines(text: str) -> Iterator[tuple[int, str]]:
@@ -63,8 +78,3 @@ def _words(line: str) -> list[str]:
         return shlex.split(line, comments=True)
     except ValueError as error:
         raise InvalidArgumentError(f"{line!r}: {str(error).lower()}") from None
-
-
-def _parse_word(word: str) -> Layer:
-    check(not word.startswith("--"), f"{word!r} is an option; a list holds only problems, so pass it to the command")
-    return parse_layer(word)

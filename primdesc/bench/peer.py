@@ -1,34 +1,33 @@
-"""PyTorch as the contender to beat: autotuned cuDNN on a GPU, and its own kernels on the CPU.
+"""PyTorch as the contender to beat and as the judge of results. On a GPU its convolutions are autotuned cuDNN's.
 
 Importing this module imports PyTorch.
 """
 
 import contextlib
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterator, Sequence
 
 import torch
 
 import primdesc as dnn
-from primdesc.bench.convolution import CHANNELS_FIRST, CHANNELS_LAST, tag_for_rank
-from primdesc.bench.layers import Layer
-from primdesc.bench.operands import Operands
-from primdesc.bench.timing import Recording, fill_graph, microseconds
+from primdesc.bench import torch_calls
+from primdesc.bench.settings import Settings
+from primdesc.bench.shapes import Problem
+from primdesc.bench.torch_tensors import TORCH_TYPES, Tensor, excess_error, logical
+from primdesc.operands import Operands
+from primdesc.timing import Recording, fill_graph, microseconds
 
-Tensor: TypeAlias = Any
-Call: TypeAlias = Callable[[], Tensor]
-
-TORCH_TYPES = {"f64": torch.float64, "f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
+__all__ = ["TORCH_TYPES", "Peer"]
 
 
 class Peer:
     """PyTorch on one of our streams, so that one clock times both contenders."""
 
+    can_solve = staticmethod(torch_calls.can_solve)
+
     def __init__(self, stream: dnn.Stream) -> None:
         self.stream = stream
         self.on_gpu = stream.engine.kind == "gpu"
-        self.name = "cuDNN" if self.on_gpu else "PyTorch"
         self.versions = {"PyTorch": str(torch.__version__)}
         if self.on_gpu:
             if not torch.cuda.is_available():
@@ -42,16 +41,20 @@ class Peer:
         """A context in which PyTorch works on our stream."""
         return torch.cuda.stream(self._torch_stream) if self.on_gpu else contextlib.nullcontext()
 
-    def record(self, calls: Sequence[Call]) -> Recording:
+    def record(self, calls: Sequence[Callable[[], Tensor]]) -> Recording:
         """The calls in turn; on a GPU as a CUDA graph, once cuDNN has tuned."""
         calls = fill_graph(self.stream, calls)
         if not self.on_gpu:
             return Recording(lambda: [call() for call in calls], len(calls))
+        graph = torch.cuda.CUDAGraph()
         with self.current():
             calls[0]()
-        graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph, stream=self._torch_stream, capture_error_mode="relaxed"):
-            outputs = [call() for call in calls]  # kept, or they would all share one cached buffer
+            self.stream.wait()
+            graph.capture_begin(capture_error_mode="relaxed")  # `torch.cuda.graph` would first empty the caches
+            try:
+                outputs = [call() for call in calls]  # kept, or they would all share one cached buffer
+            finally:
+                graph.capture_end()
 
         def replay() -> None:
             with self.current():
@@ -59,60 +62,73 @@ class Peer:
 
         return Recording(replay, len(calls), keep_alive=(calls, outputs))
 
-    def convolution(self, layer: Layer, operands: Operands) -> Call:
-        """The same convolution of the same data. Whatever PyTorch needs prepared is done here, outside its time."""
-        ndims = len(layer.src_dims)
-        channels_first = tag_for_rank(CHANNELS_FIRST, ndims)
-        tag = channels_first if operands["src"].desc.matches(channels_first) else tag_for_rank(CHANNELS_LAST, ndims)
-        strides, padding = [axis.stride for axis in layer.axes], [axis.pad_begin for axis in layer.axes]
-        dilation = [axis.dilation for axis in layer.axes]
+    def record_problem(
+        self, problem: Problem, settings: Settings, operand_sets: Sequence[Operands], compiled: bool = False
+    ) -> Recording:
+        """The problem on each set of operands in turn, eagerly or through `torch.compile`."""
         with self.current():
-            src, weights = _tensor(operands["src"], tag), _tensor(operands["weights"], tag)
-            if ndims == 3:  # PyTorch would copy a 1-D tensor to channels first, so it gets images of one row
-                strides, padding, dilation = [1, *strides], [0, *padding], [1, *dilation]
-            if any(not 0 <= axis.pad_begin - axis.pad_end < axis.stride for axis in layer.axes):
-                ends = [pad for axis in reversed(layer.axes) for pad in (axis.pad_begin, max(axis.pad_end, 0))]
-                src, padding = torch.nn.functional.pad(src, ends), [0] * len(padding)  # it pads only evenly
-            geometry = strides, padding, dilation, layer.groups
-            convolve = torch.conv3d if ndims == 5 else torch.conv2d
-            if "post_op_0" not in operands:
-                return functools.partial(convolve, src, weights, None, *geometry)
-            bias, residual = _tensor(operands["bias"], "a").to(src.dtype), _tensor(operands["post_op_0"], tag)
-        if self.on_gpu:
-            return functools.partial(torch.cudnn_convolution_add_relu, src, weights, residual, 1.0, bias, *geometry)
-        return lambda: convolve(src, weights, bias, *geometry).add_(residual).relu_()
+            calls = [torch_calls.timed_call(problem, settings, operands) for operands in operand_sets]
+        if compiled:
+            torch.compiler.reset()  # or it would give up after a few shapes, and run eagerly
+            eager = calls[0].func
+            function = torch.compile(lambda *arguments: eager(*arguments), dynamic=False, fullgraph=True)
+            calls = [functools.partial(function, *call.args) for call in calls]
+        with _setting(torch.backends.cudnn, "allow_tf32", settings.fpmath == "tf32"):
+            return self.record(calls)
 
-    def error(self, ours: dnn.Memory, call: Call) -> float:
+    def judge(self, problem: Problem, settings: Settings, operands: Operands) -> Callable[[Operands], float]:
+        """A function from our outputs to their largest `excess_error`.
+
+        The exact values come from PyTorch's own kernels in a wider type. cuDNN has no part in them: its f16 sums can
+        be less accurate than ours, and each new shape would cost it time.
+        """
+        with self.current(), _setting(torch.backends.cudnn, "enabled", False):
+            exact = torch_calls.exact_outputs(problem, settings, operands)
+
+        def error(outputs: Operands) -> float:
+            with self.current():
+                return float(torch.tensor([excess_error(outputs[name], exact[name]) for name in exact]).max())
+
+        return error
+
+    def error(self, ours: dnn.Memory, call: Callable[[], Tensor]) -> float:
         """The largest difference of any element from the call's result, over that result's largest magnitude."""
         self.stream.wait()
         with self.current():
             expected = call()
-            found = _tensor(ours, tag_for_rank(CHANNELS_LAST, ours.desc.ndims))
-            return float((found - expected).abs().max()) / (float(expected.abs().max()) or 1.0)
+            return float((logical(ours) - expected).abs().max()) / (float(expected.abs().max()) or 1.0)
 
-    def matmul_flops_per_second(self, dtype: str) -> float:
-        """The rate of a large matrix product of random data on the GPU."""
-        size = 8192 if dtype in ("f16", "bf16") else 4096
+    def matmul_flops_per_second(self, arithmetic: str) -> float:
+        """The rate of a large matrix product of random data on the GPU, in a float type or `tf32`."""
+        size = 4096 if arithmetic in ("f32", "f64") else 8192
         with self.current():
-            left, right, out = torch.randn(3, size, size, dtype=TORCH_TYPES[dtype], device="cuda")
+            dtype = TORCH_TYPES[arithmetic.removeprefix("t")]
+            left, right, out = torch.randn(3, size, size, dtype=dtype, device="cuda")
 
         def multiply() -> None:
             with self.current():
                 torch.mm(left, right.T, out=out)
 
-        return 2 * size**3 / microseconds(self.stream, Recording(multiply)) * 1e6
+        with _setting(torch.backends.cuda.matmul, "allow_tf32", arithmetic == "tf32"):
+            return 2 * size**3 / microseconds(self.stream, Recording(multiply)) * 1e6
 
-    def release_memory(self) -> None:
-        """Hand cached GPU memory back to the driver."""
-        if self.on_gpu:
+    def make_room(self) -> None:
+        """Empty both libraries' pools once they hold much: cuDNN passes over algorithms whose workspace it lacks."""
+        if not self.on_gpu:
+            return
+        free, total = torch.cuda.mem_get_info()
+        if free < 0.75 * total:
+            import cupy
+
+            cupy.get_default_memory_pool().free_all_blocks()
             torch.cuda.empty_cache()
 
 
-def _tensor(memory: dnn.Memory, tag: str) -> Tensor:
-    """The memory as a tensor in a plain layout, not copied if it is in that one. A 1-D image becomes one row."""
-    plain = dnn.MemoryDesc(memory.desc.dims, memory.desc.dtype, tag)
-    if memory.desc != plain:
-        memory = dnn.reorder(memory, plain)
-    flat = torch.from_dlpack(memory.buffer.view("uint8")).view(TORCH_TYPES[plain.dtype])  # NumPy cannot export bf16
-    tensor = flat.as_strided(plain.dims, plain.strides)
-    return tensor.unsqueeze(2) if plain.ndims == 3 else tensor
+@contextlib.contextmanager
+def _setting(holder: object, name: str, value: bool) -> Iterator[None]:
+    before = getattr(holder, name)
+    setattr(holder, name, value)
+    try:
+        yield
+    finally:
+        setattr(holder, name, before)

@@ -8,17 +8,21 @@ from typing import Literal
 
 import pydantic
 
-from primdesc.bench.convolution import Settings
 from primdesc.bench.floor import Rates
+from primdesc.bench.settings import Settings
 from primdesc.errors import InvalidArgumentError, check
 
-# Several roundings of the largest output, and room for the peer's Winograd and FFT algorithms.
-TOLERANCES = {"f16": 1e-2, "bf16": 4e-2, "f32": 1e-3, "f64": 1e-9}
+# The error allowed beyond the rounding of the result, by the narrowest type that a kernel may compute with.
+# Hopper's fp8 tensor cores keep only about 14 bits of a sum.
+TOLERANCES = {"f8_e4m3": 4e-2, "f8_e5m2": 4e-2, "bf16": 4e-2, "f16": 1e-2, "tf32": 1e-2, "f32": 1e-3, "f64": 1e-9}
+_REORDER_TOLERANCE = 1e-6  # f64 may be rounded twice on its way to 16 bits
 
 
 class Result(pydantic.BaseModel, frozen=True, ser_json_inf_nan="strings"):
-    """One layer, measured. The peer's fields are None in a run without one."""
+    """One problem, measured. What was not measured is None."""
 
+    source: str = ""  # its list
+    kind: str = "convolution"
     name: str
     problem: str
     count: pydantic.PositiveInt
@@ -26,14 +30,14 @@ class Result(pydantic.BaseModel, frozen=True, ser_json_inf_nan="strings"):
     implementation: str
     time_us: pydantic.PositiveFloat
     floor_us: pydantic.PositiveFloat
+    peer: str | None = None
     peer_us: pydantic.PositiveFloat | None = None
+    compiled_us: pydantic.PositiveFloat | None = None  # of `torch.compile`
+    untuned_us: pydantic.PositiveFloat | None = None  # of the default choice, where this result is a tuned one
     error: float | None = None
-
-    @pydantic.field_validator("settings")
-    @classmethod
-    def _has_a_tolerance(cls, settings: Settings) -> Settings:
-        check(settings.dtype in TOLERANCES, f"dtype is {settings.dtype!r}; expected one of {', '.join(TOLERANCES)}")
-        return settings
+    repeatable: bool  # whether two runs were equal bit for bit
+    nbytes: int  # of the arguments
+    scratchpad_bytes: int
 
     @property
     def speedup(self) -> float | None:
@@ -41,18 +45,30 @@ class Result(pydantic.BaseModel, frozen=True, ser_json_inf_nan="strings"):
         return None if self.peer_us is None else self.peer_us / self.time_us
 
     @property
+    def share(self) -> float:
+        """The floor over our time. Where only bytes count, that is our share of the copy bandwidth."""
+        return self.floor_us / self.time_us
+
+    @property
+    def tolerance(self) -> float:
+        """The largest error of a right result. Integers are scaled in f32."""
+        if self.kind == "reorder":
+            return _REORDER_TOLERANCE
+        relaxed = [] if self.settings.fpmath == "strict" else [self.settings.fpmath]
+        return max(TOLERANCES.get(name, TOLERANCES["f32"]) for name in (*self.settings.types, *relaxed))
+
+    @property
     def is_wrong(self) -> bool:
-        """Whether the result differs from the peer's by more than rounding explains. NaN does."""
-        return self.error is not None and not self.error <= TOLERANCES[self.settings.dtype]
+        """Whether the result is further from the exact one than rounding explains. NaN is."""
+        return self.error is not None and not self.error <= self.tolerance
 
 
 class Report(pydantic.BaseModel, ser_json_inf_nan="strings"):
     """The results of one run, or of several on the same card and versions."""
 
-    format: Literal[1] = 1
+    format: Literal[2] = 2
     system: dict[str, str]  # the device's "name", and versions
-    peer: str | None
-    rates: list[Rates]  # one for each run
+    rates: list[Rates]  # one for each run and arithmetic
     results: list[Result]
 
     @classmethod
@@ -83,10 +99,9 @@ def merge(paths: Sequence[Path]) -> Report:
         for key, value in report.system.items():
             earlier = system.setdefault(key, value)
             check(value == earlier, f"{path}: {key} is {value!r}; expected {earlier!r}, as in the earlier reports")
-    results = {(result.settings, result.name, result.problem): result for r in reports for result in r.results}
+    results = {(r.source, r.settings, r.name, r.problem): r for report in reports for r in report.results}
     return Report(
         system=system,
-        peer=next((report.peer for report in reports if report.peer), None),
         rates=[rates for report in reports for rates in report.rates],
         results=list(results.values()),
     )

@@ -1,19 +1,25 @@
-"""Measures layers beside the peer."""
+"""Measures problems beside the peer."""
 
 from __future__ import annotations
 
 import logging
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
 import primdesc as dnn
-from primdesc.bench.convolution import Settings, describe
-from primdesc.bench.floor import measure_rates
+from primdesc.bench import floor, repeats
 from primdesc.bench.layers import Layer
 from primdesc.bench.report import Report, Result
-from primdesc.bench.timing import race, record, rotating_operands, timing_stream
+from primdesc.bench.schedule import Trial
+from primdesc.operands import Operands, adapted, random_operands
+from primdesc.timing import Recording, race, record, rotating_operands, timing_stream
 
 if TYPE_CHECKING:
     from primdesc.bench.peer import Peer
+
+# What PyTorch does, each with all before it: nothing, judge results, be timed, be timed through `torch.compile`.
+PeerRole: TypeAlias = Literal["none", "judge", "eager", "compiled"]
 
 _log = logging.getLogger(__name__)
 
@@ -21,53 +27,88 @@ _log = logging.getLogger(__name__)
 class Runner:
     """One run: an engine, its peer and its rates. `report` gathers the results."""
 
-    def __init__(self, engine: dnn.Engine, settings: Settings, with_peer: bool = True) -> None:
-        self._stream = timing_stream(engine)
-        self._settings = settings
-        self._peer = _find_peer(self._stream) if with_peer else None
-        self._rates = measure_rates(self._stream, settings.dtype, self._peer)
-        self.report = Report(
-            system={**engine.info, "primdesc": dnn.__version__, **(self._peer.versions if self._peer else {})},
-            peer=self._peer.name if self._peer else None,
-            rates=[self._rates],
-            results=[],
-        )
+    def __init__(self, engine: dnn.Engine, role: PeerRole = "eager") -> None:
+        self._stream, self._role = timing_stream(engine), role
+        self._peer = None if role == "none" else _find_peer(self._stream)
+        versions = {"primdesc": dnn.__version__, **(self._peer.versions if self._peer else {})}
+        self.report = Report(system={**engine.info, **versions}, rates=[], results=[])
 
-    def run(self, layer: Layer) -> Result:
-        """Time the layer, check its result against the peer's, and add both to the report."""
-        self._release_memory()
-        stream, peer = self._stream, self._peer
-        desc = describe(stream.engine, layer, self._settings)
-        operand_sets = rotating_operands(stream, desc)
-        ours = record(stream, desc, operand_sets)
-        peer_us = error = None
-        if peer is None:
-            (time_us,) = race(stream, [ours])
-        else:
-            calls = [peer.convolution(layer, operands) for operands in operand_sets]
-            peer_us, time_us = race(stream, [peer.record(calls), ours])
-            error = peer.error(operand_sets[-1]["dst"], calls[-1])  # as the timed replays left it
-        result = Result(
-            name=layer.label,
-            problem=layer.problem,
-            count=layer.count,
-            settings=self._settings,
-            implementation=desc.query("variant"),
-            time_us=time_us,
-            floor_us=self._rates.floor_microseconds(desc),
-            peer_us=peer_us,
-            error=error,
-        )
-        self.report.results.append(result)
-        return result
+    def rates(self, trial: Trial) -> floor.Rates:
+        """Those behind the trial's floor, measured when they are first needed."""
+        arithmetic, known = floor.arithmetic_of(trial.problem, trial.settings), self.report.rates
+        if not any(rates.arithmetic == arithmetic for rates in known):
+            copy = known[0].copy_bytes_per_second if known else floor.copy_rate(self._stream)
+            known.append(floor.Rates(copy, floor.matmul_rate(self._stream, arithmetic, self._peer), arithmetic))
+        return next(rates for rates in known if rates.arithmetic == arithmetic)
 
-    def _release_memory(self) -> None:
-        """Empty both libraries' pools: cuDNN's tuning passes over algorithms whose workspace it cannot get."""
-        if self._peer and self._peer.on_gpu:
-            import cupy
+    def peer_name(self, trial: Trial) -> str | None:
+        """What the trial is timed beside."""
+        if trial.f16:
+            return "our f16"
+        if self._peer is None or self._role == "judge" or not self._peer.can_solve(trial.problem):
+            return None
+        return "cuDNN" if self._peer.on_gpu and isinstance(trial.problem, Layer) else "PyTorch"
 
-            cupy.get_default_memory_pool().free_all_blocks()
-            self._peer.release_memory()
+    def run(self, source: str, trial: Trial) -> Iterator[Result]:
+        """Time and check each implementation. The first takes turns with the peer, whose time serves for the rest."""
+        stream, peer, problem, settings = self._stream, self._peer, trial.problem, trial.settings
+        if peer:
+            peer.make_room()
+        operand_sets = self._operands(trial)
+        judge = peer.judge(problem, settings, operand_sets[-1]) if peer and peer.can_solve(problem) else None
+        rivals, rival_times = self._rivals(trial, operand_sets), {}
+        for impl, desc in trial.descs.items():
+            ours = [adapted(stream, operands, desc) for operands in operand_sets]
+            outputs = repeats.run_once(stream, desc, ours[-1], settings.inplace)
+            timed = [repeats.in_place(desc, operands) for operands in ours] if settings.inplace else ours
+            *their_times, time_us = race(stream, [*rivals.values(), record(stream, desc, timed)])
+            rival_times.update(zip(rivals, their_times, strict=True))
+            rivals = {}
+            again = repeats.run_once(stream, desc, ours[-1], True) if settings.inplace else ours[-1]
+            nbytes = floor.bytes_moved(problem, desc)
+            result = Result(
+                source=source,
+                kind=desc.kind,
+                name=problem.label,
+                problem=problem.problem,
+                count=problem.count,
+                settings=replace(settings, impl=impl),
+                implementation=desc.query("variant"),
+                time_us=time_us,
+                floor_us=self.rates(trial).floor_microseconds(nbytes, desc.query("flops")),
+                peer=self.peer_name(trial),
+                error=judge(outputs) if judge else None,
+                repeatable=repeats.same_bits(stream, outputs, again),
+                nbytes=desc.query("bytes"),
+                scratchpad_bytes=desc.scratchpad_desc.nbytes,
+                **rival_times,
+            )
+            self.report.results.append(result)
+            yield result
+
+    def _operands(self, trial: Trial) -> list[Operands]:
+        """Sets of arguments. Those of a backward softmax or pooling hold the forward pass, its src included."""
+        stream = self._stream
+        operand_sets = rotating_operands(stream, next(iter(trial.descs.values())))
+        if trial.forward:
+            primitive = dnn.Primitive(trial.forward)
+            for operands in operand_sets:
+                forward = random_operands(stream, trial.forward)
+                primitive.execute(stream, **forward)
+                operands.update({name: memory for name, memory in forward.items() if name != "scratchpad"})
+        return operand_sets
+
+    def _rivals(self, trial: Trial, operand_sets: list[Operands]) -> dict[str, Recording]:
+        """The other contenders, by the field of `Result` that takes their time."""
+        if trial.f16:
+            return {"peer_us": record(self._stream, trial.f16, rotating_operands(self._stream, trial.f16))}
+        if self._peer is None or self.peer_name(trial) is None:
+            return {}
+        arguments = trial.problem, trial.settings, operand_sets
+        rivals = {"peer_us": self._peer.record_problem(*arguments)}
+        if self._role == "compiled":
+            rivals["compiled_us"] = self._peer.record_problem(*arguments, compiled=True)
+        return rivals
 
 
 def _find_peer(stream: dnn.Stream) -> Peer | None:

@@ -7,55 +7,90 @@ from primdesc.bench.report import Report, Result
 
 
 class Table:
-    """Columns wide enough for the given layer names."""
+    """Columns wide enough for the given names."""
 
-    def __init__(self, names: Iterable[str], peer: str | None) -> None:
-        self._width = max(map(len, ["layer", *names]))
-        self._peer = peer or "peer"
+    def __init__(self, names: Iterable[str], peer: str | None, compiled: bool = False) -> None:
+        self._width = max(map(len, ["problem", *names]))
+        self._peer, self._compiled = peer or "peer", compiled
 
     def heading(self) -> str:
         """The names of the columns."""
-        return self._line("layer", "ours us", f"{self._peer} us", "speed-up", "floor us", "error", "implementation")
+        times = "ours us", f"{self._peer} us", *["compiled us"] * self._compiled
+        return self._line("problem", *times, "speed-up", "floor us", "share", "scratch MB", "error", "implementation")
 
     def row(self, result: Result) -> str:
-        """One layer."""
+        """One problem."""
+        times = result.time_us, result.peer_us, *[result.compiled_us] * self._compiled
         return self._line(
             result.name,
-            f"{result.time_us:.1f}",
-            "-" if result.peer_us is None else f"{result.peer_us:.1f}",
+            *("-" if time is None else f"{time:.1f}" for time in times),
             "-" if result.speedup is None else f"{result.speedup:.2f}x",
             f"{result.floor_us:.1f}",
+            f"{result.share:.2f}",
+            f"{result.scratchpad_bytes / 1e6:.1f}",
             "-" if result.error is None else f"{result.error:.0e}",
-            result.implementation + ("  WRONG" if result.is_wrong else ""),
+            result.implementation + "  WRONG" * result.is_wrong + "  VARIES" * (not result.repeatable),
         )
-
-    def summary(self, results: Sequence[Result]) -> str:
-        """Geometric means, the worst layer, and the time of the whole network."""
-        over_floor = statistics.geometric_mean(result.time_us / result.floor_us for result in results)
-        total = sum(result.time_us * result.count for result in results)
-        lines = [f"Geometric mean of our time over the floor: {over_floor:.2f}"]
-        peer_total = ""
-        speedups = [(result.speedup, result.name) for result in results if result.speedup is not None]
-        if speedups:
-            mean = statistics.geometric_mean(speedup for speedup, _ in speedups)
-            worst, name = min(speedups)
-            lines.append(
-                f"Geometric mean of the speed-up over {self._peer}: {mean:.3f}x "
-                f"({len(speedups)} of {len(results)} layers); worst {worst:.2f}x, {name}"
-            )
-        if len(speedups) == len(results):
-            peer_total = f", {self._peer} {sum((result.peer_us or 0) * result.count for result in results):,.0f} us"
-        lines.append(f"All layers, each as often as its network runs it: ours {total:,.0f} us{peer_total}")
-        if wrong := [result.name for result in results if result.is_wrong]:
-            lines.append(f"WRONG results: {', '.join(wrong)}")
-        return "\n".join(lines)
 
     def _line(self, name: str, *cells: str) -> str:
         *numbers, last = cells
-        return f"{name:<{self._width}}" + "".join(f" {number:>10}" for number in numbers) + f"  {last}"
+        return f"{name:<{self._width}}" + "".join(f" {number:>11}" for number in numbers) + f"  {last}"
+
+
+def summary(results: Sequence[Result]) -> str:
+    """Geometric means with the worst problem of each, the time of the whole network, and what was checked."""
+    peer = next((result.peer for result in results if result.peer), None)
+    bound = "floor's speed" if results[0].kind == "convolution" else "copy bandwidth"
+    lines = [
+        _mean(f"Share of the {bound}", [(result.share, result) for result in results], ""),
+        _mean(f"Speed-up over {peer}", [(r.peer_us / r.time_us, r) for r in results if r.peer_us], "x"),
+        _mean("Speed-up over torch.compile", [(r.compiled_us / r.time_us, r) for r in results if r.compiled_us], "x"),
+        _untuned([(result.untuned_us / result.time_us, result) for result in results if result.untuned_us]),
+        _totals(results, peer) if results[0].kind == "convolution" else "",
+        _checks(results),
+        _named("WRONG results", [result for result in results if result.is_wrong]),
+        _named("Results that VARY between runs", [result for result in results if not result.repeatable]),
+    ]
+    return "\n".join(filter(None, lines))
 
 
 def preamble(report: Report) -> str:
-    """The device, the versions, and the rates behind the floor."""
+    """The device and the versions."""
     versions = ", ".join(f"{key} {value}" for key, value in report.system.items() if key != "name")
-    return "\n".join([f"{report.system.get('name', 'Unknown device')}: {versions}", *map(str, report.rates)])
+    return f"{report.system.get('name', 'Unknown device')}: {versions}"
+
+
+def _mean(title: str, ratios: Sequence[tuple[float, Result]], unit: str) -> str:
+    if not ratios:
+        return ""
+    mean = statistics.geometric_mean(ratio for ratio, _ in ratios)
+    worst, result = min(ratios, key=lambda pair: pair[0])
+    return f"{title}: geometric mean {mean:.3f}{unit} of {len(ratios)}; worst {worst:.2f}{unit}, {result.name}"
+
+
+def _untuned(ratios: Sequence[tuple[float, Result]]) -> str:
+    if not ratios:
+        return ""
+    worst, result = max(ratios, key=lambda pair: pair[0])
+    mean = statistics.fmean(ratio for ratio, _ in ratios)
+    return f"The default choice's time over the tuned one's: mean {mean:.3f}; worst {worst:.2f}, {result.name}"
+
+
+def _totals(results: Sequence[Result], peer: str | None) -> str:
+    ours = f"ours {sum(result.time_us * result.count for result in results):,.0f} us"
+    theirs = [result.peer_us * result.count for result in results if result.peer_us]
+    both = f"{ours}, {peer} {sum(theirs):,.0f} us" if len(theirs) == len(results) else ours
+    return f"All layers, each as often as its network runs it: {both}"
+
+
+def _checks(results: Sequence[Result]) -> str:
+    right = sum(result.error is not None and not result.is_wrong for result in results)
+    repeatable = sum(result.repeatable for result in results)
+    scratchpad = f"largest scratchpad {max(result.scratchpad_bytes for result in results) / 1e6:.1f} MB"
+    if large := [result for result in results if result.scratchpad_bytes > max(64 << 20, result.nbytes)]:
+        scratchpad += _named("; above both 64 MiB and the problem's own bytes", large)
+    return f"Of {len(results)}: {right} checked and right, {repeatable} equal bit for bit in two runs; {scratchpad}"
+
+
+def _named(title: str, results: Sequence[Result]) -> str:
+    return f"{title}: {', '.join(result.name for result in results)}" if results else ""

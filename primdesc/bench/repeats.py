@@ -1,0 +1,39 @@
+"""Runs that show whether a primitive writes all of its outputs, and the same bits each time."""
+
+import primdesc as dnn
+from primdesc.operands import Operands, on_stream
+
+# The input that each output of a softmax replaces.
+_IN_PLACE = {"dst": "src", "diff_src": "diff_dst"}
+_POISON = 0xFF  # NaN in every float type
+
+
+def in_place(desc: dnn.PrimitiveDesc, operands: Operands) -> Operands:
+    """The operands with a softmax's output as its input too."""
+    output = "dst" if desc.diff_src_desc.is_zero else "diff_src"
+    return {**operands, _IN_PLACE[output]: operands[output]}
+
+
+def run_once(stream: dnn.Stream, desc: dnn.PrimitiveDesc, operands: Operands, inplace: bool) -> Operands:
+    """The outputs of one run. They are new memories, which start as NaN, as does the scratchpad."""
+    written = [name for name, argument in desc.resolved.arguments.items() if argument.is_output]
+    outputs = {name: dnn.Memory(desc.arg_desc(name), stream.engine) for name in written}
+    with on_stream(stream):
+        for name, memory in outputs.items():
+            if inplace and name in _IN_PLACE:
+                memory.write(operands[_IN_PLACE[name]], stream)
+            else:
+                memory.buffer.view("uint8").fill(_POISON)
+    arguments = {**operands, **outputs}
+    dnn.Primitive(desc).execute(stream, **(in_place(desc, arguments) if inplace else arguments))
+    stream.wait()
+    return {name: memory for name, memory in outputs.items() if name != "scratchpad"}
+
+
+def same_bits(stream: dnn.Stream, outputs: Operands, others: Operands) -> bool:
+    """Whether each of `outputs` equals its namesake."""
+    with on_stream(stream):
+        return all(
+            bool((memory.buffer.view("uint8") == others[name].buffer.view("uint8")).all())
+            for name, memory in outputs.items()
+        )
