@@ -1,5 +1,6 @@
 """oneDNN's descriptor-and-primitive model for Python, on GPU kernels of its own."""
 
+from primdesc import layouts
 from primdesc.attributes import Attr, Binary, Eltwise, Prelu, Sum
 from primdesc.cuda.cache import kernel_cache_info
 from primdesc.descriptor import PrimitiveDesc
@@ -75,5 +76,6 @@ __all__ = [
     "Sum",
     "UnimplementedError",
     "kernel_cache_info",
+    "layouts",
     "reorder",
 ]

@@ -6,9 +6,9 @@ import sys
 from collections.abc import Sequence
 
 import primdesc as dnn
-from primdesc.cli import bench, info
+from primdesc.cli import bench, explain, info, reorder
 
-_COMMANDS = {"bench": bench, "info": info}
+_COMMANDS = {"bench": bench, "explain": explain, "info": info, "reorder": reorder}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

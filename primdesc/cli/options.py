@@ -1,0 +1,25 @@
+"""Values that several subcommands take."""
+
+import re
+
+import primdesc as dnn
+from primdesc.dtypes import BY_NUMPY, as_dtype
+from primdesc.errors import check
+from primdesc.values import show
+
+LAYOUT_HELP = "a tag such as nhwc or OIhw16i16o, or a TFLite name with any group size, such as OSpatialIOGroupI4O4:2"
+
+
+def integers(text: str, name: str, example: str) -> tuple[int, ...]:
+    """Numbers joined by `x` or commas, bare or in the brackets in which Python prints them."""
+    parts = re.split(r"[xX,]", text.strip(" ()[]").removesuffix(","))
+    check(
+        all(re.fullmatch(r"\s*[0-9]{1,19}\s*", part) for part in parts),
+        f"{name} is {show(text)}; expected whole numbers, as in {example}",
+    )
+    return tuple(map(int, parts))
+
+
+def data_type(text: str) -> dnn.DataType:
+    """The type that `--dtype` names, by our name or by NumPy's full one."""
+    return as_dtype({numpy.name: dtype for numpy, dtype in BY_NUMPY.items()}.get(text, text), "--dtype")

@@ -1,0 +1,122 @@
+"""Change the layout or type of the tensors in a .npy, .npz or .safetensors file."""
+
+import argparse
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+
+import numpy as np
+from tqdm import tqdm
+
+from primdesc import layouts
+from primdesc.cli.options import LAYOUT_HELP, data_type, integers
+from primdesc.dtypes import BY_NUMPY, Array
+from primdesc.errors import InvalidArgumentError
+from primdesc.files import formats, record
+from primdesc.files.selection import Change, Request, select
+from primdesc.files.slabs import reordered
+from primdesc.files.tensors import Contents, Header, Outgoing, Stored, native, spelled
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """The two files, the layouts, and the choice of tensors."""
+    add = parser.add_argument
+    add("input", type=Path, metavar="IN", help="a .npy, .npz or .safetensors file")
+    add("output", type=Path, metavar="OUT", help="the file to write, in the format of its suffix; it may be IN")
+    add("--from", dest="from_tag", metavar="TAG", help="the layout of IN, where it does not record one")
+    add("--to", dest="to_tag", required=True, metavar="TAG", help=LAYOUT_HELP)
+    add("--dtype", metavar="T", help="convert the reordered tensors to f32, f16, bf16, s8, ...")
+    add(
+        "--match",
+        action="append",
+        default=[],
+        metavar="GLOB",
+        help="reorder only tensors with such a name; may be repeated (default: all that have the rank of the tags)",
+    )
+    add(
+        "--dims",
+        action="append",
+        default=[],
+        metavar="[GLOB=]DIMS",
+        help="the dims without padding, such as 64x3x7x7, of blocked tensors that have no record; may be repeated",
+    )
+    add("--spatial-remap", metavar="LIST", help="for each spatial position of the result, the one it takes: 3,2,1,0")
+    add("--dry-run", action="store_true", help="list what would become of each tensor, and write nothing")
+
+
+def run(options: argparse.Namespace) -> int:
+    """Check everything that the headers can show, and only then write."""
+    request = _request(options)
+    formats.check_output(options.output)
+    try:
+        with formats.opened(options.input) as contents:
+            _reorder(contents, request, options.output, options.dry_run)
+    except InvalidArgumentError as failure:
+        raise InvalidArgumentError(f"{options.input}: {failure}") from None
+    return 0
+
+
+def _request(options: argparse.Namespace) -> Request:
+    dims = [text.rpartition("=") for text in options.dims]
+    remap = options.spatial_remap
+    return Request(
+        to_tag=layouts.resolve(options.to_tag),
+        from_tag=None if options.from_tag is None else layouts.resolve(options.from_tag),
+        dtype=None if options.dtype is None else data_type(options.dtype),
+        patterns=options.match,
+        dims=[(pattern or "*", integers(sizes, "--dims", "64x3x7x7")) for pattern, _, sizes in dims],
+        spatial_remap=None if remap is None else integers(remap, "--spatial-remap", "3,2,1,0"),
+    )
+
+
+def _reorder(contents: Contents, request: Request, output: Path, dry_run: bool) -> None:
+    recorded = record.read(contents.metadata)
+    changes = select([tensor.header for tensor in contents.tensors], recorded, request)
+    results = [_result(tensor, changes.get(tensor.header.name), output) for tensor in contents.tensors]
+    formats.check_storable(output, [result.header for result in results])
+    nbytes = sum(result.header.nbytes for result in results)
+
+    if dry_run:
+        _print_plan(contents, changes)
+    else:
+        placements = {**recorded, **{name: change.target for name, change in changes.items()}}
+        present = {header.name: placements[header.name] for header, _ in results if header.name in placements}
+        with tqdm(total=nbytes, unit="B", unit_scale=True, leave=False, disable=None) as bar:  # only on a terminal
+            counted = [Outgoing(header, _counting(pieces, bar)) for header, pieces in results]
+            formats.save(output, counted, record.written(contents.metadata, present), contents.compressed)
+
+    print(
+        f"{'Would write' if dry_run else 'Wrote'} {output}: {len(changes)} reordered to {request.to_tag}, "
+        f"{len(results) - len(changes)} unchanged, {tqdm.format_sizeof(nbytes, 'B')}"
+    )
+    if any(change.guesses_dims for change in changes.values()):
+        print(f"Any padding in the blocks of {request.from_tag} was taken as data; --dims gives the true sizes.")
+    if contents.metadata and not formats.holds_metadata(output):
+        print(f"A {output.suffix} file has no place for the metadata of the input.")
+
+
+def _result(tensor: Stored, change: Change | None, output: Path) -> Outgoing:
+    if change:
+        return Outgoing(change.result, reordered(tensor, change))
+    return tensor.normalised() if formats.holds_metadata(output) else tensor.unchanged()
+
+
+def _counting(pieces: Iterable[Array], bar: tqdm) -> Iterator[Array]:
+    for piece in pieces:
+        yield piece
+        bar.update(piece.nbytes)
+
+
+def _print_plan(contents: Contents, changes: Mapping[str, Change]) -> None:
+    rows = [
+        (header.name, _described(header), f"-> {_described(change.result)}" if change else "unchanged")
+        for header, _ in contents.tensors
+        for change in [changes.get(header.name)]
+    ]
+    name_width, source_width = (max(len(row[column]) for row in rows) for column in (0, 1))
+    for name, source, result in rows:
+        print(f"{name:<{name_width}}  {source:<{source_width}}  {result}")
+
+
+def _described(header: Header) -> str:
+    dtype = header.dtype
+    return f"{spelled(header.shape)} {BY_NUMPY.get(native(dtype), dtype) if isinstance(dtype, np.dtype) else dtype}"

@@ -1,0 +1,118 @@
+"""NumPy's .npy, and .npz, a zip archive of those. NumPy parses and writes the headers; nothing is unpickled."""
+
+import contextlib
+import functools
+import os
+import tokenize
+import warnings
+import zipfile
+import zlib
+from collections.abc import Iterator, Sequence
+from typing import IO
+
+import numpy as np
+from numpy.lib import format as npy_format
+
+from primdesc.errors import InvalidArgumentError, check
+from primdesc.files.tensors import Contents, Header, Outgoing, Readable, Stored
+
+MAGIC = b"\x93NUMPY"
+ZIP_MAGIC = b"PK"
+
+# What zipfile raises on damage. The last two: a compression method that it lacks, and a password.
+_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, OSError, UnicodeError, NotImplementedError, RuntimeError)
+
+
+def read_npy(file: IO[bytes], name: str) -> Contents:
+    """The one array of a .npy file, which is given `name`."""
+    size = file.seek(0, os.SEEK_END)
+    file.seek(0)
+    header, start = _read_header(file, name, size), file.tell()
+
+    def at_start() -> contextlib.AbstractContextManager[Readable]:
+        file.seek(start)
+        return contextlib.nullcontext(file)
+
+    return Contents([Stored(header, at_start)])
+
+
+def read_npz(file: IO[bytes]) -> Contents:
+    """The arrays of a .npz file."""
+    with _zip_errors():
+        archive = zipfile.ZipFile(file)
+    members = [member for member in archive.infolist() if not member.is_dir()]
+    check(
+        not any(member.filename.endswith("data.pkl") for member in members),
+        "the file is a pickled PyTorch checkpoint, which is never loaded; save it as .safetensors",
+    )
+    tensors: dict[str, Stored] = {}
+    for member in members:
+        name = member.filename.removesuffix(".npy")
+        check(name not in tensors, f"the archive holds {name!r} twice")
+        with _zip_errors(), archive.open(member) as stream:
+            header, start = _read_header(stream, name, member.file_size), stream.tell()
+        tensors[name] = Stored(header, functools.partial(_open_member, archive, member, start))
+    return Contents([*tensors.values()], compressed=any(member.compress_type for member in members))
+
+
+def check_storable(header: Header) -> None:
+    """Refuse a type that NumPy would save without complaint and then load as something else."""
+    check(
+        isinstance(header.dtype, np.dtype) and header.dtype.type.__module__ == "numpy",
+        f"{header.name!r} would be {header.dtype}, which NumPy's files cannot hold; write .safetensors instead",
+    )
+
+
+def write_npy(file: IO[bytes], tensor: Outgoing) -> None:
+    """Write one array."""
+    _, shape, dtype, _, fortran_order = tensor.header
+    fields = {"descr": npy_format.dtype_to_descr(np.dtype(dtype)), "fortran_order": fortran_order, "shape": shape}
+    npy_format.write_array_header_1_0(file, fields)
+    for piece in tensor.pieces:
+        file.write(piece.view(np.uint8).data)
+
+
+def write_npz(file: IO[bytes], tensors: Sequence[Outgoing], compressed: bool) -> None:
+    """Write the arrays in the order given."""
+    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED if compressed else zipfile.ZIP_STORED) as archive:
+        for tensor in tensors:
+            with archive.open(f"{tensor.header.name}.npy", "w", force_zip64=True) as member:
+                write_npy(member, tensor)
+
+
+def _read_header(stream: IO[bytes], name: str, size: int) -> Header:
+    """Parse the header of a .npy of `size` bytes, and leave `stream` at the data."""
+    try:
+        with warnings.catch_warnings(action="ignore"):  # NumPy remarks on files that Python 2 wrote
+            major, _ = npy_format.read_magic(stream)
+            read = npy_format.read_array_header_1_0 if major == 1 else npy_format.read_array_header_2_0
+            shape, fortran_order, dtype = read(stream)
+    except (ValueError, TypeError, SyntaxError, tokenize.TokenError) as failure:
+        reason = str(failure).splitlines()[0][:100]
+        raise InvalidArgumentError(f"the .npy header of {name!r} is truncated or unreadable ({reason})") from None
+    # Version 3 is version 2 with the names of fields in UTF-8, for which NumPy has no public reader.
+    check(major in (1, 2) or (major == 3 and not dtype.names), f"{name!r} has .npy version {major}; expected 1 or 2")
+    check(not dtype.hasobject, f"{name!r} holds pickled Python objects, which are never loaded; save arrays of numbers")
+    check(min(shape, default=0) >= 0, f"{name!r} has shape {shape}; expected no negative size")
+    header, found = Header.of(name, shape, dtype, fortran_order), size - stream.tell()
+    check(found >= header.nbytes, f"the file is truncated: {name!r} has {found} of its {header.nbytes} bytes")
+    check(
+        found == header.nbytes,
+        f"{found - header.nbytes} bytes follow the data of {name!r}; expected one array: for several, use .npz",
+    )
+    return header
+
+
+@contextlib.contextmanager
+def _open_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo, start: int) -> Iterator[Readable]:
+    with _zip_errors(), archive.open(member) as stream:
+        stream.read(start)  # a seek would turn off the checksum
+        yield stream
+
+
+@contextlib.contextmanager
+def _zip_errors() -> Iterator[None]:
+    try:
+        yield
+    except _ZIP_ERRORS as failure:
+        raise InvalidArgumentError(f"the archive is truncated or damaged ({failure})") from None

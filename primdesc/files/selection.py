@@ -1,0 +1,146 @@
+"""Which tensors of a file are reordered, and from what to what. This reads headers alone."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from primdesc import layouts
+from primdesc.dtypes import BY_NUMPY, DataType
+from primdesc.errors import InvalidArgumentError, check
+from primdesc.files.record import Placement
+from primdesc.files.tensors import Header, native, spelled
+from primdesc.memory.desc import MemoryDesc
+from primdesc.memory.tags import MAX_NDIMS, parse_tag
+from primdesc.problems import Ints
+
+# A reorder that converts nothing only moves bits, so a type that primdesc lacks travels as one of the same width.
+_CARRIERS = {1: DataType.u8, 2: DataType.u16, 4: DataType.s32, 8: DataType.f64}
+
+
+@dataclass(frozen=True)
+class Request:
+    """The options of `primdesc reorder`."""
+
+    to_tag: str
+    from_tag: str | None = None
+    dtype: DataType | None = None
+    patterns: Sequence[str] = ()
+    dims: Sequence[tuple[str, Ints]] = ()  # for the names that each pattern matches; the first match counts
+    spatial_remap: Ints | None = None
+
+
+class Change(NamedTuple):
+    """The reorder of one tensor."""
+
+    source: Placement
+    target: Placement
+    result: Header
+    widens: bool  # whether its values must first become f64, because primdesc lacks their type
+    guesses_dims: bool  # whether nothing said how much of its blocks is padding
+
+
+def select(headers: Sequence[Header], recorded: Mapping[str, Placement], request: Request) -> dict[str, Change]:
+    """The change to each tensor that `request` selects. Selecting none is an error."""
+    check(headers, "the file holds no tensors")
+    check(request.from_tag or recorded, "the file records no layouts; say which one it has with --from")
+    for pattern in (*request.patterns, *(pattern for pattern, _ in request.dims)):
+        check(
+            any(fnmatchcase(header.name, pattern) for header in headers),
+            f"{pattern!r} matches no tensor; the first of {len(headers)} is named {headers[0].name!r}",
+        )
+    changes, misfits = {}, []
+    for header in headers:
+        if request.patterns and not any(fnmatchcase(header.name, pattern) for pattern in request.patterns):
+            continue
+        placement = recorded.get(header.name)
+        if misfit := _misfit(header, placement, request):
+            check(not request.patterns, f"{header.name!r} is matched, but {misfit}; narrow --match")
+            misfits.append((placement is None, f"{header.name!r}: {misfit}"))
+            continue
+        try:
+            changes[header.name] = _change(header, placement, request)
+        except InvalidArgumentError as failure:
+            raise InvalidArgumentError(f"{header.name!r}: {failure}") from None
+    if not changes:
+        raise InvalidArgumentError(f"no tensor has the rank of these layouts; {min(misfits)[1]}")
+    return changes
+
+
+def _misfit(header: Header, recorded: Placement | None, request: Request) -> str | None:
+    """Why the tags do not apply to this tensor, if they do not."""
+    if recorded:
+        ndims = recorded.desc.ndims
+    elif request.from_tag is None:
+        return "its layout is not recorded, and --from is not given"
+    else:
+        ndims = len(header.shape) - len(parse_tag(request.from_tag, MAX_NDIMS).blocks)
+        tag = parse_tag(request.from_tag, max(ndims, 1))
+        if len(tag.order) != ndims:
+            rank = len(tag.order) + len(tag.blocks)
+            return f"its shape is {spelled(header.shape)}, and an array in {request.from_tag} has {rank} axes"
+    rank = len(parse_tag(request.to_tag, ndims).order)
+    return None if rank == ndims else f"it has {ndims} dims, and {request.to_tag} has {rank}"
+
+
+def _change(header: Header, recorded: Placement | None, request: Request) -> Change:
+    check(isinstance(header.dtype, np.dtype), f"it holds {header.dtype}, which can be copied but not reordered")
+    stored = native(np.dtype(header.dtype))
+    widens = stored not in BY_NUMPY and request.dtype is not None
+    dims = next((dims for pattern, dims in request.dims if fnmatchcase(header.name, pattern)), None)
+    desc = _source_desc(header.shape, _working_type(stored, widens), recorded, request.from_tag, dims)
+    source = Placement(desc, _checked_remap(recorded and recorded.spatial_remap, desc, "its recorded remap"))
+    target = Placement(
+        MemoryDesc(desc.dims, request.dtype or desc.dtype, request.to_tag),
+        _checked_remap(request.spatial_remap, desc, "--spatial-remap"),
+    )
+    shape = layouts.physical_shape(target.desc)
+    result = Header.of(header.name, shape, request.dtype.numpy if request.dtype else stored)
+    return Change(source, target, result, widens, not recorded and dims is None and len(header.shape) > desc.ndims)
+
+
+def _working_type(stored: np.dtype[Any], widens: bool) -> DataType:
+    if widens:
+        check(stored.kind in "biuf", f"it holds {stored}, which --dtype cannot convert; expected real numbers")
+        return DataType.f64
+    check(stored.itemsize in _CARRIERS, f"it holds {stored}; expected elements of 1, 2, 4 or 8 bytes")
+    return BY_NUMPY.get(stored, _CARRIERS[stored.itemsize])
+
+
+def _source_desc(
+    shape: Ints, dtype: DataType, recorded: Placement | None, tag: str | None, dims: Ints | None
+) -> MemoryDesc:
+    """The descriptor of the array as it is stored. The options may repeat its record, and never overrule it."""
+    if recorded:
+        desc, origin = recorded.desc.like(dtype=dtype), "the record"
+        check(
+            (tag is None or str(parse_tag(tag, desc.ndims)) == desc.tag) and dims in (None, desc.dims),
+            f"it is recorded as {spelled(desc.dims)} in {desc.tag}, and the options disagree; "
+            "leave out --from and --dims, or choose other tensors with --match",
+        )
+    else:
+        assert tag is not None
+        desc, origin = layouts.from_physical_shape(shape, dtype, tag), "--dims"
+        if dims is not None:
+            check(len(dims) == desc.ndims, f"--dims is {spelled(dims)}; expected {desc.ndims} sizes for {tag}")
+            desc = desc.like(dims)
+    expected = layouts.physical_shape(desc)
+    check(
+        shape == expected,
+        f"its shape is {spelled(shape)}; expected {spelled(expected)}, "
+        f"from {origin}: {spelled(desc.dims)} in {tag or desc.tag}",
+    )
+    return desc
+
+
+def _checked_remap(remap: Ints | None, desc: MemoryDesc, name: str) -> Ints | None:
+    """A remap must be a permutation, so that it can be undone."""
+    positions = math.prod(desc.dims[2:]) if desc.ndims > 2 else 0
+    check(
+        remap is None or (len(remap) == positions and sorted(remap) == list(range(positions))),
+        f"{name} does not fit dims {spelled(desc.dims)}; expected each of the {positions} spatial positions once",
+    )
+    return remap

@@ -1,0 +1,73 @@
+"""Reordering a stored tensor on the CPU, in slabs of the result's slowest axis.
+
+Where that is the source's slowest axis too, the source is read in slabs as well, and a tensor of any size takes
+little memory. Otherwise the source is held whole.
+"""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+import primdesc as dnn
+from primdesc import layouts
+from primdesc.dtypes import Array
+from primdesc.files.selection import Change
+from primdesc.files.tensors import Stored
+from primdesc.problems import Ints
+
+SLAB_BYTES = 1 << 24
+
+
+def reordered(tensor: Stored, change: Change) -> Iterator[Array]:
+    """The result, as consecutive flat pieces."""
+    src, dst, remap = change.source.desc, change.target.desc, _relative_remap(change)
+    if not src.nbytes:
+        return
+    engine = dnn.Engine("cpu")
+    stream = dnn.Stream(engine)
+    axis = _slowest_axis(dst)
+    if axis is None or (remap and axis >= 2):
+        axis, step = 0, dst.dims[0]
+    else:
+        step = _slab_size(src, dst, axis)
+    streams = _slowest_axis(src) == axis
+    held = src.like(_with(src.dims, axis, step)) if streams else src
+    pieces = tensor.values(held.nbytes // held.dtype.itemsize)
+
+    for start in range(0, dst.dims[axis], step):
+        if streams or start == 0:
+            piece = next(pieces).astype(np.float64) if change.widens else next(pieces)
+        dims = _with(dst.dims, axis, min(step, dst.dims[axis] - start))
+        part = src.like(dims) if streams else src.submemory(dims, _with((0,) * src.ndims, axis, start))
+        result = dnn.Memory(dst.like(dims), engine)
+        primitive = dnn.Primitive(dnn.ReorderDesc(engine, src=part, dst=result.desc, spatial_remap=remap))
+        primitive.execute(stream, src=dnn.Memory(part, engine, piece), dst=result)
+        yield result.buffer
+
+
+def _slowest_axis(desc: dnn.MemoryDesc) -> int | None:
+    """The axis along which whole blocks are consecutive runs of memory, if there is one."""
+    if desc.leading_block:
+        return None
+    return next((outer.axis for outer in layouts.physical_axes(desc)[: desc.ndims] if outer.size > 1), None)
+
+
+def _slab_size(src: dnn.MemoryDesc, dst: dnn.MemoryDesc, axis: int) -> int:
+    """The indices of `axis` in a slab: whole blocks of both layouts, and about `SLAB_BYTES`."""
+    unit = math.lcm(*(desc.require_layout("the tensor").tag.block_size(axis) for desc in (src, dst)))
+    index_bytes = max(desc.nbytes // desc.padded_dims[axis] for desc in (src, dst))
+    return min(max(SLAB_BYTES // (unit * index_bytes), 1) * unit, dst.dims[axis])
+
+
+def _relative_remap(change: Change) -> Ints | None:
+    """The gather table that undoes the source's remap and applies the target's."""
+    before, after = change.source.spatial_remap, change.target.spatial_remap
+    if before is None:
+        return after
+    undo = np.argsort(before).tolist()
+    return tuple(undo if after is None else (undo[position] for position in after))
+
+
+def _with(values: Ints, axis: int, value: int) -> Ints:
+    return (*values[:axis], value, *values[axis + 1 :])

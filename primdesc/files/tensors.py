@@ -1,0 +1,113 @@
+"""What the file formats have in common: named tensors whose bytes are read, or made, only when they are wanted."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+import numpy as np
+
+from primdesc.dtypes import Array
+from primdesc.errors import check
+from primdesc.problems import Ints
+
+PIECE_BYTES = 1 << 22
+
+ElementType: TypeAlias = np.dtype[Any] | str  # a string is safetensors' name for a type that NumPy cannot hold
+
+
+class Readable(Protocol):
+    """A file, or a member of an archive."""
+
+    def read(self, size: int, /) -> bytes:
+        """At most `size` bytes."""
+
+
+class Header(NamedTuple):
+    """What a file says of one tensor."""
+
+    name: str
+    shape: Ints
+    dtype: ElementType
+    nbytes: int
+    fortran_order: bool = False
+
+    @staticmethod
+    def of(name: str, shape: Ints, dtype: np.dtype[Any], fortran_order: bool = False) -> "Header":
+        """The header whose size follows from its shape and type."""
+        return Header(name, shape, dtype, math.prod(shape) * dtype.itemsize, fortran_order)
+
+
+class Outgoing(NamedTuple):
+    """A tensor to be written. `pieces` are flat, contiguous arrays, made as they are taken."""
+
+    header: Header
+    pieces: Iterable[Array]
+
+
+class Stored(NamedTuple):
+    """A tensor in an open file. `open` gives a stream at its first byte; only one may be in use at a time."""
+
+    header: Header
+    open: Callable[[], AbstractContextManager[Readable]]
+
+    def raw(self, piece_bytes: int = PIECE_BYTES) -> Iterator[Array]:
+        """Its bytes as they lie in the file."""
+        with self.open() as stream:
+            for start in range(0, self.header.nbytes, piece_bytes):
+                yield self._read(stream, min(piece_bytes, self.header.nbytes - start))
+
+    def values(self, piece_elements: int) -> Iterator[Array]:
+        """Its elements in row-major order and this machine's byte order."""
+        _, shape, dtype, nbytes, fortran_order = self.header
+        assert isinstance(dtype, np.dtype)
+        if not nbytes:
+            return
+        if fortran_order:
+            (data,) = self.raw(nbytes)
+            whole = data.view(dtype).reshape(shape, order="F")
+            pieces = (whole.flat[start : start + piece_elements] for start in range(0, whole.size, piece_elements))
+        else:
+            pieces = (data.view(dtype) for data in self.raw(piece_elements * dtype.itemsize))
+        for piece in pieces:
+            yield piece if dtype.isnative else piece.byteswap(inplace=True).view(native(dtype))
+
+    def unchanged(self) -> Outgoing:
+        """A copy, byte for byte."""
+        return Outgoing(self.header, self.raw())
+
+    def normalised(self) -> Outgoing:
+        """A copy in row-major order and this machine's byte order."""
+        name, shape, dtype, _, _ = self.header
+        if isinstance(dtype, str):
+            return self.unchanged()
+        return Outgoing(Header.of(name, shape, native(dtype)), self.values(PIECE_BYTES // max(dtype.itemsize, 1)))
+
+    def _read(self, stream: Readable, nbytes: int) -> Array:
+        data = np.empty(nbytes, np.uint8)
+        for start in range(0, nbytes, PIECE_BYTES):  # in steps, or the bytes would be held twice
+            part = data[start : start + PIECE_BYTES]
+            read = stream.read(part.size)
+            check(len(read) == part.size, f"the file is truncated within {self.header.name!r}")
+            part[:] = np.frombuffer(read, np.uint8)
+        return data
+
+
+@dataclass(frozen=True)
+class Contents:
+    """An open file."""
+
+    tensors: Sequence[Stored]
+    metadata: Mapping[str, str] = field(default_factory=dict)
+    compressed: bool = False
+
+
+def native(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """`dtype` in this machine's byte order."""
+    return dtype if dtype.isnative else dtype.newbyteorder("=")
+
+
+def spelled(sizes: Sequence[int]) -> str:
+    """A shape or dims as the command line takes them."""
+    return "x".join(map(str, sizes)) or "scalar"
