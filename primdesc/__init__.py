@@ -32,6 +32,7 @@ from primdesc.ops.pooling import PoolingBackwardDesc, PoolingForwardDesc
 from primdesc.ops.reorder import ReorderDesc
 from primdesc.ops.softmax import SoftmaxBackwardDesc, SoftmaxForwardDesc
 from primdesc.primitive import Primitive
+from primdesc.tuning import tune
 
 __version__ = "0.1.0"
 
@@ -78,4 +79,5 @@ __all__ = [
     "kernel_cache_info",
     "layouts",
     "reorder",
+    "tune",
 ]

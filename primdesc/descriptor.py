@@ -8,8 +8,8 @@ import hashlib
 import inspect
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Any, ClassVar, Concatenate, ParamSpec, TypeVar
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Concatenate, ParamSpec, Self, TypeVar
 
 from primdesc import dispatch
 from primdesc.arguments import Argument, Signature, check_name
@@ -42,7 +42,19 @@ class Resolved:
     choice: dispatch.Choice
     arguments: Mapping[str, Argument]
     facts: Mapping[str, Any]
-    scratchpad_bytes: int
+    staging_bytes: int  # what a reorder needs of the scratchpad, whatever its plan
+
+    @property
+    def scratchpad_bytes(self) -> int:
+        """Enough for the plan and for staging."""
+        return max(self.choice.plan.scratchpad_bytes, self.staging_bytes)
+
+    def with_scratchpad(self) -> Resolved:
+        """With the `scratchpad` argument that the choice needs, if the caller is to pass one."""
+        signature = Signature({name: argument for name, argument in self.arguments.items() if name != "scratchpad"})
+        if self.scratchpad_bytes and self.attr.scratchpad == "user":
+            signature.output("scratchpad", MemoryDesc((self.scratchpad_bytes,), "u8"))
+        return replace(self, arguments=signature.arguments)
 
 
 def constructor(init: Callable[Concatenate[D, P], None]) -> Callable[Concatenate[D, P], None]:
@@ -100,11 +112,8 @@ class PrimitiveDesc(Immutable):
         if impl is not None:
             as_instance(impl, "impl", str)
         choice = dispatch.choose(runs_on.backend, problem, impl)
-        scratchpad_bytes = max(choice.plan.scratchpad_bytes, staging_bytes)
-        if scratchpad_bytes and attr.scratchpad == "user":
-            signature.output("scratchpad", MemoryDesc((scratchpad_bytes,), "u8"))
-        arguments = signature.arguments
-        vars(self)["_resolved"] = Resolved(engine, runs_on, attr, problem, choice, arguments, facts, scratchpad_bytes)
+        resolved = Resolved(engine, runs_on, attr, problem, choice, signature.arguments, facts, staging_bytes)
+        vars(self)["_resolved"] = resolved.with_scratchpad()
 
     @property
     def resolved(self) -> Resolved:
@@ -191,6 +200,20 @@ class PrimitiveDesc(Immutable):
     def variants(self) -> list[str]:
         """Every plan of those implementations, such as each tiling, by the name that `impl=` takes."""
         return [choice.variant for choice in self._choices()]
+
+    def alternatives(self) -> list[Self]:
+        """A descriptor for each of `variants()`. It plans once, where `impl=` would plan again for each."""
+        others = []
+        for choice in self._choices():
+            other = type(self)()
+            vars(other)["_resolved"] = replace(self.resolved, choice=choice).with_scratchpad()
+            vars(other)["_keywords"] = {**vars(self)["_keywords"], "impl": choice.variant}
+            others.append(other)
+        return others
+
+    def replace(self, **changes: Any) -> Self:
+        """A descriptor made with the same arguments but for these, as in `desc.replace(impl="cuda:direct")`."""
+        return type(self)(**{"engine": self.engine, **vars(self)["_keywords"], **changes})
 
     def _choices(self) -> list[dispatch.Choice]:
         answers = dispatch.answers(self.resolved.runs_on.backend, self.resolved.problem)

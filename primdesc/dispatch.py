@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from primdesc import tuning_file
 from primdesc.backend import Backend, Implementation, Plan, Unsupported
 from primdesc.errors import UnimplementedError
 from primdesc.problems import Problem
@@ -13,6 +14,7 @@ class Choice(NamedTuple):
 
     name: str
     plan: Plan
+    tuned: bool = False  # whether it came from the tuning file
 
     @property
     def variant(self) -> str:
@@ -42,7 +44,9 @@ def _answers(implementation: Implementation, problem: Problem, device: object) -
 
 
 def choose(backend: Backend, problem: Problem, impl: str | None = None) -> Choice:
-    """The fastest plan, or the fastest of those that `impl` names."""
+    """The fastest of the plans that `impl` names. With no `impl`, a stored winner, or else the fastest of all."""
+    if impl is None and (tuned := _stored_winner(backend, problem)):
+        return tuned
     passed = []
     for answer in answers(backend, problem):
         if isinstance(answer, Choice) and impl in (None, answer.name, answer.variant):
@@ -53,13 +57,26 @@ def choose(backend: Backend, problem: Problem, impl: str | None = None) -> Choic
     raise UnimplementedError("; ".join([f"{wanted} runs this problem", *found]))
 
 
+def _stored_winner(backend: Backend, problem: Problem) -> Choice | None:
+    """The plan that tuning chose, unless it no longer exists."""
+    variant = tuning_file.winner(backend, problem)
+    for implementation in backend.implementations(problem):
+        if variant and f"{variant}:".startswith(f"{implementation.name}:"):
+            for answer in _answers(implementation, problem, backend.device):
+                if isinstance(answer, Choice) and answer.variant == variant:
+                    return answer._replace(tuned=True)
+    return None
+
+
 def explain(backend: Backend, problem: Problem, chosen: Choice) -> str:
     """Which plan runs, and what became of each implementation that is listed as faster."""
     lines = [f"{chosen.name} runs it: {chosen.plan.summary}"]
+    if chosen.tuned:
+        lines.append(f"Tuning chose {chosen.variant}, and stored it in {tuning_file.path()}.")
+    accepts = "accepts it too, but lost the tuning." if chosen.tuned else "accepts it too; leave out impl= to get it."
     faster: dict[str, str] = {}
     for answer in answers(backend, problem):
         if answer.name == chosen.name:
             break
-        accepts = "accepts it too; leave out impl= to get it."
         faster.setdefault(answer.name, accepts if isinstance(answer, Choice) else f"refuses: {answer.reason}.")
     return "\n".join([*lines, *(f"{name} {verdict}" for name, verdict in faster.items())])

@@ -97,7 +97,8 @@ def _softmax(engine: dnn.Engine, softmax: Softmax, settings: Settings) -> dnn.Pr
     src = _tensor(softmax.shape.dims, settings.types.src, softmax.src_tag)
     dst = _tensor(src.dims, settings.types.dst, softmax.src_tag if softmax.dst_tag == "any" else softmax.dst_tag)
     check_implemented(src == dst or not settings.inplace, f"src is {src} and dst is {dst}; in place they must be equal")
-    options = {"axis": softmax.axis, "algorithm": SOFTMAX_ALGORITHMS[softmax.algorithm]} | _weightless_options(settings)
+    options = _weightless_options(settings)
+    options.update(axis=softmax.axis, algorithm=SOFTMAX_ALGORITHMS[softmax.algorithm])
     if settings.is_forward:
         return dnn.SoftmaxForwardDesc(engine, src=src, dst=dst, prop_kind=settings.prop_kind, **options)
     return dnn.SoftmaxBackwardDesc(engine, diff_src=src, diff_dst=dst, dst=dst, **options)

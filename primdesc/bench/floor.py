@@ -49,7 +49,7 @@ def bytes_moved(problem: Problem, desc: dnn.PrimitiveDesc) -> int:
     if not isinstance(layer, Layer) or desc.src_desc.is_zero:
         return nbytes
     unread = math.prod(axis.input for axis in layer.axes) - math.prod(axis.inputs_read for axis in layer.axes)
-    return nbytes - layer.batch * layer.in_channels * unread * desc.src_desc.dtype.itemsize
+    return nbytes - int(layer.batch * layer.in_channels * unread * desc.src_desc.dtype.itemsize)
 
 
 def arithmetic_of(problem: Problem, settings: Settings) -> str:

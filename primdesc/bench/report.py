@@ -28,6 +28,7 @@ class Result(pydantic.BaseModel, frozen=True, ser_json_inf_nan="strings"):
     count: pydantic.PositiveInt
     settings: Settings
     implementation: str
+    stored: bool = False  # whether the tuning file chose it
     time_us: pydantic.PositiveFloat
     floor_us: pydantic.PositiveFloat
     peer: str | None = None

@@ -14,6 +14,7 @@ from primdesc.bench.report import Report, Result
 from primdesc.bench.schedule import Trial
 from primdesc.operands import Operands, adapted, random_operands
 from primdesc.timing import Recording, race, record, rotating_operands, timing_stream
+from primdesc.tuning import candidates
 
 if TYPE_CHECKING:
     from primdesc.bench.peer import Peer
@@ -56,15 +57,18 @@ class Runner:
             peer.make_room()
         operand_sets = self._operands(trial)
         judge = peer.judge(problem, settings, operand_sets[-1]) if peer and peer.can_solve(problem) else None
-        rivals, rival_times = self._rivals(trial, operand_sets), {}
-        for impl, desc in trial.descs.items():
-            ours = [adapted(stream, operands, desc) for operands in operand_sets]
-            outputs = repeats.run_once(stream, desc, ours[-1], settings.inplace)
-            timed = [repeats.in_place(desc, operands) for operands in ours] if settings.inplace else ours
-            *their_times, time_us = race(stream, [*rivals.values(), record(stream, desc, timed)])
+        rivals, descs = self._rivals(trial, operand_sets), trial.descs
+        if settings.tuned:
+            rivals["untuned_us"] = self._record(trial, candidates(descs[None])[0], operand_sets)[0]
+            descs = {None: dnn.tune(descs[None])}
+        rival_times: dict[str, float] = {}
+        for impl, desc in descs.items():
+            ours, last = self._record(trial, desc, operand_sets)
+            outputs = repeats.run_once(stream, desc, last, settings.inplace)
+            *their_times, time_us = race(stream, [*rivals.values(), ours])
             rival_times.update(zip(rivals, their_times, strict=True))
             rivals = {}
-            again = repeats.run_once(stream, desc, ours[-1], True) if settings.inplace else ours[-1]
+            again = repeats.run_once(stream, desc, last, True) if settings.inplace else last  # as the timing left it
             nbytes = floor.bytes_moved(problem, desc)
             result = Result(
                 source=source,
@@ -74,6 +78,7 @@ class Runner:
                 count=problem.count,
                 settings=replace(settings, impl=impl),
                 implementation=desc.query("variant"),
+                stored=desc.resolved.choice.tuned,
                 time_us=time_us,
                 floor_us=self.rates(trial).floor_microseconds(nbytes, desc.query("flops")),
                 peer=self.peer_name(trial),
@@ -85,6 +90,12 @@ class Runner:
             )
             self.report.results.append(result)
             yield result
+
+    def _record(self, trial: Trial, desc: dnn.PrimitiveDesc, shared: list[Operands]) -> tuple[Recording, Operands]:
+        """Our calls, and the arguments of the last as they are out of place."""
+        own = [adapted(self._stream, operands, desc) for operands in shared]
+        timed = [repeats.in_place(desc, operands) for operands in own] if trial.settings.inplace else own
+        return record(self._stream, desc, timed), own[-1]
 
     def _operands(self, trial: Trial) -> list[Operands]:
         """Sets of arguments. Those of a backward softmax or pooling hold the forward pass, its src included."""

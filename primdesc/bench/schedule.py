@@ -8,6 +8,7 @@ from primdesc.bench.descriptors import applicable, describe
 from primdesc.bench.layers import Layer
 from primdesc.bench.settings import Settings
 from primdesc.bench.shapes import Problem, Reorder
+from primdesc.tuning import candidates
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,8 @@ class Section:
         """Those whose kernels it needs."""
         for trial in self.trials:
             yield from filter(None, [*trial.descs.values(), trial.forward, trial.f16])
+            if self.settings.tuned:
+                yield from candidates(trial.descs[None])
 
 
 def schedule(
@@ -60,7 +63,7 @@ def schedule(
     impls: Sequence[str | None],
 ) -> list[Section]:
     """Each list under each combination, once: those that differ in nothing that applies to a problem are one."""
-    sections = []
+    sections: list[Section] = []
     for source, problems in lists.items():
         by_settings: dict[Settings, Section] = {}
         for settings, problem in dict.fromkeys((applicable(p, s), p) for s in combinations for p in problems):

@@ -21,6 +21,7 @@ class Table:
     def row(self, result: Result) -> str:
         """One problem."""
         times = result.time_us, result.peer_us, *[result.compiled_us] * self._compiled
+        faults = "  WRONG" * result.is_wrong + "  VARIES" * (not result.repeatable)
         return self._line(
             result.name,
             *("-" if time is None else f"{time:.1f}" for time in times),
@@ -29,7 +30,7 @@ class Table:
             f"{result.share:.2f}",
             f"{result.scratchpad_bytes / 1e6:.1f}",
             "-" if result.error is None else f"{result.error:.0e}",
-            result.implementation + "  WRONG" * result.is_wrong + "  VARIES" * (not result.repeatable),
+            result.implementation + " (tuned)" * result.stored + faults,
         )
 
     def _line(self, name: str, *cells: str) -> str:
@@ -47,6 +48,7 @@ def summary(results: Sequence[Result]) -> str:
         _mean("Speed-up over torch.compile", [(r.compiled_us / r.time_us, r) for r in results if r.compiled_us], "x"),
         _untuned([(result.untuned_us / result.time_us, result) for result in results if result.untuned_us]),
         _totals(results, peer) if results[0].kind == "convolution" else "",
+        f"Chosen by the tuning file: {stored}" if (stored := sum(result.stored for result in results)) else "",
         _checks(results),
         _named("WRONG results", [result for result in results if result.is_wrong]),
         _named("Results that VARY between runs", [result for result in results if not result.repeatable]),

@@ -3,7 +3,6 @@
 import math
 from typing import Any, TypeAlias
 
-import ml_dtypes
 import torch
 
 import primdesc as dnn
@@ -49,8 +48,8 @@ def excess_error(ours: dnn.Memory, exact: Tensor) -> float:
     if dtype.is_integer:
         rounding = 0.5
     else:
-        info = ml_dtypes.finfo(dtype.numpy)
-        rounding = (magnitude * float(info.eps)).clamp_(min=float(info.smallest_subnormal)) / 2
+        info = torch.finfo(TORCH_TYPES[dtype])
+        rounding = magnitude.clamp(min=info.smallest_normal).mul_(info.eps / 2)
     found = digits(ours).to(exact.dtype).reshape(exact.shape)
     excess = (found - exact).abs_().sub_(rounding).clamp_(min=0)
     return float(excess.div_(magnitude + (float(magnitude.mean()) or 1.0)).max())

@@ -63,6 +63,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         ("--compile", "compiled", "time torch.compile as well, which takes seconds for each problem"),
     ]:
         add(option, dest="peer", action="store_const", const=role, default="eager", help=text)
+    add("--tune", action="store_true", help="tune each problem, store the winner, and time it beside the default")
     add("--quiet", action="store_true", help="print only the summaries")
     add("--json", type=Path, metavar="FILE", help="write the results there, after every problem")
     add("--merge", nargs="+", type=Path, metavar="JSON", help="run nothing; show earlier runs as one")
@@ -115,7 +116,7 @@ def _combinations(options: argparse.Namespace, engine: dnn.Engine) -> list[Setti
     if options.ddt:
         dtypes = [f"{src}:{dst}" for src in dtypes for dst in _values(options.ddt)]
     return [
-        Settings(dtype, tag, options.fused, direction=direction, fpmath=fpmath, inplace=inplace == "true")
+        Settings(dtype, tag, options.fused, None, direction, fpmath, inplace == "true", options.tune)
         for dtype in dtypes
         for fpmath in _values(options.attr_fpmath, "--attr-fpmath", ("strict", "tf32"))
         for tag in _values(options.stag or "nhwc")
@@ -125,6 +126,7 @@ def _combinations(options: argparse.Namespace, engine: dnn.Engine) -> list[Setti
 
 
 def _measure(options: argparse.Namespace) -> Report:
+    check(not (options.tune and options.impl), "--tune times every implementation, so it takes no --impl")
     lists, engine = _lists(options), dnn.Engine(options.engine)
     impls = [None if impl == "default" else impl for impl in _values(options.impl or "default")]
     sections = schedule(engine, lists, _combinations(options, engine), impls)
