@@ -50,6 +50,10 @@ class Plan(Protocol):
         """In words, for `explain()`."""
 
     @property
+    def microseconds(self) -> float | None:
+        """A cost model's estimate, or None where the order of the implementations decides."""
+
+    @property
     def scratchpad_bytes(self) -> int:
         """The size of the `scratchpad` argument that the program expects."""
 

@@ -1,7 +1,9 @@
 """Choosing an implementation for a problem, and saying why."""
 
+import heapq
+import itertools
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from primdesc import tuning_file
 from primdesc.backend import Backend, Implementation, Plan, Unsupported
@@ -30,9 +32,26 @@ class Refusal(NamedTuple):
 
 
 def answers(backend: Backend, problem: Problem) -> Iterator[Choice | Refusal]:
-    """Every plan and every refusal, fastest first. Plans are made only as they are asked for."""
+    """Every plan, fastest first, and every refusal. Plans are made only as they are asked for.
+
+    Implementations count in their listed order, except that neighbours whose plans have an estimate go by that.
+    """
+    rivals: list[Iterator[Any]] = []
     for implementation in backend.implementations(problem):
-        yield from _answers(implementation, problem, backend.device)
+        rest = _answers(implementation, problem, backend.device)
+        first = next(rest)
+        if isinstance(first, Refusal):
+            yield first
+        elif first.plan.microseconds is not None:
+            rivals.append(itertools.chain([first], rest))
+        else:
+            yield from heapq.merge(*rivals, key=_estimate)
+            yield from itertools.chain([first], rest)
+    yield from heapq.merge(*rivals, key=_estimate)
+
+
+def _estimate(answer: Choice | Refusal) -> float:
+    return answer.plan.microseconds or 0.0 if isinstance(answer, Choice) else 0.0
 
 
 def _answers(implementation: Implementation, problem: Problem, device: object) -> Iterator[Choice | Refusal]:
@@ -76,7 +95,7 @@ def explain(backend: Backend, problem: Problem, chosen: Choice) -> str:
     accepts = "accepts it too, but lost the tuning." if chosen.tuned else "accepts it too; leave out impl= to get it."
     faster: dict[str, str] = {}
     for answer in answers(backend, problem):
-        if answer.name == chosen.name:
+        if isinstance(answer, Choice) and answer.name == chosen.name:
             break
         faster.setdefault(answer.name, accepts if isinstance(answer, Choice) else f"refuses: {answer.reason}.")
     return "\n".join([*lines, *(f"{name} {verdict}" for name, verdict in faster.items())])

@@ -26,6 +26,7 @@ template <int Stages> class Ring {
   }
 
   DEVICE u32 stage() const { return stage_; }
+  DEVICE u32 full() const { return full(stage_); }
 
   DEVICE void advance() {
     if (++stage_ == Stages) stage_ = 0, parity_ ^= 1;

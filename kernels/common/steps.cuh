@@ -51,6 +51,7 @@ BINARY(add, x + y)
 BINARY(sub, x - y)
 BINARY(mul, x * y)
 BINARY(div, x / y)
+BINARY(mul_by_inverse, x * (1 / y))  // where y is the same for many x
 BINARY(max, larger(x, y))
 BINARY(min, smaller(x, y))
 BINARY(ge, x >= y)

@@ -56,10 +56,10 @@ template <typename T, int Rank, int... BlockAxes> struct Tensor {
 // A one-element operand, which the caller may give as a number instead of as memory.
 template <typename T> struct Scalar {
   const T* data;
-  f64 number;
+  alignas(8) T number;
 
   template <typename Math, typename Where> DEVICE Math read(const Where&) const {
-    return data ? widen<Math>(*data) : Math(number);
+    return widen<Math>(*(data ? data : &number));
   }
 };
 

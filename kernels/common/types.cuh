@@ -20,5 +20,7 @@ struct bf16 { u16 bits; };
 struct f8_e5m2 { u8 bits; };
 struct f8_e4m3 { u8 bits; };
 
+struct Dhw { s32 d, h, w; };
+
 template <typename A, typename B> constexpr bool is_same = false;
 template <typename A> constexpr bool is_same<A, A> = true;

@@ -1,97 +1,133 @@
-// The fast way out of the accumulators, for a 16-bit channels-last dst: steps in registers, then TMA stores.
+// The fast way out of the accumulators, for a channels-last output: steps in registers, then TMA stores.
 //
-// Each warp has slabs of shared memory to itself, so warps never wait for one another. A store is awaited only
-// when its slab is needed again. A prefetched operand lands in the very slab that its results then leave from.
+// A store moves a box: a slab, or for 4-byte types half of one. Each warp has buffers for boxes to itself, so warps
+// never wait for one another, and a store is awaited only when its buffer is needed again. A prefetched operand
+// lands in the very buffer that its results then leave from.
 #pragma once
 
 #include "common/pipeline.cuh"
 #include "common/reduce.cuh"
+#include "common/vector.cuh"
 #include "conv/output.cuh"
 #include "ptx/shared.cuh"
+#include "ptx/tma.cuh"
 
-// A warp's share of a tile is `Down` slabs, 64 pixels apart, by `Across` slabs.
+// A warp's share of a tile is `Down` by `Across` slabs, and `corner_of(down, across)` says where each one lies.
 template <int Down, int Across> class Epilogue {
-  static_assert(Config::slabs_per_warp >= (Config::prefetches ? Down * Across : 1));
+  using Sum = Config::Accumulator;
+  using Dst = Config::Dst;
+  using Bits = Access<sizeof(Dst)>::Type;
+  static constexpr int box_channels = sizeof(Dst) == 4 ? 32 : 64, row_bytes = box_channels * sizeof(Dst);
+  static constexpr int box_bytes = slab_pixels * row_bytes, buffers = Config::warp_bytes / box_bytes;
+  static constexpr int boxes_across = Across * slab_channels / box_channels, boxes = Down * boxes_across;
+  static_assert(buffers >= (Config::prefetches ? boxes : 1));
+
+  // A lane's share of a box: for each 8 channels, two of them in pixel lane/4, and the same two 8 pixels on.
+  using Fragment = Vector<Vector<Bits, 4>, box_channels / 8>;
 
  public:
-  DEVICE Epilogue(const Params& p, char* slabs, u32 barrier)
-      : p_(p), slabs_(ptx::shared_address(slabs)), landed_(barrier) {
+  // `memory` is this warp's own `Config::warp_bytes` of shared memory, and `barrier` its own mbarrier.
+  DEVICE Epilogue(const Params& p, char* memory, u32 barrier) : p_(p), memory_(memory), landed_(barrier) {
     if (lane_index() == 0) ptx::prefetch_map(p.dst_map);
     if (Config::prefetches && lane_index() == 0) ptx::mbarrier_init(landed_, 1), ptx::fence_mbarrier_init();
     __syncwarp();
   }
 
   // Before the main loop of a tile.
-  DEVICE void begin(Corner corner) {
+  template <typename CornerOf> DEVICE void begin(CornerOf corner_of) {
     if (Config::prefetches && lane_index() == 0) {
       ptx::wait_for_store_reads<0>();
-      ptx::mbarrier_arrive_expecting(landed_, Down * Across * slab_bytes);
-      for (int slab = 0; slab < Down * Across; ++slab) {
-        const Corner at = corner_of(corner, slab / Across, slab % Across);
-        ptx::load_box(slabs_ + slab * slab_bytes, p_.prefetch_map, landed_, at.channel, at.x, at.line);
+      ptx::mbarrier_arrive_expecting(landed_, boxes * box_bytes);
+      for (int box = 0; box < boxes; ++box) {
+        const Corner at = box_corner(corner_of, box);
+        const u32 buffer = ptx::shared_address(memory_ + box * box_bytes);
+        ptx::load_box(buffer, p_.prefetch_map, landed_, at.channel, at.x, at.line);
       }
     }
     __syncwarp();
   }
 
-  DEVICE void finish(const f32 (&accumulators)[Down][Across * 32], Corner corner) {
+  template <typename CornerOf> DEVICE void finish(const Sum (&sums)[Down][Across * 32], CornerOf corner_of) {
     if (Config::prefetches) wait_for_phase(landed_, parity_), parity_ ^= 1;
 #pragma unroll
-    for (int down = 0; down < Down; ++down) {
-#pragma unroll
-      for (int across = 0; across < Across; ++across) {
-        const u32 slab = Config::prefetches ? down * Across + across : stores_++ % Config::slabs_per_warp;
-        store(&accumulators[down][across * 32], slabs_ + slab * slab_bytes, corner_of(corner, down, across));
+    for (int box = 0; box < boxes; ++box) {
+      char* const buffer = memory_ + (Config::prefetches ? box : stores_++ % buffers) * box_bytes;
+      const Corner corner = box_corner(corner_of, box);
+      Fragment fragment = {};
+      if (Config::prefetches) move<false>(fragment, buffer);
+      compute(fragment, &sums[box / boxes_across][box % boxes_across * box_channels / 2], corner);
+
+      if (!Config::prefetches && lane_index() == 0) ptx::wait_for_store_reads<buffers - 1>();
+      __syncwarp();
+      move<true>(fragment, buffer);
+      ptx::fence_for_async_reads();
+      __syncwarp();
+      if (lane_index() == 0) {
+        ptx::store_box(p_.dst_map, ptx::shared_address(buffer), corner.channel, corner.x, corner.line);
       }
     }
   }
 
-  // Before the block exits, which would free the slabs under the last stores.
+  // Before the block exits, which would free the buffers under the last stores.
   DEVICE void drain() {
     if (lane_index() == 0) ptx::wait_for_store_reads<0>();
   }
 
  private:
-  static DEVICE Corner corner_of(Corner first, int down, int across) {
-    return {first.channel + across * slab_channels, first.x + down * 64, first.line};
+  template <typename CornerOf> static DEVICE Corner box_corner(CornerOf corner_of, int box) {
+    const int channel = box % boxes_across * box_channels;
+    Corner corner = corner_of(box / boxes_across, channel / slab_channels);
+    corner.channel += channel % slab_channels;
+    return corner;
   }
 
-  DEVICE void store(const f32* values, u32 slab, Corner corner) {
+  // Results beyond the output are never stored, so their operands are read from the nearest place inside it.
+  DEVICE void compute(Fragment& fragment, const Sum* sums, Corner corner) const {
     const int lane = lane_index();
-    const auto row_address = [&](int fragment) { return slab + swizzled(lane % 16, 2 * fragment + lane / 16); };
-
-    // Results beyond dst are never stored, so their operands are read from the nearest place inside, with no branch.
-    const auto pixel = [&](int x) { return p_.output.index(corner.line, min(x + lane / 4, p_.output.width - 1), 0); };
-    const Index<5> pixels[2] = {pixel(corner.x), pixel(corner.x + 8)};
-
-    u32 pairs[4][4] = {};  // four fragments of 16 x 16, each four matrices of 8 x 8
+    Index<5> pixels[2];
 #pragma unroll
-    for (int fragment = 0; fragment < 4; ++fragment) {
-      if (Config::prefetches) ptx::load_matrices(pairs[fragment], row_address(fragment));
-#pragma unroll
-      for (int matrix = 0; matrix < 4; ++matrix) {
-        const s32 eight = min(corner.channel + fragment * 16 + matrix / 2 * 8, p_.output.channels - 8);
-        f32 results[2];
-#pragma unroll
-        for (int half = 0; half < 2; ++half) {
-          Element at = {pixels[matrix % 2], u16(pairs[fragment][matrix] >> 16 * half)};
-          at.index[1] = s64(eight + lane % 4 * 2) + half;
-          results[half] = apply_steps(p_, values[fragment * 8 + matrix * 2 + half], at);
-        }
-        pairs[fragment][matrix] = ptx::round_pair<Config::Dst>(results[0], results[1]);
-      }
+    for (int i = 0; i < 2; ++i) {
+      p_.output.locate(corner.line, min(corner.x + 8 * i + lane / 4, p_.output.width - 1), 0, pixels[i]);
     }
-
-    if (!Config::prefetches && lane == 0) ptx::wait_for_store_reads<Config::slabs_per_warp - 1>();
-    __syncwarp();
 #pragma unroll
-    for (int fragment = 0; fragment < 4; ++fragment) ptx::store_matrices(row_address(fragment), pairs[fragment]);
-    ptx::fence_for_async_reads();
-    __syncwarp();
-    if (lane == 0) ptx::store_box(p_.dst_map, slab, corner.channel, corner.x, corner.line);
+    for (int eight = 0; eight < box_channels / 8; ++eight) {
+      const s64 channel = min(corner.channel + 8 * eight, p_.output.channels - 8) + lane % 4 * 2;
+      Vector<Config::Math, 4> results;
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        Element at = {pixels[i / 2], fragment.at[eight].at[i]};
+        at.index[1] = channel + i % 2;
+        results.at[i] = result_of(p_, sums[4 * eight + i], at);
+      }
+      fragment.at[eight] = bit_cast<Vector<Bits, 4>>(narrow_all<Dst>(results));
+    }
+  }
+
+  template <bool Stores> static DEVICE void move(Fragment& fragment, char* buffer) {
+    const int lane = lane_index();
+    if constexpr (sizeof(Dst) == 2) {  // sixteen channels an instruction
+      auto matrices = bit_cast<Vector<Vector<u32, 4>, 4>>(fragment);
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        const u32 row = ptx::shared_address(buffer) + swizzled<row_bytes>(lane % 16, 2 * i + lane / 16);
+        Stores ? ptx::store_matrices(row, matrices.at[i].at) : ptx::load_matrices(matrices.at[i].at, row);
+      }
+      fragment = bit_cast<Fragment>(matrices);
+    } else {
+      auto pairs = bit_cast<Vector<Vector<Bits, 2>, box_channels / 4>>(fragment);
+#pragma unroll
+      for (int i = 0; i < box_channels / 4; ++i) {
+        const u32 byte = (i / 2 * 8 + lane % 4 * 2) * sizeof(Dst);
+        Bits* const pair = reinterpret_cast<Bits*>(buffer + swizzled<row_bytes>(i % 2 * 8 + lane / 4, byte / 16) + byte % 16);
+        if (Stores) store_vector(pair, pairs.at[i]);
+        else pairs.at[i] = load_vector<2>(pair);
+      }
+      fragment = bit_cast<Fragment>(pairs);
+    }
   }
 
   const Params& p_;
-  const u32 slabs_, landed_;
+  char* const memory_;
+  const u32 landed_;
   u32 parity_ = 0, stores_ = 0;
 };

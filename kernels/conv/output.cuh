@@ -1,33 +1,54 @@
-// How the tensor-core convolutions see their output, and the operands of its steps.
+// How the GEMM kernels see their output, and the operands of its steps. primdesc/cuda/conv/target.py fills these.
 //
-// dst is `lines` of `width` pixels, in the order (N, D, H, W). A warp finishes it a slab at a time: 16 pixels of
-// one line by 64 channels, which is what it holds of 64 columns of a wgmma.
+// The output is lines of `width` pixels by `channels`. A warp finishes it a slab at a time: 16 pixels of one line
+// by 64 channels, which is what it holds of 64 columns of a matrix instruction.
 #pragma once
 
 #include "common/tensor.cuh"
-#include "ptx/tma.cuh"
 
 constexpr int slab_pixels = 16, slab_channels = 64;
-constexpr int slab_bytes = slab_pixels * slab_channels * 2;
 
-// The first channel and pixel of a slab. Its line exists, but it may overhang dst or lie beyond it altogether.
+// The first channel and pixel of a slab. Its line exists, but it may overhang the output or lie beyond it altogether.
 struct Corner { s32 channel, x, line; };
 
-struct Output {
-  s32 channels, width;
+// Numbers the pixels of a batch of images in the order (N, D, H, W).
+struct Grid {
   Divisor<s32> d, h, w;
 
-  DEVICE Index<5> index(s32 line, s32 x, s32 channel) const {
-    s32 n = line * width + x;
-    const s32 at_w = w.take_digit(n), at_h = h.take_digit(n), at_d = d.take_digit(n);
-    return {n, channel, at_d, at_h, at_w};
+  DEVICE Index<5> index(s32 pixel, s32 channel = 0) const {
+    const s32 at_w = w.take_digit(pixel), at_h = h.take_digit(pixel), at_d = d.take_digit(pixel);
+    return {pixel, channel, at_d, at_h, at_w};
   }
 };
 
-// What an operand is read from, for one accumulator. The index is always inside dst.
+// Strided backward data computes a grid of pixels for each phase, which is a position modulo the strides. The phase
+// is either the line, or the high digit of the channel.
+enum class Phases { none, by_line, by_channel };
+
+template <Phases phased> struct Output {
+  s32 channels, width;
+  Grid grid, phases;
+  Dhw sizes;
+  Divisor<s32> phase_channels;
+
+  // The element at this place, or false if there is none.
+  DEVICE bool locate(s32 line, s32 x, s32 channel, Index<5>& at) const {
+    const bool inside = x < width && channel < channels;
+    if (phased == Phases::none) return at = grid.index(line * width + x, channel), inside;
+    const Index<5> phase = phases.index(phased == Phases::by_line ? line : phase_channels.quotient(channel));
+    at = grid.index(x, phased == Phases::by_line ? channel : phase_channels.remainder(channel));
+    const s32 d = s32(at[2]) * phases.d.value + s32(phase[2]), h = s32(at[3]) * phases.h.value + s32(phase[3]),
+              w = s32(at[4]) * phases.w.value + s32(phase[4]);
+    at[2] = d, at[3] = h, at[4] = w;
+    return inside && d < sizes.d && h < sizes.h && w < sizes.w;
+  }
+};
+
+// What an operand is read from, for one accumulator. The index is always inside the output.
 struct Element {
   Index<5> index;
-  u16 prefetched;
+  u32 prefetched;
+  DEVICE operator const Index<5>&() const { return index; }
 };
 
 // One contiguous value for each channel, such as a bias.
@@ -46,7 +67,30 @@ template <typename T, int ChannelStep> struct PerPixel {
   }
 };
 
-// A tensor like dst, such as a residual, that TMA brought in during the main loop.
+// A tensor like the output, such as a residual, that TMA brought in during the main loop.
 template <typename T> struct Prefetched {
-  template <typename Math> DEVICE Math read(const Element& at) const { return widen<Math>(T{at.prefetched}); }
+  template <typename Math> DEVICE Math read(const Element& at) const {
+    T value;
+    memcpy(&value, &at.prefetched, sizeof(T));
+    return widen<Math>(value);
+  }
+};
+
+// What a src zero point adds to an integer sum. It depends on which taps lie in the padding, so along each axis
+// the positions from `first_inner` to `last_inner`, which have none there, share one entry. See conv/zero_point.cu.
+struct ZeroPointSums {
+  struct Axis {
+    s32 first_inner, last_inner, entries;
+    DEVICE s32 entry(s32 o) const { return min(o, first_inner) + max(o - last_inner, 0); }
+    DEVICE s32 position(s32 entry) const { return entry <= first_inner ? entry : entry - first_inner + last_inner; }
+  };
+
+  s32* data;  // [d][h][w][channel]
+  Axis d, h, w;
+  s32 channels;
+
+  DEVICE s32 read(const Element& at) const {
+    const s32 entry = (d.entry(at.index[2]) * h.entries + h.entry(at.index[3])) * w.entries + w.entry(at.index[4]);
+    return (data + entry * channels)[at.index[1]];
+  }
 };

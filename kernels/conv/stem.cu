@@ -11,14 +11,14 @@
 #include "generated.cuh"
 #include "ptx/shared.cuh"
 
-constexpr int tile_n = Config::tile_n, warps = Config::threads / warp_size;
+constexpr int tile_n = slab_channels, row_bytes = 128, warps = Config::threads / warp_size;
 constexpr int quads_per_step = 4, steps_per_row = row_bytes / 32;
 constexpr int k_steps = (Config::k_quads + quads_per_step - 1) / quads_per_step;
 constexpr int k_rows = (k_steps + steps_per_row - 1) / steps_per_row;
 
 struct Shared {
   char weights[k_rows][tile_n * row_bytes];  // swizzled
-  char slabs[warps][Config::slabs_per_warp * slab_bytes];
+  char epilogues[warps][Config::warp_bytes];
   uint4 tap_offsets[k_rows][quads_per_step];  // by lane % 4, for four steps: bytes from a pixel's first quad
   u64 barriers[warps];
 };
@@ -54,8 +54,8 @@ DEVICE void lay_out_weights(const Params& p, Shared& shared, s32 first_channel) 
     const uint2 bits = gather_quad(4 * quad, k_quad < Config::k_quads && oc < p.output.channels,
                                    [&](int channel) { return __ldg(tap + channel * p.ic_stride); });
     char* const row = shared.weights[step / steps_per_row] + 4 * lane;
-    *reinterpret_cast<u32*>(row + swizzled(column, 2 * (step % steps_per_row))) = bits.x;
-    *reinterpret_cast<u32*>(row + swizzled(column, 2 * (step % steps_per_row) + 1)) = bits.y;
+    *reinterpret_cast<u32*>(row + swizzled<row_bytes>(column, 2 * (step % steps_per_row))) = bits.x;
+    *reinterpret_cast<u32*>(row + swizzled<row_bytes>(column, 2 * (step % steps_per_row) + 1)) = bits.y;
   }
   ptx::fence_for_async_reads();
 }
@@ -97,7 +97,7 @@ DEVICE void load_halo(const Params& p, uint2* halo, Tile tile) {
 // The products of a slab, whose lane has the pixels at `pixel` and `eight_pixels` bytes further.
 DEVICE void multiply(f32 (&accumulators)[tile_n / 2], const Shared& shared, const char* pixel, s32 eight_pixels) {
   const int lane = lane_index() % quads_per_step;
-  const ptx::SharedOperand weights(ptx::shared_address(shared.weights));
+  const ptx::SharedOperand<row_bytes, false> weights(ptx::shared_address(shared.weights));
   ptx::clear_accumulators(accumulators);
 #pragma unroll
   for (int first = 0; first < k_steps; first += Config::batch_steps) {
@@ -118,8 +118,7 @@ DEVICE void multiply(f32 (&accumulators)[tile_n / 2], const Shared& shared, cons
     ptx::wgmma_fence();
 #pragma unroll
     for (int step = first; step < end; ++step) {
-      const int bytes = step / steps_per_row * tile_n * row_bytes + step % steps_per_row * 32;
-      wgmma(accumulators, a[step - first], weights.at(bytes));
+      wgmma(accumulators, a[step - first], weights.at(step / steps_per_row, step % steps_per_row));
     }
     ptx::wgmma_commit();
     ptx::wgmma_wait<0>();
@@ -137,7 +136,7 @@ conv_stem(const __grid_constant__ Params p) {
   const s32 pixel_bytes = p.strides.w * Config::quads * sizeof(uint2);
   const s32 line_bytes = p.strides.h * p.halo_columns.value * Config::quads * sizeof(uint2);
 
-  Epilogue<1, tile_n / slab_channels> epilogue(p, shared.slabs[warp], ptx::shared_address(&shared.barriers[warp]));
+  Epilogue<1, 1> epilogue(p, shared.epilogues[warp], ptx::shared_address(&shared.barriers[warp]));
   lay_out_weights(p, shared, first_channel);
   find_taps(p, shared);
 
@@ -145,20 +144,21 @@ conv_stem(const __grid_constant__ Params p) {
     Tile tile = {number};
     tile.w = p.tiles_across.take_digit(tile.n) * p.tile_slabs.value * slab_pixels;
     tile.h = p.tiles_down.take_digit(tile.n) * p.tile_lines;
-    tile.d = p.output.d.take_digit(tile.n);
+    tile.d = p.output.grid.d.take_digit(tile.n);
     load_halo(p, reinterpret_cast<uint2*>(halo), tile);
     __syncthreads();
 
     // The planner makes the slabs a multiple of four, so the warps of a warpgroup go round together.
     for (s32 slab = warp; slab < p.tile_lines * p.tile_slabs.value; slab += warps) {
       const s32 line = p.tile_slabs.quotient(slab), x = p.tile_slabs.remainder(slab) * slab_pixels;
-      const bool exists = tile.h + line < p.output.h.value;
+      const bool exists = tile.h + line < p.output.grid.h.value;
       const Corner corner = {first_channel, exists ? tile.w + x : p.output.width,
-                             (tile.n * p.output.d.value + tile.d) * p.output.h.value + (exists ? tile.h + line : 0)};
+                             (tile.n * p.output.grid.d.value + tile.d) * p.output.grid.h.value + (exists ? tile.h + line : 0)};
       f32 accumulators[1][tile_n / 2];
-      epilogue.begin(corner);
+      const auto corner_of = [&](int, int) { return corner; };
+      epilogue.begin(corner_of);
       multiply(accumulators[0], shared, halo + line * line_bytes + (x + lane_index() / 4) * pixel_bytes, 8 * pixel_bytes);
-      epilogue.finish(accumulators, corner);
+      epilogue.finish(accumulators, corner_of);
     }
     __syncthreads();
   }

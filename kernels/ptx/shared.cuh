@@ -24,7 +24,8 @@ DEVICE void store_matrices(u32 row_address, const u32 (&r)[4]) {
 
 }  // namespace ptx
 
-// Tiles have rows of 128 bytes, and start at a multiple of 1024. TMA and wgmma swizzle the 16-byte pieces of a row,
-// so that one piece of eight rows spreads over all banks.
-constexpr int row_bytes = 128;
-DEVICE u32 swizzled(u32 row, u32 piece) { return row * row_bytes + (piece ^ row % 8) * 16; }
+// Where a 16-byte piece of a row lies in a tile that starts at a multiple of 1024. TMA and wgmma swizzle the pieces,
+// so that the same piece of eight rows spreads over all banks.
+template <int RowBytes> DEVICE u32 swizzled(u32 row, u32 piece) {
+  return row * RowBytes + (piece ^ row * RowBytes / 128 % (RowBytes / 16)) * 16;
+}

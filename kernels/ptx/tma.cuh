@@ -5,7 +5,6 @@
 #include "common/types.cuh"
 
 struct alignas(64) TensorMap { u64 opaque[16]; };  // must be a __grid_constant__ parameter
-struct Dhw { s32 d, h, w; };
 
 namespace ptx {
 

@@ -13,13 +13,21 @@
 
 namespace ptx {
 
-// A tile in shared memory with K along its swizzled 128-byte rows, and 1024 bytes from 8 rows to the next 8.
-class SharedOperand {
- public:
-  DEVICE explicit SharedOperand(u32 address) : start_((address & 0x3FFFF) >> 4 | 1 << 16) {}
+// A tile in shared memory, in slices of 64 rows of A or columns of B, each with `KBytes` along K. A slice is 64
+// swizzled rows of `KBytes`, or if `Transposed`, which only 16-bit types can be, a row of 128 bytes for each k.
+template <int KBytes, bool Transposed> class SharedOperand {
+  static constexpr u32 row_bytes = Transposed ? 128 : KBytes, slice_bytes = 64 * KBytes;
+  static constexpr u64 swizzle = row_bytes == 128 ? 1 : row_bytes == 64 ? 2 : 3;
 
-  // The descriptor of the 16 values along K that start `bytes` into the tile.
-  DEVICE u64 at(u32 bytes) const { return (start_ + (bytes >> 4)) | u64(1024 >> 4) << 32 | 1ull << 62; }
+ public:
+  DEVICE explicit SharedOperand(u32 address)
+      : start_((address & 0x3FFFF) >> 4 | (Transposed ? slice_bytes >> 4 : 1) << 16) {}
+
+  // The descriptor of the `k`-th 32 bytes along K, from `slice` on.
+  DEVICE u64 at(u32 slice, u32 k) const {
+    const u32 bytes = slice * slice_bytes + k * (Transposed ? 16 * row_bytes : 32);
+    return (start_ + (bytes >> 4)) | u64(8 * row_bytes >> 4) << 32 | swizzle << 62;
+  }
 
  private:
   u32 start_;
@@ -36,14 +44,20 @@ template <int Pending> DEVICE void wgmma_wait() {
 
 // The compiler does not know that wgmma is asynchronous. These two keep it from moving work on the accumulators
 // across the fence or the wait.
-template <int N> DEVICE void clear_accumulators(f32 (&accumulators)[N]) {
+template <typename T, int N> DEVICE void clear_accumulators(T (&accumulators)[N]) {
 #pragma unroll
-  for (int i = 0; i < N; ++i) asm volatile("mov.f32 %0, 0f00000000;" : "=f"(accumulators[i]));
+  for (int i = 0; i < N; ++i) {
+    if constexpr (is_same<T, f32>) asm volatile("mov.f32 %0, 0f00000000;" : "=f"(accumulators[i]));
+    else asm volatile("mov.s32 %0, 0;" : "=r"(accumulators[i]));
+  }
 }
 
-template <int N> DEVICE void pin_accumulators(f32 (&accumulators)[N]) {
+template <typename T, int N> DEVICE void pin_accumulators(T (&accumulators)[N]) {
 #pragma unroll
-  for (int i = 0; i < N; ++i) asm volatile("" : "+f"(accumulators[i]));
+  for (int i = 0; i < N; ++i) {
+    if constexpr (is_same<T, f32>) asm volatile("" : "+f"(accumulators[i]));
+    else asm volatile("" : "+r"(accumulators[i]));
+  }
 }
 
 // Likewise for an A operand in registers, which must be ready before the fence.

@@ -34,6 +34,7 @@ class NumpyPlan:
     problem: Problem
     variant: str = ""
     scratchpad_bytes: int = 0
+    microseconds: None = None
 
     @property
     def summary(self) -> str:

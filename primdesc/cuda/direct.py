@@ -18,7 +18,7 @@ _WARP = 32
 _BLOCKS_PER_SM = 64  # enough to even out the tail; beyond that, threads loop
 
 
-def _launch(
+def launch(
     path: str,
     device: DeviceInfo,
     threads: int,
@@ -51,14 +51,14 @@ def convolution(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan]:
     if conv.direction == "backward_weights":
         pixels = fields.walk(conv.dst, without=1, padding=False)
         params |= {"src": fields.tensor(conv.src), "dst": fields.tensor(conv.dst), "pixels": pixels}
-        launches = _launch("conv/direct_weights.cu", device, outputs * _WARP, config, params, headers)
+        launches = launch("conv/direct_weights.cu", device, outputs * _WARP, config, params, headers)
         yield Plan("one warp for each weight, on CUDA cores.", launches + _bias_gradient(conv, device))
         return
     config |= {"Accumulator": conv.accumulator, "backward": conv.direction == "backward_data"}
     params |= {"input": fields.tensor(conv.input), "output": fields.tensor(conv.output)}
     on_input = [Step("sub", conv.input_zero_point)] if conv.input_zero_point else []
     chains = chain(on_input, conv.math, "input_steps"), chain(conv.steps, conv.math)
-    launches = _launch("conv/direct.cu", device, outputs, config, params, headers, chains)
+    launches = launch("conv/direct.cu", device, outputs, config, params, headers, chains)
     yield Plan("one thread for each output element, on CUDA cores.", launches)
 
 
@@ -73,7 +73,7 @@ def _bias_gradient(conv: ConvProblem, device: DeviceInfo) -> tuple[KernelLaunch,
     }
     wide = conv.diff_bias.dtype in (DataType.f64, DataType.s32)
     config = {"Math": DataType.f64 if wide else conv.math}
-    return _launch("conv/direct_bias.cu", device, _padded_size(conv.diff_bias) * _WARP, config, params)
+    return launch("conv/direct_bias.cu", device, _padded_size(conv.diff_bias) * _WARP, config, params)
 
 
 def pooling(pool: PoolingProblem, device: DeviceInfo) -> Iterator[Plan]:
@@ -93,7 +93,7 @@ def pooling(pool: PoolingProblem, device: DeviceInfo) -> Iterator[Plan]:
     }
     path = "pooling/direct_backward.cu" if pool.backward else "pooling/direct_forward.cu"
     chains = (chain(pool.steps, pool.math),)
-    launches = _launch(path, device, _padded_size(pool.output), config, params, ("pooling/divisor.cuh",), chains)
+    launches = launch(path, device, _padded_size(pool.output), config, params, ("pooling/divisor.cuh",), chains)
     yield Plan("one thread for each output element.", launches)
 
 
@@ -112,7 +112,7 @@ def softmax(problem: SoftmaxProblem, device: DeviceInfo) -> Iterator[Plan]:
         params["forward_dst"] = fields.tensor(problem.forward_dst)
     path = "softmax/direct_backward.cu" if problem.forward_dst else "softmax/direct_forward.cu"
     rows = _padded_size(output) // max(output.padded_dims[axis], 1)
-    launches = _launch(path, device, rows * _WARP, config, params, chains=(chain(problem.steps, problem.math),))
+    launches = launch(path, device, rows * _WARP, config, params, chains=(chain(problem.steps, problem.math),))
     yield Plan("one warp for each row.", launches)
 
 
@@ -133,6 +133,6 @@ def reorder(problem: ReorderProblem, device: DeviceInfo) -> Iterator[Plan]:
     }
     on_input, on_output = problem.steps[: problem.input_steps], problem.steps[problem.input_steps :]
     chains = chain(on_input, problem.math, "input_steps"), chain(on_output, problem.math)
-    launches = _launch("reorder/direct.cu", device, _padded_size(problem.output), config, params, chains=chains)
+    launches = launch("reorder/direct.cu", device, _padded_size(problem.output), config, params, chains=chains)
     constants = {"remap": struct.pack(f"{len(remap)}q", *remap)} if remap else {}
     yield Plan("one thread for each output element.", launches, constants=constants)

@@ -21,12 +21,6 @@ from primdesc.dtypes import Array
 from primdesc.errors import DeviceError
 
 _PLACEHOLDER_ADDRESS = 2**20
-_MAP_MODES = (
-    driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
-    driver.CUtensorMapSwizzle.CU_TENSOR_MAP_SWIZZLE_128B,
-    driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-    driver.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
-)
 # Drivers up to CUDA 13.1 set a bit in the second word of a small tensor's map that must be clear (CUTLASS clears it).
 _LAST_FAULTY_DRIVER, _SMALL_TENSOR_BYTES, _FAULTY_BIT = 13010, 128 * 1024, 1 << 21
 
@@ -83,7 +77,7 @@ class CudaLoader:
     def encode_map(self, spec: TensorMap, host_address: int) -> None:
         """Encoding takes 17 microseconds and a new address under one, so a program encodes each map once."""
         head = (
-            driver.CUtensorMapDataType.CU_TENSOR_MAP_DATA_TYPE_FLOAT16,  # TMA only moves bits, so bf16 too
+            _element_type(spec),
             len(spec.dims),
             _PLACEHOLDER_ADDRESS,
             [driver.cuuint64_t(dim) for dim in spec.dims],
@@ -91,12 +85,12 @@ class CudaLoader:
         )
         with on_device(self._index):
             if isinstance(spec, Im2colMap):
-                box = list(spec.lower), list(spec.upper), tensor_map.ROW, spec.pixels, _u32s(1, *spec.steps, 1)
-                result = driver.cuTensorMapEncodeIm2col(*head, *box, *_MAP_MODES)
+                box = list(spec.lower), list(spec.upper), *spec.box, _u32s(1, *spec.steps, 1)
+                result = driver.cuTensorMapEncodeIm2col(*head, *box, *_map_modes(spec))
             else:
                 assert isinstance(spec, TiledMap)
                 result = driver.cuTensorMapEncodeTiled(
-                    *head, _u32s(*spec.box), _u32s(*[1] * len(spec.box)), *_MAP_MODES
+                    *head, _u32s(*spec.box), _u32s(*[1] * len(spec.box)), *_map_modes(spec)
                 )
         ctypes.memmove(host_address, checked(result, f"encode {spec}").getPtr(), tensor_map.MAP_BYTES)
 
@@ -107,6 +101,20 @@ class CudaLoader:
         checked(result, "set the address of a tensor map")
         if self._driver_version <= _LAST_FAULTY_DRIVER and spec.span_bytes < _SMALL_TENSOR_BYTES:
             ctypes.c_uint64.from_address(host_address + 8).value &= ~_FAULTY_BIT
+
+
+def _element_type(spec: TensorMap) -> Any:
+    name = "TFLOAT32" if spec.rounds_to_tf32 else f"UINT{8 * spec.itemsize}"
+    return getattr(driver.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{name}")
+
+
+def _map_modes(spec: TensorMap) -> tuple[Any, ...]:
+    return (
+        driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
+        getattr(driver.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{spec.box[0] * spec.itemsize}B"),
+        driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+        driver.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+    )
 
 
 def _u32s(*values: int) -> list[Any]:

@@ -91,6 +91,8 @@ class Plan:
     temporaries: Mapping[str, int] = field(default_factory=dict)  # bytes of the scratchpad, by argument name
     constants: Mapping[str, bytes] = field(default_factory=dict)  # tables, uploaded once, by argument name
     fallback: Plan | None = None
+    microseconds: float | None = None  # a cost model's estimate, by which kernel families are weighed
+    workload: object = None  # what that was estimated from, for fitting the model
 
     @property
     def alignments(self) -> set[tuple[str, int]]:

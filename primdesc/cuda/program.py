@@ -81,8 +81,8 @@ class Program:
             if member.argument is None:
                 continue
             value = arguments[member.argument]
-            if not isinstance(value, Buffer):  # a Scalar: no address, then the number
-                struct.pack_into("Qd", params.data, offsets[name], 0, value)
+            if not isinstance(value, Buffer):  # a Scalar: no address, then the s32 or f32
+                struct.pack_into("Qi" if isinstance(value, int) else "Qf", params.data, offsets[name], 0, value)
             elif member.tensor_map:
                 self._loader.point_map(member.tensor_map, address + offsets[name], value.address)
             else:

@@ -179,9 +179,18 @@ def _layouts(request: Request, dims: Ints) -> tuple[MemoryDesc, MemoryDesc, Memo
         src = MemoryDesc(src.dims, src.dtype, str(Tag(channels_last(src.ndims))))
     if weights.is_any:
         order = channels_last(src.ndims)
+        if _wants_output_channels_last(request):
+            order = (1, *order[1:-1], 0)
         order = (0, *(axis + 1 for axis in order)) if request.has_groups_axis else order
         weights = MemoryDesc(weights.dims, weights.dtype, str(Tag(order)))
     return following(src, dst), weights, bias, following(dst, src)
+
+
+def _wants_output_channels_last(request: Request) -> bool:
+    """Tensor cores want the channels that are summed over innermost, and can transpose only 16-bit types."""
+    dtype = request.weights.dtype
+    on_tensor_cores = dtype.itemsize == 1 or (dtype == "f32" and request.attr.fpmath != "strict")
+    return request.direction == "backward_data" and on_tensor_cores
 
 
 def _check_types(request: Request, dst: MemoryDesc) -> None:

@@ -1,7 +1,7 @@
 """Convolutions for the tensor-core kernels, shared by the tests that plan, compile and run them."""
 
 import primdesc as dnn
-from tests import oracle
+from tests import harness, oracle
 from tests.cases import Case
 
 
@@ -17,6 +17,23 @@ def conv(src, channels, kernel, dtype="f16", tag="axb", weights_tag="any", dst=N
         keywords["bias"] = dnn.MemoryDesc((channels,), bias)
     weights = dnn.MemoryDesc((channels, src[1], *kernel), dtype, weights_tag)
     return Case("ConvolutionForward", src=dnn.MemoryDesc(src, dtype, tag), weights=weights, dst=dst, **keywords)
+
+
+def backward_data(forward, result=None, **keywords):
+    """The backward-data case of a forward one. `result` is the (type, tag) of diff_src."""
+    given = dict(forward.keywords)
+    src, diff_dst = given.pop("src"), given.pop("dst")
+    diff_src = dnn.MemoryDesc(src.dims, *result) if result else src
+    return Case("ConvolutionBackwardData", diff_src=diff_src, diff_dst=diff_dst, **given, **keywords)
+
+
+def backward_weights(forward, result=None, **keywords):
+    """The backward-weights case of a forward one. `result` is the (type, tag) of diff_weights."""
+    given = dict(forward.keywords)
+    weights, diff_dst, diff_bias = given.pop("weights"), given.pop("dst"), given.pop("bias", None)
+    diff_weights = dnn.MemoryDesc(weights.dims, *result) if result else weights
+    tensors = {"diff_weights": diff_weights, "diff_dst": diff_dst, "diff_bias": diff_bias}
+    return Case("ConvolutionBackwardWeights", **tensors, **given, **keywords)
 
 
 def operand(dst, axes, dtype="f32", tag="axb"):
@@ -52,4 +69,16 @@ EPILOGUES = {
 
 
 def tensor_core_variants(desc):
-    return [variant for variant in desc.variants() if variant.startswith(desc.query("impl_info") + ":")]
+    return [variant for variant in desc.variants() if (variant + ":").startswith(desc.query("impl_info") + ":")]
+
+
+def check_variants(case, engine, impl):
+    """Every variant of `impl` against one answer of the oracle."""
+    desc = case.desc(engine, impl=impl)
+    inputs = case.inputs(desc)
+    expected = case.expected(inputs)
+    for variant in tensor_core_variants(desc):
+        got = case.run(engine, inputs, case.desc(engine, impl=variant))
+        for name, want in expected.items():
+            dtype, tolerance = desc.arg_desc(name).dtype, case.tolerance
+            harness.assert_rounds_to(got[name], want, dtype, rtol=tolerance, atol=tolerance, name=f"{variant} {case}")

@@ -4,40 +4,17 @@ import numpy as np
 import pytest
 
 import primdesc as dnn
-from primdesc.cuda.conv.tilings import TILINGS
-from tests import harness
-from tests.cuda.problems import EPILOGUES, conv, tensor_core_variants
+from tests.cuda.problems import EPILOGUES, check_variants, conv, tensor_core_variants
 from tests.properties import draw
 
 GEMM, STEM = "cuda:wgmma", "cuda:wgmma_stem"
 
 
-@pytest.fixture
-def hopper(gpu):
-    if gpu.info["architecture"] != "sm_90":
-        pytest.skip("wgmma needs sm_90")
-    return gpu
-
-
-def check_variants(case, engine, impl):
-    """Every variant of `impl` against one answer of the oracle."""
-    desc = case.desc(engine, impl=impl)
-    inputs = case.inputs(desc)
-    want = case.expected(inputs)["dst"]
-    for variant in tensor_core_variants(desc):
-        got = case.run(engine, inputs, case.desc(engine, impl=variant))["dst"]
-        tolerance = case.tolerance
-        harness.assert_rounds_to(
-            got, want, desc.dst_desc.dtype, rtol=tolerance, atol=tolerance, name=f"{variant} {case}"
-        )
-
-
 @pytest.mark.parametrize("epilogue", ["none", "residual", "f32_channels_first"])
-@pytest.mark.parametrize("tiling", [tiling.name for tiling in TILINGS])
-def test_blocks_that_take_several_tiles(hopper, tiling, epilogue):
+def test_blocks_that_take_several_tiles(hopper, epilogue):
     # 22,090 pixels by 264 channels leave every tiling a ragged edge both ways, and an odd number of steps.
     case = conv((10, 24, 47, 49), 264, (1, 3), **EPILOGUES[epilogue])
-    case.check(hopper, impl=f"{GEMM}:{tiling}")
+    check_variants(case, hopper, GEMM)
 
 
 @pytest.mark.parametrize("epilogue", EPILOGUES)
@@ -104,7 +81,7 @@ def test_the_limits_of_tma(hopper, case):
 )
 def test_layouts_that_tma_cannot_read_are_copied_first(hopper, channels, tag, weights_tag, scratchpad):
     case = conv((3, channels, 9, 11), 37, 3, tag=tag, weights_tag=weights_tag, padding=1, scratchpad=scratchpad)
-    assert "copy of" in case.desc(hopper).explain()
+    assert "copy of" in case.desc(hopper, impl=GEMM).explain()
     case.check(hopper, impl=GEMM)
 
 
@@ -135,3 +112,22 @@ def test_a_nan_reaches_only_the_windows_that_cover_it(hopper, impl, channels):
 def test_a_residual_that_is_also_dst(hopper):
     case = conv((4, 64, 30, 30), 128, 1, post_ops=lambda dst: [dnn.Binary("add", dst)])
     case.check(hopper, impl=GEMM, in_place="post_op_0")
+
+
+@pytest.mark.parametrize("epilogue", ["none", "residual", "s8", "f32_channels_first"])
+def test_few_pixels_split_k(hopper, epilogue):
+    case = conv((1, 200, 7, 9), 264 if epilogue == "none" else 72, 3, padding=1, **EPILOGUES[epilogue])
+    assert any("-" in variant for variant in tensor_core_variants(case.desc(hopper, impl=GEMM)))
+    check_variants(case, hopper, GEMM)
+
+
+@pytest.mark.parametrize("dtype", ["f16", "f32", "s8"])
+def test_a_ragged_channel_count_leaves_the_rest_of_the_pixel_alone(hopper, dtype):
+    dst = dnn.MemoryDesc((2, 32, 9, 20), dtype, "nhwc").submemory((2, 19, 9, 20), (0, 0, 0, 0))
+    conv((2, 16, 9, 20), 19, 1).but(dst=dst).check(hopper, impl=GEMM)
+
+
+def test_weights_with_output_channels_innermost_are_read_where_they_lie(hopper):
+    case = conv((4, 40, 9, 20), 200, 3, weights_tag="xba")
+    assert "copy of" not in case.desc(hopper, impl=GEMM).explain()
+    check_variants(case, hopper, GEMM)

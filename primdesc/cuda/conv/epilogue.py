@@ -1,19 +1,18 @@
-"""How a tensor-core convolution gets from its accumulators to dst: see kernels/conv/epilogue_*.cuh."""
+"""How a GEMM gets from its accumulators to its target: see kernels/conv/epilogue_*.cuh and results.cuh."""
 
-import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from primdesc.cuda import fields
-from primdesc.cuda.conv.limits import HALF_TYPES
+from primdesc.cuda.conv.target import Target
 from primdesc.cuda.fields import Field
 from primdesc.cuda.plan import Constant
 from primdesc.cuda.steps import chain, may_be_number
-from primdesc.cuda.tensor_map import ROW, TiledMap, map_axes
-from primdesc.problems import ConvProblem, Ints, Tensor
+from primdesc.cuda.tensor_map import ROW_BYTES, TiledMap, map_axes
+from primdesc.problems import Ints, Step, Tensor
 
-SLAB_PIXELS, SLAB_CHANNELS, SLAB_BYTES = 16, ROW, 2048
+SLAB_PIXELS, SLAB_CHANNELS = 16, 64
 
-# The TMA epilogue unrolls the chain for every accumulator, so a long one would cost compile time and instruction
+# An unrolled epilogue repeats the chain for every accumulator, so a long one would cost compile time and instruction
 # cache. These are rough instruction counts; any other step counts 2.
 _INSTRUCTIONS = {"logistic": 6, "swish": 7, "gelu_tanh": 11, "exp": 8, "sqrt": 12, "div": 12, "tanh": 16}
 _INSTRUCTIONS |= {"gelu_erf": 26, "elu": 26, "log": 24, "soft_relu": 50, "mish": 55, "pow": 70}
@@ -23,86 +22,143 @@ _MAX_UNROLLED_INSTRUCTIONS = 36
 
 @dataclass(frozen=True)
 class Epilogue:
-    """The epilogue's share of a launch."""
+    """The epilogue's share of a launch. A kernel also needs the header conv/output.cuh, and `Config::warp_bytes`."""
 
     config: dict[str, Constant]
     params: dict[str, Field]
     functions: tuple[str, ...]
+    slab_bytes: int
+    by_tma: bool = False
     prefetches: bool = False
-    slow_because: str = ""  # why TMA does not store dst
+    slow_because: str = ""  # what to change so that it stores whole vectors, unrolled
 
-    def slabs_per_warp(self, slabs_per_tile: int) -> int:
-        """A prefetched operand needs room for a whole tile. Otherwise two: one to fill while the other drains."""
-        return slabs_per_tile if self.prefetches else 2
+    def warp_bytes(self, slabs: int) -> int:
+        """The shared memory of a warp that has `slabs` of each tile.
+
+        A prefetched operand needs room for them all. Otherwise TMA stores take turns with two buffers or more.
+        """
+        return self.slab_bytes * slabs if self.prefetches else max(self.slab_bytes, 4096)
 
     @property
     def summary(self) -> str:
         """In words."""
-        return (
-            f"dst is written an element at a time, which is slower: {self.slow_because}." if self.slow_because else ""
-        )
+        return f"Its results take a slow way out; to avoid that, {self.slow_because}." if self.slow_because else ""
 
 
-def plan_epilogue(conv: ConvProblem, line_axes: Ints, pixel_axes: Ints) -> Epilogue:
-    """The epilogue for a kernel whose lines of pixels run over `pixel_axes` of dst, and follow over `line_axes`."""
-    dst = conv.dst
-    width = math.prod(dst.dims[axis] for axis in pixel_axes)
-    sizes = b"".join(fields.divisor(size, 32).data for size in dst.dims[2:])
-    output = Field("Output", fields.s32(dst.dims[1]).data + fields.s32(width).data + sizes, 4)
-
-    def slab_map(tensor: Tensor) -> TiledMap | None:
-        axes = map_axes(tensor, [(1,), pixel_axes, line_axes])
-        fits = axes and tensor.dtype in HALF_TYPES and tensor.dims == dst.dims and dst.dims[1] % 8 == 0
-        return TiledMap(tensor.name, *axes, (SLAB_CHANNELS, SLAB_PIXELS, 1)) if axes and fits else None
-
-    dst_map = slab_map(dst)
-    if dst_map is None:
-        advice = "make it f16 or bf16 and channels last, with channels in multiples of 8"
-        return _element_by_element(conv, output, advice)
-
-    prefetched = next((step.operand for step in conv.steps if step.operand and slab_map(step.operand)), None)
-
-    def operand_field(operand: Tensor) -> Field:
-        return Field(f"Prefetched<{operand.dtype}>", b"\0", 1) if operand == prefetched else _loaded_operand(operand)
-
-    loaded = [step.operand for step in conv.steps if step.operand and step.operand != prefetched]
-    for operand in loaded:
-        if operand.blocks or operand.strides[1] > 1:
-            return _element_by_element(conv, output, f"make {operand.name} channels last")
-    per_pixel = sum(any(_pixel_strides(operand)) for operand in loaded)
-    instructions = sum(_INSTRUCTIONS.get(step.op, 2) for step in conv.steps) + per_pixel * _PER_PIXEL_INSTRUCTIONS
-    if instructions > _MAX_UNROLLED_INSTRUCTIONS:
-        return _element_by_element(conv, output, "its post-ops are too many or too costly to unroll")
-    steps = chain(conv.steps, conv.math, operand_field=operand_field)
-    prefetch_map = fields.tensor_map((prefetched and slab_map(prefetched)) or dst_map)
+def fastest_epilogue(target: Target) -> Epilogue:
+    """For Hopper: by TMA where that can be, else by rows."""
+    dst_map = _slab_map(target, target.tensor)
+    prefetched = next((s.operand for s in target.steps if s.operand and _slab_map(target, s.operand)), None)
+    loaded = [step.operand for step in target.steps if step.operand and step.operand != prefetched]
+    ragged = target.channels % 8 and (loaded or target.zero_point_sums)  # operands are read in eights of channels
+    if dst_map is None or target.is_phased or ragged or _why_rolled(target, loaded):
+        return rows_epilogue(target)
+    config, params, functions = _results(target, prefetched)
+    prefetch_map = fields.tensor_map((prefetched and _slab_map(target, prefetched)) or dst_map)
     return Epilogue(
-        {"Dst": dst.dtype, "prefetches": prefetched is not None},
-        {"dst_map": fields.tensor_map(dst_map), "prefetch_map": prefetch_map, "output": output, **steps.params},
-        (steps.function, '#include "conv/epilogue_tma.cuh"'),
+        {**config, "prefetches": prefetched is not None},
+        {"dst_map": fields.tensor_map(dst_map), "prefetch_map": prefetch_map, **params},
+        (*functions, '#include "conv/epilogue_tma.cuh"'),
+        SLAB_PIXELS * SLAB_CHANNELS * target.tensor.dtype.itemsize,
+        by_tma=True,
         prefetches=prefetched is not None,
     )
 
 
-def _pixel_strides(operand: Tensor) -> Ints:
-    return operand.strides[:1] + operand.strides[2:]
+def rows_epilogue(target: Target, max_width: int = 8) -> Epilogue:
+    """For any GPU and any target: `Epilogue` of conv/epilogue_rows.cuh. With `max_width` 1 it needs no alignment."""
+    direct = direct_epilogue(target, max_width)
+    width = int(direct.config["store_width"])
+    rolled = _why_rolled(target, [step.operand for step in target.steps if step.operand])
+    channels_last = target.tensor.strides[1] == 1 or any(block.axis == 1 for block in target.tensor.blocks)
+    config = {"unrolls": width >= 4 and not rolled, "along_channels": channels_last and target.tensor.dims[1] >= 32}
+    narrow = f"give {target.tensor.name} channels last, in multiples of 8" if width < 4 else ""
+    return replace(
+        direct,
+        config={**direct.config, **config},
+        functions=(*direct.functions, '#include "conv/epilogue_rows.cuh"'),
+        slab_bytes=SLAB_PIXELS * SLAB_CHANNELS * target.accumulator.itemsize,
+        slow_because=narrow or rolled,
+    )
+
+
+def direct_epilogue(target: Target, max_width: int) -> Epilogue:
+    """Only `store_results` of conv/results.cuh, for a kernel whose threads hold up to `max_width` channels each."""
+    dst = target.tensor
+    width = min(max_width, 16 // dst.dtype.itemsize) if dst.strides[1] == 1 and not dst.blocks else 1
+    while any(number % width for number in (dst.dims[1], *_pixel_strides(dst))):
+        width //= 2
+    config, params, functions = _results(target, None)
+    return Epilogue(
+        {**config, "store_width": width},
+        {"dst": fields.tensor(dst, aligned=width * dst.dtype.itemsize), **params},
+        (*functions, '#include "conv/results.cuh"'),
+        slab_bytes=0,
+    )
+
+
+def _results(
+    target: Target, prefetched: Tensor | None
+) -> tuple[dict[str, Constant], dict[str, Field], tuple[str, ...]]:
+    """What all epilogues share: `result_of(params, sum, element)` and all that it reads."""
+
+    def operand_field(operand: Tensor) -> Field:
+        return Field(f"Prefetched<{operand.dtype}>", b"\0", 1) if operand == prefetched else _loaded_operand(operand)
+
+    steps = chain([_cheaper(step) for step in target.steps], target.math, operand_field=operand_field)
+    params, exact = {"output": target.field, **steps.params}, "sum"
+    if target.zero_point_sums:
+        params["zero_point_sums"], exact = target.zero_point_sums, "s32(u32(sum) - p.zero_point_sums.read(at))"
+    result_of = (
+        "DEVICE Config::Math result_of(const Params& p, Config::Accumulator sum, const Element& at) {\n"
+        f"  return apply_steps(p, Config::Math({exact}), at);\n}}"
+    )
+    config: dict[str, Constant] = {"Dst": target.tensor.dtype, "Math": target.math, "Accumulator": target.accumulator}
+    return config, params, (steps.function, result_of)
+
+
+def _cheaper(step: Step) -> Step:
+    """One dst scale is inverted once, as oneDNN does: a division for each result would take longer than its store."""
+    is_dst_scale = step.op == "div" and step.operand is not None and may_be_number(step.operand)
+    return replace(step, op="mul_by_inverse") if is_dst_scale else step
+
+
+def _slab_map(target: Target, tensor: Tensor) -> TiledMap | None:
+    """A map whose box is a slab of `tensor`, or half of one where that would exceed a swizzled row."""
+    dst, itemsize = target.tensor, tensor.dtype.itemsize
+    axes = map_axes(tensor, target.map_groups)
+    if axes is None or (tensor.dims, itemsize) != (dst.dims, dst.dtype.itemsize) or itemsize > 4:
+        return None
+    return TiledMap(tensor.name, itemsize, *axes, (min(SLAB_CHANNELS, ROW_BYTES // itemsize), SLAB_PIXELS, 1))
+
+
+def _why_rolled(target: Target, loaded: list[Tensor]) -> str:
+    """What keeps the chain from being unrolled, as advice."""
+    for operand in loaded:
+        if operand.blocks or operand.strides[1] > 1:
+            return f"give {operand.name} channels last"
+    per_pixel = sum(any(_pixel_strides(operand)) for operand in loaded) + bool(target.zero_point_sums)
+    instructions = sum(_INSTRUCTIONS.get(_cheaper(step).op, 2) for step in target.steps)
+    costly = instructions + per_pixel * _PER_PIXEL_INSTRUCTIONS > _MAX_UNROLLED_INSTRUCTIONS
+    return (
+        "use fewer or cheaper post-ops"
+        if costly or (target.steps and target.math.itemsize > target.accumulator.itemsize)
+        else ""
+    )
+
+
+def _pixel_strides(tensor: Tensor) -> Ints:
+    return tensor.strides[:1] + tensor.strides[2:]
 
 
 def _loaded_operand(operand: Tensor) -> Field:
-    """`Scalar`, `PerChannel` or `PerPixel`."""
+    """`Scalar`, `PerChannel`, `PerPixel`, or for any other layout `Tensor`."""
     if may_be_number(operand):
         return fields.scalar(operand)
+    if operand.blocks or operand.strides[1] > 1:
+        return fields.tensor(operand)
     address, strides = fields.pointer(operand.name, operand.dtype), _pixel_strides(operand)
     if operand.strides[1] == 1 and not any(strides):
         return address._replace(ctype=f"PerChannel<{operand.dtype}>")
     data = address.data + b"".join(fields.s64(stride).data for stride in strides)
     return address._replace(ctype=f"PerPixel<{operand.dtype}, {operand.strides[1]}>", data=data)
-
-
-def _element_by_element(conv: ConvProblem, output: Field, because: str) -> Epilogue:
-    dst, steps = conv.dst, chain(conv.steps, conv.math)
-    return Epilogue(
-        {"channels_last": dst.strides[1] == 1 or any(block.axis == 1 for block in dst.blocks)},
-        {"dst": fields.tensor(dst), "output": output, **steps.params},
-        (steps.function, '#include "conv/epilogue_any.cuh"'),
-        slow_because=because,
-    )

@@ -1,205 +1,211 @@
-"""The planner of kernels/conv/implicit_gemm.cu: forward convolution by TMA and wgmma."""
+"""The planner of kernels/conv/implicit_gemm.cu: forward and backward-data convolution by TMA and wgmma."""
 
+import functools
 import math
 from collections.abc import Iterator
-from dataclasses import replace
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 from primdesc.backend import require
-from primdesc.cuda import direct, fields, tensor_map
-from primdesc.cuda.conv.epilogue import SLAB_BYTES, SLAB_CHANNELS, Epilogue, plan_epilogue
-from primdesc.cuda.conv.limits import require_dense_forward
-from primdesc.cuda.conv.tilings import TILINGS, Gemm, Tiling, estimated_cycles
+from primdesc.cuda import fields
+from primdesc.cuda.conv import staging
+from primdesc.cuda.conv.cost import Workload
+from primdesc.cuda.conv.epilogue import fastest_epilogue
+from primdesc.cuda.conv.im2col import Unfolding, unfolding
+from primdesc.cuda.conv.merged_phases import may_merge, merged_phases
+from primdesc.cuda.conv.phases import AxisTaps, axis_taps, gemm_weights, taps_by_phase, taps_field
+from primdesc.cuda.conv.splits import Splits
+from primdesc.cuda.conv.staging import Operand
+from primdesc.cuda.conv.target import Target, data_target, grid_field
+from primdesc.cuda.conv.wgmma_gemm import SLICE, Pipeline, Tiling, require_f32_sums, require_half_types
+from primdesc.cuda.conv.wgmma_plans import Candidate, split_counts
+from primdesc.cuda.conv.zero_point import zero_point_sums
 from primdesc.cuda.device import DeviceInfo
-from primdesc.cuda.plan import KernelLaunch, Plan
-from primdesc.cuda.tensor_map import ITEMSIZE, ROW, Im2colMap, TiledMap, map_axes
-from primdesc.cuda.wgmma import wgmma_function
-from primdesc.problems import ConvProblem, Ints, ReorderProblem, Tensor
+from primdesc.cuda.plan import KernelLaunch
+from primdesc.cuda.tensor_map import TiledMap
+from primdesc.dtypes import DataType
+from primdesc.problems import ConvProblem, Ints
 
-_MIN_STAGES, _MAX_STAGES = 3, 8
-_BARRIER_BYTES = 256
+TILINGS = (
+    Tiling(128, 128, "p"),
+    Tiling(64, 128, "c", consumers=3),
+    Tiling(64, 256, "c"),
+    Tiling(64, 192, "c"),
+    Tiling(256, 64, "p"),
+    Tiling(128, 64, "p"),
+    Tiling(64, 128, "p"),
+    Tiling(64, 64, "p"),
+)
+SPLIT_TILINGS = (
+    Tiling(128, 128, "p"),
+    Tiling(64, 128, "c"),
+    Tiling(64, 256, "c"),
+    Tiling(64, 64, "c"),
+    Tiling(64, 64, "p"),
+)
 
-
-class _Operand(NamedTuple):
-    """src or weights as TMA reads them: the caller's tensor, or a copy in the scratchpad that `launches` make."""
-
-    name: str
-    dims: Ints
-    stride_bytes: Ints
-    launches: tuple[KernelLaunch, ...] = ()
-    scratchpad_bytes: int = 0
-
-
-def plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan]:
-    """A plan for each tiling that fits, cheapest first."""
-    require_dense_forward(conv, device)
-    axes = _spatial_axes(conv)
-    _require_im2col(conv, axes)
-    src = _operand(conv.src, [(1,), *((2 + axis,) for axis in axes), (0,)], device)
-    weights = _operand(conv.weights, [(2,), (3, 4, 5), (1,)], device)
-    epilogue = plan_epilogue(conv, line_axes=(), pixel_axes=(0, 2, 3, 4))
-
-    gemm = _gemm(conv, epilogue)
-    fitting = {tiling: stages for tiling in TILINGS if (stages := _stages(tiling, epilogue, device)) >= _MIN_STAGES}
-    require(fitting, f"the device has {device.shared_bytes} bytes of shared memory, too few for {_MIN_STAGES} stages")
-    copies = [operand for operand in (src, weights) if operand.launches]
-    notes = [_copy_note(operand, operand is src) for operand in copies] + [epilogue.summary]
-    fallback = next(direct.convolution(conv, device))
-
-    for tiling in sorted(fitting, key=lambda tiling: estimated_cycles(gemm, tiling, fitting[tiling], device)):
-        launch = _launch(conv, gemm, tiling, fitting[tiling], src, weights, axes, epilogue, device)
-        summary = (
-            f"an implicit GEMM on tensor cores, in {'pingpong' if tiling.pingpong else 'cooperative'} tiles of "
-            f"{tiling.m} pixels by {tiling.n} channels, with {fitting[tiling]} stages, on {launch.blocks} SMs."
-        )
-        yield Plan(
-            " ".join([summary, *filter(None, notes)]),
-            (*src.launches, *weights.launches, launch),
-            tiling.name,
-            temporaries={operand.name: operand.scratchpad_bytes for operand in copies},
-            fallback=fallback,
-        )
+# The axes of `gemm_weights` in a tensor map: with K innermost, and transposed.
+_K_INNERMOST: list[Ints] = [(2,), (3, 4, 5), (1,)]
+_N_INNERMOST: list[Ints] = [(1,), (3, 4, 5), (2,)]
 
 
-def _spatial_axes(conv: ConvProblem) -> Ints:
-    """The axes of (D, H, W) that the tensor map has, W first. Its limits tighten with its rank, so idle ones go."""
-    window = conv.window
+@dataclass(frozen=True)
+class _Gemm:
+    """The problem as the kernel sees it, before a tiling is chosen."""
 
-    def is_idle(axis: int) -> bool:
-        sizes = conv.src.dims[2 + axis], conv.dst.dims[2 + axis], window.kernel[axis]
-        return sizes == (1, 1, 1) and window.pad_begin[axis] == 0
+    conv: ConvProblem
+    axes: tuple[AxisTaps, ...]
+    unfolding: Unfolding
+    input: Operand
+    weights: Operand
+    target: Target
+    transposed: bool = False
+    tables: tuple[Operand, ...] = ()
 
-    if not is_idle(0):
-        return 2, 1, 0
-    # A 1-D problem shares the 2-D kernel unless it needs the wider limits.
-    return (2,) if is_idle(1) and not _within_corners(conv, (2, 1)) else (2, 1)
+    @property
+    def k_bytes(self) -> int:
+        """The narrowest row that holds a tap's channels, as TMA is slow to fill the rest with zeros."""
+        channel_bytes = self.conv.input.dims[1] * self.conv.input.dtype.itemsize
+        return next((size for size in (32, 64) if channel_bytes <= size), 128)
+
+    @property
+    def tap_steps(self) -> int:
+        """The steps along K for each tap."""
+        return math.ceil(self.conv.input.dims[1] * self.conv.input.dtype.itemsize / self.k_bytes)
+
+    @property
+    def promotes(self) -> bool:
+        """Whether each step's sum is added in f32: fp8 tensor cores are precise enough only for an fp8 result."""
+        return self.conv.input.dtype.is_fp8 and not self.conv.output.dtype.is_fp8
+
+    def tiles(self, tiling: Tiling) -> tuple[int, int]:
+        """Down the pixels, and across the channels."""
+        return math.ceil(self.target.width / tiling.m), math.ceil(self.target.channels / tiling.n)
 
 
-def _corners(conv: ConvProblem, axes: Ints) -> tuple[Ints, Ints]:
-    """The first base pixel, and the last one counted from the tensor's last pixel."""
-    window = conv.window
-    last = [
-        (conv.dst.dims[2 + a] - 1) * window.strides[a] - window.pad_begin[a] - conv.src.dims[2 + a] + 1 for a in axes
-    ]
-    # Up to a stride beyond the last base pixel means the same, and is nearer to 0 where pixels go unused.
-    upper = (max(end, min(end + window.strides[a] - 1, 0)) for end, a in zip(last, axes, strict=True))
-    return tuple(-window.pad_begin[axis] for axis in axes), tuple(upper)
+def candidates(conv: ConvProblem, device: DeviceInfo) -> Iterator[Candidate]:
+    """Every tiling, and where there are few tiles, the ways to split K."""
+    _require_types(conv)
+    axes = axis_taps(conv)
+    unfolded = unfolding(conv.input, axes)
+    source = staging.readable(conv.input, unfolded.groups, "channels last", device)
+    weights, transposed = _weights(conv, device)
+    gemm = _Gemm(conv, axes, unfolded, source, weights, data_target(conv, axes), transposed)
+    if conv.input_zero_point:
+        sums, table = zero_point_sums(conv)
+        gemm = replace(gemm, target=replace(gemm.target, zero_point_sums=sums), tables=(table,))
+
+    yield from _tilings(gemm, device)
+    if may_merge(conv, axes):
+        taps, merged = merged_phases(conv, axes, _K_INNERMOST, device)
+        target = replace(gemm.target, merged=True)
+        yield from _tilings(replace(gemm, axes=taps, weights=merged, target=target, transposed=False), device)
+    elif not gemm.target.is_phased and not conv.accumulator.is_integer:
+        yield from _split_tilings(gemm, device)
 
 
-def _within_corners(conv: ConvProblem, axes: Ints) -> bool:
-    lower, upper = _corners(conv, axes)
-    half = 2 ** (tensor_map.CORNER_BITS[len(axes)] - 1)
-    return all(-half <= corner < half for corner in lower + upper) and max(conv.window.extents) < 2 * half
+def _require_types(conv: ConvProblem) -> None:
+    a, b = conv.input.dtype, conv.weights.dtype
+    if a == b == DataType.f32:
+        require(conv.fpmath != "strict", "the data is f32; allow tensor cores with Attr(fpmath='tf32')")
+    elif not (a.is_fp8 and b.is_fp8) and not b.is_integer:
+        require_half_types(conv, conv.input, conv.weights, ", both fp8, both 8-bit integers, or both f32 with TF32")
+    require_f32_sums(conv)
 
 
-def _require_im2col(conv: ConvProblem, axes: Ints) -> None:
-    window = conv.window
-    require(
-        all(window.strides[axis] <= tensor_map.MAX_STEP for axis in axes),
-        f"strides are {window.strides}, and TMA steps by at most {tensor_map.MAX_STEP}",
+def _weights(conv: ConvProblem, device: DeviceInfo) -> tuple[Operand, bool]:
+    """The weights, and whether wgmma must read them transposed, which it can only for 16-bit types."""
+    weights = gemm_weights(conv)
+    if not staging.in_place(weights, _K_INNERMOST) and weights.dtype.itemsize == 2:
+        if operand := staging.in_place(weights, _N_INNERMOST):
+            return operand, True
+    return staging.readable(weights, _K_INNERMOST, "the layout 'any'", device), False
+
+
+def _usable(gemm: _Gemm, tiling: Tiling) -> bool:
+    """Not half empty, and with registers for a second set of sums where it promotes."""
+    registers = tiling.group_rows * tiling.group_columns // 128 * (1 + gemm.promotes)
+    return tiling.n < gemm.target.channels + SLICE and registers <= (128 if tiling.consumers == 2 else 96)
+
+
+def _tilings(gemm: _Gemm, device: DeviceInfo) -> Iterator[Candidate]:
+    epilogue, phases = fastest_epilogue(gemm.target), len(taps_by_phase(gemm.axes))
+    words = "an implicit GEMM on tensor cores"
+    words += ", with its phases side by side" if gemm.target.merged else f", in {phases} phases" * (phases > 1)
+    for tiling in TILINGS:
+        if _usable(gemm, tiling):
+            pipeline = Pipeline(tiling, gemm.k_bytes, epilogue, device)
+            launch = functools.partial(_launch, gemm, pipeline, 1)
+            variant, operands = tiling.name + "-merged" * gemm.target.merged, (gemm.input, gemm.weights, *gemm.tables)
+            yield Candidate(variant, words, _workload(gemm, pipeline, 1), launch, operands)
+
+
+def _split_tilings(gemm: _Gemm, device: DeviceInfo) -> Iterator[Candidate]:
+    steps = taps_by_phase(gemm.axes)[0] * gemm.tap_steps
+    for tiling in SPLIT_TILINGS:
+        counts = split_counts(math.prod(gemm.tiles(tiling)), steps, device) if _usable(gemm, tiling) else []
+        for count in counts[:2]:
+            splits = Splits(gemm.target, count)
+            pipeline = Pipeline(tiling, gemm.k_bytes, fastest_epilogue(splits.target), device)
+            launch = functools.partial(_launch, gemm, pipeline, count)
+            words, workload = (
+                f"an implicit GEMM on tensor cores, with K split in {count}",
+                _workload(gemm, pipeline, count),
+            )
+            yield Candidate(f"{tiling.name}-{count}", words, workload, launch, (gemm.input, gemm.weights), (splits,))
+
+
+def _workload(gemm: _Gemm, pipeline: Pipeline, splits: int) -> Workload:
+    conv, tiling, taps = gemm.conv, pipeline.tiling, taps_by_phase(gemm.axes)
+    down, across = gemm.tiles(tiling)
+    mean_steps = sum(taps) * gemm.tap_steps / len(taps)
+    read = min(conv.input.size, gemm.target.width * sum(taps) * conv.input.dims[1]) + conv.weights.size
+    written = conv.output.size * (
+        1 + any(step.operand and step.operand.size == conv.output.size for step in conv.steps)
     )
-    half = 2 ** (tensor_map.CORNER_BITS[len(axes)] - 1)
-    require(
-        _within_corners(conv, axes),
-        f"the kernel spans {window.extents} with padding {window.pad_begin} and {window.pad_end}, and in {len(axes)}-D "
-        f"TMA takes padding below {half}, and a span up to {half} more than the end padding",
+    items = down * across * len(taps) * splits
+    turns = math.ceil(items / pipeline.device.sm_count)
+    return Workload(
+        pipeline,
+        items,
+        math.ceil(mean_steps / splits) if splits > 1 else mean_steps,
+        (tiling.m + gemm.target.channels / across) * gemm.k_bytes,
+        read * conv.input.dtype.itemsize + written * conv.output.dtype.itemsize,
+        imbalance=max(max(taps) * gemm.tap_steps - turns * mean_steps, 0) if splits == 1 else 0,
     )
 
 
-def _operand(tensor: Tensor, groups: list[Ints], device: DeviceInfo) -> _Operand:
-    """`groups` are the axes of its tensor map. A layout that TMA cannot read is reordered to one that it can."""
-    if readable := map_axes(tensor, groups):
-        return _Operand(tensor.name, *readable)
-    strides, size = [0] * len(tensor.dims), 1
-    for group in groups:
-        for axis in reversed(group):
-            strides[axis] = size if tensor.dims[axis] > 1 else 0
-            size *= tensor.dims[axis]
-        size += -size % (tensor_map.ALIGNMENT // ITEMSIZE)  # the gap after the channels is outside the map
-    copy = replace(tensor, name=f"copy of {tensor.name}", padded_dims=tensor.dims, strides=tuple(strides), blocks=())
-    readable = map_axes(copy, groups)
-    require(readable, f"{tensor.name} has dims {tensor.dims}, which is more than a tensor map can describe")
-    assert readable
-    reorder = next(direct.reorder(ReorderProblem(tensor, copy), device))
-    return _Operand(copy.name, *readable, reorder.launches, size * ITEMSIZE)
+def _launch(gemm: _Gemm, pipeline: Pipeline, splits: int) -> KernelLaunch:
+    conv, tiling, taps = gemm.conv, pipeline.tiling, taps_by_phase(gemm.axes)
+    down, across = gemm.tiles(tiling)
+    tiles, parts, tile_k = down * across, len(taps) * splits, gemm.k_bytes // conv.input.dtype.itemsize
+    blocks, tf32 = min(tiles * parts, pipeline.device.sm_count), conv.input.dtype == DataType.f32
 
+    def weights_map(columns: int) -> fields.Field:
+        box = (SLICE, 1, tile_k) if gemm.transposed else (tile_k, 1, columns)
+        return fields.tensor_map(TiledMap(*gemm.weights.map_fields, box, rounds_to_tf32=tf32))
 
-def _copy_note(operand: _Operand, is_src: bool) -> str:
-    layout = "channels last (nhwc)" if is_src else "as 'any' or ohwi"
-    return f"Each call first makes a {operand.name}; to avoid that, give it {layout}, with channels in multiples of 8."
-
-
-def _gemm(conv: ConvProblem, epilogue: Epilogue) -> Gemm:
-    dst = conv.dst
-    pixels = dst.size // dst.dims[1]
-    src_elements = min(conv.src.size, pixels * conv.window.taps * conv.group_ic)
-    memory_bytes = (src_elements + conv.weights.size + epilogue.prefetches * dst.size) * ITEMSIZE
-    steps = conv.window.taps * -(-conv.group_ic // ROW)
-    return Gemm(pixels, dst.dims[1], steps, memory_bytes + dst.size * dst.dtype.itemsize)
-
-
-def _slabs_per_warp(tiling: Tiling, epilogue: Epilogue) -> int:
-    return epilogue.slabs_per_warp(tiling.group_rows // 64 * tiling.n // SLAB_CHANNELS)
-
-
-def _shared_bytes(tiling: Tiling, epilogue: Epilogue, stages: int) -> int:
-    slabs = 4 * tiling.consumers * _slabs_per_warp(tiling, epilogue)
-    return stages * (tiling.m + tiling.n) * ROW * ITEMSIZE + slabs * SLAB_BYTES + _BARRIER_BYTES
-
-
-def _stages(tiling: Tiling, epilogue: Epilogue, device: DeviceInfo) -> int:
-    return max(n for n in range(_MAX_STAGES + 1) if n == 0 or _shared_bytes(tiling, epilogue, n) <= device.shared_bytes)
-
-
-def _launch(
-    conv: ConvProblem,
-    gemm: Gemm,
-    tiling: Tiling,
-    stages: int,
-    src: _Operand,
-    weights: _Operand,
-    axes: Ints,
-    epilogue: Epilogue,
-    device: DeviceInfo,
-) -> KernelLaunch:
-    window = conv.window
-    channel_tiles = math.ceil(gemm.channels / tiling.n)
-    tiles = math.ceil(gemm.pixels / tiling.m) * channel_tiles
-    require(max(tiles, gemm.steps) < 2**30, f"there are {tiles} tiles of {gemm.steps} steps, and the limit is 2**30")
-    shared_bytes = _shared_bytes(tiling, epilogue, stages)
     config = {
-        "threads": 128 * (tiling.consumers + 1),
-        "consumers": tiling.consumers,
-        "pingpong": tiling.pingpong,
-        "group_rows": tiling.group_rows,
-        "tile_n": tiling.n,
-        "stages": stages,
-        "slabs_per_warp": _slabs_per_warp(tiling, epilogue),
-        "shared_bytes": shared_bytes,
-        "spatial_rank": len(axes),
+        "spatial_rank": gemm.unfolding.rank,
+        "phased": len(taps) > 1,
+        "splits": splits > 1,
+        "promotes": gemm.promotes,
     }
-    steps = tuple(window.strides[axis] for axis in axes)
     params = {
-        "src_map": fields.tensor_map(Im2colMap(*src[:3], *_corners(conv, axes), steps, tiling.m)),
-        "weights_map": fields.tensor_map(TiledMap(*weights[:3], (ROW, 1, tiling.n))),
-        **epilogue.params,
-        "tiles": fields.s32(tiles),
-        "channel_tiles": fields.divisor(channel_tiles, 32),
-        "steps": fields.s32(gemm.steps),
-        "src_channels": fields.s32(conv.group_ic),
-        "strides": fields.dhw(window.strides),
-        "pad_begin": fields.dhw(window.pad_begin),
-        "dilations": fields.dhw(window.dilations),
-        "extents": fields.dhw(window.extents),
-        "first_tap": fields.s32(window.taps - 1 if conv.flip else 0),
-        "tap_step": fields.s32(-1 if conv.flip else 1),
+        "a_map": fields.tensor_map(gemm.unfolding.tensor_map(gemm.input, tile_k, tiling.m, tf32)),
+        "b_map": weights_map(tiling.n),
+        "last_b_map": weights_map(gemm.target.channels - (across - 1) * tiling.n),
+        "taps": taps_field(gemm.axes),
+        "grid": grid_field(gemm.target.grid),
+        "kernel": grid_field(gemm.weights.tensor.dims[3:]),
+        "lower": fields.dhw(gemm.unfolding.lower),
+        "tap_steps": fields.divisor(gemm.tap_steps, 32),
+        "split_steps": fields.s32(math.ceil(taps[0] * gemm.tap_steps / splits)),
+        "tiles": fields.divisor(tiles, 32),
+        "channel_tiles": fields.divisor(across, 32),
+        "parts": fields.divisor(parts, 32),
+        "whole_turns": fields.s32(tiles // blocks * parts),
+        "last_tiles": fields.divisor(tiles % blocks, 32),
+        "has_last_tiles": fields.s32(tiles % blocks > 0),
     }
-    return KernelLaunch(
-        "conv/implicit_gemm.cu",
-        {**config, **epilogue.config},
-        params,
-        min(tiles, device.sm_count),
-        ("conv/output.cuh", "ptx/wgmma.cuh"),
-        (wgmma_function(conv.src.dtype, tiling.n), *epilogue.functions),
-        shared_bytes,
-    )
+    types = conv.input.dtype, conv.weights.dtype
+    return pipeline.launch("conv/implicit_gemm.cu", types, (False, gemm.transposed), tiles * parts, config, params)

@@ -1,33 +1,29 @@
-"""The problems that the wgmma kernels can take at all."""
+"""What every GEMM kernel asks of a convolution."""
 
 from primdesc.backend import require
-from primdesc.cuda.device import DeviceInfo
-from primdesc.cuda.tensor_map import MAX_COORDINATE
-from primdesc.dtypes import DataType
 from primdesc.problems import ConvProblem
 
-HALF_TYPES = (DataType.f16, DataType.bf16)
+MAX_COUNT = 2**31 - 2**12  # kernels count pixels and channels in s32, and a last tile overhangs
+_SCRATCHPAD_BYTES = 64 * 10**6
 
 
-def require_dense_forward(conv: ConvProblem, device: DeviceInfo) -> None:
-    """Refuse all but a dense forward convolution of 16-bit floats, with zero padding, on Hopper."""
-    src, weights, dst = conv.src, conv.weights, conv.dst
-    require(device.sm == 90, f"wgmma needs sm_90, and the device is sm_{device.sm}")
-    require(
-        conv.direction == "forward",
-        f"this is a convolution's {conv.direction} pass, or amounts to one, and the kernel runs only the forward pass",
-    )
-    require(
-        src.dtype == weights.dtype and src.dtype in HALF_TYPES,
-        f"{src.name} is {src.dtype} and {weights.name} are {weights.dtype}; make both f16 or both bf16",
-    )
-    require(conv.math == DataType.f32, f"{dst.name} is {dst.dtype}, which f32 sums cannot fill; use f32 or narrower")
+def require_dense(conv: ConvProblem) -> None:
+    """Refuse groups, borders, empty tensors, padded outputs, and sizes beyond 31 bits."""
     require(conv.groups == 1, f"there are {conv.groups} groups, and the kernel takes only 1")
     require(conv.border == "zeros", f"padding_mode is {conv.border}, and the kernel pads only with zeros")
-    require(src.size and dst.size, f"{src.name} {src.dims} or {dst.name} {dst.dims} is empty")
-    require(dst.padded_dims == dst.dims, f"{dst.name} has partly filled blocks; use a layout without, such as nhwc")
-    pixels = dst.size // dst.dims[1]
-    require(
-        max(pixels, dst.dims[1]) < MAX_COORDINATE,
-        f"{dst.name} has {pixels} pixels of {dst.dims[1]} channels, and the kernel counts them in 31 bits; split the batch",
+    for tensor in (conv.src, conv.dst):
+        require(tensor.size, f"{tensor.name} has dims {tensor.dims}, and is empty")
+    for tensor in filter(None, (conv.output, conv.diff_bias)):
+        require(tensor.padded_dims == tensor.dims, f"{tensor.name} has partly filled blocks; use a layout without")
+    window = conv.window
+    padded = (
+        sum(axis) for axis in zip(conv.src.dims[2:], window.pad_begin, window.strides, window.extents, strict=True)
     )
+    pixels = (tensor.size // tensor.dims[1] for tensor in (conv.src, conv.dst))
+    largest = max(*pixels, *padded, *window.pad_end, conv.weights.size)
+    require(largest < MAX_COUNT, f"there are {largest} pixels or weights, and the kernel counts them in 31 bits")
+
+
+def scratchpad_limit(conv: ConvProblem) -> int:
+    """The most scratchpad that a plan may ask for: 64 MB, or the problem's own bytes."""
+    return max(_SCRATCHPAD_BYTES, sum(t.size * t.dtype.itemsize for t in (conv.src, conv.weights, conv.dst)))

@@ -3,15 +3,19 @@
 import math
 import operator
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from primdesc.backend import require
-from primdesc.cuda import direct, fields
-from primdesc.cuda.conv.epilogue import SLAB_BYTES, SLAB_CHANNELS, SLAB_PIXELS, Epilogue, plan_epilogue
-from primdesc.cuda.conv.limits import require_dense_forward
+from primdesc.cuda import fields
+from primdesc.cuda.conv.epilogue import SLAB_CHANNELS, SLAB_PIXELS, Epilogue, fastest_epilogue
+from primdesc.cuda.conv.phases import gemm_weights
+from primdesc.cuda.conv.target import Target
+from primdesc.cuda.conv.wgmma_gemm import require_half_types, require_hopper
+from primdesc.cuda.conv.wgmma_instruction import wgmma_function
+from primdesc.cuda.conv.wgmma_plans import unaligned_fallback
 from primdesc.cuda.device import DeviceInfo
 from primdesc.cuda.plan import KernelLaunch, Plan
-from primdesc.cuda.wgmma import wgmma_function
 from primdesc.problems import ConvProblem
 
 _MAX_CHANNELS = 15  # from 16 on, the implicit GEMM fills at least a quarter of each stage
@@ -28,19 +32,9 @@ class _Shape(NamedTuple):
     blocks_per_sm: int
     batch_steps: int  # wgmmas whose operands are gathered before the first is issued
     loads_in_flight: int
-    slabs: int
 
 
-_SHAPES = (
-    _Shape(256, 2, 16, 6, 2),
-    _Shape(256, 2, 7, 6, 2),
-    _Shape(256, 2, 16, 12, 2),
-    _Shape(256, 3, 4, 6, 1),
-    _Shape(128, 4, 16, 12, 1),
-    _Shape(128, 3, 16, 12, 2),
-    _Shape(384, 2, 4, 4, 2),
-    _Shape(256, 1, 8, 8, 2),
-)
+_SHAPES = (_Shape(256, 2, 7, 6), _Shape(256, 1, 7, 6))  # the second has room for larger kernels
 
 
 class _Tile(NamedTuple):
@@ -56,8 +50,10 @@ class _Tile(NamedTuple):
 
 
 def plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan]:
-    """A plan for each shape of block that leaves room for a halo, best first."""
-    require_dense_forward(conv, device)
+    """The plan with the first shape of block that leaves room for a halo."""
+    require_hopper(conv, device)
+    original, conv = conv, _as_forward(conv)
+    require_half_types(conv, conv.src, conv.weights)
     src, channels = conv.src, conv.group_ic
     require(
         channels <= _MAX_CHANNELS, f"{src.name} has {channels} channels, and the kernel is for up to {_MAX_CHANNELS}"
@@ -70,24 +66,47 @@ def plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan]:
     reach = max(size + begin for size, begin in zip(src.dims[2:], conv.window.pad_begin, strict=True))
     extent = max(image, reach + max(conv.window.pad_end), *conv.window.strides, *conv.window.extents)
     require(extent < 2**30, f"the weights, or one padded image, span {extent} elements, and the limit is 2**30")
-    epilogue = plan_epilogue(conv, line_axes=(0, 2, 3), pixel_axes=(4,))
-    fallback = next(direct.convolution(conv, device))
+    epilogue = fastest_epilogue(Target(conv.dst, conv.accumulator, conv.math, conv.steps, line_rank=1))
+    fallback = unaligned_fallback(original, device)
 
-    found = False
     for shape in _SHAPES:
         room = (device.shared_bytes + _RESERVED_BYTES) // shape.blocks_per_sm - _RESERVED_BYTES
-        tiles = [t for t in _tiles(conv) if _halo_at(conv, shape, epilogue) + t.halo_quads * _QUAD_BYTES <= room]
-        if not tiles or (epilogue.slow_because and shape.slabs < 2):
-            continue
-        found = True
-        tile = min(tiles, key=lambda tile: _estimated_cycles(conv, shape, tile, device))
-        summary = (
-            f"tensor cores fed from a halo in shared memory, in tiles of {tile.lines} by {tile.slabs * SLAB_PIXELS} "
-            f"pixels, {shape.blocks_per_sm} to an SM. {epilogue.summary}"
-        )
-        launch = _launch(conv, shape, tile, epilogue, device)
-        yield Plan(summary.strip(), (launch,), "-".join(map(str, shape)), fallback=fallback)
-    require(found, f"a kernel that spans {conv.window.extents} at strides {conv.window.strides} needs too large a halo")
+        room -= _halo_at(conv, shape, epilogue)
+        if tiles := [tile for tile in _tiles(conv) if tile.halo_quads * _QUAD_BYTES <= room]:
+            break
+    require(tiles, f"a kernel that spans {conv.window.extents} at strides {conv.window.strides} needs too large a halo")
+    tile = min(tiles, key=lambda tile: _microseconds(conv, shape, tile, device))
+    summary = (
+        f"tensor cores fed from a halo in shared memory, in tiles of {tile.lines} by {tile.slabs * SLAB_PIXELS} "
+        f"pixels, {shape.blocks_per_sm} to an SM. {epilogue.summary}"
+    )
+    launches, estimate = (_launch(conv, shape, tile, epilogue, device),), _microseconds(conv, shape, tile, device)
+    yield Plan(
+        summary.strip(), launches, fallback=fallback, microseconds=estimate * (1 + 2 * bool(epilogue.slow_because))
+    )
+
+
+def _as_forward(conv: ConvProblem) -> ConvProblem:
+    """Backward data with strides of 1 is a forward pass over diff_dst, with the weights turned round."""
+    if conv.direction == "forward":
+        return conv
+    window = conv.window
+    require(conv.direction == "backward_data", "the pass is backward weights, and the kernel computes only data")
+    require(max(window.strides) == 1, f"strides are {window.strides}, and backward the kernel takes only 1")
+    begin, end = (
+        tuple(e - 1 - pad for e, pad in zip(window.extents, pads, strict=True))
+        for pads in (window.pad_begin, window.pad_end)
+    )
+    window = replace(window, pad_begin=begin, pad_end=end)
+    return replace(
+        conv,
+        direction="forward",
+        src=conv.dst,
+        weights=gemm_weights(conv),
+        dst=conv.src,
+        window=window,
+        flip=not conv.flip,
+    )
 
 
 def _quads(conv: ConvProblem) -> int:
@@ -97,7 +116,7 @@ def _quads(conv: ConvProblem) -> int:
 def _halo_at(conv: ConvProblem, shape: _Shape, epilogue: Epilogue) -> int:
     """The size of `Shared` in the kernel."""
     k_rows, warps = math.ceil(conv.window.taps * _quads(conv) / 16), shape.threads // 32
-    return k_rows * (SLAB_CHANNELS * 128 + 64) + warps * (shape.slabs * SLAB_BYTES + 8)
+    return k_rows * (SLAB_CHANNELS * 128 + 64) + warps * (epilogue.warp_bytes(1) + 8)
 
 
 def _tiles(conv: ConvProblem) -> Iterator[_Tile]:
@@ -122,12 +141,13 @@ def _grid(conv: ConvProblem, shape: _Shape, tile: _Tile, device: DeviceInfo) -> 
     return tiles, channel_tiles, max(min(tiles, device.sm_count * shape.blocks_per_sm // channel_tiles), 1)
 
 
-def _estimated_cycles(conv: ConvProblem, shape: _Shape, tile: _Tile, device: DeviceInfo) -> float:
-    """The time of the busiest block: rounds of loads, each a trip to memory, and then rounds of slabs."""
+def _microseconds(conv: ConvProblem, shape: _Shape, tile: _Tile, device: DeviceInfo) -> float:
+    """The time of the busiest block on an H200: rounds of loads, each a trip to memory, and then rounds of slabs."""
     tiles, _, blocks = _grid(conv, shape, tile, device)
-    loads = 1000 * math.ceil(tile.halo_quads / (shape.threads * shape.loads_in_flight)) + tile.halo_quads / 3
-    slabs = math.ceil(tile.lines * tile.slabs / (shape.threads // 32)) * (600 + 25 * conv.window.taps * _quads(conv))
-    return math.ceil(tiles / blocks) * (loads + slabs)
+    k_quads = conv.window.taps * _quads(conv)
+    loads = 0.9 * math.ceil(tile.halo_quads / (shape.threads * shape.loads_in_flight)) + tile.halo_quads / 3500
+    slabs = math.ceil(tile.lines * tile.slabs / (shape.threads // 32)) * (0.55 + 0.022 * k_quads)
+    return 3 + k_quads / 25 + math.ceil(tiles / blocks) * (loads + slabs)
 
 
 def _weights_params(conv: ConvProblem) -> dict[str, fields.Field]:
@@ -151,8 +171,7 @@ def _launch(conv: ConvProblem, shape: _Shape, tile: _Tile, epilogue: Epilogue, d
         "blocks_per_sm": shape.blocks_per_sm,
         "batch_steps": shape.batch_steps,
         "loads_in_flight": shape.loads_in_flight,
-        "slabs_per_warp": shape.slabs,
-        "tile_n": SLAB_CHANNELS,
+        "warp_bytes": epilogue.warp_bytes(1),
         "channels": conv.group_ic,
         "channels_adjacent": conv.group_ic == 1 or src.strides[1] == 1,
         "quads": _quads(conv),
@@ -188,7 +207,7 @@ def _launch(conv: ConvProblem, shape: _Shape, tile: _Tile, epilogue: Epilogue, d
         {**config, **epilogue.config},
         params,
         blocks * channel_tiles,
-        ("conv/output.cuh", "ptx/wgmma.cuh"),
-        (wgmma_function(src.dtype, SLAB_CHANNELS, a_in_registers=True), *epilogue.functions),
+        ("conv/output.cuh", "ptx/tma.cuh", "ptx/wgmma.cuh"),
+        (wgmma_function(src.dtype, src.dtype, SLAB_CHANNELS, a_in_registers=True), *epilogue.functions),
         halo_at + tile.halo_quads * _QUAD_BYTES,
     )

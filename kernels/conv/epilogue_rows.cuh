@@ -1,0 +1,70 @@
+// The general way out of the accumulators: any output type and layout, phases, and a chain of steps of any length.
+//
+// A warp parks one slab of sums in shared memory, and takes it out again in vectors of channels, with neighbouring
+// lanes on neighbours in the output. It needs nothing of Hopper.
+#pragma once
+
+#include "common/reduce.cuh"
+#include "conv/results.cuh"
+
+// A warp's share of a tile is `Down` by `Across` slabs, and `corner_of(down, across)` says where each one lies.
+// Lane i holds, for each 8 channels of a slab, four sums: channels 2*(i%4) and the next, of pixels i/4 and i/4 + 8.
+template <int Down, int Across> class Epilogue {
+  using Sum = Config::Accumulator;
+  static constexpr int width = Config::store_width, row_vectors = slab_channels / width;
+  static_assert(Config::warp_bytes >= slab_pixels * slab_channels * sizeof(Sum));
+
+ public:
+  // `memory` is this warp's own `Config::warp_bytes` of shared memory.
+  DEVICE Epilogue(const Params& p, char* memory, u32 = 0) : p_(p), parked_(reinterpret_cast<Sum*>(memory)) {}
+
+  template <typename CornerOf> DEVICE void begin(CornerOf) {}
+  DEVICE void drain() {}
+
+  // Unrolled, slabs share the arithmetic that finds their pixels. Rolled, a long chain of steps is compiled once.
+  template <typename CornerOf> DEVICE void finish(const Sum (&sums)[Down][Across * 32], CornerOf corner_of) {
+#pragma unroll(Config::unrolls ? Down * Across : 1)
+    for (int slab = 0; slab < Down * Across; ++slab) {
+#pragma unroll
+      for (int each = 0; each < Down * Across; ++each) {  // registers can be indexed only by constants
+        if (each == slab) park(&sums[each / Across][each % Across * 32]);
+      }
+      __syncwarp();
+      store(corner_of(slab / Across, slab % Across));
+      __syncwarp();
+    }
+  }
+
+ private:
+  // Runs of four channels are swizzled, so that parking and both orders of taking out spread over the banks.
+  DEVICE Sum* parked(u32 pixel, u32 channel) const {
+    const u32 run = channel / 4 ^ channel / 32 ^ (pixel % 4 * 2 + pixel / 4 % 2);
+    return parked_ + pixel * slab_channels + run * 4 + channel % 4;
+  }
+
+  DEVICE void park(const Sum* sums) const {
+#pragma unroll
+    for (int i = 0; i < 32; i += 2) {
+      Sum* const to = parked(lane_index() / 4 + i / 2 % 2 * 8, i / 4 * 8 + lane_index() % 4 * 2);
+      store_vector(to, Vector<Sum, 2>{sums[i], sums[i + 1]});
+    }
+  }
+
+  DEVICE void store(Corner corner) const {
+    constexpr int rounds = slab_pixels * row_vectors / warp_size, run = width < 4 ? width : 4;
+#pragma unroll(Config::unrolls ? rounds : 2)
+    for (int round = 0; round < rounds; ++round) {
+      const u32 i = round * warp_size + lane_index();
+      const u32 pixel = Config::along_channels ? i / row_vectors : i % slab_pixels;
+      const u32 channel = (Config::along_channels ? i % row_vectors : i / slab_pixels) * width;
+      if (!Config::along_channels && corner.channel + channel >= p_.output.channels) break;
+      Vector<Sum, run> sums[width / run];
+#pragma unroll
+      for (int j = 0; j < width / run; ++j) sums[j] = load_vector<run>(parked(pixel, channel + j * run));
+      store_results(p_, bit_cast<Vector<Sum, width>>(sums).at, corner.line, corner.x + pixel, corner.channel + channel);
+    }
+  }
+
+  const Params& p_;
+  Sum* const parked_;
+};

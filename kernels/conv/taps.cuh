@@ -1,0 +1,18 @@
+// The taps that a forward or backward-data GEMM sums over. primdesc/cuda/conv/phases.py derives them.
+//
+// Along an axis, grid position j of a phase reads the input at j*step + first_offset + i*offset_step, and weighs it
+// with tap first_tap + i*tap_step, for each i below `count`. A forward pass has one phase.
+#pragma once
+
+#include "common/types.cuh"
+
+struct TapRun { s32 phase, count, first_tap, first_offset; };
+
+template <int MaxPhases> struct AxisTaps {
+  s32 step, tap_step, offset_step;
+  TapRun runs[MaxPhases];  // longest first
+};
+
+template <int MaxPhases> struct Taps {
+  AxisTaps<MaxPhases> d, h, w;
+};

@@ -1,0 +1,138 @@
+// The persistent GEMM under every direction of convolution on Hopper. A kernel adds only what its tiles mean.
+//
+// One block stays on each SM. A producer warp fills a ring of stages by TMA, each a slice of K for A and for B;
+// consumer warpgroups drain it with wgmma, and then run the epilogue. Padding and the overhang of a last tile need
+// no branch, because TMA reads zeros outside a tensor.
+//
+// Cooperative consumers share a tile, one above the other or side by side. Pingpong consumers take turns with whole
+// tiles, so that one's epilogue runs under the other's main loop.
+//
+// A kernel calls `run_gemm<Gemm>(params)`, where `Gemm` has:
+//   Work                                     a tile, and its number of `steps` along K
+//   find(p, turn, work)                      this block's tile for a turn, or false once there are no more
+//   load(p, work, shared, ring)              run by the producer warp: fills `work.steps` stages
+//   corner(p, work, row, column)             where the slab at this place in the tile lies in the output
+//   assist(p, work, memory, ring, index)     run by `Config::assistants` more warps, which read the stages too
+#pragma once
+
+#include "common/pipeline.cuh"
+#include "generated.cuh"
+#include "ptx/shared.cuh"
+
+constexpr bool stacked = !Config::pingpong && !Config::side_by_side;
+constexpr int tile_m = Config::group_rows * (stacked ? Config::consumers : 1);
+constexpr int tile_n = Config::group_columns * (Config::side_by_side ? Config::consumers : 1);
+constexpr int slice_bytes = 64 * Config::k_bytes;  // 64 rows of A or columns of B, in one stage
+constexpr int a_bytes = tile_m / 64 * slice_bytes, stage_bytes = a_bytes + tile_n / 64 * slice_bytes;
+constexpr int consumer_warps = 4 * Config::consumers;
+
+using Stages = Ring<Config::stages>;
+using Sums = Config::Accumulator[Config::group_rows / 64][Config::group_columns / 2];
+
+// Shared memory: the stages, each warp's epilogue, the ring's barriers, and a barrier for each epilogue.
+constexpr int epilogues_at = Config::stages * stage_bytes;
+constexpr int ring_barriers_at = epilogues_at + consumer_warps * Config::warp_bytes;
+constexpr int warp_barriers_at = ring_barriers_at + Stages::barrier_bytes;
+static_assert(warp_barriers_at + 8 * consumer_warps <= Config::shared_bytes);
+static_assert(!Config::pingpong || Config::consumers == 2);
+
+DEVICE void clear(Sums& sums) {
+#pragma unroll
+  for (auto& rows : sums) ptx::clear_accumulators(rows);
+}
+
+DEVICE void await(Sums& sums) {
+  ptx::wgmma_wait<0>();
+#pragma unroll
+  for (auto& rows : sums) ptx::pin_accumulators(rows);
+}
+
+// Starts the products of one stage, given where this warpgroup's rows of A and columns of B start.
+DEVICE void multiply(Sums& sums, u32 a_address, u32 b_address) {
+  const ptx::SharedOperand<Config::k_bytes, Config::a_transposed> a(a_address);
+  const ptx::SharedOperand<Config::k_bytes, Config::b_transposed> b(b_address);
+  ptx::wgmma_fence();
+#pragma unroll
+  for (int k = 0; k < Config::k_bytes / 32; ++k) {
+#pragma unroll
+    for (int down = 0; down < Config::group_rows / 64; ++down) wgmma(sums[down], a.at(down, k), b.at(0, k));
+  }
+  ptx::wgmma_commit();
+}
+
+DEVICE void accumulate(Sums& sums, u32 a_address, u32 b_address) {
+  if constexpr (Config::promotes) {  // fp8 tensor cores keep only about 14 bits of a sum
+    Sums part;
+    clear(part), multiply(part, a_address, b_address), await(part);
+#pragma unroll
+    for (int i = 0; i < sizeof(Sums) / 4; ++i) (&sums[0][0])[i] += (&part[0][0])[i];
+  } else {
+    multiply(sums, a_address, b_address);
+    ptx::wgmma_wait<1>();  // one stage stays in flight, so the tensor cores never drain
+  }
+}
+
+template <typename Gemm> DEVICE void consume(const Params& p, char* memory, Stages ring, int warp) {
+  const u32 shared = ptx::shared_address(memory);
+  const int group = warp / 4, first_row = stacked ? group * Config::group_rows : 0;
+  const int first_column = Config::side_by_side ? group * Config::group_columns : 0;
+  Epilogue<Config::group_rows / 64, Config::group_columns / slab_channels> epilogue(
+      p, memory + epilogues_at + warp * Config::warp_bytes, shared + warp_barriers_at + 8 * warp);
+
+  typename Gemm::Work work, next;
+  for (s32 turn = 0; Gemm::find(p, turn, work); ++turn) {
+    if (Config::pingpong && turn % 2 != group) {
+      ring.skip(work.steps);
+      continue;
+    }
+    const auto corner_of = [&](int down, int across) {
+      return Gemm::corner(p, work, first_row + down * 64 + warp % 4 * slab_pixels, first_column + across * 64);
+    };
+    epilogue.begin(corner_of);
+    Sums sums;
+    clear(sums);
+
+    // The order matters beyond speed: a group that waited on the ring a lap ahead would mistake the phase.
+    if (Config::pingpong && turn > 0) ptx::barrier_wait(1 + group, 256);
+    for (s32 step = 0; step < work.steps; ++step, ring.advance()) {
+      const u32 stage = shared + ring.stage() * stage_bytes;
+      ring.wait_until_full();
+      accumulate(sums, stage + first_row / 64 * slice_bytes, stage + a_bytes + first_column / 64 * slice_bytes);
+      if (step > 0 && lane_index() == 0) ring.release_previous();
+    }
+    if (Config::pingpong && Gemm::find(p, turn + 1, next)) ptx::barrier_arrive(2 - group, 256);
+    await(sums);
+    if (work.steps > 0 && lane_index() == 0) ring.release_previous();
+
+    epilogue.finish(sums, corner_of);
+  }
+  epilogue.drain();
+}
+
+template <typename Gemm> DEVICE void run_gemm(const Params& p) {
+  extern __shared__ __align__(1024) char memory[];
+  Stages ring(ptx::shared_address(memory) + ring_barriers_at);
+  const int warp = ptx::from_lane(threadIdx.x / warp_size, 0);  // the shuffle puts it in a uniform register
+
+  if (threadIdx.x == 0) {
+    ring.init((Config::pingpong ? 4 : consumer_warps) + Config::assistants);
+    ptx::fence_mbarrier_init();
+  }
+  if (threadIdx.x == warp_size) ptx::prefetch_map(p.a_map), ptx::prefetch_map(p.b_map);
+  __syncthreads();
+
+  if (warp >= consumer_warps) {
+    ptx::release_registers<Config::consumers == 2 ? 40 : 32>();
+    typename Gemm::Work work;
+    if (warp == consumer_warps) {
+      for (s32 turn = 0; Gemm::find(p, turn, work); ++turn) Gemm::load(p, work, ptx::shared_address(memory), ring);
+    } else if constexpr (Config::assistants > 0) {
+      const int index = warp - consumer_warps - 1;
+      if (index >= Config::assistants) return;
+      for (s32 turn = 0; Gemm::find(p, turn, work); ++turn) Gemm::assist(p, work, memory, ring, index);
+    }
+  } else {
+    ptx::claim_registers<Config::consumers == 2 ? 232 : 160>();
+    consume<Gemm>(p, memory, ring, warp);
+  }
+}

@@ -1,0 +1,42 @@
+"""The planner of kernels/conv/merge_phases.cu: all phases of backward data side by side, for few src channels."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from primdesc.cuda import direct, fields
+from primdesc.cuda.conv.phases import AxisTaps, TapRun, gemm_weights, phase_counts
+from primdesc.cuda.conv.staging import Operand, temporary
+from primdesc.cuda.device import DeviceInfo
+from primdesc.problems import ConvProblem, Ints
+
+_MAX_CHANNELS = 32  # above this, one phase fills more than half the columns of a tile
+
+
+def may_merge(conv: ConvProblem, axes: Sequence[AxisTaps]) -> bool:
+    """Merging multiplies some zero weights, which spread an infinity or a NaN by a pixel. So it is kept to where it
+    pays, and where every pixel is reached by some tap."""
+    every_phase_has_taps = all(run.taps for axis in axes for run in axis.runs)
+    return math.prod(phase_counts(axes)) > 1 and conv.group_ic <= _MAX_CHANNELS and every_phase_has_taps
+
+
+def merged_phases(
+    conv: ConvProblem, axes: Sequence[AxisTaps], groups: list[Ints], device: DeviceInfo
+) -> tuple[tuple[AxisTaps, ...], Operand]:
+    """The taps of the one dense problem, and its weights, laid out for a map whose axes are `groups`."""
+    lower, highest = zip(*(axis.offset_range for axis in axes), strict=True)
+    kernel = tuple(high - low + 1 for low, high in zip(lower, highest, strict=True))
+    dims = (1, math.prod(phase_counts(axes)) * conv.group_ic, conv.group_oc, *kernel)
+    merged = temporary("merged weights", replace(gemm_weights(conv), dims=dims), groups)
+    params = {
+        "walk": fields.walk(merged.tensor),
+        "merged": fields.tensor(merged.tensor, aligned=16),
+        "weights": fields.tensor(conv.weights),
+        "window": fields.window(conv.window, conv.src, conv.dst),
+        "filter": fields.conv_filter(conv),
+        "lower": fields.dhw(lower),
+    }
+    launches = direct.launch("conv/merge_phases.cu", device, merged.tensor.size, {}, params, ("conv/filter.cuh",))
+    runs = (TapRun(0, size, 0, low) for size, low in zip(kernel, lower, strict=True))
+    taps = tuple(AxisTaps(axis.grid, 1, 1, 1, (run,)) for axis, run in zip(axes, runs, strict=True))
+    return taps, merged._replace(launches=launches)

@@ -1,0 +1,90 @@
+"""Where the results of a convolution's GEMM go: see kernels/conv/output.cuh."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from primdesc.cuda import fields
+from primdesc.cuda.conv.phases import AxisTaps, phase_counts
+from primdesc.cuda.fields import Field
+from primdesc.dtypes import DataType
+from primdesc.problems import ConvProblem, Ints, Step, Tensor
+
+
+@dataclass(frozen=True)
+class Target:
+    """A 5-D tensor seen as lines of pixels by channels, and the steps on the way to it.
+
+    A line runs over the last `line_rank` of the axes (N, D, H, W). With `phases`, pixels are those of `grid`, and
+    the phase is the line, or with `merged` the high digit of the channel.
+    """
+
+    tensor: Tensor
+    accumulator: DataType
+    math: DataType
+    steps: tuple[Step, ...] = ()
+    line_rank: int = 4
+    phases: Ints = (1, 1, 1)
+    merged: bool = False
+    zero_point_sums: Field | None = None  # `ZeroPointSums`, to subtract from each sum
+
+    @property
+    def is_phased(self) -> bool:
+        """Whether there is more than one phase."""
+        return self.phases != (1, 1, 1)
+
+    @property
+    def grid(self) -> Ints:
+        """The (D, H, W) sizes of one phase."""
+        return tuple(-(-size // count) for size, count in zip(self.tensor.dims[2:], self.phases, strict=True))
+
+    @property
+    def width(self) -> int:
+        """The pixels of a line."""
+        return math.prod((self.tensor.dims[0], *self.grid)[-self.line_rank :])
+
+    @property
+    def channels(self) -> int:
+        """The columns of the GEMM."""
+        return self.tensor.dims[1] * (math.prod(self.phases) if self.merged else 1)
+
+    @property
+    def map_groups(self) -> list[Ints]:
+        """The axes of a tensor map over it: channel, pixel of a line, and line."""
+        pixel_axes = (0, 2, 3, 4)
+        return [(1,), pixel_axes[-self.line_rank :], pixel_axes[: -self.line_rank]]
+
+    @property
+    def field(self) -> Field:
+        """`Output`."""
+        phased = "none" if not self.is_phased else "by_channel" if self.merged else "by_line"
+        members = [fields.s32(self.channels), fields.s32(self.width), grid_field(self.grid), grid_field(self.phases)]
+        members += [fields.dhw(self.tensor.dims[2:]), fields.divisor(self.tensor.dims[1], 32)]
+        return Field(f"Output<Phases::{phased}>", b"".join(member.data for member in members), 4)
+
+
+def grid_field(sizes: Ints) -> Field:
+    """`Grid`."""
+    return Field("Grid", b"".join(fields.divisor(size, 32).data for size in sizes), 4)
+
+
+def data_target(conv: ConvProblem, axes: Sequence[AxisTaps]) -> Target:
+    """The output of a forward or backward-data pass: one line of all its pixels, or one for each phase."""
+    return Target(conv.output, conv.accumulator, conv.math, conv.steps, phases=phase_counts(axes))
+
+
+def weights_target(conv: ConvProblem) -> Target:
+    """Dense diff_weights, with a line for each tap, a pixel for each output channel, and the input channels."""
+    return Target(conv.weights.pick((3, 2, 4, 5, 1)), conv.accumulator, conv.math, line_rank=1)
+
+
+def bias_target(conv: ConvProblem) -> Target:
+    """diff_bias, as one pixel."""
+    assert conv.diff_bias is not None
+    tensor = conv.diff_bias.pick((None, 0, None, None, None))
+    return Target(tensor, conv.accumulator, DataType.f64 if tensor.dtype == DataType.s32 else conv.math)
+
+
+def as_one_line(target: Target) -> Target:
+    """The same target, with its lines laid end to end."""
+    return replace(target, line_rank=4)

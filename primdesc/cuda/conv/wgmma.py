@@ -1,0 +1,23 @@
+"""The implementation cuda:wgmma: dense convolution on Hopper, in every direction."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from primdesc.cuda import direct
+from primdesc.cuda.conv import implicit_gemm, weights_gemm
+from primdesc.cuda.conv.wgmma_gemm import require_hopper
+from primdesc.cuda.conv.wgmma_plans import ranked
+from primdesc.cuda.device import DeviceInfo
+from primdesc.cuda.plan import Plan
+from primdesc.problems import ConvProblem
+
+
+def plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan]:
+    """A plan for each tiling and split, cheapest first."""
+    require_hopper(conv, device)
+    planner = weights_gemm if conv.direction == "backward_weights" else implicit_gemm
+    for plan in ranked(conv, planner.candidates(conv, device), device):
+        if conv.diff_bias is None or weights_gemm.sums_bias(conv):
+            yield plan
+        else:
+            yield replace(plan, launches=plan.launches + direct._bias_gradient(conv, device))

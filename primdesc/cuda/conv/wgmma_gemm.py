@@ -1,0 +1,143 @@
+"""What the planners on kernels/conv/wgmma_gemm.cuh share: tilings, shared memory, and the launch."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from primdesc.backend import require
+from primdesc.cuda.conv.epilogue import Epilogue
+from primdesc.cuda.conv.limits import require_dense
+from primdesc.cuda.conv.wgmma_instruction import wgmma_function
+from primdesc.cuda.device import DeviceInfo
+from primdesc.cuda.fields import Field
+from primdesc.cuda.plan import Constant, KernelLaunch
+from primdesc.dtypes import DataType
+from primdesc.problems import ConvProblem, Tensor
+
+HALF_TYPES = (DataType.f16, DataType.bf16)
+SLICE = 64  # rows of A or columns of B
+MIN_STAGES = 3
+_MAX_RING_BYTES_OF_K = 1024  # more stages than this gain nothing
+_BARRIER_BYTES = 640
+
+
+class Tiling(NamedTuple):
+    """Each of `consumers` warpgroups holds `group_rows` by `group_columns` sums.
+
+    They share a tile, stacked (`c`, for cooperative) or side by side (`s`), or take turns with whole tiles (`p`).
+    """
+
+    group_rows: int
+    group_columns: int
+    arrangement: str
+    consumers: int = 2
+
+    @property
+    def m(self) -> int:
+        """The rows of a tile."""
+        return self.group_rows * (self.consumers if self.arrangement == "c" else 1)
+
+    @property
+    def n(self) -> int:
+        """The columns of a tile."""
+        return self.group_columns * (self.consumers if self.arrangement == "s" else 1)
+
+    @property
+    def name(self) -> str:
+        """Such as 128x128p."""
+        return f"{self.m}x{self.n}{self.arrangement}"
+
+    @property
+    def words(self) -> str:
+        """For `explain()`."""
+        return f"{'pingpong' if self.arrangement == 'p' else 'cooperative'} tiles of {self.m} by {self.n}"
+
+
+class Pipeline(NamedTuple):
+    """A tiling with its epilogue, and as many stages of `k_bytes` as fit beside that."""
+
+    tiling: Tiling
+    k_bytes: int
+    epilogue: Epilogue
+    device: DeviceInfo
+
+    @property
+    def warp_bytes(self) -> int:
+        """The shared memory of each warp's epilogue."""
+        return self.epilogue.warp_bytes(self.tiling.group_rows * self.tiling.group_columns // SLICE**2)
+
+    @property
+    def stage_bytes(self) -> int:
+        """A slice of K for A and B."""
+        return (self.tiling.m + self.tiling.n) * self.k_bytes
+
+    @property
+    def fixed_bytes(self) -> int:
+        """The shared memory beside the stages."""
+        return 4 * self.tiling.consumers * self.warp_bytes + _BARRIER_BYTES
+
+    @property
+    def stages(self) -> int:
+        """How many fit."""
+        room = self.device.shared_bytes - self.fixed_bytes
+        return min(room // self.stage_bytes, _MAX_RING_BYTES_OF_K // self.k_bytes)
+
+    def launch(
+        self,
+        path: str,
+        types: tuple[DataType, DataType],
+        transposed: tuple[bool, bool],
+        items: int,
+        config: Mapping[str, Constant],
+        params: Mapping[str, Field],
+    ) -> KernelLaunch:
+        """The launch of a kernel with `items` tiles of work. `types` and `transposed` are those of A and B."""
+        require(items < 2**30, f"there are {items} tiles, and the limit is 2**30")
+        tiling, shared_bytes = self.tiling, self.stages * self.stage_bytes + self.fixed_bytes
+        common = {
+            "threads": 128 * (tiling.consumers + 1),
+            "consumers": tiling.consumers,
+            "pingpong": tiling.arrangement == "p",
+            "side_by_side": tiling.arrangement == "s",
+            "group_rows": tiling.group_rows,
+            "group_columns": tiling.group_columns,
+            "k_bytes": self.k_bytes,
+            "tile_k": self.k_bytes // types[0].itemsize,
+            "a_transposed": transposed[0],
+            "b_transposed": transposed[1],
+            "stages": self.stages,
+            "warp_bytes": self.warp_bytes,
+            "shared_bytes": shared_bytes,
+            "promotes": False,
+            "assistants": 0,
+        }
+        members = sorted({**params, **self.epilogue.params}.items(), key=lambda member: -member[1].alignment)
+        return KernelLaunch(
+            path,
+            {**common, **self.epilogue.config, **config},
+            dict(members),
+            min(items, self.device.sm_count),
+            ("conv/output.cuh", "conv/taps.cuh", "ptx/tma.cuh", "ptx/wgmma.cuh"),
+            (wgmma_function(*types, tiling.group_columns, transposed), *self.epilogue.functions),
+            shared_bytes,
+        )
+
+
+def require_hopper(conv: ConvProblem, device: DeviceInfo) -> None:
+    """Refuse other GPUs, and what no GEMM kernel takes."""
+    require(device.sm == 90, f"wgmma needs sm_90, and the device is sm_{device.sm}")
+    require_dense(conv)
+
+
+def require_half_types(conv: ConvProblem, a: Tensor, b: Tensor, or_else: str = "") -> None:
+    """Refuse operands that are not both f16 or both bf16, and sums that f32 cannot hold."""
+    require(
+        a.dtype == b.dtype and a.dtype in HALF_TYPES,
+        f"{a.name} is {a.dtype} and {b.name} is {b.dtype}; make both f16 or both bf16{or_else}",
+    )
+    require_f32_sums(conv)
+
+
+def require_f32_sums(conv: ConvProblem) -> None:
+    """Refuse an output that asks for more than the tensor cores give."""
+    output = conv.output
+    require(conv.accumulator != DataType.f64, f"{output.name} is {output.dtype}, which needs f64 sums; use f32")

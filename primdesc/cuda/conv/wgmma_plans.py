@@ -1,0 +1,81 @@
+"""From the candidates that a wgmma planner lists to its plans, cheapest first."""
+
+import functools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from primdesc.backend import require
+from primdesc.cuda import direct
+from primdesc.cuda.conv.cost import Workload, microseconds
+from primdesc.cuda.conv.limits import scratchpad_limit
+from primdesc.cuda.conv.splits import Splits
+from primdesc.cuda.conv.staging import Operand
+from primdesc.cuda.conv.wgmma_gemm import MIN_STAGES
+from primdesc.cuda.device import DeviceInfo
+from primdesc.cuda.plan import KernelLaunch, Plan
+from primdesc.problems import ConvProblem
+
+_MAX_WAVES = 3
+_MIN_SPLIT_STEPS = 2
+
+
+class Candidate(NamedTuple):
+    """One way to run a problem. Its launch is built only if it is asked for."""
+
+    variant: str
+    words: str
+    workload: Workload
+    launch: Callable[[], KernelLaunch]
+    operands: Sequence[Operand]  # filled before the launch
+    splits: Sequence[Splits] = ()  # added up after it
+
+    @property
+    def temporaries(self) -> dict[str, int]:
+        """The scratchpad that it needs."""
+        copies = {operand.tensor.name: operand.nbytes for operand in self.operands if operand.nbytes}
+        return copies | {splits.name: splits.nbytes for splits in self.splits}
+
+    @property
+    def whole_workload(self) -> Workload:
+        """With the launches around the GEMM."""
+        return self.workload._replace(
+            partial_bytes=sum(splits.nbytes for splits in self.splits),
+            staged_bytes=sum(operand.nbytes for operand in self.operands),
+            launches=1 + len(self.splits) + sum(len(operand.launches) for operand in self.operands),
+        )
+
+
+def split_counts(tiles: int, steps: int, device: DeviceInfo) -> list[int]:
+    """The numbers of splits, above 1, that fill whole waves of SMs. None leaves a split empty."""
+    wanted = (min(waves * device.sm_count // tiles, steps // _MIN_SPLIT_STEPS) for waves in range(1, _MAX_WAVES + 1))
+    return sorted({-(-steps // -(-steps // count)) for count in wanted if count > 1})
+
+
+def ranked(conv: ConvProblem, candidates: Iterable[Candidate], device: DeviceInfo) -> Iterator[Plan]:
+    """The plans of the candidates that fit in shared memory and in the scratchpad's limit."""
+    fitting = [candidate for candidate in candidates if candidate.workload.pipeline.stages >= MIN_STAGES]
+    require(fitting, f"no tiling has room for {MIN_STAGES} stages in {device.shared_bytes} bytes of shared memory")
+    limit = scratchpad_limit(conv)
+    affordable = [candidate for candidate in fitting if sum(candidate.temporaries.values()) + 1024 <= limit]
+    notes = " ".join(operand.note for operand in fitting[0].operands)
+    require(affordable, f"its temporaries would exceed the scratchpad's limit of {limit} bytes. {notes}".strip(". "))
+
+    for candidate in sorted(affordable, key=lambda candidate: microseconds(candidate.whole_workload)):
+        workload, before = candidate.whole_workload, [operand.launches for operand in candidate.operands]
+        tiling, epilogue = workload.pipeline.tiling, workload.pipeline.epilogue
+        summary = f"{candidate.words}, in {tiling.words} with {workload.pipeline.stages} stages."
+        yield Plan(
+            " ".join(filter(None, [summary, *(operand.note for operand in candidate.operands), epilogue.summary])),
+            (*sum(before, ()), candidate.launch(), *(splits.sum_launch(device) for splits in candidate.splits)),
+            candidate.variant,
+            candidate.temporaries,
+            fallback=unaligned_fallback(conv, device),
+            microseconds=microseconds(workload),
+            workload=workload,
+        )
+
+
+@functools.lru_cache(maxsize=8)
+def unaligned_fallback(conv: ConvProblem, device: DeviceInfo) -> Plan:
+    """What runs when a pointer is not aligned as TMA needs."""
+    return next(direct.convolution(conv, device))
