@@ -3,7 +3,11 @@
 from primdesc.backend import Implementation
 from primdesc.cuda import direct
 from primdesc.cuda.conv import stem, wgmma
+from primdesc.cuda.pooling import tiles as pooling_tiles
+from primdesc.cuda.pooling import vectors as pooling_vectors
+from primdesc.cuda.pooling import whole as pooling_whole
 from primdesc.cuda.reorder import tiled as tiled_reorder
+from primdesc.cuda.softmax import slabs, teams
 from primdesc.problems import ConvProblem, PoolingProblem, ReorderProblem, SoftmaxProblem
 
 IMPLEMENTATIONS: dict[type, tuple[Implementation, ...]] = {
@@ -12,8 +16,17 @@ IMPLEMENTATIONS: dict[type, tuple[Implementation, ...]] = {
         Implementation("cuda:wgmma", wgmma.plans),
         Implementation("cuda:direct", direct.convolution),
     ),
-    PoolingProblem: (Implementation("cuda:direct", direct.pooling),),
-    SoftmaxProblem: (Implementation("cuda:direct", direct.softmax),),
+    PoolingProblem: (
+        Implementation("cuda:whole_image", pooling_whole.plans),
+        Implementation("cuda:tiles", pooling_tiles.plans),
+        Implementation("cuda:vectors", pooling_vectors.plans),
+        Implementation("cuda:direct", direct.pooling),
+    ),
+    SoftmaxProblem: (
+        Implementation("cuda:slabs", slabs.plans),
+        Implementation("cuda:teams", teams.plans),
+        Implementation("cuda:direct", direct.softmax),
+    ),
     ReorderProblem: (
         Implementation("cuda:tiled", tiled_reorder.plans),
         Implementation("cuda:direct", direct.reorder),

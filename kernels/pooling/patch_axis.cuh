@@ -1,0 +1,37 @@
+// One axis of a patch: the few neighbouring outputs that a thread computes, so that it loads what they share once.
+// primdesc/cuda/pooling/patches.py says the same in Python.
+#pragma once
+
+#include "common/types.cuh"
+
+// Patch number `q` has the outputs from q * Outputs on, and reads every `Step`th of the `Span` inputs from
+// first_input(q) on. Backward, the inputs are positions of dst and the outputs are positions of src.
+template <bool Backward, int Kernel, int Stride, int Dilation, int Pad, int Outputs, int Span, int Step, bool Unrolled>
+struct PatchAxis {
+  static constexpr int kernel = Kernel, pad = Pad, outputs = Outputs, span = Span, step = Step;
+  static constexpr int extent = (Kernel - 1) * Dilation + 1;
+  static constexpr bool unrolled = Unrolled;
+  static constexpr int unroll = Unrolled ? Span : 1;
+
+  static DEVICE s32 first_input(s32 q) {
+    return Backward ? (q * Outputs + Pad - phase(q)) / Stride : q * Outputs * Stride - Pad;
+  }
+
+  // The tap that joins an input and an output, both counted within patch `q`, or -1. In unrolled loops it is a
+  // constant, unless the pass is backward and a patch is not a whole number of strides.
+  static DEVICE s32 tap(s32 q, s32 input, s32 output) {
+    const u32 distance = Backward ? phase(q) + output - input * Stride : input - output * Stride;
+    return distance < extent && distance % Dilation == 0 ? s32(distance / Dilation) : -1;
+  }
+
+  // How many taps of dst position `o` lie before src position `limit`.
+  static DEVICE s32 taps_before(s32 o, s32 limit) {
+    return min(s32(u32(max(limit + Pad - o * Stride + Dilation - 1, 0)) / Dilation), Kernel);
+  }
+
+  // Backward, the distance from the start of the first window that can reach the patch to its first output.
+  static DEVICE s32 phase(s32 q) {
+    constexpr u32 offset = Pad + extent * (Stride - 1);  // Pad - extent, modulo the stride
+    return extent - Stride + s32((Outputs % Stride ? q * Outputs + offset : offset) % Stride);
+  }
+};

@@ -1,0 +1,89 @@
+// What a window is reduced to, for several lanes at once. Each kind takes in later taps with `merge`, if they
+// are `usable`.
+#pragma once
+
+#include "pooling/view.cuh"
+#include "ptx/compare.cuh"
+
+// The maximum is the first NaN, else the first of the largest values.
+DEVICE bool beats(f32 later, f32 earlier) { return !(later <= earlier) & (earlier == earlier); }
+
+// The maximum, and the number of the tap that holds it.
+template <typename T, int Lanes> struct Maximum {
+  Vector<f32, Lanes> value;
+  Vector<u32, Lanes> tap;
+
+  static DEVICE Maximum of(const Vector<T, Lanes>& x) { return {widen_all<f32>(x), {}}; }
+  DEVICE Vector<f32, Lanes> values() const { return value; }
+  DEVICE u32 tap_of(int lane) const { return tap.at[lane]; }
+
+  // The taps of `later` are numbered from `first_tap`.
+  DEVICE void merge(const Maximum& later, u32 first_tap, bool usable) {
+#pragma unroll
+    for (int i = 0; i < Lanes; ++i) {
+      const bool wins = usable & beats(later.value.at[i], value.at[i]);
+      tap.at[i] = wins ? later.tap.at[i] + first_tap : tap.at[i];
+      value.at[i] = wins ? later.value.at[i] : value.at[i];
+    }
+  }
+
+  DEVICE void set_tap_where_equal(const Maximum& other, u32 new_tap) {
+#pragma unroll
+    for (int i = 0; i < Lanes; ++i) tap.at[i] = value.at[i] == other.value.at[i] ? new_tap : tap.at[i];
+  }
+};
+
+// The same for 16-bit floats as they are, two lanes to a register, with fewer than 65536 taps.
+template <typename T, int Lanes> struct PairedMaximum {
+  using Pairs = Vector<u32, Lanes / 2>;
+  Pairs value, tap;
+
+  static DEVICE PairedMaximum of(const Vector<T, Lanes>& x) { return {bit_cast<Pairs>(x), {}}; }
+  DEVICE Vector<f32, Lanes> values() const { return widen_all<f32>(bit_cast<Vector<T, Lanes>>(value)); }
+  DEVICE u32 tap_of(int lane) const { return tap.at[lane / 2] >> lane % 2 * 16 & 0xFFFF; }
+
+  DEVICE void merge(const PairedMaximum& later, u32 first_tap, bool usable) {
+#pragma unroll
+    for (int i = 0; i < Lanes / 2; ++i) {
+      const u32 earlier = value.at[i], may_lose = ptx::pairs_equal<T>(earlier, earlier) & -u32(usable);
+      const u32 wins = ptx::pairs_not_at_most<T>(later.value.at[i], earlier) & may_lose;
+      tap.at[i] = select(wins, later.tap.at[i] + first_tap * 0x10001, tap.at[i]);
+      value.at[i] = select(wins, later.value.at[i], earlier);
+    }
+  }
+
+  DEVICE void set_tap_where_equal(const PairedMaximum& other, u32 new_tap) {
+#pragma unroll
+    for (int i = 0; i < Lanes / 2; ++i) {
+      tap.at[i] = select(ptx::pairs_equal<T>(value.at[i], other.value.at[i]), new_tap * 0x10001, tap.at[i]);
+    }
+  }
+
+  static DEVICE u32 select(u32 mask, u32 ones, u32 zeros) { return (ones & mask) | (zeros & ~mask); }
+};
+
+template <typename T, int Lanes> struct Sum {
+  Vector<f32, Lanes> value;
+
+  static DEVICE Sum of(const Vector<T, Lanes>& x) { return {widen_all<f32>(x)}; }
+  DEVICE Vector<f32, Lanes> values() const { return value; }
+
+  DEVICE void merge(const Sum& later, u32, bool usable) {
+#pragma unroll
+    for (int i = 0; i < Lanes; ++i) value.at[i] = usable ? value.at[i] + later.value.at[i] : value.at[i];
+  }
+};
+
+// Divides by a count in two instructions, with 1/count in two parts that are good to 41 bits together. So the mean of
+// equal values is that value, and a tie stays a tie. Both parts are positive, or infinity would become NaN.
+struct Reciprocal {
+  f32 high, low;
+
+  DEVICE explicit Reciprocal(f32 count) : high(__fdividef(1 - 0x1p-21f, count)), low(fmaf(-high, count, 1) * high) {}
+
+  template <int Lanes> DEVICE Vector<f32, Lanes> times(Vector<f32, Lanes> x) const {
+#pragma unroll
+    for (int i = 0; i < Lanes; ++i) x.at[i] = fmaf(x.at[i], high, x.at[i] * low);
+    return x;
+  }
+};

@@ -1,0 +1,29 @@
+// Pooling in either direction, straight from global memory: a thread takes one patch of a vector of channels.
+//
+// Neighbouring threads take the vectors of a group, then the patches along w, h and d, so a block finds most of what
+// its patches share in the L1 cache. Expects every vector to be aligned; with one lane, any strides will do.
+#include "generated.cuh"
+#include "pooling/patch_backward.cuh"
+#include "pooling/patch_forward.cuh"
+
+extern "C" __global__ void __launch_bounds__(Config::threads, Config::blocks_per_sm)
+pooling_vectors(const __grid_constant__ Params p) {
+  s32 number = blockIdx.x * Config::threads + threadIdx.x;
+  if (number >= p.count) return;
+  const s32 inner = p.vectors.take_digit(number) * lanes;
+  const Dhw q = take_position(p.patches, number);
+  const s32 group = p.groups.take_digit(number), image = number;
+
+  const auto cursor = [&](const auto& view, Dhw first) {
+    return cursor_at(view.at(image, group, first) + inner, view.strides, 1);
+  };
+  const auto input = cursor(p.input, first_input(q));
+  const auto output = cursor(p.output, first_output(q));
+  if constexpr (Config::backward) {
+    pool_backward(p, q, input, output, cursor(p.workspace, first_input(q)));
+  } else {
+    pool_forward(p, q, input, output, cursor(p.workspace, first_output(q)), [&](int lane, Dhw o) {
+      return Index<5>{image, s64(group) * p.vectors.value * lanes + inner + lane, o.d, o.h, o.w};
+    });
+  }
+}

@@ -1,0 +1,57 @@
+// How the fast pooling kernels see a tensor. primdesc/cuda/pooling/views.py fills these structs.
+#pragma once
+
+#include "common/tensor.cuh"
+#include "common/vector.cuh"
+
+struct DhwDivisors { Divisor<s32> d, h, w; };
+
+// Splits the three lowest digits off `number`.
+DEVICE Dhw take_position(const DhwDivisors& sizes, s32& number) {
+  const s32 w = sizes.w.take_digit(number), h = sizes.h.take_digit(number), d = sizes.d.take_digit(number);
+  return {d, h, w};
+}
+
+// A tensor as (image, group, d, h, w, inner): a group is `inner` channels that lie side by side. So channels first
+// has groups of one channel, channels last has one group or as many as suits, and a blocked layout has its blocks.
+template <typename T> struct View {
+  using Type = T;
+
+  T* data;
+  s64 image_stride, group_stride;
+  Dhw strides;
+
+  DEVICE T* at(s32 image, s32 group, Dhw x) const {
+    return data + (image * image_stride + group * group_stride + s64(x.d) * strides.d + s64(x.h) * strides.h +
+                   s64(x.w) * strides.w);
+  }
+};
+
+// A view, and where a tile of it lies in shared memory. Each pitch is its stride modulo 16 bytes.
+template <typename T> struct Staged {
+  using Type = T;
+
+  View<T> view;
+  Dhw pitches;
+  s32 group_pitch, lane_pitch, first_byte;
+};
+
+// How many elements lie between the last multiple of 16 bytes and `address`.
+template <typename T> DEVICE s32 misalignment(const T* address) { return u32(u64(address)) % 16 / sizeof(T); }
+
+template <int N, typename T> DEVICE Vector<T, N> repeated(T x) {
+  Vector<T, N> result;
+#pragma unroll
+  for (int i = 0; i < N; ++i) result.at[i] = x;
+  return result;
+}
+
+// The vector at `address` if it is `wanted`, else the bits of `other`, repeated. The choice is made between whole
+// words, and `other` should not be a constant, or the compiler takes them apart.
+template <int N, typename T> DEVICE Vector<T, N> load_or(const T* address, bool wanted, u32 other) {
+  using Word = typename Access<(N * sizeof(T) < 4 ? N * sizeof(T) : 4)>::Type;
+  constexpr int count = N * sizeof(T) / sizeof(Word);
+  auto words = repeated<count>(Word(other));
+  if (wanted) words = load_vector<count>(reinterpret_cast<const Word*>(address));
+  return bit_cast<Vector<T, N>>(words);
+}

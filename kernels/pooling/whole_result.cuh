@@ -1,0 +1,36 @@
+// The result of reducing some of the positions of one channel, in any order. It follows generated.cuh.
+#pragma once
+
+#include "pooling/reductions.cuh"
+#include "ptx/warp.cuh"
+
+struct alignas(8) Partial {
+  f32 value;
+  u32 tap;
+
+  static constexpr bool is_max = Config::algorithm == Pooling::max;
+
+  // If nothing is larger than -infinity, tap 0 is the winner indeed.
+  static DEVICE Partial empty() { return {is_max ? -infinity() : 0.0f, 0}; }
+
+  DEVICE void take_later(f32 x, u32 its_tap) {
+    if constexpr (!is_max) value += x;
+    else if (beats(x, value)) *this = {x, its_tap};
+  }
+
+  DEVICE void merge(Partial other) {
+    if constexpr (!is_max) value += other.value;
+    else if (other.tap < tap ? !beats(value, other.value) : beats(other.value, value)) *this = other;
+  }
+
+  DEVICE void merge_with_lane_xor(int mask) {
+    merge({ptx::from_lane_xor(value, mask), is_max ? ptx::from_lane_xor(tap, mask) : 0});
+  }
+
+  DEVICE void write(const Params& p, s64 image, s64 channel) const {
+    const Index<5> at = {image, channel};
+    const f32 result = is_max ? value : Reciprocal(p.length).times(Vector<f32, 1>{value}).at[0];
+    p.dst.write(at, apply_steps(p, result, at));
+    if (Config::has_workspace) p.workspace[at] = tap;
+  }
+};

@@ -1,0 +1,198 @@
+"""The planner of kernels/pooling/tiles.cu: pooling through tiles in shared memory."""
+
+import bisect
+import math
+import operator
+import struct
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from primdesc.backend import require
+from primdesc.cuda import fields
+from primdesc.cuda.device import DeviceInfo
+from primdesc.cuda.fields import Field
+from primdesc.cuda.plan import Constant, Plan
+from primdesc.cuda.pooling.patches import Patch, require_small_window, tensors
+from primdesc.cuda.pooling.views import MAX_COUNT, VECTOR_BYTES, View, adjacent_channels, dhw_divisors, view
+from primdesc.problems import Ints, PoolingProblem, Tensor
+
+_MAX_TILE_BYTES = 64 * 1024
+_MIN_TILE_BYTES = 4096
+_MIN_BLOCKS_PER_SM = 8
+_RUN_COST_BYTES = 256  # what the bookkeeping of a run, or of a tile, takes as long as
+_TILE_COST_BYTES = 4096
+
+
+class _Tile(NamedTuple):
+    """What a block takes: `patches` along D, H and W, of `groups` groups for each of its lanes."""
+
+    patches: Ints
+    groups: int = 1
+
+
+class _Stage(NamedTuple):
+    """How a tile of one tensor lies in shared memory."""
+
+    pitches: Ints
+    lane_pitch: int
+    runs: int
+    nbytes: int
+    margin_bytes: int = 0  # of those, the ones before the tile
+
+
+def plans(pool: PoolingProblem, device: DeviceInfo) -> Iterator[Plan]:
+    """A plan for each shape of patch, best first."""
+    require_small_window(pool)
+    inner = adjacent_channels(*tensors(pool))
+    run = inner * pool.src.dtype.itemsize
+    require(run % 8, f"channels lie in runs of {run} bytes, which are whole vectors and need no shared memory")
+    views = [_dense_view(tensor, inner) for tensor in tensors(pool)]
+    images, groups = pool.src.dims[0], views[0].groups
+    if images == 1 or all(v.image_stride == groups * v.group_stride for v in views):
+        images, groups = 1, images * groups
+    require(groups < MAX_COUNT, f"there are {groups} images times groups of channels; expected under {MAX_COUNT}")
+    lanes = min(4 if pool.src.dtype.itemsize <= 2 else 2, 1 << groups.bit_length() - 1)
+    yield _Tiler(Patch.of(pool, 4, 1), views, images, groups, lanes).plan(device, 128, 24 * 1024, 4)
+
+
+def _dense_view(tensor: Tensor, inner: int) -> View:
+    """With the strides of its axes of size 1 filled in."""
+    given = view(tensor, inner)
+    d, h, w = given.sizes
+    dense = given._replace(group_stride=d * h * w * inner, strides=(h * w * inner, w * inner, inner))
+    sizes = (given.groups, d, h, w)
+    pairs = zip((given.group_stride, *given.strides), (dense.group_stride, *dense.strides), sizes, strict=True)
+    require(
+        all(stride == expected for stride, expected, size in pairs if size > 1),
+        f"{tensor.name} has the strides {tensor.strides}; expected each image to be dense, and one layout for all",
+    )
+    require(h * w * inner < MAX_COUNT, f"a slice of {tensor.name} has {h * w * inner} elements; expected under 2**30")
+    return dense
+
+
+class _Tiler:
+    """Sizes the tiles of one problem. `views` are its input, output and workspace."""
+
+    def __init__(self, patch: Patch, views: list[View], images: int, groups: int, lanes: int) -> None:
+        self.patch, self.views, self.images, self.groups, self.lanes = patch, views, images, groups, lanes
+        self.counts = patch.counts
+        # Patches load from this far before and after the input, and ignore it. Margins keep that in shared memory.
+        axes = zip(patch.axes, self.counts, views[0].sizes, strict=True)
+        self.overhangs = (
+            [max(-axis.first_input(0), 0) for axis in patch.axes],
+            [max(axis.first_input(count - 1) + axis.span - size, 0) for axis, count, size in axes],
+        )
+
+    def plan(self, device: DeviceInfo, threads: int, budget: int, per_sm: int) -> Plan:
+        """With the cheapest tile of about `budget` bytes, or less if the device would not be full."""
+        pool, lanes, inner = self.patch.pool, self.lanes, self.views[0].inner
+        total = sum(tensor.size * tensor.dtype.itemsize for tensor in (pool.src, pool.dst))
+        fair_share = max(total // (device.sm_count * _MIN_BLOCKS_PER_SM), _MIN_TILE_BYTES)
+        least = self._bytes(_Tile((1, 1, 1)))
+        require(least <= _MAX_TILE_BYTES, f"the least tile has {least} bytes; expected at most {_MAX_TILE_BYTES}")
+        tile = min(self._candidates(min(max(min(budget, fair_share), 2 * least), _MAX_TILE_BYTES)), key=self._cost)
+        blocks = self._blocks(tile)
+        require(blocks < 2**31, f"there are {blocks} tiles; expected under 2**31")
+
+        members, first_byte = {}, 0
+        for name, v, stage in zip(("input", "output", "workspace"), self.views, self._stages(tile), strict=True):
+            members[name] = _staged(v, stage, tile, first_byte + stage.margin_bytes)
+            first_byte += stage.nbytes
+        params = {
+            **members,
+            "channels": fields.divisor(pool.src.dims[1]),
+            "groups": fields.s32(self.groups),
+            "lane_groups": fields.s32(tile.groups),
+            "group_tiles": fields.divisor(-(-self.groups // (lanes * tile.groups)), 32),
+            "tiles": dhw_divisors(self._tiles(tile)),
+            "patches": dhw_divisors(tile.patches),
+            "inner": fields.divisor(inner, 32),
+            "items": fields.s32(tile.groups * math.prod(tile.patches) * inner),
+        }
+        config: dict[str, Constant] = {
+            "threads": threads,
+            "blocks_per_sm": per_sm,
+            "lanes": lanes,
+            "staged": True,
+            "has_inner": inner > 1,
+        }
+        launch = self.patch.launch("pooling/tiles.cu", device, config, params, blocks, first_byte)
+        summary = (
+            f"a thread computes {self.patch.name} positions of {lanes} channels, and a block "
+            f"{'x'.join(map(str, tile.patches))} such patches of {tile.groups * lanes * inner} channels in shared memory."
+        )
+        return Plan(summary, (launch,), f"{self.patch.name}_{lanes}_{threads}_{budget >> 10}")
+
+    def _candidates(self, budget: int) -> Iterator[_Tile]:
+        """Tiles that fit, each grown along one axis as far as it goes."""
+
+        def grown(total: int, patches: tuple[int | None, ...]) -> Iterator[_Tile]:
+            def tile(n: int) -> _Tile:
+                return _Tile(tuple(n if size is None else size for size in patches), 1 if None in patches else n)
+
+            most = bisect.bisect_right(range(1, min(total, budget) + 1), budget, key=lambda n: self._bytes(tile(n)))
+            if most:
+                yield tile(_evenly(total, most))
+
+        d, h, w = self.counts
+        if self._bytes(_Tile(self.counts)) <= budget:
+            yield from grown(-(-self.groups // self.lanes), self.counts)
+            return
+        yield from grown(d, (None, h, w))
+        for depth in dict.fromkeys(_evenly(d, most) for most in (1, 4)):
+            yield from grown(h, (depth, None, w))
+            for rows in dict.fromkeys(_evenly(h, most) for most in (1, 2, 4, 8)):
+                yield from grown(w, (depth, rows, None))
+
+    def _stages(self, tile: _Tile) -> list[_Stage]:
+        axes, pool = self.patch.axes, self.patch.pool
+        reads = [axis.reach(n) for axis, n in zip(axes, tile.patches, strict=True)]
+        writes = [axis.outputs * n for axis, n in zip(axes, tile.patches, strict=True)]
+        read = (True, False, pool.backward)
+        stages = [self._stage(v, reads if r else writes, tile, r) for v, r in zip(self.views, read, strict=True)]
+        return stages if pool.workspace else [*stages[:2], _Stage((0, 0, 0), 0, 0, 0)]
+
+    def _stage(self, v: View, box: list[int], tile: _Tile, is_read: bool) -> _Stage:
+        piece = VECTOR_BYTES // v.tensor.dtype.itemsize
+
+        def apart(length: int, stride: int) -> int:
+            """A pitch that keeps runs of `length` out of each other's pieces, and equals `stride` modulo a piece."""
+            return length + piece + (stride - length) % piece
+
+        d, h, w = map(min, box, v.sizes)
+        split_h = tile.patches[2] < self.counts[2]
+        split_d = split_h or tile.patches[1] < self.counts[1]
+        pitch_h = apart(w * v.inner, v.strides[1]) if split_h else v.strides[1]
+        pitch_d = apart(h * pitch_h, v.strides[0]) if split_d else v.strides[0]
+        lane_pitch = apart((tile.groups - 1) * v.group_stride + d * pitch_d, tile.groups * v.group_stride)
+        runs = self.lanes * (d if split_d else 1) * (h if split_h else 1)
+        pitches = pitch_d, pitch_h, v.inner
+        before, after = (sum(map(operator.mul, side, pitches)) * is_read for side in self.overhangs)
+        margin = -(-before // piece)
+        pieces = margin + -(-(self.lanes * lane_pitch + after) // piece) + 1
+        return _Stage(pitches, lane_pitch, runs, pieces * VECTOR_BYTES, margin * VECTOR_BYTES)
+
+    def _bytes(self, tile: _Tile) -> int:
+        return sum(stage.nbytes for stage in self._stages(tile))
+
+    def _tiles(self, tile: _Tile) -> Ints:
+        return tuple(-(-count // n) for count, n in zip(self.counts, tile.patches, strict=True))
+
+    def _blocks(self, tile: _Tile) -> int:
+        return self.images * -(-self.groups // (self.lanes * tile.groups)) * math.prod(self._tiles(tile))
+
+    def _cost(self, tile: _Tile) -> int:
+        copying = sum(stage.nbytes + stage.runs * _RUN_COST_BYTES for stage in self._stages(tile))
+        return self._blocks(tile) * (copying + _TILE_COST_BYTES)
+
+
+def _evenly(total: int, most: int) -> int:
+    """The size of the fewest equal parts of `total` that are at most `most`."""
+    return -(-total // -(-total // most))
+
+
+def _staged(v: View, stage: _Stage, tile: _Tile, first_byte: int) -> Field:
+    """`Staged`."""
+    member, group_pitch = v.field(), v.group_stride if tile.groups > 1 else 0
+    data = member.data + struct.pack("6i", *stage.pitches, group_pitch, stage.lane_pitch, first_byte)
+    return member._replace(ctype=f"Staged<{v.tensor.dtype}>", data=data)
