@@ -1,0 +1,102 @@
+// One thread's share of the rows of its team: vectors at even steps along the axis.
+//
+// A vector runs along a row, or with `Config::columns`, across neighbouring rows. Vectors are aligned and rows need
+// not be, so the first and the last may overhang their row. These edges are read and written element by element.
+// Each thread keeps its vectors in slots of shared memory that no other thread touches.
+#pragma once
+
+#include "ptx/fetch.cuh"
+#include "softmax/team.cuh"
+
+constexpr int width = Config::width;
+constexpr int along = Config::columns ? 1 : width;  // positions on the axis in a vector
+constexpr int rows_in_vector = width / along;
+
+using At = Index<Config::rank>;
+using Values = Vector<Math, width>;
+
+template <typename T> struct Slots {
+  T* mine;
+
+  DEVICE explicit Slots(char* all) : mine(reinterpret_cast<T*>(all) + threadIdx.x * width) {}
+  DEVICE T* operator[](int slot) const { return mine + slot * Config::threads * width; }
+  DEVICE Values values(int slot) const { return widen_all<Math>(load_vector<width>((*this)[slot])); }
+};
+
+struct Share {
+  At first;                    // of slot 0. It lies before the row if that slot is an edge
+  int step;                    // along the axis, from one slot to the next
+  int begin, end;              // the positions that are inside the row, counted from `first`
+  s64 padded_end;              // where the output's padding ends, in the part that zeroes it
+  int count;                   // slots in use
+  int first_whole, whole_end;  // those that are not edges
+
+  // `part` picks one of the runs of `p.slots` vectors for each thread that a row is cut into.
+  DEVICE Share(const Params& p, const Team& team, s64 team_number, u32 part) : first(p.digits[team_number]) {
+    const int log_step = team.log_depth + (along > 1) + (along > 2) + (along > 4);
+    bool active = team_number < p.teams;
+    if constexpr (Config::columns) {
+      first[1] = (first[1] * team.across() + team.x()) * width;
+      active &= first[1] < p.columns;
+    }
+    const int overhang = (&p.input[first] - p.input.data) & (along - 1);
+    step = 1 << log_step;
+    first[0] = s64(part) * (p.slots * step) + (team.y() * along - overhang);
+    begin = first[0] < 0 ? -int(first[0]) : 0;
+    end = active ? max(s64(0), min(p.length - first[0], s64(p.slots * step))) : 0;
+    count = (end + step - 1) >> log_step;
+    first_whole = begin > 0;
+    whole_end = max(first_whole, (end + step - along) >> log_step);
+    if constexpr (Config::padded) padded_end = active && part == p.parts.value - 1 ? p.padded_length - first[0] : 0;
+  }
+
+  DEVICE bool is_inside(int slot, int i) const { return begin <= slot * step + i && slot * step + i < end; }
+
+  DEVICE At at(int slot, int i = 0) const {
+    At index = first;
+    index[0] += slot * step;
+    index[Config::columns] += i;
+    return index;
+  }
+
+  // Without blocks, that is one multiplication from slot to slot.
+  template <typename T, int... Blocks>
+  DEVICE T* address(const Tensor<T, Config::rank, Blocks...>& tensor, int slot) const {
+    return sizeof...(Blocks) ? &tensor[at(slot)] : &tensor[first] + u32(slot) * (step * tensor.strides[0]);
+  }
+
+  template <typename Visit> DEVICE void for_each_edge(Visit visit) const {
+    if constexpr (along > 1) {
+#pragma unroll 1
+      for (int slot = first_whole ? 0 : whole_end; slot < count; slot = max(slot + 1, whole_end)) visit(slot);
+    }
+  }
+
+  // Starts to fill the slots that are not edges.
+  template <typename Source, typename T> DEVICE void fetch(const Source& tensor, Slots<T> slots) const {
+    if constexpr (sizeof(T) * width >= 4) {
+#pragma unroll 4
+      for (int slot = first_whole; slot < whole_end; ++slot) {
+        ptx::fetch<sizeof(T) * width>(slots[slot], address(tensor, slot));
+      }
+    } else {  // too small to fetch, so registers keep a batch of loads in flight
+      constexpr int batch = 8;
+      for (int slot = first_whole; slot < whole_end; slot += batch) {
+        Vector<T, width> loaded[batch];
+#pragma unroll
+        for (int i = 0; i < batch; ++i) loaded[i] = load_vector<width>(address(tensor, min(slot + i, whole_end - 1)));
+#pragma unroll
+        for (int i = 0; i < batch; ++i) store_vector(slots[min(slot + i, whole_end - 1)], loaded[i]);
+      }
+    }
+  }
+
+  // The vector of an edge, with `filler` outside the row.
+  template <typename Source> DEVICE auto edge(const Source& tensor, int slot, Math filler) const {
+    using T = typename Source::Type;
+    Vector<T, width> x;
+#pragma unroll
+    for (int i = 0; i < width; ++i) x.at[i] = is_inside(slot, i) ? address(tensor, slot)[i] : narrow<T, false>(filler);
+    return x;
+  }
+};

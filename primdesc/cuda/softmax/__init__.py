@@ -1,0 +1,1 @@
+"""Planners for the softmax kernels that run at the speed of memory."""

@@ -1,0 +1,69 @@
+"""Which way the vectors of softmax/teams.cu run, and how wide the layouts let them be."""
+
+import math
+from typing import NamedTuple
+
+from primdesc.cuda.softmax.view import VECTOR_BYTES, data_tensors
+from primdesc.dtypes import DataType
+from primdesc.problems import SoftmaxProblem, Tensor
+
+_MAX_WIDTH = 8  # across rows, each element needs a summary in registers
+_HOLD_INFINITY = (DataType.f64, DataType.f32, DataType.f16, DataType.bf16, DataType.f8_e5m2)
+
+
+class Vectors(NamedTuple):
+    """`width` neighbours in memory: along a row, or with `columns`, one from each of neighbouring rows."""
+
+    columns: bool
+    width: int
+
+    @property
+    def along(self) -> int:
+        """Positions on the axis in a vector."""
+        return 1 if self.columns else self.width
+
+
+def full_width(view: SoftmaxProblem) -> int:
+    """The width that the types allow."""
+    return min(_MAX_WIDTH, VECTOR_BYTES // max(tensor.dtype.itemsize for tensor in data_tensors(view)))
+
+
+def widest(view: SoftmaxProblem) -> Vectors:
+    """Vectors follow the input's fastest axis."""
+    source = view.input
+    columns = source.dims[1] > 1 and (source.dims[0] == 1 or 0 < source.strides[1] < _first_stride(source))
+    multiples = _across(view) if columns else _along(view)
+    return Vectors(columns, math.gcd(full_width(view), *multiples))
+
+
+def overhang(view: SoftmaxProblem, vectors: Vectors) -> int:
+    """The most elements by which the first vector of a row starts before the row."""
+    return vectors.along - math.gcd(vectors.along, *view.input.strides[1:])
+
+
+def _first_stride(tensor: Tensor) -> int:
+    return tensor.blocks[0].stride if tensor.blocks else tensor.strides[0]
+
+
+def _across(view: SoftmaxProblem) -> list[int]:
+    """What the width of a vector across rows must divide."""
+    multiples = [view.input.dims[1]]
+    for tensor in data_tensors(view):
+        if tensor.strides[1] != 1:
+            return [1]
+        multiples += [tensor.strides[0], *tensor.strides[2:], *(block.stride for block in tensor.blocks)]
+    return multiples
+
+
+def _along(view: SoftmaxProblem) -> list[int]:
+    """What the width of a vector along a row must divide."""
+    source, multiples = view.input, []
+    for tensor in data_tensors(view):
+        if _first_stride(tensor) != 1:
+            return [1]
+        multiples += [mine - theirs for mine, theirs in zip(tensor.strides[1:], source.strides[1:], strict=True)]
+        if tensor.blocks:
+            multiples += [tensor.blocks[0].size, *tensor.strides, *(block.stride for block in tensor.blocks[1:])]
+    if view.forward_dst is None and source.dtype not in _HOLD_INFINITY:  # an edge could not be filled with -inf
+        multiples += [source.dims[0], *source.strides[1:]]
+    return multiples
