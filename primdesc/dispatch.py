@@ -64,26 +64,30 @@ def _answers(implementation: Implementation, problem: Problem, device: object) -
 
 def choose(backend: Backend, problem: Problem, impl: str | None = None) -> Choice:
     """The fastest of the plans that `impl` names. With no `impl`, a stored winner, or else the fastest of all."""
-    if impl is None and (tuned := _stored_winner(backend, problem)):
-        return tuned
-    passed = []
-    for answer in answers(backend, problem):
-        if isinstance(answer, Choice) and impl in (None, answer.name, answer.variant):
-            return answer
-        passed.append(answer)
+    if impl is None:
+        winner = tuning_file.winner(backend, problem)
+        if winner and (tuned := _named(backend, problem, winner)):  # a later release may not have that plan
+            return tuned._replace(tuned=True)
+        chosen = next((answer for answer in answers(backend, problem) if isinstance(answer, Choice)), None)
+    else:
+        chosen = _named(backend, problem, impl)
+    if chosen:
+        return chosen
     wanted = "no implementation" if impl is None else f"impl is {impl!r}, and nothing of that name"
-    found = [f"{a.variant} accepts it" if isinstance(a, Choice) else f"{a.name} refuses: {a.reason}" for a in passed]
-    raise UnimplementedError("; ".join([f"{wanted} runs this problem", *found]))
+    verdicts = (
+        f"{answer.name} accepts it" if isinstance(answer, Choice) else f"{answer.name} refuses: {answer.reason}"
+        for answer in answers(backend, problem)
+    )
+    raise UnimplementedError("; ".join([f"{wanted} runs this problem", *dict.fromkeys(verdicts)]))
 
 
-def _stored_winner(backend: Backend, problem: Problem) -> Choice | None:
-    """The plan that tuning chose, unless it no longer exists."""
-    variant = tuning_file.winner(backend, problem)
+def _named(backend: Backend, problem: Problem, impl: str) -> Choice | None:
+    """The best plan of the implementation `impl`, or the very plan that it names."""
     for implementation in backend.implementations(problem):
-        if variant and f"{variant}:".startswith(f"{implementation.name}:"):
+        if f"{impl}:".startswith(f"{implementation.name}:"):
             for answer in _answers(implementation, problem, backend.device):
-                if isinstance(answer, Choice) and answer.variant == variant:
-                    return answer._replace(tuned=True)
+                if isinstance(answer, Choice) and impl in (answer.name, answer.variant):
+                    return answer
     return None
 
 

@@ -29,7 +29,7 @@ class Kernel(NamedTuple):
 
 @dataclass(frozen=True)
 class KernelLaunch:
-    """One launch. `config` holds what changes the instructions; sizes travel in `params`, so problems share binaries."""
+    """One launch. `config` holds what changes the instructions; sizes go in `params`, so problems share binaries."""
 
     path: str
     config: Mapping[str, Constant]

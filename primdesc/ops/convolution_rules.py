@@ -205,7 +205,7 @@ def _check_types(request: Request, dst: MemoryDesc) -> None:
     name, read = (src_name, request.src.dtype) if request.direction == "forward" else (dst_name, dst.dtype)
     check(
         not weights.is_integer or (weights == "s8" and read.is_int8),
-        f"weights are {weights} and {name} is {read}; expected floating-point weights, or s8 weights with s8 or u8 data",
+        f"weights are {weights} and {name} is {read}; expected float weights, or s8 weights with s8 or u8 data",
     )
 
 

@@ -115,9 +115,9 @@ def _require_types(conv: ConvProblem) -> None:
 def _weights(conv: ConvProblem, device: DeviceInfo) -> tuple[Operand, bool]:
     """The weights, and whether wgmma must read them transposed, which it can only for 16-bit types."""
     weights = gemm_weights(conv)
-    if not staging.in_place(weights, _K_INNERMOST) and weights.dtype.itemsize == 2:
-        if operand := staging.in_place(weights, _N_INNERMOST):
-            return operand, True
+    transposed = staging.in_place(weights, _N_INNERMOST) if weights.dtype.itemsize == 2 else None
+    if transposed and not staging.in_place(weights, _K_INNERMOST):
+        return transposed, True
     return staging.readable(weights, _K_INNERMOST, "the layout 'any'", device), False
 
 
