@@ -5,8 +5,8 @@ import math
 import pytest
 
 import primdesc as dnn
-from primdesc.bench import Settings, describe, parse_layer, read_layers
-from primdesc.bench.layers import Axis
+from primdesc.bench import Settings, describe, parse_layer, read_layers, read_problems
+from primdesc.bench.layers import Axis, Layer
 from primdesc.bench.lists import BUILT_IN
 
 
@@ -91,7 +91,7 @@ def test_built_in_lists_add_up_to_their_networks(cpu, name, lines, layers, gigaf
 
 
 def test_the_spelled_out_problem_reads_back():
-    layers = [layer for name in BUILT_IN for layer in read_layers(name)]
+    layers = [layer for name in BUILT_IN for layer in read_problems(name) if isinstance(layer, Layer)]
     assert [parse_layer(f"{layer.problem}n{layer.name}*{layer.count}") for layer in layers] == layers
 
 
@@ -117,6 +117,15 @@ def test_lists_read_the_same_however_they_were_saved(tmp_path, content):
     [
         (b"# one\nic4oc6ih7kh3\nic4oc6\\\nih7\n", "list:3: problem 'ic4oc6ih7': kh is missing"),
         (b"\n--mb=4\n", "list:2: '--mb=4' is an option"),
+        (b"2x3\n", "list:1: .*need --softmax or --reorder"),
+        (b"--softmax\n2x0", "list:2: problem '2x0': expected dims of 1 or more"),
+        (b"--softmax --axis=2 2x3", "--axis is '2'; expected one of -2, -1, 0, 1"),
+        (b"--softmax --axis 1 2x3", "'--axis' is an option .* only --axis="),
+        (b"--softmax --alg=max 2x3", "--alg is 'max'; expected one of SOFTMAX, LOGSOFTMAX"),
+        (b"--reorder --axis=1 2x3", "'--axis=1' is an option that a list of --reorder problems cannot set"),
+        (b"--pool ic4oc4ih5kh3", "pooling has no g and no oc"),
+        (b"--pool ih5kh3", "ic is missing"),
+        (b"--softmax 2x3", "other problems than convolutions"),
         (b'ic4oc6ih7kh3n"open\n', "list:1: .*no closing quotation"),
         (b"\n# caf\xe9\n", "list:2: byte 0xe9 is not UTF-8"),
         ("ic4oc6ih7kh3".encode("utf-16"), "list:1: .*save the file as UTF-8"),
@@ -127,3 +136,28 @@ def test_a_bad_list_names_its_file_and_line(tmp_path, content, message):
     (tmp_path / "list").write_bytes(content)
     with pytest.raises(dnn.InvalidArgumentError, match=message):
         read_layers(str(tmp_path / "list"))
+
+
+def test_options_stay_in_force_multiply_and_reset(tmp_path):
+    (tmp_path / "list").write_text("2x3x4 --axis=0,-1 5x6n'b*2'\n--reorder --dtag=ba 7x8 --reset 9x9 --pool ic4iw9kw3")
+    problems = read_problems(str(tmp_path / "list"), {"driver": "softmax", "stag": "axb"})
+    assert [(problem.problem, problem.count) for problem in problems] == [
+        ("--softmax --alg=SOFTMAX --axis=1 --stag=axb --dtag=any 2x3x4", 1),
+        ("--softmax --alg=SOFTMAX --axis=0 --stag=axb --dtag=any 5x6", 2),
+        ("--softmax --alg=SOFTMAX --axis=1 --stag=axb --dtag=any 5x6", 2),
+        ("--reorder --stag=axb --dtag=ba --remap=none 7x8", 1),
+        ("--softmax --alg=SOFTMAX --axis=1 --stag=axb --dtag=any 9x9", 1),
+        ("--pool --alg=max --tag=nchw mb2_ic4_iw9ow7kw3sw1dw0pw0", 1),
+    ]
+
+
+@pytest.mark.parametrize("suffix", ["", "_awkward"])
+@pytest.mark.parametrize("kind", ["softmax", "reorder", "pooling"])
+def test_memory_bound_lists_are_far_larger_than_a_cache_and_read_back(cpu, tmp_path, kind, suffix):
+    problems = read_problems(kind + suffix)
+    descs = [describe(cpu, problem, Settings("f16")) for problem in problems]
+    assert {desc.kind for desc in descs} == {kind}
+    assert min(desc.query("bytes") for desc in descs) > 100e6
+    assert len({problem.label for problem in problems}) == len(problems)
+    (tmp_path / "list").write_text("\n".join(problem.problem for problem in problems))
+    assert [describe(cpu, problem, Settings("f16")) for problem in read_problems(str(tmp_path / "list"))] == descs

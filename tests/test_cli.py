@@ -16,10 +16,11 @@ from primdesc.cli import main
 PROBLEM = 'mb2ic16ih9oc24kh3ph1n"small"*3'
 
 
-def write_report(path, *results, card="H100"):
+def write_report(path, *results, card="H100", **changes):
     """A report of (name, our time, the peer's, error) tuples."""
     rows = [
         Result(
+            source="list",
             name=name,
             problem="p",
             count=2,
@@ -29,10 +30,15 @@ def write_report(path, *results, card="H100"):
             floor_us=5,
             peer_us=theirs,
             error=error,
+            peer="cuDNN",
+            repeatable=True,
+            nbytes=1000,
+            scratchpad_bytes=0,
         )
         for name, ours, theirs, error in results
     ]
-    Report(system={"name": card}, peer="cuDNN", rates=[Rates(3e12, 7e14)], results=rows).save(path)
+    rows = [row.model_copy(update=changes) for row in rows]
+    Report(system={"name": card}, rates=[Rates(3e12, 7e14)], results=rows).save(path)
     return str(path)
 
 
@@ -77,14 +83,47 @@ def test_bench_runs_without_pytorch_and_says_so(monkeypatch, caplog):
     assert "results are not checked" in caplog.text
 
 
+def test_values_between_commas_multiply_with_a_summary_each(tmp_path, capsys):
+    (tmp_path / "list").write_text(f"{PROBLEM} g2ic4oc4iw9kw1ngrouped ic3oc4iw9kw1nstem\n--reorder --dtag=ba 4x5")
+    values = [
+        "--dt=f16,u8:s8:u8",
+        "--dir=FWD_I,BWD_W",
+        "--mb=1,3",
+        "--impl=default,cuda:wgmma",
+        "--dense",
+        "--skip=stem",
+    ]
+    options = ["--engine=cpu", "--no-peer", "--quiet", f"--json={tmp_path / 'out'}"]
+    assert main(["bench", str(tmp_path / "list"), *values, *options]) == 0
+    results = Report.load(tmp_path / "out").results
+    assert [(r.name, r.settings.dtype, r.settings.direction, r.peer) for r in results if r.source.endswith(" 3")] == [
+        ("small", "f16", "FWD_I", None),
+        ("3x5 abx to ba", "f16", "FWD_I", None),  # once, as a reorder has no direction
+        ("small", "f16", "BWD_W", None),
+        ("small", "u8:s8:u8", "FWD_I", "our f16"),
+        ("3x5 abx to ba", "u8:s8:u8", "FWD_I", None),
+    ]
+    out = capsys.readouterr().out
+    assert (len(results), out.count("Summary of"), out.count("Skipped, as refused")) == (10, 24, 14)
+    assert "cpu:numpy" not in out
+
+
+def test_results_that_vary_fail_the_run_and_a_large_scratchpad_is_named(tmp_path, capsys):
+    report = write_report(tmp_path / "a", ("one", 1, 1, 0), repeatable=False, scratchpad_bytes=70_000_000)
+    assert main(["bench", "--merge", report]) == 1
+    out = capsys.readouterr().out
+    assert "VARY between runs: one" in out
+    assert "70.0 MB; above both 64 MiB and the problem's own bytes: one" in out
+
+
 def test_merge_keeps_the_later_result_and_summarises(tmp_path, capsys):
     first = write_report(tmp_path / "a", ("one", 99, 1, 0), ("two", 10, 40, 1e-3))
     second = write_report(tmp_path / "b", ("one", 40, 10, 1e-3), ("three", 20, 160, 1e-3))
     assert main(["bench", "--merge", first, second, "--json", str(tmp_path / "c")]) == 0
     assert [result.time_us for result in Report.load(tmp_path / "c").results] == [40, 10, 20]
     out = capsys.readouterr().out
-    assert "over the floor: 4.00" in out
-    assert "over cuDNN: 2.000x (3 of 3 layers); worst 0.25x, one" in out
+    assert "floor's speed: geometric mean 0.250 of 3" in out
+    assert "over cuDNN: geometric mean 2.000x of 3; worst 0.25x, one" in out
     assert "ours 140 us, cuDNN 420 us" in out
 
 
@@ -104,6 +143,17 @@ def test_a_wrong_result_fails_the_run(tmp_path, capsys, error):
         ([PROBLEM, "--match", "("], "expected a regular expression"),
         ([PROBLEM, "--match", "large"], "matches none"),
         ([PROBLEM, "--mb", "-1"], "--mb is -1"),
+        ([PROBLEM, "--skip", "small"], "matches none"),
+        ([PROBLEM, "--mb", "1,,2"], "--mb is 1,,2"),
+        ([PROBLEM, "--dir", "FWD_I,BWD"], "direction is 'BWD'"),
+        ([PROBLEM, "--dt", "int8"], "dtype is 'int8'"),
+        ([PROBLEM, "--dt", "u8:s8:u8:u8"], "expected one type, src:dst or"),
+        ([PROBLEM, "--dt", "s8", "--dir", "BWD_W"], "timed only forward"),
+        ([PROBLEM, "--attr-fpmath", "fast"], "--attr-fpmath is 'fast'"),
+        ([PROBLEM, "--tag", "nchw"], "--tag: not for convolutions"),
+        ([PROBLEM, "--tune", "--impl", "cpu:numpy"], "takes no --impl"),
+        (["8x8"], "need --softmax or --reorder"),
+        (["--softmax", "8x8", "--dir", "BWD_W"], "only a convolution has"),
         ([PROBLEM, "--stag", "nwc"], "nwc"),
         ([PROBLEM, "--impl", "nothing"], "impl is 'nothing'"),
         ([PROBLEM, "--no-peer", "--json", "missing/out.json"], "out.json: No such file"),
