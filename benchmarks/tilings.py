@@ -10,13 +10,12 @@ import dataclasses
 import itertools
 import json
 import statistics
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import primdesc as dnn
 from primdesc import dispatch
 from primdesc.bench import Layer, Settings, describe, read_layers
-from primdesc.bench.timing import microseconds, record, rotating_operands, timing_stream
+from primdesc.timing import compiling, microseconds, record, rotating_operands, timing_stream
 
 
 def candidates(engine: dnn.Engine, layer: Layer, settings: Settings, within: float) -> list[dnn.PrimitiveDesc]:
@@ -52,11 +51,8 @@ def main() -> None:
             layer = dataclasses.replace(listed, batch=batch or listed.batch)
             if layer.groups == 1 and (descs := candidates(engine, layer, settings, args.within)):
                 work.append((layer, settings, descs))
-    by_kernels = {tuple(launch.kernel for launch in d.resolved.choice.plan.launches): d for *_, ds in work for d in ds}
-    with ThreadPoolExecutor() as pool:  # NVRTC runs without the GIL
-        list(pool.map(dnn.Primitive, by_kernels.values()))
-
-    stream, rows, losses = timing_stream(engine), [], []
+    with compiling(desc for *_, descs in work for desc in descs):
+        stream, rows, losses = timing_stream(engine), [], []
     for layer, settings, descs in work:
         operands = rotating_operands(stream, max(descs, key=lambda desc: desc.scratchpad_desc.nbytes))
         times = {}
