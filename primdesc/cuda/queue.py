@@ -10,11 +10,13 @@ import cupy
 from cupy.cuda import runtime
 
 from primdesc.backend import Buffer
+from primdesc.cuda import pinned
 from primdesc.cuda.runtime import on_device
 from primdesc.errors import check
 from primdesc.values import as_int, show
 
 _DEFAULT_STREAMS = (0, 1)  # the null and the legacy stream, which cannot be captured
+_PER_THREAD_STREAM = 2  # this handle means another stream in each thread
 
 
 class InFlight:
@@ -87,11 +89,15 @@ class CudaQueue:
 
     def copy(self, target: Buffer, source: Buffer) -> None:
         """Copy all of `source`. Either may be host memory."""
-        if source.nbytes:
-            with on_device(self._index):
-                runtime.memcpyAsync(
-                    target.address, source.address, source.nbytes, runtime.memcpyDefault, self.native.ptr
-                )
+        if not source.nbytes:
+            return
+        with on_device(self._index):
+            if source.nbytes >= pinned.MIN_BYTES and self.native.ptr != _PER_THREAD_STREAM and not self._is_capturing():
+                to_device, to_host = pinned.is_pageable(source), pinned.is_pageable(target)
+                if to_device != to_host:
+                    pinned.copy(self._index, self.native, target, source, to_device)
+                    return
+            runtime.memcpyAsync(target.address, source.address, source.nbytes, runtime.memcpyDefault, self.native.ptr)
 
     def begin_capture(self) -> None:
         """Record work from now on, and do not run it."""

@@ -3,12 +3,13 @@
 Both cases are one: the inputs are first copied, byte for byte, to a temporary on the output's engine.
 """
 
+import functools
 import math
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from primdesc import dispatch
-from primdesc.backend import Arguments, Buffer, Program
+from primdesc.backend import Arguments, Backend, Buffer, Program
 from primdesc.engine import Engine, Stream
 from primdesc.errors import check
 from primdesc.memory.desc import MemoryDesc
@@ -98,15 +99,20 @@ def copy(target: Region, source: Region, stream: Stream | None) -> None:
         stream.queue.hold((target, source))
         return
 
-    backend = target.engine.backend
     problem = ReorderProblem(source.desc.as_tensor("src"), target.desc.as_tensor("dst"))
-    program = backend.build(dispatch.choose(backend, problem).plan, {})
+    program = _program(target.engine.backend, problem)
     arguments = {"src": source.buffer, "dst": target.buffer}
     if overlap or target.engine != source.engine:
         run_staged(program, target.engine, stream, arguments, {"src": source})
     else:
         program.bind(arguments)(stream.queue)
         stream.queue.hold(arguments)
+
+
+@functools.lru_cache(maxsize=256)
+def _program(backend: Backend, problem: ReorderProblem) -> Program:
+    """Remembered, because planning takes longer than a small copy does."""
+    return backend.build(dispatch.choose(backend, problem).plan, {})
 
 
 def _same_bytes(target: Region, source: Region) -> bool:

@@ -1,0 +1,195 @@
+// A reorder, one tile to a block: read the tile in the input's order, and write it in the output's.
+//
+// The tile lies in shared memory in the input's order. Each thread gathers a vector of the output from it, element by
+// element, so the two orders may differ in any way, and a vector may span several narrow axes. No thread divides for
+// each element: the block first tabulates where the rows and the columns of both sweeps lie.
+// A block reads all of its tile before it writes, so it can work in place.
+//
+// Expects each tensor's vectors to be contiguous and aligned, and a vector's first and last elements to have its
+// lowest and highest limit counters. An input vector is read whole if its first element exists.
+#include "generated.cuh"
+
+using In = Config::In;
+using Out = Config::Out;
+constexpr int in_width = Config::in_width, out_width = Config::out_width, operands = Config::operands;
+constexpr int sums = first_operand + operands, origins = first_operand_origin + operands;
+
+extern __shared__ __align__(128) char memory[];
+
+// Shared memory: the tile, its origins, then an array of table entries for each sum.
+struct Shared {
+  const Params& p;
+
+  // Swaps the 16-byte pieces of each 128-byte line about, so that a gather with a long stride spreads over the banks.
+  DEVICE In* tile(u32 byte) const { return reinterpret_cast<In*>(memory + (byte ^ (byte >> p.swizzle_shift & 0x70))); }
+  DEVICE s64* origin() const { return reinterpret_cast<s64*>(memory + p.tile_bytes); }
+  DEVICE u32* table(int sum) const { return reinterpret_cast<u32*>(origin() + origins + origins % 2) + sum * p.entries; }
+};
+
+// One thread for each origin. That of a limit is stored as the start of its counter.
+DEVICE void find_origins(const Params& p, Shared shared) {
+  const int which = Config::threads - 1 - threadIdx.x;  // the first threads are the busiest with the tables
+  if (which >= origins) return;
+  s32 tile = blockIdx.x;
+  s64 origin = 0;
+#pragma unroll 1
+  for (int d = 0; d < p.grid.rank; ++d) origin += p.grid.digits[d].size.take_digit(tile) * p.grid.digits[d].steps[which];
+  const bool is_limit = which >= first_limit_origin && which < first_operand_origin;
+  shared.origin()[which] = is_limit ? p.limits.at[which - first_limit_origin].counter_at(origin) : origin;
+}
+
+// The four tables follow one another: the input's columns and rows, then the output's.
+DEVICE void fill_tables(const Params& p, Shared shared) {
+#pragma unroll 1
+  for (s32 entry = threadIdx.x; entry < p.entries; entry += Config::threads) {
+    const Sweep& sweep = p.sweeps.at[entry >= p.sweeps.at[1].first_column];
+    const bool is_row = entry >= sweep.first_row;
+    const auto& table = p.tables.at[2 * (entry >= p.sweeps.at[1].first_column) + is_row];
+    s32 position = entry - (is_row ? sweep.first_row : sweep.first_column);
+    if (entry < p.sweeps.at[0].first_row) position *= in_width;  // the input needs only each vector's first element
+    u32 totals[sums] = {};
+#pragma unroll 1
+    for (int d = 0; d < table.rank; ++d) {
+      const auto& digit = table.digits[d];
+      const u32 value = digit.size.take_digit(position);
+      u32 source = value;
+      if constexpr (Config::remaps) source = digit.is_remapped ? p.remap[value] : value;
+#pragma unroll
+      for (int sum = 0; sum < sums; ++sum) totals[sum] += (sum == shared_byte ? source : value) * digit.steps[sum];
+    }
+#pragma unroll
+    for (int sum = 0; sum < sums; ++sum) shared.table(sum)[entry] = totals[sum];
+  }
+}
+
+// Calls `visit(column, first row)` for each of this thread's columns, which are `Entries` apart in the table.
+template <int Entries, typename Visit> DEVICE void for_each_column(const Sweep& sweep, Visit visit) {
+  s32 row = threadIdx.x;
+  const s32 first = sweep.first_column + sweep.width.take_digit(row) * Entries;
+  if (row >= sweep.height) return;
+#pragma unroll 1
+  for (s32 column = first; column < sweep.end_column; column += sweep.width.value * Entries) {
+    visit(column, sweep.first_row + row);
+  }
+}
+
+DEVICE void read_tile(const Params& p, Shared shared, u32 first_counters) {
+  constexpr int batch = Config::loads_in_flight;
+  const Sweep& sweep = p.sweeps.at[0];
+  const In* const input = p.input + shared.origin()[input_origin];
+  const u32 *const offsets = shared.table(global_offset), *const counters = shared.table(limit_counters);
+  for_each_column<1>(sweep, [&](s32 column, s32 first_row) {
+    const u32 column_offset = offsets[column], column_counters = first_counters + counters[column];
+    u32 byte = shared.table(shared_byte)[column] + shared.table(shared_byte)[first_row];
+#pragma unroll 1
+    for (; first_row < sweep.end_row; first_row += batch * sweep.height) {
+      Vector<In, in_width> values[batch] = {};
+#pragma unroll
+      for (int i = 0; i < batch; ++i) {
+        const s32 row = first_row + i * sweep.height, entry = min(row, sweep.end_row - 1);
+        const In* const address = input + (column_offset + offsets[entry]);
+        const bool exists = !((column_counters + counters[entry]) & (p.limits.outside | p.limits.padding));
+        if (exists && row < sweep.end_row) values[i] = load_vector<in_width>(address);
+      }
+#pragma unroll
+      for (int i = 0; i < batch; ++i, byte += p.turn_bytes) {
+        In* const place = shared.tile(byte);
+        if (first_row + i * sweep.height < sweep.end_row) store_vector(place, values[i]);
+      }
+    }
+  });
+}
+
+// What the operands of the steps know of an element.
+struct At {
+  u32 operand_offsets[operands ? operands : 1];
+  Out old;
+};
+
+// The output's vector at (`column`, `row`). `has(i, flags)` says whether its element `i` has any of these flags.
+template <typename Has>
+DEVICE Vector<Out, out_width> converted(const Params& p, Shared shared, const Vector<In, out_width>& values,
+                                        const Vector<Out, out_width>& old, s32 column, s32 row, Has has) {
+  if constexpr (Config::keeps_bits) {
+    return bit_cast<Vector<Out, out_width>>(values);
+  } else {
+    At at[out_width];
+#pragma unroll
+    for (int operand = 0; operand < operands; ++operand) {
+      const u32* const table = shared.table(first_operand + operand);
+      const u32 first = shared.origin()[first_operand_origin + operand] + table[row];
+      const auto offsets = load_vector<out_width>(table + column);
+#pragma unroll
+      for (int i = 0; i < out_width; ++i) {
+        at[i].operand_offsets[operand] = has(i, p.limits.outside | p.limits.padding) ? 0 : first + offsets.at[i];
+      }
+    }
+    auto x = widen_all<Config::Math>(values);
+#pragma unroll
+    for (int i = 0; i < out_width; ++i) {
+      at[i].old = old.at[i];
+      x.at[i] = apply_steps(p, x.at[i], at[i]);
+    }
+    return narrow_all<Out, false>(x);
+  }
+}
+
+// A vector that has padding, or ends outside the output.
+DEVICE void write_edge(const Params& p, Shared shared, Out* output, const Vector<In, out_width>& values, s32 column,
+                       s32 row, u32 row_counters) {
+  const auto counters = load_vector<out_width>(shared.table(limit_counters) + column);
+  const auto has = [&](int i, u32 flags) { return ((row_counters + counters.at[i]) & flags) != 0; };
+  Vector<Out, out_width> old = {};
+#pragma unroll
+  for (int i = 0; i < out_width; ++i) {
+    if (Config::reads_output && !has(i, p.limits.outside)) old.at[i] = output[i];
+  }
+  auto result = converted(p, shared, values, old, column, row, has);
+#pragma unroll
+  for (int i = 0; i < out_width; ++i) result.at[i] = has(i, p.limits.padding) ? Out{} : result.at[i];
+  if (!has(out_width - 1, p.limits.outside)) return store_vector(output, result);
+#pragma unroll
+  for (int i = 0; i < out_width - 1; ++i) {
+    if (!has(i, p.limits.outside)) output[i] = result.at[i];
+  }
+}
+
+DEVICE void write_tile(const Params& p, Shared shared, u32 first_counters) {
+  const Sweep& sweep = p.sweeps.at[1];
+  Out* const first_output = p.output + shared.origin()[output_origin];
+  for_each_column<out_width>(sweep, [&](s32 column, s32 first_row) {
+    const u32 column_offset = shared.table(global_offset)[column];
+    const u32 lowest = shared.table(limit_counters)[column];
+    const u32 highest = shared.table(limit_counters)[column + out_width - 1];
+    const auto bytes = load_vector<out_width>(shared.table(shared_byte) + column);
+#pragma unroll 1
+    for (s32 row = first_row; row < sweep.end_row; row += sweep.height) {
+      Out* const output = first_output + (column_offset + shared.table(global_offset)[row]);
+      const u32 counters = first_counters + shared.table(limit_counters)[row], byte = shared.table(shared_byte)[row];
+      if ((counters + lowest) & p.limits.outside) continue;
+      Vector<In, out_width> values;
+#pragma unroll
+      for (int i = 0; i < out_width; ++i) values.at[i] = *shared.tile(byte + bytes.at[i]);
+      if ((counters + highest) & (p.limits.outside | p.limits.padding)) {
+        write_edge(p, shared, output, values, column, row, counters);
+      } else {
+        const auto old = Config::reads_output ? load_vector<out_width>(output) : Vector<Out, out_width>{};
+        store_vector(output, converted(p, shared, values, old, column, row, [](int, u32) { return false; }));
+      }
+    }
+  });
+}
+
+extern "C" __global__ void __launch_bounds__(Config::threads, Config::blocks_per_sm)
+reorder_tiled(const __grid_constant__ Params p) {
+  const Shared shared{p};
+  find_origins(p, shared);
+  fill_tables(p, shared);
+  __syncthreads();
+  u32 first_counters = 0;
+#pragma unroll
+  for (int limit = 0; limit < max_limits; ++limit) first_counters += shared.origin()[first_limit_origin + limit];
+  read_tile(p, shared, first_counters);
+  __syncthreads();
+  write_tile(p, shared, first_counters);
+}
