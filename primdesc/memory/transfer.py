@@ -100,7 +100,7 @@ def copy(target: Region, source: Region, stream: Stream | None) -> None:
         return
 
     problem = ReorderProblem(source.desc.as_tensor("src"), target.desc.as_tensor("dst"))
-    program = _program(target.engine.backend, problem)
+    program = _program(target.engine.backend, problem)  # type: ignore[arg-type]  # backends hash by identity
     arguments = {"src": source.buffer, "dst": target.buffer}
     if overlap or target.engine != source.engine:
         run_staged(program, target.engine, stream, arguments, {"src": source})

@@ -1,4 +1,4 @@
-"""Planning a reorder: from axes to `digits`, from digits to `tiles`, from tiles to `sweeps`, then the `tiled` launch."""
+"""Planning a reorder: axes become `digits`, those are cut into `tiles`, and threads go over a tile in `sweeps`."""
 
 from primdesc.backend import Unsupported
 from primdesc.cuda import direct

@@ -24,7 +24,7 @@ _THREADS = 256
 _TILE_BYTES, _MIN_TILE_BYTES = 16384, 2048
 _TILES_PER_SM = 4  # a small tensor gets smaller tiles, so that there are as many as this
 _THREAD_BYTES_IN_FLIGHT, _MAX_LOADS_IN_FLIGHT = 64, 16
-_RESIDENT = 1280
+_RESIDENT = 1024
 
 
 def plans(problem: ReorderProblem, device: DeviceInfo) -> Iterator[Plan]:
