@@ -43,7 +43,12 @@ template <typename T> struct Cursor {
   // Outside the tensor, global memory gives `neutral`. A tile gives what lies beside it, which must not be used.
   DEVICE Vector<T, lanes> load(Dhw x, bool inside, u32 neutral) const {
     Vector<T, lanes> values;
-    if constexpr (Config::staged) {
+    if constexpr (Config::staged && Config::paired && is_same<T, Input>) {
+      Vector<u32, (lanes + 1) / 2> pairs;
+#pragma unroll
+      for (int i = 0; i < lanes; i += 2) pairs.at[i / 2] = ptx::join_pair(at(x, i)->bits, at(x, i + 1)->bits);
+      values = bit_cast<Vector<T, lanes>>(pairs);
+    } else if constexpr (Config::staged) {
 #pragma unroll
       for (int i = 0; i < lanes; ++i) values.at[i] = *at(x, i);
     } else {

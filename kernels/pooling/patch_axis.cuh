@@ -6,7 +6,9 @@
 
 // Patch number `q` has the outputs from q * Outputs on, and reads every `Step`th of the `Span` inputs from
 // first_input(q) on. Backward, the inputs are positions of dst and the outputs are positions of src.
-template <bool Backward, int Kernel, int Stride, int Dilation, int Pad, int Outputs, int Span, int Step, bool Unrolled>
+// No window starts more than `Pad` before src, or ends more than `Overhang` after it.
+template <bool Backward, int Kernel, int Stride, int Dilation, int Pad, int Overhang, int Outputs, int Span, int Step,
+          bool Unrolled>
 struct PatchAxis {
   static constexpr int kernel = Kernel, pad = Pad, outputs = Outputs, span = Span, step = Step;
   static constexpr int extent = (Kernel - 1) * Dilation + 1;
@@ -22,6 +24,10 @@ struct PatchAxis {
   static DEVICE s32 tap(s32 q, s32 input, s32 output) {
     const u32 distance = Backward ? phase(q) + output - input * Stride : input - output * Stride;
     return distance < extent && distance % Dilation == 0 ? s32(distance / Dilation) : -1;
+  }
+
+  static DEVICE bool is_always_inside(s32 tap) {
+    return Unrolled && tap * Dilation >= Pad && tap * Dilation < extent - Overhang;
   }
 
   // How many taps of dst position `o` lie before src position `limit`.

@@ -32,7 +32,7 @@ DEVICE void pool_forward(const Params& p, Dhw q, Cursor<Input> src, Cursor<Outpu
                          IndexOf index_of) {
   static_assert(Config::backward || D::outputs == 1);
   const Dhw first = first_input(q), sizes = p.input_sizes;
-  auto empty = reduction_of(load_or<lanes>(src.origin, false, p.neutral));
+  auto empty = reduction_of(Words<Input, lanes>(p.neutral).elements());
   using Reduction = decltype(empty);
 
   Vector<Reduction, W::outputs> windows[H::outputs];
@@ -46,19 +46,21 @@ DEVICE void pool_forward(const Params& p, Dhw q, Cursor<Input> src, Cursor<Outpu
       auto row = repeated<W::outputs>(empty);
 #pragma unroll(W::unroll)
       for (int w = 0; w < W::span; w += W::step) {
-        const bool inside = is_inside(first + Dhw{d, h, w}, sizes), usable = is_usable(first.w + w, sizes.w);
+        const bool inside = is_inside(first + Dhw{d, h, w}, sizes);
         const Reduction value = reduction_of(src.load({d, h, w}, inside, p.neutral));
 #pragma unroll
         for (int x = 0; x < W::outputs; ++x) {
           const s32 kw = W::tap(q.w, w, x);
+          const bool usable = W::is_always_inside(kw) || is_usable(first.w + w, sizes.w);
           if (kw == 0 && W::unrolled) row.at[x] = either(usable, value, empty);
           else if (kw >= 0) row.at[x].merge(value, kw, usable);
         }
       }
-      const bool usable = is_usable(first.d + d, sizes.d) & is_usable(first.h + h, sizes.h);
 #pragma unroll
       for (int y = 0; y < H::outputs; ++y) {
         const s32 kd = D::tap(q.d, d, 0), kh = H::tap(q.h, h, y);
+        const bool usable = (D::is_always_inside(kd) || is_usable(first.d + d, sizes.d)) &
+                            (H::is_always_inside(kh) || is_usable(first.h + h, sizes.h));
 #pragma unroll
         for (int x = 0; x < W::outputs; ++x) {
           if (kd == 0 && kh == 0 && D::unrolled) windows[y].at[x] = either(usable, row.at[x], empty);

@@ -46,12 +46,21 @@ template <int N, typename T> DEVICE Vector<T, N> repeated(T x) {
   return result;
 }
 
-// The vector at `address` if it is `wanted`, else the bits of `other`, repeated. The choice is made between whole
-// words, and `other` should not be a constant, or the compiler takes them apart.
-template <int N, typename T> DEVICE Vector<T, N> load_or(const T* address, bool wanted, u32 other) {
+// A vector as whole words. Choosing between these keeps the compiler from taking them apart.
+template <typename T, int N> struct Words {
   using Word = typename Access<(N * sizeof(T) < 4 ? N * sizeof(T) : 4)>::Type;
-  constexpr int count = N * sizeof(T) / sizeof(Word);
-  auto words = repeated<count>(Word(other));
-  if (wanted) words = load_vector<count>(reinterpret_cast<const Word*>(address));
-  return bit_cast<Vector<T, N>>(words);
+  static constexpr int count = N * sizeof(T) / sizeof(Word);
+
+  Vector<Word, count> words;
+
+  DEVICE explicit Words(u32 each) : words(repeated<count>(Word(each))) {}
+  DEVICE Vector<T, N> elements() const { return bit_cast<Vector<T, N>>(words); }
+};
+
+// The vector at `address` if it is `wanted`, else the word `other`, repeated. A constant there compiles poorly.
+template <int N, typename T> DEVICE Vector<T, N> load_or(const T* address, bool wanted, u32 other) {
+  Words<T, N> result(other);
+  using Word = typename Words<T, N>::Word;
+  if (wanted) result.words = load_vector<Words<T, N>::count>(reinterpret_cast<const Word*>(address));
+  return result.elements();
 }

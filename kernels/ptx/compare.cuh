@@ -5,6 +5,13 @@
 
 namespace ptx {
 
+// By a multiply-add, which leaves the integer pipe to the comparisons' masks.
+DEVICE u32 join_pair(u32 low, u32 high) {
+  u32 pair;
+  asm("mad.lo.u32 %0, %1, 65536, %2;" : "=r"(pair) : "r"(high), "r"(low));
+  return pair;
+}
+
 template <typename T> DEVICE u32 pairs_equal(u32 a, u32 b) {
   u32 mask;
   if constexpr (is_same<T, f16>) asm("set.eq.u32.f16x2 %0, %1, %2;" : "=r"(mask) : "r"(a), "r"(b));

@@ -28,21 +28,15 @@ def backward_of(forward, engine):
     return Case("PoolingBackward", hint=forward, diff_src=desc.src_desc, diff_dst=desc.dst_desc)
 
 
-def awkward_values(desc, seed=0):
-    """Few values, so that ties abound, with NaN, zeros of both signs and a long run of the least value."""
-    rng, dtype = np.random.default_rng(seed), dnn.DataType(desc.dtype)
-    if dtype.is_integer:
-        values, least = rng.integers(0, 4, desc.dims).astype(float), dtype.limits[0]
-    else:
-        choices, least = [-2.0, -1.0, -0.0, 0.0, 3.0, np.inf, np.nan], -np.inf
-        rare = min(0.03, 20 / values_per_channel(desc) ** 1.5)
-        values = rng.choice(choices, desc.dims, p=[*[(1 - 2 * rare) / 5] * 5, rare, rare])
-    values[0, 0] = least
+def awkward_values(desc):
+    """Few values, so that ties abound, with NaN, zeros of both signs and a channel that holds only the least value."""
+    rng, dtype = np.random.default_rng(0), desc.dtype
+    least, most = dtype.limits if dtype.is_integer or dtype == "f8_e4m3" else (-np.inf, np.inf)
+    values = rng.choice([-2.0, -1.0, -0.0, 0.0, 3.0], desc.dims)
+    for rare in (most, most if dtype.is_integer else np.nan):  # a few to a channel, and in some channels none
+        values[rng.random(desc.dims) < min(0.03, 1 / np.prod(desc.dims[2:]))] = rare
+    values[0, -1] = least if values.size > values[0, 0].size else values[0, -1]
     return values
-
-
-def values_per_channel(desc):
-    return int(np.prod(desc.dims[2:]))
 
 
 def check_both_ways(forward, engine, impl, **options):

@@ -31,6 +31,7 @@ class Axis(NamedTuple):
     stride: int
     dilation: int
     pad: int
+    overhang: int
     outputs: int
 
     @property
@@ -86,9 +87,10 @@ class Patch:
         # Backward, a window is worth a stride of outputs. Past a stride of 3 each thread works out its own taps.
         units = [s if pool.backward and s <= (2 if axis == 0 else 3) else 1 for axis, s in enumerate(w.strides)]
         rows = rows if pool.output.dims[3] > 1 else 1
+        overhangs = [max(end - size, pad, 0) for end, size, pad in zip(_ends(pool), pool.src.dims[2:], w.pad_end, strict=True)]
         while True:
             outputs = (n * unit for n, unit in zip((1, rows, columns), units, strict=True))
-            geometry = zip(w.kernel, w.strides, w.dilations, w.pad_begin, outputs, strict=True)
+            geometry = zip(w.kernel, w.strides, w.dilations, w.pad_begin, overhangs, outputs, strict=True)
             patch = cls(pool, tuple(Axis(pool.backward, *axis) for axis in geometry))
             if rows * columns == 1 or (patch.unrolled[1] and patch.outputs <= 16):
                 return patch
@@ -135,7 +137,7 @@ class Patch:
             "algorithm": f"Pooling::{pool.algorithm}",
             "backward": pool.backward,
             "has_workspace": pool.workspace is not None,
-            "paired": compares_pairs and not pool.backward and int(config["lanes"]) % 2 == 0,
+            "paired": compares_pairs and pool.algorithm == "max" and not pool.backward and int(config["lanes"]) % 2 == 0,
             "whole_windows": pool.algorithm == "max" or _windows_are_whole(pool, counted),
             **{name: axis.constant(u) for name, axis, u in zip("dhw", self.axes, self.unrolled, strict=True)},
         }
@@ -180,5 +182,11 @@ def _windows_are_whole(pool: PoolingProblem, counted: Ints) -> bool:
     w = pool.window
     if pool.algorithm == "avg_exclude_padding" and any(w.pad_begin):
         return False
-    axes = zip(pool.dst.dims[2:], w.strides, w.extents, w.pad_begin, counted, strict=True)
-    return all((n - 1) * stride + extent - pad <= end for n, stride, extent, pad, end in axes)
+    return all(end <= limit for end, limit in zip(_ends(pool), counted, strict=True))
+
+
+def _ends(pool: PoolingProblem) -> Ints:
+    """The src position that follows the last window."""
+    w = pool.window
+    axes = zip(pool.dst.dims[2:], w.strides, w.extents, w.pad_begin, strict=True)
+    return tuple((n - 1) * stride + extent - pad for n, stride, extent, pad in axes)

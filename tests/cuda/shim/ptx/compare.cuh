@@ -5,6 +5,8 @@
 
 namespace ptx {
 
+inline u32 join_pair(u32 low, u32 high) { return low | high << 16; }
+
 template <typename T, typename Test> u32 test_pairs(u32 a, u32 b, Test test) {
   const auto half = [&](int shift) { return test(::widen<f32>(T{u16(a >> shift)}), ::widen<f32>(T{u16(b >> shift)})); };
   return (half(0) ? 0xFFFFu : 0) | (half(16) ? 0xFFFF0000u : 0);
