@@ -19,7 +19,8 @@ from primdesc.values import as_float, as_int, show
 _NAME = re.compile(
     r"(diff_)?(src|weights|bias|dst)|workspace|scratchpad|(src|weights|dst)_(scale|zero_point)|post_op_[12]?\d|post_op_3[01]"
 )
-_OVERLAP_WORK = 100_000  # steps of NumPy's exact search, past which two views count as overlapping
+_SCRATCHPAD_ALIGNMENT = 16  # kernels keep wider types there, and move them in vectors
+_OVERLAP_WORK: Any = 100_000  # steps of NumPy's exact search, past which two views count as overlapping
 
 
 class Argument(NamedTuple):
@@ -99,6 +100,8 @@ def _locate(name: str, argument: Argument, value: Any, engines: tuple[Engine, ..
     have, want = memory.desc, argument.desc
     if have != want and not _serves_as(name, have, want, is_array=memory is not value):
         raise InvalidArgumentError(f"{name} is {have}; expected {want}")
+    if name == "scratchpad" and (address := memory.region.buffer.address) % _SCRATCHPAD_ALIGNMENT:
+        raise InvalidArgumentError(f"scratchpad starts at {address:#x}; expected a multiple of {_SCRATCHPAD_ALIGNMENT}")
     return memory.region
 
 
@@ -144,4 +147,4 @@ def _share_bytes(*regions: Region) -> bool:
             "strides": tuple(stride * itemsize for _, stride in axes) or (itemsize,),
         }
         stand_ins.append(np.asarray(SimpleNamespace(__array_interface__=interface)))
-    return bool(np.may_share_memory(*stand_ins, max_work=_OVERLAP_WORK))
+    return bool(np.may_share_memory(stand_ins[0], stand_ins[1], max_work=_OVERLAP_WORK))

@@ -59,7 +59,8 @@ class DataType(StrEnum):
     @property
     def limits(self) -> tuple[float, float]:
         """The lowest and the highest finite value."""
-        info: Any = np.iinfo(self.numpy) if self.is_integer else ml_dtypes.finfo(self.numpy)
+        info_of: Any = np.iinfo if self.is_integer else ml_dtypes.finfo
+        info = info_of(self.numpy)
         return float(info.min), float(info.max)
 
 

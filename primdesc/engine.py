@@ -88,6 +88,7 @@ class Stream:
         self.engine = as_instance(engine, "engine", Engine)
         check(not as_bool(own, "own") or foreign is None, "both foreign and own=True are given; expected only one")
         self.queue: Queue = engine.backend.queue(foreign, own)
+        self.is_capturing = False  # true inside a `capture` block
 
     @property
     def native(self) -> Any:
@@ -103,12 +104,15 @@ class Stream:
         """Record the work queued inside the `with` block instead of running it. On a GPU that is a CUDA graph."""
         graph = Graph()
         self.queue.begin_capture()
+        self.is_capturing = True
         try:
             yield graph
         except BaseException:
             with contextlib.suppress(Exception):  # the first error is the one that explains
                 self.queue.end_capture()
             raise
+        finally:
+            self.is_capturing = False
         graph._replay = self.queue.end_capture()
 
     def __repr__(self) -> str:

@@ -11,6 +11,7 @@ from typing import Any, NoReturn, Self, TypeVar
 import numpy as np
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from primdesc.dtypes import BY_NUMPY
 from primdesc.errors import Error, InvalidArgumentError, check
 
 MAX_INT = 2**63 - 1
@@ -56,6 +57,8 @@ def as_ints(values: Any, name: str, low: int = -MAX_INT, high: int = MAX_INT) ->
 
 def as_float(value: Any, name: str) -> float:
     """A real number that is not NaN."""
+    if isinstance(value, np.generic) and value.dtype in BY_NUMPY:  # ml_dtypes' scalars are no `numbers.Real`
+        value = value.item()
     try:
         number = float(value) if isinstance(value, numbers.Real) and not isinstance(value, bool) else math.nan
     except OverflowError:
@@ -116,6 +119,12 @@ class FrozenModel(Immutable, BaseModel):
         """Read what `model_dump_json` gave."""
         validate = super().model_validate_json
         return _translating(cls, lambda: validate(json_data, **options))
+
+    @classmethod
+    def model_validate_strings(cls, obj: Any, **options: Any) -> Self:
+        """Read fields that are given as text."""
+        validate = super().model_validate_strings
+        return _translating(cls, lambda: validate(obj, **options))
 
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
         """A copy with some fields changed. Unlike pydantic's own, it is validated."""

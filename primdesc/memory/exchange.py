@@ -52,10 +52,8 @@ def view_of(array: Any, name: str) -> ArrayView:
         return _numpy_like(array, array.ctypes.data, None, array.flags.writeable)
     if _is_a(array, "cupy", "ndarray"):
         return _numpy_like(array, array.data.ptr, array.device.id, True)
-    if _is_a(array, "torch", "Tensor"):
-        return _torch_view(array, name)
     try:
-        return _foreign_view(array, name)
+        return _torch_view(array, name) if _is_a(array, "torch", "Tensor") else _foreign_view(array, name)
     except Error:
         raise
     except (BufferError, ImportError, RuntimeError, TypeError, ValueError) as failure:
@@ -66,7 +64,9 @@ def plain_copy(array: Any, name: str) -> Any:
     """A row-major array of one of our types, for values that cannot be used where they lie."""
     if _is_a(array, "torch", "Tensor"):
         check(not array.is_complex(), f"{name} holds {array.dtype}; expected real numbers")
-        array = array.detach().resolve_neg().contiguous()
+        array = array.detach().resolve_neg()
+        view_of(array, name)  # a copy is no cure for a tensor whose elements are not there
+        array = array.contiguous()
         return array if str(array.dtype) in _TORCH_TYPES else array.double()
     try:
         values = array if _is_a(array, "cupy", "ndarray") else np.asarray(array)
@@ -84,8 +84,6 @@ def _is_a(array: object, library: str, class_name: str) -> bool:
 def _numpy_like(array: Any, address: int, gpu: int | None, writable: bool) -> ArrayView:
     dtype = BY_NUMPY.get(array.dtype, DataType.undef)
     itemsize = max(array.dtype.itemsize, 1)
-    if array.dtype.hasobject:
-        writable = False  # its bytes are pointers
     return ArrayView(address, array.shape, array.strides, itemsize, dtype, array.dtype, gpu, writable, array)
 
 
@@ -95,6 +93,8 @@ def _torch_view(tensor: Any, name: str) -> ArrayView:
         raise InvalidArgumentError(f"{name} is {tensor.layout} on {device}; expected a strided CPU or CUDA tensor")
     if tensor.is_neg():
         raise InvalidArgumentError(f"{name} is a lazily negated tensor; pass tensor.resolve_neg()")
+    if not tensor.untyped_storage().data_ptr() and tensor.numel():  # as with a parameter that FSDP has sharded
+        raise InvalidArgumentError(f"{name} is a tensor with no storage; expected one whose elements are in memory")
     itemsize = tensor.element_size()
     strides = tuple(stride * itemsize for stride in tensor.stride())
     dtype = _TORCH_TYPES.get(str(tensor.dtype), DataType.undef)
@@ -115,7 +115,7 @@ def _foreign_view(array: Any, name: str) -> ArrayView:
     interface = None if is_jax else getattr(array, "__cuda_array_interface__", None)
     check(
         device in _DLPACK_CUDA or interface,
-        f"{name} is {show(array)}; expected a Memory, or a CPU or CUDA array with DLPack or __cuda_array_interface__",
+        f"{name} is {show(array)}; expected a CPU or CUDA array with DLPack or __cuda_array_interface__",
     )
     import cupy
 

@@ -37,13 +37,18 @@ class Memory(Immutable):
         check(not desc.is_any, f"desc is {desc}; expected a layout: ask the primitive descriptor which one it chose")
         needed = desc.offset0 * desc.dtype.itemsize + desc.span_bytes if desc.span_bytes else 0
         if buffer is None:
-            self._fill(desc, engine, engine.backend.allocate(max(needed, desc.nbytes)), True)
+            self._fill(desc, engine, engine.backend.allocate(max(needed, desc.nbytes)), True, "the memory")
             return
         view = exchange.view_of(buffer, "buffer")
         check(view.gpu == gpu_index(engine), f"buffer is on {_engine_of(view)}; expected it on {engine}")
+        kind = view.type_name
+        check(
+            not isinstance(kind, np.dtype) or (kind.isnative and not kind.hasobject),
+            f"buffer holds {kind}; expected numbers in this machine's byte order",
+        )
         size = _contiguous_bytes(view)
         check(size >= needed, f"buffer has {size} bytes; expected at least {needed} for {desc}")
-        self._fill(desc, engine, Buffer(view.address, needed, view.owner), view.writable)
+        self._fill(desc, engine, Buffer(view.address, needed, view.owner), view.writable, "buffer")
 
     @classmethod
     def wrap(cls, array: Any, axes: str | None = None) -> Memory:
@@ -60,16 +65,20 @@ class Memory(Immutable):
             raise InvalidArgumentError(f"{name} holds {view.type_name}; expected one of {', '.join([*DataType][1:])}")
         if axes is not None:
             as_instance(axes, "axes", str)
-        desc = _desc_of_array(view.shape or (1,), view.strides(name) or (1,), view.dtype, axes)
+        strides = view.strides(name)
+        try:
+            desc = _desc_of_array(view.shape or (1,), strides or (1,), view.dtype, axes)
+        except InvalidArgumentError as failure:
+            raise InvalidArgumentError(f"{name}: {failure}") from None
         engine = near if near is not None and view.gpu == gpu_index(near) else _engine_of(view)
         memory = cls.__new__(cls)
-        memory._fill(desc, engine, Buffer(view.address, desc.span_bytes, view.owner), view.writable)
+        memory._fill(desc, engine, Buffer(view.address, desc.span_bytes, view.owner), view.writable, name)
         return memory
 
-    def _fill(self, desc: MemoryDesc, engine: Engine, data: Buffer, writable: bool) -> None:
+    def _fill(self, desc: MemoryDesc, engine: Engine, data: Buffer, writable: bool, name: str) -> None:
         itemsize = desc.dtype.itemsize
         if data.nbytes and data.address % itemsize:
-            raise InvalidArgumentError(f"the data starts at {data.address:#x}; expected a multiple of {itemsize}")
+            raise InvalidArgumentError(f"{name} starts at {data.address:#x}; expected a multiple of {itemsize}")
         elements = Buffer(data.address + desc.offset0 * itemsize, desc.span_bytes, data.owner)
         region = transfer.Region(desc, engine, elements)
         vars(self).update(desc=desc, engine=engine, writable=writable, region=region, _bytes=data)
@@ -96,6 +105,8 @@ class Memory(Immutable):
 
     def read(self, stream: Stream | None = None) -> Array:
         """A NumPy copy in logical order, made after the work on `stream`, or with none after all earlier work."""
+        if isinstance(stream, Stream) and stream.is_capturing:
+            raise InvalidArgumentError("stream is capturing, so it runs nothing; read after the graph is launched")
         if self.desc.is_zero:
             return np.empty(0, np.uint8)
         try:

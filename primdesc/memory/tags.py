@@ -80,7 +80,8 @@ def parse_tag(text: str, ndims: int) -> Tag:
 
     spelled = re.findall(_BLOCK, (match["leading"] or "") + match["inner"])
     if {block[-1] for block in spelled} != {letter.lower() for letter in outer if letter.isupper()}:
-        raise refuse("expected a capital for each axis that has a block, and for no other")
+        hint = "" if spelled else f"; with no blocks, write {text.lower()!r}"
+        raise refuse(f"expected a capital for each axis that has a block, and for no other{hint}")
     if len(spelled) > MAX_BLOCKS:
         raise refuse(f"it has {len(spelled)} blocks, expected at most {MAX_BLOCKS}")
     axes = sorted(letters, key=alphabet.index)

@@ -6,6 +6,7 @@ from primdesc.attributes import Attr
 from primdesc.descriptor import PrimitiveDesc, constructor
 from primdesc.engine import Engine
 from primdesc.enums import PrimitiveKind, PropKind
+from primdesc.errors import check
 from primdesc.memory.desc import MemoryDesc
 from primdesc.ops.common import checked_hint, engine_and_attr, forward_kind, optional, required
 from primdesc.ops.convolution_rules import NAMES, Direction, Request, validate
@@ -74,6 +75,12 @@ class _Convolution(PrimitiveDesc):
             given.get("output_padding", 0),
             attr,
         )
+        if forward and given.get("padding") is None and given.get("geometry") is None:
+            check(  # the hint's "same" was resolved for its own sizes
+                request.src.dims[2:] == forward.src_desc.dims[2:],
+                f"{src[1]} has dims {request.src.dims}; expected the spatial sizes of the hint's src "
+                f"{forward.src_desc.dims}, whose padding it would take: for other sizes, give padding",
+            )
         problem, signature, facts = validate(request)
         self._resolve(engine, problem, signature, attr, given.get("impl"), {"prop_kind": prop_kind, **facts})
 

@@ -81,7 +81,7 @@ def validate(request: Request) -> tuple[ConvProblem, Signature, dict[str, Any]]:
         border=border.value,
         fpmath=request.attr.fpmath.value,
     )
-    bias_tensor = bias and signature.tensor(bias_name, bias, direction == "backward_weights")
+    bias_tensor = None if bias is None else signature.tensor(bias_name, bias, direction == "backward_weights")
     problem = _with_attr(problem, request, signature, bias_tensor)
     if request.family == "deconvolution":
         swapped = problem.weights.pick((0, 2, 1, 3, 4, 5))

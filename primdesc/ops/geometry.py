@@ -63,7 +63,7 @@ class ConvolutionGeometry(_Geometry):
         **other: Any,
     ) -> None:
         fields = _spelled_out(padding, strides=strides, dilation=dilation)
-        super().__init__(mode=as_choice(mode, "mode", list(ConvolutionMode)), **fields, **other)
+        FrozenModel.__init__(self, mode=as_choice(mode, "mode", list(ConvolutionMode)), **fields, **other)
 
 
 class PoolingGeometry(_Geometry):
@@ -83,7 +83,7 @@ class PoolingGeometry(_Geometry):
     ) -> None:
         chosen = as_choice(algorithm, "algorithm", Algorithm.family("pooling"), "pooling_")
         fields = _spelled_out(padding, kernel=kernel, strides=kernel if strides is None else strides, dilation=dilation)
-        super().__init__(algorithm=chosen, **fields, **other)
+        FrozenModel.__init__(self, algorithm=chosen, **fields, **other)
 
 
 G = TypeVar("G", bound=_Geometry)

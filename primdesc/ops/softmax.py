@@ -5,6 +5,7 @@ from primdesc.attributes import Attr, Binary, Eltwise
 from primdesc.descriptor import PrimitiveDesc, constructor
 from primdesc.engine import Engine
 from primdesc.enums import Algorithm, PrimitiveKind, PropKind
+from primdesc.errors import check
 from primdesc.memory.desc import MemoryDesc
 from primdesc.ops import steps
 from primdesc.ops.common import check_dims, checked_hint, engine_and_attr, following, forward_kind, optional, required
@@ -84,6 +85,10 @@ class SoftmaxBackwardDesc(PrimitiveDesc):
         diff_dst = _copying(required(diff_dst, "diff_dst"), "diff_dst", dst, "dst")
         diff_src = _copying(required(diff_src, "diff_src"), "diff_src", diff_dst, "diff_dst")
         if axis is None:
+            check(
+                not hint or hint.dst_desc.ndims == dst.ndims,
+                f"dst has dims {dst.dims}; expected the rank of the hint, whose axis it would take",
+            )
             axis = hint.query("axis") if hint else -1
         if algorithm is None:
             algorithm = hint.query("alg_kind") if hint else "softmax_accurate"

@@ -227,3 +227,11 @@ def test_an_empty_diff_dst_gives_a_zero_diff_src(engine):
         "ConvolutionBackwardData", diff_src=f32(1, 1, 2), weights=f32(1, 1, 3), diff_dst=f32(1, 1, 0), strides=2
     )
     assert case.check(engine)["diff_src"].tolist() == [[[0, 0]]]
+
+
+def test_backward_takes_no_padding_from_a_hint_of_another_size(engine):
+    hint = dnn.ConvolutionForwardDesc(engine, src=f32(1, 1, 5), weights=f32(1, 1, 3), strides=2, padding="same")
+    tensors = {"diff_src": f32(1, 1, 6), "weights": hint.weights_desc, "diff_dst": hint.dst_desc}
+    with invalid("diff_src", "hint", "give padding"):
+        dnn.ConvolutionBackwardDataDesc(engine, **tensors, hint=hint)
+    assert dnn.ConvolutionBackwardDataDesc(engine, **tensors, hint=hint, padding="same").geometry.padding == ((0, 1),)

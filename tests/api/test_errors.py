@@ -144,3 +144,8 @@ def test_a_misspelt_keyword_does_not_vanish(cpu):
     ):
         with pytest.raises((TypeError, dnn.InvalidArgumentError), match=r"stride|postops|scales"):
             make()
+
+
+def test_validating_strings_raises_our_error():
+    with invalid("fpmath", "fast"):
+        dnn.Attr.model_validate_strings({"fpmath": "fast"})

@@ -226,3 +226,19 @@ def test_results_are_the_same_bits_every_time(engine, case):
     inputs = {name: rng.random(x.shape, np.float32) for name, x in case.inputs(case.desc(engine)).items()}
     first, second = (case.run(engine, inputs) for _ in range(2))
     np.testing.assert_equal(first, second)
+
+
+def test_a_misaligned_scratchpad_is_refused(engine):
+    desc = dnn.ReorderDesc(engine, src=f32(2, 3), dst=f32(2, 3, tag="ba"), attr=dnn.Attr(scratchpad="user"))
+    src = dnn.Memory(desc.src_desc, engine)
+    arena = dnn.Memory(dnn.MemoryDesc((desc.scratchpad_desc.nbytes + 1,), "u8"), engine).buffer
+    with invalid("scratchpad starts at", "multiple of 16"):
+        execute(desc, engine, src=src, dst=dnn.Memory(desc.dst_desc, engine, src.buffer), scratchpad=arena[1:])
+
+
+@pytest.mark.parametrize("dtype", ["bf16", "f8_e4m3"])
+def test_a_scale_may_be_a_scalar_of_ml_dtypes(engine, dtype):
+    src, dst = dnn.reorder(ramp(3), "a", engine), dnn.Memory(f32(3), engine)
+    desc = dnn.ReorderDesc(engine, src=src.desc, dst=dst.desc, attr=dnn.Attr(scales={"src": 0}))
+    execute(desc, engine, src=src, dst=dst, src_scale=dnn.DataType(dtype).numpy.type(0.5))
+    assert dst.read().tolist() == [0, 0.5, 1]

@@ -190,3 +190,25 @@ def test_a_jax_array_is_an_input_only(cpu, monkeypatch):
         with invalid("dst"):
             execute(dnn.ReorderDesc(cpu, src=f32(4), dst=f32(4)), cpu, src=-dst, dst=argument)
     assert array.tolist() == dst.tolist() == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize("use", [dnn.Memory.wrap, lambda tensor: dnn.reorder(tensor, "ab")], ids=["wrap", "reorder"])
+def test_a_pytorch_tensor_whose_elements_are_not_in_memory_is_refused(engine, torch, use):
+    whole = torch.ones(4, 3, device=device_of(engine))
+    with invalid("sparse"):
+        use(whole.to_sparse())
+    with invalid("cannot be shared"):
+        torch.vmap(use)(whole[None])
+    part = whole[1:].T
+    whole.untyped_storage().resize_(0)
+    with invalid("no storage"):
+        use(part)
+
+
+@pytest.mark.parametrize(
+    "src",
+    [np.lib.stride_tricks.sliding_window_view(ramp(3), 2), np.frombuffer(bytearray(17), "f4", 4, 1).reshape(2, 2)],
+)
+def test_an_array_that_no_descriptor_states_is_named(cpu, src):
+    with pytest.raises(dnn.InvalidArgumentError, match=r"^src"):
+        execute(dnn.SoftmaxForwardDesc(cpu, src=f32(2, 2)), cpu, src=src, dst=ramp(2, 2))

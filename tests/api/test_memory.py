@@ -135,3 +135,9 @@ def test_write_and_read_on_a_stream(engine):
     got = memory.read(stream=stream)
     stream.wait()
     np.testing.assert_array_equal(got, ramp(2, 3))
+
+
+@pytest.mark.parametrize("dtype", [">f4", "object"])
+def test_a_buffer_whose_bytes_would_be_misread_is_refused(cpu, dtype):
+    with invalid("buffer holds", dtype):
+        dnn.Memory(f32(4), cpu, buffer=np.ones(4, dtype))

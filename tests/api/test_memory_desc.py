@@ -181,3 +181,8 @@ def test_stored_json_is_validated(change):
     stored = json.loads(f32(2, 3, tag="ba").model_dump_json())
     with invalid():
         dnn.MemoryDesc.model_validate_json(json.dumps(stored | change))
+
+
+def test_a_tag_in_capitals_is_told_its_spelling():
+    with invalid("write 'nhwc'"):
+        dnn.MemoryDesc((1, 2, 3, 4), "f32", "NHWC")

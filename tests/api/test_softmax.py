@@ -83,3 +83,9 @@ def test_a_misaligned_view(engine):
 
 def test_more_rows_than_a_grid_has(engine):
     assert (softmax(engine, np.zeros((70_000, 2))) == 0.5).all()
+
+
+def test_backward_takes_no_axis_from_a_hint_of_another_rank(engine):
+    hint, data = dnn.SoftmaxForwardDesc(engine, src=f32(6, 4)), f32(2, 3, 4)
+    with invalid("rank of the hint"):
+        dnn.SoftmaxBackwardDesc(engine, diff_src=data, diff_dst=data, dst=data, hint=hint)

@@ -202,3 +202,10 @@ def test_hand_over_on_a_pytorch_stream(gpu):
     stream.wait()
     assert stream.native.ptr == side.cuda_stream
     assert (doubled.cpu().numpy() == 6).all()
+
+
+def test_a_capturing_stream_has_nothing_to_read(engine):
+    memory, stream = dnn.reorder(ramp(2, 3), "ab", engine), dnn.Stream(engine, own=True)
+    with invalid("capturing"), stream.capture():
+        memory.read(stream)
+    np.testing.assert_array_equal(memory.read(stream), ramp(2, 3))
