@@ -7,9 +7,14 @@
 #include "common/reduce.cuh"
 #include "conv/results.cuh"
 
+// Where a lane's 32 sums lie in a slab, as matrix instructions leave them. Each pair is two neighbouring channels.
+struct MatrixLanes {
+  static DEVICE u32 pixel(int sum) { return lane_index() / 4 + sum / 2 % 2 * 8; }
+  static DEVICE u32 channel(int sum) { return sum / 4 * 8 + lane_index() % 4 * 2 + sum % 2; }
+};
+
 // A warp's share of a tile is `Down` by `Across` slabs, and `corner_of(down, across)` says where each one lies.
-// Lane i holds, for each 8 channels of a slab, four sums: channels 2*(i%4) and the next, of pixels i/4 and i/4 + 8.
-template <int Down, int Across> class Epilogue {
+template <int Down, int Across, typename Lanes = MatrixLanes> class Epilogue {
   using Sum = Config::Accumulator;
   static constexpr int width = Config::store_width, row_vectors = slab_channels / width;
   static_assert(Config::warp_bytes >= slab_pixels * slab_channels * sizeof(Sum));
@@ -45,7 +50,7 @@ template <int Down, int Across> class Epilogue {
   DEVICE void park(const Sum* sums) const {
 #pragma unroll
     for (int i = 0; i < 32; i += 2) {
-      Sum* const to = parked(lane_index() / 4 + i / 2 % 2 * 8, i / 4 * 8 + lane_index() % 4 * 2);
+      Sum* const to = parked(Lanes::pixel(i), Lanes::channel(i));
       store_vector(to, Vector<Sum, 2>{sums[i], sums[i + 1]});
     }
   }
