@@ -1,0 +1,153 @@
+// A convolution in any direction as a GEMM with gathered loads: result[row, column] = sum over the terms of
+// A[row, term] * B[column, term]. conv/gather_places.cuh says how those map to tensors.
+//
+// A block computes one tile, of one phase or of one split of the terms. All its threads fill a ring of stages by
+// cp.async, a step of `Config::terms` terms at a time, and all multiply. No index is divided for a copy: the places of
+// rows, columns and terms are worked out once each, into tables in shared memory.
+#pragma once
+
+#include "conv/gather_loader.cuh"
+#include "generated.cuh"
+
+using Input = Config::Input;
+using Int = decltype(Params::a.limit);
+
+constexpr int tile_rows = Config::warps_down * Config::warp_rows;
+constexpr int tile_columns = Config::warps_across * Config::warp_columns;
+using SideA = Side<tile_rows, Config::a_width, Config::a_along_terms, Config::a_bounded>;
+using SideB = Side<tile_columns, Config::b_width, Config::b_along_terms, Config::b_bounded>;
+
+DEVICE u32 warp_index() { return threadIdx.x % Config::threads / warp_size; }
+DEVICE u32 first_warp_row() { return warp_index() / Config::warps_across * Config::warp_rows; }
+DEVICE u32 first_warp_column() { return warp_index() % Config::warps_across * Config::warp_columns; }
+
+// The terms that one block sums: those of its phase, from `first` on, in `steps` steps.
+struct Terms {
+  Radix radix;
+  Place<Int> a_shift = {}, b_shift = {};
+  s32 first, steps;
+
+  template <typename P> DEVICE Terms(const P& p, s32 phase, s32 split) : radix(p.terms) {
+    if constexpr (Config::phased) {
+      const Index<5> at = p.output.phases.index(phase);
+      radix.count = p.input_channels;
+#pragma unroll
+      for (int axis = 0; axis < 3; ++axis) {
+        const auto& run = p.phase_taps.runs[axis][s32(at[2 + axis])];
+        const int digit = Config::first_tap_digit + 2 - axis;
+        if (digit < 3) radix.sizes[digit] = run.taps;
+        radix.count *= run.count, a_shift = a_shift + run.a, b_shift = b_shift + run.b;
+      }
+    }
+    first = split * p.split_steps * Config::terms;
+    steps = min(p.split_steps, s32(u32(radix.count - first + Config::terms - 1) / Config::terms));
+  }
+};
+
+// Only the first term of a vector needs a place. The tables of terms are a ring of two halves, and the threads fill
+// one half at a time, an entry each.
+struct Tables {
+  static constexpr int a_granule = SideA::along_terms ? SideA::width : 1;
+  static constexpr int b_granule = SideB::along_terms ? SideB::width : 1;
+  static constexpr int granule = a_granule < b_granule ? a_granule : b_granule;
+  static constexpr u32 step_entries = Config::terms / granule, half_steps = Config::threads / step_entries;
+  static_assert(2 * half_steps >= Config::stages);
+
+  Place<Int> rows[tile_rows], columns[tile_columns], a_terms[2 * Config::threads], b_terms[2 * Config::threads];
+
+  // Rows and columns beyond the last repeat the first, and the epilogue drops their results.
+  DEVICE void fill_outers(const Params& p, s32 row, s32 column) {
+    const auto fill = [](Place<Int>* places, int count, s32 first, const Radix& radix, const Linear<Int>& linear) {
+#pragma unroll 1
+      for (s32 i = threadIdx.x; i < count; i += Config::threads) {
+        places[i] = linear(radix.digits(first + i < radix.count ? first + i : 0));
+      }
+    };
+    fill(rows, tile_rows, row, p.rows, p.a.outer);
+    fill(columns, tile_columns, column, p.columns, p.b.outer);
+  }
+
+  // The half that begins with `step`.
+  DEVICE void fill_terms(const Params& p, const Terms& terms, u32 step) {
+    const u32 term = terms.first + step * Config::terms + threadIdx.x * granule;
+    const bool exists = term < terms.radix.count && step + threadIdx.x / step_entries < terms.steps;
+    const Digits digits = terms.radix.digits(term);
+    a_terms[entry(step) + threadIdx.x] = exists ? p.a.inner(digits) + terms.a_shift : Place<Int>{};
+    b_terms[entry(step) + threadIdx.x] = exists ? p.b.inner(digits) + terms.b_shift : Place<Int>{};
+  }
+
+  static DEVICE u32 entry(u32 step) { return step % (2 * half_steps) * step_entries; }
+};
+
+// A `Multiplier` holds a warp's `sums`, lays out its tiles, and works through a step in an even number of `slices`:
+// `read(slice, a, b)` brings one into registers, and `multiply(slice)` may come after the next `read`.
+template <typename Multiplier> DEVICE void gathered_gemm(const Params& p, char* memory) {
+  using TileA = typename Multiplier::TileA;
+  using TileB = typename Multiplier::TileB;
+  constexpr int stages = Config::stages, slices = Multiplier::slices, stage_bytes = TileA::bytes + TileB::bytes;
+  static_assert(stages * stage_bytes + sizeof(Tables) <= Config::shared_bytes && slices % 2 == 0);
+  Tables& tables = *reinterpret_cast<Tables*>(memory + stages * stage_bytes);
+
+  // Blocks that run together share rows of A.
+  s32 split = blockIdx.x;
+  const s32 column = p.column_tiles.take_digit(split) * tile_columns;
+  const s32 phase = Config::phased ? p.phase_count.take_digit(split) : 0;
+  const s32 row = p.row_tiles.take_digit(split) * tile_rows;
+  const Terms terms(p, phase, split);
+
+  tables.fill_outers(p, row, column);
+#pragma unroll
+  for (int step = 0; step < stages; step += Tables::half_steps) tables.fill_terms(p, terms, step);
+  __syncthreads();
+
+  Loader<Input, Int, SideA, TileA, Config::threads, Config::terms> a;
+  Loader<Input, Int, SideB, TileB, Config::threads, Config::terms> b;
+  const auto start_a = [&](u32 step, char* stage) {
+    a.template start<Tables::granule>(p.a, tables.rows, tables.a_terms + Tables::entry(step), stage);
+  };
+  const auto start_b = [&](u32 step, char* stage) {
+    b.template start<Tables::granule>(p.b, tables.columns, tables.b_terms + Tables::entry(step), stage + TileA::bytes);
+  };
+  const auto finish = [&](char* stage) { a.finish(stage), b.finish(stage + TileA::bytes); };
+
+#pragma unroll 1
+  for (s32 step = 0; step < stages - 1; ++step) {
+    char* const stage = memory + step * stage_bytes;
+    if (step < terms.steps) start_a(step, stage), start_b(step, stage), finish(stage);
+    ptx::end_copy_group();
+  }
+  ptx::await_copy_groups<stages - 2>();
+  __syncthreads();
+
+  // The copies of the last rounds are of terms that do not exist: they read nothing, and the loop needs no branch.
+  Multiplier multiplier;
+  u32 reading = 0, writing = (stages - 1) * stage_bytes;
+  multiplier.read(0, memory, memory + TileA::bytes);
+#pragma unroll 1
+  for (u32 step = stages - 1; step < terms.steps + stages - 1; ++step) {
+#pragma unroll
+    for (int slice = 0; slice < slices; ++slice) {
+      if (slice == slices - 1) {
+        finish(memory + writing);
+        ptx::end_copy_group();
+        if ((step + 1) % Tables::half_steps == 0) tables.fill_terms(p, terms, step + 1);
+        ptx::await_copy_groups<stages - 2>();
+        __syncthreads();
+        writing = reading;
+        reading = reading == (stages - 1) * stage_bytes ? 0 : reading + stage_bytes;
+      }
+      multiplier.read((slice + 1) % slices, memory + reading, memory + reading + TileA::bytes);
+      if (slice == 0) start_a(step, memory + writing);
+      if (slice == slices / 4) start_b(step, memory + writing);
+      multiplier.multiply(slice);
+    }
+  }
+  ptx::await_copy_groups<0>();
+  __syncthreads();
+
+  using Lanes = typename Multiplier::Lanes;
+  Epilogue<Config::warp_rows / slab_pixels, 1, Lanes> epilogue(p, memory + warp_index() * Config::warp_bytes);
+  epilogue.finish(multiplier.sums, [&](int down, int) {
+    return Corner{s32(column + first_warp_column()), s32(row + first_warp_row() + down * slab_pixels), phase + split};
+  });
+}

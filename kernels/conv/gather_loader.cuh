@@ -1,0 +1,75 @@
+// Copies one operand's tile from global to shared memory, a vector at a time, with zeros for what lies outside.
+#pragma once
+
+#include "common/vector.cuh"
+#include "conv/gather_places.cuh"
+
+// What the planner decides for an operand. Its tile has `Outer` rows of A or columns of B. Vectors of `Width`
+// elements, and neighbouring lanes, run along the terms or else along that outer axis.
+template <int Outer, int Width, bool AlongTerms, bool Bounded> struct Side {
+  static constexpr int outer = Outer, width = Width;
+  static constexpr bool along_terms = AlongTerms, bounded = Bounded;
+};
+
+// `Tile::offset(outer, term)` is the byte of an element in shared memory, and `Tile::moved(offset, outer, term)` goes on
+// from there by constants whose bits are not set in the element's own indices.
+template <typename T, typename Int, typename Side, typename Tile, int Threads, int Terms> class Loader {
+  static constexpr int bytes = Side::width * sizeof(T);
+  static constexpr bool asynchronous = bytes >= 4;  // anything smaller goes through registers
+
+  // A line of the tile is contiguous in global memory, at best. Teams of `lanes` threads take lines in turn.
+  static constexpr int line_vectors = (Side::along_terms ? Terms : Side::outer) / Side::width;
+  static constexpr int lines = Side::along_terms ? Side::outer : Terms;
+  static constexpr int lanes = line_vectors < Tile::max_lanes ? line_vectors : Tile::max_lanes, teams = Threads / lanes;
+  static constexpr int along = line_vectors / lanes, across = (lines + teams - 1) / teams;
+
+ public:
+  // `outers` and `terms` are the places of the tile. The latter has an entry for every `Granule` terms.
+  template <int Granule>
+  DEVICE void start(const Gathered<T, Int>& operand, const Place<Int>* outers, const Place<Int>* terms, char* tile) {
+    if (is_idle()) return;
+    // All places are read first, since the compiler moves no load from shared memory above a copy to it.
+    Place<Int> in_line[along], of_line[across];
+#pragma unroll
+    for (int i = 0; i < along; ++i) in_line[i] = Side::along_terms ? terms[element(i) / Granule] : outers[element(i)];
+#pragma unroll
+    for (int j = 0; j < across; ++j) of_line[j] = Side::along_terms ? outers[line(j)] : terms[line(j) / Granule];
+#pragma unroll
+    for (int j = 0; j < across; ++j) {
+#pragma unroll
+      for (int i = 0; i < along; ++i) {
+        const Place<Int> outer = Side::along_terms ? of_line[j] : in_line[i];
+        const Place<Int> term = Side::along_terms ? in_line[i] : of_line[j];
+        const void* const from = operand.address(outer, term);
+        const bool inside = operand.template holds<Side::bounded>(outer, term);
+        if constexpr (asynchronous) ptx::copy_or_clear<bytes>(tile + offset(i, j), from, inside);
+        else held_[j][i] = inside ? __ldg(static_cast<const u16*>(from)) : 0;
+      }
+    }
+  }
+
+  // Stores what `start` left in registers.
+  DEVICE void finish(char* tile) const {
+    if constexpr (!asynchronous) {
+      if (is_idle()) return;
+#pragma unroll
+      for (int j = 0; j < across; ++j) {
+#pragma unroll
+        for (int i = 0; i < along; ++i) *reinterpret_cast<u16*>(tile + offset(i, j)) = held_[j][i];
+      }
+    }
+  }
+
+ private:
+  static DEVICE u32 element(int i) { return (threadIdx.x % lanes + i * lanes) * Side::width; }
+  static DEVICE u32 line(int j) { return threadIdx.x / lanes % teams + j * teams; }
+  static DEVICE bool is_idle() { return teams > lines && line(0) >= lines; }
+
+  static DEVICE u32 offset(int i, int j) {
+    const u32 elements = i * lanes * Side::width;
+    if (Side::along_terms) return Tile::moved(Tile::offset(line(0), element(0)), j * teams, elements);
+    return Tile::moved(Tile::offset(element(0), line(0)), elements, j * teams);
+  }
+
+  u32 held_[across][along];
+};

@@ -1,0 +1,77 @@
+// Where the elements of a gathered GEMM's operands lie. primdesc/cuda/conv/gathered/places.py fills these structs.
+//
+// A row, a column or a term of the GEMM is a number of four digits, such as (w, h, d, image) or (channel, tap w,
+// tap h, tap d). An element's place is linear in the digits, so it is the place of its row or column plus that of its
+// term. That holds in every direction and for every plain layout.
+#pragma once
+
+#include "common/tensor.cuh"
+#include "ptx/copy.cuh"
+
+// An offset in elements, and the coordinates that may fall outside the tensor, packed in bit fields. `Int` is u32 or
+// u64, and sums wrap. The top bit of `position` is one more guard, which only a term that exists sets.
+template <typename Int> struct alignas(2 * sizeof(Int)) Place {
+  Int offset, position;
+
+  DEVICE Place operator+(Place other) const { return {offset + other.offset, position + other.position}; }
+};
+
+struct Digits { s32 at[4]; };
+
+// The numbers below `count`, lowest digit first.
+struct Radix {
+  s32 count;
+  Divisor<s32> sizes[3];
+
+  DEVICE Digits digits(s32 number) const {
+    const s32 first = sizes[0].take_digit(number), second = sizes[1].take_digit(number);
+    const s32 third = sizes[2].take_digit(number);
+    return {first, second, third, number};
+  }
+};
+
+template <typename Int> struct Linear {
+  Place<Int> first, steps[4];
+
+  DEVICE Place<Int> operator()(const Digits& digits) const {
+    Place<Int> place = first;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      place.offset += digits.at[i] * steps[i].offset;
+      place.position += digits.at[i] * steps[i].position;
+    }
+    return place;
+  }
+};
+
+// A or B. `outer` places the rows of A or the columns of B, and `inner` the terms.
+template <typename T, typename Int> struct Gathered {
+  const T* data;
+  s64 itemsize;
+  Int guards, limit;
+  Linear<Int> outer, inner;
+
+  DEVICE const void* address(Place<Int> outer_place, Place<Int> term) const {
+    const Int offset = outer_place.offset + term.offset;
+    return sizeof(Int) == 4 ? ptx::advanced(data, offset, itemsize) : data + s64(offset);
+  }
+
+  // The top bit of each field is a guard. It is set in `position` if the coordinate is at least 0, and in
+  // `limit - position` if it is below the size, so three instructions test all axes.
+  template <bool Bounded> DEVICE bool holds(Place<Int> outer_place, Place<Int> term) const {
+    if (!Bounded) return term.position >> (8 * sizeof(Int) - 1);
+    const Int position = outer_place.position + term.position;
+    return (~(position & (limit - position)) & guards) == 0;
+  }
+};
+
+// Strided backward data: the taps of each phase along (D, H, W), and what its first tap adds to a term's places.
+template <typename Int> struct PhaseTaps {
+  struct Run {
+    Place<Int> a, b;
+    Divisor<s32> taps;
+    s32 count;  // which unlike a divisor may be 0
+  };
+
+  Run runs[3][16];
+};

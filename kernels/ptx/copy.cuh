@@ -1,0 +1,33 @@
+// Asynchronous copies from global to shared memory that can bring zeros instead, counted in groups.
+#pragma once
+
+#include "ptx/shared.cuh"
+
+namespace ptx {
+
+// `pointer` plus `count` times `bytes`. That takes one instruction if `bytes` is not a constant, and else up to four.
+DEVICE const void* advanced(const void* pointer, s32 count, s32 bytes) {
+  asm("mad.wide.s32 %0, %1, %2, %0;" : "+l"(pointer) : "r"(count), "r"(bytes));
+  return pointer;
+}
+
+// 4, 8 or 16 bytes, aligned so at both ends. Unless `inside`, `from` is not read.
+template <int Bytes> DEVICE void copy_or_clear(void* to, const void* from, bool inside) {
+  const u32 address = shared_address(to), clears = !inside;
+  if constexpr (Bytes == 16) {
+    asm volatile("{ .reg .pred p; setp.ne.u32 p, %2, 0; cp.async.cg.shared.global.L2::128B [%0], [%1], 16, p; }"
+                 ::"r"(address), "l"(from), "r"(clears));
+  } else {
+    asm volatile("{ .reg .pred p; setp.ne.u32 p, %2, 0; cp.async.ca.shared.global.L2::128B [%0], [%1], %3, p; }"
+                 ::"r"(address), "l"(from), "r"(clears), "n"(Bytes));
+  }
+}
+
+DEVICE void end_copy_group() { asm volatile("cp.async.commit_group;"); }
+
+// Waits for all but this thread's latest `Pending` groups. Other threads see the data after a barrier.
+template <int Pending> DEVICE void await_copy_groups() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
+}
+
+}  // namespace ptx

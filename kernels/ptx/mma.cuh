@@ -1,0 +1,60 @@
+// The tensor cores of sm_80 and later, driven by one warp. All of its lanes must make each call.
+//
+// One instruction adds the product of 16 rows by 8 columns over 32 bytes of K. Its operands are made of 8x8 matrices
+// of 16-bit values, or 8x4 of TF32: lane i holds word i%4 of row i/4, and rows run along K.
+#pragma once
+
+#include "ptx/shared.cuh"
+
+namespace ptx {
+
+// Four matrices. Lane i gives the address of the 16 bytes of row i%8 of matrix i/8, or if `Transposed` of its column.
+template <bool Transposed> DEVICE void load_fragment(u32 (&r)[4], const void* row) {
+  if constexpr (Transposed) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(r[0]), "=r"(r[1]), "=r"(r[2]), "=r"(r[3]) : "r"(shared_address(row)));
+  } else {
+    load_matrices(r, shared_address(row));
+  }
+}
+
+// To nearest. The tensor cores themselves would truncate, which biases a long sum.
+DEVICE u32 round_to_tf32(u32 bits) {
+#if __CUDA_ARCH__ >= 900
+  asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(bits) : "f"(__uint_as_float(bits)));
+#else
+  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(__uint_as_float(bits)));
+#endif
+  return bits;
+}
+
+#define MMA(shape, type)                                                                                     \
+  asm("mma.sync.aligned." shape ".row.col.f32." type "." type ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, "    \
+      "{%8, %9}, {%0, %1, %2, %3};"                                                                          \
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                                           \
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
+
+// `a` is rows 0-7 and 8-15 of the first half of K, then of the second, and `b` is the two halves. f32 means TF32.
+// Lane i holds the sums of columns 2*(i%4) and the next, in rows i/4 and i/4 + 8.
+template <typename T> DEVICE void mma(f32* sums, const u32* a, const u32* b) {
+  if constexpr (is_same<T, f16>) MMA("m16n8k16", "f16");
+  else if constexpr (is_same<T, bf16>) MMA("m16n8k16", "bf16");
+  else MMA("m16n8k8", "tf32");
+}
+
+#undef MMA
+
+// Each 16 rows of `a` by each 16 columns of `b`. The order snakes, so that an instruction shares an operand with the last.
+template <typename T, int Down, int Across>
+DEVICE void mma_tile(f32 (&sums)[Down][32], const u32 (&a)[Down][4], const u32 (&b)[Across][4]) {
+#pragma unroll
+  for (int down = 0; down < Down; ++down) {
+#pragma unroll
+    for (int i = 0; i < 2 * Across; ++i) {
+      const int eight = down % 2 ? 2 * Across - 1 - i : i;
+      mma<T>(&sums[down][4 * eight], a[down], &b[eight / 2][eight % 2 * 2]);
+    }
+  }
+}
+
+}  // namespace ptx

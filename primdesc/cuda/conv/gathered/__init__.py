@@ -1,0 +1,5 @@
+"""Dense convolutions in any direction and plain layout, as GEMMs with gathered loads: see kernels/conv/gather.cuh."""
+
+from primdesc.cuda.conv.gathered.plans import fma_plans, mma_plans, unaligned_plan
+
+__all__ = ["fma_plans", "mma_plans", "unaligned_plan"]

@@ -1,0 +1,202 @@
+"""The planners of the two gathered kernels: list the tilings and splits that are legal, and rank them."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+from primdesc.backend import Unsupported, require
+from primdesc.cuda import direct, fields
+from primdesc.cuda.conv.bias import bias_gradient
+from primdesc.cuda.conv.epilogue import rows_epilogue
+from primdesc.cuda.conv.gathered import costs, tilings
+from primdesc.cuda.conv.gathered.access import Access, widest_access
+from primdesc.cuda.conv.gathered.gemms import Operand, as_gemm
+from primdesc.cuda.conv.gathered.places import Places
+from primdesc.cuda.conv.gathered.tilings import Tiling
+from primdesc.cuda.conv.limits import require_dense, scratchpad_limit
+from primdesc.cuda.conv.splits import Splits
+from primdesc.cuda.device import DeviceInfo
+from primdesc.cuda.plan import Constant, KernelLaunch, Plan
+from primdesc.dtypes import DataType
+from primdesc.problems import ConvProblem, Tensor
+
+_MIN_SPLIT_STEPS = 2
+
+
+def mma_plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan]:
+    """On tensor cores, by mma.sync."""
+    dtype = _inputs(conv)[0].dtype
+    require(
+        _suits_tensor_cores(conv),
+        f"the inputs are {dtype} with fpmath {conv.fpmath}; mma.sync takes f16, bf16, or f32 with fpmath tf32",
+    )
+    yield from _Planner(conv, device, tensor_cores=True).plans()
+
+
+def fma_plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan]:
+    """On CUDA cores, with tiles in registers."""
+    yield from _Planner(conv, device, tensor_cores=False).plans()
+
+
+def unaligned_plan(conv: ConvProblem, device: DeviceInfo) -> Plan | None:
+    """The fastest plan that asks no alignment of any tensor, or None if both kernels refuse the problem."""
+    try:
+        return next(_Planner(conv, device, _suits_tensor_cores(conv), aligned=False).plans())
+    except Unsupported:
+        return None
+
+
+def _inputs(conv: ConvProblem) -> tuple[Tensor, Tensor]:
+    return (conv.dst, conv.src) if conv.direction == "backward_weights" else (conv.input, conv.weights)
+
+
+def _suits_tensor_cores(conv: ConvProblem) -> bool:
+    dtype = _inputs(conv)[0].dtype
+    return dtype in (DataType.f16, DataType.bf16) or (dtype == DataType.f32 and conv.fpmath in ("tf32", "any"))
+
+
+def _require_legal(conv: ConvProblem, device: DeviceInfo, tensor_cores: bool) -> None:
+    a, b = _inputs(conv)
+    require(device.sm >= 80, f"cp.async needs sm_80, and the device is sm_{device.sm}")
+    require(
+        tensor_cores or a.dtype in (DataType.f32, DataType.f64), f"{a.name} is {a.dtype}, and the kernel takes f32 or f64"
+    )
+    require(a.dtype == b.dtype, f"{a.name} is {a.dtype} and {b.name} is {b.dtype}; give both one type")
+    sums = DataType.f32 if tensor_cores else a.dtype
+    require(conv.accumulator == sums, f"{conv.output.name} needs sums in {conv.accumulator}, and these are in {sums}")
+    require_dense(conv)
+    for tensor in (a, b):
+        require(not tensor.blocks, f"{tensor.name} has a blocked layout; use a plain one")
+
+
+class _Choice(NamedTuple):
+    microseconds: float
+    tiling: Tiling
+    splits: int
+
+
+class _Planner:
+    """The plans of one problem on one kernel. Unless `aligned`, they read and write single elements."""
+
+    def __init__(self, conv: ConvProblem, device: DeviceInfo, tensor_cores: bool, aligned: bool = True) -> None:
+        _require_legal(conv, device, tensor_cores)
+        self._conv, self._device, self._tensor_cores, self._aligned = conv, device, tensor_cores, aligned
+        self._gemm = as_gemm(conv)
+        self._dtype = self._gemm.a.tensor.dtype
+        self._places = Places(self._gemm)
+        self._a, self._b = self._access(self._gemm.a), self._access(self._gemm.b)
+        self._bias = bias_gradient(conv, device) if conv.diff_bias else Plan("", ())
+
+    def plans(self) -> Iterator[Plan]:
+        """Fastest first."""
+        choices = sorted(self._choices())
+        require(choices, f"a block has {self._device.shared_bytes} bytes of shared memory, too few for any tile")
+        return map(self._plan, choices)
+
+    def _access(self, operand: Operand) -> Access:
+        access = widest_access(operand, 16 if self._aligned else 1)
+        transposes = access.along_terms and not self._tensor_cores
+        return access._replace(width=1) if transposes else access
+
+    def _family(self) -> tuple[tuple[Tiling, ...], costs.Rates]:
+        if not self._tensor_cores:
+            return (tilings.FMA_F32, costs.FMA_F32) if self._dtype == DataType.f32 else (tilings.FMA_F64, costs.FMA_F64)
+        wide = min(self._a.width, self._b.width) * self._dtype.itemsize == 16 and self._places.bits == 32
+        rates = costs.MMA_TF32 if self._dtype == DataType.f32 else costs.MMA_16_BIT
+        return tilings.MMA_WIDE_LOADS if wide else tilings.MMA_NARROW_LOADS, rates
+
+    def _shared_bytes(self, tiling: Tiling) -> int:
+        parked = tiling.warps * 16 * 64 * self._conv.accumulator.itemsize
+        return max(tiling.shared_bytes(self._dtype.itemsize, self._places.bits, not self._tensor_cores), parked)
+
+    def _steps(self, tiling: Tiling) -> int:
+        return -(-self._gemm.terms * self._dtype.itemsize // tiling.step_bytes)
+
+    def _choices(self) -> Iterator[_Choice]:
+        gemm, device = self._gemm, self._device
+        family, rates = self._family()
+        model = costs.CostModel(gemm, self._a, self._b, rates, device)
+        room = scratchpad_limit(self._conv) - self._bias.scratchpad_bytes - 256
+        most_splits = 1 if gemm.phase_taps else room // Splits(gemm.target, 1).nbytes
+        columns = gemm.columns
+        for tiling in family:
+            resident = tiling.blocks_per_sm(self._shared_bytes(tiling), device)
+            if not resident or tiling.warp_columns < min(columns, 64):
+                continue
+            # Split so as to give each SM one block, as many as it holds, or twice that.
+            steps, tiles = self._steps(tiling), model.tiles(tiling)
+            wanted = (device.sm_count * blocks // tiles for blocks in (0, 1, resident, 2 * resident))
+            counts = {max(min(splits, most_splits, steps // _MIN_SPLIT_STEPS), 1) for splits in wanted}
+            for splits in {-(-steps // -(-steps // count)) for count in counts}:  # none is left without a step
+                yield _Choice(model.microseconds(tiling, resident, splits), tiling, splits)
+
+    def _plan(self, choice: _Choice) -> Plan:
+        tiling, splits = choice.tiling, Splits(self._gemm.target, choice.splits)
+        launches, temporaries = [self._launch(tiling, splits)], {}
+        unit = "tensor cores, by mma.sync" if self._tensor_cores else "CUDA cores"
+        a_bytes, b_bytes = (access.width * self._dtype.itemsize for access in (self._a, self._b))
+        summary = (
+            f"a GEMM on {unit}, in tiles of {tiling.rows} by {tiling.columns}. It gathers {self._gemm.a.tensor.name} "
+            f"{a_bytes} bytes at a time, and {self._gemm.b.tensor.name} {b_bytes}."
+        )
+        if splits.count > 1:
+            launches.append(splits.sum_launch(self._device, self._aligned))
+            temporaries[splits.name] = splits.nbytes
+            summary += f" Its sums are split {splits.count} ways."
+        return Plan(
+            summary,
+            (*launches, *self._bias.launches),
+            tiling.name + (f"k{splits.count}" if splits.count > 1 else ""),
+            {**temporaries, **self._bias.temporaries},
+            fallback=self._fallback,
+            microseconds=choice.microseconds + (self._bias.microseconds or 0),
+        )
+
+    @cached_property
+    def _fallback(self) -> Plan:
+        """For a misaligned tensor, single elements. For a misaligned scratchpad, the plan that needs none."""
+        if self._aligned:
+            return next(_Planner(self._conv, self._device, self._tensor_cores, aligned=False).plans())
+        return next(direct.convolution(self._conv, self._device))
+
+    def _launch(self, tiling: Tiling, splits: Splits) -> KernelLaunch:
+        gemm, a, b = self._gemm, self._a, self._b
+        if splits.count > 1:
+            epilogue = rows_epilogue(splits.target)
+        else:
+            epilogue = rows_epilogue(gemm.target, 8 if self._aligned else 1)
+        shared_bytes = self._shared_bytes(tiling)
+        config: dict[str, Constant] = {
+            "Input": self._dtype,
+            "threads": 32 * tiling.warps,
+            "resident_blocks": tiling.blocks_per_sm(shared_bytes, self._device),
+            "warps_down": tiling.warps_down,
+            "warps_across": tiling.warps_across,
+            "warp_rows": tiling.warp_rows,
+            "warp_columns": tiling.warp_columns,
+            "terms": tiling.step_bytes // self._dtype.itemsize,
+            "stages": tiling.stages,
+            "shared_bytes": shared_bytes,
+            "warp_bytes": epilogue.slab_bytes,
+            "phased": bool(gemm.phase_taps),
+            "first_tap_digit": int(bool(gemm.phase_taps) and gemm.a.inner[0].axis == 1),
+            **epilogue.config,
+        }
+        for name, operand, access in (("a", gemm.a, a), ("b", gemm.b, b)):
+            config[f"{name}_width"] = access.width
+            config[f"{name}_along_terms"] = access.along_terms
+            config[f"{name}_bounded"] = bool(operand.bounded)
+        row_tiles, column_tiles = -(-gemm.rows // tiling.rows), -(-gemm.columns // tiling.columns)
+        params = {
+            **self._places.params(a.width, b.width),
+            **epilogue.params,
+            "row_tiles": fields.divisor(row_tiles, 32),
+            "column_tiles": fields.divisor(column_tiles, 32),
+            "phase_count": fields.divisor(gemm.phases, 32),
+            "split_steps": fields.s32(-(-self._steps(tiling) // splits.count)),
+        }
+        blocks = row_tiles * column_tiles * gemm.phases * splits.count
+        require(blocks < 2**31, f"there are {blocks} tiles, and a grid holds fewer than 2^31")
+        path = "conv/gather_mma.cu" if self._tensor_cores else "conv/gather_fma.cu"
+        headers = ("conv/output.cuh", "conv/gather_places.cuh")
+        return KernelLaunch(path, config, params, blocks, headers, epilogue.functions, shared_bytes)

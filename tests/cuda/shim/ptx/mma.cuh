@@ -1,0 +1,44 @@
+// Host versions of ldmatrix and mma.sync.
+#pragma once
+
+#include "common/convert.cuh"
+
+namespace ptx {
+
+template <bool Transposed> void load_fragment(u32 (&r)[4], const void* row) {
+  if (size_t(row) % 16) __builtin_trap();
+  const int lane = threadIdx.x % 32;
+  shim::with_all_lanes(static_cast<const u16*>(row), [&](auto of) {
+    for (int matrix = 0; matrix < 4; ++matrix) {
+      const auto at = [&](int i, int j) -> u32 { return Transposed ? of(8 * matrix + j)[i] : of(8 * matrix + i)[j]; };
+      r[matrix] = at(lane / 4, lane % 4 * 2) | at(lane / 4, lane % 4 * 2 + 1) << 16;
+    }
+  });
+}
+
+inline u32 round_to_tf32(u32 bits) { return isnan(__uint_as_float(bits)) ? 0x7FFFE000 : round_bits<13>(bits) << 13; }
+
+template <typename T, int Down, int Across>
+void mma_tile(f32 (&sums)[Down][32], const u32 (&a)[Down][4], const u32 (&b)[Across][4]) {
+  constexpr int per_word = 4 / sizeof(T);
+  struct { f32 a[Down][4][per_word], b[2 * Across][2][per_word]; } mine;
+  const auto widen_all = [](const void* words, void* values, int count) {
+    for (int i = 0; i < count; ++i) static_cast<f32*>(values)[i] = ::widen<f32>(static_cast<const T*>(words)[i]);
+  };
+  widen_all(a, mine.a, Down * 4 * per_word), widen_all(b, mine.b, Across * 4 * per_word);
+  const int lane = threadIdx.x % 32;
+  shim::with_all_lanes(mine, [&](auto of) {
+    for (int word = 0; word < 4; ++word) {
+      for (int odd = 0; odd < 2; ++odd) {
+        const auto &rows = of(lane / 4 * 4 + word).a, &columns = of((lane % 4 * 2 + odd) * 4 + word).b;
+        for (int down = 0; down < Down; ++down)
+          for (int eight = 0; eight < 2 * Across; ++eight)
+            for (int matrix = 0; matrix < 4; ++matrix)
+              for (int i = 0; i < per_word; ++i)
+                sums[down][4 * eight + matrix % 2 * 2 + odd] += rows[down][matrix][i] * columns[eight][matrix / 2][i];
+      }
+    }
+  });
+}
+
+}  // namespace ptx

@@ -1,0 +1,100 @@
+"""The gathered kernels, exactly against the oracle: a few cases compiled for the host, and more on a GPU."""
+
+import numpy as np
+import pytest
+
+import primdesc as dnn
+from tests import harness
+from tests.cuda.gathered import ARITHMETIC, DIRECTIONS, FMA, MMA, layer, variants
+from tests.cuda.host import A100, planning_engine
+from tests.cuda.problems import EPILOGUES, conv
+from tests.properties import draw
+
+NCHW = ("abx", "abx", "abx")
+
+
+@pytest.fixture(params=["host", "gpu"])
+def device(request):
+    return planning_engine(A100) if request.param == "host" else request.getfixturevalue("gpu")
+
+
+def check_variants(case, engine, names):
+    """Several variants against one answer of the oracle."""
+    inputs = case.inputs(case.desc(engine, impl=names[0]))
+    expected = case.expected(inputs)
+    for variant in names:
+        desc = case.desc(engine, impl=variant)
+        for name, got in case.run(engine, inputs, desc).items():
+            harness.assert_rounds_to(got, expected[name], desc.arg_desc(name).dtype, name=f"{variant} {case}")
+
+
+def random_case(seed):
+    rng = draw.generator("gathered", seed)
+    arithmetic = list(ARITHMETIC)[seed % 5]
+    sizes, kernel, geometry = draw.window(rng, int(rng.integers(1, 4)))
+    channels = (1, 3, 6, 12, 16, 40, 72)
+    src = (int(rng.integers(1, 6)), draw.one_of(rng, channels), *sizes)
+    tags = [draw.one_of(rng, ("axb", "axb", "abx", "xba")) for _ in range(3)]
+    mode = draw.one_of(rng, ("cross_correlation", "convolution"))
+    case = layer(DIRECTIONS[seed % 3], src, draw.one_of(rng, channels), kernel, arithmetic, tags, mode=mode, **geometry)
+    return case, ARITHMETIC[arithmetic], rng
+
+
+# Between them these reach each direction, way of reading, kind of tile and kind of phase.
+CASES = {
+    "forward": (MMA, layer("Forward", (2, 24, 9, 9), 72, 3, padding=1)),
+    "phases": (MMA, layer("BackwardData", (2, 12, 7, 8), 16, (3, 1), "bf16", strides=2, padding=(1, 0))),
+    "patches": (MMA, layer("BackwardData", (2, 3, 41), 6, 40, strides=20, padding=20, mode="convolution")),
+    "weights": (MMA, layer("BackwardWeights", (3, 3, 11, 12), 8, 3, strides=2, padding=1, mode="convolution")),
+    "tf32_weights": (MMA, layer("BackwardWeights", (2, 8, 9, 9), 20, 3, "tf32", padding=1)),
+    "tf32_pointwise": (MMA, layer("Forward", (3, 20, 4, 6), 24, 1, "tf32", NCHW)),
+    "f32_volume": (FMA, layer("BackwardData", (1, 5, 4, 5, 6), 7, 3, "f32", NCHW, strides=(1, 2, 3), dilation=(1, 1, 2), padding=1)),
+    "f64": (FMA, layer("Forward", (2, 6, 70), 66, 3, "f64", bias=dnn.MemoryDesc((66,), "f64"))),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_each_kind_of_gemm(device, name):
+    impl, case = CASES[name]
+    case.check(device, impl=impl)
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_random_problems(gpu, seed):
+    case, impl, rng = random_case(seed)
+    case.check(gpu, impl=draw.one_of(rng, variants(case, gpu, impl)))
+
+
+@pytest.mark.parametrize("direction", DIRECTIONS)
+@pytest.mark.parametrize(("arithmetic", "channels"), [("f16", 136), ("f16", 13), ("tf32", 132), ("f32", 132)])
+def test_every_tiling(gpu, direction, arithmetic, channels):
+    case = layer(direction, (3, channels, 19, 21), channels, 3, arithmetic, padding=1)
+    by_tiling = {name.split("k")[0]: name for name in variants(case, gpu, ARITHMETIC[arithmetic])}
+    check_variants(case, gpu, list(by_tiling.values()))
+
+
+@pytest.mark.parametrize("epilogue", ["residual", "long_chain", "f32_channels_first", "blocked", "s8"])
+def test_epilogues(gpu, epilogue):
+    conv((3, 12, 13, 21), 88, 3, padding=1, **EPILOGUES[epilogue]).check(gpu, impl=MMA)
+
+
+def test_a_misaligned_pointer_takes_single_elements(device):
+    case = layer("BackwardWeights", (2, 8, 9, 20), 16, 3, diff_bias=dnn.MemoryDesc((16,), "f32"))
+    case.check(device, impl=MMA, misalign=1)
+
+
+def test_a_nan_reaches_only_the_windows_that_cover_it(device):
+    impl, case = CASES["forward"]
+    inputs = {name: np.array(values) for name, values in case.inputs(case.desc(device, impl=impl)).items()}
+    inputs["src"][0, 0, 0, 0] = np.nan  # where rows and terms that do not exist point
+    assert np.isnan(case.check(device, impl=impl, inputs=inputs)["dst"]).sum() == 72 * 4
+
+
+@pytest.mark.parametrize(
+    ("dims", "tag", "misalign"),
+    [((3, 40, 30, 31), "axb", 0), ((3, 40, 30, 31), "axb", 1), ((9, 3, 60, 62), "abx", 0), ((2, 3, 50, 51), "axb", 0)],
+)
+def test_the_bias_gradient(device, dims, tag, misalign):
+    src = (dims[0], 8, *dims[2:])
+    case = layer("BackwardWeights", src, dims[1], 1, tags=("axb", "axb", tag), diff_bias=dnn.MemoryDesc(dims[1:2], "f32"))
+    case.check(device, impl=MMA, misalign=misalign)
