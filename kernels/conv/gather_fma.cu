@@ -12,10 +12,10 @@ template <typename Side> struct PaddedTile {
   static constexpr int max_lanes = Side::along_terms ? 8 : 32;
 
   static DEVICE u32 offset(u32 outer, u32 term) { return term * line_bytes + outer * sizeof(Input); }
-  static DEVICE u32 moved(u32 from, u32 outer, u32 term) { return from + offset(outer, term); }
+  static DEVICE char* at(char* tile, u32 from, u32 outer, u32 term) { return tile + from + offset(outer, term); }
 
-  template <int Count> static DEVICE Vector<Input, Count> read(const char* tile, u32 outer, u32 term) {
-    return load_vector<Count>(reinterpret_cast<const Input*>(tile + offset(outer, term)));
+  template <int Count> static DEVICE Vector<Input, Count> read(char* tile, u32 own, u32 outer, u32 term) {
+    return load_vector<Count>(reinterpret_cast<const Input*>(at(tile, offset(own, 0), outer, term)));
   }
 };
 
@@ -41,14 +41,14 @@ class FmaMultiplier {
 
   Input sums[down][32] = {};
 
-  DEVICE void read(int term, const char* a, const char* b) {
+  DEVICE void read(int term, char* a, char* b) {
 #pragma unroll
     for (int i = 0; i < down; ++i) {
-      a_[term % 2][i] = TileA::read<4>(a, first_warp_row() + i * slab_pixels + Lanes::pixel(0), term);
+      a_[term % 2][i] = TileA::read<4>(a, first_warp_row() + Lanes::pixel(0), i * slab_pixels, term);
     }
 #pragma unroll
     for (int i = 0; i < runs; ++i) {
-      b_[term % 2][i] = TileB::read<run>(b, first_warp_column() + Lanes::channel(i * run), term);
+      b_[term % 2][i] = TileB::read<run>(b, first_warp_column() + Lanes::channel(0), i * 8 * run, term);
     }
   }
 

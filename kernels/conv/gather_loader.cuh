@@ -11,8 +11,8 @@ template <int Outer, int Width, bool AlongTerms, bool Bounded> struct Side {
   static constexpr bool along_terms = AlongTerms, bounded = Bounded;
 };
 
-// `Tile::offset(outer, term)` is the byte of an element in shared memory, and `Tile::moved(offset, outer, term)` goes on
-// from there by constants whose bits are not set in the element's own indices.
+// `Tile::offset(outer, term)` is the byte of an element in shared memory, and `Tile::at(tile, offset, outer, term)`
+// goes on from there by constants whose bits are not set in the element's own indices.
 template <typename T, typename Int, typename Side, typename Tile, int Threads, int Terms> class Loader {
   static constexpr int bytes = Side::width * sizeof(T);
   static constexpr bool asynchronous = bytes >= 4;  // anything smaller goes through registers
@@ -34,16 +34,17 @@ template <typename T, typename Int, typename Side, typename Tile, int Threads, i
     for (int i = 0; i < along; ++i) in_line[i] = Side::along_terms ? terms[element(i) / Granule] : outers[element(i)];
 #pragma unroll
     for (int j = 0; j < across; ++j) of_line[j] = Side::along_terms ? outers[line(j)] : terms[line(j) / Granule];
+    const T* const first = operand.advanced(operand.data, in_line[0].offset);
 #pragma unroll
     for (int j = 0; j < across; ++j) {
 #pragma unroll
       for (int i = 0; i < along; ++i) {
         const Place<Int> outer = Side::along_terms ? of_line[j] : in_line[i];
         const Place<Int> term = Side::along_terms ? in_line[i] : of_line[j];
-        const void* const from = operand.address(outer, term);
+        const T* const from = operand.advanced(first, of_line[j].offset + (in_line[i].offset - in_line[0].offset));
         const bool inside = operand.template holds<Side::bounded>(outer, term);
-        if constexpr (asynchronous) ptx::copy_or_clear<bytes>(tile + offset(i, j), from, inside);
-        else held_[j][i] = inside ? __ldg(static_cast<const u16*>(from)) : 0;
+        if constexpr (asynchronous) ptx::copy_or_clear<bytes>(target(tile, i, j), from, inside);
+        else held_[j][i] = inside ? __ldg(reinterpret_cast<const u16*>(from)) : 0;
       }
     }
   }
@@ -55,7 +56,7 @@ template <typename T, typename Int, typename Side, typename Tile, int Threads, i
 #pragma unroll
       for (int j = 0; j < across; ++j) {
 #pragma unroll
-        for (int i = 0; i < along; ++i) *reinterpret_cast<u16*>(tile + offset(i, j)) = held_[j][i];
+        for (int i = 0; i < along; ++i) *reinterpret_cast<u16*>(target(tile, i, j)) = held_[j][i];
       }
     }
   }
@@ -65,10 +66,10 @@ template <typename T, typename Int, typename Side, typename Tile, int Threads, i
   static DEVICE u32 line(int j) { return threadIdx.x / lanes % teams + j * teams; }
   static DEVICE bool is_idle() { return teams > lines && line(0) >= lines; }
 
-  static DEVICE u32 offset(int i, int j) {
+  static DEVICE char* target(char* tile, int i, int j) {
     const u32 elements = i * lanes * Side::width;
-    if (Side::along_terms) return Tile::moved(Tile::offset(line(0), element(0)), j * teams, elements);
-    return Tile::moved(Tile::offset(element(0), line(0)), elements, j * teams);
+    if (Side::along_terms) return Tile::at(tile, Tile::offset(line(0), element(0)), j * teams, elements);
+    return Tile::at(tile, Tile::offset(element(0), line(0)), elements, j * teams);
   }
 
   u32 held_[across][along];

@@ -21,12 +21,12 @@ template <typename Side> struct SwizzledTile {
   }
 
   // `offset` is linear under xor. Only the swizzled bits need one; the rest goes into an instruction's own offset.
-  static DEVICE u32 moved(u32 from, u32 outer, u32 term) {
-    return (from ^ (offset(outer, term) & 0x70)) + (offset(outer, term) & ~0x70);
+  static DEVICE char* at(char* tile, u32 from, u32 outer, u32 term) {
+    return tile + (from ^ (offset(outer, term) & 0x70)) + (offset(outer, term) & ~0x70);
   }
 
   // 16 rows of A or columns of B by one slice, as four matrices. In A the outer axis counts first, and in B the terms.
-  template <bool IsA> static DEVICE void read(u32 (&fragment)[4], const char* tile, u32 warp_first, int i, int slice) {
+  template <bool IsA> static DEVICE void read(u32 (&fragment)[4], char* tile, u32 warp_first, int i, int slice) {
     const auto outer_of = [](u32 matrix) { return (IsA ? matrix % 2 : matrix / 2) * 8; };
     const auto term_of = [](u32 matrix) { return (IsA ? matrix / 2 : matrix % 2) * piece_elements; };
     const u32 lane = lane_index(), outer = 16 * i, term = 2 * piece_elements * slice;
@@ -34,12 +34,12 @@ template <typename Side> struct SwizzledTile {
       const u32 own = offset(warp_first + lane / 4, lane % 4);
 #pragma unroll
       for (int m = 0; m < 4; ++m) {
-        fragment[m] = *reinterpret_cast<const u32*>(tile + moved(own, outer + outer_of(m), term + term_of(m)));
+        fragment[m] = *reinterpret_cast<const u32*>(at(tile, own, outer + outer_of(m), term + term_of(m)));
       }
     } else {
       const u32 own = offset(warp_first + outer_of(lane / 8) + (Side::along_terms ? lane % 8 : 0),
                              term_of(lane / 8) + (Side::along_terms ? 0 : lane % 8));
-      ptx::load_fragment<!Side::along_terms>(fragment, tile + moved(own, outer, term));
+      ptx::load_fragment<!Side::along_terms>(fragment, at(tile, own, outer, term));
     }
   }
 };
@@ -55,7 +55,7 @@ class MmaMultiplier {
 
   f32 sums[down][32] = {};
 
-  DEVICE void read(int slice, const char* a, const char* b) {
+  DEVICE void read(int slice, char* a, char* b) {
 #pragma unroll
     for (int i = 0; i < down; ++i) TileA::read<true>(a_[slice % 2][i], a, first_warp_row(), i, slice);
 #pragma unroll

@@ -51,9 +51,8 @@ template <typename T, typename Int> struct Gathered {
   Int guards, limit;
   Linear<Int> outer, inner;
 
-  DEVICE const void* address(Place<Int> outer_place, Place<Int> term) const {
-    const Int offset = outer_place.offset + term.offset;
-    return sizeof(Int) == 4 ? ptx::advanced(data, offset, itemsize) : data + s64(offset);
+  DEVICE const T* advanced(const T* from, Int offset) const {
+    return sizeof(Int) == 4 ? static_cast<const T*>(ptx::advanced(from, offset, itemsize)) : from + s64(offset);
   }
 
   // The top bit of each field is a guard. It is set in `position` if the coordinate is at least 0, and in
