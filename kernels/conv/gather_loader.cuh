@@ -3,6 +3,7 @@
 
 #include "common/vector.cuh"
 #include "conv/gather_places.cuh"
+#include "ptx/copy.cuh"
 
 // What the planner decides for an operand. Its tile has `Outer` rows of A or columns of B. Vectors of `Width`
 // elements, and neighbouring lanes, run along the terms or else along that outer axis.
@@ -34,17 +35,16 @@ template <typename T, typename Int, typename Side, typename Tile, int Threads, i
     for (int i = 0; i < along; ++i) in_line[i] = Side::along_terms ? terms[element(i) / Granule] : outers[element(i)];
 #pragma unroll
     for (int j = 0; j < across; ++j) of_line[j] = Side::along_terms ? outers[line(j)] : terms[line(j) / Granule];
-    const T* const first = operand.advanced(operand.data, in_line[0].offset);
 #pragma unroll
     for (int j = 0; j < across; ++j) {
 #pragma unroll
       for (int i = 0; i < along; ++i) {
         const Place<Int> outer = Side::along_terms ? of_line[j] : in_line[i];
         const Place<Int> term = Side::along_terms ? in_line[i] : of_line[j];
-        const T* const from = operand.advanced(first, of_line[j].offset + (in_line[i].offset - in_line[0].offset));
+        const void* const from = operand.address(outer, term);
         const bool inside = operand.template holds<Side::bounded>(outer, term);
         if constexpr (asynchronous) ptx::copy_or_clear<bytes>(target(tile, i, j), from, inside);
-        else held_[j][i] = inside ? __ldg(reinterpret_cast<const u16*>(from)) : 0;
+        else held_[j][i] = inside ? __ldg(static_cast<const u16*>(from)) : 0;
       }
     }
   }

@@ -6,9 +6,8 @@
 #pragma once
 
 #include "common/tensor.cuh"
-#include "ptx/copy.cuh"
 
-// An offset in elements, and the coordinates that may fall outside the tensor, packed in bit fields. `Int` is u32 or
+// An offset in bytes, and the coordinates that may fall outside the tensor, packed in bit fields. `Int` is u32 or
 // u64, and sums wrap. The top bit of `position` is one more guard, which only a term that exists sets.
 template <typename Int> struct alignas(2 * sizeof(Int)) Place {
   Int offset, position;
@@ -47,12 +46,12 @@ template <typename Int> struct Linear {
 // A or B. `outer` places the rows of A or the columns of B, and `inner` the terms.
 template <typename T, typename Int> struct Gathered {
   const T* data;
-  s64 itemsize;
+  s64 lowest;  // the byte that offsets count from, so that none is negative
   Int guards, limit;
   Linear<Int> outer, inner;
 
-  DEVICE const T* advanced(const T* from, Int offset) const {
-    return sizeof(Int) == 4 ? static_cast<const T*>(ptx::advanced(from, offset, itemsize)) : from + s64(offset);
+  DEVICE const void* address(Place<Int> outer_place, Place<Int> term) const {
+    return reinterpret_cast<const char*>(data) + lowest + outer_place.offset + term.offset;
   }
 
   // The top bit of each field is a guard. It is set in `position` if the coordinate is at least 0, and in

@@ -5,12 +5,6 @@
 
 namespace ptx {
 
-// `pointer` plus `count` times `bytes`. That takes one instruction if `bytes` is not a constant, and else up to four.
-DEVICE const void* advanced(const void* pointer, s32 count, s32 bytes) {
-  asm("mad.wide.s32 %0, %1, %2, %0;" : "+l"(pointer) : "r"(count), "r"(bytes));
-  return pointer;
-}
-
 // 4, 8 or 16 bytes, aligned so at both ends. Unless `inside`, `from` is not read.
 template <int Bytes> DEVICE void copy_or_clear(void* to, const void* from, bool inside) {
   const u32 address = shared_address(to), clears = !inside;

@@ -13,10 +13,10 @@ class _Packing:
 
     def __init__(self, operand: Operand) -> None:
         tensor = operand.tensor
-        reach = [0, 0, *(max(map(abs, origins)) for origins in operand.origins)]  # of any partial sum of an index
+        reach = [0, 0, *(max(*origins, 0) - min(*origins, 0) for origins in operand.origins)]  # of any partial sum of an index
         for digit in (*operand.outer, *operand.inner):
             reach[digit.axis] += abs(digit.step) * (digit.size - 1)
-        self.strides, self.units = tensor.strides, [0] * 5
+        self.strides, self.units = [stride * tensor.dtype.itemsize for stride in tensor.strides], [0] * 5
         self.guards = self.limit = shift = 0
         for axis in operand.bounded:
             guard = 1 << (reach[axis] + tensor.dims[axis]).bit_length()
@@ -24,12 +24,15 @@ class _Packing:
             self.guards += guard << shift
             self.limit += (2 * guard + tensor.dims[axis] - 1) << shift
             shift += guard.bit_length()
-        farthest = sum(steps * stride for steps, stride in zip(reach, tensor.strides, strict=True))
-        self.bits = max(shift, farthest.bit_length()) + 1
+        farthest = sum(steps * stride for steps, stride in zip(reach, self.strides, strict=True))
+        self.bits = max(shift + 1, farthest.bit_length())
         require(self.bits <= 64, f"positions in {tensor.name} take {self.bits} bits with their padding; the limit is 64")
 
     def place(self, axis: int, steps: int) -> tuple[int, int]:
         return steps * self.strides[axis], steps * self.units[axis]
+
+    def lowest(self, number: Number) -> int:
+        return sum(min(digit.step, 0) * (digit.size - 1) * self.strides[digit.axis] for digit in number)
 
     def digit_steps(self, number: Number) -> list[int]:
         return [value for digit in number for value in self.place(digit.axis, digit.step * (digit.size > 1))]
@@ -65,9 +68,11 @@ class Places:
         exists, alignment = 1 << self.bits - 1, self.bits // 4
         origins = [] if self._gemm.phase_taps else [packing.place(2 + i, operand.origins[i][0]) for i in range(3)]
         offset, position = sum(place[0] for place in origins), sum(place[1] for place in origins)
-        data = struct.pack("Qq", 0, operand.tensor.dtype.itemsize) + self._wrapped(packing.guards + exists, packing.limit)
-        data += self._wrapped(0, packing.guards, *packing.digit_steps(operand.outer))
-        data += self._wrapped(offset, position + exists, *packing.digit_steps(operand.inner))
+        lowest_outer, lowest_inner = packing.lowest(operand.outer), packing.lowest(operand.inner)
+        lowest_inner += sum(packing.place(2 + i, min(operand.origins[i]))[0] for i in range(3))
+        data = struct.pack("Qq", 0, lowest_outer + lowest_inner) + self._wrapped(packing.guards + exists, packing.limit)
+        data += self._wrapped(-lowest_outer, packing.guards, *packing.digit_steps(operand.outer))
+        data += self._wrapped(offset - lowest_inner, position + exists, *packing.digit_steps(operand.inner))
         return Field(f"Gathered<{operand.tensor.dtype}, u{self.bits}>", data, alignment, operand.tensor.name)
 
     def _phase_taps(self, a: _Packing, b: _Packing) -> Field:

@@ -5,10 +5,6 @@
 
 namespace ptx {
 
-inline const void* advanced(const void* pointer, s32 count, s32 bytes) {
-  return static_cast<const char*>(pointer) + s64(count) * bytes;
-}
-
 struct CopyQueue {
   struct Copy { void* to; const void* from; int bytes, group; } copies[512];
   int first, end, group;
