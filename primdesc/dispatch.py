@@ -39,7 +39,7 @@ def answers(backend: Backend, problem: Problem) -> Iterator[Choice | Refusal]:
     rivals: list[Iterator[Any]] = []
     for implementation in backend.implementations(problem):
         rest = _answers(implementation, problem, backend.device)
-        first = next(rest)
+        first = next(rest, Refusal(implementation.name, "it has no plan for this problem"))
         if isinstance(first, Refusal):
             yield first
         elif first.plan.microseconds is not None:

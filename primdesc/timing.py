@@ -12,11 +12,10 @@ import statistics
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from primdesc.descriptor import PrimitiveDesc
 from primdesc.engine import Engine, Stream
-from primdesc.errors import DeviceError
 from primdesc.operands import Operands, random_operands
 from primdesc.primitive import Primitive
 
@@ -43,25 +42,18 @@ def timing_stream(engine: Engine) -> Stream:
 
 @contextlib.contextmanager
 def compiling(descs: Iterable[PrimitiveDesc]) -> Iterator[None]:
-    """Compile the descriptors' kernels on every core while the block runs, and wait for them at its end.
-
-    A kernel that fails to compile is left to fail again where it is used.
-    """
-
-    def build(desc: PrimitiveDesc) -> None:
-        with contextlib.suppress(DeviceError):
-            Primitive(desc)
-
-    def kernels(desc: PrimitiveDesc) -> tuple[object, ...]:
-        return tuple(launch.kernel for launch in getattr(desc.resolved.choice.plan, "launches", ()))
-
-    pool = ThreadPoolExecutor()  # NVRTC runs without the GIL
-    try:
-        builds = pool.map(build, {kernels(desc): desc for desc in descs}.values())
+    """Compile the descriptors' kernels on every core while the block runs, and wait for them at its end."""
+    on_gpu = [desc.resolved for desc in descs if desc.resolved.runs_on.kind == "gpu"]
+    if not on_gpu:
         yield
-        list(builds)
-    finally:
-        pool.shutdown(cancel_futures=True)
+        return
+    from primdesc.cuda.precompile import precompile  # NVRTC need not be installed for the CPU
+
+    plans: list[Any] = [resolved.choice.plan for resolved in on_gpu]
+    device: Any = on_gpu[0].runs_on.backend.device
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(precompile, [launch.kernel for plan in plans for launch in plan.launches], device.arch)
+        yield
 
 
 def rotating_operands(stream: Stream, desc: PrimitiveDesc) -> list[Operands]:

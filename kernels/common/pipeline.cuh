@@ -36,12 +36,9 @@ template <int Stages> class Ring {
     stage_ = (stage_ + steps) % Stages;
   }
 
-  // Producer: waits until the stage is free, and returns the barrier on which to load its `bytes`.
-  DEVICE u32 acquire(u32 bytes) const {
-    wait_for_phase(empty(stage_), parity_ ^ 1);
-    ptx::mbarrier_arrive_expecting(full(stage_), bytes);
-    return full(stage_);
-  }
+  // Producer: waits, and then one lane announces the stage's `bytes` and starts loads that count on `full()`.
+  DEVICE void wait_until_empty() const { wait_for_phase(empty(stage_), parity_ ^ 1); }
+  DEVICE void expect(u32 bytes) const { ptx::mbarrier_arrive_expecting(full(stage_), bytes); }
 
   // Consumer: every thread waits, and one lane of each warp releases.
   DEVICE void wait_until_full() const { wait_for_phase(full(stage_), parity_); }

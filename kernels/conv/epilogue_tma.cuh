@@ -20,7 +20,9 @@ template <int Down, int Across> class Epilogue {
   static constexpr int box_channels = sizeof(Dst) == 4 ? 32 : 64, row_bytes = box_channels * sizeof(Dst);
   static constexpr int box_bytes = slab_pixels * row_bytes, buffers = Config::warp_bytes / box_bytes;
   static constexpr int boxes_across = Across * slab_channels / box_channels, boxes = Down * boxes_across;
-  static_assert(buffers >= (Config::prefetches ? boxes : 1));
+  // 8-bit results all wait in registers, so that they share their scales and one fence.
+  static constexpr int batch = sizeof(Dst) == 1 && !Config::prefetches ? boxes : 1;
+  static_assert(buffers >= (Config::prefetches ? boxes : batch));
 
   // A lane's share of a box: for each 8 channels, two of them in pixel lane/4, and the same two 8 pixels on.
   using Fragment = Vector<Vector<Bits, 4>, box_channels / 8>;
@@ -50,20 +52,26 @@ template <int Down, int Across> class Epilogue {
   template <typename CornerOf> DEVICE void finish(const Sum (&sums)[Down][Across * 32], CornerOf corner_of) {
     if (Config::prefetches) wait_for_phase(landed_, parity_), parity_ ^= 1;
 #pragma unroll
-    for (int box = 0; box < boxes; ++box) {
-      char* const buffer = memory_ + (Config::prefetches ? box : stores_++ % buffers) * box_bytes;
-      const Corner corner = box_corner(corner_of, box);
-      Fragment fragment = {};
-      if (Config::prefetches) move<false>(fragment, buffer);
-      compute(fragment, &sums[box / boxes_across][box % boxes_across * box_channels / 2], corner);
+    for (int first = 0; first < boxes; first += batch) {
+      char* const buffer = memory_ + (Config::prefetches ? first : batches_++ % (buffers / batch) * batch) * box_bytes;
+      Fragment fragments[batch] = {};
+      if (Config::prefetches) move<false>(fragments[0], buffer);
+#pragma unroll
+      for (int i = 0, box = first; i < batch; ++i, ++box) {
+        const Sum* const box_sums = &sums[box / boxes_across][box % boxes_across * box_channels / 2];
+        compute(fragments[i], box_sums, box_corner(corner_of, box));
+      }
 
-      if (!Config::prefetches && lane_index() == 0) ptx::wait_for_store_reads<buffers - 1>();
+      if (!Config::prefetches && lane_index() == 0) ptx::wait_for_store_reads<buffers / batch - 1>();
       __syncwarp();
-      move<true>(fragment, buffer);
+#pragma unroll
+      for (int i = 0; i < batch; ++i) move<true>(fragments[i], buffer + i * box_bytes);
       ptx::fence_for_async_reads();
       __syncwarp();
       if (lane_index() == 0) {
-        ptx::store_box(p_.dst_map, ptx::shared_address(buffer), corner.channel, corner.x, corner.line);
+#pragma unroll
+        for (int i = 0; i < batch; ++i) store(buffer + i * box_bytes, box_corner(corner_of, first + i));
+        ptx::commit_stores();
       }
     }
   }
@@ -79,6 +87,19 @@ template <int Down, int Across> class Epilogue {
     Corner corner = corner_of(box / boxes_across, channel / slab_channels);
     corner.channel += channel % slab_channels;
     return corner;
+  }
+
+  // A phase's pixels lie strides apart. Its map sees them as dense, and reaches the phase by an offset in channels.
+  DEVICE void store(const char* buffer, Corner corner) const {
+    if constexpr (Config::stores_phases) {
+      const Index<5> at = p_.output.grid.index(corner.x), phase = p_.output.phases.index(corner.line);
+      const s32 offset = phase[2] * p_.dst_strides.d + phase[3] * p_.dst_strides.h + phase[4] * p_.dst_strides.w;
+      if (corner.x >= p_.output.width || corner.channel >= p_.output.channels) return;
+      const Dhw pixel = {s32(at[2]), s32(at[3]), s32(at[4])};
+      ptx::store_im2col(p_.dst_map, ptx::shared_address(buffer), offset + corner.channel, at[0], pixel);
+    } else {
+      ptx::store_box(p_.dst_map, ptx::shared_address(buffer), corner.channel, corner.x, corner.line);
+    }
   }
 
   // Results beyond the output are never stored, so their operands are read from the nearest place inside it.
@@ -129,5 +150,5 @@ template <int Down, int Across> class Epilogue {
   const Params& p_;
   char* const memory_;
   const u32 landed_;
-  u32 parity_ = 0, stores_ = 0;
+  u32 parity_ = 0, batches_ = 0;
 };

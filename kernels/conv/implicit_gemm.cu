@@ -50,7 +50,6 @@ struct ImplicitGemm {
   }
 
   static DEVICE void load(const Params& p, const Work& work, u32 shared, Stages& ring) {
-    if (lane_index() != 0) return;
     const Index<5> first = p.grid.index(work.pixel);
     const Dhw base = {s32(first[2]) * p.taps.d.step + p.lower.d, s32(first[3]) * p.taps.h.step + p.lower.h,
                       s32(first[4]) * p.taps.w.step + p.lower.w};
@@ -61,28 +60,35 @@ struct ImplicitGemm {
 
     s32 d = work.first_step, h = 0, w = 0, slice = 0;
     if (Config::splits) slice = p.tap_steps.take_digit(d), w = p.kernel.w.take_digit(d), h = p.kernel.h.take_digit(d);
-#pragma unroll 1
-    for (s32 left = work.steps; left > 0; slice = 0) {
-      const Dhw offset = {work.d.first_offset + d * p.taps.d.offset_step - p.lower.d,
-                          work.h.first_offset + h * p.taps.h.offset_step - p.lower.h,
-                          work.w.first_offset + w * p.taps.w.offset_step - p.lower.w};
+    s32 left = work.steps;
+    const auto load_stage = [&](Dhw offset, s32 tap, s32 c) {
+      const u32 stage = shared + ring.stage() * stage_bytes;
+      ring.wait_until_empty();
+      if (ptx::elect_one()) {
+        ring.expect(bytes);
+        ptx::load_im2col<Config::spatial_rank>(stage, p.a_map, ring.full(), c, first[0], base, offset);
+        if (!Config::b_transposed) ptx::load_box(stage + a_bytes, b_map, ring.full(), c, tap, work.channel);
+#pragma unroll
+        for (int n = 0; Config::b_transposed && n < tile_n; n += 64) {
+          if (n == 0 || n < columns) ptx::load_box(stage + a_bytes + n * Config::k_bytes, p.b_map, ring.full(), work.channel + n, tap, c);
+        }
+      }
+      ring.advance(), --left;
+    };
+
+    // A step can take under 200 cycles, so the inner loops only add.
+    for (; left > 0; w = 0, h = h + 1 < work.h.count ? h + 1 : 0, d += h == 0) {
+      Dhw offset = {work.d.first_offset + d * p.taps.d.offset_step - p.lower.d,
+                    work.h.first_offset + h * p.taps.h.offset_step - p.lower.h,
+                    work.w.first_offset + w * p.taps.w.offset_step - p.lower.w};
       s32 tap = work.d.first_tap + d * p.taps.d.tap_step;
       tap = tap * p.kernel.h.value + work.h.first_tap + h * p.taps.h.tap_step;
       tap = tap * p.kernel.w.value + work.w.first_tap + w * p.taps.w.tap_step;
 #pragma unroll 1
-      for (; slice < p.tap_steps.value && left > 0; ++slice, --left, ring.advance()) {
-        const u32 stage = shared + ring.stage() * stage_bytes, full = ring.acquire(bytes);
-        const s32 c = slice * Config::tile_k;
-        ptx::load_im2col<Config::spatial_rank>(stage, p.a_map, full, c, first[0], base, offset);
-        if (!Config::b_transposed) ptx::load_box(stage + a_bytes, b_map, full, c, tap, work.channel);
-#pragma unroll
-        for (int n = 0; n < tile_n; n += 64) {
-          if (!Config::b_transposed || n >= columns) break;
-          ptx::load_box(stage + a_bytes + n / 64 * slice_bytes, p.b_map, full, work.channel + n, tap, c);
-        }
-      }
-      if (++w == work.w.count) w = 0, ++h;
-      if (h == work.h.count) h = 0, ++d;
+      do {
+        load_stage(offset, tap, slice * Config::tile_k);
+        if (++slice == p.tap_steps.value) slice = 0, ++w, offset.w += p.taps.w.offset_step, tap += p.taps.w.tap_step;
+      } while (w < work.w.count && (!Config::splits || left > 0));
     }
   }
 

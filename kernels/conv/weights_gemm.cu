@@ -27,25 +27,37 @@ struct WeightsGemm {
     return true;
   }
 
-  // Lane i loads slice i of each stage. Slices beyond the weights are left out: their sums are never stored.
+  // Slices beyond the weights are left out: their sums are never stored.
   static DEVICE void load(const Params& p, const Work& work, u32 shared, Stages& ring) {
-    const int lane = lane_index();
     const s32 a_count = min((p.output.width - work.oc + 63) / 64, a_slices), b_count = min(p.slices - work.slice, b_slices);
-    s32 tap = work.slice + max(lane - a_slices, 0);
-    const s32 ic = p.tap_slices.take_digit(tap) * 64;
-    const Index<5> k = p.kernel.index(p.flip ? p.tap_count - 1 - min(tap, p.tap_count - 1) : tap);
-    const Dhw offset = {s32(k[2]) * p.dilations.d, s32(k[3]) * p.dilations.h, s32(k[4]) * p.dilations.w};
+    s32 ic[b_slices];
+    Dhw offsets[b_slices];
+#pragma unroll
+    for (int i = 0; i < b_slices; ++i) {
+      s32 tap = min(work.slice + i, p.slices - 1);
+      ic[i] = p.tap_slices.take_digit(tap) * 64;
+      const Index<5> k = p.kernel.index(p.flip ? p.tap_count - 1 - tap : tap);
+      offsets[i] = {s32(k[2]) * p.dilations.d, s32(k[3]) * p.dilations.h, s32(k[4]) * p.dilations.w};
+    }
 
 #pragma unroll 1
     for (s32 step = 0, pixel = work.pixel; step < work.steps; ++step, pixel += Config::tile_k, ring.advance()) {
       const Index<5> first = p.grid.index(pixel);
       const Dhw base = {s32(first[2]) * p.strides.d + p.lower.d, s32(first[3]) * p.strides.h + p.lower.h,
                         s32(first[4]) * p.strides.w + p.lower.w};
-      const u32 to = shared + ring.stage() * stage_bytes + lane * slice_bytes, full = ring.full();
-      if (lane == 0) ring.acquire((a_count + b_count) * slice_bytes);
-      __syncwarp();
-      if (lane < a_count) ptx::load_box(to, p.a_map, full, work.oc + 64 * lane, pixel, 0);
-      if (u32(lane - a_slices) < b_count) ptx::load_im2col<Config::spatial_rank>(to, p.b_map, full, ic, first[0], base, offset);
+      const u32 a = shared + ring.stage() * stage_bytes, b = a + a_bytes;
+      ring.wait_until_empty();
+      if (!ptx::elect_one()) continue;
+      ring.expect((a_count + b_count) * slice_bytes);
+#pragma unroll
+      for (int i = 0; i < a_slices; ++i) {
+        if (i == 0 || i < a_count) ptx::load_box(a + i * slice_bytes, p.a_map, ring.full(), work.oc + 64 * i, pixel, 0);
+      }
+#pragma unroll
+      for (int i = 0; i < b_slices; ++i) {
+        if (i > 0 && i >= b_count) break;
+        ptx::load_im2col<Config::spatial_rank>(b + i * slice_bytes, p.b_map, ring.full(), ic[i], first[0], base, offsets[i]);
+      }
     }
   }
 
@@ -57,24 +69,20 @@ struct WeightsGemm {
   }
 
   // The tiles of a row take turns with the steps, so that none falls behind; each writes a partial sum of its own.
-  // A lane adds up 8 channels of every fourth pixel.
+  // An assistant takes one slice of A, and a lane adds up 8 channels of every fourth pixel.
   static DEVICE void assist(const Params& p, const Work& work, const char* memory, Stages& ring, int index) {
-    constexpr int slices = Config::assistants ? a_slices / Config::assistants : 1;
     const int lane = lane_index(), across = work.slice / b_slices;
-    f32 sums[slices][8] = {};
+    f32 sums[8] = {};
     for (s32 step = 0; step < work.steps; ++step) {
       ring.wait_until_full();
-      const char* const mine = memory + ring.stage() * stage_bytes + index * slices * slice_bytes;
+      const char* const mine = memory + ring.stage() * stage_bytes + index * slice_bytes;
       if (p.tiles_across.remainder(step) == across) {
-#pragma unroll
-        for (int slice = 0; slice < slices; ++slice) {
 #pragma unroll 2
-          for (int pixel = lane / 8; pixel < Config::tile_k; pixel += 4) {
-            const char* const piece = mine + slice * slice_bytes + swizzled<128>(pixel, lane % 8);
-            const auto values = widen_all<f32>(load_vector<8>(reinterpret_cast<const Config::Operand*>(piece)));
+        for (int pixel = lane / 8; pixel < Config::tile_k; pixel += 4) {
+          const auto* const piece = reinterpret_cast<const Config::Operand*>(mine + swizzled<128>(pixel, lane % 8));
+          const Vector<f32, 8> values = widen_all<f32>(load_vector<8>(piece));
 #pragma unroll
-            for (int i = 0; i < 8; ++i) sums[slice][i] += values.at[i];
-          }
+          for (int i = 0; i < 8; ++i) sums[i] += values.at[i];
         }
       }
       __syncwarp();
@@ -84,10 +92,10 @@ struct WeightsGemm {
 
     f32* const partial = p.bias_partials + s64(work.split * p.tiles_across.value + across) * p.bias_stride;
 #pragma unroll
-    for (int i = 0; i < slices * 8; ++i) {
-      f32 sum = sums[i / 8][i % 8];
+    for (int i = 0; i < 8; ++i) {
+      f32 sum = sums[i];
       sum += ptx::from_lane_xor(sum, 8), sum += ptx::from_lane_xor(sum, 16);
-      const s32 oc = work.oc + (index * slices + i / 8) * 64 + lane * 8 + i % 8;
+      const s32 oc = work.oc + index * 64 + lane * 8 + i;
       if (lane < 8 && oc < p.output.width) partial[oc] = sum;
     }
   }

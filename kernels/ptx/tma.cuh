@@ -8,6 +8,14 @@ struct alignas(64) TensorMap { u64 opaque[16]; };  // must be a __grid_constant_
 
 namespace ptx {
 
+// True in one lane of a converged warp. Unlike a test of the lane's number, it lets the compiler keep what a copy
+// needs in uniform registers, which makes issuing one several times cheaper.
+DEVICE bool elect_one() {
+  u32 elected;
+  asm volatile("{.reg .pred p; elect.sync _|p, 0xFFFFFFFF; selp.u32 %0, 1, 0, p;}" : "=r"(elected));
+  return elected;
+}
+
 DEVICE void prefetch_map(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map)); }
 
 DEVICE void load_box(u32 to, const TensorMap& map, u32 barrier, s32 x, s32 y, s32 z) {
@@ -33,13 +41,22 @@ template <int Rank> DEVICE void load_im2col(u32 to, const TensorMap& map, u32 ba
                    "h"(u16(tap.w)), "h"(u16(tap.h)), "h"(u16(tap.d)) : "memory");
 }
 
-// Elements outside the tensor are not written. Each call is one group for wait_for_store_reads.
+// Elements outside the tensor are not written.
 DEVICE void store_box(const TensorMap& map, u32 from, s32 x, s32 y, s32 z) {
-  asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%2, %3, %4}], [%1]; cp.async.bulk.commit_group;"
+  asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%2, %3, %4}], [%1];"
                ::"l"(&map), "r"(from), "r"(x), "r"(y), "r"(z) : "memory");
 }
 
-// Waits until all but the last `Pending` of this thread's stores have read their shared memory.
+// The same for a run of pixels from (n, at) on, which goes on across rows and images.
+DEVICE void store_im2col(const TensorMap& map, u32 from, s32 channel, s32 n, Dhw at) {
+  asm volatile("cp.async.bulk.tensor.5d.global.shared::cta.im2col_no_offs.bulk_group [%0, {%2, %3, %4, %5, %6}], [%1];"
+               ::"l"(&map), "r"(from), "r"(channel), "r"(at.w), "r"(at.h), "r"(at.d), "r"(n) : "memory");
+}
+
+// Makes one group of this thread's stores since the last call.
+DEVICE void commit_stores() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
+
+// Waits until all but the last `Pending` groups of this thread's stores have read their shared memory.
 template <int Pending> DEVICE void wait_for_store_reads() {
   asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(Pending) : "memory");
 }

@@ -36,6 +36,11 @@ def kernel_cache_info() -> KernelCacheInfo:
     return KernelCacheInfo(directory(), len(sizes), sum(sizes), _counts["compiled"], _counts["loaded"])
 
 
+def has(key: str) -> bool:
+    """Whether something is stored under `key`."""
+    return os.path.exists(_path(key))
+
+
 def load(key: str) -> bytes | None:
     """The binary stored under `key`, if it is there and whole."""
     try:

@@ -7,7 +7,7 @@ from primdesc.cuda.pooling import tiles as pooling_tiles
 from primdesc.cuda.pooling import vectors as pooling_vectors
 from primdesc.cuda.pooling import whole as pooling_whole
 from primdesc.cuda.reorder import tiled as tiled_reorder
-from primdesc.cuda.softmax import slabs, teams
+from primdesc.cuda.softmax import lanes, slabs, teams
 from primdesc.problems import ConvProblem, PoolingProblem, ReorderProblem, SoftmaxProblem
 
 IMPLEMENTATIONS: dict[type, tuple[Implementation, ...]] = {
@@ -25,6 +25,7 @@ IMPLEMENTATIONS: dict[type, tuple[Implementation, ...]] = {
         Implementation("cuda:direct", direct.pooling),
     ),
     SoftmaxProblem: (
+        Implementation("cuda:lanes", lanes.plans),
         Implementation("cuda:slabs", slabs.plans),
         Implementation("cuda:teams", teams.plans),
         Implementation("cuda:direct", direct.softmax),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from primdesc.cuda.fields import Field
@@ -93,6 +93,15 @@ class Plan:
     fallback: Plan | None = None
     microseconds: float | None = None  # a cost model's estimate, by which kernel families are weighed
     workload: object = None  # what that was estimated from, for fitting the model
+
+    def then(self, other: Plan) -> Plan:
+        """This plan, followed by the launches of `other`."""
+        return replace(
+            self,
+            launches=self.launches + other.launches,
+            temporaries={**self.temporaries, **other.temporaries},
+            microseconds=self.microseconds and self.microseconds + (other.microseconds or 0),
+        )
 
     @property
     def alignments(self) -> set[tuple[str, int]]:

@@ -41,13 +41,14 @@ def test_random_backward_weights(hopper, seed):
 @pytest.mark.parametrize(
     "forward",
     [
-        conv((9, 264, 57, 53), 8, 3, strides=2, padding=1),
-        conv((12, 136, 56, 56), 16, 1, strides=2),
+        conv((9, 136, 57, 53), 8, 3, strides=2, padding=1),
+        conv((3, 192, 28, 28), 16, 1, strides=2),
+        conv((5, 64, 4, 6, 9), 8, 3, strides=(2, 1, 3), padding=1),
         conv((3, 64, 40, 41), 24, (5, 2), strides=(6, 17), dilation=(4, 3), padding=(7, 1)),
         conv((4, 3, 90, 91), 24, 7, strides=2, padding=3),
         conv((4, 12, 31, 29), 8, 3, strides=3),
     ],
-    ids=["whole_turns_and_a_tail", "phases_with_no_taps", "large_strides", "rgb", "twelve_channels"],
+    ids=["whole_turns_and_a_tail", "phases_with_no_taps", "equal_phases_3d", "large_strides", "rgb", "twelve_channels"],
 )
 def test_every_tiling_of_strided_backward_data(hopper, forward):
     check_variants(backward_data(forward), hopper, GEMM)
@@ -61,7 +62,7 @@ def test_every_tiling_of_backward_weights(hopper, inputs, outputs, kernel, bias)
 
 
 def test_backward_weights_with_more_tiles_than_sms(hopper):
-    check_variants(backward_weights(conv((2, 520, 4, 5), 776, 3, padding=1, bias="f32")), hopper, GEMM)
+    check_variants(backward_weights(conv((2, 520, 4, 5), 264, 3, padding=1, bias="f32")), hopper, GEMM)
 
 
 @pytest.mark.parametrize("mode", ["cross_correlation", "convolution"])

@@ -36,7 +36,7 @@ class Costs(NamedTuple):
     store_slowly: float = 2.0
     memory: float = 0.26  # an MB from or to device memory
     partial: float = 0.35  # an MB of partial sums, written and read again
-    staging: float = 0.8  # an MB of a temporary
+    staging: float = 0.6  # an MB of a temporary
     overlap: float = 6.0  # the norm in which work that runs side by side adds up
 
 

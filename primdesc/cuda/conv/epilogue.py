@@ -7,7 +7,7 @@ from primdesc.cuda.conv.target import Target
 from primdesc.cuda.fields import Field
 from primdesc.cuda.plan import Constant
 from primdesc.cuda.steps import chain, may_be_number
-from primdesc.cuda.tensor_map import ROW_BYTES, TiledMap, map_axes
+from primdesc.cuda.tensor_map import ALIGNMENT, ROW_BYTES, Im2colMap, TiledMap, map_axes
 from primdesc.problems import Ints, Step, Tensor
 
 SLAB_PIXELS, SLAB_CHANNELS = 16, 64
@@ -47,17 +47,18 @@ class Epilogue:
 
 def fastest_epilogue(target: Target) -> Epilogue:
     """For Hopper: by TMA where that can be, else by rows."""
-    dst_map = _slab_map(target, target.tensor)
+    dst_map = _phase_map(target) if target.is_phased else _slab_map(target, target.tensor)
     prefetched = next((s.operand for s in target.steps if s.operand and _slab_map(target, s.operand)), None)
     loaded = [step.operand for step in target.steps if step.operand and step.operand != prefetched]
     ragged = target.channels % 8 and (loaded or target.zero_point_sums)  # operands are read in eights of channels
-    if dst_map is None or target.is_phased or ragged or _why_rolled(target, loaded):
+    if dst_map is None or ragged or _why_rolled(target, loaded):
         return rows_epilogue(target)
     config, params, functions = _results(target, prefetched)
     prefetch_map = fields.tensor_map((prefetched and _slab_map(target, prefetched)) or dst_map)
+    dst_strides = fields.dhw(target.tensor.strides[2:] if target.is_phased else (0, 0, 0))
     return Epilogue(
-        {**config, "prefetches": prefetched is not None},
-        {"dst_map": fields.tensor_map(dst_map), "prefetch_map": prefetch_map, **params},
+        {**config, "prefetches": prefetched is not None, "stores_phases": target.is_phased},
+        {"dst_map": fields.tensor_map(dst_map), "prefetch_map": prefetch_map, "dst_strides": dst_strides, **params},
         (*functions, '#include "conv/epilogue_tma.cuh"'),
         SLAB_PIXELS * SLAB_CHANNELS * target.tensor.dtype.itemsize,
         by_tma=True,
@@ -127,9 +128,28 @@ def _slab_map(target: Target, tensor: Tensor) -> TiledMap | None:
     """A map whose box is a slab of `tensor`, or half of one where that would exceed a swizzled row."""
     dst, itemsize = target.tensor, tensor.dtype.itemsize
     axes = map_axes(tensor, target.map_groups)
-    if axes is None or (tensor.dims, itemsize) != (dst.dims, dst.dtype.itemsize) or itemsize > 4:
+    if axes is None or target.is_phased or (tensor.dims, itemsize) != (dst.dims, dst.dtype.itemsize) or itemsize > 4:
         return None
     return TiledMap(tensor.name, itemsize, *axes, (min(SLAB_CHANNELS, ROW_BYTES // itemsize), SLAB_PIXELS, 1))
+
+
+def _phase_map(target: Target) -> Im2colMap | None:
+    """A map of phase 0 whose channel axis is long enough to reach every other phase.
+
+    It cannot clip a store, so the phases must be equally large and the channels must fill whole boxes.
+    """
+    dst, itemsize = target.tensor, target.tensor.dtype.itemsize
+    box_channels = min(SLAB_CHANNELS, ROW_BYTES // itemsize)
+    sizes, strides = dst.dims[2:], dst.strides[2:]
+    apart = tuple(stride * count for stride, count in zip(strides, target.phases, strict=True))
+    reach = dst.dims[1] + sum(apart) - sum(strides)
+    phase = replace(dst, dims=(dst.dims[0], reach, *target.grid), strides=(*dst.strides[:2], *apart))
+    axes = map_axes(phase, [(1,), (4,), (3,), (2,), (0,)])
+    ragged = dst.dims[1] % box_channels or any(size % count for size, count in zip(sizes, target.phases, strict=True))
+    unaligned = any(stride * itemsize % ALIGNMENT for stride in strides)
+    if axes is None or target.merged or ragged or unaligned or itemsize > 4 or max(reach, *strides) >= 2**31:
+        return None
+    return Im2colMap(dst.name, itemsize, *axes, (box_channels, SLAB_PIXELS), (0, 0, 0), (0, 0, 0), (1, 1, 1))
 
 
 def _why_rolled(target: Target, loaded: list[Tensor]) -> str:

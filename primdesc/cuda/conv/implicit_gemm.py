@@ -25,23 +25,15 @@ from primdesc.cuda.tensor_map import TiledMap
 from primdesc.dtypes import DataType
 from primdesc.problems import ConvProblem, Ints
 
+# With the kernel that adds up splits these are eight, which is all that one layer builds at any size.
 TILINGS = (
     Tiling(128, 128, "p"),
     Tiling(64, 128, "c", consumers=3),
-    Tiling(64, 256, "c"),
-    Tiling(64, 192, "c"),
     Tiling(256, 64, "p"),
     Tiling(128, 64, "p"),
-    Tiling(64, 128, "p"),
     Tiling(64, 64, "p"),
 )
-SPLIT_TILINGS = (
-    Tiling(128, 128, "p"),
-    Tiling(64, 128, "c"),
-    Tiling(64, 256, "c"),
-    Tiling(64, 64, "c"),
-    Tiling(64, 64, "p"),
-)
+SPLIT_TILINGS = (Tiling(128, 128, "p"), Tiling(64, 64, "p"))
 
 # The axes of `gemm_weights` in a tensor map: with K innermost, and transposed.
 _K_INNERMOST: list[Ints] = [(2,), (3, 4, 5), (1,)]
@@ -143,7 +135,7 @@ def _split_tilings(gemm: _Gemm, device: DeviceInfo) -> Iterator[Candidate]:
     steps = taps_by_phase(gemm.axes)[0] * gemm.tap_steps
     for tiling in SPLIT_TILINGS:
         counts = split_counts(math.prod(gemm.tiles(tiling)), steps, device) if _usable(gemm, tiling) else []
-        for count in counts[:2]:
+        for count in counts:
             splits = Splits(gemm.target, count)
             pipeline = Pipeline(tiling, gemm.k_bytes, fastest_epilogue(splits.target), device)
             launch = functools.partial(_launch, gemm, pipeline, count)

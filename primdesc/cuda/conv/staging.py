@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from primdesc.backend import require
-from primdesc.cuda import direct
+from primdesc.cuda import reorder
 from primdesc.cuda.device import DeviceInfo
 from primdesc.cuda.plan import KernelLaunch
 from primdesc.cuda.tensor_map import ALIGNMENT, map_axes
@@ -54,7 +54,7 @@ def readable(tensor: Tensor, groups: list[Ints], layout: str, device: DeviceInfo
     copy = temporary(f"copy of {tensor.name}", tensor, groups)
     multiple = ALIGNMENT // tensor.dtype.itemsize
     return copy._replace(
-        launches=next(direct.reorder(ReorderProblem(tensor, copy.tensor), device)).launches,
+        launches=reorder.fastest(ReorderProblem(tensor, copy.tensor), device).launches,
         note=f"Each call first makes a {copy.tensor.name}; to avoid that, give it {layout}, with channels in "
         f"multiples of {multiple}.",
     )

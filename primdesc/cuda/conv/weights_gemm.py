@@ -18,7 +18,7 @@ from primdesc.cuda.conv.wgmma_gemm import SLICE, Pipeline, Tiling, require_half_
 from primdesc.cuda.conv.wgmma_plans import Candidate, split_counts
 from primdesc.cuda.device import DeviceInfo
 from primdesc.cuda.plan import KernelLaunch
-from primdesc.cuda.tensor_map import TiledMap
+from primdesc.cuda.tensor_map import ROW_BYTES, TiledMap
 from primdesc.problems import ConvProblem
 
 # Rows are output channels, and columns are input channels of one tap after another.
@@ -27,14 +27,10 @@ TILINGS = (
     Tiling(64, 192, "c"),
     Tiling(64, 128, "c"),
     Tiling(64, 64, "c"),
-    Tiling(128, 128, "c"),
-    Tiling(128, 64, "c"),
-    Tiling(64, 128, "c", consumers=3),
-    Tiling(64, 192, "s", consumers=3),
     Tiling(64, 64, "s", consumers=3),
-    Tiling(64, 128, "s"),
     Tiling(64, 64, "s"),
 )
+_STEP_PIXELS = ROW_BYTES // 2
 
 
 @dataclass(frozen=True)
@@ -50,6 +46,11 @@ class _Gemm:
     def pixels(self) -> int:
         """K."""
         return self.conv.dst.size // self.conv.group_oc
+
+    @property
+    def steps(self) -> int:
+        """Along K."""
+        return math.ceil(self.pixels / _STEP_PIXELS)
 
     @property
     def tap_slices(self) -> int:
@@ -83,16 +84,15 @@ def candidates(conv: ConvProblem, device: DeviceInfo) -> Iterator[Candidate]:
     for tiling in TILINGS:
         if tiling.m >= conv.group_oc + SLICE or tiling.n > max(gemm.slices, 2 if tiling.m == SLICE else 1) * SLICE:
             continue
-        k_bytes = 128 if tiling.m + tiling.n <= 384 else 64
-        steps, (down, across) = math.ceil(2 * gemm.pixels / k_bytes), gemm.tiles(tiling)
+        steps, (down, across) = gemm.steps, gemm.tiles(tiling)
         for count in (1, *split_counts(down * across, steps, device)):
             splits = [Splits(target, count)] * (count > 1)
-            pipeline = Pipeline(tiling, k_bytes, fastest_epilogue(splits[0].target) if splits else whole, device)
+            pipeline = Pipeline(tiling, ROW_BYTES, fastest_epilogue(splits[0].target) if splits else whole, device)
             bias = Splits(bias_target(conv), count * across) if sums_bias(conv) else None
             loaded = math.ceil(conv.group_oc / SLICE) / down + gemm.slices / across
             elements = min(conv.src.size, gemm.pixels * conv.window.taps * conv.group_ic) + conv.dst.size
             workload = Workload(
-                pipeline, down * across * count, math.ceil(steps / count), loaded * SLICE * k_bytes, 2 * elements
+                pipeline, down * across * count, math.ceil(steps / count), loaded * SLICE * ROW_BYTES, 2 * elements
             )
             yield Candidate(
                 f"{tiling.name}-{count}",
@@ -105,10 +105,10 @@ def candidates(conv: ConvProblem, device: DeviceInfo) -> Iterator[Candidate]:
 
 
 def _launch(gemm: _Gemm, pipeline: Pipeline, splits: int, bias: Splits | None) -> KernelLaunch:
-    conv, window, tile_k = gemm.conv, gemm.conv.window, pipeline.k_bytes // 2
+    conv, window, tile_k = gemm.conv, gemm.conv.window, _STEP_PIXELS
     down, across = gemm.tiles(pipeline.tiling)
-    steps, a_slices = math.ceil(gemm.pixels / tile_k), pipeline.tiling.m // SLICE
-    assistants = 0 if bias is None else a_slices if a_slices <= 3 else 2  # the producer's warpgroup has 3 idle warps
+    steps, a_slices = gemm.steps, pipeline.tiling.m // SLICE
+    assistants = a_slices if bias else 0
     config = {"spatial_rank": gemm.unfolding.rank, "assistants": assistants, "Operand": conv.dst.dtype}
     bias_partials = fields.pointer(bias.name if bias else "", "f32", aligned=4, writable=True)
     params = {

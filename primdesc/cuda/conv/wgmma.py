@@ -1,10 +1,9 @@
 """The implementation cuda:wgmma: dense convolution on Hopper, in every direction."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
-from primdesc.cuda import direct
 from primdesc.cuda.conv import implicit_gemm, weights_gemm
+from primdesc.cuda.conv.bias import bias_gradient
 from primdesc.cuda.conv.wgmma_gemm import require_hopper
 from primdesc.cuda.conv.wgmma_plans import ranked
 from primdesc.cuda.device import DeviceInfo
@@ -20,4 +19,4 @@ def plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan]:
         if conv.diff_bias is None or weights_gemm.sums_bias(conv):
             yield plan
         else:
-            yield replace(plan, launches=plan.launches + direct._bias_gradient(conv, device))
+            yield plan.then(bias_gradient(conv, device))

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from primdesc.backend import require
 from primdesc.cuda import direct
 from primdesc.cuda.conv.cost import Workload, microseconds
+from primdesc.cuda.conv.gathered import unaligned_plan
 from primdesc.cuda.conv.limits import scratchpad_limit
 from primdesc.cuda.conv.splits import Splits
 from primdesc.cuda.conv.staging import Operand
@@ -15,7 +16,7 @@ from primdesc.cuda.device import DeviceInfo
 from primdesc.cuda.plan import KernelLaunch, Plan
 from primdesc.problems import ConvProblem
 
-_MAX_WAVES = 3
+_MAX_WAVES = 2
 _MIN_SPLIT_STEPS = 2
 
 
@@ -78,4 +79,4 @@ def ranked(conv: ConvProblem, candidates: Iterable[Candidate], device: DeviceInf
 @functools.lru_cache(maxsize=8)
 def unaligned_fallback(conv: ConvProblem, device: DeviceInfo) -> Plan:
     """What runs when a pointer is not aligned as TMA needs."""
-    return next(direct.convolution(conv, device))
+    return unaligned_plan(conv, device) or next(direct.convolution(conv, device))

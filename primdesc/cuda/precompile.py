@@ -1,0 +1,34 @@
+"""Filling the disk cache with many kernels at once. NVRTC's threads wait for one another, so it takes processes."""
+
+import os
+import pickle
+import subprocess
+import sys
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+
+from primdesc.cuda import cache, compiler
+from primdesc.cuda.plan import Kernel
+
+_KERNELS_A_PROCESS = 2  # starting one costs about as much as compiling them
+
+
+def precompile(kernels: Iterable[Kernel], arch: str) -> None:
+    """Only a short cut: a kernel that fails here is compiled, and fails, where it is used."""
+    missing = [kernel for kernel in dict.fromkeys(kernels) if not cache.has(compiler.cache_key(kernel, arch))]
+    count = min(os.cpu_count() or 1, len(missing) // _KERNELS_A_PROCESS)
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
+
+    def run(share: int) -> None:
+        work = pickle.dumps((missing[share::count], arch))
+        subprocess.run([sys.executable, "-m", __name__], input=work, env=environment, capture_output=True, check=False)
+
+    if count > 1:
+        with ThreadPoolExecutor(count) as pool:
+            list(pool.map(run, range(count)))
+
+
+if __name__ == "__main__":
+    share, target = pickle.load(sys.stdin.buffer)
+    for kernel in share:
+        compiler.cubin_of(kernel, target)
