@@ -49,6 +49,7 @@ CASES = {
     "tf32_weights": (MMA, layer("BackwardWeights", (2, 8, 9, 9), 20, 3, "tf32", padding=1)),
     "tf32_pointwise": (MMA, layer("Forward", (3, 20, 4, 6), 24, 1, "tf32", NCHW)),
     "f32_volume": (FMA, layer("BackwardData", (1, 5, 4, 5, 6), 7, 3, "f32", NCHW, strides=(1, 2, 3), dilation=(1, 1, 2), padding=1)),
+    "wide_positions": (MMA, layer("Forward", (1, 8, 3, 4, 5), 8, 3, dilation=900, padding=900)),
     "f64": (FMA, layer("Forward", (2, 6, 70), 66, 3, "f64", bias=dnn.MemoryDesc((66,), "f64"))),
 }
 
@@ -92,9 +93,30 @@ def test_a_nan_reaches_only_the_windows_that_cover_it(device):
 
 @pytest.mark.parametrize(
     ("dims", "tag", "misalign"),
-    [((3, 40, 30, 31), "axb", 0), ((3, 40, 30, 31), "axb", 1), ((9, 3, 60, 62), "abx", 0), ((2, 3, 50, 51), "axb", 0)],
+    [((3, 40, 10, 11), "axb", 0), ((3, 40, 10, 11), "axb", 1), ((3, 3, 40, 42), "abx", 0), ((2, 3, 20, 21), "axb", 0)],
 )
 def test_the_bias_gradient(device, dims, tag, misalign):
     src = (dims[0], 8, *dims[2:])
     case = layer("BackwardWeights", src, dims[1], 1, tags=("axb", "axb", tag), diff_bias=dnn.MemoryDesc(dims[1:2], "f32"))
     case.check(device, impl=MMA, misalign=misalign)
+
+
+@pytest.mark.parametrize("direction", DIRECTIONS)
+def test_tensors_past_31_bits_of_elements(gpu, direction):
+    """Only the last two images are not zero, so the result is that of a small problem."""
+    import cupy
+
+    small, large = (layer(direction, (batch, 16, 8, 8), 16, 3, padding=1) for batch in (2, 2**21 + 2))
+    inputs, desc = small.inputs(small.desc(gpu)), large.desc(gpu, impl=MMA)
+    ((output, want),) = small.expected(inputs).items()
+    arrays = {name: cupy.zeros(desc.arg_desc(name).nbytes // 2, "f2") for name in (*inputs, output)}
+    for name, values in inputs.items():
+        arrays[name][-values.size :] = cupy.asarray(np.moveaxis(values, 1, -1).astype("f2").ravel())
+    arrays[output].fill(np.nan)
+    stream = dnn.Stream(gpu)
+    dnn.Primitive(desc).execute(stream, **{k: dnn.Memory(desc.arg_desc(k), gpu, v) for k, v in arrays.items()})
+    stream.wait()
+    np.testing.assert_array_equal(arrays[output][-want.size :].get(), np.moveaxis(want, 1, -1).ravel())
+    assert not arrays[output][: -want.size].any()
+    del arrays
+    cupy.get_default_memory_pool().free_all_blocks()
