@@ -1,4 +1,4 @@
-// The instructions of a fast exponential, and of the maximum that keeps it in range.
+// The instructions of a fast exponential, and those that keep it in range and normalise it.
 #pragma once
 
 #include "common/types.cuh"
@@ -8,6 +8,12 @@ namespace ptx {
 // Good to 2 ulp. A subnormal result is 0.
 DEVICE f32 power_of_two(f32 x) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+// Good to 1 ulp. Subnormals count as 0.
+DEVICE f32 reciprocal(f32 x) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
 }
 

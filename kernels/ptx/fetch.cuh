@@ -12,6 +12,9 @@ template <int Bytes> DEVICE void fetch(void* to, const void* from) {
   else asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(address), "l"(from), "n"(Bytes));
 }
 
+// Asks for the line at `address` to be brought into the L2 cache.
+DEVICE void prefetch_to_l2(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
+
 // Waits for all of this thread's copies. Other threads may read them after a barrier.
 DEVICE void wait_for_fetches() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 

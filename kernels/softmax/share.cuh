@@ -27,7 +27,7 @@ struct Share {
   At first;                    // of slot 0. It lies before the row if that slot is an edge
   int step;                    // along the axis, from one slot to the next
   int begin, end;              // the positions that are inside the row, counted from `first`
-  s64 padded_end;              // where the output's padding ends, in the part that zeroes it
+  s64 padded_end;              // the same for the output's padding, which the last part follows to its end
   int count;                   // slots in use
   int first_whole, whole_end;  // those that are not edges
 
@@ -39,7 +39,7 @@ struct Share {
       first[1] = (first[1] * team.across() + team.x()) * width;
       active &= first[1] < p.columns;
     }
-    const int overhang = (&p.input[first] - p.input.data) & (along - 1);
+    const int overhang = (&p.input[first] - p.input.data) & (along > 1 ? p.overhang_mask : 0);
     step = 1 << log_step;
     first[0] = s64(part) * (p.slots * step) + (team.y() * along - overhang);
     begin = first[0] < 0 ? -int(first[0]) : 0;
@@ -47,7 +47,10 @@ struct Share {
     count = (end + step - 1) >> log_step;
     first_whole = begin > 0;
     whole_end = max(first_whole, (end + step - along) >> log_step);
-    if constexpr (Config::padded) padded_end = active && part == p.parts.value - 1 ? p.padded_length - first[0] : 0;
+    if constexpr (Config::padded) {
+      padded_end = active ? p.padded_length - first[0] : 0;
+      if (part + 1 < p.parts.value) padded_end = min(padded_end, s64(p.slots * step));
+    }
   }
 
   DEVICE bool is_inside(int slot, int i) const { return begin <= slot * step + i && slot * step + i < end; }
@@ -75,7 +78,7 @@ struct Share {
   // Starts to fill the slots that are not edges.
   template <typename Source, typename T> DEVICE void fetch(const Source& tensor, Slots<T> slots) const {
     if constexpr (sizeof(T) * width >= 4) {
-#pragma unroll 4
+#pragma unroll 1
       for (int slot = first_whole; slot < whole_end; ++slot) {
         ptx::fetch<sizeof(T) * width>(slots[slot], address(tensor, slot));
       }
@@ -89,6 +92,11 @@ struct Share {
         for (int i = 0; i < batch; ++i) store_vector(slots[min(slot + i, whole_end - 1)], loaded[i]);
       }
     }
+  }
+
+  template <typename Source> DEVICE void prefetch(const Source& tensor) const {
+#pragma unroll 1
+    for (int slot = first_whole; slot < whole_end; ++slot) ptx::prefetch_to_l2(address(tensor, slot));
   }
 
   // The vector of an edge, with `filler` outside the row.

@@ -41,36 +41,26 @@ extern "C" __global__ void __launch_bounds__(Config::threads) softmax_slabs(cons
   ptx::wait_for_fetches();
   __syncthreads();
 
-  const int lanes = 1 << p.log_lanes, lane = threadIdx.x & (lanes - 1);
-  const int columns = Config::columns ? p.columns.value : 1, step = Config::unit_step ? 1 : lanes * columns;
+  // A lane takes a run of `p.run` positions of its row.
+  const int lanes = 1 << p.log_lanes, position = (threadIdx.x & (lanes - 1)) * p.run;
+  const int columns = Config::columns ? p.columns.value : 1;
   for (int first = 0; first < rows; first += Config::threads >> p.log_lanes) {
     const int row = first + (threadIdx.x >> p.log_lanes), column = Config::columns ? p.columns.remainder(row) : 0;
-    const int offset = (row - column) * p.length + lane * columns + column;
-    const int count = row < rows ? (p.length - lane + lanes - 1) >> p.log_lanes : 0;
+    const int offset = (row - column) * p.length + position * columns + column;
+    const int count = row < rows ? min(p.run, p.length - position) : 0;
 
-    Math x[Config::capacity], y[Config::capacity];
-    Summary summary{lowest, 0};
+    Vector<Math, Config::capacity> x, y;
 #pragma unroll
     for (int i = 0; i < Config::capacity; ++i) {
-      x[i] = i < count ? widen<Math>(input[offset + i * step]) : neutral();
-      y[i] = Config::backward && i < count ? widen<Math>(forward_dst[offset + i * step]) : 0;
-      summary.highest = fmax(summary.highest, x[i]);
+      x.at[i] = i < count ? widen<Math>(input[offset + i * columns]) : neutral();
+      y.at[i] = Config::backward && i < count ? widen<Math>(forward_dst[offset + i * columns]) : 0;
     }
-    if constexpr (!Config::backward) {  // with the row's maximum from the start, each exponential is needed only once
-      for (int mask = 1; mask < lanes; mask *= 2) {
-        summary.highest = fmax(summary.highest, ptx::from_lane_xor(summary.highest, mask));
-      }
-    }
-#pragma unroll
-    for (int i = 0; i < Config::capacity; ++i) add(summary, x[i], y[i]);
-    for (int mask = 1; mask < lanes; mask *= 2) summary.sum += ptx::from_lane_xor(summary.sum, mask);
-
-    const Results results(summary);
+    const auto results = results_in_lanes(x, y, lanes);
     auto at = p.digits[first_row + row];
 #pragma unroll
     for (int i = 0; i < Config::capacity; ++i) {
-      at[0] = lane + i * lanes;
-      if (i < count) output[offset + i * step] = narrow<Output>(apply_steps(p, results.of(x[i], y[i]), at));
+      at[0] = position + i;
+      if (i < count) output[offset + i * columns] = narrow<Output>(apply_steps(p, results.at[i], at));
     }
   }
   __syncthreads();

@@ -23,16 +23,22 @@ struct alignas(2 * sizeof(Math)) Summary {
 DEVICE f32 root_of_exp(f32 x) { return ptx::power_of_two(x * 0.72134752044448170368f); }
 DEVICE f64 root_of_exp(f64 x) { return exp(x / 2); }
 
+// A sum is 0, NaN, or from 1 to the length of its row, where the special-function unit is good to an ulp.
+DEVICE f32 inverse(f32 sum) { return ptx::reciprocal(sum); }
+DEVICE f64 inverse(f64 sum) { return 1 / sum; }
+
 // The `x` that changes no summary, with 0 for `y`.
 DEVICE Math neutral() { return Config::backward ? 0 : -infinity(); }
 
-// Forward, `highest` must already cover `x`.
-DEVICE void add(Summary& summary, Math x, Math y) {
+// Forward, `highest` must already cover `x`, and it returns the root of what it has added.
+DEVICE Math add(Summary& summary, Math x, Math y) {
   if constexpr (Config::backward) {
     summary.sum = Config::log ? summary.sum + x : fma(x, y, summary.sum);
+    return 0;
   } else {
     const Math root = root_of_exp(x - summary.highest);
     summary.sum = fma(root, root, summary.sum);
+    return root;
   }
 }
 
@@ -77,12 +83,39 @@ struct Results {
 
   Results() = default;
   DEVICE explicit Results(const Summary& row)
-      : highest(row.highest), factor(Config::backward ? row.sum : Config::log ? log(row.sum) : 1 / row.sum) {}
+      : highest(row.highest), factor(Config::backward ? row.sum : Config::log ? log(row.sum) : inverse(row.sum)) {}
+
+  DEVICE Math of_root(Math root) const { return root * factor * root; }
 
   DEVICE Math of(Math x, Math y) const {
     if constexpr (Config::backward && !Config::log) return y * (x - factor);
     if constexpr (!Config::backward && Config::log) return x - highest - factor;
     const Math root = root_of_exp(Config::backward ? y : x - highest);
-    return Config::backward ? fma(root * -factor, root, x) : root * factor * root;
+    return Config::backward ? fma(root * -factor, root, x) : of_root(root);
   }
 };
+
+// The results of a row that `lanes` neighbouring lanes hold in registers. The row's maximum comes first, so that
+// each exponential is needed only once.
+template <int N>
+DEVICE Vector<Math, N> results_in_lanes(const Vector<Math, N>& x, const Vector<Math, N>& y, int lanes) {
+  Summary row{lowest, 0};
+  if constexpr (!Config::backward) {
+#pragma unroll
+    for (int i = 0; i < N; ++i) row.highest = fmax(row.highest, x.at[i]);
+#pragma unroll 1
+    for (int mask = 1; mask < lanes; mask *= 2) row.highest = fmax(row.highest, ptx::from_lane_xor(row.highest, mask));
+  }
+  Vector<Math, N> roots, result;
+#pragma unroll
+  for (int i = 0; i < N; ++i) roots.at[i] = add(row, x.at[i], y.at[i]);
+#pragma unroll 1
+  for (int mask = 1; mask < lanes; mask *= 2) row.sum += ptx::from_lane_xor(row.sum, mask);
+
+  const Results results(row);
+#pragma unroll
+  for (int i = 0; i < N; ++i) {
+    result.at[i] = Config::backward || Config::log ? results.of(x.at[i], y.at[i]) : results.of_root(roots.at[i]);
+  }
+  return result;
+}

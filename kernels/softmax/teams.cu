@@ -35,7 +35,7 @@ template <typename T> DEVICE Values maxima(Slots<T> slots, int count) {
   for (int i = 0; i < width; ++i) highest.at[i] = -infinity();
   if constexpr (width > 1 && (is_same<T, f16> || is_same<T, bf16>)) {
     auto pairs = bit_cast<Vector<u32, width / 2>>(narrow_all<T>(highest));
-#pragma unroll 4
+#pragma unroll 1
     for (int slot = 0; slot < count; ++slot) {
       const auto x = bit_cast<decltype(pairs)>(load_vector<width>(slots[slot]));
 #pragma unroll
@@ -43,7 +43,7 @@ template <typename T> DEVICE Values maxima(Slots<T> slots, int count) {
     }
     highest = widen_all<Math>(bit_cast<Vector<T, width>>(pairs));
   } else {
-#pragma unroll 4
+#pragma unroll 1
     for (int slot = 0; slot < count; ++slot) {
       const Values x = slots.values(slot);
 #pragma unroll
@@ -61,7 +61,7 @@ DEVICE void summarise(Summary (&summaries)[rows_in_vector], const Held& held, in
 #pragma unroll
     for (int i = 0; i < width; ++i) summaries[i / along].highest = fmax(summaries[i / along].highest, highest.at[i]);
   }
-#pragma unroll 2
+#pragma unroll 1
   for (int slot = 0; slot < count; ++slot) {
     const Values x = held.x.values(slot), y = held.y_values(slot);
 #pragma unroll
@@ -84,7 +84,7 @@ DEVICE void write(const Params& p, const Share& share, const Held& held, const S
     return narrow_all<Output>(x);
   };
 
-#pragma unroll 2
+#pragma unroll 1
   for (int slot = share.first_whole; slot < share.whole_end; ++slot) {
     store_vector(share.address(p.output, slot), vector(slot, false));
   }
@@ -124,7 +124,16 @@ softmax_teams(const __grid_constant__ Params p) {
     return static_cast<Summary*>(p.summaries)[row];
   };
   if constexpr (Config::summarises) {
+    const auto ahead = [&] {
+      s32 next = blockIdx.x + p.lookahead;
+      if (next >= gridDim.x) return;
+      const u32 next_part = p.parts.take_digit(next);
+      const Share later(p, team, team.number(next), next_part);
+      later.prefetch(p.input);
+      if constexpr (Config::backward) later.prefetch(p.forward_dst);
+    };
     ptx::wait_for_fetches();
+    if (p.lookahead) ahead();
     summarise(summaries, held, share.count);
     team.merge<Config::cluster>(summaries, reinterpret_cast<Summary*>(memory + p.table_offset));
   } else {

@@ -6,7 +6,7 @@ import primdesc as dnn
 from tests import oracle
 from tests.cases import Case
 
-TEAMS, SLABS = "cuda:teams", "cuda:slabs"
+LANES, TEAMS, SLABS = "cuda:lanes", "cuda:teams", "cuda:slabs"
 
 
 def softmax(dims, axis=-1, dtype="f32", tag=None, *, backward=False, log=False, output=None, strides=None, **attr):

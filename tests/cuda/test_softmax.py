@@ -6,7 +6,7 @@ import pytest
 import primdesc as dnn
 from tests import harness
 from tests.cuda.host import host_engine
-from tests.cuda.softmax_cases import SLABS, TEAMS, check, softmax
+from tests.cuda.softmax_cases import LANES, SLABS, TEAMS, check, softmax
 
 each_direction = pytest.mark.parametrize("backward", [False, True], ids=["forward", "backward"])
 
@@ -36,6 +36,17 @@ def test_columns(cuda, dims, backward):
 @pytest.mark.parametrize("dims", [(1100, 19, 1), (301, 17, 1), (45, 75, 1), (150, 19, 7), (1, 20, 3)], ids=str)
 def test_slabs(cuda, dims, backward):
     check(softmax(dims, 1, "f16", backward=backward), cuda, SLABS, in_place=in_place(backward))
+
+
+@each_direction
+@pytest.mark.parametrize("dims", [(301, 8), (67, 64), (67, 72), (9, 1000)], ids=str)
+def test_lanes(cuda, dims, backward):
+    check(softmax(dims, dtype="bf16", backward=backward), cuda, LANES, in_place=in_place(backward))
+
+
+@pytest.mark.parametrize("channels", [3, 19, 150])
+def test_lanes_on_a_padded_axis(cuda, channels):
+    check(softmax((2, channels, 5, 7), 1, "f16", "nChw16c", log=True), cuda, LANES)
 
 
 @pytest.mark.parametrize(

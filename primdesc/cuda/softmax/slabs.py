@@ -8,7 +8,7 @@ from primdesc.cuda import fields
 from primdesc.cuda.device import DeviceInfo
 from primdesc.cuda.plan import KernelLaunch, Plan
 from primdesc.cuda.softmax import teams
-from primdesc.cuda.softmax.vectors import full_width, overhang, widest
+from primdesc.cuda.softmax.vectors import full_width, widest
 from primdesc.cuda.softmax.view import (
     VECTOR_BYTES,
     arithmetic,
@@ -23,7 +23,9 @@ from primdesc.cuda.softmax.view import (
 from primdesc.cuda.steps import chain
 from primdesc.problems import SoftmaxProblem, Tensor
 
-_CAPACITIES = (4, 8, 12, 16, 20, 24, 32)  # elements in the registers of a thread
+_CAPACITIES = (4, 8, 13, 17, 21, 25, 33)  # elements in the registers of a thread
+_THREADS = 128
+_TILE_BYTES = 14000
 _MAX_LANES = 32
 _MAX_TILE_BYTES = 48 * 1024
 
@@ -34,25 +36,21 @@ def plans(problem: SoftmaxProblem, device: DeviceInfo) -> Iterator[Plan]:
     length, columns = view.input.dims[0], _columns(view.input)
     for tensor in data_tensors(view):
         require(_is_slabs(tensor, columns), f"{tensor.name} is blocked, has gaps, or differs in layout from the input")
+    require(not widest(view).columns or widest(view).width < full_width(view), "SWEEP")
     longest = _CAPACITIES[-1] * _MAX_LANES
     require(length <= longest, f"rows have {length} elements, and it takes at most {longest}")
     narrowest = min(tensor.dtype.itemsize for tensor in data_tensors(view))
     unit = columns * VECTOR_BYTES // math.gcd(VECTOR_BYTES, length * columns * narrowest)  # rows in whole vectors
     row_bytes = length * sum(tensor.dtype.itemsize for tensor in inputs(view))
     require(unit * row_bytes <= _MAX_TILE_BYTES, f"a tile needs {unit * row_bytes} bytes, over {_MAX_TILE_BYTES}")
-    require(length <= 256 and (widest(view).width < full_width(view) or overhang(view, widest(view))), "SWEEP")
     fallback = teams.unaligned_plan(view, device)
-    for most in (32, 16):
-        lanes = 1 << log2_above(-(-length // most))
-        for threads in (128, 256):
-            for tile in (8192, 16384, 32768):
-                if lanes > 32:
-                    continue
-                group = threads // lanes
-                rows = max(1, round(tile / (row_bytes * group))) * group
+    fewest = 1 << log2_above(-(-length // _CAPACITIES[-1]))
+    for lanes in (fewest, 2 * fewest):
+        for tile in (_TILE_BYTES, 8192, 24000):
+            if lanes <= _MAX_LANES:
+                rows = max(1, round(tile * lanes / (row_bytes * _THREADS))) * _THREADS // lanes
                 rows = max(1, rows // unit) * unit
-                launch = _launch(view, threads, lanes, rows)
-                yield Plan("", (launch,), f"{threads}t_{lanes}x{rows}", fallback=fallback)
+                yield Plan("", (_launch(view, lanes, rows),), f"{lanes}x{rows}", fallback=fallback)
 
 
 def _columns(tensor: Tensor) -> int:
@@ -67,15 +65,15 @@ def _is_slabs(tensor: Tensor, columns: int) -> bool:
     return not tensor.blocks and all(fits)
 
 
-def _launch(view: SoftmaxProblem, threads: int, lanes: int, tile_rows: int) -> KernelLaunch:
+def _launch(view: SoftmaxProblem, lanes: int, tile_rows: int) -> KernelLaunch:
     length, columns, rows = view.input.dims[0], _columns(view.input), row_count(view)
     sizes = [tile_rows * length * tensor.dtype.itemsize for tensor in data_tensors(view)]
     output_offset = 0 if sizes[0] == sizes[-1] else sum(sizes[:-1])
+    run = length if lanes == 1 else -(-length // lanes) | 1  # odd, so that lanes start in different banks
     config = arithmetic(view) | {
-        "threads": threads,
-        "capacity": next(capacity for capacity in _CAPACITIES if capacity * lanes >= length),
+        "threads": _THREADS,
+        "capacity": next(capacity for capacity in _CAPACITIES if capacity >= run),
         "columns": columns > 1,
-        "unit_step": columns * lanes == 1,
     }
     steps = chain(view.steps, view.math)
     params = tensor_fields(view, VECTOR_BYTES) | {
@@ -84,6 +82,7 @@ def _launch(view: SoftmaxProblem, threads: int, lanes: int, tile_rows: int) -> K
         "columns": fields.divisor(columns, 32),
         "length": fields.s32(length),
         "tile_rows": fields.s32(tile_rows),
+        "run": fields.s32(run),
         "log_lanes": fields.s32(log2_above(lanes)),
         "forward_dst_offset": fields.s32(sizes[0]),
         "output_offset": fields.s32(output_offset),

@@ -8,14 +8,13 @@ from primdesc.cuda import fields
 from primdesc.cuda.device import DeviceInfo
 from primdesc.cuda.fields import Field
 from primdesc.cuda.plan import KernelLaunch, Plan
-from primdesc.cuda.softmax.tilings import WARP, Tiling, Work, tilings
-from primdesc.cuda.softmax.vectors import Vectors, widest
+from primdesc.cuda.softmax.tilings import THREADS, WARP, Tiling, Work, tilings
+from primdesc.cuda.softmax.vectors import Vectors, boundary, widest
 from primdesc.cuda.softmax.view import arithmetic, by_rows, digits_field, log2_above, tensor_fields
 from primdesc.cuda.steps import chain
 from primdesc.problems import SoftmaxProblem
 
 _MAX_BLOCKS = 2**31 - 1
-_MERGE_THREADS = 256
 _SUMMARIES = "summaries"
 
 
@@ -31,7 +30,7 @@ def plans(problem: SoftmaxProblem, device: DeviceInfo) -> Iterator[Plan]:
 def unaligned_plan(view: SoftmaxProblem, device: DeviceInfo) -> Plan:
     """The best plan for a problem from `by_rows` that asks nothing of its pointers."""
     singles = widest(view)._replace(width=1)
-    return _plan(view, singles, next(tilings(Work.of(view, singles), device)))
+    return _plan(view, singles, tilings(Work.of(view, singles), device)[0])
 
 
 def _plan(view: SoftmaxProblem, vectors: Vectors, tiling: Tiling) -> Plan:
@@ -69,7 +68,7 @@ def _launch(
     work, dims = Work.of(view, vectors), view.output.dims
     cluster = 1 if tiling.reads_twice else tiling.parts
     config = arithmetic(view) | {
-        "threads": tiling.threads,
+        "threads": THREADS,
         "rank": len(dims),
         "columns": vectors.columns,
         "width": vectors.width,
@@ -89,8 +88,10 @@ def _launch(
         "parts": fields.divisor(tiling.parts, 32),
         "log_across": fields.s32(log2_above(tiling.across)),
         "log_depth": fields.s32(log2_above(tiling.depth)),
+        "overhang_mask": fields.s32(boundary(view, vectors) - 1),
+        "lookahead": fields.s32(0),
         "slots": fields.s32(slots),
-        "forward_dst_offset": fields.s32(tiling.threads * slots * vectors.width * view.input.dtype.itemsize),
+        "forward_dst_offset": fields.s32(THREADS * slots * vectors.width * view.input.dtype.itemsize),
         "table_offset": fields.s32(tiling.tile_bytes(work)),
     }
     attribute = "#define CLUSTER_DIMS" + (f" __cluster_dims__({cluster}, 1, 1)" if cluster > 1 else "")
@@ -107,8 +108,8 @@ def _launch(
 
 def _merge(view: SoftmaxProblem, rows: int, parts: int) -> KernelLaunch:
     """Teams as deep as the parts are many, then as wide as a block allows."""
-    depth = min(_MERGE_THREADS, 1 << log2_above(-(-parts // 4)))
-    across = min(WARP, _MERGE_THREADS // depth)
+    depth = min(THREADS, 1 << log2_above(-(-parts // 4)))
+    across = min(WARP, THREADS // depth)
     params = {
         "summaries": _summaries_field(),
         "rows": fields.s64(rows),
@@ -116,5 +117,5 @@ def _merge(view: SoftmaxProblem, rows: int, parts: int) -> KernelLaunch:
         "log_across": fields.s32(log2_above(across)),
         "log_depth": fields.s32(log2_above(depth)),
     }
-    config = arithmetic(view) | {"threads": _MERGE_THREADS}
-    return KernelLaunch("softmax/merge.cu", config, params, -(-rows * depth // _MERGE_THREADS))
+    config = arithmetic(view) | {"threads": THREADS}
+    return KernelLaunch("softmax/merge.cu", config, params, -(-rows * depth // THREADS))

@@ -1,6 +1,5 @@
 """How softmax/teams.cu shares rows out over threads and blocks."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from primdesc.cuda.device import DeviceInfo
@@ -9,8 +8,16 @@ from primdesc.cuda.softmax.view import inputs, log2_above, row_count
 from primdesc.problems import SoftmaxProblem
 
 WARP = 32
+THREADS = 256
 _CLUSTERS = (2, 4, 8)
 _RESERVED_BYTES = 1024  # of shared memory, by the driver for each block
+_LINE_BYTES = 128
+
+# Measured on an H200.
+_MIN_TEAM = 4  # fewer threads on neighbouring vectors use a fraction of each memory request
+_THREAD_BYTES = 160  # enough to outweigh a thread's set-up and its part in the merge
+_SPLIT_TILE_BYTES = 64 * 1024
+_MAX_SPLIT_SLOTS = 16
 
 
 class Work(NamedTuple):
@@ -19,6 +26,7 @@ class Work(NamedTuple):
     length: int  # along the axis
     columns: int  # side by side in memory; 1 if vectors run along the axis
     outer: int  # the product of the remaining axes
+    inputs: int  # tensors
     vector_bytes: int  # of all inputs together
     summary_bytes: int  # of the rows that a vector touches
 
@@ -30,6 +38,7 @@ class Work(NamedTuple):
             length=-(-(view.input.dims[0] + overhang(view, vectors)) // vectors.along),
             columns=-(-neighbours // vectors.width),
             outer=row_count(view) // neighbours,
+            inputs=len(inputs(view)),
             vector_bytes=vectors.width * sum(tensor.dtype.itemsize for tensor in inputs(view)),
             summary_bytes=vectors.width // vectors.along * 2 * view.math.itemsize,
         )
@@ -38,7 +47,6 @@ class Work(NamedTuple):
 class Tiling(NamedTuple):
     """Teams of `across` by `depth` threads. Rows are cut into `parts`, which are a cluster unless `reads_twice`."""
 
-    threads: int
     across: int
     depth: int
     parts: int = 1
@@ -46,9 +54,9 @@ class Tiling(NamedTuple):
 
     @property
     def name(self) -> str:
-        """Such as 256t_8x32_cluster4."""
+        """Such as 8x32_cluster4."""
         cut = f"_{'split' if self.reads_twice else 'cluster'}{self.parts}" if self.parts > 1 else ""
-        return f"{self.threads}t_{self.across}x{self.depth}{cut}"
+        return f"{self.across}x{self.depth}{cut}"
 
     def slots(self, work: Work) -> int:
         """Vectors that a thread holds."""
@@ -60,46 +68,40 @@ class Tiling(NamedTuple):
 
     def blocks(self, work: Work) -> int:
         """The size of the grid."""
-        return -(-work.outer * self.strips(work) * self.across * self.depth // self.threads) * self.parts
+        return -(-work.outer * self.strips(work) * self.across * self.depth // THREADS) * self.parts
 
     def tile_bytes(self, work: Work) -> int:
         """The shared memory for the slots of a block."""
-        return self.threads * self.slots(work) * work.vector_bytes
+        return THREADS * self.slots(work) * work.vector_bytes
 
     def shared_bytes(self, work: Work) -> int:
         """The slots, then the table in which the warps of a team meet."""
-        summaries = self.threads // WARP * self.across if self.across * self.depth > WARP else 0
+        summaries = THREADS // WARP * self.across if self.across * self.depth > WARP else 0
         return self.tile_bytes(work) + summaries * work.summary_bytes
 
 
-def every(work: Work, device: DeviceInfo) -> Iterator[Tiling]:
-    """SWEEP"""
-    widest = min(WARP, 1 << log2_above(work.columns))
-    for threads in (128, 256, 512):
-        for across in (a for a in (1, 2, 4, 8, 16, 32) if min(widest, 2) <= a <= widest):
-            depth = threads // across
-            options = [Tiling(threads, across, 1 << d) for d in range(log2_above(depth) + 1)]
-            if device.sm >= 90:
-                options += [Tiling(threads, across, depth, c) for c in _CLUSTERS]
-            for size in (16384, 32768, 65536):
-                slots = max(1, size // (threads * work.vector_bytes))
-                parts = -(-work.length // (slots * depth))
-                if parts > 1:
-                    options.append(Tiling(threads, across, depth, parts, True))
-            yield from (t for t in options if t.shared_bytes(work) <= device.shared_bytes)
+def tilings(work: Work, device: DeviceInfo) -> list[Tiling]:
+    """The legal tilings, best first. Only the depth of a team depends on the number of rows, and it compiles nothing."""
+    side_by_side = min(WARP, 1 << log2_above(work.columns))
+    across = min(side_by_side, _LINE_BYTES * work.inputs // work.vector_bytes)
+    clusters = [Tiling(across, THREADS // across, blocks) for blocks in _CLUSTERS if device.sm >= 90]
+    once = [t for t in (_in_a_block(work, across, device), *clusters) if t.shared_bytes(work) <= device.shared_bytes]
+    # With two blocks on an SM, one loads while the other computes. Failing that, a smaller tile waits less.
+    half = (device.shared_bytes - _RESERVED_BYTES) // 2
+    once.sort(key=lambda tiling: max(tiling.shared_bytes(work), half))
+
+    depth, tile_bytes = THREADS // side_by_side, min(_SPLIT_TILE_BYTES, half)
+    slots = min(_MAX_SPLIT_SLOTS, tile_bytes // (THREADS * work.vector_bytes))
+    split = Tiling(side_by_side, depth, -(-work.length // (depth * slots)), reads_twice=True)
+    return [*once, split] if split.parts > 1 else once
 
 
-def tilings(work: Work, device: DeviceInfo) -> Iterator[Tiling]:
-    """SWEEP"""
-
-    def cost(t: Tiling) -> tuple[float, ...]:
-        return (
-            t.reads_twice or t.tile_bytes(work) > 80000,
-            not t.reads_twice,
-            t.parts > 1,
-            t.threads == 512,
-            t.across < min(8, work.columns),
-            abs(t.tile_bytes(work) - 24000),
-        )
-
-    yield from sorted(every(work, device), key=cost)
+def _in_a_block(work: Work, across: int, device: DeviceInfo) -> Tiling:
+    """The shallowest team whose threads have their fill, or a deeper one while that would leave SMs idle."""
+    tiling = Tiling(across, 1)
+    while tiling.depth < THREADS // across and (slots := tiling.slots(work)) > 1:
+        is_narrow = across * tiling.depth < _MIN_TEAM
+        if not (is_narrow or slots * work.vector_bytes > _THREAD_BYTES or tiling.blocks(work) < 2 * device.sm_count):
+            break
+        tiling = tiling._replace(depth=2 * tiling.depth)
+    return tiling

@@ -8,6 +8,8 @@ from primdesc.dtypes import DataType
 from primdesc.problems import SoftmaxProblem, Tensor
 
 _MAX_WIDTH = 8  # across rows, each element needs a summary in registers
+_LINE_VECTORS = 8
+_LONG_ROW_VECTORS = 512
 _HOLD_INFINITY = (DataType.f64, DataType.f32, DataType.f16, DataType.bf16, DataType.f8_e5m2)
 
 
@@ -36,9 +38,22 @@ def widest(view: SoftmaxProblem) -> Vectors:
     return Vectors(columns, math.gcd(full_width(view), *multiples))
 
 
+def boundary(view: SoftmaxProblem, vectors: Vectors) -> int:
+    """A row is taken from the multiple of so many elements before it. For a long row, that is a line of the cache."""
+    is_plain = not any(tensor.blocks for tensor in data_tensors(view))
+    is_long = view.input.dims[0] >= _LONG_ROW_VECTORS * vectors.along
+    return vectors.along * (_LINE_VECTORS if vectors.along > 1 and is_long and is_plain and has_neutral(view) else 1)
+
+
 def overhang(view: SoftmaxProblem, vectors: Vectors) -> int:
-    """The most elements by which the first vector of a row starts before the row."""
-    return vectors.along - math.gcd(vectors.along, *view.input.strides[1:])
+    """The most elements by which the vectors of a row start before the row."""
+    elements = boundary(view, vectors)
+    return elements - math.gcd(elements, *view.input.strides[1:])
+
+
+def has_neutral(view: SoftmaxProblem) -> bool:
+    """Whether the input's type has a value that changes no result, to fill up vectors with: -inf, or backward 0."""
+    return view.forward_dst is not None or view.input.dtype in _HOLD_INFINITY
 
 
 def _first_stride(tensor: Tensor) -> int:
@@ -64,6 +79,6 @@ def _along(view: SoftmaxProblem) -> list[int]:
         multiples += [mine - theirs for mine, theirs in zip(tensor.strides[1:], source.strides[1:], strict=True)]
         if tensor.blocks:
             multiples += [tensor.blocks[0].size, *tensor.strides, *(block.stride for block in tensor.blocks[1:])]
-    if view.forward_dst is None and source.dtype not in _HOLD_INFINITY:  # an edge could not be filled with -inf
+    if not has_neutral(view):  # so there can be no edges
         multiples += [source.dims[0], *source.strides[1:]]
     return multiples
