@@ -17,7 +17,7 @@ from typing import TypeVar
 
 import primdesc as dnn
 from primdesc.bench import Settings, describe, parse_layer
-from primdesc.bench.operands import argument_descs
+from primdesc.operands import argument_descs
 
 CASES = {
     "3x3, f16": ("mb128ic128ih28oc128kh3ph1", Settings("f16")),

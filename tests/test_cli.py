@@ -116,6 +116,14 @@ def test_results_that_vary_fail_the_run_and_a_large_scratchpad_is_named(tmp_path
     assert "70.0 MB; above both 64 MiB and the problem's own bytes: one" in out
 
 
+def test_a_problem_that_fails_does_not_stop_the_others(tmp_path, capsys):
+    too_large = "mb99999999999ic64ih99oc1kh1nhuge"
+    assert main(["bench", too_large, PROBLEM, "--engine=cpu", "--no-peer", f"--json={tmp_path / 'out'}"]) == 1
+    assert f"FAILED {too_large}" in capsys.readouterr().out
+    report = Report.load(tmp_path / "out")
+    assert ([result.name for result in report.results], len(report.failures)) == (["small"], 1)
+
+
 def test_merge_keeps_the_later_result_and_summarises(tmp_path, capsys):
     first = write_report(tmp_path / "a", ("one", 99, 1, 0), ("two", 10, 40, 1e-3))
     second = write_report(tmp_path / "b", ("one", 40, 10, 1e-3), ("three", 20, 160, 1e-3))

@@ -71,6 +71,7 @@ class Report(pydantic.BaseModel, ser_json_inf_nan="strings"):
     system: dict[str, str]  # the device's "name", and versions
     rates: list[Rates]  # one for each run and arithmetic
     results: list[Result]
+    failures: list[str] = []  # the problems that gave no result, each with its error
 
     @classmethod
     def load(cls, path: Path) -> Report:
@@ -105,4 +106,5 @@ def merge(paths: Sequence[Path]) -> Report:
         system=system,
         rates=[rates for report in reports for rates in report.rates],
         results=list(results.values()),
+        failures=[failure for report in reports for failure in report.failures],
     )

@@ -70,9 +70,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    """Measure or merge. The status is 1 if a result is wrong, or varies between runs."""
+    """Measure or merge. The status is 1 if a problem fails, or its result is wrong or varies between runs."""
     report = _merge(options) if options.merge else _measure(options)
-    return int(any(result.is_wrong or not result.repeatable for result in report.results))
+    return int(bool(report.failures) or any(result.is_wrong or not result.repeatable for result in report.results))
 
 
 def _values(text: str, option: str = "", choices: Sequence[str] = ()) -> list[str]:
@@ -157,9 +157,13 @@ def _measure_section(runner: Runner, section: Section, options: argparse.Namespa
     table = Table((trial.problem.label for trial in trials), runner.peer_name(trials[0]), options.peer == "compiled")
     show(runner.rates(trials[0]), table.heading())
     for trial in trials:
-        for result in runner.run(section.source, trial):
-            results.append(result)
-            show(table.row(result))
+        try:
+            for result in runner.run(section.source, trial):
+                results.append(result)
+                show(table.row(result))
+        except (dnn.DeviceError, dnn.OutOfMemoryError) as error:  # the other problems are still worth their time
+            runner.report.failures.append(f"{section.source}: {section.settings}: {trial.problem.label}: {error}")
+            print("FAILED", runner.report.failures[-1], flush=True)
         if options.json:
             runner.report.save(options.json)
     return results
@@ -175,7 +179,7 @@ def _print_summary(source: str, settings: Settings, results: Sequence[Result], s
 def _merge(options: argparse.Namespace) -> Report:
     check(not options.problems and not options.batch, "--merge runs nothing, so it takes no problems")
     report = merge(options.merge)
-    print(preamble(report), *report.rates, sep="\n")
+    print(preamble(report), *report.rates, *(f"FAILED {failure}" for failure in report.failures), sep="\n")
     for source, settings in dict.fromkeys((result.source, result.settings) for result in report.results):
         results = [result for result in report.results if (result.source, result.settings) == (source, settings)]
         if not options.quiet:
