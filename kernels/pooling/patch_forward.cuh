@@ -3,10 +3,10 @@
 
 #include "pooling/patch.cuh"
 
-DEVICE auto reduction_of(const Vector<Input, lanes>& x) {
-  if constexpr (!is_max) return Sum<Input, lanes>::of(x);
-  else if constexpr (Config::paired) return PairedMaximum<Input, lanes>::of(x);
-  else return Maximum<Input, lanes>::of(x);
+template <typename T> DEVICE auto reduction_of(const Vector<T, lanes>& x) {
+  if constexpr (!is_max) return Sum<T, lanes>::of(x);
+  else if constexpr (Config::paired) return PairedMaximum<T, lanes>::of(x);
+  else return Maximum<T, lanes>::of(x);
 }
 
 template <typename T> DEVICE T either(bool first, T a, T b) { return first ? a : b; }
