@@ -1,15 +1,15 @@
 // The gathered GEMM of conv/gather.cuh on CUDA cores, for strict f32 and f64: each thread adds up outer products.
 //
 // In shared memory a tile always has a line for each term, so that a thread reads its rows and columns as vectors. An
-// operand that runs the other way in global memory is transposed as it is copied, an element at a time.
+// operand that runs the other way in global memory is transposed as it is copied.
 #include "conv/gather.cuh"
 
 template <typename Side> struct PaddedTile {
-  static_assert(!Side::along_terms || Side::width == 1);
+  static constexpr bool transposes = Side::along_terms;
   // With the padding, a transposing copy of eight terms by four rows spreads over all banks.
-  static constexpr u32 line_bytes = Side::outer * sizeof(Input) + (Side::along_terms ? 16 : 0);
+  static constexpr u32 line_bytes = Side::outer * sizeof(Input) + (transposes ? 16 : 0);
   static constexpr int bytes = Config::terms * line_bytes;
-  static constexpr int max_lanes = Side::along_terms ? 8 : 32;
+  static constexpr int max_lanes = transposes ? 8 : 32;
 
   static DEVICE u32 offset(u32 outer, u32 term) { return term * line_bytes + outer * sizeof(Input); }
   static DEVICE char* at(char* tile, u32 from, u32 outer, u32 term) { return tile + from + offset(outer, term); }

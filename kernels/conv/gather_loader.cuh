@@ -16,7 +16,9 @@ template <int Outer, int Width, bool AlongTerms, bool Bounded> struct Side {
 // goes on from there by constants whose bits are not set in the element's own indices.
 template <typename T, typename Int, typename Side, typename Tile, int Threads, int Terms> class Loader {
   static constexpr int bytes = Side::width * sizeof(T);
-  static constexpr bool asynchronous = bytes >= 4;  // anything smaller goes through registers
+  // A vector goes through registers if it is too small for cp.async, or if its elements part in shared memory.
+  static constexpr bool asynchronous = bytes >= 4 && !(Tile::transposes && Side::width > 1);
+  using Word = typename Access<bytes>::Type;
 
   // A line of the tile is contiguous in global memory, at best. Teams of `lanes` threads take lines in turn.
   static constexpr int line_vectors = (Side::along_terms ? Terms : Side::outer) / Side::width;
@@ -44,7 +46,7 @@ template <typename T, typename Int, typename Side, typename Tile, int Threads, i
         const void* const from = operand.address(outer, term);
         const bool inside = operand.template holds<Side::bounded>(outer, term);
         if constexpr (asynchronous) ptx::copy_or_clear<bytes>(target(tile, i, j), from, inside);
-        else held_[j][i] = inside ? __ldg(static_cast<const u16*>(from)) : 0;
+        else held_[j][i] = inside ? __ldg(static_cast<const Word*>(from)) : Word{};
       }
     }
   }
@@ -56,7 +58,10 @@ template <typename T, typename Int, typename Side, typename Tile, int Threads, i
 #pragma unroll
       for (int j = 0; j < across; ++j) {
 #pragma unroll
-        for (int i = 0; i < along; ++i) *reinterpret_cast<u16*>(target(tile, i, j)) = held_[j][i];
+        for (int i = 0; i < along * Side::width; ++i) {
+          const auto vector = bit_cast<Vector<T, Side::width>>(held_[j][i / Side::width]);
+          *reinterpret_cast<T*>(target(tile, i / Side::width, j, i % Side::width)) = vector.at[i % Side::width];
+        }
       }
     }
   }
@@ -66,11 +71,11 @@ template <typename T, typename Int, typename Side, typename Tile, int Threads, i
   static DEVICE u32 line(int j) { return threadIdx.x / lanes % teams + j * teams; }
   static DEVICE bool is_idle() { return teams > lines && line(0) >= lines; }
 
-  static DEVICE char* target(char* tile, int i, int j) {
-    const u32 elements = i * lanes * Side::width;
+  static DEVICE char* target(char* tile, int i, int j, int in_vector = 0) {
+    const u32 elements = i * lanes * Side::width + in_vector;
     if (Side::along_terms) return Tile::at(tile, Tile::offset(line(0), element(0)), j * teams, elements);
     return Tile::at(tile, Tile::offset(element(0), line(0)), elements, j * teams);
   }
 
-  u32 held_[across][along];
+  Word held_[across][along];
 };

@@ -9,6 +9,7 @@ constexpr int piece_elements = 16 / sizeof(Input);
 template <typename Side> struct SwizzledTile {
   static constexpr u32 line_bytes = (Side::along_terms ? Config::terms : Side::outer) * sizeof(Input);
   static constexpr int bytes = Side::outer * Config::terms * sizeof(Input);
+  static constexpr bool transposes = false;
   static constexpr int max_lanes = Side::along_terms ? 16 : 32;
   static constexpr bool by_words = !Side::along_terms && sizeof(Input) == 4;  // ldmatrix cannot transpose TF32
 

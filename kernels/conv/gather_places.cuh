@@ -57,7 +57,7 @@ template <typename T, typename Int> struct Gathered {
   // The top bit of each field is a guard. It is set in `position` if the coordinate is at least 0, and in
   // `limit - position` if it is below the size, so three instructions test all axes.
   template <bool Bounded> DEVICE bool holds(Place<Int> outer_place, Place<Int> term) const {
-    if (!Bounded) return term.position >> (8 * sizeof(Int) - 1);
+    if (!Bounded) return term.position != 0;
     const Int position = outer_place.position + term.position;
     return (~(position & (limit - position)) & guards) == 0;
   }

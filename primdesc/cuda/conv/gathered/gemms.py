@@ -1,6 +1,7 @@
 """Each direction of a convolution as a GEMM, whose rows, columns and terms are numbers of four digits."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from primdesc.problems import ConvProblem, Ints, Tensor
 
 MAX_PHASES = 16  # along an axis: the size of `PhaseTaps`
 
+_MAX_MERGED_CHANNELS = 8  # above this, one phase fills more than half the narrowest tile
 _W, _H, _D = 4, 3, 2
 
 
@@ -87,7 +89,7 @@ def as_gemm(conv: ConvProblem) -> Gemm:
     return _merged_gemm(conv) if _merges_phases(conv) else _data_gemm(conv)
 
 
-def _spatial(sizes: Ints, steps: Ints = (1, 1, 1)) -> Number:
+def _spatial(sizes: Sequence[int], steps: Sequence[int] = (1, 1, 1)) -> Number:
     """The digits W, H and D, from values in the order (D, H, W)."""
     return tuple(Digit(sizes[axis - _D], axis, steps[axis - _D]) for axis in (_W, _H, _D))
 
@@ -127,7 +129,7 @@ def _data_gemm(conv: ConvProblem) -> Gemm:
     strides = conv.window.strides
     require(
         conv.direction == "forward" or max(strides) <= MAX_PHASES,
-        f"strides are {strides} with dilation {conv.window.dilations}; use strides up to {MAX_PHASES}, or no dilation",
+        f"strides are {strides}; above {MAX_PHASES}, the filter must be undilated and no smaller than the strides",
     )
     axes = axis_taps(conv)
     runs = [sorted(axis.runs) for axis in axes]
@@ -150,34 +152,49 @@ def _data_gemm(conv: ConvProblem) -> Gemm:
     return Gemm(a, b, target, tuple(tuple(run.taps for run in axis) for axis in runs) if target.is_phased else ())
 
 
+def _phases_differ(conv: ConvProblem) -> Ints:
+    """The axes along which, without dilation, the phases of backward data do not all read the same pixels."""
+    axes = enumerate(zip(conv.window.kernel, conv.window.pad_begin, conv.window.strides, strict=True))
+    return tuple(_D + i for i, (kernel, pad, stride) in axes if kernel % stride or pad % stride)
+
+
 def _merges_phases(conv: ConvProblem) -> bool:
     """Whether strided backward data makes its phases columns of one GEMM, so that they share their loads.
 
-    That is done where all phases read the same pixels, as under a patch embedding.
+    Where phases differ, that multiplies some zero weights, which spread an infinity or a NaN by a stride. So it is
+    then kept to few channels, and to strides that have no other way.
     """
     window = conv.window
-    axes = zip(window.kernel, window.strides, window.dilations, window.pad_begin, strict=True)
-    alike = all(kernel % s == 0 and pad % s == 0 and (dilation == 1 or kernel == 1) for kernel, s, dilation, pad in axes)
-    return conv.direction == "backward_data" and max(window.strides) > 1 and alike
+    axes = zip(window.kernel, window.strides, window.extents, strict=True)
+    if conv.direction == "forward" or max(window.strides) == 1 or not all(s <= k == e for k, s, e in axes):
+        return False
+    return not _phases_differ(conv) or conv.group_ic <= _MAX_MERGED_CHANNELS or max(window.strides) > MAX_PHASES
 
 
 def _merged_gemm(conv: ConvProblem) -> Gemm:
-    """Phase `f` of grid position `j` reads the input at `j + pad / stride - i` with tap `f + i * stride`."""
+    """Phase `f` of grid position `j` reads the input at `j + highest - i` with tap `f + pad - (highest - i) * stride`."""
     window, sign = conv.window, -1 if conv.flip else 1
     target = Target(conv.output, conv.accumulator, conv.math, conv.steps, phases=window.strides, merged=True)
-    taps = tuple(kernel // stride for kernel, stride in zip(window.kernel, window.strides, strict=True))
+    taps, input_origins, tap_origins = [], [], []
+    for kernel, stride, pad in zip(window.kernel, window.strides, window.pad_begin, strict=True):
+        highest = -(-pad // stride)
+        first_tap = pad - highest * stride
+        taps.append(-(-(kernel - first_tap) // stride))
+        input_origins.append((highest,))
+        tap_origins.append((kernel - 1 - first_tap if conv.flip else first_tap,))
     a = Operand(
         conv.input,
         (*_spatial(target.grid), Digit(conv.input.dims[0], 0)),
         _terms(conv, _spatial(taps, (-1, -1, -1))),
-        tuple((pad // stride,) for pad, stride in zip(window.pad_begin, window.strides, strict=True)),
+        tuple(input_origins),
         _input_bounds(conv),
     )
     b = Operand(
         _filters(conv),
         (Digit(conv.output.dims[1], 0), *_spatial(window.strides, (sign,) * 3)),
-        _terms(conv, _spatial(taps, tuple(sign * stride for stride in window.strides))),
-        tuple((kernel - 1 if conv.flip else 0,) for kernel in window.kernel),
+        _terms(conv, _spatial(taps, [sign * stride for stride in window.strides])),
+        tuple(tap_origins),
+        _phases_differ(conv),
     )
     return Gemm(a, b, target)
 

@@ -9,8 +9,8 @@ from primdesc.cuda import direct, fields
 from primdesc.cuda.conv.bias import bias_gradient
 from primdesc.cuda.conv.epilogue import rows_epilogue
 from primdesc.cuda.conv.gathered import costs, tilings
-from primdesc.cuda.conv.gathered.access import Access, widest_access
-from primdesc.cuda.conv.gathered.gemms import Operand, as_gemm
+from primdesc.cuda.conv.gathered.access import widest_access
+from primdesc.cuda.conv.gathered.gemms import as_gemm
 from primdesc.cuda.conv.gathered.places import Places
 from primdesc.cuda.conv.gathered.tilings import Tiling
 from primdesc.cuda.conv.limits import require_dense, scratchpad_limit
@@ -84,7 +84,7 @@ class _Planner:
         self._gemm = as_gemm(conv)
         self._dtype = self._gemm.a.tensor.dtype
         self._places = Places(self._gemm)
-        self._a, self._b = self._access(self._gemm.a), self._access(self._gemm.b)
+        self._a, self._b = (widest_access(operand, 16 if aligned else 1) for operand in (self._gemm.a, self._gemm.b))
         self._bias = bias_gradient(conv, device) if conv.diff_bias else Plan("", ())
 
     def plans(self) -> Iterator[Plan]:
@@ -92,11 +92,6 @@ class _Planner:
         choices = sorted(self._choices())
         require(choices, f"a block has {self._device.shared_bytes} bytes of shared memory, too few for any tile")
         return map(self._plan, choices)
-
-    def _access(self, operand: Operand) -> Access:
-        access = widest_access(operand, 16 if self._aligned else 1)
-        transposes = access.along_terms and not self._tensor_cores
-        return access._replace(width=1) if transposes else access
 
     def _family(self) -> tuple[tuple[Tiling, ...], costs.Rates]:
         if not self._tensor_cores:
