@@ -102,7 +102,7 @@ class Program(Protocol):
         """The compiled kernels by cache key."""
 
     def bind(self, arguments: Arguments) -> Launch:
-        """Fix the addresses."""
+        """Fix the addresses. With no `scratchpad` among them, each launch borrows what it needs from its queue."""
 
 
 class Backend(Protocol):

@@ -11,7 +11,7 @@ from primdesc.backend import Arguments, Buffer, Program
 from primdesc.descriptor import PrimitiveDesc
 from primdesc.engine import Engine, Stream
 from primdesc.enums import PrimitiveKind
-from primdesc.errors import InvalidArgumentError, check
+from primdesc.errors import InvalidArgumentError
 from primdesc.memory.transfer import Region, run_staged
 from primdesc.values import Immutable, as_instance
 
@@ -80,7 +80,7 @@ class Primitive(Immutable):
 
         def bound(stream: Stream) -> None:
             if not isinstance(stream, Stream) or stream.engine not in engines:
-                check(False, f"stream is {stream!r}; expected a Stream on {engines[0]}")
+                raise InvalidArgumentError(f"stream is {stream!r}; expected a Stream on {engines[0]}")
             run(stream)
 
         return bound
@@ -101,18 +101,11 @@ class Primitive(Immutable):
         return lambda stream: run_staged(self._program, self.desc.resolved.runs_on, stream, buffers, staged, temporary)
 
     def _direct_run(self, buffers: Arguments) -> Callable[[Stream], None]:
-        program, nbytes = self._program, self.desc.resolved.choice.plan.scratchpad_bytes
-        launch = program.bind(buffers) if "scratchpad" in buffers or not nbytes else None
+        launch = self._program.bind(buffers)
 
         def run(stream: Stream) -> None:
-            queue = stream.queue
-            if launch is None:  # each call has a scratchpad of its own, so that streams never share one
-                queue.with_temporary(
-                    nbytes, lambda scratchpad: program.bind({**buffers, "scratchpad": scratchpad})(queue)
-                )
-            else:
-                launch(queue)
-            queue.hold(buffers)
+            launch(stream.queue)
+            stream.queue.hold(buffers)
 
         return run
 

@@ -7,7 +7,7 @@ its cache key.
 import functools
 import hashlib
 import os
-from collections.abc import Mapping
+import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,6 +20,7 @@ from primdesc.errors import DeviceError
 _PACKAGE = Path(__file__).resolve().parent.parent
 # A wheel has the kernels inside the package, and a checkout has them beside it.
 KERNELS = _PACKAGE / "kernels" if (_PACKAGE / "kernels" / "common").is_dir() else _PACKAGE.parent / "kernels"
+_INCLUDE = re.compile(rb'#include "([^"]+)"')
 
 
 class Compiled(NamedTuple):
@@ -41,12 +42,12 @@ def cubin_of(kernel: Kernel, arch: str) -> bytes:
 
 def cache_key(kernel: Kernel, arch: str) -> str:
     """A digest of everything that the binary depends on."""
-    return hashlib.sha256(repr((kernel, _options(arch), nvrtc_version(), _sources_digest())).encode()).hexdigest()
+    return hashlib.sha256(repr((_sources_digest(kernel), _options(arch), nvrtc_version())).encode()).hexdigest()
 
 
 def compile_kernel(kernel: Kernel, arch: str) -> Compiled:
     """Run NVRTC."""
-    headers = {**_sources(), "generated.cuh": kernel.generated.encode()}
+    headers = _sources(kernel)
     names = [name.encode() for name in headers]
     source, options = headers[kernel.path], [option.encode() for option in _options(arch)]
     program = _value(nvrtc.nvrtcCreateProgram(source, kernel.entry.encode(), len(names), [*headers.values()], names))
@@ -80,13 +81,25 @@ def _options(arch: str) -> list[str]:
 
 
 @functools.cache
-def _sources() -> Mapping[str, bytes]:
-    return {path.relative_to(KERNELS).as_posix(): path.read_bytes() for path in sorted(KERNELS.glob("*/*.cu*"))}
+def _source(name: str) -> bytes:
+    return (KERNELS / name).read_bytes()
 
 
-@functools.cache
-def _sources_digest() -> str:
-    return hashlib.sha256(b"\0".join(_sources().values())).hexdigest()
+def _sources(kernel: Kernel) -> dict[str, bytes]:
+    """The kernel's file and all that it includes, by name."""
+    sources = {kernel.path: _source(kernel.path), "generated.cuh": kernel.generated.encode()}
+    unread = list(sources.values())
+    while unread:
+        for name in map(bytes.decode, _INCLUDE.findall(unread.pop())):
+            if name not in sources:
+                sources[name] = _source(name)
+                unread.append(sources[name])
+    return sources
+
+
+@functools.lru_cache(maxsize=4096)
+def _sources_digest(kernel: Kernel) -> str:
+    return hashlib.sha256(b"\0".join(_sources(kernel).values())).hexdigest()
 
 
 def _value(result: tuple[Any, ...]) -> Any:

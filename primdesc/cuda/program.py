@@ -49,6 +49,8 @@ class Program:
 
     def bind(self, arguments: Arguments) -> Launch:
         """Fix the addresses, or pass them to the fallback if one is not aligned as the plan needs."""
+        if self._plan.temporaries and "scratchpad" not in arguments:
+            return self._with_own_scratchpad(arguments)
         everything = {**arguments, **self._constants}
         for name, offset in self._plan.temporary_offsets[0].items():
             everything[name] = _buffer(arguments["scratchpad"]).skip(offset)
@@ -57,6 +59,16 @@ class Program:
         launches = zip(self._handles, self._plan.launches, self._templates, strict=True)
         run = self._loader.launcher([(h, launch, self._params(launch, t, everything)) for h, launch, t in launches])
         return _holding(run, self._constants) if self._constants else run
+
+    def _with_own_scratchpad(self, arguments: Arguments) -> Launch:
+        """Each call borrows one, so that streams never share it. The pool mostly lends the same address again."""
+        nbytes = self._plan.scratchpad_bytes
+
+        @functools.lru_cache(maxsize=4)
+        def bound_at(address: int) -> Launch:
+            return self.bind({**arguments, "scratchpad": Buffer(address, nbytes, None)})
+
+        return lambda queue: queue.with_temporary(nbytes, lambda scratchpad: bound_at(scratchpad.address)(queue))
 
     @functools.cached_property
     def _fallback(self) -> Program:

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from primdesc.cuda.conv.epilogue import Epilogue
 from primdesc.cuda.conv.wgmma_gemm import Pipeline
 
 
@@ -11,7 +12,7 @@ class Workload(NamedTuple):
     pipeline: Pipeline
     items: int  # tiles, over all phases or splits
     steps: float  # the mean of an item
-    load_bytes: float  # the mean of a step
+    load_rows: float  # that TMA moves in the mean step
     memory_bytes: int  # that must cross from and to device memory
     partial_bytes: int = 0  # of split-K
     staged_bytes: int = 0  # of temporaries that earlier launches fill
@@ -20,24 +21,28 @@ class Workload(NamedTuple):
 
 
 class Costs(NamedTuple):
-    """Microseconds, unless a ratio. `python -m benchmarks.tilings_fit` fits them."""
+    """Microseconds, unless a ratio. These are an H200's; `python -m benchmarks.tilings_fit` fits them."""
 
-    launch: float = 2.0
-    extra_launch: float = 1.8
-    multiply: float = 0.29  # a step of 128 x 128 over 128 bytes of K, on an otherwise idle GPU
-    throttling: float = 0.2  # by how much that slows when every SM draws power
-    narrow: float = 0.05  # by how much a warpgroup of 64 columns is slower than one of 256, as it reads A more often
-    load: float = 0.008  # a KB from L2 to an SM
-    contention: float = 0.1  # by how much that slows when every SM loads
-    step: float = 0.08  # the least that a step takes
-    latency: float = 0.6  # of a load, which the stages in flight must cover
-    store: float = 0.25  # a warpgroup's 64 x 64 results by TMA
-    store_by_rows: float = 0.45
-    store_slowly: float = 2.0
-    memory: float = 0.26  # an MB from or to device memory
-    partial: float = 0.35  # an MB of partial sums, written and read again
-    staging: float = 0.6  # an MB of a temporary
-    overlap: float = 6.0  # the norm in which work that runs side by side adds up
+    launch: float = 2.35
+    extra_launch: float = 2.56
+    multiply: float = 0.24  # a step of 128 x 128 over 128 bytes of K, on an otherwise idle GPU
+    throttling: float = 0.301  # by how much that slows when every SM draws power
+    narrow: float = 0.325  # by how much a warpgroup of 64 columns is slower than one of 256, as it reads A more often
+    load: float = 0.0409  # 100 rows of a tile, from L2 to an SM, however short they are
+    contention: float = 1.57  # by how much that slows when every SM loads
+    step: float = 0.0661  # the least that a step takes
+    latency: float = 0.871  # of a load, which the stages in flight must cover
+    tile: float = 0.226  # finding a tile, and draining its last step
+    store: float = 0.259  # a warpgroup's 64 x 64 results by TMA: 16-bit, 32-bit, and 8-bit with their scales
+    store_wide: float = 0.273
+    store_bytes: float = 0.472
+    store_by_rows: float = 1.44
+    store_slowly: float = 2.32
+    memory: float = 0.237  # an MB from or to device memory
+    exposed: float = 0.652  # the share of one tile's time in which device memory idles, at the start and the end
+    partial: float = 0.28  # an MB of partial sums, written and read again
+    staging: float = 0.574  # an MB of a temporary
+    overlap: float = 4.93  # the norm in which work that runs side by side adds up
 
 
 H200 = Costs()
@@ -54,18 +59,20 @@ def microseconds(work: Workload, costs: Costs = H200) -> float:
     busy = work.items / (turns * device.sm_count)
     multiply = costs.multiply * tiling.m * tiling.n * k_bytes / 128**3 * (1 + costs.throttling * busy)
     multiply *= 1 + costs.narrow * (256 / tiling.group_columns - 1) / 3
-    load = costs.load * work.load_bytes / 1024 * (1 + costs.contention * busy)
+    load = costs.load * work.load_rows / 100 * (1 + costs.contention * busy)
     step = together(multiply, load, costs.step, costs.latency / (work.pipeline.stages - 1))
-
-    slab = costs.store if epilogue.by_tma else costs.store_slowly if epilogue.slow_because else costs.store_by_rows
-    store = (
-        slab * tiling.group_rows * tiling.group_columns / 64**2 * (epilogue.slab_bytes / 2048 if epilogue.by_tma else 1)
-    )
     main = work.steps * step
-    if tiling.arrangement == "p":
-        on_sm = main + store + (turns - 1) * together(main, (main + store) / 2)
-    else:
-        on_sm = turns * (main + store)
+    store = costs.tile + _slab_cost(epilogue, costs) * tiling.group_rows * tiling.group_columns / 64**2
+    later_turn = together(main, (main + store) / 2) if tiling.arrangement == "p" else main + store
+    on_sm = main + store + (turns - 1) * later_turn + work.imbalance * step
+
+    in_memory = work.memory_bytes * costs.memory / 1e6 + costs.exposed * (min(main, 8 * step) + store)
     around = (work.launches - 1) * costs.extra_launch
     around += (work.partial_bytes * costs.partial + work.staged_bytes * costs.staging) / 1e6
-    return costs.launch + around + together(on_sm + work.imbalance * step, work.memory_bytes * costs.memory / 1e6)
+    return costs.launch + around + together(on_sm, in_memory)
+
+
+def _slab_cost(epilogue: Epilogue, costs: Costs) -> float:
+    if epilogue.by_tma:
+        return {1024: costs.store_bytes, 2048: costs.store, 4096: costs.store_wide}[epilogue.slab_bytes]
+    return costs.store_slowly if epilogue.slow_because else costs.store_by_rows

@@ -51,7 +51,9 @@ def fastest_epilogue(target: Target) -> Epilogue:
     prefetched = next((s.operand for s in target.steps if s.operand and _slab_map(target, s.operand)), None)
     loaded = [step.operand for step in target.steps if step.operand and step.operand != prefetched]
     ragged = target.channels % 8 and (loaded or target.zero_point_sums)  # operands are read in eights of channels
-    if dst_map is None or ragged or _why_rolled(target, loaded):
+    # A TMA store clips a row only at a multiple of 16 bytes, and writes the bytes up to there.
+    overruns = target.channels * target.tensor.dtype.itemsize % ALIGNMENT and not target.owns_gaps
+    if dst_map is None or overruns or ragged or _why_rolled(target, loaded):
         return rows_epilogue(target)
     config, params, functions = _results(target, prefetched)
     prefetch_map = fields.tensor_map((prefetched and _slab_map(target, prefetched)) or dst_map)

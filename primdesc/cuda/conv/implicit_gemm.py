@@ -155,12 +155,14 @@ def _workload(gemm: _Gemm, pipeline: Pipeline, splits: int) -> Workload:
         1 + any(step.operand and step.operand.size == conv.output.size for step in conv.steps)
     )
     items = down * across * len(taps) * splits
+    # A row that TMA must fill up with zeros takes it nearly twice as long.
+    ragged = 1 + 0.8 * bool(conv.input.dims[1] * conv.input.dtype.itemsize % gemm.k_bytes) / gemm.tap_steps
     turns = math.ceil(items / pipeline.device.sm_count)
     return Workload(
         pipeline,
         items,
         math.ceil(mean_steps / splits) if splits > 1 else mean_steps,
-        (tiling.m + gemm.target.channels / across) * gemm.k_bytes,
+        tiling.m * ragged + gemm.target.channels / across,
         read * conv.input.dtype.itemsize + written * conv.output.dtype.itemsize,
         imbalance=max(max(taps) * gemm.tap_steps - turns * mean_steps, 0) if splits == 1 else 0,
     )

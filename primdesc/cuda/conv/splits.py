@@ -49,7 +49,7 @@ class Splits:
         dims = (self.count * (self.rows // width), self.final.channels, 1, 1, width)
         strides = (width * self.row_stride, 1, 0, 0, self.row_stride)
         math_type = dtype if not dtype.is_integer else DataType.f64  # which holds every s32
-        return Target(Tensor(self.name, dtype, dims, dims, strides), dtype, math_type, line_rank=1)
+        return Target(Tensor(self.name, dtype, dims, dims, strides), dtype, math_type, line_rank=1, owns_gaps=True)
 
     def sum_launch(self, device: DeviceInfo, aligned: bool = True) -> KernelLaunch:
         """The second pass. Unless `aligned`, it asks no alignment of the final target or the scratchpad."""

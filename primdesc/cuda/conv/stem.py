@@ -147,7 +147,7 @@ def _microseconds(conv: ConvProblem, shape: _Shape, tile: _Tile, device: DeviceI
     k_quads = conv.window.taps * _quads(conv)
     loads = 0.9 * math.ceil(tile.halo_quads / (shape.threads * shape.loads_in_flight)) + tile.halo_quads / 3500
     slabs = math.ceil(tile.lines * tile.slabs / (shape.threads // 32)) * (0.55 + 0.022 * k_quads)
-    return 3 + k_quads / 25 + math.ceil(tiles / blocks) * (loads + slabs)
+    return 2.5 + k_quads / 50 + math.ceil(tiles / blocks) * (loads + slabs)
 
 
 def _weights_params(conv: ConvProblem) -> dict[str, fields.Field]:

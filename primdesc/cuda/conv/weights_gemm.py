@@ -89,11 +89,9 @@ def candidates(conv: ConvProblem, device: DeviceInfo) -> Iterator[Candidate]:
             splits = [Splits(target, count)] * (count > 1)
             pipeline = Pipeline(tiling, ROW_BYTES, fastest_epilogue(splits[0].target) if splits else whole, device)
             bias = Splits(bias_target(conv), count * across) if sums_bias(conv) else None
-            loaded = math.ceil(conv.group_oc / SLICE) / down + gemm.slices / across
+            loaded = _slice_loads(conv.group_oc) / down + _slice_loads(conv.group_ic) * conv.window.taps / across
             elements = min(conv.src.size, gemm.pixels * conv.window.taps * conv.group_ic) + conv.dst.size
-            workload = Workload(
-                pipeline, down * across * count, math.ceil(steps / count), loaded * SLICE * ROW_BYTES, 2 * elements
-            )
+            workload = Workload(pipeline, down * across * count, math.ceil(steps / count), loaded * SLICE, 2 * elements)
             yield Candidate(
                 f"{tiling.name}-{count}",
                 "a GEMM over the pixels on tensor cores" + f", with K split in {count}" * (count > 1),
@@ -102,6 +100,11 @@ def candidates(conv: ConvProblem, device: DeviceInfo) -> Iterator[Candidate]:
                 (gemm.diff_dst, gemm.src),
                 (*splits, *filter(None, [bias])),
             )
+
+
+def _slice_loads(channels: int) -> float:
+    """A slice that TMA must fill up with zeros takes it about three times as long."""
+    return channels // SLICE + 3 * bool(channels % SLICE)
 
 
 def _launch(gemm: _Gemm, pipeline: Pipeline, splits: int, bias: Splits | None) -> KernelLaunch:

@@ -41,7 +41,9 @@ def fma_plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan]:
 def unaligned_plan(conv: ConvProblem, device: DeviceInfo) -> Plan | None:
     """The fastest plan that asks no alignment of any tensor, or None if both kernels refuse the problem."""
     try:
-        return next(_Planner(conv, device, _suits_tensor_cores(conv), aligned=False).plans())
+        plans = _Planner(conv, device, _suits_tensor_cores(conv), aligned=False).plans()
+        # A fallback's scratchpad is reported with every plan, so only backward weights, which must, splits K.
+        return next(plan for plan in plans if conv.direction == "backward_weights" or not plan.temporaries)
     except Unsupported:
         return None
 
@@ -59,7 +61,8 @@ def _require_legal(conv: ConvProblem, device: DeviceInfo, tensor_cores: bool) ->
     a, b = _inputs(conv)
     require(device.sm >= 80, f"cp.async needs sm_80, and the device is sm_{device.sm}")
     require(
-        tensor_cores or a.dtype in (DataType.f32, DataType.f64), f"{a.name} is {a.dtype}, and the kernel takes f32 or f64"
+        tensor_cores or a.dtype in (DataType.f32, DataType.f64),
+        f"{a.name} is {a.dtype}, and the kernel takes f32 or f64",
     )
     require(a.dtype == b.dtype, f"{a.name} is {a.dtype} and {b.name} is {b.dtype}; give both one type")
     sums = DataType.f32 if tensor_cores else a.dtype
