@@ -108,6 +108,11 @@ template <typename Multiplier> DEVICE void gathered_gemm(const Params& p, char* 
   const auto start_b = [&](u32 step, char* stage) {
     b.template start<Tables::granule>(p.b, tables.columns, tables.b_terms + Tables::entry(step), stage + TileA::bytes);
   };
+  // Loads to registers start a round early, across the loop's end. Else the compiler moves them down to their use.
+  const auto start_held = [&](u32 step) {
+    if (!a.asynchronous) start_a(step, memory);
+    if (!b.asynchronous) start_b(step, memory);
+  };
   const auto finish = [&](char* stage) { a.finish(stage), b.finish(stage + TileA::bytes); };
 
 #pragma unroll 1
@@ -116,6 +121,7 @@ template <typename Multiplier> DEVICE void gathered_gemm(const Params& p, char* 
     if (step < terms.steps) start_a(step, stage), start_b(step, stage), finish(stage);
     ptx::end_copy_group();
   }
+  start_held(stages - 1);
   ptx::await_copy_groups<stages - 2>();
   __syncthreads();
 
@@ -137,8 +143,9 @@ template <typename Multiplier> DEVICE void gathered_gemm(const Params& p, char* 
         reading = reading == (stages - 1) * stage_bytes ? 0 : reading + stage_bytes;
       }
       multiplier.read((slice + 1) % slices, memory + reading, memory + reading + TileA::bytes);
-      if (slice == 0) start_a(step, memory + writing);
-      if (slice == slices / 4) start_b(step, memory + writing);
+      if (slice == slices - 1) start_held(step + 1);
+      if (a.asynchronous && slice == 0) start_a(step, memory + writing);
+      if (b.asynchronous && slice == slices / 4) start_b(step, memory + writing);
       multiplier.multiply(slice);
     }
   }

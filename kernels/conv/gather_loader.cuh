@@ -16,9 +16,8 @@ template <int Outer, int Width, bool AlongTerms, bool Bounded> struct Side {
 // goes on from there by constants whose bits are not set in the element's own indices.
 template <typename T, typename Int, typename Side, typename Tile, int Threads, int Terms> class Loader {
   static constexpr int bytes = Side::width * sizeof(T);
-  // A vector goes through registers if it is too small for cp.async, or if its elements part in shared memory.
-  static constexpr bool asynchronous = bytes >= 4 && !(Tile::transposes && Side::width > 1);
   using Word = typename Access<bytes>::Type;
+  using Held = typename Access<bytes < 4 ? 4 : bytes>::Type;  // whole registers
 
   // A line of the tile is contiguous in global memory, at best. Teams of `lanes` threads take lines in turn.
   static constexpr int line_vectors = (Side::along_terms ? Terms : Side::outer) / Side::width;
@@ -27,6 +26,9 @@ template <typename T, typename Int, typename Side, typename Tile, int Threads, i
   static constexpr int along = line_vectors / lanes, across = (lines + teams - 1) / teams;
 
  public:
+  // A vector goes through registers if it is too small for cp.async, or if its elements part in shared memory.
+  static constexpr bool asynchronous = bytes >= 4 && !(Tile::transposes && Side::width > 1);
+
   // `outers` and `terms` are the places of the tile. The latter has an entry for every `Granule` terms.
   template <int Granule>
   DEVICE void start(const Gathered<T, Int>& operand, const Place<Int>* outers, const Place<Int>* terms, char* tile) {
@@ -46,7 +48,7 @@ template <typename T, typename Int, typename Side, typename Tile, int Threads, i
         const void* const from = operand.address(outer, term);
         const bool inside = operand.template holds<Side::bounded>(outer, term);
         if constexpr (asynchronous) ptx::copy_or_clear<bytes>(target(tile, i, j), from, inside);
-        else held_[j][i] = inside ? __ldg(static_cast<const Word*>(from)) : Word{};
+        else held_[j][i] = inside ? __ldg(static_cast<const Word*>(from)) : Held{};
       }
     }
   }
@@ -59,7 +61,7 @@ template <typename T, typename Int, typename Side, typename Tile, int Threads, i
       for (int j = 0; j < across; ++j) {
 #pragma unroll
         for (int i = 0; i < along * Side::width; ++i) {
-          const auto vector = bit_cast<Vector<T, Side::width>>(held_[j][i / Side::width]);
+          const auto vector = bit_cast<Vector<T, sizeof(Held) / sizeof(T)>>(held_[j][i / Side::width]);
           *reinterpret_cast<T*>(target(tile, i / Side::width, j, i % Side::width)) = vector.at[i % Side::width];
         }
       }
@@ -77,5 +79,5 @@ template <typename T, typename Int, typename Side, typename Tile, int Threads, i
     return Tile::at(tile, Tile::offset(element(0), line(0)), elements, j * teams);
   }
 
-  Word held_[across][along];
+  Held held_[across][along];
 };

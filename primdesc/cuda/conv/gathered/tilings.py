@@ -71,10 +71,11 @@ MMA_WIDE_LOADS = (
 )
 # Smaller loads need more registers for their places and their data.
 MMA_NARROW_LOADS = (
-    Tiling(2, 2, 64, 64, 64, 3, 2),
     Tiling(4, 2, 32, 64, 64, 3, 1),
+    Tiling(4, 2, 64, 64, 64, 3, 1),
     Tiling(8, 1, 16, 64, 64, 3, 2),
     Tiling(4, 1, 32, 64, 64, 3, 2),
+    Tiling(2, 2, 32, 64, 64, 3, 2),
     Tiling(4, 1, 16, 64, 64, 3, 4),
     Tiling(4, 1, 32, 32, 64, 3, 3),
     Tiling(4, 1, 32, 16, 64, 3, 4),
