@@ -20,7 +20,7 @@ DEVICE Dhw first_output(Dhw q) { return {q.d * D::outputs, q.h * H::outputs, q.w
 DEVICE Dhw operator+(Dhw a, Dhw b) { return {a.d + b.d, a.h + b.h, a.w + b.w}; }
 
 DEVICE bool is_inside(Dhw x, Dhw sizes) {
-  return (u32(x.d) < u32(sizes.d)) & (u32(x.h) < u32(sizes.h)) & (u32(x.w) < u32(sizes.w));
+  return (!Config::has_depth || u32(x.d) < u32(sizes.d)) & (u32(x.h) < u32(sizes.h)) & (u32(x.w) < u32(sizes.w));
 }
 
 // Whether what was loaded from this position along an axis may be used.
@@ -69,6 +69,14 @@ template <typename T> struct Cursor {
 
 template <typename T> DEVICE Cursor<T> cursor_at(T* origin, Dhw strides, s32 lane_stride) {
   return {origin, strides, lane_stride};
+}
+
+// Lanes that were loaded one by one are not worth packing first.
+template <typename T> DEVICE Vector<f32, lanes> widened(const Vector<T, lanes>& x) {
+  Vector<f32, lanes> result;
+#pragma unroll
+  for (int i = 0; i < lanes; ++i) result.at[i] = widen<f32>(x.at[i]);
+  return Config::staged ? result : widen_all<f32>(x);
 }
 
 // One over the divisor of the average at dst position `o`. Where there is no such position, it is still finite.

@@ -3,7 +3,7 @@
 
 #include "pooling/patch.cuh"
 
-using Gradient = Sum<Input, lanes>;
+using Gradient = Sum<lanes>;
 
 // Calls `visit(z, y, x)` for each output of a patch.
 template <typename Visit> DEVICE void for_each_output(Visit visit) {
@@ -24,14 +24,14 @@ DEVICE void pool_backward(const Params& p, Dhw q, Cursor<Input> diff_dst, Cursor
   for (int d = 0; d < D::span; ++d) {
 #pragma unroll(H::unroll)
     for (int h = 0; h < H::span; ++h) {
-      const bool row_usable = is_usable(first.d + d, sizes.d) & is_usable(first.h + h, sizes.h);
+      const bool row_usable = (!Config::has_depth || is_usable(first.d + d, sizes.d)) & is_usable(first.h + h, sizes.h);
       // For an average, what this row of windows gives to each column. Adding to -0 compiles to nothing.
       auto row = repeated<W::outputs>(Gradient{repeated<lanes>(-0.0f)});
 #pragma unroll(W::unroll)
       for (int w = 0; w < W::span; ++w) {
         const Dhw o = first + Dhw{d, h, w};
         const bool inside = is_inside(o, sizes), usable = is_usable(o.w, sizes.w);
-        Gradient gradient = Gradient::of(diff_dst.load({d, h, w}, inside, p.neutral));
+        Gradient gradient = {widened(diff_dst.load({d, h, w}, inside, p.neutral))};
         if constexpr (is_max) {
           const auto winners = widen_all<s32>(workspace.load({d, h, w}, inside, p.neutral));
           for_each_output([&](int z, int y, int x) {

@@ -4,9 +4,9 @@
 #include "pooling/patch.cuh"
 
 template <typename T> DEVICE auto reduction_of(const Vector<T, lanes>& x) {
-  if constexpr (!is_max) return Sum<T, lanes>::of(x);
-  else if constexpr (Config::paired) return PairedMaximum<T, lanes>::of(x);
-  else return Maximum<T, lanes>::of(x);
+  if constexpr (!is_max) return Sum<lanes>{widened(x)};
+  else if constexpr (Config::paired) return PairedMaximum<T, lanes>{bit_cast<Vector<u32, sizeof(x) / 4>>(x), {}};
+  else return Maximum<lanes>{widened(x), {}};
 }
 
 template <typename T> DEVICE T either(bool first, T a, T b) { return first ? a : b; }

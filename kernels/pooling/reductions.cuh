@@ -9,11 +9,10 @@
 DEVICE bool beats(f32 later, f32 earlier) { return !(later <= earlier) & (earlier == earlier); }
 
 // The maximum, and the number of the tap that holds it.
-template <typename T, int Lanes> struct Maximum {
+template <int Lanes> struct Maximum {
   Vector<f32, Lanes> value;
   Vector<u32, Lanes> tap;
 
-  static DEVICE Maximum of(const Vector<T, Lanes>& x) { return {widen_all<f32>(x), {}}; }
   DEVICE Vector<f32, Lanes> values() const { return value; }
   DEVICE u32 tap_of(int lane) const { return tap.at[lane]; }
 
@@ -38,7 +37,6 @@ template <typename T, int Lanes> struct PairedMaximum {
   using Pairs = Vector<u32, Lanes / 2>;
   Pairs value, tap;
 
-  static DEVICE PairedMaximum of(const Vector<T, Lanes>& x) { return {bit_cast<Pairs>(x), {}}; }
   DEVICE Vector<f32, Lanes> values() const { return widen_all<f32>(bit_cast<Vector<T, Lanes>>(value)); }
   DEVICE u32 tap_of(int lane) const { return tap.at[lane / 2] >> lane % 2 * 16 & 0xFFFF; }
 
@@ -62,10 +60,9 @@ template <typename T, int Lanes> struct PairedMaximum {
   static DEVICE u32 select(u32 mask, u32 ones, u32 zeros) { return (ones & mask) | (zeros & ~mask); }
 };
 
-template <typename T, int Lanes> struct Sum {
+template <int Lanes> struct Sum {
   Vector<f32, Lanes> value;
 
-  static DEVICE Sum of(const Vector<T, Lanes>& x) { return {widen_all<f32>(x)}; }
   DEVICE Vector<f32, Lanes> values() const { return value; }
 
   DEVICE void merge(const Sum& later, u32, bool usable) {

@@ -1,7 +1,7 @@
 // Pooling in either direction through shared memory, for channels first and for pixels that are not whole vectors.
 //
-// A block copies a tile of its inputs in, pools its patches there, and copies the outputs out. A tile is a few runs of
-// neighbouring elements, each placed at its own address modulo 16, so copies are 16 bytes wide for any size and pointer.
+// A block pools one tile while the inputs of its next arrive, then copies the outputs out. A tile is a few runs of
+// neighbouring elements, each at its own address modulo 16, so copies are 16 bytes wide for any size and pointer.
 // Each lane of a patch belongs to another group, which spreads the index arithmetic over them.
 // Expects dense groups. Reads whole aligned pieces of 16 bytes, so up to 15 unused bytes on each side of a run.
 #include "generated.cuh"
@@ -13,6 +13,15 @@ extern __shared__ __align__(16) char memory[];
 
 constexpr int team = Config::threads / lanes;  // the threads that copy the groups of one lane
 
+DEVICE s32 team_lane() { return threadIdx.x / team; }
+
+// A block takes the same box of several sets of groups in turn. Their inputs alternate between two buffers.
+struct Turn {
+  u32 number;
+  s32 group;        // the first of the set
+  s32 team_groups;  // how many of them belong to the lane of this thread's team
+};
+
 // Positions from `first` up to, and not including, `end`.
 struct Box { Dhw first, end; };
 
@@ -21,74 +30,98 @@ DEVICE Box clipped(Dhw first, Dhw end, Dhw sizes) {
           {min(end.d, sizes.d), min(end.h, sizes.h), min(end.w, sizes.w)}};
 }
 
-// This block's part of one tensor.
+// This block's box of one tensor. Turns are a multiple of 16 bytes apart, so each is laid out as the first one is.
 template <typename T> struct Tile {
-  const Params& p;
+  static constexpr int piece = 16 / sizeof(T);
+
   const Staged<T>& tensor;
-  Box box;
-  s32 groups_left;
-  T *global, *shared;  // the first element
+  Dhw sizes;
+  s32 origin;          // the byte of shared memory at which position (0, 0, 0) would lie
+  T* run;              // the first run of this thread's team in the first turn,
+  s32 run_byte;        // its place in shared memory,
+  s32 run_length;      // and its length if it has one group
 
-  DEVICE Tile(const Params& p, const Staged<T>& tensor, s32 image, s32 group, Box box)
-      : p(p), tensor(tensor), box(box), groups_left(p.groups - group), global(tensor.view.at(image, group, box.first)),
-        shared(reinterpret_cast<T*>(memory + tensor.first_byte) + misalignment(global)) {}
-
-  DEVICE Cursor<T> cursor(s32 group, s32 inner, Dhw x) const {
-    const Dhw pitches = {tensor.pitches.d, tensor.pitches.h, Config::has_inner ? tensor.pitches.w : 1};
-    const Cursor<T> corner = {shared + (group * tensor.group_pitch + inner), pitches};
-    return {corner.at({x.d - box.first.d, x.h - box.first.h, x.w - box.first.w}), pitches, tensor.lane_pitch};
+  DEVICE Tile(const Params& p, const Staged<T>& tensor, s32 image, s32 group, Box box) : tensor(tensor) {
+    constexpr s32 size = sizeof(T);
+    const Dhw pitch = pitches();
+    T* const corner = tensor.view.at(image, group, box.first);
+    const s32 corner_byte = tensor.first_byte + misalignment(corner) * size;
+    sizes = {box.end.d - box.first.d, box.end.h - box.first.h, box.end.w - box.first.w};
+    origin = corner_byte - size * (u32(box.first.d) * pitch.d + u32(box.first.h) * pitch.h + u32(box.first.w) * pitch.w);
+    run = corner + team_lane() * p.lane_groups * tensor.view.group_stride;
+    run_byte = corner_byte + team_lane() * tensor.lane_pitch * size;
+    run_length = sizes.w * pitch.w + (Config::run_for_each_row ? 0 : (sizes.h - 1) * pitch.h) +
+                 (Config::run_for_each_slice ? 0 : (sizes.d - 1) * pitch.d);
   }
 
-  // Calls `copy(global, shared, length)` for each run of this thread's team. An axis splits the runs if tiles divide
-  // the next one.
-  template <typename Copy> DEVICE void for_each_run(Copy copy) const {
-    const s32 lane = threadIdx.x / team, groups = min(groups_left - lane * p.lane_groups, p.lane_groups);
-    const Dhw n = {box.end.d - box.first.d, box.end.h - box.first.h, box.end.w - box.first.w};
-    if (min(min(groups, n.d), min(n.h, n.w)) <= 0) return;
-    const bool split_h = p.tiles.w.value > 1, split_d = split_h || p.tiles.h.value > 1;
-    const Dhw &strides = tensor.view.strides, &pitches = tensor.pitches;
-    const s32 length = n.w * pitches.w + (split_h ? 0 : (n.h - 1) * pitches.h) + (split_d ? 0 : (n.d - 1) * pitches.d) +
-                       (groups - 1) * tensor.group_pitch;
-    T* const from = global + lane * p.lane_groups * tensor.view.group_stride;
+  DEVICE Dhw pitches() const { return {tensor.pitches.d, tensor.pitches.h, Config::has_inner ? tensor.pitches.w : 1}; }
+  DEVICE T* shared(Turn turn, s32 byte) const {
+    return reinterpret_cast<T*>(memory + (byte + turn.number % 2 * tensor.buffer_bytes));
+  }
+
+  DEVICE Cursor<T> cursor(Turn turn, s32 group, s32 inner, Dhw x) const {
+    const Dhw pitch = pitches();
+    const u32 offset = group * tensor.group_pitch + inner + u32(x.d) * pitch.d + u32(x.h) * pitch.h + u32(x.w) * pitch.w;
+    return {shared(turn, origin + offset * u32(sizeof(T))), pitch, tensor.lane_pitch};
+  }
+
+  // Calls `copy(global, shared, length)` for each run of this thread's team.
+  template <typename Copy> DEVICE void for_each_run(Turn turn, Copy copy) const {
+    if (min(min(turn.team_groups, sizes.d), min(sizes.h, sizes.w)) <= 0) return;
+    const s32 length = run_length + (turn.team_groups - 1) * tensor.group_pitch;
+    T* const global = run + turn.number * tensor.turn_stride;
 #pragma unroll 1
-    for (s32 d = 0; d < (split_d ? n.d : 1); ++d) {
+    for (s32 d = 0; d < (Config::run_for_each_slice ? sizes.d : 1); ++d) {
 #pragma unroll 1
-      for (s32 h = 0; h < (split_h ? n.h : 1); ++h) {
-        copy(from + (s64(d) * strides.d + s64(h) * strides.h),
-             shared + (lane * tensor.lane_pitch + d * pitches.d + h * pitches.h), length);
+      for (s32 h = 0; h < (Config::run_for_each_row ? sizes.h : 1); ++h) {
+        copy(global + (s64(d) * tensor.view.strides.d + s64(h) * tensor.view.strides.h),
+             shared(turn, run_byte) + (d * tensor.pitches.d + h * tensor.pitches.h), length);
       }
     }
   }
 
-  static constexpr int piece = 16 / sizeof(T);
-
-  DEVICE void start_loading() const {
-    for_each_run([](const T* from, T* to, s32 length) {
-#pragma unroll 4
-      for (s32 i = threadIdx.x % team * piece - misalignment(from); i < length; i += team * piece) {
-        ptx::fetch<16>(to + i, from + i);
-      }
+  DEVICE void start_loading(Turn turn) const {
+    for_each_run(turn, [](const T* from, T* to, s32 length) {
+      for_each_piece(threadIdx.x % team * piece - misalignment(from), length, from, to,
+                     [](const T* from, T* to) { ptx::fetch<16>(to, from); });
     });
   }
 
-  DEVICE void store() const {
+  DEVICE void store(Turn turn) const {
     static_assert(team >= piece);
-    for_each_run([](T* to, const T* from, s32 length) {
+    for_each_run(turn, [](T* to, const T* from, s32 length) {
       const s32 member = threadIdx.x % team, head = min(-misalignment(to) & (piece - 1), length);
       const s32 tail = length - ((length - head) & (piece - 1));
       if (member < head) to[member] = from[member];
-#pragma unroll 1
-      for (s32 i = head + member * piece; i < tail; i += team * piece) store_vector(to + i, load_vector<piece>(from + i));
       if (tail + member < length) to[tail + member] = from[tail + member];
+      for_each_piece(head + member * piece, tail, from, to,
+                     [](const T* from, T* to) { store_vector(to, load_vector<piece>(from)); });
     });
+  }
+
+  // This thread's share of the pieces that start from `first` and before `end`.
+  template <typename Copy> static DEVICE void for_each_piece(s32 first, s32 end, const T* from, T* to, Copy copy) {
+    constexpr int step = team * piece, batch = 4;
+    from += first, to += first;
+#pragma unroll 1
+    for (s32 left = end - first; left > 0; left -= batch * step, from += batch * step, to += batch * step) {
+#pragma unroll
+      for (int i = 0; i < batch; ++i) {
+        if (i * step < left) copy(from + i * step, to + i * step);
+      }
+    }
   }
 };
 
 extern "C" __global__ void __launch_bounds__(Config::threads, Config::blocks_per_sm)
 pooling_tiles(const __grid_constant__ Params p) {
   s32 number = blockIdx.x;
-  const Dhw tile = take_position(p.tiles, number);
-  const s32 first_group = p.group_tiles.take_digit(number) * lanes * p.lane_groups, image = number;
+  const Dhw tile = take_position<Config::has_depth>(p.tiles, number);
+  const s32 set_groups = lanes * p.lane_groups, first_group = p.sharers.take_digit(number) * set_groups, image = number;
+  const auto turn_at = [&](u32 number, s32 group) {
+    return Turn{number, group, min(p.groups - group - team_lane() * p.lane_groups, p.lane_groups)};
+  };
+  Turn turn = turn_at(0, first_group);
 
   const Dhw patches = {p.patches.d.value, p.patches.h.value, p.patches.w.value};
   const Dhw first = {tile.d * patches.d, tile.h * patches.h, tile.w * patches.w}, end = first + patches;
@@ -99,32 +132,41 @@ pooling_tiles(const __grid_constant__ Params p) {
   const Tile<Output> output(p, p.output, image, first_group, writes);
   const Tile<Tap> workspace(p, p.workspace, image, first_group, Config::backward ? reads : writes);
 
-  input.start_loading();
-  if (Config::has_workspace && Config::backward) workspace.start_loading();
-  ptx::wait_for_fetches();
-  __syncthreads();
+  const auto start_loading = [&](Turn turn) {
+    input.start_loading(turn);
+    if (Config::has_workspace && Config::backward) workspace.start_loading(turn);
+  };
 
-#pragma unroll 1
-  for (s32 item = threadIdx.x; item < p.items; item += Config::threads) {
-    s32 group = item;
-    const s32 inner = Config::has_inner ? p.inner.take_digit(group) : 0;
-    const Dhw q = first + take_position(p.patches, group);
-    if (!is_inside(first_output(q), p.output_sizes)) continue;
-    const auto from = input.cursor(group, inner, first_input(q));
-    const auto to = output.cursor(group, inner, first_output(q));
+  const auto pool = [&](s32 item) {
+    const s32 inner = Config::has_inner ? p.inner.take_digit(item) : 0;
+    const Dhw q = first + take_position<Config::has_depth>(p.patches, item);
+    const s32 group = item;
+    if (!is_inside(first_output(q), p.output_sizes)) return;
+    const auto from = input.cursor(turn, group, inner, first_input(q));
+    const auto to = output.cursor(turn, group, inner, first_output(q));
     if constexpr (Config::backward) {
-      pool_backward(p, q, from, to, workspace.cursor(group, inner, first_input(q)));
+      pool_backward(p, q, from, to, workspace.cursor(turn, group, inner, first_input(q)));
     } else {
-      pool_forward(p, q, from, to, workspace.cursor(group, inner, first_output(q)), [&](int lane, Dhw o) {
+      pool_forward(p, q, from, to, workspace.cursor(turn, group, inner, first_output(q)), [&](int lane, Dhw o) {
         // Lanes past the last group are never copied out. Groups run on through the images where those are dense.
-        s64 channel = s64(min(first_group + lane * p.lane_groups + group, p.groups - 1)) * p.inner.value + inner;
+        s64 channel = s64(min(turn.group + lane * p.lane_groups + group, p.groups - 1)) * p.inner.value + inner;
         const s64 within_image = p.channels.take_digit(channel);
         return Index<5>{image + channel, within_image, o.d, o.h, o.w};
       });
     }
-  }
-  __syncthreads();
+  };
 
-  output.store();
-  if (Config::has_workspace && !Config::backward) workspace.store();
+  start_loading(turn);
+  while (turn.group < p.groups) {
+    const Turn next = turn_at(turn.number + 1, turn.group + p.sharers.value * set_groups);
+    ptx::wait_for_fetches();
+    __syncthreads();
+    start_loading(next);
+#pragma unroll 1
+    for (s32 item = threadIdx.x; item < p.items; item += Config::threads) pool(item);
+    __syncthreads();
+    output.store(turn);
+    if (Config::has_workspace && !Config::backward) workspace.store(turn);
+    turn = next;
+  }
 }

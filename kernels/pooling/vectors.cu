@@ -11,7 +11,7 @@ pooling_vectors(const __grid_constant__ Params p) {
   s32 number = blockIdx.x * Config::threads + threadIdx.x;
   if (number >= p.count) return;
   const s32 inner = p.vectors.take_digit(number) * lanes;
-  const Dhw q = take_position(p.patches, number);
+  const Dhw q = take_position<Config::has_depth>(p.patches, number);
   const s32 group = p.groups.take_digit(number), image = number;
 
   const auto cursor = [&](const auto& view, Dhw first) {

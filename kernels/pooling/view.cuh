@@ -7,9 +7,9 @@
 struct DhwDivisors { Divisor<s32> d, h, w; };
 
 // Splits the three lowest digits off `number`.
-DEVICE Dhw take_position(const DhwDivisors& sizes, s32& number) {
-  const s32 w = sizes.w.take_digit(number), h = sizes.h.take_digit(number), d = sizes.d.take_digit(number);
-  return {d, h, w};
+template <bool HasDepth> DEVICE Dhw take_position(const DhwDivisors& sizes, s32& number) {
+  const s32 w = sizes.w.take_digit(number), h = sizes.h.take_digit(number);
+  return {HasDepth ? sizes.d.take_digit(number) : 0, h, w};
 }
 
 // A tensor as (image, group, d, h, w, inner): a group is `inner` channels that lie side by side. So channels first
@@ -33,7 +33,8 @@ template <typename T> struct Staged {
 
   View<T> view;
   Dhw pitches;
-  s32 group_pitch, lane_pitch, first_byte;
+  s32 group_pitch, lane_pitch, first_byte, buffer_bytes;
+  s64 turn_stride;
 };
 
 // How many elements lie between the last multiple of 16 bytes and `address`.

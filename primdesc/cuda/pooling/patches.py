@@ -19,8 +19,8 @@ from primdesc.problems import Ints, PoolingProblem, Tensor
 
 _MAX_TAPS = 4096  # one thread sums them in f32, and a tap's number has 16 bits
 _MAX_EXTENT = 2**14  # times the stride, it stays within 32 bits
-_MAX_UNROLLED_LOADS = 36
-_MAX_UNROLLED_PAIRS = 144  # of an input and an output that a tap may join
+_MAX_UNROLLED_LOADS = 48
+_MAX_UNROLLED_PAIRS = 200  # of an input and an output that a tap may join
 
 
 class Axis(NamedTuple):
@@ -87,7 +87,9 @@ class Patch:
         # Backward, a window is worth a stride of outputs. Past a stride of 3 each thread works out its own taps.
         units = [s if pool.backward and s <= (2 if axis == 0 else 3) else 1 for axis, s in enumerate(w.strides)]
         rows = rows if pool.output.dims[3] > 1 else 1
-        overhangs = [max(end - size, pad, 0) for end, size, pad in zip(_ends(pool), pool.src.dims[2:], w.pad_end, strict=True)]
+        overhangs = [
+            max(end - size, pad, 0) for end, size, pad in zip(_ends(pool), pool.src.dims[2:], w.pad_end, strict=True)
+        ]
         while True:
             outputs = (n * unit for n, unit in zip((1, rows, columns), units, strict=True))
             geometry = zip(w.kernel, w.strides, w.dilations, w.pad_begin, overhangs, outputs, strict=True)
@@ -109,6 +111,12 @@ class Patch:
         windows = max(self.outputs // (math.prod(self.pool.window.strides) if self.pool.backward else 1), 1)
         pairs = zip(loads, taps, strict=True)
         return tuple(n <= _MAX_UNROLLED_LOADS and min(n, k) * windows <= _MAX_UNROLLED_PAIRS for n, k in pairs)
+
+    @property
+    def has_depth(self) -> bool:
+        """Whether any position along D but 0 comes up."""
+        depth = self.axes[0]
+        return max(self.pool.src.dims[2], self.pool.dst.dims[2], depth.kernel, depth.stride, depth.pad + 1) > 1
 
     @property
     def counts(self) -> Ints:
@@ -136,8 +144,12 @@ class Patch:
         common: dict[str, Constant] = {
             "algorithm": f"Pooling::{pool.algorithm}",
             "backward": pool.backward,
+            "has_depth": self.has_depth,
             "has_workspace": pool.workspace is not None,
-            "paired": compares_pairs and pool.algorithm == "max" and not pool.backward and int(config["lanes"]) % 2 == 0,
+            "paired": compares_pairs
+            and pool.algorithm == "max"
+            and not pool.backward
+            and int(config["lanes"]) % 2 == 0,
             "whole_windows": pool.algorithm == "max" or _windows_are_whole(pool, counted),
             **{name: axis.constant(u) for name, axis, u in zip("dhw", self.axes, self.unrolled, strict=True)},
         }

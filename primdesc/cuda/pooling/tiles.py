@@ -16,9 +16,9 @@ from primdesc.cuda.pooling.patches import Patch, require_small_window, tensors
 from primdesc.cuda.pooling.views import MAX_COUNT, VECTOR_BYTES, View, adjacent_channels, dhw_divisors, view
 from primdesc.problems import Ints, PoolingProblem, Tensor
 
-_MAX_TILE_BYTES = 64 * 1024
+_MAX_TILE_BYTES = 72 * 1024
 _MIN_TILE_BYTES = 4096
-_MIN_BLOCKS_PER_SM = 8
+_MIN_BLOCKS_PER_SM = 4
 _RUN_COST_BYTES = 256  # what the bookkeeping of a run, or of a tile, takes as long as
 _TILE_COST_BYTES = 4096
 
@@ -38,6 +38,7 @@ class _Stage(NamedTuple):
     runs: int
     nbytes: int
     margin_bytes: int = 0  # of those, the ones before the tile
+    is_read: bool = False
 
 
 def plans(pool: PoolingProblem, device: DeviceInfo) -> Iterator[Plan]:
@@ -50,9 +51,9 @@ def plans(pool: PoolingProblem, device: DeviceInfo) -> Iterator[Plan]:
     images, groups = pool.src.dims[0], views[0].groups
     if images == 1 or all(v.image_stride == groups * v.group_stride for v in views):
         images, groups = 1, images * groups
-    require(groups < MAX_COUNT, f"there are {groups} images times groups of channels; expected under {MAX_COUNT}")
+    require(groups < 2**29, f"there are {groups} images times groups of channels; expected under 2**29")
     lanes = min(4 if pool.src.dtype.itemsize <= 2 else 2, 1 << groups.bit_length() - 1)
-    yield _Tiler(Patch.of(pool, 4, 1), views, images, groups, lanes).plan(device, 128, 24 * 1024, 4)
+    yield _Tiler(Patch.of(pool, 4, 1), views, images, groups, lanes).plan(device, 128, 44 * 1024, 5)
 
 
 def _dense_view(tensor: Tensor, inner: int) -> View:
@@ -83,27 +84,35 @@ class _Tiler:
             [max(axis.first_input(count - 1) + axis.span - size, 0) for axis, count, size in axes],
         )
 
-    def plan(self, device: DeviceInfo, threads: int, budget: int, per_sm: int) -> Plan:
+    def plan(self, device: DeviceInfo, threads: int, budget: int, per_sm: int, waves: int = 2) -> Plan:
         """With the cheapest tile of about `budget` bytes, or less if the device would not be full."""
         pool, lanes, inner = self.patch.pool, self.lanes, self.views[0].inner
         total = sum(tensor.size * tensor.dtype.itemsize for tensor in (pool.src, pool.dst))
         fair_share = max(total // (device.sm_count * _MIN_BLOCKS_PER_SM), _MIN_TILE_BYTES)
         least = self._bytes(_Tile((1, 1, 1)))
         require(least <= _MAX_TILE_BYTES, f"the least tile has {least} bytes; expected at most {_MAX_TILE_BYTES}")
-        tile = min(self._candidates(min(max(min(budget, fair_share), 2 * least), _MAX_TILE_BYTES)), key=self._cost)
+        tile = min(self._candidates(min(max(min(budget, fair_share), least * 3 // 2), _MAX_TILE_BYTES)), key=self._cost)
         blocks = self._blocks(tile)
         require(blocks < 2**31, f"there are {blocks} tiles; expected under 2**31")
 
+        sets = -(-self.groups // (lanes * tile.groups))
+        turns = -(-blocks // (device.sm_count * per_sm * waves))
+        # Blocks that share a box take its sets by turns, which must be a multiple of 16 bytes apart in every tensor.
+        set_strides = [lanes * tile.groups * v.group_stride for v in self.views]
+        unit = VECTOR_BYTES // math.gcd(VECTOR_BYTES, *set_strides)
+        sharers = min(-(-sets // (turns * unit)) * unit, sets)
+        blocks = blocks // sets * sharers
         members, first_byte = {}, 0
         for name, v, stage in zip(("input", "output", "workspace"), self.views, self._stages(tile), strict=True):
-            members[name] = _staged(v, stage, tile, first_byte + stage.margin_bytes)
-            first_byte += stage.nbytes
+            buffer_bytes = stage.nbytes * (stage.is_read and sharers < sets)
+            members[name] = _staged(v, stage, tile, first_byte + stage.margin_bytes, buffer_bytes, sharers * lanes)
+            first_byte += stage.nbytes + buffer_bytes
         params = {
             **members,
             "channels": fields.divisor(pool.src.dims[1]),
             "groups": fields.s32(self.groups),
             "lane_groups": fields.s32(tile.groups),
-            "group_tiles": fields.divisor(-(-self.groups // (lanes * tile.groups)), 32),
+            "sharers": fields.divisor(sharers, 32),
             "tiles": dhw_divisors(self._tiles(tile)),
             "patches": dhw_divisors(tile.patches),
             "inner": fields.divisor(inner, 32),
@@ -115,6 +124,8 @@ class _Tiler:
             "lanes": lanes,
             "staged": True,
             "has_inner": inner > 1,
+            "run_for_each_row": self._splits(tile)[1],
+            "run_for_each_slice": self._splits(tile)[0] and self.patch.has_depth,
         }
         launch = self.patch.launch("pooling/tiles.cu", device, config, params, blocks, first_byte)
         summary = (
@@ -160,8 +171,7 @@ class _Tiler:
             return length + piece + (stride - length) % piece
 
         d, h, w = map(min, box, v.sizes)
-        split_h = tile.patches[2] < self.counts[2]
-        split_d = split_h or tile.patches[1] < self.counts[1]
+        split_d, split_h = self._splits(tile)
         pitch_h = apart(w * v.inner, v.strides[1]) if split_h else v.strides[1]
         pitch_d = apart(h * pitch_h, v.strides[0]) if split_d else v.strides[0]
         lane_pitch = apart((tile.groups - 1) * v.group_stride + d * pitch_d, tile.groups * v.group_stride)
@@ -170,10 +180,15 @@ class _Tiler:
         before, after = (sum(map(operator.mul, side, pitches)) * is_read for side in self.overhangs)
         margin = -(-before // piece)
         pieces = margin + -(-(self.lanes * lane_pitch + after) // piece) + 1
-        return _Stage(pitches, lane_pitch, runs, pieces * VECTOR_BYTES, margin * VECTOR_BYTES)
+        return _Stage(pitches, lane_pitch, runs, pieces * VECTOR_BYTES, margin * VECTOR_BYTES, is_read)
+
+    def _splits(self, tile: _Tile) -> tuple[bool, bool]:
+        """Whether each slice of a tile is a run of its own, and whether each row is."""
+        rows = tile.patches[2] < self.counts[2]
+        return rows or tile.patches[1] < self.counts[1], rows
 
     def _bytes(self, tile: _Tile) -> int:
-        return sum(stage.nbytes for stage in self._stages(tile))
+        return sum(stage.nbytes * (1 + stage.is_read) for stage in self._stages(tile))
 
     def _tiles(self, tile: _Tile) -> Ints:
         return tuple(-(-count // n) for count, n in zip(self.counts, tile.patches, strict=True))
@@ -191,8 +206,16 @@ def _evenly(total: int, most: int) -> int:
     return -(-total // -(-total // most))
 
 
-def _staged(v: View, stage: _Stage, tile: _Tile, first_byte: int) -> Field:
+def _staged(v: View, stage: _Stage, tile: _Tile, first_byte: int, buffer_bytes: int, turn_lanes: int) -> Field:
     """`Staged`."""
     member, group_pitch = v.field(), v.group_stride if tile.groups > 1 else 0
-    data = member.data + struct.pack("6i", *stage.pitches, group_pitch, stage.lane_pitch, first_byte)
+    data = member.data + struct.pack(
+        "7i4xq",
+        *stage.pitches,
+        group_pitch,
+        stage.lane_pitch,
+        first_byte,
+        buffer_bytes,
+        turn_lanes * tile.groups * v.group_stride,
+    )
     return member._replace(ctype=f"Staged<{v.tensor.dtype}>", data=data)

@@ -73,12 +73,11 @@ def plans(pool: PoolingProblem, device: DeviceInfo) -> Iterator[Plan]:
     src = _flattened(view(pool.src, adjacent_channels(pool.src)))
     in_rows = src.inner == 1 and src.strides[2] == 1
     if in_rows and pool.backward:
-        for stores in (4, 2, 1):
-            yield _backward_rows(pool, device, src, stores)
+        yield _backward_rows(pool, device, src, 4)
         return
     lanes = VECTOR_BYTES // pool.src.dtype.itemsize if in_rows else widest_lanes(pool, src)
-    for loads, accesses, fill in ((4, 8, 1024), (8, 8, 1024), (4, 4, 2048), (8, 16, 512), (4, 16, 1024), (8, 32, 512)):
-        yield _plan(pool, device, src, in_rows, lanes, loads, accesses, fill)
+    for aim, fill in ((8, 1024), (24, 512), (12, 512), (16, 768), (32, 384)):
+        yield _plan(pool, device, src, in_rows, lanes, 0, aim, fill)
 
 
 def _flattened(src: View) -> View:
@@ -104,7 +103,8 @@ def _teams(
     team = min(max(accesses // aim, min(wanted, accesses // 2), 2 if in_rows else 1), max(_WARP // side_by_side, 1))
     team = 1 << team.bit_length() - 1
     if pool.backward:
-        parts = -(-accesses // (team * aim * 2))
+        team = max(_WARP >> (src.inner // lanes - 1).bit_length(), 1)
+        parts = -(-accesses // (team * aim))
     else:
         parts = max(min(wanted // team, accesses // (team * 8)), -(-accesses // (team * _MAX_ACCESSES)))
     part = -(-accesses // (parts * team)) * team
@@ -129,7 +129,11 @@ def _plan(
 
     in_parts = teams.parts > 1
     partials = fields.pointer("partials", "void", writable=True)._replace(argument="partials" if in_parts else None)
-    config |= {"blocks_per_sm": 2, "loads": loads, "in_parts": in_parts}
+    config |= {
+        "blocks_per_sm": 2,
+        "loads": 4 if teams.part_length // (lanes if in_rows else 1) <= 4 * teams.team else 8,
+        "in_parts": in_parts,
+    }
     params |= {"partials": partials, "neutral": neutral(pool)}
     first = KernelLaunch("pooling/whole_forward.cu", config, params, teams.blocks, _HEADERS, (steps.function,))
     if not in_parts:
