@@ -52,7 +52,7 @@ def convolution(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan]:
         pixels = fields.walk(conv.dst, without=1, padding=False)
         params |= {"src": fields.tensor(conv.src), "dst": fields.tensor(conv.dst), "pixels": pixels}
         launches = launch("conv/direct_weights.cu", device, outputs * _WARP, config, params, headers)
-        yield Plan("one warp for each weight, on CUDA cores.", launches + _bias_gradient(conv, device))
+        yield Plan("one warp for each weight, on CUDA cores.", launches + bias_gradient(conv, device))
         return
     config |= {"Accumulator": conv.accumulator, "backward": conv.direction == "backward_data"}
     params |= {"input": fields.tensor(conv.input), "output": fields.tensor(conv.output)}
@@ -62,7 +62,7 @@ def convolution(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan]:
     yield Plan("one thread for each output element, on CUDA cores.", launches)
 
 
-def _bias_gradient(conv: ConvProblem, device: DeviceInfo) -> tuple[KernelLaunch, ...]:
+def bias_gradient(conv: ConvProblem, device: DeviceInfo) -> tuple[KernelLaunch, ...]:
     if conv.diff_bias is None or conv.bias_source is None:
         return ()
     params = {

@@ -48,7 +48,10 @@ CASES = {
     "weights": (MMA, layer("BackwardWeights", (3, 3, 11, 12), 8, 3, strides=2, padding=1, mode="convolution")),
     "tf32_weights": (MMA, layer("BackwardWeights", (2, 8, 9, 9), 20, 3, "tf32", padding=1)),
     "tf32_pointwise": (MMA, layer("Forward", (3, 20, 4, 6), 24, 1, "tf32", NCHW)),
-    "f32_volume": (FMA, layer("BackwardData", (1, 5, 4, 5, 6), 7, 3, "f32", NCHW, strides=(1, 2, 3), dilation=(1, 1, 2), padding=1)),
+    "f32_volume": (
+        FMA,
+        layer("BackwardData", (1, 5, 4, 5, 6), 7, 3, "f32", NCHW, strides=(1, 2, 3), dilation=(1, 1, 2), padding=1),
+    ),
     "f64": (FMA, layer("Forward", (2, 6, 70), 66, 3, "f64", bias=dnn.MemoryDesc((66,), "f64"))),
 }
 
@@ -98,7 +101,9 @@ def test_a_nan_reaches_only_the_windows_that_cover_it(device):
 )
 def test_the_bias_gradient(device, dims, tag, misalign):
     src = (dims[0], 8, *dims[2:])
-    case = layer("BackwardWeights", src, dims[1], 1, tags=("axb", "axb", tag), diff_bias=dnn.MemoryDesc(dims[1:2], "f32"))
+    case = layer(
+        "BackwardWeights", src, dims[1], 1, tags=("axb", "axb", tag), diff_bias=dnn.MemoryDesc(dims[1:2], "f32")
+    )
     case.check(device, impl=MMA, misalign=misalign)
 
 
@@ -121,3 +126,20 @@ def test_tensors_past_31_bits_of_elements(gpu, direction):
     assert not arrays[output][: -want.size].any()
     del arrays
     cupy.get_default_memory_pool().free_all_blocks()
+
+
+def test_padding_whose_positions_take_more_than_32_bits(device):
+    """Only the middle tap ever lies inside src."""
+    case = layer("Forward", (1, 8, 3, 4, 5), 8, 3, dilation=900, padding=900)
+    desc = case.desc(device, impl=MMA)
+    assert "u64" in desc.resolved.choice.plan.launches[0].params["a"].ctype
+    inputs = case.inputs(desc)
+    want = np.einsum("nidhw,oi->nodhw", inputs["src"], inputs["weights"][:, :, 1, 1, 1])
+    np.testing.assert_array_equal(case.run(device, inputs, desc)["dst"], want)
+
+
+def test_tf32_rounds_its_inputs_to_nearest(device):
+    impl, case = CASES["tf32_pointwise"]
+    desc = case.desc(device, impl=impl)
+    inputs = {"src": np.full(desc.src_desc.dims, 1 + 3 * 2.0**-12), "weights": np.ones(desc.weights_desc.dims)}
+    assert (case.run(device, inputs, desc)["dst"] == 20 * (1 + 2.0**-10)).all()

@@ -26,8 +26,12 @@ def bias_gradient(conv: ConvProblem, device: DeviceInfo) -> Plan:
     assert conv.diff_bias is not None
     assert conv.bias_source is not None
     source = _with_long_rows(conv.bias_source)
-    general = Plan("one warp for each channel.", direct._bias_gradient(conv, device))
-    if not source.size or source.size // source.dims[1] >= MAX_COUNT or conv.diff_bias.padded_dims != conv.diff_bias.dims:
+    general = Plan("one warp for each channel.", direct.bias_gradient(conv, device))
+    if (
+        not source.size
+        or source.size // source.dims[1] >= MAX_COUNT
+        or conv.diff_bias.padded_dims != conv.diff_bias.dims
+    ):
         return general
 
     channels, pixels = source.dims[1], source.size // source.dims[1]

@@ -37,5 +37,7 @@ def _contiguous_multiple(operand: Operand, number: Number, other: Number) -> int
             break
         run *= digits.pop(0).size
     jumps = [digit.step * strides[digit.axis] for digit in (*digits, *other) if digit.size > 1]
-    starts = [origin * stride for origins, stride in zip(operand.origins, strides[2:], strict=True) for origin in origins]
+    starts = [
+        origin * stride for origins, stride in zip(operand.origins, strides[2:], strict=True) for origin in origins
+    ]
     return math.gcd(run, *jumps, *starts)

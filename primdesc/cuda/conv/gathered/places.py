@@ -13,7 +13,11 @@ class _Packing:
 
     def __init__(self, operand: Operand) -> None:
         tensor = operand.tensor
-        reach = [0, 0, *(max(*origins, 0) - min(*origins, 0) for origins in operand.origins)]  # of any partial sum of an index
+        reach = [
+            0,
+            0,
+            *(max(*origins, 0) - min(*origins, 0) for origins in operand.origins),
+        ]  # of any partial sum of an index
         for digit in (*operand.outer, *operand.inner):
             reach[digit.axis] += abs(digit.step) * (digit.size - 1)
         self.strides, self.units = [stride * tensor.dtype.itemsize for stride in tensor.strides], [0] * 5
@@ -26,7 +30,9 @@ class _Packing:
             shift += guard.bit_length()
         farthest = sum(steps * stride for steps, stride in zip(reach, self.strides, strict=True))
         self.bits = max(shift + 1, farthest.bit_length())
-        require(self.bits <= 64, f"positions in {tensor.name} take {self.bits} bits with their padding; the limit is 64")
+        require(
+            self.bits <= 64, f"positions in {tensor.name} take {self.bits} bits with their padding; the limit is 64"
+        )
 
     def place(self, axis: int, steps: int) -> tuple[int, int]:
         return steps * self.strides[axis], steps * self.units[axis]

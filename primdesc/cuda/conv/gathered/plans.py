@@ -141,14 +141,9 @@ class _Planner:
             launches.append(splits.sum_launch(self._device, self._aligned))
             temporaries[splits.name] = splits.nbytes
             summary += f" Its sums are split {splits.count} ways."
-        return Plan(
-            summary,
-            (*launches, *self._bias.launches),
-            tiling.name + (f"k{splits.count}" if splits.count > 1 else ""),
-            {**temporaries, **self._bias.temporaries},
-            fallback=self._fallback,
-            microseconds=choice.microseconds + (self._bias.microseconds or 0),
-        )
+        variant = tiling.name + (f"k{splits.count}" if splits.count > 1 else "")
+        plan = Plan(summary, tuple(launches), variant, temporaries, {}, self._fallback, choice.microseconds)
+        return plan.then(self._bias)
 
     @cached_property
     def _fallback(self) -> Plan:
