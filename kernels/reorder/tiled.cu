@@ -7,10 +7,9 @@
 //
 // Expects each tensor's vectors to be contiguous and aligned, and a vector's first and last elements to have its
 // lowest and highest limit counters. An input vector is read whole if its first element exists.
-#include "generated.cuh"
+#include "ptx/copy.cuh"
+#include "reorder/convert.cuh"
 
-using In = Config::In;
-using Out = Config::Out;
 constexpr int in_width = Config::in_width, out_width = Config::out_width, operands = Config::operands;
 constexpr int sums = first_operand + operands, origins = first_operand_origin + operands;
 
@@ -73,111 +72,101 @@ template <int Entries, typename Visit> DEVICE void for_each_column(const Sweep& 
   }
 }
 
-DEVICE void read_tile(const Params& p, Shared shared, u32 first_counters) {
-  constexpr int batch = Config::loads_in_flight;
+// Only a tile at an `Edge` has positions that reach a limit.
+template <bool Edge> DEVICE void read_tile(const Params& p, Shared shared, u32 first_counters) {
   const Sweep& sweep = p.sweeps.at[0];
   const In* const input = p.input + shared.origin()[input_origin];
   const u32 *const offsets = shared.table(global_offset), *const counters = shared.table(limit_counters);
-  for_each_column<1>(sweep, [&](s32 column, s32 first_row) {
+  for_each_column<1>(sweep, [&](s32 column, s32 row) {
     const u32 column_offset = offsets[column], column_counters = first_counters + counters[column];
-    u32 byte = shared.table(shared_byte)[column] + shared.table(shared_byte)[first_row];
-#pragma unroll 1
-    for (; first_row < sweep.end_row; first_row += batch * sweep.height) {
-      Vector<In, in_width> values[batch] = {};
-#pragma unroll
-      for (int i = 0; i < batch; ++i) {
-        const s32 row = first_row + i * sweep.height, entry = min(row, sweep.end_row - 1);
-        const In* const address = input + (column_offset + offsets[entry]);
-        const bool exists = !((column_counters + counters[entry]) & (p.limits.outside | p.limits.padding));
-        if (exists && row < sweep.end_row) values[i] = load_vector<in_width>(address);
+    const auto address = [&](s32 row) { return input + (column_offset + offsets[row]); };
+    const auto exists = [&](s32 row) { return !Edge || !((column_counters + counters[row]) & p.limits.any()); };
+    u32 byte = shared.table(shared_byte)[column] + shared.table(shared_byte)[row];
+    if constexpr (in_width * sizeof(In) >= 4) {
+#pragma unroll 2
+      for (; row < sweep.end_row; row += sweep.height, byte += p.turn_bytes) {
+        ptx::copy_or_clear<in_width * sizeof(In)>(shared.tile(byte), address(row), exists(row));
       }
+    } else {  // too narrow for an asynchronous copy, so keep several loads in flight in registers
+      constexpr int batch = 16;
+#pragma unroll 1
+      for (; row < sweep.end_row; row += batch * sweep.height) {
+        Vector<In, in_width> values[batch] = {};
 #pragma unroll
-      for (int i = 0; i < batch; ++i, byte += p.turn_bytes) {
-        In* const place = shared.tile(byte);
-        if (first_row + i * sweep.height < sweep.end_row) store_vector(place, values[i]);
+        for (int i = 0; i < batch; ++i) {
+          const s32 next = min(row + i * sweep.height, sweep.end_row - 1);
+          if (exists(next)) values[i] = load_vector<in_width>(address(next));
+        }
+#pragma unroll
+        for (int i = 0; i < batch; ++i, byte += p.turn_bytes) {
+          In* const place = shared.tile(byte);
+          if (row + i * sweep.height < sweep.end_row) store_vector(place, values[i]);
+        }
       }
     }
   });
+  ptx::end_copy_group();
+  ptx::await_copy_groups<0>();
 }
 
-// What the operands of the steps know of an element.
-struct At {
-  u32 operand_offsets[operands ? operands : 1];
-  Out old;
-};
-
-// The output's vector at (`column`, `row`). `has(i, flags)` says whether its element `i` has any of these flags.
+// Writes the output's vector at (`column`, `row`). `has(i, flags)` says whether its element `i` has any of the flags.
 template <typename Has>
-DEVICE Vector<Out, out_width> converted(const Params& p, Shared shared, const Vector<In, out_width>& values,
-                                        const Vector<Out, out_width>& old, s32 column, s32 row, Has has) {
-  if constexpr (Config::keeps_bits) {
-    return bit_cast<Vector<Out, out_width>>(values);
-  } else {
-    At at[out_width];
+DEVICE void write_vector(const Params& p, Shared shared, Out* output, const Vector<In, out_width>& values, s32 column,
+                         s32 row, Has has) {
+  const bool is_whole = !has(out_width - 1, p.limits.outside);
+  Vector<Out, out_width> old = {};
+  if (Config::reads_output && is_whole) old = load_vector<out_width>(output);
+#pragma unroll
+  for (int i = 0; i < out_width - 1; ++i) {
+    if (Config::reads_output && !is_whole && !has(i, p.limits.outside)) old.at[i] = output[i];
+  }
+  auto result = converted(p, values, [&](int i) {
+    At at{{}, old.at[i]};
 #pragma unroll
     for (int operand = 0; operand < operands; ++operand) {
       const u32* const table = shared.table(first_operand + operand);
       const u32 first = shared.origin()[first_operand_origin + operand] + table[row];
-      const auto offsets = load_vector<out_width>(table + column);
-#pragma unroll
-      for (int i = 0; i < out_width; ++i) {
-        at[i].operand_offsets[operand] = has(i, p.limits.outside | p.limits.padding) ? 0 : first + offsets.at[i];
-      }
+      at.operand_offsets[operand] = has(i, p.limits.any()) ? 0 : first + load_vector<out_width>(table + column).at[i];
     }
-    auto x = widen_all<Config::Math>(values);
+    return at;
+  });
+  if (has(out_width - 1, p.limits.padding)) {
 #pragma unroll
-    for (int i = 0; i < out_width; ++i) {
-      at[i].old = old.at[i];
-      x.at[i] = apply_steps(p, x.at[i], at[i]);
-    }
-    return narrow_all<Out, false>(x);
+    for (int i = 0; i < out_width; ++i) result.at[i] = has(i, p.limits.padding) ? Out{} : result.at[i];
   }
-}
-
-// A vector that has padding, or ends outside the output.
-DEVICE void write_edge(const Params& p, Shared shared, Out* output, const Vector<In, out_width>& values, s32 column,
-                       s32 row, u32 row_counters) {
-  const auto counters = load_vector<out_width>(shared.table(limit_counters) + column);
-  const auto has = [&](int i, u32 flags) { return ((row_counters + counters.at[i]) & flags) != 0; };
-  Vector<Out, out_width> old = {};
-#pragma unroll
-  for (int i = 0; i < out_width; ++i) {
-    if (Config::reads_output && !has(i, p.limits.outside)) old.at[i] = output[i];
-  }
-  auto result = converted(p, shared, values, old, column, row, has);
-#pragma unroll
-  for (int i = 0; i < out_width; ++i) result.at[i] = has(i, p.limits.padding) ? Out{} : result.at[i];
-  if (!has(out_width - 1, p.limits.outside)) return store_vector(output, result);
+  if (is_whole) return store_vector(output, result);
 #pragma unroll
   for (int i = 0; i < out_width - 1; ++i) {
     if (!has(i, p.limits.outside)) output[i] = result.at[i];
   }
 }
 
-DEVICE void write_tile(const Params& p, Shared shared, u32 first_counters) {
+template <bool Edge> DEVICE void write_tile(const Params& p, Shared shared, u32 first_counters) {
+  constexpr int rows_at_once = Edge || out_width > 2 ? 1 : 4;
   const Sweep& sweep = p.sweeps.at[1];
-  Out* const first_output = p.output + shared.origin()[output_origin];
+  Out* const output = p.output + shared.origin()[output_origin];
+  const u32 *const offsets = shared.table(global_offset), *const counters = shared.table(limit_counters);
   for_each_column<out_width>(sweep, [&](s32 column, s32 first_row) {
-    const u32 column_offset = shared.table(global_offset)[column];
-    const u32 lowest = shared.table(limit_counters)[column];
-    const u32 highest = shared.table(limit_counters)[column + out_width - 1];
-    const auto bytes = load_vector<out_width>(shared.table(shared_byte) + column);
-#pragma unroll 1
+    const u32 column_offset = offsets[column];
+    const auto column_bytes = load_vector<out_width>(shared.table(shared_byte) + column);
+    const auto column_counters = load_vector<out_width>(counters + column);
+#pragma unroll rows_at_once
     for (s32 row = first_row; row < sweep.end_row; row += sweep.height) {
-      Out* const output = first_output + (column_offset + shared.table(global_offset)[row]);
-      const u32 counters = first_counters + shared.table(limit_counters)[row], byte = shared.table(shared_byte)[row];
-      if ((counters + lowest) & p.limits.outside) continue;
+      const u32 row_counters = first_counters + counters[row], row_byte = shared.table(shared_byte)[row];
+      const auto has = [&](int i, u32 flags) { return Edge && (row_counters + column_counters.at[i]) & flags; };
+      if (has(0, p.limits.outside)) continue;
       Vector<In, out_width> values;
 #pragma unroll
-      for (int i = 0; i < out_width; ++i) values.at[i] = *shared.tile(byte + bytes.at[i]);
-      if ((counters + highest) & (p.limits.outside | p.limits.padding)) {
-        write_edge(p, shared, output, values, column, row, counters);
-      } else {
-        const auto old = Config::reads_output ? load_vector<out_width>(output) : Vector<Out, out_width>{};
-        store_vector(output, converted(p, shared, values, old, column, row, [](int, u32) { return false; }));
-      }
+      for (int i = 0; i < out_width; ++i) values.at[i] = *shared.tile(row_byte + column_bytes.at[i]);
+      write_vector(p, shared, output + (column_offset + offsets[row]), values, column, row, has);
     }
   });
+}
+
+template <bool Edge> DEVICE void move_tile(const Params& p, Shared shared, u32 first_counters) {
+  read_tile<Edge>(p, shared, first_counters);
+  __syncthreads();
+  write_tile<Edge>(p, shared, first_counters);
 }
 
 extern "C" __global__ void __launch_bounds__(Config::threads, Config::blocks_per_sm)
@@ -189,7 +178,6 @@ reorder_tiled(const __grid_constant__ Params p) {
   u32 first_counters = 0;
 #pragma unroll
   for (int limit = 0; limit < max_limits; ++limit) first_counters += shared.origin()[first_limit_origin + limit];
-  read_tile(p, shared, first_counters);
-  __syncthreads();
-  write_tile(p, shared, first_counters);
+  if ((first_counters + p.limits.reach) & p.limits.any()) move_tile<true>(p, shared, first_counters);
+  else move_tile<false>(p, shared, first_counters);
 }

@@ -1,12 +1,9 @@
-// How a reorder is cut into tiles, and a tile into vectors. primdesc/cuda/reorder/tiled.py fills these structs.
-//
-// A position is a list of digits, and all that the kernel needs to know of it is a sum of digits times steps.
+// How a reorder is cut into tiles, and a tile into vectors. primdesc/cuda/reorder/geometry.py fills these structs.
 #pragma once
 
-#include "common/tensor.cuh"
-#include "common/vector.cuh"
+#include "reorder/digits.cuh"
 
-constexpr int max_digits = 8, max_limits = 6;
+constexpr int max_limits = 6;
 
 template <typename T, int N> struct Array { T at[N]; };
 
@@ -15,18 +12,6 @@ enum Sum { global_offset, shared_byte, limit_counters, first_operand };
 
 // The sums that are kept for a tile's first position: two offsets, a coordinate for each limit, then the operands.
 enum Origin { input_origin, output_origin, first_limit_origin, first_operand_origin = first_limit_origin + max_limits };
-
-// Numbers positions by their digits, the fastest first.
-template <typename Step, int Sums> struct Digits {
-  struct Digit {
-    Step steps[Sums];
-    Divisor<s32> size;
-    s32 is_remapped;
-  };
-
-  s32 rank;
-  Digit digits[max_digits];
-};
 
 // A coordinate that must stay below `bound`. Inside a tile, each has some bits of one word as its counter. The
 // counter starts at such a value that its flag, the bit above `range`, is set from the bound on.
@@ -40,6 +25,9 @@ struct Limit {
 struct Limits {
   Limit at[max_limits];
   u32 outside, padding;  // the flags of positions that the output does not have, and of those where it holds zero
+  u32 reach;             // what a tile's last position adds to the counters
+
+  DEVICE u32 any() const { return outside | padding; }
 };
 
 // A walk over a tile in the order of one tensor's memory, as rows of equal length. A position's sums are those of
@@ -48,21 +36,4 @@ struct Sweep {
   Divisor<s32> width;  // threads along a row
   s32 height;          // rows that a block takes at once
   s32 first_column, end_column, first_row, end_row;  // as entries of the tables
-};
-
-// Operands of steps. `At` is the kernel's account of one element.
-template <typename T, int Number> struct VaryingOperand {
-  const T* data;
-
-  template <typename Math, typename At> DEVICE Math read(const At& at) const {
-    return widen<Math>(data[at.operand_offsets[Number]]);
-  }
-};
-
-template <typename T> struct OldOutput {
-  s32 unused;
-
-  template <typename Math, typename At> DEVICE Math read(const At& at) const {
-    return widen<Math>(bit_cast<T>(at.old));
-  }
 };

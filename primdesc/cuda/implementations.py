@@ -6,6 +6,7 @@ from primdesc.cuda.conv import gathered, stem, wgmma
 from primdesc.cuda.pooling import tiles as pooling_tiles
 from primdesc.cuda.pooling import vectors as pooling_vectors
 from primdesc.cuda.pooling import whole as pooling_whole
+from primdesc.cuda.reorder import copy as copy_reorder
 from primdesc.cuda.reorder import tiled as tiled_reorder
 from primdesc.cuda.softmax import lanes, slabs, teams
 from primdesc.problems import ConvProblem, PoolingProblem, ReorderProblem, SoftmaxProblem
@@ -31,6 +32,7 @@ IMPLEMENTATIONS: dict[type, tuple[Implementation, ...]] = {
         Implementation("cuda:direct", direct.softmax),
     ),
     ReorderProblem: (
+        Implementation("cuda:copy", copy_reorder.plans),
         Implementation("cuda:tiled", tiled_reorder.plans),
         Implementation("cuda:direct", direct.reorder),
     ),

@@ -1,4 +1,4 @@
-"""The tiled reorder: its results on the host and on the GPU."""
+"""The fast reorders: their results on the host and on the GPU."""
 
 import math
 
@@ -10,7 +10,7 @@ from tests.cases import Case
 from tests.cuda.host import host_engine
 from tests.properties import draw
 
-TILED = "cuda:tiled"
+COPY, TILED = "cuda:copy", "cuda:tiled"
 TAPS = [3, 0, 8, 1, 7, 2, 6, 4, 5]
 
 
@@ -86,9 +86,31 @@ def test_padding_stays_zero_after_scales_zero_points_and_sum(device, dims, tag, 
     reorder(dims, "nchw", tag, ("f32", "s8"), **attributes).check(device, impl=TILED, bound=40)
 
 
-def test_in_place_where_each_element_keeps_its_address(device):
+@pytest.mark.parametrize("impl", [COPY, TILED])
+def test_in_place_where_each_element_keeps_its_address(device, impl):
     case = reorder((3, 9001), "ab", "ab", ("f32", "f32"), scales={"src": 0})
-    case.check(device, impl=TILED, bound=2000, in_place="src")
+    case.check(device, impl=impl, bound=2000, in_place="src")
+
+
+COPIES = {
+    "shorter than a vector": ((3,), "a", "a"),
+    "one run that ends inside a vector": ((7, 1001), "ab", "ab"),
+    "runs that end inside a vector": ((9, 139), (160, 1), (144, 1)),
+    "runs in another order": ((3, 5, 7, 128), "abcd", "cabd"),
+    "a broadcast run": ((11, 256), (0, 1), "ab"),
+}
+
+
+@pytest.mark.parametrize("name", COPIES)
+@pytest.mark.parametrize(("types", "misalign"), [(("u8", "u8"), 0), (("f32", "bf16"), 0), (("f32", "bf16"), 1)])
+def test_copies(device, name, types, misalign):
+    reorder(*COPIES[name], types).check(device, impl=COPY, bound=2000, misalign=misalign)
+
+
+@pytest.mark.parametrize("name", COPIES)
+def test_copies_with_scales_zero_points_and_sum(device, name):
+    attributes = {"scales": {"src": 0, "dst": 0}, "zero_points": {"dst": 0}, "post_ops": [dnn.Sum(-0.5)]}
+    reorder(*COPIES[name], ("f16", "s8"), **attributes).check(device, impl=COPY, bound=40)
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -108,20 +130,21 @@ def test_more_than_2_to_the_32_elements(gpu):
     import cupy
 
     rows, columns = 2**16 + 8, 2**16 + 24
-    src = cupy.random.default_rng(0).integers(0, 2**32, rows * columns // 4, cupy.uint32).view(cupy.uint8)
-    src, dst = src.reshape(rows, columns), cupy.zeros((columns, rows), cupy.uint8)
+    src, dst = cupy.zeros((rows, columns), cupy.uint8), cupy.zeros((columns, rows), cupy.uint8)
+    bands = {first: np.random.default_rng(first).integers(1, 256, (72, columns), np.uint8) for first in (0, rows - 72)}
+    for first, values in bands.items():
+        src[first : first + 72].set(values)
     desc = reorder((rows, columns), "ab", "ba", ("u8", "u8")).desc(gpu, impl=TILED)
 
     dnn.Primitive(desc).execute(dnn.Stream(gpu), src=src, dst=dst.T)
 
-    for part in (slice(0, 300), slice(2**15 - 150, 2**15 + 150), slice(-300, None)):
-        assert (src[part] == dst.T[part]).all()
-        assert (src[:, part] == dst.T[:, part]).all()
+    for first, values in bands.items():
+        assert np.array_equal(dst[:, first : first + 72].get().T, values)
 
 
 @pytest.mark.parametrize("tag", ["ab", "ba"])
 def test_large_copies_between_engines(gpu, tag):
-    values = np.random.default_rng(0).integers(0, 2**31, (3001, 4003), np.int32)  # ends inside a pinned chunk
+    values = np.random.default_rng(0).integers(0, 2**31, (5001, 4003), np.int32)  # ends inside a pinned chunk
     memory = dnn.Memory(dnn.MemoryDesc(values.shape, "s32", tag), gpu)
     stream = dnn.Stream(gpu, own=True)
 

@@ -1,4 +1,4 @@
-"""The tiled reorder's planner, and that its kernels compile. Nothing here needs a GPU."""
+"""The reorder's planners, and that their kernels compile. Nothing here needs a GPU."""
 
 from dataclasses import replace
 
@@ -10,7 +10,7 @@ from primdesc.cuda.reorder import fastest
 from primdesc.cuda.reorder.digits import loops_of
 from tests.cuda.compiling import assert_compiles_cleanly
 from tests.cuda.host import H200, planning_engine
-from tests.cuda.test_reorder import TAPS, TILED, reorder
+from tests.cuda.test_reorder import TAPS, reorder
 
 IMAGES = (32, 256, 56, 56)
 
@@ -45,13 +45,26 @@ def test_axes_are_split_at_blocks_and_merged(src, dst, sizes):
         ((32, 2048, 7, 7), "nchw", "nhwc", (8, 8)),
         ((512, 512, 3, 3), "oihw", "hwio", (8, 8)),
         ((512, 512, 3, 3), "ohwi", "4ihwIO8o", (8, 8)),
-        ((1000003,), "a", "a", (8, 8)),
         ((32, 256, 55, 55), "nchw", "nhwc", (1, 8)),
     ],
 )
 def test_vectors_are_as_wide_as_the_layouts_allow(dims, src, dst, widths):
     config = launch_of(reorder(dims, src, dst)).config
     assert (config["in_width"], config["out_width"]) == widths
+
+
+@pytest.mark.parametrize(
+    ("dims", "src", "dst", "kernel"),
+    [
+        ((1000003,), "a", "a", "copy"),
+        ((8, 16, 100, 64), "abcd", "acbd", "copy"),
+        ((8, 16, 100, 8), "abcd", "acbd", "tiled"),
+        ((8, 16, 100, 65), "abcd", "acbd", "tiled"),
+        ((8, 19, 9, 9), "nChw8c", "nChw8c", "tiled"),
+    ],
+)
+def test_long_aligned_runs_with_no_padding_are_copied(dims, src, dst, kernel):
+    assert launch_of(reorder(dims, src, dst)).path == f"reorder/{kernel}.cu"
 
 
 def test_sizes_ranks_layouts_and_types_of_one_size_share_a_kernel():
@@ -98,10 +111,11 @@ KERNELS = [
     reorder((32, 255, 55, 55), "nchw", "nhwc", ("u8", "u8")),
     reorder((512, 512, 3, 3), "ohwi", "OIhw4i4o", ("f32", "bf16"), spatial_remap=TAPS),
     reorder(IMAGES, "nchw", "nhwc", ("s32", "s8"), **HEAVY),
+    reorder(IMAGES, "nchw", "nchw", ("u8", "f8_e4m3"), scales={"dst": 0}, post_ops=[dnn.Sum()]),
 ]
 
 
 @pytest.mark.parametrize("sm", [80, 86, 89, 90, 100, 120])
 @pytest.mark.parametrize("case", KERNELS, ids=range(len(KERNELS)))
 def test_compiles_cleanly(case, sm):
-    assert_compiles_cleanly(case.desc(planning_engine(DeviceInfo(sm, 100, 101376)), impl=TILED))
+    assert_compiles_cleanly(case.desc(planning_engine(DeviceInfo(sm, 100, 101376))))

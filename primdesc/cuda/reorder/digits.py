@@ -5,13 +5,17 @@ Axes are split wherever either tensor has a block, and digits are merged whereve
 
 import itertools
 import math
+import struct
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from primdesc.backend import require
+from primdesc.cuda import fields
+from primdesc.cuda.fields import Field
 from primdesc.problems import Ints, ReorderProblem, Tensor
 
 INPUT, OUTPUT = 0, 1  # as indices of `Digit.offsets`; the operands follow
+_MAX_DIGITS = 8
 
 
 class Digit(NamedTuple):
@@ -40,6 +44,24 @@ class Loops(NamedTuple):
 
     digits: tuple[Digit, ...]
     limits: tuple[Limit, ...]
+
+
+class KernelDigit(NamedTuple):
+    """A digit, or as much of one as a tile holds, with what a turn adds to each sum that a kernel keeps."""
+
+    size: int
+    steps: Ints
+    is_remapped: bool = False
+
+
+def digits_field(digits: Sequence[KernelDigit], step_type: str, sums: int) -> Field:
+    """`Digits`, with steps of s64 or u32."""
+    require(len(digits) <= _MAX_DIGITS, f"{len(digits)} axes remain after merging; the limit is {_MAX_DIGITS}")
+    code = {"s64": "q", "u32": "I"}[step_type]
+    layout = struct.Struct(f"{sums}{code}12si")
+    data = b"".join(layout.pack(*d.steps, fields.divisor(d.size, 32).data, d.is_remapped) for d in digits)
+    data = struct.pack(f"i0{code}", len(digits)) + data.ljust(layout.size * _MAX_DIGITS, b"\0")
+    return Field(f"Digits<{step_type}, {sums}>", data, struct.calcsize(code))
 
 
 def loops_of(problem: ReorderProblem, operands: Sequence[Tensor]) -> Loops:

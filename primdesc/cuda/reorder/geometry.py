@@ -9,16 +9,15 @@ from typing import NamedTuple
 from primdesc.backend import require
 from primdesc.cuda import fields
 from primdesc.cuda.fields import Field
-from primdesc.cuda.reorder.digits import INPUT, OUTPUT, Limit, Loops
-from primdesc.cuda.reorder.sweeps import Sweep, TileDigit, choose_sweep, choose_swizzle
+from primdesc.cuda.reorder.digits import INPUT, OUTPUT, KernelDigit, Limit, Loops, digits_field
+from primdesc.cuda.reorder.sweeps import Sweep, choose_sweep, choose_swizzle
 from primdesc.cuda.reorder.tiles import Tile, memory_order
 from primdesc.problems import Ints
 
-_MAX_DIGITS, _MAX_LIMITS = 8, 6
+_MAX_LIMITS = 6
 _COUNTER_BITS = 32
 _TABLE_ALIGNMENT = 4  # entries, which are read 16 bytes at a time
 _LINE_BYTES = 128  # the swizzle stays within such a line
-_GRID = OUTPUT
 
 
 class Geometry(NamedTuple):
@@ -42,7 +41,7 @@ def geometry_of(loops: Loops, tile: Tile, input_itemsize: int, threads: int) -> 
     *starts, entries = itertools.accumulate((size + -size % _TABLE_ALIGNMENT for size in sizes), initial=0)
     spans = [(start, start + size) for start, size in zip(starts, sizes, strict=True)]
     sums, origins = 3 + operands, 2 + _MAX_LIMITS + operands
-    tables = b"".join(_digits(part, "I", sums) for part in (read.columns, read.rows, write.columns, write.rows))
+    tables = [digits_field(part, "u32", sums) for part in (read.columns, read.rows, write.columns, write.rows)]
     grid = _grid(loops, tile.extents)
     tiles = math.prod(digit.size for digit in grid)
     require(tiles < 2**31, f"there are {tiles} tiles; a grid has fewer than 2^31")
@@ -55,8 +54,8 @@ def geometry_of(loops: Loops, tile: Tile, input_itemsize: int, threads: int) -> 
         "swizzle_shift": fields.s32(choose_swizzle(write)),
         "sweeps": Field("Array<Sweep, 2>", _sweep(read, *spans[:2]) + _sweep(write, *spans[2:]), 4),
         "limits": limits,
-        "grid": Field(f"Digits<s64, {origins}>", _digits(grid, "q", origins)),
-        "tables": Field(f"Array<Digits<u32, {sums}>, 4>", tables, 4),
+        "grid": digits_field(grid, "s64", origins),
+        "tables": Field(f"Array<{tables[0].ctype}, 4>", b"".join(table.data for table in tables), 4),
     }
     return Geometry(params, tiles, tile_bytes + 8 * (origins + origins % 2) + 4 * sums * entries)
 
@@ -95,40 +94,33 @@ def _limits(loops: Loops, extents: Ints) -> tuple[Field, list[int]]:
         flags[limit.is_padding] |= 1 << (shift + bits)
         shift += bits + 1
     data += struct.pack("qii", 0, 0, 0) * (_MAX_LIMITS - count)
-    return Field("Limits", data + struct.pack("2I", flags[False], flags[True])), counters
+    reach = sum(counter * (extent - 1) for counter, extent in zip(counters, extents, strict=True))
+    return Field("Limits", data + struct.pack("3I4x", flags[False], flags[True], reach)), counters
 
 
-def _tile_digits(loops: Loops, extents: Ints, counters: Sequence[int], itemsize: int) -> list[list[TileDigit]]:
+def _tile_digits(loops: Loops, extents: Ints, counters: Sequence[int], itemsize: int) -> list[list[KernelDigit]]:
     """The digits of a tile in the input's order, which is also that of shared memory, and in the output's."""
     orders = [memory_order(loops.digits, side) for side in (INPUT, OUTPUT)]
     pitches = itertools.accumulate((extents[d] for d in orders[INPUT]), int.__mul__, initial=itemsize)
     shared = dict(zip(orders[INPUT], pitches, strict=False))
 
-    def tile_digit(d: int, side: int) -> TileDigit:
+    def tile_digit(d: int, side: int) -> KernelDigit:
         digit = loops.digits[d]
         steps = digit.offsets[side], shared[d], counters[d], *digit.offsets[2:]
-        return TileDigit(extents[d], steps, is_remapped=side == OUTPUT and digit.remapped > 0)
+        return KernelDigit(extents[d], steps, is_remapped=side == OUTPUT and digit.remapped > 0)
 
     return [[tile_digit(d, side) for d in orders[side]] for side in (INPUT, OUTPUT)]
 
 
-def _grid(loops: Loops, extents: Ints) -> list[TileDigit]:
+def _grid(loops: Loops, extents: Ints) -> list[KernelDigit]:
     """The digits that number the tiles, with their steps in the order of `Origin`."""
     grid, unused = [], (0,) * (_MAX_LIMITS - len(loops.limits))
-    for d in memory_order(loops.digits, _GRID):
+    for d in memory_order(loops.digits, OUTPUT):
         digit, extent = loops.digits[d], extents[d]
         if extent < digit.size:
             steps = *digit.offsets[:2], *digit.coordinates, *unused, *digit.offsets[2:]
-            grid.append(TileDigit(-(-digit.size // extent), tuple(step * extent for step in steps)))
+            grid.append(KernelDigit(-(-digit.size // extent), tuple(step * extent for step in steps)))
     return grid
-
-
-def _digits(digits: Sequence[TileDigit], step_format: str, sums: int) -> bytes:
-    """`Digits`."""
-    require(len(digits) <= _MAX_DIGITS, f"{len(digits)} axes remain after merging; the limit is {_MAX_DIGITS}")
-    layout = struct.Struct(f"{sums}{step_format}12si")
-    data = b"".join(layout.pack(*d.steps, fields.divisor(d.size, 32).data, d.is_remapped) for d in digits)
-    return struct.pack(f"i0{step_format}", len(digits)) + data.ljust(layout.size * _MAX_DIGITS, b"\0")
 
 
 def _sweep(sweep: Sweep, columns: Ints, rows: Ints) -> bytes:

@@ -5,10 +5,9 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from primdesc.problems import Ints
+from primdesc.cuda.reorder.digits import KernelDigit
 
-GLOBAL_OFFSET, SHARED_BYTE = 0, 1  # as indices of `TileDigit.steps`; the limits' counters and the operands follow
-
+_SHARED_BYTE = 1  # as in `Sum` of reorder/tiling.cuh
 _WARP, _BANKS, _BANK_BYTES = 32, 32, 4
 _SWIZZLE_MASK, _SWIZZLE_SHIFTS = 0x70, range(3, 10)
 _MAX_SPLIT = 512  # a longer row only needs a longer table
@@ -16,19 +15,11 @@ _MAX_SPLIT = 512  # a longer row only needs a longer table
 _ENTRY_COST, _VECTOR_COST, _ELEMENT_COST = 50, 15, 5
 
 
-class TileDigit(NamedTuple):
-    """As much of a digit as a tile holds, with what it adds to each `Sum` of reorder/tiling.cuh."""
-
-    size: int
-    steps: Ints
-    is_remapped: bool = False
-
-
 class Sweep(NamedTuple):
     """A tile's digits in the order of one tensor's memory: those within a row, and those that count rows."""
 
-    columns: tuple[TileDigit, ...]
-    rows: tuple[TileDigit, ...]
+    columns: tuple[KernelDigit, ...]
+    rows: tuple[KernelDigit, ...]
     vector: int  # elements
     threads: int
 
@@ -53,7 +44,7 @@ class Sweep(NamedTuple):
         return min(self.threads // self.width, self.row_count)
 
 
-def choose_sweep(digits: Sequence[TileDigit], vector: int, threads: int) -> Sweep:
+def choose_sweep(digits: Sequence[KernelDigit], vector: int, threads: int) -> Sweep:
     """The length of row that leaves the fewest threads idle and needs the shortest tables."""
     volume = math.prod(digit.size for digit in digits)
 
@@ -72,7 +63,7 @@ def choose_sweep(digits: Sequence[TileDigit], vector: int, threads: int) -> Swee
     return Sweep(columns, rows, vector, threads)
 
 
-def _cuts(digits: Sequence[TileDigit]) -> Iterator[tuple[int, int, int]]:
+def _cuts(digits: Sequence[KernelDigit]) -> Iterator[tuple[int, int, int]]:
     """(the row's length, the digit in which it ends, how much of that digit it has)."""
     pitch = 1
     for d, digit in enumerate(digits):
@@ -89,7 +80,7 @@ def choose_swizzle(output: Sweep) -> int:
         position, byte = lane * output.vector, 0
         for digit in (*output.columns, *output.rows):
             position, value = divmod(position, digit.size)
-            byte += value * digit.steps[SHARED_BYTE]
+            byte += value * digit.steps[_SHARED_BYTE]
         addresses.add(byte - byte % _BANK_BYTES)
 
     def conflicts(shift: int) -> int:

@@ -10,6 +10,7 @@ from primdesc.problems import Ints
 # A tile may hold this many positions of narrow digits whole, for the sake of wider vectors or of a remap.
 MAX_WHOLE = 256
 _MAX_WHOLE_TILE = 4096  # and this many for both tensors together
+_SLACK = 1.6  # how much larger than asked a tile may be
 
 
 class Tile(NamedTuple):
@@ -51,7 +52,7 @@ def choose_tile(digits: Sequence[Digit], itemsizes: Ints, max_widths: Ints, elem
             break
         size = digits[d].size
         grown = 2 * extents[d] if size > 3 * extents[d] else size + -size % units[d]
-        if math.prod(extents) // extents[d] * grown > 1.6 * elements:
+        if math.prod(extents) // extents[d] * grown > _SLACK * elements:
             break
         extents[d] = grown
     return Tile(tuple(extents), tuple(widths))

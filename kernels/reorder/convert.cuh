@@ -1,0 +1,26 @@
+// From a vector of the input to one of the output, through the steps.
+#pragma once
+
+#include "generated.cuh"
+
+using In = Config::In;
+using Out = Config::Out;
+
+// What the operands of the steps know of an element.
+struct At {
+  u32 operand_offsets[Config::operands ? Config::operands : 1];
+  Out old;
+};
+
+// `locate(i)` gives the `At` of element `i`.
+template <int N, typename Locate>
+DEVICE Vector<Out, N> converted(const Params& p, const Vector<In, N>& values, Locate locate) {
+  if constexpr (Config::keeps_bits) {
+    return bit_cast<Vector<Out, N>>(values);
+  } else {
+    auto x = widen_all<Config::Math>(values);
+#pragma unroll
+    for (int i = 0; i < N; ++i) x.at[i] = apply_steps(p, x.at[i], locate(i));
+    return narrow_all<Out, false>(x);
+  }
+}

@@ -1,0 +1,61 @@
+"""The planner of reorder/copy.cu."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+from primdesc.backend import require
+from primdesc.cuda import fields
+from primdesc.cuda.device import DeviceInfo
+from primdesc.cuda.plan import KernelLaunch, Plan
+from primdesc.cuda.reorder.conversion import conversion_of, varying_operands
+from primdesc.cuda.reorder.digits import KernelDigit, Loops, digits_field, loops_of
+from primdesc.problems import ReorderProblem
+
+_VECTOR_BYTES = 16
+_MAX_VECTORS = 2**31 - 2**16  # they are numbered in 32 bits, those of the last block too
+# Measured on an H200.
+_THREADS, _LOADS_IN_FLIGHT = 256, 2
+_MIN_RUN_BYTES = 128
+
+
+def plans(problem: ReorderProblem, device: DeviceInfo) -> Iterator[Plan]:
+    """With 16 bytes of the wider type in a vector. Its fallback moves single elements."""
+    source, target = problem.input, problem.output
+    require(target.size, f"dims are {target.dims}; there is nothing to copy")
+    require(problem.spatial_remap is None, "spatial_remap is given; a copy keeps positions")
+    require(not varying_operands(problem), "scales or zero points vary; a copy takes one of each")
+    loops = loops_of(problem, ())
+    require(not loops.limits, f"dims {target.dims} end inside a block; a copy needs whole blocks")
+    run, *others = loops.digits
+    narrow, wide = sorted((source.dtype.itemsize, target.dtype.itemsize))
+    width = _VECTOR_BYTES // wide
+    run_bytes = run.size * narrow if run.offsets == (1, 1) else narrow
+    require(
+        run.offsets == (1, 1) and (run_bytes >= _MIN_RUN_BYTES or not others),
+        f"src and dst share runs of {run_bytes} bytes; a copy needs {_MIN_RUN_BYTES}",
+    )
+    require(
+        all(offset % width == 0 for digit in others for offset in digit.offsets),
+        f"runs start inside vectors; a copy needs strides that are multiples of {width}",
+    )
+    yield replace(_plan(problem, loops, width), fallback=_plan(problem, loops, 1))
+
+
+def _plan(problem: ReorderProblem, loops: Loops, width: int) -> Plan:
+    run, *others = loops.digits
+    run_vectors = -(-run.size // width)
+    vectors = run_vectors * math.prod(digit.size for digit in others)
+    require(vectors <= _MAX_VECTORS, f"there are {problem.output.size} elements; a copy takes up to {_MAX_VECTORS}")
+    conversion = conversion_of(problem, (width, width))
+    config = {"threads": _THREADS, "width": width, "loads_in_flight": _LOADS_IN_FLIGHT, **conversion.config}
+    params = {
+        **conversion.params,
+        "vectors": fields.s32(vectors),
+        "run_vectors": fields.divisor(run_vectors, 32),
+        "run_length": fields.s64(run.size),
+        "runs": digits_field([KernelDigit(digit.size, digit.offsets) for digit in others], "s64", 2),
+    }
+    blocks, headers = -(-vectors // (_THREADS * _LOADS_IN_FLIGHT)), ("reorder/digits.cuh", "reorder/operands.cuh")
+    launch = KernelLaunch("reorder/copy.cu", config, params, blocks, headers, (conversion.function,))
+    return Plan(f"runs of {run.size} elements, {width} at a time.", (launch,))
