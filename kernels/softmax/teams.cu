@@ -5,6 +5,7 @@
 // parts. The blocks of a cluster merge theirs directly. Beyond that, one launch summarises the parts,
 // softmax/merge.cu merges them, and another launch reads the rows again and writes.
 // Expects tensors that are aligned to a vector, and in which each row overhangs its first vector equally.
+#include "generated.cuh"
 #include "softmax/share.cuh"
 
 using Input = decltype(Params::input)::Type;
@@ -86,7 +87,11 @@ DEVICE void write(const Params& p, const Share& share, const Held& held, const S
 
 #pragma unroll 1
   for (int slot = share.first_whole; slot < share.whole_end; ++slot) {
+#ifdef CS
+    __stcs((uint4*)share.address(p.output, slot), bit_cast<uint4>(vector(slot, false)));
+#else
     store_vector(share.address(p.output, slot), vector(slot, false));
+#endif
   }
   share.for_each_edge([&](int slot) {
     const auto x = vector(slot, true);

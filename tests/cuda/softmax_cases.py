@@ -40,3 +40,18 @@ def check(case, engine, impl=None, inputs=None, **options):
     else:
         scale = 3 * float(oracle.decode(inputs["dst"]).max()) if "dst" in inputs else 0.0
     return case.check(engine, impl=impl, inputs=inputs, rtol=rtol, atol=rtol * scale, **options)
+
+
+def kernels(desc):
+    """The binaries that the descriptor's plan needs."""
+    return tuple(launch.kernel for launch in desc.resolved.choice.plan.launches)
+
+
+def regime_ends(regime, low, high):
+    """The multiples of 8 from `low` to `high` whose `regime` is not that of the next, if no regime comes twice."""
+    if regime(low) == regime(high):
+        return []
+    if high - low == 8:
+        return [low]
+    middle = (low + high) // 16 * 8
+    return regime_ends(regime, low, middle) + regime_ends(regime, middle, high)

@@ -6,7 +6,7 @@ import pytest
 import primdesc as dnn
 from tests import harness
 from tests.cuda.host import host_engine
-from tests.cuda.softmax_cases import LANES, SLABS, TEAMS, check, softmax
+from tests.cuda.softmax_cases import LANES, SLABS, TEAMS, check, kernels, regime_ends, softmax
 
 each_direction = pytest.mark.parametrize("backward", [False, True], ids=["forward", "backward"])
 
@@ -130,3 +130,40 @@ def test_subnormal_results_are_kept(cuda):
     case = softmax(src.shape)
     got = case.run(cuda, {"src": src})["dst"]
     harness.assert_rounds_to(got, case.expected({"src": src})["dst"], "f32", rtol=1e-4)
+
+
+# Seven, so that each kind meets every remainder of the width.
+KINDS = [(dtype, backward) for dtype in ("f16", "bf16", "f32") for backward in (False, True)] + [("f64", False)]
+
+
+@pytest.mark.parametrize("first", range(len(KINDS)))
+def test_every_width_up_to_5000(gpu, first):
+    dtype, backward = KINDS[first]
+    for width in sorted({*range(1, 70), *range(first + 1, 5001, len(KINDS))}):
+        check(softmax((3, width), dtype=dtype, backward=backward), gpu)
+
+
+@pytest.mark.parametrize(("dtype", "backward"), KINDS[::2] + KINDS[1:2])
+@pytest.mark.parametrize("columns", [1, 8])
+def test_either_side_of_each_change_of_kernel(gpu, columns, dtype, backward):
+    def case(width):
+        return softmax((2, width, columns), 1, dtype, backward=backward, log=dtype == "bf16")
+
+    for last in regime_ends(lambda width: kernels(case(width).desc(gpu)), 8, 2**20 // columns):
+        for width in (last, last + 1):
+            check(case(width), gpu)
+
+
+def test_more_elements_than_an_int_counts(gpu):
+    import cupy
+
+    if cupy.cuda.runtime.memGetInfo()[0] < 2**33:
+        pytest.skip("needs 8 GiB of free memory")
+    flat, stream = cupy.empty(2**31 + 2**24, "float16"), dnn.Stream(gpu)
+    for dims, axis in [((-1, 1024), 1), ((-1, 4096), 1), ((-1, 43), 1), ((16, -1), 0), ((1, -1), 1)]:
+        flat.fill(0)
+        x = flat.reshape(dims)
+        desc = softmax(x.shape, axis, "f16", log=True).desc(gpu)
+        dnn.Primitive(desc).execute(stream, src=x, dst=x)
+        stream.wait()
+        assert flat.min().get() == flat.max().get() == np.float16(-np.log(x.shape[axis])), desc.explain()
