@@ -21,7 +21,7 @@ template <int Down, int Across, typename Lanes = MatrixLanes> class Epilogue {
 
  public:
   // `memory` is this warp's own `Config::warp_bytes` of shared memory.
-  DEVICE Epilogue(const Params& p, char* memory, u32 = 0) : p_(p), parked_(reinterpret_cast<Sum*>(memory)) {}
+  DEVICE Epilogue(const Params& p, char* memory, u32 = 0) : p_(p), memory_(memory) {}
 
   template <typename CornerOf> DEVICE void begin(CornerOf) {}
   DEVICE void drain() {}
@@ -42,15 +42,18 @@ template <int Down, int Across, typename Lanes = MatrixLanes> class Epilogue {
 
  private:
   // Runs of four channels are swizzled, so that parking and both orders of taking out spread over the banks.
-  DEVICE Sum* parked(u32 pixel, u32 channel) const {
+  static DEVICE u32 byte_of(u32 pixel, u32 channel) {
     const u32 run = channel / 4 ^ channel / 32 ^ (pixel % 4 * 2 + pixel / 4 % 2);
-    return parked_ + pixel * slab_channels + run * 4 + channel % 4;
+    return (pixel * slab_channels + run * 4 + channel % 4) * sizeof(Sum);
   }
+  DEVICE Sum* parked(u32 byte) const { return reinterpret_cast<Sum*>(memory_ + byte); }
 
+  // `byte_of` is linear under xor, so each address is the lane's first one and a constant.
   DEVICE void park(const Sum* sums) const {
+    const u32 pixel = Lanes::pixel(0), channel = Lanes::channel(0), first = byte_of(pixel, channel);
 #pragma unroll
     for (int i = 0; i < 32; i += 2) {
-      Sum* const to = parked(Lanes::pixel(i), Lanes::channel(i));
+      Sum* const to = parked(first ^ byte_of(Lanes::pixel(i) - pixel, Lanes::channel(i) - channel));
       store_vector(to, Vector<Sum, 2>{sums[i], sums[i + 1]});
     }
   }
@@ -65,11 +68,11 @@ template <int Down, int Across, typename Lanes = MatrixLanes> class Epilogue {
       if (!Config::along_channels && corner.channel + channel >= p_.output.channels) break;
       Vector<Sum, run> sums[width / run];
 #pragma unroll
-      for (int j = 0; j < width / run; ++j) sums[j] = load_vector<run>(parked(pixel, channel + j * run));
+      for (int j = 0; j < width / run; ++j) sums[j] = load_vector<run>(parked(byte_of(pixel, channel + j * run)));
       store_results(p_, bit_cast<Vector<Sum, width>>(sums).at, corner.line, corner.x + pixel, corner.channel + channel);
     }
   }
 
   const Params& p_;
-  Sum* const parked_;
+  char* const memory_;
 };

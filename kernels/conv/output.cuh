@@ -25,7 +25,8 @@ struct Grid {
 // is either the line, or the high digit of the channel.
 enum class Phases { none, by_line, by_channel };
 
-template <Phases phased> struct Output {
+// If `Flat`, the pixels of each tensor are evenly spaced, and an index has its pixel's number in the place of W.
+template <Phases phased, bool Flat = false> struct Output {
   s32 channels, width;
   Grid grid, phases;
   Dhw sizes;
@@ -34,6 +35,7 @@ template <Phases phased> struct Output {
   // The element at this place, or false if there is none.
   DEVICE bool locate(s32 line, s32 x, s32 channel, Index<5>& at) const {
     const bool inside = x < width && channel < channels;
+    if (Flat) return at = {0, channel, 0, 0, u32(line * width + x)}, inside;
     if (phased == Phases::none) return at = grid.index(line * width + x, channel), inside;
     const Index<5> phase = phases.index(phased == Phases::by_line ? line : phase_channels.quotient(channel));
     at = grid.index(x, phased == Phases::by_line ? channel : phase_channels.remainder(channel));

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from primdesc.cuda import fields
-from primdesc.cuda.conv.target import Target
+from primdesc.cuda.conv.target import Target, flattened
 from primdesc.cuda.fields import Field
 from primdesc.cuda.plan import Constant
 from primdesc.cuda.steps import chain, may_be_number
@@ -87,13 +87,15 @@ def rows_epilogue(target: Target, max_width: int = 8) -> Epilogue:
 
 def direct_epilogue(target: Target, max_width: int) -> Epilogue:
     """Only `store_results` of conv/results.cuh, for a kernel whose threads hold up to `max_width` channels each."""
+    target = flattened(target)
     dst = target.tensor
     width = min(max_width, 16 // dst.dtype.itemsize) if dst.strides[1] == 1 and not dst.blocks else 1
     while any(number % width for number in (dst.dims[1], *_pixel_strides(dst))):
         width //= 2
     config, params, functions = _results(target, None)
+    reads_operands = bool(target.zero_point_sums) or any(step.operand for step in target.steps)
     return Epilogue(
-        {**config, "store_width": width},
+        {**config, "store_width": width, "reads_operands": reads_operands},
         {"dst": fields.tensor(dst, aligned=width * dst.dtype.itemsize), **params},
         (*functions, '#include "conv/results.cuh"'),
         slab_bytes=0,

@@ -1,5 +1,6 @@
 """Where the results of a convolution's GEMM go: see kernels/conv/output.cuh."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -28,6 +29,7 @@ class Target:
     merged: bool = False
     owns_gaps: bool = False  # whether the gap after each pixel's channels may be overwritten
     zero_point_sums: Field | None = None  # `ZeroPointSums`, to subtract from each sum
+    flat: bool = False  # see `flattened`
 
     @property
     def is_phased(self) -> bool:
@@ -61,7 +63,7 @@ class Target:
         phased = "none" if not self.is_phased else "by_channel" if self.merged else "by_line"
         members = [fields.s32(self.channels), fields.s32(self.width), grid_field(self.grid), grid_field(self.phases)]
         members += [fields.dhw(self.tensor.dims[2:]), fields.divisor(self.tensor.dims[1], 32)]
-        return Field(f"Output<Phases::{phased}>", b"".join(member.data for member in members), 4)
+        return Field(f"Output<Phases::{phased}{', true' * self.flat}>", b"".join(member.data for member in members), 4)
 
 
 def grid_field(sizes: Ints) -> Field:
@@ -89,3 +91,20 @@ def bias_target(conv: ConvProblem) -> Target:
 def as_one_line(target: Target) -> Target:
     """The same target, with its lines laid end to end."""
     return replace(target, line_rank=4)
+
+
+def flattened(target: Target) -> Target:
+    """Where all its tensors space their pixels evenly, a target that finds a pixel by its number, with no division."""
+
+    def flat(tensor: Tensor) -> Tensor | None:
+        axes = [(target.tensor.dims[i], tensor.strides[i]) for i in (4, 3, 2, 0) if target.tensor.dims[i] > 1]
+        even = all(outer == size * inner for (size, inner), (_, outer) in itertools.pairwise(axes))
+        strides = (0, tensor.strides[1], 0, 0, axes[0][1] if axes else 0)
+        return replace(tensor, strides=strides) if even and not tensor.blocks and tensor.strides[1] <= 1 else None
+
+    tensor = flat(target.tensor)
+    operands = {step.operand: flat(step.operand) for step in target.steps if step.operand}
+    if target.is_phased or target.zero_point_sums or tensor is None or None in operands.values():
+        return target
+    steps = tuple(replace(step, operand=step.operand and operands[step.operand]) for step in target.steps)
+    return replace(target, tensor=tensor, steps=steps, flat=True)
