@@ -55,12 +55,11 @@ struct Tables {
 
   Place<Int> rows[tile_rows], columns[tile_columns], a_terms[2 * Config::threads], b_terms[2 * Config::threads];
 
-  // Rows and columns beyond the last repeat the first, and the epilogue drops their results.
   DEVICE void fill_outers(const Params& p, s32 row, s32 column) {
     const auto fill = [](Place<Int>* places, int count, s32 first, const Radix& radix, const Linear<Int>& linear) {
 #pragma unroll 1
       for (s32 i = threadIdx.x; i < count; i += Config::threads) {
-        places[i] = linear(radix.digits(first + i < radix.count ? first + i : 0));
+        places[i] = first + i < radix.count ? linear(radix.digits(first + i)) : Place<Int>{};
       }
     };
     fill(rows, tile_rows, row, p.rows, p.a.outer);

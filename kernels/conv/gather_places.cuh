@@ -8,7 +8,8 @@
 #include "common/tensor.cuh"
 
 // An offset in bytes, and the coordinates that may fall outside the tensor, packed in bit fields. `Int` is u32 or
-// u64, and sums wrap. The top bit of `position` is one more guard, which only a term that exists sets.
+// u64, and sums wrap. A term sets the top bit of `position`, and a row or column the next: beyond the last, the place
+// is all zeros.
 template <typename Int> struct alignas(2 * sizeof(Int)) Place {
   Int offset, position;
 
@@ -57,7 +58,7 @@ template <typename T, typename Int> struct Gathered {
   // The top bit of each field is a guard. It is set in `position` if the coordinate is at least 0, and in
   // `limit - position` if it is below the size, so three instructions test all axes.
   template <bool Bounded> DEVICE bool holds(Place<Int> outer_place, Place<Int> term) const {
-    if (!Bounded) return term.position != 0;
+    if (!Bounded) return (~(outer_place.position | term.position) & guards) == 0;
     const Int position = outer_place.position + term.position;
     return (~(position & (limit - position)) & guards) == 0;
   }

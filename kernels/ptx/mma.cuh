@@ -44,7 +44,7 @@ template <typename T> DEVICE void mma(f32* sums, const u32* a, const u32* b) {
 
 #undef MMA
 
-// Each 16 rows of `a` by each 16 columns of `b`. The order snakes, so that an instruction shares an operand with the last.
+// Each 16 rows of `a` by each 16 columns of `b`. The order snakes, so that neighbours share an operand.
 template <typename T, int Down, int Across>
 DEVICE void mma_tile(f32 (&sums)[Down][32], const u32 (&a)[Down][4], const u32 (&b)[Across][4]) {
 #pragma unroll

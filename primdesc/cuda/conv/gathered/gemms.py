@@ -172,7 +172,7 @@ def _merges_phases(conv: ConvProblem) -> bool:
 
 
 def _merged_gemm(conv: ConvProblem) -> Gemm:
-    """Phase `f` of grid position `j` reads the input at `j + highest - i` with tap `f + pad - (highest - i) * stride`."""
+    """Phase `f` of grid position `j` reads the input at `j + highest - i`, with tap `f + first_tap + i * stride`."""
     window, sign = conv.window, -1 if conv.flip else 1
     target = Target(conv.output, conv.accumulator, conv.math, conv.steps, phases=window.strides, merged=True)
     taps, input_origins, tap_origins = [], [], []

@@ -29,7 +29,7 @@ class _Packing:
             self.limit += (2 * guard + tensor.dims[axis] - 1) << shift
             shift += guard.bit_length()
         farthest = sum(steps * stride for steps, stride in zip(reach, self.strides, strict=True))
-        self.bits = max(shift + 1, farthest.bit_length())
+        self.bits = max(shift + 2, farthest.bit_length())
         require(
             self.bits <= 64, f"positions in {tensor.name} take {self.bits} bits with their padding; the limit is 64"
         )
@@ -71,14 +71,15 @@ class Places:
 
     def _operand(self, operand: Operand, packing: _Packing) -> Field:
         """`Gathered`. With phases, the origins come from `PhaseTaps`."""
-        exists, alignment = 1 << self.bits - 1, self.bits // 4
+        term_bit, outer_bit, alignment = 1 << self.bits - 1, 1 << self.bits - 2, self.bits // 4
         origins = [] if self._gemm.phase_taps else [packing.place(2 + i, operand.origins[i][0]) for i in range(3)]
         offset, position = sum(place[0] for place in origins), sum(place[1] for place in origins)
         lowest_outer, lowest_inner = packing.lowest(operand.outer), packing.lowest(operand.inner)
         lowest_inner += sum(packing.place(2 + i, min(operand.origins[i]))[0] for i in range(3))
-        data = struct.pack("Qq", 0, lowest_outer + lowest_inner) + self._wrapped(packing.guards + exists, packing.limit)
-        data += self._wrapped(-lowest_outer, packing.guards, *packing.digit_steps(operand.outer))
-        data += self._wrapped(offset - lowest_inner, position + exists, *packing.digit_steps(operand.inner))
+        data = struct.pack("Qq", 0, lowest_outer + lowest_inner)
+        data += self._wrapped(packing.guards + term_bit + outer_bit, packing.limit + term_bit)
+        data += self._wrapped(-lowest_outer, packing.guards + outer_bit, *packing.digit_steps(operand.outer))
+        data += self._wrapped(offset - lowest_inner, position + term_bit, *packing.digit_steps(operand.inner))
         return Field(f"Gathered<{operand.tensor.dtype}, u{self.bits}>", data, alignment, operand.tensor.name)
 
     def _phase_taps(self, a: _Packing, b: _Packing) -> Field:

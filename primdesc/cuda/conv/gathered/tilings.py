@@ -58,11 +58,10 @@ MMA_WIDE_LOADS = (
     Tiling(2, 2, 64, 64, 128, 3, 2),
     Tiling(2, 2, 64, 64, 64, 4, 2),
     Tiling(4, 2, 64, 64, 128, 3, 1),
-    Tiling(4, 2, 32, 64, 64, 4, 2),
     Tiling(4, 1, 64, 64, 64, 4, 2),
     Tiling(1, 4, 64, 64, 64, 4, 2),
     Tiling(4, 1, 32, 64, 128, 3, 3),
-    Tiling(4, 1, 32, 64, 64, 4, 4),
+    Tiling(2, 1, 64, 64, 64, 4, 4),
     Tiling(2, 2, 32, 64, 128, 3, 3),
     Tiling(4, 1, 16, 64, 128, 3, 4),
     Tiling(4, 1, 32, 32, 128, 3, 3),
@@ -72,8 +71,6 @@ MMA_WIDE_LOADS = (
 # Smaller loads need more registers for their places and their data.
 MMA_NARROW_LOADS = (
     Tiling(4, 2, 32, 64, 64, 3, 1),
-    Tiling(4, 2, 64, 64, 64, 3, 1),
-    Tiling(8, 1, 16, 64, 64, 3, 2),
     Tiling(4, 1, 32, 64, 64, 3, 2),
     Tiling(2, 2, 32, 64, 64, 3, 2),
     Tiling(4, 1, 16, 64, 64, 3, 4),
