@@ -25,14 +25,10 @@ from primdesc.cuda.tensor_map import TiledMap
 from primdesc.dtypes import DataType
 from primdesc.problems import ConvProblem, Ints
 
-# With the kernel that adds up splits these are eight, which is all that one layer builds at any size.
-TILINGS = (
-    Tiling(128, 128, "p"),
-    Tiling(64, 128, "c", consumers=3),
-    Tiling(256, 64, "p"),
-    Tiling(128, 64, "p"),
-    Tiling(64, 64, "p"),
-)
+# A layer has one of the two largest tilings, by its channels. With the kernel that adds up splits that makes eight,
+# which is all that it builds at any batch and image size.
+TILINGS = (Tiling(128, 128, "p"), Tiling(64, 128, "c", consumers=3), Tiling(128, 64, "p"), Tiling(64, 64, "p"))
+TALL_TILING, WIDE_TILING = Tiling(256, 64, "p"), Tiling(64, 256, "c")
 SPLIT_TILINGS = (Tiling(128, 128, "p"), Tiling(64, 64, "p"))
 
 # The axes of `gemm_weights` in a tensor map: with K innermost, and transposed.
@@ -123,7 +119,7 @@ def _tilings(gemm: _Gemm, device: DeviceInfo) -> Iterator[Candidate]:
     epilogue, phases = fastest_epilogue(gemm.target), len(taps_by_phase(gemm.axes))
     words = "an implicit GEMM on tensor cores"
     words += ", with its phases side by side" if gemm.target.merged else f", in {phases} phases" * (phases > 1)
-    for tiling in TILINGS:
+    for tiling in (*TILINGS, WIDE_TILING if gemm.target.channels >= WIDE_TILING.n else TALL_TILING):
         if _usable(gemm, tiling):
             pipeline = Pipeline(tiling, gemm.k_bytes, epilogue, device)
             launch = functools.partial(_launch, gemm, pipeline, 1)
