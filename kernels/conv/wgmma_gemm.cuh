@@ -26,6 +26,10 @@ constexpr int slice_bytes = 64 * Config::k_bytes;  // 64 rows of A or columns of
 constexpr int a_bytes = tile_m / 64 * slice_bytes, stage_bytes = a_bytes + tile_n / 64 * slice_bytes;
 constexpr int consumer_warps = 4 * Config::consumers;
 
+// The block starts with 3 x 168 or 4 x 128 registers a thread, and shares them out again. Backward weights needs more to produce, and few to finish.
+constexpr int producer_registers = Config::a_transposed || Config::consumers == 3 ? 32 : 24;
+constexpr int consumer_registers = (Config::consumers == 2 ? 504 - producer_registers : 480) / Config::consumers / 8 * 8;
+
 using Stages = Ring<Config::stages>;
 using Sums = Config::Accumulator[Config::group_rows / 64][Config::group_columns / 2];
 
@@ -122,7 +126,7 @@ template <typename Gemm> DEVICE void run_gemm(const Params& p) {
   __syncthreads();
 
   if (warp >= consumer_warps) {
-    ptx::release_registers<Config::consumers == 2 ? 40 : 32>();
+    ptx::release_registers<producer_registers>();
     typename Gemm::Work work;
     if (warp == consumer_warps) {
       for (s32 turn = 0; Gemm::find(p, turn, work); ++turn) Gemm::load(p, work, ptx::shared_address(memory), ring);
@@ -132,7 +136,7 @@ template <typename Gemm> DEVICE void run_gemm(const Params& p) {
       for (s32 turn = 0; Gemm::find(p, turn, work); ++turn) Gemm::assist(p, work, memory, ring, index);
     }
   } else {
-    ptx::claim_registers<Config::consumers == 2 ? 232 : 160>();
+    ptx::claim_registers<consumer_registers>();
     consume<Gemm>(p, memory, ring, warp);
   }
 }

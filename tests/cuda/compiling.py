@@ -1,14 +1,18 @@
 """Compiling the kernels of a descriptor that was planned for a GPU, with no GPU."""
 
 import functools
+import os
 import re
+from unittest import mock
 
 from primdesc.cuda import compiler
 
 
 @functools.cache
 def _log(kernel, arch):
-    return compiler.compile_kernel(kernel, arch).log
+    # The watchdog's trap joins the roles of a kernel, which then cannot use the registers that they traded.
+    with mock.patch.dict(os.environ, PRIMDESC_WATCHDOG="0"):
+        return compiler.compile_kernel(kernel, arch).log
 
 
 def assert_compiles_cleanly(desc):

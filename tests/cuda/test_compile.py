@@ -57,11 +57,14 @@ def test_every_tiling_of_wgmma(case):
 
 
 @pytest.mark.parametrize("epilogue", EPILOGUES)
-@pytest.mark.parametrize(("impl", "channels"), [(f"{GEMM}:128x128p", 64), (STEM, 3)])
-def test_every_epilogue(impl, channels, epilogue):
-    assert_compiles_cleanly(
-        conv((2, channels, 20, 20), 128, 3, **EPILOGUES[epilogue]).desc(planning_engine(H200), impl=impl)
-    )
+def test_every_epilogue_on_the_stem_and_the_largest_tilings(epilogue):
+    engine = planning_engine(H200)
+    assert_compiles_cleanly(conv((2, 3, 20, 20), 128, 3, **EPILOGUES[epilogue]).desc(engine, impl=STEM))
+    case = conv((2, 64, 20, 20), 128, 3, **EPILOGUES[epilogue])
+    largest = {f"{GEMM}:128x128p", f"{GEMM}:192x128c"} & set(case.desc(engine).variants())
+    assert largest
+    for variant in largest:
+        assert_compiles_cleanly(case.desc(engine, impl=variant))
 
 
 @pytest.mark.parametrize(

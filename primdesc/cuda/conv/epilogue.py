@@ -17,7 +17,7 @@ SLAB_PIXELS, SLAB_CHANNELS = 16, 64
 _INSTRUCTIONS = {"logistic": 6, "swish": 7, "gelu_tanh": 11, "exp": 8, "sqrt": 12, "div": 12, "tanh": 16}
 _INSTRUCTIONS |= {"gelu_erf": 26, "elu": 26, "log": 24, "soft_relu": 50, "mish": 55, "pow": 70}
 _PER_PIXEL_INSTRUCTIONS = 16  # such an operand also takes registers, of which there are enough for one
-_MAX_UNROLLED_INSTRUCTIONS = 36
+_MAX_LIGHT_INSTRUCTIONS, _MAX_UNROLLED_INSTRUCTIONS = 16, 36
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,7 @@ class Epilogue:
     slab_bytes: int
     by_tma: bool = False
     prefetches: bool = False
+    is_heavy: bool = False  # whether its unrolled steps need the registers that the largest tilings fill with sums
     slow_because: str = ""  # what to change so that it stores whole vectors, unrolled
 
     def warp_bytes(self, slabs: int) -> int:
@@ -65,6 +66,7 @@ def fastest_epilogue(target: Target) -> Epilogue:
         SLAB_PIXELS * SLAB_CHANNELS * target.tensor.dtype.itemsize,
         by_tma=True,
         prefetches=prefetched is not None,
+        is_heavy=_instructions(target, loaded) > _MAX_LIGHT_INSTRUCTIONS,
     )
 
 
@@ -72,7 +74,8 @@ def rows_epilogue(target: Target, max_width: int = 8) -> Epilogue:
     """For any GPU and any target: `Epilogue` of conv/epilogue_rows.cuh. With `max_width` 1 it needs no alignment."""
     direct = direct_epilogue(target, max_width)
     width = int(direct.config["store_width"])
-    rolled = _why_rolled(target, [step.operand for step in target.steps if step.operand])
+    loaded = [step.operand for step in target.steps if step.operand]
+    rolled = _why_rolled(target, loaded)
     channels_last = target.tensor.strides[1] == 1 or any(block.axis == 1 for block in target.tensor.blocks)
     config = {"unrolls": width >= 4 and not rolled, "along_channels": channels_last and target.tensor.dims[1] >= 32}
     narrow = f"give {target.tensor.name} channels last, in multiples of 8" if width < 4 else ""
@@ -81,6 +84,7 @@ def rows_epilogue(target: Target, max_width: int = 8) -> Epilogue:
         config={**direct.config, **config},
         functions=(*direct.functions, '#include "conv/epilogue_rows.cuh"'),
         slab_bytes=SLAB_PIXELS * SLAB_CHANNELS * target.accumulator.itemsize,
+        is_heavy=config["unrolls"] and _instructions(target, loaded) > _MAX_LIGHT_INSTRUCTIONS,
         slow_because=narrow or rolled,
     )
 
@@ -161,14 +165,14 @@ def _why_rolled(target: Target, loaded: list[Tensor]) -> str:
     for operand in loaded:
         if operand.blocks or operand.strides[1] > 1:
             return f"give {operand.name} channels last"
+    in_f64 = target.steps and target.math.itemsize > target.accumulator.itemsize
+    costly = in_f64 or _instructions(target, loaded) > _MAX_UNROLLED_INSTRUCTIONS
+    return "use fewer or cheaper post-ops" if costly else ""
+
+
+def _instructions(target: Target, loaded: list[Tensor]) -> int:
     per_pixel = sum(any(_pixel_strides(operand)) for operand in loaded) + bool(target.zero_point_sums)
-    instructions = sum(_INSTRUCTIONS.get(_cheaper(step).op, 2) for step in target.steps)
-    costly = instructions + per_pixel * _PER_PIXEL_INSTRUCTIONS > _MAX_UNROLLED_INSTRUCTIONS
-    return (
-        "use fewer or cheaper post-ops"
-        if costly or (target.steps and target.math.itemsize > target.accumulator.itemsize)
-        else ""
-    )
+    return sum(_INSTRUCTIONS.get(_cheaper(step).op, 2) for step in target.steps) + per_pixel * _PER_PIXEL_INSTRUCTIONS
 
 
 def _pixel_strides(tensor: Tensor) -> Ints:

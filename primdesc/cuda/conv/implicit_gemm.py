@@ -109,10 +109,12 @@ def _weights(conv: ConvProblem, device: DeviceInfo) -> tuple[Operand, bool]:
     return staging.readable(weights, _K_INNERMOST, "the layout 'any'", device), False
 
 
-def _usable(gemm: _Gemm, tiling: Tiling) -> bool:
-    """Not half empty, and with registers for a second set of sums where it promotes."""
-    registers = tiling.group_rows * tiling.group_columns // 128 * (1 + gemm.promotes)
-    return tiling.n < gemm.target.channels + SLICE and registers <= (128 if tiling.consumers == 2 else 96)
+def _usable(gemm: _Gemm, tiling: Tiling, is_heavy: bool = False) -> bool:
+    """Not half empty, and with registers left for a second set of sums, or for a heavy epilogue."""
+    sums = tiling.group_rows * tiling.group_columns // 128
+    if gemm.promotes and tiling.consumers == 3:
+        return False
+    return tiling.n < gemm.target.channels + SLICE and sums <= (64 if gemm.promotes or is_heavy else 128)
 
 
 def _tilings(gemm: _Gemm, device: DeviceInfo) -> Iterator[Candidate]:
@@ -120,7 +122,7 @@ def _tilings(gemm: _Gemm, device: DeviceInfo) -> Iterator[Candidate]:
     words = "an implicit GEMM on tensor cores"
     words += ", with its phases side by side" if gemm.target.merged else f", in {phases} phases" * (phases > 1)
     for tiling in (*TILINGS, WIDE_TILING if gemm.target.channels >= WIDE_TILING.n else TALL_TILING):
-        if _usable(gemm, tiling):
+        if _usable(gemm, tiling, epilogue.is_heavy):
             pipeline = Pipeline(tiling, gemm.k_bytes, epilogue, device)
             launch = functools.partial(_launch, gemm, pipeline, 1)
             variant, operands = tiling.name + "-merged" * gemm.target.merged, (gemm.input, gemm.weights, *gemm.tables)
