@@ -22,7 +22,9 @@ struct Shared {
   // Swaps the 16-byte pieces of each 128-byte line about, so that a gather with a long stride spreads over the banks.
   DEVICE In* tile(u32 byte) const { return reinterpret_cast<In*>(memory + (byte ^ (byte >> p.swizzle_shift & 0x70))); }
   DEVICE s64* origin() const { return reinterpret_cast<s64*>(memory + p.tile_bytes); }
-  DEVICE u32* table(int sum) const { return reinterpret_cast<u32*>(origin() + origins + origins % 2) + sum * p.entries; }
+  DEVICE u32* table(int sum) const {
+    return reinterpret_cast<u32*>(origin() + origins + origins % 2) + sum * p.entries;
+  }
 };
 
 // One thread for each origin. That of a limit is stored as the start of its counter.
@@ -32,7 +34,10 @@ DEVICE void find_origins(const Params& p, Shared shared) {
   s32 tile = blockIdx.x;
   s64 origin = 0;
 #pragma unroll 1
-  for (int d = 0; d < p.grid.rank; ++d) origin += p.grid.digits[d].size.take_digit(tile) * p.grid.digits[d].steps[which];
+  for (int d = 0; d < p.grid.rank; ++d) {
+    const auto& digit = p.grid.digits[d];
+    origin += digit.size.take_digit(tile) * digit.steps[which];
+  }
   const bool is_limit = which >= first_limit_origin && which < first_operand_origin;
   shared.origin()[which] = is_limit ? p.limits.at[which - first_limit_origin].counter_at(origin) : origin;
 }

@@ -15,8 +15,8 @@ from primdesc.backend import Buffer
 from primdesc.cuda.runtime import on_device
 
 # Measured on an H200.
-MIN_BYTES = 64 * 2**20
-_CHUNK_BYTES = 8 * 2**20
+MIN_BYTES = 32 * 2**20
+_CHUNK_BYTES = 4 * 2**20
 _MAX_THREADS = 8
 
 _UNREGISTERED = 0  # cudaMemoryTypeUnregistered

@@ -15,7 +15,7 @@ from primdesc.problems import ReorderProblem
 _VECTOR_BYTES = 16
 _MAX_VECTORS = 2**31 - 2**16  # they are numbered in 32 bits, those of the last block too
 # Measured on an H200.
-_THREADS, _LOADS_IN_FLIGHT = 256, 2
+_THREADS, _LOADS_IN_FLIGHT = 128, 2
 _MIN_RUN_BYTES = 128
 
 

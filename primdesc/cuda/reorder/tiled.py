@@ -18,7 +18,7 @@ from primdesc.problems import Ints, ReorderProblem
 _VECTOR_BYTES, _MAX_WIDTH = 16, 8
 # Measured on an H200.
 _THREADS = 128
-_TILE_BYTES, _MIN_TILE_BYTES = 16384, 2048
+_TILE_BYTES, _MIN_TILE_BYTES = 8192, 2048
 _TILES_PER_SM = 4  # a small tensor gets smaller tiles, so that there are as many as this
 _RESIDENT, _RESIDENT_WITH_STEPS = 1024, 256  # threads on an SM, which bounds their registers
 
@@ -57,7 +57,8 @@ def _plan(problem: ReorderProblem, device: DeviceInfo, loops: Loops, max_widths:
     source, target = problem.input, problem.output
     itemsizes = source.dtype.itemsize, target.dtype.itemsize
     share = math.prod(target.padded_dims) * max(itemsizes) // (device.sm_count * _TILES_PER_SM)
-    tile_bytes = min(max(share, _MIN_TILE_BYTES), _TILE_BYTES)
+    is_busy = problem.steps or target.padded_dims != target.dims  # a larger tile then spreads the cost of its tables
+    tile_bytes = min(max(share, _MIN_TILE_BYTES), _TILE_BYTES * (2 if is_busy else 1))
     tile = choose_tile(loops.digits, itemsizes, max_widths, tile_bytes // max(itemsizes))
     geometry = geometry_of(loops, tile, itemsizes[INPUT], _THREADS)
     require(
