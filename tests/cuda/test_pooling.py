@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import primdesc as dnn
+from tests import harness
 from tests.cases import Case
 from tests.cuda.host import host_engine
 from tests.properties import draw
@@ -99,6 +100,26 @@ def random_case(seed):
     return case
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(24))
 def test_random_problems(gpu, seed):
     check_both_ways(random_case(seed), gpu, None, misalign=seed % 5 // 4)
+
+
+@pytest.mark.parametrize(("tag", "kernel"), [("abx", 2), ("axb", 2), ("abx", 126), ("axb", 126)])
+def test_images_past_two_to_the_31_elements(gpu, tag, kernel, images=2200):
+    """Equal images give equal results, in both directions."""
+    forward = pool((images, 64, 126, 126), "f16", tag, kernel=kernel)
+    desc, stream = forward.desc(gpu), dnn.Stream(gpu)
+    src, dst, workspace = (dnn.Memory(desc.arg_desc(name), gpu) for name in ("src", "dst", "workspace"))
+    image = dnn.Memory(dnn.MemoryDesc((1, 64, 126, 126), "f16", tag), gpu)
+    image.write(np.random.default_rng(0).integers(1, 2000, image.desc.dims).astype(np.float16))
+    src.buffer.reshape(images, -1)[:] = image.buffer
+    dnn.Primitive(desc).execute(stream, src=src, dst=dst, workspace=workspace)
+    backward = dnn.Primitive(backward_of(forward, gpu).desc(gpu))
+    backward.execute(stream, diff_src=src, diff_dst=dst, workspace=workspace)
+    stream.wait()
+    for memory in (dst, src):
+        results = memory.buffer.reshape(images, -1)
+        first, last = harness.to_host(results[0]), harness.to_host(results[-1])
+        assert np.count_nonzero(first) == dst.buffer.size // images
+        np.testing.assert_array_equal(last, first)

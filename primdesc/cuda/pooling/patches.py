@@ -19,6 +19,7 @@ from primdesc.problems import Ints, PoolingProblem, Tensor
 
 _MAX_TAPS = 4096  # one thread sums them in f32, and a tap's number has 16 bits
 _MAX_EXTENT = 2**14  # times the stride, it stays within 32 bits
+_MAX_OUTPUTS = 16
 _MAX_UNROLLED_LOADS = 48
 _MAX_UNROLLED_PAIRS = 200  # of an input and an output that a tap may join
 
@@ -94,9 +95,9 @@ class Patch:
             outputs = (n * unit for n, unit in zip((1, rows, columns), units, strict=True))
             geometry = zip(w.kernel, w.strides, w.dilations, w.pad_begin, overhangs, outputs, strict=True)
             patch = cls(pool, tuple(Axis(pool.backward, *axis) for axis in geometry))
-            if rows * columns == 1 or (patch.unrolled[1] and patch.outputs <= 16):
+            if rows * columns == 1 or (patch.unrolled[1] and patch.outputs <= _MAX_OUTPUTS):
                 return patch
-            rows, columns = (rows, columns // 2) if columns > 1 else (rows // 2, 1)
+            rows, columns = (rows, columns // 2) if columns > 1 else (rows - 1, 1)
 
     @property
     def outputs(self) -> int:

@@ -1,11 +1,15 @@
 """The planner of kernels/pooling/tiles.cu: pooling through tiles in shared memory."""
 
 import bisect
+import functools
 import math
 import operator
+import statistics
 import struct
 from collections.abc import Iterator
 from typing import NamedTuple
+
+import numpy as np
 
 from primdesc.backend import require
 from primdesc.cuda import fields
@@ -16,11 +20,21 @@ from primdesc.cuda.pooling.patches import Patch, require_small_window, tensors
 from primdesc.cuda.pooling.views import MAX_COUNT, VECTOR_BYTES, View, adjacent_channels, dhw_divisors, view
 from primdesc.problems import Ints, PoolingProblem, Tensor
 
-_MAX_TILE_BYTES = 72 * 1024
-_MIN_TILE_BYTES = 4096
-_MIN_BLOCKS_PER_SM = 4
+_MAX_TILE_BYTES = 84 * 1024
+_MIN_TILE_BYTES = 8 * 1024
+_WARP = _BANKS = 32
+
+# Measured on an H200.
+_MAX_INNER = 15  # with more adjacent channels, even narrow vectors are faster
+_THREADS = 128
+_BLOCKS_PER_SM = 4
+_TILE_BYTES = 56 * 1024
+_WAVES = 3
+_ROWS = 4, 6, 3, 2  # of windows in a patch
 _RUN_COST_BYTES = 256  # what the bookkeeping of a run, or of a tile, takes as long as
 _TILE_COST_BYTES = 4096
+_PATCH_COST_BYTES = 150  # likewise for a warp's patches, and for one pass of a warp over the banks
+_PASS_COST_BYTES = 16
 
 
 class _Tile(NamedTuple):
@@ -45,15 +59,22 @@ def plans(pool: PoolingProblem, device: DeviceInfo) -> Iterator[Plan]:
     """A plan for each shape of patch, best first."""
     require_small_window(pool)
     inner = adjacent_channels(*tensors(pool))
-    run = inner * pool.src.dtype.itemsize
-    require(run % 8, f"channels lie in runs of {run} bytes, which are whole vectors and need no shared memory")
+    require(
+        inner <= _MAX_INNER and inner * pool.src.dtype.itemsize % 8,
+        f"{inner} channels lie side by side, which is enough to load them without shared memory",
+    )
     views = [_dense_view(tensor, inner) for tensor in tensors(pool)]
     images, groups = pool.src.dims[0], views[0].groups
     if images == 1 or all(v.image_stride == groups * v.group_stride for v in views):
         images, groups = 1, images * groups
     require(groups < 2**29, f"there are {groups} images times groups of channels; expected under 2**29")
-    lanes = min(4 if pool.src.dtype.itemsize <= 2 else 2, 1 << groups.bit_length() - 1)
-    yield _Tiler(Patch.of(pool, 4, 1), views, images, groups, lanes).plan(device, 128, 44 * 1024, 5)
+    lanes = min(4 if pool.src.dtype.itemsize <= 2 and inner == 1 else 2, 1 << groups.bit_length() - 1)
+    patches = dict.fromkeys(Patch.of(pool, rows, 1) for rows in _ROWS)
+    tilers = [_Tiler(patch, views, images, groups, lanes, device) for patch in patches]
+    least = min(tiler.least_bytes for tiler in tilers)
+    require(least <= _MAX_TILE_BYTES, f"the least tile has {least} bytes; expected at most {_MAX_TILE_BYTES}")
+    for tiler in sorted((t for t in tilers if t.least_bytes <= _MAX_TILE_BYTES), key=_Tiler.total_cost):
+        yield tiler.plan()
 
 
 def _dense_view(tensor: Tensor, inner: int) -> View:
@@ -74,29 +95,60 @@ def _dense_view(tensor: Tensor, inner: int) -> View:
 class _Tiler:
     """Sizes the tiles of one problem. `views` are its input, output and workspace."""
 
-    def __init__(self, patch: Patch, views: list[View], images: int, groups: int, lanes: int) -> None:
+    def __init__(
+        self, patch: Patch, views: list[View], images: int, groups: int, lanes: int, device: DeviceInfo
+    ) -> None:
         self.patch, self.views, self.images, self.groups, self.lanes = patch, views, images, groups, lanes
-        self.counts = patch.counts
+        self.device, self.counts = device, patch.counts
         # Patches load from this far before and after the input, and ignore it. Margins keep that in shared memory.
         axes = zip(patch.axes, self.counts, views[0].sizes, strict=True)
         self.overhangs = (
             [max(-axis.first_input(0), 0) for axis in patch.axes],
             [max(axis.first_input(count - 1) + axis.span - size, 0) for axis, count, size in axes],
         )
+        self.least_bytes = self._bytes(_Tile((1, 1, 1)))
 
-    def plan(self, device: DeviceInfo, threads: int, budget: int, per_sm: int, waves: int = 2) -> Plan:
-        """With the cheapest tile of about `budget` bytes, or less if the device would not be full."""
-        pool, lanes, inner = self.patch.pool, self.lanes, self.views[0].inner
+    @functools.cached_property
+    def tile(self) -> _Tile:
+        """The cheapest that leaves room for several blocks on an SM, and work for every SM."""
+        pool, device = self.patch.pool, self.device
         total = sum(tensor.size * tensor.dtype.itemsize for tensor in (pool.src, pool.dst))
-        fair_share = max(total // (device.sm_count * _MIN_BLOCKS_PER_SM), _MIN_TILE_BYTES)
-        least = self._bytes(_Tile((1, 1, 1)))
-        require(least <= _MAX_TILE_BYTES, f"the least tile has {least} bytes; expected at most {_MAX_TILE_BYTES}")
-        tile = min(self._candidates(min(max(min(budget, fair_share), least * 3 // 2), _MAX_TILE_BYTES)), key=self._cost)
+        fair_share = max(total // (device.sm_count * _BLOCKS_PER_SM), _MIN_TILE_BYTES)
+        budget = max(min(_TILE_BYTES, device.shared_bytes // 3, fair_share), self.least_bytes * 3 // 2)
+        return min(self._candidates(min(budget, _MAX_TILE_BYTES)), key=self._cost)
+
+    def total_cost(self) -> float:
+        """That of copying and of pooling. Patches differ in what they share, in idle rows, and in bank conflicts."""
+        tile, axes = self.tile, self.patch.axes
+        reads, writes, _ = self._stages(tile)
+        read_steps = [axis.first_input(axis.stride) - axis.first_input(0) for axis in axes]
+        loads = math.prod(axis.loads for axis in axes) * self._passes(
+            self.views[0], reads, [step // axis.stride for step, axis in zip(read_steps, axes, strict=True)]
+        )
+        stores = self.patch.outputs * self._passes(self.views[1], writes, [axis.outputs for axis in axes])
+        warps = self._blocks(tile) * -(-self._items(tile) // _WARP)
+        return self._cost(tile) / 2 + warps * (_PATCH_COST_BYTES + self.lanes * (loads + stores) * _PASS_COST_BYTES)
+
+    def _passes(self, v: View, stage: _Stage, steps: list[int]) -> float:
+        """How many passes over the banks an access of the first warps takes, if patches lie `steps` apart."""
+        shape = (self.tile.groups, *self.tile.patches, v.inner)
+        pitches = (v.group_stride, *map(operator.mul, steps, stage.pitches), 1)
+        items = np.arange(min(math.prod(shape), _THREADS))
+        words = np.dot(pitches, np.unravel_index(items, shape)) * v.tensor.dtype.itemsize // 4
+        warps = (np.unique(words[first : first + _WARP]) for first in range(0, len(words), _WARP))
+        return statistics.fmean(np.bincount(warp % _BANKS).max() for warp in warps)
+
+    def _items(self, tile: _Tile) -> int:
+        return tile.groups * math.prod(tile.patches) * self.views[0].inner
+
+    def plan(self) -> Plan:
+        """The plan with `tile`."""
+        pool, device, tile, lanes, inner = self.patch.pool, self.device, self.tile, self.lanes, self.views[0].inner
         blocks = self._blocks(tile)
         require(blocks < 2**31, f"there are {blocks} tiles; expected under 2**31")
 
         sets = -(-self.groups // (lanes * tile.groups))
-        turns = -(-blocks // (device.sm_count * per_sm * waves))
+        turns = -(-blocks // (device.sm_count * _BLOCKS_PER_SM * _WAVES))
         # Blocks that share a box take its sets by turns, which must be a multiple of 16 bytes apart in every tensor.
         set_strides = [lanes * tile.groups * v.group_stride for v in self.views]
         unit = VECTOR_BYTES // math.gcd(VECTOR_BYTES, *set_strides)
@@ -116,11 +168,11 @@ class _Tiler:
             "tiles": dhw_divisors(self._tiles(tile)),
             "patches": dhw_divisors(tile.patches),
             "inner": fields.divisor(inner, 32),
-            "items": fields.s32(tile.groups * math.prod(tile.patches) * inner),
+            "items": fields.s32(self._items(tile)),
         }
         config: dict[str, Constant] = {
-            "threads": threads,
-            "blocks_per_sm": per_sm,
+            "threads": _THREADS,
+            "blocks_per_sm": _BLOCKS_PER_SM,
             "lanes": lanes,
             "staged": True,
             "has_inner": inner > 1,
@@ -129,10 +181,10 @@ class _Tiler:
         }
         launch = self.patch.launch("pooling/tiles.cu", device, config, params, blocks, first_byte)
         summary = (
-            f"a thread computes {self.patch.name} positions of {lanes} channels, and a block "
-            f"{'x'.join(map(str, tile.patches))} such patches of {tile.groups * lanes * inner} channels in shared memory."
+            f"a thread computes {self.patch.name} positions of {lanes} channels, and a block takes "
+            f"{'x'.join(map(str, tile.patches))} such patches of {tile.groups * lanes * inner} channels at a time."
         )
-        return Plan(summary, (launch,), f"{self.patch.name}_{lanes}_{threads}_{budget >> 10}")
+        return Plan(summary, (launch,), self.patch.name)
 
     def _candidates(self, budget: int) -> Iterator[_Tile]:
         """Tiles that fit, each grown along one axis as far as it goes."""

@@ -11,27 +11,52 @@ from primdesc.cuda.pooling.patches import Patch, require_small_window, tensors
 from primdesc.cuda.pooling.views import MAX_COUNT, adjacent_channels, dhw_divisors, view, widest_lanes
 from primdesc.problems import PoolingProblem
 
+# Measured on an H200, as are the shapes of patches.
+_THREADS = 128
+_GROUP_BYTES = 128  # a block takes so little of each pixel that it holds many neighbouring pixels
+
 
 def plans(pool: PoolingProblem, device: DeviceInfo) -> Iterator[Plan]:
     """A plan for each shape of patch, best first."""
     require_small_window(pool)
     inner = adjacent_channels(*tensors(pool))
     lanes = widest_lanes(pool, *(view(tensor, inner) for tensor in tensors(pool)))
-    yield _plan(Patch.of(pool, 2, 1), device, inner, lanes, 256, 2, 16)
+    shapes = _best_shape(pool, lanes), (1, 1), (2, 1)
+    for patch in dict.fromkeys(Patch.of(pool, *shape) for shape in shapes):
+        unaligned = _plan(Patch.of(pool, *_best_shape(pool, 1)), device, inner, 1, None) if lanes > 1 else None
+        yield _plan(patch, device, inner, lanes, unaligned)
 
 
-def _plan(patch: Patch, device: DeviceInfo, inner: int, lanes: int, threads: int, per_sm: int, most: int) -> Plan:
-    pool = patch.pool
-    fallback = _plan(patch, device, inner, 1, threads, per_sm, 999) if lanes > 1 else None
-    if not any(tensor.blocks for tensor in tensors(pool)):
-        inner = next((n * lanes for n in range(most, most // 2 - 1, -4) if inner % (n * lanes) == 0), inner)
+def _best_shape(pool: PoolingProblem, lanes: int) -> tuple[int, int]:
+    """Rows and columns of windows. More of them pay where windows overlap, or where a thread has few lanes."""
+    stride, extent = pool.window.strides[1], pool.window.extents[1]
+    if stride == 1 and extent > 1:
+        return 4, (2 if lanes <= 2 else 1)
+    if lanes <= 2:
+        return 4, 1
+    return (2 if extent > stride and not pool.backward else 1), 1
+
+
+def _plan(patch: Patch, device: DeviceInfo, inner: int, lanes: int, fallback: Plan | None) -> Plan:
+    pool, itemsize = patch.pool, patch.pool.src.dtype.itemsize
+    group = math.gcd(inner, _GROUP_BYTES // itemsize)
+    if group * itemsize >= _GROUP_BYTES // 2 and not any(tensor.blocks for tensor in tensors(pool)):
+        inner = group
     views = [view(tensor, inner) for tensor in tensors(pool)]
     count = pool.src.dims[0] * pool.src.dims[1] // lanes * math.prod(patch.counts)
-    require(count < 2**31 - threads, f"there are {count} patches; expected under 2**31")
+    require(count < 2**31 - _THREADS, f"there are {count} patches; expected under 2**31")
     steps = [max(axis.span, axis.outputs) for axis in patch.axes]
     farthest = max(sum(map(math.prod, zip(steps, v.strides, strict=True))) for v in views)
     require(farthest < 2 * MAX_COUNT, f"a patch spans {farthest} elements of a tensor; expected under 2**31")
-    config: dict[str, Constant] = {"threads": threads, "blocks_per_sm": per_sm, "lanes": lanes, "staged": False}
+    is_light = (
+        not pool.steps and pool.window.taps <= 9 and patch.outputs <= (4 if pool.backward else 2) and itemsize > 1
+    )
+    config: dict[str, Constant] = {
+        "threads": _THREADS,
+        "blocks_per_sm": 6 if is_light else 4,
+        "lanes": lanes,
+        "staged": False,
+    }
     params = {
         **{name: v.field(lanes) for name, v in zip(("input", "output", "workspace"), views, strict=True)},
         "count": fields.s32(count),
@@ -39,6 +64,6 @@ def _plan(patch: Patch, device: DeviceInfo, inner: int, lanes: int, threads: int
         "patches": dhw_divisors(patch.counts),
         "groups": fields.divisor(views[0].groups, 32),
     }
-    launch = patch.launch("pooling/vectors.cu", device, config, params, -(-count // threads))
+    launch = patch.launch("pooling/vectors.cu", device, config, params, -(-count // _THREADS))
     summary = f"a thread computes {patch.name} positions of {lanes} channels, straight from global memory."
-    return Plan(summary, (launch,), f"{patch.name}_{threads}_{most}", fallback=fallback)
+    return Plan(summary, (launch,), patch.name, fallback=fallback)

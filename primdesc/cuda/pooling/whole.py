@@ -27,7 +27,11 @@ _THREADS = 256
 _WARP = 32
 _HEADERS = "pooling/divisor.cuh", "pooling/view.cuh"
 _PARTIAL_BYTES = 8
-_MAX_ACCESSES = 256  # by one thread, which keeps its f32 sum short
+_LINE_BYTES = 128
+_MAX_LOADS = 256  # by one thread, which keeps its f32 sum short
+# Measured on an H200: the loads of a thread and the threads of an SM that are aimed at, and the stores of a thread.
+_ROW_AIMS, _COLUMN_AIMS = (8, 1024), (24, 512)
+_ROW_STORES, _COLUMN_STORES = 4, 12
 
 
 class _Teams(NamedTuple):
@@ -73,11 +77,10 @@ def plans(pool: PoolingProblem, device: DeviceInfo) -> Iterator[Plan]:
     src = _flattened(view(pool.src, adjacent_channels(pool.src)))
     in_rows = src.inner == 1 and src.strides[2] == 1
     if in_rows and pool.backward:
-        yield _backward_rows(pool, device, src, 4)
-        return
-    lanes = VECTOR_BYTES // pool.src.dtype.itemsize if in_rows else widest_lanes(pool, src)
-    for aim, fill in ((8, 1024), (24, 512), (12, 512), (16, 768), (32, 384)):
-        yield _plan(pool, device, src, in_rows, lanes, 0, aim, fill)
+        yield _backward_rows(pool, device, src)
+    else:
+        lanes = VECTOR_BYTES // pool.src.dtype.itemsize if in_rows else widest_lanes(pool, src)
+        yield _plan(pool, device, src, in_rows, lanes)
 
 
 def _flattened(src: View) -> View:
@@ -91,41 +94,37 @@ def _flattened(src: View) -> View:
     return src._replace(strides=(0, 0, step))
 
 
-def _teams(
-    pool: PoolingProblem, device: DeviceInfo, src: View, in_rows: bool, lanes: int, aim: int, fill: int
-) -> _Teams:
-    items = pool.dst.size // (1 if in_rows else lanes)
+def _teams(pool: PoolingProblem, device: DeviceInfo, src: View, in_rows: bool, lanes: int) -> _Teams:
     width = lanes if in_rows else 1
+    items = pool.dst.size // (1 if in_rows else lanes)
     accesses = -(-(pool.window.taps + width - 1) // width)  # a row may start anywhere in a vector
-    wanted = max(-(-device.sm_count * fill // items), 1)  # threads to an item
-    # Enough teams to a warp that columns are read in runs of 128 bytes.
-    side_by_side = 1 if in_rows else min(max(128 // (lanes * pool.src.dtype.itemsize), 1), src.inner // lanes)
-    team = min(max(accesses // aim, min(wanted, accesses // 2), 2 if in_rows else 1), max(_WARP // side_by_side, 1))
-    team = 1 << team.bit_length() - 1
+    vectors = 1 if in_rows else src.inner // lanes
     if pool.backward:
-        team = max(_WARP >> (src.inner // lanes - 1).bit_length(), 1)
-        parts = -(-accesses // (team * aim))
+        team = max(_WARP >> (vectors - 1).bit_length(), 1)
+        parts = -(-accesses // (team * _COLUMN_STORES))
     else:
-        parts = max(min(wanted // team, accesses // (team * 8)), -(-accesses // (team * _MAX_ACCESSES)))
+        loads, threads_per_sm = _ROW_AIMS if in_rows else _COLUMN_AIMS
+        wanted = -(-device.sm_count * threads_per_sm // items)  # threads to an item
+        side_by_side = min(_LINE_BYTES // (lanes * pool.src.dtype.itemsize), vectors, _WARP)  # teams in a warp
+        team = min(max(accesses // loads, min(wanted, accesses // 2), 2 if in_rows else 1), _WARP // side_by_side)
+        team = 1 << team.bit_length() - 1
+        parts = max(min(wanted // team, accesses // (team * 8)), -(-accesses // (team * _MAX_LOADS)))
     part = -(-accesses // (parts * team)) * team
     return _Teams(src, in_rows, lanes, items, team, -(-accesses // part), part * width)
 
 
-def _plan(
-    pool: PoolingProblem, device: DeviceInfo, src: View, in_rows: bool, lanes: int, loads: int, aim: int, fill: int
-) -> Plan:
-    teams, length = _teams(pool, device, src, in_rows, lanes, aim, fill), pool.window.taps
-    fallback = _plan(pool, device, src, False, 1, loads, aim, fill) if lanes > 1 and not in_rows else None
-    summary = (
-        f"{teams.team * teams.parts} threads share each {'channel' if in_rows else f'{lanes} channels'} of an image."
-    )
-    steps, variant = chain(pool.steps, pool.math), f"{loads}_{aim}_{fill}"
+def _plan(pool: PoolingProblem, device: DeviceInfo, src: View, in_rows: bool, lanes: int) -> Plan:
+    teams, length = _teams(pool, device, src, in_rows, lanes), pool.window.taps
+    fallback = _plan(pool, device, src, False, 1) if lanes > 1 and not in_rows else None
+    item = "channel" if in_rows else f"vector of {lanes} channels"
+    summary = f"{teams.team * teams.parts} threads share each {item} of an image."
+    steps = chain(pool.steps, pool.math)
     config: dict[str, Constant] = {**_config(pool), "in_rows": in_rows, "lanes": lanes}
     results = {"dst": fields.tensor(pool.dst), "workspace": fields.tensor(tensors(pool)[2]), **steps.params}
     params = teams.params(length) | results
     if pool.backward:
         launch = KernelLaunch("pooling/whole_backward.cu", config, params, teams.blocks, _HEADERS)
-        return Plan(summary, (launch,), variant, fallback=fallback)
+        return Plan(summary, (launch,), fallback=fallback)
 
     in_parts = teams.parts > 1
     partials = fields.pointer("partials", "void", writable=True)._replace(argument="partials" if in_parts else None)
@@ -137,7 +136,7 @@ def _plan(
     params |= {"partials": partials, "neutral": neutral(pool)}
     first = KernelLaunch("pooling/whole_forward.cu", config, params, teams.blocks, _HEADERS, (steps.function,))
     if not in_parts:
-        return Plan(summary, (first,), variant, fallback=fallback)
+        return Plan(summary, (first,), fallback=fallback)
     params = {
         **results,
         "partials": partials,
@@ -149,20 +148,20 @@ def _plan(
     blocks = -(-pool.dst.size * _WARP // _THREADS)
     finish = KernelLaunch("pooling/whole_finish.cu", _config(pool), params, blocks, _HEADERS, (steps.function,))
     temporaries = {"partials": pool.dst.size * teams.parts * _PARTIAL_BYTES}
-    return Plan(summary, (first, finish), variant, temporaries, fallback=fallback)
+    return Plan(summary, (first, finish), temporaries=temporaries, fallback=fallback)
 
 
 def _config(pool: PoolingProblem) -> dict[str, Constant]:
     return {"threads": _THREADS, "algorithm": f"Pooling::{pool.algorithm}", "has_workspace": bool(pool.workspace)}
 
 
-def _backward_rows(pool: PoolingProblem, device: DeviceInfo, src: View, stores: int) -> Plan:
+def _backward_rows(pool: PoolingProblem, device: DeviceInfo, src: View) -> Plan:
     length, workspace = pool.window.taps, tensors(pool)[2]
     for tensor, row in ((pool.src, length), (pool.dst, 1), (workspace, 1)):
         require(_has_dense_rows(tensor, row), f"{tensor.name} has the strides {tensor.strides}; expected it dense")
 
     def plan(lanes: int, fallback: Plan | None) -> Plan:
-        config = {**_config(pool), "lanes": lanes, "stores": stores, "DiffSrc": pool.src.dtype}
+        config = {**_config(pool), "lanes": lanes, "stores": _ROW_STORES, "DiffSrc": pool.src.dtype}
         params = {
             "diff_src": fields.pointer(pool.src.name, pool.src.dtype, lanes * pool.src.dtype.itemsize, writable=True),
             "diff_dst": fields.pointer(pool.dst.name, pool.dst.dtype),
@@ -170,9 +169,9 @@ def _backward_rows(pool: PoolingProblem, device: DeviceInfo, src: View, stores: 
             "length": fields.divisor(length),
             "rows": fields.s64(pool.dst.size),
         }
-        blocks = -(-pool.src.size // (lanes * stores * _THREADS))
+        blocks = -(-pool.src.size // (lanes * _ROW_STORES * _THREADS))
         launch = KernelLaunch("pooling/whole_backward_rows.cu", config, params, blocks, _HEADERS)
-        return Plan(f"a thread writes {stores} vectors of {lanes} elements.", (launch,), str(stores), fallback=fallback)
+        return Plan(f"a thread writes {_ROW_STORES} vectors of {lanes} elements.", (launch,), fallback=fallback)
 
     return plan(min(VECTOR_BYTES // pool.src.dtype.itemsize, 1 << length.bit_length() - 1), plan(1, None))
 
