@@ -10,24 +10,33 @@ from primdesc.cuda.conv.gathered.gemms import Gemm
 from primdesc.cuda.conv.gathered.tilings import Tiling
 from primdesc.cuda.device import DeviceInfo
 
-_CYCLES_PER_MICROSECOND = 1750
 _LAUNCH_MICROSECONDS = 2.0
-_MEMORY_BYTES_PER_MICROSECOND = 3.7e6
+_SECOND_PASS_MICROSECONDS = 2.4
+_MEMORY_BYTES_PER_MICROSECOND = 4.1e6
 
 
 class Rates(NamedTuple):
-    """Cycles of an SM."""
+    """Nanoseconds. The first four occupy an SM, and other blocks can hide the latencies."""
 
-    product: float  # for 1024 multiply-adds
-    copy: float  # for one copy by each lane of a warp
-    step_latency: float  # for a step of a block that runs alone, beyond its work
-    block_latency: float  # likewise to start and to end
+    product: float  # of 1024 multiply-adds
+    copy: float  # of one vector by each lane of a warp
+    load: float  # of 1024 bytes
+    store: float  # of 1024 results
+    step_latency: float
+    block_latency: float
+    crowding: float  # the share of a last wave's free places that is lost, as its blocks do not spread evenly
+    hides_loading: bool = True  # tensor cores work meanwhile, whereas an fma competes for the same issue slots
 
 
-MMA_16_BIT = Rates(0.85, 4, 200, 3000)
-MMA_TF32 = Rates(1.8, 4, 200, 3000)
-FMA_F32 = Rates(8.2, 2, 200, 3000)
-FMA_F64 = Rates(16, 2, 200, 3000)
+MMA_16_BIT = Rates(0.446, 2.8, 11.6, 84, 5, 1700, 0)
+MMA_TF32 = Rates(0.9, 2.2, 14.4, 200, 57, 1200, 0)
+FMA_F32 = Rates(4.61, 1.35, 5.65, 150, 22, 1200, 0.45, hides_loading=False)
+FMA_F64 = FMA_F32._replace(product=2 * FMA_F32.product)  # not fitted: half the rate, as on the datasheet
+
+
+def _overlapped(first: float, second: float) -> float:
+    """The time of two things that mostly hide each other."""
+    return math.sqrt(math.hypot(first**2, second**2))
 
 
 class CostModel:
@@ -37,7 +46,8 @@ class CostModel:
         self._a, self._b, self._rates, self._device = a, b, rates, device
         self._rows, self._columns, self._phases = gemm.rows, gemm.columns, gemm.phases
         self._itemsize, self._sum_bytes = gemm.a.tensor.dtype.itemsize, gemm.target.accumulator.itemsize
-        self._bytes = sum(t.size * t.dtype.itemsize for t in (gemm.a.tensor, gemm.b.tensor, gemm.target.tensor))
+        read = min(gemm.a.tensor.size, gemm.rows * gemm.terms) + min(gemm.b.tensor.size, gemm.columns * gemm.terms)
+        self._bytes = read * self._itemsize + gemm.target.tensor.size * gemm.target.tensor.dtype.itemsize
         taps = Counter(map(math.prod, itertools.product(*gemm.phase_taps)))
         self._phases_by_terms = {gemm.terms * n // max(taps): phases for n, phases in taps.items()}
 
@@ -47,15 +57,21 @@ class CostModel:
 
     def microseconds(self, tiling: Tiling, resident: int, splits: int) -> float:
         """With `resident` blocks on an SM at once."""
-        rates, terms = self._rates, tiling.step_bytes // self._itemsize
+        rates, terms, rows, columns = self._rates, tiling.step_bytes // self._itemsize, tiling.rows, tiling.columns
         steps = sum(-(-n // (terms * splits)) * phases for n, phases in self._phases_by_terms.items()) / self._phases
-        copies = terms * (tiling.rows / self._a.width + tiling.columns / self._b.width) / 32
-        work = steps * (tiling.rows * tiling.columns * terms / 1024 * rates.product + copies * rates.copy)
-        work += tiling.rows * tiling.columns / 16
-        blocks = -(-self.tiles(tiling) * splits // self._device.sm_count)
-        cycles = blocks * work + -(-blocks // resident) * (rates.block_latency + steps * rates.step_latency) / resident
-        time = max(cycles / _CYCLES_PER_MICROSECOND, self._bytes / _MEMORY_BYTES_PER_MICROSECOND)
+        copies = terms * (rows / self._a.width + columns / self._b.width) / 32
+        loading = copies * rates.copy + (rows + columns) * tiling.step_bytes / 1024 * rates.load
+        products = rows * columns * terms / 1024 * rates.product
+        step = _overlapped(products, loading) if rates.hides_loading else products + loading
+        work = steps * step + rows * columns / 1024 * rates.store
+        alone = work + rates.block_latency + steps * rates.step_latency
+
+        waves, left = divmod(-(-self.tiles(tiling) * splits // self._device.sm_count), resident)
+        nanoseconds = waves * _overlapped(resident * work, alone)
+        if left:
+            nanoseconds += _overlapped((left + bool(waves) * rates.crowding * (resident - left)) * work, alone)
+        time = _overlapped(nanoseconds / 1000, self._bytes / _MEMORY_BYTES_PER_MICROSECOND)
         if splits > 1:
             partial_bytes = splits * self._rows * self._columns * self._sum_bytes
-            time += _LAUNCH_MICROSECONDS + 2 * partial_bytes / _MEMORY_BYTES_PER_MICROSECOND
+            time += _SECOND_PASS_MICROSECONDS + partial_bytes / _MEMORY_BYTES_PER_MICROSECOND
         return _LAUNCH_MICROSECONDS + time

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from primdesc.backend import Unsupported, require
 from primdesc.cuda import direct, fields
 from primdesc.cuda.conv.bias import bias_gradient
-from primdesc.cuda.conv.epilogue import rows_epilogue
+from primdesc.cuda.conv.epilogue import SLAB_CHANNELS, SLAB_PIXELS, rows_epilogue
 from primdesc.cuda.conv.gathered import costs, tilings
 from primdesc.cuda.conv.gathered.access import widest_access
 from primdesc.cuda.conv.gathered.gemms import as_gemm
@@ -21,6 +21,7 @@ from primdesc.dtypes import DataType
 from primdesc.problems import ConvProblem, Tensor
 
 _MIN_SPLIT_STEPS = 2
+_GAP_BYTES = 256  # at most, between two temporaries
 
 
 def mma_plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan]:
@@ -96,7 +97,7 @@ class _Planner:
         require(choices, f"a block has {self._device.shared_bytes} bytes of shared memory, too few for any tile")
         return map(self._plan, choices)
 
-    def _family(self) -> tuple[tuple[Tiling, ...], costs.Rates]:
+    def _family(self) -> tuple[tilings.Tiers, costs.Rates]:
         if not self._tensor_cores:
             return (tilings.FMA_F32, costs.FMA_F32) if self._dtype == DataType.f32 else (tilings.FMA_F64, costs.FMA_F64)
         wide = min(self._a.width, self._b.width) * self._dtype.itemsize == 16 and self._places.bits == 32
@@ -104,26 +105,39 @@ class _Planner:
         return tilings.MMA_WIDE_LOADS if wide else tilings.MMA_NARROW_LOADS, rates
 
     def _shared_bytes(self, tiling: Tiling) -> int:
-        parked = tiling.warps * 16 * 64 * self._conv.accumulator.itemsize
+        parked = tiling.warps * SLAB_PIXELS * SLAB_CHANNELS * self._conv.accumulator.itemsize
         return max(tiling.shared_bytes(self._dtype.itemsize, self._places.bits, not self._tensor_cores), parked)
 
     def _steps(self, tiling: Tiling) -> int:
         return -(-self._gemm.terms * self._dtype.itemsize // tiling.step_bytes)
 
+    def _resident(self, tiling: Tiling) -> int:
+        return tiling.blocks_per_sm(self._shared_bytes(tiling), self._device)
+
+    def _best_of(self, tier: tuple[Tiling, ...]) -> Tiling | None:
+        """The legal tiling that overhangs the channels least, and then has the room that it was meant to have."""
+        rows, columns = self._gemm.rows, self._gemm.columns
+        rows_are_channels = self._conv.direction == "backward_weights"
+
+        def waste(tiling: Tiling) -> tuple[int, float]:
+            covered = (columns + -columns % tiling.columns) * (rows + -rows % tiling.rows if rows_are_channels else 1)
+            return covered, tiling.resident / self._resident(tiling)
+
+        legal = (
+            tiling for tiling in tier if tiling.warp_columns >= min(columns, SLAB_CHANNELS) and self._resident(tiling)
+        )
+        return min(legal, key=waste, default=None)
+
     def _choices(self) -> Iterator[_Choice]:
         gemm, device = self._gemm, self._device
-        family, rates = self._family()
+        tiers, rates = self._family()
         model = costs.CostModel(gemm, self._a, self._b, rates, device)
-        room = scratchpad_limit(self._conv) - self._bias.scratchpad_bytes - 256
+        room = scratchpad_limit(self._conv) - self._bias.scratchpad_bytes - _GAP_BYTES
         most_splits = 1 if gemm.phase_taps else room // Splits(gemm.target, 1).nbytes
-        columns = gemm.columns
-        for tiling in family:
-            resident = tiling.blocks_per_sm(self._shared_bytes(tiling), device)
-            if not resident or tiling.warp_columns < min(columns, 64):
-                continue
-            # Split so as to give each SM one block, as many as it holds, or twice that.
-            steps, tiles = self._steps(tiling), model.tiles(tiling)
-            wanted = (device.sm_count * blocks // tiles for blocks in (0, 1, resident, 2 * resident))
+        for tiling in filter(None, map(self._best_of, tiers)):
+            # Split not at all, or so as to give each SM one block, or whole waves of them.
+            steps, tiles, resident = self._steps(tiling), model.tiles(tiling), self._resident(tiling)
+            wanted = (device.sm_count * blocks // tiles for blocks in (0, 1, resident, 2 * resident, 3 * resident))
             counts = {max(min(splits, most_splits, steps // _MIN_SPLIT_STEPS), 1) for splits in wanted}
             for splits in {-(-steps // -(-steps // count)) for count in counts}:  # none is left without a step
                 yield _Choice(model.microseconds(tiling, resident, splits), tiling, splits)
@@ -162,7 +176,7 @@ class _Planner:
         config: dict[str, Constant] = {
             "Input": self._dtype,
             "threads": 32 * tiling.warps,
-            "resident_blocks": tiling.blocks_per_sm(shared_bytes, self._device),
+            "resident_blocks": self._resident(tiling),
             "warps_down": tiling.warps_down,
             "warps_across": tiling.warps_across,
             "warp_rows": tiling.warp_rows,

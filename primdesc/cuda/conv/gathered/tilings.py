@@ -53,47 +53,48 @@ class Tiling(NamedTuple):
         return min(self.resident, (device.shared_bytes + _RESERVED_BYTES) // (shared_bytes + _RESERVED_BYTES))
 
 
+# Large, middling and small tiles. A layer takes one of each tier, chosen by its channels alone, so that its batch and
+# image sizes need few kernels between them. Of equals it takes the first.
+Tiers = tuple[tuple[Tiling, ...], ...]
+
 # Where both operands come in vectors of 16 bytes.
-MMA_WIDE_LOADS = (
-    Tiling(2, 2, 64, 64, 128, 3, 2),
-    Tiling(2, 2, 64, 64, 64, 4, 2),
-    Tiling(4, 2, 64, 64, 128, 3, 1),
-    Tiling(4, 1, 64, 64, 64, 4, 2),
-    Tiling(1, 4, 64, 64, 64, 4, 2),
-    Tiling(4, 1, 32, 64, 128, 3, 3),
-    Tiling(2, 1, 64, 64, 64, 4, 4),
-    Tiling(2, 2, 32, 64, 128, 3, 3),
-    Tiling(4, 1, 16, 64, 128, 3, 4),
-    Tiling(4, 1, 32, 32, 128, 3, 3),
-    Tiling(4, 1, 32, 16, 128, 3, 4),
-    Tiling(1, 4, 16, 64, 64, 3, 4),
+MMA_WIDE_LOADS: Tiers = (
+    (
+        Tiling(2, 2, 64, 64, 128, 3, 2),
+        Tiling(2, 2, 64, 64, 64, 4, 2),
+        Tiling(4, 1, 64, 64, 64, 4, 2),
+        Tiling(1, 4, 64, 64, 64, 4, 2),
+    ),
+    (
+        Tiling(2, 2, 32, 64, 128, 3, 3),
+        Tiling(4, 1, 32, 64, 128, 3, 3),
+        Tiling(4, 1, 32, 32, 128, 3, 3),
+        Tiling(4, 1, 32, 16, 128, 3, 3),
+    ),
+    (Tiling(4, 1, 16, 64, 128, 3, 4), Tiling(1, 4, 16, 64, 64, 3, 3)),
 )
 # Smaller loads need more registers for their places and their data.
-MMA_NARROW_LOADS = (
-    Tiling(4, 2, 32, 64, 64, 3, 1),
-    Tiling(4, 1, 32, 64, 64, 3, 2),
-    Tiling(2, 2, 32, 64, 64, 3, 2),
-    Tiling(4, 1, 16, 64, 64, 3, 4),
-    Tiling(4, 1, 32, 32, 64, 3, 3),
-    Tiling(4, 1, 32, 16, 64, 3, 4),
-    Tiling(1, 2, 16, 64, 64, 3, 4),
+MMA_NARROW_LOADS: Tiers = (
+    (Tiling(4, 2, 32, 64, 64, 3, 1),),
+    (
+        Tiling(2, 2, 32, 64, 64, 3, 2),
+        Tiling(4, 1, 32, 64, 64, 3, 2),
+        Tiling(4, 1, 32, 32, 64, 3, 3),
+        Tiling(4, 1, 32, 16, 64, 3, 4),
+    ),
+    (Tiling(4, 1, 16, 64, 64, 3, 4), Tiling(1, 2, 16, 64, 64, 3, 4)),
 )
-FMA_F32 = (
-    Tiling(2, 2, 64, 64, 64, 2, 2),
-    Tiling(2, 2, 64, 64, 32, 3, 2),
-    Tiling(4, 2, 32, 64, 64, 2, 2),
-    Tiling(4, 1, 64, 64, 32, 3, 2),
-    Tiling(4, 1, 32, 64, 64, 2, 3),
-    Tiling(4, 1, 32, 64, 32, 3, 4),
-    Tiling(2, 2, 32, 64, 64, 2, 3),
-    Tiling(4, 1, 16, 64, 64, 3, 4),
-    Tiling(4, 1, 32, 32, 64, 3, 4),
-    Tiling(4, 1, 32, 16, 64, 3, 4),
-    Tiling(1, 2, 16, 64, 64, 3, 6),
+FMA_F32: Tiers = (
+    (Tiling(2, 2, 64, 64, 32, 3, 2), Tiling(4, 1, 64, 64, 32, 3, 2)),
+    (
+        Tiling(2, 2, 32, 64, 64, 2, 3),
+        Tiling(4, 1, 32, 64, 64, 2, 3),
+        Tiling(4, 1, 32, 32, 64, 3, 4),
+        Tiling(4, 1, 32, 16, 64, 3, 4),
+    ),
+    (Tiling(4, 1, 16, 64, 64, 3, 4), Tiling(1, 2, 16, 64, 64, 3, 6)),
 )
-FMA_F64 = (
-    Tiling(4, 1, 32, 64, 64, 3, 2),
-    Tiling(4, 1, 16, 64, 64, 3, 3),
-    Tiling(4, 1, 32, 16, 64, 3, 4),
-    Tiling(1, 2, 16, 64, 64, 3, 4),
+FMA_F64: Tiers = (
+    (Tiling(4, 1, 32, 64, 64, 3, 2), Tiling(4, 1, 32, 16, 64, 3, 4)),
+    (Tiling(4, 1, 16, 64, 64, 3, 3), Tiling(1, 2, 16, 64, 64, 3, 4)),
 )
