@@ -51,8 +51,8 @@ class CudaQueue:
 
     def __init__(self, index: int, in_flight: InFlight, foreign: object, own: bool) -> None:
         self._index, self._in_flight = index, in_flight
-        self._captured: list[object] = []  # what the work recorded in a graph uses
-        self._earlier: list[object] = []  # the same for captures that others began, which we cannot follow
+        # What captured work uses. A capture of ours takes its own list away; the first list is for others' captures.
+        self._captured: list[list[object]] = [[]]
         with on_device(index):
             if foreign is not None:
                 self.native = _adopt(foreign, index)
@@ -69,7 +69,7 @@ class CudaQueue:
         """Keep `objects` alive until the work queued so far is done, or if it is being recorded, with the graph."""
         with on_device(self._index):
             if self._is_capturing():
-                self._captured.append(objects)
+                self._captured[-1].append(objects)
             else:
                 self._in_flight.add(self.native, objects)
 
@@ -105,11 +105,11 @@ class CudaQueue:
         with on_device(self._index):
             check(not self._is_capturing(), "stream is already capturing; expected captures not to nest")
             self.native.begin_capture()
-        self._earlier, self._captured = self._captured, []
+        self._captured.append([])
 
     def end_capture(self) -> Callable[[], None]:
         """Stop recording. The result launches the CUDA graph."""
-        used, self._captured = self._captured, self._earlier
+        used = self._captured.pop()
         with on_device(self._index):
             graph = self.native.end_capture()
 

@@ -189,7 +189,7 @@ def _layouts(request: Request, dims: Ints) -> tuple[MemoryDesc, MemoryDesc, Memo
 def _wants_output_channels_last(request: Request) -> bool:
     """Tensor cores want the channels that are summed over innermost, and can transpose only 16-bit types."""
     dtype = request.weights.dtype
-    on_tensor_cores = dtype.itemsize == 1 or (dtype == "f32" and request.attr.fpmath != "strict")
+    on_tensor_cores = dtype.itemsize == 1 or (dtype == "f32" and request.attr.fpmath in ("tf32", "any"))
     return request.direction == "backward_data" and on_tensor_cores
 
 

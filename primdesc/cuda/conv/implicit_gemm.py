@@ -94,7 +94,7 @@ def candidates(conv: ConvProblem, device: DeviceInfo) -> Iterator[Candidate]:
 def _require_types(conv: ConvProblem) -> None:
     a, b = conv.input.dtype, conv.weights.dtype
     if a == b == DataType.f32:
-        require(conv.fpmath != "strict", "the data is f32; allow tensor cores with Attr(fpmath='tf32')")
+        require(conv.fpmath in ("tf32", "any"), "the data is f32; allow tensor cores with Attr(fpmath='tf32')")
     elif not (a.is_fp8 and b.is_fp8) and not b.is_integer:
         require_half_types(conv, conv.input, conv.weights, ", both fp8, both 8-bit integers, or both f32 with TF32")
     require_f32_sums(conv)
@@ -111,10 +111,8 @@ def _weights(conv: ConvProblem, device: DeviceInfo) -> tuple[Operand, bool]:
 
 def _usable(gemm: _Gemm, tiling: Tiling, is_heavy: bool = False) -> bool:
     """Not half empty, and with registers left for a second set of sums, or for a heavy epilogue."""
-    sums = tiling.group_rows * tiling.group_columns // 128
-    if gemm.promotes and tiling.consumers == 3:
-        return False
-    return tiling.n < gemm.target.channels + SLICE and sums <= (64 if gemm.promotes or is_heavy else 128)
+    has_registers = tiling.consumers == 2 and tiling.group_rows * tiling.group_columns <= 64 * 128
+    return tiling.n < gemm.target.channels + SLICE and (has_registers or not (gemm.promotes or is_heavy))
 
 
 def _tilings(gemm: _Gemm, device: DeviceInfo) -> Iterator[Candidate]:

@@ -17,7 +17,7 @@ from primdesc.cuda.conv.target import bias_target, grid_field, weights_target
 from primdesc.cuda.conv.wgmma_gemm import SLICE, Pipeline, Tiling, require_half_types
 from primdesc.cuda.conv.wgmma_plans import Candidate, split_counts
 from primdesc.cuda.device import DeviceInfo
-from primdesc.cuda.plan import KernelLaunch
+from primdesc.cuda.plan import Constant, KernelLaunch
 from primdesc.cuda.tensor_map import ROW_BYTES, TiledMap
 from primdesc.problems import ConvProblem
 
@@ -112,7 +112,11 @@ def _launch(gemm: _Gemm, pipeline: Pipeline, splits: int, bias: Splits | None) -
     down, across = gemm.tiles(pipeline.tiling)
     steps, a_slices = gemm.steps, pipeline.tiling.m // SLICE
     assistants = a_slices if bias else 0
-    config = {"spatial_rank": gemm.unfolding.rank, "assistants": assistants, "Operand": conv.dst.dtype}
+    config: dict[str, Constant] = {
+        "spatial_rank": gemm.unfolding.rank,
+        "assistants": assistants,
+        "Operand": conv.dst.dtype,
+    }
     bias_partials = fields.pointer(bias.name if bias else "", "f32", aligned=4, writable=True)
     params = {
         "a_map": fields.tensor_map(TiledMap(*gemm.diff_dst.map_fields, (SLICE, tile_k, 1))),
