@@ -2,7 +2,8 @@
 //
 // Some lanes of a warp share a row, with up to `Config::slots` vectors each. A thread has `Config::rows` such rows, so
 // that enough loads are in flight however short they are.
-// Expects rows that are aligned to a vector. With `Config::padded`, the last vector may reach into their padding.
+// Expects rows that are aligned to a vector. With `Config::masks`, what lies past a row is neutralised after it is
+// widened: a vector may then reach into the row's padding, and the input's type need not hold -inf.
 #include "softmax/summary.cuh"
 
 using Input = decltype(Params::input)::Type;
@@ -51,7 +52,7 @@ extern "C" __global__ void __launch_bounds__(Config::threads) softmax_lanes(cons
 
 #pragma unroll
   for (int row = 0; row < Config::rows; ++row) {
-    const auto is_padding = [&](int i) { return Config::padded && position(i / width) + i % width >= p.length; };
+    const auto is_padding = [&](int i) { return Config::masks && position(i / width) + i % width >= p.length; };
     auto x = widen_all<Math>(bit_cast<Vector<Input, slots * width>>(input[row]));
     auto y = widen_all<Math>(bit_cast<Vector<ForwardDst, slots * width>>(forward_dst[row]));
 #pragma unroll

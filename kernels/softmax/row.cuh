@@ -18,6 +18,8 @@ template <typename Compute> DEVICE void for_each_row(const Params& p, Compute co
   for_each<warp_size>(p.rows, [&](const At& row) {
     const bool is_padding = p.rows.is_padding(row);
     if (!is_padding) compute(row);
-    for_each_in_row(row, is_padding ? 0 : p.length, p.padded_length, [&](const At& at) { p.output.write(at, Math(0)); });
+    for_each_in_row(row, is_padding ? 0 : p.length, p.padded_length, [&](const At& at) {
+      p.output.write(at, Math(0));
+    });
   });
 }

@@ -39,6 +39,7 @@ struct Share {
       first[1] = (first[1] * team.across() + team.x()) * width;
       active &= first[1] < p.columns;
     }
+    // A row is taken from an aligned address, at most one step before it.
     const int overhang = (&p.input[first] - p.input.data) & (along > 1 ? p.overhang_mask : 0);
     step = 1 << log_step;
     first[0] = s64(part) * (p.slots * step) + (team.y() * along - overhang);
@@ -92,11 +93,6 @@ struct Share {
         for (int i = 0; i < batch; ++i) store_vector(slots[min(slot + i, whole_end - 1)], loaded[i]);
       }
     }
-  }
-
-  template <typename Source> DEVICE void prefetch(const Source& tensor) const {
-#pragma unroll 1
-    for (int slot = first_whole; slot < whole_end; ++slot) ptx::prefetch_to_l2(address(tensor, slot));
   }
 
   // The vector of an edge, with `filler` outside the row.

@@ -11,7 +11,8 @@ using ForwardDst = decltype(Params::forward_dst)::Type;
 using Output = decltype(Params::output)::Type;
 
 // Calls `whole(offset)` for each 16 bytes of `count` elements, and `single(offset)` for the elements that are left.
-template <typename T, typename Whole, typename Single> DEVICE void for_each_piece(int count, Whole whole, Single single) {
+template <typename T, typename Whole, typename Single>
+DEVICE void for_each_piece(int count, Whole whole, Single single) {
   constexpr int width = 16 / sizeof(T);
   const int rest = count & -width;
 #pragma unroll 2

@@ -15,7 +15,9 @@ struct Team {
   DEVICE int y() const { return member() >> log_across; }
 
   // Teams are numbered through the blocks.
-  DEVICE s64 number(u32 block) const { return (s64(block) * Config::threads + threadIdx.x) >> (log_across + log_depth); }
+  DEVICE s64 number(u32 block) const {
+    return (s64(block) * Config::threads + threadIdx.x) >> (log_across + log_depth);
+  }
 
   // Turns each thread's summaries into those of its column, over the same team of each of `Cluster` blocks.
   //

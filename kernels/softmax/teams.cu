@@ -5,7 +5,6 @@
 // parts. The blocks of a cluster merge theirs directly. Beyond that, one launch summarises the parts,
 // softmax/merge.cu merges them, and another launch reads the rows again and writes.
 // Expects tensors that are aligned to a vector, and in which each row overhangs its first vector equally.
-#include "generated.cuh"
 #include "softmax/share.cuh"
 
 using Input = decltype(Params::input)::Type;
@@ -87,11 +86,7 @@ DEVICE void write(const Params& p, const Share& share, const Held& held, const S
 
 #pragma unroll 1
   for (int slot = share.first_whole; slot < share.whole_end; ++slot) {
-#ifdef CS
-    __stcs((uint4*)share.address(p.output, slot), bit_cast<uint4>(vector(slot, false)));
-#else
     store_vector(share.address(p.output, slot), vector(slot, false));
-#endif
   }
   share.for_each_edge([&](int slot) {
     const auto x = vector(slot, true);
@@ -129,16 +124,7 @@ softmax_teams(const __grid_constant__ Params p) {
     return static_cast<Summary*>(p.summaries)[row];
   };
   if constexpr (Config::summarises) {
-    const auto ahead = [&] {
-      s32 next = blockIdx.x + p.lookahead;
-      if (next >= gridDim.x) return;
-      const u32 next_part = p.parts.take_digit(next);
-      const Share later(p, team, team.number(next), next_part);
-      later.prefetch(p.input);
-      if constexpr (Config::backward) later.prefetch(p.forward_dst);
-    };
     ptx::wait_for_fetches();
-    if (p.lookahead) ahead();
     summarise(summaries, held, share.count);
     team.merge<Config::cluster>(summaries, reinterpret_cast<Summary*>(memory + p.table_offset));
   } else {

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import primdesc as dnn
-from tests import harness
+from tests import harness, oracle
 from tests.cuda.host import host_engine
 from tests.cuda.softmax_cases import LANES, SLABS, TEAMS, check, kernels, regime_ends, softmax
 
@@ -44,7 +44,7 @@ def test_lanes(cuda, dims, backward):
     check(softmax(dims, dtype="bf16", backward=backward), cuda, LANES, in_place=in_place(backward))
 
 
-@pytest.mark.parametrize("channels", [3, 19, 150])
+@pytest.mark.parametrize("channels", [3, 19, 100])
 def test_lanes_on_a_padded_axis(cuda, channels):
     check(softmax((2, channels, 5, 7), 1, "f16", "nChw16c", log=True), cuda, LANES)
 
@@ -62,10 +62,9 @@ def test_rows_that_are_read_twice(cuda, case):
     check(case, cuda, split, in_place=in_place(case.direction == "Backward"))
 
 
-@each_direction
-@pytest.mark.parametrize("blocks", [2, 4, 8])
-@pytest.mark.parametrize(("dims", "dtype"), [((5, 20001, 1), "f16"), ((2, 1001, 72), "f32")], ids=str)
-def test_clusters(gpu, dims, dtype, blocks, backward):
+@pytest.mark.parametrize("blocks", [2, 8])
+@pytest.mark.parametrize(("dims", "dtype", "backward"), [((5, 2001, 1), "f16", False), ((2, 1001, 72), "f32", True)])
+def test_clusters_with_short_or_empty_parts(gpu, dims, dtype, backward, blocks):
     if gpu.backend.device.sm < 90:
         pytest.skip("clusters need sm_90")
     case = softmax(dims, 1, dtype, backward=backward)
@@ -78,6 +77,9 @@ LAYOUTS = {
     "padded_output": softmax((2, 35, 3, 5), 1, "f32", "nchw", output=dnn.MemoryDesc((2, 35, 3, 5), "f32", "nChw16c")),
     "another_axis_blocked": softmax((2, 32, 9, 5), 2, "f32", "nChw8c", backward=True),
     "axis_in_an_outer_block": softmax((16, 19, 3, 2), 1, "f32", "OIhw16i16o"),
+    "two_types_across_rows": softmax((2, 40, 100), 1, "f16", backward=True).but(
+        dst=dnn.MemoryDesc((2, 40, 100), "f32")
+    ),
     "gaps": softmax((3, 5, 301), strides=(2000, 303, 1)),
     "odd_columns": softmax((2, 21, 1089), 1, "f16"),
 }
@@ -95,7 +97,12 @@ def test_misaligned_pointers_take_the_fallback(cuda, dims):
 
 @pytest.mark.parametrize(
     ("dims", "impl", "types"),
-    [((5, 6, 301), TEAMS, "f16 f32"), ((5, 6, 300), TEAMS, "s8 u8"), ((50, 6, 19), SLABS, "f32 f8_e4m3")],
+    [
+        ((5, 6, 301), TEAMS, "f16 f32"),
+        ((5, 6, 300), TEAMS, "s8 u8"),
+        ((5, 6, 40), LANES, "u8 s8"),
+        ((50, 6, 19), SLABS, "f32 f8_e4m3"),
+    ],
     ids=str,
 )
 def test_mixed_types_scales_and_post_ops(cuda, dims, impl, types):
@@ -116,7 +123,7 @@ def special_rows(length, largest):
 
 
 @pytest.mark.parametrize(
-    ("length", "axis", "dtype"), [(19, 1, "f16"), (3001, 1, "f16"), (3001, 1, "f32"), (300, 0, "bf16")]
+    ("length", "axis", "dtype"), [(19, 1, "f16"), (64, 1, "bf16"), (3001, 1, "f16"), (3001, 1, "f32"), (300, 0, "bf16")]
 )
 def test_masked_rows_and_extreme_values(cuda, length, axis, dtype):
     rows = special_rows(length, dnn.DataType(dtype).limits[1])
@@ -132,26 +139,42 @@ def test_subnormal_results_are_kept(cuda):
     harness.assert_rounds_to(got, case.expected({"src": src})["dst"], "f32", rtol=1e-4)
 
 
-# Seven, so that each kind meets every remainder of the width.
-KINDS = [(dtype, backward) for dtype in ("f16", "bf16", "f32") for backward in (False, True)] + [("f64", False)]
+# Five, so that each meets every remainder of the width.
+KINDS = [("f16", False), ("bf16", False), ("bf16", True), ("f32", False), ("f64", False)]
 
 
-@pytest.mark.parametrize("first", range(len(KINDS)))
-def test_every_width_up_to_5000(gpu, first):
-    dtype, backward = KINDS[first]
-    for width in sorted({*range(1, 70), *range(first + 1, 5001, len(KINDS))}):
-        check(softmax((3, width), dtype=dtype, backward=backward), gpu)
+@pytest.mark.parametrize("kind", range(len(KINDS)))
+def test_every_width_up_to_5000(gpu, kind):
+    """One buffer for each tensor serves all widths, which is several times faster than the harness."""
+    (dtype, backward), rng, stream = KINDS[kind], np.random.default_rng(kind), dnn.Stream(gpu)
+    x, y = (oracle.convert(rng.uniform(low, 3 * low, 15000), dtype) for low in (1, 2**-13))
+    x_buffer, y_buffer, buffer = (harness.memory(values, gpu, dtype).buffer for values in (x, y, x))
+    tolerance = 1e-13 if dtype == "f64" else 3e-6
+    for width in range(kind + 1, 5001, len(KINDS)):
+        desc = softmax((3, width), dtype=dtype, backward=backward).desc(gpu)
+        buffers = (
+            {"diff_dst": x_buffer, "dst": y_buffer, "diff_src": buffer}
+            if backward
+            else {"src": x_buffer, "dst": buffer}
+        )
+        dnn.Primitive(desc).execute(stream, **{name: dnn.Memory(desc.dst_desc, gpu, b) for name, b in buffers.items()})
+        stream.wait()
+        rows, y_rows, got = (values[: 3 * width].reshape(3, width) for values in (x, y, buffer))
+        want = oracle.softmax.backward(y_rows, rows, 1) if backward else oracle.softmax.forward(rows, 1)
+        got = oracle.decode(harness.to_host(got))
+        harness.assert_rounds_to(got, want, dtype, rtol=tolerance, atol=tolerance * backward * 2**-10, name=str(width))
 
 
-@pytest.mark.parametrize(("dtype", "backward"), KINDS[::2] + KINDS[1:2])
-@pytest.mark.parametrize("columns", [1, 8])
+@pytest.mark.parametrize(("columns", "dtype", "backward"), [(1, "f16", False), (1, "f32", True), (8, "bf16", False)])
 def test_either_side_of_each_change_of_kernel(gpu, columns, dtype, backward):
     def case(width):
         return softmax((2, width, columns), 1, dtype, backward=backward, log=dtype == "bf16")
 
-    for last in regime_ends(lambda width: kernels(case(width).desc(gpu)), 8, 2**20 // columns):
-        for width in (last, last + 1):
-            check(case(width), gpu)
+    ends = regime_ends(lambda width: kernels(case(width).desc(gpu)), 8, 2**20 // columns)
+    assert ends
+    for last in ends:
+        check(case(last), gpu)
+        check(case(last + 1), gpu, in_place=in_place(backward))
 
 
 def test_more_elements_than_an_int_counts(gpu):

@@ -9,32 +9,41 @@ from primdesc.cuda.plan import KernelLaunch, Plan
 from primdesc.cuda.softmax import teams
 from primdesc.cuda.softmax.tilings import WARP
 from primdesc.cuda.softmax.vectors import Vectors, full_width, has_neutral, overhang, widest
-from primdesc.cuda.softmax.view import arithmetic, by_rows, digits_field, inputs, log2_above, row_count, tensor_fields
+from primdesc.cuda.softmax.view import (
+    arithmetic,
+    by_rows,
+    data_tensors,
+    digits_field,
+    log2_above,
+    row_count,
+    tensor_fields,
+)
 from primdesc.cuda.steps import chain
 from primdesc.problems import SoftmaxProblem
 
 _THREADS = 128
-_MAX_SLOTS = 4
+# Measured on an H200. A short row has a lane for each vector, and a thread takes two rows; a longer one shares.
+_SHORT_VECTORS, _SHORT_ROWS = 16, 2
+_LONG_SLOTS = 4
 
 
 def plans(problem: SoftmaxProblem, device: DeviceInfo) -> Iterator[Plan]:
-    """SWEEP"""
+    """The one plan, whose kernel depends on the length only through whether it is short."""
     view = by_rows(problem)
     width, length = full_width(view), view.output.dims[0]
     vectors = Vectors(columns=False, width=width)
-    is_whole = all((tensor.padded_dims[0] if tensor.blocks else length) % width == 0 for tensor in [*inputs(view), view.output])
+    is_whole = all((t.padded_dims[0] if t.blocks else length) % width == 0 for t in data_tensors(view))
     require(
         widest(view) == vectors and overhang(view, vectors) == 0 and is_whole,
         f"rows of {length} elements must be runs of whole, aligned vectors of {width}",
     )
-    require(has_neutral(view), f"{view.input.name} is {view.input.dtype}, which has no -inf")
-    count, most = view.output.padded_dims[0] // width, WARP * _MAX_SLOTS
-    require(count <= most, f"rows have {length} elements, and it takes at most {most * width}")
-    fallback = teams.unaligned_plan(view, device)
-    for slots, rows in ((2, 1), (4, 1), (2, 2), (1, 1), (1, 2), (1, 4)):
-        lanes = 1 << log2_above(-(-count // slots))
-        if lanes <= WARP:
-            yield Plan("", (_launch(view, lanes, slots, rows),), f"{lanes}x{slots}x{rows}", fallback=fallback)
+    count = view.output.padded_dims[0] // width
+    most = _SHORT_VECTORS if view.input.blocks else WARP * _LONG_SLOTS  # many lanes would scatter over the blocks
+    require(count <= most, f"rows have {count * width} elements, and it takes at most {most * width}")
+    slots, rows = (1, _SHORT_ROWS) if count <= _SHORT_VECTORS else (_LONG_SLOTS, 1)
+    lanes = 1 << log2_above(-(-count // slots))
+    summary = f"{lanes} lanes on each row, which is read once, in vectors of {width}, and stays in registers."
+    yield Plan(summary, (_launch(view, lanes, slots, rows),), fallback=teams.unaligned_plan(view, device))
 
 
 def _launch(view: SoftmaxProblem, lanes: int, slots: int, rows: int) -> KernelLaunch:
@@ -44,7 +53,7 @@ def _launch(view: SoftmaxProblem, lanes: int, slots: int, rows: int) -> KernelLa
         "width": width,
         "slots": slots,
         "rows": rows,
-        "padded": view.output.padded_dims[0] != view.output.dims[0],
+        "masks": view.output.padded_dims[0] != view.output.dims[0] or not has_neutral(view),
     }
     params = tensor_fields(view, width) | {
         "digits": digits_field(view.output.dims[1:]),

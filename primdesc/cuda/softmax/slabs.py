@@ -8,14 +8,14 @@ from primdesc.cuda import fields
 from primdesc.cuda.device import DeviceInfo
 from primdesc.cuda.plan import KernelLaunch, Plan
 from primdesc.cuda.softmax import teams
-from primdesc.cuda.softmax.vectors import full_width, widest
+from primdesc.cuda.softmax.tilings import WARP
+from primdesc.cuda.softmax.vectors import full_width, overhang, widest
 from primdesc.cuda.softmax.view import (
     VECTOR_BYTES,
     arithmetic,
     by_rows,
     data_tensors,
     digits_field,
-    inputs,
     log2_above,
     row_count,
     tensor_fields,
@@ -23,34 +23,48 @@ from primdesc.cuda.softmax.view import (
 from primdesc.cuda.steps import chain
 from primdesc.problems import SoftmaxProblem, Tensor
 
-_CAPACITIES = (4, 8, 13, 17, 21, 25, 33)  # elements in the registers of a thread
 _THREADS = 128
-_TILE_BYTES = 14000
-_MAX_LANES = 32
-_MAX_TILE_BYTES = 48 * 1024
+_CAPACITIES = (4, 8, 13, 17, 21, 25, 33)  # elements in the registers of a thread; each is a kernel
+_TILE_BYTES = 12 * 1024  # of one tensor, measured on an H200
+_MAX_TILE_BYTES = 72 * 1024  # of all, which leaves room for other blocks on the SM
 
 
 def plans(problem: SoftmaxProblem, device: DeviceInfo) -> Iterator[Plan]:
-    """SWEEP"""
+    """The one plan: as few lanes on a row as can hold it, and a tile that gives each thread equally many rows."""
     view = by_rows(problem)
-    length, columns = view.input.dims[0], _columns(view.input)
+    length, columns, longest = view.input.dims[0], _columns(view.input), _CAPACITIES[-1] * WARP
+    require(length <= longest, f"rows have {length} elements, and it takes at most {longest}")
     for tensor in data_tensors(view):
         require(_is_slabs(tensor, columns), f"{tensor.name} is blocked, has gaps, or differs in layout from the input")
-    require(not widest(view).columns or widest(view).width < full_width(view), "SWEEP")
-    longest = _CAPACITIES[-1] * _MAX_LANES
-    require(length <= longest, f"rows have {length} elements, and it takes at most {longest}")
-    narrowest = min(tensor.dtype.itemsize for tensor in data_tensors(view))
-    unit = columns * VECTOR_BYTES // math.gcd(VECTOR_BYTES, length * columns * narrowest)  # rows in whole vectors
-    row_bytes = length * sum(tensor.dtype.itemsize for tensor in inputs(view))
-    require(unit * row_bytes <= _MAX_TILE_BYTES, f"a tile needs {unit * row_bytes} bytes, over {_MAX_TILE_BYTES}")
-    fallback = teams.unaligned_plan(view, device)
-    fewest = 1 << log2_above(-(-length // _CAPACITIES[-1]))
-    for lanes in (fewest, 2 * fewest):
-        for tile in (_TILE_BYTES, 8192, 24000):
-            if lanes <= _MAX_LANES:
-                rows = max(1, round(tile * lanes / (row_bytes * _THREADS))) * _THREADS // lanes
-                rows = max(1, rows // unit) * unit
-                yield Plan("", (_launch(view, lanes, rows),), f"{lanes}x{rows}", fallback=fallback)
+    require(not _suits_vectors(view), "the layout suits vectors, so regrouping it would only cost time")
+
+    itemsizes = [tensor.dtype.itemsize for tensor in data_tensors(view)]
+    lanes = 1 << log2_above(-(-length // _CAPACITIES[-1]))
+    rows = _nearest_multiple(_TILE_BYTES / (length * max(itemsizes)), _THREADS // lanes)
+    whole_vectors = columns * VECTOR_BYTES // math.gcd(VECTOR_BYTES, length * columns * min(itemsizes))
+    rows = _nearest_multiple(rows, whole_vectors)
+    needed, most = _shared_memory(view, rows)[-1], min(_MAX_TILE_BYTES, device.shared_bytes)
+    require(needed <= most, f"a tile of {rows} rows needs {needed} bytes of shared memory, and it takes at most {most}")
+    summary = f"tiles of {rows} rows are read once into shared memory, and {lanes} lanes take each row from there."
+    yield Plan(summary, (_launch(view, lanes, rows),), fallback=teams.unaligned_plan(view, device))
+
+
+def _suits_vectors(view: SoftmaxProblem) -> bool:
+    vectors = widest(view)
+    if vectors.columns:
+        return 2 * vectors.width >= full_width(view)
+    return vectors.width == full_width(view) and overhang(view, vectors) == 0
+
+
+def _nearest_multiple(value: float, unit: int) -> int:
+    return max(1, round(value / unit)) * unit
+
+
+def _shared_memory(view: SoftmaxProblem, tile_rows: int) -> tuple[int, int, int]:
+    """Where the forward dst and the output start, and the bytes in all. The output replaces an input as wide."""
+    *read, written = (tile_rows * view.input.dims[0] * tensor.dtype.itemsize for tensor in data_tensors(view))
+    output_offset = 0 if written == read[0] else sum(read)
+    return read[0], output_offset, max(sum(read), output_offset + written)
 
 
 def _columns(tensor: Tensor) -> int:
@@ -67,8 +81,7 @@ def _is_slabs(tensor: Tensor, columns: int) -> bool:
 
 def _launch(view: SoftmaxProblem, lanes: int, tile_rows: int) -> KernelLaunch:
     length, columns, rows = view.input.dims[0], _columns(view.input), row_count(view)
-    sizes = [tile_rows * length * tensor.dtype.itemsize for tensor in data_tensors(view)]
-    output_offset = 0 if sizes[0] == sizes[-1] else sum(sizes[:-1])
+    forward_dst_offset, output_offset, shared_bytes = _shared_memory(view, tile_rows)
     run = length if lanes == 1 else -(-length // lanes) | 1  # odd, so that lanes start in different banks
     config = arithmetic(view) | {
         "threads": _THREADS,
@@ -84,7 +97,7 @@ def _launch(view: SoftmaxProblem, lanes: int, tile_rows: int) -> KernelLaunch:
         "tile_rows": fields.s32(tile_rows),
         "run": fields.s32(run),
         "log_lanes": fields.s32(log2_above(lanes)),
-        "forward_dst_offset": fields.s32(sizes[0]),
+        "forward_dst_offset": fields.s32(forward_dst_offset),
         "output_offset": fields.s32(output_offset),
     }
     return KernelLaunch(
@@ -94,5 +107,5 @@ def _launch(view: SoftmaxProblem, lanes: int, tile_rows: int) -> KernelLaunch:
         -(-rows // tile_rows),
         headers=("softmax/digits.cuh",),
         functions=(steps.function,),
-        shared_bytes=max(sum(sizes[:-1]), output_offset + sizes[-1]),
+        shared_bytes=shared_bytes,
     )

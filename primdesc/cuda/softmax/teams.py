@@ -66,6 +66,7 @@ def _launch(
     view: SoftmaxProblem, vectors: Vectors, tiling: Tiling, summarises: bool = True, writes: bool = True
 ) -> KernelLaunch:
     work, dims = Work.of(view, vectors), view.output.dims
+    assert boundary(view, vectors) <= tiling.depth * vectors.along, "only a thread's first vector may precede its row"
     cluster = 1 if tiling.reads_twice else tiling.parts
     config = arithmetic(view) | {
         "threads": THREADS,
@@ -89,7 +90,6 @@ def _launch(
         "log_across": fields.s32(log2_above(tiling.across)),
         "log_depth": fields.s32(log2_above(tiling.depth)),
         "overhang_mask": fields.s32(boundary(view, vectors) - 1),
-        "lookahead": fields.s32(0),
         "slots": fields.s32(slots),
         "forward_dst_offset": fields.s32(THREADS * slots * vectors.width * view.input.dtype.itemsize),
         "table_offset": fields.s32(tiling.tile_bytes(work)),

@@ -24,6 +24,7 @@ class Work(NamedTuple):
     """A problem, counted in vectors."""
 
     length: int  # along the axis
+    block: int  # neighbours in memory along a blocked axis, else 0
     columns: int  # side by side in memory; 1 if vectors run along the axis
     outer: int  # the product of the remaining axes
     inputs: int  # tensors
@@ -36,6 +37,7 @@ class Work(NamedTuple):
         neighbours = view.input.dims[1] if vectors.columns else 1
         return cls(
             length=-(-(view.input.dims[0] + overhang(view, vectors)) // vectors.along),
+            block=view.input.blocks[0].size // vectors.along if view.input.blocks and not vectors.columns else 0,
             columns=-(-neighbours // vectors.width),
             outer=row_count(view) // neighbours,
             inputs=len(inputs(view)),
@@ -81,13 +83,13 @@ class Tiling(NamedTuple):
 
 
 def tilings(work: Work, device: DeviceInfo) -> list[Tiling]:
-    """The legal tilings, best first. Only the depth of a team depends on the number of rows, and it compiles nothing."""
+    """The legal tilings, best first. The number of rows decides only the depth of a team, which compiles nothing."""
     side_by_side = min(WARP, 1 << log2_above(work.columns))
-    across = min(side_by_side, _LINE_BYTES * work.inputs // work.vector_bytes)
+    across = min(side_by_side, 1 << log2_above(_LINE_BYTES * work.inputs // work.vector_bytes))
     clusters = [Tiling(across, THREADS // across, blocks) for blocks in _CLUSTERS if device.sm >= 90]
     once = [t for t in (_in_a_block(work, across, device), *clusters) if t.shared_bytes(work) <= device.shared_bytes]
     # With two blocks on an SM, one loads while the other computes. Failing that, a smaller tile waits less.
-    half = (device.shared_bytes - _RESERVED_BYTES) // 2
+    half = _half_an_sm(device)
     once.sort(key=lambda tiling: max(tiling.shared_bytes(work), half))
 
     depth, tile_bytes = THREADS // side_by_side, min(_SPLIT_TILE_BYTES, half)
@@ -96,12 +98,19 @@ def tilings(work: Work, device: DeviceInfo) -> list[Tiling]:
     return [*once, split] if split.parts > 1 else once
 
 
+def _half_an_sm(device: DeviceInfo) -> int:
+    return (device.shared_bytes - _RESERVED_BYTES) // 2
+
+
 def _in_a_block(work: Work, across: int, device: DeviceInfo) -> Tiling:
-    """The shallowest team whose threads have their fill, or a deeper one while that would leave SMs idle."""
+    """The shallowest team that is deep enough, or a deeper one while that would leave SMs idle."""
     tiling = Tiling(across, 1)
-    while tiling.depth < THREADS // across and (slots := tiling.slots(work)) > 1:
-        is_narrow = across * tiling.depth < _MIN_TEAM
-        if not (is_narrow or slots * work.vector_bytes > _THREAD_BYTES or tiling.blocks(work) < 2 * device.sm_count):
+    while tiling.depth < THREADS // across and tiling.slots(work) > 1:
+        if work.block:  # shallow teams on neighbouring rows read neighbouring blocks
+            is_enough = tiling.depth >= work.block and tiling.shared_bytes(work) <= _half_an_sm(device)
+        else:
+            is_enough = across * tiling.depth >= _MIN_TEAM and tiling.slots(work) * work.vector_bytes <= _THREAD_BYTES
+        if is_enough and tiling.blocks(work) >= 2 * device.sm_count:
             break
         tiling = tiling._replace(depth=2 * tiling.depth)
     return tiling

@@ -21,7 +21,7 @@ class _Digit(NamedTuple):
 
 
 def by_rows(problem: SoftmaxProblem) -> SoftmaxProblem:
-    """The same problem along axis 0. At least one other axis follows, the input's fastest first, and none is blocked."""
+    """The same problem along axis 0. One or more unblocked axes follow, the input's fastest first."""
     axis, output = problem.axis, problem.output
     require(output.size > 0, f"the dims are {output.dims}, so there is nothing to read")
     padded = [a for a, dim in enumerate(output.dims) if a != axis and output.padded_dims[a] != dim]

@@ -9,7 +9,6 @@ template <int Bytes> void fetch(void* to, const void* from) {
   store_vector(static_cast<u8*>(to), load_vector<Bytes>(static_cast<const u8*>(from)));
 }
 
-inline void prefetch_to_l2(const void*) {}
 inline void wait_for_fetches() {}
 
 }  // namespace ptx
