@@ -91,10 +91,13 @@ DEVICE void write(const Params& p, const Share& share, const Held& held, const S
   share.for_each_edge([&](int slot) {
     const auto x = vector(slot, true);
     Output* const to = share.address(p.output, slot);
-    if constexpr (Config::padded) return store_vector(to, x);
+    if constexpr (Config::padded) {
+      store_vector(to, x);
+    } else {
 #pragma unroll
-    for (int i = 0; i < width; ++i) {
-      if (share.is_inside(slot, i)) to[i] = x.at[i];
+      for (int i = 0; i < width; ++i) {
+        if (share.is_inside(slot, i)) to[i] = x.at[i];
+      }
     }
   });
   if constexpr (Config::padded) {

@@ -189,4 +189,5 @@ def test_more_elements_than_an_int_counts(gpu):
         desc = softmax(x.shape, axis, "f16", log=True).desc(gpu)
         dnn.Primitive(desc).execute(stream, src=x, dst=x)
         stream.wait()
-        assert flat.min().get() == flat.max().get() == np.float16(-np.log(x.shape[axis])), desc.explain()
+        is_right = flat.reshape(2**14, -1) == np.float16(-np.log(x.shape[axis]))
+        assert is_right.all(axis=1).get().all(), desc.explain()

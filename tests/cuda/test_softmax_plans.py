@@ -91,6 +91,7 @@ KERNELS = {
     "slabs": softmax((4096, 31), dtype="f64", backward=True),
     "slabs_columns": softmax((512, 19, 7, 7), 1, "f16", output="u8", post_ops=POST_OPS),
     "rows": softmax((64, 100001), dtype="bf16"),
+    "padded_rows": softmax((8, 150, 16, 16), 1, "f16", "nChw16c"),
     "columns": softmax((4096, 1024), 0, "f16", log=True),
     "odd_columns": softmax((16, 19, 65, 65), 1, "f16", backward=True),
     "twice": softmax((2, 10**7), dtype="f64"),
