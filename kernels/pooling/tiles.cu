@@ -47,7 +47,7 @@ template <typename T> struct Tile {
     T* const corner = tensor.view.at(image, group, box.first);
     const s32 corner_byte = tensor.first_byte + misalignment(corner) * size;
     sizes = {box.end.d - box.first.d, box.end.h - box.first.h, box.end.w - box.first.w};
-    origin = corner_byte - size * (u32(box.first.d) * pitch.d + u32(box.first.h) * pitch.h + u32(box.first.w) * pitch.w);
+    origin = corner_byte - size * offset_of(box.first);
     run = corner + team_lane() * p.lane_groups * tensor.view.group_stride;
     run_byte = corner_byte + team_lane() * tensor.lane_pitch * size;
     run_length = sizes.w * pitch.w + (Config::run_for_each_row ? 0 : (sizes.h - 1) * pitch.h) +
@@ -55,14 +55,16 @@ template <typename T> struct Tile {
   }
 
   DEVICE Dhw pitches() const { return {tensor.pitches.d, tensor.pitches.h, Config::has_inner ? tensor.pitches.w : 1}; }
+  DEVICE u32 offset_of(Dhw x) const {  // far from the origin it wraps, and the origin wraps with it
+    return u32(x.d) * pitches().d + u32(x.h) * pitches().h + u32(x.w) * pitches().w;
+  }
   DEVICE T* shared(Turn turn, s32 byte) const {
     return reinterpret_cast<T*>(memory + (byte + turn.number % 2 * tensor.buffer_bytes));
   }
 
   DEVICE Cursor<T> cursor(Turn turn, s32 group, s32 inner, Dhw x) const {
-    const Dhw pitch = pitches();
-    const u32 offset = group * tensor.group_pitch + inner + u32(x.d) * pitch.d + u32(x.h) * pitch.h + u32(x.w) * pitch.w;
-    return {shared(turn, origin + offset * u32(sizeof(T))), pitch, tensor.lane_pitch};
+    const u32 offset = group * tensor.group_pitch + inner + offset_of(x);
+    return {shared(turn, origin + offset * u32(sizeof(T))), pitches(), tensor.lane_pitch};
   }
 
   // Calls `copy(global, shared, length)` for each run of this thread's team.

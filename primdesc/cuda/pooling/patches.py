@@ -105,6 +105,11 @@ class Patch:
         return math.prod(axis.outputs for axis in self.axes)
 
     @property
+    def loads(self) -> int:
+        """In all."""
+        return math.prod(axis.loads for axis in self.axes)
+
+    @property
     def unrolled(self) -> tuple[bool, ...]:
         """For each axis, whether its loop is short enough to unroll, with those inside it."""
         loads = [math.prod(axis.loads for axis in self.axes[first:]) for first in range(3)]

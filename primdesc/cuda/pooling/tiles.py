@@ -122,7 +122,7 @@ class _Tiler:
         tile, axes = self.tile, self.patch.axes
         reads, writes, _ = self._stages(tile)
         read_steps = [axis.first_input(axis.stride) - axis.first_input(0) for axis in axes]
-        loads = math.prod(axis.loads for axis in axes) * self._passes(
+        loads = self.patch.loads * self._passes(
             self.views[0], reads, [step // axis.stride for step, axis in zip(read_steps, axes, strict=True)]
         )
         stores = self.patch.outputs * self._passes(self.views[1], writes, [axis.outputs for axis in axes])
@@ -170,9 +170,10 @@ class _Tiler:
             "inner": fields.divisor(inner, 32),
             "items": fields.s32(self._items(tile)),
         }
+        needs_more_registers = pool.backward and self.patch.loads * self.patch.outputs > 160
         config: dict[str, Constant] = {
             "threads": _THREADS,
-            "blocks_per_sm": _BLOCKS_PER_SM,
+            "blocks_per_sm": _BLOCKS_PER_SM - needs_more_registers,
             "lanes": lanes,
             "staged": True,
             "has_inner": inner > 1,

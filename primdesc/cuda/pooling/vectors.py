@@ -31,10 +31,18 @@ def _best_shape(pool: PoolingProblem, lanes: int) -> tuple[int, int]:
     """Rows and columns of windows. More of them pay where windows overlap, or where a thread has few lanes."""
     stride, extent = pool.window.strides[1], pool.window.extents[1]
     if stride == 1 and extent > 1:
-        return 4, (2 if lanes <= 2 else 1)
+        return (4 if extent < 5 else 3), (2 if lanes <= 2 else 1)
     if lanes <= 2:
         return 4, 1
     return (2 if extent > stride and not pool.backward else 1), 1
+
+
+def _blocks_per_sm(patch: Patch) -> int:
+    """As many as leave a thread the registers that it needs."""
+    if patch.loads > 36:
+        return 3
+    is_plain = not patch.pool.steps and patch.pool.src.dtype.itemsize > 1 and all(patch.unrolled)
+    return 6 if is_plain and patch.loads <= 15 and patch.outputs <= 4 else 4
 
 
 def _plan(patch: Patch, device: DeviceInfo, inner: int, lanes: int, fallback: Plan | None) -> Plan:
@@ -48,15 +56,8 @@ def _plan(patch: Patch, device: DeviceInfo, inner: int, lanes: int, fallback: Pl
     steps = [max(axis.span, axis.outputs) for axis in patch.axes]
     farthest = max(sum(map(math.prod, zip(steps, v.strides, strict=True))) for v in views)
     require(farthest < 2 * MAX_COUNT, f"a patch spans {farthest} elements of a tensor; expected under 2**31")
-    is_light = (
-        not pool.steps and pool.window.taps <= 9 and patch.outputs <= (4 if pool.backward else 2) and itemsize > 1
-    )
-    config: dict[str, Constant] = {
-        "threads": _THREADS,
-        "blocks_per_sm": 6 if is_light else 4,
-        "lanes": lanes,
-        "staged": False,
-    }
+    per_sm = _blocks_per_sm(patch)
+    config: dict[str, Constant] = {"threads": _THREADS, "blocks_per_sm": per_sm, "lanes": lanes, "staged": False}
     params = {
         **{name: v.field(lanes) for name, v in zip(("input", "output", "workspace"), views, strict=True)},
         "count": fields.s32(count),
