@@ -31,7 +31,7 @@ def _best_shape(pool: PoolingProblem, lanes: int) -> tuple[int, int]:
     """Rows and columns of windows. More of them pay where windows overlap, or where a thread has few lanes."""
     stride, extent = pool.window.strides[1], pool.window.extents[1]
     if stride == 1 and extent > 1:
-        return (4 if extent < 5 else 3), (2 if lanes <= 2 else 1)
+        return 4, (2 if lanes <= 2 else 1)
     if lanes <= 2:
         return 4, 1
     return (2 if extent > stride and not pool.backward else 1), 1
@@ -39,8 +39,6 @@ def _best_shape(pool: PoolingProblem, lanes: int) -> tuple[int, int]:
 
 def _blocks_per_sm(patch: Patch) -> int:
     """As many as leave a thread the registers that it needs."""
-    if patch.loads > 36:
-        return 3
     is_plain = not patch.pool.steps and patch.pool.src.dtype.itemsize > 1 and all(patch.unrolled)
     return 6 if is_plain and patch.loads <= 15 and patch.outputs <= 4 else 4
 
