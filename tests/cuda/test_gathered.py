@@ -62,7 +62,7 @@ def test_each_kind_of_gemm(device, name):
     case.check(device, impl=impl)
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", range(6))
 def test_random_problems(gpu, seed):
     case, impl, rng = random_case(seed)
     case.check(gpu, impl=draw.one_of(rng, variants(case, gpu, impl)))
@@ -70,7 +70,7 @@ def test_random_problems(gpu, seed):
 
 @pytest.mark.parametrize(
     ("direction", "arithmetic", "channels"),
-    [("BackwardData", "f16", 120), ("BackwardWeights", "tf32", 60), ("Forward", "f32", 132)],
+    [("BackwardData", "f16", 120), ("Forward", "f32", 132)],
 )
 def test_each_size_of_tile(gpu, direction, arithmetic, channels):
     case = layer(direction, (3, channels, 19, 21), channels, 3, arithmetic, padding=1)

@@ -3,24 +3,35 @@
 import math
 from typing import NamedTuple
 
-from primdesc.cuda.conv.gathered.gemms import Number, Operand
+from primdesc.cuda.conv.gathered.gemms import Gemm, Number, Operand, counts_pixels
 
 
 class Access(NamedTuple):
-    """`Side` of kernels/conv/gather_loader.cuh. Neighbouring lanes read elements that are `stride` apart."""
+    """`Side` of kernels/conv/gather_loader.cuh."""
 
     along_terms: bool
+    along_pixels: bool
     width: int
-    stride: int
 
 
-def widest_access(operand: Operand, max_bytes: int) -> Access:
+def accesses(gemm: Gemm, tensor_cores: bool, aligned: bool) -> tuple[Access, Access]:
+    """Of A and B. Unless `aligned`, they read single elements.
+
+    The width of a vector of pixels depends on the image's size, and each width is another kernel. So pixels come in
+    vectors only where that pays most: on tensor cores, and if both operands then come 16 bytes at a time.
+    """
+    widest = 16 // gemm.a.tensor.dtype.itemsize
+    a, b = (_widest_access(operand, widest if aligned else 1) for operand in (gemm.a, gemm.b))
+    if not (tensor_cores and a.width == b.width == widest):
+        a, b = (access._replace(width=1) if access.along_pixels else access for access in (a, b))
+    return a, b
+
+
+def _widest_access(operand: Operand, max_width: int) -> Access:
     """Along the axis whose elements lie closer together, in the widest vectors that are contiguous and aligned."""
-    inner, outer = _lowest_stride(operand, operand.inner), _lowest_stride(operand, operand.outer)
-    along_terms = inner < outer
+    along_terms = _lowest_stride(operand, operand.inner) < _lowest_stride(operand, operand.outer)
     number, other = (operand.inner, operand.outer) if along_terms else (operand.outer, operand.inner)
-    width = math.gcd(max(max_bytes // operand.tensor.dtype.itemsize, 1), _contiguous_multiple(operand, number, other))
-    return Access(along_terms, width, min(inner, outer))
+    return Access(along_terms, counts_pixels(number), math.gcd(max_width, _contiguous_multiple(operand, number, other)))
 
 
 def _lowest_stride(operand: Operand, number: Number) -> int:

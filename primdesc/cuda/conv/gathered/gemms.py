@@ -34,6 +34,11 @@ def count(number: Number) -> int:
     return math.prod(digit.size for digit in number)
 
 
+def counts_pixels(number: Number) -> bool:
+    """Whether its digits are W, H, D and the image."""
+    return [digit.axis for digit in number] == [_W, _H, _D, 0]
+
+
 @dataclass(frozen=True)
 class Operand:
     """A 5-D tensor, indexed by a row or column (`outer`) plus a term (`inner`) plus an origin.

@@ -9,7 +9,7 @@ from primdesc.cuda import direct, fields
 from primdesc.cuda.conv.bias import bias_gradient
 from primdesc.cuda.conv.epilogue import SLAB_CHANNELS, SLAB_PIXELS, rows_epilogue
 from primdesc.cuda.conv.gathered import costs, tilings
-from primdesc.cuda.conv.gathered.access import widest_access
+from primdesc.cuda.conv.gathered.access import accesses
 from primdesc.cuda.conv.gathered.gemms import as_gemm
 from primdesc.cuda.conv.gathered.places import Places
 from primdesc.cuda.conv.gathered.tilings import Tiling
@@ -88,7 +88,7 @@ class _Planner:
         self._gemm = as_gemm(conv)
         self._dtype = self._gemm.a.tensor.dtype
         self._places = Places(self._gemm)
-        self._a, self._b = (widest_access(operand, 16 if aligned else 1) for operand in (self._gemm.a, self._gemm.b))
+        self._a, self._b = accesses(self._gemm, tensor_cores, aligned)
         self._bias = bias_gradient(conv, device) if conv.diff_bias else Plan("", ())
 
     def plans(self) -> Iterator[Plan]:
