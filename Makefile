@@ -3,9 +3,9 @@
 
 PYTHON ?= python3
 
-# Drivers run CUDA 13 from version 580, and CUDA 12 from 525. CUDA is cuda13, cuda12, or empty with no such driver.
+# Drivers run CUDA 13 from version 580, and CUDA 12.1 from 530. CUDA is cuda13, cuda12, or empty with no such driver.
 CUDA ?= $(shell nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>/dev/null \
-	| awk -F. 'NR == 1 && /^[0-9]/ && $$1 >= 525 { print ($$1 >= 580 ? "cuda13" : "cuda12") }')
+	| awk -F. 'NR == 1 && /^[0-9]/ && $$1 >= 530 { print ($$1 >= 580 ? "cuda13" : "cuda12") }')
 
 comma := ,
 demo_extras := examples$(if $(CUDA),$(comma)$(CUDA))

@@ -39,6 +39,11 @@ def zipped(members):
     return file.getvalue()
 
 
+def with_a_long_first_entry(archive):
+    comment_length = archive.index(b"PK\x01\x02") + 32
+    return archive[:comment_length] + b"\x7f" + archive[comment_length + 1 :]
+
+
 def with_table(table):
     header = json.dumps(table).encode()
     return len(header).to_bytes(8, "little") + header + MATRIX.tobytes()
@@ -87,6 +92,7 @@ BAD_FILES = {
     "header of 'notes.txt'": zipped({"w.npy": GOOD["npy"], "notes.txt": "not an array"}),
     "holds 'w' twice": zipped({"w.npy": GOOD["npy"], "w": GOOD["npy"]}),
     "Bad CRC": saved(np.savez, w=np.zeros((100, 100)) + 1).replace(np.float64(1).tobytes(), bytes(8), 1),
+    "runs into the next": with_a_long_first_entry(saved(np.savez, w=MATRIX, v=MATRIX)),
     "holds no tensors": saved(np.savez),
     "expected elements of 1, 2, 4 or 8 bytes": saved(np.save, MATRIX.astype(np.complex128)),
     "damaged at 'w.shape.0'": with_table({"w": {**ENTRY, "shape": [-2, 3]}}),

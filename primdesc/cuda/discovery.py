@@ -56,8 +56,8 @@ def _survey() -> tuple[int, str]:
     version, devices = ctypes.c_int(), ctypes.c_int()
     driver.cuDriverGetVersion(ctypes.byref(version))
     major = version.value // 1000
-    if major < 12:
-        return 0, f"the NVIDIA driver supports CUDA {major}; install a driver for CUDA 12 or later"
+    if version.value < 12010:  # which lifted the 4 KB limit on a kernel's parameters
+        return 0, f"the NVIDIA driver supports CUDA {major}.{version.value % 1000 // 10}; install one for 12.1 or later"
     if status := driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(devices)) or not devices.value:
         return 0, (
             f"the NVIDIA driver shows no device (status {status:d}); check nvidia-smi and CUDA_VISIBLE_DEVICES, "

@@ -19,6 +19,7 @@ from primdesc.files.tensors import Contents, Header, Outgoing, Readable, Stored
 MAGIC = b"\x93NUMPY"
 ZIP_MAGIC = b"PK"
 
+_ENTRY_SIGNATURE = b"PK\x01\x02"
 # What zipfile raises on damage. The last two: a compression method that it lacks, and a password.
 _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, OSError, UnicodeError, NotImplementedError, RuntimeError)
 
@@ -40,6 +41,9 @@ def read_npz(file: IO[bytes]) -> Contents:
     """The arrays of a .npz file."""
     with _zip_errors():
         archive = zipfile.ZipFile(file)
+    # zipfile trusts an entry's lengths, so a damaged one can swallow the entries after it, and their arrays be lost.
+    swallowed = any(_ENTRY_SIGNATURE in member.comment + member.extra for member in archive.infolist())
+    check(not swallowed, "the archive is damaged: an entry of its directory runs into the next")
     members = [member for member in archive.infolist() if not member.is_dir()]
     check(
         not any(member.filename.endswith("data.pkl") for member in members),

@@ -145,3 +145,15 @@ def test_divisors_are_exact_up_to_the_largest_signed_number(bits):
         _, multiplier, shift = struct.unpack("3Q" if bits == 64 else "3I", fields.divisor(value, bits).data)
         for n in (0, value - 1, value, top // value * value - 1, top // value * value, top):
             assert 2 * n * multiplier >> bits + shift == n // value
+
+
+def test_a_problem_with_too_many_tiles_is_planned_without_them():
+    desc = conv((2**30, 64, 1, 1), 2**16, 1).desc(planning_engine(H200))
+    assert desc.variants() == ["cuda:direct"]
+    assert "tiles" in desc.explain()
+
+
+def test_a_chain_with_blocked_operands_is_compiled_for_one_channel():
+    post_ops = [dnn.Binary("add", dnn.MemoryDesc((2, 64, 40, 40), "f32", "nChw8c"))] * 8
+    desc = conv((2, 64, 40, 40), 64, 1).but(post_ops=post_ops).desc(planning_engine(H200), impl="cuda:wgmma:64x64p")
+    assert plan_of(desc).launches[0].config["store_width"] == 1

@@ -72,10 +72,10 @@ def fastest_epilogue(target: Target) -> Epilogue:
 
 def rows_epilogue(target: Target, max_width: int = 8) -> Epilogue:
     """For any GPU and any target: `Epilogue` of conv/epilogue_rows.cuh. With `max_width` 1 it needs no alignment."""
-    direct = direct_epilogue(target, max_width)
-    width = int(direct.config["store_width"])
     loaded = [step.operand for step in target.steps if step.operand]
     rolled = _why_rolled(target, loaded)
+    direct = direct_epilogue(target, 1 if rolled else max_width)  # a vector would repeat the chain for each channel
+    width = int(direct.config["store_width"])
     channels_last = target.tensor.strides[1] == 1 or any(block.axis == 1 for block in target.tensor.blocks)
     config = {"unrolls": width >= 4 and not rolled, "along_channels": channels_last and target.tensor.dims[1] >= 32}
     narrow = f"give {target.tensor.name} channels last, in multiples of 8" if width < 4 else ""
@@ -85,7 +85,7 @@ def rows_epilogue(target: Target, max_width: int = 8) -> Epilogue:
         functions=(*direct.functions, '#include "conv/epilogue_rows.cuh"'),
         slab_bytes=SLAB_PIXELS * SLAB_CHANNELS * target.accumulator.itemsize,
         is_heavy=config["unrolls"] and _instructions(target, loaded) > _MAX_LIGHT_INSTRUCTIONS,
-        slow_because=narrow or rolled,
+        slow_because=rolled or narrow,
     )
 
 

@@ -91,7 +91,6 @@ class Pipeline(NamedTuple):
         params: Mapping[str, Field],
     ) -> KernelLaunch:
         """The launch of a kernel with `items` tiles of work. `types` and `transposed` are those of A and B."""
-        require(items < 2**30, f"there are {items} tiles, and the limit is 2**30")
         tiling, shared_bytes = self.tiling, self.stages * self.stage_bytes + self.fixed_bytes
         common = {
             "threads": 128 * (tiling.consumers + 1),

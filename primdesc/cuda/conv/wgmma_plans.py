@@ -16,6 +16,7 @@ from primdesc.cuda.device import DeviceInfo
 from primdesc.cuda.plan import KernelLaunch, Plan
 from primdesc.problems import ConvProblem
 
+_MAX_ITEMS = 2**30
 _MAX_WAVES = 2
 _MIN_SPLIT_STEPS = 2
 
@@ -56,6 +57,9 @@ def ranked(conv: ConvProblem, candidates: Iterable[Candidate], device: DeviceInf
     """The plans of the candidates that fit in shared memory and in the scratchpad's limit."""
     fitting = [candidate for candidate in candidates if candidate.workload.pipeline.stages >= MIN_STAGES]
     require(fitting, f"no tiling has room for {MIN_STAGES} stages in {device.shared_bytes} bytes of shared memory")
+    fewest = min(candidate.workload.items for candidate in fitting)
+    require(fewest < _MAX_ITEMS, f"there are {fewest} tiles, and the limit is {_MAX_ITEMS}")
+    fitting = [candidate for candidate in fitting if candidate.workload.items < _MAX_ITEMS]
     limit = scratchpad_limit(conv)
     affordable = [candidate for candidate in fitting if sum(candidate.temporaries.values()) + 1024 <= limit]
     notes = " ".join(operand.note for operand in fitting[0].operands)
