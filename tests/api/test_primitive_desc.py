@@ -160,7 +160,7 @@ def test_a_refusal_by_a_faster_implementation_is_explained(gpu):
     src, weights = dnn.MemoryDesc((2, 64, 14, 14), "f64", "nhwc"), dnn.MemoryDesc((64, 64, 3, 3), "f64", "any")
     case = CONV.but(src=src, weights=weights)
     desc = case.desc(gpu)
-    assert list(desc.implementations()) == ["cuda:direct"]
+    assert list(desc.implementations()) in (["cuda:fma", "cuda:direct"], ["cuda:direct"])  # the latter before sm_80
     assert "cuda:wgmma" in desc.explain()
     with pytest.raises(dnn.UnimplementedError, match=r"f64|sm_90"):
         case.desc(gpu, impl="cuda:wgmma")
