@@ -58,18 +58,27 @@ template <int Down, int Across, typename Lanes = MatrixLanes> class Epilogue {
     }
   }
 
+  // An operand may be the output, so no load passes a store. Several rounds therefore load before any stores.
   DEVICE void store(Corner corner) const {
     constexpr int rounds = slab_pixels * row_vectors / warp_size, run = width < 4 ? width : 4;
-#pragma unroll(Config::unrolls ? rounds : 2)
-    for (int round = 0; round < rounds; ++round) {
-      const u32 i = round * warp_size + lane_index();
-      const u32 pixel = Config::along_channels ? i / row_vectors : i % slab_pixels;
-      const u32 channel = (Config::along_channels ? i % row_vectors : i / slab_pixels) * width;
-      if (!Config::along_channels && corner.channel + channel >= p_.output.channels) break;
-      Vector<Sum, run> sums[width / run];
+    constexpr int batch = !Config::reads_operands ? 1 : Config::unrolls ? 4 : 2;
+#pragma unroll(Config::unrolls ? rounds / batch : 2 / batch)
+    for (int first = 0; first < rounds; first += batch) {
+      if (!Config::along_channels && corner.channel + first * 2 * width >= p_.output.channels) break;
+      Results results[batch];
 #pragma unroll
-      for (int j = 0; j < width / run; ++j) sums[j] = load_vector<run>(parked(byte_of(pixel, channel + j * run)));
-      store_results(p_, bit_cast<Vector<Sum, width>>(sums).at, corner.line, corner.x + pixel, corner.channel + channel);
+      for (int round = 0; round < batch; ++round) {
+        const u32 i = (first + round) * warp_size + lane_index();
+        const u32 pixel = Config::along_channels ? i / row_vectors : i % slab_pixels;
+        const u32 channel = (Config::along_channels ? i % row_vectors : i / slab_pixels) * width;
+        Vector<Sum, run> sums[width / run];
+#pragma unroll
+        for (int j = 0; j < width / run; ++j) sums[j] = load_vector<run>(parked(byte_of(pixel, channel + j * run)));
+        const auto all = bit_cast<Vector<Sum, width>>(sums);
+        results[round] = results_at(p_, all.at, corner.line, corner.x + pixel, corner.channel + channel);
+      }
+#pragma unroll
+      for (const Results& each : results) each.store();
     }
   }
 

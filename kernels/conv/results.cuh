@@ -6,26 +6,29 @@
 #include "ptx/store.cuh"
 
 // `Config::store_width` neighbouring channels of one pixel. The planner makes them contiguous and aligned.
-template <typename Sum> DEVICE void store_results(const Params& p, const Sum* sums, s32 line, s32 x, s32 channel) {
-  using Results = Vector<Config::Dst, Config::store_width>;
+struct Results {
+  Vector<Config::Dst, Config::store_width> values;
+  Config::Dst* address;
+  bool inside;
+
+  template <int Bytes = sizeof(values)> DEVICE void store() const {
+    if constexpr (Bytes == 16) ptx::store_if(inside, address, bit_cast<typename Access<Bytes>::Type>(values));
+    else if (inside) store_vector(address, values);
+  }
+};
+
+// It has no branch, so that neighbouring calls share their arithmetic and wait for their operands together. A place
+// outside the output reads the operands of the first element, and stores nothing.
+template <typename Sum> DEVICE Results results_at(const Params& p, const Sum* sums, s32 line, s32 x, s32 channel) {
   Element at = {};
   const bool inside = p.output.locate(line, x, channel, at.index);
-  const auto results = [&] {
-    Vector<Config::Math, Config::store_width> values;
 #pragma unroll
-    for (int i = 0; i < Config::store_width; ++i, ++at.index[1]) values.at[i] = result_of(p, sums[i], at);
-    return narrow_all<Config::Dst>(values);
-  };
+  for (s64& position : at.index.at) position = u32(inside || !Config::reads_operands ? position : 0);
 
-  if constexpr (sizeof(Results) == 16) {
-    // The pixel's address comes first and needs no branch, so that neighbouring stores share and overlap the work.
-    const Index<5> pixel = {u32(at.index[0]), 0, u32(at.index[2]), u32(at.index[3]), u32(at.index[4])};
-    Config::Dst* const address = &p.dst[pixel] + u32(at.index[1]);
-    Results stored = {};
-    if (inside || !Config::reads_operands) stored = results();
-    ptx::store_if(inside, address, bit_cast<uint4>(stored));
-  } else if (inside) {
-    Config::Dst* const address = &p.dst[at.index];
-    store_vector(address, results());
-  }
+  const Index<5> pixel = {at.index[0], 0, at.index[2], at.index[3], at.index[4]};
+  Config::Dst* const address = Config::store_width > 1 ? &p.dst[pixel] + at.index[1] : &p.dst[at.index];
+  Vector<Config::Math, Config::store_width> values;
+#pragma unroll
+  for (int i = 0; i < Config::store_width; ++i, ++at.index[1]) values.at[i] = result_of(p, sums[i], at);
+  return {narrow_all<Config::Dst>(values), address, inside};
 }

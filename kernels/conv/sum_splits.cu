@@ -32,5 +32,5 @@ extern "C" __global__ void __launch_bounds__(Config::threads, 2) conv_sum_splits
 #pragma unroll
     for (Sum& sum : total.at) sum = add(sum, ptx::from_lane_xor(sum, mask));
   }
-  if (member == 0) store_results(p, total.at, 0, row, channel);
+  if (member == 0) results_at(p, total.at, 0, row, channel).store();
 }

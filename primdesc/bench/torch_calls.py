@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import TypeAlias
 
@@ -44,6 +45,8 @@ def exact_outputs(problem: Problem, settings: Settings, operands: Operands) -> T
     tensors = {name: logical(memory).to(wide) for name, memory in operands.items() if name != "scratchpad"}
     if isinstance(problem, Reorder):
         return {"dst": _remapped(problem, tensors["src"])}
+    if isinstance(problem, Pooling):  # with channels last and padding, PyTorch 2.11's CUDA average has a wrong gradient
+        problem = replace(problem, tag="abx")
     if "weights_scale" in tensors:
         per_channel = tensors["weights_scale"].view(-1, *[1] * (tensors["weights"].ndim - 1))
         tensors["weights"] = tensors["weights"] * per_channel * tensors["src_scale"]

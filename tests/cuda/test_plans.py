@@ -157,3 +157,10 @@ def test_a_chain_with_blocked_operands_is_compiled_for_one_channel():
     post_ops = [dnn.Binary("add", dnn.MemoryDesc((2, 64, 40, 40), "f32", "nChw8c"))] * 8
     desc = conv((2, 64, 40, 40), 64, 1).but(post_ops=post_ops).desc(planning_engine(H200), impl="cuda:wgmma:64x64p")
     assert plan_of(desc).launches[0].config["store_width"] == 1
+
+
+@pytest.mark.parametrize("fused", [False, True])
+def test_layers_that_tma_reads_in_place_stay_on_wgmma(fused):
+    for layer in read_layers("resnet50"):
+        desc = describe(planning_engine(H200), layer, Settings(fused=fused))
+        assert desc.query("impl_info").startswith("cuda:wgmma"), layer

@@ -23,26 +23,26 @@ class Workload(NamedTuple):
 class Costs(NamedTuple):
     """Microseconds, unless a ratio. These are an H200's; `python -m benchmarks.tilings_fit` fits them."""
 
-    launch: float = 2.35
-    extra_launch: float = 2.56
-    multiply: float = 0.24  # a step of 128 x 128 over 128 bytes of K, on an otherwise idle GPU
-    throttling: float = 0.301  # by how much that slows when every SM draws power
-    narrow: float = 0.325  # by how much a warpgroup of 64 columns is slower than one of 256, as it reads A more often
-    load: float = 0.0409  # 100 rows of a tile, from L2 to an SM, however short they are
-    contention: float = 1.57  # by how much that slows when every SM loads
-    step: float = 0.0661  # the least that a step takes
-    latency: float = 0.871  # of a load, which the stages in flight must cover
-    tile: float = 0.226  # finding a tile, and draining its last step
-    store: float = 0.259  # a warpgroup's 64 x 64 results by TMA: 16-bit, 32-bit, and 8-bit with their scales
-    store_wide: float = 0.273
-    store_bytes: float = 0.472
-    store_by_rows: float = 1.44
-    store_slowly: float = 2.32
-    memory: float = 0.237  # an MB from or to device memory
-    exposed: float = 0.652  # the share of one tile's time in which device memory idles, at the start and the end
-    partial: float = 0.28  # an MB of partial sums, written and read again
-    staging: float = 0.574  # an MB of a temporary
-    overlap: float = 4.93  # the norm in which work that runs side by side adds up
+    launch: float = 2.38
+    extra_launch: float = 2.62
+    multiply: float = 0.25  # a step of 128 x 128 over 128 bytes of K, on an otherwise idle GPU
+    throttling: float = 0.279  # by how much that slows when every SM draws power
+    narrow: float = 0.244  # by how much a warpgroup of 64 columns is slower than one of 256, as it reads A more often
+    load: float = 0.0389  # 100 rows of a tile, from L2 to an SM, however short they are
+    contention: float = 1.74  # by how much that slows when every SM loads
+    step: float = 0.0527  # the least that a step takes
+    latency: float = 0.915  # of a load, which the stages in flight must cover
+    tile: float = 0.196  # finding a tile, and draining its last step
+    store: float = 0.28  # a warpgroup's 64 x 64 results by TMA: 16-bit, 32-bit, and 8-bit with their scales
+    store_wide: float = 0.26
+    store_bytes: float = 0.508
+    store_by_rows: float = 1.5
+    store_slowly: float = 2.45
+    memory: float = 0.234  # an MB from or to device memory
+    exposed: float = 0.632  # the share of one tile's time in which device memory idles, at the start and the end
+    partial: float = 0.278  # an MB of partial sums, written and read again
+    staging: float = 0.537  # an MB of a temporary
+    overlap: float = 5.08  # the norm in which work that runs side by side adds up
 
 
 H200 = Costs()

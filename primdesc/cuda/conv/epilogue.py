@@ -90,7 +90,7 @@ def rows_epilogue(target: Target, max_width: int = 8) -> Epilogue:
 
 
 def direct_epilogue(target: Target, max_width: int) -> Epilogue:
-    """Only `store_results` of conv/results.cuh, for a kernel whose threads hold up to `max_width` channels each."""
+    """Only `results_at` of conv/results.cuh, for a kernel whose threads hold up to `max_width` channels each."""
     target = flattened(target)
     dst = target.tensor
     width = min(max_width, 16 // dst.dtype.itemsize) if dst.strides[1] == 1 and not dst.blocks else 1

@@ -21,12 +21,12 @@ from primdesc.cuda.conv.wgmma_plans import Candidate, split_counts
 from primdesc.cuda.conv.zero_point import zero_point_sums
 from primdesc.cuda.device import DeviceInfo
 from primdesc.cuda.plan import KernelLaunch
-from primdesc.cuda.tensor_map import TiledMap
+from primdesc.cuda.tensor_map import ROW_BYTES, TiledMap
 from primdesc.dtypes import DataType
 from primdesc.problems import ConvProblem, Ints
 
-# A layer has one of the two largest tilings, by its channels. With the kernel that adds up splits that makes eight,
-# which is all that it builds at any batch and image size.
+# A layer has one of the two largest tilings: the tall one only with short rows, as else it leaves too few stages.
+# With the kernel that adds up splits that makes eight, which is all that it builds at any batch and image size.
 TILINGS = (Tiling(128, 128, "p"), Tiling(64, 128, "c", consumers=3), Tiling(128, 64, "p"), Tiling(64, 64, "p"))
 TALL_TILING, WIDE_TILING = Tiling(256, 64, "p"), Tiling(64, 256, "c")
 SPLIT_TILINGS = (Tiling(128, 128, "p"), Tiling(64, 64, "p"))
@@ -119,7 +119,7 @@ def _tilings(gemm: _Gemm, device: DeviceInfo) -> Iterator[Candidate]:
     epilogue, phases = fastest_epilogue(gemm.target), len(taps_by_phase(gemm.axes))
     words = "an implicit GEMM on tensor cores"
     words += ", with its phases side by side" if gemm.target.merged else f", in {phases} phases" * (phases > 1)
-    for tiling in (*TILINGS, WIDE_TILING if gemm.target.channels >= WIDE_TILING.n else TALL_TILING):
+    for tiling in (*TILINGS, WIDE_TILING if gemm.k_bytes == ROW_BYTES else TALL_TILING):
         if _usable(gemm, tiling, epilogue.is_heavy):
             pipeline = Pipeline(tiling, gemm.k_bytes, epilogue, device)
             launch = functools.partial(_launch, gemm, pipeline, 1)

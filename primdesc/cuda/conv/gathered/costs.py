@@ -13,6 +13,7 @@ from primdesc.cuda.device import DeviceInfo
 _LAUNCH_MICROSECONDS = 2.0
 _SECOND_PASS_MICROSECONDS = 2.4
 _MEMORY_BYTES_PER_MICROSECOND = 4.1e6
+_RESIDUAL_NANOSECONDS = 250  # for 1024 results that each read an operand, an element at a time
 
 
 class Rates(NamedTuple):
@@ -47,7 +48,10 @@ class CostModel:
         self._rows, self._columns, self._phases = gemm.rows, gemm.columns, gemm.phases
         self._itemsize, self._sum_bytes = gemm.a.tensor.dtype.itemsize, gemm.target.accumulator.itemsize
         read = min(gemm.a.tensor.size, gemm.rows * gemm.terms) + min(gemm.b.tensor.size, gemm.columns * gemm.terms)
-        self._bytes = read * self._itemsize + gemm.target.tensor.size * gemm.target.tensor.dtype.itemsize
+        output = gemm.target.tensor
+        residuals = [s.operand for s in gemm.target.steps if s.operand and s.operand.size == output.size]
+        self._bytes = read * self._itemsize + sum(t.size * t.dtype.itemsize for t in (output, *residuals))
+        self._store = rates.store + _RESIDUAL_NANOSECONDS * len(residuals)
         taps = Counter(map(math.prod, itertools.product(*gemm.phase_taps)))
         self._phases_by_terms = {gemm.terms * n // max(taps): phases for n, phases in taps.items()}
 
@@ -63,7 +67,7 @@ class CostModel:
         loading = copies * rates.copy + (rows + columns) * tiling.step_bytes / 1024 * rates.load
         products = rows * columns * terms / 1024 * rates.product
         step = _overlapped(products, loading) if rates.hides_loading else products + loading
-        work = steps * step + rows * columns / 1024 * rates.store
+        work = steps * step + rows * columns / 1024 * self._store
         alone = work + rates.block_latency + steps * rates.step_latency
 
         waves, left = divmod(-(-self.tiles(tiling) * splits // self._device.sm_count), resident)
