@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from primdesc.cuda.conv.epilogue import Epilogue
-from primdesc.cuda.conv.wgmma_gemm import Pipeline
+from primdesc.cuda.conv.wgmma_gemm import SLICE, Pipeline
 
 
 class Workload(NamedTuple):
@@ -70,6 +70,11 @@ def microseconds(work: Workload, costs: Costs = H200) -> float:
     around = (work.launches - 1) * costs.extra_launch
     around += (work.partial_bytes * costs.partial + work.staged_bytes * costs.staging) / 1e6
     return costs.launch + around + together(on_sm, in_memory)
+
+
+def slice_loads(channels: int) -> float:
+    """The cost of loading `channels`, counted in full slices. TMA is slower on one that it fills with zeros."""
+    return channels // SLICE + (1 + 3 * (1 - channels % SLICE / SLICE) if channels % SLICE else 0)
 
 
 def _slab_cost(epilogue: Epilogue, costs: Costs) -> float:

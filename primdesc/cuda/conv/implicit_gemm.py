@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from primdesc.backend import require
 from primdesc.cuda import fields
 from primdesc.cuda.conv import staging
-from primdesc.cuda.conv.cost import Workload
+from primdesc.cuda.conv.cost import Workload, slice_loads
 from primdesc.cuda.conv.epilogue import fastest_epilogue
 from primdesc.cuda.conv.im2col import Unfolding, unfolding
 from primdesc.cuda.conv.merged_phases import may_merge, merged_phases
@@ -153,12 +153,14 @@ def _workload(gemm: _Gemm, pipeline: Pipeline, splits: int) -> Workload:
     items = down * across * len(taps) * splits
     # A row that TMA must fill up with zeros takes it nearly twice as long.
     ragged = 1 + 0.8 * bool(conv.input.dims[1] * conv.input.dtype.itemsize % gemm.k_bytes) / gemm.tap_steps
+    tile_k = gemm.k_bytes // conv.input.dtype.itemsize
+    weights_rows = slice_loads(gemm.target.channels) * tile_k if gemm.transposed else gemm.target.channels
     turns = math.ceil(items / pipeline.device.sm_count)
     return Workload(
         pipeline,
         items,
         math.ceil(mean_steps / splits) if splits > 1 else mean_steps,
-        tiling.m * ragged + gemm.target.channels / across,
+        tiling.m * ragged + weights_rows / across,
         read * conv.input.dtype.itemsize + written * conv.output.dtype.itemsize,
         imbalance=max(max(taps) * gemm.tap_steps - turns * mean_steps, 0) if splits == 1 else 0,
     )

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from primdesc.cuda import fields
 from primdesc.cuda.conv import staging
-from primdesc.cuda.conv.cost import Workload
+from primdesc.cuda.conv.cost import Workload, slice_loads
 from primdesc.cuda.conv.epilogue import fastest_epilogue
 from primdesc.cuda.conv.im2col import Unfolding, unfolding
 from primdesc.cuda.conv.phases import axis_taps
@@ -89,7 +89,7 @@ def candidates(conv: ConvProblem, device: DeviceInfo) -> Iterator[Candidate]:
             splits = [Splits(target, count)] * (count > 1)
             pipeline = Pipeline(tiling, ROW_BYTES, fastest_epilogue(splits[0].target) if splits else whole, device)
             bias = Splits(bias_target(conv), count * across) if sums_bias(conv) else None
-            loaded = _slice_loads(conv.group_oc) / down + _slice_loads(conv.group_ic) * conv.window.taps / across
+            loaded = slice_loads(conv.group_oc) / down + slice_loads(conv.group_ic) * conv.window.taps / across
             elements = min(conv.src.size, gemm.pixels * conv.window.taps * conv.group_ic) + conv.dst.size
             workload = Workload(pipeline, down * across * count, math.ceil(steps / count), loaded * SLICE, 2 * elements)
             yield Candidate(
@@ -100,11 +100,6 @@ def candidates(conv: ConvProblem, device: DeviceInfo) -> Iterator[Candidate]:
                 (gemm.diff_dst, gemm.src),
                 (*splits, *filter(None, [bias])),
             )
-
-
-def _slice_loads(channels: int) -> float:
-    """A slice that TMA must fill up with zeros takes it about three times as long."""
-    return channels // SLICE + 3 * bool(channels % SLICE)
 
 
 def _launch(gemm: _Gemm, pipeline: Pipeline, splits: int, bias: Splits | None) -> KernelLaunch:

@@ -12,7 +12,7 @@ from primdesc.cuda.device import DeviceInfo
 
 _LAUNCH_MICROSECONDS = 2.0
 _SECOND_PASS_MICROSECONDS = 2.4
-_MEMORY_BYTES_PER_MICROSECOND = 4.1e6
+_MEMORY_BYTES_PER_MICROSECOND = 3.3e6  # what these kernels reach, where a copy moves 4.1e6
 _RESIDUAL_NANOSECONDS = 250  # for 1024 results that each read an operand, an element at a time
 
 
