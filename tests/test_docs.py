@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-PAGES = ["README.md", *(f"docs/{name}.md" for name in ("primitives", "memory", "convolution", "softmax", "pooling"))]
+TOPICS = "primitives", "memory", "convolution", "softmax", "pooling", "reorder"
+PAGES = ["README.md", *(f"docs/{name}.md" for name in TOPICS)]
 
 
 @pytest.mark.parametrize("name", PAGES)
