@@ -44,6 +44,15 @@ class Tensor:
         """The number of logical elements."""
         return math.prod(self.dims)
 
+    def offset_along(self, axis: int, index: int) -> int:
+        """The offset of the element at `index` on this axis, and at 0 on the others."""
+        offset = 0
+        for block in self.blocks:
+            if block.axis == axis:
+                index, digit = divmod(index, block.size)
+                offset += digit * block.stride
+        return offset + index * self.strides[axis]
+
     def pick(self, axes: Sequence[int | None]) -> Tensor:
         """The same data with these axes, in this order. `None` makes a new axis of size 1."""
 

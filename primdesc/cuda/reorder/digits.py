@@ -80,7 +80,7 @@ def loops_of(problem: ReorderProblem, operands: Sequence[Tensor]) -> Loops:
         remaps = problem.spatial_remap is not None and axis >= 2
         position = math.prod(output.dims[axis + 1 :]) if remaps else 0
         for place, next_place in itertools.pairwise(values):
-            offsets = tuple(_offset(tensor, axis, place) for tensor in tensors)
+            offsets = tuple(tensor.offset_along(axis, place) for tensor in tensors)
             coordinates = tuple(place if limited == axis else 0 for limited, _ in limits)
             digits.append(Digit(next_place // place, offsets, coordinates, position * place))
     single = Digit(1, (1, 1, *[0] * len(operands)), (0,) * len(limits))
@@ -97,15 +97,6 @@ def _place_values(tensors: Sequence[Tensor], axis: int, size: int) -> list[int]:
     for low, high in itertools.pairwise(values):
         require(high % low == 0, f"axis {axis} has blocks of {low} and {high}; one must divide the other")
     return [*values, size + -size % values[-1]]
-
-
-def _offset(tensor: Tensor, axis: int, index: int) -> int:
-    offset = 0
-    for block in tensor.blocks:
-        if block.axis == axis:
-            index, digit = divmod(index, block.size)
-            offset += digit * block.stride
-    return offset + index * tensor.strides[axis]
 
 
 def _merged(digits: Sequence[Digit]) -> tuple[Digit, ...]:

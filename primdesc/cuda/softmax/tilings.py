@@ -16,6 +16,7 @@ _LINE_BYTES = 128
 # Measured on an H200.
 _MIN_TEAM = 4  # fewer threads on neighbouring vectors use a fraction of each memory request
 _THREAD_BYTES = 160  # enough to outweigh a thread's set-up and its part in the merge
+_BACKWARD_THREAD_BYTES = 96  # along a row, where the merge is one sum
 _SPLIT_TILE_BYTES = 64 * 1024
 _MAX_SPLIT_SLOTS = 16
 
@@ -105,11 +106,12 @@ def _half_an_sm(device: DeviceInfo) -> int:
 def _in_a_block(work: Work, across: int, device: DeviceInfo) -> Tiling:
     """The shallowest team that is deep enough, or a deeper one while that would leave SMs idle."""
     tiling = Tiling(across, 1)
+    thread_bytes = _BACKWARD_THREAD_BYTES if work.inputs == 2 and across == 1 else _THREAD_BYTES
     while tiling.depth < THREADS // across and tiling.slots(work) > 1:
         if work.block:  # shallow teams on neighbouring rows read neighbouring blocks
             is_enough = tiling.depth >= work.block and tiling.shared_bytes(work) <= _half_an_sm(device)
         else:
-            is_enough = across * tiling.depth >= _MIN_TEAM and tiling.slots(work) * work.vector_bytes <= _THREAD_BYTES
+            is_enough = across * tiling.depth >= _MIN_TEAM and tiling.slots(work) * work.vector_bytes <= thread_bytes
         if is_enough and tiling.blocks(work) >= 2 * device.sm_count:
             break
         tiling = tiling._replace(depth=2 * tiling.depth)

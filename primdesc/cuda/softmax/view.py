@@ -54,16 +54,7 @@ def _digits(tensors: Sequence[Tensor], axis: int, dim: int) -> list[_Digit]:
         all(high % low == 0 for low, high in pairs),
         f"axis {axis} has the size and blocks {sorted(cuts)[1:]}, and each must divide the next",
     )
-    return [_Digit(tuple(_offset(tensor, axis, low) for tensor in tensors), high // low) for low, high in pairs]
-
-
-def _offset(tensor: Tensor, axis: int, index: int) -> int:
-    offset = 0
-    for block in tensor.blocks:
-        if block.axis == axis:
-            index, digit = divmod(index, block.size)
-            offset += digit * block.stride
-    return offset + index * tensor.strides[axis]
+    return [_Digit(tuple(tensor.offset_along(axis, low) for tensor in tensors), high // low) for low, high in pairs]
 
 
 def _merged(digits: Sequence[_Digit]) -> list[_Digit]:
