@@ -1,0 +1,39 @@
+// One sum of a forward or backward-data convolution, straight from the definition.
+//
+// Forward, an element gathers the taps of its window. Backward, it gathers from every window that read it, so no
+// zero is multiplied. A fast kernel that does multiply zero weights comes here for any sum that turned out NaN.
+#pragma once
+
+#include "conv/filter.cuh"
+
+template <typename Sum> DEVICE Sum multiply_add(Sum a, Sum b, Sum sum) {
+  if constexpr (is_same<Sum, s32>) return u32(a) * u32(b) + u32(sum);  // wraps
+  else return fma(a, b, sum);
+}
+
+// The sum for the output element `out`. `p` has `window`, `filter` and `weights`, and `read(index)` gives the input.
+template <typename Sum, bool Backward, Border border, typename P, typename Read>
+DEVICE Sum sum_by_definition(const P& p, const Index<5>& out, Read read) {
+  const auto& outputs = Backward ? p.filter.group_ic : p.filter.group_oc;
+  const s64 inputs = Backward ? p.filter.group_oc.value : p.filter.group_ic.value;
+  const s64 group = outputs.quotient(out[1]), channel = outputs.remainder(out[1]);
+  const auto for_each_term = [](const WindowAxis& axis, s64 position, auto visit) {
+    if constexpr (Backward) axis.for_each_reader<border>(position, visit);
+    else axis.for_each_tap<border>(position, visit);
+  };
+
+  Sum sum = 0;
+  for_each_term(p.window.d, out[2], [&](s64 kd, s64 d) {
+    for_each_term(p.window.h, out[3], [&](s64 kh, s64 h) {
+      for_each_term(p.window.w, out[4], [&](s64 kw, s64 w) {
+#pragma unroll 1
+        for (s64 c = 0; c < inputs; ++c) {
+          const s64 oc = Backward ? c : channel, ic = Backward ? channel : c;
+          const Sum weight = p.weights.template read<Sum>(p.filter.index(p.window, group, oc, ic, kd, kh, kw));
+          sum = multiply_add<Sum>(read(Index<5>{out[0], group * inputs + c, d, h, w}), weight, sum);
+        }
+      });
+    });
+  });
+  return sum;
+}
