@@ -202,3 +202,14 @@ def test_the_peer_is_timed_once_for_all_implementations(engine, peer):
     first, second = Runner(engine).run("", section.trials[0])
     assert first.peer_us == second.peer_us
     assert len(section.skipped) == 1
+
+
+@pytest.mark.parametrize("text", ["mb2ic8ih6oc16kh1ph0", "mb2ic1ih6oc16kh3ph1"])
+@pytest.mark.parametrize("tag", ["nchw", "nhwc"])
+def test_the_peer_keeps_the_layout_where_unit_axes_leave_it_open(cpu, text, tag):
+    pytest.importorskip("torch")
+    from primdesc.bench.torch_calls import timed_call
+
+    layer, settings = parse_layer(text), Settings("f32", tag)
+    result = timed_call(layer, settings, random_operands(timing_stream(cpu), describe(cpu, layer, settings)))()
+    assert result.stride(1) == (result[0, 0].numel() if tag == "nchw" else 1)

@@ -77,7 +77,10 @@ def _images(tensors: Tensors, tag: str) -> Callable[[str], Tensor]:
         channels_first = tag_for_rank(tag, tensor.ndim) == tag_for_rank("abx", tensor.ndim) or tag in ("ncw", "ncdhw")
         tensor = tensor.unsqueeze(2) if tensor.ndim == 3 else tensor
         channels_last = torch.channels_last if tensor.ndim == 4 else torch.channels_last_3d
-        return tensor.contiguous(memory_format=torch.contiguous_format if channels_first else channels_last)
+        layout = torch.contiguous_format if channels_first else channels_last
+        # With 1x1 taps or one channel, a tensor is in both layouts, and PyTorch goes by the strides of its unit axes.
+        strides = torch.empty(tensor.shape, device="meta", memory_format=layout).stride()
+        return tensor.contiguous(memory_format=layout).as_strided(tensor.shape, strides)
 
     return image
 
