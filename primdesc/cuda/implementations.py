@@ -2,7 +2,7 @@
 
 from primdesc.backend import Implementation
 from primdesc.cuda import direct
-from primdesc.cuda.conv import gathered, stem, wgmma
+from primdesc.cuda.conv import gathered, stem, stencil, wgmma
 from primdesc.cuda.pooling import tiles as pooling_tiles
 from primdesc.cuda.pooling import vectors as pooling_vectors
 from primdesc.cuda.pooling import whole as pooling_whole
@@ -17,6 +17,7 @@ IMPLEMENTATIONS: dict[type, tuple[Implementation, ...]] = {
         Implementation("cuda:wgmma", wgmma.plans),
         Implementation("cuda:mma", gathered.mma_plans),
         Implementation("cuda:fma", gathered.fma_plans),
+        Implementation("cuda:stencil", stencil.plans),
         Implementation("cuda:direct", direct.convolution),
     ),
     PoolingProblem: (

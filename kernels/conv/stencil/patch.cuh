@@ -1,0 +1,163 @@
+// What both stencil kernels share: the walk of a block over its tiles, and that of a thread over a patch's terms.
+// It follows generated.cuh.
+//
+// A block owns `p.block_outputs` output channels. A thread has `lanes` of them, which either read an input channel
+// each (depthwise), or belong to one group and read the same ones.
+#pragma once
+
+using D = decltype(Config::d);
+using H = decltype(Config::h);
+using W = decltype(Config::w);
+
+constexpr int lanes = Config::lanes, input_lanes = Config::depthwise ? lanes : 1;
+
+struct Tile {
+  s32 image;
+  Dhw offset;  // from the first output to be computed
+};
+
+DEVICE Tile tile_at(const Params& p, s32 number) {
+  const s32 w = p.w.take_tile<W>(number), h = p.h.take_tile<H>(number);
+  const s32 d = Config::has_depth ? p.d.take_tile<D>(number) : 0;
+  return {number * p.tile_images, {d, h, w}};
+}
+
+// A patch of a tile.
+struct Patch {
+  s32 image;
+  Dhw number;
+
+  DEVICE Dhw first_input() const { return {number.d * D::advance, number.h * H::advance, number.w * W::advance}; }
+  DEVICE Dhw first_output() const { return {number.d * D::outputs, number.h * H::outputs, number.w * W::outputs}; }
+
+  // Of its first output in the tensor.
+  DEVICE Dhw position(const Params& p, const Tile& tile) const {
+    const Dhw x = first_output();
+    return {Config::has_depth ? p.d.first + tile.offset.d + x.d * p.d.spacing.value : 0,
+            p.h.first + tile.offset.h + x.h * p.h.spacing.value, p.w.first + tile.offset.w + x.w * p.w.spacing.value};
+  }
+
+  DEVICE bool exists(const Params& p, const Tile& tile) const {
+    const Dhw x = position(p, tile);
+    return tile.image + image < p.input.images && (!Config::has_depth || x.d < p.d.end) && x.h < p.h.end &&
+           x.w < p.w.end;
+  }
+
+  // How many outputs lie in the tensor from its first on.
+  DEVICE Dhw count(const Params& p, const Tile& tile) const {
+    const Dhw x = position(p, tile);
+    return {Config::has_depth ? p.d.outputs_from(x.d) : 1, p.h.outputs_from(x.h), p.w.outputs_from(x.w)};
+  }
+};
+
+DEVICE Patch patch_at(const Params& p, s32 number) {
+  const s32 w = p.w.patches.take_digit(number), h = p.h.patches.take_digit(number);
+  const s32 d = Config::has_depth ? p.d.patches.take_digit(number) : 0;
+  return {number, {d, h, w}};
+}
+
+DEVICE s32 group_of(const Params& p, s32 channel) {
+  return Config::depthwise ? channel : p.group_outputs.quotient(channel);
+}
+DEVICE s32 first_input_channel(const Params& p, s32 channel) { return group_of(p, channel) * Config::group_inputs; }
+
+DEVICE void start_loading_input(const Params& p, const Tile& tile, s32 first_channel, s32 buffer) {
+  const Dhw position = {p.d.first_input + s32(u32(tile.offset.d) * D::step / D::spread),
+                        p.h.first_input + s32(u32(tile.offset.h) * H::step / H::spread),
+                        p.w.first_input + s32(u32(tile.offset.w) * W::step / W::spread)};
+  p.input.start_loading<Config::threads>({tile.image, first_input_channel(p, first_channel), position}, buffer);
+}
+
+// Calls `compute(tile, buffer)` for every `p.sharers`-th tile from `number` on, while `load(tile, buffer)` brings the
+// next into the other buffer. `meanwhile()` runs while the first arrives.
+template <typename Load, typename Meanwhile, typename Compute>
+DEVICE void for_each_tile(const Params& p, s32 number, Load load, Meanwhile meanwhile, Compute compute) {
+  Tile tile = tile_at(p, number);
+  load(tile, 0);
+  ptx::end_copy_group();
+  meanwhile();
+#pragma unroll 1
+  for (s32 buffer = 0; number < p.tiles; buffer = p.buffer_bytes - buffer) {
+    number += p.sharers;
+    const Tile next = tile_at(p, number);
+    ptx::await_copy_groups<0>();
+    __syncthreads();
+    if (number < p.tiles) load(next, p.buffer_bytes - buffer);
+    ptx::end_copy_group();
+    compute(tile, buffer);
+    tile = next;
+  }
+}
+
+// `Count` positions along W of `Lanes` channels in a staged tile, as f32.
+template <int Count, int Lanes> struct Row {
+  f32 at[Count][Lanes];
+
+  // In a tile of planes, `byte` is a multiple of `Aligned` elements.
+  template <int Aligned, typename Source> DEVICE void load(const Source& source, s32 byte) {
+    using T = typename Source::Type;
+    const auto address = [](s32 byte) { return reinterpret_cast<const T*>(memory + byte); };
+    if constexpr (Source::inner > 1) {
+#pragma unroll
+      for (int i = 0; i < Count; ++i) {
+        const auto values = widen_all<f32>(load_vector<Lanes>(address(byte + i * Source::pixel_bytes)));
+#pragma unroll
+        for (int lane = 0; lane < Lanes; ++lane) at[i][lane] = values.at[lane];
+      }
+    } else {
+#pragma unroll
+      for (int lane = 0; lane < Lanes; ++lane) {
+#pragma unroll
+        for (int first = 0; first < Count; first += Aligned) {
+          const auto values = widen_all<f32>(load_vector<Aligned>(address(byte + lane * source.plane_bytes) + first));
+#pragma unroll
+          for (int i = 0; i < Aligned; ++i) {
+            if (first + i < Count) at[first + i][lane] = values.at[i];
+          }
+        }
+      }
+    }
+  }
+};
+
+// Loads each row of inputs once, from the one at `byte`, and calls `visit(row, od, oh, kd, kh)` for each row of
+// outputs that reads it by one of the first TapsD by TapsH rows of taps. All of it unrolls.
+template <int TapsD, int TapsH, int TapsW, typename Visit>
+DEVICE void for_each_row(const Params& p, s32 byte, Visit visit) {
+#pragma unroll
+  for (int d = 0; d < D::span(TapsD); ++d) {
+#pragma unroll
+    for (int h = 0; h < H::span(TapsH); ++h) {
+      Row<W::span(TapsW), input_lanes> row;
+      row.template load<Config::input_run>(p.input, byte + p.input.offset_of({d, h, 0}));
+#pragma unroll
+      for (int o = 0; o < D::outputs * H::outputs; ++o) {
+        const int od = o / H::outputs, oh = o % H::outputs, kd = D::tap(d, od, TapsD), kh = H::tap(h, oh, TapsH);
+        if (kd >= 0 && kh >= 0) visit(row, od, oh, kd, kh);
+      }
+    }
+  }
+}
+
+// How far the inputs of a chunk lie from those of the first.
+DEVICE s32 chunk_bytes(const Params& p, Dhw chunk) {
+  return p.input.offset_of({chunk.d * D::chunk_advance, chunk.h * H::chunk_advance, chunk.w * W::chunk_advance});
+}
+
+constexpr int chunks = D::chunks * H::chunks * W::chunks, chunk_taps = D::chunk * H::chunk * W::chunk;
+
+DEVICE Dhw chunk_at(u32 number) {
+  return {s32(number / W::chunks / H::chunks), s32(number / W::chunks % H::chunks), s32(number % W::chunks)};
+}
+DEVICE Dhw first_tap(Dhw chunk) { return {chunk.d * D::chunk, chunk.h * H::chunk, chunk.w * W::chunk}; }
+
+// Calls `visit(i, tap)` for the taps that the filter has in a chunk. Both count from the chunk's first.
+template <typename Visit> DEVICE void for_each_tap(Dhw chunk, Visit visit) {
+  const Dhw first = first_tap(chunk);
+  const auto has = [](auto axis, s32 tap) { return axis.kernel % axis.chunk == 0 || tap < axis.kernel; };
+#pragma unroll
+  for (int i = 0; i < chunk_taps; ++i) {
+    const Dhw tap = {i / W::chunk / H::chunk, i / W::chunk % H::chunk, i % W::chunk};
+    if (has(D{}, first.d + tap.d) && has(H{}, first.h + tap.h) && has(W{}, first.w + tap.w)) visit(i, tap);
+  }
+}

@@ -1,0 +1,5 @@
+"""`cuda:stencil`: convolution on CUDA cores where a group has one or a few channels, from a halo in shared memory."""
+
+from primdesc.cuda.conv.stencil.plans import plans
+
+__all__ = ["plans"]

@@ -1,0 +1,118 @@
+"""The launches of a tiling: kernels/conv/stencil/data.cu, or weights.cu and what adds its partial sums."""
+
+import math
+from dataclasses import replace
+
+from primdesc.cuda import fields
+from primdesc.cuda.conv.stencil import views
+from primdesc.cuda.conv.stencil.axes import ceil_div
+from primdesc.cuda.conv.stencil.tilings import Tiling
+from primdesc.cuda.conv.weights_sums import WeightsSums
+from primdesc.cuda.fields import Field
+from primdesc.cuda.plan import Constant, KernelLaunch
+from primdesc.cuda.steps import chain, may_be_number
+from primdesc.problems import ConvProblem, Tensor, Window
+
+_HEADERS = ("conv/stencil/axis.cuh", "conv/stencil/staged.cuh", "conv/stencil/views.cuh")
+_CHANNELS_LAST = (3, 4, 5, 2, 0, 1)  # of partial sums, so that neighbouring threads write neighbouring ones
+
+
+def data_launch(tiling: Tiling) -> KernelLaunch:
+    """The forward or backward-data pass."""
+    patch, conv = tiling.patch, tiling.patch.stencil.conv
+
+    def view(tensor: Tensor, in_vectors: bool) -> Field:
+        access = views.patch_access(tensor, patch.lanes, patch.axes[2]) if in_vectors and tiling.aligned else (1, 1)
+        return views.patch_view(tensor, patch.axes, access)
+
+    def operand(tensor: Tensor) -> Field:
+        return fields.scalar(tensor) if may_be_number(tensor) else view(tensor, math.prod(tensor.dims[2:]) > 1)
+
+    steps = chain(conv.steps, conv.math, operand_field=operand)
+    config, params = _shared_by_both(tiling)
+    config |= {"row_weights": patch.row_weights, "set_weights": patch.set_weights}
+    flip = conv.flip != (conv.direction == "backward_data")
+    params |= {
+        "output": view(conv.output, True),
+        "weights": views.filters(conv, conv.weights, conv.weights_group_steps, flip),
+        "weights_byte": fields.s32(tiling.buffers * tiling.buffer_bytes),
+        **steps.params,
+    }
+    return KernelLaunch(
+        "conv/stencil/data.cu", config, params, tiling.blocks, _HEADERS, (steps.function,), tiling.shared_bytes
+    )
+
+
+def fuses_bias(conv: ConvProblem) -> bool:
+    """Whether the weights' kernel also sums diff_bias. A deconvolution's is the sum of the other tensor."""
+    return conv.bias_source is not None and conv.bias_source.name == conv.dst.name
+
+
+def partial_sums(tiling: Tiling) -> tuple[WeightsSums, ...]:
+    """Those of diff_weights, and of diff_bias as the weights of a filter of one tap. One block alone needs none."""
+    conv = tiling.patch.stencil.conv
+    if tiling.sharers == 1:
+        return ()
+    problems = [conv]
+    if conv.diff_bias and fuses_bias(conv):
+        point = Window((1, 1, 1), (1, 1, 1), (1, 1, 1), (0, 0, 0), (0, 0, 0))
+        weights = conv.diff_bias.pick((0, None, None, None, None, None))
+        problems.append(replace(conv, src=conv.dst, weights=weights, window=point, groups=conv.dst.dims[1]))
+    return tuple(WeightsSums(problem, tiling.sharers, _CHANNELS_LAST) for problem in problems)
+
+
+def weights_launch(tiling: Tiling, sums: tuple[WeightsSums, ...]) -> KernelLaunch:
+    """The backward-weights pass, into `sums` if there are any."""
+    stencil, conv = tiling.patch.stencil, tiling.patch.stencil.conv
+    config, params = _shared_by_both(tiling)
+    config |= {"has_bias": fuses_bias(conv), "gradient_run": tiling.gradient.run}
+    if sums:
+        weights = views.filters(conv, sums[0].tensor, (1, 0, 0), flip=False)._replace(address_alignment=4)
+    else:
+        weights = views.filters(conv, conv.weights, conv.weights_group_steps, conv.flip)
+    params |= {
+        "gradient": tiling.gradient.field(tiling.threads, tiling.input.nbytes, stencil.has_depth, "zeros"),
+        "weights": weights,
+        "sharer_stride": fields.s32(conv.weights.size),
+        "parts": fields.divisor(tiling.parts, 32),
+        "part_shares": fields.s32(ceil_div(tiling.shares, tiling.parts)),
+        "tile_patches": fields.s32(math.prod(tiling.shape)),
+        "overhangs": fields.s32(any(a.axis.end % (a.outputs * a.axis.spacing) for a in tiling.patch.axes)),
+    }
+    if conv.diff_bias and fuses_bias(conv):
+        params["bias"] = fields.tensor(sums[1].tensor.pick((0,)) if sums else conv.diff_bias)
+    return KernelLaunch("conv/stencil/weights.cu", config, params, tiling.blocks, _HEADERS, (), tiling.shared_bytes)
+
+
+def _shared_by_both(tiling: Tiling) -> tuple[dict[str, Constant], dict[str, Field]]:
+    patch, stencil, axes = tiling.patch, tiling.patch.stencil, tiling.input.axes
+    config: dict[str, Constant] = {
+        "threads": tiling.threads,
+        "blocks_per_sm": tiling.blocks_by_registers,
+        **{name: axis.constant for name, axis in zip("dhw", axes, strict=True)},
+        "has_depth": stencil.has_depth,
+        "lanes": patch.lanes,
+        "depthwise": stencil.depthwise,
+        "group_inputs": stencil.group_inputs,
+        "input_run": tiling.input.run,
+    }
+    divisors = {
+        "channel_tiles": tiling.channel_tiles,
+        "group_outputs": stencil.group_outputs,
+        "inner_sets": tiling.inner_sets,
+        "teams": tiling.teams,
+    }
+    numbers = {
+        "outputs": stencil.output.dims[1],
+        "block_outputs": tiling.channels,
+        "tile_images": tiling.shape[0],
+        "tiles": tiling.tiles,
+        "sharers": tiling.sharers,
+        "buffer_bytes": tiling.buffer_bytes,
+    }
+    return config, {
+        "input": tiling.input.field(tiling.threads, 0, stencil.has_depth, stencil.border),
+        **{name: axis.tile_field(n) for name, axis, n in zip("dhw", axes, tiling.shape[1:], strict=True)},
+        **{name: fields.divisor(value, 32) for name, value in divisors.items()},
+        **{name: fields.s32(value) for name, value in numbers.items()},
+    }

@@ -1,0 +1,83 @@
+"""The plans of `cuda:stencil`, by their estimates."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+from primdesc.backend import require
+from primdesc.cuda import direct
+from primdesc.cuda.conv.bias import bias_gradient
+from primdesc.cuda.conv.limits import scratchpad_limit
+from primdesc.cuda.conv.stencil import costs, launches
+from primdesc.cuda.conv.stencil.patches import patches
+from primdesc.cuda.conv.stencil.rim import rim
+from primdesc.cuda.conv.stencil.stencil import as_stencil
+from primdesc.cuda.conv.stencil.tilings import Tiling, tilings
+from primdesc.cuda.device import DeviceInfo
+from primdesc.cuda.plan import Plan
+from primdesc.problems import ConvProblem
+
+_PATCHES = 3
+
+
+def plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan]:
+    """The best tiling for each of the best few patches."""
+    require(device.sm >= 80, f"the copies to shared memory need sm_80, the device is sm_{device.sm}")
+    stencil = as_stencil(conv)
+    best: list[Tiling] = []
+    for patch in sorted(patches(stencil), key=lambda patch: costs.rough_estimate(patch, device)):
+        if len(best) == _PATCHES:
+            break
+        fitting = [t for t in tilings(patch, device) if not stencil.for_weights or _has_room_for_sums(t)]
+        best += [min(fitting, key=costs.estimate)] if fitting else []
+    window = conv.window
+    require(
+        best,
+        f"with a kernel of {window.kernel}, strides {window.strides} and dilation {window.dilations}, no patch fits "
+        f"in a thread's registers with its halo in {device.shared_bytes} bytes of shared memory",
+    )
+    for tiling in sorted(best, key=costs.estimate):
+        yield plan_of(tiling)
+
+
+def _has_room_for_sums(tiling: Tiling) -> bool:
+    conv = tiling.patch.stencil.conv
+    return tiling.sharers == 1 or 8 * tiling.sharers * conv.weights.size < scratchpad_limit(conv)
+
+
+def plan_of(tiling: Tiling) -> Plan:
+    """With a fallback that moves single elements, for tensors at any address."""
+    stencil, device = tiling.patch.stencil, tiling.device
+    conv, work = stencil.conv, costs.workload(tiling)
+    if stencil.for_weights:
+        sums = launches.partial_sums(tiling)
+        passes = (launches.weights_launch(tiling, sums), *(each.launch(device) for each in sums))
+        temporaries, more = {each.name: each.nbytes for each in sums}, 0.0
+    else:
+        rims, more = rim(stencil, device)
+        passes, temporaries = (launches.data_launch(tiling), *rims), {}
+    estimate = costs.microseconds(work) + more
+    plan = Plan(_summary(tiling), passes, tiling.name, temporaries, microseconds=estimate, workload=work)
+    if conv.diff_bias and not launches.fuses_bias(conv):
+        plan = plan.then(bias_gradient(conv, device))
+    by_elements = replace(tiling, aligned=False)
+    if tiling.aligned and by_elements.resident:
+        return replace(plan, fallback=plan_of(by_elements))
+    return replace(plan, fallback=next(direct.convolution(conv, device)))
+
+
+def _summary(tiling: Tiling) -> str:
+    patch, stencil = tiling.patch, tiling.patch.stencil
+    reads = "one input channel" if stencil.group_inputs == 1 else f"only {stencil.group_inputs} input channels"
+    positions = math.prod(tiling.shape) * patch.outputs // patch.lanes
+    text = (
+        f"each output reads {reads}, so it runs on CUDA cores, from tiles of {tiling.channels} channels at "
+        f"{positions} positions that shared memory holds with their halo."
+    )
+    if stencil.for_weights and tiling.sharers > 1:
+        text += f" A second pass adds {tiling.sharers} partial sums."
+    if stencil.border != stencil.conv.border:
+        text += f" The rim that the {stencil.conv.border} border repeats is computed element by element."
+    if tiling.input.piece * stencil.input.dtype.itemsize < 4:
+        text += f" It copies {stencil.input.name} by elements; rows or pixels in multiples of 16 bytes are faster."
+    return text

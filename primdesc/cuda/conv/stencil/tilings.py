@@ -1,0 +1,198 @@
+"""How blocks share out a stencil: the channels that each owns, the shape of its tiles, and which tiles it takes."""
+
+import functools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from primdesc.cuda.conv.stencil.axes import Axis, PatchAxis, ceil_div
+from primdesc.cuda.conv.stencil.patches import Patch
+from primdesc.cuda.conv.stencil.staged import Staged, staged
+from primdesc.cuda.conv.stencil.stencil import has_planes
+from primdesc.cuda.device import DeviceInfo
+from primdesc.problems import Ints
+
+THREADS = (128, 256)
+_REGISTERS_PER_SM = 65536
+_RESERVED_BYTES = 1024  # of shared memory, for each block
+_MAX_THREADS_PER_SM = 1024
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """A block owns `channels` output channels. A tile has `shape`: images, then patches along D, H and W."""
+
+    patch: Patch
+    device: DeviceInfo
+    threads: int
+    channels: int
+    shape: Ints
+    waves: int = 1  # about how many blocks take each place on an SM in turn; 0 for a block for each tile
+    aligned: bool = True
+
+    @property
+    def name(self) -> str:
+        """That of its variant."""
+        shape = "x".join(map(str, self.shape))
+        return f"{self.patch.name}-c{self.channels}-{shape}-t{self.threads}w{self.waves}"
+
+    @functools.cached_property
+    def input(self) -> Staged:
+        """The tile of the input."""
+        s = self.patch.stencil
+        channels = s.input_channels(self.channels)
+        return staged(s.input, self.patch.axes, self.shape, channels, s.in_planes, self.aligned, s.for_weights)
+
+    @functools.cached_property
+    def gradient(self) -> Staged:
+        """In backward weights, the tile of diff_dst."""
+        output = self.patch.stencil.output
+        axes = [PatchAxis(Axis(1, 1, 1, a.axis.spacing, 1, 0, 0, a.axis.end), a.outputs, 1) for a in self.patch.axes]
+        return staged(output, axes, self.shape, self.channels, has_planes(output), self.aligned, False)
+
+    @property
+    def stages(self) -> tuple[Staged, ...]:
+        """The tiles of a buffer."""
+        return (self.input, self.gradient) if self.patch.stencil.for_weights else (self.input,)
+
+    @property
+    def sets(self) -> int:
+        """The sets of lanes that a block has."""
+        return self.channels // self.patch.lanes
+
+    @property
+    def inner_sets(self) -> int:
+        """Those that go to neighbouring threads."""
+        s = self.patch.stencil
+        return 1 if s.in_planes and has_planes(s.output) else self.sets
+
+    @property
+    def shares(self) -> int:
+        """How many times `inner_sets` threads it takes to make a team, which does one patch."""
+        return self.sets // self.inner_sets * (self.patch.chunks if self.patch.stencil.for_weights else 1)
+
+    @property
+    def parts(self) -> int:
+        """The blocks over which a team is spread."""
+        return ceil_div(self.shares, self.threads // self.inner_sets)
+
+    @property
+    def teams(self) -> int:
+        """In a block."""
+        return min(self.threads // self.inner_sets // ceil_div(self.shares, self.parts), math.prod(self.shape))
+
+    @property
+    def channel_tiles(self) -> int:
+        """The ranges of channels."""
+        return ceil_div(self.patch.stencil.output.dims[1], self.channels)
+
+    @functools.cached_property
+    def tiles(self) -> int:
+        """For each range of channels."""
+        along = (a.tiles(n) for a, n in zip(self.patch.axes, self.shape[1:], strict=True))
+        return ceil_div(self.patch.stencil.output.dims[0], self.shape[0]) * math.prod(along)
+
+    @functools.cached_property
+    def buffer_bytes(self) -> int:
+        """Of one of the two."""
+        return sum(stage.nbytes for stage in self.stages)
+
+    def _shared_bytes(self, buffers: int) -> int:
+        if self.patch.stencil.for_weights:
+            return max(buffers * self.buffer_bytes, self.threads * (self.patch.sums + self.patch.lanes + 3) * 4)
+        return buffers * self.buffer_bytes + self.sets * self.patch.set_weights * 4
+
+    @property
+    def blocks_by_registers(self) -> int:
+        """On an SM."""
+        return min(_REGISTERS_PER_SM // (ceil_div(self.patch.registers, 8) * 8), _MAX_THREADS_PER_SM) // self.threads
+
+    def _resident(self, buffers: int) -> int:
+        room = self.device.shared_bytes + _RESERVED_BYTES
+        return min(room // (self._shared_bytes(buffers) + _RESERVED_BYTES + 256), self.blocks_by_registers)
+
+    @functools.cached_property
+    def sharers(self) -> int:
+        """The blocks that share the tiles of a range of channels."""
+        if not self.waves:
+            return self.tiles
+        places = self.waves * self._resident(2) * self.device.sm_count
+        most = min(max(places // (self.channel_tiles * self.parts), 1), self.tiles)
+        return ceil_div(self.tiles, ceil_div(self.tiles, most))
+
+    @property
+    def buffers(self) -> int:
+        """A block that has one tile needs no second."""
+        return 2 if self.sharers < self.tiles else 1
+
+    @property
+    def resident(self) -> int:
+        """The blocks that fit on an SM."""
+        return self._resident(self.buffers)
+
+    @property
+    def shared_bytes(self) -> int:
+        """Of a block."""
+        return self._shared_bytes(self.buffers)
+
+    @property
+    def blocks(self) -> int:
+        """Of the grid."""
+        return self.sharers * self.channel_tiles * self.parts
+
+
+def tilings(patch: Patch, device: DeviceInfo) -> Iterator[Tiling]:
+    """Those that are worth an estimate, and fit."""
+    s = patch.stencil
+    for channels in _channels(patch):
+        for threads in THREADS:
+            team = channels // patch.lanes
+            if team > threads:
+                continue
+            teams = max(threads // (team * patch.chunks if s.for_weights else team), 1)
+            budget, fitting = teams, []
+            while budget and not fitting:
+                shape = _shape(patch.axes, s.output.dims[0], budget, s.in_planes)
+                both = (Tiling(patch, device, threads, channels, shape, waves) for waves in (1, 0))
+                fitting = [tiling for tiling in both if tiling.resident and max(tiling.tiles, tiling.blocks) < 2**30]
+                budget //= 2
+            yield from fitting
+
+
+def _channels(patch: Patch) -> list[int]:
+    """Whole groups, or an even part of one."""
+    s = patch.stencil
+    outputs, groups = s.group_outputs, s.conv.groups
+    size = s.input.dtype.itemsize * s.group_inputs
+    wanted = (1, 4, 16) if s.in_planes else tuple(max(nbytes // size, 1) for nbytes in (32, 64, 96, 128))
+    unit = patch.input_lanes
+    counts = {ceil_div(min(count, groups), unit) * unit * outputs for count in wanted}
+    parts = [n for n in range(patch.lanes, min(outputs, 65), patch.lanes) if outputs % n == 0]
+    return sorted(counts | set(parts[:1] + parts[-1:]))
+
+
+def _even(count: int, most: int) -> int:
+    """The size of even shares of `count` that have at most `most`."""
+    return ceil_div(count, ceil_div(count, max(most, 1)))
+
+
+@functools.lru_cache(maxsize=1024)
+def _shape(axes: tuple[PatchAxis, ...], images: int, budget: int, in_planes: bool) -> Ints:
+    """At most `budget` patches, with few tiles and little halo."""
+    d, h, w = axes
+
+    def options(axis: PatchAxis, room: int) -> set[int]:
+        return {_even(axis.patches, min(1 << shift, room)) for shift in range(room.bit_length() + 1)}
+
+    def cost(shape: Ints) -> float:
+        tiles = ceil_div(images, shape[0]) * d.tiles(shape[1]) * h.tiles(shape[2]) * w.tiles(shape[3])
+        row = w.span(w.axis.kernel, shape[3]) + (16 if in_planes else 0)  # short rows waste parts of sectors
+        inputs = shape[0] * d.span(d.axis.kernel, shape[1]) * h.span(h.axis.kernel, shape[2]) * row
+        return tiles * (inputs + budget * d.advance * h.advance * w.advance)
+
+    shapes = []
+    for columns in options(w, budget):
+        for slices in options(d, budget // columns):
+            rows = _even(h.patches, budget // columns // slices)
+            shapes.append((_even(images, budget // columns // slices // rows), slices, rows, columns))
+    return min(sorted(shapes), key=cost)

@@ -1,0 +1,103 @@
+"""The stencil kernels, exactly against the oracle: a few cases compiled for the host, and more on a GPU."""
+
+import numpy as np
+import pytest
+
+import primdesc as dnn
+from tests.cuda.host import A100, host_engine, planning_engine
+from tests.cuda.problems import EPILOGUES, check_variants, residual_relu
+from tests.cuda.stencils import BORDERS, DATA, DIRECTIONS, FORWARD, STENCIL, WEIGHTS, grouped, random_case
+
+IMAGE = ("u16", "f32", "f32")
+
+
+@pytest.fixture(params=["host", "gpu"])
+def device(request):
+    """The host has one SM, so its blocks take many tiles."""
+    return host_engine() if request.param == "host" else request.getfixturevalue("gpu")
+
+
+CASES = {
+    "depthwise": grouped(FORWARD, (3, 40, 30, 17), 3, padding=1, bias="f32", post_ops=residual_relu),
+    "phases": grouped(DATA, (2, 24, 15, 20), (3, 5), types="bf16", strides=2, padding=(1, 2)),
+    "weights": grouped(WEIGHTS, (5, 24, 19, 18), 3, strides=2, padding=1, bias="f32", mode="convolution"),
+    "lattices": grouped(FORWARD, (2, 16, 33, 29), 3, dilation=(12, 5), padding=(12, 5), tags="aBx8b"),
+    "planes": grouped(FORWARD, (2, 5, 21, 48), (4, 3), tags="abx", padding=2, post_ops=residual_relu),
+    "odd_planes": grouped(WEIGHTS, (9, 6, 7, 7), 3, tags="abx", padding=1, padding_mode="circular"),
+    "bank": grouped(
+        FORWARD, (1, 1, 6, 11, 32), (5, 9, 9), (1, 12), IMAGE, "abx", padding=(2, 4, 4), padding_mode="symmetric"
+    ),
+    "long_pass": grouped(FORWARD, (1, 1, 3, 90, 16), (1, 201, 1), types=IMAGE, tags="abx", padding=(0, 100, 0)),
+    "large_kernel_weights": grouped(WEIGHTS, (1, 8, 12, 12), 31, types="f32", padding=15),
+    "rim": grouped(DATA, (1, 4, 13, 14), 5, (1, 2), "f32", padding=2, padding_mode="reflect", post_ops=residual_relu),
+    "small_groups": grouped(FORWARD, (2, 16, 9, 9), 3, (4, 8), "f32", family="Deconvolution", strides=2, bias="f32"),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_each_kind_of_stencil(device, name):
+    CASES[name].check(device, impl=STENCIL)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_every_variant(gpu, name):
+    check_variants(CASES[name], gpu, STENCIL)
+
+
+@pytest.mark.parametrize("name", ["depthwise", "weights"])
+def test_tensors_at_odd_addresses(device, name):
+    CASES[name].check(device, impl=STENCIL, misalign=1)
+
+
+def test_partial_sums_of_many_blocks_are_added():
+    desc = CASES["weights"].desc(planning_engine(A100), impl=STENCIL)
+    assert "second pass" in desc.explain()
+    CASES["weights"].check(planning_engine(A100), impl=STENCIL)
+
+
+@pytest.mark.parametrize("name", ["depthwise", "phases", "weights"])
+def test_nan_reaches_only_the_windows_that_hold_it(device, name):
+    case = CASES[name] if name != "weights" else grouped(WEIGHTS, (2, 8, 13, 11), 3, padding=1)
+    inputs = case.inputs(case.desc(device, impl=STENCIL))
+    data = inputs["diff_dst" if name == "phases" else "src"] = np.array(
+        inputs["diff_dst" if name == "phases" else "src"]
+    )
+    data[1, 3, -1, -1] = np.nan
+    (got,) = case.check(device, impl=STENCIL, inputs=inputs).values()
+    assert 0 < np.isnan(got).sum() <= 15
+
+
+@pytest.mark.parametrize("name", sorted(EPILOGUES))
+@pytest.mark.parametrize("tag", ["axb", "abx"])
+def test_steps_are_fused(gpu, name, tag):
+    keywords = dict(EPILOGUES[name])
+    dtype = keywords.pop("dtype", "f16")
+    dst_type, dst_tag = keywords.pop("dst", (dtype, tag))
+    types, tags = (dtype, dtype, dst_type), (tag, "abx", dst_tag)
+    grouped(FORWARD, (3, 24, 13, 24), 3, types=types, tags=tags, padding=1, **keywords).check(gpu, impl=STENCIL)
+
+
+@pytest.mark.parametrize("border", BORDERS)
+@pytest.mark.parametrize("direction", DIRECTIONS)
+def test_borders(gpu, border, direction):
+    case = grouped(direction, (2, 3, 21, 40), (5, 7), tags="abx", padding=[(2, 3), (4, 1)], padding_mode=border)
+    case.check(gpu, impl=STENCIL)
+
+
+def check_random(engine, seed):
+    case = random_case(seed)
+    if not case.desc(engine, impl=STENCIL, allow_empty=True):
+        with pytest.raises(dnn.UnimplementedError, match=r"border repeats all|no patch fits"):
+            case.desc(engine, impl=STENCIL)
+        return
+    case.check(engine, impl=STENCIL)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_random_problems_on_the_host(seed):
+    check_random(host_engine(), seed)
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_random_problems(gpu, seed):
+    check_random(gpu, seed)
