@@ -1,9 +1,9 @@
 // Backward weights on CUDA cores, for groups with one or a few input channels.
 //
 // A thread owns one chunk of the taps between an input channel and `lanes` output channels, and keeps their sums in
-// registers while its block takes tile after tile of src and diff_dst. The threads that own the same sums, one from each
-// team, share out a tile's patches, and add up in a fixed order at the end. Where several blocks share the tiles, each
-// writes partial sums of its own.
+// registers while its block takes tile after tile of src and diff_dst. The threads that own the same sums, one from
+// each team, share out a tile's patches, and add up in a fixed order at the end. Where several blocks share the
+// tiles, each writes partial sums of its own.
 #include "generated.cuh"
 #include "conv/stencil/patch.cuh"
 

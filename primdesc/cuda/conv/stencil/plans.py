@@ -15,6 +15,7 @@ from primdesc.cuda.conv.stencil.stencil import as_stencil
 from primdesc.cuda.conv.stencil.tilings import Tiling, tilings
 from primdesc.cuda.device import DeviceInfo
 from primdesc.cuda.plan import Plan
+from primdesc.dtypes import DataType
 from primdesc.problems import ConvProblem
 
 _PATCHES = 3
@@ -24,6 +25,9 @@ def plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan]:
     """The best tiling for each of the best few patches."""
     require(device.sm >= 80, f"the copies to shared memory need sm_80, the device is sm_{device.sm}")
     stencil = as_stencil(conv)
+    dense = conv.groups == 1 and conv.border == "zeros" and conv.group_ic > 1
+    halves = conv.src.dtype == conv.dst.dtype and conv.src.dtype in (DataType.f16, DataType.bf16)
+    require(not (dense and halves), f"a dense layer of {conv.src.dtype} belongs on tensor cores")
     best: list[Tiling] = []
     for patch in sorted(patches(stencil), key=lambda patch: costs.rough_estimate(patch, device)):
         if len(best) == _PATCHES:
