@@ -1,0 +1,29 @@
+// Loads from global memory that cost one multiply-add for the address, and one predicate. Given a branch and a
+// pointer, the compiler works out each address from scratch, and waits for early loads before it issues late ones.
+#pragma once
+
+#include "common/types.cuh"
+
+namespace ptx {
+
+template <typename T> DEVICE T* advance(T* base, s32 steps, s32 step_bytes) {
+  asm("mad.wide.s32 %0, %1, %2, %0;" : "+l"(base) : "r"(steps), "r"(step_bytes));
+  __builtin_assume(__isGlobal(base));
+  return base;
+}
+
+// These leave `x` as it is unless the load is `wanted`.
+#define LOAD(how) asm volatile("{ .reg .pred p; setp.ne.u32 p, %5, 0; @p ld.global" how ".v4.u32 {%0, %1, %2, %3}, [%4]; }" \
+               : "+r"(x[0]), "+r"(x[1]), "+r"(x[2]), "+r"(x[3]) : "l"(address), "r"(u32(wanted)))
+DEVICE void load_if(bool wanted, u32 (&x)[4], const void* address) {
+  if (Config::mode == 1) LOAD("");
+  else if (Config::mode == 2) LOAD(".L1::no_allocate.L2::128B");
+  else LOAD(".L2::128B");
+}
+
+DEVICE void load_half_if(bool wanted, u32& x, const void* address) {
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %2, 0; @p ld.global.u16 %0, [%1]; }"
+               : "+r"(x) : "l"(address), "r"(u32(wanted)));
+}
+
+}  // namespace ptx

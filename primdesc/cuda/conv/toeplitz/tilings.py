@@ -1,0 +1,206 @@
+"""The tiles that can cover a problem, and how each lies in shared memory: see kernels/conv/toeplitz_tile.cuh."""
+
+import functools
+import itertools
+import math
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from primdesc.cuda.conv.toeplitz.view import CHUNK, View
+from primdesc.cuda.device import DeviceInfo
+
+WREG = 30
+STRIPS = 16
+CHUNK_BYTES = 16
+_BANK_CHUNKS = 8  # in one pass over the banks
+_ROWS = (8, 7, 4, 2, 1)  # of a strip
+_BLOCKS = ((32, 16), (32, 8), (16, 8), (16, 4), (8, 8), (8, 4))  # channels and warps
+_SM_REGISTERS, _RESERVED_BYTES = 65536, 1024
+
+
+class Cover(NamedTuple):
+    """How tiles cover one axis. Along W, places count in chunks."""
+
+    phases: int
+    tiles: int  # for each phase
+    strips: int  # in a tile
+    stored: int  # input places in a tile
+    first_inside: int
+    end_inside: int
+
+
+@dataclass(frozen=True)
+class Box:
+    """The strips of a tile."""
+
+    rows: int  # of a strip
+    images: int
+    d: Cover
+    h: Cover
+    w: Cover
+    tiles: int  # for one channel
+
+    @property
+    def column_chunks(self) -> int:
+        """The chunks of the plane that lie one below the other."""
+        return self.images * self.d.stored * self.h.stored
+
+    @property
+    def plane_chunks(self) -> int:
+        """The chunks that are loaded for one channel."""
+        return self.column_chunks * self.w.stored
+
+    @functools.cached_property
+    def column_pitch(self) -> tuple[int, int]:
+        """The distance in chunks between the plane's columns, and the passes that 16 strips then take over the banks."""
+        places = itertools.product(*map(range, (self.images, self.d.strips, self.h.strips, self.w.strips)))
+        strips = [((n * self.d.stored + d) * self.h.stored + h * self.rows, w) for n, d, h, w in places]
+
+        def passes(pitch: int) -> int:
+            banks = [(row + w * pitch) % _BANK_CHUNKS for row, w in strips]
+            return sum(max(Counter(half).values(), default=1) for half in (banks[:8], banks[8:]))
+
+        pitches = range(self.column_chunks, self.column_chunks + (_BANK_CHUNKS if self.w.strips > 1 else 1))
+        fewest, pitch = min((passes(pitch), pitch) for pitch in pitches)
+        return pitch, fewest
+
+
+def _cover(phases: int, outputs: int, strip: int, reach: int, inside: tuple[int, int], most: int) -> Cover:
+    """Tiles of equal size, with up to `most` strips of `strip` outputs that each read `reach` places."""
+    needed = -(-outputs // strip)
+    tiles = -(-needed // most)
+    strips, (first, end) = -(-needed // tiles), inside
+    size = strips * strip
+    # The tile that reads the most is the last to start in the padding, or the one after it.
+    starts = (min(tile, tiles - 1) * size for tile in (first // size, first // size + 1))
+    stored = max(min(start + size + reach - 1, end) - max(start, first) for start in starts)
+    return Cover(phases, tiles, strips, max(stored, 1), first, end)
+
+
+def _boxes(view: View, rows: int) -> Iterator[Box]:
+    d, h, w = view.axes
+    first, end = (place - view.skipped_columns for place in w.inside)
+    chunks, inside = -(-w.outputs // CHUNK), (first // CHUNK, -(-end // CHUNK))
+    for across in {_cover(w.dilation, chunks, 1, view.reach, inside, most) for most in (16, 8, 5, 4, 2, 1)}:
+        room = STRIPS // across.strips
+        for most in {room, max(room // 2, 1), max(room // 4, 1)}:
+            down = _cover(h.dilation, h.outputs, rows, h.kernel, h.inside, most)
+            deep = _cover(d.dilation, d.outputs, 1, d.kernel, d.inside, room // down.strips)
+            groups = -(-view.input.dims[0] // (room // down.strips // deep.strips))
+            tiles = groups * math.prod(cover.phases * cover.tiles for cover in (deep, down, across))
+            yield Box(rows, -(-view.input.dims[0] // groups), deep, down, across, tiles)
+
+
+def _best_box(view: View, rows: int) -> Box:
+    """A tile's arithmetic costs about as much as loading this many chunks. Ties go to wide tiles."""
+    arithmetic = rows * (STRIPS + view.kernel[0] * view.kernel[1] * view.reach)
+    return min(_boxes(view, rows), key=lambda box: (box.tiles * (arithmetic + box.plane_chunks), -box.w.strips))
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """What one block does. Offsets are within a channel's slot."""
+
+    view: View
+    device: DeviceInfo
+    box: Box
+    channels: int
+    warps: int
+
+    @property
+    def name(self) -> str:
+        """The variant."""
+        return f"{self.box.rows}rows-{self.channels}channels-{self.warps}warps"
+
+    @property
+    def channel_tiles(self) -> int:
+        """The blocks that cover the channels."""
+        return -(-self.view.input.dims[1] // self.channels)
+
+    @property
+    def zeros_bytes(self) -> int:
+        """Enough for a column of chunks that starts in any bank."""
+        return (-(-(self.box.rows + self.view.kernel[1] - 1) // _BANK_CHUNKS) + 1) * _BANK_CHUNKS * CHUNK_BYTES
+
+    @functools.cached_property
+    def table_bytes(self) -> int:
+        """The taps, or the sums of their gradients and of the bias's."""
+        depth, rows, columns = self.view.kernel
+        if self.view.for_weights:
+            return depth * -(-rows * len(self.view.diagonal_groups) // 4) * 128 + CHUNK_BYTES
+        return (depth * rows * (columns + 2) // 4 + 1) * CHUNK_BYTES
+
+    @functools.cached_property
+    def _plane_end(self) -> int:
+        chunks = self.box.column_pitch[0] * (self.box.w.stored - 1) + self.box.column_chunks
+        return self.table_bytes + chunks * CHUNK_BYTES
+
+    @property
+    def strips_offset(self) -> int:
+        """Results overwrite the table and the plane, and diff_dst follows them."""
+        return self._plane_end if self.view.for_weights else 0
+
+    @functools.cached_property
+    def slot_bytes(self) -> int:
+        """Padded so that the slots and teams of a transposing move start in different banks."""
+        halves = 1 if self.view.for_weights or self.view.finishes_early else 2
+        end = max(self._plane_end, self.strips_offset + halves * self.box.rows * STRIPS * CHUNK_BYTES)
+        step = self.warp_teams * CHUNK_BYTES
+        return end + (step - end) % (2 * step)
+
+    @property
+    def warp_teams(self) -> int:
+        """The chunks of one channel that a warp moves at once."""
+        return 32 // self.channels
+
+    @property
+    def shared_bytes(self) -> int:
+        """Of a block."""
+        return self.zeros_bytes + self.channels * self.slot_bytes
+
+    @functools.cached_property
+    def registers(self) -> int:
+        """What a thread may use: the least that holds its sums without spilling."""
+        view, rows = self.view, self.box.rows
+        alive = min(rows, view.kernel[1])
+        if view.for_weights:
+            needed = WREG + 2 * rows + (alive * 4 + 6) * -(-view.reach // 2)
+        else:
+            needed = 20 + 4 * rows + 2 * alive + 8 * (view.kernel[1] > 9)
+        simple = view.border == "zeros" and view.finishes_early or view.for_weights
+        if self.warps * 4 <= self.channels or not simple or self.device.sm != 90:
+            needed = max(needed, 128)
+        return next((limit for limit in (64, 80, 128, 255) if needed <= limit), needed)
+
+    @property
+    def register_blocks(self) -> int:
+        """The blocks that an SM has registers for."""
+        return _SM_REGISTERS // (self.registers * self.warps * 32)
+
+    @functools.cached_property
+    def resident_blocks(self) -> int:
+        """The blocks that share an SM."""
+        by_memory = (self.device.shared_bytes + _RESERVED_BYTES) // (self.shared_bytes + _RESERVED_BYTES)
+        return min(self.register_blocks, by_memory)
+
+    def most_run_rows(self, vectors: bool) -> int:
+        """The rows of octets that a thread can have in flight."""
+        return (10 if self.registers < 128 else 16) if vectors else (4 if self.registers < 128 else 8)
+
+    def runs(self, vectors: bool) -> tuple[int, int]:
+        """The runs that a column of one slice is loaded in, and the rounds that the block's teams take over all runs."""
+        box, teams = self.box, self.warps * self.warp_teams
+        columns = box.plane_chunks // box.h.stored
+        rounds = -(-columns * -(-box.h.stored // self.most_run_rows(vectors)) // teams)
+        run_rows = -(-box.h.stored // (rounds * teams // columns))
+        return -(-box.h.stored // run_rows), rounds
+
+
+def tilings(view: View, device: DeviceInfo) -> list[Tiling]:
+    """Those that fit the device."""
+    rows = [count for count in _ROWS if count < 2 * view.axes[1].outputs]
+    boxes = [_best_box(view, count) for count in rows]
+    found = (Tiling(view, device, box, channels, warps) for box in boxes for channels, warps in _BLOCKS)
+    return [tiling for tiling in found if tiling.registers <= 255 and tiling.resident_blocks]

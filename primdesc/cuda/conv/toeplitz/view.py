@@ -1,0 +1,191 @@
+"""A depthwise problem as the Toeplitz kernels see it: which axes are rows and columns, and what each one reads."""
+
+import functools
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from primdesc.backend import require
+from primdesc.cuda.conv.limits import MAX_COUNT
+from primdesc.dtypes import DataType
+from primdesc.problems import ConvProblem, Ints, Step, Tensor
+
+CHUNK = 8  # columns, or channels, that are moved together
+_MIN_TAPS = 9
+_MAX_KERNEL_H, _MAX_KERNEL_W = 64, 128  # the loops over them are unrolled
+
+
+class Axis(NamedTuple):
+    """One spatial axis. Within a phase of its dilation, tap `k` of output `o` reads the input place `o + k`."""
+
+    input_size: int
+    output_size: int
+    kernel: int = 1
+    dilation: int = 1
+    pad: int = 0
+    zeros: bool = True  # whether places outside the input read 0
+
+    @property
+    def outputs(self) -> int:
+        """In the longest phase."""
+        return -(-self.output_size // self.dilation)
+
+    @property
+    def inside(self) -> tuple[int, int]:
+        """The first input place that is read and may not be 0, and the end of those."""
+        end = self.outputs + self.kernel - 1
+        if not self.zeros:
+            return 0, end
+        first = max(self.pad // self.dilation, 0)
+        return first, max(min((self.input_size - 1 + self.pad) // self.dilation + 1, end), first + 1)
+
+
+@dataclass(frozen=True)
+class View:
+    """`input` and `output` are (N, C, D, H, W), and `weights` is (C, D, H, W), after the axes are put in order.
+
+    In backward weights, `output` is diff_dst. Backward data is a forward pass with the taps flipped.
+    """
+
+    input: Tensor
+    output: Tensor
+    weights: Tensor
+    tap_axes: tuple[int | None, ...]  # where D, H and W are in the problem's own weights
+    axes: tuple[Axis, ...]
+    steps: tuple[Step, ...]
+    border: str
+    flip: bool
+    for_weights: bool
+
+    @property
+    def kernel(self) -> Ints:
+        """The taps along (D, H, W)."""
+        return self.weights.dims[1:]
+
+    @functools.cached_property
+    def skipped_columns(self) -> int:
+        """The input places at the start of every strip that are padding, as in an image narrower than the filter."""
+        w = self.axes[2]
+        return min(max(w.inside[0] - (w.outputs - 1) // CHUNK * CHUNK, 0), w.kernel - 1)
+
+    @functools.cached_property
+    def reach(self) -> int:
+        """The chunks of input that a row of a strip reads, after the skipped columns."""
+        w = self.axes[2]
+        end = min(min(CHUNK, w.outputs) + w.kernel - 1, w.inside[1])
+        return -(-(end - self.skipped_columns) // CHUNK)
+
+    @property
+    def diagonal_groups(self) -> range:
+        """In backward weights, the groups of eight diagonals that hold taps."""
+        last = min((self.kernel[2] - 1 - self.skipped_columns) // CHUNK, self.reach - 1)
+        return range(-1 if self.skipped_columns else 0, last + 1)
+
+    @functools.cached_property
+    def finishes_early(self) -> bool:
+        """Whether results can be finished and rounded before they are transposed."""
+        operands = [step.operand for step in self.steps if step.operand]
+        by_channel = all(operand.size == operand.dims[1] for operand in operands)
+        return by_channel and self.output.dtype in (DataType.f16, DataType.bf16)
+
+
+def channel_step(tensor: Tensor) -> int:
+    """The distance between the channels of an octet."""
+    return tensor.blocks[0].stride if tensor.blocks else tensor.strides[1]
+
+
+def byte_steps(tensor: Tensor) -> tuple[int, int]:
+    """The distances between rows, and between the channels of an octet."""
+    return tensor.strides[3] * tensor.dtype.itemsize, channel_step(tensor) * tensor.dtype.itemsize
+
+
+def last_tap_offset(weights: Tensor) -> int:
+    """From the first tap, in a tensor whose last axes are (D, H, W)."""
+    return sum((size - 1) * stride for size, stride in zip(weights.dims[-3:], weights.strides[-3:], strict=True))
+
+
+def in_octets(tensor: Tensor) -> bool:
+    """Whether every eight channels are one aligned vector, given an aligned address."""
+    blocks = [block for block in tensor.blocks if block.axis == 1]
+    strides = [*tensor.strides, *(block.stride for block in tensor.blocks)]
+    if (blocks[0].stride if blocks else tensor.strides[1]) != 1:
+        return False
+    strides.remove(1)
+    return not any(value % CHUNK for value in (tensor.dims[1], *strides, *(block.size for block in blocks[:1])))
+
+
+def view_of(conv: ConvProblem) -> View:
+    """Raises `Unsupported` for what the kernels cannot do."""
+    _require_supported(conv)
+    backward, window = conv.direction == "backward_data", conv.window
+    source, result = (conv.dst, conv.src) if backward else (conv.src, conv.dst)
+    pads = [extent - 1 - pad if backward else pad for extent, pad in zip(window.extents, window.pad_begin, strict=True)]
+    sizes = zip(source.dims[2:], result.dims[2:], window.kernel, window.dilations, pads, strict=True)
+    axes = {
+        number: Axis(inputs, outputs, kernel, dilation if kernel > 1 else 1, pad, conv.border == "zeros")
+        for number, (inputs, outputs, kernel, dilation, pad) in enumerate(sizes, 2)
+    }
+    axes[0] = Axis(source.dims[0], source.dims[0])
+
+    order = [0, 1, 2, 3, 4]
+    if window.kernel[1] > window.kernel[2] and channel_step(source) == channel_step(result) == 1:
+        order = [0, 1, 2, 4, 3]  # a band covers several columns of taps at once, but only one row
+    if axes[order[3]][:3] == (1, 1, 1) and not axes[order[3]].pad:
+        order[0], order[3] = order[3], 0  # signals are the rows of one image
+    group_axis = next((i for i, step in enumerate(conv.weights_group_steps) if step), 0)
+    tap_axes = tuple(axis + 1 if axis else None for axis in order[2:])
+    weights_axes = (group_axis, *tap_axes)
+    require(
+        all(block.axis == group_axis for block in conv.weights.blocks),
+        f"{conv.weights.name} has blocks that are not of groups; use a layout without",
+    )
+    view = View(
+        source.pick(order),
+        result.pick(order),
+        conv.weights.pick(weights_axes),
+        tap_axes,
+        tuple(axes[axis] for axis in order[2:]),
+        tuple(replace(step, operand=step.operand and step.operand.pick(order)) for step in conv.steps),
+        conv.border,
+        conv.flip != backward,
+        conv.direction == "backward_weights",
+    )
+    _require_addressable(view)
+    return view
+
+
+def _require_supported(conv: ConvProblem) -> None:
+    window, channels = conv.window, (conv.group_ic, conv.group_oc)
+    require(channels == (1, 1), f"a group has {channels} channels in and out, and the kernel takes only 1 of each")
+    inputs = (conv.src, conv.dst) if conv.direction == "backward_weights" else (conv.input, conv.weights)
+    types = " and ".join(tensor.dtype for tensor in inputs)
+    require(types in ("f16 and f16", "bf16 and bf16"), f"the inputs are {types}; expected both f16 or both bf16")
+    require(conv.math == DataType.f32, f"{conv.output.name} is {conv.output.dtype}, which needs sums in f64")
+    require(max(window.strides) == 1, f"strides are {window.strides}, and the kernel takes only 1")
+    require(window.taps >= _MIN_TAPS, f"there are {window.taps} taps, and tensor cores pay only from {_MIN_TAPS}")
+    require(
+        conv.border == "zeros" or conv.direction != "backward_data",
+        f"padding_mode is {conv.border}, and this direction takes only zeros",
+    )
+    for tensor in (conv.src, conv.dst):
+        require(tensor.size, f"{tensor.name} has dims {tensor.dims}, and is empty")
+        require(
+            all(block.axis == 1 for block in tensor.blocks) and all(b.size % CHUNK == 0 for b in tensor.blocks[:1]),
+            f"{tensor.name} has blocks that are not multiples of {CHUNK} channels; use a layout without",
+        )
+    for tensor in filter(None, (conv.output, conv.diff_bias)):
+        require(tensor.padded_dims == tensor.dims, f"{tensor.name} has partly filled blocks; use a layout without")
+
+
+def _require_addressable(view: View) -> None:
+    _, rows, columns = view.kernel
+    require(
+        rows <= _MAX_KERNEL_H and columns <= _MAX_KERNEL_W,
+        f"the filter has {rows} rows of {columns} taps, and the kernel takes {_MAX_KERNEL_H} of {_MAX_KERNEL_W}",
+    )
+    spans = (
+        max(axis.input_size, axis.output_size) + abs(axis.pad) + (axis.kernel + 32 * CHUNK) * axis.dilation
+        for axis in view.axes
+    )
+    steps = (*byte_steps(view.input), *byte_steps(view.output), last_tap_offset(view.weights))
+    largest = max(*spans, *steps, *view.input.dims[:2])
+    require(largest < MAX_COUNT, f"a size or a stride comes to {largest}, and the kernel counts them in 31 bits")

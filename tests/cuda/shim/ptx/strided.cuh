@@ -1,0 +1,19 @@
+// Host versions of the predicated loads.
+#pragma once
+
+#include "common/types.cuh"
+
+namespace ptx {
+
+template <typename T> T* advance(T* base, s32 steps, s32 step_bytes) { return (T*)(s64(base) + s64(steps) * step_bytes); }
+
+inline void load_if(bool wanted, u32 (&x)[4], const void* address) {
+  if (wanted && size_t(address) % 16) __builtin_trap();
+  if (wanted) memcpy(x, address, 16);
+}
+
+inline void load_half_if(bool wanted, u32& x, const void* address) {
+  if (wanted) x = *static_cast<const u16*>(address);
+}
+
+}  // namespace ptx

@@ -1,0 +1,140 @@
+"""`cuda:toeplitz`: depthwise convolution on tensor cores."""
+
+import numpy as np
+import pytest
+
+import primdesc as dnn
+from primdesc.cuda.device import DeviceInfo
+from tests import oracle
+from tests.cases import Case
+from tests.cuda.compiling import assert_compiles_cleanly
+from tests.cuda.host import A100, H200, planning_engine
+from tests.cuda.problems import backward_data, backward_weights, check_variants, operand, residual_relu
+
+IMPL = "cuda:toeplitz"
+
+
+@pytest.fixture(params=["gpu", "host"])
+def device(request):
+    """The host has enough SMs for backward weights to be split."""
+    if request.param == "gpu":
+        return request.getfixturevalue("gpu")
+    return planning_engine(DeviceInfo(sm=80, sm_count=2, shared_bytes=A100.shared_bytes))
+
+
+def depthwise(src, kernel, dtype="f16", tag="axb", dst=None, bias=None, post_ops=None, **geometry):
+    """A forward case. `dst` is its (type, tag), `bias` its type, and `post_ops` a function of dst's descriptor."""
+    kernel = (kernel,) * (len(src) - 2) if isinstance(kernel, int) else kernel
+    geometry.setdefault("padding", "same")
+    sizes = oracle.Window.over(src[2:], kernel, **geometry).output
+    dst = dnn.MemoryDesc((*src[:2], *sizes), *(dst or (dtype, tag)))
+    tensors = {"src": dnn.MemoryDesc(src, dtype, tag), "weights": dnn.MemoryDesc((src[1], 1, *kernel), dtype, "any")}
+    tensors |= {"bias": dnn.MemoryDesc(src[1:2], bias)} if bias else {}
+    attributes = {"post_ops": post_ops(dst)} if post_ops else {}
+    return Case("ConvolutionForward", **tensors, dst=dst, groups=src[1], **geometry, **attributes)
+
+
+SHAPES = {
+    "several_tiles": depthwise((2, 40, 37, 45), 7),
+    "small_images": depthwise((19, 16, 7, 7), 7, "bf16"),
+    "channels_first": depthwise((3, 11, 17, 13), 5, tag="abx", mode="convolution"),
+    "filter_wider_than_image": depthwise((5, 8, 14, 14), (11, 27)),
+    "tall_filter": depthwise((1, 8, 20, 9), (13, 3), padding=[(0, 4), (5, 0)]),
+    "dilated": depthwise((2, 16, 19, 23), 5, tag="aBx8b", dilation=(2, 3), padding=[(3, 4), (7, 1)]),
+    "signals": depthwise((9, 8, 150), 31),
+    "volume": depthwise((2, 8, 6, 9, 10), (3, 5, 5)),
+}
+DIRECTIONS = {"forward": lambda case: case, "backward_data": backward_data, "backward_weights": backward_weights}
+
+
+@pytest.mark.parametrize("direction", DIRECTIONS)
+@pytest.mark.parametrize("shape", SHAPES)
+def test_results(device, shape, direction):
+    DIRECTIONS[direction](SHAPES[shape]).check(device, impl=IMPL)
+
+
+@pytest.mark.parametrize("direction", ["forward", "backward_weights"])
+def test_every_variant(gpu, direction):
+    check_variants(DIRECTIONS[direction](depthwise((3, 40, 23, 27), 7)), gpu, IMPL)
+
+
+EPILOGUES = {
+    "by_channel": {"bias": "f32", "post_ops": lambda dst: [dnn.Prelu(2)], "dst": ("bf16", "axb")},
+    "residual": {"bias": "f16", "post_ops": residual_relu},
+    "by_pixel": {"post_ops": lambda dst: [dnn.Binary("mul", operand(dst, (0, 2, 3), "s8"))], "dst": ("f32", "abx")},
+}
+
+
+@pytest.mark.parametrize("name", EPILOGUES)
+def test_steps(device, name):
+    depthwise((2, 24, 9, 11), 7, **EPILOGUES[name]).check(device, impl=IMPL)
+
+
+def test_sums_are_not_rounded_before_a_residual(device):
+    case = depthwise((1, 8, 9, 9), 7, post_ops=lambda dst: [dnn.Sum(-64.0)])
+    case.check(device, impl=IMPL, bound=60)
+
+
+@pytest.mark.parametrize(("border", "direction"), [("reflect", "forward"), ("circular", "backward_weights")])
+def test_borders(device, border, direction):
+    DIRECTIONS[direction](depthwise((2, 8, 10, 12), 7, padding_mode=border)).check(device, impl=IMPL)
+
+
+@pytest.mark.parametrize("images", [1, 40])  # one split, and several
+def test_bias_gradient(device, images):
+    backward_weights(depthwise((images, 16, 7, 7), 7, bias="f32", mode="convolution")).check(device, impl=IMPL)
+
+
+def test_deconvolution(device):
+    src, dst = dnn.MemoryDesc((2, 16, 9, 10), "f16", "axb"), dnn.MemoryDesc((2, 16, 13, 14), "f16", "axb")
+    weights, bias = dnn.MemoryDesc((16, 1, 7, 7), "f16"), dnn.MemoryDesc((16,), "f32")
+    geometry = {"groups": 16, "padding": 1}
+    Case("DeconvolutionForward", src=src, weights=weights, bias=bias, dst=dst, **geometry).check(device, impl=IMPL)
+    update = Case("DeconvolutionBackwardWeights", src=src, diff_weights=weights, diff_bias=bias, diff_dst=dst)
+    update.but(**geometry).check(device, impl=IMPL)
+
+
+@pytest.mark.parametrize("direction", ["forward", "backward_weights"])
+def test_misaligned_tensors(device, direction):
+    DIRECTIONS[direction](SHAPES["small_images"]).check(device, impl=IMPL, misalign=1)
+
+
+@pytest.mark.parametrize("direction", ["forward", "backward_weights"])
+@pytest.mark.parametrize("shape", ["several_tiles", "small_images"])
+def test_values_that_are_not_finite_reach_only_their_windows(device, shape, direction):
+    case = DIRECTIONS[direction](SHAPES[shape])
+    inputs = case.inputs(case.desc(device, impl=IMPL))
+    inputs["src"] = src = np.array(inputs["src"])
+    src[0, 1, -1, -1], src[1, 9, 2, 0] = np.nan, np.inf
+    (result,) = case.check(device, impl=IMPL, inputs=inputs).values()
+    assert 0 < np.count_nonzero(~np.isfinite(result)) < 2 * 49
+
+
+REFUSED = {
+    "strides are": depthwise((1, 8, 9, 9), 7, strides=2),
+    "both f16 or both bf16": depthwise((1, 8, 9, 9), 7, "f32"),
+    "takes only zeros": backward_data(depthwise((1, 8, 9, 9), 7, padding_mode="reflect")),
+    "partly filled blocks": depthwise((1, 12, 9, 9), 7, tag="aBx8b"),
+    "rows of 200 taps": depthwise((1, 8, 900), 200),
+}
+
+
+@pytest.mark.parametrize("reason", REFUSED)
+def test_refusals(reason):
+    with pytest.raises(dnn.UnimplementedError, match=f"{IMPL} refuses: [^;]*{reason}|{IMPL} refuses.*{reason}"):
+        REFUSED[reason].desc(planning_engine(H200), impl=IMPL)
+
+
+@pytest.mark.parametrize("direction", DIRECTIONS)
+@pytest.mark.parametrize(("kernel", "tag"), [(7, "axb"), (31, "abx")])
+def test_large_kernels_come_here(kernel, tag, direction):
+    case = DIRECTIONS[direction](depthwise((64, 128, 56, 56), kernel, tag=tag))
+    assert case.desc(planning_engine(H200)).query("impl_info") == IMPL
+
+
+@pytest.mark.parametrize("target", [H200, DeviceInfo(sm=86, sm_count=84, shared_bytes=101376)], ids=lambda d: d.arch)
+@pytest.mark.parametrize("direction", ["forward", "backward_weights"])
+@pytest.mark.parametrize(("kernel", "tag"), [(7, "axb"), (13, "abx")])
+def test_compiles_cleanly(target, direction, kernel, tag):
+    case = DIRECTIONS[direction](depthwise((64, 96, 56, 56), kernel, tag=tag, bias="f32"))
+    assert_compiles_cleanly(case.desc(planning_engine(target), impl=IMPL))
