@@ -33,6 +33,11 @@ template <int KBytes, bool Transposed> class SharedOperand {
   u32 start_;
 };
 
+// The descriptor of a tile with no swizzle: blocks of 8 rows of 16 bytes, these many bytes apart along K and across it.
+DEVICE u64 unswizzled_operand(u32 address, u32 k_bytes, u32 across_bytes) {
+  return (address & 0x3FFFF) >> 4 | k_bytes >> 4 << 16 | u64(across_bytes >> 4) << 32;
+}
+
 // Comes between other accesses to the registers and the wgmma that uses them.
 DEVICE void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }

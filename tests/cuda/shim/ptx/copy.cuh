@@ -11,7 +11,7 @@ struct CopyQueue {
 };
 
 inline CopyQueue& copy_queue() {
-  static thread_local CopyQueue* queues = static_cast<CopyQueue*>(calloc(256, sizeof(CopyQueue)));
+  static thread_local CopyQueue* queues = static_cast<CopyQueue*>(calloc(1024, sizeof(CopyQueue)));
   return queues[threadIdx.x];
 }
 

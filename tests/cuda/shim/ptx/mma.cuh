@@ -18,6 +18,24 @@ template <bool Transposed> void load_fragment(u32 (&r)[4], const void* row) {
 
 inline u32 round_to_tf32(u32 bits) { return isnan(__uint_as_float(bits)) ? 0x7FFFE000 : round_bits<13>(bits) << 13; }
 
+template <typename T> void mma(f32* sums, const u32* a, const u32* b) {
+  constexpr int per_word = 4 / sizeof(T);
+  struct { f32 a[4][per_word], b[2][per_word]; } mine;
+  for (int i = 0; i < 4 * per_word; ++i) (&mine.a[0][0])[i] = ::widen<f32>(reinterpret_cast<const T*>(a)[i]);
+  for (int i = 0; i < 2 * per_word; ++i) (&mine.b[0][0])[i] = ::widen<f32>(reinterpret_cast<const T*>(b)[i]);
+  const int lane = threadIdx.x % 32;
+  shim::with_all_lanes(mine, [&](auto of) {
+    for (int word = 0; word < 4; ++word) {
+      for (int odd = 0; odd < 2; ++odd) {
+        const auto &rows = of(lane / 4 * 4 + word).a;
+        const auto &columns = of((lane % 4 * 2 + odd) * 4 + word).b;
+        for (int matrix = 0; matrix < 4; ++matrix)
+          for (int i = 0; i < per_word; ++i) sums[matrix % 2 * 2 + odd] += rows[matrix][i] * columns[matrix / 2][i];
+      }
+    }
+  });
+}
+
 template <typename T, int Down, int Across>
 void mma_tile(f32 (&sums)[Down][32], const u32 (&a)[Down][4], const u32 (&b)[Across][4]) {
   constexpr int per_word = 4 / sizeof(T);

@@ -1,0 +1,58 @@
+// How the halo kernels cut up a problem. primdesc/cuda/conv/halo/ fills these structs.
+#pragma once
+
+#include "common/window.cuh"
+
+constexpr int piece_bytes = 16;  // eight values: what ldmatrix takes from one address
+
+// A position in a batch of images.
+struct Spot { s32 n, d, h, w; };
+
+struct Tiles {
+  Spot size;
+  Divisor<s32> d, h, w;  // tiles along each axis
+  s32 count;
+
+  DEVICE Spot origin(s32 tile) const {
+    const s32 at_w = w.take_digit(tile), at_h = h.take_digit(tile), at_d = d.take_digit(tile);
+    return {tile * size.n, at_d * size.d, at_h * size.h, at_w * size.w};
+  }
+};
+
+struct Channels { s32 first, end; };
+
+// A block keeps to one slice of the channels: a set of whole groups, or a cut through a set of one.
+struct Slices {
+  struct Side {
+    s32 in_all, in_set, in_cut;
+    Divisor<s32> cuts;
+
+    DEVICE Channels channels(s32 set, s32 cut) const {
+      const s32 first = set * in_set + cut * in_cut;
+      return {first, min(min(first + in_cut, (set + 1) * in_set), in_all)};
+    }
+  };
+
+  Side inputs, outputs;
+  Divisor<s32> count;
+};
+
+// The part of a 16-bit tensor that a tile reads. In shared memory, each piece of the channels has a sheet of
+// [image][plane][row][column]. The columns are combed by their remainder modulo the stride, so that any tap of eight
+// neighbouring outputs is 128 bytes in a row.
+//
+// `Bytes` is the size of a copy; 2 means that values are gathered one by one. A piece holds eight channels, unless
+// `FoldedChannels` is 1 to 4: then it holds those of `FoldedPixels` taps along W, each padded to a power of two.
+template <int Bytes, bool AdjacentChannels, int FoldedChannels, int FoldedPixels, bool Deep, bool Combed, Border border>
+struct Halo {
+  const u16* data;
+  s64 image_stride, block_stride;
+  Divisor<s32> block;  // channels in a block, 1 if there are none
+  Dhw strides, sizes;
+  s32 images;
+  Dhw output_steps, lower, slot_steps;  // a slot reads at origin * output_steps + lower + its place * slot_steps
+  Divisor<s32> planes, rows, columns, comb_columns;
+  s32 comb_stride, fold_spacing;
+  Divisor<s32> slots, sheets;
+  s32 sheet_bytes;
+};

@@ -1,0 +1,91 @@
+"""The planner of kernels/conv/halo/data.cu: forward and backward data."""
+
+import math
+import struct
+from collections.abc import Iterator
+
+from primdesc.backend import require
+from primdesc.cuda import fields
+from primdesc.cuda.conv.epilogue import direct_epilogue
+from primdesc.cuda.conv.halo import costs
+from primdesc.cuda.conv.halo.data_shapes import Shape, shapes
+from primdesc.cuda.conv.halo.data_tables import WeightsStrides, tables
+from primdesc.cuda.conv.halo.halos import PIECE, PIECE_BYTES
+from primdesc.cuda.conv.halo.products import HEADERS
+from primdesc.cuda.conv.wgmma_plans import unaligned_fallback
+from primdesc.cuda.device import DeviceInfo
+from primdesc.cuda.fields import Field
+from primdesc.cuda.plan import KernelLaunch, Plan
+from primdesc.problems import ConvProblem
+
+_TABLES, _WEIGHTS_TABLE = "halo tables", "table of weights"
+
+
+def plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan]:
+    """Cheapest first."""
+    timed = [(costs.microseconds(shape.workload, device), shape) for shape in shapes(conv, device)]
+    require(timed, f"no slice of the weights fits beside a halo in {device.shared_bytes} bytes of shared memory")
+    for microseconds, shape in sorted(timed, key=lambda pair: pair[0]):
+        launch, constants = _launch(shape)
+        summary = (
+            f"tensor cores fed from a halo in shared memory, so that no tap loads its pixel again, in tiles of "
+            f"{shape.halo.tile.words} pixels by {shape.output_cut} channels.{shape.packing.words}"
+        )
+        summary += " The phases are side by side." * shape.target.merged
+        fallback = unaligned_fallback(conv, device)
+        yield Plan(summary, (launch,), shape.name, {}, constants, fallback, microseconds, shape.workload)
+
+
+def _launch(shape: Shape) -> tuple[KernelLaunch, dict[str, bytes]]:
+    conv, packing, product, halo = shape.conv, shape.packing, shape.product, shape.halo
+    epilogue = direct_epilogue(shape.target, math.gcd(PIECE, product.columns // 4, packing.outputs))
+    made, strides = tables(shape, int(epilogue.config["store_width"])), WeightsStrides.of(conv)
+    in_pieces = halo.source.fold == 1 and strides.input == 1
+    in_pieces &= math.gcd(packing.group_inputs, strides.group, strides.output, *strides.taps) % PIECE == 0
+    config = {
+        "threads": shape.threads,
+        **product.config(conv.input.dtype, transposed=False),
+        **epilogue.config,
+        "chunked": shape.chunks > 1,
+        "copies_weights": in_pieces,
+        "repairs": made.has_zeros,
+        "backward": conv.direction == "backward_data",
+        "border": f"Border::{conv.border}",
+    }
+    numbers = {
+        "table_bytes": len(made.shared),
+        "weights_pieces": shape.weights_pieces,
+        "weights_at": shape.weights_at,
+        "halos_at": shape.halos_at,
+        "halo_bytes": halo.nbytes,
+        "teams": shape.teams,
+        "parts": shape.parts,
+        "part_channels": min(product.columns, packing.outputs),
+    }
+    params = {
+        **epilogue.params,
+        "input": halo.field,
+        "tiles": halo.tile.field(shape.grid),
+        "slices": packing.field(halo.channels, shape.output_cut, over_inputs=False),
+        "tables": fields.pointer(_TABLES, "char"),
+        "weights_table": fields.pointer(_WEIGHTS_TABLE, "void"),
+        "weights": fields.tensor(conv.weights, aligned=PIECE_BYTES if in_pieces else 1),
+        "weight_steps": Field("Vector<s32, 8>", struct.pack("8i", *strides.within_piece(halo.source)), 16),
+        "set_stride": fields.s64(packing.packs * packing.pack * strides.group),
+        "cut_stride": fields.s64(shape.output_cut * strides.output),
+        **{name: fields.s32(number) for name, number in numbers.items()},
+        "places": shape.target.field,
+        "input_tensor": fields.tensor(conv.input),
+        "window": fields.window(conv.window, conv.src, conv.dst),
+        "filter": fields.conv_filter(conv),
+    }
+    launch = KernelLaunch(
+        "conv/halo/data.cu",
+        config,
+        params,
+        shape.slices * shape.members,
+        (*HEADERS, "common/vector.cuh", "conv/filter.cuh", "conv/output.cuh"),
+        (*product.functions(conv.input.dtype, False, shape.device), *epilogue.functions),
+        shape.halos_at + shape.teams * halo.nbytes,
+    )
+    return launch, {_TABLES: made.shared, _WEIGHTS_TABLE: made.weights}

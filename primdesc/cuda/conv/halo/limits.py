@@ -1,0 +1,48 @@
+"""What both halo kernels ask of a convolution."""
+
+from dataclasses import replace
+
+from primdesc.backend import require
+from primdesc.cuda.conv.limits import require_dense
+from primdesc.cuda.conv.wgmma_gemm import require_half_types
+from primdesc.cuda.device import DeviceInfo
+from primdesc.problems import ConvProblem, Tensor
+
+_MAX_NARROW_SIDE = 96  # wider layers reuse each load enough in a GEMM, and their weights leave no room for a halo
+_MAX_INDEX = 2**30
+
+
+def require_legal(conv: ConvProblem, device: DeviceInfo) -> None:
+    """Refuse other types, wide layers, and what the kernels cannot index."""
+    require(device.sm >= 80, f"cp.async needs sm_80, and the device is sm_{device.sm}")
+    is_update = conv.direction == "backward_weights"
+    require_half_types(conv, *((conv.src, conv.dst) if is_update else (conv.input, conv.weights)))
+    require(
+        min(conv.group_ic, conv.group_oc) <= _MAX_NARROW_SIDE,
+        f"a group has {conv.group_ic} by {conv.group_oc} channels, and the kernel is for up to {_MAX_NARROW_SIDE}",
+    )
+    require(
+        conv.border == "zeros" or conv.direction != "backward_data",
+        f"padding_mode is {conv.border}, and backward data pads only with zeros",
+    )
+    require_dense(replace(conv, groups=1, border="zeros"))
+    for tensor in (conv.src, conv.dst) if is_update else (conv.input,):
+        _require_readable(tensor)
+    if not is_update:
+        weights = conv.weights
+        require(not weights.blocks, f"{weights.name} has a blocked layout; use a plain one")
+        span = sum((dim + 8) * stride for dim, stride in zip(weights.dims, weights.strides, strict=True))
+        require(span < _MAX_INDEX, f"{weights.name} spans {span} elements, and the limit is 2**30")
+    window = conv.window
+    reach = max(*conv.src.dims[2:], *window.pad_begin, *window.pad_end, *window.extents, 2**12 * max(window.strides))
+    require(4 * reach < _MAX_INDEX, f"a tile reaches {reach} pixels along an axis, and the limit is 2**28")
+
+
+def _require_readable(tensor: Tensor) -> None:
+    require(
+        all(block.axis == 1 and block.stride == 1 and block.size % 8 == 0 for block in tensor.blocks)
+        and not (tensor.blocks and tensor.dims[1] % 8),
+        f"{tensor.name} has blocks, and the kernel reads only one, of channels in multiples of 8",
+    )
+    stride = max(tensor.strides[2:])
+    require(stride < 2**31, f"{tensor.name} has a spatial stride of {stride}, and the limit is 2**31")

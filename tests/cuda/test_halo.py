@@ -1,0 +1,135 @@
+"""The halo kernels, exactly against the oracle: by wgmma on Hopper, and by mma.sync on the host and other GPUs."""
+
+import numpy as np
+import pytest
+
+import primdesc as dnn
+from tests import oracle
+from tests.cases import Case
+from tests.cuda.compiling import assert_compiles_cleanly
+from tests.cuda.gathered import variants
+from tests.cuda.host import A100, H200, host_engine, planning_engine
+from tests.cuda.problems import EPILOGUES, conv
+from tests.properties import draw
+
+HALO = "cuda:halo"
+NAMES = {
+    "Forward": ("src", "weights", "dst"),
+    "BackwardData": ("diff_src", "weights", "diff_dst"),
+    "BackwardWeights": ("src", "diff_weights", "diff_dst"),
+}
+
+
+@pytest.fixture(params=["gpu", "host"])
+def kernels(request):
+    return host_engine() if request.param == "host" else request.getfixturevalue("gpu")
+
+
+def layer(direction, src, channels, kernel, groups=1, dtype="f16", tags=("axb",) * 3, family="Convolution", **keywords):
+    """`src` and `channels` are those of a convolution, which a deconvolution takes the other way."""
+    kernel = (kernel,) * (len(src) - 2) if isinstance(kernel, int) else kernel
+    geometry = {key: keywords[key] for key in ("strides", "padding", "dilation") if key in keywords}
+    dst = (src[0], channels, *oracle.Window.over(src[2:], kernel, **geometry).output)
+    src, dst = (src, dst) if family == "Convolution" else (dst, src)
+    dims = src, (dst[1], src[1] // groups, *kernel), dst
+    descs = (dnn.MemoryDesc(each, dtype, tag) for each, tag in zip(dims, tags, strict=True))
+    return Case(family + direction, **dict(zip(NAMES[direction], descs, strict=True)), groups=groups, **keywords)
+
+
+def random_layer(rng, direction):
+    sizes, kernel, keywords = draw.window(rng, int(rng.integers(1, 4)))
+    if rng.random() < 0.3:
+        kernel, sizes = (*kernel[:-1], kernel[-1] + 8), (*sizes[:-1], sizes[-1] + 25)
+    groups = draw.one_of(rng, (1, 1, 1, 2, 5, 9))
+    inputs = draw.one_of(rng, (1, 2, 3, 4, 6, 8, 16, 24) + (13, 72) * (groups == 1))
+    outputs = draw.one_of(rng, (inputs, inputs, 1, 3, 8, 20) + (40, 136) * (groups == 1))
+    family = draw.one_of(rng, ("Convolution", "Convolution", "Deconvolution"))
+    if direction != ("BackwardData" if family == "Convolution" else "Forward") and rng.random() < 0.3:
+        keywords["padding_mode"] = draw.one_of(rng, draw.PADDING_MODES)
+    blocked = ("aBx8b", "aBx16b") * (
+        groups * inputs % 16 == 0 == groups * outputs % 16 and inputs % 8 + outputs % 8 == 0
+    )
+    tags = [draw.one_of(rng, ("axb", "axb", "abx", *blocked)) for _ in range(3)]
+    tags[1] = draw.one_of(rng, ("axb", "abx", "xba"))
+    keywords |= {
+        "mode": draw.one_of(rng, ("cross_correlation", "convolution")),
+        "dtype": draw.one_of(rng, ("f16", "bf16")),
+    }
+    src = (int(rng.integers(1, 4)), groups * inputs, *sizes)
+    return layer(direction, src, groups * outputs, kernel, groups, tags=tags, family=family, **keywords)
+
+
+def check_random_layer(engine, direction, seed):
+    rng = draw.generator("halo", direction, seed)
+    case = random_layer(rng, direction)
+    case.check(engine, impl=draw.one_of(rng, variants(case, engine, HALO)[:12]), bound=1)
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("direction", NAMES)
+def test_random_layers(kernels, direction, seed):
+    check_random_layer(kernels, direction, seed)
+
+
+@pytest.mark.parametrize("seed", range(4, 44))
+@pytest.mark.parametrize("direction", NAMES)
+def test_more_random_layers(gpu, direction, seed):
+    check_random_layer(gpu, direction, seed)
+
+
+# Keywords of `layer`. Each has more tiles than an H200 has teams.
+LAYERS = {
+    "groups": {"src": (40, 80, 30, 28), "channels": 80, "kernel": 3, "groups": 20, "padding": 1},
+    "strided_groups": {"src": (90, 96, 27, 30), "channels": 96, "kernel": 3, "groups": 3, "strides": 2, "padding": 1},
+    "stem": {"src": (9, 3, 200, 210), "channels": 40, "kernel": 7, "strides": 2, "padding": 3},
+    "volume": {"src": (2, 32, 30, 41, 44), "channels": 24, "kernel": 3, "padding": 1},
+    "few_outputs": {"src": (3, 136, 150, 170), "channels": 3, "kernel": 3, "padding": 1},
+}
+
+
+@pytest.mark.parametrize("name", LAYERS)
+@pytest.mark.parametrize("direction", NAMES)
+def test_teams_that_take_several_tiles(gpu, direction, name):
+    case = layer(direction, **LAYERS[name])
+    desc = case.desc(gpu, impl=HALO)
+    inputs = case.inputs(desc, bound=1)
+    want = case.check(gpu, impl=HALO, inputs=inputs)
+    for variant in variants(case, gpu, HALO)[1:4]:
+        np.testing.assert_equal(case.run(gpu, inputs, case.desc(gpu, impl=variant)), want, err_msg=variant)
+
+
+@pytest.mark.parametrize("channels", [3, 24])
+@pytest.mark.parametrize("epilogue", EPILOGUES)
+def test_every_epilogue(gpu, epilogue, channels):
+    conv((3, channels, 13, 21), 88, 3, padding=1, **EPILOGUES[epilogue]).check(gpu, impl=HALO)
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        layer("Forward", (1, 16, 6, 9), 16, 3, groups=4, padding=1, post_ops=[dnn.Eltwise("linear", 2.0, 1.0)]),
+        layer("Forward", (1, 3, 6, 19), 8, 3, strides=2),
+        layer("BackwardData", (1, 3, 13, 15), 16, 3, strides=2),
+    ],
+    ids=["groups", "folded_taps", "merged_phases"],
+)
+def test_nan_and_infinity_reach_only_their_own_windows(kernels, case):
+    impl = next((each for each in variants(case, kernels, HALO) if each.endswith("merged")), HALO)
+    inputs = {name: np.abs(values) + 1.0 for name, values in case.inputs(case.desc(kernels, impl=impl)).items()}
+    data = inputs.get("src", inputs.get("diff_dst"))
+    data[0, 1, 2, 3], data[0, -1, 4, -2] = np.nan, np.inf
+    (result,) = case.check(kernels, impl=impl, inputs=inputs).values()
+    assert np.isnan(result).any()
+    assert np.isinf(result).any()
+
+
+@pytest.mark.parametrize("direction", NAMES)
+def test_a_misaligned_pointer_runs_the_fallback(gpu, direction):
+    layer(direction, (2, 32, 9, 9), 32, 3, groups=4).check(gpu, impl=HALO, misalign=2)
+
+
+@pytest.mark.parametrize("device", [A100, H200], ids=["mma", "wgmma"])
+@pytest.mark.parametrize("name", ["groups", "stem"])
+@pytest.mark.parametrize("direction", NAMES)
+def test_it_compiles_cleanly(device, direction, name):
+    assert_compiles_cleanly(layer(direction, **LAYERS[name]).desc(planning_engine(device), impl=HALO))
