@@ -213,22 +213,28 @@ DEVICE void store_strips(const Params& p, const Tile& tile) {
 
 extern "C" __global__ void __launch_bounds__(Config::threads, Config::resident_blocks)
 conv_toeplitz(const __grid_constant__ Params p) {
-  s32 number = blockIdx.x;
-  const s32 channel_tile = p.channel_tiles.take_digit(number);
-  const Tile tile = tile_at(p, channel_tile, number);
-  load_tile(p, tile);
-  if constexpr (Config::mode == 3) ptx::end_copy_group(), ptx::await_copy_groups<0>(), load_planes<1>(p, tile);
+  s32 split = blockIdx.x;
+  const s32 channel_tile = p.channel_tiles.take_digit(split);
+  load_tile(p, tile_at(p, channel_tile, split));
   clear_zeros();
-  __syncthreads();
-
-  const Strip strip = strip_at(p, tile, lane_index() % tile_strips);
 #pragma unroll 1
-  for (int i = 0; i < warp_channels; ++i) {
-    Sums sums = {};
-    sum_channel(p, tile, strip, warp_slot(i), sums);
-    __syncwarp();
-    write_strips(p, tile, warp_slot(i), sums);
+  for (s32 number = split;;) {
+    const Tile tile = tile_at(p, channel_tile, number);
+    if constexpr (Config::mode == 3) ptx::end_copy_group(), ptx::await_copy_groups<0>(), load_planes<1>(p, tile);
+    __syncthreads();
+    if (Config::mode == 4 && number + p.wave < p.tiles) load_planes<2>(p, tile_at(p, channel_tile, number + p.wave));
+    const Strip strip = strip_at(p, tile, lane_index() % tile_strips);
+#pragma unroll 1
+    for (int i = 0; i < warp_channels; ++i) {
+      Sums sums = {};
+      sum_channel(p, tile, strip, warp_slot(i), sums);
+      __syncwarp();
+      write_strips(p, tile, warp_slot(i), sums);
+    }
+    __syncthreads();
+    store_strips(p, tile);
+    if (number += p.splits; !Config::loops || number >= p.tiles) return;
+    __syncthreads();
+    load_planes<0>(p, tile_at(p, channel_tile, number));
   }
-  __syncthreads();
-  store_strips(p, tile);
 }

@@ -54,6 +54,13 @@ DEVICE void load_rows(const Params& p, const Tile& tile, const Data* top, const 
     return;
   }
   if constexpr (Pass == 1) return;
+  if constexpr (Pass == 2) {
+    for (int i = threadIdx.x % octets; i < count; i += octets) {
+      const s32 row = row_of(i);
+      if (u32(row) < rows) ptx::prefetch(ptx::advance(top, row, steps.row));
+    }
+    return;
+  }
   u32 loaded[Most][Vectors ? 4 : 8] = {};
 #pragma unroll
   for (int i = 0; i < Most; ++i) {

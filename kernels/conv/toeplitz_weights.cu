@@ -156,6 +156,10 @@ conv_toeplitz_weights(const __grid_constant__ Params p) {
     load_strips<0>(p, tile);
     if constexpr (Config::mode == 3) ptx::end_copy_group(), ptx::await_copy_groups<0>(), load_planes<1>(p, tile), load_strips<1>(p, tile);
     __syncthreads();
+    if (Config::mode == 4 && number + p.splits < p.tiles) {
+      const Tile next = tile_at(p, channel_tile, number + p.splits);
+      load_planes<2>(p, next), load_strips<2>(p, next);
+    }
     const Strip strip = strip_at(p, tile, lane_index() % tile_strips);
 #pragma unroll 1
     for (int i = 0; i < warp_channels; ++i) add_channel(p, tile, strip, warp_slot(i));

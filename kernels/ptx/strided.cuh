@@ -21,6 +21,8 @@ DEVICE void load_if(bool wanted, u32 (&x)[4], const void* address) {
   else LOAD(".L2::128B");
 }
 
+DEVICE void prefetch(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
+
 DEVICE void load_half_if(bool wanted, u32& x, const void* address) {
   asm volatile("{ .reg .pred p; setp.ne.u32 p, %2, 0; @p ld.global.u16 %0, [%1]; }"
                : "+r"(x) : "l"(address), "r"(u32(wanted)));

@@ -5,9 +5,12 @@ from primdesc.cuda.conv.toeplitz.view import in_octets
 from primdesc.cuda.device import DeviceInfo
 
 
+LOOPS = False
+
+
 def splits(tiling: Tiling, device: DeviceInfo) -> int:
     """The blocks for each tile of channels."""
-    if not tiling.view.for_weights:
+    if not tiling.view.for_weights and not LOOPS:
         return tiling.box.tiles
     room = max(device.sm_count * tiling.resident_blocks // tiling.channel_tiles, 1)
     return -(-tiling.box.tiles // -(-tiling.box.tiles // room))

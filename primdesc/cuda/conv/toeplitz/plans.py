@@ -81,6 +81,7 @@ def _data_launch(tiling: Tiling, aligned: bool) -> KernelLaunch:
     config, params = _shared_members(tiling, aligned)
     config |= {
         "Dst": view.output.dtype,
+        "loops": costs.LOOPS,
         "finishes_early": view.finishes_early,
         "store_rows": 1 if view.finishes_early else 4,
     }
@@ -88,9 +89,10 @@ def _data_launch(tiling: Tiling, aligned: bool) -> KernelLaunch:
         "output": _tensor_field(view.output, aligned),
         "weights": fields.tensor(view.weights.pick((0,))),
         "taps": _taps_field(view.weights, view.flip),
+        "splits": fields.s32(costs.splits(tiling, tiling.device)),
         **steps.params,
     }
-    blocks = tiling.box.tiles * tiling.channel_tiles
+    blocks = costs.splits(tiling, tiling.device) * tiling.channel_tiles
     return KernelLaunch("conv/toeplitz.cu", config, params, blocks, _HEADERS, (steps.function,), tiling.shared_bytes)
 
 
@@ -124,7 +126,6 @@ def _weights_plan(conv: ConvProblem, tiling: Tiling, device: DeviceInfo, aligned
         "output": fields.tensor(weights.pick((0, 1))),
         "taps": _taps_field(weights, view.flip and not sums),
         "bias": fields.tensor(bias) if bias else _NO_BIAS,
-        "tiles": fields.s32(tiling.box.tiles),
         "splits": fields.s32(splits),
     }
     blocks = splits * tiling.channel_tiles
@@ -165,6 +166,8 @@ def _shared_members(tiling: Tiling, aligned: bool) -> tuple[dict[str, Constant],
     numbers = {
         "images": view.input.dims[0],
         "channels": view.input.dims[1],
+        "tiles": box.tiles,
+        "wave": max(tiling.device.sm_count * tiling.resident_blocks // tiling.channel_tiles, 1),
         "tile_images": box.images,
         "skipped_columns": view.skipped_columns,
         "column_pitch": box.column_pitch[0],

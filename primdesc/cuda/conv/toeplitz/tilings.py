@@ -139,8 +139,8 @@ class Tiling:
 
     @property
     def strips_offset(self) -> int:
-        """Results overwrite the table and the plane, and diff_dst follows them."""
-        return self._plane_end if self.view.for_weights else 0
+        """Results overwrite the plane, and diff_dst follows it."""
+        return self._plane_end if self.view.for_weights else self.table_bytes
 
     @functools.cached_property
     def slot_bytes(self) -> int:

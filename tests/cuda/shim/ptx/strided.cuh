@@ -12,6 +12,8 @@ inline void load_if(bool wanted, u32 (&x)[4], const void* address) {
   if (wanted) memcpy(x, address, 16);
 }
 
+inline void prefetch(const void*) {}
+
 inline void load_half_if(bool wanted, u32& x, const void* address) {
   if (wanted) x = *static_cast<const u16*>(address);
 }
