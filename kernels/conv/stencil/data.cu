@@ -5,7 +5,6 @@
 // Only the terms of the definition are multiplied, those of the padding included.
 #include "generated.cuh"
 #include "conv/stencil/patch.cuh"
-#include "ptx/store_word.cuh"
 
 using Sums = f32[D::outputs][H::outputs][W::outputs][lanes];
 
@@ -46,8 +45,11 @@ template <typename Axis, typename Visit> DEVICE void for_each_chunk(Visit visit)
 
 template <int TapsD, int TapsH, int TapsW>
 DEVICE void add_chunk(const Params& p, s32 byte, const f32* weights, Sums& sums) {
+  Vector<f32, row_weights> rows_of_taps[TapsD][TapsH];
   for_each_row<TapsD, TapsH, TapsW>(p, byte, [&](const auto& row, int od, int oh, int kd, int kh) {
-    const auto taps = load_vector<row_weights>(weights + (kd * H::chunk + kh) * row_weights);
+    auto& taps = rows_of_taps[kd][kh];
+    const bool is_first_use = od < D::spread && oh < H::spread;
+    if (is_first_use) taps = load_shared<row_weights>(weights + (kd * H::chunk + kh) * row_weights);
 #pragma unroll
     for (int kw = 0; kw < TapsW; ++kw) {
 #pragma unroll

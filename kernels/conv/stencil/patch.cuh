@@ -5,6 +5,8 @@
 // each (depthwise), or belong to one group and read the same ones.
 #pragma once
 
+#include "ptx/words.cuh"
+
 using D = decltype(Config::d);
 using H = decltype(Config::h);
 using W = decltype(Config::w);
@@ -89,6 +91,39 @@ DEVICE void for_each_tile(const Params& p, s32 number, Load load, Meanwhile mean
   }
 }
 
+// `load_vector` from shared memory.
+template <int N, typename T> DEVICE Vector<T, N> load_shared(const T* address) {
+  using Word = typename Access<alignof(Vector<T, N>)>::Type;
+  constexpr int count = N * sizeof(T) / sizeof(Word);
+  Vector<Word, count> words;
+#pragma unroll
+  for (int i = 0; i < count; ++i) words.at[i] = ptx::load_shared_word<Word>(reinterpret_cast<const Word*>(address) + i);
+  return bit_cast<Vector<T, N>>(words);
+}
+
+template <typename T>
+constexpr bool is_small_integer = is_same<T, u8> || is_same<T, s8> || is_same<T, u16> || is_same<T, s16>;
+
+// The same as f32. An integer is put in the low bits of 2^23, as converting it would take the time of eight sums.
+template <int N, typename T> DEVICE Vector<f32, N> load_widened(s32 byte) {
+  const auto values = load_shared<N>(reinterpret_cast<const T*>(memory + byte));
+  if constexpr (is_small_integer<T> && (N & (N - 1)) == 0) {
+    constexpr int size = sizeof(T), in_word = N * size < 4 ? N : 4 / size;
+    constexpr u32 sign = T(-1) < 0 ? 1u << (8 * size - 1) : 0, signs = sign * (size == 1 ? 0x01010101 : 0x10001);
+    const auto words = bit_cast<Vector<typename Access<in_word * size>::Type, N / in_word>>(values);
+    Vector<f32, N> result;
+#pragma unroll
+    for (int i = 0; i < N; ++i) {
+      const u32 picks = size == 1 ? 0x7440 + i % in_word : 0x7410 + i % in_word * 0x22;
+      const u32 bits = ptx::pick_bytes(words.at[i / in_word] ^ signs, 0x4B000000, picks);
+      result.at[i] = __uint_as_float(bits) - (0x1p23f + sign);
+    }
+    return result;
+  } else {
+    return widen_all<f32>(values);
+  }
+}
+
 // `Count` positions along W of `Lanes` channels in a staged tile, as f32.
 template <int Count, int Lanes> struct Row {
   f32 at[Count][Lanes];
@@ -96,11 +131,10 @@ template <int Count, int Lanes> struct Row {
   // In a tile of planes, `byte` is a multiple of `Aligned` elements.
   template <int Aligned, typename Source> DEVICE void load(const Source& source, s32 byte) {
     using T = typename Source::Type;
-    const auto address = [](s32 byte) { return reinterpret_cast<const T*>(memory + byte); };
     if constexpr (Source::inner > 1) {
 #pragma unroll
       for (int i = 0; i < Count; ++i) {
-        const auto values = widen_all<f32>(load_vector<Lanes>(address(byte + i * Source::pixel_bytes)));
+        const auto values = load_widened<Lanes, T>(byte + i * Source::pixel_bytes);
 #pragma unroll
         for (int lane = 0; lane < Lanes; ++lane) at[i][lane] = values.at[lane];
       }
@@ -109,7 +143,7 @@ template <int Count, int Lanes> struct Row {
       for (int lane = 0; lane < Lanes; ++lane) {
 #pragma unroll
         for (int first = 0; first < Count; first += Aligned) {
-          const auto values = widen_all<f32>(load_vector<Aligned>(address(byte + lane * source.plane_bytes) + first));
+          const auto values = load_widened<Aligned, T>(byte + lane * source.plane_bytes + first * s32(sizeof(T)));
 #pragma unroll
           for (int i = 0; i < Aligned; ++i) {
             if (first + i < Count) at[first + i][lane] = values.at[i];

@@ -16,6 +16,7 @@ SHAPES = ((2, 7), (4, 7), (7, 7), (7, 2), (4, 4), (2, 4), (1, 7), (2, 2), (1, 2)
 PLANE_SHAPES = ((8, 8), (4, 8), (2, 8), (1, 8), (7, 4), (4, 4), (2, 4), (1, 4), (7, 2), (2, 2), (7, 1), (1, 1))
 MAX_SUMS = 112
 MAX_UNROLLED = 2800  # multiply-adds
+_ALWAYS_UNROLLED = 600
 _MAX_ROW = 64  # inputs in registers
 _MAX_REGISTERS = 224
 
@@ -144,7 +145,8 @@ def _chunked(stencil: Stencil, lanes: int, outputs: tuple[int, ...]) -> Patch | 
         room = min(room, MAX_SUMS // lanes)
     axes: list[PatchAxis] = []
     for axis, count in zip(reversed(stencil.axes), reversed(outputs), strict=True):
-        limit = room if count > 1 or not axes or stencil.for_weights else 1  # nothing is shared along it
+        shares_inputs = count > 1 or not axes or stencil.for_weights
+        limit = room if shares_inputs or axis.kernel * MAX_UNROLLED <= room * _ALWAYS_UNROLLED else 1
         if not axes:
             row = _MAX_ROW // (lanes if stencil.depthwise else 1) * axis.spread
             limit = min(limit, (row - (count - 1) * axis.step - 1) // axis.dilation + 1)

@@ -54,7 +54,8 @@ class Staged(NamedTuple):
         return with_integers(
             f"Staged<{head.ctype}, {self.inner}, {self.piece}, {str(has_depth).lower()}, Border::{border}>",
             head,
-            *tensor.dims,
+            *tensor.dims[:2],
+            *(part for size in tensor.dims[2:] for part in (size, fields.divisor(_period(size, border), 32).data)),
             *(a.axis.spacing for a in self.axes),
             tensor.strides[3],
             *(fields.divisor(value, 32).data for value in (columns, parts, self.sizes[0], planes)),
@@ -87,6 +88,10 @@ def staged(
         unit = max(piece, run) * size
         row_bytes = _padded(ceil_div(sizes[2] * size, unit) * unit, unit, h.advance, shape[3] * w.advance * size)
     return Staged(tensor, (d, h, w), shape[0], channels, tuple(sizes), inner, piece, run, row_bytes)
+
+
+def _period(size: int, border: str) -> int:
+    return {"reflect": 2 * size - 2, "symmetric": 2 * size}.get(border, size)
 
 
 def _whole_vectors(nbytes: int) -> int:

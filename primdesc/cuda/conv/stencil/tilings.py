@@ -27,14 +27,14 @@ class Tiling:
     threads: int
     channels: int
     shape: Ints
-    waves: int = 1  # about how many blocks take each place on an SM in turn; 0 for a block for each tile
+    sharing: str  # of the tiles of a range of channels: "even" among resident blocks, a block "each", or "one" for all
     aligned: bool = True
 
     @property
     def name(self) -> str:
         """That of its variant."""
         shape = "x".join(map(str, self.shape))
-        return f"{self.patch.name}-c{self.channels}-{shape}-t{self.threads}w{self.waves}"
+        return f"{self.patch.name}-c{self.channels}-{shape}-t{self.threads}-{self.sharing}"
 
     @functools.cached_property
     def input(self) -> Staged:
@@ -114,9 +114,9 @@ class Tiling:
     @functools.cached_property
     def sharers(self) -> int:
         """The blocks that share the tiles of a range of channels."""
-        if not self.waves:
-            return self.tiles
-        places = self.waves * self._resident(2) * self.device.sm_count
+        if self.sharing != "even":
+            return self.tiles if self.sharing == "each" else 1
+        places = self._resident(2) * self.device.sm_count
         most = min(max(places // (self.channel_tiles * self.parts), 1), self.tiles)
         return ceil_div(self.tiles, ceil_div(self.tiles, most))
 
@@ -153,7 +153,7 @@ def tilings(patch: Patch, device: DeviceInfo) -> Iterator[Tiling]:
             budget, fitting = teams, []
             while budget and not fitting:
                 shape = _shape(patch.axes, s.output.dims[0], budget, s.in_planes)
-                both = (Tiling(patch, device, threads, channels, shape, waves) for waves in (1, 0))
+                both = (Tiling(patch, device, threads, channels, shape, sharing) for sharing in ("even", "each"))
                 fitting = [tiling for tiling in both if tiling.resident and max(tiling.tiles, tiling.blocks) < 2**30]
                 budget //= 2
             yield from fitting
