@@ -101,3 +101,37 @@ def test_random_problems_on_the_host(seed):
 @pytest.mark.parametrize("seed", range(60))
 def test_random_problems(gpu, seed):
     check_random(gpu, seed)
+
+
+@pytest.mark.parametrize("axes", ["nhwc", "nchw"])
+def test_every_direction_reaches_past_2_to_the_31(gpu, axes):
+    import cupy
+
+    if cupy.cuda.Device(gpu.index).mem_info[0] < 16 * 2**30:
+        pytest.skip("needs 16 GiB of free GPU memory")
+    # Only the last image is not zero, so an offset that wrapped would read zeros, or write to an earlier image.
+    sizes = {"n": 2100, "c": 64, "h": 128, "w": 128}
+    x = cupy.zeros([sizes[axis] for axis in axes], "float16")
+    x[-1] = 1
+    y, diff_w = cupy.full_like(x, cupy.nan), cupy.full((64, 1, 1, 3), cupy.nan, "float32")
+    given, result = dnn.Memory.wrap(x, axes), dnn.Memory.wrap(y, axes)
+    weights = dnn.Memory.wrap(cupy.ones(diff_w.shape, "float16"))
+
+    def run(kind, **tensors):
+        descs = {name: memory.desc for name, memory in tensors.items()}
+        desc = kind(gpu, padding=(0, 1), groups=64, impl=STENCIL, **descs)
+        dnn.Primitive(desc).execute(dnn.Stream(gpu), **tensors)
+
+    def check_result():
+        assert not y[:-1].view("uint64").any()
+        last = cupy.moveaxis(y, axes.index("w"), 1)[-1]
+        assert (last[1:-1] == 3).all()
+        assert (last[::127] == 2).all()
+        y.fill(cupy.nan)
+
+    run(dnn.ConvolutionForwardDesc, src=given, weights=weights, dst=result)
+    check_result()
+    run(dnn.ConvolutionBackwardDataDesc, diff_dst=given, weights=weights, diff_src=result)
+    check_result()
+    run(dnn.ConvolutionBackwardWeightsDesc, src=given, diff_dst=given, diff_weights=dnn.Memory.wrap(diff_w))
+    assert (diff_w == 128 * cupy.asarray([127, 128, 127])).all()

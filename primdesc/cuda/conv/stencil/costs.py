@@ -40,10 +40,10 @@ def workload(tiling: Tiling) -> Workload:
         run = (w if stage.inner == 1 and stage.tensor.strides[4] == 1 else stage.inner) * size
         cache_bytes += stage.images * stage.channels * d * h * w * size * ceil_div(run, _SECTOR) * _SECTOR / run
     if not s.for_weights:
-        size, w = s.output.dtype.itemsize, patch.axes[2]
-        lanes, columns = patch_access(s.output, patch.lanes, w)
+        size, row = s.output.dtype.itemsize, patch.axes[2]
+        lanes, columns = patch_access(s.output, patch.lanes, row)
         if s.output.strides[4] == 1:
-            waste = min(w.outputs * size, _SECTOR) / (columns * size)
+            waste = min(row.outputs * size, _SECTOR) / (columns * size)
         else:
             waste = max(_SECTOR / (tiling.inner_sets * lanes * size), min(patch.lanes * size, _SECTOR) / (lanes * size))
         cache_bytes += math.prod(tiling.shape) * tiling.sets * patch.outputs * size * waste

@@ -150,7 +150,8 @@ def tilings(patch: Patch, device: DeviceInfo) -> Iterator[Tiling]:
             if team > threads:
                 continue
             teams = max(threads // (team * patch.chunks if s.for_weights else team), 1)
-            budget, fitting = teams, []
+            fitting: list[Tiling] = []
+            budget = teams
             while budget and not fitting:
                 shape = _shape(patch.axes, s.output.dims[0], budget, s.in_planes)
                 both = (Tiling(patch, device, threads, channels, shape, sharing) for sharing in ("even", "each"))
