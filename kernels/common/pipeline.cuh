@@ -1,4 +1,4 @@
-// A ring of shared-memory stages between a producer that loads by TMA and the warps that consume.
+// A ring of shared-memory stages between a producer that loads by TMA or cp.async and the warps that consume.
 #pragma once
 
 #include "ptx/barrier.cuh"
@@ -18,9 +18,9 @@ template <int Stages> class Ring {
 
   DEVICE explicit Ring(u32 barriers) : barriers_(barriers) {}
 
-  DEVICE void init(int consumer_warps) const {
+  DEVICE void init(int consumer_warps, int copying_threads = 0) const {
     for (int stage = 0; stage < Stages; ++stage) {
-      ptx::mbarrier_init(full(stage), 1);
+      ptx::mbarrier_init(full(stage), 1 + copying_threads);
       ptx::mbarrier_init(empty(stage), consumer_warps);
     }
   }
@@ -39,6 +39,8 @@ template <int Stages> class Ring {
   // Producer: waits, and then one lane announces the stage's `bytes` and starts loads that count on `full()`.
   DEVICE void wait_until_empty() const { wait_for_phase(empty(stage_), parity_ ^ 1); }
   DEVICE void expect(u32 bytes) const { ptx::mbarrier_arrive_expecting(full(stage_), bytes); }
+  // Each of the copying threads, once it has started its copies to the stage.
+  DEVICE void expect_copies() const { ptx::mbarrier_arrive_after_copies(full(stage_)); }
 
   // Consumer: every thread waits, and one lane of each warp releases.
   DEVICE void wait_until_full() const { wait_for_phase(full(stage_), parity_); }

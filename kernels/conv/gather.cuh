@@ -1,9 +1,9 @@
 // A convolution in any direction as a GEMM with gathered loads: result[row, column] = sum over the terms of
 // A[row, term] * B[column, term]. conv/gather_places.cuh says how those map to tensors.
 //
-// A block computes one tile, of one phase or of one split of the terms. All its threads fill a ring of stages by
-// cp.async, a step of `Config::terms` terms at a time, and all multiply. No index is divided for a copy: the places of
-// rows, columns and terms are worked out once each, into tables in shared memory.
+// A block computes one tile of one group, for one phase or one split of the terms. All its threads fill a ring of
+// stages by cp.async, a step of `Config::terms` terms at a time, and all multiply. No index is divided for a copy: the
+// places of rows, columns and terms are worked out once each, into tables in shared memory.
 #pragma once
 
 #include "conv/gather_loader.cuh"
@@ -55,15 +55,16 @@ struct Tables {
 
   Place<Int> rows[tile_rows], columns[tile_columns], a_terms[2 * Config::threads], b_terms[2 * Config::threads];
 
-  DEVICE void fill_outers(const Params& p, s32 row, s32 column) {
-    const auto fill = [](Place<Int>* places, int count, s32 first, const Radix& radix, const Linear<Int>& linear) {
+  DEVICE void fill_outers(const Params& p, s32 group, s32 row, s32 column) {
+    const auto fill = [&](Place<Int>* places, int count, s32 first, const Radix& radix, const auto& operand) {
+      const Place<Int> of_group = {group * operand.group_offset, 0};
 #pragma unroll 1
       for (s32 i = threadIdx.x; i < count; i += Config::threads) {
-        places[i] = first + i < radix.count ? linear(radix.digits(first + i)) : Place<Int>{};
+        places[i] = first + i < radix.count ? operand.outer(radix.digits(first + i)) + of_group : Place<Int>{};
       }
     };
-    fill(rows, tile_rows, row, p.rows, p.a.outer);
-    fill(columns, tile_columns, column, p.columns, p.b.outer);
+    fill(rows, tile_rows, row, p.rows, p.a);
+    fill(columns, tile_columns, column, p.columns, p.b);
   }
 
   // The half that begins with `step`.
@@ -90,11 +91,12 @@ template <typename Multiplier> DEVICE void gathered_gemm(const Params& p, char* 
   // Blocks that run together share rows of A.
   s32 split = blockIdx.x;
   const s32 column = p.column_tiles.take_digit(split) * tile_columns;
+  const s32 group = Config::grouped ? p.groups.take_digit(split) : 0;
   const s32 phase = Config::phased ? p.phase_count.take_digit(split) : 0;
   const s32 row = p.row_tiles.take_digit(split) * tile_rows;
   const Terms terms(p, phase, split);
 
-  tables.fill_outers(p, row, column);
+  tables.fill_outers(p, group, row, column);
 #pragma unroll
   for (int step = 0; step < stages; step += Tables::half_steps) tables.fill_terms(p, terms, step);
   __syncthreads();
@@ -153,7 +155,8 @@ template <typename Multiplier> DEVICE void gathered_gemm(const Params& p, char* 
 
   using Lanes = typename Multiplier::Lanes;
   Epilogue<Config::warp_rows / slab_pixels, 1, Lanes> epilogue(p, memory + warp_index() * Config::warp_bytes);
+  const s32 line = Config::grouped ? (phase + split) * p.groups.value + group : phase + split;
   epilogue.finish(multiplier.sums, [&](int down, int) {
-    return Corner{s32(column + first_warp_column()), s32(row + first_warp_row() + down * slab_pixels), phase + split};
+    return Corner{s32(column + first_warp_column()), s32(row + first_warp_row() + down * slab_pixels), line};
   });
 }

@@ -50,6 +50,7 @@ template <typename T, typename Int> struct Gathered {
   s64 lowest;  // the byte that offsets count from, so that none is negative
   Int guards, limit;
   Linear<Int> outer, inner;
+  alignas(Place<Int>) Int group_offset;
 
   DEVICE const void* address(Place<Int> outer_place, Place<Int> term) const {
     return reinterpret_cast<const char*>(data) + lowest + outer_place.offset + term.offset;

@@ -2,16 +2,17 @@
 //
 //   output[pixel, n] = sum over taps and channels c of  input[pixel + offset(tap), c] * weights[n, tap, c]
 //
-// A is the input, which TMA unfolds as it loads; B is the weights. A step along K is a run of channels of one tap.
-// Strided backward data has a set of tiles for each phase, with only the taps that reach it. Otherwise K may be
-// split, and each split then writes a line of partial sums.
+// A is the input, which is unfolded as it is loaded; B is the weights. A step along K is a run of channels of one tap.
+// Each group has its own tiles. Strided backward data has a set of tiles for each phase, with only the taps that reach
+// it. Otherwise K may be split, and each split then writes a line of partial sums.
 //
-// Expects a channels-last input whose pixels are 16-byte aligned, and weights with c, or if transposed n, innermost.
+// TMA loads a channels-last input whose pixels are 16-byte aligned, and the producer warps copy any other. Expects
+// weights with c, or if transposed n, innermost.
 #include "conv/wgmma_gemm.cuh"
 
 struct ImplicitGemm {
   struct Work {
-    s32 steps, first_step, pixel, channel, line;
+    s32 steps, first_step, pixel, channel, group, line;
     TapRun d, h, w;
   };
 
@@ -37,7 +38,8 @@ struct ImplicitGemm {
       if (part >= p.parts.value) return false;
     }
     // Channels vary fastest from tile to tile, so that SMs that run side by side share their input in L2.
-    work.channel = p.channel_tiles.remainder(tile) * tile_n, work.pixel = p.channel_tiles.quotient(tile) * tile_m;
+    work.channel = p.channel_tiles.take_digit(tile) * tile_n;
+    work.group = Config::grouped ? p.groups.take_digit(tile) : 0, work.pixel = tile * tile_m;
     const Index<5> run = Config::phased ? p.output.phases.index(part) : Index<5>{};
     work.d = p.taps.d.runs[run[2]], work.h = p.taps.h.runs[run[3]], work.w = p.taps.w.runs[run[4]];
     work.steps = work.d.count * work.h.count * work.w.count * p.tap_steps.value, work.first_step = 0;
@@ -46,38 +48,20 @@ struct ImplicitGemm {
       work.line = part, work.first_step = part * p.split_steps;
       work.steps = min(work.steps - work.first_step, p.split_steps);
     }
+    if (Config::grouped) work.line = work.line * p.groups.value + work.group;
     return true;
   }
 
-  static DEVICE void load(const Params& p, const Work& work, u32 shared, Stages& ring) {
-    const Index<5> first = p.grid.index(work.pixel);
-    const Dhw base = {s32(first[2]) * p.taps.d.step + p.lower.d, s32(first[3]) * p.taps.h.step + p.lower.h,
-                      s32(first[4]) * p.taps.w.step + p.lower.w};
-    // TMA is slow to fill whole rows with zeros, so columns beyond the last are not loaded at all.
-    const s32 columns = min(p.output.channels - work.channel, tile_n);
-    const s32 bytes = a_bytes + (Config::b_transposed ? (columns + 63) / 64 * 64 : columns) * Config::k_bytes;
-    const TensorMap& b_map = columns < tile_n ? p.last_b_map : p.b_map;
+  // The last step of each tap may have fewer channels.
+  static DEVICE bool is_short(const Params& p, const Work& work, s32 step) {
+    return p.tap_steps.remainder(work.first_step + step) == p.tap_steps.value - 1;
+  }
 
+  // Calls `load_stage(offset, tap, slice)` for each step. A step can take under 200 cycles, so the inner loop only adds.
+  template <typename LoadStage> static DEVICE void for_each_step(const Params& p, const Work& work, LoadStage load_stage) {
     s32 d = work.first_step, h = 0, w = 0, slice = 0;
     if (Config::splits) slice = p.tap_steps.take_digit(d), w = p.kernel.w.take_digit(d), h = p.kernel.h.take_digit(d);
-    s32 left = work.steps;
-    const auto load_stage = [&](Dhw offset, s32 tap, s32 c) {
-      const u32 stage = shared + ring.stage() * stage_bytes;
-      ring.wait_until_empty();
-      if (ptx::elect_one()) {
-        ring.expect(bytes);
-        ptx::load_im2col<Config::spatial_rank>(stage, p.a_map, ring.full(), c, first[0], base, offset);
-        if (!Config::b_transposed) ptx::load_box(stage + a_bytes, b_map, ring.full(), c, tap, work.channel);
-#pragma unroll
-        for (int n = 0; Config::b_transposed && n < tile_n; n += 64) {
-          if (n == 0 || n < columns) ptx::load_box(stage + a_bytes + n * Config::k_bytes, p.b_map, ring.full(), work.channel + n, tap, c);
-        }
-      }
-      ring.advance(), --left;
-    };
-
-    // A step can take under 200 cycles, so the inner loops only add.
-    for (; left > 0; w = 0, h = h + 1 < work.h.count ? h + 1 : 0, d += h == 0) {
+    for (s32 left = work.steps; left > 0; w = 0, h = h + 1 < work.h.count ? h + 1 : 0, d += h == 0) {
       Dhw offset = {work.d.first_offset + d * p.taps.d.offset_step - p.lower.d,
                     work.h.first_offset + h * p.taps.h.offset_step - p.lower.h,
                     work.w.first_offset + w * p.taps.w.offset_step - p.lower.w};
@@ -86,10 +70,78 @@ struct ImplicitGemm {
       tap = tap * p.kernel.w.value + work.w.first_tap + w * p.taps.w.tap_step;
 #pragma unroll 1
       do {
-        load_stage(offset, tap, slice * Config::tile_k);
+        load_stage(offset, tap, slice), --left;
         if (++slice == p.tap_steps.value) slice = 0, ++w, offset.w += p.taps.w.offset_step, tap += p.taps.w.tap_step;
       } while (w < work.w.count && (!Config::splits || left > 0));
     }
+  }
+
+  // Run by one lane, which also announces the `other_bytes` that TMA brings to the stage. TMA is slow to fill whole
+  // rows with zeros, so those beyond the last are left out by a map with a smaller box.
+  static DEVICE void load_weights(const Params& p, const Work& work, u32 to, const Stages& ring, s32 other_bytes,
+                                  s32 tap, s32 slice) {
+    const s32 columns = min(p.output.channels - work.channel, tile_n), c = slice * Config::tile_k;
+    if (Config::b_transposed) {
+      const bool is_last = short_k < whole_k && slice == p.tap_steps.value - 1;
+      ring.expect(other_bytes + (columns + 63) / 64 * 64 * 32 * (is_last ? short_k : whole_k));
+#pragma unroll
+      for (int n = 0; n < tile_n; n += 64) {
+        if (n > 0 && n >= columns) break;
+        ptx::load_box(to + n * Config::k_bytes, is_last ? p.last_b : p.b, ring.full(), work.channel + n, tap, c, work.group);
+      }
+    } else {
+      ring.expect(other_bytes + columns * Config::k_bytes);
+      ptx::load_box(to, columns < tile_n ? p.last_b : p.b, ring.full(), c, tap, work.channel, work.group);
+    }
+  }
+
+  static DEVICE Dhw base_pixel(const Params& p, const Index<5>& at, Dhw offset) {
+    return {s32(at[2]) * p.taps.d.step + offset.d, s32(at[3]) * p.taps.h.step + offset.h,
+            s32(at[4]) * p.taps.w.step + offset.w};
+  }
+
+  static DEVICE void load(const Params& p, const TensorMap& input, const Work& work, char* memory, Stages& ring) {
+    const Index<5> first = p.grid.index(work.pixel, work.group * p.group_inputs);
+    const Dhw base = base_pixel(p, first, p.lower);
+    for_each_step(p, work, [&](Dhw offset, s32 tap, s32 slice) {
+      const u32 stage = ptx::shared_address(memory) + ring.stage() * stage_bytes;
+      const s32 channel = s32(first[1]) + slice * Config::tile_k;
+      ring.wait_until_empty();
+      if (ptx::elect_one()) {
+        load_weights(p, work, stage + a_bytes, ring, a_bytes, tap, slice);
+        ptx::load_im2col<Config::spatial_rank>(stage, input, ring.full(), channel, first[0], base, offset);
+      }
+      ring.advance();
+    });
+  }
+
+  template <typename Input>
+  static DEVICE void load(const Params& p, const Input& input, const Work& work, char* memory, Stages& ring) {
+    const s32 first = work.group * p.group_inputs;
+    s32 pixels[tile_m / 64], located_tap = -1;
+    for_each_step(p, work, [&](Dhw offset, s32 tap, s32 slice) {
+      if (tap != located_tap) {
+#pragma unroll
+        for (int i = 0; i < tile_m / 64; ++i) {
+          const Index<5> at = p.grid.index(work.pixel + 64 * i + input.own_pixel());
+          pixels[i] = input.offset_of(at[0], base_pixel(p, at, offset));
+        }
+        located_tap = tap;
+      }
+      char* const stage = memory + ring.stage() * stage_bytes;
+      ring.wait_until_empty();
+      if (issues_tma()) load_weights(p, work, ptx::shared_address(stage) + a_bytes, ring, 0, tap, slice);
+#pragma unroll
+      for (int i = 0; i < tile_m / 64; ++i) {
+        input.template load<Config::tile_k, Config::k_bytes>(stage + i * slice_bytes, pixels[i],
+                                                             first + slice * Config::tile_k, first + p.group_inputs);
+      }
+      ring.expect_copies(), ring.advance();
+    });
+  }
+
+  static DEVICE void load(const Params& p, const Work& work, char* memory, Stages& ring) {
+    load(p, p.a, work, memory, ring);
   }
 
   static DEVICE Corner corner(const Params&, const Work& work, int row, int column) {

@@ -26,14 +26,27 @@ struct Grid {
 enum class Phases { none, by_line, by_channel };
 
 // If `Flat`, the pixels of each tensor are evenly spaced, and an index has its pixel's number in the place of W.
-template <Phases phased, bool Flat = false> struct Output {
+// With a `GroupAxis`, all sizes are those of one group, and the group is the lowest digit of the line.
+template <Phases phased, bool Flat, int GroupAxis> struct Output {
   s32 channels, width;
   Grid grid, phases;
   Dhw sizes;
-  Divisor<s32> phase_channels;
+  Divisor<s32> phase_channels, groups;
+  s32 group_size;  // along the axis
+
+  // Splits the group off `line`, and returns where it starts along its axis.
+  DEVICE s32 take_group(s32& line) const { return GroupAxis < 0 ? 0 : groups.take_digit(line) * group_size; }
 
   // The element at this place, or false if there is none.
   DEVICE bool locate(s32 line, s32 x, s32 channel, Index<5>& at) const {
+    const s32 group_start = take_group(line);
+    const bool inside = locate_in_group(line, x, channel, at);
+    if constexpr (GroupAxis >= 0) at[GroupAxis] = s32(at[GroupAxis]) + group_start;
+    return inside;
+  }
+
+ private:
+  DEVICE bool locate_in_group(s32 line, s32 x, s32 channel, Index<5>& at) const {
     const bool inside = x < width && channel < channels;
     if (Flat) return at = {0, channel, 0, 0, u32(line * width + x)}, inside;
     if (phased == Phases::none) return at = grid.index(line * width + x, channel), inside;
@@ -69,7 +82,7 @@ template <typename T, int ChannelStep> struct PerPixel {
   }
 };
 
-// A tensor like the output, such as a residual, that TMA brought in during the main loop.
+// A tensor like the output, such as a residual, that was brought in during the main loop.
 template <typename T> struct Prefetched {
   template <typename Math> DEVICE Math read(const Element& at) const {
     T value;

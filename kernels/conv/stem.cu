@@ -97,7 +97,7 @@ DEVICE void load_halo(const Params& p, uint2* halo, Tile tile) {
 // The products of a slab, whose lane has the pixels at `pixel` and `eight_pixels` bytes further.
 DEVICE void multiply(f32 (&accumulators)[tile_n / 2], const Shared& shared, const char* pixel, s32 eight_pixels) {
   const int lane = lane_index() % quads_per_step;
-  const ptx::SharedOperand<row_bytes, false> weights(ptx::shared_address(shared.weights));
+  const SharedOperand<row_bytes, false> weights(ptx::shared_address(shared.weights));
   ptx::clear_accumulators(accumulators);
 #pragma unroll
   for (int first = 0; first < k_steps; first += Config::batch_steps) {

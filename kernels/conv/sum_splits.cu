@@ -1,7 +1,7 @@
 // The second pass of a GEMM whose K was split: adds the partial sums in a fixed order, and stores the results.
 //
-// The partial sums are [split][row][channel], where a row is a pixel of the output. `team` lanes share the splits
-// of one vector of channels, so that a small output with many splits still fills the GPU.
+// The partial sums are [split][row][channel], where a row is a pixel of one of the output's lines. `team` lanes share
+// the splits of one vector of channels, so that a small output with many splits still fills the GPU.
 #include "common/reduce.cuh"
 #include "generated.cuh"
 
@@ -32,5 +32,6 @@ extern "C" __global__ void __launch_bounds__(Config::threads, 2) conv_sum_splits
 #pragma unroll
     for (Sum& sum : total.at) sum = add(sum, ptx::from_lane_xor(sum, mask));
   }
-  if (member == 0) results_at(p, total.at, 0, row, channel).store();
+  const s32 x = row < p.rows ? p.line_width.take_digit(row) : p.line_width.value;
+  if (member == 0) results_at(p, total.at, row, x, channel).store();
 }

@@ -2,62 +2,101 @@
 //
 //   diff_weights[oc, tap, ic] = sum over pixels of  diff_dst[pixel, oc] * src[pixel + offset(tap), ic]
 //
-// A is diff_dst, and B is src, which TMA unfolds as it loads. Both have K, the pixels, outermost. B's columns come in
-// slices of 64 channels of one tap, so a tile may span several taps. There are few tiles and K is long, so K is
-// split, and each split writes its own lines of partial sums.
+// A is diff_dst, and B is src, which is unfolded as it is loaded. K is the pixels. B's columns come in slices of 64
+// channels of one tap, so a tile may span several taps. Each group has its own tiles. There are few tiles and K is
+// long, so K is split, and each split writes its own lines of partial sums.
 //
-// Assistant warps add up diff_bias from the stages of diff_dst, which spares a second pass over it.
+// TMA loads a channels-last operand whose pixels are 16-byte aligned, and the producer warps copy any other. Where TMA
+// loads both, assistant warps add up diff_bias from the stages of diff_dst, which spares a second pass over it.
 //
-// Expects 16-bit, channels-last src and diff_dst whose pixels are 16-byte aligned.
+// Expects 16-bit src and diff_dst.
 #include "conv/wgmma_gemm.cuh"
 
 constexpr int a_slices = tile_m / 64, b_slices = tile_n / 64;
 
+template <int Most, typename Visit> DEVICE void for_each_slice(s32 count, Visit visit) {
+#pragma unroll
+  for (int i = 0; i < Most; ++i) {
+    if (i == 0 || i < count) visit(i);
+  }
+}
+
 struct WeightsGemm {
-  struct Work { s32 steps, pixel, oc, slice, split; };
+  struct Work { s32 steps, pixel, oc, slice, group, split; };
 
   // Splits vary slowest, so that SMs that run side by side read the same pixels.
   static DEVICE bool find(const Params& p, s32 turn, Work& work) {
     work.split = turn * gridDim.x + blockIdx.x;
     work.slice = p.tiles_across.take_digit(work.split) * b_slices;
     work.oc = p.tiles_down.take_digit(work.split) * tile_m;
+    work.group = Config::grouped ? p.groups.take_digit(work.split) : 0;
     if (work.split >= p.splits) return false;
     work.pixel = work.split * p.split_steps * Config::tile_k;
     work.steps = min(p.steps - work.split * p.split_steps, p.split_steps);
     return true;
   }
 
-  // Slices beyond the weights are left out: their sums are never stored.
-  static DEVICE void load(const Params& p, const Work& work, u32 shared, Stages& ring) {
-    const s32 a_count = min((p.output.width - work.oc + 63) / 64, a_slices), b_count = min(p.slices - work.slice, b_slices);
+  static DEVICE bool is_short(const Params&, const Work&, s32) { return false; }
+
+  static DEVICE Dhw base_pixel(const Params& p, const Index<5>& at, Dhw offset) {
+    return {s32(at[2]) * p.strides.d + offset.d, s32(at[3]) * p.strides.h + offset.h,
+            s32(at[4]) * p.strides.w + offset.w};
+  }
+
+  // Slices beyond the weights are left out, and so are the channels of a slice that the copies need not reach: their
+  // sums are never stored. `P` is `Params`, whose operands differ in type.
+  template <typename P> static DEVICE void load(const P& p, const Work& work, char* memory, Stages& ring) {
+    constexpr bool copies_a = !is_same<decltype(P::a), TensorMap>, copies_b = !is_same<decltype(P::b), TensorMap>;
+    const s32 a_count = min((p.output.width - work.oc + 63) / 64, a_slices);
+    const s32 b_count = min(p.slices - work.slice, b_slices);
+    const s32 first_oc = work.group * p.output.width, first_ic = work.group * p.output.channels;
     s32 ic[b_slices];
     Dhw offsets[b_slices];
 #pragma unroll
     for (int i = 0; i < b_slices; ++i) {
       s32 tap = min(work.slice + i, p.slices - 1);
-      ic[i] = p.tap_slices.take_digit(tap) * 64;
+      ic[i] = first_ic + p.tap_slices.take_digit(tap) * 64;
       const Index<5> k = p.kernel.index(p.flip ? p.tap_count - 1 - tap : tap);
       offsets[i] = {s32(k[2]) * p.dilations.d, s32(k[3]) * p.dilations.h, s32(k[4]) * p.dilations.w};
     }
 
 #pragma unroll 1
     for (s32 step = 0, pixel = work.pixel; step < work.steps; ++step, pixel += Config::tile_k, ring.advance()) {
+      char* const a = memory + ring.stage() * stage_bytes;
+      char* const b = a + a_bytes;
       const Index<5> first = p.grid.index(pixel);
-      const Dhw base = {s32(first[2]) * p.strides.d + p.lower.d, s32(first[3]) * p.strides.h + p.lower.h,
-                        s32(first[4]) * p.strides.w + p.lower.w};
-      const u32 a = shared + ring.stage() * stage_bytes, b = a + a_bytes;
+      const Dhw base = base_pixel(p, first, p.lower);
       ring.wait_until_empty();
-      if (!ptx::elect_one()) continue;
-      ring.expect((a_count + b_count) * slice_bytes);
-#pragma unroll
-      for (int i = 0; i < a_slices; ++i) {
-        if (i == 0 || i < a_count) ptx::load_box(a + i * slice_bytes, p.a_map, ring.full(), work.oc + 64 * i, pixel, 0);
+      if (issues_tma()) {
+        ring.expect((!copies_a * a_count + !copies_b * b_count) * slice_bytes);
+        if constexpr (!copies_a) for_each_slice<a_slices>(a_count, [&](int i) {
+          const u32 to = ptx::shared_address(a + i * slice_bytes);
+          ptx::load_box(to, p.a, ring.full(), first_oc + work.oc + 64 * i, pixel, 0);
+        });
+        if constexpr (!copies_b) for_each_slice<b_slices>(b_count, [&](int i) {
+          const u32 to = ptx::shared_address(b + i * slice_bytes);
+          ptx::load_im2col<Config::spatial_rank>(to, p.b, ring.full(), ic[i], first[0], base, offsets[i]);
+        });
       }
-#pragma unroll
-      for (int i = 0; i < b_slices; ++i) {
-        if (i > 0 && i >= b_count) break;
-        ptx::load_im2col<Config::spatial_rank>(b + i * slice_bytes, p.b_map, ring.full(), ic[i], first[0], base, offsets[i]);
+      if constexpr (copies_a) {
+        const Index<5> at = p.grid.index(pixel + p.a.own_pixel());
+        const s32 own = p.a.offset_of(at[0], {s32(at[2]), s32(at[3]), s32(at[4])});
+        for_each_slice<a_slices>(a_count, [&](int i) {
+          const s32 oc = first_oc + work.oc + 64 * i;
+          p.a.template load<Config::a_channels, 128>(a + i * slice_bytes, own, oc, first_oc + p.output.width);
+        });
       }
+      if constexpr (copies_b) {
+        const Index<5> at = p.grid.index(pixel + p.b.own_pixel());
+        const Dhw from = base_pixel(p, at, p.lower);
+        s32 own = p.b.offset_of(at[0], from);
+        for_each_slice<b_slices>(b_count, [&](int i) {
+          const Dhw by = offsets[i];
+          if (Config::has_taps) own = p.b.offset_of(at[0], {from.d + by.d, from.h + by.h, from.w + by.w});
+          p.b.template load<Config::b_channels, 128>(b + i * slice_bytes, own, ic[i], first_ic + p.output.channels);
+        });
+      }
+      if (Config::copies) ring.expect_copies();
     }
   }
 
@@ -65,7 +104,8 @@ struct WeightsGemm {
     s32 tap = work.slice + column / 64;
     if (tap >= p.slices) return {0, p.output.width, 0};
     const s32 ic = p.tap_slices.take_digit(tap) * 64;
-    return {ic, work.oc + row, work.split * p.tap_count + tap};
+    const s32 line = work.split * p.tap_count + tap;
+    return {ic, work.oc + row, Config::grouped ? line * p.groups.value + work.group : line};
   }
 
   // The tiles of a row take turns with the steps, so that none falls behind; each writes a partial sum of its own.
@@ -96,7 +136,7 @@ struct WeightsGemm {
       f32 sum = sums[i];
       sum += ptx::from_lane_xor(sum, 8), sum += ptx::from_lane_xor(sum, 16);
       const s32 oc = work.oc + index * 64 + lane * 8 + i;
-      if (lane < 8 && oc < p.output.width) partial[oc] = sum;
+      if (lane < 8 && oc < p.output.width) partial[work.group * p.output.width + oc] = sum;
     }
   }
 };

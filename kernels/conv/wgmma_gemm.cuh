@@ -2,7 +2,8 @@
 //
 // One block stays on each SM. A producer warp fills a ring of stages by TMA, each a slice of K for A and for B;
 // consumer warpgroups drain it with wgmma, and then run the epilogue. Padding and the overhang of a last tile need
-// no branch, because TMA reads zeros outside a tensor.
+// no branch, because TMA reads zeros outside a tensor. If an operand is one that TMA cannot describe, the whole producer
+// warpgroup copies it by cp.async (`Config::copies`): see conv/sliced.cuh.
 //
 // Cooperative consumers share a tile, one above the other or side by side. Pingpong consumers take turns with whole
 // tiles, so that one's epilogue runs under the other's main loop.
@@ -10,12 +11,14 @@
 // A kernel calls `run_gemm<Gemm>(params)`, where `Gemm` has:
 //   Work                                     a tile, and its number of `steps` along K
 //   find(p, turn, work)                      this block's tile for a turn, or false once there are no more
-//   load(p, work, shared, ring)              run by the producer warp: fills `work.steps` stages
+//   is_short(p, work, step)                  whether a step has only `Config::short_k_bytes` to multiply
+//   load(p, work, memory, ring)              run by the producer warps: fills `work.steps` stages
 //   corner(p, work, row, column)             where the slab at this place in the tile lies in the output
 //   assist(p, work, memory, ring, index)     run by `Config::assistants` more warps, which read the stages too
 #pragma once
 
 #include "common/pipeline.cuh"
+#include "conv/sliced.cuh"
 #include "generated.cuh"
 #include "ptx/shared.cuh"
 
@@ -23,12 +26,13 @@ constexpr bool stacked = !Config::pingpong && !Config::side_by_side;
 constexpr int tile_m = Config::group_rows * (stacked ? Config::consumers : 1);
 constexpr int tile_n = Config::group_columns * (Config::side_by_side ? Config::consumers : 1);
 constexpr int slice_bytes = 64 * Config::k_bytes;  // 64 rows of A or columns of B, in one stage
-constexpr int a_bytes = tile_m / 64 * slice_bytes, stage_bytes = a_bytes + tile_n / 64 * slice_bytes;
+constexpr int a_bytes = tile_m / 64 * slice_bytes, stage_bytes = a_bytes + (tile_n + 63) / 64 * slice_bytes;
+constexpr int whole_k = Config::k_bytes / 32, short_k = (Config::short_k_bytes + 31) / 32;  // instructions along K
 constexpr int consumer_warps = 4 * Config::consumers;
 
-// The block starts with 3 x 168 or 4 x 128 registers a thread, and shares them out again. Backward weights needs more to produce, and few to finish.
-constexpr int producer_registers = Config::a_transposed || Config::consumers == 3 ? 32 : 24;
-constexpr int consumer_registers = (Config::consumers == 2 ? 504 - producer_registers : 480) / Config::consumers / 8 * 8;
+// The block starts with 3 x 168 or 4 x 128 registers a thread, and shares them out again.
+constexpr int consumer_registers =
+    ((Config::consumers == 2 ? 504 : 512) - Config::producer_registers) / Config::consumers / 8 * 8;
 
 using Stages = Ring<Config::stages>;
 using Sums = Config::Accumulator[Config::group_rows / 64][Config::group_columns / 2];
@@ -39,6 +43,14 @@ constexpr int ring_barriers_at = epilogues_at + consumer_warps * Config::warp_by
 constexpr int warp_barriers_at = ring_barriers_at + Stages::barrier_bytes;
 static_assert(warp_barriers_at + 8 * consumer_warps <= Config::shared_bytes);
 static_assert(!Config::pingpong || Config::consumers == 2);
+
+// True in one lane of the producer warps, which must all call it.
+DEVICE bool issues_tma() {
+  return (!Config::copies || ptx::from_lane(threadIdx.x / warp_size, 0) == consumer_warps) && ptx::elect_one();
+}
+
+DEVICE void prefetch_map(const TensorMap& map) { ptx::prefetch_map(map); }
+template <typename Other> DEVICE void prefetch_map(const Other&) {}
 
 DEVICE void clear(Sums& sums) {
 #pragma unroll
@@ -52,35 +64,46 @@ DEVICE void await(Sums& sums) {
 }
 
 // Starts the products of one stage, given where this warpgroup's rows of A and columns of B start.
-DEVICE void multiply(Sums& sums, u32 a_address, u32 b_address) {
-  const ptx::SharedOperand<Config::k_bytes, Config::a_transposed> a(a_address);
-  const ptx::SharedOperand<Config::k_bytes, Config::b_transposed> b(b_address);
+template <int K> DEVICE void multiply(Sums& sums, u32 a_address, u32 b_address) {
+  const SharedOperand<Config::k_bytes, Config::a_transposed> a(a_address);
+  const SharedOperand<Config::k_bytes, Config::b_transposed> b(b_address);
   ptx::wgmma_fence();
 #pragma unroll
-  for (int k = 0; k < Config::k_bytes / 32; ++k) {
+  for (int k = 0; k < K; ++k) {
 #pragma unroll
     for (int down = 0; down < Config::group_rows / 64; ++down) wgmma(sums[down], a.at(down, k), b.at(0, k));
   }
   ptx::wgmma_commit();
 }
 
-DEVICE void accumulate(Sums& sums, u32 a_address, u32 b_address) {
+template <int K> DEVICE void accumulate(Sums& sums, u32 a_address, u32 b_address) {
   if constexpr (Config::promotes) {  // fp8 tensor cores keep only about 14 bits of a sum
     Sums part;
-    clear(part), multiply(part, a_address, b_address), await(part);
+    clear(part), multiply<K>(part, a_address, b_address), await(part);
 #pragma unroll
     for (int i = 0; i < sizeof(Sums) / 4; ++i) (&sums[0][0])[i] += (&part[0][0])[i];
   } else {
-    multiply(sums, a_address, b_address);
+    multiply<K>(sums, a_address, b_address);
     ptx::wgmma_wait<1>();  // one stage stays in flight, so the tensor cores never drain
   }
+}
+
+// A short step may end half way through an instruction. With groups, TMA has put the next group's channels in the
+// other half, and a NaN among them would outlive its zero weight.
+DEVICE void clear_overhang(char* a, int group) {
+#pragma unroll
+  for (u32 row = threadIdx.x % warpgroup_size; row < Config::group_rows; row += warpgroup_size) {
+    *reinterpret_cast<uint4*>(a + swizzled<Config::k_bytes>(row, 2 * short_k - 1)) = {};
+  }
+  ptx::fence_for_async_reads();
+  ptx::barrier_wait(3 + group, warpgroup_size);
 }
 
 template <typename Gemm> DEVICE void consume(const Params& p, char* memory, Stages ring, int warp) {
   const u32 shared = ptx::shared_address(memory);
   const int group = warp / 4, first_row = stacked ? group * Config::group_rows : 0;
   const int first_column = Config::side_by_side ? group * Config::group_columns : 0;
-  Epilogue<Config::group_rows / 64, Config::group_columns / slab_channels> epilogue(
+  Epilogue<Config::group_rows / 64, (Config::group_columns + 63) / 64> epilogue(
       p, memory + epilogues_at + warp * Config::warp_bytes, shared + warp_barriers_at + 8 * warp);
 
   typename Gemm::Work work, next;
@@ -99,9 +122,16 @@ template <typename Gemm> DEVICE void consume(const Params& p, char* memory, Stag
     // The order matters beyond speed: a group that waited on the ring a lap ahead would mistake the phase.
     if (Config::pingpong && turn > 0) ptx::barrier_wait(1 + group, 256);
     for (s32 step = 0; step < work.steps; ++step, ring.advance()) {
-      const u32 stage = shared + ring.stage() * stage_bytes;
+      const u32 a = ring.stage() * stage_bytes + first_row / 64 * slice_bytes;
+      const u32 b = ring.stage() * stage_bytes + a_bytes + first_column / 64 * slice_bytes;
       ring.wait_until_full();
-      accumulate(sums, stage + first_row / 64 * slice_bytes, stage + a_bytes + first_column / 64 * slice_bytes);
+      if (Config::fences) ptx::fence_for_async_reads();
+      if ((short_k < whole_k || Config::clears_overhang) && Gemm::is_short(p, work, step)) {
+        if (Config::clears_overhang) clear_overhang(memory + a, group);
+        accumulate<short_k>(sums, shared + a, shared + b);
+      } else {
+        accumulate<whole_k>(sums, shared + a, shared + b);
+      }
       if (step > 0 && lane_index() == 0) ring.release_previous();
     }
     if (Config::pingpong && Gemm::find(p, turn + 1, next)) ptx::barrier_arrive(2 - group, 256);
@@ -119,17 +149,18 @@ template <typename Gemm> DEVICE void run_gemm(const Params& p) {
   const int warp = ptx::from_lane(threadIdx.x / warp_size, 0);  // the shuffle puts it in a uniform register
 
   if (threadIdx.x == 0) {
-    ring.init((Config::pingpong ? 4 : consumer_warps) + Config::assistants);
+    ring.init((Config::pingpong ? 4 : consumer_warps) + Config::assistants, Config::copies ? warpgroup_size : 0);
     ptx::fence_mbarrier_init();
   }
-  if (threadIdx.x == warp_size) ptx::prefetch_map(p.a_map), ptx::prefetch_map(p.b_map);
+  if (threadIdx.x == warp_size) prefetch_map(p.a), prefetch_map(p.b);
   __syncthreads();
 
   if (warp >= consumer_warps) {
-    ptx::release_registers<producer_registers>();
+    ptx::release_registers<Config::producer_registers>();
     typename Gemm::Work work;
-    if (warp == consumer_warps) {
-      for (s32 turn = 0; Gemm::find(p, turn, work); ++turn) Gemm::load(p, work, ptx::shared_address(memory), ring);
+    if (Config::copies || warp == consumer_warps) {
+      for (s32 turn = 0; Gemm::find(p, turn, work); ++turn) Gemm::load(p, work, memory, ring);
+      if (Config::copies) ptx::end_copy_group(), ptx::await_copy_groups<0>();
     } else if constexpr (Config::assistants > 0) {
       const int index = warp - consumer_warps - 1;
       if (index >= Config::assistants) return;

@@ -22,6 +22,11 @@ DEVICE void mbarrier_arrive_expecting(u32 barrier, u32 bytes) {
   asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
 }
 
+// Arrives once all the cp.async copies that this thread has started have landed.
+DEVICE void mbarrier_arrive_after_copies(u32 barrier) {
+  asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(barrier) : "memory");
+}
+
 // Whether the phase of this parity has ended. It waits a while first. On a new barrier, parity 1 has ended.
 DEVICE bool mbarrier_try_wait(u32 barrier, u32 parity) {
   u32 done;

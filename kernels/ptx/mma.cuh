@@ -10,12 +10,7 @@ namespace ptx {
 
 // Four matrices. Lane i gives the address of the 16 bytes of row i%8 of matrix i/8, or if `Transposed` of its column.
 template <bool Transposed> DEVICE void load_fragment(u32 (&r)[4], const void* row) {
-  if constexpr (Transposed) {
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(r[0]), "=r"(r[1]), "=r"(r[2]), "=r"(r[3]) : "r"(shared_address(row)));
-  } else {
-    load_matrices(r, shared_address(row));
-  }
+  load_matrices<Transposed>(r, shared_address(row));
 }
 
 // To nearest. The tensor cores themselves would truncate, which biases a long sum.

@@ -1,7 +1,7 @@
 // Shared memory, by its 32-bit addresses.
 #pragma once
 
-#include "common/types.cuh"
+#include "common/swizzle.cuh"
 
 namespace ptx {
 
@@ -11,21 +11,25 @@ DEVICE u32 shared_address(const void* pointer) { return u32(__cvta_generic_to_sh
 DEVICE void fence_for_async_reads() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 // Four 8x8 matrices of 16-bit values. Lane i gives the address of row i%8 of matrix i/8; in each matrix it holds
-// the two values from column 2*(i%4) of row i/4.
-DEVICE void load_matrices(u32 (&r)[4], u32 row_address) {
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-               : "=r"(r[0]), "=r"(r[1]), "=r"(r[2]), "=r"(r[3]) : "r"(row_address));
+// the two values from column 2*(i%4) of row i/4. If `Transposed`, the addresses are those of columns.
+template <bool Transposed = false> DEVICE void load_matrices(u32 (&r)[4], u32 row_address) {
+  if constexpr (Transposed) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(r[0]), "=r"(r[1]), "=r"(r[2]), "=r"(r[3]) : "r"(row_address));
+  } else {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(r[0]), "=r"(r[1]), "=r"(r[2]), "=r"(r[3]) : "r"(row_address));
+  }
 }
 
-DEVICE void store_matrices(u32 row_address, const u32 (&r)[4]) {
-  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%4], {%0, %1, %2, %3};"
-               ::"r"(r[0]), "r"(r[1]), "r"(r[2]), "r"(r[3]), "r"(row_address));
+template <bool Transposed = false> DEVICE void store_matrices(u32 row_address, const u32 (&r)[4]) {
+  if constexpr (Transposed) {
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%4], {%0, %1, %2, %3};"
+                 ::"r"(r[0]), "r"(r[1]), "r"(r[2]), "r"(r[3]), "r"(row_address));
+  } else {
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%4], {%0, %1, %2, %3};"
+                 ::"r"(r[0]), "r"(r[1]), "r"(r[2]), "r"(r[3]), "r"(row_address));
+  }
 }
 
 }  // namespace ptx
-
-// Where a 16-byte piece of a row lies in a tile that starts at a multiple of 1024. TMA and wgmma swizzle the pieces,
-// so that the same piece of eight rows spreads over all banks.
-template <int RowBytes> DEVICE u32 swizzled(u32 row, u32 piece) {
-  return row * RowBytes + (piece ^ row * RowBytes / 128 % (RowBytes / 16)) * 16;
-}

@@ -1,37 +1,17 @@
 // Warpgroup matrix multiplication, all but the instruction itself, whose operand list varies with the tile:
-// primdesc/cuda/wgmma.py generates `wgmma(accumulators, a, b)`. All 128 threads of a warpgroup make each call.
+// primdesc/cuda/conv/wgmma_instruction.py generates it. All 128 threads of a warpgroup make each call.
 //
 // A warp holds 16 rows of the 64. Lane i has, for each 8 columns, four accumulators: columns 2*(i%4) and the
 // next, first of row i/4, then of row i/4 + 8.
 #pragma once
 
-#include "common/types.cuh"
+#include "common/swizzle.cuh"
 
 #ifndef __CUDA_ARCH_FEAT_SM90_ALL
 #error "wgmma needs the target sm_90a"
 #endif
 
 namespace ptx {
-
-// A tile in shared memory, in slices of 64 rows of A or columns of B, each with `KBytes` along K. A slice is 64
-// swizzled rows of `KBytes`, or if `Transposed`, which only 16-bit types can be, a row of 128 bytes for each k.
-template <int KBytes, bool Transposed> class SharedOperand {
-  static constexpr u32 row_bytes = Transposed ? 128 : KBytes, slice_bytes = 64 * KBytes;
-  static constexpr u64 swizzle = row_bytes == 128 ? 1 : row_bytes == 64 ? 2 : 3;
-
- public:
-  DEVICE explicit SharedOperand(u32 address)
-      : start_((address & 0x3FFFF) >> 4 | (Transposed ? slice_bytes >> 4 : 1) << 16) {}
-
-  // The descriptor of the `k`-th 32 bytes along K, from `slice` on.
-  DEVICE u64 at(u32 slice, u32 k) const {
-    const u32 bytes = slice * slice_bytes + k * (Transposed ? 16 * row_bytes : 32);
-    return (start_ + (bytes >> 4)) | u64(8 * row_bytes >> 4) << 32 | swizzle << 62;
-  }
-
- private:
-  u32 start_;
-};
 
 // The descriptor of a tile with no swizzle: blocks of 8 rows of 16 bytes, these many bytes apart along K and across it.
 DEVICE u64 unswizzled_operand(u32 address, u32 k_bytes, u32 across_bytes) {

@@ -3,6 +3,7 @@
 from primdesc.backend import Implementation
 from primdesc.cuda import direct
 from primdesc.cuda.conv import gathered, halo, stem, stencil, toeplitz, wgmma
+from primdesc.cuda.conv.staging import staged
 from primdesc.cuda.pooling import tiles as pooling_tiles
 from primdesc.cuda.pooling import vectors as pooling_vectors
 from primdesc.cuda.pooling import whole as pooling_whole
@@ -13,13 +14,15 @@ from primdesc.problems import ConvProblem, PoolingProblem, ReorderProblem, Softm
 
 IMPLEMENTATIONS: dict[type, tuple[Implementation, ...]] = {
     ConvProblem: (
-        Implementation("cuda:wgmma_stem", stem.plans),
-        Implementation("cuda:halo", halo.plans),
-        Implementation("cuda:wgmma", wgmma.plans),
-        Implementation("cuda:mma", gathered.mma_plans),
-        Implementation("cuda:fma", gathered.fma_plans),
-        Implementation("cuda:stencil", stencil.plans),
-        Implementation("cuda:toeplitz", toeplitz.plans),
+        *staged(
+            Implementation("cuda:wgmma_stem", stem.plans),
+            Implementation("cuda:halo", halo.plans),
+            Implementation("cuda:wgmma", wgmma.plans),
+            Implementation("cuda:mma", gathered.mma_plans),
+            Implementation("cuda:fma", gathered.fma_plans),
+            Implementation("cuda:stencil", stencil.plans),
+            Implementation("cuda:toeplitz", toeplitz.plans),
+        ),
         Implementation("cuda:direct", direct.convolution),
     ),
     PoolingProblem: (

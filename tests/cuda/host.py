@@ -42,6 +42,8 @@ def build_for_host(kernel):
         library = Path(folder, hashlib.sha256(repr(kernel).encode()).hexdigest() + ".so")
         options = ["-std=c++17", "-O1", "-w", "-shared", "-fPIC", "-ffp-contract=off", "-fvisibility=hidden"]
         options += [
+            "-Wno-psabi",
+            "-fno-extern-tls-init",
             "-fno-strict-aliasing",
             "-fsanitize=alignment",
             "-fsanitize-undefined-trap-on-error",

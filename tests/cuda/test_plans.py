@@ -13,8 +13,8 @@ from primdesc.cuda import fields
 from primdesc.cuda.conv.im2col import unfolding
 from primdesc.cuda.conv.limits import scratchpad_limit
 from primdesc.cuda.conv.phases import axis_taps
-from primdesc.cuda.tensor_map import Im2colMap
 from tests.cuda.host import A100, H200, planning_engine
+from tests.cuda.host_hopper import assert_the_driver_accepts
 from tests.cuda.problems import backward_data, backward_weights, conv
 from tests.properties import draw
 
@@ -42,18 +42,6 @@ def test_real_layers_run_on_tensor_cores_within_the_limits(device, family, direc
             assert launch.offsets[1] <= 4096
             for spec in filter(None, (member.tensor_map for member in launch.params.values())):
                 assert_the_driver_accepts(spec)
-
-
-def assert_the_driver_accepts(spec):
-    assert all(0 < dim <= 2**32 for dim in spec.dims)
-    assert all(0 < stride < 2**40 and stride % 16 == 0 for stride in spec.stride_bytes)
-    assert spec.box[0] * spec.itemsize in (32, 64, 128)
-    assert all(0 < side <= 256 for side in spec.box)
-    if isinstance(spec, Im2colMap):
-        half = {3: 2**15, 4: 2**7, 5: 2**4}[len(spec.dims)]
-        assert all(-half <= corner < half for corner in spec.lower + spec.upper)
-        assert all(1 <= step <= 8 for step in spec.steps)
-        assert all(size + high > low for size, low, high in zip(spec.dims[1:], spec.lower, spec.upper, strict=False))
 
 
 @pytest.mark.parametrize("fused", [False, True])

@@ -18,6 +18,7 @@ class Workload(NamedTuple):
     staged_bytes: int = 0  # of temporaries that earlier launches fill
     launches: int = 1
     imbalance: float = 0.0  # steps by which unequal phases keep the last SM busy beyond the mean
+    copies: float = 0.0  # instructions with which the producer warps copy a step
 
 
 class Costs(NamedTuple):
@@ -30,12 +31,15 @@ class Costs(NamedTuple):
     narrow: float = 0.244  # by how much a warpgroup of 64 columns is slower than one of 256, as it reads A more often
     load: float = 0.0389  # 100 rows of a tile, from L2 to an SM, however short they are
     contention: float = 1.74  # by how much that slows when every SM loads
+    copy: float = 0.0035  # one of the instructions with which the producer warps copy
     step: float = 0.0527  # the least that a step takes
     latency: float = 0.915  # of a load, which the stages in flight must cover
     tile: float = 0.196  # finding a tile, and draining its last step
     store: float = 0.28  # a warpgroup's 64 x 64 results by TMA: 16-bit, 32-bit, and 8-bit with their scales
     store_wide: float = 0.26
     store_bytes: float = 0.508
+    store_sliced: float = 0.25  # and by slices, of which each instruction of a thread adds
+    store_vector: float = 0.02
     store_by_rows: float = 1.5
     store_slowly: float = 2.45
     memory: float = 0.234  # an MB from or to device memory
@@ -60,7 +64,7 @@ def microseconds(work: Workload, costs: Costs = H200) -> float:
     multiply = costs.multiply * tiling.m * tiling.n * k_bytes / 128**3 * (1 + costs.throttling * busy)
     multiply *= 1 + costs.narrow * (256 / tiling.group_columns - 1) / 3
     load = costs.load * work.load_rows / 100 * (1 + costs.contention * busy)
-    step = together(multiply, load, costs.step, costs.latency / (work.pipeline.stages - 1))
+    step = together(multiply, load, costs.copy * work.copies, costs.step, costs.latency / (work.pipeline.stages - 1))
     main = work.steps * step
     store = costs.tile + _slab_cost(epilogue, costs) * tiling.group_rows * tiling.group_columns / 64**2
     later_turn = together(main, (main + store) / 2) if tiling.arrangement == "p" else main + store
@@ -80,4 +84,6 @@ def slice_loads(channels: int) -> float:
 def _slab_cost(epilogue: Epilogue, costs: Costs) -> float:
     if epilogue.by_tma:
         return {1024: costs.store_bytes, 2048: costs.store, 4096: costs.store_wide}[epilogue.slab_bytes]
+    if epilogue.sliced:
+        return costs.store_sliced + costs.store_vector * 32 / epilogue.sliced.width
     return costs.store_slowly if epilogue.slow_because else costs.store_by_rows

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from primdesc.cuda import fields
+from primdesc.cuda.conv.sliced import Sliced, sliced
 from primdesc.cuda.conv.target import Target, flattened
 from primdesc.cuda.fields import Field
 from primdesc.cuda.plan import Constant
@@ -17,6 +18,7 @@ SLAB_PIXELS, SLAB_CHANNELS = 16, 64
 _INSTRUCTIONS = {"logistic": 6, "swish": 7, "gelu_tanh": 11, "exp": 8, "sqrt": 12, "div": 12, "tanh": 16}
 _INSTRUCTIONS |= {"gelu_erf": 26, "elu": 26, "log": 24, "soft_relu": 50, "mish": 55, "pow": 70}
 _PER_PIXEL_INSTRUCTIONS = 16  # such an operand also takes registers, of which there are enough for one
+_RAGGED_INSTRUCTIONS = 16  # so do addresses that are clamped channel by channel
 _MAX_LIGHT_INSTRUCTIONS, _MAX_UNROLLED_INSTRUCTIONS = 16, 36
 
 
@@ -29,16 +31,17 @@ class Epilogue:
     functions: tuple[str, ...]
     slab_bytes: int
     by_tma: bool = False
+    sliced: Sliced | None = None  # the output, if threads store it by slices
     prefetches: bool = False
     is_heavy: bool = False  # whether its unrolled steps need the registers that the largest tilings fill with sums
     slow_because: str = ""  # what to change so that it stores whole vectors, unrolled
 
-    def warp_bytes(self, slabs: int) -> int:
+    def warp_bytes(self, slabs: float) -> int:
         """The shared memory of a warp that has `slabs` of each tile.
 
-        A prefetched operand needs room for them all. Otherwise TMA stores take turns with two buffers or more.
+        A prefetched operand needs room for them all. Otherwise stores take turns with two buffers or more.
         """
-        return self.slab_bytes * slabs if self.prefetches else max(self.slab_bytes, 4096)
+        return int(self.slab_bytes * slabs) if self.prefetches else max(self.slab_bytes, 4096)
 
     @property
     def summary(self) -> str:
@@ -48,25 +51,73 @@ class Epilogue:
 
 def fastest_epilogue(target: Target) -> Epilogue:
     """For Hopper: by TMA where that can be, else by rows."""
-    dst_map = _phase_map(target) if target.is_phased else _slab_map(target, target.tensor)
-    prefetched = next((s.operand for s in target.steps if s.operand and _slab_map(target, s.operand)), None)
-    loaded = [step.operand for step in target.steps if step.operand and step.operand != prefetched]
-    ragged = target.channels % 8 and (loaded or target.zero_point_sums)  # operands are read in eights of channels
+    return _tma_epilogue(target, 0) or rows_epilogue(target)
+
+
+def warpgroup_epilogue(target: Target, spare_channels: int = 0) -> Epilogue | None:
+    """By TMA or by slices, or None, for tiles whose last slab lacks `spare_channels`, which is 0 or half of it."""
+    return _tma_epilogue(target, spare_channels) or _sliced_epilogue(target, spare_channels)
+
+
+def _tma_epilogue(target: Target, spare_channels: int) -> Epilogue | None:
+    itemsize = target.tensor.dtype.itemsize
+    box_channels = min(SLAB_CHANNELS - spare_channels, ROW_BYTES // itemsize)
+
+    def slab_map(tensor: Tensor | None) -> TiledMap | None:
+        return tensor and _slab_map(target, tensor, box_channels)
+
+    dst_map = _phase_map(target, box_channels) if target.is_phased else slab_map(target.tensor)
     # A TMA store clips a row only at a multiple of 16 bytes, and writes the bytes up to there.
-    overruns = target.channels * target.tensor.dtype.itemsize % ALIGNMENT and not target.owns_gaps
-    if dst_map is None or overruns or ragged or _why_rolled(target, loaded):
-        return rows_epilogue(target)
+    overruns = target.channels * itemsize % ALIGNMENT and not target.owns_gaps
+    if dst_map is None or overruns or (spare_channels and itemsize == 1):
+        return None
+    prefetched = next((step.operand for step in target.steps if slab_map(step.operand)), None)
+    boxes = _boxes(target, prefetched, box_channels, spare_channels, "conv/epilogue_tma.cuh")
+    params = {
+        "dst_map": fields.tensor_map(dst_map),
+        "prefetch_map": fields.tensor_map(slab_map(prefetched) or dst_map),
+        "dst_strides": fields.dhw(target.tensor.strides[2:] if target.is_phased else (0, 0, 0)),
+    }
+    return boxes and replace(
+        boxes, config={**boxes.config, "stores_phases": target.is_phased}, params=params | boxes.params, by_tma=True
+    )
+
+
+def _sliced_epilogue(target: Target, spare_channels: int) -> Epilogue | None:
+    dst = target.tensor
+    way = sliced(dst, target.channels, [count == 1 for count in target.phases], min_pixels=1)
+    if way is None or target.merged:
+        return None
+
+    def lies_as_dst(operand: Tensor | None) -> bool:
+        return operand is not None and operand.dtype.itemsize == 2 and _layout(operand) == _layout(dst)
+
+    prefetched = next((step.operand for step in target.steps if lies_as_dst(step.operand)), None)
+    boxes = _boxes(target, prefetched, SLAB_CHANNELS - spare_channels, spare_channels, "conv/epilogue_sliced.cuh")
+    params = {"dst": way.field, "prefetched": fields.pointer((prefetched or dst).name, "u16", aligned=2 * way.width)}
+    return boxes and replace(boxes, params=params | boxes.params, sliced=way)
+
+
+def _layout(tensor: Tensor) -> tuple[object, ...]:
+    read = tensor.broadcast()
+    return read.dims, read.strides, read.blocks
+
+
+def _boxes(target: Target, prefetched: Tensor | None, channels: int, spare: int, header: str) -> Epilogue | None:
+    """What conv/boxes.cuh needs for boxes of `channels`, or None if the steps cannot be unrolled."""
+    loaded = [step.operand for step in target.steps if step.operand and step.operand != prefetched]
+    if _why_rolled(target, loaded):
+        return None
     config, params, functions = _results(target, prefetched)
-    prefetch_map = fields.tensor_map((prefetched and _slab_map(target, prefetched)) or dst_map)
-    dst_strides = fields.dhw(target.tensor.strides[2:] if target.is_phased else (0, 0, 0))
+    ragged = bool(target.channels % 8 and (loaded or target.zero_point_sums))  # else they are read in eights
+    config |= {"box_channels": channels, "spare_channels": spare, "ragged": ragged, "prefetches": bool(prefetched)}
     return Epilogue(
-        {**config, "prefetches": prefetched is not None, "stores_phases": target.is_phased},
-        {"dst_map": fields.tensor_map(dst_map), "prefetch_map": prefetch_map, "dst_strides": dst_strides, **params},
-        (*functions, '#include "conv/epilogue_tma.cuh"'),
+        config,
+        params,
+        (*functions, f'#include "{header}"'),
         SLAB_PIXELS * SLAB_CHANNELS * target.tensor.dtype.itemsize,
-        by_tma=True,
         prefetches=prefetched is not None,
-        is_heavy=_instructions(target, loaded) > _MAX_LIGHT_INSTRUCTIONS,
+        is_heavy=_instructions(target, loaded) + ragged * _RAGGED_INSTRUCTIONS > _MAX_LIGHT_INSTRUCTIONS,
     )
 
 
@@ -77,7 +128,7 @@ def rows_epilogue(target: Target, max_width: int = 8) -> Epilogue:
     direct = direct_epilogue(target, 1 if rolled else max_width)  # a vector would repeat the chain for each channel
     width = int(direct.config["store_width"])
     channels_last = target.tensor.strides[1] == 1 or any(block.axis == 1 for block in target.tensor.blocks)
-    config = {"unrolls": width >= 4 and not rolled, "along_channels": channels_last and target.tensor.dims[1] >= 32}
+    config = {"unrolls": width >= 4 and not rolled, "along_channels": channels_last and target.dims[1] >= 32}
     narrow = f"give {target.tensor.name} channels last, in multiples of 8" if width < 4 else ""
     return replace(
         direct,
@@ -94,7 +145,7 @@ def direct_epilogue(target: Target, max_width: int) -> Epilogue:
     target = flattened(target)
     dst = target.tensor
     width = min(max_width, 16 // dst.dtype.itemsize) if dst.strides[1] == 1 and not dst.blocks else 1
-    while any(number % width for number in (dst.dims[1], *_pixel_strides(dst))):
+    while any(number % width for number in (target.dims[1], *_pixel_strides(dst))):
         width //= 2
     config, params, functions = _results(target, None)
     reads_operands = bool(target.zero_point_sums) or any(step.operand for step in target.steps)
@@ -132,28 +183,37 @@ def _cheaper(step: Step) -> Step:
     return replace(step, op="mul_by_inverse") if is_dst_scale else step
 
 
-def _slab_map(target: Target, tensor: Tensor) -> TiledMap | None:
-    """A map whose box is a slab of `tensor`, or half of one where that would exceed a swizzled row."""
+def _slab_map(target: Target, tensor: Tensor, box_channels: int) -> TiledMap | None:
+    """A map whose box is `box_channels` of a slab of `tensor`."""
     dst, itemsize = target.tensor, tensor.dtype.itemsize
-    axes = map_axes(tensor, target.map_groups)
-    if axes is None or target.is_phased or (tensor.dims, itemsize) != (dst.dims, dst.dtype.itemsize) or itemsize > 4:
+    if target.is_phased or (tensor.dims, itemsize) != (dst.dims, dst.dtype.itemsize) or itemsize > 4:
         return None
-    return TiledMap(tensor.name, itemsize, *axes, (min(SLAB_CHANNELS, ROW_BYTES // itemsize), SLAB_PIXELS, 1))
+    if target.groups == 1:
+        axes = map_axes(tensor, target.map_groups)
+    elif target.lines == target.groups and target.group_axis == 1:
+        strides = (*tensor.strides, target.channels * tensor.strides[1])
+        axes = map_axes(
+            replace(tensor, dims=(*target.dims, target.groups), strides=strides), [(1,), (0, 2, 3, 4), (5,)]
+        )
+    else:
+        return None
+    return axes and TiledMap(tensor.name, itemsize, *axes, (box_channels, SLAB_PIXELS, 1))
 
 
-def _phase_map(target: Target) -> Im2colMap | None:
+def _phase_map(target: Target, box_channels: int) -> Im2colMap | None:
     """A map of phase 0 whose channel axis is long enough to reach every other phase.
 
     It cannot clip a store, so the phases must be equally large and the channels must fill whole boxes.
     """
     dst, itemsize = target.tensor, target.tensor.dtype.itemsize
-    box_channels = min(SLAB_CHANNELS, ROW_BYTES // itemsize)
     sizes, strides = dst.dims[2:], dst.strides[2:]
     apart = tuple(stride * count for stride, count in zip(strides, target.phases, strict=True))
     reach = dst.dims[1] + sum(apart) - sum(strides)
     phase = replace(dst, dims=(dst.dims[0], reach, *target.grid), strides=(*dst.strides[:2], *apart))
     axes = map_axes(phase, [(1,), (4,), (3,), (2,), (0,)])
-    ragged = dst.dims[1] % box_channels or any(size % count for size, count in zip(sizes, target.phases, strict=True))
+    ragged = target.dims[1] % box_channels or any(
+        size % count for size, count in zip(sizes, target.phases, strict=True)
+    )
     unaligned = any(stride * itemsize % ALIGNMENT for stride in strides)
     if axes is None or target.merged or ragged or unaligned or itemsize > 4 or max(reach, *strides) >= 2**31:
         return None

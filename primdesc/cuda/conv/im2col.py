@@ -1,13 +1,16 @@
-"""The tensor map that unfolds a convolution's input, and its limits."""
+"""The two ways to unfold a convolution's input as it is loaded: a tensor map, within its limits, or copies."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from primdesc.backend import require
+from primdesc.backend import Unsupported, require
+from primdesc.cuda import fields
+from primdesc.cuda.conv.limits import require_zero_padding
+from primdesc.cuda.conv.operands import Operand, in_place
 from primdesc.cuda.conv.phases import AxisTaps
-from primdesc.cuda.conv.staging import Operand
-from primdesc.cuda.tensor_map import CORNER_BITS, MAX_STEP, Im2colMap
-from primdesc.problems import Ints, Tensor
+from primdesc.cuda.conv.sliced import Sliced, sliced
+from primdesc.cuda.tensor_map import ALIGNMENT, CORNER_BITS, MAX_STEP, ROW_BYTES, Im2colMap
+from primdesc.problems import ConvProblem, Ints, Tensor
 
 
 class Unfolding(NamedTuple):
@@ -21,15 +24,67 @@ class Unfolding(NamedTuple):
     steps: Ints
     rank: int
 
-    @property
-    def groups(self) -> list[Ints]:
-        """The axes of the input, in the order of the map."""
-        return [(1,), *((4 - axis,) for axis in range(self.rank)), (0,)]
 
-    def tensor_map(self, operand: Operand, channels: int, pixels: int, rounds_to_tf32: bool = False) -> Im2colMap:
+class Unfolded(NamedTuple):
+    """An input that TMA loads."""
+
+    operand: Operand
+    lower: Ints
+    upper: Ints
+    steps: Ints
+    rank: int
+    note: str = ""
+
+    def field(self, channels: int, pixels: int, rounds_to_tf32: bool = False) -> fields.Field:
         """The map that loads `channels` of `pixels` base pixels."""
         lower, upper, steps = (values[::-1][: self.rank] for values in (self.lower, self.upper, self.steps))
-        return Im2colMap(*operand.map_fields, (channels, pixels), lower, upper, steps, rounds_to_tf32=rounds_to_tf32)
+        box = channels, pixels
+        spec = Im2colMap(*self.operand.map_fields, box, lower, upper, steps, rounds_to_tf32=rounds_to_tf32)
+        return fields.tensor_map(spec)
+
+
+def readers(
+    conv: ConvProblem, tensor: Tensor, axes: Sequence[AxisTaps], may_use_tma: bool = True
+) -> list[Unfolded | Sliced]:
+    """The ways to read `tensor` for these taps that are worth weighing. Refuses what neither can read."""
+    try:
+        require(may_use_tma, f"TMA needs {tensor.name} channels last, with evenly spaced pixels")
+        unfolded = _by_tma(conv, tensor, axes)
+    except Unsupported:
+        if way := _by_copies(conv, tensor, axes):
+            return [way]
+        raise
+    fills_its_rows = tensor.dims[1] // conv.groups * tensor.dtype.itemsize % ROW_BYTES == 0
+    way = None if fills_its_rows and not ALWAYS else _by_copies(conv, tensor, axes)
+    return [unfolded, way] if way else [unfolded]
+
+
+ALWAYS = False
+
+
+def _by_tma(conv: ConvProblem, tensor: Tensor, axes: Sequence[AxisTaps]) -> Unfolded:
+    require_zero_padding(conv)
+    unfolded, channels = unfolding(tensor, axes), tensor.dims[1] // conv.groups
+    operand = in_place(tensor, [(1,), *((4 - axis,) for axis in range(unfolded.rank)), (0,)])
+    require(operand, f"TMA needs {tensor.name} channels last, with pixels aligned to {ALIGNMENT} bytes")
+    require(
+        conv.groups == 1 or channels * tensor.dtype.itemsize % ALIGNMENT == 0,
+        f"a group of {tensor.name} has {channels} channels, and TMA needs a multiple of {ALIGNMENT} bytes",
+    )
+    assert operand
+    return Unfolded(operand, *unfolded)
+
+
+def _by_copies(conv: ConvProblem, tensor: Tensor, axes: Sequence[AxisTaps]) -> Sliced | None:
+    """A border is read through one reflection or period at most, and its adjoint is no such read."""
+    sizes = tensor.dims[2:]
+    if conv.border != "zeros":
+        margins = zip(conv.window.pad_begin, conv.window.pad_end, sizes, strict=True)
+        if conv.direction == "backward_data" or any(max(begin, end) >= size for begin, end, size in margins):
+            return None
+    unmoved = [(a.grid, a.step, a.offset_range) == (size, 1, (0, 0)) for a, size in zip(axes, sizes, strict=True)]
+    way = sliced(tensor, tensor.dims[1] // conv.groups, unmoved)
+    return way and way._replace(border=conv.border)
 
 
 def unfolding(tensor: Tensor, axes: Sequence[AxisTaps]) -> Unfolding:

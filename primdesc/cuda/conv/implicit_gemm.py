@@ -7,33 +7,33 @@ from dataclasses import dataclass, replace
 
 from primdesc.backend import require
 from primdesc.cuda import fields
-from primdesc.cuda.conv import staging
 from primdesc.cuda.conv.cost import Workload, slice_loads
-from primdesc.cuda.conv.epilogue import fastest_epilogue
-from primdesc.cuda.conv.im2col import Unfolding, unfolding
+from primdesc.cuda.conv.epilogue import Epilogue, fastest_epilogue, rows_epilogue, warpgroup_epilogue
+from primdesc.cuda.conv.groups import group_inputs, with_groups_axis
+from primdesc.cuda.conv.im2col import Unfolded, readers
 from primdesc.cuda.conv.merged_phases import may_merge, merged_phases
+from primdesc.cuda.conv.operands import K_INNERMOST, N_INNERMOST, Operand, in_place
 from primdesc.cuda.conv.phases import AxisTaps, axis_taps, gemm_weights, taps_by_phase, taps_field
+from primdesc.cuda.conv.sliced import Sliced
 from primdesc.cuda.conv.splits import Splits
-from primdesc.cuda.conv.staging import Operand
 from primdesc.cuda.conv.target import Target, data_target, grid_field
 from primdesc.cuda.conv.wgmma_gemm import SLICE, Pipeline, Tiling, require_f32_sums, require_half_types
 from primdesc.cuda.conv.wgmma_plans import Candidate, split_counts
 from primdesc.cuda.conv.zero_point import zero_point_sums
 from primdesc.cuda.device import DeviceInfo
 from primdesc.cuda.plan import KernelLaunch
-from primdesc.cuda.tensor_map import ROW_BYTES, TiledMap
+from primdesc.cuda.tensor_map import ALIGNMENT, ROW_BYTES, TiledMap
 from primdesc.dtypes import DataType
-from primdesc.problems import ConvProblem, Ints
+from primdesc.problems import ConvProblem
 
 # A layer has one of the two largest tilings: the tall one only with short rows, as else it leaves too few stages.
 # With the kernel that adds up splits that makes eight, which is all that it builds at any batch and image size.
 TILINGS = (Tiling(128, 128, "p"), Tiling(64, 128, "c", consumers=3), Tiling(128, 64, "p"), Tiling(64, 64, "p"))
 TALL_TILING, WIDE_TILING = Tiling(256, 64, "p"), Tiling(64, 256, "c")
 SPLIT_TILINGS = (Tiling(128, 128, "p"), Tiling(64, 64, "p"))
-
-# The axes of `gemm_weights` in a tensor map: with K innermost, and transposed.
-_K_INNERMOST: list[Ints] = [(2,), (3, 4, 5), (1,)]
-_N_INNERMOST: list[Ints] = [(1,), (3, 4, 5), (2,)]
+# The widths that a tile takes instead, if they fit the channels better.
+_OTHER_WIDTHS = {64: (32,), 128: (160, 96), 256: (192,)}
+_INSTRUCTION_K_BYTES = 32
 
 
 @dataclass(frozen=True)
@@ -42,23 +42,31 @@ class _Gemm:
 
     conv: ConvProblem
     axes: tuple[AxisTaps, ...]
-    unfolding: Unfolding
-    input: Operand
+    input: Unfolded | Sliced
     weights: Operand
     target: Target
     transposed: bool = False
     tables: tuple[Operand, ...] = ()
 
     @property
+    def channel_bytes(self) -> int:
+        """K, for one tap."""
+        return group_inputs(self.conv) * self.conv.input.dtype.itemsize
+
+    @property
     def k_bytes(self) -> int:
         """The narrowest row that holds a tap's channels, as TMA is slow to fill the rest with zeros."""
-        channel_bytes = self.conv.input.dims[1] * self.conv.input.dtype.itemsize
-        return next((size for size in (32, 64) if channel_bytes <= size), 128)
+        return next((size for size in (32, 64) if self.channel_bytes <= size), 128)
 
     @property
     def tap_steps(self) -> int:
         """The steps along K for each tap."""
-        return math.ceil(self.conv.input.dims[1] * self.conv.input.dtype.itemsize / self.k_bytes)
+        return math.ceil(self.channel_bytes / self.k_bytes)
+
+    @property
+    def short_k_bytes(self) -> int:
+        """What the last step of a tap multiplies."""
+        return (self.channel_bytes + -self.channel_bytes % _INSTRUCTION_K_BYTES - 1) % self.k_bytes + 1
 
     @property
     def promotes(self) -> bool:
@@ -66,29 +74,29 @@ class _Gemm:
         return self.conv.input.dtype.is_fp8 and not self.conv.output.dtype.is_fp8
 
     def tiles(self, tiling: Tiling) -> tuple[int, int]:
-        """Down the pixels, and across the channels."""
+        """Down the pixels, and across the channels of a group."""
         return math.ceil(self.target.width / tiling.m), math.ceil(self.target.channels / tiling.n)
 
 
 def candidates(conv: ConvProblem, device: DeviceInfo) -> Iterator[Candidate]:
     """Every tiling, and where there are few tiles, the ways to split K."""
     _require_types(conv)
-    axes = axis_taps(conv)
-    unfolded = unfolding(conv.input, axes)
-    source = staging.readable(conv.input, unfolded.groups, "channels last", device)
-    weights, transposed = _weights(conv, device)
-    gemm = _Gemm(conv, axes, unfolded, source, weights, data_target(conv, axes), transposed)
+    conv = with_groups_axis(conv)
+    axes, (weights, transposed) = axis_taps(conv), _weights(conv)
+    target, tables = data_target(conv, axes), []
     if conv.input_zero_point:
         sums, table = zero_point_sums(conv)
-        gemm = replace(gemm, target=replace(gemm.target, zero_point_sums=sums), tables=(table,))
+        target, tables = replace(target, zero_point_sums=sums), [table]
 
-    yield from _tilings(gemm, device)
-    if may_merge(conv, axes):
-        taps, merged = merged_phases(conv, axes, _K_INNERMOST, device)
-        target = replace(gemm.target, merged=True)
-        yield from _tilings(replace(gemm, axes=taps, weights=merged, target=target, transposed=False), device)
-    elif not gemm.target.is_phased and not conv.accumulator.is_integer:
-        yield from _split_tilings(gemm, device)
+    for source in readers(conv, conv.input, axes):
+        gemm = _Gemm(conv, axes, source, weights, target, transposed, tuple(tables))
+        yield from _tilings(gemm, device)
+        if may_merge(conv, axes):
+            taps, merged = merged_phases(conv, axes, K_INNERMOST, device)
+            gemm = replace(gemm, axes=taps, weights=merged, target=replace(target, merged=True), transposed=False)
+            yield from _tilings(gemm, device)
+        elif not target.is_phased and not conv.accumulator.is_integer:
+            yield from _split_tilings(gemm, device)
 
 
 def _require_types(conv: ConvProblem) -> None:
@@ -100,13 +108,25 @@ def _require_types(conv: ConvProblem) -> None:
     require_f32_sums(conv)
 
 
-def _weights(conv: ConvProblem, device: DeviceInfo) -> tuple[Operand, bool]:
+def _weights(conv: ConvProblem) -> tuple[Operand, bool]:
     """The weights, and whether wgmma must read them transposed, which it can only for 16-bit types."""
     weights = gemm_weights(conv)
-    transposed = staging.in_place(weights, _N_INNERMOST) if weights.dtype.itemsize == 2 else None
-    if transposed and not staging.in_place(weights, _K_INNERMOST):
-        return transposed, True
-    return staging.readable(weights, _K_INNERMOST, "the layout 'any'", device), False
+    if operand := in_place(weights, K_INNERMOST):
+        return operand, False
+    operand = in_place(weights, N_INNERMOST) if weights.dtype.itemsize == 2 else None
+    require(operand, f"TMA needs {weights.name} with channels innermost, in multiples of {ALIGNMENT} bytes")
+    assert operand
+    return operand, True
+
+
+def _fitted(tiling: Tiling, channels: int) -> Tiling:
+    """With the width that wastes fewer columns, unless it needs too many more tiles for that."""
+
+    def covered(width: int, overhead: int = 0) -> int:
+        return math.ceil(channels / width) * (width + overhead)
+
+    widths = (width for width in _OTHER_WIDTHS[tiling.n] if covered(width) < covered(tiling.n))
+    return tiling._replace(group_columns=min(tiling.n, *widths, tiling.n, key=lambda width: covered(width, SLICE // 2)))
 
 
 def _usable(gemm: _Gemm, tiling: Tiling, is_heavy: bool = False) -> bool:
@@ -116,30 +136,44 @@ def _usable(gemm: _Gemm, tiling: Tiling, is_heavy: bool = False) -> bool:
 
 
 def _tilings(gemm: _Gemm, device: DeviceInfo) -> Iterator[Candidate]:
-    epilogue, phases = fastest_epilogue(gemm.target), len(taps_by_phase(gemm.axes))
-    words = "an implicit GEMM on tensor cores"
-    words += ", with its phases side by side" if gemm.target.merged else f", in {phases} phases" * (phases > 1)
-    for tiling in (*TILINGS, WIDE_TILING if gemm.k_bytes == ROW_BYTES else TALL_TILING):
-        if _usable(gemm, tiling, epilogue.is_heavy):
+    @functools.cache
+    def epilogue_for(spare_channels: int) -> Epilogue | None:
+        return warpgroup_epilogue(gemm.target, spare_channels) or (
+            None if spare_channels else rows_epilogue(gemm.target)
+        )
+
+    phases = len(taps_by_phase(gemm.axes))
+    words = ", with its phases side by side" if gemm.target.merged else f", in {phases} phases" * (phases > 1)
+    for plain in (*TILINGS, WIDE_TILING if gemm.k_bytes == ROW_BYTES else TALL_TILING):
+        fitted = _fitted(plain, gemm.target.channels)
+        tiling = fitted if epilogue_for(-fitted.n % SLICE) else plain
+        epilogue = epilogue_for(-tiling.n % SLICE)
+        if epilogue and _usable(gemm, tiling, epilogue.is_heavy):
             pipeline = Pipeline(tiling, gemm.k_bytes, epilogue, device)
-            launch = functools.partial(_launch, gemm, pipeline, 1)
-            variant, operands = tiling.name + "-merged" * gemm.target.merged, (gemm.input, gemm.weights, *gemm.tables)
-            yield Candidate(variant, words, _workload(gemm, pipeline, 1), launch, operands)
+            yield _candidate(gemm, pipeline, "-merged" * gemm.target.merged, words)
 
 
 def _split_tilings(gemm: _Gemm, device: DeviceInfo) -> Iterator[Candidate]:
     steps = taps_by_phase(gemm.axes)[0] * gemm.tap_steps
     for tiling in SPLIT_TILINGS:
-        counts = split_counts(math.prod(gemm.tiles(tiling)), steps, device) if _usable(gemm, tiling) else []
-        for count in counts:
+        tiles = math.prod(gemm.tiles(tiling)) * gemm.conv.groups
+        for count in split_counts(tiles, steps, device) if _usable(gemm, tiling) else []:
             splits = Splits(gemm.target, count)
             pipeline = Pipeline(tiling, gemm.k_bytes, fastest_epilogue(splits.target), device)
-            launch = functools.partial(_launch, gemm, pipeline, count)
-            words, workload = (
-                f"an implicit GEMM on tensor cores, with K split in {count}",
-                _workload(gemm, pipeline, count),
-            )
-            yield Candidate(f"{tiling.name}-{count}", words, workload, launch, (gemm.input, gemm.weights), (splits,))
+            yield _candidate(gemm, pipeline, f"-{count}", f", with K split in {count}", splits)
+
+
+def _candidate(gemm: _Gemm, pipeline: Pipeline, suffix: str, words: str, splits: Splits | None = None) -> Candidate:
+    count = splits.count if splits else 1
+    return Candidate(
+        pipeline.tiling.name + suffix + "-sliced" * isinstance(gemm.input, Sliced),
+        f"an implicit GEMM on tensor cores{' for each group' * (gemm.conv.groups > 1)}{words}",
+        _workload(gemm, pipeline, count),
+        functools.partial(_launch, gemm, pipeline, count),
+        gemm.input.note,
+        (gemm.weights, *gemm.tables),
+        [splits] if splits else [],
+    )
 
 
 def _workload(gemm: _Gemm, pipeline: Pipeline, splits: int) -> Workload:
@@ -150,46 +184,54 @@ def _workload(gemm: _Gemm, pipeline: Pipeline, splits: int) -> Workload:
     written = conv.output.size * (
         1 + any(step.operand and step.operand.size == conv.output.size for step in conv.steps)
     )
-    items = down * across * len(taps) * splits
+    items = down * across * conv.groups * len(taps) * splits
     # A row that TMA must fill up with zeros takes it nearly twice as long.
-    ragged = 1 + 0.8 * bool(conv.input.dims[1] * conv.input.dtype.itemsize % gemm.k_bytes) / gemm.tap_steps
+    ragged = 1 + 0.8 * bool(gemm.channel_bytes % gemm.k_bytes) / gemm.tap_steps
     tile_k = gemm.k_bytes // conv.input.dtype.itemsize
     weights_rows = slice_loads(gemm.target.channels) * tile_k if gemm.transposed else gemm.target.channels
     turns = math.ceil(items / pipeline.device.sm_count)
+    copies = gemm.input.copies(tile_k) * tiling.m / SLICE if isinstance(gemm.input, Sliced) else 0
     return Workload(
         pipeline,
         items,
         math.ceil(mean_steps / splits) if splits > 1 else mean_steps,
-        tiling.m * ragged + weights_rows / across,
+        tiling.m * (1 if copies else ragged) + weights_rows / across,
         read * conv.input.dtype.itemsize + written * conv.output.dtype.itemsize,
         imbalance=max(max(taps) * gemm.tap_steps - turns * mean_steps, 0) if splits == 1 else 0,
+        copies=copies,
     )
 
 
 def _launch(gemm: _Gemm, pipeline: Pipeline, splits: int) -> KernelLaunch:
-    conv, tiling, taps = gemm.conv, pipeline.tiling, taps_by_phase(gemm.axes)
+    conv, tiling, taps, source = gemm.conv, pipeline.tiling, taps_by_phase(gemm.axes), gemm.input
     down, across = gemm.tiles(tiling)
-    tiles, parts, tile_k = down * across, len(taps) * splits, gemm.k_bytes // conv.input.dtype.itemsize
-    blocks, tf32 = min(tiles * parts, pipeline.device.sm_count), conv.input.dtype == DataType.f32
+    tiles, parts, itemsize = down * across * conv.groups, len(taps) * splits, conv.input.dtype.itemsize
+    blocks, tile_k = min(tiles * parts, pipeline.device.sm_count), gemm.k_bytes // itemsize
+    tf32, by_tma = conv.input.dtype == DataType.f32, isinstance(source, Unfolded)
 
-    def weights_map(columns: int) -> fields.Field:
-        box = (SLICE, 1, tile_k) if gemm.transposed else (tile_k, 1, columns)
+    def weights_map(columns: int, k_bytes: int) -> fields.Field:
+        box = (SLICE, 1, k_bytes // itemsize, 1) if gemm.transposed else (tile_k, 1, columns, 1)
         return fields.tensor_map(TiledMap(*gemm.weights.map_fields, box, rounds_to_tf32=tf32))
 
     config = {
-        "spatial_rank": gemm.unfolding.rank,
+        "spatial_rank": source.rank if isinstance(source, Unfolded) else 3,
+        "grouped": conv.groups > 1,
         "phased": len(taps) > 1,
         "splits": splits > 1,
         "promotes": gemm.promotes,
+        "short_k_bytes": gemm.short_k_bytes,
+        "clears_overhang": conv.groups > 1 and by_tma and gemm.channel_bytes % _INSTRUCTION_K_BYTES > 0,
     }
     params = {
-        "a_map": fields.tensor_map(gemm.unfolding.tensor_map(gemm.input, tile_k, tiling.m, tf32)),
-        "b_map": weights_map(tiling.n),
-        "last_b_map": weights_map(gemm.target.channels - (across - 1) * tiling.n),
+        "a": source.field(tile_k, tiling.m, tf32) if isinstance(source, Unfolded) else source.field,
+        "b": weights_map(tiling.n, gemm.k_bytes),
+        "last_b": weights_map(gemm.target.channels - (across - 1) * tiling.n, gemm.short_k_bytes),
         "taps": taps_field(gemm.axes),
         "grid": grid_field(gemm.target.grid),
         "kernel": grid_field(gemm.weights.tensor.dims[3:]),
-        "lower": fields.dhw(gemm.unfolding.lower),
+        "lower": fields.dhw(source.lower if isinstance(source, Unfolded) else (0, 0, 0)),
+        "groups": fields.divisor(conv.groups, 32),
+        "group_inputs": fields.s32(group_inputs(conv)),
         "tap_steps": fields.divisor(gemm.tap_steps, 32),
         "split_steps": fields.s32(math.ceil(taps[0] * gemm.tap_steps / splits)),
         "tiles": fields.divisor(tiles, 32),
@@ -199,5 +241,6 @@ def _launch(gemm: _Gemm, pipeline: Pipeline, splits: int) -> KernelLaunch:
         "last_tiles": fields.divisor(tiles % blocks, 32),
         "has_last_tiles": fields.s32(tiles % blocks > 0),
     }
+    transposed = isinstance(source, Sliced) and source.along_pixels, gemm.transposed
     types = conv.input.dtype, conv.weights.dtype
-    return pipeline.launch("conv/implicit_gemm.cu", types, (False, gemm.transposed), tiles * parts, config, params)
+    return pipeline.launch("conv/implicit_gemm.cu", types, transposed, tiles * parts, config, params)

@@ -8,9 +8,19 @@ _SCRATCHPAD_BYTES = 64 * 10**6
 
 
 def require_dense(conv: ConvProblem) -> None:
-    """Refuse groups, borders, empty tensors, padded outputs, and sizes beyond 31 bits."""
+    """Refuse groups, borders, and what `require_countable` does."""
     require(conv.groups == 1, f"there are {conv.groups} groups, and the kernel takes only 1")
+    require_zero_padding(conv)
+    require_countable(conv)
+
+
+def require_zero_padding(conv: ConvProblem) -> None:
+    """Refuse every other border."""
     require(conv.border == "zeros", f"padding_mode is {conv.border}, and the kernel pads only with zeros")
+
+
+def require_countable(conv: ConvProblem) -> None:
+    """Refuse empty tensors, padded outputs, and sizes beyond 31 bits."""
     for tensor in (conv.src, conv.dst):
         require(tensor.size, f"{tensor.name} has dims {tensor.dims}, and is empty")
     for tensor in filter(None, (conv.output, conv.diff_bias)):

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from primdesc.cuda import direct, fields
 from primdesc.cuda.conv.phases import AxisTaps, TapRun, gemm_weights, phase_counts
-from primdesc.cuda.conv.staging import Operand, temporary
+from primdesc.cuda.conv.operands import Operand, temporary
 from primdesc.cuda.device import DeviceInfo
 from primdesc.problems import ConvProblem, Ints
 
@@ -17,7 +17,8 @@ def may_merge(conv: ConvProblem, axes: Sequence[AxisTaps]) -> bool:
     """Merging multiplies some zero weights, which spread an infinity or a NaN by a pixel. So it is kept to where it
     pays, and where every pixel is reached by some tap."""
     every_phase_has_taps = all(run.taps for axis in axes for run in axis.runs)
-    return math.prod(phase_counts(axes)) > 1 and conv.group_ic <= _MAX_CHANNELS and every_phase_has_taps
+    has_few_channels = conv.groups == 1 and conv.group_ic <= _MAX_CHANNELS
+    return math.prod(phase_counts(axes)) > 1 and has_few_channels and every_phase_has_taps
 
 
 def merged_phases(

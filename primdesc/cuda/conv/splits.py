@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from primdesc.cuda import fields
 from primdesc.cuda.conv.epilogue import direct_epilogue
-from primdesc.cuda.conv.target import Target, as_one_line
+from primdesc.cuda.conv.target import Target
 from primdesc.cuda.device import DeviceInfo
 from primdesc.cuda.plan import KernelLaunch
 from primdesc.dtypes import DataType
@@ -30,7 +30,7 @@ class Splits:
     @property
     def rows(self) -> int:
         """The pixels of all lines of the final target."""
-        return as_one_line(self.final).width
+        return self.final.lines * self.final.width
 
     @property
     def row_stride(self) -> int:
@@ -46,7 +46,7 @@ class Splits:
     def target(self) -> Target:
         """Where the GEMM writes. Line `l` of split `s` is line `s * lines + l`, and holds raw sums."""
         width, dtype = self.final.width, self.final.accumulator
-        dims = (self.count * (self.rows // width), self.final.channels, 1, 1, width)
+        dims = (self.count * self.final.lines, self.final.channels, 1, 1, width)
         strides = (width * self.row_stride, 1, 0, 0, self.row_stride)
         math_type = dtype if not dtype.is_integer else DataType.f64  # which holds every s32
         return Target(Tensor(self.name, dtype, dims, dims, strides), dtype, math_type, line_rank=1, owns_gaps=True)
@@ -54,7 +54,7 @@ class Splits:
     def sum_launch(self, device: DeviceInfo, aligned: bool = True) -> KernelLaunch:
         """The second pass. Unless `aligned`, it asks no alignment of the final target or the scratchpad."""
         dtype = self.final.accumulator
-        epilogue = direct_epilogue(as_one_line(self.final), 16 // dtype.itemsize if aligned else 1)
+        epilogue = direct_epilogue(self.final, 16 // dtype.itemsize if aligned else 1)
         width = int(epilogue.config["store_width"])
         vectors = self.rows * self.final.channels // width
         team = 1  # lanes that share a vector: more while the GPU has room and each still has a few splits to add
@@ -66,6 +66,7 @@ class Splits:
             "split_stride": fields.s64(self.rows * self.row_stride),
             "row_stride": fields.s32(self.row_stride),
             "rows": fields.s32(self.rows),
+            "line_width": fields.divisor(self.final.width, 32),
             "splits": fields.s32(self.count),
             "row_vectors": fields.divisor(self.final.channels // width, 32),
             "vectors_per_warp": fields.divisor(32 // team, 32),

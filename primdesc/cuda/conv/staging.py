@@ -1,60 +1,98 @@
-"""Operands as TMA reads them: the caller's tensor, or a copy that an earlier launch makes in the scratchpad."""
+"""Lets every family of convolution kernels run on layouts and borders that it refuses or reads slowly.
 
+Its planner is also asked about the problem restated on temporaries (see `copies`), and all answers are ranked together.
+"""
+
+import heapq
+import itertools
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from functools import partial
 
-from primdesc.backend import require
-from primdesc.cuda import reorder
+from primdesc.backend import Implementation, Unsupported
+from primdesc.cuda.conv.copies import Restated, restatements
+from primdesc.cuda.conv.limits import scratchpad_limit
+from primdesc.cuda.conv.wgmma_plans import unaligned_fallback
 from primdesc.cuda.device import DeviceInfo
-from primdesc.cuda.plan import KernelLaunch
-from primdesc.cuda.tensor_map import ALIGNMENT, map_axes
-from primdesc.problems import Ints, ReorderProblem, Tensor
+from primdesc.cuda.plan import Plan
+from primdesc.problems import ConvProblem
+
+Planner = Callable[[ConvProblem, DeviceInfo], Iterable[Plan]]
+
+_MAX_SLOWDOWN = 4  # a restatement whose best plan is slower than this many times the best of all is not listed
+_LEAST_MICROSECONDS, _BYTES_PER_MICROSECOND = 2.4, 4.2e6  # no kernel is faster on an H200
 
 
-class Operand(NamedTuple):
-    """A tensor and the axes of its map. If it is a temporary, `launches` fill its `nbytes`, and `note` says why."""
-
-    tensor: Tensor
-    dims: Ints
-    stride_bytes: Ints
-    launches: tuple[KernelLaunch, ...] = ()
-    nbytes: int = 0
-    note: str = ""
-
-    @property
-    def map_fields(self) -> tuple[str, int, Ints, Ints]:
-        """The first fields of a `TensorMap`."""
-        return self.tensor.name, self.tensor.dtype.itemsize, self.dims, self.stride_bytes
+def staged(*implementations: Implementation) -> Iterator[Implementation]:
+    """The same implementations, each with the plans that go through temporaries among its own."""
+    return (Implementation(name, partial(_plans, planner)) for name, planner in implementations)
 
 
-def in_place(tensor: Tensor, groups: list[Ints]) -> Operand | None:
-    """`tensor` where it lies, if a map whose axes are `groups` can describe it."""
-    axes = map_axes(tensor, groups)
-    return Operand(tensor, *axes) if axes else None
+def _plans(planner: Planner, conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan]:
+    """Fastest first. The planner hears of a restatement only once that might be the fastest that is left."""
+    options = restatements(conv)
+    queue: list[tuple[float, int, Plan | None, Iterator[Plan]]] = [
+        (_lower_bound(option) if order else 0, order, None, _through(planner, conv, option, device))
+        for order, option in enumerate(options)
+    ]
+    heapq.heapify(queue)
+    best, reasons = 0.0, {}
+    while queue:
+        time, order, plan, rest = heapq.heappop(queue)
+        if plan:
+            best = best or time
+            yield plan
+        try:
+            following = next(rest, None)
+        except Unsupported as refusal:
+            reasons[order] = str(refusal)
+            continue
+        if following and (plan or not order or not best or (following.microseconds or 0) < _MAX_SLOWDOWN * best):
+            heapq.heappush(queue, (following.microseconds or 0, order, following, rest))
+    if not best and reasons:
+        raise Unsupported(_reason(reasons))
 
 
-def temporary(name: str, like: Tensor, groups: list[Ints]) -> Operand:
-    """A temporary with the dims and type of `like`, laid out for a map whose axes are `groups`."""
-    strides, size = [0] * len(like.dims), 1
-    for group in groups:
-        for axis in reversed(group):
-            strides[axis] = size if like.dims[axis] > 1 else 0
-            size *= like.dims[axis]
-        size += -size % (ALIGNMENT // like.dtype.itemsize)  # the gap after the channels is outside the map
-    operand = in_place(replace(like, name=name, padded_dims=like.dims, strides=tuple(strides), blocks=()), groups)
-    require(operand, f"{like.name} has dims {like.dims}, which is more than a tensor map can describe")
-    assert operand
-    return operand._replace(nbytes=size * like.dtype.itemsize)
+def _reason(reasons: dict[int, str]) -> str:
+    """Why the problem is refused as it is, and with the most tensors copied if that is for another reason."""
+    last = reasons[max(reasons)].replace("padded copy of ", "").replace("copy of ", "")
+    return "; and on copies, ".join(dict.fromkeys([reasons.get(0, last), last]))
 
 
-def readable(tensor: Tensor, groups: list[Ints], layout: str, device: DeviceInfo) -> Operand:
-    """`tensor` where it lies, or else reordered. `layout` is the advice for avoiding that."""
-    if operand := in_place(tensor, groups):
-        return operand
-    copy = temporary(f"copy of {tensor.name}", tensor, groups)
-    multiple = ALIGNMENT // tensor.dtype.itemsize
-    return copy._replace(
-        launches=reorder.fastest(ReorderProblem(tensor, copy.tensor), device).launches,
-        note=f"Each call first makes a {copy.tensor.name}; to avoid that, give it {layout}, with channels in "
-        f"multiples of {multiple}.",
-    )
+def _lower_bound(option: Restated) -> float:
+    conv = option.conv
+    nbytes = min(conv.src.size, conv.dst.size * conv.window.taps) * conv.src.dtype.itemsize
+    nbytes += conv.dst.size * conv.dst.dtype.itemsize
+    return option.microseconds + _LEAST_MICROSECONDS + nbytes / _BYTES_PER_MICROSECOND
+
+
+def _through(planner: Planner, conv: ConvProblem, option: Restated, device: DeviceInfo) -> Iterator[Plan]:
+    """The planner's plans for one restatement, between its moves, if they keep to the scratchpad's limit."""
+    if not option.copied:
+        yield from planner(option.conv, device)
+        return
+    limit, temporaries = scratchpad_limit(conv), {copy.tensor.name: copy.nbytes for copy in option.temporaries}
+    too_large = Unsupported(f"its temporaries would exceed the scratchpad's limit of {limit} bytes")
+    if sum(temporaries.values()) > limit:
+        raise too_large
+    fitting = 0
+    for inner in planner(option.conv, device):
+        before, after = (
+            tuple(itertools.chain(*(move.launches(device) for move in moves)))
+            for moves in (option.before, option.after)
+        )
+        plan = replace(
+            inner,
+            summary=" ".join((inner.summary, *option.notes)),
+            launches=before + inner.launches + after,
+            variant="+".join((inner.variant, *option.copied)),
+            temporaries={**temporaries, **inner.temporaries},
+            fallback=unaligned_fallback(conv, device),
+            microseconds=(inner.microseconds or 0) + option.microseconds,
+            workload=None,
+        )
+        if plan.scratchpad_bytes <= limit:
+            fitting += 1
+            yield plan
+    if not fitting:
+        raise too_large

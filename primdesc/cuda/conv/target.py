@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from primdesc.cuda import fields
+from primdesc.cuda.conv.groups import with_groups_folded
 from primdesc.cuda.conv.phases import AxisTaps, phase_counts
 from primdesc.cuda.fields import Field
 from primdesc.dtypes import DataType
@@ -17,7 +18,8 @@ class Target:
     """A 5-D tensor seen as lines of pixels by channels, and the steps on the way to it.
 
     A line runs over the last `line_rank` of the axes (N, D, H, W). With `phases`, pixels are those of `grid`, and
-    the phase is the line, or with `merged` the high digit of the channel.
+    the phase is the line, or with `merged` the high digit of the channel. With `groups`, which divide the tensor along
+    `group_axis`, each line is there once for every group.
     """
 
     tensor: Tensor
@@ -30,6 +32,13 @@ class Target:
     owns_gaps: bool = False  # whether the gap after each pixel's channels may be overwritten
     zero_point_sums: Field | None = None  # `ZeroPointSums`, to subtract from each sum
     flat: bool = False  # see `flattened`
+    groups: int = 1
+    group_axis: int = 1
+
+    @property
+    def dims(self) -> Ints:
+        """Those of one group."""
+        return tuple(dim // self.groups if i == self.group_axis else dim for i, dim in enumerate(self.tensor.dims))
 
     @property
     def is_phased(self) -> bool:
@@ -39,17 +48,22 @@ class Target:
     @property
     def grid(self) -> Ints:
         """The (D, H, W) sizes of one phase."""
-        return tuple(-(-size // count) for size, count in zip(self.tensor.dims[2:], self.phases, strict=True))
+        return tuple(-(-size // count) for size, count in zip(self.dims[2:], self.phases, strict=True))
 
     @property
     def width(self) -> int:
         """The pixels of a line."""
-        return math.prod((self.tensor.dims[0], *self.grid)[-self.line_rank :])
+        return math.prod((self.dims[0], *self.grid)[-self.line_rank :])
+
+    @property
+    def lines(self) -> int:
+        """Their number, for one phase."""
+        return math.prod((self.dims[0], *self.grid)[: -self.line_rank]) * self.groups
 
     @property
     def channels(self) -> int:
         """The columns of the GEMM."""
-        return self.tensor.dims[1] * (math.prod(self.phases) if self.merged else 1)
+        return self.dims[1] * (math.prod(self.phases) if self.merged else 1)
 
     @property
     def map_groups(self) -> list[Ints]:
@@ -62,8 +76,10 @@ class Target:
         """`Output`."""
         phased = "none" if not self.is_phased else "by_channel" if self.merged else "by_line"
         members = [fields.s32(self.channels), fields.s32(self.width), grid_field(self.grid), grid_field(self.phases)]
-        members += [fields.dhw(self.tensor.dims[2:]), fields.divisor(self.tensor.dims[1], 32)]
-        return Field(f"Output<Phases::{phased}{', true' * self.flat}>", b"".join(member.data for member in members), 4)
+        members += [fields.dhw(self.dims[2:]), fields.divisor(self.dims[1], 32), fields.divisor(self.groups, 32)]
+        members.append(fields.s32(self.dims[self.group_axis]))
+        ctype = f"Output<Phases::{phased}, {str(self.flat).lower()}, {self.group_axis if self.groups > 1 else -1}>"
+        return Field(ctype, b"".join(member.data for member in members), 4)
 
 
 def grid_field(sizes: Ints) -> Field:
@@ -73,12 +89,14 @@ def grid_field(sizes: Ints) -> Field:
 
 def data_target(conv: ConvProblem, axes: Sequence[AxisTaps]) -> Target:
     """The output of a forward or backward-data pass: one line of all its pixels, or one for each phase."""
-    return Target(conv.output, conv.accumulator, conv.math, conv.steps, phases=phase_counts(axes))
+    return Target(conv.output, conv.accumulator, conv.math, conv.steps, phases=phase_counts(axes), groups=conv.groups)
 
 
 def weights_target(conv: ConvProblem) -> Target:
-    """Dense diff_weights, with a line for each tap, a pixel for each output channel, and the input channels."""
-    return Target(conv.weights.pick((3, 2, 4, 5, 1)), conv.accumulator, conv.math, line_rank=1)
+    """diff_weights, with a line for each tap, a pixel for each output channel, and the input channels."""
+    weights, axis = with_groups_folded(conv)
+    tensor = weights.pick((2, 1, 3, 4, 0))
+    return Target(tensor, conv.accumulator, conv.math, line_rank=1, groups=conv.groups, group_axis=axis or 4)
 
 
 def bias_target(conv: ConvProblem) -> Target:
@@ -86,11 +104,6 @@ def bias_target(conv: ConvProblem) -> Target:
     assert conv.diff_bias is not None
     tensor = conv.diff_bias.pick((None, 0, None, None, None))
     return Target(tensor, conv.accumulator, DataType.f64 if tensor.dtype == DataType.s32 else conv.math)
-
-
-def as_one_line(target: Target) -> Target:
-    """The same target, with its lines laid end to end."""
-    return replace(target, line_rank=4)
 
 
 def flattened(target: Target) -> Target:
@@ -104,7 +117,8 @@ def flattened(target: Target) -> Target:
 
     tensor = flat(target.tensor)
     operands = {step.operand: flat(step.operand) for step in target.steps if step.operand}
-    if target.is_phased or target.zero_point_sums or tensor is None or None in operands.values():
+    needs_index = target.is_phased or target.zero_point_sums or (target.groups > 1 and target.group_axis != 1)
+    if needs_index or tensor is None or None in operands.values():
         return target
     steps = tuple(replace(step, operand=step.operand and operands[step.operand]) for step in target.steps)
     return replace(target, tensor=tensor, steps=steps, flat=True)

@@ -1,23 +1,25 @@
 """The planner of kernels/conv/weights_gemm.cu: backward-weights convolution by TMA and wgmma."""
 
 import functools
+import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from primdesc.cuda import fields
-from primdesc.cuda.conv import staging
+from primdesc.cuda.conv.bias import bias_gradient
 from primdesc.cuda.conv.cost import Workload, slice_loads
 from primdesc.cuda.conv.epilogue import fastest_epilogue
-from primdesc.cuda.conv.im2col import Unfolding, unfolding
-from primdesc.cuda.conv.phases import axis_taps
+from primdesc.cuda.conv.im2col import Unfolded, readers
+from primdesc.cuda.conv.operands import PIXEL_ROWS, in_place
+from primdesc.cuda.conv.phases import AxisTaps, TapRun, axis_taps
+from primdesc.cuda.conv.sliced import Sliced
 from primdesc.cuda.conv.splits import Splits
-from primdesc.cuda.conv.staging import Operand
 from primdesc.cuda.conv.target import bias_target, grid_field, weights_target
 from primdesc.cuda.conv.wgmma_gemm import SLICE, Pipeline, Tiling, require_half_types
 from primdesc.cuda.conv.wgmma_plans import Candidate, split_counts
 from primdesc.cuda.device import DeviceInfo
-from primdesc.cuda.plan import Constant, KernelLaunch
+from primdesc.cuda.plan import Constant, KernelLaunch, Plan
 from primdesc.cuda.tensor_map import ROW_BYTES, TiledMap
 from primdesc.problems import ConvProblem
 
@@ -38,14 +40,23 @@ class _Gemm:
     """The problem as the kernel sees it, before a tiling is chosen."""
 
     conv: ConvProblem
-    unfolding: Unfolding
-    diff_dst: Operand
-    src: Operand
+    diff_dst: Unfolded | Sliced
+    src: Unfolded | Sliced
+
+    @property
+    def is_sliced(self) -> tuple[bool, bool]:
+        """Whether the producer warps copy A, and B."""
+        return isinstance(self.diff_dst, Sliced), isinstance(self.src, Sliced)
+
+    @property
+    def sums_bias(self) -> bool:
+        """Whether the kernel adds up diff_bias too. A deconvolution's is over the operand that it reads once a tap."""
+        return self.conv.diff_bias is not None and self.conv.bias_source == self.conv.dst and not any(self.is_sliced)
 
     @property
     def pixels(self) -> int:
         """K."""
-        return self.conv.dst.size // self.conv.group_oc
+        return self.conv.dst.size // self.conv.dst.dims[1]
 
     @property
     def steps(self) -> int:
@@ -63,64 +74,98 @@ class _Gemm:
         return self.tap_slices * self.conv.window.taps
 
     def tiles(self, tiling: Tiling) -> tuple[int, int]:
-        """Down the output channels, and across the slices."""
+        """Down the output channels of a group, and across its slices."""
         return math.ceil(self.conv.group_oc / tiling.m), math.ceil(self.slices * SLICE / tiling.n)
 
 
-def sums_bias(conv: ConvProblem) -> bool:
-    """Whether the kernel adds up diff_bias too. A deconvolution's is over the operand that it reads once a tap."""
-    return conv.diff_bias is not None and conv.bias_source == conv.dst
-
-
 def candidates(conv: ConvProblem, device: DeviceInfo) -> Iterator[Candidate]:
-    """Every tiling that is not half empty, whole and with K split."""
+    """Every tiling that is not half empty, whole and with K split, for each way to read the operands."""
     require_half_types(conv, conv.src, conv.dst)
-    unfolded = unfolding(conv.src, axis_taps(replace(conv, direction="forward")))
-    diff_dst = staging.readable(conv.dst, [(1,), (0, 2, 3, 4), ()], "channels last", device)
-    gemm = _Gemm(conv, unfolded, diff_dst, staging.readable(conv.src, unfolded.groups, "channels last", device))
-    target = weights_target(conv)
-    whole = fastest_epilogue(target)
+    one_tap = [AxisTaps(size, 1, 1, 1, (TapRun(0, 1, 0, 0),)) for size in conv.dst.dims[2:]]
+    taps = axis_taps(replace(conv, direction="forward"))
+    evenly_spaced = in_place(conv.dst, PIXEL_ROWS) is not None
+    diff_dsts = readers(replace(conv, border="zeros"), conv.dst, one_tap, may_use_tma=evenly_spaced)
+    for diff_dst, src in itertools.product(diff_dsts, readers(conv, conv.src, taps)):
+        yield from _tilings(_Gemm(conv, diff_dst, src), device)
 
+
+def _tilings(gemm: _Gemm, device: DeviceInfo) -> Iterator[Candidate]:
+    conv, steps, target = gemm.conv, gemm.steps, weights_target(gemm.conv)
+    whole = fastest_epilogue(target)
+    apart = bias_gradient(conv, device) if conv.diff_bias and not gemm.sums_bias else Plan("", ())
+    suffix = "-sliced_" + "a" * gemm.is_sliced[0] + "b" * gemm.is_sliced[1] if any(gemm.is_sliced) else ""
     for tiling in TILINGS:
         if tiling.m >= conv.group_oc + SLICE or tiling.n > max(gemm.slices, 2 if tiling.m == SLICE else 1) * SLICE:
             continue
-        steps, (down, across) = gemm.steps, gemm.tiles(tiling)
-        for count in (1, *split_counts(down * across, steps, device)):
+        down, across = gemm.tiles(tiling)
+        for count in (1, *split_counts(down * across * conv.groups, steps, device)):
             splits = [Splits(target, count)] * (count > 1)
             pipeline = Pipeline(tiling, ROW_BYTES, fastest_epilogue(splits[0].target) if splits else whole, device)
-            bias = Splits(bias_target(conv), count * across) if sums_bias(conv) else None
-            loaded = slice_loads(conv.group_oc) / down + slice_loads(conv.group_ic) * conv.window.taps / across
-            elements = min(conv.src.size, gemm.pixels * conv.window.taps * conv.group_ic) + conv.dst.size
-            workload = Workload(pipeline, down * across * count, math.ceil(steps / count), loaded * SLICE, 2 * elements)
+            bias = Splits(bias_target(conv), count * across) if gemm.sums_bias else None
             yield Candidate(
-                f"{tiling.name}-{count}",
+                f"{tiling.name}-{count}{suffix}",
                 "a GEMM over the pixels on tensor cores" + f", with K split in {count}" * (count > 1),
-                workload,
+                _workload(gemm, pipeline, count),
                 functools.partial(_launch, gemm, pipeline, count, bias),
-                (gemm.diff_dst, gemm.src),
-                (*splits, *filter(None, [bias])),
+                f"{gemm.diff_dst.note} {gemm.src.note}".strip(),
+                splits=(*splits, *filter(None, [bias])),
+                then=apart,
             )
 
 
+def _slice_channels(channels: int) -> int:
+    """Those that the producer warps copy of each slice."""
+    return next((count for count in (16, 32) if channels <= count), SLICE)
+
+
+def _workload(gemm: _Gemm, pipeline: Pipeline, splits: int) -> Workload:
+    conv, (down, across) = gemm.conv, gemm.tiles(pipeline.tiling)
+    rows = copies = 0.0
+    for way, channels, share in (
+        (gemm.diff_dst, conv.group_oc, 1 / down),
+        (gemm.src, conv.group_ic, conv.window.taps / across),
+    ):
+        if isinstance(way, Sliced):
+            rows += channels * share
+            copies += way.copies(_slice_channels(channels)) * math.ceil(channels / SLICE) * share
+        else:
+            rows += (slice_loads(channels) if conv.groups == 1 else math.ceil(channels / SLICE)) * SLICE * share
+    elements = min(conv.src.size, gemm.pixels * conv.window.taps * conv.src.dims[1]) + conv.dst.size
+    items = down * across * conv.groups * splits
+    return Workload(pipeline, items, math.ceil(gemm.steps / splits), rows, 2 * elements, copies=copies)
+
+
+def _diff_dst_field(gemm: _Gemm) -> fields.Field:
+    if isinstance(gemm.diff_dst, Sliced):
+        return gemm.diff_dst.field
+    rows = in_place(gemm.conv.dst, PIXEL_ROWS)
+    assert rows
+    return fields.tensor_map(TiledMap(*rows.map_fields, (SLICE, _STEP_PIXELS, 1)))
+
+
 def _launch(gemm: _Gemm, pipeline: Pipeline, splits: int, bias: Splits | None) -> KernelLaunch:
-    conv, window, tile_k = gemm.conv, gemm.conv.window, _STEP_PIXELS
+    conv, window, steps, src = gemm.conv, gemm.conv.window, gemm.steps, gemm.src
     down, across = gemm.tiles(pipeline.tiling)
-    steps, a_slices = gemm.steps, pipeline.tiling.m // SLICE
-    assistants = a_slices if bias else 0
     config: dict[str, Constant] = {
-        "spatial_rank": gemm.unfolding.rank,
-        "assistants": assistants,
+        "spatial_rank": src.rank if isinstance(src, Unfolded) else 3,
+        "grouped": conv.groups > 1,
+        "assistants": pipeline.tiling.m // SLICE if bias else 0,
         "Operand": conv.dst.dtype,
     }
+    if any(gemm.is_sliced):
+        config |= {"a_channels": _slice_channels(conv.group_oc), "b_channels": _slice_channels(conv.group_ic)}
+        config["has_taps"] = window.taps > 1
+    else:
+        config |= {"a_channels": SLICE, "b_channels": SLICE, "has_taps": True}
     bias_partials = fields.pointer(bias.name if bias else "", "f32", aligned=4, writable=True)
     params = {
-        "a_map": fields.tensor_map(TiledMap(*gemm.diff_dst.map_fields, (SLICE, tile_k, 1))),
-        "b_map": fields.tensor_map(gemm.unfolding.tensor_map(gemm.src, SLICE, tile_k)),
+        "a": _diff_dst_field(gemm),
+        "b": src.field(SLICE, _STEP_PIXELS) if isinstance(src, Unfolded) else src.field,
         "bias_partials": bias_partials if bias else bias_partials._replace(argument=None),
         "bias_stride": fields.s32(bias.row_stride if bias else 0),
         "grid": grid_field(conv.dst.dims[2:]),
         "kernel": grid_field(window.kernel),
-        "lower": fields.dhw(gemm.unfolding.lower),
+        "lower": fields.dhw(tuple(-pad for pad in window.pad_begin)),
         "strides": fields.dhw(window.strides),
         "dilations": fields.dhw(window.dilations),
         "flip": fields.s32(conv.flip),
@@ -129,9 +174,11 @@ def _launch(gemm: _Gemm, pipeline: Pipeline, splits: int, bias: Splits | None) -
         "slices": fields.s32(gemm.slices),
         "tiles_down": fields.divisor(down, 32),
         "tiles_across": fields.divisor(across, 32),
+        "groups": fields.divisor(conv.groups, 32),
         "splits": fields.s32(splits),
         "steps": fields.s32(steps),
         "split_steps": fields.s32(math.ceil(steps / splits)),
     }
-    types = conv.dst.dtype, conv.src.dtype
-    return pipeline.launch("conv/weights_gemm.cu", types, (True, True), down * across * splits, config, params)
+    a, b = (not (isinstance(way, Sliced) and way.along_pixels) for way in (gemm.diff_dst, src))
+    types, items = (conv.dst.dtype, conv.src.dtype), down * across * conv.groups * splits
+    return pipeline.launch("conv/weights_gemm.cu", types, (a, b), items, config, params)

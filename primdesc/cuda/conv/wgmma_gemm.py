@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from primdesc.backend import require
 from primdesc.cuda.conv.epilogue import Epilogue
-from primdesc.cuda.conv.limits import require_dense
+from primdesc.cuda.conv.limits import require_countable
 from primdesc.cuda.conv.wgmma_instruction import wgmma_function
 from primdesc.cuda.device import DeviceInfo
 from primdesc.cuda.fields import Field
@@ -18,6 +18,8 @@ SLICE = 64  # rows of A or columns of B
 MIN_STAGES = 3
 _MAX_RING_BYTES_OF_K = 1024  # more stages than this gain nothing
 _BARRIER_BYTES = 640
+_PRODUCER_REGISTERS, _COPYING_REGISTERS = 32, 56
+FENCES = True
 
 
 class Tiling(NamedTuple):
@@ -63,12 +65,12 @@ class Pipeline(NamedTuple):
     @property
     def warp_bytes(self) -> int:
         """The shared memory of each warp's epilogue."""
-        return self.epilogue.warp_bytes(self.tiling.group_rows * self.tiling.group_columns // SLICE**2)
+        return self.epilogue.warp_bytes(self.tiling.group_rows * self.tiling.group_columns / SLICE**2)
 
     @property
     def stage_bytes(self) -> int:
         """A slice of K for A and B."""
-        return (self.tiling.m + self.tiling.n) * self.k_bytes
+        return (self.tiling.m + self.tiling.n + -self.tiling.n % SLICE) * self.k_bytes
 
     @property
     def fixed_bytes(self) -> int:
@@ -92,6 +94,7 @@ class Pipeline(NamedTuple):
     ) -> KernelLaunch:
         """The launch of a kernel with `items` tiles of work. `types` and `transposed` are those of A and B."""
         tiling, shared_bytes = self.tiling, self.stages * self.stage_bytes + self.fixed_bytes
+        copies = not (params["a"].tensor_map and params["b"].tensor_map)
         common = {
             "threads": 128 * (tiling.consumers + 1),
             "consumers": tiling.consumers,
@@ -106,6 +109,11 @@ class Pipeline(NamedTuple):
             "stages": self.stages,
             "warp_bytes": self.warp_bytes,
             "shared_bytes": shared_bytes,
+            "copies": copies,
+            "fences": copies and FENCES,
+            "producer_registers": _COPYING_REGISTERS if copies else _PRODUCER_REGISTERS,
+            "short_k_bytes": self.k_bytes,
+            "clears_overhang": False,
             "promotes": False,
             "assistants": 0,
         }
@@ -115,7 +123,7 @@ class Pipeline(NamedTuple):
             {**common, **self.epilogue.config, **config},
             dict(members),
             min(items, self.device.sm_count),
-            ("conv/output.cuh", "conv/taps.cuh", "ptx/tma.cuh", "ptx/wgmma.cuh"),
+            ("conv/output.cuh", "conv/sliced.cuh", "conv/taps.cuh", "ptx/tma.cuh", "ptx/wgmma.cuh"),
             (wgmma_function(*types, tiling.group_columns, transposed), *self.epilogue.functions),
             shared_bytes,
         )
@@ -124,7 +132,7 @@ class Pipeline(NamedTuple):
 def require_hopper(conv: ConvProblem, device: DeviceInfo) -> None:
     """Refuse other GPUs, and what no GEMM kernel takes."""
     require(device.sm == 90, f"wgmma needs sm_90, and the device is sm_{device.sm}")
-    require_dense(conv)
+    require_countable(conv)
 
 
 def require_half_types(conv: ConvProblem, a: Tensor, b: Tensor, or_else: str = "") -> None:

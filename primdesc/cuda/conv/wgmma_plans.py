@@ -10,7 +10,7 @@ from primdesc.cuda.conv.cost import Workload, microseconds
 from primdesc.cuda.conv.gathered import unaligned_plan
 from primdesc.cuda.conv.limits import scratchpad_limit
 from primdesc.cuda.conv.splits import Splits
-from primdesc.cuda.conv.staging import Operand
+from primdesc.cuda.conv.operands import Operand
 from primdesc.cuda.conv.wgmma_gemm import MIN_STAGES
 from primdesc.cuda.device import DeviceInfo
 from primdesc.cuda.plan import KernelLaunch, Plan
@@ -28,14 +28,16 @@ class Candidate(NamedTuple):
     words: str
     workload: Workload
     launch: Callable[[], KernelLaunch]
-    operands: Sequence[Operand]  # filled before the launch
+    note: str  # on the operands that TMA does not load
+    operands: Sequence[Operand] = ()  # filled before the launch
     splits: Sequence[Splits] = ()  # added up after it
+    then: Plan = Plan("", ())  # the gradient of the bias, unless the GEMM adds it up
 
     @property
     def temporaries(self) -> dict[str, int]:
         """The scratchpad that it needs."""
-        copies = {operand.tensor.name: operand.nbytes for operand in self.operands if operand.nbytes}
-        return copies | {splits.name: splits.nbytes for splits in self.splits}
+        tables = {operand.tensor.name: operand.nbytes for operand in self.operands if operand.nbytes}
+        return tables | {splits.name: splits.nbytes for splits in self.splits} | dict(self.then.temporaries)
 
     @property
     def whole_workload(self) -> Workload:
@@ -62,22 +64,24 @@ def ranked(conv: ConvProblem, candidates: Iterable[Candidate], device: DeviceInf
     fitting = [candidate for candidate in fitting if candidate.workload.items < _MAX_ITEMS]
     limit = scratchpad_limit(conv)
     affordable = [candidate for candidate in fitting if sum(candidate.temporaries.values()) + 1024 <= limit]
-    notes = " ".join(operand.note for operand in fitting[0].operands)
-    require(affordable, f"its temporaries would exceed the scratchpad's limit of {limit} bytes. {notes}".strip(". "))
+    require(affordable, f"its temporaries would exceed the scratchpad's limit of {limit} bytes")
 
-    for candidate in sorted(affordable, key=lambda candidate: microseconds(candidate.whole_workload)):
+    def time(candidate: Candidate) -> float:
+        return microseconds(candidate.whole_workload) + (candidate.then.microseconds or 0)
+
+    for candidate in sorted(affordable, key=time):
         workload, before = candidate.whole_workload, [operand.launches for operand in candidate.operands]
         tiling, epilogue = workload.pipeline.tiling, workload.pipeline.epilogue
         summary = f"{candidate.words}, in {tiling.words} with {workload.pipeline.stages} stages."
         yield Plan(
-            " ".join(filter(None, [summary, *(operand.note for operand in candidate.operands), epilogue.summary])),
+            " ".join(filter(None, [summary, candidate.note, epilogue.summary])),
             (*sum(before, ()), candidate.launch(), *(splits.sum_launch(device) for splits in candidate.splits)),
             candidate.variant,
             candidate.temporaries,
             fallback=unaligned_fallback(conv, device),
             microseconds=microseconds(workload),
             workload=workload,
-        )
+        ).then(candidate.then)
 
 
 @functools.lru_cache(maxsize=8)

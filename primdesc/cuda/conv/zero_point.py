@@ -5,7 +5,7 @@ import struct
 
 from primdesc.backend import require
 from primdesc.cuda import fields
-from primdesc.cuda.conv.staging import Operand
+from primdesc.cuda.conv.operands import Operand
 from primdesc.cuda.fields import Field
 from primdesc.cuda.plan import KernelLaunch
 from primdesc.cuda.steps import any_operand
@@ -20,6 +20,7 @@ def zero_point_sums(conv: ConvProblem) -> tuple[Field, Operand]:
     """`ZeroPointSums` for the epilogue, and the temporary that holds them."""
     assert conv.input_zero_point is not None
     window, channels, name = conv.window, conv.group_oc, "zero point sums"
+    require(conv.groups == 1, f"there are {conv.groups} groups and a src zero point, which takes only 1")
     require(conv.direction == "forward", "a deconvolution has a src zero point, and only a convolution may")
     require(
         window.taps <= _MAX_TAPS, f"there are {window.taps} taps and a src zero point, and the limit is {_MAX_TAPS}"

@@ -51,4 +51,4 @@ def _contiguous_multiple(operand: Operand, number: Number, other: Number) -> int
     starts = [
         origin * stride for origins, stride in zip(operand.origins, strides[2:], strict=True) for origin in origins
     ]
-    return math.gcd(run, *jumps, *starts)
+    return math.gcd(run, *jumps, *starts, operand.group_stride)

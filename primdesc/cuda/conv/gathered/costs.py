@@ -6,7 +6,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from primdesc.cuda.conv.gathered.access import Access
-from primdesc.cuda.conv.gathered.gemms import Gemm
+from primdesc.cuda.conv.gathered.gemms import Gemm, counts_pixels
 from primdesc.cuda.conv.gathered.tilings import Tiling
 from primdesc.cuda.device import DeviceInfo
 
@@ -47,7 +47,9 @@ class CostModel:
         self._a, self._b, self._rates, self._device = a, b, rates, device
         self._rows, self._columns, self._phases = gemm.rows, gemm.columns, gemm.phases
         self._itemsize, self._sum_bytes = gemm.a.tensor.dtype.itemsize, gemm.target.accumulator.itemsize
-        read = min(gemm.a.tensor.size, gemm.rows * gemm.terms) + min(gemm.b.tensor.size, gemm.columns * gemm.terms)
+        self._groups, all_terms = gemm.target.groups, gemm.terms * gemm.target.groups
+        b_size = gemm.b.tensor.size * (self._groups if counts_pixels(gemm.a.outer) else 1)
+        read = min(gemm.a.tensor.size, gemm.rows * all_terms) + min(b_size, gemm.columns * all_terms)
         output = gemm.target.tensor
         residuals = [s.operand for s in gemm.target.steps if s.operand and s.operand.size == output.size]
         self._bytes = read * self._itemsize + sum(t.size * t.dtype.itemsize for t in (output, *residuals))
@@ -57,7 +59,7 @@ class CostModel:
 
     def tiles(self, tiling: Tiling) -> int:
         """The blocks of one split."""
-        return -(-self._rows // tiling.rows) * -(-self._columns // tiling.columns) * self._phases
+        return -(-self._rows // tiling.rows) * -(-self._columns // tiling.columns) * self._phases * self._groups
 
     def microseconds(self, tiling: Tiling, resident: int, splits: int) -> float:
         """With `resident` blocks on an SM at once."""
@@ -76,6 +78,6 @@ class CostModel:
             nanoseconds += _overlapped((left + bool(waves) * rates.crowding * (resident - left)) * work, alone)
         time = _overlapped(nanoseconds / 1000, self._bytes / _MEMORY_BYTES_PER_MICROSECOND)
         if splits > 1:
-            partial_bytes = splits * self._rows * self._columns * self._sum_bytes
+            partial_bytes = splits * self._groups * self._rows * self._columns * self._sum_bytes
             time += _SECOND_PASS_MICROSECONDS + partial_bytes / _MEMORY_BYTES_PER_MICROSECOND
         return _LAUNCH_MICROSECONDS + time

@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from primdesc.backend import require
+from primdesc.cuda.conv.groups import group_inputs, with_groups_axis, with_groups_folded
 from primdesc.cuda.conv.phases import axis_taps, gemm_weights
 from primdesc.cuda.conv.target import Target, data_target
 from primdesc.problems import ConvProblem, Ints, Tensor
@@ -44,7 +45,7 @@ class Operand:
     """A 5-D tensor, indexed by a row or column (`outer`) plus a term (`inner`) plus an origin.
 
     `origins` holds, for each of (D, H, W), the origin of each phase. Only along the `bounded` axes may an index fall
-    outside the tensor, where it reads zero.
+    outside the tensor, where it reads zero. Each group lies `group_stride` elements beyond the last.
     """
 
     tensor: Tensor
@@ -52,11 +53,12 @@ class Operand:
     inner: Number
     origins: tuple[Ints, ...] = ((0,), (0,), (0,))
     bounded: Ints = ()
+    group_stride: int = 0
 
 
 @dataclass(frozen=True)
 class Gemm:
-    """`target[row, column]` is the sum over the terms of `a[row, term] * b[column, term]`.
+    """`target[row, column]` is the sum over the terms of `a[row, term] * b[column, term]`, for each group.
 
     With `phase_taps`, the number of taps of each phase along (D, H, W), each phase is a GEMM of its own.
     """
@@ -88,9 +90,10 @@ class Gemm:
 
 
 def as_gemm(conv: ConvProblem) -> Gemm:
-    """The GEMM of a dense convolution."""
+    """The GEMM of each group."""
     if conv.direction == "backward_weights":
         return _weights_gemm(conv)
+    conv = with_groups_axis(conv)
     return _merged_gemm(conv) if _merges_phases(conv) else _data_gemm(conv)
 
 
@@ -105,7 +108,7 @@ def _channels(size: int, axis: int) -> Number:
 
 def _terms(conv: ConvProblem, taps: Number) -> Number:
     """Channels count first, unless neither operand has them next to each other."""
-    channel = Digit(conv.input.dims[1], 1)
+    channel = Digit(group_inputs(conv), 1)
     tap_strides = [stride for stride in conv.weights.strides[3:] if stride]
     taps_first = conv.input.strides[1] > 1 and any(stride < gemm_weights(conv).strides[2] for stride in tap_strides)
     return (*taps, channel) if taps_first else (channel, *taps)
@@ -122,6 +125,10 @@ def _input_bounds(conv: ConvProblem) -> Ints:
     if conv.direction == "forward":
         return _padded_axes(conv)
     return tuple(_D + i for i in range(3) if conv.window.kernel[i] > 1 or conv.window.strides[i] > 1)
+
+
+def _group_stride(conv: ConvProblem, data: Tensor) -> int:
+    return data.dims[1] // conv.groups * data.strides[1] if conv.groups > 1 else 0
 
 
 def _filters(conv: ConvProblem) -> Tensor:
@@ -146,12 +153,14 @@ def _data_gemm(conv: ConvProblem) -> Gemm:
         _terms(conv, _spatial(taps, tuple(axis.offset_step for axis in axes))),
         tuple(tuple(run.first_offset for run in axis) for axis in runs),
         _input_bounds(conv),
+        _group_stride(conv, conv.input),
     )
     b = Operand(
         _filters(conv),
-        _channels(conv.output.dims[1], 0),
+        _channels(conv.output.dims[1] // conv.groups, 0),
         _terms(conv, _spatial(taps, tuple(axis.tap_step for axis in axes))),
         tuple(tuple(run.first_tap for run in axis) for axis in runs),
+        group_stride=conv.weights.strides[0],
     )
     target = data_target(conv, axes)
     return Gemm(a, b, target, tuple(tuple(run.taps for run in axis) for axis in runs) if target.is_phased else ())
@@ -179,7 +188,8 @@ def _merges_phases(conv: ConvProblem) -> bool:
 def _merged_gemm(conv: ConvProblem) -> Gemm:
     """Phase `f` of grid position `j` reads the input at `j + highest - i`, with tap `f + first_tap + i * stride`."""
     window, sign = conv.window, -1 if conv.flip else 1
-    target = Target(conv.output, conv.accumulator, conv.math, conv.steps, phases=window.strides, merged=True)
+    target = Target(conv.output, conv.accumulator, conv.math, conv.steps, groups=conv.groups)
+    target = replace(target, phases=window.strides, merged=True)
     taps, input_origins, tap_origins = [], [], []
     for kernel, stride, pad in zip(window.kernel, window.strides, window.pad_begin, strict=True):
         highest = -(-pad // stride)
@@ -193,13 +203,15 @@ def _merged_gemm(conv: ConvProblem) -> Gemm:
         _terms(conv, _spatial(taps, (-1, -1, -1))),
         tuple(input_origins),
         _input_bounds(conv),
+        _group_stride(conv, conv.input),
     )
     b = Operand(
         _filters(conv),
-        (Digit(conv.output.dims[1], 0), *_spatial(window.strides, (sign,) * 3)),
+        (Digit(conv.group_ic, 0), *_spatial(window.strides, (sign,) * 3)),
         _terms(conv, _spatial(taps, [sign * stride for stride in window.strides])),
         tuple(tap_origins),
         _phases_differ(conv),
+        conv.weights.strides[0],
     )
     return Gemm(a, b, target)
 
@@ -209,14 +221,17 @@ def _weights_gemm(conv: ConvProblem) -> Gemm:
     window, sizes, images = conv.window, conv.dst.dims[2:], Digit(conv.dst.dims[0], 0)
     tap_steps = tuple(-dilation if conv.flip else dilation for dilation in window.dilations)
     origins = (conv.flip * (extent - 1) - pad for extent, pad in zip(window.extents, window.pad_begin, strict=True))
-    a = Operand(conv.dst, _channels(conv.dst.dims[1], 1), (*_spatial(sizes), images))
+    pixels = (*_spatial(sizes), images)
+    a = Operand(conv.dst, _channels(conv.group_oc, 1), pixels, group_stride=_group_stride(conv, conv.dst))
     b = Operand(
         conv.src,
-        (Digit(conv.src.dims[1], 1), *_spatial(window.kernel, tap_steps)),
+        (Digit(conv.group_ic, 1), *_spatial(window.kernel, tap_steps)),
         (*_spatial(sizes, window.strides), images),
         tuple((origin,) for origin in origins),
         _padded_axes(conv),
+        _group_stride(conv, conv.src),
     )
     # Each tap is a phase of the one pixel that an output channel has.
-    target = Target(_filters(conv), conv.accumulator, conv.math, phases=window.kernel, merged=True)
-    return Gemm(a, b, target)
+    weights, axis = with_groups_folded(conv)
+    target = Target(weights, conv.accumulator, conv.math, groups=conv.groups, group_axis=axis)
+    return Gemm(a, b, replace(target, phases=window.kernel, merged=True))

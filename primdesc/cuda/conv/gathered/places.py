@@ -11,7 +11,7 @@ from primdesc.cuda.fields import Field
 class _Packing:
     """The bit fields of one operand's positions, and the bits that its places need."""
 
-    def __init__(self, operand: Operand) -> None:
+    def __init__(self, operand: Operand, groups: int) -> None:
         tensor = operand.tensor
         reach = [
             0,
@@ -29,6 +29,8 @@ class _Packing:
             self.limit += (2 * guard + tensor.dims[axis] - 1) << shift
             shift += guard.bit_length()
         farthest = sum(steps * stride for steps, stride in zip(reach, self.strides, strict=True))
+        self.group_offset = operand.group_stride * tensor.dtype.itemsize
+        farthest += (groups - 1) * self.group_offset
         self.bits = max(shift + 2, farthest.bit_length())
         require(
             self.bits <= 64, f"positions in {tensor.name} take {self.bits} bits with their padding; the limit is 64"
@@ -49,13 +51,13 @@ class Places:
 
     def __init__(self, gemm: Gemm) -> None:
         self._gemm = gemm
-        packings = _Packing(gemm.a), _Packing(gemm.b)
+        packings = _Packing(gemm.a, gemm.target.groups), _Packing(gemm.b, gemm.target.groups)
         self.bits = 32 if max(packing.bits for packing in packings) <= 32 else 64
         self._operands = self._operand(gemm.a, packings[0]), self._operand(gemm.b, packings[1])
         self._shared = {"rows": _radix(gemm.a.outer), "columns": _radix(gemm.b.outer), "terms": _radix(gemm.a.inner)}
         if gemm.phase_taps:
             self._shared["phase_taps"] = self._phase_taps(*packings)
-            self._shared["input_channels"] = fields.s32(gemm.a.tensor.dims[1])
+            self._shared["input_channels"] = fields.s32(gemm.a.tensor.dims[1] // gemm.target.groups)
 
     def params(self, a_width: int, b_width: int) -> dict[str, Field]:
         """For a kernel that reads vectors of these widths."""
@@ -80,6 +82,7 @@ class Places:
         data += self._wrapped(packing.guards + term_bit + outer_bit, packing.limit + term_bit)
         data += self._wrapped(-lowest_outer, packing.guards + outer_bit, *packing.digit_steps(operand.outer))
         data += self._wrapped(offset - lowest_inner, position + term_bit, *packing.digit_steps(operand.inner))
+        data += self._wrapped(packing.group_offset, 0)
         return Field(f"Gathered<{operand.tensor.dtype}, u{self.bits}>", data, alignment, operand.tensor.name)
 
     def _phase_taps(self, a: _Packing, b: _Packing) -> Field:

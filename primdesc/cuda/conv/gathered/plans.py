@@ -13,7 +13,7 @@ from primdesc.cuda.conv.gathered.access import accesses
 from primdesc.cuda.conv.gathered.gemms import as_gemm
 from primdesc.cuda.conv.gathered.places import Places
 from primdesc.cuda.conv.gathered.tilings import Tiling
-from primdesc.cuda.conv.limits import require_dense, scratchpad_limit
+from primdesc.cuda.conv.limits import require_countable, require_zero_padding, scratchpad_limit
 from primdesc.cuda.conv.splits import Splits
 from primdesc.cuda.device import DeviceInfo
 from primdesc.cuda.plan import Constant, KernelLaunch, Plan
@@ -68,7 +68,8 @@ def _require_legal(conv: ConvProblem, device: DeviceInfo, tensor_cores: bool) ->
     require(a.dtype == b.dtype, f"{a.name} is {a.dtype} and {b.name} is {b.dtype}; give both one type")
     sums = DataType.f32 if tensor_cores else a.dtype
     require(conv.accumulator == sums, f"{conv.output.name} needs sums in {conv.accumulator}, and these are in {sums}")
-    require_dense(conv)
+    require_zero_padding(conv)
+    require_countable(conv)
     for tensor in (a, b):
         require(not tensor.blocks, f"{tensor.name} has a blocked layout; use a plain one")
 
@@ -185,6 +186,7 @@ class _Planner:
             "stages": tiling.stages,
             "shared_bytes": shared_bytes,
             "warp_bytes": epilogue.slab_bytes,
+            "grouped": gemm.target.groups > 1,
             "phased": bool(gemm.phase_taps),
             "first_tap_digit": int(bool(gemm.phase_taps) and gemm.a.inner[0].axis == 1),
             **epilogue.config,
@@ -199,10 +201,11 @@ class _Planner:
             **epilogue.params,
             "row_tiles": fields.divisor(row_tiles, 32),
             "column_tiles": fields.divisor(column_tiles, 32),
+            "groups": fields.divisor(gemm.target.groups, 32),
             "phase_count": fields.divisor(gemm.phases, 32),
             "split_steps": fields.s32(-(-self._steps(tiling) // splits.count)),
         }
-        blocks = row_tiles * column_tiles * gemm.phases * splits.count
+        blocks = row_tiles * column_tiles * gemm.target.groups * gemm.phases * splits.count
         require(blocks < 2**31, f"there are {blocks} tiles, and a grid holds fewer than 2^31")
         path = "conv/gather_mma.cu" if self._tensor_cores else "conv/gather_fma.cu"
         headers = ("conv/output.cuh", "conv/gather_places.cuh")

@@ -1,0 +1,17 @@
+// The work of the kernels beside a padded, channels-last temporary: a thread takes 16 bytes of one pixel's channels.
+// Neighbouring threads take what lies side by side in the caller's tensor.
+#pragma once
+
+#include "generated.cuh"
+
+// Calls `visit(pixel, channel)` for each piece. Any grid will do.
+template <int Width, typename Visit> DEVICE void for_each_piece(const Params& p, Visit visit) {
+  const s64 threads = s64(gridDim.x) * Config::threads;
+  for (s64 number = s64(blockIdx.x) * Config::threads + threadIdx.x; number < p.count; number += threads) {
+    s64 rest = number;
+    const s32 lane = Config::along_channels ? 0 : rest % 32;
+    if (!Config::along_channels) rest /= 32;
+    const s32 piece = p.pixel_pieces.take_digit(rest), pixel = Config::along_channels ? rest : rest * 32 + lane;
+    if (pixel < p.pixels) visit(pixel, piece * Width);
+  }
+}

@@ -1,0 +1,194 @@
+"""The ways to restate a convolution on channels-last temporaries, and the launches that fill and empty those."""
+
+import contextlib
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from primdesc.backend import Unsupported
+from primdesc.cuda import reorder
+from primdesc.cuda.conv import borders
+from primdesc.cuda.conv.groups import with_groups_axis
+from primdesc.cuda.conv.limits import MAX_COUNT
+from primdesc.cuda.conv.operands import K_INNERMOST, N_INNERMOST, PIXEL_ROWS, Operand, in_place, temporary
+from primdesc.cuda.device import DeviceInfo
+from primdesc.cuda.plan import KernelLaunch
+from primdesc.problems import ConvProblem, ReorderProblem, Tensor
+
+# On an H200.
+_LAUNCH_MICROSECONDS = 2.0
+_BYTES_PER_MICROSECOND = 4.1e6
+_NANOSECONDS_PER_LONE_ELEMENT = 0.0006  # where the caller's tensor has no aligned vectors
+
+
+class Move(NamedTuple):
+    """From one of the caller's tensors to a temporary, or back."""
+
+    launches: Callable[[DeviceInfo], tuple[KernelLaunch, ...]]
+    microseconds: float
+
+
+@dataclass(frozen=True)
+class Restated:
+    """`conv` gives the original's results if it runs between the moves."""
+
+    conv: ConvProblem
+    copied: tuple[str, ...] = ()  # the caller's tensors
+    before: tuple[Move, ...] = ()
+    after: tuple[Move, ...] = ()
+    temporaries: tuple[Operand, ...] = ()
+    notes: tuple[str, ...] = ()
+
+    @property
+    def microseconds(self) -> float:
+        """Of the moves."""
+        return sum(move.microseconds for move in self.before + self.after)
+
+    def through(self, conv: ConvProblem, name: str, copy: Operand, move: Move, advice: str) -> "Restated":
+        """With `copy` in the place of the tensor `name`, which makes the problem `conv`."""
+        is_written = copy.tensor.name == conv.output.name
+        deed = (
+            f"writes a {copy.tensor.name}, and moves that over" if is_written else f"first makes a {copy.tensor.name}"
+        )
+        return Restated(
+            conv,
+            (*self.copied, name),
+            self.before + (move,) * (not is_written),
+            self.after + (move,) * is_written,
+            (*self.temporaries, copy),
+            (*self.notes, f"Each call {deed}; to avoid that, {advice}."),
+        )
+
+
+@functools.lru_cache(maxsize=8)
+def restatements(conv: ConvProblem) -> list[Restated]:
+    """The problem as it is, and with each choice of its awkward tensors copied. The last has all of them copied."""
+    if not any(pad > 0 for pad in conv.window.pad_begin + conv.window.pad_end):
+        conv = replace(conv, border="zeros")
+    found = [Restated(conv)]
+    if all(0 < tensor.size < MAX_COUNT * tensor.dims[1] for tensor in (conv.src, conv.dst)):
+        for copying in (_copying_src, _copying_dst, _copying_weights):
+            found += filter(None, [copying(each) for each in found])
+    return found
+
+
+def _copying_src(given: Restated) -> Restated | None:
+    conv = given.conv
+    if conv.border != "zeros":
+        return _with_border(given)
+    if conv.direction == "backward_data":
+        return _copying_data(given, "src", conv.src)
+    return None if _is_channels_last(conv.src) else _copying_data(_skipping_unread(given), "src", conv.src)
+
+
+def _copying_dst(given: Restated) -> Restated | None:
+    return _copying_data(given, "dst", given.conv.dst)
+
+
+def _copying_data(given: Restated, role: str, original: Tensor) -> Restated | None:
+    if _is_channels_last(original):
+        return None
+    tensor = getattr(given.conv, role)
+    copy = temporary(f"copy of {tensor.name}", tensor, PIXEL_ROWS)
+    conv = replace(given.conv, **{role: copy.tensor})
+    if conv.bias_source == tensor:
+        conv = replace(conv, bias_source=copy.tensor)
+    advice = f"give it channels last, with channels in multiples of {16 // tensor.dtype.itemsize}"
+    if tensor != given.conv.output:
+        return given.through(conv, tensor.name, copy, _reorder(tensor, copy.tensor), advice)
+    return _with_operands(given.through(conv, tensor.name, copy, _reorder(copy.tensor, tensor), advice), tensor)
+
+
+def _copying_weights(given: Restated) -> Restated | None:
+    """The channels that are summed over go innermost. Groups of one such channel are left as they are."""
+    conv = given.conv
+    with contextlib.suppress(Unsupported):
+        conv = with_groups_axis(conv)
+    weights, backward = conv.weights, conv.direction == "backward_data"
+    best, transposed = (N_INNERMOST, K_INNERMOST) if backward else (K_INNERMOST, N_INNERMOST)
+    may_transpose = weights.dtype.itemsize == 2 and conv.direction != "backward_weights"
+    is_depthwise = conv.groups > 1 and 1 in (conv.group_ic, conv.group_oc) and not weights.blocks
+    if is_depthwise or in_place(weights, best) or (may_transpose and in_place(weights, transposed)):
+        return None
+    if may_transpose and backward and weights.strides[2] < weights.strides[1]:
+        best = transposed  # which keeps the copy's runs long
+    copy = temporary(f"copy of {weights.name}", weights, best)
+    move = _reorder(copy.tensor, weights) if conv.direction == "backward_weights" else _reorder(weights, copy.tensor)
+    advice = f"give it the layout 'any', with channels in multiples of {16 // weights.dtype.itemsize}"
+    return given.through(replace(conv, weights=copy.tensor), weights.name, copy, move, advice)
+
+
+def _with_border(given: Restated) -> Restated | None:
+    conv = given.conv
+    inner, padded = borders.without_border(conv)
+    is_written = conv.direction == "backward_data"
+    if padded.tensor.size >= MAX_COUNT * conv.src.dims[1]:
+        return None
+    if is_written and (conv.accumulator.is_integer or conv.src.padded_dims != conv.src.dims):
+        return None
+    launches = functools.partial(borders.fold_launches if is_written else borders.pad_launches, conv, padded.tensor)
+    move = Move(launches, _microseconds(conv.src, padded.tensor))
+    return given.through(inner, conv.src.name, padded, move, "pad with zeros")
+
+
+def _skipping_unread(given: Restated) -> Restated:
+    """Along an axis with one tap and no padding, src becomes only the positions that the stride reaches."""
+    conv, window = given.conv, given.conv.window
+    dims, strides, steps, ends = list(conv.src.dims), list(conv.src.strides), list(window.strides), list(window.pad_end)
+    for i, axis in enumerate((2, 3, 4)):
+        is_plain = all(block.axis != axis for block in conv.src.blocks)
+        if window.kernel[i] == 1 and window.pad_begin[i] == 0 and ends[i] <= 0 and is_plain:
+            dims[axis] = conv.dst.dims[axis]
+            strides[axis], steps[i], ends[i] = strides[axis] * steps[i] * (dims[axis] > 1), 1, 0
+    padded_dims = tuple(
+        old if dim == was else dim for dim, was, old in zip(dims, conv.src.dims, conv.src.padded_dims, strict=True)
+    )
+    src = replace(conv.src, dims=tuple(dims), padded_dims=padded_dims, strides=tuple(strides))
+    return replace(
+        given, conv=replace(conv, src=src, window=replace(window, strides=tuple(steps), pad_end=tuple(ends)))
+    )
+
+
+def _with_operands(given: Restated, output: Tensor) -> Restated:
+    """Operands as large as a copied output are copied too, and its old content goes to the output's own copy."""
+    for operand in dict.fromkeys(step.operand for step in given.conv.steps if step.operand):
+        copy = replace(given.conv.output, dtype=operand.dtype)
+        if operand.name == output.name:
+            move = _reorder(output, given.conv.output)
+            given = replace(given, before=(*given.before, move))
+        elif operand.dims == output.dims and not _is_channels_last(operand):
+            own = temporary(f"copy of {operand.name}", operand, PIXEL_ROWS)
+            copy, move = own.tensor, _reorder(operand, own.tensor)
+            given = replace(given, before=(*given.before, move), temporaries=(*given.temporaries, own))
+        else:
+            continue
+        steps = (replace(step, operand=copy) if step.operand == operand else step for step in given.conv.steps)
+        given = replace(given, conv=replace(given.conv, steps=tuple(steps)))
+    return given
+
+
+def _is_channels_last(tensor: Tensor) -> bool:
+    return in_place(tensor, PIXEL_ROWS) is not None and tensor.padded_dims == tensor.dims
+
+
+def _reorder(source: Tensor, target: Tensor) -> Move:
+    @functools.cache
+    def launches(device: DeviceInfo) -> tuple[KernelLaunch, ...]:
+        return reorder.fastest(ReorderProblem(source, target), device).launches
+
+    return Move(launches, _microseconds(source, target))
+
+
+def _microseconds(source: Tensor, target: Tensor) -> float:
+    time = sum(tensor.size * tensor.dtype.itemsize for tensor in (source, target)) / _BYTES_PER_MICROSECOND
+    lone = sum(tensor.size / _vector_width(tensor) for tensor in (source, target))
+    return _LAUNCH_MICROSECONDS + max(time, lone * _NANOSECONDS_PER_LONE_ELEMENT / 1000)
+
+
+def _vector_width(tensor: Tensor) -> int:
+    """The elements, up to 8, that divide its contiguous run along the channels or the pixels."""
+    if tensor.blocks:
+        return math.gcd(8, tensor.blocks[0].size)
+    return math.gcd(8, tensor.dims[1] if tensor.strides[1] == 1 else tensor.strides[1]) if 1 in tensor.strides else 1

@@ -1,0 +1,49 @@
+"""Tensors as TMA reads them: the caller's, or temporaries that are laid out for it."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from primdesc.cuda.plan import KernelLaunch
+from primdesc.cuda.tensor_map import ALIGNMENT, map_axes
+from primdesc.problems import Ints, Tensor
+
+# The axes of a tensor in a map: channels-last data, and `gemm_weights` with K innermost or transposed.
+PIXEL_ROWS: list[Ints] = [(1,), (0, 2, 3, 4), ()]
+K_INNERMOST: list[Ints] = [(2,), (3, 4, 5), (1,), (0,)]
+N_INNERMOST: list[Ints] = [(1,), (3, 4, 5), (2,), (0,)]
+
+
+class Operand(NamedTuple):
+    """A tensor and the axes of its map. If it is a temporary, it has `nbytes`, and `launches` may fill it."""
+
+    tensor: Tensor
+    dims: Ints
+    stride_bytes: Ints
+    launches: tuple[KernelLaunch, ...] = ()
+    nbytes: int = 0
+
+    @property
+    def map_fields(self) -> tuple[str, int, Ints, Ints]:
+        """The first fields of a `TensorMap`."""
+        return self.tensor.name, self.tensor.dtype.itemsize, self.dims, self.stride_bytes
+
+
+def in_place(tensor: Tensor, groups: list[Ints]) -> Operand | None:
+    """`tensor` where it lies, if a map whose axes are `groups` can describe it."""
+    axes = map_axes(tensor, groups)
+    return Operand(tensor, *axes) if axes else None
+
+
+def temporary(name: str, like: Tensor, groups: list[Ints]) -> Operand:
+    """A temporary with the dims and type of `like`, laid out for a map whose axes are `groups`."""
+    strides, size, itemsize = [0] * len(like.dims), 1, like.dtype.itemsize
+    dims, stride_bytes = [], []
+    for group in groups:
+        stride_bytes.append(size * itemsize)
+        for axis in reversed(group):
+            strides[axis] = size if like.dims[axis] > 1 else 0
+            size *= like.dims[axis]
+        dims.append(size * itemsize // stride_bytes[-1])
+        size += -size % (ALIGNMENT // itemsize)  # the gap after the channels is outside the map
+    tensor = replace(like, name=name, padded_dims=like.dims, strides=tuple(strides), blocks=())
+    return Operand(tensor, tuple(dims), tuple(stride_bytes[1:]), nbytes=size * itemsize)

@@ -1,0 +1,46 @@
+// A host version of wgmma, which is done at once. tests/cuda/host_hopper.py calls it in place of the instruction.
+#pragma once
+
+#include "common/convert.cuh"
+#include "common/swizzle.cuh"
+
+namespace ptx {
+
+// The 32 bytes along K of one row of A or column of B.
+template <typename T, bool Transposed, typename Sum> void read_terms(Sum* terms, u64 descriptor, u32 outer) {
+  const auto field = [&](int bit) -> u32 { return (descriptor >> bit & 0x3FFF) << 4; };
+  const u32 row_bytes = 256 >> (descriptor >> 62);
+  for (u32 k = 0; k < 32 / sizeof(T); ++k) {
+    const u32 row = Transposed ? k : outer, in_row = Transposed ? outer / 64 * field(16) + outer % 64 * 2 : k * sizeof(T);
+    const u32 byte = field(0) + row / 8 * field(32) + row % 8 * row_bytes + in_row;
+    terms[k] = ::widen<Sum>(*reinterpret_cast<const T*>(memory + (byte ^ (byte >> 3 & row_bytes - 16))));
+  }
+}
+
+// The lanes of a warp share out the reading of B.
+template <typename A, typename B, bool ATransposed, bool BTransposed, typename Sum, int Count>
+void wgmma_on_host(Sum (&sums)[Count], u64 a, u64 b) {
+  constexpr int terms = 32 / sizeof(A);
+  const int lane = threadIdx.x % 32;
+  struct { Sum columns[8][terms]; } mine;
+  Sum rows[2][terms];
+  for (int i = 0; i < 2; ++i) read_terms<A, ATransposed>(rows[i], a, threadIdx.x / 32 % 4 * 16 + 8 * i + lane / 4);
+  for (int column = lane; column < 2 * Count; column += 32) read_terms<B, BTransposed>(mine.columns[column / 32], b, column);
+  shim::with_all_lanes(mine, [&](auto of) {
+    for (int i = 0; i < Count; ++i) {
+      const int column = i / 4 * 8 + lane % 4 * 2 + i % 2;
+      const Sum* const other = of(column % 32).columns[column / 32];
+      for (int k = 0; k < terms; ++k) sums[i] += rows[i / 2 % 2][k] * other[k];
+    }
+  });
+}
+
+inline void wgmma_fence() {}
+inline void wgmma_commit() {}
+template <int Pending> void wgmma_wait() {}
+template <typename T, int N> void clear_accumulators(T (&accumulators)[N]) { memset(accumulators, 0, N * sizeof(T)); }
+template <typename T, int N> void pin_accumulators(T (&)[N]) {}
+template <int Count> void release_registers() {}
+template <int Count> void claim_registers() {}
+
+}  // namespace ptx
