@@ -87,7 +87,10 @@ def test_borders(gpu, border, direction):
 def check_random(engine, seed):
     case = random_case(seed)
     if not case.desc(engine, impl=STENCIL, allow_empty=True):
-        with pytest.raises(dnn.UnimplementedError, match=r"border repeats all|no patch fits"):
+        with pytest.raises(
+            dnn.UnimplementedError,
+            match=r"border repeats all|no patch fits|blocks on a spatial axis|belongs on tensor cores",
+        ):
             case.desc(engine, impl=STENCIL)
         return
     case.check(engine, impl=STENCIL)

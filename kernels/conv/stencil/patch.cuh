@@ -63,15 +63,25 @@ DEVICE s32 group_of(const Params& p, s32 channel) {
 }
 DEVICE s32 first_input_channel(const Params& p, s32 channel) { return group_of(p, channel) * Config::group_inputs; }
 
-DEVICE void start_loading_input(const Params& p, const Tile& tile, s32 first_channel, s32 buffer) {
-  const Dhw position = {p.d.first_input + s32(u32(tile.offset.d) * D::step / D::spread),
-                        p.h.first_input + s32(u32(tile.offset.h) * H::step / H::spread),
-                        p.w.first_input + s32(u32(tile.offset.w) * W::step / W::spread)};
-  p.input.start_loading<Config::threads>({tile.image, first_input_channel(p, first_channel), position}, buffer);
+// Loads one tensor's tiles for a block.
+template <typename Source> struct Loader {
+  const Source& source;
+  const s32 first_channel;
+  const typename Source::Column column = source.column_at(threadIdx.x, first_channel);
+
+  DEVICE void start(const Tile& tile, Dhw corner, s32 buffer) const {
+    source.template start_loading<Config::threads>(column, tile.image, first_channel, corner, buffer);
+  }
+};
+
+DEVICE Dhw first_input(const Params& p, const Tile& tile) {
+  return {p.d.first_input + s32(u32(tile.offset.d) * D::step / D::spread),
+          p.h.first_input + s32(u32(tile.offset.h) * H::step / H::spread),
+          p.w.first_input + s32(u32(tile.offset.w) * W::step / W::spread)};
 }
 
-// Calls `compute(tile, buffer)` for every `p.sharers`-th tile from `number` on, while `load(tile, buffer)` brings the
-// next into the other buffer. `meanwhile()` runs while the first arrives.
+// Calls `compute(tile, buffer)` for every `p.sharers`-th tile from `number` on. `load(tile, buffer)` starts on the next
+// before this one is awaited, so that memory is never idle. `meanwhile()` runs while the first arrives.
 template <typename Load, typename Meanwhile, typename Compute>
 DEVICE void for_each_tile(const Params& p, s32 number, Load load, Meanwhile meanwhile, Compute compute) {
   Tile tile = tile_at(p, number);
@@ -79,15 +89,17 @@ DEVICE void for_each_tile(const Params& p, s32 number, Load load, Meanwhile mean
   ptx::end_copy_group();
   meanwhile();
 #pragma unroll 1
-  for (s32 buffer = 0; number < p.tiles; buffer = p.buffer_bytes - buffer) {
+  for (s32 buffer = 0;; buffer = p.buffer_bytes - buffer) {
     number += p.sharers;
     const Tile next = tile_at(p, number);
-    ptx::await_copy_groups<0>();
-    __syncthreads();
     if (number < p.tiles) load(next, p.buffer_bytes - buffer);
     ptx::end_copy_group();
+    ptx::await_copy_groups<1>();
+    __syncthreads();
     compute(tile, buffer);
+    if (number >= p.tiles) return;
     tile = next;
+    __syncthreads();
   }
 }
 

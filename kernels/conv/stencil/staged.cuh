@@ -7,12 +7,6 @@
 
 extern __shared__ __align__(16) char memory[];
 
-// Where a tile starts in its tensor. The position may lie in the padding.
-struct Corner {
-  s32 image, channel;
-  Dhw position;
-};
-
 // One axis of the tensor. A border repeats after `period` positions.
 template <Border border> struct BorderedAxis {
   s32 size;
@@ -43,7 +37,7 @@ template <typename TensorType, int Inner, int Piece, bool HasDepth, Border borde
   s32 images, channels;
   BorderedAxis<border> depth, height, width;
   Dhw spacing;
-  s32 row_stride;
+  s32 row_stride, column_stride;
 
   // An item is a column of pieces, or one of `parts` that take its rows in turn.
   Divisor<s32> columns, parts, slices, planes;
@@ -55,46 +49,59 @@ template <typename TensorType, int Inner, int Piece, bool HasDepth, Border borde
     return first_byte + image * image_bytes + channel * (Inner == 1 ? plane_bytes : s32(sizeof(Type))) + offset_of(x);
   }
 
-  // The data is there after the copy group has been awaited, and a barrier.
-  template <int Threads> DEVICE void start_loading(const Corner& corner, s32 buffer) const {
+  // What an item is in any tile of a block.
+  struct Column {
+    const Type* from;  // in the first tile of its channel; null if it has nothing to copy
+    s32 byte, image;
+    Dhw offset;
+  };
+
+  DEVICE Column column_at(s32 item, s32 first_channel) const {
+    s32 number = u32(item) / pixel_pieces;
+    const s32 w = columns.take_digit(number) * piece_columns, h = parts.take_digit(number);
+    Column column = column_of(number, first_channel, u32(item) % pixel_pieces, h, w);
+    column.from = item < items ? column.from : nullptr;
+    return column;
+  }
+
+  // The tile that starts at `corner`, which may lie in the padding. `column` is that of item `threadIdx.x`, and most
+  // threads have no other. The data is there after the copy group has been awaited, and a barrier.
+  template <int Threads>
+  DEVICE void start_loading(Column column, s32 image, s32 first_channel, Dhw corner, s32 buffer) const {
 #pragma unroll 1
-    for (s32 item = threadIdx.x; item < items; item += Threads) {
-      s32 number = u32(item) / pixel_pieces;
-      const s32 piece = u32(item) % pixel_pieces, w = columns.take_digit(number) * piece_columns;
-      const s32 h = parts.take_digit(number);
-      const Line line = line_at(corner, buffer, number, piece, h, w);
-      const s32 x = has_rim ? corner.position.w + w : width.source(corner.position.w + w * spacing.w);
-      if (!line.exists || (has_rim && !width.has(x))) continue;
-      copy_rows(line.to, line.from + u32(x) * tensor.strides[4], line.inside && width.has(x), corner.position.h, h);
+    for (s32 item = threadIdx.x;; column = column_at(item, first_channel)) {
+      const s32 x = has_rim ? corner.w + column.offset.w : width.source(corner.w + column.offset.w);
+      if (column.from && image + column.image < images && (!has_rim || width.has(x))) {
+        const s32 z = HasDepth ? depth.source(corner.d + column.offset.d) : 0;
+        const Type* const from = slice_at(column, image, z) + s64(x) * column_stride;
+        const bool inside = width.has(x) && (!HasDepth || depth.has(z));
+        copy_rows(memory + buffer + column.byte, from, inside, corner.h + column.offset.h, corner.h + rows * spacing.h);
+      }
+      if ((item += Threads) >= items) break;
     }
-    if constexpr (has_rim) load_rim<Threads>(corner, buffer);
+    if constexpr (has_rim) load_rim<Threads>(image, first_channel, corner, buffer);
   }
 
  private:
   using Word = typename Access<piece_bytes>::Type;
   static constexpr int held_rows = 10;
 
-  struct Line {
-    bool exists, inside;
-    char* to;
-    const Type* from;  // the start of the slice
-  };
-
   // `number` counts slices, then planes, then images.
-  DEVICE Line line_at(const Corner& corner, s32 buffer, s32 number, s32 piece, s32 h, s32 w) const {
+  DEVICE Column column_of(s32 number, s32 first_channel, s32 piece, s32 h, s32 w) const {
     const s32 d = HasDepth ? slices.take_digit(number) : 0;
-    const s32 own_channel = Inner == 1 ? planes.take_digit(number) : piece * Piece;
-    const s32 z = HasDepth ? depth.source(corner.position.d + d * spacing.d) : 0;
-    const u32 image = corner.image + number, channel = corner.channel + own_channel;
-    return {image < u32(images) && channel < u32(channels), !HasDepth || depth.has(z),
-            memory + buffer + byte_of(number, own_channel, {d, h, w}), &tensor[{image, channel, u32(z), 0, 0}]};
+    const s32 channel = Inner == 1 ? planes.take_digit(number) : piece * Piece;
+    const Type* const from = &tensor[{u32(number), u32(first_channel + channel), 0, 0, 0}];
+    return {first_channel + channel < channels ? from : nullptr, byte_of(number, channel, {d, h, w}), number,
+            {d * spacing.d, h * spacing.h, w * spacing.w}};
   }
 
-  DEVICE void copy_rows(char* to, const Type* from, bool inside, s32 first_y, s32 h) const {
+  DEVICE const Type* slice_at(const Column& column, s32 image, s32 z) const {
+    return column.from + u32(image) * tensor.strides[0] + (HasDepth ? u32(z) * tensor.strides[2] : 0);
+  }
+
+  DEVICE void copy_rows(char* to, const Type* from, bool inside, s32 y, s32 end_y) const {
     const s32 to_step = parts.value * row_bytes, y_step = parts.value * spacing.h, end = inside ? height.size : 0;
-    const s32 end_y = first_y + rows * spacing.h;
     const s64 from_step = s64(y_step) * row_stride;
-    s32 y = first_y + h * spacing.h;
     const Type* unmirrored = from + s64(y) * row_stride;
     const auto take_row = [&](auto copy) {
       const s32 row = height.source(y);
@@ -126,22 +133,21 @@ template <typename TensorType, int Inner, int Piece, bool HasDepth, Border borde
   }
 
   // The pieces before and after the rows of the tensor, which a border fills element by element.
-  template <int Threads> DEVICE void load_rim(const Corner& corner, s32 buffer) const {
-    const s32 before = min(max(-corner.position.w / Piece, 0), columns.value);
-    const s32 after = min(max((width.size - corner.position.w) / Piece, 0), columns.value);
+  template <int Threads> DEVICE void load_rim(s32 image, s32 first_channel, Dhw corner, s32 buffer) const {
+    const s32 before = min(max(-corner.w / Piece, 0), columns.value);
+    const s32 after = min(max((width.size - corner.w) / Piece, 0), columns.value);
     const s32 count = before + columns.value - after, lines = parts.quotient(columns.quotient(items));
 #pragma unroll 1
     for (u32 item = threadIdx.x; item < u32(count * rows * lines); item += Threads) {
-      const s32 column = item % count, h = item / count % rows;
-      const s32 w = (column < before ? column : column - before + after) * Piece;
-      const Line line = line_at(corner, buffer, item / count / rows, 0, h, w);
-      if (!line.exists) continue;
-      const s32 y = height.source(corner.position.h + h * spacing.h);
-      const Type* const row = line.from + s64(y) * row_stride;
+      const s32 number = item % count, w = (number < before ? number : number - before + after) * Piece;
+      const Column column = column_of(item / count / rows, first_channel, 0, item / count % rows, w);
+      if (!column.from || image + column.image >= images) continue;
+      const s32 z = HasDepth ? depth.source(corner.d + column.offset.d) : 0;
+      const Type* const row = slice_at(column, image, z) + s64(height.source(corner.h + column.offset.h)) * row_stride;
       Vector<Type, Piece> values;
 #pragma unroll
-      for (int i = 0; i < Piece; ++i) values.at[i] = row[width.source(corner.position.w + w + i)];
-      store_vector(reinterpret_cast<Type*>(line.to), values);
+      for (int i = 0; i < Piece; ++i) values.at[i] = row[width.source(corner.w + w + i)];
+      store_vector(reinterpret_cast<Type*>(memory + buffer + column.byte), values);
     }
   }
 };

@@ -114,10 +114,13 @@ conv_stencil_weights(const __grid_constant__ Params p) {
   const bool has_work = number < p.part_shares && own_channel < p.block_outputs && channel < p.outputs;
   const s32 input_channel = first_input_channel(p, channel) - first_input_channel(p, first_channel) + input;
   const s32 chunk_byte = chunk_bytes(p, chunk);
+  const Patch first_patch = patch_at(p, team);
 
+  const Loader<decltype(Params::input)> inputs{p.input, first_input_channel(p, first_channel)};
+  const Loader<decltype(Params::gradient)> gradients{p.gradient, first_channel};
   const auto load = [&](const Tile& tile, s32 buffer) {
-    start_loading_input(p, tile, first_channel, buffer);
-    p.gradient.start_loading<Config::threads>({tile.image, first_channel, tile.offset}, buffer);
+    inputs.start(tile, first_input(p, tile), buffer);
+    gradients.start(tile, tile.offset, buffer);
   };
 
   // A NaN may come from an infinity or NaN of src that met an overhanging zero. Then the block starts again.
@@ -128,7 +131,8 @@ conv_stencil_weights(const __grid_constant__ Params p) {
     for_each_tile(p, sharer, load, [] {}, [&](const Tile& tile, s32 buffer) {
 #pragma unroll 1
       for (s32 i = has_work ? team : p.tile_patches; i < p.tile_patches; i += p.teams.value) {
-        const Patch patch = patch_at(p, i);
+        Patch patch = first_patch;
+        if (i > team) patch = patch_at(p, i);
         if (!patch.exists(p, tile)) continue;
         const s32 byte = buffer + chunk_byte + p.input.byte_of(patch.image, input_channel, patch.first_input());
         const s32 gradient_byte = buffer + p.gradient.byte_of(patch.image, own_channel, patch.first_output());

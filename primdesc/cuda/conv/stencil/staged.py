@@ -48,7 +48,7 @@ class Staged(NamedTuple):
     def field(self, threads: int, first_byte: int, has_depth: bool, border: str) -> Field:
         """`Staged`."""
         tensor, parts = self.tensor, self.parts(threads)
-        require_offset(tensor, tensor.strides[3])
+        require_offset(tensor, max(tensor.strides[3:]))
         head = fields.tensor(tensor, aligned=self.piece * tensor.dtype.itemsize if self.piece > 1 else 1)
         planes, columns = self.channels // self.inner, self.sizes[2] // (self.piece if self.inner == 1 else 1)
         return with_integers(
@@ -57,7 +57,7 @@ class Staged(NamedTuple):
             *tensor.dims[:2],
             *(part for size in tensor.dims[2:] for part in (size, fields.divisor(_period(size, border), 32).data)),
             *(a.axis.spacing for a in self.axes),
-            tensor.strides[3],
+            *tensor.strides[3:],
             *(fields.divisor(value, 32).data for value in (columns, parts, self.sizes[0], planes)),
             *(self.sizes[1], self.columns * parts, first_byte),
             *(self.row_bytes, self.sizes[1] * self.row_bytes, self.plane_bytes, planes * self.plane_bytes),

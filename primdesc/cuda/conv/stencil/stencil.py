@@ -104,6 +104,7 @@ def _require_supported(conv: ConvProblem, inputs: int) -> None:
     require(conv.input_zero_point is None, "the input has a zero point, and the kernel subtracts none")
     for tensor in (conv.src, conv.dst):
         require(tensor.size, f"{tensor.name} has dims {tensor.dims}, and is empty")
+        require(all(block.axis for block in tensor.blocks), f"{tensor.name} has blocks of images; use a layout without")
     for tensor in filter(None, (conv.output, conv.diff_bias)):
         require(tensor.padded_dims == tensor.dims, f"{tensor.name} has partly filled blocks; use a layout without")
     for tensor in (conv.src, conv.weights, conv.dst, *(step.operand for step in conv.steps if step.operand)):
