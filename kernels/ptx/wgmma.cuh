@@ -13,9 +13,11 @@
 
 namespace ptx {
 
-// The descriptor of a tile with no swizzle: blocks of 8 rows of 16 bytes, these many bytes apart along K and across it.
-DEVICE u64 unswizzled_operand(u32 address, u32 k_bytes, u32 across_bytes) {
-  return (address & 0x3FFFF) >> 4 | k_bytes >> 4 << 16 | u64(across_bytes >> 4) << 32;
+// The descriptor of any tile of swizzled rows of `RowBytes`; rows of 16 have no swizzle. The PTX manual says which
+// steps through the tile `leading_bytes` and `stride_bytes` are.
+template <int RowBytes> DEVICE u64 describe_operand(u32 address, u32 leading_bytes, u32 stride_bytes) {
+  constexpr u64 swizzle = RowBytes == 128 ? 1 : RowBytes == 64 ? 2 : RowBytes == 32 ? 3 : 0;
+  return (address & 0x3FFFF) >> 4 | leading_bytes >> 4 << 16 | u64(stride_bytes >> 4) << 32 | swizzle << 62;
 }
 
 // Comes between other accesses to the registers and the wgmma that uses them.

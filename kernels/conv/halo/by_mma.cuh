@@ -2,13 +2,14 @@
 #pragma once
 
 #include "conv/halo/operands.cuh"
+#include "ptx/warp.cuh"
 
 DEVICE void publish_to_tensor_cores() {}
 
 DEVICE void multiply_batch(Sums& sums, Fragments& a, SharedMatrix b) {
-  constexpr int eights = Config::columns / 8;
-  const u32 lane = threadIdx.x % 32;
-  const char* const row = b.data + lane / 8 % 2 * b.k_bytes + lane % 8 * 16;
+  constexpr int eights = Config::columns / 8, row_bytes = Config::b_row_bytes, row_pieces = row_bytes / piece_bytes;
+  const Swizzle swizzle = {3, row_bytes - piece_bytes};
+  const u32 lane = threadIdx.x % warp_size, row = b.at + lane / 8 % 2 * (b.step_bytes / 2) + lane % 8 * row_bytes;
 #pragma unroll
   for (int step = 0; step < Config::batch_steps; ++step) {
 #pragma unroll
@@ -16,7 +17,9 @@ DEVICE void multiply_batch(Sums& sums, Fragments& a, SharedMatrix b) {
       const int count = first + 1 < eights ? 2 : 1;
       u32 columns[4];
       const u32 eight = first + lane / 16 % count;
-      ptx::load_fragment<Config::transposed>(columns, row + step * b.step_bytes() + eight * b.column_bytes);
+      const u32 across = Config::transposed ? eight / row_pieces * b.sheet_bytes + eight % row_pieces * piece_bytes
+                                            : eight * 8 * row_bytes;
+      ptx::load_fragment<Config::transposed>(columns, memory + swizzle(row + step * b.step_bytes + across));
 #pragma unroll
       for (int i = 0; i < count * Config::down; ++i) {
         ptx::mma<Config::Input>(&sums[i / count][4 * (first + i % count)], a[step][i / count], &columns[i % count * 2]);

@@ -5,6 +5,8 @@
 #include "conv/halo/params.cuh"
 #include "ptx/copy.cuh"
 
+extern __shared__ __align__(1024) char memory[];
+
 template <int Threads, typename H> class HaloLoader;
 
 template <int Threads, int Bytes, bool Adjacent, int FoldedChannels, int FoldedPixels, bool Deep, bool Combed, Border border>
@@ -15,8 +17,8 @@ class HaloLoader<Threads, Halo<Bytes, Adjacent, FoldedChannels, FoldedPixels, De
   // Copies land once they are awaited. Gathered values pass through registers, and are there on return.
   static constexpr bool asynchronous = Bytes > 2;
 
-  // For `Threads` threads, of which this is `thread`. Channels from `channels.end` on are zeros.
-  static DEVICE void load(const H& halo, char* to, Spot origin, Channels channels, u32 thread) {
+  // For `Threads` threads, of which this is `thread`. `to` is in `memory`. Channels from `channels.end` on are zeros.
+  static DEVICE void load(const H& halo, u32 to, Spot origin, Channels channels, u32 thread) {
     const Spot first = {origin.n, origin.d * halo.output_steps.d + halo.lower.d,
                         origin.h * halo.output_steps.h + halo.lower.h, origin.w * halo.output_steps.w + halo.lower.w};
     if constexpr (asynchronous) copy(halo, to, first, channels, thread);
@@ -48,21 +50,22 @@ class HaloLoader<Threads, Halo<Bytes, Adjacent, FoldedChannels, FoldedPixels, De
     return {data, first.w + column * halo.slot_steps.w, inside};
   }
 
-  // Neighbouring threads take the pieces of a pixel, and each keeps to its sheet.
-  static DEVICE void copy(const H& halo, char* to, Spot first, Channels channels, u32 thread) {
-    const s32 sheet = halo.sheets.remainder(thread), step = halo.sheets.quotient(Threads);
-    const s32 channel = channels.first + 8 * sheet;
+  // Neighbouring threads take the pieces of a pixel, and each keeps to its piece.
+  static DEVICE void copy(const H& halo, u32 to, Spot first, Channels channels, u32 thread) {
+    const s32 piece = halo.pieces.remainder(thread), step = halo.pieces.quotient(Threads);
+    const s32 channel = channels.first + 8 * piece;
     const u16* const data = halo.data + halo.block.quotient(channel) * halo.block_stride + halo.block.remainder(channel);
-    if (halo.sheets.quotient(thread) >= step) return;
-    to += sheet * halo.sheet_bytes;
+    if (halo.pieces.quotient(thread) >= step) return;
+    to += halo.piece_at(piece);
 #pragma unroll 2
-    for (s32 slot = halo.sheets.quotient(thread); slot < halo.slots.value; slot += step) {
+    for (s32 slot = halo.pieces.quotient(thread); slot < halo.slots.value; slot += step) {
       Row row = row_of(halo, data, first, slot);
       row.inside &= resolve(row.w, halo.sizes.w);
       const u16* const pixel = row.data + s64(row.w) * halo.strides.w;
+      char* const place = memory + halo.swizzle(to + slot * halo.slot_bytes);
 #pragma unroll
       for (int i = 0; i < 8; i += Bytes / 2) {
-        ptx::copy_or_clear<Bytes>(to + slot * piece_bytes + 2 * i, pixel + i, row.inside && channel + i < channels.end);
+        ptx::copy_or_clear<Bytes>(place + 2 * i, pixel + i, row.inside && channel + i < channels.end);
       }
     }
   }
@@ -85,9 +88,9 @@ class HaloLoader<Threads, Halo<Bytes, Adjacent, FoldedChannels, FoldedPixels, De
   }
 
   // Neighbouring threads take what is nearest in the tensor: the pieces of a pixel, or else neighbouring slots.
-  static DEVICE void gather(const H& halo, char* to, Spot first, Channels channels, u32 thread) {
+  static DEVICE void gather(const H& halo, u32 to, Spot first, Channels channels, u32 thread) {
     constexpr int in_flight = 4;
-    const s32 count = halo.slots.value * halo.sheets.value;
+    const s32 count = halo.slots.value * halo.pieces.value;
 #pragma unroll 1
     for (s32 number = thread; number < count; number += in_flight * Threads) {
       Vector<u16, 8> pieces[in_flight];
@@ -95,26 +98,26 @@ class HaloLoader<Threads, Halo<Bytes, Adjacent, FoldedChannels, FoldedPixels, De
 #pragma unroll
       for (int i = 0; i < in_flight; ++i) {
         s32 rest = number + i * Threads;
-        const s32 digit = FoldedChannels ? 0 : (Adjacent ? halo.sheets : halo.slots).take_digit(rest);
-        const s32 sheet = Adjacent || FoldedChannels ? digit : rest, slot = Adjacent || FoldedChannels ? rest : digit;
-        const s32 channel = FoldedChannels ? 0 : channels.first + 8 * sheet;
+        const s32 digit = FoldedChannels ? 0 : (Adjacent ? halo.pieces : halo.slots).take_digit(rest);
+        const s32 piece = Adjacent || FoldedChannels ? digit : rest, slot = Adjacent || FoldedChannels ? rest : digit;
+        const s32 channel = FoldedChannels ? 0 : channels.first + 8 * piece;
         Row row = row_of(halo, halo.data + (Adjacent ? channel : channel * halo.block_stride), first, slot);
         row.inside &= number + i * Threads < count;
         pieces[i] = gather_piece(halo, row, channels.end - channel);
-        places[i] = sheet * halo.sheet_bytes + slot * piece_bytes;
+        places[i] = halo.swizzle(to + (FoldedChannels ? 0 : halo.piece_at(piece)) + slot * halo.slot_bytes);
       }
 #pragma unroll
       for (int i = 0; i < in_flight; ++i) {
-        if (number + i * Threads < count) store_vector(reinterpret_cast<u16*>(to + places[i]), pieces[i]);
+        if (number + i * Threads < count) store_vector(reinterpret_cast<u16*>(memory + places[i]), pieces[i]);
       }
     }
   }
 };
 
-// The tables that the planner made, for all threads of a block.
-DEVICE void copy_tables(char* to, const char* tables, s32 bytes) {
+// The tables that the planner made, to the start of `memory`, by all threads of a block.
+DEVICE void copy_tables(const char* tables, s32 bytes) {
 #pragma unroll 1
   for (s32 at = threadIdx.x * piece_bytes; at < bytes; at += blockDim.x * piece_bytes) {
-    ptx::copy_or_clear<piece_bytes>(to + at, tables + at, true);
+    ptx::copy_or_clear<piece_bytes>(memory + at, tables + at, true);
   }
 }

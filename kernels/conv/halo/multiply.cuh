@@ -17,21 +17,22 @@ struct Batch { Vector<u32, 4> offsets[2]; };
 // Which 8 of a tile's 64 rows this lane gives addresses for.
 DEVICE u32 lane_eight() { return threadIdx.x % team_threads / warp_size * 2 + lane_index() / 8 % 2; }
 
-// `rows` is where this lane's piece of each tile lies in the halo, before a step's offset.
-DEVICE void multiply(Sums& sums, const char* halo, const u32 (&rows)[Config::down], const Batch* batches, s32 count,
+// `rows` is where this lane's piece of each tile lies in `memory`, before a step's offset and the swizzle.
+DEVICE void multiply(Sums& sums, const u32 (&rows)[Config::down], Swizzle swizzle, const Batch* batches, s32 count,
                      SharedMatrix b) {
-  halo += lane_index() % 8 * piece_bytes;
+  const auto offsets_of = [&](s32 batch) { return load_vector<4>(batches[batch].offsets[lane_index() / 16].at); };
+  Vector<u32, 4> offsets = offsets_of(0);
 #pragma unroll 1
-  for (s32 batch = 0; batch < count; ++batch, b.data += Config::batch_steps * b.step_bytes()) {
-    const Vector<u32, 4> offsets = load_vector<4>(batches[batch].offsets[lane_index() / 16].at);
-    u32 a[Config::batch_steps][Config::down][4];
+  for (s32 batch = 1; batch <= count; ++batch, b.at += Config::batch_steps * b.step_bytes) {
+    Fragments a;
 #pragma unroll
     for (int step = 0; step < Config::batch_steps; ++step) {
 #pragma unroll
       for (int down = 0; down < Config::down; ++down) {
-        ptx::load_fragment<Config::transposed>(a[step][down], halo + rows[down] + offsets.at[step]);
+        ptx::load_fragment<Config::transposed>(a[step][down], memory + swizzle(rows[down] + offsets.at[step]));
       }
     }
+    if (batch < count) offsets = offsets_of(batch);
     multiply_batch(sums, a, b);
   }
 }

@@ -37,9 +37,16 @@ struct Slices {
   Divisor<s32> count;
 };
 
-// The part of a 16-bit tensor that a tile reads. In shared memory, each piece of the channels has a sheet of
-// [image][plane][row][column]. The columns are combed by their remainder modulo the stride, so that any tap of eight
-// neighbouring outputs is 128 bytes in a row.
+// Moves each piece within its 128 bytes of shared memory, so that one piece of eight neighbouring slots spreads over
+// all banks. A gap after each slot would do that too, but cp.async is slow unless it fills whole lines.
+struct Swizzle {
+  u32 shift, mask;
+  DEVICE u32 operator()(u32 byte) const { return byte ^ (byte >> shift & mask); }
+};
+
+// The part of a 16-bit tensor that a tile reads. In shared memory it is slots of [image][plane][row][column], and a
+// slot holds some pieces of the channels; any further pieces are in further sheets like that. The columns are combed by
+// their remainder modulo the stride, so that any tap of eight neighbouring outputs is eight neighbouring slots.
 //
 // `Bytes` is the size of a copy; 2 means that values are gathered one by one. A piece holds eight channels, unless
 // `FoldedChannels` is 1 to 4: then it holds those of `FoldedPixels` taps along W, each padded to a power of two.
@@ -53,6 +60,12 @@ struct Halo {
   Dhw output_steps, lower, slot_steps;  // a slot reads at origin * output_steps + lower + its place * slot_steps
   Divisor<s32> planes, rows, columns, comb_columns;
   s32 comb_stride, fold_spacing;
-  Divisor<s32> slots, sheets;
-  s32 sheet_bytes;
+  Divisor<s32> slots, pieces, slot_pieces;
+  s32 slot_bytes, sheet_bytes;
+  Swizzle swizzle;
+
+  // Of the first slot, before the swizzle.
+  DEVICE u32 piece_at(s32 piece) const {
+    return slot_pieces.quotient(piece) * sheet_bytes + slot_pieces.remainder(piece) * piece_bytes;
+  }
 };

@@ -35,9 +35,9 @@ DEVICE void store(const Params& p, const Sums& sums, const Team& team, f32* part
   }
 }
 
+// Shared memory holds the table of batches, then in each stage diff_dst and src.
 extern "C" __global__ void __launch_bounds__(Config::threads, Config::blocks_per_sm)
 conv_halo_weights(const __grid_constant__ Params p) {
-  extern __shared__ __align__(1024) char memory[];  // the table of runs, then in each stage diff_dst and src
   const Team& team = static_cast<const Team*>(p.teams)[threadIdx.x / team_threads];
 
   s32 member = blockIdx.x, set = p.slices.count.take_digit(member);
@@ -45,7 +45,7 @@ conv_halo_weights(const __grid_constant__ Params p) {
   const Channels inputs = p.slices.inputs.channels(set, input_cut), outputs = p.slices.outputs.channels(set, output_cut);
   const s32 members = p.slices.count.quotient(gridDim.x);
 
-  const auto stage_at = [&](s32 stage) { return memory + p.stages_at + stage * p.stage_bytes; };
+  const auto stage_at = [&](s32 stage) { return p.stages_at + stage * p.stage_bytes; };
   const auto load = [&](s32 tile, s32 stage) {
     if (tile < p.tiles.count) {
       const Spot origin = p.tiles.origin(tile);
@@ -55,11 +55,11 @@ conv_halo_weights(const __grid_constant__ Params p) {
     ptx::end_copy_group();
   };
 
-  copy_tables(memory, p.tables, p.table_bytes);
-  u32 rows[Config::down];
+  copy_tables(p.tables, p.table_bytes);
+  const u32 columns_at = p.dst.piece_at(team.channel / 8), lane_at = p.src_at + lane_index() % 8 * p.src.slot_bytes;
+  u32 pieces[Config::down];
 #pragma unroll
-  for (int down = 0; down < Config::down; ++down) rows[down] = team.pieces[8 * down + lane_eight()];
-  const u32 columns_at = ptx::from_lane(team.channel / 8 * p.dst.sheet_bytes, 0);
+  for (int down = 0; down < Config::down; ++down) pieces[down] = team.pieces[8 * down + lane_eight()];
 
   // The first rounds only load. Each later one refills the stage that the round before it multiplied.
   Sums sums = {};
@@ -68,9 +68,12 @@ conv_halo_weights(const __grid_constant__ Params p) {
     if (tile >= 0) await_loads<lead - 1>(), __syncthreads();
     load(tile + lead * members, stage);
     stage = stage == lead ? 0 : stage + 1;
-    const SharedMatrix diff_dst = {stage_at(stage) + columns_at, 128, u32(p.dst.sheet_bytes)};
-    const Batch* const batches = reinterpret_cast<const Batch*>(memory);
-    multiply(sums, stage_at(stage) + p.src_at, rows, batches, tile >= 0 ? p.batches : 0, diff_dst);
+    if (tile < 0) continue;
+    u32 rows[Config::down];
+#pragma unroll
+    for (int down = 0; down < Config::down; ++down) rows[down] = stage_at(stage) + lane_at + pieces[down];
+    const SharedMatrix diff_dst = {stage_at(stage) + columns_at, 16 * Config::b_row_bytes, u32(p.dst.sheet_bytes)};
+    multiply(sums, rows, p.src.swizzle, reinterpret_cast<const Batch*>(memory), p.batches, diff_dst);
   }
   store(p, sums, team, p.partials + member * p.split_stride + input_cut * p.slices.inputs.in_cut, inputs, outputs);
 }

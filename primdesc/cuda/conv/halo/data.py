@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from primdesc.backend import require
 from primdesc.cuda import fields
-from primdesc.cuda.conv.epilogue import direct_epilogue
+from primdesc.cuda.conv.epilogue import _loaded_operand
 from primdesc.cuda.conv.halo import costs
 from primdesc.cuda.conv.halo.data_shapes import Shape, shapes
 from primdesc.cuda.conv.halo.data_tables import WeightsStrides, tables
@@ -16,6 +16,7 @@ from primdesc.cuda.conv.wgmma_plans import unaligned_fallback
 from primdesc.cuda.device import DeviceInfo
 from primdesc.cuda.fields import Field
 from primdesc.cuda.plan import KernelLaunch, Plan
+from primdesc.cuda.steps import chain
 from primdesc.problems import ConvProblem
 
 _TABLES, _WEIGHTS_TABLE = "halo tables", "table of weights"
@@ -31,21 +32,23 @@ def plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan]:
             f"tensor cores fed from a halo in shared memory, so that no tap loads its pixel again, in tiles of "
             f"{shape.halo.tile.words} pixels by {shape.output_cut} channels.{shape.packing.words}"
         )
-        summary += " The phases are side by side." * shape.target.merged
+        summary += f" A product covers {shape.output.merged_phases} neighbouring pixels." * shape.output.merged
         fallback = unaligned_fallback(conv, device)
         yield Plan(summary, (launch,), shape.name, {}, constants, fallback, microseconds, shape.workload)
 
 
 def _launch(shape: Shape) -> tuple[KernelLaunch, dict[str, bytes]]:
     conv, packing, product, halo = shape.conv, shape.packing, shape.product, shape.halo
-    epilogue = direct_epilogue(shape.target, math.gcd(PIECE, product.columns // 4, packing.outputs))
-    made, strides = tables(shape, int(epilogue.config["store_width"])), WeightsStrides.of(conv)
+    steps = chain(conv.steps, conv.math, operand_field=_loaded_operand)
+    made, strides = tables(shape), WeightsStrides.of(conv)
     in_pieces = halo.source.fold == 1 and strides.input == 1
     in_pieces &= math.gcd(packing.group_inputs, strides.group, strides.output, *strides.taps) % PIECE == 0
     config = {
         "threads": shape.threads,
-        **product.config(conv.input.dtype, transposed=False),
-        **epilogue.config,
+        **product.config(conv.input.dtype, False, PIECE_BYTES),
+        "Dst": conv.output.dtype,
+        "store_width": shape.store_width,
+        "spans_pixels": shape.output.spans_pixels,
         "chunked": shape.chunks > 1,
         "copies_weights": in_pieces,
         "repairs": made.has_zeros,
@@ -60,12 +63,17 @@ def _launch(shape: Shape) -> tuple[KernelLaunch, dict[str, bytes]]:
         "halo_bytes": halo.nbytes,
         "teams": shape.teams,
         "parts": shape.parts,
-        "part_channels": min(product.columns, packing.outputs),
+        "batches": shape.batches,
     }
     params = {
-        **epilogue.params,
+        **steps.params,
+        "dst": fields.tensor(conv.output, aligned=shape.store_width * conv.output.dtype.itemsize),
+        "sizes": fields.dhw(conv.output.dims[2:]),
+        "channels": fields.divisor(conv.output.dims[1], 32),
+        "grid": fields.dhw(shape.output.grid[1:]),
+        "phases": fields.dhw(shape.output.phases),
         "input": halo.field,
-        "tiles": halo.tile.field(shape.grid),
+        "tiles": halo.tile.field(shape.output.grid),
         "slices": packing.field(halo.channels, shape.output_cut, over_inputs=False),
         "tables": fields.pointer(_TABLES, "char"),
         "weights_table": fields.pointer(_WEIGHTS_TABLE, "void"),
@@ -74,7 +82,6 @@ def _launch(shape: Shape) -> tuple[KernelLaunch, dict[str, bytes]]:
         "set_stride": fields.s64(packing.packs * packing.pack * strides.group),
         "cut_stride": fields.s64(shape.output_cut * strides.output),
         **{name: fields.s32(number) for name, number in numbers.items()},
-        "places": shape.target.field,
         "input_tensor": fields.tensor(conv.input),
         "window": fields.window(conv.window, conv.src, conv.dst),
         "filter": fields.conv_filter(conv),
@@ -85,7 +92,7 @@ def _launch(shape: Shape) -> tuple[KernelLaunch, dict[str, bytes]]:
         params,
         shape.slices * shape.members,
         (*HEADERS, "common/vector.cuh", "conv/filter.cuh", "conv/output.cuh"),
-        (*product.functions(conv.input.dtype, False, shape.device), *epilogue.functions),
+        (*product.functions(conv.input.dtype, False, shape.device), steps.function),
         shape.halos_at + shape.teams * halo.nbytes,
     )
     return launch, {_TABLES: made.shared, _WEIGHTS_TABLE: made.weights}

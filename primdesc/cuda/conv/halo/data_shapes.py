@@ -7,42 +7,42 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from primdesc.cuda.conv.halo import costs
-from primdesc.cuda.conv.halo.halos import PIECE, PIECE_BYTES, Halo, Source
-from primdesc.cuda.conv.halo.products import TEAM_THREADS, TILE_ROWS, Product
+from primdesc.cuda.conv.halo.halos import PIECE, PIECE_BYTES, Halo
+from primdesc.cuda.conv.halo.outputs import Output, outputs
+from primdesc.cuda.conv.halo.products import TEAM_THREADS, TILE_ROWS, Product, column_counts
 from primdesc.cuda.conv.halo.slices import Packing, packings
 from primdesc.cuda.conv.halo.tiles import RUN, best_tile
-from primdesc.cuda.conv.merged_phases import may_merge
-from primdesc.cuda.conv.phases import axis_taps
-from primdesc.cuda.conv.target import Target, data_target
 from primdesc.cuda.device import DeviceInfo
-from primdesc.problems import ConvProblem, Ints
+from primdesc.problems import ConvProblem
 
 _MAX_SUMS = 64  # registers of a thread
 _MAX_FRAGMENTS = 6  # of A
 _LIGHT_REGISTERS = 40  # with no more for sums and A, six teams fit instead of four
 _CHUNKS = (64, 32)
-_MAX_SHEETS = 32
+_MAX_PIECES = 32
 _MAX_CUT = 2**15  # a channel in the table of weights has 16 bits
-_MAX_MERGED_COLUMNS = 128
-TABLE_ENTRY_BYTES = 16
 
 
 @dataclass(frozen=True)
 class Shape:
     """A block takes `column_parts` ranges of each pack's outputs, and its halo has the inputs of `halo.channels`."""
 
-    conv: ConvProblem
     device: DeviceInfo
-    target: Target
+    output: Output
     packing: Packing
     product: Product
     column_parts: int
     halo: Halo
 
     @property
-    def grid(self) -> Ints:
-        """The (N, D, H, W) of one phase of the output."""
-        return self.conv.output.dims[0], *self.target.grid
+    def conv(self) -> ConvProblem:
+        """The problem."""
+        return self.output.conv
+
+    @property
+    def store_width(self) -> int:
+        """The values that a lane stores at once."""
+        return self.output.store_width(self.product.columns, self.packing.outputs)
 
     @property
     def chunks(self) -> int:
@@ -50,7 +50,7 @@ class Shape:
         return -(-self.packing.packs * self.packing.inputs // self.halo.channels)
 
     @property
-    def pack_sheets(self) -> int:
+    def pack_pieces(self) -> int:
         """Those of the halo that one pack reads."""
         return -(-min(self.packing.inputs, self.halo.channels) // PIECE)
 
@@ -58,7 +58,7 @@ class Shape:
     def phase_pieces(self) -> list[int]:
         """The pieces of K in each phase, for one chunk."""
         phases = itertools.product(*(reach.offsets for reach in self.halo.source.reaches))
-        return [math.prod(map(len, offsets)) * self.pack_sheets for offsets in phases]
+        return [math.prod(map(len, offsets)) * self.pack_pieces for offsets in phases]
 
     @property
     def parts(self) -> int:
@@ -84,7 +84,7 @@ class Shape:
     @property
     def tiles(self) -> int:
         """Of the pixels."""
-        return math.prod(self.halo.tile.counts(self.grid))
+        return math.prod(self.halo.tile.counts(self.output.grid))
 
     @property
     def members(self) -> int:
@@ -98,9 +98,9 @@ class Shape:
 
     @property
     def weights_at(self) -> int:
-        """After the tables of runs, parts and batches."""
-        entries = TILE_ROWS // RUN * self.product.down + self.parts + 2 * self.batches
-        return -(-entries * TABLE_ENTRY_BYTES // 128) * 128
+        """After the tables of runs, columns, batches and parts."""
+        runs, columns = TILE_ROWS // RUN * self.product.down, self.product.columns // self.store_width
+        return -(-(12 * runs + (16 * columns + 8) * self.parts + 32 * self.batches) // 128) * 128
 
     @property
     def halos_at(self) -> int:
@@ -122,24 +122,24 @@ class Shape:
     def name(self) -> str:
         """Such as 128x16-4, for a product of 128 by 16 and four parts to a tile."""
         chunks = f"-by{self.halo.channels}" * (self.chunks > 1)
-        return f"{self.product.name}-{self.parts}{chunks}{'-merged' * self.target.merged}"
+        merged = f"-merged{'x'.join(map(str, self.output.phases))}" * self.output.merged
+        return f"{self.product.name}-{self.parts}{chunks}{merged}"
 
     @cached_property
     def workload(self) -> costs.Workload:
         """For the cost model."""
         conv, output, halo = self.conv, self.conv.output, self.halo
-        width = math.gcd(output.dims[1], self.product.columns // 4, 8) if output.strides[1] == 1 else 1
         residuals = sum(bool(step.operand and step.operand.size == output.size) for step in conv.steps)
         values = self.parts * self.product.down * self.product.columns // 2
         waves = -(-self.slices * self.members // self.device.sm_count)
-        gathers = halo.slots * halo.sheets / (4 * TEAM_THREADS) if halo.copy_bytes == 2 else 1
+        gathers = halo.slots * halo.pieces / (4 * TEAM_THREADS) if halo.copy_bytes == 2 else 1
         return costs.Workload(
             self.product,
             self.batches,
             sharing_teams=1,
             halos=(halo,) * self.chunks,
             waits=self.chunks * math.ceil(gathers),
-            stores=values // width + residuals * values // 2,
+            stores=values // self.store_width + residuals * values // 2,
             tiles=waves * -(-self.tiles // self.members),
             at_once=self.teams,
             once=waves * self.weights_pieces * PIECE,
@@ -149,47 +149,29 @@ class Shape:
 
 def shapes(conv: ConvProblem, device: DeviceInfo) -> Iterator[Shape]:
     """All that fit in shared memory."""
-    axes = axis_taps(conv)
-    inputs, outputs = (tensor.dims[1] // conv.groups for tensor in (conv.input, conv.output))
-    target = data_target(conv, axes)
-    merged = (
-        conv.groups == 1
-        and may_merge(conv, axes)
-        and all(axis.offset_step == 1 for axis in axes)
-        and outputs * math.prod(target.phases) <= _MAX_MERGED_COLUMNS
-    )
-    for each in (target, replace(target, merged=True))[: 1 + merged]:
-        source = Source.of(conv.input, axes, conv.groups, conv.border, each.merged)
-        for packing in packings(conv.groups, inputs, each.channels // conv.groups):
-            for columns in packing.column_counts()[:3]:
+    group_inputs, group_outputs = (tensor.dims[1] // conv.groups for tensor in (conv.input, conv.output))
+    for packing in packings(conv.groups, group_inputs, group_outputs):
+        for output in outputs(conv, packing.outputs):
+            for columns in column_counts(packing.outputs * output.merged_phases)[:3]:
                 for down in (down for down in (4, 2, 1) if down * columns <= 2 * _MAX_SUMS):
-                    yield from _fitting(conv, device, each, source, packing, Product(down, columns, 1))
+                    yield from _fitting(device, output, packing, Product(down, columns, 1))
 
 
-def _fitting(
-    conv: ConvProblem, device: DeviceInfo, target: Target, source: Source, packing: Packing, product: Product
-) -> Iterator[Shape]:
+def _fitting(device: DeviceInfo, output: Output, packing: Packing, product: Product) -> Iterator[Shape]:
     """With all of a pack's outputs in a block, or some; and with all of its inputs in a halo, or chunks of them."""
-    tile = best_tile((conv.output.dims[0], *target.grid), source.reaches, TILE_ROWS // RUN * product.down)
-    inputs, all_parts = packing.packs * packing.inputs, -(-packing.outputs // product.columns)
-    copy_bytes = source.copy_bytes(inputs)
+    source, inputs = output.source, packing.packs * packing.inputs
+    tile = best_tile(output.grid, source.reaches, TILE_ROWS // RUN * product.down)
+    all_parts, copy_bytes = -(-packing.outputs * output.merged_phases // product.columns), source.copy_bytes(inputs)
     if source.tensor.blocks and copy_bytes < PIECE_BYTES:
         return
-    whole = target.merged or packing.packs > 1
+    whole = output.merged or packing.packs > 1
     for column_parts in {all_parts} if whole else {all_parts, -(-all_parts // 2), 1}:
         for channels in (inputs, *(chunk for chunk in _CHUNKS if chunk < inputs)):
-            shape = Shape(
-                conv, device, target, packing, product, column_parts, Halo(source, tile, channels, copy_bytes)
-            )
-            if (
-                shape.halo.sheets > _MAX_SHEETS
-                or shape.output_cut > _MAX_CUT
-                or (channels < inputs and shape.parts > 1)
-            ):
-                continue
-            shape = _batched(shape)
-            if shape.teams > 0:
-                yield shape
+            shape = Shape(device, output, packing, product, column_parts, Halo(source, tile, channels, copy_bytes))
+            fits = shape.halo.pieces <= _MAX_PIECES and shape.output_cut <= _MAX_CUT
+            if fits and (channels == inputs or shape.parts == 1) and output.can_store(tile, shape.output_cut):
+                shape = _batched(shape)
+                yield from [shape] * (shape.teams > 0)
 
 
 def _batched(shape: Shape) -> Shape:

@@ -13,7 +13,6 @@ from primdesc.cuda.conv.phases import gemm_weights
 from primdesc.dtypes import Array
 from primdesc.problems import ConvProblem, Ints
 
-_RUN = np.dtype([("halo_at", "u4"), ("pixel", "u4"), ("at", "u2", 4)])
 _WEIGHTS_PIECE = np.dtype([("offset", "i4"), ("channel", "u2"), ("mask", "u2")])
 
 
@@ -46,86 +45,89 @@ class Tables(NamedTuple):
     has_zeros: bool  # whether some value of the input meets a weight that the problem does not have
 
 
-def tables(shape: Shape, store_width: int) -> Tables:
+def tables(shape: Shape) -> Tables:
     """Parts go by phase, then by pack, then by range of columns."""
-    packing, product, reaches = shape.packing, shape.product, shape.halo.source.reaches
-    columns = _column_order(product.columns, store_width)
-    parts, offsets, weights, first_batch = [], [], [], 0
-    has_zeros = packing.pack > 1 or shape.target.merged
-    has_zeros |= any(run.taps % shape.halo.source.loaded_taps for run in reaches[2].taps.runs)
+    packing, product, halo, reaches = shape.packing, shape.product, shape.halo, shape.halo.source.reaches
+    order, vector_starts = _column_order(product.columns, shape.store_width)
+    parts, offsets, weights, columns, first_batch = [], [], [], [], 0
+    has_zeros = packing.pack > 1 or shape.output.merged
+    has_zeros |= any(run.taps % halo.source.loaded_taps for run in reaches[2].taps.runs)
     for numbers in itertools.product(*(range(len(reach.offsets)) for reach in reaches)):
-        pieces, exists = _pieces(shape, numbers)
-        has_zeros |= not exists.all()
-        phase = [reach.taps.runs[number].phase for reach, number in zip(reaches, numbers, strict=True)]
-        line = 0 if shape.target.merged else int(np.ravel_multi_index(phase, shape.target.phases))
+        pieces, is_real = _pieces(shape, numbers)
+        has_zeros |= not is_real.all()
         batches = len(pieces) // (2 * product.batch_steps)
-        for pack, column_part in itertools.product(range(packing.packs), range(shape.column_parts)):
-            channel = pack * packing.outputs + column_part * product.columns
-            parts.append((first_batch, batches, channel, line))
+        for pack, across in itertools.product(range(packing.packs), range(shape.column_parts)):
+            own = _columns(shape, numbers, pack, across * product.columns + order)
+            columns.append(shape.output.columns(*(each[vector_starts] for each in own)))
+            parts.append((first_batch, batches))
             first_batch += batches * shape.chunks
-            sheets = pieces[:, 3] + pack * shape.pack_sheets
+            in_halo = pieces[:, 3] + pack * shape.pack_pieces
             for chunk in range(shape.chunks):
-                offsets.append(shape.halo.piece_bytes(pieces[:, :3], sheets))
-                inputs = chunk * shape.halo.channels + PIECE * sheets
-                weights.append(_weights_pieces(shape, phase, pieces[:, :3], inputs, channel + columns, exists))
-    shared = _runs(shape) + np.array(parts, np.int32).tobytes()
-    shared += batch_table(np.concatenate(offsets), product.batch_steps)
-    return Tables(shared, np.concatenate(weights).tobytes(), has_zeros)
+                offsets.append(halo.piece_bytes(pieces[:, :3], in_halo))
+                inputs = chunk * halo.channels + PIECE * in_halo
+                weights.append(_weights_pieces(shape, pieces[:, :3], inputs, is_real, own))
+
+    at, slots = halo.runs()
+    runs = TILE_ROWS // RUN * product.down
+    shared = np.resize(slots, runs).astype(np.uint32).tobytes() + shape.output.runs(at, runs).tobytes()
+    shared += np.concatenate(columns).tobytes() + batch_table(np.concatenate(offsets), product.batch_steps)
+    shared += np.array(parts, np.int32).tobytes()
+    return Tables(shared + bytes(-len(shared) % 16), np.concatenate(weights).tobytes(), has_zeros)
 
 
-def _column_order(columns: int, store_width: int) -> Array:
-    """The channel of each column, so that the pairs of columns that a lane holds make up vectors."""
-    pairs = max(store_width // 2, 1)
-    return np.arange(columns).reshape(-1, 4, pairs, 2).transpose(0, 2, 1, 3).ravel()
+class _Columns(NamedTuple):
+    """Those of a part."""
+
+    phases: Array  # (D, H, W)
+    channels: Array  # of the slice
+    exists: Array
 
 
-def _runs(shape: Shape) -> bytes:
-    """The runs that a tile lacks lie in an image beyond it."""
-    at, halo_at = shape.halo.runs()
-    _, planes, lines, width = shape.grid
-    runs = np.zeros(TILE_ROWS // RUN * shape.product.down, _RUN)
-    runs["at"] = np.iinfo(np.uint16).max
-    pixels = at @ (planes * lines * width, lines * width, width, 1)
-    runs["halo_at"][: len(at)], runs["pixel"][: len(at)], runs["at"][: len(at)] = halo_at, pixels, at
-    return runs.tobytes()
+def _column_order(columns: int, store_width: int) -> tuple[Array, Array]:
+    """What each column holds, so that a lane's pairs make up vectors; and where each lane's each vector starts."""
+    order = np.arange(columns).reshape(-1, 4, max(store_width // 2, 1), 2).transpose(0, 2, 1, 3).ravel()
+    by_lane = np.arange(columns).reshape(-1, 4, 2).transpose(0, 2, 1).reshape(-1, 4)
+    return order, by_lane[::store_width].ravel()
+
+
+def _columns(shape: Shape, numbers: Ints, pack: int, wanted: Array) -> _Columns:
+    """`wanted` counts the channels of a pack, in the phase with these `numbers` or in one phase after another."""
+    output, channels = shape.output, shape.packing.outputs
+    count, channel = np.divmod(wanted, channels)
+    if output.merged:
+        phases = np.stack(np.unravel_index(count % output.merged_phases, output.phases), 1)
+    else:
+        phase = [axis.runs[number].phase for axis, number in zip(output.axes, numbers, strict=True)]
+        phases = np.broadcast_to(phase, (len(wanted), 3))
+    return _Columns(phases, pack * channels + channel, count < output.merged_phases)
 
 
 def _pieces(shape: Shape, numbers: Ints) -> tuple[Array, Array]:
-    """The (D, H, W) offset and the sheet of each piece of K in a phase, and whether it is real or fills a batch."""
+    """The (D, H, W) offset and the place in the channels of each piece of K in a phase, and whether it is real."""
     offsets = (reach.offsets[number] for reach, number in zip(shape.halo.source.reaches, numbers, strict=True))
-    pieces = list(itertools.product(*offsets, range(shape.pack_sheets)))
+    pieces = list(itertools.product(*offsets, range(shape.pack_pieces)))
     filling = pieces[:1] * (-len(pieces) % (2 * shape.product.batch_steps))
     return np.array(pieces + filling, np.int64).reshape(-1, 4), np.arange(len(pieces + filling)) < len(pieces)
 
 
-def _weights_pieces(
-    shape: Shape, phase: list[int], offsets: Array, inputs: Array, outputs: Array, exists: Array
-) -> Array:
-    """`WeightsPiece` for each piece of K, which starts at `offsets` and `inputs`, and each of `outputs`."""
+def _weights_pieces(shape: Shape, offsets: Array, inputs: Array, is_real: Array, columns: _Columns) -> Array:
+    """`WeightsPiece` for each piece of K, which starts at `offsets` and `inputs`, and each column."""
     source, packing, strides = shape.halo.source, shape.packing, WeightsStrides.of(shape.conv)
-    if shape.target.merged:
-        number, in_group = np.divmod(outputs, shape.conv.output.dims[1])
-        phases = np.unravel_index(number % np.prod(shape.target.phases), shape.target.phases)
-        group = np.zeros_like(outputs)
-    else:
-        group, in_group = np.divmod(outputs, packing.group_outputs)
-        phases = tuple(np.array([each]) for each in phase)
-
-    # Axes are (piece, column, value of the piece).
+    group, in_group = np.divmod(columns.channels, packing.group_outputs)
     channel = inputs[:, None] - group * packing.group_inputs
     offset = group * strides.group + in_group * strides.output + channel * strides.input
-    mask = _bits(channel, source.piece_channels, packing.group_inputs) * exists[:, None]
-    for axis, (reach, own) in enumerate(zip(source.reaches, phases, strict=True)):
-        _, count, first_tap, first_offset = np.array(sorted(reach.taps.runs))[own].T
+    mask = _bits(channel, source.piece_channels, packing.group_inputs) * (is_real[:, None] & columns.exists)
+    for axis, reach in enumerate(source.reaches):
+        _, count, first_tap, first_offset = np.array(sorted(reach.taps.runs))[columns.phases[:, axis]].T
         index = (offsets[:, axis, None] - first_offset) // reach.taps.offset_step
         offset = offset + (first_tap + index * reach.taps.tap_step) * strides.taps[axis]
         mask = mask & _bits(index, source.piece_taps * (axis == 2), count)
     table = np.empty(mask.shape, _WEIGHTS_PIECE)
-    table["offset"], table["channel"], table["mask"] = np.where(mask, offset, 0), outputs, mask
+    table["offset"], table["channel"], table["mask"] = np.where(mask, offset, 0), columns.channels, mask
     return table.ravel()
 
 
 def _bits(first: Array, steps: Array, count: int | Array) -> Array:
-    """A bit for each of `first + steps`, which ascend in runs, that is from 0 up to `count`."""
-    below = np.array([np.packbits(steps < limit, bitorder="little")[0] for limit in range(PIECE + 1)])
-    return below[np.clip(count - first, 0, PIECE)] & ~below[np.clip(-first, 0, PIECE)]
+    """A bit for each of `first + steps` that is from 0 up to `count`."""
+    below = (steps < np.arange(PIECE + 1)[:, None]) @ (1 << np.arange(PIECE))
+    return below.take(count - first, mode="clip") & ~below.take(-first, mode="clip")

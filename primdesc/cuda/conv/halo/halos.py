@@ -75,6 +75,7 @@ class Halo:
     tile: Tile
     channels: int
     copy_bytes: int
+    slot_pieces: int = 0  # if not all, then as many sheets as it takes
 
     @cached_property
     def shape(self) -> tuple[int, ...]:
@@ -87,40 +88,46 @@ class Halo:
         return math.prod(self.shape)
 
     @property
-    def sheets(self) -> int:
-        """One for each piece of the channels."""
+    def pieces(self) -> int:
+        """Of the channels."""
         return -(-self.channels // PIECE)
 
     @property
-    def sheet_bytes(self) -> int:
-        """With a gap that spreads eight neighbouring copies over all banks."""
-        return PIECE_BYTES * (self.slots + (-(-8 // self.sheets) - self.slots) % 8)
+    def slot_bytes(self) -> int:
+        """In a sheet."""
+        return PIECE_BYTES * (self.slot_pieces or self.pieces)
 
     @property
     def nbytes(self) -> int:
-        """A multiple of 128."""
-        return -(-self.sheets * self.sheet_bytes // 128) * 128
+        """A multiple of the 1024 after which wgmma's swizzles repeat."""
+        return -(-self.slots * self.pieces * PIECE_BYTES // 1024) * 1024
 
     @property
     def loads(self) -> int:
         """The copies, or single values, that fill it."""
         if self.source.fold > 1:
             return self.slots * self.source.loaded_taps * self.channels
-        return self.slots * (self.channels if self.copy_bytes == 2 else self.sheets * PIECE_BYTES // self.copy_bytes)
+        return self.slots * (self.channels if self.copy_bytes == 2 else self.pieces * PIECE_BYTES // self.copy_bytes)
 
     def runs(self) -> tuple[Array, Array]:
         """Where each run starts: its (N, D, H, W) in the tile, and its first tap's bytes into a sheet."""
         tile, (_, planes, rows, columns), (d, h, _) = self.tile, self.shape, self.source.reaches
         at = np.indices((*tile[:3], tile.w // RUN)).reshape(4, -1).T * (1, 1, 1, RUN)
         steps = planes * rows * columns, d.stride * rows * columns, h.stride * columns, 1
-        return at, at @ steps * PIECE_BYTES
+        return at, at @ steps * self.slot_bytes
 
-    def piece_bytes(self, offsets: Array, sheets: Array) -> Array:
-        """From a run's first tap to the pieces at these (D, H, W) offsets in the input, in these sheets."""
+    def piece_bytes(self, offsets: Array, pieces: Array) -> Array:
+        """From a run's first tap to these pieces of the first sheet, at these (D, H, W) offsets in the input."""
         (_, _, rows, columns), reaches = self.shape, self.source.reaches
         d, h, w = ((offsets - [reach.lower for reach in reaches]) // [reach.slot_step for reach in reaches]).T
         column = w % reaches[2].stride * reaches[2].comb_slots(self.tile.w) + w // reaches[2].stride
-        return sheets * self.sheet_bytes + ((d * rows + h) * columns + column) * PIECE_BYTES
+        return ((d * rows + h) * columns + column) * self.slot_bytes + pieces * PIECE_BYTES
+
+    @property
+    def _swizzle(self) -> tuple[int, int]:
+        """Slots whose pieces would share banks lie an odd multiple of 128 bytes apart, or of a larger power of two."""
+        power = self.slot_bytes & -self.slot_bytes
+        return max(power, 128).bit_length() - 5, min(power, 128) - PIECE_BYTES
 
     @property
     def field(self) -> Field:
@@ -140,8 +147,8 @@ class Halo:
             fields.dhw(tuple(reach.slot_step for reach in reaches)),
             *(fields.divisor(size, 32) for size in (*self.shape[1:], w.comb_slots(self.tile.w))),
             *map(fields.s32, (w.stride, w.taps.offset_step)),
-            *(fields.divisor(size, 32) for size in (self.slots, self.sheets)),
-            fields.s32(self.sheet_bytes),
+            *(fields.divisor(size, 32) for size in (self.slots, self.pieces, self.slot_bytes // PIECE_BYTES)),
+            *map(fields.s32, (self.slot_bytes, self.slots * self.slot_bytes, *self._swizzle)),
         ]
         data = b"".join(member.data for member in members)
         ctype = f"Halo<{', '.join(map(str, kind)).lower()}, Border::{source.border}>"

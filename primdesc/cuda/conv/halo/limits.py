@@ -29,7 +29,11 @@ def require_legal(conv: ConvProblem, device: DeviceInfo) -> None:
     for tensor in (conv.src, conv.dst) if is_update else (conv.input,):
         _require_readable(tensor)
     if not is_update:
-        weights = conv.weights
+        output, weights = conv.output, conv.weights
+        require(
+            [(block.axis, block.stride) for block in output.blocks] in ([], [(1, 1)]),
+            f"{output.name} has blocks, and the kernel writes only one, of channels",
+        )
         require(not weights.blocks, f"{weights.name} has a blocked layout; use a plain one")
         span = sum((dim + 8) * stride for dim, stride in zip(weights.dims, weights.strides, strict=True))
         require(span < _MAX_INDEX, f"{weights.name} spans {span} elements, and the limit is 2**30")
@@ -40,8 +44,8 @@ def require_legal(conv: ConvProblem, device: DeviceInfo) -> None:
 
 def _require_readable(tensor: Tensor) -> None:
     require(
-        all(block.axis == 1 and block.stride == 1 and block.size % 8 == 0 for block in tensor.blocks)
-        and not (tensor.blocks and tensor.dims[1] % 8),
+        [(block.axis, block.stride, block.size % 8, tensor.dims[1] % 8) for block in tensor.blocks]
+        in ([], [(1, 1, 0, 0)]),
         f"{tensor.name} has blocks, and the kernel reads only one, of channels in multiples of 8",
     )
     stride = max(tensor.strides[2:])

@@ -9,6 +9,7 @@ from primdesc.dtypes import DataType
 
 TEAM_THREADS, TILE_ROWS = 128, 64
 HEADERS = ("conv/halo/params.cuh",)
+_COLUMNS = (96, 64, 48, 32, 24, 16, 8)
 
 
 class Product(NamedTuple):
@@ -28,9 +29,9 @@ class Product(NamedTuple):
         """Such as 128x64."""
         return f"{TILE_ROWS * self.down}x{self.columns}"
 
-    def config(self, dtype: DataType, transposed: bool) -> dict[str, Constant]:
+    def config(self, dtype: DataType, transposed: bool, b_row_bytes: int) -> dict[str, Constant]:
         """Its share of `Config`."""
-        return {"Input": dtype, **self._asdict(), "transposed": transposed}
+        return {"Input": dtype, **self._asdict(), "transposed": transposed, "b_row_bytes": b_row_bytes}
 
     def functions(self, dtype: DataType, transposed: bool, device: DeviceInfo) -> tuple[str, ...]:
         """The generated code that drives this GPU's tensor cores."""
@@ -38,3 +39,9 @@ class Product(NamedTuple):
             return ('#include "conv/halo/by_mma.cuh"',)
         instruction = wgmma_function(dtype, dtype, self.columns, (False, transposed), a_in_registers=True)
         return instruction, '#include "conv/halo/by_wgmma.cuh"'
+
+
+def column_counts(wanted: int) -> list[int]:
+    """The widths of products that cover `wanted` columns with few left idle, widest first."""
+    padded = {columns: wanted + -wanted % columns for columns in _COLUMNS if columns >= min(wanted, 32)}
+    return [columns for columns in padded if padded[columns] <= 1.15 * min(padded.values())]

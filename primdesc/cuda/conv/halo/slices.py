@@ -11,7 +11,6 @@ from primdesc.cuda.fields import Field
 _STEP_CHANNELS = 16
 _MAX_PACK_CHANNELS = 48  # beyond that, the zeros between the groups cost more than narrow loads do
 _SET_CHANNELS = 64  # a cache line of each pixel
-_COLUMNS = (8, 16, 24, 32, 48, 64, 96)
 
 
 class Packing(NamedTuple):
@@ -37,15 +36,6 @@ class Packing(NamedTuple):
     def sets(self) -> int:
         """The last may be short."""
         return -(-self.groups // (self.pack * self.packs))
-
-    def column_counts(self) -> list[int]:
-        """The widths of a product that leave few columns idle, widest first."""
-        padded = {columns: self.outputs + -self.outputs % columns for columns in _COLUMNS if columns >= self._narrowest}
-        return [columns for columns in reversed(padded) if padded[columns] <= 1.15 * min(padded.values())]
-
-    @property
-    def _narrowest(self) -> int:
-        return min(self.outputs, 32)
 
     def field(self, input_cut: int, output_cut: int, over_inputs: bool) -> Field:
         """`Slices`, for cuts of this many channels. Unless `over_inputs`, a block takes all cuts of its inputs."""

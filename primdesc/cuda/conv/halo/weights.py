@@ -47,8 +47,8 @@ def plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan]:
 def _teams(shape: Shape) -> bytes:
     """`Team` for each: by pack, then by range of columns, then by range of rows."""
     packing, product, source = shape.packing, shape.product, shape.src.source
-    rows, sheets = TILE_ROWS * product.down, shape.src.sheets // packing.packs
-    pieces = np.array(list(itertools.product(*(reach.offsets[0] for reach in source.reaches), range(sheets))))
+    rows, pack_pieces = TILE_ROWS * product.down, shape.src.pieces // packing.packs
+    pieces = np.array(list(itertools.product(*(reach.offsets[0] for reach in source.reaches), range(pack_pieces))))
     exists = np.arange(shape.row_teams * rows // PIECE) < len(pieces)
     pieces = np.resize(pieces, (len(exists), 4))
 
@@ -64,7 +64,9 @@ def _teams(shape: Shape) -> bytes:
     for pack, across in itertools.product(range(packing.packs), range(shape.column_teams)):
         own, first = teams[pack, across], group * packing.group_outputs - across * product.columns
         own["channel"] = pack * packing.outputs + across * product.columns
-        own["pieces"] = shape.src.piece_bytes(pieces[:, :3], pack * sheets + pieces[:, 3]).reshape(shape.row_teams, -1)
+        own["pieces"] = shape.src.piece_bytes(pieces[:, :3], pack * pack_pieces + pieces[:, 3]).reshape(
+            shape.row_teams, -1
+        )
         entries = taps @ tap_strides + in_group, pack * packing.inputs + in_pack, first
         own["rows"] = np.stack([*entries, (first + packing.group_outputs) * exists], -1).reshape(-1, rows, 4)
     return teams.tobytes()
@@ -76,7 +78,7 @@ def _launch(shape: Shape, table_bytes: int) -> KernelLaunch:
         "threads": TEAM_THREADS * shape.teams,
         "blocks_per_sm": shape.blocks_per_sm,
         "stages": shape.stages,
-        **product.config(conv.src.dtype, transposed=True),
+        **product.config(conv.src.dtype, True, shape.dst.slot_bytes),
     }
     numbers = {
         "table_bytes": table_bytes,

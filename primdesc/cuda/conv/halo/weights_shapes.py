@@ -8,7 +8,7 @@ from functools import cached_property
 
 from primdesc.cuda.conv.halo import costs
 from primdesc.cuda.conv.halo.halos import PIECE, PIECE_BYTES, Halo, Source
-from primdesc.cuda.conv.halo.products import TEAM_THREADS, TILE_ROWS, Product
+from primdesc.cuda.conv.halo.products import TEAM_THREADS, TILE_ROWS, Product, column_counts
 from primdesc.cuda.conv.halo.slices import Packing, packings
 from primdesc.cuda.conv.halo.tiles import best_tile
 from primdesc.cuda.conv.limits import scratchpad_limit
@@ -22,7 +22,7 @@ _REGISTERS = {1: 88, 2: 88, 3: 120, 4: 88}  # for sums and A, by the teams of a 
 _GATHER_REGISTERS = 24
 _MAX_DOWN = 6
 _INPUT_CUTS = (128, 64, 32, 16)
-_MAX_SHEETS = 32
+_MAX_PIECES = 32
 _RESERVED_BYTES = 1024  # of shared memory, by the system, for each block
 _TILE_RUNS = (64, 32, 16, 8)
 
@@ -64,7 +64,7 @@ class Shape:
     @property
     def stages_at(self) -> int:
         """After the table of batches."""
-        return -(-self.batches // 4) * 128
+        return -(-self.batches // 32) * 1024
 
     @property
     def stages(self) -> int:
@@ -103,7 +103,7 @@ class Shape:
     def workload(self) -> costs.Workload:
         """For the cost model."""
         blocks = -(-self.slices * self.members // self.device.sm_count)
-        gathered = sum(halo.slots * halo.sheets for halo in (self.src, self.dst) if halo.copy_bytes == 2)
+        gathered = sum(halo.slots * halo.pieces for halo in (self.src, self.dst) if halo.copy_bytes == 2)
         return costs.Workload(
             self.product,
             self.batches,
@@ -126,7 +126,7 @@ def shapes(conv: ConvProblem, device: DeviceInfo) -> Iterator[Shape]:
     most_members = scratchpad_limit(conv) // 2 // WeightsSums(conv, 1).nbytes
     for packing in packings(conv.groups, conv.group_ic, conv.group_oc):
         cuts = [cut for cut in _INPUT_CUTS if cut < packing.inputs and packing.pack * packing.packs == 1]
-        for cut, columns in itertools.product((packing.inputs, *cuts), packing.column_counts()[:2]):
+        for cut, columns in itertools.product((packing.inputs, *cuts), column_counts(packing.outputs)[:2]):
             for shape in _teamed(conv, device, packing, (src, dst), cut, columns):
                 full = min(device.sm_count * shape.blocks_per_sm // shape.slices or 1, shape.tiles, most_members)
                 yield from (replace(shape, members=count) for count in {full, full // 2, full // 4} if count)
@@ -141,7 +141,7 @@ def _teamed(
     row_tiles, all_columns = -(-pieces * PIECE // TILE_ROWS), -(-packing.outputs // columns)
     copies = src.copy_bytes(packing.packs * packing.inputs), dst.copy_bytes(packing.packs * packing.outputs)
     unreadable = (each.tensor.blocks and size < PIECE_BYTES for each, size in zip(sources, copies, strict=True))
-    if any(unreadable) or packing.packs * cut > _MAX_SHEETS * PIECE:
+    if any(unreadable) or packing.packs * cut > _MAX_PIECES * PIECE:
         return
     for row_teams in range(1, min(_MAX_TEAMS // packing.packs, row_tiles) + 1):
         room = _MAX_TEAMS // (packing.packs * row_teams)
@@ -151,13 +151,16 @@ def _teamed(
         fitting = (product for steps in (4, 2, 1) if (product := Product(down, columns, steps)).registers <= registers)
         product = next(fitting, None)
         is_cut = column_teams < all_columns and packing.pack * packing.packs > 1
-        if not product or down > _MAX_DOWN or outputs > _MAX_SHEETS * PIECE or is_cut:
+        if not product or down > _MAX_DOWN or outputs > _MAX_PIECES * PIECE or is_cut:
             continue
         if (row_teams - 1) * down >= row_tiles:
             continue
         product = product._replace(batch_steps=min(product.batch_steps, 4 if down == 1 else 2))
+        # wgmma reads a team's columns from within one swizzled row, or from whole rows.
+        spacing = packing.outputs if packing.packs > 1 else columns
+        row = math.gcd(64, outputs) if spacing == columns and 64 % columns == 0 else math.gcd(64, columns, spacing)
         grid, found = (conv.dst.dims[0], *conv.dst.dims[2:]), []
         for tile in dict.fromkeys(best_tile(grid, src.reaches, runs, 2 * product.batch_steps) for runs in _TILE_RUNS):
-            halos = Halo(src, tile, packing.packs * cut, copies[0]), Halo(dst, tile, outputs, copies[1])
+            halos = Halo(src, tile, packing.packs * cut, copies[0]), Halo(dst, tile, outputs, copies[1], row // PIECE)
             found.append(Shape(conv, device, packing, product, row_teams, column_teams, *halos))
         yield from [shape for shape in found if shape.stages >= 2][:2]

@@ -1,0 +1,145 @@
+// The way from a team's sums to the output of conv/halo/data.cu: the steps, the conversion and the stores.
+//
+// An element's place is that of its tile, plus that of its run, plus that of its column, and the last two come from
+// tables. The columns of B are in such an order that a lane holds whole vectors, so nothing passes through shared memory.
+#pragma once
+
+#include "conv/definition.cuh"
+#include "conv/halo/multiply.cuh"
+#include "ptx/words.cuh"
+
+// A place in a tile as bit fields, each under a guard bit, so that one subtraction checks all four bounds.
+struct Packed {
+  static constexpr u32 guards = 1u << 30 | 1u << 23 | 1u << 16 | 1u << 9;
+  static DEVICE u32 of(Spot at) { return at.n << 24 | at.d << 17 | at.h << 10 | at.w; }
+  static DEVICE Spot spot(u32 bits) { return {s32(bits >> 24), s32(bits >> 17 & 63), s32(bits >> 10 & 63), s32(bits & 511)}; }
+};
+
+// Eight pixels along W. A run that the tile lacks lies in an image beyond it.
+struct alignas(8) Run {
+  s32 offset;
+  u32 at;
+};
+
+// A vector of the output. `margin` is 1 along each axis on which the last pixel of the grid lacks this phase.
+struct alignas(16) Column {
+  s64 offset;
+  u32 margin;
+  u16 channel, phase;  // five bits for each of D, H and W
+};
+
+class Store {
+  using Dst = Config::Dst;
+  static constexpr int width = Config::store_width, vectors = Config::columns / 4 / width, rows = 2 * Config::down;
+  using Values = Vector<Dst, width>;
+
+ public:
+  static constexpr int columns = 4 * vectors;  // of a part
+
+  DEVICE Store(const Params& p, const Run* runs, const Column* part, Spot origin, Channels channels)
+      : p_(p), runs_(runs + lane_eight() / 2 * 2), columns_(part + lane_index() % 4), origin_(origin), channels_(channels) {
+    const Spot size = p.tiles.size;
+    last_ = Packed::guards + Packed::of({min(p.input.images - origin.n, size.n) - 1, min(p.grid.d - 1 - origin.d, size.d),
+                                         min(p.grid.h - 1 - origin.h, size.h), min(p.grid.w - 1 - origin.w, size.w)});
+    last_ -= lane_index() / 4;
+    data_ = &p.dst[{origin.n, channels.first, origin.d * p.phases.d, origin.h * p.phases.h,
+                    (origin.w + lane_index() / 4) * p.phases.w}];
+  }
+
+  DEVICE void finish(const Sums& sums) const {
+    Config::repairs && has_nan(sums) ? by_definition() : from(sums);
+    __syncwarp();
+  }
+
+ private:
+  // A lane has two rows in each tile of 64.
+  DEVICE Run run_of(int row) const { return runs_[row / 2 * 8 + row % 2]; }
+  DEVICE Column column_of(int vector) const {
+    return bit_cast<Column>(*reinterpret_cast<const uint4*>(columns_ + 4 * vector));
+  }
+  DEVICE bool exists(Run run, Column column) const {
+    return ((last_ - run.at - column.margin) & Packed::guards) == Packed::guards &&
+           column.channel < channels_.end - channels_.first;
+  }
+
+  // Of the `i`-th value of a vector, which may go on into the next pixel. Operands are read even for a vector that does
+  // not exist, so there they are read from the nearest place that does.
+  DEVICE Element element(Run run, Column column, int i) const {
+    const Spot at = Packed::spot(run.at);
+    s32 channel = min(channels_.first + column.channel, channels_.end - (Config::spans_pixels ? 1 : width)) + i;
+    const s32 beyond = Config::spans_pixels ? p_.channels.quotient(channel) : 0;
+    const s32 d = (origin_.d + at.d) * p_.phases.d + (column.phase >> 10);
+    const s32 h = (origin_.h + at.h) * p_.phases.h + (column.phase >> 5 & 31);
+    const s32 w = (origin_.w + at.w + lane_index() / 4) * p_.phases.w + (column.phase & 31) + beyond;
+    return {{min(origin_.n + at.n, p_.input.images - 1), channel - beyond * p_.channels.value, min(d, p_.sizes.d - 1),
+             min(h, p_.sizes.h - 1), min(w, p_.sizes.w - 1)}};
+  }
+
+  DEVICE Values results(Run run, Column column, const f32* sums) const {
+    Vector<f32, width> values;
+#pragma unroll
+    for (int i = 0; i < width; ++i) values.at[i] = apply_steps(p_, sums[i], element(run, column, i));
+    return narrow_all<Dst>(values);
+  }
+
+  DEVICE void store(Run run, Column column, const Values& values) const {
+    ptx::store_word_if(exists(run, column), data_ + column.offset + run.offset, bit_cast<Access<sizeof(Values)>::Type>(values));
+  }
+
+  // An operand may be the output, so no load passes a store. All rows of a vector therefore load before any stores.
+  DEVICE void from(const Sums& sums) const {
+    Run runs[rows];
+#pragma unroll
+    for (int row = 0; row < rows; ++row) runs[row] = run_of(row);
+#pragma unroll
+    for (int vector = 0; vector < vectors; ++vector) {
+      const Column column = column_of(vector);
+      Values values[rows];
+#pragma unroll
+      for (int row = 0; row < rows; ++row) {
+        f32 own[width];
+#pragma unroll
+        for (int i = 0, at = vector * width; i < width; ++i, ++at) own[i] = sums[row / 2][at / 2 * 4 + row % 2 * 2 + at % 2];
+        values[row] = results(runs[row], column, own);
+      }
+#pragma unroll
+      for (int row = 0; row < rows; ++row) store(runs[row], column, values[row]);
+    }
+  }
+
+  static DEVICE bool has_nan(const Sums& sums) {
+    bool found = false;
+#pragma unroll
+    for (int i = 0; i < Config::down * Config::columns / 2; i += 2) {
+      const f32 a = (&sums[0][0])[i], b = (&sums[0][0])[i + 1];
+      found |= (a != a) | (b != b);
+    }
+    return found;
+  }
+
+  DEVICE void by_definition() const {
+#pragma unroll 1
+    for (int number = 0; number < rows * vectors; ++number) {
+      const Run run = run_of(number / vectors);
+      const Column column = column_of(number % vectors);
+      if (!exists(run, column)) continue;
+      f32 own[width] = {};
+#pragma unroll 1
+      for (int i = 0; i < width; ++i) {
+#pragma unroll
+        for (int j = 1; j < width; ++j) own[j - 1] = own[j];  // registers can be indexed only by constants
+        const auto read = [&](const Index<5>& in) { return p_.input_tensor.read<f32>(in); };
+        own[width - 1] = sum_by_definition<f32, Config::backward, Config::border>(p_, element(run, column, i), read);
+      }
+      store(run, column, results(run, column, own));
+    }
+  }
+
+  const Params& p_;
+  const Run* const runs_;
+  const Column* const columns_;
+  const Spot origin_;
+  const Channels channels_;
+  u32 last_;
+  Dst* data_;
+};
