@@ -4,7 +4,7 @@
 //
 // A is the input, which is unfolded as it is loaded; B is the weights. A step along K is a run of channels of one tap.
 // Each group has its own tiles. Strided backward data has a set of tiles for each phase, with only the taps that reach
-// it. Otherwise K may be split, and each split then writes a line of partial sums.
+// it. Otherwise K may be split, over the blocks of a cluster or else into lines of partial sums.
 //
 // TMA loads a channels-last input whose pixels are 16-byte aligned, and the producer warps copy any other. Expects
 // weights with c, or if transposed n, innermost.
@@ -33,6 +33,9 @@ struct ImplicitGemm {
     s32 tile, part = turn * gridDim.x + blockIdx.x;  // a phase or a split
     if (Config::phased) {
       if (!find_phase(p, turn, tile, part)) return false;
+    } else if (Config::cluster > 1) {
+      if (turn > 0) return false;
+      tile = blockIdx.x / Config::cluster, part = blockIdx.x % Config::cluster;
     } else {
       tile = p.tiles.take_digit(part);
       if (part >= p.parts.value) return false;
@@ -45,8 +48,8 @@ struct ImplicitGemm {
     work.steps = work.d.count * work.h.count * work.w.count * p.tap_steps.value, work.first_step = 0;
     work.line = (work.d.phase * p.output.phases.h.value + work.h.phase) * p.output.phases.w.value + work.w.phase;
     if (Config::splits) {
-      work.line = part, work.first_step = part * p.split_steps;
-      work.steps = min(work.steps - work.first_step, p.split_steps);
+      work.line = Config::cluster > 1 ? 0 : part, work.first_step = part * p.split_steps;
+      work.steps = max(min(work.steps - work.first_step, p.split_steps), 0);
     }
     if (Config::grouped) work.line = work.line * p.groups.value + work.group;
     return true;
@@ -57,8 +60,8 @@ struct ImplicitGemm {
     return p.tap_steps.remainder(work.first_step + step) == p.tap_steps.value - 1;
   }
 
-  // Calls `load_stage(offset, tap, slice)` for each step. A step can take under 200 cycles, so the inner loop only adds.
-  template <typename LoadStage> static DEVICE void for_each_step(const Params& p, const Work& work, LoadStage load_stage) {
+  // Calls `load(offset, tap, slice)` for each step. A step can take under 200 cycles, so the inner loop only adds.
+  template <typename Load> static DEVICE void for_each_step(const Params& p, const Work& work, Load load) {
     s32 d = work.first_step, h = 0, w = 0, slice = 0;
     if (Config::splits) slice = p.tap_steps.take_digit(d), w = p.kernel.w.take_digit(d), h = p.kernel.h.take_digit(d);
     for (s32 left = work.steps; left > 0; w = 0, h = h + 1 < work.h.count ? h + 1 : 0, d += h == 0) {
@@ -70,7 +73,7 @@ struct ImplicitGemm {
       tap = tap * p.kernel.w.value + work.w.first_tap + w * p.taps.w.tap_step;
 #pragma unroll 1
       do {
-        load_stage(offset, tap, slice), --left;
+        load(offset, tap, slice), --left;
         if (++slice == p.tap_steps.value) slice = 0, ++w, offset.w += p.taps.w.offset_step, tap += p.taps.w.tap_step;
       } while (w < work.w.count && (!Config::splits || left > 0));
     }
@@ -87,7 +90,8 @@ struct ImplicitGemm {
 #pragma unroll
       for (int n = 0; n < tile_n; n += 64) {
         if (n > 0 && n >= columns) break;
-        ptx::load_box(to + n * Config::k_bytes, is_last ? p.last_b : p.b, ring.full(), work.channel + n, tap, c, work.group);
+        const TensorMap& map = is_last ? p.last_b : p.b;
+        ptx::load_box(to + n * Config::k_bytes, map, ring.full(), work.channel + n, tap, c, work.group);
       }
     } else {
       ring.expect(other_bytes + columns * Config::k_bytes);
@@ -149,6 +153,7 @@ struct ImplicitGemm {
   }
 };
 
-extern "C" __global__ void __launch_bounds__(Config::threads, 1) conv_implicit_gemm(const __grid_constant__ Params p) {
+extern "C" __global__ void __launch_bounds__(Config::threads, 1) IN_CLUSTERS
+conv_implicit_gemm(const __grid_constant__ Params p) {
   run_gemm<ImplicitGemm>(p);
 }

@@ -4,7 +4,7 @@
 //
 // A is diff_dst, and B is src, which is unfolded as it is loaded. K is the pixels. B's columns come in slices of 64
 // channels of one tap, so a tile may span several taps. Each group has its own tiles. There are few tiles and K is
-// long, so K is split, and each split writes its own lines of partial sums.
+// long, so K is split, over the blocks of a cluster or else into lines of partial sums.
 //
 // TMA loads a channels-last operand whose pixels are 16-byte aligned, and the producer warps copy any other. Where TMA
 // loads both, assistant warps add up diff_bias from the stages of diff_dst, which spares a second pass over it.
@@ -26,13 +26,14 @@ struct WeightsGemm {
 
   // Splits vary slowest, so that SMs that run side by side read the same pixels.
   static DEVICE bool find(const Params& p, s32 turn, Work& work) {
-    work.split = turn * gridDim.x + blockIdx.x;
+    work.split = (turn * gridDim.x + blockIdx.x) / Config::cluster;
     work.slice = p.tiles_across.take_digit(work.split) * b_slices;
     work.oc = p.tiles_down.take_digit(work.split) * tile_m;
     work.group = Config::grouped ? p.groups.take_digit(work.split) : 0;
+    work.split = work.split * Config::cluster + blockIdx.x % Config::cluster;
     if (work.split >= p.splits) return false;
     work.pixel = work.split * p.split_steps * Config::tile_k;
-    work.steps = min(p.steps - work.split * p.split_steps, p.split_steps);
+    work.steps = max(min(p.steps - work.split * p.split_steps, p.split_steps), 0);
     return true;
   }
 
@@ -104,7 +105,7 @@ struct WeightsGemm {
     s32 tap = work.slice + column / 64;
     if (tap >= p.slices) return {0, p.output.width, 0};
     const s32 ic = p.tap_slices.take_digit(tap) * 64;
-    const s32 line = work.split * p.tap_count + tap;
+    const s32 line = work.split / Config::cluster * p.tap_count + tap;
     return {ic, work.oc + row, Config::grouped ? line * p.groups.value + work.group : line};
   }
 
@@ -141,6 +142,7 @@ struct WeightsGemm {
   }
 };
 
-extern "C" __global__ void __launch_bounds__(Config::threads, 1) conv_weights_gemm(const __grid_constant__ Params p) {
+extern "C" __global__ void __launch_bounds__(Config::threads, 1) IN_CLUSTERS
+conv_weights_gemm(const __grid_constant__ Params p) {
   run_gemm<WeightsGemm>(p);
 }

@@ -2,7 +2,7 @@
 //
 // One block stays on each SM. A producer warp fills a ring of stages by TMA, each a slice of K for A and for B;
 // consumer warpgroups drain it with wgmma, and then run the epilogue. Padding and the overhang of a last tile need
-// no branch, because TMA reads zeros outside a tensor. If an operand is one that TMA cannot describe, the whole producer
+// no branch, because TMA reads zeros outside a tensor. If TMA cannot describe an operand, the whole producer
 // warpgroup copies it by cp.async (`Config::copies`): see conv/sliced.cuh.
 //
 // Cooperative consumers share a tile, one above the other or side by side. Pingpong consumers take turns with whole
@@ -20,7 +20,13 @@
 #include "common/pipeline.cuh"
 #include "conv/sliced.cuh"
 #include "generated.cuh"
+#include "ptx/cluster.cuh"
+#include "ptx/send.cuh"
 #include "ptx/shared.cuh"
+
+#ifndef IN_CLUSTERS
+#define IN_CLUSTERS
+#endif
 
 constexpr bool stacked = !Config::pingpong && !Config::side_by_side;
 constexpr int tile_m = Config::group_rows * (stacked ? Config::consumers : 1);
@@ -157,15 +163,18 @@ template <typename Gemm> DEVICE void run_gemm(const Params& p) {
 
   if (warp >= consumer_warps) {
     ptx::release_registers<Config::producer_registers>();
+    if constexpr (Config::cluster > 1) ptx::cluster_arrive_relaxed();
     typename Gemm::Work work;
     if (Config::copies || warp == consumer_warps) {
       for (s32 turn = 0; Gemm::find(p, turn, work); ++turn) Gemm::load(p, work, memory, ring);
       if (Config::copies) ptx::end_copy_group(), ptx::await_copy_groups<0>();
     } else if constexpr (Config::assistants > 0) {
       const int index = warp - consumer_warps - 1;
-      if (index >= Config::assistants) return;
-      for (s32 turn = 0; Gemm::find(p, turn, work); ++turn) Gemm::assist(p, work, memory, ring, index);
+      for (s32 turn = 0; index < Config::assistants && Gemm::find(p, turn, work); ++turn) {
+        Gemm::assist(p, work, memory, ring, index);
+      }
     }
+    if constexpr (Config::cluster > 1) ptx::cluster_wait();
   } else {
     ptx::claim_registers<consumer_registers>();
     consume<Gemm>(p, memory, ring, warp);

@@ -58,5 +58,7 @@ def random_layer(rng, dtype="f16", channels=(8, 12, 24, 40, 58, 64, 72, 96, 160)
 def random_variant(rng, case, engine, impl):
     """One of the plans of `impl`, with as much chance for each choice of copied tensors."""
     variants = [name for name in case.desc(engine, impl=impl).variants() if name.startswith(f"{impl}:")]
+    if engine.kind == "cpu":  # the host has no clusters
+        variants = [name for name in variants if "cluster" not in name]
     copied = draw.one_of(rng, sorted({name.partition("+")[2] for name in variants}))
     return draw.one_of(rng, [name for name in variants if name.partition("+")[2] == copied])

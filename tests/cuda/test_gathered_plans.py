@@ -82,12 +82,11 @@ def test_f32_takes_tensor_cores_only_where_fpmath_allows(fpmath, impl):
 @pytest.mark.parametrize(
     ("case", "reason"),
     [
-        (layer("Forward", (1, 16, 8, 8), 16, 3, tags=("aBx8b", "axb", "axb")), "src has a blocked layout"),
         (layer("BackwardData", (1, 8, 99), 8, 3, strides=17), "above 16"),
         (layer("Forward", (1, 8, 9), 8, 3).but(weights=dnn.MemoryDesc((8, 8, 3), "bf16")), "give both one type"),
         (layer("Forward", (1, 8, 9), 8, 3).but(dst=dnn.MemoryDesc((1, 8, 7), "f64")), "needs sums in f64"),
     ],
-    ids=["blocked", "stride", "two_types", "f64_sums"],
+    ids=["stride", "two_types", "f64_sums"],
 )
 def test_refusals(case, reason):
     with pytest.raises(dnn.UnimplementedError, match=reason):

@@ -65,6 +65,18 @@ def test_blocks_that_take_several_tiles(hopper, tag, size, direction):
     case.check(hopper, impl=GEMM)
 
 
+@pytest.mark.parametrize("direction", DIRECTIONS)
+@pytest.mark.parametrize(("tag", "groups"), [("axb", 1), ("abx", 2)])
+def test_clusters_that_split_k(hopper, tag, groups, direction):
+    extras = {"forward": EPILOGUES["residual"], "backward_data": {}, "backward_weights": {"bias": "f32"}}[direction]
+    src = (5, 144, 16, 18) if direction == "backward_weights" else (1, 144, 9, 10)
+    case = DIRECTIONS[direction](layer(src, 176, 3, tag, groups, padding=1, **extras))
+    sizes = {name.split("cluster")[1][0]: name for name in case.desc(hopper).variants() if "cluster" in name}
+    assert sizes
+    for name in sizes.values():
+        case.check(hopper, impl=name)
+
+
 @pytest.mark.parametrize("sliced", [False, True])
 def test_a_nan_stays_in_its_group(any_hopper, sliced):
     case = layer((2, 3 * 56, 5, 6), 3 * 40, 3, groups=3, padding=1)
@@ -72,7 +84,9 @@ def test_a_nan_stays_in_its_group(any_hopper, sliced):
     inputs = case.inputs(desc)
     inputs["src"] = np.array(inputs["src"])
     inputs["src"][1, 56, 2, 3] = np.nan
-    variant = next(name for name in tensor_core_variants(desc) if ("sliced" in name) == sliced)
+    variant = next(
+        name for name in tensor_core_variants(desc) if ("sliced" in name) == sliced and "cluster" not in name
+    )
     assert np.isnan(case.check(any_hopper, impl=variant, inputs=inputs)["dst"]).sum() == 40 * 9
 
 

@@ -79,9 +79,8 @@ def test_strict_f32_never_runs_on_tensor_cores():
     ("case", "device", "words"),
     [
         (conv((2, 64, 20, 20), 64, 3), A100, "the device is sm_80"),
-        (conv((2, 64, 40, 40), 64, 3, strides=9), H200, "TMA steps by at most 8"),
-        (conv((2, 64, 9, 9), 64, 3, padding=200), H200, "margins below 128"),
-        (conv((2, 64, 9, 9), 64, 3, padding=1, padding_mode="reflect"), H200, "padding_mode is reflect"),
+        (conv((2, 64, 40, 40), 64, 3, "f32", fpmath="tf32", strides=9), H200, "TMA steps by at most 8"),
+        (conv((2, 64, 9, 9), 64, 3, "f32", fpmath="tf32", padding=200), H200, "margins below 128"),
     ],
 )
 def test_a_refusal_names_the_value_and_the_limit(case, device, words):

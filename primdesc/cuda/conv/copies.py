@@ -79,20 +79,20 @@ def _copying_src(given: Restated) -> Restated | None:
     if conv.border != "zeros":
         return _with_border(given)
     if conv.direction == "backward_data":
-        return _copying_data(given, "src", conv.src)
-    return None if _is_channels_last(conv.src) else _copying_data(_skipping_unread(given), "src", conv.src)
+        return None if _is_channels_last(conv.src) else _copying_data(given, conv.src)
+    if _is_channels_last(conv.src):
+        return None
+    given = _skipping_unread(given)
+    return _copying_data(given, given.conv.src)
 
 
 def _copying_dst(given: Restated) -> Restated | None:
-    return _copying_data(given, "dst", given.conv.dst)
+    return None if _is_channels_last(given.conv.dst) else _copying_data(given, given.conv.dst)
 
 
-def _copying_data(given: Restated, role: str, original: Tensor) -> Restated | None:
-    if _is_channels_last(original):
-        return None
-    tensor = getattr(given.conv, role)
+def _copying_data(given: Restated, tensor: Tensor) -> Restated:
     copy = temporary(f"copy of {tensor.name}", tensor, PIXEL_ROWS)
-    conv = replace(given.conv, **{role: copy.tensor})
+    conv = replace(given.conv, src=copy.tensor) if tensor == given.conv.src else replace(given.conv, dst=copy.tensor)
     if conv.bias_source == tensor:
         conv = replace(conv, bias_source=copy.tensor)
     advice = f"give it channels last, with channels in multiples of {16 // tensor.dtype.itemsize}"

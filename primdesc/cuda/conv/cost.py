@@ -40,6 +40,8 @@ class Costs(NamedTuple):
     store_bytes: float = 0.508
     store_sliced: float = 0.25  # and by slices, of which each instruction of a thread adds
     store_vector: float = 0.02
+    store_in_cluster: float = 0.35
+    cluster: float = 0.6  # its launch and its barriers
     store_by_rows: float = 1.5
     store_slowly: float = 2.45
     memory: float = 0.234  # an MB from or to device memory
@@ -71,7 +73,7 @@ def microseconds(work: Workload, costs: Costs = H200) -> float:
     on_sm = main + store + (turns - 1) * later_turn + work.imbalance * step
 
     in_memory = work.memory_bytes * costs.memory / 1e6 + costs.exposed * (min(main, 8 * step) + store)
-    around = (work.launches - 1) * costs.extra_launch
+    around = (work.launches - 1) * costs.extra_launch + costs.cluster * (epilogue.cluster > 1)
     around += (work.partial_bytes * costs.partial + work.staged_bytes * costs.staging) / 1e6
     return costs.launch + around + together(on_sm, in_memory)
 
@@ -84,6 +86,8 @@ def slice_loads(channels: int) -> float:
 def _slab_cost(epilogue: Epilogue, costs: Costs) -> float:
     if epilogue.by_tma:
         return {1024: costs.store_bytes, 2048: costs.store, 4096: costs.store_wide}[epilogue.slab_bytes]
+    if epilogue.cluster > 1:
+        return costs.store_in_cluster
     if epilogue.sliced:
         return costs.store_sliced + costs.store_vector * 32 / epilogue.sliced.width
     return costs.store_slowly if epilogue.slow_because else costs.store_by_rows

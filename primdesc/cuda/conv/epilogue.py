@@ -33,15 +33,16 @@ class Epilogue:
     by_tma: bool = False
     sliced: Sliced | None = None  # the output, if threads store it by slices
     prefetches: bool = False
+    cluster: int = 1  # the blocks that add up their sums
     is_heavy: bool = False  # whether its unrolled steps need the registers that the largest tilings fill with sums
     slow_because: str = ""  # what to change so that it stores whole vectors, unrolled
 
     def warp_bytes(self, slabs: float) -> int:
         """The shared memory of a warp that has `slabs` of each tile.
 
-        A prefetched operand needs room for them all. Otherwise stores take turns with two buffers or more.
+        A prefetched operand or a cluster needs room for them all. Otherwise stores take turns with two buffers or more.
         """
-        return int(self.slab_bytes * slabs) if self.prefetches else max(self.slab_bytes, 4096)
+        return int(self.slab_bytes * slabs) if self.prefetches or self.cluster > 1 else max(self.slab_bytes, 4096)
 
     @property
     def summary(self) -> str:
@@ -59,12 +60,26 @@ def warpgroup_epilogue(target: Target, spare_channels: int = 0) -> Epilogue | No
     return _tma_epilogue(target, spare_channels) or _sliced_epilogue(target, spare_channels)
 
 
+def cluster_epilogue(target: Target, blocks: int) -> Epilogue:
+    """For a cluster of `blocks` that have split K: `Epilogue` of conv/epilogue_cluster.cuh."""
+    rolled = _why_rolled(target, [step.operand for step in target.steps if step.operand])
+    direct = direct_epilogue(target, 1 if rolled else 2)
+    attribute = "#define IN_CLUSTERS __cluster_dims__(Config::cluster, 1, 1)"
+    return replace(
+        direct,
+        config={**direct.config, "cluster": blocks, "unrolls": not rolled},
+        functions=(*direct.functions, '#include "conv/epilogue_cluster.cuh"', attribute),
+        slab_bytes=SLAB_PIXELS * SLAB_CHANNELS * target.accumulator.itemsize,
+        cluster=blocks,
+    )
+
+
 def _tma_epilogue(target: Target, spare_channels: int) -> Epilogue | None:
     itemsize = target.tensor.dtype.itemsize
     box_channels = min(SLAB_CHANNELS - spare_channels, ROW_BYTES // itemsize)
 
     def slab_map(tensor: Tensor | None) -> TiledMap | None:
-        return tensor and _slab_map(target, tensor, box_channels)
+        return _slab_map(target, tensor, box_channels) if tensor else None
 
     dst_map = _phase_map(target, box_channels) if target.is_phased else slab_map(target.tensor)
     # A TMA store clips a row only at a multiple of 16 bytes, and writes the bytes up to there.

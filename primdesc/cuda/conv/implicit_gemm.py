@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from primdesc.backend import require
 from primdesc.cuda import fields
 from primdesc.cuda.conv.cost import Workload, slice_loads
-from primdesc.cuda.conv.epilogue import Epilogue, fastest_epilogue, rows_epilogue, warpgroup_epilogue
+from primdesc.cuda.conv.epilogue import Epilogue, cluster_epilogue, fastest_epilogue, rows_epilogue, warpgroup_epilogue
 from primdesc.cuda.conv.groups import group_inputs, with_groups_axis
 from primdesc.cuda.conv.im2col import Unfolded, readers
 from primdesc.cuda.conv.merged_phases import may_merge, merged_phases
@@ -18,7 +18,7 @@ from primdesc.cuda.conv.sliced import Sliced
 from primdesc.cuda.conv.splits import Splits
 from primdesc.cuda.conv.target import Target, data_target, grid_field
 from primdesc.cuda.conv.wgmma_gemm import SLICE, Pipeline, Tiling, require_f32_sums, require_half_types
-from primdesc.cuda.conv.wgmma_plans import Candidate, split_counts
+from primdesc.cuda.conv.wgmma_plans import Candidate, cluster_sizes, split_counts
 from primdesc.cuda.conv.zero_point import zero_point_sums
 from primdesc.cuda.device import DeviceInfo
 from primdesc.cuda.plan import KernelLaunch
@@ -161,10 +161,13 @@ def _split_tilings(gemm: _Gemm, device: DeviceInfo) -> Iterator[Candidate]:
             splits = Splits(gemm.target, count)
             pipeline = Pipeline(tiling, gemm.k_bytes, fastest_epilogue(splits.target), device)
             yield _candidate(gemm, pipeline, f"-{count}", f", with K split in {count}", splits)
+        for size in cluster_sizes(tiles, steps, device) if _usable(gemm, tiling) and tiling.n == SLICE else []:
+            pipeline = Pipeline(tiling, gemm.k_bytes, cluster_epilogue(gemm.target, size), device)
+            yield _candidate(gemm, pipeline, f"-cluster{size}", f", with K split over clusters of {size} blocks")
 
 
 def _candidate(gemm: _Gemm, pipeline: Pipeline, suffix: str, words: str, splits: Splits | None = None) -> Candidate:
-    count = splits.count if splits else 1
+    count = splits.count if splits else pipeline.epilogue.cluster
     return Candidate(
         pipeline.tiling.name + suffix + "-sliced" * isinstance(gemm.input, Sliced),
         f"an implicit GEMM on tensor cores{' for each group' * (gemm.conv.groups > 1)}{words}",

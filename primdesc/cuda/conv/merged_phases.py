@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from primdesc.cuda import direct, fields
-from primdesc.cuda.conv.phases import AxisTaps, TapRun, gemm_weights, phase_counts
 from primdesc.cuda.conv.operands import Operand, temporary
+from primdesc.cuda.conv.phases import AxisTaps, TapRun, gemm_weights, phase_counts
 from primdesc.cuda.device import DeviceInfo
 from primdesc.problems import ConvProblem, Ints
 

@@ -5,9 +5,11 @@ Its planner is also asked about the problem restated on temporaries (see `copies
 
 import heapq
 import itertools
+import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from primdesc.backend import Implementation, Unsupported
 from primdesc.cuda.conv.copies import Restated, restatements
@@ -17,8 +19,9 @@ from primdesc.cuda.device import DeviceInfo
 from primdesc.cuda.plan import Plan
 from primdesc.problems import ConvProblem
 
-Planner = Callable[[ConvProblem, DeviceInfo], Iterable[Plan]]
+Planner = Callable[[ConvProblem, DeviceInfo], Iterable[Any]]
 
+_MIN_GAIN = 1.1  # copies take memory and more kernels, so they must be this much faster to come first
 _MAX_SLOWDOWN = 4  # a restatement whose best plan is slower than this many times the best of all is not listed
 _LEAST_MICROSECONDS, _BYTES_PER_MICROSECOND = 2.4, 4.2e6  # no kernel is faster on an H200
 
@@ -30,26 +33,28 @@ def staged(*implementations: Implementation) -> Iterator[Implementation]:
 
 def _plans(planner: Planner, conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan]:
     """Fastest first. The planner hears of a restatement only once that might be the fastest that is left."""
-    options = restatements(conv)
     queue: list[tuple[float, int, Plan | None, Iterator[Plan]]] = [
-        (_lower_bound(option) if order else 0, order, None, _through(planner, conv, option, device))
-        for order, option in enumerate(options)
+        (_MIN_GAIN * _lower_bound(option) if order else 0, order, None, _through(planner, conv, option, device))
+        for order, option in enumerate(restatements(conv))
     ]
     heapq.heapify(queue)
-    best, reasons = 0.0, {}
+    best, reasons = math.inf, {}
     while queue:
-        time, order, plan, rest = heapq.heappop(queue)
+        rank, order, plan, rest = heapq.heappop(queue)
         if plan:
-            best = best or time
+            best = min(best, rank)
             yield plan
         try:
-            following = next(rest, None)
+            following = next(rest)
+        except StopIteration:
+            continue
         except Unsupported as refusal:
             reasons[order] = str(refusal)
             continue
-        if following and (plan or not order or not best or (following.microseconds or 0) < _MAX_SLOWDOWN * best):
-            heapq.heappush(queue, (following.microseconds or 0, order, following, rest))
-    if not best and reasons:
+        rank = (following.microseconds or 0) * (_MIN_GAIN if order else 1)
+        if plan or not order or rank < _MAX_SLOWDOWN * best:
+            heapq.heappush(queue, (rank, order, following, rest))
+    if best == math.inf and reasons:
         raise Unsupported(_reason(reasons))
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from primdesc.cuda import fields
 from primdesc.cuda.conv.bias import bias_gradient
 from primdesc.cuda.conv.cost import Workload, slice_loads
-from primdesc.cuda.conv.epilogue import fastest_epilogue
+from primdesc.cuda.conv.epilogue import cluster_epilogue, fastest_epilogue
 from primdesc.cuda.conv.im2col import Unfolded, readers
 from primdesc.cuda.conv.operands import PIXEL_ROWS, in_place
 from primdesc.cuda.conv.phases import AxisTaps, TapRun, axis_taps
@@ -17,7 +17,7 @@ from primdesc.cuda.conv.sliced import Sliced
 from primdesc.cuda.conv.splits import Splits
 from primdesc.cuda.conv.target import bias_target, grid_field, weights_target
 from primdesc.cuda.conv.wgmma_gemm import SLICE, Pipeline, Tiling, require_half_types
-from primdesc.cuda.conv.wgmma_plans import Candidate, split_counts
+from primdesc.cuda.conv.wgmma_plans import Candidate, cluster_sizes, split_counts
 from primdesc.cuda.device import DeviceInfo
 from primdesc.cuda.plan import Constant, KernelLaunch, Plan
 from primdesc.cuda.tensor_map import ROW_BYTES, TiledMap
@@ -98,12 +98,17 @@ def _tilings(gemm: _Gemm, device: DeviceInfo) -> Iterator[Candidate]:
         if tiling.m >= conv.group_oc + SLICE or tiling.n > max(gemm.slices, 2 if tiling.m == SLICE else 1) * SLICE:
             continue
         down, across = gemm.tiles(tiling)
-        for count in (1, *split_counts(down * across * conv.groups, steps, device)):
-            splits = [Splits(target, count)] * (count > 1)
-            pipeline = Pipeline(tiling, ROW_BYTES, fastest_epilogue(splits[0].target) if splits else whole, device)
+        tiles = down * across * conv.groups
+        ways = [(1, whole), *((size, cluster_epilogue(target, size)) for size in cluster_sizes(tiles, steps, device))]
+        ways += [
+            (count, fastest_epilogue(Splits(target, count).target)) for count in split_counts(tiles, steps, device)
+        ]
+        for count, epilogue in ways:
+            splits = [Splits(target, count)] * (count > epilogue.cluster)
+            pipeline = Pipeline(tiling, ROW_BYTES, epilogue, device)
             bias = Splits(bias_target(conv), count * across) if gemm.sums_bias else None
             yield Candidate(
-                f"{tiling.name}-{count}{suffix}",
+                f"{tiling.name}-{'cluster' * (epilogue.cluster > 1)}{count}{suffix}",
                 "a GEMM over the pixels on tensor cores" + f", with K split in {count}" * (count > 1),
                 _workload(gemm, pipeline, count),
                 functools.partial(_launch, gemm, pipeline, count, bias),

@@ -112,6 +112,7 @@ class Pipeline(NamedTuple):
             "copies": copies,
             "fences": copies and FENCES,
             "producer_registers": _COPYING_REGISTERS if copies else _PRODUCER_REGISTERS,
+            "cluster": 1,
             "short_k_bytes": self.k_bytes,
             "clears_overhang": False,
             "promotes": False,

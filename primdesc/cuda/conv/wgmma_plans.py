@@ -9,8 +9,8 @@ from primdesc.cuda import direct
 from primdesc.cuda.conv.cost import Workload, microseconds
 from primdesc.cuda.conv.gathered import unaligned_plan
 from primdesc.cuda.conv.limits import scratchpad_limit
-from primdesc.cuda.conv.splits import Splits
 from primdesc.cuda.conv.operands import Operand
+from primdesc.cuda.conv.splits import Splits
 from primdesc.cuda.conv.wgmma_gemm import MIN_STAGES
 from primdesc.cuda.device import DeviceInfo
 from primdesc.cuda.plan import KernelLaunch, Plan
@@ -19,6 +19,7 @@ from primdesc.problems import ConvProblem
 _MAX_ITEMS = 2**30
 _MAX_WAVES = 2
 _MIN_SPLIT_STEPS = 2
+_UNUSED_SMS = {2: 0, 4: 4, 8: 4}  # by the size of a cluster, as each must lie within one GPC
 
 
 class Candidate(NamedTuple):
@@ -53,6 +54,15 @@ def split_counts(tiles: int, steps: int, device: DeviceInfo) -> list[int]:
     """The numbers of splits, above 1, that fill whole waves of SMs. None leaves a split empty."""
     wanted = (min(waves * device.sm_count // tiles, steps // _MIN_SPLIT_STEPS) for waves in range(1, _MAX_WAVES + 1))
     return sorted({-(-steps // -(-steps // count)) for count in wanted if count > 1})
+
+
+def cluster_sizes(tiles: int, steps: int, device: DeviceInfo) -> list[int]:
+    """Those for which every cluster runs at once."""
+    return [
+        size
+        for size, unused in _UNUSED_SMS.items()
+        if tiles * size <= device.sm_count - unused and size * _MIN_SPLIT_STEPS <= steps
+    ]
 
 
 def ranked(conv: ConvProblem, candidates: Iterable[Candidate], device: DeviceInfo) -> Iterator[Plan]:

@@ -46,7 +46,9 @@ struct alignas(64) TensorMap {
       s32 at[] = {channel, base[0] + tap.w, base[1] + tap.h, base[2] + tap.d, 0}, axis = 0;
       at[rank - 1] = image;
       move_row<Stores>(shared + i * row_bytes(), at);
-      while (axis < rank - 2 && (base[axis] += steps[axis]) >= dims[axis + 1] + upper[axis]) base[axis] = lower[axis], ++axis;
+      for (; axis < rank - 2 && (base[axis] += steps[axis]) >= dims[axis + 1] + upper[axis]; ++axis) {
+        base[axis] = lower[axis];
+      }
       image += axis == rank - 2;
     }
     return box[1] * row_bytes();

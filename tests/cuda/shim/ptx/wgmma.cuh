@@ -11,7 +11,8 @@ template <typename T, bool Transposed, typename Sum> void read_terms(Sum* terms,
   const auto field = [&](int bit) -> u32 { return (descriptor >> bit & 0x3FFF) << 4; };
   const u32 row_bytes = 256 >> (descriptor >> 62);
   for (u32 k = 0; k < 32 / sizeof(T); ++k) {
-    const u32 row = Transposed ? k : outer, in_row = Transposed ? outer / 64 * field(16) + outer % 64 * 2 : k * sizeof(T);
+    const u32 row = Transposed ? k : outer;
+    const u32 in_row = Transposed ? outer / 64 * field(16) + outer % 64 * 2 : k * sizeof(T);
     const u32 byte = field(0) + row / 8 * field(32) + row % 8 * row_bytes + in_row;
     terms[k] = ::widen<Sum>(*reinterpret_cast<const T*>(memory + (byte ^ (byte >> 3 & row_bytes - 16))));
   }
@@ -25,7 +26,9 @@ void wgmma_on_host(Sum (&sums)[Count], u64 a, u64 b) {
   struct { Sum columns[8][terms]; } mine;
   Sum rows[2][terms];
   for (int i = 0; i < 2; ++i) read_terms<A, ATransposed>(rows[i], a, threadIdx.x / 32 % 4 * 16 + 8 * i + lane / 4);
-  for (int column = lane; column < 2 * Count; column += 32) read_terms<B, BTransposed>(mine.columns[column / 32], b, column);
+  for (int column = lane; column < 2 * Count; column += 32) {
+    read_terms<B, BTransposed>(mine.columns[column / 32], b, column);
+  }
   shim::with_all_lanes(mine, [&](auto of) {
     for (int i = 0; i < Count; ++i) {
       const int column = i / 4 * 8 + lane % 4 * 2 + i % 2;
