@@ -80,10 +80,10 @@ def test_more_random_layers(gpu, direction, seed):
 # Keywords of `layer`. Each has more tiles than an H200 has teams.
 LAYERS = {
     "groups": {"src": (40, 80, 30, 28), "channels": 80, "kernel": 3, "groups": 20, "padding": 1},
-    "strided_groups": {"src": (90, 96, 27, 30), "channels": 96, "kernel": 3, "groups": 3, "strides": 2, "padding": 1},
+    "strided_groups": {"src": (50, 96, 27, 30), "channels": 96, "kernel": 3, "groups": 3, "strides": 2, "padding": 1},
     "stem": {"src": (9, 3, 200, 210), "channels": 40, "kernel": 7, "strides": 2, "padding": 3},
     "volume": {"src": (2, 32, 30, 41, 44), "channels": 24, "kernel": 3, "padding": 1},
-    "few_outputs": {"src": (3, 136, 150, 170), "channels": 3, "kernel": 3, "padding": 1},
+    "few_outputs": {"src": (2, 72, 150, 170), "channels": 3, "kernel": 3, "padding": 1},
 }
 
 
@@ -114,7 +114,7 @@ def test_every_epilogue(gpu, epilogue, channels):
     ids=["groups", "folded_taps", "merged_phases"],
 )
 def test_nan_and_infinity_reach_only_their_own_windows(kernels, case):
-    impl = next((each for each in variants(case, kernels, HALO) if each.endswith("merged")), HALO)
+    impl = next((each for each in variants(case, kernels, HALO) if each.count("merged")), HALO)
     inputs = {name: np.abs(values) + 1.0 for name, values in case.inputs(case.desc(kernels, impl=impl)).items()}
     data = inputs.get("src", inputs.get("diff_dst"))
     data[0, 1, 2, 3], data[0, -1, 4, -2] = np.nan, np.inf

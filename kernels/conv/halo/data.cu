@@ -60,10 +60,10 @@ extern "C" __global__ void __launch_bounds__(Config::threads, 1) conv_halo_data(
   const Channels outputs = p.slices.outputs.channels(set, cut);
   s32 tile = team < p.teams ? team * members + member : p.tiles.count;
 
-  const auto load = [&](s32 which, s32 chunk) {
+  const auto load = [&](const char* tables, s32 which, s32 chunk) {
     if (which < p.tiles.count) {
       const Channels inputs = p.slices.inputs.channels(set, chunk);
-      Loader::load(p.input, halo, p.tiles.origin(which), inputs, threadIdx.x % team_threads);
+      Loader(p.input, tables + p.input.table_at, p.tiles.origin(which), inputs).load(halo, threadIdx.x % team_threads);
     }
     ptx::end_copy_group();
   };
@@ -71,9 +71,9 @@ extern "C" __global__ void __launch_bounds__(Config::threads, 1) conv_halo_data(
 
   // The first halo is awaited later, so that the first team can start while the others' are on their way.
   copy_tables(p.tables, p.table_bytes);
-  if (Loader::asynchronous && !Config::copies_weights) ptx::end_copy_group(), load(tile, 0);
+  if (Loader::asynchronous && !Config::copies_weights) ptx::end_copy_group(), load(p.tables, tile, 0);
   lay_out_weights(p, memory + p.weights_at, set * p.set_stride + cut * p.cut_stride, outputs.end - outputs.first);
-  if (!Loader::asynchronous || Config::copies_weights) ptx::end_copy_group(), load(tile, 0);
+  if (!Loader::asynchronous || Config::copies_weights) ptx::end_copy_group(), load(p.tables, tile, 0);
   await_loads<1>();
   __syncthreads();
 
@@ -86,6 +86,7 @@ extern "C" __global__ void __launch_bounds__(Config::threads, 1) conv_halo_data(
   // Gathering needs the registers that hold the sums, so it waits until they are stored, if it can.
   constexpr bool loads_early = Loader::asynchronous || Config::chunked;
   for (; tile < p.tiles.count; tile += stride) {
+    Store store(p, runs, columns, p.tiles.origin(tile), outputs);
     for (s32 number = 0; number < p.parts; ++number) {
       const Part part = parts[number];
       const bool is_last = number == p.parts - 1;
@@ -96,10 +97,11 @@ extern "C" __global__ void __launch_bounds__(Config::threads, 1) conv_halo_data(
         if (number == 0) ptx::await_copy_groups<0>(), meet();
         multiply(sums, rows, p.input.swizzle, batches + batch, part.batches, weights);
         if (is_last) meet();
-        if (is_last && loads_early) load(chunk + 1 < chunks ? tile : tile + stride, chunk + 1 < chunks ? chunk + 1 : 0);
+        const bool goes_on = chunk + 1 < chunks;
+        if (is_last && loads_early) load(memory, goes_on ? tile : tile + stride, goes_on ? chunk + 1 : 0);
       }
-      Store(p, runs, columns + number * Store::columns, p.tiles.origin(tile), outputs).finish(sums);
-      if (is_last && !loads_early) load(tile + stride, 0);
+      store.finish(sums);
+      if (is_last && !loads_early) load(memory, tile + stride, 0);
     }
   }
 }

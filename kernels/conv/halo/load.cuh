@@ -1,110 +1,119 @@
-// Filling a `Halo` in shared memory, from any layout and with any border.
+// Filling a `Halo` in shared memory, from any layout and with any border. A table says what each slot reads, so no
+// index is divided for a copy.
 #pragma once
 
 #include "common/vector.cuh"
 #include "conv/halo/params.cuh"
 #include "ptx/copy.cuh"
+#include "ptx/settled.cuh"
 
 extern __shared__ __align__(1024) char memory[];
 
-template <int Threads, typename H> class HaloLoader;
-
-template <int Threads, int Bytes, bool Adjacent, int FoldedChannels, int FoldedPixels, bool Deep, bool Combed, Border border>
-class HaloLoader<Threads, Halo<Bytes, Adjacent, FoldedChannels, FoldedPixels, Deep, Combed, border>> {
-  using H = Halo<Bytes, Adjacent, FoldedChannels, FoldedPixels, Deep, Combed, border>;
-
+// One load of a halo, by `Threads` threads. Channels from `channels.end` on are zeros.
+template <int Threads, typename H> class HaloLoader {
  public:
   // Copies land once they are awaited. Gathered values pass through registers, and are there on return.
-  static constexpr bool asynchronous = Bytes > 2;
+  static constexpr bool asynchronous = H::copy_bytes > 2;
 
-  // For `Threads` threads, of which this is `thread`. `to` is in `memory`. Channels from `channels.end` on are zeros.
-  static DEVICE void load(const H& halo, u32 to, Spot origin, Channels channels, u32 thread) {
-    const Spot first = {origin.n, origin.d * halo.output_steps.d + halo.lower.d,
-                        origin.h * halo.output_steps.h + halo.lower.h, origin.w * halo.output_steps.w + halo.lower.w};
-    if constexpr (asynchronous) copy(halo, to, first, channels, thread);
-    else gather(halo, to, first, channels, thread);
+  DEVICE HaloLoader(const H& halo, const void* table, Spot origin, Channels channels)
+      : halo_(halo), table_(static_cast<const Slot*>(table)), channels_(channels),
+        first_{origin.n, origin.d * halo.steps.d + halo.lower.d, origin.h * halo.steps.h + halo.lower.h,
+               origin.w * halo.steps.w + halo.lower.w} {
+    const auto packed = [&](s32 n, s32 d, s32 h, s32 w) {
+      return max(n, 0) * halo.units.n + max(d, 0) * halo.units.d + max(h, 0) * halo.units.h + max(w, 0);
+    };
+    const Spot sizes = halo.sizes, most = halo.extents;
+    lowest_ = halo.guards - packed(0, -first_.d, -first_.h, -first_.w);
+    highest_ = halo.below_guards + packed(min(sizes.n - first_.n, most.n), min(sizes.d - first_.d, most.d),
+                                          min(sizes.h - first_.h, most.h), min(sizes.w - first_.w, most.w));
+  }
+
+  // `to` is in `memory`.
+  DEVICE void load(u32 to, u32 thread) const {
+    if constexpr (asynchronous) copy(to, thread);
+    else gather(to, thread);
   }
 
  private:
-  // Moves a position to the one that it reads. False if that is a zero.
-  static DEVICE bool resolve(s32& position, s32 size) {
-    if (border == Border::zeros) return u32(position) < u32(size);
-    position = WindowAxis{size}.source<border>(position);
-    return true;
+  static constexpr int in_flight = 4;
+
+  DEVICE const u16* address(Spot at, s32 channel) const {
+    const s64 block = H::adjacent ? halo_.block.quotient(channel) : channel;
+    return halo_.data + (at.n * halo_.image_stride + block * halo_.block_stride + s64(at.d) * halo_.strides.d +
+                         s64(at.h) * halo_.strides.h + s64(at.w) * halo_.strides.w + (channel - block * halo_.block.value));
   }
 
-  // The row of the tensor that a slot reads, and the place `w` in it.
-  struct Row {
-    const u16* data;
-    s32 w;
-    bool inside;
-  };
-
-  static DEVICE Row row_of(const H& halo, const u16* data, Spot first, s32 slot) {
-    s32 column = halo.columns.take_digit(slot);
-    if (Combed) column = halo.comb_columns.remainder(column) * halo.comb_stride + halo.comb_columns.quotient(column);
-    s32 h = first.h + halo.rows.take_digit(slot) * halo.slot_steps.h;
-    s32 d = Deep ? first.d + halo.planes.take_digit(slot) * halo.slot_steps.d : 0;
-    const bool inside = resolve(h, halo.sizes.h) & (!Deep || resolve(d, halo.sizes.d)) & (first.n + slot < halo.images);
-    data += (first.n + slot) * halo.image_stride + s64(d) * halo.strides.d + s64(h) * halo.strides.h;
-    return {data, first.w + column * halo.slot_steps.w, inside};
+  // Whether the pixel at a place in the halo is anything but zeros. A border moves `pixel` to the one that it repeats.
+  DEVICE bool resolve(u32 at, s32 channel, const u16*& pixel) const {
+    const bool inside = ((at + lowest_) & (highest_ - at) & halo_.guards) == halo_.guards;
+    if (H::border == Border::zeros || inside) return inside;
+    const auto source = [](s32 position, s32 size) { return s32(WindowAxis{size}.source<H::border>(position)); };
+    const Spot sizes = halo_.sizes, units = halo_.units;
+    const Spot spot = {first_.n + s32(at / units.n), source(first_.d + at % units.n / units.d, sizes.d),
+                       source(first_.h + at % units.d / units.h, sizes.h), source(first_.w + at % units.h, sizes.w)};
+    pixel = address(spot, channel);
+    return spot.n < sizes.n;
   }
 
   // Neighbouring threads take the pieces of a pixel, and each keeps to its piece.
-  static DEVICE void copy(const H& halo, u32 to, Spot first, Channels channels, u32 thread) {
-    const s32 piece = halo.pieces.remainder(thread), step = halo.pieces.quotient(Threads);
-    const s32 channel = channels.first + 8 * piece;
-    const u16* const data = halo.data + halo.block.quotient(channel) * halo.block_stride + halo.block.remainder(channel);
-    if (halo.pieces.quotient(thread) >= step) return;
-    to += halo.piece_at(piece);
-#pragma unroll 2
-    for (s32 slot = halo.pieces.quotient(thread); slot < halo.slots.value; slot += step) {
-      Row row = row_of(halo, data, first, slot);
-      row.inside &= resolve(row.w, halo.sizes.w);
-      const u16* const pixel = row.data + s64(row.w) * halo.strides.w;
-      char* const place = memory + halo.swizzle(to + slot * halo.slot_bytes);
+  DEVICE void copy(u32 to, u32 thread) const {
+    const s32 piece = halo_.pieces.remainder(thread), step = halo_.pieces.quotient(Threads), count = halo_.slots.value;
+    const s32 channel = channels_.first + 8 * piece;
+    const u16* const data = ptx::settled(address(first_, channel));
+    to += halo_.piece_at(piece);
+    s32 number = halo_.pieces.quotient(thread);
+#pragma unroll 1
+    for (number = number < step ? number : count; number < count;) {
+      Slot slots[in_flight];
 #pragma unroll
-      for (int i = 0; i < 8; i += Bytes / 2) {
-        ptx::copy_or_clear<Bytes>(place + 2 * i, pixel + i, row.inside && channel + i < channels.end);
+      for (int i = 0; i < in_flight; ++i) slots[i] = number + i * step < count ? table_[number + i * step] : Slot{};
+#pragma unroll
+      for (int i = 0; i < in_flight; ++i, number += step) {
+        const u16* pixel = data + slots[i].offset;
+        const bool inside = resolve(slots[i].at, channel, pixel);
+        char* const place = memory + halo_.swizzle(to + number * halo_.slot_bytes);
+#pragma unroll
+        for (int j = 0; j < 8; j += H::copy_bytes / 2) {
+          const bool has_channel = channel + j < channels_.end;
+          if (number < count) ptx::copy_or_clear<H::copy_bytes>(place + 2 * j, pixel + j, inside & has_channel);
+        }
       }
     }
   }
 
-  static DEVICE Vector<u16, 8> gather_piece(const H& halo, Row row, s32 channels) {
-    constexpr int pitch = FoldedChannels == 0 ? 8 : FoldedChannels == 3 ? 4 : FoldedChannels;
+  DEVICE Vector<u16, 8> gather_piece(const u16* data, Slot slot, s32 channel) const {
+    constexpr int pitch = H::folded_channels == 3 ? 4 : H::folded_channels;
     Vector<u16, 8> piece = {};
 #pragma unroll
-    for (int tap = 0; tap < FoldedPixels; ++tap) {
-      s32 w = row.w + tap * halo.fold_spacing;
-      const bool inside = row.inside & resolve(w, halo.sizes.w);
-      const u16* const pixel = row.data + s64(w) * halo.strides.w;
+    for (int tap = 0; tap < H::folded_taps; ++tap) {
+      const u16* pixel = data + (slot.offset + tap * halo_.tap_slot.offset);
+      const bool inside = resolve(slot.at + tap * halo_.tap_slot.at, channel, pixel);
 #pragma unroll
-      for (int i = 0; i < (FoldedChannels ? FoldedChannels : 8); ++i) {
-        const u16* const value = pixel + (Adjacent ? i : i * halo.block_stride);
-        if (inside && (FoldedChannels || i < channels)) piece.at[tap * pitch + i] = __ldg(value);
+      for (int i = 0; i < (pitch ? H::folded_channels : 8); ++i) {
+        const u16* const value = pixel + (H::adjacent ? i : i * halo_.block_stride);
+        if (inside && (pitch || channel + i < channels_.end)) piece.at[tap * pitch + i] = __ldg(value);
       }
     }
     return piece;
   }
 
   // Neighbouring threads take what is nearest in the tensor: the pieces of a pixel, or else neighbouring slots.
-  static DEVICE void gather(const H& halo, u32 to, Spot first, Channels channels, u32 thread) {
-    constexpr int in_flight = 4;
-    const s32 count = halo.slots.value * halo.pieces.value;
+  DEVICE void gather(u32 to, u32 thread) const {
+    const s32 count = halo_.slots.value * halo_.pieces.value;
+    const u16* const data = ptx::settled(address(first_, H::folded_channels ? 0 : channels_.first));
 #pragma unroll 1
     for (s32 number = thread; number < count; number += in_flight * Threads) {
       Vector<u16, 8> pieces[in_flight];
       u32 places[in_flight];
 #pragma unroll
       for (int i = 0; i < in_flight; ++i) {
-        s32 rest = number + i * Threads;
-        const s32 digit = FoldedChannels ? 0 : (Adjacent ? halo.pieces : halo.slots).take_digit(rest);
-        const s32 piece = Adjacent || FoldedChannels ? digit : rest, slot = Adjacent || FoldedChannels ? rest : digit;
-        const s32 channel = FoldedChannels ? 0 : channels.first + 8 * piece;
-        Row row = row_of(halo, halo.data + (Adjacent ? channel : channel * halo.block_stride), first, slot);
-        row.inside &= number + i * Threads < count;
-        pieces[i] = gather_piece(halo, row, channels.end - channel);
-        places[i] = halo.swizzle(to + (FoldedChannels ? 0 : halo.piece_at(piece)) + slot * halo.slot_bytes);
+        s32 slot = min(number + i * Threads, count - 1), piece = 0;
+        if (!H::folded_channels && H::adjacent) piece = halo_.pieces.take_digit(slot);
+        if (!H::folded_channels && !H::adjacent) piece = slot, slot = halo_.slots.take_digit(piece);
+        const u16* const first = data + 8 * piece * (H::adjacent ? 1 : halo_.block_stride);
+        pieces[i] = gather_piece(first, table_[slot], channels_.first + 8 * piece);
+        places[i] = H::folded_channels ? to + slot * piece_bytes
+                                       : halo_.swizzle(to + halo_.piece_at(piece) + slot * halo_.slot_bytes);
       }
 #pragma unroll
       for (int i = 0; i < in_flight; ++i) {
@@ -112,6 +121,12 @@ class HaloLoader<Threads, Halo<Bytes, Adjacent, FoldedChannels, FoldedPixels, De
       }
     }
   }
+
+  const H& halo_;
+  const Slot* const table_;
+  const Channels channels_;
+  const Spot first_;     // what the first slot reads
+  u32 lowest_, highest_;  // the places that are inside the tensor, under guard bits
 };
 
 // The tables that the planner made, to the start of `memory`, by all threads of a block.

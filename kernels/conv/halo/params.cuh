@@ -44,22 +44,34 @@ struct Swizzle {
   DEVICE u32 operator()(u32 byte) const { return byte ^ (byte >> shift & mask); }
 };
 
+// What a slot reads, from what the first one does. `at` is its place as bit fields, each under a guard bit that is
+// clear here, so that one subtraction compares all four with a bound.
+struct alignas(8) Slot {
+  s32 offset;
+  u32 at;
+};
+
 // The part of a 16-bit tensor that a tile reads. In shared memory it is slots of [image][plane][row][column], and a
 // slot holds some pieces of the channels; any further pieces are in further sheets like that. The columns are combed by
 // their remainder modulo the stride, so that any tap of eight neighbouring outputs is eight neighbouring slots.
 //
-// `Bytes` is the size of a copy; 2 means that values are gathered one by one. A piece holds eight channels, unless
-// `FoldedChannels` is 1 to 4: then it holds those of `FoldedPixels` taps along W, each padded to a power of two.
-template <int Bytes, bool AdjacentChannels, int FoldedChannels, int FoldedPixels, bool Deep, bool Combed, Border border>
-struct Halo {
+// `CopyBytes` of 2 means that values are gathered one by one. A piece holds eight channels, unless `FoldedChannels` is
+// 1 to 4: then it holds those of `FoldedTaps` taps along W, each padded to a power of two.
+template <int CopyBytes, bool AdjacentChannels, int FoldedChannels, int FoldedTaps, Border Outside> struct Halo {
+  static constexpr int copy_bytes = CopyBytes, folded_channels = FoldedChannels, folded_taps = FoldedTaps;
+  static constexpr bool adjacent = AdjacentChannels;
+  static constexpr Border border = Outside;
+
   const u16* data;
   s64 image_stride, block_stride;
+  Slot tap_slot;       // from one tap of a piece to the next
   Divisor<s32> block;  // channels in a block, 1 if there are none
-  Dhw strides, sizes;
-  s32 images;
-  Dhw output_steps, lower, slot_steps;  // a slot reads at origin * output_steps + lower + its place * slot_steps
-  Divisor<s32> planes, rows, columns, comb_columns;
-  s32 comb_stride, fold_spacing;
+  Dhw strides;
+  Spot sizes;
+  Dhw steps, lower;     // the first slot reads at a tile's origin * steps + lower
+  Spot extents, units;  // of the fields of `Slot::at`
+  u32 guards, below_guards;  // the second has 1 less in each field
+  s32 table_at;  // in the planner's tables
   Divisor<s32> slots, pieces, slot_pieces;
   s32 slot_bytes, sheet_bytes;
   Swizzle swizzle;

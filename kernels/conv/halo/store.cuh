@@ -36,18 +36,20 @@ class Store {
  public:
   static constexpr int columns = 4 * vectors;  // of a part
 
-  DEVICE Store(const Params& p, const Run* runs, const Column* part, Spot origin, Channels channels)
-      : p_(p), runs_(runs + lane_eight() / 2 * 2), columns_(part + lane_index() % 4), origin_(origin), channels_(channels) {
+  DEVICE Store(const Params& p, const Run* runs, const Column* parts, Spot origin, Channels channels)
+      : p_(p), runs_(runs + lane_eight() / 2 * 2), columns_(parts + lane_index() % 4), origin_(origin), channels_(channels) {
     const Spot size = p.tiles.size;
-    last_ = Packed::guards + Packed::of({min(p.input.images - origin.n, size.n) - 1, min(p.grid.d - 1 - origin.d, size.d),
+    last_ = Packed::guards + Packed::of({min(p.input.sizes.n - origin.n, size.n) - 1, min(p.grid.d - 1 - origin.d, size.d),
                                          min(p.grid.h - 1 - origin.h, size.h), min(p.grid.w - 1 - origin.w, size.w)});
     last_ -= lane_index() / 4;
-    data_ = &p.dst[{origin.n, channels.first, origin.d * p.phases.d, origin.h * p.phases.h,
-                    (origin.w + lane_index() / 4) * p.phases.w}];
+    data_ = ptx::settled(&p.dst[{u32(origin.n), u32(channels.first), u32(origin.d * p.phases.d), u32(origin.h * p.phases.h),
+                                 u32((origin.w + lane_index() / 4) * p.phases.w)}]);
   }
 
-  DEVICE void finish(const Sums& sums) const {
+  // For one part after another.
+  DEVICE void finish(const Sums& sums) {
     Config::repairs && has_nan(sums) ? by_definition() : from(sums);
+    columns_ += columns;
     __syncwarp();
   }
 
@@ -71,7 +73,7 @@ class Store {
     const s32 d = (origin_.d + at.d) * p_.phases.d + (column.phase >> 10);
     const s32 h = (origin_.h + at.h) * p_.phases.h + (column.phase >> 5 & 31);
     const s32 w = (origin_.w + at.w + lane_index() / 4) * p_.phases.w + (column.phase & 31) + beyond;
-    return {{min(origin_.n + at.n, p_.input.images - 1), channel - beyond * p_.channels.value, min(d, p_.sizes.d - 1),
+    return {{min(origin_.n + at.n, p_.input.sizes.n - 1), channel - beyond * p_.channels.value, min(d, p_.sizes.d - 1),
              min(h, p_.sizes.h - 1), min(w, p_.sizes.w - 1)}};
   }
 
@@ -83,7 +85,7 @@ class Store {
   }
 
   DEVICE void store(Run run, Column column, const Values& values) const {
-    ptx::store_word_if(exists(run, column), data_ + column.offset + run.offset, bit_cast<Access<sizeof(Values)>::Type>(values));
+    ptx::store_word_if(exists(run, column), ptx::settled(data_ + column.offset) + run.offset, bit_cast<Access<sizeof(Values)>::Type>(values));
   }
 
   // An operand may be the output, so no load passes a store. All rows of a vector therefore load before any stores.
@@ -137,7 +139,7 @@ class Store {
 
   const Params& p_;
   const Run* const runs_;
-  const Column* const columns_;
+  const Column* columns_;
   const Spot origin_;
   const Channels channels_;
   u32 last_;

@@ -11,6 +11,9 @@
 // Takes f16 and bf16, in any layout.
 #include "conv/halo/multiply.cuh"
 
+using SrcLoader = HaloLoader<Config::threads, decltype(Params::src)>;
+using DstLoader = HaloLoader<Config::threads, decltype(Params::dst)>;
+
 // A row of sums: where it goes in the partial sums, its input channel, and the columns that are of its group.
 struct alignas(16) WeightsRow { s32 offset, channel, first_column, end_column; };
 
@@ -35,7 +38,7 @@ DEVICE void store(const Params& p, const Sums& sums, const Team& team, f32* part
   }
 }
 
-// Shared memory holds the table of batches, then in each stage diff_dst and src.
+// Shared memory holds the tables, then in each stage diff_dst and src.
 extern "C" __global__ void __launch_bounds__(Config::threads, Config::blocks_per_sm)
 conv_halo_weights(const __grid_constant__ Params p) {
   const Team& team = static_cast<const Team*>(p.teams)[threadIdx.x / team_threads];
@@ -49,8 +52,8 @@ conv_halo_weights(const __grid_constant__ Params p) {
   const auto load = [&](s32 tile, s32 stage) {
     if (tile < p.tiles.count) {
       const Spot origin = p.tiles.origin(tile);
-      HaloLoader<Config::threads, decltype(p.dst)>::load(p.dst, stage_at(stage), origin, outputs, threadIdx.x);
-      HaloLoader<Config::threads, decltype(p.src)>::load(p.src, stage_at(stage) + p.src_at, origin, inputs, threadIdx.x);
+      DstLoader(p.dst, memory + p.dst.table_at, origin, outputs).load(stage_at(stage), threadIdx.x);
+      SrcLoader(p.src, memory + p.src.table_at, origin, inputs).load(stage_at(stage) + p.src_at, threadIdx.x);
     }
     ptx::end_copy_group();
   };
@@ -60,6 +63,7 @@ conv_halo_weights(const __grid_constant__ Params p) {
   u32 pieces[Config::down];
 #pragma unroll
   for (int down = 0; down < Config::down; ++down) pieces[down] = team.pieces[8 * down + lane_eight()];
+  ptx::end_copy_group(), await_loads(), __syncthreads();
 
   // The first rounds only load. Each later one refills the stage that the round before it multiplied.
   Sums sums = {};

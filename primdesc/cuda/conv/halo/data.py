@@ -72,7 +72,7 @@ def _launch(shape: Shape) -> tuple[KernelLaunch, dict[str, bytes]]:
         "channels": fields.divisor(conv.output.dims[1], 32),
         "grid": fields.dhw(shape.output.grid[1:]),
         "phases": fields.dhw(shape.output.phases),
-        "input": halo.field,
+        "input": halo.field(shape.slots_at),
         "tiles": halo.tile.field(shape.output.grid),
         "slices": packing.field(halo.channels, shape.output_cut, over_inputs=False),
         "tables": fields.pointer(_TABLES, "char"),

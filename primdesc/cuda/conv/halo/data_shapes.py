@@ -19,7 +19,6 @@ _MAX_SUMS = 64  # registers of a thread
 _MAX_FRAGMENTS = 6  # of A
 _LIGHT_REGISTERS = 40  # with no more for sums and A, six teams fit instead of four
 _CHUNKS = (64, 32)
-_MAX_PIECES = 32
 _MAX_CUT = 2**15  # a channel in the table of weights has 16 bits
 
 
@@ -97,10 +96,15 @@ class Shape:
         return self.batches * self.product.batch_steps * 2 * self.product.columns
 
     @property
-    def weights_at(self) -> int:
-        """After the tables of runs, columns, batches and parts."""
+    def slots_at(self) -> int:
+        """The table of the halo's slots follows those of runs, columns, batches and parts."""
         runs, columns = TILE_ROWS // RUN * self.product.down, self.product.columns // self.store_width
-        return -(-(12 * runs + (16 * columns + 8) * self.parts + 32 * self.batches) // 128) * 128
+        return 12 * runs + (16 * columns + 8) * self.parts + 32 * self.batches
+
+    @property
+    def weights_at(self) -> int:
+        """After the tables."""
+        return -(-(self.slots_at + self.halo.table_bytes) // 128) * 128
 
     @property
     def halos_at(self) -> int:
@@ -162,13 +166,11 @@ def _fitting(device: DeviceInfo, output: Output, packing: Packing, product: Prod
     source, inputs = output.source, packing.packs * packing.inputs
     tile = best_tile(output.grid, source.reaches, TILE_ROWS // RUN * product.down)
     all_parts, copy_bytes = -(-packing.outputs * output.merged_phases // product.columns), source.copy_bytes(inputs)
-    if source.tensor.blocks and copy_bytes < PIECE_BYTES:
-        return
     whole = output.merged or packing.packs > 1
     for column_parts in {all_parts} if whole else {all_parts, -(-all_parts // 2), 1}:
         for channels in (inputs, *(chunk for chunk in _CHUNKS if chunk < inputs)):
             shape = Shape(device, output, packing, product, column_parts, Halo(source, tile, channels, copy_bytes))
-            fits = shape.halo.pieces <= _MAX_PIECES and shape.output_cut <= _MAX_CUT
+            fits = shape.halo.can_load and shape.output_cut <= _MAX_CUT
             if fits and (channels == inputs or shape.parts == 1) and output.can_store(tile, shape.output_cut):
                 shape = _batched(shape)
                 yield from [shape] * (shape.teams > 0)

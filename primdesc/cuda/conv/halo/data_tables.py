@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from primdesc.cuda.conv.halo.data_shapes import Shape
-from primdesc.cuda.conv.halo.halos import PIECE, Source, batch_table
+from primdesc.cuda.conv.halo.halos import PIECE, Source, batch_table, joined
 from primdesc.cuda.conv.halo.products import TILE_ROWS
 from primdesc.cuda.conv.halo.tiles import RUN
 from primdesc.cuda.conv.phases import gemm_weights
@@ -71,8 +71,8 @@ def tables(shape: Shape) -> Tables:
     runs = TILE_ROWS // RUN * product.down
     shared = np.resize(slots, runs).astype(np.uint32).tobytes() + shape.output.runs(at, runs).tobytes()
     shared += np.concatenate(columns).tobytes() + batch_table(np.concatenate(offsets), product.batch_steps)
-    shared += np.array(parts, np.int32).tobytes()
-    return Tables(shared + bytes(-len(shared) % 16), np.concatenate(weights).tobytes(), has_zeros)
+    shared = joined(shared, np.array(parts, np.int32).tobytes(), halo.table())
+    return Tables(shared, np.concatenate(weights).tobytes(), has_zeros)
 
 
 class _Columns(NamedTuple):

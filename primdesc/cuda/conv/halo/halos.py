@@ -1,6 +1,7 @@
 """A tile's halo in shared memory: `Halo` of kernels/conv/halo/params.cuh."""
 
 import math
+import struct
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,10 +12,11 @@ from primdesc.cuda.conv.halo.tiles import RUN, Reach, Tile
 from primdesc.cuda.conv.phases import AxisTaps
 from primdesc.cuda.fields import Field
 from primdesc.dtypes import Array
-from primdesc.problems import Tensor
+from primdesc.problems import Ints, Tensor
 
 PIECE, PIECE_BYTES = 8, 16
 _MAX_FOLDED_CHANNELS = 4
+_MAX_PIECES = 32
 
 
 @dataclass(frozen=True)
@@ -78,7 +80,7 @@ class Halo:
     slot_pieces: int = 0  # if not all, then as many sheets as it takes
 
     @cached_property
-    def shape(self) -> tuple[int, ...]:
+    def shape(self) -> Ints:
         """Images, planes, rows and columns."""
         return self.tile.halo(self.source.reaches)
 
@@ -129,28 +131,57 @@ class Halo:
         power = self.slot_bytes & -self.slot_bytes
         return max(power, 128).bit_length() - 5, min(power, 128) - PIECE_BYTES
 
+    @cached_property
+    def extents(self) -> Ints:
+        """The images, and the positions along each axis, from the first that it reads to the last."""
+        reaches = self.source.reaches
+        d, h, w = ((size - 1) * reach.slot_step + 1 for size, reach in zip(self.shape[1:], reaches, strict=True))
+        return self.tile.n, d, h, w + (self.source.loaded_taps - 1) * reaches[2].taps.offset_step
+
+    @cached_property
+    def _units(self) -> Ints:
+        """The end of the bit fields of a place, then the units of N, D, H and W. A field can also hold the padding."""
+        paddings = 0, *(-reach.lower for reach in self.source.reaches)
+        sizes = [2 << max(sizes).bit_length() for sizes in zip(self.extents, paddings, strict=True)]
+        return tuple(math.prod(sizes[axis:]) for axis in range(5))
+
     @property
-    def field(self) -> Field:
-        """`Halo`."""
+    def _strides(self) -> Ints:
+        return self.source.tensor.strides[:1] + self.source.tensor.strides[2:]
+
+    @property
+    def can_load(self) -> bool:
+        """Whether a slot's offset and place fit their 32 bits, threads can keep to a piece, and blocks are whole."""
+        span = sum((extent - 1) * stride for extent, stride in zip(self.extents, self._strides, strict=True))
+        splits_blocks = self.source.tensor.blocks and self.copy_bytes < PIECE_BYTES
+        return span < 2**31 and self._units[0] < 2**32 and self.pieces <= _MAX_PIECES and not splits_blocks
+
+    @property
+    def table_bytes(self) -> int:
+        """Of `table`."""
+        return 8 * self.slots
+
+    def table(self) -> bytes:
+        """`Slot` for each."""
+        reaches, at = self.source.reaches, np.indices(self.shape).reshape(4, -1)
+        remainder, column = np.divmod(at[3], reaches[2].comb_slots(self.tile.w))
+        at[3] = column * reaches[2].stride + remainder
+        places = at.T * (1, *(reach.slot_step for reach in reaches))
+        return np.stack([places @ self._strides, places @ self._units[1:]], 1).astype("u4").tobytes()
+
+    def field(self, table_at: int) -> Field:
+        """`Halo`, whose `table` starts at this byte of the plan's tables."""
         source, tensor, reaches = self.source, self.source.tensor, self.source.reaches
-        d, _, w = reaches
-        is_deep = (tensor.dims[2], d.taps.grid, d.lower, d.beyond, self.tile.d) != (1, 1, 0, 0, 1)
-        folded = tensor.dims[1] if source.fold > 1 else 0
-        kind = self.copy_bytes, source.is_channels_last, folded, source.loaded_taps, is_deep, w.stride > 1
-        members = [
-            *map(fields.s64, (0, *tensor.strides[:2])),
-            fields.divisor(tensor.blocks[0].size if tensor.blocks else 1, 32),
-            *map(fields.dhw, (tensor.strides[2:], tensor.dims[2:])),
-            fields.s32(tensor.dims[0]),
-            fields.dhw(tuple(reach.stride * reach.slot_step for reach in reaches)),
-            fields.dhw(tuple(reach.lower for reach in reaches)),
-            fields.dhw(tuple(reach.slot_step for reach in reaches)),
-            *(fields.divisor(size, 32) for size in (*self.shape[1:], w.comb_slots(self.tile.w))),
-            *map(fields.s32, (w.stride, w.taps.offset_step)),
-            *(fields.divisor(size, 32) for size in (self.slots, self.pieces, self.slot_bytes // PIECE_BYTES)),
-            *map(fields.s32, (self.slot_bytes, self.slots * self.slot_bytes, *self._swizzle)),
-        ]
-        data = b"".join(member.data for member in members)
+        spacing = reaches[2].taps.offset_step if source.loaded_taps > 1 else 0
+        kind = self.copy_bytes, source.is_channels_last, tensor.dims[1] * (source.fold > 1), source.loaded_taps
+        steps, lower = [reach.stride * reach.slot_step for reach in reaches], [reach.lower for reach in reaches]
+        data = struct.pack("3q2i", 0, *tensor.strides[:2], spacing * tensor.strides[4], spacing)
+        data += fields.divisor(tensor.blocks[0].size if tensor.blocks else 1, 32).data
+        data += struct.pack("13i", *tensor.strides[2:], tensor.dims[0], *tensor.dims[2:], *steps, *lower)
+        guards = sum(self._units[:4]) // 2
+        data += struct.pack("11I", *self.extents, *self._units[1:], guards, guards - sum(self._units[1:]), table_at)
+        data += b"".join(fields.divisor(n, 32).data for n in (self.slots, self.pieces, self.slot_bytes // PIECE_BYTES))
+        data += struct.pack("4i", self.slot_bytes, self.slots * self.slot_bytes, *self._swizzle)
         ctype = f"Halo<{', '.join(map(str, kind)).lower()}, Border::{source.border}>"
         return Field(ctype, data + bytes(-len(data) % 8), argument=tensor.name, address_alignment=self.copy_bytes)
 
@@ -161,3 +192,8 @@ def batch_table(offsets: Array, batch_steps: int) -> bytes:
     table = np.zeros((len(halves), 2, 4), np.uint32)
     table[..., :batch_steps] = halves
     return table.tobytes()
+
+
+def joined(*tables: bytes) -> bytes:
+    """Tables one after another, in whole pieces."""
+    return b"".join(tables) + bytes(-sum(map(len, tables)) % PIECE_BYTES)

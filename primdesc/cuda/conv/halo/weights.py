@@ -9,7 +9,7 @@ from primdesc.backend import require
 from primdesc.cuda import fields
 from primdesc.cuda.conv.bias import bias_gradient
 from primdesc.cuda.conv.halo import costs
-from primdesc.cuda.conv.halo.halos import PIECE, batch_table
+from primdesc.cuda.conv.halo.halos import PIECE, batch_table, joined
 from primdesc.cuda.conv.halo.products import HEADERS, TEAM_THREADS, TILE_ROWS
 from primdesc.cuda.conv.halo.weights_shapes import Shape, shapes
 from primdesc.cuda.conv.wgmma_plans import unaligned_fallback
@@ -27,16 +27,17 @@ def plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan]:
     require(timed, f"the kernel is {conv.window.kernel}, and no slice of its weights fits in the registers")
     for microseconds, shape in sorted(timed, key=lambda pair: pair[0]):
         batches = batch_table(shape.src.runs()[1], shape.product.batch_steps)
+        tables = joined(batches, shape.src.table(), shape.dst.table())
         summary = (
             f"tensor cores fed from a halo in shared memory, so that no tap loads its pixel again, in tiles of "
             f"{shape.src.tile.words} pixels, with {shape.members} partial sums.{shape.packing.words}"
         )
         plan = Plan(
             summary,
-            (_launch(shape, len(batches)), shape.sums.launch(device)),
+            (_launch(shape, len(batches), len(tables)), shape.sums.launch(device)),
             shape.name,
             {shape.sums.name: shape.sums.nbytes},
-            {_TABLES: batches, _TEAMS: _teams(shape)},
+            {_TABLES: tables, _TEAMS: _teams(shape)},
             unaligned_fallback(conv, device),
             microseconds,
             shape.workload,
@@ -72,7 +73,7 @@ def _teams(shape: Shape) -> bytes:
     return teams.tobytes()
 
 
-def _launch(shape: Shape, table_bytes: int) -> KernelLaunch:
+def _launch(shape: Shape, slots_at: int, table_bytes: int) -> KernelLaunch:
     conv, product, stage_bytes = shape.conv, shape.product, shape.src.nbytes + shape.dst.nbytes
     config = {
         "threads": TEAM_THREADS * shape.teams,
@@ -89,8 +90,8 @@ def _launch(shape: Shape, table_bytes: int) -> KernelLaunch:
         "column_stride": shape.sums.tensor.strides[1],
     }
     params = {
-        "src": shape.src.field,
-        "dst": shape.dst.field,
+        "src": shape.src.field(slots_at),
+        "dst": shape.dst.field(slots_at + shape.src.table_bytes),
         "tiles": shape.src.tile.field(shape.grid),
         "slices": shape.packing.field(shape.src.channels, shape.output_cut, over_inputs=True),
         "tables": fields.pointer(_TABLES, "char"),

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from primdesc.cuda.conv.halo import costs
-from primdesc.cuda.conv.halo.halos import PIECE, PIECE_BYTES, Halo, Source
+from primdesc.cuda.conv.halo.halos import PIECE, Halo, Source
 from primdesc.cuda.conv.halo.products import TEAM_THREADS, TILE_ROWS, Product, column_counts
 from primdesc.cuda.conv.halo.slices import Packing, packings
 from primdesc.cuda.conv.halo.tiles import best_tile
@@ -22,7 +22,6 @@ _REGISTERS = {1: 88, 2: 88, 3: 120, 4: 88}  # for sums and A, by the teams of a 
 _GATHER_REGISTERS = 24
 _MAX_DOWN = 6
 _INPUT_CUTS = (128, 64, 32, 16)
-_MAX_PIECES = 32
 _RESERVED_BYTES = 1024  # of shared memory, by the system, for each block
 _TILE_RUNS = (64, 32, 16, 8)
 
@@ -63,8 +62,8 @@ class Shape:
 
     @property
     def stages_at(self) -> int:
-        """After the table of batches."""
-        return -(-self.batches // 32) * 1024
+        """After the tables of batches and slots."""
+        return -(-(32 * self.batches + self.src.table_bytes + self.dst.table_bytes) // 1024) * 1024
 
     @property
     def stages(self) -> int:
@@ -140,9 +139,6 @@ def _teamed(
     pieces = math.prod(len(reach.offsets[0]) for reach in src.reaches) * -(-cut // PIECE)
     row_tiles, all_columns = -(-pieces * PIECE // TILE_ROWS), -(-packing.outputs // columns)
     copies = src.copy_bytes(packing.packs * packing.inputs), dst.copy_bytes(packing.packs * packing.outputs)
-    unreadable = (each.tensor.blocks and size < PIECE_BYTES for each, size in zip(sources, copies, strict=True))
-    if any(unreadable) or packing.packs * cut > _MAX_PIECES * PIECE:
-        return
     for row_teams in range(1, min(_MAX_TEAMS // packing.packs, row_tiles) + 1):
         room = _MAX_TEAMS // (packing.packs * row_teams)
         column_teams, down = -(-all_columns // -(-all_columns // room)), -(-row_tiles // row_teams)
@@ -151,7 +147,7 @@ def _teamed(
         fitting = (product for steps in (4, 2, 1) if (product := Product(down, columns, steps)).registers <= registers)
         product = next(fitting, None)
         is_cut = column_teams < all_columns and packing.pack * packing.packs > 1
-        if not product or down > _MAX_DOWN or outputs > _MAX_PIECES * PIECE or is_cut:
+        if not product or down > _MAX_DOWN or is_cut:
             continue
         if (row_teams - 1) * down >= row_tiles:
             continue
@@ -163,4 +159,4 @@ def _teamed(
         for tile in dict.fromkeys(best_tile(grid, src.reaches, runs, 2 * product.batch_steps) for runs in _TILE_RUNS):
             halos = Halo(src, tile, packing.packs * cut, copies[0]), Halo(dst, tile, outputs, copies[1], row // PIECE)
             found.append(Shape(conv, device, packing, product, row_teams, column_teams, *halos))
-        yield from [shape for shape in found if shape.stages >= 2][:2]
+        yield from [shape for shape in found if shape.stages >= 2 and shape.src.can_load and shape.dst.can_load][:2]
