@@ -1,8 +1,8 @@
-// Moves between tensors and the chunks of conv/toeplitz_tile.cuh.
+// Loads from tensors into the chunks of conv/toeplitz_tile.cuh.
 //
-// In a tensor, a thread moves octets: as vectors where channels are contiguous, and else one element at a time. A
-// transposing stmatrix or ldmatrix turns the 32 octets of a warp into 32 chunks, or back. Lane i has column i/4 of
-// octet i%4 of 32 channels. With fewer channels, the warp splits into teams that each have chunks of their own.
+// A team of lanes moves one chunk of every channel at a time. With 32 channels a team is a warp, in which lane i has
+// column i/4 of octet i%4. A transposing stmatrix or ldmatrix turns the 32 octets into 32 chunks, or back. With fewer
+// channels, the lanes of the missing octets form further teams. Pairs of columns need no transposing.
 #pragma once
 
 #include "common/window.cuh"
@@ -10,80 +10,73 @@
 #include "ptx/copy.cuh"
 #include "ptx/strided.cuh"
 
-constexpr int warp_teams = 4 / octets, teams = warps * warp_teams;
+constexpr u32 warp_teams = 4 / octets, teams = warps * warp_teams;
 
-DEVICE int lane_column() { return lane_index() / 4; }
-DEVICE int lane_channel(const Tile& tile) { return tile.channel + threadIdx.x % octets * 8; }
-DEVICE int lane_team() { return threadIdx.x / warp_size * warp_teams + threadIdx.x % 4 / octets; }
+DEVICE u32 lane_team() { return warp_index() * warp_teams + threadIdx.x % 4 / octets; }
+
+// A lane's first column and channel. With pairs, it has two columns of half an octet.
+template <Moves moves> DEVICE u32 lane_column() { return threadIdx.x / 4 * (moves == Moves::pairs ? 2 : 1) % 8; }
+template <Moves moves> DEVICE u32 lane_channel() {
+  return threadIdx.x % octets * 8 + (moves == Moves::pairs ? threadIdx.x / 16 % 2 * 4 : 0);
+}
 
 // The address that this lane gives to a transposing move, if each lane's team has its chunks at `offset` in the slots.
 DEVICE u32 transposing_address(const Params& p, s32 offset) {
-  const int lane = lane_index(), slot = lane / 8 * 2 * octets + lane % (2 * octets);
-  return slot_address(p, slot) + (warp_teams > 1 ? ptx::from_lane(offset, lane % 8 / 2) : offset);
+  const u32 lane = lane_index(), slot = lane / 8 * 2 * octets + lane % (2 * octets);
+  return slot_address(p, slot / warps, slot % warps) + (warp_teams > 1 ? ptx::from_lane(offset, lane % 8 / 2) : offset);
 }
 
-// Loads `count` octets, up to `Most`, all at once, and stores them as chunks that are `Pitch` bytes apart.
-// Octet i is `row_of(i)` rows below `top`, or is zeros if that is not one of the first `rows`.
-template <int Most, int Pitch, bool Vectors, int Pass, typename RowOf>
-DEVICE void load_rows(const Params& p, const Tile& tile, const Data* top, const ByteSteps& steps, u32 rows, s32 offset,
-                      int count, RowOf row_of) {
-  const s32 last_channel = p.channels - 1 - lane_channel(tile);
-  const u32 address = transposing_address(p, offset);
-  if constexpr (Vectors && Config::mode == 3) {
-#pragma unroll 7
+// A lane's first element in one row of a tensor. Unless it is `inside`, it stands for zeros.
+struct Row {
+  const Data* first;
+  bool inside;
+};
+
+// Loads `count` rows, from `Least` to `Most`, as chunks that are `Pitch` bytes apart from `offset` in the slots. All
+// are in flight at once. `row_at(i)` is called for each in order. Pairs arrive only by `await_tile`.
+template <Moves moves, int Least, int Most, int Pitch, typename RowAt>
+DEVICE void load_run(const Params& p, const Tile& tile, const ByteSteps& steps, int count, s32 offset, RowAt row_at) {
+  const s32 last_channel = p.channels - 1 - tile.channel - lane_channel<moves>();
+  const auto for_each_channel = [&](const Data* element, auto visit) {  // those beyond the last repeat it
+#pragma unroll
+    for (int c = 0; c < (moves == Moves::pairs ? 4 : 8); ++c) {
+      visit(c, element);
+      element = ptx::advance(element, 1, Config::whole_octets || c < last_channel ? steps.channel : 0);
+    }
+  };
+  if constexpr (moves == Moves::pairs) {
+    u32 to[4];
+#pragma unroll
+    for (int c = 0; c < 4; ++c) {
+      to[c] = channel_address(p, lane_channel<moves>() + c) + offset + 2 * lane_column<moves>();
+    }
+#pragma unroll 4
     for (int i = 0; i < count; ++i) {
-      if constexpr (Pass == 0) {
-        const s32 row = row_of(i);
-        ptx::copy_or_clear<16>(&ptx::shared_at<char>(address + i * Pitch), ptx::advance(top, row, steps.row), u32(row) < rows);
+      const Row row = row_at(i);
+      for_each_channel(row.first, [&](int c, const Data* pair) {
+        ptx::copy_or_clear<4>(&ptx::shared_at<char>(to[c] + i * Pitch), pair, row.inside);
+      });
+    }
+  } else {
+    u32 loaded[Most][moves == Moves::octets ? 4 : 8] = {};
+#pragma unroll
+    for (int i = 0; i < Most; ++i) {
+      const Row row = row_at(i);
+      const bool wanted = row.inside & (i < Least || i < count);
+      if constexpr (moves == Moves::octets) ptx::load_if(wanted, loaded[i], row.first);
+      else for_each_channel(row.first, [&](int c, const Data* at) { ptx::load_half_if(wanted, loaded[i][c], at); });
+    }
+    __syncwarp();  // keeps the compiler from waiting for the first loads before it has issued the last
+    const u32 address = transposing_address(p, offset);
+#pragma unroll
+    for (int i = 0; i < Most; ++i) {
+      u32 pairs[4];
+#pragma unroll
+      for (int c = 0; c < 4; ++c) {
+        pairs[c] = moves == Moves::octets ? loaded[i][c] : ptx::join_halves<0>(loaded[i][2 * c], loaded[i][2 * c + 1]);
       }
+      ptx::store_chunks_if(i < Least || i < count, address + i * Pitch, pairs);
     }
-    if constexpr (Pass == 1) {
-#pragma unroll 1
-      for (int first = 0; first < count; first += 7) {
-        uint4 words[7];
-#pragma unroll
-        for (int i = 0; i < 7; ++i) if (first + i < count) words[i] = ptx::shared_at<uint4>(address + (first + i) * Pitch);
-        __syncwarp();
-#pragma unroll
-        for (int i = 0; i < 7; ++i) {
-          const u32 pairs[4] = {words[i].x, words[i].y, words[i].z, words[i].w};
-          ptx::store_chunks_if(first + i < count, address + (first + i) * Pitch, pairs);
-        }
-      }
-    }
-    return;
-  }
-  if constexpr (Pass == 1) return;
-  if constexpr (Pass == 2) {
-    for (int i = threadIdx.x % octets; i < count; i += octets) {
-      const s32 row = row_of(i);
-      if (u32(row) < rows) ptx::prefetch(ptx::advance(top, row, steps.row));
-    }
-    return;
-  }
-  u32 loaded[Most][Vectors ? 4 : 8] = {};
-#pragma unroll
-  for (int i = 0; i < Most; ++i) {
-    const s32 row = row_of(i);
-    const bool wanted = i < count & u32(row) < rows;
-    const Data* const octet = ptx::advance(top, row, steps.row);
-    if constexpr (Vectors) {
-      ptx::load_if(wanted, loaded[i], octet);
-    } else {
-#pragma unroll
-      for (int c = 0; c < 8; ++c) {
-        const s32 channel = Config::whole_octets ? c : min(c, last_channel);
-        ptx::load_half_if(wanted, loaded[i][c], ptx::advance(octet, channel, steps.channel));
-      }
-    }
-  }
-  __syncwarp();  // keeps the compiler from waiting for the first loads before it has issued the last
-#pragma unroll
-  for (int i = 0; i < Most; ++i) {
-    u32 pairs[4];
-#pragma unroll
-    for (int c = 0; c < 4; ++c) pairs[c] = Vectors ? loaded[i][c] : loaded[i][2 * c] + (loaded[i][2 * c + 1] << 16);
-    ptx::store_chunks_if(i < count, address + i * Pitch, pairs);
   }
 }
 
@@ -95,45 +88,57 @@ DEVICE u32 source_of(const TileAxis& axis, const Span& span, s32 place) {
 }
 
 // Fills the planes. A team takes a run of rows at a time. A run that would overhang repeats some of the one before.
-template <int Pass> DEVICE void load_planes(const Params& p, const Tile& tile) {
+DEVICE void load_planes(const Params& p, const Tile& tile) {
+  constexpr Moves moves = Config::input_moves;
 #pragma unroll 1
-  for (s32 first = 0; first + threadIdx.x / warp_size * warp_teams < p.runs; first += teams) {
-    s32 image = min(first + lane_team(), p.runs - 1);
+  for (s32 first = 0; first + warp_index() * warp_teams < p.runs; first += teams) {
+    s32 image = min(s32(first + lane_team()), p.runs - 1);
     const s32 w = p.w.stored.take_digit(image);
     const s32 h = min(p.column_runs.take_digit(image) * p.run_rows, p.h.stored.value - p.run_rows);
     const s32 d = Config::has_depth ? p.d.stored.take_digit(image) : 0;
-    const u32 x = source_of(p.w, tile.w, (tile.w.first_stored + w) * 8 + lane_column() + p.skipped_columns);
+    const u32 x = source_of(p.w, tile.w, (tile.w.first_stored + w) * 8 + lane_column<moves>() + p.skipped_columns);
     const u32 z = Config::has_depth ? source_of(p.d, tile.d, tile.d.first_stored + d) : 0;
-    const u32 n = tile.image + image, channel = lane_channel(tile);
-    const bool inside = n < p.images & channel < p.channels & x < p.w.input_size & z < p.d.input_size;
-    load_rows<Config::run_rows, chunk_bytes, Config::input_vectors, Pass>(
-        p, tile, &p.input[{n, channel, z, 0, x}], p.input_steps, inside ? p.h.input_size : 0,
-        plane_offset(p, image, d, h, w), p.run_rows,
-        [&](int i) { return source_of(p.h, tile.h, tile.h.first_stored + h + i); });
+    const u32 n = tile.image + image, channel = tile.channel + lane_channel<moves>();
+    const bool inside =
+        n < p.images & channel < p.channels & x < p.w.input_size & (!Config::has_depth || z < p.d.input_size);
+    // Without a dilation or a border, the stored rows follow each other, and none is padding.
+    constexpr bool plain = !Config::dilated && Config::border == Border::zeros;
+    const auto y_at = [&](int i) { return source_of(p.h, tile.h, tile.h.first_stored + h + i); };
+    const auto row_at = [&, next = &p.input[{n, channel, z, plain ? y_at(0) : 0, x}]](int i) mutable -> Row {
+      if (!plain) return {ptx::advance(next, y_at(i), p.input_steps.row), inside && y_at(i) < p.h.input_size};
+      const Row row = {next, inside};
+      next = ptx::advance(next, 1, p.input_steps.row);
+      return row;
+    };
+    load_run<moves, Config::least_run_rows, Config::most_run_rows, chunk_bytes>(
+        p, tile, p.input_steps, p.run_rows, plane_offset(p, image, d, h, w), row_at);
   }
-}
-
-// One column of a strip in the output: its first element, and the number of its rows that exist.
-struct OutputColumn {
-  Index<5> top;
-  s32 rows;
-};
-
-DEVICE OutputColumn output_column(const Params& p, const Tile& tile, s32 number, s32 channel, int column) {
-  const Strip strip = strip_at(p, tile, number);
-  const s32 image = tile.image + strip.image, x = tile.w.output_position(p.w, strip.w * 8 + column);
-  const s32 y = tile.h.output_position(p.h, strip.h), z = Config::has_depth ? tile.d.output_position(p.d, strip.d) : 0;
-  const bool inside = strip.image < p.tile_images && image < p.images && channel < p.channels &&
-                      x < p.w.output_size && y < p.h.output_size && z < p.d.output_size;
-  const s32 below = p.h.output_size - 1 - y;
-  const s32 rows = inside ? min(Config::rows, (Config::dilated ? p.h.phases.quotient(below) : below) + 1) : 0;
-  return {{u32(image), u32(channel), u32(z), u32(y), u32(x)}, rows};
 }
 
 // Calls `visit(column, offset)` for each strip of this lane's team, with the offset in a slot of its first chunk.
 template <typename Visit> DEVICE void for_each_strip(const Params& p, const Tile& tile, Visit visit) {
+  constexpr Moves moves = Config::output_moves;
 #pragma unroll 1
-  for (int strip = lane_team(); strip < tile_strips; strip += teams) {
-    visit(output_column(p, tile, strip, lane_channel(tile), lane_column()), p.strips_offset + strip * chunk_bytes);
+  for (u32 first = 0; first < tile_strips; first += teams) {
+    const u32 strip = first + lane_team();
+    if (teams > tile_strips && strip >= tile_strips) return;
+    visit(output_column(p, tile, strip, tile.channel + lane_channel<moves>(), lane_column<moves>()),
+          p.strips_offset + strip * chunk_bytes);
   }
+}
+
+// After this, all threads see what the block has loaded.
+DEVICE void await_tile() {
+  if constexpr (Config::input_moves == Moves::pairs || Config::output_moves == Moves::pairs) {
+    ptx::end_copy_group();
+    ptx::await_copy_groups<0>();
+  }
+  __syncthreads();
+}
+
+// Has the L2 cache fetch a share of what the next wave of tiles will read, so that memory works while we multiply.
+DEVICE void look_ahead(const Params& p, const Data* tensor, const Shares& shares, const Tile& tile, s32 number) {
+  const s64 start = (s64(number) * p.channel_tiles.value + tile.channel / Config::channels + shares.ahead) * shares.share;
+  if (start >= shares.bytes) return;
+  ptx::prefetch((u64(tensor) + 15) / 16 * 16 + start, min(s64(shares.share), shares.bytes - start));
 }

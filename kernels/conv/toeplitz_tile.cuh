@@ -4,7 +4,8 @@
 // columns, and is one row of a matrix instruction. The strips form a box over (N, D, H, W), so small images share a
 // tile. A chunk is 8 neighbouring columns of one channel: the 16 bytes that ldmatrix takes an address for.
 //
-// Shared memory starts with zeros, which stand in for all padding above and below. Then each channel has a slot:
+// Warps take their channels in turns. Shared memory has a part for each turn: zeros, which stand in for all padding
+// above and below, and then a slot for each warp's channel, with:
 //   - a table of its taps;
 //   - its input plane, in chunks as [w][n][d][h], so that the rows under a strip are at fixed offsets;
 //   - at `p.strips_offset`, which may be the plane's, its strips, in chunks as [row][strip].
@@ -17,29 +18,42 @@
 extern __shared__ __align__(128) char memory[];
 
 using Data = Config::Data;
-constexpr int warps = Config::threads / warp_size, warp_channels = Config::channels / warps;
-constexpr int octets = Config::channels / 8;  // an octet is 8 neighbouring channels of one pixel
+constexpr u32 warps = Config::threads / warp_size, turns = Config::channels / warps;
+constexpr u32 octets = Config::channels / 8;  // an octet is 8 neighbouring channels of one pixel
 constexpr int tile_strips = 16, chunk_bytes = 16, strips_row_bytes = tile_strips * chunk_bytes;
 constexpr int input_rows = Config::rows + Config::kernel_h - 1;  // under a strip
 static_assert(Config::zeros_bytes >= 128 + input_rows * chunk_bytes && Config::zeros_bytes % 128 == 0);
 
-DEVICE u32 zeros_address() { return ptx::shared_address(memory); }
+DEVICE u32 warp_index() { return threadIdx.x / warp_size; }
+DEVICE u32 zeros_address(const Params& p, u32 turn) { return ptx::shared_address(memory) + turn * p.turn_bytes; }
 
-DEVICE void clear_zeros() {
-  static_assert(Config::zeros_bytes <= Config::threads * chunk_bytes);
-  if (threadIdx.x < Config::zeros_bytes / chunk_bytes) reinterpret_cast<uint4*>(memory)[threadIdx.x] = {};
+DEVICE u32 slot_address(const Params& p, u32 turn, u32 warp) {
+  return zeros_address(p, turn) + Config::zeros_bytes + warp * p.slot_bytes;
 }
 
-// Slots are in the order that keeps the transposing moves free of bank conflicts: by pair of an octet, then by octet.
-DEVICE int slot_channel(int slot) { return slot / 2 % octets * 8 + slot / (2 * octets) * 2 + slot % 2; }
-DEVICE u32 slot_address(const Params& p, int slot) { return zeros_address() + Config::zeros_bytes + slot * p.slot_bytes; }
-DEVICE int warp_slot(int i) { return threadIdx.x / warp_size * warp_channels + i; }
+// Channels are dealt in the order that keeps transposing moves free of bank conflicts: by pair of an octet, then by
+// octet.
+DEVICE u32 warp_channel(u32 turn) {
+  const u32 slot = turn * warps + warp_index();
+  return slot / 2 % octets * 8 + slot / (2 * octets) * 2 + slot % 2;
+}
 
-// The tap with this number, if rows of taps are `RowLength` apart.
-template <int RowLength> DEVICE Dhw tap_at(u32 number) {
-  const auto quotient = [](u32 n, u32 divisor) { return divisor == 1 ? n : __umulhi(n, ~0u / divisor + 1); };
-  const u32 row = quotient(number, RowLength), d = Config::kernel_d == 1 ? 0 : quotient(row, Config::kernel_h);
-  return {s32(d), s32(row - d * Config::kernel_h), s32(number - row * RowLength)};
+DEVICE u32 channel_address(const Params& p, u32 channel) {
+  const u32 slot = channel % 8 / 2 * 2 * octets + channel / 8 * 2 + channel % 2;
+  return slot_address(p, slot / warps, slot % warps);
+}
+
+// Calls `visit(i)` for each i below `Count`, with one thread for each.
+template <u32 Count, typename Visit> DEVICE void share_out(Visit visit) {
+#pragma unroll 1
+  for (u32 first = 0; first < Count; first += Config::threads) {
+    if (first + threadIdx.x < Count) visit(first + threadIdx.x);
+  }
+}
+
+DEVICE void clear_zeros(const Params& p) {
+  share_out<turns * Config::zeros_bytes / chunk_bytes>(
+      [&](u32 i) { ptx::shared_at<uint4>(zeros_address(p, i % turns) + i / turns * chunk_bytes) = {}; });
 }
 
 DEVICE s32 dilation(const TileAxis& axis) { return Config::dilated ? axis.phases.value : 1; }
@@ -58,14 +72,14 @@ struct Tile {
 };
 
 // Tiles are numbered with W fastest, and N slowest.
-DEVICE Tile tile_at(const Params& p, s32 channel_tile, s32 number) {
+DEVICE Tile tile_at(const Params& p, s32 channel, s32 number) {
   const auto span = [&](const TileAxis& axis, int strip_size) {
     const s32 phase = Config::dilated ? axis.phases.take_digit(number) : 0;
     const s32 first = axis.tiles.take_digit(number) * axis.strips.value * strip_size;
-    return Span{phase, first, max(first, axis.first_inside)};
+    return Span{phase, first, min(max(first, axis.least_stored), axis.most_stored)};
   };
   const Span w = span(p.w, 1), h = span(p.h, Config::rows), d = Config::has_depth ? span(p.d, 1) : Span{};
-  return {channel_tile * Config::channels, number * p.tile_images, d, h, w};
+  return {channel, number * p.tile_images, d, h, w};
 }
 
 // A strip's image within the tile, and its first output place along each axis.
@@ -85,29 +99,65 @@ DEVICE s32 plane_offset(const Params& p, s32 image, s32 d, s32 h, s32 w) {
   return Config::table_bytes + (w * p.column_pitch + slice * p.h.stored.value + h) * chunk_bytes;
 }
 
-// The `input_rows` chunks under a strip, one below the other.
+// The `input_rows` chunks under a strip, one below the other. Those before `Config::first_row` and from
+// `Config::end_row` on are padding under every strip, and the kernels leave them out.
 struct Column {
-  u32 address;
+  u32 address, zeros;
   s32 first_row;
   u32 stored_rows;
 
-  DEVICE bool holds(int row) const { return u32(first_row + row) < stored_rows; }
-
-  // Zeros are read from the banks that the chunk would have had, which no other lane is using.
-  DEVICE u32 chunk(int row) const { return (holds(row) ? address : zeros_address() + address % 128) + row * chunk_bytes; }
+  DEVICE u32 chunk(int row) const {
+    return (u32(first_row + row) < stored_rows ? address : zeros) + row * chunk_bytes;
+  }
 };
 
 // The column `across` chunks to the right of a strip's first, at the depth of tap `kd`.
-DEVICE Column column_of(const Params& p, const Tile& tile, const Strip& strip, int slot, int kd, int across) {
+DEVICE Column column_of(const Params& p, const Tile& tile, const Strip& strip, u32 turn, int kd, int across) {
   const s32 d = strip.d + kd - tile.d.first_stored, h = strip.h - tile.h.first_stored;
   const s32 w = strip.w + across - tile.w.first_stored;
-  const bool stored = strip.image < p.tile_images && u32(w) < u32(p.w.stored.value) &&
+  const bool stored = strip.image < p.tile_images & u32(w) < u32(p.w.stored.value) &
                       (!Config::has_depth || u32(d) < u32(p.d.stored.value));
-  return {slot_address(p, slot) + plane_offset(p, strip.image, d, h, w), h, stored ? u32(p.h.stored.value) : 0};
+  // Zeros are read from the banks that the chunk would have had, which no other lane is using.
+  const u32 address = slot_address(p, 0, warp_index()) + plane_offset(p, strip.image, d, h, w);
+  return {address + turn * p.turn_bytes, zeros_address(p, turn) + address % 128, h, stored ? u32(p.h.stored.value) : 0};
 }
 
-// Whether this input row is padding under every strip. Only a tall filter has enough such rows to be worth a branch.
-DEVICE bool skips_row(const Params& p, const Tile& tile, int row) {
-  const s32 top = tile.h.first_output + row, bottom = top + (p.h.strips.value - 1) * Config::rows;
-  return Config::skips_rows && (bottom < p.h.first_inside || top >= p.h.end_inside);
+// A lane's addresses for ldmatrix, which reads two neighbouring columns at once. A small filter has only those two,
+// and keeps the address of each row for all turns.
+struct Reader {
+  static constexpr bool roomy = Config::threads * Config::resident_blocks < 1024;  // more than 64 registers
+  static constexpr bool small = roomy && Config::kernel_d == 1 && input_rows <= 16 && Config::reach <= 2;
+  const Params& p;
+  Tile tile;
+  Strip strip;
+  int side;
+  u32 rows[input_rows];
+
+  DEVICE Reader(const Params& p, const Tile& tile, s32 strip_number, int side)
+      : p(p), tile(tile), strip(strip_at(p, tile, strip_number)), side(side) {
+    const Column column = column_of(p, tile, strip, 0, 0, side);
+#pragma unroll
+    for (int row = Config::first_row; small && row < Config::end_row; ++row) rows[row] = ptx::kept(column.chunk(row));
+  }
+
+  DEVICE u32 chunk(u32 turn, int kd, int across, int row) const {
+    return small ? rows[row] + turn * p.turn_bytes : column_of(p, tile, strip, turn, kd, across + side).chunk(row);
+  }
+};
+
+// One column of a strip in the output: its first element, and the number of its rows that exist.
+struct OutputColumn {
+  Index<5> top;
+  s32 rows;
+};
+
+DEVICE OutputColumn output_column(const Params& p, const Tile& tile, s32 number, u32 channel, int column) {
+  const Strip strip = strip_at(p, tile, number);
+  const u32 image = tile.image + strip.image, x = tile.w.output_position(p.w, strip.w * 8 + column);
+  const u32 y = tile.h.output_position(p.h, strip.h), z = Config::has_depth ? tile.d.output_position(p.d, strip.d) : 0;
+  const bool inside = strip.image < p.tile_images & image < p.images & channel < p.channels & x < p.w.output_size &
+                      y < p.h.output_size & (!Config::has_depth || z < p.d.output_size);
+  const s32 below = p.h.output_size - 1 - y;
+  const s32 rows = min(Config::rows, (Config::dilated ? p.h.phases.quotient(below) : below) + 1);
+  return {{image, channel, z, y, x}, inside ? rows : 0};
 }

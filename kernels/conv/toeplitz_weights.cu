@@ -16,6 +16,7 @@ constexpr int bias_sums = Config::kernel_d * slice_sums, table_sums = bias_sums 
 static_assert(Config::table_bytes >= 4 * table_sums);
 
 constexpr int chunk_pairs = (Config::reach + 1) / 2;
+using Gradients = u32[Config::rows][2];
 using Products = f32[4 * chunk_pairs];  // for each chunk, m = lane/4 and n = 2*(lane%4) and the next
 
 // This lane's share of diagonal (m - n) % 8 of a group.
@@ -28,36 +29,31 @@ DEVICE f32 share_of_group(const Products& products, int group) {
 }
 
 // Adds up the shares of four groups. Each exchange halves the groups that a lane has, until it is left with lane%4.
-DEVICE void add_groups(const f32 (&shares)[4], f32* sums) {
+DEVICE void add_groups(const f32 (&shares)[4], u32 address) {
   const int lane = lane_index();
   const bool odd = lane & 1, upper = lane & 2;
   const int neighbour = odd ? lane - 9 + warp_size : lane + 9;
   const f32 low = (odd ? shares[1] : shares[0]) + ptx::from_lane(odd ? shares[0] : shares[1], neighbour);
   const f32 high = (odd ? shares[3] : shares[2]) + ptx::from_lane(odd ? shares[2] : shares[3], neighbour);
-  sums[lane % 4 * 8 + (lane / 4 - lane % 4 * 2 & 7)] += (upper ? high : low) + ptx::from_lane_xor(upper ? low : high, 18);
+  const f32 sum = (upper ? high : low) + ptx::from_lane_xor(upper ? low : high, 18);
+  ptx::shared_at<f32>(address + 4 * (lane % 4 * 8 + (lane / 4 - lane % 4 * 2 & 7))) += sum;
 }
 
-DEVICE void add_slice(const Params& p, const Tile& tile, const Strip& strip, int slot, int kd,
-                      const u32 (&gradients)[Config::rows][2]) {
-  f32* const sums = &ptx::shared_at<f32>(slot_address(p, slot)) + kd * slice_sums;
+DEVICE void add_slice(const Params& p, const Reader& reader, u32 turn, int kd, const Gradients& gradients) {
+  const u32 sums = slot_address(p, turn, warp_index()) + 4 * kd * slice_sums;
   Products products[Config::kernel_h] = {};  // only `Config::rows` of them are alive at a time
   f32 shares[4] = {};
 #pragma unroll
   for (int row = 0; row < input_rows; ++row) {
-    if (!skips_row(p, tile, row)) {
 #pragma unroll
-      for (int pair = 0; pair < chunk_pairs; ++pair) {
-        const bool whole = 2 * pair + 1 < Config::reach;
-        const u32 chunk = column_of(p, tile, strip, slot, kd, 2 * pair + whole * lane_index() / 16).chunk(row);
-        u32 four[4] = {}, two[2];
-        if (whole) ptx::load_chunks<true>(four, chunk);
-        else ptx::load_chunks<true>(two, chunk), four[0] = two[0], four[1] = two[1];
-        const u32 inputs[4] = {four[0], four[2], four[1], four[3]};
+    for (int pair = 0; pair < chunk_pairs; ++pair) {
+      if (row < Config::first_row || row >= Config::end_row) continue;
+      u32 inputs[4];
+      ptx::load_chunks<true>(inputs, reader.chunk(turn, kd, 2 * pair, row));
 #pragma unroll
-        for (int r = 0; r < Config::rows; ++r) {
-          if (row < r || row - r >= Config::kernel_h) continue;
-          ptx::mma_chunks<Data>(&products[row - r][4 * pair], inputs, gradients[r]);
-        }
+      for (int r = 0; r < Config::rows; ++r) {
+        if (row < r || row - r >= Config::kernel_h) continue;
+        ptx::mma_chunks<Data>(&products[row - r][4 * pair], inputs, gradients[r]);
       }
     }
     const int kh = row - (Config::rows - 1);  // the row of taps that is now complete
@@ -66,52 +62,60 @@ DEVICE void add_slice(const Params& p, const Tile& tile, const Strip& strip, int
       if (kh < 0) continue;
       const int number = kh * Config::groups + group;
       shares[number % 4] = share_of_group(products[kh], Config::first_group + group);
-      if (number % 4 == 3 || number == slice_groups - 1) add_groups(shares, sums + number / 4 * warp_size);
+      if (number % 4 == 3 || number == slice_groups - 1) add_groups(shares, sums + number / 4 * 4 * warp_size);
     }
   }
 }
 
-DEVICE void add_bias(const Params& p, int slot, const u32 (&gradients)[Config::rows][2]) {
+DEVICE void add_bias(u32 slot, const Gradients& gradients) {
   const u32 one = ptx::round_pair<Data>(1, 1), ones[4] = {one, one, one, one};
   f32 sums[4] = {};
 #pragma unroll
   for (int r = 0; r < Config::rows; ++r) ptx::mma_chunks<Data>(sums, ones, gradients[r]);
-  if (lane_index() < 4) ptx::shared_at<f32>(slot_address(p, slot) + 4 * (bias_sums + lane_index())) += sums[0] + sums[1];
+  if (lane_index() < 4) ptx::shared_at<f32>(slot + 4 * (bias_sums + lane_index())) += sums[0] + sums[1];
 }
 
-DEVICE void add_channel(const Params& p, const Tile& tile, const Strip& strip, int slot) {
-  const u32 strips = slot_address(p, slot) + p.strips_offset + lane_index() % tile_strips * chunk_bytes;
-  u32 gradients[Config::rows][2];
+DEVICE void add_channel(const Params& p, const Reader& reader, u32 turn) {
+  const u32 slot = slot_address(p, turn, warp_index()), strips = slot + p.strips_offset + lane_index() * chunk_bytes;
+  Gradients gradients;
 #pragma unroll
-  for (int r = 0; r < Config::rows; ++r) ptx::load_chunks<true>(gradients[r], strips + r * strips_row_bytes);
-  if constexpr (Config::has_bias) add_bias(p, slot, gradients);
+  for (int r = 0; r + 1 < Config::rows; r += 2) {
+    u32 two_rows[4];
+    ptx::load_chunks<true>(two_rows, strips + r * strips_row_bytes);
+    memcpy(gradients[r], two_rows, sizeof(two_rows));
+  }
+  if (constexpr int r = Config::rows - 1; r % 2 == 0) ptx::load_chunks<true>(gradients[r], strips + r * strips_row_bytes);
+  if constexpr (Config::has_bias) add_bias(slot, gradients);
 #pragma unroll 1
-  for (int kd = 0; kd < Config::kernel_d; ++kd) add_slice(p, tile, strip, slot, kd, gradients);
+  for (int kd = 0; kd < Config::kernel_d; ++kd) add_slice(p, reader, turn, kd, gradients);
 }
 
-template <int Pass> DEVICE void load_strips(const Params& p, const Tile& tile) {
+DEVICE void load_strips(const Params& p, const Tile& tile) {
   for_each_strip(p, tile, [&](const OutputColumn& column, s32 offset) {
-    load_rows<Config::rows, strips_row_bytes, Config::output_vectors, Pass>(
-        p, tile, &p.diff_dst[column.top], p.output_steps, column.rows * dilation(p.h), offset, Config::rows,
-        [&](int r) { return r * dilation(p.h); });
+    const auto row_at = [&, next = &p.diff_dst[column.top]](int r) mutable {
+      const Row row = {next, r < column.rows};
+      next = ptx::advance(next, dilation(p.h), p.output_steps.row);
+      return row;
+    };
+    load_run<Config::output_moves, Config::rows, Config::rows, strips_row_bytes>(p, tile, p.output_steps, Config::rows,
+                                                                                 offset, row_at);
   });
 }
 
 // This block's sum for one tap, without the zeros that fill a tile, which turn an infinity in src into a NaN.
-DEVICE f32 sum_pixel_by_pixel(const Params& p, s32 channel_tile, s32 split, s32 channel, const Dhw& tap) {
+DEVICE f32 sum_pixel_by_pixel(const Params& p, s32 split, s32 channel, s32 kd, s32 kh, s32 kw) {
+  const auto source = [](const TileAxis& axis, s32 output, s32 k) { return source_of(axis, Span{output}, k); };
   f32 sum = 0;
 #pragma unroll 1
   for (s32 number = split; number < p.tiles; number += p.splits) {
-    const Tile tile = tile_at(p, channel_tile, number);
 #pragma unroll 1
     for (int i = 0; i < tile_strips * 8; ++i) {
-      const OutputColumn column = output_column(p, tile, i / 8, channel, i % 8);
+      const OutputColumn column = output_column(p, tile_at(p, 0, number), i / 8, channel, i % 8);
       Index<5> out = column.top;
-      const auto source = [](const TileAxis& axis, s32 output, s32 k) { return source_of(axis, Span{output}, k); };
-      const u32 z = source(p.d, out[2], tap.d), x = source(p.w, out[4], tap.w);
+      const u32 z = source(p.d, out[2], kd), x = source(p.w, out[4], kw);
 #pragma unroll 1
       for (int r = 0; r < column.rows; ++r, out[3] += dilation(p.h)) {
-        const u32 y = source(p.h, out[3], tap.h);
+        const u32 y = source(p.h, out[3], kh);
         if (z >= p.d.input_size || y >= p.h.input_size || x >= p.w.input_size) continue;
         sum = fma(p.input.read<f32>({out[0], channel, z, y, x}), p.diff_dst.read<f32>(out), sum);
       }
@@ -120,52 +124,63 @@ DEVICE f32 sum_pixel_by_pixel(const Params& p, s32 channel_tile, s32 split, s32 
   return sum;
 }
 
-DEVICE void store_sums(const Params& p, s32 channel_tile, s32 split, int slot) {
-  const s32 channel = channel_tile * Config::channels + slot_channel(slot);
-  if (channel >= p.channels) return;
-  if (Config::has_bias && lane_index() == 0) {
-    const f32* const sums = &ptx::shared_at<f32>(slot_address(p, slot)) + bias_sums;
-    p.bias.write({split, channel}, sums[0] + sums[1] + sums[2] + sums[3]);
+// Stores the taps of one channel that share their kd and kw.
+DEVICE void store_column(const Params& p, s32 split, u32 channel, u32 slot, u32 kd, u32 kw) {
+  using Result = decltype(p.output)::Type;
+  Result* const top = ptx::advance(&p.output[{split, channel}], p.taps.offset(kd, kw), 1);
+  const u32 diagonal = kw - p.skipped_columns - 8 * Config::first_group;
+  const bool kept = diagonal < 8 * Config::groups;  // other taps meet only padding
+  const auto sum_of = [&](int kh) {
+    return kept ? ptx::shared_at<f32>(slot + 4 * (kd * slice_sums + kh * 8 * Config::groups + diagonal)) : 0.0f;
+  };
+  f32 total = 0;
+#pragma unroll
+  for (int kh = 0; kh < Config::kernel_h; ++kh) {
+    const f32 sum = sum_of(kh);
+    *ptx::advance(top, kh, p.taps.steps.h) = narrow<Result>(sum), total += sum;
   }
 #pragma unroll 1
-  for (s32 number = lane_index(); number < Config::kernel_d * Config::kernel_h * Config::kernel_w; number += warp_size) {
-    const Dhw tap = tap_at<Config::kernel_w>(number);
-    const u32 diagonal = tap.w - p.skipped_columns - 8 * Config::first_group;  // other taps meet only padding
-    const s32 at = tap.d * slice_sums + tap.h * 8 * Config::groups + diagonal;
-    f32 sum = diagonal < 8 * Config::groups ? ptx::shared_at<f32>(slot_address(p, slot) + 4 * at) : 0;
-    if (sum != sum) sum = sum_pixel_by_pixel(p, channel_tile, split, channel, tap);
-    (&p.output[{split, channel}])[p.taps.offset(tap)] = narrow<decltype(p.output)::Type>(sum);
+  for (int kh = 0; total != total && kh < Config::kernel_h; ++kh) {
+    if (sum_of(kh) == sum_of(kh)) continue;
+    *ptx::advance(top, kh, p.taps.steps.h) = narrow<Result>(sum_pixel_by_pixel(p, split, channel, kd, kh, kw));
   }
 }
 
 extern "C" __global__ void __launch_bounds__(Config::threads, Config::resident_blocks)
 conv_toeplitz_weights(const __grid_constant__ Params p) {
   s32 split = blockIdx.x;
-  const s32 channel_tile = p.channel_tiles.take_digit(split);
-  clear_zeros();
-#pragma unroll
-  for (int i = 0; i < warp_channels; ++i) {
-    f32* const sums = &ptx::shared_at<f32>(slot_address(p, warp_slot(i)));
-    for (int at = lane_index(); at < table_sums; at += warp_size) sums[at] = 0;
-  }
+  const s32 first_channel = p.channel_tiles.take_digit(split) * Config::channels;
+  clear_zeros(p);
+  share_out<Config::channels * Config::table_bytes / chunk_bytes>([&](u32 i) {
+    const u32 slot = i % Config::channels;
+    ptx::shared_at<uint4>(slot_address(p, slot / warps, slot % warps) + i / Config::channels * chunk_bytes) = {};
+  });
 
 #pragma unroll 1
   for (s32 number = split; number < p.tiles; number += p.splits) {
-    const Tile tile = tile_at(p, channel_tile, number);
-    load_planes<0>(p, tile);
-    load_strips<0>(p, tile);
-    if constexpr (Config::mode == 3) ptx::end_copy_group(), ptx::await_copy_groups<0>(), load_planes<1>(p, tile), load_strips<1>(p, tile);
-    __syncthreads();
-    if (Config::mode == 4 && number + p.splits < p.tiles) {
-      const Tile next = tile_at(p, channel_tile, number + p.splits);
-      load_planes<2>(p, next), load_strips<2>(p, next);
+    const Tile tile = tile_at(p, first_channel, number);
+    load_planes(p, tile);
+    load_strips(p, tile);
+    await_tile();
+    if (threadIdx.x == 0) {
+      look_ahead(p, p.input.data, p.input_shares, tile, number);
+      look_ahead(p, p.diff_dst.data, p.output_shares, tile, number);
     }
-    const Strip strip = strip_at(p, tile, lane_index() % tile_strips);
+    const Reader reader(p, tile, lane_index() / 16 * 8 + lane_index() % 8, lane_index() / 8 % 2);
 #pragma unroll 1
-    for (int i = 0; i < warp_channels; ++i) add_channel(p, tile, strip, warp_slot(i));
+    for (u32 turn = 0; turn < turns; ++turn) add_channel(p, reader, turn);
     __syncthreads();
   }
 
-#pragma unroll 1
-  for (int i = 0; i < warp_channels; ++i) store_sums(p, channel_tile, split, warp_slot(i));
+  share_out<Config::channels * Config::kernel_d * Config::kernel_w>([&](u32 number) {
+    const u32 kw = number % Config::kernel_w, kd = number / Config::kernel_w % Config::kernel_d;
+    const u32 within = number / Config::kernel_w / Config::kernel_d, slot = channel_address(p, within);
+    const u32 channel = first_channel + within;
+    if (channel >= p.channels) return;
+    store_column(p, split, channel, slot, kd, kw);
+    if (Config::has_bias && kd + kw == 0) {
+      const f32* const sums = &ptx::shared_at<f32>(slot) + bias_sums;
+      p.bias.write({split, channel}, sums[0] + sums[1] + sums[2] + sums[3]);
+    }
+  });
 }

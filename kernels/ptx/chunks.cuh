@@ -52,6 +52,15 @@ template <typename T, int Chunks> DEVICE void mma_chunks(f32* sums, const u32* a
 
 #undef HALF_MMA
 
+// The low halves of two words, or their high halves, with `a`'s in the low half.
+template <int Half> DEVICE u32 join_halves(u32 a, u32 b) { return __byte_perm(a, b, Half ? 0x7632 : 0x5410); }
+
+// `x`, as a value that the compiler must keep, and cannot work out again wherever it is used.
+DEVICE u32 kept(u32 x) {
+  asm volatile("" : "+r"(x));
+  return x;
+}
+
 DEVICE bool in_any_lane(bool condition) { return __any_sync(~0u, condition); }
 
 }  // namespace ptx

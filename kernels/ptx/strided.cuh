@@ -13,19 +13,22 @@ template <typename T> DEVICE T* advance(T* base, s32 steps, s32 step_bytes) {
 }
 
 // These leave `x` as it is unless the load is `wanted`.
-#define LOAD(how) asm volatile("{ .reg .pred p; setp.ne.u32 p, %5, 0; @p ld.global" how ".v4.u32 {%0, %1, %2, %3}, [%4]; }" \
-               : "+r"(x[0]), "+r"(x[1]), "+r"(x[2]), "+r"(x[3]) : "l"(address), "r"(u32(wanted)))
 DEVICE void load_if(bool wanted, u32 (&x)[4], const void* address) {
-  if (Config::mode == 1) LOAD("");
-  else if (Config::mode == 2) LOAD(".L1::no_allocate.L2::128B");
-  else LOAD(".L2::128B");
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %5, 0; "
+               "@p ld.global.L1::no_allocate.L2::128B.v4.u32 {%0, %1, %2, %3}, [%4]; }"
+               : "+r"(x[0]), "+r"(x[1]), "+r"(x[2]), "+r"(x[3]) : "l"(address), "r"(u32(wanted)));
 }
-
-DEVICE void prefetch(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
 DEVICE void load_half_if(bool wanted, u32& x, const void* address) {
   asm volatile("{ .reg .pred p; setp.ne.u32 p, %2, 0; @p ld.global.u16 %0, [%1]; }"
                : "+r"(x) : "l"(address), "r"(u32(wanted)));
+}
+
+// Asks for a range in the L2 cache. Both numbers are multiples of 16. Before sm_90, it does nothing.
+DEVICE void prefetch([[maybe_unused]] u64 address, [[maybe_unused]] u32 bytes) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(address), "r"(bytes));
+#endif
 }
 
 }  // namespace ptx

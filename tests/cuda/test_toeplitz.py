@@ -115,7 +115,7 @@ REFUSED = {
     "both f16 or both bf16": depthwise((1, 8, 9, 9), 7, "f32"),
     "takes only zeros": backward_data(depthwise((1, 8, 9, 9), 7, padding_mode="reflect")),
     "partly filled blocks": depthwise((1, 12, 9, 9), 7, tag="aBx8b"),
-    "rows of 200 taps": depthwise((1, 8, 900), 200),
+    "the kernel takes up to": depthwise((1, 8, 900), 200),
 }
 
 

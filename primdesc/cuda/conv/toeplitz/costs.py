@@ -1,25 +1,23 @@
 """The time that a tiling takes on an H200, and how many blocks should share the tiles of backward weights."""
 
 from primdesc.cuda.conv.toeplitz.tilings import Tiling
-from primdesc.cuda.conv.toeplitz.view import in_octets
-from primdesc.cuda.device import DeviceInfo
-
 
 LOOPS = False
+SPLITS = 0
 
 
-def splits(tiling: Tiling, device: DeviceInfo) -> int:
+def splits(tiling: Tiling) -> int:
     """The blocks for each tile of channels."""
     if not tiling.view.for_weights and not LOOPS:
         return tiling.box.tiles
-    room = max(device.sm_count * tiling.resident_blocks // tiling.channel_tiles, 1)
-    return -(-tiling.box.tiles // -(-tiling.box.tiles // room))
+    room = SPLITS or max(tiling.device.sm_count * tiling.resident_blocks // tiling.channel_tiles, 1)
+    return min(tiling.box.tiles, room)
 
 
-def microseconds(tiling: Tiling, device: DeviceInfo) -> float:
+def microseconds(tiling: Tiling) -> float:
     view, box = tiling.view, tiling.box
-    tiles = -(-box.tiles * tiling.channel_tiles // device.sm_count)
-    mma = box.rows * view.kernel[0] * view.kernel[1] * view.reach * 0.8
-    vectors = in_octets(view.input)
-    moves = (box.plane_chunks + 16 * box.rows) * ({32: 0.5, 16: 0.7, 8: 1.2}[tiling.channels] if vectors else 1.0)
-    return 4 + tiles * tiling.channels * (mma + moves + 30) / 1750
+    tiles = -(-box.tiles * tiling.channel_tiles // tiling.device.sm_count)
+    mma = box.rows * view.kernel[0] * view.kernel[1] * view.reach * 1.2
+    vectors = view.input_moves == "octets"
+    moves = (box.plane_chunks + 16 * box.rows) * ({32: 0.5, 16: 0.7, 8: 1.2}[tiling.channels] if vectors else 0.7)
+    return 3 + tiles * tiling.channels * (mma + moves) * (1.3 if tiling.resident_blocks == 1 else 1) / 1750

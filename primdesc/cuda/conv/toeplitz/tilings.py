@@ -11,12 +11,13 @@ from typing import NamedTuple
 from primdesc.cuda.conv.toeplitz.view import CHUNK, View
 from primdesc.cuda.device import DeviceInfo
 
-WREG = 30
+REGS = 0
 STRIPS = 16
 CHUNK_BYTES = 16
 _BANK_CHUNKS = 8  # in one pass over the banks
 _ROWS = (8, 7, 4, 2, 1)  # of a strip
 _BLOCKS = ((32, 16), (32, 8), (16, 8), (16, 4), (8, 8), (8, 4))  # channels and warps
+_RUN_CLASSES = (range(1, 5), range(5, 8), range(8, 12), range(12, 15))  # a kernel is compiled for one
 _SM_REGISTERS, _RESERVED_BYTES = 65536, 1024
 
 
@@ -27,8 +28,8 @@ class Cover(NamedTuple):
     tiles: int  # for each phase
     strips: int  # in a tile
     stored: int  # input places in a tile
-    first_inside: int
-    end_inside: int
+    least_stored: int  # limits on the first of those
+    most_stored: int
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,8 @@ def _cover(phases: int, outputs: int, strip: int, reach: int, inside: tuple[int,
     # The tile that reads the most is the last to start in the padding, or the one after it.
     starts = (min(tile, tiles - 1) * size for tile in (first // size, first // size + 1))
     stored = max(min(start + size + reach - 1, end) - max(start, first) for start in starts)
-    return Cover(phases, tiles, strips, max(stored, 1), first, end)
+    stored = max(stored, 1)
+    return Cover(phases, tiles, strips, stored, first, end - stored)
 
 
 def _boxes(view: View, rows: int) -> Iterator[Box]:
@@ -130,7 +132,7 @@ class Tiling:
         depth, rows, columns = self.view.kernel
         if self.view.for_weights:
             return depth * -(-rows * len(self.view.diagonal_groups) // 4) * 128 + CHUNK_BYTES
-        return (depth * rows * (columns + 2) // 4 + 1) * CHUNK_BYTES
+        return -(-depth * (columns + 1) * (rows | 1) // 4) * CHUNK_BYTES
 
     @functools.cached_property
     def _plane_end(self) -> int:
@@ -145,8 +147,9 @@ class Tiling:
     @functools.cached_property
     def slot_bytes(self) -> int:
         """Padded so that the slots and teams of a transposing move start in different banks."""
-        halves = 1 if self.view.for_weights or self.view.finishes_early else 2
-        end = max(self._plane_end, self.strips_offset + halves * self.box.rows * STRIPS * CHUNK_BYTES)
+        view = self.view
+        sets = 1 if view.for_weights or view.finishes_early else 2 if view.output_moves == "octets" else 0
+        end = max(self._plane_end, self.strips_offset + sets * self.box.rows * STRIPS * CHUNK_BYTES)
         step = self.warp_teams * CHUNK_BYTES
         return end + (step - end) % (2 * step)
 
@@ -156,9 +159,14 @@ class Tiling:
         return 32 // self.channels
 
     @property
+    def turn_bytes(self) -> int:
+        """The zeros, and a slot for each warp."""
+        return self.zeros_bytes + self.warps * self.slot_bytes
+
+    @property
     def shared_bytes(self) -> int:
         """Of a block."""
-        return self.zeros_bytes + self.channels * self.slot_bytes
+        return self.channels // self.warps * self.turn_bytes
 
     @functools.cached_property
     def registers(self) -> int:
@@ -166,10 +174,12 @@ class Tiling:
         view, rows = self.view, self.box.rows
         alive = min(rows, view.kernel[1])
         if view.for_weights:
-            needed = WREG + 2 * rows + (alive * 4 + 6) * -(-view.reach // 2)
+            needed = 30 + 2 * rows + (alive * 4 + 6) * -(-view.reach // 2)
         else:
             needed = 20 + 4 * rows + 2 * alive + 8 * (view.kernel[1] > 9)
-        simple = view.border == "zeros" and view.finishes_early or view.for_weights
+        simple = view.border == "zeros" and (view.finishes_early or view.for_weights or not view.steps)
+        if REGS:
+            return REGS
         if self.warps * 4 <= self.channels or not simple or self.device.sm != 90:
             needed = max(needed, 128)
         return next((limit for limit in (64, 80, 128, 255) if needed <= limit), needed)
@@ -185,17 +195,30 @@ class Tiling:
         by_memory = (self.device.shared_bytes + _RESERVED_BYTES) // (self.shared_bytes + _RESERVED_BYTES)
         return min(self.register_blocks, by_memory)
 
-    def most_run_rows(self, vectors: bool) -> int:
+    @property
+    def most_run_rows(self) -> int:
         """The rows of octets that a thread can have in flight."""
-        return (10 if self.registers < 128 else 16) if vectors else (4 if self.registers < 128 else 8)
+        few, many = {"octets": (11, 14), "pairs": (32, 32), "elements": (4, 7)}[self.view.input_moves]
+        return few if self.registers < 128 else many
 
-    def runs(self, vectors: bool) -> tuple[int, int]:
+    @functools.cached_property
+    def runs(self) -> tuple[int, int]:
         """The runs that a column of one slice is loaded in, and the rounds that the block's teams take over all runs."""
         box, teams = self.box, self.warps * self.warp_teams
         columns = box.plane_chunks // box.h.stored
-        rounds = -(-columns * -(-box.h.stored // self.most_run_rows(vectors)) // teams)
+        rounds = -(-columns * -(-box.h.stored // self.most_run_rows) // teams)
         run_rows = -(-box.h.stored // (rounds * teams // columns))
         return -(-box.h.stored // run_rows), rounds
+
+    @property
+    def run_rows(self) -> int:
+        """The rows of each run."""
+        return -(-self.box.h.stored // self.runs[0])
+
+    @property
+    def run_class(self) -> range:
+        """The rows of a run that the kernel allows for. Pairs are copied in a loop, and allow for any."""
+        return next(rows for rows in _RUN_CLASSES if self.run_rows in rows or self.view.input_moves == "pairs")
 
 
 def tilings(view: View, device: DeviceInfo) -> list[Tiling]:

@@ -2,7 +2,7 @@
 
 import functools
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from primdesc.backend import require
 from primdesc.cuda.conv.limits import MAX_COUNT
@@ -10,6 +10,8 @@ from primdesc.dtypes import DataType
 from primdesc.problems import ConvProblem, Ints, Step, Tensor
 
 CHUNK = 8  # columns, or channels, that are moved together
+Moves = Literal["octets", "pairs", "elements"]
+
 _MIN_TAPS = 9
 _MAX_KERNEL_H, _MAX_KERNEL_W = 64, 128  # the loops over them are unrolled
 
@@ -23,6 +25,11 @@ class Axis(NamedTuple):
     dilation: int = 1
     pad: int = 0
     zeros: bool = True  # whether places outside the input read 0
+
+    @property
+    def is_trivial(self) -> bool:
+        """Whether its one output reads its one input."""
+        return (self.input_size, self.output_size, self.kernel, self.pad) == (1, 1, 1, 0)
 
     @property
     def outputs(self) -> int:
@@ -55,6 +62,7 @@ class View:
     border: str
     flip: bool
     for_weights: bool
+    aligned: bool = True  # whether the tensors' addresses may be taken to be aligned
 
     @property
     def kernel(self) -> Ints:
@@ -62,30 +70,62 @@ class View:
         return self.weights.dims[1:]
 
     @functools.cached_property
+    def input_moves(self) -> Moves:
+        """Pairs must also start at even columns of the input."""
+        moves, w = self._widest_moves(self.input), self.axes[2]
+        return "elements" if moves == "pairs" and (not w.zeros or (self.skipped_columns - w.pad) % 2) else moves
+
+    @functools.cached_property
+    def output_moves(self) -> Moves:
+        """The widest that the layout allows."""
+        return self._widest_moves(self.output)
+
+    def _widest_moves(self, tensor: Tensor) -> Moves:
+        if self.aligned and in_octets(tensor):
+            return "octets"
+        even = not any(value % 2 for value in (tensor.dims[4], *tensor.strides[:4]))
+        contiguous = tensor.strides[4] == self.axes[2].dilation == 1 and not tensor.blocks
+        return "pairs" if self.aligned and even and contiguous else "elements"
+
+    @functools.cached_property
     def skipped_columns(self) -> int:
-        """The input places at the start of every strip that are padding, as in an image narrower than the filter."""
+        """The input place at which a strip's first chunk starts, from the strip's own.
+
+        It leaves out what is padding under every strip, as in an image narrower than the filter. It may go back by
+        one, so that pairs are aligned.
+        """
         w = self.axes[2]
-        return min(max(w.inside[0] - (w.outputs - 1) // CHUNK * CHUNK, 0), w.kernel - 1)
+        most = min(max(w.inside[0] - (w.outputs - 1) // CHUNK * CHUNK, 0), w.kernel - 1)
+        even = most - (most - w.pad) % 2
+        return even if self._widest_moves(self.input) == "pairs" and self._reach(even) == self._reach(most) else most
 
     @functools.cached_property
     def reach(self) -> int:
-        """The chunks of input that a row of a strip reads, after the skipped columns."""
+        """The chunks of input that a row of a strip reads."""
+        return self._reach(self.skipped_columns)
+
+    def _reach(self, skipped: int) -> int:
         w = self.axes[2]
-        end = min(min(CHUNK, w.outputs) + w.kernel - 1, w.inside[1])
-        return -(-(end - self.skipped_columns) // CHUNK)
+        return -(-(min(min(CHUNK, w.outputs) + w.kernel - 1, w.inside[1]) - skipped) // CHUNK)
+
+    def rows_read(self, rows: int) -> range:
+        """The input rows under a strip of `rows`, less those that are padding under every strip."""
+        h = self.axes[1]
+        first, end = h.inside
+        return range(max(first - (h.outputs - 1) // rows * rows, 0), min(end, rows + h.kernel - 1))
 
     @property
     def diagonal_groups(self) -> range:
         """In backward weights, the groups of eight diagonals that hold taps."""
         last = min((self.kernel[2] - 1 - self.skipped_columns) // CHUNK, self.reach - 1)
-        return range(-1 if self.skipped_columns else 0, last + 1)
+        return range(-1 if self.skipped_columns > 0 else 0, last + 1)
 
     @functools.cached_property
     def finishes_early(self) -> bool:
         """Whether results can be finished and rounded before they are transposed."""
         operands = [step.operand for step in self.steps if step.operand]
         by_channel = all(operand.size == operand.dims[1] for operand in operands)
-        return by_channel and self.output.dtype in (DataType.f16, DataType.bf16)
+        return by_channel and self.output_moves == "octets" and self.output.dtype in (DataType.f16, DataType.bf16)
 
 
 def channel_step(tensor: Tensor) -> int:
@@ -98,9 +138,10 @@ def byte_steps(tensor: Tensor) -> tuple[int, int]:
     return tensor.strides[3] * tensor.dtype.itemsize, channel_step(tensor) * tensor.dtype.itemsize
 
 
-def last_tap_offset(weights: Tensor) -> int:
+def last_tap_bytes(weights: Tensor) -> int:
     """From the first tap, in a tensor whose last axes are (D, H, W)."""
-    return sum((size - 1) * stride for size, stride in zip(weights.dims[-3:], weights.strides[-3:], strict=True))
+    axes = zip(weights.dims[-3:], weights.strides[-3:], strict=True)
+    return sum((size - 1) * stride for size, stride in axes) * weights.dtype.itemsize
 
 
 def in_octets(tensor: Tensor) -> bool:
@@ -129,7 +170,7 @@ def view_of(conv: ConvProblem) -> View:
     order = [0, 1, 2, 3, 4]
     if window.kernel[1] > window.kernel[2] and channel_step(source) == channel_step(result) == 1:
         order = [0, 1, 2, 4, 3]  # a band covers several columns of taps at once, but only one row
-    if axes[order[3]][:3] == (1, 1, 1) and not axes[order[3]].pad:
+    if axes[order[3]].is_trivial:
         order[0], order[3] = order[3], 0  # signals are the rows of one image
     group_axis = next((i for i, step in enumerate(conv.weights_group_steps) if step), 0)
     tap_axes = tuple(axis + 1 if axis else None for axis in order[2:])
@@ -177,15 +218,15 @@ def _require_supported(conv: ConvProblem) -> None:
 
 
 def _require_addressable(view: View) -> None:
-    _, rows, columns = view.kernel
+    depth, rows, columns = view.kernel
     require(
-        rows <= _MAX_KERNEL_H and columns <= _MAX_KERNEL_W,
-        f"the filter has {rows} rows of {columns} taps, and the kernel takes {_MAX_KERNEL_H} of {_MAX_KERNEL_W}",
+        max(depth, rows) <= _MAX_KERNEL_H and columns <= _MAX_KERNEL_W,
+        f"the filter is {view.kernel}, and the kernel takes up to {_MAX_KERNEL_H, _MAX_KERNEL_H, _MAX_KERNEL_W}",
     )
     spans = (
         max(axis.input_size, axis.output_size) + abs(axis.pad) + (axis.kernel + 32 * CHUNK) * axis.dilation
         for axis in view.axes
     )
-    steps = (*byte_steps(view.input), *byte_steps(view.output), last_tap_offset(view.weights))
+    steps = (*byte_steps(view.input), *byte_steps(view.output), last_tap_bytes(view.weights))
     largest = max(*spans, *steps, *view.input.dims[:2])
     require(largest < MAX_COUNT, f"a size or a stride comes to {largest}, and the kernel counts them in 31 bits")

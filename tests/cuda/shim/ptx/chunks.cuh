@@ -38,6 +38,10 @@ template <typename T, int Chunks> void mma_chunks(f32* sums, const u32* a, const
   });
 }
 
+template <int Half> u32 join_halves(u32 a, u32 b) { return u16(a >> 16 * Half) | b >> 16 * Half << 16; }
+
+inline u32 kept(u32 x) { return x; }
+
 inline bool in_any_lane(bool condition) {
   bool any = false;
   shim::with_all_lanes(condition, [&](auto of) {

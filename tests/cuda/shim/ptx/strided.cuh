@@ -12,7 +12,9 @@ inline void load_if(bool wanted, u32 (&x)[4], const void* address) {
   if (wanted) memcpy(x, address, 16);
 }
 
-inline void prefetch(const void*) {}
+inline void prefetch(u64 address, u32 bytes) {
+  if (address % 16 || bytes % 16) __builtin_trap();
+}
 
 inline void load_half_if(bool wanted, u32& x, const void* address) {
   if (wanted) x = *static_cast<const u16*>(address);

@@ -1,0 +1,103 @@
+// From the sums of conv/toeplitz.cu, through the steps, to the output.
+//
+// An output in octets is transposed by way of the strips in shared memory. Where the steps need only the channel and
+// the output has 16 bits, the strips hold finished results. Otherwise they hold the low halves of the sums, and a
+// second set of strips has the high halves. Any other output is written straight from the sums.
+#pragma once
+
+#include "conv/toeplitz_moves.cuh"
+
+using Dst = Config::Dst;
+using Sums = f32[Config::rows][4];  // columns 2*(lane%4) and the next, of strips lane/4 and lane/4 + 8
+
+constexpr int high_halves = Config::rows * strips_row_bytes;
+
+DEVICE OctetElement row_of(const Params& p, const OutputColumn& column, int row, int lane = 0) {
+  OctetElement at = {column.top, lane};
+  at.first[3] = u32(at.first[3] + row * dilation(p.h));
+  return at;
+}
+
+DEVICE Dst* output_row(const Params& p, Dst* top, int row) {
+  return ptx::advance(top, row * dilation(p.h), p.output_steps.row);
+}
+
+DEVICE void write_strips(const Params& p, const Tile& tile, u32 turn, Sums& sums) {
+  const u32 address = slot_address(p, turn, warp_index()) + p.strips_offset + 4 * lane_index();
+  if constexpr (Config::finishes_early) {
+    const OctetElement at = {{0, min(tile.channel + warp_channel(turn), u32(p.channels - 1)), 0, 0, 0}, 0};
+#pragma unroll
+    for (int i = 0; i < 4 * Config::rows; ++i) sums[i / 4][i % 4] = apply_steps(p, sums[i / 4][i % 4], at);
+  }
+  __syncwarp();  // all lanes have read the plane
+#pragma unroll
+  for (int i = 0; i < 2 * Config::rows; ++i) {
+    const f32 left = sums[i / 2][i % 2 * 2], right = sums[i / 2][i % 2 * 2 + 1];
+    if constexpr (Config::finishes_early) {
+      ptx::shared_at<u32>(address + 128 * i) = ptx::round_pair<Dst>(left, right);
+    } else {
+      const u32 a = __float_as_uint(left), b = __float_as_uint(right);
+      ptx::shared_at<u32>(address + 128 * i) = ptx::join_halves<0>(a, b);
+      ptx::shared_at<u32>(address + 128 * i + high_halves) = ptx::join_halves<1>(a, b);
+    }
+  }
+}
+
+// The results of one row's octet. Below the output, they are meaningless.
+template <typename Result>
+DEVICE Vector<Result, 8> read_octet(const Params& p, u32 address, const OutputColumn& column, int row) {
+  u32 low[4], high[4];
+  ptx::load_chunks<true>(low, address + row * strips_row_bytes);
+  if constexpr (Config::finishes_early) {
+    return bit_cast<Vector<Result, 8>>(low);
+  } else {
+    ptx::load_chunks<true>(high, address + row * strips_row_bytes + high_halves);
+    Vector<f32, 8> values;
+#pragma unroll
+    for (int c = 0; c < 8; ++c) {
+      const u32 sum = c % 2 ? ptx::join_halves<1>(low[c / 2], high[c / 2]) : ptx::join_halves<0>(low[c / 2], high[c / 2]);
+      values.at[c] = apply_steps(p, __uint_as_float(sum), row_of(p, column, min(row, max(column.rows - 1, 0)), c));
+    }
+    return narrow_all<Result>(values);
+  }
+}
+
+// Here and below, all operands are read before the first store, which might change them for all the compiler knows.
+// What lies outside the output reads the operands of a place inside, so that no load waits behind a branch.
+DEVICE void store_strips(const Params& p, const Tile& tile) {
+  for_each_strip(p, tile, [&](OutputColumn column, s32 offset) {
+    if (!Config::finishes_early && column.rows == 0) column.top = {};
+    const u32 address = transposing_address(p, offset);
+    Vector<Dst, 8> results[Config::rows];
+#pragma unroll
+    for (int r = 0; r < Config::rows; ++r) results[r] = read_octet<Dst>(p, address, column, r);
+    Dst* const top = &p.output[column.top];
+#pragma unroll
+    for (int r = 0; r < Config::rows; ++r) {
+      if (r < column.rows) store_vector(output_row(p, top, r), results[r]);
+    }
+  });
+}
+
+DEVICE void store_sums(const Params& p, const Tile& tile, u32 turn, const Sums& sums) {
+  constexpr int width = Config::output_moves == Moves::pairs ? 2 : 1;
+#pragma unroll
+  for (int i = 0; i < 4; i += width) {
+    const s32 strip = lane_index() / 4 + i / 2 * 8;
+    const OutputColumn column =
+        output_column(p, tile, strip, tile.channel + warp_channel(turn), lane_index() % 4 * 2 + i % 2);
+    if (column.rows == 0) continue;
+    Vector<f32, width> results[Config::rows];
+#pragma unroll
+    for (int r = 0; r < Config::rows; ++r) {
+      OctetElement at = row_of(p, column, min(r, column.rows - 1));
+#pragma unroll
+      for (int x = 0; x < width; ++x, ++at.first[4]) results[r].at[x] = apply_steps(p, sums[r][i + x], at);
+    }
+    Dst* const top = &p.output[column.top];
+#pragma unroll
+    for (int r = 0; r < Config::rows; ++r) {
+      if (r < column.rows) store_vector(output_row(p, top, r), narrow_all<Dst>(results[r]));
+    }
+  }
+}

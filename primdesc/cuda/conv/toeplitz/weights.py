@@ -1,0 +1,63 @@
+"""The launches of backward weights: kernels/conv/toeplitz_weights.cu, then the sums of its splits."""
+
+from dataclasses import replace
+
+from primdesc.cuda import fields
+from primdesc.cuda.conv.bias import bias_gradient
+from primdesc.cuda.conv.toeplitz import members
+from primdesc.cuda.conv.toeplitz.tilings import Tiling
+from primdesc.cuda.conv.weights_sums import WeightsSums
+from primdesc.cuda.plan import KernelLaunch, Plan
+from primdesc.dtypes import DataType
+from primdesc.problems import ConvProblem, Tensor, math_type
+
+_NO_BIAS = fields.tensor(Tensor("", DataType.f32, (1, 1), (1, 1), (0, 0)))._replace(argument=None)
+
+
+def weights_plan(conv: ConvProblem, tiling: Tiling, splits: int, scratchpad: bool) -> Plan:
+    """Its estimate leaves out the first launch. With one split, the gradients are written in place."""
+    view, as_weights = tiling.view, _bias_as_weights(conv)
+    sums = [WeightsSums(each, splits) for each in (conv, as_weights) if each and splits > 1]
+    if sums:
+        weights = _by_split(sums[0], view.tap_axes)
+        bias = _by_split(sums[1], ()) if as_weights else None
+    else:
+        weights = view.weights.pick((None, 0, 1, 2, 3))
+        bias = as_weights.weights.pick((None, 0)) if as_weights else None
+
+    config, params = members.shared_members(tiling)
+    config |= {"first_group": view.diagonal_groups.start, "groups": len(view.diagonal_groups), "has_bias": bool(bias)}
+    params |= {
+        "splits": fields.s32(splits),
+        "taps": members.taps(weights, view.flip and not sums),
+        "output_shares": members.shares(view.output, tiling),
+        "diff_dst": members.moved(view.output, view.output_moves),
+        "output": fields.tensor(weights.pick((0, 1))),
+        "bias": fields.tensor(bias) if bias else _NO_BIAS,
+    }
+    blocks = splits * tiling.channel_tiles
+    first = KernelLaunch("conv/toeplitz_weights.cu", config, params, blocks, members.HEADERS, (), tiling.shared_bytes)
+    plan = Plan(
+        "",
+        (first, *(each.launch(tiling.device) for each in sums)),
+        temporaries={each.name: each.nbytes for each in sums},
+        microseconds=sum(each.microseconds for each in sums),
+    )
+    if conv.diff_bias is None or as_weights:
+        return plan
+    separate = bias_gradient(conv, tiling.device)
+    return plan.then(separate if scratchpad else separate.fallback or separate)
+
+
+def _bias_as_weights(conv: ConvProblem) -> ConvProblem | None:
+    """diff_bias as a filter of one tap, if the kernel sums it on the way. A deconvolution's sums the other tensor."""
+    if conv.diff_bias is None or conv.bias_source != conv.dst or math_type(conv.diff_bias) != DataType.f32:
+        return None
+    weights = conv.diff_bias.pick((0, None, None, None, None, None))
+    return replace(conv, weights=weights, window=replace(conv.window, kernel=(1, 1, 1)))
+
+
+def _by_split(sums: WeightsSums, tap_axes: tuple[int | None, ...]) -> Tensor:
+    """All partial sums, as (split, channel, *taps)."""
+    tensor = sums.tensor.pick((None, 0, *tap_axes))
+    return replace(tensor, strides=(sums.tensor.size, *tensor.strides[1:]))
