@@ -115,8 +115,8 @@ conv_stencil_data(const __grid_constant__ Params p) {
   const s32 input_channel = first_input_channel(p, channel) - first_input_channel(p, first_channel);
   const Loader<decltype(Params::input)> loader{p.input, first_input_channel(p, first_channel)};
 
-  for_each_tile(
-      p, sharer, [&](const Tile& tile, s32 buffer) { loader.start(tile, first_input(p, tile), buffer); },
+  for_each_tile<Config::eager>(
+      p, sharer, [&](const Tile& tile, s32 buffer) { loader.start(tile, corner_of_input(p, tile), buffer); },
       [&] { load_weights(p, first_channel); },
       [&](const Tile& tile, s32 buffer) {
         if (!has_work || !patch.exists(p, tile)) return;

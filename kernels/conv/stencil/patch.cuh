@@ -74,15 +74,16 @@ template <typename Source> struct Loader {
   }
 };
 
-DEVICE Dhw first_input(const Params& p, const Tile& tile) {
+DEVICE Dhw corner_of_input(const Params& p, const Tile& tile) {
   return {p.d.first_input + s32(u32(tile.offset.d) * D::step / D::spread),
           p.h.first_input + s32(u32(tile.offset.h) * H::step / H::spread),
           p.w.first_input + s32(u32(tile.offset.w) * W::step / W::spread)};
 }
 
-// Calls `compute(tile, buffer)` for every `p.sharers`-th tile from `number` on. `load(tile, buffer)` starts on the next
-// before this one is awaited, so that memory is never idle. `meanwhile()` runs while the first arrives.
-template <typename Load, typename Meanwhile, typename Compute>
+// Calls `compute(tile, buffer)` for every `p.sharers`-th tile from `number` on, while `load(tile, buffer)` brings the
+// next into the other buffer. If `Eager`, that starts even before this tile has arrived, at the cost of a second barrier.
+// `meanwhile()` runs while the first arrives.
+template <bool Eager, typename Load, typename Meanwhile, typename Compute>
 DEVICE void for_each_tile(const Params& p, s32 number, Load load, Meanwhile meanwhile, Compute compute) {
   Tile tile = tile_at(p, number);
   load(tile, 0);
@@ -92,14 +93,14 @@ DEVICE void for_each_tile(const Params& p, s32 number, Load load, Meanwhile mean
   for (s32 buffer = 0;; buffer = p.buffer_bytes - buffer) {
     number += p.sharers;
     const Tile next = tile_at(p, number);
+    if (!Eager) ptx::await_copy_groups<0>(), __syncthreads();
     if (number < p.tiles) load(next, p.buffer_bytes - buffer);
     ptx::end_copy_group();
-    ptx::await_copy_groups<1>();
-    __syncthreads();
+    if (Eager) ptx::await_copy_groups<1>(), __syncthreads();
     compute(tile, buffer);
     if (number >= p.tiles) return;
     tile = next;
-    __syncthreads();
+    if (Eager) __syncthreads();
   }
 }
 

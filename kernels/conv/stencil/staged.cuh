@@ -5,6 +5,16 @@
 #include "common/window.cuh"
 #include "ptx/copy.cuh"
 
+namespace ptx {
+template <int Bytes> DEVICE void copy_plain(void* to, const void* from, bool inside) {
+#ifdef __CUDA_ARCH__
+  if constexpr (Bytes == 16 && !HINT) asm volatile("{ .reg .pred p; setp.ne.u32 p, %2, 0; cp.async.cg.shared.global [%0], [%1], 16, p; }" ::"r"(shared_address(to)), "l"(from), "r"(u32(!inside)));
+  else
+#endif
+  copy_or_clear<Bytes>(to, from, inside);
+}
+}
+#define COPY ptx::copy_plain
 extern __shared__ __align__(16) char memory[];
 
 // One axis of the tensor. A border repeats after `period` positions.
@@ -26,7 +36,7 @@ template <Border border> struct BorderedAxis {
 
 // The tile keeps the tensor's type. It is [image][d][h][w][channel] with `Inner` channels or, if that is 1,
 // [image][channel][d][h][w]. It is copied in pieces of `Piece` elements along its last axis, each of which lies wholly
-// inside or outside the tensor. What lies past the last image or channel is left as it was.
+// inside or outside the tensor. Images past the last are zeros, and channels past the last are left as they were.
 template <typename TensorType, int Inner, int Piece, bool HasDepth, Border border> struct Staged {
   using Type = typename TensorType::Type;
   static constexpr int inner = Inner, piece_bytes = Piece * sizeof(Type), pixel_bytes = Inner * sizeof(Type);
@@ -71,10 +81,10 @@ template <typename TensorType, int Inner, int Piece, bool HasDepth, Border borde
 #pragma unroll 1
     for (s32 item = threadIdx.x;; column = column_at(item, first_channel)) {
       const s32 x = has_rim ? corner.w + column.offset.w : width.source(corner.w + column.offset.w);
-      if (column.from && image + column.image < images && (!has_rim || width.has(x))) {
+      if (column.from && (!has_rim || width.has(x))) {
         const s32 z = HasDepth ? depth.source(corner.d + column.offset.d) : 0;
         const Type* const from = slice_at(column, image, z) + s64(x) * column_stride;
-        const bool inside = width.has(x) && (!HasDepth || depth.has(z));
+        const bool inside = image + column.image < images && width.has(x) && (!HasDepth || depth.has(z));
         copy_rows(memory + buffer + column.byte, from, inside, corner.h + column.offset.h, corner.h + rows * spacing.h);
       }
       if ((item += Threads) >= items) break;
@@ -111,7 +121,7 @@ template <typename TensorType, int Inner, int Piece, bool HasDepth, Border borde
     if constexpr (piece_bytes >= 4) {
 #pragma unroll 1
       do {
-        take_row([&](const Type* address, bool is_read) { ptx::copy_or_clear<piece_bytes>(to, address, is_read); });
+        take_row([&](const Type* address, bool is_read) { COPY<piece_bytes>(to, address, is_read); });
         to += to_step;
       } while (y < end_y);
     } else {  // through registers, several at a time

@@ -1,17 +1,9 @@
-// Backward weights on CUDA cores, for groups with one or a few input channels.
+// Backward weights on CUDA cores, for groups with one or a few input channels: see conv/stencil/weight_sums.cuh.
 //
-// A thread owns one chunk of the taps between an input channel and `lanes` output channels, and keeps their sums in
-// registers while its block takes tile after tile of src and diff_dst. The threads that own the same sums, one from
-// each team, share out a tile's patches, and add up in a fixed order at the end. Where several blocks share the
-// tiles, each writes partial sums of its own.
+// A thread converts each element of a patch once, and multiplies it from registers for all the taps of its chunk.
 #include "generated.cuh"
-#include "conv/stencil/patch.cuh"
+#include "conv/stencil/weight_sums.cuh"
 
-// [tap][lane], then the sums of diff_dst alone, in whole vectors.
-constexpr int bias_sums = chunk_taps * lanes, sum_count = (bias_sums + Config::has_bias * lanes + 3) / 4 * 4;
-using Sums = Vector<f32, sum_count>;
-
-// Where the patch overhangs diff_dst, the zeros there are multiplied with src.
 DEVICE void add_patch(const Params& p, s32 byte, s32 gradient_byte, Sums& sums) {
   Row<W::outputs, lanes> gradients[D::outputs][H::outputs];
   for_each_row<D::chunk, H::chunk, W::chunk>(p, byte, [&](const auto& row, int od, int oh, int kd, int kh) {
@@ -33,120 +25,30 @@ DEVICE void add_patch(const Params& p, s32 byte, s32 gradient_byte, Sums& sums) 
   });
 }
 
-// The same for only the `count` positions that diff_dst has, one at a time.
-DEVICE void add_positions(const Params& p, s32 byte, s32 gradient_byte, Dhw count, Sums& sums) {
-#pragma unroll 1
-  for (u32 i = 0; i < D::outputs * H::outputs * W::outputs; ++i) {
-    const Dhw x = {s32(i / W::outputs / H::outputs), s32(i / W::outputs % H::outputs), s32(i % W::outputs)};
-    if (x.d >= count.d || x.h >= count.h || x.w >= count.w) continue;
-    Row<1, lanes> gradient;
-    gradient.load<1>(p.gradient, gradient_byte + p.gradient.offset_of(x));
-    const s32 first_byte = byte + p.input.offset_of({x.d * D::step, x.h * H::step, x.w * W::step});
-    for_each_tap({}, [&](int number, Dhw tap) {
-      Row<1, input_lanes> input;
-      const Dhw reach = {D::input(0, tap.d), H::input(0, tap.h), W::input(0, tap.w)};
-      input.load<1>(p.input, first_byte + p.input.offset_of(reach));
-#pragma unroll
-      for (int lane = 0; lane < lanes; ++lane) {
-        f32& sum = sums.at[number * lanes + lane];
-        sum = fma(input.at[0][lane % input_lanes], gradient.at[0][lane], sum);
-        if (Config::has_bias && number == 0) sums.at[bias_sums + lane] += gradient.at[0][lane];
-      }
-    });
-  }
-}
+struct Thread {
+  static constexpr int threads = 1, channels = lanes;
+  static DEVICE s32 own_channel() { return 0; }
 
-// Leaves the total with team 0. In each round, the upper half of the teams that are left hand over to the lower.
-DEVICE void add_teams(const Params& p, s32 team, bool has_work, Sums& sums) {
-  using Quad = Vector<f32, 4>;
-  f32* const own = reinterpret_cast<f32*>(memory) + threadIdx.x * 4;
-#pragma unroll 1
-  for (s32 left = p.teams.value, staying; left > 1; left = staying) {
-    staying = (left + 1) / 2;
-    if (has_work && team >= staying && team < left) {
-#pragma unroll
-      for (int i = 0; i < sum_count; i += 4) {
-        store_vector(own + i * Config::threads, Quad{sums.at[i], sums.at[i + 1], sums.at[i + 2], sums.at[i + 3]});
-      }
-    }
-    __syncthreads();
-    if (!has_work || team + staying >= left) continue;
-#pragma unroll
-    for (int i = 0; i < sum_count; i += 4) {
-      const Quad other = load_vector<4>(own + i * Config::threads + staying * p.inner_sets.value * 4);
-#pragma unroll
-      for (int j = 0; j < 4; ++j) sums.at[i + j] += other.at[j];
-    }
-  }
-}
+  const Share share;
+  const Patch first_patch;  // most threads have no other
+  Sums held = {};
 
-template <typename P>  // so that `p.bias` need not exist
-DEVICE void store_sums(const P& p, s32 sharer, s32 channel, s32 input, Dhw chunk, const Sums& sums) {
-#pragma unroll
-  for (int lane = 0; lane < lanes; ++lane) {
-    const s32 group = group_of(p, channel + lane), output = channel + lane - group * p.group_outputs.value;
-    auto* const to = p.weights.at(group, output, input, first_tap(chunk)) + s64(sharer) * p.sharer_stride;
-    for_each_tap(chunk, [&](int i, Dhw tap) {
-      to[p.weights.offset(tap)] = narrow<decltype(Params::weights)::Type>(sums.at[i * lanes + lane]);
-    });
-    if constexpr (Config::has_bias) {
-      auto* const bias = &p.bias[{channel + lane}] + s64(sharer) * p.outputs;
-      const bool is_first = input == 0 && chunk.d + chunk.h + chunk.w == 0;
-      if (is_first) *bias = narrow<typename decltype(P::bias)::Type>(sums.at[bias_sums + lane]);
+  DEVICE Thread(const Params& p, const Share& share) : share(share), first_patch(patch_at(p, share.team)) {}
+
+  DEVICE void add_tile(const Params& p, const Tile& tile, s32 buffer) {
+#pragma unroll 1
+    for (s32 i = share.has_work ? share.team : p.tile_patches; i < p.tile_patches; i += p.teams.value) {
+      Patch patch = first_patch;
+      if (i > share.team) patch = patch_at(p, i);
+      if (!patch.exists(p, tile)) continue;
+      add_patch(p, buffer + share.input_byte(p, patch), buffer + share.gradient_byte(p, patch), held);
     }
   }
-}
+
+  DEVICE Sums sums() const { return held; }
+};
 
 extern "C" __global__ void __launch_bounds__(Config::threads, Config::blocks_per_sm)
 conv_stencil_weights(const __grid_constant__ Params p) {
-  __shared__ bool met_nan;
-  if (threadIdx.x == 0) met_nan = false;
-
-  // Where a block has too few threads for all the sums of its channels, `p.parts` blocks share them out.
-  s32 sharer = blockIdx.x, number = threadIdx.x;
-  const s32 part = p.parts.take_digit(sharer), first_channel = p.channel_tiles.take_digit(sharer) * p.block_outputs;
-  const s32 inner_set = p.inner_sets.take_digit(number), team = p.teams.take_digit(number);
-  const u32 share = part * p.part_shares + number;
-  const Dhw chunk = chunk_at(share % chunks);
-  const s32 input = share / chunks % Config::group_inputs;
-  const s32 own_channel = (share / chunks / Config::group_inputs * p.inner_sets.value + inner_set) * lanes;
-  const s32 channel = first_channel + own_channel;
-  const bool has_work = number < p.part_shares && own_channel < p.block_outputs && channel < p.outputs;
-  const s32 input_channel = first_input_channel(p, channel) - first_input_channel(p, first_channel) + input;
-  const s32 chunk_byte = chunk_bytes(p, chunk);
-  const Patch first_patch = patch_at(p, team);
-
-  const Loader<decltype(Params::input)> inputs{p.input, first_input_channel(p, first_channel)};
-  const Loader<decltype(Params::gradient)> gradients{p.gradient, first_channel};
-  const auto load = [&](const Tile& tile, s32 buffer) {
-    inputs.start(tile, first_input(p, tile), buffer);
-    gradients.start(tile, tile.offset, buffer);
-  };
-
-  // A NaN may come from an infinity or NaN of src that met an overhanging zero. Then the block starts again.
-  Sums sums;
-#pragma unroll 1
-  for (bool exactly = false;; exactly = true) {
-    sums = {};
-    for_each_tile(p, sharer, load, [] {}, [&](const Tile& tile, s32 buffer) {
-#pragma unroll 1
-      for (s32 i = has_work ? team : p.tile_patches; i < p.tile_patches; i += p.teams.value) {
-        Patch patch = first_patch;
-        if (i > team) patch = patch_at(p, i);
-        if (!patch.exists(p, tile)) continue;
-        const s32 byte = buffer + chunk_byte + p.input.byte_of(patch.image, input_channel, patch.first_input());
-        const s32 gradient_byte = buffer + p.gradient.byte_of(patch.image, own_channel, patch.first_output());
-        if (exactly) add_positions(p, byte, gradient_byte, patch.count(p, tile), sums);
-        else add_patch(p, byte, gradient_byte, sums);
-      }
-    });
-    f32 total = 0;
-#pragma unroll
-    for (int i = 0; i < bias_sums; ++i) total += sums.at[i];
-    if (!exactly && p.overhangs && total != total) met_nan = true;
-    __syncthreads();
-    if (exactly || !met_nan) break;
-  }
-  add_teams(p, team, has_work, sums);
-  if (has_work && team == 0) store_sums(p, sharer, channel, input, chunk, sums);
+  sum_weights<Thread>(p);
 }

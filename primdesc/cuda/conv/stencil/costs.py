@@ -27,8 +27,11 @@ def workload(tiling: Tiling) -> Workload:
     """Counted from the tiling alone."""
     patch, s, sms = tiling.patch, tiling.patch.stencil, tiling.device.sm_count
     blocks, turns = ceil_div(tiling.blocks, sms), ceil_div(tiling.tiles, tiling.sharers)
-    warps = ceil_div(tiling.teams * tiling.inner_sets * ceil_div(tiling.shares, tiling.parts), _WARP)
-    instructions = warps * ceil_div(math.prod(tiling.shape), tiling.teams) * patch.instructions + tiling.threads * 1.5
+    warps = ceil_div(tiling.teams * tiling.inner_sets * ceil_div(tiling.shares, tiling.parts) * patch.workers, _WARP)
+    instructions = (
+        warps * ceil_div(math.prod(tiling.shape), tiling.teams * patch.batch) * patch.instructions
+        + tiling.threads * 1.5
+    )
     cache_bytes, trips = 0.0, 1.0
     for stage in tiling.stages:
         size, items = stage.tensor.dtype.itemsize, stage.columns * stage.parts(tiling.threads)

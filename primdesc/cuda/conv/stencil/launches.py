@@ -13,6 +13,7 @@ from primdesc.cuda.plan import Constant, KernelLaunch
 from primdesc.cuda.steps import chain, may_be_number
 from primdesc.problems import ConvProblem, Tensor, Window
 
+FLAGS = {"eager": None, "hint": 1}
 _HEADERS = ("conv/stencil/axis.cuh", "conv/stencil/staged.cuh", "conv/stencil/views.cuh")
 _CHANNELS_LAST = (3, 4, 5, 2, 0, 1)  # of partial sums, so that neighbouring threads write neighbouring ones
 
@@ -39,7 +40,13 @@ def data_launch(tiling: Tiling) -> KernelLaunch:
         **steps.params,
     }
     return KernelLaunch(
-        "conv/stencil/data.cu", config, params, tiling.blocks, _HEADERS, (steps.function,), tiling.shared_bytes
+        "conv/stencil/data.cu",
+        config,
+        params,
+        tiling.blocks,
+        (f"conv/stencil/hint{FLAGS['hint']}.cuh", *_HEADERS),
+        (steps.function,),
+        tiling.shared_bytes,
     )
 
 
@@ -77,21 +84,31 @@ def weights_launch(tiling: Tiling, sums: tuple[WeightsSums, ...]) -> KernelLaunc
         "parts": fields.divisor(tiling.parts, 32),
         "part_shares": fields.s32(ceil_div(tiling.shares, tiling.parts)),
         "tile_patches": fields.s32(math.prod(tiling.shape)),
-        "overhangs": fields.s32(any(a.axis.end % (a.outputs * a.axis.spacing) for a in tiling.patch.axes)),
+        "overhangs": fields.s32(tiling.overhangs),
     }
     if conv.diff_bias and fuses_bias(conv):
         params["bias"] = fields.tensor(sums[1].tensor.pick((0,)) if sums else conv.diff_bias)
-    return KernelLaunch("conv/stencil/weights.cu", config, params, tiling.blocks, _HEADERS, (), tiling.shared_bytes)
+    path = "conv/stencil/weights_mma.cu" if tiling.patch.by_warps else "conv/stencil/weights.cu"
+    return KernelLaunch(
+        path,
+        config,
+        params,
+        tiling.blocks,
+        (f"conv/stencil/hint{FLAGS['hint']}.cuh", *_HEADERS),
+        (),
+        tiling.shared_bytes,
+    )
 
 
 def _shared_by_both(tiling: Tiling) -> tuple[dict[str, Constant], dict[str, Field]]:
     patch, stencil, axes = tiling.patch, tiling.patch.stencil, tiling.input.axes
     config: dict[str, Constant] = {
         "threads": tiling.threads,
+        "eager": stencil.for_weights if FLAGS["eager"] is None else FLAGS["eager"],
         "blocks_per_sm": tiling.blocks_by_registers,
         **{name: axis.constant for name, axis in zip("dhw", axes, strict=True)},
         "has_depth": stencil.has_depth,
-        "lanes": patch.lanes,
+        "lanes": 1 if patch.by_warps else patch.lanes,
         "depthwise": stencil.depthwise,
         "group_inputs": stencil.group_inputs,
         "input_run": tiling.input.run,

@@ -5,6 +5,7 @@ import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import ClassVar
 
 from primdesc.cuda.conv.stencil.axes import Axis, PatchAxis, ceil_div
 from primdesc.cuda.conv.stencil.stencil import Stencil
@@ -15,7 +16,7 @@ from primdesc.dtypes import DataType
 SHAPES = ((2, 7), (4, 7), (7, 7), (7, 2), (4, 4), (2, 4), (1, 7), (2, 2), (1, 2))
 PLANE_SHAPES = ((8, 8), (4, 8), (2, 8), (1, 8), (7, 4), (4, 4), (2, 4), (1, 4), (7, 2), (2, 2), (7, 1), (1, 1))
 MAX_SUMS = 112
-MAX_UNROLLED = 2800  # multiply-adds
+MAX_UNROLLED = 1500  # multiply-adds; with more, a tile's loop falls out of the instruction cache
 _ALWAYS_UNROLLED = 600
 _MAX_ROW = 64  # inputs in registers
 _MAX_REGISTERS = 224
@@ -28,6 +29,10 @@ class Patch:
     stencil: Stencil
     lanes: int
     axes: tuple[PatchAxis, ...]
+
+    by_warps: ClassVar[bool] = False
+    workers: ClassVar[int] = 1  # the threads that share it
+    batch: ClassVar[int] = 1  # the patches that they take at once
 
     @property
     def name(self) -> str:

@@ -65,7 +65,14 @@ class Staged(NamedTuple):
 
 
 def staged(
-    tensor: Tensor, axes: Sequence[PatchAxis], shape: Ints, channels: int, in_planes: bool, aligned: bool, whole: bool
+    tensor: Tensor,
+    axes: Sequence[PatchAxis],
+    shape: Ints,
+    channels: int,
+    in_planes: bool,
+    aligned: bool,
+    whole: bool,
+    skewed: bool,
 ) -> Staged:
     """The tile for `shape` (images, then patches along D, H and W). With `whole`, a short last chunk is read whole."""
     size, (d, h, w) = tensor.dtype.itemsize, axes
@@ -83,6 +90,8 @@ def staged(
         for a, patches in zip((d, h, w), shape[1:], strict=True)
     ]
     row_bytes = sizes[2] * inner * size
+    if skewed:
+        row_bytes |= VECTOR_BYTES
     if inner == 1:
         sizes[2] = ceil_div(sizes[2], piece) * piece
         unit = max(piece, run) * size

@@ -41,14 +41,25 @@ class Tiling:
         """The tile of the input."""
         s = self.patch.stencil
         channels = s.input_channels(self.channels)
-        return staged(s.input, self.patch.axes, self.shape, channels, s.in_planes, self.aligned, s.for_weights)
+        return staged(
+            s.input,
+            self.patch.axes,
+            self.shape,
+            channels,
+            s.in_planes,
+            self.aligned,
+            s.for_weights,
+            self.patch.by_warps,
+        )
 
     @functools.cached_property
     def gradient(self) -> Staged:
         """In backward weights, the tile of diff_dst."""
         output = self.patch.stencil.output
         axes = [PatchAxis(Axis(1, 1, 1, a.axis.spacing, 1, 0, 0, a.axis.end), a.outputs, 1) for a in self.patch.axes]
-        return staged(output, axes, self.shape, self.channels, has_planes(output), self.aligned, False)
+        return staged(
+            output, axes, self.shape, self.channels, has_planes(output), self.aligned, False, self.patch.by_warps
+        )
 
     @property
     def stages(self) -> tuple[Staged, ...]:
@@ -74,12 +85,15 @@ class Tiling:
     @property
     def parts(self) -> int:
         """The blocks over which a team is spread."""
-        return ceil_div(self.shares, self.threads // self.inner_sets)
+        return ceil_div(self.shares, self.threads // self.patch.workers // self.inner_sets)
 
     @property
     def teams(self) -> int:
         """In a block."""
-        return min(self.threads // self.inner_sets // ceil_div(self.shares, self.parts), math.prod(self.shape))
+        return min(
+            self.threads // self.patch.workers // self.inner_sets // ceil_div(self.shares, self.parts),
+            math.prod(self.shape) // self.patch.batch,
+        )
 
     @property
     def channel_tiles(self) -> int:
@@ -91,6 +105,11 @@ class Tiling:
         """For each range of channels."""
         along = (a.tiles(n) for a, n in zip(self.patch.axes, self.shape[1:], strict=True))
         return ceil_div(self.patch.stencil.output.dims[0], self.shape[0]) * math.prod(along)
+
+    @property
+    def overhangs(self) -> bool:
+        """Whether a patch that is summed can reach past the end of the output."""
+        return self.patch.by_warps or any(a.axis.end % (a.outputs * a.axis.spacing) for a in self.patch.axes)
 
     @functools.cached_property
     def buffer_bytes(self) -> int:
@@ -117,8 +136,7 @@ class Tiling:
         if self.sharing != "even":
             return self.tiles if self.sharing == "each" else 1
         places = self._resident(2) * self.device.sm_count
-        most = min(max(places // (self.channel_tiles * self.parts), 1), self.tiles)
-        return ceil_div(self.tiles, ceil_div(self.tiles, most))
+        return min(max(places // (self.channel_tiles * self.parts), 1), self.tiles)
 
     @property
     def buffers(self) -> int:

@@ -1,0 +1,1 @@
+#define HINT 1

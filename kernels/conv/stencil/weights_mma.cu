@@ -1,0 +1,82 @@
+// Depthwise backward weights of f16 or bf16 channels that lie side by side: see conv/stencil/weight_sums.cuh.
+//
+// On CUDA cores, converting and multiplying would take longer than memory does. So a warp has 8 channels and 16 patches
+// of one row each, which are the K of its products. The rows of a product are the channels of diff_dst at two
+// neighbouring positions, and its columns those of src at one. Only the sums on the two diagonals are of any use.
+// Expects the tile's rows to be an odd multiple of 16 bytes apart, or else meets bank conflicts.
+#include "generated.cuh"
+#include "conv/stencil/weight_sums.cuh"
+#include "ptx/mma.cuh"
+#include "ptx/warp.cuh"
+
+using Half = decltype(Params::input)::Type;
+static_assert(lanes == 1 && D::outputs == 1 && H::outputs == 1 && W::outputs % 2 == 0);
+
+// A pair of outputs reads this many inputs.
+constexpr int reach = W::input(1, W::chunk - 1) + 1, span = W::span(W::chunk);
+
+struct Warp {
+  static constexpr int threads = warp_size, channels = 8;
+
+  static DEVICE s32 lane() { return threadIdx.x % warp_size; }
+  static DEVICE s32 own_channel() { return lane() % 4 == lane() / 8 ? lane() / 4 : -1; }
+
+  bool has_work;
+  s32 input_byte, gradient_byte;  // of the row that this lane gives to `load_fragment`
+  f32 products[D::chunk * H::chunk][reach][4] = {}, totals[4] = {};
+
+  DEVICE Warp(const Params& p, const Share& share) : has_work(share.has_work) {
+    const auto patch = [&](s32 k) {  // neighbours lie above each other
+      s32 number = share.team * 16 + k;
+      const s32 h = p.h.patches.take_digit(number), w = p.w.patches.take_digit(number);
+      const s32 d = Config::has_depth ? p.d.patches.take_digit(number) : 0;
+      return Patch{number, {d, h, w}};
+    };
+    input_byte = share.input_byte(p, patch(lane() % 16)) + p.input.offset_of({0, 0, lane() / 16});
+    gradient_byte = share.gradient_byte(p, patch(lane() % 8 + lane() / 16 * 8));
+    gradient_byte += p.gradient.offset_of({0, 0, lane() / 8 % 2});
+  }
+
+  DEVICE void add_tile(const Params& p, const Tile&, s32 buffer) {
+    if (!has_work) return;
+    u32 pairs[W::outputs / 2][4];
+#pragma unroll
+    for (int w = 0; w < W::outputs; w += 2) {
+      ptx::load_fragment<true>(pairs[w / 2], memory + buffer + gradient_byte + p.gradient.offset_of({0, 0, w}));
+      const u32 two_ones = is_same<Half, f16> ? 0x3C003C00 : 0x3F803F80, ones[2] = {two_ones, two_ones};
+      if (Config::has_bias) ptx::mma<Half>(totals, pairs[w / 2], ones);
+    }
+#pragma unroll
+    for (int w = 0; w < span; w += 2) {
+#pragma unroll
+      for (int row = 0; row < D::chunk * H::chunk; ++row) {
+        const Dhw x = {D::input(0, row / H::chunk), H::input(0, row % H::chunk), w};
+        u32 inputs[4];
+        ptx::load_fragment<true>(inputs, memory + buffer + input_byte + p.input.offset_of(x));
+#pragma unroll
+        for (int i = 0; i < W::outputs; ++i) {
+          const int pair = i / 2, distance = w + i % 2 - W::input(2 * pair, 0);
+          if (distance < 0 || distance >= reach) continue;
+          ptx::mma<Half>(products[row][distance], pairs[pair], &inputs[i % 2 * 2]);
+        }
+      }
+    }
+  }
+
+  DEVICE Sums sums() const {
+    const auto diagonal = [](const f32* two) { return lane() / 4 % 2 ? two[1] : two[0]; };
+    Sums result = {};
+#pragma unroll
+    for (int i = 0; i < chunk_taps; ++i) {
+      const auto& row = products[i / W::chunk];
+      result.at[i] = diagonal(row[W::input(0, i % W::chunk)]) + diagonal(row[W::input(1, i % W::chunk)] + 2);
+    }
+    if (Config::has_bias) result.at[bias_sums % sum_count] = totals[0] + totals[2];
+    return result;
+  }
+};
+
+extern "C" __global__ void __launch_bounds__(Config::threads, Config::blocks_per_sm)
+conv_stencil_weights_mma(const __grid_constant__ Params p) {
+  sum_weights<Warp>(p);
+}

@@ -1,0 +1,73 @@
+"""What a warp sums on tensor cores in depthwise backward weights: see kernels/conv/stencil/weights_mma.cu."""
+
+import functools
+from dataclasses import dataclass
+
+from primdesc.cuda.conv.stencil.axes import PatchAxis, ceil_div
+from primdesc.cuda.conv.stencil.patches import Patch
+from primdesc.cuda.conv.stencil.stencil import Stencil, has_planes
+from primdesc.dtypes import DataType
+
+_LANES = 8
+_MAX_PRODUCTS = 32  # of four registers each
+_MMA_INSTRUCTIONS, _LOAD_INSTRUCTIONS = 6.4, 4  # that could be issued in the time of one
+
+
+@dataclass(frozen=True)
+class WarpPatch(Patch):
+    """One row of positions of 8 channels. A warp takes 16 at once."""
+
+    by_warps = True
+    workers = 32
+    batch = 16
+
+    @property
+    def name(self) -> str:
+        """Its part of a variant's name."""
+        return f"mma{self.axes[2].outputs}"
+
+    @property
+    def products(self) -> int:
+        """Those that each pair of positions adds to."""
+        d, h, w = self.axes
+        return d.chunk * h.chunk * _reach(w)
+
+    @functools.cached_property
+    def sums(self) -> int:
+        """Those that a thread hands over at the end."""
+        return self.chunk_taps
+
+    @functools.cached_property
+    def registers(self) -> int:
+        """About what a thread needs."""
+        return 4 * self.products + 2 * self.axes[2].outputs + 52
+
+    @functools.cached_property
+    def instructions(self) -> float:
+        """For one chunk of 16 patches."""
+        d, h, w = self.axes
+        loads = w.outputs // 2 + d.chunk * h.chunk * ceil_div(w.span(w.chunk), 2)
+        return w.outputs // 2 * self.products * _MMA_INSTRUCTIONS + loads * _LOAD_INSTRUCTIONS
+
+
+def warp_patch(stencil: Stencil, columns: int) -> WarpPatch | None:
+    """The one of this width, if the problem suits tensor cores."""
+    source, gradient = stencil.input, stencil.output
+    halves = source.dtype == gradient.dtype and source.dtype in (DataType.f16, DataType.bf16)
+    if not (stencil.for_weights and stencil.depthwise and halves) or stencil.in_planes or has_planes(gradient):
+        return None
+    d, h, w = stencil.axes
+    row = PatchAxis(w, columns, _even(w.kernel, max(_MAX_PRODUCTS // 2 - w.step, 1)))
+    rows = _MAX_PRODUCTS // _reach(row)
+    if not rows:
+        return None
+    down = PatchAxis(h, 1, _even(h.kernel, rows))
+    return WarpPatch(stencil, _LANES, (PatchAxis(d, 1, _even(d.kernel, rows // down.chunk)), down, row))
+
+
+def _reach(row: PatchAxis) -> int:
+    return row.axis.step + (row.chunk - 1) * row.axis.dilation + 1
+
+
+def _even(count: int, most: int) -> int:
+    return ceil_div(count, ceil_div(count, most))
