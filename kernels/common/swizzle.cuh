@@ -11,13 +11,14 @@ template <int RowBytes> DEVICE u32 swizzled(u32 row, u32 piece) {
 
 // A tile in shared memory, in slices of 64 rows of A or columns of B, each with `KBytes` along K. A slice is 64
 // swizzled rows of `KBytes`, or if `Transposed`, which only 16-bit types can be, a row of 128 bytes for each k.
-template <int KBytes, bool Transposed> class SharedOperand {
-  static constexpr u32 row_bytes = Transposed ? 128 : KBytes, slice_bytes = 64 * KBytes;
+// A transposed tile of one slice may have shorter rows, which wgmma then reads several times over.
+template <int KBytes, bool Transposed, int TransposedBytes = 128> class SharedOperand {
+  static constexpr u32 row_bytes = Transposed ? TransposedBytes : KBytes, slice_bytes = 64 * KBytes;
+  static constexpr u32 across = !Transposed ? 1 : TransposedBytes == 128 ? slice_bytes >> 4 : 0;
   static constexpr u64 swizzle = row_bytes == 128 ? 1 : row_bytes == 64 ? 2 : 3;
 
  public:
-  DEVICE explicit SharedOperand(u32 address)
-      : start_((address & 0x3FFFF) >> 4 | (Transposed ? slice_bytes >> 4 : 1) << 16) {}
+  DEVICE explicit SharedOperand(u32 address) : start_((address & 0x3FFFF) >> 4 | across << 16) {}
 
   // wgmma's descriptor of the `k`-th 32 bytes along K, from `slice` on.
   DEVICE u64 at(u32 slice, u32 k) const {

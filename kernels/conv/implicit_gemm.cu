@@ -86,7 +86,7 @@ struct ImplicitGemm {
     const s32 columns = min(p.output.channels - work.channel, tile_n), c = slice * Config::tile_k;
     if (Config::b_transposed) {
       const bool is_last = short_k < whole_k && slice == p.tap_steps.value - 1;
-      ring.expect(other_bytes + (columns + 63) / 64 * 64 * 32 * (is_last ? short_k : whole_k));
+      ring.expect(other_bytes + (columns + 63) / 64 * 16 * Config::b_row_bytes * (is_last ? short_k : whole_k));
 #pragma unroll
       for (int n = 0; n < tile_n; n += 64) {
         if (n > 0 && n >= columns) break;

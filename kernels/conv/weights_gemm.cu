@@ -69,7 +69,7 @@ struct WeightsGemm {
       const Dhw base = base_pixel(p, first, p.lower);
       ring.wait_until_empty();
       if (issues_tma()) {
-        ring.expect((!copies_a * a_count + !copies_b * b_count) * slice_bytes);
+        ring.expect(64 * (!copies_a * a_count * Config::a_row_bytes + !copies_b * b_count * Config::b_row_bytes));
         if constexpr (!copies_a) for_each_slice<a_slices>(a_count, [&](int i) {
           const u32 to = ptx::shared_address(a + i * slice_bytes);
           ptx::load_box(to, p.a, ring.full(), first_oc + work.oc + 64 * i, pixel, 0);

@@ -71,8 +71,8 @@ DEVICE void await(Sums& sums) {
 
 // Starts the products of one stage, given where this warpgroup's rows of A and columns of B start.
 template <int K> DEVICE void multiply(Sums& sums, u32 a_address, u32 b_address) {
-  const SharedOperand<Config::k_bytes, Config::a_transposed> a(a_address);
-  const SharedOperand<Config::k_bytes, Config::b_transposed> b(b_address);
+  const SharedOperand<Config::k_bytes, Config::a_transposed, Config::a_row_bytes> a(a_address);
+  const SharedOperand<Config::k_bytes, Config::b_transposed, Config::b_row_bytes> b(b_address);
   ptx::wgmma_fence();
 #pragma unroll
   for (int k = 0; k < K; ++k) {
@@ -131,7 +131,7 @@ template <typename Gemm> DEVICE void consume(const Params& p, char* memory, Stag
       const u32 a = ring.stage() * stage_bytes + first_row / 64 * slice_bytes;
       const u32 b = ring.stage() * stage_bytes + a_bytes + first_column / 64 * slice_bytes;
       ring.wait_until_full();
-      if (Config::fences) ptx::fence_for_async_reads();
+      if (Config::copies) ptx::fence_for_async_reads();
       if ((short_k < whole_k || Config::clears_overhang) && Gemm::is_short(p, work, step)) {
         if (Config::clears_overhang) clear_overhang(memory + a, group);
         accumulate<short_k>(sums, shared + a, shared + b);

@@ -13,11 +13,10 @@
 
 namespace ptx {
 
-// The descriptor of any tile of swizzled rows of `RowBytes`; rows of 16 have no swizzle. The PTX manual says which
-// steps through the tile `leading_bytes` and `stride_bytes` are.
-template <int RowBytes> DEVICE u64 describe_operand(u32 address, u32 leading_bytes, u32 stride_bytes) {
+// The start and the swizzle of a descriptor, to which distances can be added. Rows of 16 bytes have no swizzle.
+template <int RowBytes> DEVICE u64 descriptor_base(u32 address) {
   constexpr u64 swizzle = RowBytes == 128 ? 1 : RowBytes == 64 ? 2 : RowBytes == 32 ? 3 : 0;
-  return (address & 0x3FFFF) >> 4 | leading_bytes >> 4 << 16 | u64(stride_bytes >> 4) << 32 | swizzle << 62;
+  return (address & 0x3FFFF) >> 4 | swizzle << 62;
 }
 
 // Comes between other accesses to the registers and the wgmma that uses them.

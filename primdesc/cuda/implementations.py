@@ -2,7 +2,7 @@
 
 from primdesc.backend import Implementation
 from primdesc.cuda import direct
-from primdesc.cuda.conv import gathered, halo, stem, stencil, toeplitz, wgmma
+from primdesc.cuda.conv import gathered, halo, pointwise, stem, stencil, toeplitz, wgmma
 from primdesc.cuda.conv.staging import staged
 from primdesc.cuda.pooling import tiles as pooling_tiles
 from primdesc.cuda.pooling import vectors as pooling_vectors
@@ -17,6 +17,7 @@ IMPLEMENTATIONS: dict[type, tuple[Implementation, ...]] = {
         *staged(
             Implementation("cuda:wgmma_stem", stem.plans),
             Implementation("cuda:halo", halo.plans),
+            Implementation("cuda:pointwise", pointwise.plans),
             Implementation("cuda:wgmma", wgmma.plans),
             Implementation("cuda:mma", gathered.mma_plans),
             Implementation("cuda:fma", gathered.fma_plans),

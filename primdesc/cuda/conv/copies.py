@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -15,12 +14,14 @@ from primdesc.cuda.conv.limits import MAX_COUNT
 from primdesc.cuda.conv.operands import K_INNERMOST, N_INNERMOST, PIXEL_ROWS, Operand, in_place, temporary
 from primdesc.cuda.device import DeviceInfo
 from primdesc.cuda.plan import KernelLaunch
+from primdesc.cuda.tensor_map import ALIGNMENT
 from primdesc.problems import ConvProblem, ReorderProblem, Tensor
 
 # On an H200.
-_LAUNCH_MICROSECONDS = 2.0
+_LAUNCH_MICROSECONDS = 2.2
 _BYTES_PER_MICROSECOND = 4.1e6
-_NANOSECONDS_PER_LONE_ELEMENT = 0.0006  # where the caller's tensor has no aligned vectors
+_BYTES_PER_MICROSECOND_IN_PIECES = 3.3e6  # where a tensor's runs are no multiples of 16 bytes
+_SECTOR_BYTES = 32
 
 
 class Move(NamedTuple):
@@ -95,7 +96,7 @@ def _copying_data(given: Restated, tensor: Tensor) -> Restated:
     conv = replace(given.conv, src=copy.tensor) if tensor == given.conv.src else replace(given.conv, dst=copy.tensor)
     if conv.bias_source == tensor:
         conv = replace(conv, bias_source=copy.tensor)
-    advice = f"give it channels last, with channels in multiples of {16 // tensor.dtype.itemsize}"
+    advice = f"give it channels last, with channels in multiples of {ALIGNMENT // tensor.dtype.itemsize}"
     if tensor != given.conv.output:
         return given.through(conv, tensor.name, copy, _reorder(tensor, copy.tensor), advice)
     return _with_operands(given.through(conv, tensor.name, copy, _reorder(copy.tensor, tensor), advice), tensor)
@@ -116,7 +117,7 @@ def _copying_weights(given: Restated) -> Restated | None:
         best = transposed  # which keeps the copy's runs long
     copy = temporary(f"copy of {weights.name}", weights, best)
     move = _reorder(copy.tensor, weights) if conv.direction == "backward_weights" else _reorder(weights, copy.tensor)
-    advice = f"give it the layout 'any', with channels in multiples of {16 // weights.dtype.itemsize}"
+    advice = f"give it the layout 'any', with channels in multiples of {ALIGNMENT // weights.dtype.itemsize}"
     return given.through(replace(conv, weights=copy.tensor), weights.name, copy, move, advice)
 
 
@@ -182,13 +183,19 @@ def _reorder(source: Tensor, target: Tensor) -> Move:
 
 
 def _microseconds(source: Tensor, target: Tensor) -> float:
-    time = sum(tensor.size * tensor.dtype.itemsize for tensor in (source, target)) / _BYTES_PER_MICROSECOND
-    lone = sum(tensor.size / _vector_width(tensor) for tensor in (source, target))
-    return _LAUNCH_MICROSECONDS + max(time, lone * _NANOSECONDS_PER_LONE_ELEMENT / 1000)
+    nbytes = sum(tensor.size * _bytes_an_element(tensor) for tensor in (source, target))
+    whole = all(_run(tensor) * tensor.dtype.itemsize % ALIGNMENT == 0 for tensor in (source, target))
+    return _LAUNCH_MICROSECONDS + nbytes / (_BYTES_PER_MICROSECOND if whole else _BYTES_PER_MICROSECOND_IN_PIECES)
 
 
-def _vector_width(tensor: Tensor) -> int:
-    """The elements, up to 8, that divide its contiguous run along the channels or the pixels."""
+def _bytes_an_element(tensor: Tensor) -> int:
+    """With the gap to the next, which memory moves too."""
+    strides = (*tensor.strides, *(block.stride for block in tensor.blocks))
+    return min(min(filter(None, strides), default=1) * tensor.dtype.itemsize, _SECTOR_BYTES)
+
+
+def _run(tensor: Tensor) -> int:
+    """The contiguous elements along the channels, or else along the pixels."""
     if tensor.blocks:
-        return math.gcd(8, tensor.blocks[0].size)
-    return math.gcd(8, tensor.dims[1] if tensor.strides[1] == 1 else tensor.strides[1]) if 1 in tensor.strides else 1
+        return tensor.blocks[0].size
+    return (tensor.dims[1] if tensor.strides[1] == 1 else tensor.strides[1]) if 1 in tensor.strides else 1

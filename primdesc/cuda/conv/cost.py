@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from primdesc.cuda.conv.epilogue import Epilogue
-from primdesc.cuda.conv.wgmma_gemm import SLICE, Pipeline
+from primdesc.cuda.conv.wgmma_gemm import Pipeline, slice_channels
 
 
 class Workload(NamedTuple):
@@ -31,7 +31,7 @@ class Costs(NamedTuple):
     narrow: float = 0.244  # by how much a warpgroup of 64 columns is slower than one of 256, as it reads A more often
     load: float = 0.0389  # 100 rows of a tile, from L2 to an SM, however short they are
     contention: float = 1.74  # by how much that slows when every SM loads
-    copy: float = 0.0035  # one of the instructions with which the producer warps copy
+    copy: float = 0.009  # one of the instructions with which the producer warps copy
     step: float = 0.0527  # the least that a step takes
     latency: float = 0.915  # of a load, which the stages in flight must cover
     tile: float = 0.196  # finding a tile, and draining its last step
@@ -40,6 +40,7 @@ class Costs(NamedTuple):
     store_bytes: float = 0.508
     store_sliced: float = 0.25  # and by slices, of which each instruction of a thread adds
     store_vector: float = 0.02
+    store_scattered: float = 4.0
     store_in_cluster: float = 0.35
     cluster: float = 0.6  # its launch and its barriers
     store_by_rows: float = 1.5
@@ -56,7 +57,7 @@ H200 = Costs()
 
 def microseconds(work: Workload, costs: Costs = H200) -> float:
     """The time of the busiest SM or of device memory, whichever is longer, and of the launches around them."""
-    tiling, k_bytes, epilogue, device = work.pipeline
+    tiling, k_bytes, epilogue, device, _ = work.pipeline
 
     def together(*times: float) -> float:
         return float(sum(time**costs.overlap for time in times) ** (1 / costs.overlap))
@@ -80,7 +81,8 @@ def microseconds(work: Workload, costs: Costs = H200) -> float:
 
 def slice_loads(channels: int) -> float:
     """The cost of loading `channels`, counted in full slices. TMA is slower on one that it fills with zeros."""
-    return channels // SLICE + (1 + 3 * (1 - channels % SLICE / SLICE) if channels % SLICE else 0)
+    width = slice_channels(channels)
+    return channels // width + (1 + 3 * (1 - channels % width / width) if channels % width else 0)
 
 
 def _slab_cost(epilogue: Epilogue, costs: Costs) -> float:
@@ -89,5 +91,8 @@ def _slab_cost(epilogue: Epilogue, costs: Costs) -> float:
     if epilogue.cluster > 1:
         return costs.store_in_cluster
     if epilogue.sliced:
-        return costs.store_sliced + costs.store_vector * 32 / epilogue.sliced.width
+        scattered = epilogue.sliced.along_pixels and epilogue.sliced.has_gaps
+        return (
+            costs.store_scattered if scattered else costs.store_sliced + costs.store_vector * 32 / epilogue.sliced.width
+        )
     return costs.store_slowly if epilogue.slow_because else costs.store_by_rows

@@ -104,18 +104,31 @@ def _sliced_epilogue(target: Target, spare_channels: int) -> Epilogue | None:
     if way is None or target.merged:
         return None
 
-    def lies_as_dst(operand: Tensor | None) -> bool:
-        return operand is not None and operand.dtype.itemsize == 2 and _layout(operand) == _layout(dst)
-
-    prefetched = next((step.operand for step in target.steps if lies_as_dst(step.operand)), None)
+    prefetched = _lying_as_the_output(target)
     boxes = _boxes(target, prefetched, SLAB_CHANNELS - spare_channels, spare_channels, "conv/epilogue_sliced.cuh")
     params = {"dst": way.field, "prefetched": fields.pointer((prefetched or dst).name, "u16", aligned=2 * way.width)}
     return boxes and replace(boxes, params=params | boxes.params, sliced=way)
 
 
-def _layout(tensor: Tensor) -> tuple[object, ...]:
-    read = tensor.broadcast()
-    return read.dims, read.strides, read.blocks
+def _lying_as_the_output(target: Target) -> Tensor | None:
+    """The first operand that has the output's offsets, so that threads can prefetch it as they store."""
+
+    def layout(tensor: Tensor) -> tuple[object, ...]:
+        read = tensor.broadcast()
+        return read.dtype.itemsize, read.dims, read.strides, read.blocks
+
+    return next((s.operand for s in target.steps if s.operand and layout(s.operand) == layout(target.tensor)), None)
+
+
+def unrolled_steps(target: Target) -> tuple[Epilogue, Tensor | None] | None:
+    """Only `result_of`, and the operand that the kernel must prefetch. None if the steps cannot be unrolled."""
+    prefetched = _lying_as_the_output(target)
+    loaded = [step.operand for step in target.steps if step.operand and step.operand != prefetched]
+    if _why_rolled(target, loaded):
+        return None
+    config, params, functions = _results(target, prefetched)
+    is_heavy = _instructions(target, loaded) > _MAX_LIGHT_INSTRUCTIONS
+    return Epilogue({**config, "prefetches": bool(prefetched)}, params, functions, 0, is_heavy=is_heavy), prefetched
 
 
 def _boxes(target: Target, prefetched: Tensor | None, channels: int, spare: int, header: str) -> Epilogue | None:

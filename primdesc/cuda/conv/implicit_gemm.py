@@ -17,7 +17,7 @@ from primdesc.cuda.conv.phases import AxisTaps, axis_taps, gemm_weights, taps_by
 from primdesc.cuda.conv.sliced import Sliced
 from primdesc.cuda.conv.splits import Splits
 from primdesc.cuda.conv.target import Target, data_target, grid_field
-from primdesc.cuda.conv.wgmma_gemm import SLICE, Pipeline, Tiling, require_f32_sums, require_half_types
+from primdesc.cuda.conv.wgmma_gemm import SLICE, Pipeline, Tiling, require_f32_sums, require_half_types, slice_channels
 from primdesc.cuda.conv.wgmma_plans import Candidate, cluster_sizes, split_counts
 from primdesc.cuda.conv.zero_point import zero_point_sums
 from primdesc.cuda.device import DeviceInfo
@@ -33,6 +33,7 @@ TALL_TILING, WIDE_TILING = Tiling(256, 64, "p"), Tiling(64, 256, "c")
 SPLIT_TILINGS = (Tiling(128, 128, "p"), Tiling(64, 64, "p"))
 # The widths that a tile takes instead, if they fit the channels better.
 _OTHER_WIDTHS = {64: (32,), 128: (160, 96), 256: (192,)}
+_MIN_K_BYTES_FOR_HALF_BOXES = 512  # their shorter rows take longer to store, which a long sum hides
 _INSTRUCTION_K_BYTES = 32
 
 
@@ -72,6 +73,10 @@ class _Gemm:
     def promotes(self) -> bool:
         """Whether each step's sum is added in f32: fp8 tensor cores are precise enough only for an fp8 result."""
         return self.conv.input.dtype.is_fp8 and not self.conv.output.dtype.is_fp8
+
+    def pipeline(self, tiling: Tiling, epilogue: Epilogue, device: DeviceInfo) -> Pipeline:
+        """For this input."""
+        return Pipeline(tiling, self.k_bytes, epilogue, device, isinstance(self.input, Sliced))
 
     def tiles(self, tiling: Tiling) -> tuple[int, int]:
         """Down the pixels, and across the channels of a group."""
@@ -143,13 +148,15 @@ def _tilings(gemm: _Gemm, device: DeviceInfo) -> Iterator[Candidate]:
         )
 
     phases = len(taps_by_phase(gemm.axes))
+    mean_k_bytes = sum(taps_by_phase(gemm.axes)) / phases * gemm.channel_bytes
     words = ", with its phases side by side" if gemm.target.merged else f", in {phases} phases" * (phases > 1)
     for plain in (*TILINGS, WIDE_TILING if gemm.k_bytes == ROW_BYTES else TALL_TILING):
         fitted = _fitted(plain, gemm.target.channels)
-        tiling = fitted if epilogue_for(-fitted.n % SLICE) else plain
+        pays = fitted.n % SLICE == 0 or fitted.n < SLICE or mean_k_bytes >= _MIN_K_BYTES_FOR_HALF_BOXES
+        tiling = fitted if pays and epilogue_for(-fitted.n % SLICE) else plain
         epilogue = epilogue_for(-tiling.n % SLICE)
         if epilogue and _usable(gemm, tiling, epilogue.is_heavy):
-            pipeline = Pipeline(tiling, gemm.k_bytes, epilogue, device)
+            pipeline = gemm.pipeline(tiling, epilogue, device)
             yield _candidate(gemm, pipeline, "-merged" * gemm.target.merged, words)
 
 
@@ -159,10 +166,10 @@ def _split_tilings(gemm: _Gemm, device: DeviceInfo) -> Iterator[Candidate]:
         tiles = math.prod(gemm.tiles(tiling)) * gemm.conv.groups
         for count in split_counts(tiles, steps, device) if _usable(gemm, tiling) else []:
             splits = Splits(gemm.target, count)
-            pipeline = Pipeline(tiling, gemm.k_bytes, fastest_epilogue(splits.target), device)
+            pipeline = gemm.pipeline(tiling, fastest_epilogue(splits.target), device)
             yield _candidate(gemm, pipeline, f"-{count}", f", with K split in {count}", splits)
         for size in cluster_sizes(tiles, steps, device) if _usable(gemm, tiling) and tiling.n == SLICE else []:
-            pipeline = Pipeline(tiling, gemm.k_bytes, cluster_epilogue(gemm.target, size), device)
+            pipeline = gemm.pipeline(tiling, cluster_epilogue(gemm.target, size), device)
             yield _candidate(gemm, pipeline, f"-cluster{size}", f", with K split over clusters of {size} blocks")
 
 
@@ -212,8 +219,10 @@ def _launch(gemm: _Gemm, pipeline: Pipeline, splits: int) -> KernelLaunch:
     blocks, tile_k = min(tiles * parts, pipeline.device.sm_count), gemm.k_bytes // itemsize
     tf32, by_tma = conv.input.dtype == DataType.f32, isinstance(source, Unfolded)
 
+    slice_columns = slice_channels(gemm.target.channels) if gemm.transposed else SLICE
+
     def weights_map(columns: int, k_bytes: int) -> fields.Field:
-        box = (SLICE, 1, k_bytes // itemsize, 1) if gemm.transposed else (tile_k, 1, columns, 1)
+        box = (slice_columns, 1, k_bytes // itemsize, 1) if gemm.transposed else (tile_k, 1, columns, 1)
         return fields.tensor_map(TiledMap(*gemm.weights.map_fields, box, rounds_to_tf32=tf32))
 
     config = {
@@ -221,6 +230,7 @@ def _launch(gemm: _Gemm, pipeline: Pipeline, splits: int) -> KernelLaunch:
         "grouped": conv.groups > 1,
         "phased": len(taps) > 1,
         "splits": splits > 1,
+        "b_row_bytes": 2 * slice_columns,
         "promotes": gemm.promotes,
         "short_k_bytes": gemm.short_k_bytes,
         "clears_overhang": conv.groups > 1 and by_tma and gemm.channel_bytes % _INSTRUCTION_K_BYTES > 0,

@@ -20,6 +20,7 @@ class Sliced(NamedTuple):
     tensor: Tensor
     width: int
     along_pixels: bool
+    has_gaps: bool = False  # whether neighbouring pixels of a channel lie apart
     border: str = "zeros"
 
     @property
@@ -66,4 +67,4 @@ def sliced(tensor: Tensor, channels: int, unmoved: Sequence[bool], min_pixels: i
         run *= tensor.dims[axis]
         others.pop(axis, None)
     width = math.gcd(_MAX_WIDTH, run, *others.values())
-    return Sliced(tensor, width, along_pixels=True) if width >= min_pixels else None
+    return Sliced(tensor, width, along_pixels=True, has_gaps=run == 1) if width >= min_pixels else None

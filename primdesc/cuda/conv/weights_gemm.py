@@ -16,7 +16,7 @@ from primdesc.cuda.conv.phases import AxisTaps, TapRun, axis_taps
 from primdesc.cuda.conv.sliced import Sliced
 from primdesc.cuda.conv.splits import Splits
 from primdesc.cuda.conv.target import bias_target, grid_field, weights_target
-from primdesc.cuda.conv.wgmma_gemm import SLICE, Pipeline, Tiling, require_half_types
+from primdesc.cuda.conv.wgmma_gemm import SLICE, Pipeline, Tiling, require_half_types, slice_channels
 from primdesc.cuda.conv.wgmma_plans import Candidate, cluster_sizes, split_counts
 from primdesc.cuda.device import DeviceInfo
 from primdesc.cuda.plan import Constant, KernelLaunch, Plan
@@ -29,6 +29,7 @@ TILINGS = (
     Tiling(64, 192, "c"),
     Tiling(64, 128, "c"),
     Tiling(64, 64, "c"),
+    Tiling(64, 64, "c", consumers=3),
     Tiling(64, 64, "s", consumers=3),
     Tiling(64, 64, "s"),
 )
@@ -105,7 +106,7 @@ def _tilings(gemm: _Gemm, device: DeviceInfo) -> Iterator[Candidate]:
         ]
         for count, epilogue in ways:
             splits = [Splits(target, count)] * (count > epilogue.cluster)
-            pipeline = Pipeline(tiling, ROW_BYTES, epilogue, device)
+            pipeline = Pipeline(tiling, ROW_BYTES, epilogue, device, any(gemm.is_sliced))
             bias = Splits(bias_target(conv), count * across) if gemm.sums_bias else None
             yield Candidate(
                 f"{tiling.name}-{'cluster' * (epilogue.cluster > 1)}{count}{suffix}",
@@ -118,11 +119,6 @@ def _tilings(gemm: _Gemm, device: DeviceInfo) -> Iterator[Candidate]:
             )
 
 
-def _slice_channels(channels: int) -> int:
-    """Those that the producer warps copy of each slice."""
-    return next((count for count in (16, 32) if channels <= count), SLICE)
-
-
 def _workload(gemm: _Gemm, pipeline: Pipeline, splits: int) -> Workload:
     conv, (down, across) = gemm.conv, gemm.tiles(pipeline.tiling)
     rows = copies = 0.0
@@ -132,7 +128,7 @@ def _workload(gemm: _Gemm, pipeline: Pipeline, splits: int) -> Workload:
     ):
         if isinstance(way, Sliced):
             rows += channels * share
-            copies += way.copies(_slice_channels(channels)) * math.ceil(channels / SLICE) * share
+            copies += way.copies(slice_channels(channels)) * math.ceil(channels / SLICE) * share
         else:
             rows += (slice_loads(channels) if conv.groups == 1 else math.ceil(channels / SLICE)) * SLICE * share
     elements = min(conv.src.size, gemm.pixels * conv.window.taps * conv.src.dims[1]) + conv.dst.size
@@ -140,12 +136,12 @@ def _workload(gemm: _Gemm, pipeline: Pipeline, splits: int) -> Workload:
     return Workload(pipeline, items, math.ceil(gemm.steps / splits), rows, 2 * elements, copies=copies)
 
 
-def _diff_dst_field(gemm: _Gemm) -> fields.Field:
+def _diff_dst_field(gemm: _Gemm, channels: int) -> fields.Field:
     if isinstance(gemm.diff_dst, Sliced):
         return gemm.diff_dst.field
     rows = in_place(gemm.conv.dst, PIXEL_ROWS)
     assert rows
-    return fields.tensor_map(TiledMap(*rows.map_fields, (SLICE, _STEP_PIXELS, 1)))
+    return fields.tensor_map(TiledMap(*rows.map_fields, (channels, _STEP_PIXELS, 1)))
 
 
 def _launch(gemm: _Gemm, pipeline: Pipeline, splits: int, bias: Splits | None) -> KernelLaunch:
@@ -157,15 +153,16 @@ def _launch(gemm: _Gemm, pipeline: Pipeline, splits: int, bias: Splits | None) -
         "assistants": pipeline.tiling.m // SLICE if bias else 0,
         "Operand": conv.dst.dtype,
     }
-    if any(gemm.is_sliced):
-        config |= {"a_channels": _slice_channels(conv.group_oc), "b_channels": _slice_channels(conv.group_ic)}
-        config["has_taps"] = window.taps > 1
-    else:
-        config |= {"a_channels": SLICE, "b_channels": SLICE, "has_taps": True}
+    # The assistants read whole rows, and a tile's columns span slices only if each is whole.
+    a_channels = SLICE if bias else slice_channels(conv.group_oc)
+    b_channels = slice_channels(conv.group_ic) if gemm.is_sliced[1] or pipeline.tiling.group_columns == SLICE else SLICE
+    config |= {"a_channels": a_channels, "b_channels": b_channels, "has_taps": window.taps > 1 or not gemm.is_sliced[1]}
+    config["a_row_bytes"] = ROW_BYTES if gemm.is_sliced[0] else 2 * a_channels
+    config["b_row_bytes"] = ROW_BYTES if gemm.is_sliced[1] else 2 * b_channels
     bias_partials = fields.pointer(bias.name if bias else "", "f32", aligned=4, writable=True)
     params = {
-        "a": _diff_dst_field(gemm),
-        "b": src.field(SLICE, _STEP_PIXELS) if isinstance(src, Unfolded) else src.field,
+        "a": _diff_dst_field(gemm, a_channels),
+        "b": src.field(b_channels, _STEP_PIXELS) if isinstance(src, Unfolded) else src.field,
         "bias_partials": bias_partials if bias else bias_partials._replace(argument=None),
         "bias_stride": fields.s32(bias.row_stride if bias else 0),
         "grid": grid_field(conv.dst.dims[2:]),

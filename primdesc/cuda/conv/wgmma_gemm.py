@@ -10,6 +10,7 @@ from primdesc.cuda.conv.wgmma_instruction import wgmma_function
 from primdesc.cuda.device import DeviceInfo
 from primdesc.cuda.fields import Field
 from primdesc.cuda.plan import Constant, KernelLaunch
+from primdesc.cuda.tensor_map import ROW_BYTES
 from primdesc.dtypes import DataType
 from primdesc.problems import ConvProblem, Tensor
 
@@ -19,7 +20,7 @@ MIN_STAGES = 3
 _MAX_RING_BYTES_OF_K = 1024  # more stages than this gain nothing
 _BARRIER_BYTES = 640
 _PRODUCER_REGISTERS, _COPYING_REGISTERS = 32, 56
-FENCES = True
+COPYING_SHARED_BYTES = 163 * 1024
 
 
 class Tiling(NamedTuple):
@@ -61,6 +62,7 @@ class Pipeline(NamedTuple):
     k_bytes: int
     epilogue: Epilogue
     device: DeviceInfo
+    copies: bool = False  # whether the producer warps copy an operand
 
     @property
     def warp_bytes(self) -> int:
@@ -80,8 +82,12 @@ class Pipeline(NamedTuple):
     @property
     def stages(self) -> int:
         """How many fit."""
-        room = self.device.shared_bytes - self.fixed_bytes
-        return min(room // self.stage_bytes, _MAX_RING_BYTES_OF_K // self.k_bytes)
+        most = min(
+            (self.device.shared_bytes - self.fixed_bytes) // self.stage_bytes, _MAX_RING_BYTES_OF_K // self.k_bytes
+        )
+        if self.copies:
+            return min(most, max((COPYING_SHARED_BYTES - self.fixed_bytes) // self.stage_bytes, MIN_STAGES))
+        return most
 
     def launch(
         self,
@@ -94,7 +100,6 @@ class Pipeline(NamedTuple):
     ) -> KernelLaunch:
         """The launch of a kernel with `items` tiles of work. `types` and `transposed` are those of A and B."""
         tiling, shared_bytes = self.tiling, self.stages * self.stage_bytes + self.fixed_bytes
-        copies = not (params["a"].tensor_map and params["b"].tensor_map)
         common = {
             "threads": 128 * (tiling.consumers + 1),
             "consumers": tiling.consumers,
@@ -106,12 +111,13 @@ class Pipeline(NamedTuple):
             "tile_k": self.k_bytes // types[0].itemsize,
             "a_transposed": transposed[0],
             "b_transposed": transposed[1],
+            "a_row_bytes": ROW_BYTES,
+            "b_row_bytes": ROW_BYTES,
             "stages": self.stages,
             "warp_bytes": self.warp_bytes,
             "shared_bytes": shared_bytes,
-            "copies": copies,
-            "fences": copies and FENCES,
-            "producer_registers": _COPYING_REGISTERS if copies else _PRODUCER_REGISTERS,
+            "copies": self.copies,
+            "producer_registers": _COPYING_REGISTERS if self.copies else _PRODUCER_REGISTERS,
             "cluster": 1,
             "short_k_bytes": self.k_bytes,
             "clears_overhang": False,
@@ -128,6 +134,11 @@ class Pipeline(NamedTuple):
             (wgmma_function(*types, tiling.group_columns, transposed), *self.epilogue.functions),
             shared_bytes,
         )
+
+
+def slice_channels(channels: int) -> int:
+    """Those that are loaded of a slice: all, unless there are few."""
+    return next((count for count in (16, 32) if channels <= count), SLICE)
 
 
 def require_hopper(conv: ConvProblem, device: DeviceInfo) -> None:

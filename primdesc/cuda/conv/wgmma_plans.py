@@ -19,7 +19,7 @@ from primdesc.problems import ConvProblem
 _MAX_ITEMS = 2**30
 _MAX_WAVES = 2
 _MIN_SPLIT_STEPS = 2
-_UNUSED_SMS = {2: 0, 4: 4, 8: 4}  # by the size of a cluster, as each must lie within one GPC
+_UNUSED_SMS = {2: 0, 4: 12, 8: 20}  # by the size of a cluster, as each must lie within one GPC
 
 
 class Candidate(NamedTuple):

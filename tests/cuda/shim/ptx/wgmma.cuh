@@ -12,7 +12,7 @@ template <typename T, bool Transposed, typename Sum> void read_terms(Sum* terms,
   const u32 row_bytes = 256 >> (descriptor >> 62);
   for (u32 k = 0; k < 32 / sizeof(T); ++k) {
     const u32 row = Transposed ? k : outer;
-    const u32 in_row = Transposed ? outer / 64 * field(16) + outer % 64 * 2 : k * sizeof(T);
+    const u32 in_row = Transposed ? 2 * outer / row_bytes * field(16) + 2 * outer % row_bytes : k * sizeof(T);
     const u32 byte = field(0) + row / 8 * field(32) + row % 8 * row_bytes + in_row;
     terms[k] = ::widen<Sum>(*reinterpret_cast<const T*>(memory + (byte ^ (byte >> 3 & row_bytes - 16))));
   }

@@ -1,0 +1,159 @@
+// A 1x1 convolution with few channels, forward or backward data, which is bound by memory:
+//
+//   output[pixel, n] = sum over channels c of  input[pixel, c] * weights[n, c]
+//
+// A block keeps all the weights in shared memory, and its warps go through strips of pixels, each on its own. The input
+// goes straight from global memory into the operands of mma.sync: a sum does not care in which order it takes the
+// channels, so a lane keeps the vectors that it loaded, and the weights are laid out to match. The results gather in
+// shared memory, and leave as one contiguous run.
+//
+// Expects 16-bit, channels-last data whose pixels are evenly spaced. The weights may have any plain layout.
+#include "common/reduce.cuh"
+#include "common/vector.cuh"
+#include "generated.cuh"
+#include "ptx/copy.cuh"
+#include "ptx/mma.cuh"
+#include "ptx/words.cuh"
+
+using Input = Config::Input;
+constexpr int inputs = Config::inputs, outputs = Config::outputs, down = Config::down, strip = 16 * down;
+constexpr int load_width = Config::load_width, store_width = Config::store_width;
+
+// A pixel's channels are dealt out to four lanes in vectors. Each step of 16 takes four values from each lane.
+constexpr int dealt = load_width == 8 ? 32 : 16, steps = (inputs + dealt - 1) / dealt * dealt / 16;
+DEVICE int channel_of(int lane, int value) { return (value / load_width * 4 + lane % 4) * load_width + value % load_width; }
+
+// The outputs come in chunks of 32, in an order that leaves a lane 8 neighbours.
+constexpr int chunks = (outputs + 31) / 32, run = access_bytes(2 * outputs) / 2;
+DEVICE int output_of(int chunk, int eight, int column) { return 32 * chunk + column / 2 * 8 + eight * 2 + column % 2; }
+
+struct Shared {
+  Vector<u16, 8> weights[chunks][steps][2][warp_size];  // a lane's B operands for two instructions
+  Vector<u16, strip * outputs> results[Config::threads / warp_size];
+};
+static_assert(sizeof(Shared) == Config::shared_bytes);
+
+DEVICE void stage_weights(const Params& p, Shared& shared) {
+#pragma unroll 2
+  for (u32 i = threadIdx.x; i < sizeof(Shared::weights) / 16; i += Config::threads) {
+    const int lane = i % warp_size, pair = i / warp_size % 2, step = i / 64 % steps, chunk = i / 64 / steps;
+    Vector<u16, 8> values;
+#pragma unroll
+    for (int j = 0; j < 8; ++j) {
+      const int n = output_of(chunk, 2 * pair + j / 4, lane / 4), c = channel_of(lane, 4 * step + j % 4);
+      values.at[j] = n < outputs && c < inputs ? __ldg(p.weights + n * p.output_stride + c * p.input_stride) : 0;
+    }
+    store_vector(shared.weights[chunk][step][pair][lane].at, values);
+  }
+}
+
+// A lane's share of pixels lane/4, lane/4 + 8 and so on.
+using Rows = Vector<Vector<u16, load_width>, 4 * steps / load_width>[2 * down];
+
+DEVICE void load(const Params& p, s32 first, Rows& rows) {
+  using Word = Access<2 * load_width>::Type;
+#pragma unroll
+  for (int row = 0; row < 2 * down; ++row) {
+    const s32 pixel = first + 8 * row + lane_index() / 4;
+    const u16* const own = p.input + pixel * p.input_pitch + channel_of(lane_index(), 0);
+#pragma unroll
+    for (int value = 0; value < 4 * steps; value += load_width) {
+      const bool exists = pixel < p.output.width && channel_of(lane_index(), value) < inputs;
+      const Word word = exists ? __ldg(reinterpret_cast<const Word*>(own + 4 * value)) : Word{};
+      rows[row].at[value / load_width] = bit_cast<Vector<u16, load_width>>(word);
+    }
+  }
+}
+
+DEVICE void multiply(const Shared& shared, const Rows& rows, int chunk, f32 (&sums)[down][32]) {
+#pragma unroll
+  for (int step = 0; step < steps; ++step) {
+    u32 a[down][4], b[2][4];
+#pragma unroll
+    for (int i = 0; i < 4 * down; ++i) {
+      a[i / 4][i % 4] = bit_cast<Vector<u32, 2 * steps>>(rows[i / 4 * 2 + i % 2]).at[2 * step + i / 2 % 2];
+    }
+#pragma unroll
+    for (int pair = 0; pair < 2; ++pair) {
+      const auto words = load_vector<8>(shared.weights[chunk][step][pair][lane_index()].at);
+      memcpy(b[pair], &words, sizeof(words));
+    }
+    ptx::mma_tile<Input>(sums, a, b);
+  }
+}
+
+// Applies the steps, and puts the results in the place of the prefetched operand.
+DEVICE void finish(const Params& p, const f32 (&sums)[down][32], s32 first, int chunk, u16* results) {
+#pragma unroll
+  for (int row = 0; row < 2 * down; ++row) {
+    const int pixel = 8 * row + lane_index() / 4;
+    Element at = {};
+    p.output.locate(0, min(first + pixel, p.output.width - 1), 0, at.index);
+#pragma unroll
+    for (int i = 0; i < 8; i += run) {
+      const int channel = output_of(chunk, 0, lane_index() % 4 * 2) + i, nearest = min(channel, outputs - run);
+      u16* const place = results + pixel * outputs + nearest;
+      const auto old = Config::prefetches ? load_vector<run>(place) : Vector<u16, run>{};
+      Vector<f32, run> values;
+#pragma unroll
+      for (int j = 0; j < run; ++j) {
+        at.index[1] = nearest + j, at.prefetched = old.at[j];
+        values.at[j] = result_of(p, sums[row / 2][(i + j) / 2 * 4 + row % 2 * 2 + (i + j) % 2], at);
+      }
+      if (channel < outputs) store_vector(place, bit_cast<Vector<u16, run>>(narrow_all<Config::Dst>(values)));
+    }
+  }
+}
+
+// Calls `visit(element of the strip, offset in the output, whether it exists)` for this lane's vectors.
+template <typename Visit> DEVICE void for_each_vector(const Params& p, s32 first, Visit visit) {
+  const s32 count = min(p.output.width - first, strip) * outputs;
+#pragma unroll 8
+  for (u32 i = 0; i < strip * outputs; i += warp_size * store_width) {
+    const u32 element = i + lane_index() * store_width;
+    const s64 in_strip = Config::dense ? element : element / outputs * p.output_pitch + element % outputs;
+    if (element < strip * outputs) visit(element, first * p.output_pitch + in_strip, s32(element) < count);
+  }
+}
+
+DEVICE void prefetch(const Params& p, s32 first, u16* results) {
+  if constexpr (Config::prefetches) {
+    for_each_vector(p, first, [&](u32 element, s64 offset, bool exists) {
+      if constexpr (store_width > 1) ptx::copy_or_clear<2 * store_width>(results + element, p.prefetched + offset, exists);
+      else results[element] = exists ? __ldg(p.prefetched + offset) : 0;
+    });
+    ptx::end_copy_group();
+  }
+}
+
+extern "C" __global__ void __launch_bounds__(Config::threads, Config::resident_blocks)
+conv_pointwise(const __grid_constant__ Params p) {
+  extern __shared__ __align__(1024) char memory[];
+  Shared& shared = *reinterpret_cast<Shared*>(memory);
+  u16* const results = shared.results[threadIdx.x / warp_size].at;
+  const s32 stride = gridDim.x * (Config::threads / warp_size) * strip;
+  s32 first = (threadIdx.x / warp_size * gridDim.x + blockIdx.x) * strip;
+
+  Rows rows;
+  load(p, first, rows), prefetch(p, first, results);
+  stage_weights(p, shared);
+  __syncthreads();
+  for (; first < p.output.width; first += stride) {
+    if (Config::prefetches) ptx::await_copy_groups<0>();
+    __syncwarp();
+#pragma unroll 1
+    for (int chunk = 0; chunk < chunks; ++chunk) {
+      f32 sums[down][32] = {};
+      multiply(shared, rows, chunk, sums);
+      finish(p, sums, first, chunk, results);
+    }
+    load(p, first + stride, rows);
+    __syncwarp();
+    for_each_vector(p, first, [&](u32 element, s64 offset, bool exists) {
+      using Word = Access<2 * store_width>::Type;
+      ptx::store_word_if(exists, p.dst + offset, *reinterpret_cast<const Word*>(results + element));
+    });
+    prefetch(p, first + stride, results);
+  }
+  if (Config::prefetches) ptx::await_copy_groups<0>();
+}
