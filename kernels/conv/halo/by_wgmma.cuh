@@ -1,25 +1,28 @@
-// The halo kernels' products on Hopper. A team waits for each batch, and meanwhile the other teams use the tensor cores.
+// The halo kernels' products on Hopper. wgmma swizzles by address, so an operand may start at any row.
 #pragma once
 
 #include "conv/halo/operands.cuh"
 #include "ptx/wgmma.cuh"
 
+// Between a thread's writes to shared memory and the barrier after which they are multiplied.
 DEVICE void publish_to_tensor_cores() { ptx::fence_for_async_reads(); }
 
-DEVICE void multiply_batch(Sums& sums, Fragments& a, SharedMatrix b) {
-  constexpr u32 eight_rows = 8 * Config::b_row_bytes;
-  constexpr bool sheets_lead = !Config::transposed || Config::b_row_bytes > piece_bytes;
-  const u64 first = ptx::describe_operand<Config::b_row_bytes>(
-      ptx::shared_address(memory) + b.at, sheets_lead ? b.sheet_bytes : eight_rows, sheets_lead ? eight_rows : b.sheet_bytes);
+DEVICE void multiply(Sums& sums, const Operands& operands, s32 first, s32 end) {
+  const u32 base = ptx::shared_address(memory);
+  Descriptor a[Config::down], b = operands.b + ptx::descriptor_base<Config::b_row_bytes>(base) + first * operands.b_step;
 #pragma unroll
-  for (auto& tile : sums) ptx::pin_accumulators(tile);
-  ptx::wgmma_fence();
-#pragma unroll
-  for (int step = 0; step < Config::batch_steps; ++step) {
-#pragma unroll
-    for (int down = 0; down < Config::down; ++down) wgmma(sums[down], a[step][down], first + step * b.step_bytes / 16);
+  for (int down = 0; down < Config::down; ++down) {
+    a[down] = operands.a + operands.a_tiles[down] + ptx::descriptor_base<Config::a_row_bytes>(base);
+    ptx::pin_accumulators(sums[down]);
   }
-  ptx::wgmma_commit();
+#pragma unroll 1
+  for (s32 step = first; step < end; ++step, b += operands.b_step) {
+    const Descriptor offset = operands.a_steps[step];
+    ptx::wgmma_fence();
+#pragma unroll
+    for (int down = 0; down < Config::down; ++down) wgmma(sums[down], a[down] + offset, b);
+    ptx::wgmma_commit();
+  }
   ptx::wgmma_wait<0>();
 #pragma unroll
   for (auto& tile : sums) ptx::pin_accumulators(tile);

@@ -19,6 +19,12 @@ struct Tiles {
   }
 };
 
+// How the weights are read: 16 bytes at a time along K, or across the columns, or one by one.
+enum class WeightsAccess { along_k, across_columns, singly };
+
+// A product of a tile: some of the steps in `Params::a_steps`, with A and B starting these many pieces further on.
+struct Part { u32 first_step, steps, a_start, b_start; };
+
 struct Channels { s32 first, end; };
 
 // A block keeps to one slice of the channels: a set of whole groups, or a cut through a set of one.

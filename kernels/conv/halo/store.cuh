@@ -5,7 +5,7 @@
 #pragma once
 
 #include "conv/definition.cuh"
-#include "conv/halo/multiply.cuh"
+#include "generated.cuh"
 #include "ptx/words.cuh"
 
 // A place in a tile as bit fields, each under a guard bit, so that one subtraction checks all four bounds.
@@ -15,7 +15,7 @@ struct Packed {
   static DEVICE Spot spot(u32 bits) { return {s32(bits >> 24), s32(bits >> 17 & 63), s32(bits >> 10 & 63), s32(bits & 511)}; }
 };
 
-// Eight pixels along W. A run that the tile lacks lies in an image beyond it.
+// Eight pixels along W.
 struct alignas(8) Run {
   s32 offset;
   u32 at;
@@ -37,7 +37,7 @@ class Store {
   static constexpr int columns = 4 * vectors;  // of a part
 
   DEVICE Store(const Params& p, const Run* runs, const Column* parts, Spot origin, Channels channels)
-      : p_(p), runs_(runs + lane_eight() / 2 * 2), columns_(parts + lane_index() % 4), origin_(origin), channels_(channels) {
+      : p_(p), runs_(runs + 2 * team_warp()), columns_(parts + lane_index() % 4), origin_(origin), channels_(channels) {
     const Spot size = p.tiles.size;
     last_ = Packed::guards + Packed::of({min(p.input.sizes.n - origin.n, size.n) - 1, min(p.grid.d - 1 - origin.d, size.d),
                                          min(p.grid.h - 1 - origin.h, size.h), min(p.grid.w - 1 - origin.w, size.w)});

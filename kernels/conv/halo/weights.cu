@@ -9,7 +9,7 @@
 // lies between the groups of a pack is dropped.
 //
 // Takes f16 and bf16, in any layout.
-#include "conv/halo/multiply.cuh"
+#include "generated.cuh"
 
 using SrcLoader = HaloLoader<Config::threads, decltype(Params::src)>;
 using DstLoader = HaloLoader<Config::threads, decltype(Params::dst)>;
@@ -17,23 +17,16 @@ using DstLoader = HaloLoader<Config::threads, decltype(Params::dst)>;
 // A row of sums: where it goes in the partial sums, its input channel, and the columns that are of its group.
 struct alignas(16) WeightsRow { s32 offset, channel, first_column, end_column; };
 
-struct Team {
-  s32 channel;                               // of its first column
-  alignas(16) u32 pieces[8 * Config::down];  // where each 8 rows lie in the halo
-  WeightsRow rows[64 * Config::down];
-};
-
-DEVICE void store(const Params& p, const Sums& sums, const Team& team, f32* partial, Channels inputs, Channels outputs) {
+DEVICE void store(const Params& p, const Sums& sums, const WeightsRow* rows, f32* partial, Channels inputs, Channels outputs) {
 #pragma unroll
   for (int i = 0; i < 2 * Config::down; ++i) {
-    const WeightsRow row = team.rows[i / 2 * 64 + lane_eight() / 2 * 16 + i % 2 * 8 + lane_index() / 4];
-    const s32 first = outputs.first + team.channel;
-    const s32 end = inputs.first + row.channel < inputs.end ? min(row.end_column, outputs.end - first) : 0;
+    const WeightsRow row = rows[i / 2 * 64 + 16 * team_warp() + i % 2 * 8 + lane_index() / 4];
+    const s32 end = inputs.first + row.channel < inputs.end ? min(row.end_column, outputs.end - outputs.first) : 0;
 #pragma unroll
     for (int j = 0; j < Config::columns / 4; ++j) {
       const s32 column = j / 2 * 8 + lane_index() % 4 * 2 + j % 2;
       const f32 sum = sums[i / 2][j / 2 * 4 + i % 2 * 2 + j % 2];
-      if (column >= row.first_column && column < end) partial[(first + column) * p.column_stride + row.offset] = sum;
+      if (column >= row.first_column && column < end) partial[(outputs.first + column) * p.column_stride + row.offset] = sum;
     }
   }
 }
@@ -41,14 +34,16 @@ DEVICE void store(const Params& p, const Sums& sums, const Team& team, f32* part
 // Shared memory holds the tables, then in each stage diff_dst and src.
 extern "C" __global__ void __launch_bounds__(Config::threads, Config::blocks_per_sm)
 conv_halo_weights(const __grid_constant__ Params p) {
-  const Team& team = static_cast<const Team*>(p.teams)[threadIdx.x / team_threads];
+  constexpr int teams = Config::threads / team_threads, lead = Config::stages - 1;
+  const s32 team = ptx::from_lane(threadIdx.x / team_threads, 0);  // the shuffle puts it in a uniform register
+  const s32 first_tile = team % Config::row_teams * Config::down, first_column = team / Config::row_teams * Config::columns;
 
   s32 member = blockIdx.x, set = p.slices.count.take_digit(member);
   const s32 input_cut = p.slices.inputs.cuts.take_digit(set), output_cut = p.slices.outputs.cuts.take_digit(set);
   const Channels inputs = p.slices.inputs.channels(set, input_cut), outputs = p.slices.outputs.channels(set, output_cut);
   const s32 members = p.slices.count.quotient(gridDim.x);
 
-  const auto stage_at = [&](s32 stage) { return p.stages_at + stage * p.stage_bytes; };
+  const auto stage_at = [&](s32 stage) -> u32 { return p.stages_at + stage * p.stage_bytes; };
   const auto load = [&](s32 tile, s32 stage) {
     if (tile < p.tiles.count) {
       const Spot origin = p.tiles.origin(tile);
@@ -59,25 +54,23 @@ conv_halo_weights(const __grid_constant__ Params p) {
   };
 
   copy_tables(p.tables, p.table_bytes);
-  const u32 columns_at = p.dst.piece_at(team.channel / 8), lane_at = p.src_at + lane_index() % 8 * p.src.slot_bytes;
-  u32 pieces[Config::down];
-#pragma unroll
-  for (int down = 0; down < Config::down; ++down) pieces[down] = team.pieces[8 * down + lane_eight()];
-  ptx::end_copy_group(), await_loads(), __syncthreads();
+  ptx::end_copy_group(), ptx::await_copy_groups<0>(), __syncthreads();
 
-  // The first rounds only load. Each later one refills the stage that the round before it multiplied.
+  // The first rounds only load. Each later one refills the stage that the round before it multiplied. The teams do
+  // that at different times, so that the tensor cores always have work.
   Sums sums = {};
-  constexpr int lead = Config::stages - 1;
   for (s32 tile = member - lead * members, stage = 0; tile < p.tiles.count; tile += members) {
-    if (tile >= 0) await_loads<lead - 1>(), __syncthreads();
+    if (tile >= 0) ptx::await_copy_groups<lead - 1>(), publish_to_tensor_cores(), __syncthreads();
+    const s32 next = stage == lead ? 0 : stage + 1, steps = tile >= 0 ? p.steps : 0;
+    const s32 pause = steps * team / (teams + (lead == 1));
+    const Operands operands = {p.a_tiles.at + first_tile, p.a_steps.at, (stage_at(next) + p.src_at) / piece_bytes,
+                               p.b + (stage_at(next) + p.dst.piece_at(first_column / 8)) / piece_bytes, Config::b_row_bytes};
+    if (teams > 1) multiply(sums, operands, 0, pause);
     load(tile + lead * members, stage);
-    stage = stage == lead ? 0 : stage + 1;
-    if (tile < 0) continue;
-    u32 rows[Config::down];
-#pragma unroll
-    for (int down = 0; down < Config::down; ++down) rows[down] = stage_at(stage) + lane_at + pieces[down];
-    const SharedMatrix diff_dst = {stage_at(stage) + columns_at, 16 * Config::b_row_bytes, u32(p.dst.sheet_bytes)};
-    multiply(sums, rows, p.src.swizzle, reinterpret_cast<const Batch*>(memory), p.batches, diff_dst);
+    multiply(sums, operands, pause, steps);
+    stage = next;
   }
-  store(p, sums, team, p.partials + member * p.split_stride + input_cut * p.slices.inputs.in_cut, inputs, outputs);
+  f32* const partial = p.partials + member * p.split_stride + input_cut * p.slices.inputs.in_cut;
+  const WeightsRow* const rows = static_cast<const WeightsRow*>(p.rows) + 64 * first_tile;
+  store(p, sums, rows, partial, inputs, {outputs.first + first_column, outputs.end});
 }

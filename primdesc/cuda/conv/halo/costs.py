@@ -11,10 +11,11 @@ class Workload(NamedTuple):
     """What the model knows of one way to run a problem. Counts are those of one tile."""
 
     product: Product
-    batches: int  # of each team that works on the tile
+    steps: int  # of each team that works on the tile
     sharing_teams: int  # that work on it
     halos: tuple[Halo, ...]  # that it loads
     waits: float  # for loads
+    parts: int  # after which a team waits for its products
     stores: int  # instructions of each warp
     tiles: int  # of the busiest SM
     at_once: int  # tiles that an SM works on
@@ -33,7 +34,7 @@ class Costs(NamedTuple):
     copy: float = 0.15
     gather: float = 0.07
     store: float = 12
-    batch_latency: float = 80
+    part_latency: float = 200
     load_latency: float = 1100
     store_latency: float = 30
     once: float = 0.06
@@ -52,10 +53,10 @@ def step_nanoseconds(product: Product, device: DeviceInfo, costs: Costs = H200) 
 
 def microseconds(work: Workload, device: DeviceInfo, costs: Costs = H200) -> float:
     """The longest of three: the busiest SM's work, the waits of one team, and device memory."""
-    products = work.batches * work.product.batch_steps * step_nanoseconds(work.product, device, costs)
+    products = work.steps * step_nanoseconds(work.product, device, costs)
     loads = sum(halo.loads * (costs.gather if halo.copy_bytes == 2 else costs.copy) for halo in work.halos)
     busy = work.sharing_teams * products + loads + work.stores * costs.store
-    alone = products + loads + work.batches * costs.batch_latency + work.stores * costs.store_latency
+    alone = products + loads + work.parts * costs.part_latency + work.stores * costs.store_latency
     alone += work.waits * costs.load_latency
     times = work.tiles * busy, -(-work.tiles // work.at_once) * alone, work.memory_bytes * costs.memory / 1e3
     together = float(sum(time**costs.overlap for time in times) ** (1 / costs.overlap))

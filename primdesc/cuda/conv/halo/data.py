@@ -1,7 +1,5 @@
 """The planner of kernels/conv/halo/data.cu: forward and backward data."""
 
-import math
-import struct
 from collections.abc import Iterator
 
 from primdesc.backend import require
@@ -9,12 +7,11 @@ from primdesc.cuda import fields
 from primdesc.cuda.conv.epilogue import _loaded_operand
 from primdesc.cuda.conv.halo import costs
 from primdesc.cuda.conv.halo.data_shapes import Shape, shapes
-from primdesc.cuda.conv.halo.data_tables import WeightsStrides, tables
-from primdesc.cuda.conv.halo.halos import PIECE, PIECE_BYTES
-from primdesc.cuda.conv.halo.products import HEADERS
+from primdesc.cuda.conv.halo.data_tables import WeightsStrides, tables, weights_access
+from primdesc.cuda.conv.halo.halos import PIECE_BYTES
+from primdesc.cuda.conv.halo.products import HEADERS, array_field, descriptors
 from primdesc.cuda.conv.wgmma_plans import unaligned_fallback
 from primdesc.cuda.device import DeviceInfo
-from primdesc.cuda.fields import Field
 from primdesc.cuda.plan import KernelLaunch, Plan
 from primdesc.cuda.steps import chain
 from primdesc.problems import ConvProblem
@@ -41,29 +38,27 @@ def _launch(shape: Shape) -> tuple[KernelLaunch, dict[str, bytes]]:
     conv, packing, product, halo = shape.conv, shape.packing, shape.product, shape.halo
     steps = chain(conv.steps, conv.math, operand_field=_loaded_operand)
     made, strides = tables(shape), WeightsStrides.of(conv)
-    in_pieces = halo.source.fold == 1 and strides.input == 1
-    in_pieces &= math.gcd(packing.group_inputs, strides.group, strides.output, *strides.taps) % PIECE == 0
+    access = weights_access(shape)
     config = {
         "threads": shape.threads,
-        **product.config(conv.input.dtype, False, PIECE_BYTES),
+        **product.config(conv.input.dtype, False, halo.slot_bytes, PIECE_BYTES),
         "Dst": conv.output.dtype,
         "store_width": shape.store_width,
         "spans_pixels": shape.output.spans_pixels,
         "chunked": shape.chunks > 1,
-        "copies_weights": in_pieces,
+        "weights_access": f"WeightsAccess::{access}",
         "repairs": made.has_zeros,
         "backward": conv.direction == "backward_data",
         "border": f"Border::{conv.border}",
     }
     numbers = {
         "table_bytes": len(made.shared),
-        "weights_pieces": shape.weights_pieces,
+        "weights_entries": len(made.weights),
         "weights_at": shape.weights_at,
         "halos_at": shape.halos_at,
         "halo_bytes": halo.nbytes,
         "teams": shape.teams,
-        "parts": shape.parts,
-        "batches": shape.batches,
+        "part_count": shape.parts,
     }
     params = {
         **steps.params,
@@ -75,10 +70,14 @@ def _launch(shape: Shape) -> tuple[KernelLaunch, dict[str, bytes]]:
         "input": halo.field(shape.slots_at),
         "tiles": halo.tile.field(shape.output.grid),
         "slices": packing.field(halo.channels, shape.output_cut, over_inputs=False),
+        "parts": array_field("Part", made.parts),
+        "a_tiles": array_field("u64", made.a_tiles),
+        "a_steps": array_field("u64", made.a_steps),
+        "b": fields.s64(descriptors(shape.weights_at, product.columns * PIECE_BYTES, 8 * PIECE_BYTES)[0]),
         "tables": fields.pointer(_TABLES, "char"),
         "weights_table": fields.pointer(_WEIGHTS_TABLE, "void"),
-        "weights": fields.tensor(conv.weights, aligned=PIECE_BYTES if in_pieces else 1),
-        "weight_steps": Field("Vector<s32, 8>", struct.pack("8i", *strides.within_piece(halo.source)), 16),
+        "weights": fields.tensor(conv.weights, aligned=1 if access == "singly" else PIECE_BYTES),
+        "weight_steps": array_field("s32", strides.within_piece(halo.source).astype("i4")),
         "set_stride": fields.s64(packing.packs * packing.pack * strides.group),
         "cut_stride": fields.s64(shape.output_cut * strides.output),
         **{name: fields.s32(number) for name, number in numbers.items()},
@@ -91,8 +90,8 @@ def _launch(shape: Shape) -> tuple[KernelLaunch, dict[str, bytes]]:
         config,
         params,
         shape.slices * shape.members,
-        (*HEADERS, "common/vector.cuh", "conv/filter.cuh", "conv/output.cuh"),
+        (*HEADERS, "conv/filter.cuh", "conv/output.cuh"),
         (*product.functions(conv.input.dtype, False, shape.device), steps.function),
         shape.halos_at + shape.teams * halo.nbytes,
     )
-    return launch, {_TABLES: made.shared, _WEIGHTS_TABLE: made.weights}
+    return launch, {_TABLES: made.shared, _WEIGHTS_TABLE: made.weights.tobytes()}

@@ -3,23 +3,22 @@
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 from primdesc.cuda.conv.halo import costs
 from primdesc.cuda.conv.halo.halos import PIECE, PIECE_BYTES, Halo
 from primdesc.cuda.conv.halo.outputs import Output, outputs
-from primdesc.cuda.conv.halo.products import TEAM_THREADS, TILE_ROWS, Product, column_counts
+from primdesc.cuda.conv.halo.products import TEAM_THREADS, TILE_ROWS, Product, column_counts, operand_halo
 from primdesc.cuda.conv.halo.slices import Packing, packings
-from primdesc.cuda.conv.halo.tiles import RUN, best_tile
+from primdesc.cuda.conv.halo.tiles import RUN, best_slabs
 from primdesc.cuda.device import DeviceInfo
 from primdesc.problems import ConvProblem
 
 _MAX_SUMS = 64  # registers of a thread
-_MAX_FRAGMENTS = 6  # of A
-_LIGHT_REGISTERS = 40  # with no more for sums and A, six teams fit instead of four
+_LIGHT_SUMS = 32  # with no more, six teams fit instead of four
 _CHUNKS = (64, 32)
-_MAX_CUT = 2**15  # a channel in the table of weights has 16 bits
+_MAX_PARTS, _MAX_STEPS = 64, 256  # their tables are among the kernel's parameters
 
 
 @dataclass(frozen=True)
@@ -51,24 +50,23 @@ class Shape:
     @property
     def pack_pieces(self) -> int:
         """Those of the halo that one pack reads."""
-        return -(-min(self.packing.inputs, self.halo.channels) // PIECE)
+        return self.halo.pieces // self.packing.packs
 
     @cached_property
-    def phase_pieces(self) -> list[int]:
-        """The pieces of K in each phase, for one chunk."""
+    def phase_steps(self) -> list[int]:
+        """The steps of K in each phase, for one chunk."""
         phases = itertools.product(*(reach.offsets for reach in self.halo.source.reaches))
-        return [math.prod(map(len, offsets)) * self.pack_pieces for offsets in phases]
+        return [-(-math.prod(map(len, offsets)) * self.pack_pieces // 2) for offsets in phases]
 
     @property
     def parts(self) -> int:
         """Of a tile."""
-        return self.packing.packs * self.column_parts * len(self.phase_pieces)
+        return self.packing.packs * self.column_parts * len(self.phase_steps)
 
-    @cached_property
-    def batches(self) -> int:
+    @property
+    def steps(self) -> int:
         """Of a tile."""
-        each = sum(-(-pieces // (2 * self.product.batch_steps)) for pieces in self.phase_pieces)
-        return each * self.packing.packs * self.column_parts * self.chunks
+        return sum(self.phase_steps) * self.packing.packs * self.column_parts * self.chunks
 
     @property
     def output_cut(self) -> int:
@@ -93,13 +91,13 @@ class Shape:
     @property
     def weights_pieces(self) -> int:
         """In shared memory."""
-        return self.batches * self.product.batch_steps * 2 * self.product.columns
+        return self.steps * 2 * self.product.columns
 
     @property
     def slots_at(self) -> int:
-        """The table of the halo's slots follows those of runs, columns, batches and parts."""
+        """The table of the halo's slots follows those of runs and columns."""
         runs, columns = TILE_ROWS // RUN * self.product.down, self.product.columns // self.store_width
-        return 12 * runs + (16 * columns + 8) * self.parts + 32 * self.batches
+        return 8 * runs + 16 * columns * self.parts
 
     @property
     def weights_at(self) -> int:
@@ -114,7 +112,7 @@ class Shape:
     @property
     def threads(self) -> int:
         """As many as the registers allow."""
-        is_light = self.product.registers <= _LIGHT_REGISTERS and self.halo.copy_bytes > 2
+        is_light = self.product.registers <= _LIGHT_SUMS and (self.halo.copy_bytes > 2 or self.halo.source.fold > 1)
         return TEAM_THREADS * (6 if is_light and self.conv.border == "zeros" else 4)
 
     @property
@@ -139,10 +137,11 @@ class Shape:
         gathers = halo.slots * halo.pieces / (4 * TEAM_THREADS) if halo.copy_bytes == 2 else 1
         return costs.Workload(
             self.product,
-            self.batches,
+            self.steps,
             sharing_teams=1,
             halos=(halo,) * self.chunks,
             waits=self.chunks * math.ceil(gathers),
+            parts=self.parts * self.chunks,
             stores=values // self.store_width + residuals * values // 2,
             tiles=waves * -(-self.tiles // self.members),
             at_once=self.teams,
@@ -158,31 +157,20 @@ def shapes(conv: ConvProblem, device: DeviceInfo) -> Iterator[Shape]:
         for output in outputs(conv, packing.outputs):
             for columns in column_counts(packing.outputs * output.merged_phases)[:3]:
                 for down in (down for down in (4, 2, 1) if down * columns <= 2 * _MAX_SUMS):
-                    yield from _fitting(device, output, packing, Product(down, columns, 1))
+                    yield from _fitting(device, output, packing, Product(down, columns))
 
 
 def _fitting(device: DeviceInfo, output: Output, packing: Packing, product: Product) -> Iterator[Shape]:
     """With all of a pack's outputs in a block, or some; and with all of its inputs in a halo, or chunks of them."""
     source, inputs = output.source, packing.packs * packing.inputs
-    tile = best_tile(output.grid, source.reaches, TILE_ROWS // RUN * product.down)
+    tile = best_slabs(output.grid, source.reaches, product.down)
     all_parts, copy_bytes = -(-packing.outputs * output.merged_phases // product.columns), source.copy_bytes(inputs)
     whole = output.merged or packing.packs > 1
     for column_parts in {all_parts} if whole else {all_parts, -(-all_parts // 2), 1}:
         for channels in (inputs, *(chunk for chunk in _CHUNKS if chunk < inputs)):
-            shape = Shape(device, output, packing, product, column_parts, Halo(source, tile, channels, copy_bytes))
-            fits = shape.halo.can_load and shape.output_cut <= _MAX_CUT
+            shape = Shape(
+                device, output, packing, product, column_parts, operand_halo(source, tile, channels, copy_bytes)
+            )
+            fits = shape.halo.can_load and shape.parts <= _MAX_PARTS and sum(shape.phase_steps) <= _MAX_STEPS
             if fits and (channels == inputs or shape.parts == 1) and output.can_store(tile, shape.output_cut):
-                shape = _batched(shape)
                 yield from [shape] * (shape.teams > 0)
-
-
-def _batched(shape: Shape) -> Shape:
-    """With the batches that lose the least to waits and to steps of zeros."""
-    step = costs.step_nanoseconds(shape.product, shape.device)
-
-    def cost(steps: int) -> float:
-        batches = sum(-(-pieces // (2 * steps)) for pieces in shape.phase_pieces)
-        return batches * (steps * step + costs.H200.batch_latency / 8)
-
-    steps = min(range(1, min(_MAX_FRAGMENTS // shape.product.down, 4) + 1), key=cost)
-    return replace(shape, product=shape.product._replace(batch_steps=steps))

@@ -1,14 +1,14 @@
-"""The tables of kernels/conv/halo/data.cu: its runs, parts and batches, and where each piece of B is in the weights."""
+"""The tables of kernels/conv/halo/data.cu: its runs, columns and steps, and where each piece of B is in the weights."""
 
 import itertools
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from primdesc.cuda.conv.halo.data_shapes import Shape
-from primdesc.cuda.conv.halo.halos import PIECE, Source, batch_table, joined
-from primdesc.cuda.conv.halo.products import TILE_ROWS
-from primdesc.cuda.conv.halo.tiles import RUN
+from primdesc.cuda.conv.halo.halos import PIECE, Halo, Source, joined
+from primdesc.cuda.conv.halo.products import descriptors
 from primdesc.cuda.conv.phases import gemm_weights
 from primdesc.dtypes import Array
 from primdesc.problems import ConvProblem, Ints
@@ -38,41 +38,59 @@ class WeightsStrides(NamedTuple):
 
 
 class Tables(NamedTuple):
-    """Those for shared memory, and that of the weights."""
+    """For shared memory, for global memory, and for the kernel's parameters."""
 
     shared: bytes
-    weights: bytes
+    weights: Array
+    parts: Array
+    a_tiles: Array
+    a_steps: Array
     has_zeros: bool  # whether some value of the input meets a weight that the problem does not have
+
+
+def weights_access(shape: Shape) -> str:
+    """The `WeightsAccess` that the layout allows."""
+    packing, strides = shape.packing, WeightsStrides.of(shape.conv)
+    common = math.gcd(PIECE, strides.group, *strides.taps)
+    if strides.input == shape.halo.source.fold == 1 and math.gcd(common, packing.group_inputs, strides.output) == PIECE:
+        return "along_k"
+    across = strides.output == 1 and math.gcd(common, packing.group_outputs, strides.input) == PIECE
+    return "across_columns" if across else "singly"
 
 
 def tables(shape: Shape) -> Tables:
     """Parts go by phase, then by pack, then by range of columns."""
     packing, product, halo, reaches = shape.packing, shape.product, shape.halo, shape.halo.source.reaches
     order, vector_starts = _column_order(product.columns, shape.store_width)
-    parts, offsets, weights, columns, first_batch = [], [], [], [], 0
+    loaded = np.arange(0, product.columns, PIECE) if weights_access(shape) == "across_columns" else order
+    parts, a_steps, weights, columns, first_step, b_start = [], [], [], [], 0, 0
     has_zeros = packing.pack > 1 or shape.output.merged
     has_zeros |= any(run.taps % halo.source.loaded_taps for run in reaches[2].taps.runs)
     for numbers in itertools.product(*(range(len(reach.offsets)) for reach in reaches)):
-        pieces, is_real = _pieces(shape, numbers)
+        pieces, at, is_real = _pieces(shape, numbers)
         has_zeros |= not is_real.all()
-        batches = len(pieces) // (2 * product.batch_steps)
+        a_steps.append(descriptors(at[::2], at[1::2] - at[::2]))
         for pack, across in itertools.product(range(packing.packs), range(shape.column_parts)):
-            own = _columns(shape, numbers, pack, across * product.columns + order)
-            columns.append(shape.output.columns(*(each[vector_starts] for each in own)))
-            parts.append((first_batch, batches))
-            first_batch += batches * shape.chunks
-            in_halo = pieces[:, 3] + pack * shape.pack_pieces
+            first = across * product.columns
+            columns.append(shape.output.columns(*_columns(shape, numbers, pack, first + order[vector_starts])))
+            parts.append((first_step, len(pieces) // 2, pack * shape.pack_pieces, b_start))
+            b_start += len(pieces) * product.columns * shape.chunks
+            own = _columns(shape, numbers, pack, first + loaded)
             for chunk in range(shape.chunks):
-                offsets.append(halo.piece_bytes(pieces[:, :3], in_halo))
-                inputs = chunk * halo.channels + PIECE * in_halo
+                inputs = chunk * halo.channels + PIECE * (pack * shape.pack_pieces + pieces[:, 3])
                 weights.append(_weights_pieces(shape, pieces[:, :3], inputs, is_real, own))
+        first_step += len(pieces) // 2
 
-    at, slots = halo.runs()
-    runs = TILE_ROWS // RUN * product.down
-    shared = np.resize(slots, runs).astype(np.uint32).tobytes() + shape.output.runs(at, runs).tobytes()
-    shared += np.concatenate(columns).tobytes() + batch_table(np.concatenate(offsets), product.batch_steps)
-    shared = joined(shared, np.array(parts, np.int32).tobytes(), halo.table())
-    return Tables(shared, np.concatenate(weights).tobytes(), has_zeros)
+    places, slots = _runs_by_slab(halo)
+    shared = joined(shape.output.runs(places).tobytes(), np.concatenate(columns).tobytes(), halo.table())
+    a_tiles = descriptors(slots[::8], 0, slots[1::8] - slots[::8])
+    return Tables(shared, np.concatenate(weights), np.array(parts, "u4"), a_tiles, np.concatenate(a_steps), has_zeros)
+
+
+def _runs_by_slab(halo: Halo) -> tuple[Array, Array]:
+    places, slots = halo.runs()
+    order = np.moveaxis(np.arange(len(slots)).reshape(*halo.tile[:3], -1), halo.tile.slab_axis, 3).ravel()
+    return places[order], slots[order]
 
 
 class _Columns(NamedTuple):
@@ -102,12 +120,14 @@ def _columns(shape: Shape, numbers: Ints, pack: int, wanted: Array) -> _Columns:
     return _Columns(phases, pack * channels + channel, count < output.merged_phases)
 
 
-def _pieces(shape: Shape, numbers: Ints) -> tuple[Array, Array]:
-    """The (D, H, W) offset and the place in the channels of each piece of K in a phase, and whether it is real."""
+def _pieces(shape: Shape, numbers: Ints) -> tuple[Array, Array, Array]:
+    """The pieces of K in a phase, in the order of the halo: as (D, H, W, piece), as bytes, and which are real."""
     offsets = (reach.offsets[number] for reach, number in zip(shape.halo.source.reaches, numbers, strict=True))
-    pieces = list(itertools.product(*offsets, range(shape.pack_pieces)))
-    filling = pieces[:1] * (-len(pieces) % (2 * shape.product.batch_steps))
-    return np.array(pieces + filling, np.int64).reshape(-1, 4), np.arange(len(pieces + filling)) < len(pieces)
+    pieces = np.array(list(itertools.product(*offsets, range(shape.pack_pieces))), np.int64).reshape(-1, 4)
+    at, count = shape.halo.piece_bytes(pieces[:, :3], pieces[:, 3]), len(pieces)
+    numbered = np.arange(count + count % 2)
+    order = np.argsort(at)[np.minimum(numbered, count - 1)]
+    return pieces[order], at[order], numbered < count
 
 
 def _weights_pieces(shape: Shape, offsets: Array, inputs: Array, is_real: Array, columns: _Columns) -> Array:

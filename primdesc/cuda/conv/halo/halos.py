@@ -100,9 +100,14 @@ class Halo:
         return PIECE_BYTES * (self.slot_pieces or self.pieces)
 
     @property
+    def sheets(self) -> int:
+        """The last may be partly used."""
+        return -(-self.pieces * PIECE_BYTES // self.slot_bytes)
+
+    @property
     def nbytes(self) -> int:
         """A multiple of the 1024 after which wgmma's swizzles repeat."""
-        return -(-self.slots * self.pieces * PIECE_BYTES // 1024) * 1024
+        return -(-self.sheets * self.slots * self.slot_bytes // 1024) * 1024
 
     @property
     def loads(self) -> int:
@@ -119,11 +124,12 @@ class Halo:
         return at, at @ steps * self.slot_bytes
 
     def piece_bytes(self, offsets: Array, pieces: Array) -> Array:
-        """From a run's first tap to these pieces of the first sheet, at these (D, H, W) offsets in the input."""
+        """From a run's first tap to these pieces of the channels, at these (D, H, W) offsets in the input."""
         (_, _, rows, columns), reaches = self.shape, self.source.reaches
         d, h, w = ((offsets - [reach.lower for reach in reaches]) // [reach.slot_step for reach in reaches]).T
         column = w % reaches[2].stride * reaches[2].comb_slots(self.tile.w) + w // reaches[2].stride
-        return ((d * rows + h) * columns + column) * self.slot_bytes + pieces * PIECE_BYTES
+        sheet, within = np.divmod(pieces * PIECE_BYTES, self.slot_bytes)
+        return (sheet * self.slots + (d * rows + h) * columns + column) * self.slot_bytes + within
 
     @property
     def _swizzle(self) -> tuple[int, int]:
@@ -184,14 +190,6 @@ class Halo:
         data += struct.pack("4i", self.slot_bytes, self.slots * self.slot_bytes, *self._swizzle)
         ctype = f"Halo<{', '.join(map(str, kind)).lower()}, Border::{source.border}>"
         return Field(ctype, data + bytes(-len(data) % 8), argument=tensor.name, address_alignment=self.copy_bytes)
-
-
-def batch_table(offsets: Array, batch_steps: int) -> bytes:
-    """`Batch` of multiply.cuh for each `batch_steps` steps, from the bytes into the halo of each half of a step."""
-    halves = offsets.reshape(-1, batch_steps, 2).transpose(0, 2, 1)
-    table = np.zeros((len(halves), 2, 4), np.uint32)
-    table[..., :batch_steps] = halves
-    return table.tobytes()
 
 
 def joined(*tables: bytes) -> bytes:

@@ -20,7 +20,7 @@ _MAX_PHASES = 32  # along an axis
 RUN = np.dtype([("offset", "i4"), ("at", "u4")])
 COLUMN = np.dtype([("offset", "i8"), ("margin", "u4"), ("channel", "u2"), ("phase", "u2")])
 _PLACE_BITS, _PHASE_BITS = (1 << 24, 1 << 17, 1 << 10, 1), (1 << 10, 1 << 5, 1)
-_NO_IMAGE, _NO_CHANNEL = 32 << 24, 2**16 - 1
+_NO_CHANNEL = 2**16 - 1
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class Output:
         return self.merged and is_dense and is_whole and output.dims[1] % PIECE > 0 and not reads_operands
 
     def store_width(self, columns: int, channels: int) -> int:
-        """The widest vectors that are always contiguous and aligned, where products start at multiples of `channels`."""
+        """The widest vectors that are always contiguous and aligned, where parts start at multiples of `channels`."""
         output = self.conv.output
         most = math.gcd(PIECE, 16 // output.dtype.itemsize, columns // 4, output.strides[0], *output.strides[2:4])
         if self.spans_pixels:
@@ -82,11 +82,10 @@ class Output:
         span = sum((size - 1) * stride for size, stride in zip(tile, self.grid_strides, strict=True))
         return span < 2**31 and (cut >= output.dims[1] or all(cut % block.size == 0 for block in output.blocks))
 
-    def runs(self, at: Array, count: int) -> Array:
-        """`count` of `Run`, the first of which start at these (N, D, H, W) of a tile."""
-        table = np.zeros(count, RUN)
-        table["at"] = _NO_IMAGE
-        table["offset"][: len(at)], table["at"][: len(at)] = at @ self.grid_strides, at @ _PLACE_BITS
+    def runs(self, at: Array) -> Array:
+        """`Run` for each of these (N, D, H, W) of a tile."""
+        table = np.empty(len(at), RUN)
+        table["offset"], table["at"] = at @ self.grid_strides, at @ _PLACE_BITS
         return table
 
     def columns(self, phases: Array, channels: Array, exists: Array) -> Array:

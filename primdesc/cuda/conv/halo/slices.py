@@ -59,6 +59,6 @@ def packings(groups: int, inputs: int, outputs: int) -> list[Packing]:
     unit = aligned if aligned * widest <= _MAX_PACK_CHANNELS else 1
     pack = min(unit * max(_STEP_CHANNELS // (unit * widest), 1), groups)
     count = -(-groups // pack)
-    most = max(_SET_CHANNELS // (pack * widest), 1) if pack % aligned == 0 else 1
+    most = max(_SET_CHANNELS // (pack * widest), 1) if pack % aligned == 0 == pack * inputs % _STEP_CHANNELS else 1
     evenly = -(-count // -(-count // most))
     return [Packing(groups, inputs, outputs, pack, packs) for packs in dict.fromkeys((evenly, 1))]

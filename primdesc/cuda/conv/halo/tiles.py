@@ -61,6 +61,11 @@ class Tile(NamedTuple):
         return math.prod(self) // RUN
 
     @property
+    def slab_axis(self) -> int:
+        """An axis along which its runs come in eights."""
+        return next(axis for axis in (2, 3, 0, 1) if self[axis] % (8 * RUN if axis == 3 else 8) == 0)
+
+    @property
     def words(self) -> str:
         """Such as 2x8x16, without the leading sizes of 1."""
         return "x".join(map(str, itertools.dropwhile((1).__eq__, self)))
@@ -82,17 +87,28 @@ class Tile(NamedTuple):
 
 
 @functools.lru_cache(maxsize=64)
-def best_tile(grid: Ints, reaches: tuple[Reach, ...], runs: int, multiple: int = 0) -> Tile:
-    """The tile of at most `runs` runs that leaves the least to load and to multiply, over an output of (N, D, H, W).
+def best_tile(grid: Ints, reaches: tuple[Reach, ...], runs: int, multiple: int = 1) -> Tile:
+    """The best tile for an output of (N, D, H, W) with at most `runs` runs, and a `multiple` of them."""
+    return min(
+        (tile for tile in _tiles(grid, runs) if tile.runs % multiple == 0), key=lambda t: _cost(t, grid, reaches)
+    )
 
-    It takes as long as a full one, unless its runs must be a `multiple` of some number.
-    """
 
-    def cost(tile: Tile) -> int:
-        multiplied = RUN * (tile.runs if multiple else runs)
-        return math.prod(tile.counts(grid)) * (3 * multiplied + math.prod(tile.halo(reaches)))
+@functools.lru_cache(maxsize=64)
+def best_slabs(grid: Ints, reaches: tuple[Reach, ...], slabs: int) -> Tile:
+    """The best tile of exactly 1, 2 or 4 slabs, each of which is eight runs along one axis."""
+    axes = [axis for axis in range(4) if grid[axis] > 1 or axis == 3]
+    tiles = []
+    for first in axes:
+        for doubled in itertools.combinations_with_replacement(axes, slabs.bit_length() - 1):
+            sizes = (8 ** (axis == first) << doubled.count(axis) for axis in range(4))
+            tiles.append(Tile(*(size * unit for size, unit in zip(sizes, (1, 1, 1, RUN), strict=True))))
+    return min(reversed(tiles), key=lambda tile: _cost(tile, grid, reaches))
 
-    return min((tile for tile in _tiles(grid, runs) if tile.runs % (multiple or 1) == 0), key=cost)
+
+def _cost(tile: Tile, grid: Ints, reaches: tuple[Reach, ...]) -> int:
+    """What there is to multiply and to load."""
+    return math.prod(tile.counts(grid)) * (3 * RUN * tile.runs + math.prod(tile.halo(reaches)))
 
 
 def _tiles(grid: Ints, runs: int) -> Iterator[Tile]:

@@ -8,27 +8,29 @@ from functools import cached_property
 
 from primdesc.cuda.conv.halo import costs
 from primdesc.cuda.conv.halo.halos import PIECE, Halo, Source
-from primdesc.cuda.conv.halo.products import TEAM_THREADS, TILE_ROWS, Product, column_counts
+from primdesc.cuda.conv.halo.products import TEAM_THREADS, TILE_ROWS, Product, column_counts, operand_halo
 from primdesc.cuda.conv.halo.slices import Packing, packings
 from primdesc.cuda.conv.halo.tiles import best_tile
+from primdesc.cuda.conv.halo.weights_rows import overreach, row_tiles
 from primdesc.cuda.conv.limits import scratchpad_limit
 from primdesc.cuda.conv.phases import AxisTaps, TapRun, axis_taps
 from primdesc.cuda.conv.weights_sums import WeightsSums
 from primdesc.cuda.device import DeviceInfo
 from primdesc.problems import ConvProblem, Ints
 
+MAX_RUNS = 64
 _MAX_TEAMS = 4
-_REGISTERS = {1: 88, 2: 88, 3: 120, 4: 88}  # for sums and A, by the teams of a block
-_GATHER_REGISTERS = 24
+_REGISTERS = {1: 80, 2: 80, 3: 112, 4: 80}  # for sums, by the teams of a block
+_GATHER_REGISTERS = 16
 _MAX_DOWN = 6
 _INPUT_CUTS = (128, 64, 32, 16)
 _RESERVED_BYTES = 1024  # of shared memory, by the system, for each block
-_TILE_RUNS = (64, 32, 16, 8)
+_TILE_RUNS = (MAX_RUNS, 32, 16, 8)
 
 
 @dataclass(frozen=True)
 class Shape:
-    """Each pack of a block has `column_teams` by `row_teams` teams, and `members` blocks share a slice."""
+    """A block takes one pack with `column_teams` by `row_teams` teams, and `members` blocks share a slice."""
 
     conv: ConvProblem
     device: DeviceInfo
@@ -48,7 +50,7 @@ class Shape:
     @property
     def teams(self) -> int:
         """Of a block."""
-        return self.packing.packs * self.row_teams * self.column_teams
+        return self.row_teams * self.column_teams
 
     @property
     def blocks_per_sm(self) -> int:
@@ -56,32 +58,32 @@ class Shape:
         return _MAX_TEAMS // self.teams
 
     @property
-    def batches(self) -> int:
+    def steps(self) -> int:
         """Of a tile."""
-        return self.src.tile.runs // (2 * self.product.batch_steps)
+        return self.src.tile.runs // 2
 
     @property
     def stages_at(self) -> int:
-        """After the tables of batches and slots."""
-        return -(-(32 * self.batches + self.src.table_bytes + self.dst.table_bytes) // 1024) * 1024
+        """After the tables of slots."""
+        return -(-(self.src.table_bytes + self.dst.table_bytes) // 1024) * 1024
 
-    @property
+    @cached_property
     def stages(self) -> int:
         """As many as fit, up to three."""
         room = (self.device.shared_bytes + _RESERVED_BYTES) // self.blocks_per_sm - _RESERVED_BYTES
-        return min((room - self.stages_at) // (self.src.nbytes + self.dst.nbytes), 3)
+        return min((room - self.stages_at - overreach(self.src)) // (self.src.nbytes + self.dst.nbytes), 3)
 
     @property
     def output_cut(self) -> int:
         """The output channels of a block."""
-        return min(self.packing.packs * self.packing.outputs, self.dst.channels)
+        return min(self.packing.outputs, self.dst.channels)
 
     @property
     def slices(self) -> int:
         """Of the channels."""
         packing = self.packing
         cuts = (packing.inputs, self.src.channels), (packing.outputs, self.output_cut)
-        return packing.sets * math.prod(-(-packing.packs * channels // cut) for channels, cut in cuts)
+        return packing.sets * math.prod(-(-channels // cut) for channels, cut in cuts)
 
     @property
     def tiles(self) -> int:
@@ -105,10 +107,11 @@ class Shape:
         gathered = sum(halo.slots * halo.pieces for halo in (self.src, self.dst) if halo.copy_bytes == 2)
         return costs.Workload(
             self.product,
-            self.batches,
+            self.steps,
             sharing_teams=self.teams,
             halos=(self.src, self.dst),
             waits=math.ceil(gathered / (4 * TEAM_THREADS * self.teams)) + 0.5 / self.stages,
+            parts=2,
             stores=0,
             tiles=blocks * -(-self.tiles // self.members),
             at_once=min(blocks, self.blocks_per_sm),
@@ -123,40 +126,30 @@ def shapes(conv: ConvProblem, device: DeviceInfo) -> Iterator[Shape]:
     in_place = tuple(AxisTaps(size, 1, 1, 1, (TapRun(0, 1, 0, 0),)) for size in conv.dst.dims[2:])
     dst = Source.of(conv.dst, in_place, conv.groups, "zeros")
     most_members = scratchpad_limit(conv) // 2 // WeightsSums(conv, 1).nbytes
-    for packing in packings(conv.groups, conv.group_ic, conv.group_oc):
-        cuts = [cut for cut in _INPUT_CUTS if cut < packing.inputs and packing.pack * packing.packs == 1]
-        for cut, columns in itertools.product((packing.inputs, *cuts), column_counts(packing.outputs)[:2]):
-            for shape in _teamed(conv, device, packing, (src, dst), cut, columns):
-                full = min(device.sm_count * shape.blocks_per_sm // shape.slices or 1, shape.tiles, most_members)
-                yield from (replace(shape, members=count) for count in {full, full // 2, full // 4} if count)
+    packing = packings(conv.groups, conv.group_ic, conv.group_oc)[-1]
+    cuts = [cut for cut in _INPUT_CUTS if cut < packing.inputs and packing.pack == 1]
+    for cut, columns in itertools.product((packing.inputs, *cuts), column_counts(packing.outputs)[:2]):
+        for shape in _teamed(conv, device, packing, (src, dst), cut, columns):
+            full = min(device.sm_count * shape.blocks_per_sm // shape.slices or 1, shape.tiles, most_members)
+            yield from (replace(shape, members=count) for count in {full, full // 2, full // 4} if count)
 
 
 def _teamed(
     conv: ConvProblem, device: DeviceInfo, packing: Packing, sources: tuple[Source, Source], cut: int, columns: int
 ) -> Iterator[Shape]:
     """Each way to share out `cut` inputs of a pack, with the two largest tiles that fit."""
-    src, dst = sources
-    pieces = math.prod(len(reach.offsets[0]) for reach in src.reaches) * -(-cut // PIECE)
-    row_tiles, all_columns = -(-pieces * PIECE // TILE_ROWS), -(-packing.outputs // columns)
-    copies = src.copy_bytes(packing.packs * packing.inputs), dst.copy_bytes(packing.packs * packing.outputs)
-    for row_teams in range(1, min(_MAX_TEAMS // packing.packs, row_tiles) + 1):
-        room = _MAX_TEAMS // (packing.packs * row_teams)
-        column_teams, down = -(-all_columns // -(-all_columns // room)), -(-row_tiles // row_teams)
-        outputs = (packing.packs - 1) * packing.outputs + column_teams * columns
-        registers = _REGISTERS[packing.packs * row_teams * column_teams] - _GATHER_REGISTERS * (2 in copies)
-        fitting = (product for steps in (4, 2, 1) if (product := Product(down, columns, steps)).registers <= registers)
-        product = next(fitting, None)
-        is_cut = column_teams < all_columns and packing.pack * packing.packs > 1
-        if not product or down > _MAX_DOWN or is_cut:
-            continue
-        if (row_teams - 1) * down >= row_tiles:
-            continue
-        product = product._replace(batch_steps=min(product.batch_steps, 4 if down == 1 else 2))
-        # wgmma reads a team's columns from within one swizzled row, or from whole rows.
-        spacing = packing.outputs if packing.packs > 1 else columns
-        row = math.gcd(64, outputs) if spacing == columns and 64 % columns == 0 else math.gcd(64, columns, spacing)
-        grid, found = (conv.dst.dims[0], *conv.dst.dims[2:]), []
-        for tile in dict.fromkeys(best_tile(grid, src.reaches, runs, 2 * product.batch_steps) for runs in _TILE_RUNS):
-            halos = Halo(src, tile, packing.packs * cut, copies[0]), Halo(dst, tile, outputs, copies[1], row // PIECE)
-            found.append(Shape(conv, device, packing, product, row_teams, column_teams, *halos))
-        yield from [shape for shape in found if shape.stages >= 2 and shape.src.can_load and shape.dst.can_load][:2]
+    (src, dst), grid = sources, (conv.dst.dims[0], *conv.dst.dims[2:])
+    tiles = dict.fromkeys(best_tile(grid, src.reaches, runs, multiple=2) for runs in _TILE_RUNS)
+    halos = [operand_halo(src, tile, cut, src.copy_bytes(packing.inputs)) for tile in tiles]
+    count, all_columns = row_tiles(halos[0]), -(-packing.outputs // columns)
+    dst_bytes, slot_pieces = dst.copy_bytes(packing.outputs), math.gcd(64, columns) // PIECE
+    gathers = 2 in (halos[0].copy_bytes, dst_bytes)
+    for row_teams in range(1, _MAX_TEAMS + 1):
+        product = Product(-(-count // row_teams), columns)
+        column_teams = -(-all_columns // -(-all_columns // (_MAX_TEAMS // row_teams)))
+        fits = product.registers + gathers * _GATHER_REGISTERS <= _REGISTERS[row_teams * column_teams]
+        is_even = (row_teams - 1) * product.down < count and product.down <= _MAX_DOWN
+        if fits and is_even and (all_columns == 1 or packing.pack == 1):
+            pairs = ((halo, Halo(dst, halo.tile, column_teams * columns, dst_bytes, slot_pieces)) for halo in halos)
+            found = (Shape(conv, device, packing, product, row_teams, column_teams, *pair) for pair in pairs)
+            yield from itertools.islice((s for s in found if s.stages >= 2 and s.src.can_load and s.dst.can_load), 2)
