@@ -15,7 +15,7 @@ DEVICE void multiply(Sums& sums, const Operands& operands, s32 first, s32 end) {
     a[down] = operands.a + operands.a_tiles[down] + ptx::descriptor_base<Config::a_row_bytes>(base);
     ptx::pin_accumulators(sums[down]);
   }
-#pragma unroll 1
+#pragma unroll(Config::down == 1 ? 4 : 2)
   for (s32 step = first; step < end; ++step, b += operands.b_step) {
     const Descriptor offset = operands.a_steps[step];
     ptx::wgmma_fence();
