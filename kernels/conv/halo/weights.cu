@@ -64,7 +64,7 @@ conv_halo_weights(const __grid_constant__ Params p) {
     const s32 next = stage == lead ? 0 : stage + 1, steps = tile >= 0 ? p.steps : 0;
     const s32 pause = steps * team / (teams + (lead == 1));
     const Operands operands = {p.a_tiles.at + first_tile, p.a_steps.at, (stage_at(next) + p.src_at) / piece_bytes,
-                               p.b + (stage_at(next) + p.dst.piece_at(first_column / 8)) / piece_bytes, Config::b_row_bytes};
+                               u64(p.b) + (stage_at(next) + p.dst.piece_at(first_column / 8)) / piece_bytes, Config::b_row_bytes};
     if (teams > 1) multiply(sums, operands, 0, pause);
     load(tile + lead * members, stage);
     multiply(sums, operands, pause, steps);
