@@ -5,12 +5,16 @@ from typing import NamedTuple
 
 from primdesc.cuda.plan import KernelLaunch
 from primdesc.cuda.tensor_map import ALIGNMENT, map_axes
-from primdesc.problems import Ints, Tensor
+from primdesc.problems import ConvProblem, Ints, Tensor
 
 # The axes of a tensor in a map: channels-last data, and `gemm_weights` with K innermost or transposed.
 PIXEL_ROWS: list[Ints] = [(1,), (0, 2, 3, 4), ()]
 K_INNERMOST: list[Ints] = [(2,), (3, 4, 5), (1,), (0,)]
 N_INNERMOST: list[Ints] = [(1,), (3, 4, 5), (2,), (0,)]
+
+
+class ProblemOnCopies(ConvProblem):
+    """Some of its tensors are temporaries. Its plans need no fallback of their own, as the caller's problem has one."""
 
 
 class Operand(NamedTuple):

@@ -14,6 +14,7 @@ from typing import Any
 from primdesc.backend import Implementation, Unsupported
 from primdesc.cuda.conv.copies import Restated, restatements
 from primdesc.cuda.conv.limits import scratchpad_limit
+from primdesc.cuda.conv.operands import ProblemOnCopies
 from primdesc.cuda.conv.wgmma_plans import unaligned_fallback
 from primdesc.cuda.device import DeviceInfo
 from primdesc.cuda.plan import Plan
@@ -81,7 +82,7 @@ def _through(planner: Planner, conv: ConvProblem, option: Restated, device: Devi
     if sum(temporaries.values()) > limit:
         raise too_large
     fitting = 0
-    for inner in planner(option.conv, device):
+    for inner in planner(ProblemOnCopies(**vars(option.conv)), device):
         before, after = (
             tuple(itertools.chain(*(move.launches(device) for move in moves)))
             for moves in (option.before, option.after)
@@ -94,7 +95,6 @@ def _through(planner: Planner, conv: ConvProblem, option: Restated, device: Devi
             temporaries={**temporaries, **inner.temporaries},
             fallback=unaligned_fallback(conv, device),
             microseconds=(inner.microseconds or 0) + option.microseconds,
-            workload=None,
         )
         if plan.scratchpad_bytes <= limit:
             fitting += 1

@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
 
 from primdesc.cuda import fields
 from primdesc.cuda.conv.groups import with_groups_folded
@@ -35,7 +36,7 @@ class Target:
     groups: int = 1
     group_axis: int = 1
 
-    @property
+    @cached_property
     def dims(self) -> Ints:
         """Those of one group."""
         return tuple(dim // self.groups if i == self.group_axis else dim for i, dim in enumerate(self.tensor.dims))
@@ -45,12 +46,12 @@ class Target:
         """Whether there is more than one phase."""
         return self.phases != (1, 1, 1)
 
-    @property
+    @cached_property
     def grid(self) -> Ints:
         """The (D, H, W) sizes of one phase."""
         return tuple(-(-size // count) for size, count in zip(self.dims[2:], self.phases, strict=True))
 
-    @property
+    @cached_property
     def width(self) -> int:
         """The pixels of a line."""
         return math.prod((self.dims[0], *self.grid)[-self.line_rank :])
@@ -60,7 +61,7 @@ class Target:
         """Their number, for one phase."""
         return math.prod((self.dims[0], *self.grid)[: -self.line_rank]) * self.groups
 
-    @property
+    @cached_property
     def channels(self) -> int:
         """The columns of the GEMM."""
         return self.dims[1] * (math.prod(self.phases) if self.merged else 1)
@@ -71,7 +72,7 @@ class Target:
         pixel_axes = (0, 2, 3, 4)
         return [(1,), pixel_axes[-self.line_rank :], pixel_axes[: -self.line_rank]]
 
-    @property
+    @cached_property
     def field(self) -> Field:
         """`Output`."""
         phased = "none" if not self.is_phased else "by_channel" if self.merged else "by_line"
@@ -82,6 +83,7 @@ class Target:
         return Field(ctype, b"".join(member.data for member in members), 4)
 
 
+@lru_cache(maxsize=64)
 def grid_field(sizes: Ints) -> Field:
     """`Grid`."""
     return Field("Grid", b"".join(fields.divisor(size, 32).data for size in sizes), 4)

@@ -9,7 +9,7 @@ from primdesc.cuda import direct
 from primdesc.cuda.conv.cost import Workload, microseconds
 from primdesc.cuda.conv.gathered import unaligned_plan
 from primdesc.cuda.conv.limits import scratchpad_limit
-from primdesc.cuda.conv.operands import Operand
+from primdesc.cuda.conv.operands import Operand, ProblemOnCopies
 from primdesc.cuda.conv.splits import Splits
 from primdesc.cuda.conv.wgmma_gemm import MIN_STAGES
 from primdesc.cuda.device import DeviceInfo
@@ -97,4 +97,6 @@ def ranked(conv: ConvProblem, candidates: Iterable[Candidate], device: DeviceInf
 @functools.lru_cache(maxsize=8)
 def unaligned_fallback(conv: ConvProblem, device: DeviceInfo) -> Plan:
     """What runs when a pointer is not aligned as TMA needs."""
+    if isinstance(conv, ProblemOnCopies):
+        return Plan("", ())
     return unaligned_plan(conv, device) or next(direct.convolution(conv, device))

@@ -1,7 +1,7 @@
 """The planners of the two gathered kernels: list the tilings and splits that are legal, and rank them."""
 
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cache, cached_property, lru_cache
 from typing import NamedTuple
 
 from primdesc.backend import Unsupported, require
@@ -14,6 +14,7 @@ from primdesc.cuda.conv.gathered.gemms import as_gemm
 from primdesc.cuda.conv.gathered.places import Places
 from primdesc.cuda.conv.gathered.tilings import Tiling
 from primdesc.cuda.conv.limits import require_countable, require_zero_padding, scratchpad_limit
+from primdesc.cuda.conv.operands import ProblemOnCopies
 from primdesc.cuda.conv.splits import Splits
 from primdesc.cuda.device import DeviceInfo
 from primdesc.cuda.plan import Constant, KernelLaunch, Plan
@@ -42,11 +43,17 @@ def fma_plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan]:
 def unaligned_plan(conv: ConvProblem, device: DeviceInfo) -> Plan | None:
     """The fastest plan that asks no alignment of any tensor, or None if both kernels refuse the problem."""
     try:
-        plans = _Planner(conv, device, _suits_tensor_cores(conv), aligned=False).plans()
+        plans = _unaligned_planner(conv, device, _suits_tensor_cores(conv)).plans()
         # A fallback's scratchpad is reported with every plan, so only backward weights, which must, splits K.
         return next(plan for plan in plans if conv.direction == "backward_weights" or not plan.temporaries)
     except Unsupported:
         return None
+
+
+@lru_cache(maxsize=4)
+def _unaligned_planner(conv: ConvProblem, device: DeviceInfo, tensor_cores: bool) -> "_Planner":
+    """Every family's fallback comes from it."""
+    return _Planner(conv, device, tensor_cores, aligned=False)
 
 
 def _inputs(conv: ConvProblem) -> tuple[Tensor, Tensor]:
@@ -91,12 +98,18 @@ class _Planner:
         self._places = Places(self._gemm)
         self._a, self._b = accesses(self._gemm, tensor_cores, aligned)
         self._bias = bias_gradient(conv, device) if conv.diff_bias else Plan("", ())
+        self._sum_bytes = conv.accumulator.itemsize
+        self._resident, self._plan = cache(self._count_resident), cache(self._make_plan)
 
     def plans(self) -> Iterator[Plan]:
         """Fastest first."""
-        choices = sorted(self._choices())
+        choices = self._ranked
         require(choices, f"a block has {self._device.shared_bytes} bytes of shared memory, too few for any tile")
         return map(self._plan, choices)
+
+    @cached_property
+    def _ranked(self) -> list[_Choice]:
+        return sorted(self._choices())
 
     def _family(self) -> tuple[tilings.Tiers, costs.Rates]:
         if not self._tensor_cores:
@@ -106,13 +119,13 @@ class _Planner:
         return tilings.MMA_WIDE_LOADS if wide else tilings.MMA_NARROW_LOADS, rates
 
     def _shared_bytes(self, tiling: Tiling) -> int:
-        parked = tiling.warps * SLAB_PIXELS * SLAB_CHANNELS * self._conv.accumulator.itemsize
+        parked = tiling.warps * SLAB_PIXELS * SLAB_CHANNELS * self._sum_bytes
         return max(tiling.shared_bytes(self._dtype.itemsize, self._places.bits, not self._tensor_cores), parked)
 
     def _steps(self, tiling: Tiling) -> int:
         return -(-self._gemm.terms * self._dtype.itemsize // tiling.step_bytes)
 
-    def _resident(self, tiling: Tiling) -> int:
+    def _count_resident(self, tiling: Tiling) -> int:
         return tiling.blocks_per_sm(self._shared_bytes(tiling), self._device)
 
     def _best_of(self, tier: tuple[Tiling, ...]) -> Tiling | None:
@@ -143,7 +156,7 @@ class _Planner:
             for splits in {-(-steps // -(-steps // count)) for count in counts}:  # none is left without a step
                 yield _Choice(model.microseconds(tiling, resident, splits), tiling, splits)
 
-    def _plan(self, choice: _Choice) -> Plan:
+    def _make_plan(self, choice: _Choice) -> Plan:
         tiling, splits = choice.tiling, Splits(self._gemm.target, choice.splits)
         launches, temporaries = [self._launch(tiling, splits)], {}
         unit = "tensor cores, by mma.sync" if self._tensor_cores else "CUDA cores"
@@ -161,10 +174,12 @@ class _Planner:
         return plan.then(self._bias)
 
     @cached_property
-    def _fallback(self) -> Plan:
+    def _fallback(self) -> Plan | None:
         """For a misaligned tensor, single elements. For a misaligned scratchpad, the plan that needs none."""
+        if isinstance(self._conv, ProblemOnCopies):
+            return None
         if self._aligned:
-            return next(_Planner(self._conv, self._device, self._tensor_cores, aligned=False).plans())
+            return next(_unaligned_planner(self._conv, self._device, self._tensor_cores).plans())
         return next(direct.convolution(self._conv, self._device))
 
     def _launch(self, tiling: Tiling, splits: Splits) -> KernelLaunch:
