@@ -12,6 +12,11 @@ def ceil_div(a: int, b: int) -> int:
     return -(-a // b)
 
 
+def even_share(count: int, most: int) -> int:
+    """The size of the fewest even shares of `count` that have at most `most`, or 1."""
+    return ceil_div(count, ceil_div(count, max(most, 1)))
+
+
 class Axis(NamedTuple):
     """Tap `k` of output `o` reads the input at `(o * step + k * dilation * spacing - pad) / spread`, if that is whole.
 

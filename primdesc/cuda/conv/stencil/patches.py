@@ -7,17 +7,20 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import ClassVar
 
-from primdesc.cuda.conv.stencil.axes import Axis, PatchAxis, ceil_div
+from primdesc.cuda.conv.stencil.axes import Axis, PatchAxis, ceil_div, even_share
 from primdesc.cuda.conv.stencil.stencil import Stencil
 from primdesc.cuda.conv.stencil.views import VECTOR_BYTES, patch_access
 from primdesc.dtypes import DataType
 
-# Rows by columns, before they are rounded up to the strides of backward data.
-SHAPES = ((2, 7), (4, 7), (7, 7), (7, 2), (4, 4), (2, 4), (1, 7), (2, 2), (1, 2))
-PLANE_SHAPES = ((8, 8), (4, 8), (2, 8), (1, 8), (7, 4), (4, 4), (2, 4), (1, 4), (7, 2), (2, 2), (7, 1), (1, 1))
+# Rows by columns, before they are rounded up to the strides of backward data. They are few, so that new sizes seldom
+# compile anything. Where channels lie side by side, an odd number of columns keeps a warp's patches in different banks.
+_SHAPES = ((7, 7), (4, 7), (2, 7), (4, 4), (2, 2))
+_PLANE_SHAPES = ((8, 8), (7, 4), (4, 4), (7, 2), (7, 1), (1, 4))
+_BANK_SHAPES = ((1, 8), (2, 8), (4, 4), (1, 4), (1, 1))  # of planes whose lanes share an input
 MAX_SUMS = 112
 MAX_UNROLLED = 1500  # multiply-adds; with more, a tile's loop falls out of the instruction cache
 _ALWAYS_UNROLLED = 600
+_FEW_TAPS = 16
 _MAX_ROW = 64  # inputs in registers
 _MAX_REGISTERS = 224
 
@@ -70,6 +73,12 @@ class Patch:
         return self.outputs * self.chunk_taps // math.prod(a.axis.spread for a in self.axes)
 
     @property
+    def code(self) -> int:
+        """The multiply-adds that are compiled. Outside backward weights, a short last chunk has its own."""
+        taps = (a.chunk + (0 if self.stencil.for_weights else a.axis.kernel % a.chunk) for a in self.axes)
+        return self.unrolled * math.prod(taps) // self.chunk_taps
+
+    @property
     def row_weights(self) -> int:
         """The weights of a chunk's row, in whole vectors."""
         count = self.axes[2].chunk * self.lanes
@@ -111,54 +120,64 @@ def _conversion(dtype: DataType) -> float:
 
 def patches(stencil: Stencil) -> Iterator[Patch]:
     """Those that fit in a thread's registers."""
-    seen = set()
-    for lanes, (rows, columns) in itertools.product(_lanes(stencil), PLANE_SHAPES if stencil.in_planes else SHAPES):
-        outputs = _outputs(stencil, rows, columns)
-        if (lanes, outputs) not in seen and (patch := _chunked(stencil, lanes, outputs)):
-            seen.add((lanes, outputs))
-            yield patch
+    if not stencil.in_planes:
+        shapes = _SHAPES if stencil.depthwise else (*_SHAPES[1:], (1, 7))
+    else:
+        shapes = _PLANE_SHAPES if stencil.group_outputs <= 2 else _BANK_SHAPES
+    boxes = dict.fromkeys(_outputs(stencil, *shape) for shape in shapes)
+    return filter(None, (_chunked(stencil, lanes, box) for lanes, box in itertools.product(_lanes(stencil), boxes)))
 
 
 def _lanes(stencil: Stencil) -> list[int]:
+    """Pairs of depthwise channels, unless their weights would crowd the registers. A group gives as many as it can."""
     if stencil.depthwise:
-        options = (1,) if stencil.in_planes else (4, 2, 1)
-        return [n for n in options if stencil.output.dims[1] % n == 0]
+        if stencil.in_planes or stencil.output.dims[1] % 2:
+            return [1]
+        return [2] if math.prod(a.kernel for a in stencil.axes[1:]) <= _FEW_TAPS else [2, 1]
     divisors = [n for n in (12, 8, 6, 4, 3, 2, 1) if stencil.group_outputs % n == 0]
-    return divisors[:3] if not stencil.for_weights else divisors
+    return sorted({divisors[0], next(n for n in divisors if n <= 4)}, reverse=True)
 
 
 def _outputs(stencil: Stencil, rows: int, columns: int) -> tuple[int, ...]:
-    """The rows lie along D where H has no taps to share, and along W where there are no others."""
-    d, h, _ = stencil.axes
-    if d.kernel > 1 and h.kernel == 1:
+    """The rows lie along D where H has no taps to share, and along W where neither has."""
+    d, h, w = stencil.axes
+    if h.kernel > 1:
+        box = 1, rows, columns
+    elif d.kernel > 1:
         box = rows, 1, columns
-    elif h.length == 1 and h.kernel == 1:
-        box = 1, 1, columns * (1 if stencil.in_planes else min(rows, 2))
+    elif h.length == 1 or (stencil.in_planes and w.kernel > _FEW_TAPS):
+        box = 1, 1, columns * min(rows, 2)
     else:
         box = 1, rows, columns
     return tuple(ceil_div(n, a.spread) * a.spread for n, a in zip(box, stencil.axes, strict=True))
 
 
 def _chunked(stencil: Stencil, lanes: int, outputs: tuple[int, ...]) -> Patch | None:
-    """The patch with the largest chunks that fit. Taps are given up along D first, and along W last."""
+    """The patch with the largest chunks that fit."""
+    for unrolled in (MAX_UNROLLED, MAX_UNROLLED // 2, MAX_UNROLLED // 4):
+        patch = _with_chunks(stencil, lanes, outputs, unrolled)
+        if patch.sums <= MAX_SUMS and patch.registers <= _MAX_REGISTERS and patch.code <= MAX_UNROLLED:
+            return patch
+    return None
+
+
+def _with_chunks(stencil: Stencil, lanes: int, outputs: tuple[int, ...], unrolled: int) -> Patch:
+    """Taps are given up along D first, and along W last."""
     elements = lanes * math.prod(outputs)
     spread = math.prod(a.spread for a in stencil.axes)
-    if elements > MAX_SUMS and not stencil.for_weights:
-        return None
-    room = MAX_UNROLLED * spread // elements
+    room = unrolled * spread // elements
     if stencil.for_weights:
         room = min(room, MAX_SUMS // lanes)
     axes: list[PatchAxis] = []
     for axis, count in zip(reversed(stencil.axes), reversed(outputs), strict=True):
         shares_inputs = count > 1 or not axes or stencil.for_weights
-        limit = room if shares_inputs or axis.kernel * MAX_UNROLLED <= room * _ALWAYS_UNROLLED else 1
+        limit = room if shares_inputs or axis.kernel * unrolled <= room * _ALWAYS_UNROLLED else 1
         if not axes:
             row = _MAX_ROW // (lanes if stencil.depthwise else 1) * axis.spread
             limit = min(limit, (row - (count - 1) * axis.step - 1) // axis.dilation + 1)
         axes.insert(0, PatchAxis(axis, count, _chunk(axis, limit, 8 if stencil.in_planes and not axes else 1)))
         room //= axes[0].chunk
-    patch = Patch(stencil, lanes, tuple(axes))
-    return patch if patch.registers <= _MAX_REGISTERS and patch.unrolled <= MAX_UNROLLED else None
+    return Patch(stencil, lanes, tuple(axes))
 
 
 def _chunk(axis: Axis, limit: int, multiple: int) -> int:
@@ -167,5 +186,4 @@ def _chunk(axis: Axis, limit: int, multiple: int) -> int:
         return axis.kernel
     unit = math.lcm(axis.spread, multiple) if limit >= multiple * axis.spread else axis.spread
     most = max(limit // unit, 1)
-    units = ceil_div(axis.kernel, unit)
-    return min(ceil_div(units, ceil_div(units, most)) * unit, axis.kernel)
+    return min(even_share(ceil_div(axis.kernel, unit), most) * unit, axis.kernel)

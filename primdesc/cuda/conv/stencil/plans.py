@@ -7,46 +7,33 @@ from dataclasses import replace
 from primdesc.backend import require
 from primdesc.cuda import direct
 from primdesc.cuda.conv.bias import bias_gradient
-from primdesc.cuda.conv.limits import scratchpad_limit
 from primdesc.cuda.conv.stencil import costs, launches
-from primdesc.cuda.conv.stencil.patches import patches
+from primdesc.cuda.conv.stencil.candidates import candidates
 from primdesc.cuda.conv.stencil.rim import rim
 from primdesc.cuda.conv.stencil.stencil import as_stencil
-from primdesc.cuda.conv.stencil.tilings import Tiling, tilings
+from primdesc.cuda.conv.stencil.tilings import Tiling
 from primdesc.cuda.device import DeviceInfo
 from primdesc.cuda.plan import Plan
 from primdesc.dtypes import DataType
 from primdesc.problems import ConvProblem
 
-_PATCHES = 3
-
 
 def plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan]:
-    """The best tiling for each of the best few patches."""
+    """A few tilings, best first."""
     require(device.sm >= 80, f"the copies to shared memory need sm_80, the device is sm_{device.sm}")
     stencil = as_stencil(conv)
     dense = conv.groups == 1 and conv.border == "zeros" and conv.group_ic > 1
     halves = conv.src.dtype == conv.dst.dtype and conv.src.dtype in (DataType.f16, DataType.bf16)
     require(not (dense and halves), f"a dense layer of {conv.src.dtype} belongs on tensor cores")
-    best: list[Tiling] = []
-    for patch in sorted(patches(stencil), key=lambda patch: costs.rough_estimate(patch, device)):
-        if len(best) == _PATCHES:
-            break
-        fitting = [t for t in tilings(patch, device) if not stencil.for_weights or _has_room_for_sums(t)]
-        best += [min(fitting, key=costs.estimate)] if fitting else []
+    tilings = candidates(stencil, device)
     window = conv.window
     require(
-        best,
+        tilings,
         f"with a kernel of {window.kernel}, strides {window.strides} and dilation {window.dilations}, no patch fits "
         f"in a thread's registers with its halo in {device.shared_bytes} bytes of shared memory",
     )
-    for tiling in sorted(best, key=costs.estimate):
+    for tiling in sorted(tilings, key=costs.estimate):
         yield plan_of(tiling)
-
-
-def _has_room_for_sums(tiling: Tiling) -> bool:
-    conv = tiling.patch.stencil.conv
-    return tiling.sharers == 1 or 8 * tiling.sharers * conv.weights.size < scratchpad_limit(conv)
 
 
 def plan_of(tiling: Tiling) -> Plan:

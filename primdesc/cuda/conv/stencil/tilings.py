@@ -2,9 +2,9 @@
 
 import functools
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 
+from primdesc.cuda.conv.limits import scratchpad_limit
 from primdesc.cuda.conv.stencil.axes import Axis, PatchAxis, ceil_div
 from primdesc.cuda.conv.stencil.patches import Patch
 from primdesc.cuda.conv.stencil.staged import Staged, staged
@@ -12,7 +12,6 @@ from primdesc.cuda.conv.stencil.stencil import has_planes
 from primdesc.cuda.device import DeviceInfo
 from primdesc.problems import Ints
 
-THREADS = (128, 256)
 _REGISTERS_PER_SM = 65536
 _RESERVED_BYTES = 1024  # of shared memory, for each block
 _MAX_THREADS_PER_SM = 1024
@@ -133,10 +132,13 @@ class Tiling:
     @functools.cached_property
     def sharers(self) -> int:
         """The blocks that share the tiles of a range of channels."""
-        if self.sharing != "even":
+        if self.sharing in ("each", "one"):
             return self.tiles if self.sharing == "each" else 1
         places = self._resident(2) * self.device.sm_count
-        return min(max(places // (self.channel_tiles * self.parts), 1), self.tiles)
+        even = max(places // (self.channel_tiles * self.parts), 1)
+        if self.sharing.startswith("by"):
+            even *= max(round(self.tiles / even / int(self.sharing[2:])), 1)
+        return min(even, self.tiles)
 
     @property
     def buffers(self) -> int:
@@ -149,6 +151,15 @@ class Tiling:
         return self._resident(self.buffers)
 
     @property
+    def fits(self) -> bool:
+        """Whether the device can run it, with partial sums that fit the scratchpad."""
+        stencil = self.patch.stencil
+        if not self.resident or max(self.tiles, self.blocks) >= 2**30:
+            return False
+        has_sums = stencil.for_weights and self.sharers > 1
+        return not has_sums or 8 * self.sharers * stencil.conv.weights.size < scratchpad_limit(stencil.conv)
+
+    @property
     def shared_bytes(self) -> int:
         """Of a block."""
         return self._shared_bytes(self.buffers)
@@ -157,61 +168,3 @@ class Tiling:
     def blocks(self) -> int:
         """Of the grid."""
         return self.sharers * self.channel_tiles * self.parts
-
-
-def tilings(patch: Patch, device: DeviceInfo) -> Iterator[Tiling]:
-    """Those that are worth an estimate, and fit."""
-    s = patch.stencil
-    for channels in _channels(patch):
-        for threads in THREADS:
-            team = channels // patch.lanes
-            if team > threads:
-                continue
-            teams = max(threads // (team * patch.chunks if s.for_weights else team), 1)
-            fitting: list[Tiling] = []
-            budget = teams
-            while budget and not fitting:
-                shape = _shape(patch.axes, s.output.dims[0], budget, s.in_planes)
-                both = (Tiling(patch, device, threads, channels, shape, sharing) for sharing in ("even", "each"))
-                fitting = [tiling for tiling in both if tiling.resident and max(tiling.tiles, tiling.blocks) < 2**30]
-                budget //= 2
-            yield from fitting
-
-
-def _channels(patch: Patch) -> list[int]:
-    """Whole groups, or an even part of one."""
-    s = patch.stencil
-    outputs, groups = s.group_outputs, s.conv.groups
-    size = s.input.dtype.itemsize * s.group_inputs
-    wanted = (1, 4, 16) if s.in_planes else tuple(max(nbytes // size, 1) for nbytes in (32, 64, 96, 128))
-    unit = patch.input_lanes
-    counts = {ceil_div(min(count, groups), unit) * unit * outputs for count in wanted}
-    parts = [n for n in range(patch.lanes, min(outputs, 65), patch.lanes) if outputs % n == 0]
-    return sorted(counts | set(parts[:1] + parts[-1:]))
-
-
-def _even(count: int, most: int) -> int:
-    """The size of even shares of `count` that have at most `most`."""
-    return ceil_div(count, ceil_div(count, max(most, 1)))
-
-
-@functools.lru_cache(maxsize=1024)
-def _shape(axes: tuple[PatchAxis, ...], images: int, budget: int, in_planes: bool) -> Ints:
-    """At most `budget` patches, with few tiles and little halo."""
-    d, h, w = axes
-
-    def options(axis: PatchAxis, room: int) -> set[int]:
-        return {_even(axis.patches, min(1 << shift, room)) for shift in range(room.bit_length() + 1)}
-
-    def cost(shape: Ints) -> float:
-        tiles = ceil_div(images, shape[0]) * d.tiles(shape[1]) * h.tiles(shape[2]) * w.tiles(shape[3])
-        row = w.span(w.axis.kernel, shape[3]) + (16 if in_planes else 0)  # short rows waste parts of sectors
-        inputs = shape[0] * d.span(d.axis.kernel, shape[1]) * h.span(h.axis.kernel, shape[2]) * row
-        return tiles * (inputs + budget * d.advance * h.advance * w.advance)
-
-    shapes = []
-    for columns in options(w, budget):
-        for slices in options(d, budget // columns):
-            rows = _even(h.patches, budget // columns // slices)
-            shapes.append((_even(images, budget // columns // slices // rows), slices, rows, columns))
-    return min(sorted(shapes), key=cost)

@@ -3,7 +3,7 @@
 import functools
 from dataclasses import dataclass
 
-from primdesc.cuda.conv.stencil.axes import PatchAxis, ceil_div
+from primdesc.cuda.conv.stencil.axes import PatchAxis, ceil_div, even_share
 from primdesc.cuda.conv.stencil.patches import Patch
 from primdesc.cuda.conv.stencil.stencil import Stencil, has_planes
 from primdesc.dtypes import DataType
@@ -57,17 +57,13 @@ def warp_patch(stencil: Stencil, columns: int) -> WarpPatch | None:
     if not (stencil.for_weights and stencil.depthwise and halves) or stencil.in_planes or has_planes(gradient):
         return None
     d, h, w = stencil.axes
-    row = PatchAxis(w, columns, _even(w.kernel, max(_MAX_PRODUCTS // 2 - w.step, 1)))
+    row = PatchAxis(w, columns, even_share(w.kernel, max(_MAX_PRODUCTS // 2 - w.step, 1)))
     rows = _MAX_PRODUCTS // _reach(row)
     if not rows:
         return None
-    down = PatchAxis(h, 1, _even(h.kernel, rows))
-    return WarpPatch(stencil, _LANES, (PatchAxis(d, 1, _even(d.kernel, rows // down.chunk)), down, row))
+    down = PatchAxis(h, 1, even_share(h.kernel, rows))
+    return WarpPatch(stencil, _LANES, (PatchAxis(d, 1, even_share(d.kernel, rows // down.chunk)), down, row))
 
 
 def _reach(row: PatchAxis) -> int:
     return row.axis.step + (row.chunk - 1) * row.axis.dilation + 1
-
-
-def _even(count: int, most: int) -> int:
-    return ceil_div(count, ceil_div(count, most))
