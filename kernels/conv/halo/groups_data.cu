@@ -1,0 +1,131 @@
+// Forward and backward-data convolution with narrow groups, on tensor cores, with the weights in registers.
+//
+// A block slides down one strip of the sheet, for one set of whole groups. Each warp has up to 16 of its output channels
+// as the rows of A, and reads a window of `Config::depth` times 16 input channels as B. One read of a row serves all taps
+// along H, whose sums stay in registers until their last row has passed. Strided backward data has sums for each phase.
+//
+// A holds zeros wherever the window is of another group, so a sum that turns out NaN is redone by the definition.
+//
+// Takes 2-D, channels-last f16 and bf16 whose pixels are 16-byte aligned, and pads with zeros.
+#include "conv/halo/groups_store.cuh"
+
+using Rows = HaloRows<4>;
+using Weights = u32[Down::taps][Across::taps][Config::depth][4];
+using Sums = f32[Down::phases][Across::phases][Config::runs][4];
+
+// The order of rows and of K is free, so a lane has two neighbouring outputs by four neighbouring inputs of each
+// product. It loads them in vectors along whichever of the two is contiguous.
+class LoadedWeights {
+ public:
+  // `output` and `input` count from the start of the set.
+  DEVICE LoadedWeights(const Params& p, s32 set, s32 output, s32 input, bool has_output) {
+    const WeightsSteps& steps = p.weights_steps;
+#pragma unroll
+    for (int number = 0; number < Config::depth * vectors; ++number) {
+      const int k = number / vectors, vector = number % vectors;
+      const int row = by_outputs ? 0 : vector * width / 4, column = by_outputs ? vector : vector * width % 4;
+      s32 group = set * p.output.set_channels + output + row;
+      const s32 own_output = p.group_outputs.take_digit(group);
+      const s32 own_input = set * p.input.set_channels + input + 16 * k + column - group * p.group_inputs;
+      const s32 offset = steps.first + group * steps.group + own_output * steps.output + own_input * steps.input;
+      const auto* const first = ptx::settled(p.weights.data + offset);
+      const bool exists = has_output & (u32(own_input) < u32(p.group_inputs));
+#pragma unroll
+      for (int tap = 0; tap < taps; ++tap) {
+        const auto* const from = first + (tap / Across::taps * steps.down + tap % Across::taps * steps.across);
+        words_[tap][k][vector] = exists ? __ldg(reinterpret_cast<const Word*>(from)) : Word{};
+      }
+    }
+  }
+
+  // This waits for the loads.
+  DEVICE void arrange(Weights& weights) const {
+#pragma unroll
+    for (int number = 0; number < taps * Config::depth; ++number) {
+      const int tap = number / Config::depth, k = number % Config::depth;
+      u32 pairs[4];
+      memcpy(pairs, words_[tap][k], sizeof(pairs));
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        const int output = i % 2, half = i / 2;
+        const u32 transposed = ptx::pick_bytes(pairs[2 * half], pairs[2 * half + 1], output ? 0x7632 : 0x5410);
+        weights[tap / Across::taps][tap % Across::taps][k][i] = by_outputs ? transposed : pairs[2 * output + half];
+      }
+    }
+  }
+
+ private:
+  static constexpr int width = Config::vector_outputs * Config::vector_inputs, vectors = 8 / width;
+  static constexpr int taps = Down::taps * Across::taps;
+  static constexpr bool by_outputs = Config::vector_outputs == 2;
+  using Word = Access<2 * width>::Type;
+
+
+  Word words_[taps][Config::depth][vectors];
+};
+
+// `sums[age]` are those of the row of the grid that began `age` steps ago.
+DEVICE void multiply(Sums (&sums)[Down::lag + 1], const Weights& weights, const char* stage, int row, u32 input) {
+#pragma unroll
+  for (int number = 0; number < Across::taps * Config::depth * Config::runs; ++number) {
+    const int run = number % Config::runs, k = number / Config::runs % Config::depth;
+    const int across = number / Config::runs / Config::depth;
+    const char* const first = stage + (Rows::place(threadIdx.x % 32 / 4, across, input / 8 + 2 * k) + input % 8 * 2);
+    const auto pixels = load_vector<2>(reinterpret_cast<const u32*>(first + row * halo_bytes + run * 8 * Across::step * slot_bytes));
+#pragma unroll
+    for (int down = 0; down < Down::taps; ++down) {
+      f32* const own = sums[Down::offset(down) / Down::step][Down::phase(down)][Across::phase(across)][run];
+      if (Down::offset(down) % Down::step == row) ptx::mma<Config::Input>(own, weights[down][across][k], pixels.at);
+    }
+  }
+}
+
+DEVICE void put(char* box, const Sums& sums, u32 output) {
+#pragma unroll
+  for (int number = 0; number < Down::phases * Across::phases * strip_pixels / 4; ++number) {
+    const int odd = number % 2, run = number / 2 % Config::runs, phase = number / 2 / Config::runs;
+    const int down = phase / Across::phases, across = phase % Across::phases;
+    const f32* const own = sums[down][across][run];
+    Outbox::put(box, down, across, run, threadIdx.x % 4 * 2 + odd, output, own[odd], own[odd + 2]);
+  }
+}
+
+// Shared memory holds the stages, then two outboxes: one is sent while the other is filled.
+extern "C" __global__ void __launch_bounds__(Config::threads, Config::blocks_per_sm)
+conv_halo_groups_data(const __grid_constant__ Params p) {
+  s32 number = blockIdx.x;
+  const s32 set = p.strips.sets.take_digit(number);
+  const Strips::Tile tile = p.strips.tile(number);
+  const Rows rows(p.input, set, tile);
+  const Outbox outbox(p, set, tile.strip);
+  const auto box = [](s32 row) { return memory + Config::stages * Rows::stage_bytes + row % 2u * Outbox::bytes; };
+
+  const s32 first_output = threadIdx.x / 32 * Config::warp_outputs, in_warp = threadIdx.x % 32 / 4 * 2;
+  const s32 output = first_output + in_warp;
+  const s32 input = (p.group_outputs.quotient(first_output) * p.group_inputs & -4) + threadIdx.x % 4 * 4;
+  const bool has_row = in_warp < Config::warp_outputs;
+  const bool has_output = has_row && set * p.output.set_channels + output < p.output.channels;
+
+  const auto load = [&](s32 step, char* stage) { rows.load(step, stage); };
+  const Ring<Rows::stage_bytes, decltype(load)> ring = {load};
+  constexpr int early = Config::early < ring.lead ? Config::early : ring.lead;
+  ring.start(0, early);
+  const LoadedWeights loaded(p, set, output, input, has_output);
+  ring.start(early);
+  Weights weights;
+  loaded.arrange(weights);
+
+  Sums sums[Down::lag + 1] = {};
+  ring.run(tile.rows + Down::lag + 1, [&](s32 step, const char* stage) {
+    const s32 complete = step - Down::lag;
+    if (complete > 0) outbox.send(box(complete - 1), tile.first_row + complete - 1);
+#pragma unroll
+    for (int age = Down::lag; age > 0; --age) memcpy(sums[age], sums[age - 1], sizeof(Sums));
+    memset(sums[0], 0, sizeof(Sums));
+#pragma unroll
+    for (int row = 0; row < Down::step; ++row) {
+      if (rows.has(step, row)) multiply(sums, weights, stage, row, input);
+    }
+    if (u32(complete) < u32(tile.rows) && has_row) put(box(complete), sums[Down::lag], output);
+  });
+}

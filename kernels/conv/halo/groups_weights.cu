@@ -1,0 +1,137 @@
+// Backward-weights convolution with narrow groups, on tensor cores, with the sums in registers.
+//
+// A block slides down strips of the sheet, for one set of whole groups. Each warp has the sums of 16 by 16 of its channels
+// for all taps, and K is the pixels of a row. The last few rows of diff_dst stay in registers, so one read of a row of
+// src serves all taps along H. At the end, the block writes one of the partial sums that conv/sum_weights.cu adds up, or
+// the weights themselves if it is alone; what lies between the groups is dropped.
+//
+// The gaps of diff_dst are zeros that meet real pixels of src, so a sum that turns out NaN is redone by the definition.
+//
+// Takes 2-D, channels-last f16 and bf16 whose pixels are 16-byte aligned, and pads with zeros.
+#include "conv/halo/groups_stream.cuh"
+
+using Rows = HaloRows<8>;
+using Sums = f32[Down::taps][Across::taps][8];
+using Gradients = u32[Config::runs / 2][4];
+
+constexpr int stage_bytes = Rows::stage_bytes + strip_pixels * slot_bytes;
+
+// The first piece of the output and of the input channels of a warp, in its set.
+struct Square { u32 outputs, inputs; };
+
+DEVICE void add_tile(const Params& p, Sums& sums, s32 set, Strips::Tile tile, Square square) {
+  const Rows rows(p.src, set, tile);
+  const Share<Config::Input, strip_pixels> diff_dst(p.dst, set, tile.strip * strip_pixels);
+  const u32 lane = threadIdx.x % 32, dst_slot = lane / 16 * 8 + lane % 8;
+  const u32 dst_at = Rows::stage_bytes + dst_slot * slot_bytes + swizzled<1, 8>(dst_slot, square.outputs + lane / 8 % 2);
+
+  Gradients gradients[Down::lag + 1] = {};  // of the rows that came this many steps ago
+  const auto load = [&](s32 step, char* stage) {
+    rows.load(step, stage);
+    if (step < tile.rows) diff_dst.load<1, 8>(stage + Rows::stage_bytes, tile.first_row + step);
+  };
+  const Ring<stage_bytes, decltype(load)> ring = {load};
+  ring.start();
+  ring.run(tile.rows + Down::lag, [&](s32 step, const char* stage) {
+#pragma unroll
+    for (int age = Down::lag; age > 0; --age) memcpy(gradients[age], gradients[age - 1], sizeof(Gradients));
+    memset(gradients[0], 0, sizeof(Gradients));
+#pragma unroll
+    for (int k = 0; k < Config::runs / 2; ++k) {
+      if (step < tile.rows) ptx::load_fragment<true>(gradients[0][k], stage + dst_at + 16 * k * slot_bytes);
+    }
+#pragma unroll
+    for (int row = 0; row < Down::step; ++row) {
+      if (!rows.has(step, row)) continue;
+#pragma unroll
+      for (int number = 0; number < Config::runs / 2 * Across::taps; ++number) {
+        const int k = number / Across::taps, across = number % Across::taps;
+        const char* const first = stage + Rows::place(lane % 16, across, square.inputs + lane / 16);
+        u32 pixels[4];
+        ptx::load_fragment<true>(pixels, first + row * halo_bytes + 16 * k * Across::step * slot_bytes);
+#pragma unroll
+        for (int i = 0; i < 2 * Down::taps; ++i) {
+          const int down = i / 2, half = i % 2, offset = Down::offset(down);
+          if (offset % Down::step != row) continue;
+          ptx::mma<Config::Input>(sums[down][across] + 4 * half, gradients[offset / Down::step][k], pixels + 2 * half);
+        }
+      }
+    }
+  });
+  __syncthreads();
+}
+
+// One of the eight pairs of channels that a lane has for each tap.
+struct Place {
+  s32 output, input;
+  bool exists;
+  Config::Dst* first_tap;
+
+  DEVICE Place(const Params& p, s32 member, s32 set, Square square, int i) {
+    const s32 in_set = 8 * square.outputs + i / 2 % 2 * 8 + threadIdx.x % 32 / 4;
+    output = set * p.dst.set_channels + in_set;
+    input = set * p.src.set_channels + 8 * square.inputs + i / 4 * 8 + threadIdx.x % 4 * 2 + i % 2;
+    s32 group = output;
+    const s32 own_output = p.group_outputs.take_digit(group), own_input = input - group * p.group_inputs;
+    exists = in_set < p.dst.set_channels && output < p.dst.channels && u32(own_input) < u32(p.group_inputs);
+    const WeightsSteps& steps = p.weights_steps;
+    const s32 offset = steps.first + group * steps.group + own_output * steps.output + own_input * steps.input;
+    first_tap = p.sums + (member * p.split_stride + offset);
+  }
+
+  DEVICE Config::Dst* at(const Params& p, int down, int across) const {
+    return first_tap + (down * p.weights_steps.down + across * p.weights_steps.across);
+  }
+};
+
+DEVICE f32 by_definition(const Params& p, s32 member, const Place& place, int down, int across) {
+  f32 sum = 0;
+  for (s32 number = member; number < p.tiles; number += p.members) {
+    const Strips::Tile tile = p.strips.tile(number);
+#pragma unroll 1
+    for (s32 i = 0; i < tile.rows * strip_pixels; ++i) {
+      const auto pixel = p.dst.pixel(tile.strip * strip_pixels + i % strip_pixels);
+      const s32 row = tile.first_row + i / strip_pixels;
+      const s32 y = p.src.top + row * Down::step + Down::offset(down);
+      const s32 x = p.src.left + pixel.x * Across::step + Across::offset(across);
+      if (!p.dst.has(pixel) || u32(y) >= u32(p.src.height) || u32(x) >= u32(p.src.width)) continue;
+      sum = fma(p.dst.read(pixel, row, place.output), p.src.read({pixel.image, x}, y, place.input), sum);
+    }
+  }
+  return sum;
+}
+
+extern "C" __global__ void __launch_bounds__(Config::threads, Config::blocks_per_sm)
+conv_halo_groups_weights(const __grid_constant__ Params p) {
+  s32 member = blockIdx.x;
+  const s32 set = p.strips.sets.take_digit(member);
+  const u32 digit = u64(p.squares) >> threadIdx.x / 32 * 4;
+  const Square square = {digit / 4 % 4 * 2, digit % 4 * 2};
+
+  Sums sums = {};
+  for (s32 tile = member; tile < p.tiles; tile += p.members) add_tile(p, sums, set, p.strips.tile(tile), square);
+
+  constexpr int width = Config::vector_inputs, taps = Down::taps * Across::taps;
+  bool has_nan = false;
+#pragma unroll
+  for (int i = 0; i < 8; i += width) {
+    const Place place(p, member, set, square, i);
+    if (!place.exists) continue;
+#pragma unroll
+    for (int tap = 0; tap < taps; ++tap) {
+      Vector<f32, width> own;
+      memcpy(&own, sums[tap / Across::taps][tap % Across::taps] + i, sizeof(own));
+      has_nan |= (own.at[0] != own.at[0]) | (own.at[width - 1] != own.at[width - 1]);
+      store_vector(place.at(p, tap / Across::taps, tap % Across::taps), narrow_all<Config::Dst>(own));
+    }
+  }
+  if (!has_nan) return;
+#pragma unroll 1
+  for (int number = 0; number < 8 * taps; ++number) {
+    const int down = number / 8 / Across::taps, across = number / 8 % Across::taps;
+    const Place place(p, member, set, square, number % 8);
+    Config::Dst* const sum = place.at(p, down, across);
+    if (!place.exists || widen<f32>(*sum) == widen<f32>(*sum)) continue;
+    *sum = narrow<Config::Dst>(by_definition(p, member, place, down, across));
+  }
+}

@@ -1,0 +1,167 @@
+"""The implementation cuda:halo_groups, for narrow groups. See kernels/conv/halo/groups_data.cu and groups_weights.cu."""
+
+import struct
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from primdesc.backend import require
+from primdesc.cuda import fields
+from primdesc.cuda.conv.bias import bias_gradient
+from primdesc.cuda.conv.epilogue import _loaded_operand
+from primdesc.cuda.conv.halo.groups_shapes import SIDE, Shape, data_crew, shapes, weights_crew
+from primdesc.cuda.conv.halo.groups_sheets import PIECE, SLOT_CHANNELS, Sheets, WeightsSteps
+from primdesc.cuda.conv.limits import require_dense
+from primdesc.cuda.conv.weights_sums import WeightsSums
+from primdesc.cuda.conv.wgmma_gemm import require_half_types
+from primdesc.cuda.conv.wgmma_plans import unaligned_fallback
+from primdesc.cuda.device import DeviceInfo
+from primdesc.cuda.fields import Field
+from primdesc.cuda.plan import Constant, KernelLaunch, Plan
+from primdesc.cuda.steps import chain
+from primdesc.dtypes import DataType
+from primdesc.problems import ConvProblem, Tensor
+
+EARLY = 1
+_MAX_STRIDE = 4
+_MAX_INDEX = 2**30
+_SUMS_ORDER = (0, 3, 4, 5, 1, 2)  # what a warp has of one tap lies together
+
+
+def plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan]:
+    """A plan for each shape of tile, cheapest first."""
+    sheets, is_update = Sheets(conv), conv.direction == "backward_weights"
+    _require_legal(sheets, device)
+    crew = weights_crew(sheets) if is_update else data_crew(sheets)
+    require(
+        crew,
+        f"a group has {conv.group_ic} by {conv.group_oc} channels, and no number of groups fills whole pieces of "
+        f"{PIECE} channels within {SLOT_CHANNELS}",
+    )
+    assert crew
+    named = {shape.name: shape for shape in shapes(sheets, crew, 0 if is_update else _staged(conv).itemsize, device)}
+    require(named, f"the kernel is {conv.window.kernel}, and its weights and sums do not fit in the registers")
+    timed = [(shape.microseconds(device) + _second_pass(shape), shape) for shape in named.values()]
+    for microseconds, shape in sorted(timed, key=lambda pair: pair[0]):
+        summary = (
+            f"tensor cores with the {'sums' if is_update else 'weights'} of narrow groups in registers, sliding down "
+            f"strips of {PIECE * shape.runs} pixels by {crew.groups} groups, {shape.rows} rows at a time."
+        )
+        plan = Plan(summary, (), shape.name, {}, {}, unaligned_fallback(conv, device), microseconds, shape)
+        yield _with_weights(plan, shape, device) if is_update else replace(plan, launches=(_data_launch(shape),))
+
+
+def _require_legal(sheets: Sheets, device: DeviceInfo) -> None:
+    conv, window = sheets.conv, sheets.conv.window
+    require(conv.groups > 1, "there is 1 group, and the kernel is for several")
+    require(device.sm >= 80, f"cp.async needs sm_80, and the device is sm_{device.sm}")
+    is_update = conv.direction == "backward_weights"
+    require_half_types(conv, *((conv.src, conv.dst) if is_update else (conv.input, conv.weights)))
+    require_dense(replace(conv, groups=1))
+    depths = conv.src.dims[2], conv.dst.dims[2], window.kernel[0]
+    require(max(depths) == 1 and not window.pad_begin[0], "the problem has a depth, and the kernel is for 2-D images")
+    require(max(window.strides[1:]) <= _MAX_STRIDE, f"strides are {window.strides}, and the limit is {_MAX_STRIDE}")
+    for tensor in sheets.tensors:
+        batch, channel, _, row, pixel = tensor.strides
+        require(
+            channel == 1 and not tensor.blocks and not any(n % PIECE for n in (tensor.dims[1], batch, row, pixel)),
+            f"{tensor.name} has strides {tensor.strides}; use channels last, in multiples of {PIECE}",
+        )
+    weights = conv.weights
+    require(not weights.blocks, f"{weights.name} has a blocked layout; use a plain one")
+    span = sum((dim + 2 * SLOT_CHANNELS) * stride for dim, stride in zip(weights.dims, weights.strides, strict=True))
+    require(span < _MAX_INDEX, f"{weights.name} spans {span} elements, and the limit is 2**30")
+    extent = max(conv.src.dims[0] * sheets.period, sheets.down.grid, *window.pad_begin) * max(window.strides[1:])
+    require(extent < _MAX_INDEX, f"the images side by side reach {extent} pixels, and the limit is 2**30")
+
+
+def _staged(conv: ConvProblem) -> DataType:
+    """The type in which sums pass through shared memory."""
+    return conv.output.dtype if conv.output.dtype.itemsize == 2 and not conv.steps else DataType.f32
+
+
+def _second_pass(shape: Shape) -> float:
+    has_one = shape.members > 1 and not shape.staged_bytes
+    return WeightsSums(shape.sheets.conv, shape.members).microseconds if has_one else 0
+
+
+def _launch(
+    path: str, shape: Shape, config: Mapping[str, Constant], params: Mapping[str, Field], *functions: str
+) -> KernelLaunch:
+    """With the members that both kernels have."""
+    sheets, (inputs, outputs) = shape.sheets, shape.sheets.group_channels
+    sizes = {"runs": shape.runs, "stages": shape.stages, "blocks_per_sm": shape.blocks_per_sm}
+    counts = b"".join(fields.divisor(count, 32).data for count in (shape.sets, sheets.strips(shape.runs)))
+    common = {
+        "strips": Field("Strips", counts + struct.pack("2i", shape.rows, sheets.down.grid), 4),
+        "group_outputs": fields.divisor(outputs, 32),
+        "group_inputs": fields.s32(inputs),
+    }
+    return KernelLaunch(
+        path,
+        {"threads": 32 * shape.crew.warps, **sheets.config, **sizes, **config},
+        {**common, **params},
+        shape.sets * shape.members,
+        ("conv/halo/groups_sheet.cuh", "conv/filter.cuh"),
+        functions,
+        shape.shared_bytes,
+    )
+
+
+def _operand(operand: Tensor) -> Field:
+    """`InPieces` where that can be."""
+    field, (batch, _, *spatial) = _loaded_operand(operand), operand.strides
+    if field.ctype != f"PerPixel<{operand.dtype}, 1>" or any(stride % PIECE for stride in (batch, *spatial)):
+        return field
+    return field._replace(ctype=f"InPieces<{operand.dtype}>", address_alignment=min(PIECE * operand.dtype.itemsize, 16))
+
+
+def _data_launch(shape: Shape) -> KernelLaunch:
+    sheets, crew, conv = shape.sheets, shape.crew, shape.sheets.conv
+    steps, strides = chain(conv.steps, conv.math, operand_field=_operand), WeightsSteps.of(conv)
+    inputs, outputs = sheets.group_channels
+    vector_inputs = strides.vector("input", inputs, 4)
+    vector_outputs = strides.vector("output", outputs, 2) if vector_inputs == 1 else 1
+    config: dict[str, Constant] = {
+        "Dst": conv.output.dtype,
+        "Staged": _staged(conv),
+        "early": EARLY,
+        "depth": crew.products,
+        "warp_outputs": crew.warp_outputs,
+        "vector_inputs": vector_inputs,
+        "vector_outputs": vector_outputs,
+        "repairs": inputs != SIDE * crew.products,
+    }
+    params = {
+        **dict(zip(("input", "output"), sheets.fields(crew.groups), strict=True)),
+        "weights_steps": strides.field,
+        "weights": fields.tensor(conv.weights, aligned=2 * vector_inputs * vector_outputs),
+        **steps.params,
+        "input_tensor": fields.tensor(conv.input),
+        "window": fields.window(conv.window, conv.src, conv.dst),
+        "filter": fields.conv_filter(conv),
+    }
+    return _launch("conv/halo/groups_data.cu", shape, config, params, steps.function)
+
+
+def _with_weights(plan: Plan, shape: Shape, device: DeviceInfo) -> Plan:
+    """Through partial sums, unless each set has one block."""
+    conv, crew = shape.sheets.conv, shape.crew
+    sums, is_split = WeightsSums(conv, shape.members, _SUMS_ORDER), shape.members > 1
+    target = replace(conv, weights=sums.tensor, flip=False) if is_split else conv
+    strides, dtype = WeightsSteps.of(target), target.weights.dtype
+    vector = strides.vector("input", conv.group_ic, 2)
+    squares = sum((4 * outputs + inputs) << 4 * warp for warp, (outputs, inputs) in enumerate(crew.squares))
+    params = {
+        **dict(zip(("src", "dst"), shape.sheets.fields(crew.groups), strict=True)),
+        "weights_steps": strides.field,
+        "sums": fields.pointer(target.weights.name, dtype, aligned=vector * dtype.itemsize, writable=True),
+        "split_stride": fields.s64(conv.weights.size),
+        "squares": Field("u64", struct.pack("Q", squares)),
+        "tiles": fields.s32(shape.tiles),
+        "members": fields.s32(shape.members),
+    }
+    launch = _launch("conv/halo/groups_weights.cu", shape, {"Dst": dtype, "vector_inputs": vector}, params)
+    plan = replace(plan, launches=(launch,))
+    if is_split:
+        plan = replace(plan, launches=(launch, sums.launch(device)), temporaries={sums.name: sums.nbytes})
+    return plan.then(bias_gradient(conv, device)) if conv.diff_bias else plan
