@@ -77,6 +77,17 @@ def test_more_random_layers(gpu, direction, seed):
     check_random_layer(gpu, direction, seed)
 
 
+@pytest.mark.parametrize(
+    ("channels", "kernel", "stride", "padding"), [(3, 7, 2, 3), (3, 4, 4, 0), (1, 9, 2, 1), (4, 3, 1, 1), (2, 5, 2, 1)]
+)
+@pytest.mark.parametrize("direction", ["Forward", "BackwardWeights"])
+def test_taps_that_share_a_piece_are_copied_together(kernels, direction, channels, kernel, stride, padding):
+    case = layer(direction, (2, channels, 9, 22), 16, (2, kernel), strides=stride, padding=padding)
+    launch = case.desc(kernels, impl=HALO).resolved.choice.plan.launches[0]
+    assert launch.params["input" if direction == "Forward" else "src"].address_alignment >= 4
+    case.check(kernels, impl=HALO)
+
+
 # Keywords of `layer`. Each has more tiles than an H200 has teams.
 LAYERS = {
     "groups": {"src": (40, 80, 30, 28), "channels": 80, "kernel": 3, "groups": 20, "padding": 1},

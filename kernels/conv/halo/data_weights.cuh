@@ -16,30 +16,49 @@ DEVICE u32 column_of(u32 channel) {
   return channel / (4 * held) * 4 * held + channel % held / 2 * 8 + channel / held % 4 * 2 + channel % 2;
 }
 
+// A load that the compiler may move before any store.
+template <int Width> DEVICE Vector<u16, Width> load_constant(const u16* address) {
+  return bit_cast<Vector<u16, Width>>(__ldg(reinterpret_cast<const typename Access<2 * Width>::Type*>(address)));
+}
+
+// `Width` pieces, from the eight values or vectors that start at `piece`.
+template <int Width> DEVICE void gather_weights(const Params& p, u16* to, const u16* weights, WeightsPiece piece, u32 entry) {
+  Vector<u16, Width> loaded[8] = {};
+#pragma unroll
+  for (int k = 0; k < 8; ++k) {
+    if (piece.mask >> k & 1) loaded[k] = load_constant<Width>(weights + (piece.offset + p.weight_steps.at[k]));
+  }
+#pragma unroll
+  for (u32 j = 0; j < Width; ++j) {
+    Vector<u16, 8> values;
+#pragma unroll
+    for (int k = 0; k < 8; ++k) values.at[k] = loaded[k].at[j];
+    const u32 channel = Width * entry % Config::columns;
+    const u32 place = Width == 1 ? entry : Width * entry - channel + column_of(channel + j);
+    if (entry < p.weights_entries) store_vector(to + 8 * place, values);
+  }
+}
+
 // For all threads of a block. `weights` starts at its slice, which has `channels` outputs.
 DEVICE void lay_out_weights(const Params& p, const u16* weights, s32 channels) {
   constexpr WeightsAccess access = Config::weights_access;
+  constexpr int in_flight = access == WeightsAccess::along_k ? 10 : access == WeightsAccess::singly ? 3 : 1;
   u16* const to = reinterpret_cast<u16*>(memory + p.weights_at);
-#pragma unroll(access == WeightsAccess::along_k ? 8 : access == WeightsAccess::singly ? 3 : 1)
-  for (u32 i = threadIdx.x; i < p.weights_entries; i += Config::threads) {
-    const auto piece = bit_cast<WeightsPiece>(__ldg(static_cast<const u64*>(p.weights_table) + i));
-    const u32 mask = piece.channel < channels ? piece.mask : 0;
-    if constexpr (access == WeightsAccess::along_k) {
-      ptx::copy_or_clear<piece_bytes>(to + 8 * i, weights + piece.offset, mask);
-    } else {
-      constexpr int width = access == WeightsAccess::singly ? 1 : 8;
-      Vector<u16, width> loaded[8] = {};
+#pragma unroll 1
+  for (u32 first = threadIdx.x; first < p.weights_entries; first += in_flight * Config::threads) {
+    WeightsPiece pieces[in_flight];
 #pragma unroll
-      for (int k = 0; k < 8; ++k) {
-        if (mask >> k & 1) loaded[k] = load_vector<width>(weights + (piece.offset + p.weight_steps.at[k]));
-      }
+    for (u32 i = 0, entry = first; i < in_flight; ++i, entry += Config::threads) {
+      const u64* const table = static_cast<const u64*>(p.weights_table);
+      pieces[i] = bit_cast<WeightsPiece>(entry < p.weights_entries ? __ldg(table + entry) : 0);
+    }
 #pragma unroll
-      for (u32 j = 0; j < width; ++j) {
-        Vector<u16, 8> values;
-#pragma unroll
-        for (int k = 0; k < 8; ++k) values.at[k] = loaded[k].at[j];
-        const u32 channel = width * i % Config::columns;
-        store_vector(to + 8 * (width == 1 ? i : width * i - channel + column_of(channel + j)), values);
+    for (u32 i = 0, entry = first; i < in_flight; ++i, entry += Config::threads) {
+      if (pieces[i].channel >= channels) pieces[i].mask = 0;
+      if constexpr (access != WeightsAccess::along_k) {
+        gather_weights<access == WeightsAccess::singly ? 1 : 8>(p, to, weights, pieces[i], entry);
+      } else if (entry < p.weights_entries) {
+        ptx::copy_or_clear<piece_bytes>(to + 8 * entry, weights + pieces[i].offset, pieces[i].mask);
       }
     }
   }

@@ -55,13 +55,16 @@ template <int Threads, typename H> class HaloLoader {
     return spot.n < sizes.n;
   }
 
-  // Neighbouring threads take the pieces of a pixel, and each keeps to its piece.
+  // Neighbouring threads take the copies of a slot, and each keeps to its place there.
   DEVICE void copy(u32 to, u32 thread) const {
-    const s32 piece = halo_.pieces.remainder(thread), step = halo_.pieces.quotient(Threads), count = halo_.slots.value;
-    const s32 channel = channels_.first + 8 * piece;
-    const u16* const data = ptx::settled(address(first_, channel));
-    to += halo_.piece_at(piece);
-    s32 number = halo_.pieces.quotient(thread);
+    constexpr u32 folded = H::folded_channels;
+    const u32 value = halo_.copies.remainder(thread) * (H::copy_bytes / 2), tap = folded ? value / max(folded, 1u) : 0;
+    const s32 channel = folded ? value - tap * folded : channels_.first + value;
+    const bool exists = folded ? tap < H::folded_taps : channel < channels_.end;
+    const u16* const data = ptx::settled(address(first_, channel) + tap * folded);
+    const s32 step = halo_.copies.quotient(Threads), count = halo_.slots.value;
+    to += halo_.piece_at(value / 8) + value % 8 * 2;
+    s32 number = halo_.copies.quotient(thread);
 #pragma unroll 1
     for (number = number < step ? number : count; number < count;) {
       Slot slots[in_flight];
@@ -70,28 +73,24 @@ template <int Threads, typename H> class HaloLoader {
 #pragma unroll
       for (int i = 0; i < in_flight; ++i, number += step) {
         const u16* pixel = data + slots[i].offset;
-        const bool inside = resolve(slots[i].at, channel, pixel);
+        const bool inside = resolve(slots[i].at + tap, channel, pixel) & exists;
         char* const place = memory + halo_.swizzle(to + number * halo_.slot_bytes);
-#pragma unroll
-        for (int j = 0; j < 8; j += H::copy_bytes / 2) {
-          const bool has_channel = channel + j < channels_.end;
-          if (number < count) ptx::copy_or_clear<H::copy_bytes>(place + 2 * j, pixel + j, inside & has_channel);
-        }
+        if (number < count) ptx::copy_or_clear<H::copy_bytes>(place, pixel, inside);
       }
     }
   }
 
   DEVICE Vector<u16, 8> gather_piece(const u16* data, Slot slot, s32 channel) const {
-    constexpr int pitch = H::folded_channels == 3 ? 4 : H::folded_channels;
+    constexpr int folded = H::folded_channels;
     Vector<u16, 8> piece = {};
 #pragma unroll
     for (int tap = 0; tap < H::folded_taps; ++tap) {
       const u16* pixel = data + (slot.offset + tap * halo_.tap_slot.offset);
       const bool inside = resolve(slot.at + tap * halo_.tap_slot.at, channel, pixel);
 #pragma unroll
-      for (int i = 0; i < (pitch ? H::folded_channels : 8); ++i) {
+      for (int i = 0; i < (folded ? folded : 8); ++i) {
         const u16* const value = pixel + (H::adjacent ? i : i * halo_.block_stride);
-        if (inside && (pitch || channel + i < channels_.end)) piece.at[tap * pitch + i] = __ldg(value);
+        if (inside && (folded || channel + i < channels_.end)) piece.at[tap * folded + i] = __ldg(value);
       }
     }
     return piece;
@@ -99,7 +98,7 @@ template <int Threads, typename H> class HaloLoader {
 
   // Neighbouring threads take what is nearest in the tensor: the pieces of a pixel, or else neighbouring slots.
   DEVICE void gather(u32 to, u32 thread) const {
-    const s32 count = halo_.slots.value * halo_.pieces.value;
+    const s32 count = halo_.slots.value * halo_.copies.value;
     const u16* const data = ptx::settled(address(first_, H::folded_channels ? 0 : channels_.first));
 #pragma unroll 1
     for (s32 number = thread; number < count; number += in_flight * Threads) {
@@ -108,7 +107,7 @@ template <int Threads, typename H> class HaloLoader {
 #pragma unroll
       for (int i = 0; i < in_flight; ++i) {
         s32 slot = min(number + i * Threads, count - 1), piece = 0;
-        if (!H::folded_channels && H::adjacent) piece = halo_.pieces.take_digit(slot);
+        if (!H::folded_channels && H::adjacent) piece = halo_.copies.take_digit(slot);
         if (!H::folded_channels && !H::adjacent) piece = slot, slot = halo_.slots.take_digit(piece);
         const u16* const first = data + 8 * piece * (H::adjacent ? 1 : halo_.block_stride);
         pieces[i] = gather_piece(first, table_[slot], channels_.first + 8 * piece);

@@ -62,7 +62,7 @@ struct alignas(8) Slot {
 // their remainder modulo the stride, so that any tap of eight neighbouring outputs is eight neighbouring slots.
 //
 // `CopyBytes` of 2 means that values are gathered one by one. A piece holds eight channels, unless `FoldedChannels` is
-// 1 to 4: then it holds those of `FoldedTaps` taps along W, each padded to a power of two.
+// 1 to 4: then it holds those of `FoldedTaps` taps along W, and then zeros.
 template <int CopyBytes, bool AdjacentChannels, int FoldedChannels, int FoldedTaps, Border Outside> struct Halo {
   static constexpr int copy_bytes = CopyBytes, folded_channels = FoldedChannels, folded_taps = FoldedTaps;
   static constexpr bool adjacent = AdjacentChannels;
@@ -78,7 +78,7 @@ template <int CopyBytes, bool AdjacentChannels, int FoldedChannels, int FoldedTa
   Spot extents, units;  // of the fields of `Slot::at`
   u32 guards, below_guards;  // the second has 1 less in each field
   s32 table_at;  // in the planner's tables
-  Divisor<s32> slots, pieces, slot_pieces;
+  Divisor<s32> slots, copies, slot_pieces;  // `copies` fill a slot in all sheets; a gathered piece is one
   s32 slot_bytes, sheet_bytes;
   Swizzle swizzle;
 

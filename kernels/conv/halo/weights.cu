@@ -62,7 +62,7 @@ conv_halo_weights(const __grid_constant__ Params p) {
   for (s32 tile = member - lead * members, stage = 0; tile < p.tiles.count; tile += members) {
     if (tile >= 0) ptx::await_copy_groups<lead - 1>(), publish_to_tensor_cores(), __syncthreads();
     const s32 next = stage == lead ? 0 : stage + 1, steps = tile >= 0 ? p.steps : 0;
-    const s32 pause = steps * team / (teams + (lead == 1));
+    const s32 pause = steps * team / (lead == 1 ? teams + 1 : max(teams - 1, 1));  // two stages leave a load less time
     const Operands operands = {p.a_tiles.at + first_tile, p.a_steps.at, (stage_at(next) + p.src_at) / piece_bytes,
                                u64(p.b) + (stage_at(next) + p.dst.piece_at(first_column / 8)) / piece_bytes, Config::b_row_bytes};
     if (teams > 1) multiply(sums, operands, 0, pause);

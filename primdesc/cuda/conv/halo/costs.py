@@ -3,61 +3,87 @@
 from typing import NamedTuple
 
 from primdesc.cuda.conv.halo.halos import Halo
-from primdesc.cuda.conv.halo.products import Product
+from primdesc.cuda.conv.halo.products import TEAM_THREADS, Product
 from primdesc.cuda.device import DeviceInfo
 
 
 class Workload(NamedTuple):
-    """What the model knows of one way to run a problem. Counts are those of one tile."""
+    """What the model knows of one way to run a problem. Counts are those of one tile, unless they say otherwise."""
 
+    device: DeviceInfo
     product: Product
     steps: int  # of each team that works on the tile
-    sharing_teams: int  # that work on it
+    teams: int  # that work on it
     halos: tuple[Halo, ...]  # that it loads
-    waits: float  # for loads
-    parts: int  # after which a team waits for its products
-    stores: int  # instructions of each warp
     tiles: int  # of the busiest SM
     at_once: int  # tiles that an SM works on
-    once: float  # values that the busiest SM gathers before its first tile, or stores after its last
-    memory_bytes: int
+    memory_bytes: int  # of the problem
+    waits: float = 0  # for copies that have only just started
+    parts: int = 0
+    stores: int = 0  # instructions of each warp
+    partial_stores: int = 0  # those that fill no whole sector
+    operand_loads: int = 0
+    copied_weights: int = 0  # pieces that the busiest SM lays out before its first tile
+    gathered_weights: int = 0
+    partial_sums: int = 0  # that it stores after its last
+    partial_bytes: int = 0  # of the problem, which a second pass adds up
 
 
 class Costs(NamedTuple):
-    """Nanoseconds, unless a ratio. These are an H200's."""
+    """Nanoseconds, unless a ratio. These are an H200's; `python -m benchmarks.tilings_fit` fits them."""
 
-    launch: float = 3500
+    launch: float = 3000
     read: float = 9.5  # 64 rows of A for one step, from shared memory
     read_column: float = 0.15  # a column of B, likewise
     multiply_column: float = 0.33
-    mma_slowdown: float = 1.5
-    copy: float = 0.15
+    step_latency: float = 10
+    copy: float = 0.1
+    slot: float = 0.1  # beyond its copies
     gather: float = 0.07
-    store: float = 12
+    halo: float = 60  # finding a tile's place and bounds, for each team
+    issue_latency: float = 30  # of each copy or piece of a thread
+    copy_latency: float = 900
+    gather_latency: float = 900
     part_latency: float = 200
-    load_latency: float = 1100
+    store: float = 12
+    partial_store: float = 30
+    operand_load: float = 5
     store_latency: float = 30
-    once: float = 0.06
+    copied_weight: float = 0.3
+    gathered_weight: float = 1.0
+    partial_sum: float = 0.06
+    second_pass: float = 2200
+    partial: float = 0.3  # a KB
     memory: float = 0.25  # a KB
     overlap: float = 3  # the norm in which work that runs side by side adds up
 
 
 H200 = Costs()
+_MMA_SLOWDOWN = 1.5  # not fitted: mma.sync reaches about two thirds of wgmma's rate
+_GATHERS_IN_FLIGHT = 4
 
 
-def step_nanoseconds(product: Product, device: DeviceInfo, costs: Costs = H200) -> float:
-    """One step of K for one team: shared memory's time or the tensor cores'."""
-    multiply = costs.multiply_column * product.columns * (1 if device.sm == 90 else costs.mma_slowdown)
-    return product.down * max(costs.read + costs.read_column * product.columns, multiply)
-
-
-def microseconds(work: Workload, device: DeviceInfo, costs: Costs = H200) -> float:
+def microseconds(work: Workload, costs: Costs = H200) -> float:
     """The longest of three: the busiest SM's work, the waits of one team, and device memory."""
-    products = work.steps * step_nanoseconds(work.product, device, costs)
-    loads = sum(halo.loads * (costs.gather if halo.copy_bytes == 2 else costs.copy) for halo in work.halos)
-    busy = work.sharing_teams * products + loads + work.stores * costs.store
-    alone = products + loads + work.parts * costs.part_latency + work.stores * costs.store_latency
-    alone += work.waits * costs.load_latency
-    times = work.tiles * busy, -(-work.tiles // work.at_once) * alone, work.memory_bytes * costs.memory / 1e3
-    together = float(sum(time**costs.overlap for time in times) ** (1 / costs.overlap))
-    return (costs.launch + work.once * costs.once + together) / 1e3
+    product = work.product
+    step = max(costs.read + costs.read_column * product.columns, costs.multiply_column * product.columns)
+    products = work.steps * product.down * step * (1 if work.device.sm == 90 else _MMA_SLOWDOWN)
+    shared = work.stores * costs.store + work.partial_stores * costs.partial_store
+    shared += work.operand_loads * costs.operand_load
+    waits = work.steps * costs.step_latency + work.waits * costs.copy_latency + work.parts * costs.part_latency
+    waits += (work.stores + work.operand_loads) * costs.store_latency
+    for halo in work.halos:
+        each = -(-halo.slots * halo.copies // (work.teams * TEAM_THREADS))
+        shared += halo.loads * (costs.gather if halo.copy_bytes == 2 else costs.copy)
+        shared += halo.slots * costs.slot + work.teams * costs.halo
+        waits += (
+            each * costs.issue_latency + (halo.copy_bytes == 2) * -(-each // _GATHERS_IN_FLIGHT) * costs.gather_latency
+        )
+
+    busy = work.tiles * (work.teams * products + shared)
+    alone = -(-work.tiles // work.at_once) * (products + shared + waits)
+    times = busy, alone, work.memory_bytes * costs.memory / 1e3
+    around = costs.launch + work.copied_weights * costs.copied_weight + work.gathered_weights * costs.gathered_weight
+    if work.partial_bytes:
+        around += work.partial_sums * costs.partial_sum + costs.second_pass + work.partial_bytes * costs.partial / 1e3
+    return (around + float(sum(time**costs.overlap for time in times) ** (1 / costs.overlap))) / 1e3

@@ -7,7 +7,7 @@ from primdesc.cuda import fields
 from primdesc.cuda.conv.epilogue import _loaded_operand
 from primdesc.cuda.conv.halo import costs
 from primdesc.cuda.conv.halo.data_shapes import Shape, shapes
-from primdesc.cuda.conv.halo.data_tables import WeightsStrides, tables, weights_access
+from primdesc.cuda.conv.halo.data_tables import tables
 from primdesc.cuda.conv.halo.halos import PIECE_BYTES
 from primdesc.cuda.conv.halo.products import HEADERS, array_field, descriptors
 from primdesc.cuda.conv.wgmma_plans import unaligned_fallback
@@ -21,7 +21,7 @@ _TABLES, _WEIGHTS_TABLE = "halo tables", "table of weights"
 
 def plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan]:
     """Cheapest first."""
-    timed = [(costs.microseconds(shape.workload, device), shape) for shape in shapes(conv, device)]
+    timed = [(costs.microseconds(shape.workload), shape) for shape in shapes(conv, device)]
     require(timed, f"no slice of the weights fits beside a halo in {device.shared_bytes} bytes of shared memory")
     for microseconds, shape in sorted(timed, key=lambda pair: pair[0]):
         launch, constants = _launch(shape)
@@ -37,8 +37,7 @@ def plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan]:
 def _launch(shape: Shape) -> tuple[KernelLaunch, dict[str, bytes]]:
     conv, packing, product, halo = shape.conv, shape.packing, shape.product, shape.halo
     steps = chain(conv.steps, conv.math, operand_field=_loaded_operand)
-    made, strides = tables(shape), WeightsStrides.of(conv)
-    access = weights_access(shape)
+    made, strides, access = tables(shape), shape.weights_strides, shape.weights_access
     config = {
         "threads": shape.threads,
         **product.config(conv.input.dtype, False, halo.slot_bytes, PIECE_BYTES),

@@ -12,12 +12,13 @@ from primdesc.cuda.conv.halo.outputs import Output, outputs
 from primdesc.cuda.conv.halo.products import TEAM_THREADS, TILE_ROWS, Product, column_counts, operand_halo
 from primdesc.cuda.conv.halo.slices import Packing, packings
 from primdesc.cuda.conv.halo.tiles import RUN, best_slabs
+from primdesc.cuda.conv.halo.weights_strides import WeightsStrides
 from primdesc.cuda.device import DeviceInfo
 from primdesc.problems import ConvProblem
 
 _MAX_SUMS = 64  # registers of a thread
 _LIGHT_SUMS = 32  # with no more, six teams fit instead of four
-_CHUNKS = (64, 32)
+_CHUNKS = (64, 32, 16)
 _MAX_PARTS, _MAX_STEPS = 64, 256  # their tables are among the kernel's parameters
 
 
@@ -41,6 +42,16 @@ class Shape:
     def store_width(self) -> int:
         """The values that a lane stores at once."""
         return self.output.store_width(self.product.columns, self.packing.outputs)
+
+    @cached_property
+    def weights_strides(self) -> WeightsStrides:
+        """Those of this pass."""
+        return WeightsStrides.of(self.conv)
+
+    @property
+    def weights_access(self) -> str:
+        """`WeightsAccess`."""
+        return self.weights_strides.access(self.halo.source, self.packing)
 
     @property
     def chunks(self) -> int:
@@ -130,23 +141,27 @@ class Shape:
     @cached_property
     def workload(self) -> costs.Workload:
         """For the cost model."""
-        conv, output, halo = self.conv, self.conv.output, self.halo
+        conv, output, width = self.conv, self.conv.output, self.store_width
         residuals = sum(bool(step.operand and step.operand.size == output.size) for step in conv.steps)
-        values = self.parts * self.product.down * self.product.columns // 2
+        values = self.parts * self.product.registers
         waves = -(-self.slices * self.members // self.device.sm_count)
-        gathers = halo.slots * halo.pieces / (4 * TEAM_THREADS) if halo.copy_bytes == 2 else 1
+        weights, is_gathered = waves * self.weights_pieces, self.weights_access == "singly"
         return costs.Workload(
+            self.device,
             self.product,
             self.steps,
-            sharing_teams=1,
-            halos=(halo,) * self.chunks,
-            waits=self.chunks * math.ceil(gathers),
-            parts=self.parts * self.chunks,
-            stores=values // self.store_width + residuals * values // 2,
+            teams=1,
+            halos=(self.halo,) * self.chunks,
             tiles=waves * -(-self.tiles // self.members),
             at_once=self.teams,
-            once=waves * self.weights_pieces * PIECE,
             memory_bytes=2 * conv.input.size + (1 + residuals) * output.size * output.dtype.itemsize,
+            waits=self.chunks * (self.halo.copy_bytes > 2),
+            parts=self.parts * self.chunks,
+            stores=values // width,
+            partial_stores=values // width * (output.dims[1] > PIECE and width * output.dtype.itemsize < 8),
+            operand_loads=residuals * values,
+            copied_weights=weights * (not is_gathered),
+            gathered_weights=weights * is_gathered,
         )
 
 

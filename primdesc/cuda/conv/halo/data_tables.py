@@ -1,40 +1,17 @@
 """The tables of kernels/conv/halo/data.cu: its runs, columns and steps, and where each piece of B is in the weights."""
 
 import itertools
-import math
 from typing import NamedTuple
 
 import numpy as np
 
 from primdesc.cuda.conv.halo.data_shapes import Shape
-from primdesc.cuda.conv.halo.halos import PIECE, Halo, Source, joined
+from primdesc.cuda.conv.halo.halos import PIECE, Halo, joined
 from primdesc.cuda.conv.halo.products import descriptors
-from primdesc.cuda.conv.phases import gemm_weights
 from primdesc.dtypes import Array
-from primdesc.problems import ConvProblem, Ints
+from primdesc.problems import Ints
 
 _WEIGHTS_PIECE = np.dtype([("offset", "i4"), ("channel", "u2"), ("mask", "u2")])
-
-
-class WeightsStrides(NamedTuple):
-    """Those of the weights, as this pass sees them."""
-
-    group: int
-    output: int
-    input: int
-    taps: Ints
-
-    @classmethod
-    def of(cls, conv: ConvProblem) -> "WeightsStrides":
-        """Whether or not the weights have an axis for the groups."""
-        group = sum(step * stride for step, stride in zip(conv.weights_group_steps, conv.weights.strides, strict=False))
-        _, output, each_input, *taps = gemm_weights(conv).strides
-        return cls(group, output, each_input, tuple(taps))
-
-    def within_piece(self, source: Source) -> Array:
-        """From the weight of a piece's first value to that of each."""
-        along_w = source.reaches[2].taps.tap_step * self.taps[2]
-        return source.piece_channels * self.input + source.piece_taps * along_w
 
 
 class Tables(NamedTuple):
@@ -48,24 +25,13 @@ class Tables(NamedTuple):
     has_zeros: bool  # whether some value of the input meets a weight that the problem does not have
 
 
-def weights_access(shape: Shape) -> str:
-    """The `WeightsAccess` that the layout allows."""
-    packing, strides = shape.packing, WeightsStrides.of(shape.conv)
-    common = math.gcd(PIECE, strides.group, *strides.taps)
-    if strides.input == shape.halo.source.fold == 1 and math.gcd(common, packing.group_inputs, strides.output) == PIECE:
-        return "along_k"
-    across = strides.output == 1 and math.gcd(common, packing.group_outputs, strides.input) == PIECE
-    return "across_columns" if across else "singly"
-
-
 def tables(shape: Shape) -> Tables:
     """Parts go by phase, then by pack, then by range of columns."""
     packing, product, halo, reaches = shape.packing, shape.product, shape.halo, shape.halo.source.reaches
     order, vector_starts = _column_order(product.columns, shape.store_width)
-    loaded = np.arange(0, product.columns, PIECE) if weights_access(shape) == "across_columns" else order
+    loaded = np.arange(0, product.columns, PIECE) if shape.weights_access == "across_columns" else order
     parts, a_steps, weights, columns, first_step, b_start = [], [], [], [], 0, 0
-    has_zeros = packing.pack > 1 or shape.output.merged
-    has_zeros |= any(run.taps % halo.source.loaded_taps for run in reaches[2].taps.runs)
+    has_zeros = packing.pack > 1 or shape.output.merged or halo.source.loads_spare_taps
     for numbers in itertools.product(*(range(len(reach.offsets)) for reach in reaches)):
         pieces, at, is_real = _pieces(shape, numbers)
         has_zeros |= not is_real.all()
@@ -132,7 +98,7 @@ def _pieces(shape: Shape, numbers: Ints) -> tuple[Array, Array, Array]:
 
 def _weights_pieces(shape: Shape, offsets: Array, inputs: Array, is_real: Array, columns: _Columns) -> Array:
     """`WeightsPiece` for each piece of K, which starts at `offsets` and `inputs`, and each column."""
-    source, packing, strides = shape.halo.source, shape.packing, WeightsStrides.of(shape.conv)
+    source, packing, strides = shape.halo.source, shape.packing, shape.weights_strides
     group, in_group = np.divmod(columns.channels, packing.group_outputs)
     channel = inputs[:, None] - group * packing.group_inputs
     offset = group * strides.group + in_group * strides.output + channel * strides.input

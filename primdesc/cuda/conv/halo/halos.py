@@ -27,33 +27,44 @@ class Source:
     reaches: tuple[Reach, ...]
     border: str = "zeros"
     fold: int = 1  # taps along W in a piece
+    folded_copy: int = 1  # values of those that are always contiguous, aligned, and all inside the tensor or outside
 
     @classmethod
     def of(cls, tensor: Tensor, axes: tuple[AxisTaps, ...], groups: int, border: str, merged: bool = False) -> "Source":
-        """With up to four channels, several taps share a piece."""
+        """With up to four channels, several taps share a piece. It starts a tap early if it can then be copied."""
         channels, (d, h, w) = tensor.dims[1], axes
         low, high = w.offset_range
-        folds = groups == 1 and channels <= _MAX_FOLDED_CHANNELS and high > low
-        fold = PIECE >> (channels - 1).bit_length() if folds else 1
-        reaches = Reach.of(d, 1, merged), Reach.of(h, 1, merged), Reach.of(w, fold, merged)
-        return cls(tensor, reaches, border, fold)
+        fold = PIECE // channels if groups == 1 and channels <= _MAX_FOLDED_CHANNELS and high > low else 1
+        lead, copy = 0, 1
+        if fold > 1 and tensor.strides[1] <= 1 and (tensor.strides[4], w.offset_step) == (channels, 1):
+            pixels = math.gcd(w.step, tensor.dims[4], 2) if border == "zeros" else 1
+            copy = math.gcd(PIECE, channels * pixels, tensor.strides[0], *tensor.strides[2:4])
+            lead = low % pixels if channels % copy else 0
+        reaches = Reach.of(d, 1, merged), Reach.of(h, 1, merged), Reach.of(w, fold, merged, lead)
+        return cls(tensor, reaches, border, fold, copy)
 
     @property
     def piece_taps(self) -> Array:
         """For each value of a piece, its tap along W, from the piece's first."""
-        return np.arange(PIECE) // (PIECE // self.fold)
+        return np.arange(PIECE) // self.tensor.dims[1] if self.fold > 1 else np.zeros(PIECE, int)
 
     @property
     def piece_channels(self) -> Array:
-        """And its channel."""
-        return np.arange(PIECE) % (PIECE // self.fold)
+        """And its channel. After the last tap, that is one that the tensor does not have."""
+        return np.where(self.piece_taps < self.fold, np.arange(PIECE) - self.piece_taps * self.tensor.dims[1], PIECE)
 
-    @property
+    @cached_property
     def loaded_taps(self) -> int:
-        """Those of a piece that the kernel has."""
+        """Those of a piece that are not left zero."""
         taps = self.reaches[2].taps
         low, high = taps.offset_range
-        return min(self.fold, (high - low) // taps.offset_step + 1)
+        return self.fold if self.folded_copy > 1 else min(self.fold, (high - low) // taps.offset_step + 1)
+
+    @property
+    def loads_spare_taps(self) -> bool:
+        """Whether some piece holds a tap that the kernel does not have."""
+        w = self.reaches[2]
+        return w.lower < w.taps.offset_range[0] or any(run.taps % self.loaded_taps for run in w.taps.runs)
 
     @property
     def is_channels_last(self) -> bool:
@@ -64,7 +75,7 @@ class Source:
         """The widest copy that is always aligned, where slices start at multiples of `slice_channels`."""
         tensor = self.tensor
         if self.fold > 1 or not self.is_channels_last:
-            return 2
+            return 2 * self.folded_copy
         strides = (*tensor.strides[:1], *tensor.strides[1 if tensor.blocks else 2 :])
         return 2 * math.gcd(PIECE, tensor.dims[1], slice_channels, *strides)
 
@@ -110,11 +121,14 @@ class Halo:
         return -(-self.sheets * self.slots * self.slot_bytes // 1024) * 1024
 
     @property
+    def copies(self) -> int:
+        """Those that fill a slot in all sheets. A gathered piece is one."""
+        return self.pieces * (PIECE_BYTES // self.copy_bytes if self.copy_bytes > 2 else 1)
+
+    @property
     def loads(self) -> int:
         """The copies, or single values, that fill it."""
-        if self.source.fold > 1:
-            return self.slots * self.source.loaded_taps * self.channels
-        return self.slots * (self.channels if self.copy_bytes == 2 else self.pieces * PIECE_BYTES // self.copy_bytes)
+        return self.slots * (self.copies if self.copy_bytes > 2 else self.source.loaded_taps * self.channels)
 
     def runs(self) -> tuple[Array, Array]:
         """Where each run starts: its (N, D, H, W) in the tile, and its first tap's bytes into a sheet."""
@@ -186,7 +200,7 @@ class Halo:
         data += struct.pack("13i", *tensor.strides[2:], tensor.dims[0], *tensor.dims[2:], *steps, *lower)
         guards = sum(self._units[:4]) // 2
         data += struct.pack("11I", *self.extents, *self._units[1:], guards, guards - sum(self._units[1:]), table_at)
-        data += b"".join(fields.divisor(n, 32).data for n in (self.slots, self.pieces, self.slot_bytes // PIECE_BYTES))
+        data += b"".join(fields.divisor(n, 32).data for n in (self.slots, self.copies, self.slot_bytes // PIECE_BYTES))
         data += struct.pack("4i", self.slot_bytes, self.slots * self.slot_bytes, *self._swizzle)
         ctype = f"Halo<{', '.join(map(str, kind)).lower()}, Border::{source.border}>"
         return Field(ctype, data + bytes(-len(data) % 8), argument=tensor.name, address_alignment=self.copy_bytes)

@@ -26,13 +26,12 @@ class Reach(NamedTuple):
     beyond: int  # slots after an output's first
 
     @classmethod
-    def of(cls, taps: AxisTaps, fold: int = 1, merged: bool = False) -> "Reach":
-        """A piece holds `fold` taps. If `merged`, all phases read the same pieces."""
-        low, high = taps.offset_range
+    def of(cls, taps: AxisTaps, fold: int = 1, merged: bool = False, lead: int = 0) -> "Reach":
+        """A piece holds `fold` taps, and the first starts `lead` early. If `merged`, all phases read the same pieces."""
+        first, last = taps.offset_range
         spans = [(run.first_offset, run.first_offset + run.taps * taps.offset_step) for run in taps.runs]
-        offsets = tuple(
-            tuple(range(*span, fold * taps.offset_step)) for span in ([(low, high + 1)] if merged else spans)
-        )
+        spans, low = [(first, last + 1)] if merged else spans, first - lead
+        offsets = tuple(tuple(range(begin - lead, end, fold * taps.offset_step)) for begin, end in spans)
         distances = [offset - low for phase in offsets for offset in phase]
         step = taps.step if taps.grid > 1 else 1
         slot_step = math.gcd(step, *distances)

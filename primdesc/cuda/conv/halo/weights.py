@@ -25,7 +25,7 @@ _TABLES, _ROWS = "halo tables", "table of rows"
 def plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan]:
     """Cheapest first."""
     named = {shape.name: shape for shape in shapes(conv, device)}
-    timed = [(costs.microseconds(shape.workload, device) + shape.sums.microseconds, shape) for shape in named.values()]
+    timed = [(costs.microseconds(shape.workload), shape) for shape in named.values()]
     require(timed, f"the kernel is {conv.window.kernel}, and no slice of its weights fits in the registers")
     for microseconds, shape in sorted(timed, key=lambda pair: pair[0]):
         tiles = rows(shape.src, shape.row_teams * shape.product.down)
@@ -54,7 +54,12 @@ def _row_table(shape: Shape, tiles: Rows) -> bytes:
         source.piece_taps, (0, 0, 1)
     )
     channels = PIECE * tiles.pieces[:, 3:] + source.piece_channels
-    exists = tiles.exists[:, None] & (taps[..., 2] < window.kernel[2]) & (channels < shape.src.channels)
+    exists = (
+        tiles.exists[:, None]
+        & (taps[..., 2] >= 0)
+        & (taps[..., 2] < window.kernel[2])
+        & (channels < shape.src.channels)
+    )
     group, in_group = np.divmod(channels, packing.group_inputs)
     first = group * packing.group_outputs
     entries = taps @ shape.sums.tensor.strides[3:] + in_group, channels, first, (first + packing.group_outputs) * exists

@@ -104,19 +104,19 @@ class Shape:
     def workload(self) -> costs.Workload:
         """For the cost model."""
         blocks = -(-self.slices * self.members // self.device.sm_count)
-        gathered = sum(halo.slots * halo.pieces for halo in (self.src, self.dst) if halo.copy_bytes == 2)
         return costs.Workload(
+            self.device,
             self.product,
             self.steps,
-            sharing_teams=self.teams,
+            self.teams,
             halos=(self.src, self.dst),
-            waits=math.ceil(gathered / (4 * TEAM_THREADS * self.teams)) + 0.5 / self.stages,
-            parts=2,
-            stores=0,
             tiles=blocks * -(-self.tiles // self.members),
             at_once=min(blocks, self.blocks_per_sm),
-            once=blocks * self.teams * TILE_ROWS * self.product.down * self.product.columns,
             memory_bytes=2 * (self.conv.src.size + self.conv.dst.size),
+            waits=(self.stages == 2) / 2,
+            parts=1,
+            partial_sums=blocks * self.teams * TILE_ROWS * self.product.down * self.product.columns,
+            partial_bytes=self.sums.nbytes,
         )
 
 
