@@ -1,9 +1,9 @@
-"""Element types, and their NumPy counterparts."""
+"""Element types, and their NumPy counterparts. ml_dtypes can take a second to import, so it is loaded on first use."""
 
+import functools
 from enum import StrEnum
 from typing import Any, TypeAlias
 
-import ml_dtypes
 import numpy as np
 import numpy.typing as npt
 
@@ -34,17 +34,22 @@ class DataType(StrEnum):
     @property
     def numpy(self) -> np.dtype[Any]:
         """The NumPy or ml_dtypes type."""
-        return _NUMPY[self]
+        return _numpy_type(self.numpy_name)
+
+    @property
+    def numpy_name(self) -> str:
+        """The name of that type, which is PyTorch's too."""
+        return _STORAGE[self][0]
 
     @property
     def itemsize(self) -> int:
         """Bytes an element."""
-        return _NUMPY[self].itemsize
+        return _STORAGE[self][1]
 
     @property
     def is_integer(self) -> bool:
         """Whether this is a signed or unsigned integer type."""
-        return self.numpy.kind in "iu"
+        return "int" in self.numpy_name
 
     @property
     def is_int8(self) -> bool:
@@ -59,27 +64,52 @@ class DataType(StrEnum):
     @property
     def limits(self) -> tuple[float, float]:
         """The lowest and the highest finite value."""
-        info_of: Any = np.iinfo if self.is_integer else ml_dtypes.finfo
-        info = info_of(self.numpy)
-        return float(info.min), float(info.max)
+        if self.is_integer:
+            info = np.iinfo(self.numpy)
+            return float(info.min), float(info.max)
+        return -_LARGEST[self], _LARGEST[self]
 
 
-_NUMPY: dict[DataType, np.dtype[Any]] = {
-    DataType.undef: np.dtype("V0"),
-    DataType.f64: np.dtype(np.float64),
-    DataType.f32: np.dtype(np.float32),
-    DataType.f16: np.dtype(np.float16),
-    DataType.bf16: np.dtype(ml_dtypes.bfloat16),
-    DataType.f8_e5m2: np.dtype(ml_dtypes.float8_e5m2),
-    DataType.f8_e4m3: np.dtype(ml_dtypes.float8_e4m3fn),
-    DataType.s32: np.dtype(np.int32),
-    DataType.s16: np.dtype(np.int16),
-    DataType.u16: np.dtype(np.uint16),
-    DataType.s8: np.dtype(np.int8),
-    DataType.u8: np.dtype(np.uint8),
+_STORAGE = {  # NumPy's name, and the bytes
+    DataType.undef: ("V0", 0),
+    DataType.f64: ("float64", 8),
+    DataType.f32: ("float32", 4),
+    DataType.f16: ("float16", 2),
+    DataType.bf16: ("bfloat16", 2),
+    DataType.f8_e5m2: ("float8_e5m2", 1),
+    DataType.f8_e4m3: ("float8_e4m3fn", 1),
+    DataType.s32: ("int32", 4),
+    DataType.s16: ("int16", 2),
+    DataType.u16: ("uint16", 2),
+    DataType.s8: ("int8", 1),
+    DataType.u8: ("uint8", 1),
 }
-BY_NUMPY = {numpy: dtype for dtype, numpy in _NUMPY.items() if dtype != DataType.undef}
-_BY_NAME = {dtype.value: dtype for dtype in BY_NUMPY.values()}
+_LARGEST = {
+    DataType.f64: (2 - 2.0**-52) * 2.0**1023,
+    DataType.f32: (2 - 2.0**-23) * 2.0**127,
+    DataType.f16: 65504.0,
+    DataType.bf16: (2 - 2.0**-7) * 2.0**127,
+    DataType.f8_e5m2: 57344.0,
+    DataType.f8_e4m3: 448.0,
+}
+BY_NUMPY_NAME = {dtype.numpy_name: dtype for dtype in DataType if dtype != DataType.undef}
+_BY_NAME = {dtype.value: dtype for dtype in BY_NUMPY_NAME.values()}
+
+
+@functools.cache
+def _numpy_type(name: str) -> np.dtype[Any]:
+    if name.startswith(("bfloat", "float8")):
+        import ml_dtypes
+
+        return np.dtype(getattr(ml_dtypes, name))
+    return np.dtype(name)
+
+
+@functools.lru_cache(maxsize=64)
+def from_numpy(numpy: np.dtype[Any]) -> DataType | None:
+    """Our type for a NumPy or ml_dtypes type in this machine's byte order, or None."""
+    found = BY_NUMPY_NAME.get(numpy.name)
+    return found if found and found.numpy == numpy else None
 
 
 def as_dtype(value: object, name: str = "dtype") -> DataType:
@@ -87,8 +117,10 @@ def as_dtype(value: object, name: str = "dtype") -> DataType:
     found = None
     if isinstance(value, str):  # never NumPy's reading of a string: its "f8" is a double
         found = _BY_NAME.get(value)
-    elif isinstance(value, np.dtype) or (isinstance(value, type) and issubclass(value, np.generic)):
-        found = next((dtype for numpy, dtype in BY_NUMPY.items() if value in (numpy.type, numpy)), None)
+    elif isinstance(value, np.dtype):
+        found = from_numpy(value)
+    elif isinstance(value, type) and issubclass(value, np.generic):
+        found = BY_NUMPY_NAME.get(value.__name__)
     if found is None:
         raise InvalidArgumentError(f"{name} is {value!r}; expected one of {', '.join(_BY_NAME)}, or its NumPy type")
     return found

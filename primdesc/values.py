@@ -11,8 +11,8 @@ from typing import Any, NoReturn, Self, TypeVar
 import numpy as np
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from primdesc.dtypes import BY_NUMPY
-from primdesc.errors import Error, InvalidArgumentError, check
+from primdesc.dtypes import from_numpy
+from primdesc.errors import Error, InvalidArgumentError
 
 MAX_INT = 2**63 - 1
 
@@ -57,7 +57,7 @@ def as_ints(values: Any, name: str, low: int = -MAX_INT, high: int = MAX_INT) ->
 
 def as_float(value: Any, name: str) -> float:
     """A real number that is not NaN."""
-    if isinstance(value, np.generic) and value.dtype in BY_NUMPY:  # ml_dtypes' scalars are no `numbers.Real`
+    if isinstance(value, np.generic) and from_numpy(value.dtype):  # ml_dtypes' scalars are no `numbers.Real`
         value = value.item()
     try:
         number = float(value) if isinstance(value, numbers.Real) and not isinstance(value, bool) else math.nan
@@ -70,7 +70,8 @@ def as_float(value: Any, name: str) -> float:
 
 def as_bool(value: object, name: str) -> bool:
     """True or False, and nothing that merely converts to them."""
-    check(isinstance(value, bool | np.bool_), f"{name} is {show(value)}; expected True or False")
+    if not isinstance(value, bool | np.bool_):
+        raise InvalidArgumentError(f"{name} is {show(value)}; expected True or False")
     return bool(value)
 
 

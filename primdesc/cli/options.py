@@ -3,7 +3,7 @@
 import re
 
 import primdesc as dnn
-from primdesc.dtypes import BY_NUMPY, as_dtype
+from primdesc.dtypes import BY_NUMPY_NAME, as_dtype
 from primdesc.errors import check
 from primdesc.values import show
 
@@ -22,4 +22,4 @@ def integers(text: str, name: str, example: str) -> tuple[int, ...]:
 
 def data_type(text: str) -> dnn.DataType:
     """The type that `--dtype` names, by our name or by NumPy's full one."""
-    return as_dtype({numpy.name: dtype for numpy, dtype in BY_NUMPY.items()}.get(text, text), "--dtype")
+    return as_dtype(BY_NUMPY_NAME.get(text, text), "--dtype")

@@ -9,7 +9,7 @@ from tqdm import tqdm
 
 from primdesc import layouts
 from primdesc.cli.options import LAYOUT_HELP, data_type, integers
-from primdesc.dtypes import BY_NUMPY, Array
+from primdesc.dtypes import Array, from_numpy
 from primdesc.errors import InvalidArgumentError
 from primdesc.files import formats, record
 from primdesc.files.selection import Change, Request, select
@@ -119,4 +119,4 @@ def _print_plan(contents: Contents, changes: Mapping[str, Change]) -> None:
 
 def _described(header: Header) -> str:
     dtype = header.dtype
-    return f"{spelled(header.shape)} {BY_NUMPY.get(native(dtype), dtype) if isinstance(dtype, np.dtype) else dtype}"
+    return f"{spelled(header.shape)} {from_numpy(native(dtype)) or dtype if isinstance(dtype, np.dtype) else dtype}"

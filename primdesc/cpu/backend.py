@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import platform
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from importlib import metadata
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from primdesc.backend import Arguments, Buffer, Implementation, Launch
@@ -72,14 +73,14 @@ class CpuBackend:
 
     device = None  # no plan depends on the processor
 
-    @property
+    @functools.cached_property
     def info(self) -> Mapping[str, str]:
         """Facts for people."""
         return {
             "name": f"{platform.machine()} CPU".strip(),
             "cores": str(os.cpu_count() or 1),
             "numpy": np.__version__,
-            "ml_dtypes": ml_dtypes.__version__,
+            "ml_dtypes": metadata.version("ml_dtypes"),
         }
 
     def implementations(self, problem: Problem) -> Sequence[Implementation]:

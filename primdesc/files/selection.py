@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from primdesc import layouts
-from primdesc.dtypes import BY_NUMPY, DataType
+from primdesc.dtypes import DataType, from_numpy
 from primdesc.errors import InvalidArgumentError, check
 from primdesc.files.record import Placement
 from primdesc.files.tensors import Header, native, spelled
@@ -89,7 +89,7 @@ def _misfit(header: Header, recorded: Placement | None, request: Request) -> str
 def _change(header: Header, recorded: Placement | None, request: Request) -> Change:
     check(isinstance(header.dtype, np.dtype), f"it holds {header.dtype}, which can be copied but not reordered")
     stored = native(np.dtype(header.dtype))
-    widens = stored not in BY_NUMPY and request.dtype is not None
+    widens = not from_numpy(stored) and request.dtype is not None
     dims = next((dims for pattern, dims in request.dims if fnmatchcase(header.name, pattern)), None)
     desc = _source_desc(header.shape, _working_type(stored, widens), recorded, request.from_tag, dims)
     source = Placement(desc, _checked_remap(recorded and recorded.spatial_remap, desc, "its recorded remap"))
@@ -107,7 +107,7 @@ def _working_type(stored: np.dtype[Any], widens: bool) -> DataType:
         check(stored.kind in "biuf", f"it holds {stored}, which --dtype cannot convert; expected real numbers")
         return DataType.f64
     check(stored.itemsize in _CARRIERS, f"it holds {stored}; expected elements of 1, 2, 4 or 8 bytes")
-    return BY_NUMPY.get(stored, _CARRIERS[stored.itemsize])
+    return from_numpy(stored) or _CARRIERS[stored.itemsize]
 
 
 def _source_desc(

@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from primdesc.dtypes import BY_NUMPY, DataType
+from primdesc.dtypes import BY_NUMPY_NAME, DataType, from_numpy
 from primdesc.errors import Error, InvalidArgumentError, check
 from primdesc.problems import Ints
 from primdesc.values import show
 
 _DLPACK_HOST = (1, 3)  # ordinary and pinned memory
 _DLPACK_CUDA = (2, 13)  # device and managed memory
-_TORCH_TYPES = {f"torch.{numpy.name}": dtype for numpy, dtype in BY_NUMPY.items()}
+_TORCH_TYPES = {f"torch.{name}": dtype for name, dtype in BY_NUMPY_NAME.items()}
 
 
 class ArrayView(NamedTuple):
@@ -73,8 +73,8 @@ def plain_copy(array: Any, name: str) -> Any:
     except (TypeError, ValueError) as failure:
         raise InvalidArgumentError(f"{name} is {show(array)}; expected an array of numbers: {failure}") from None
     native = values.dtype.newbyteorder("=") if values.dtype.byteorder in "<>" else values.dtype
-    check(native in BY_NUMPY or native.kind in "biuf", f"{name} holds {values.dtype}; expected real numbers")
-    return values.astype(native if native in BY_NUMPY else np.float64, order="C")
+    check(from_numpy(native) or native.kind in "biuf", f"{name} holds {values.dtype}; expected real numbers")
+    return values.astype(native if from_numpy(native) else np.float64, order="C")
 
 
 def _is_a(array: object, library: str, class_name: str) -> bool:
@@ -82,7 +82,7 @@ def _is_a(array: object, library: str, class_name: str) -> bool:
 
 
 def _numpy_like(array: Any, address: int, gpu: int | None, writable: bool) -> ArrayView:
-    dtype = BY_NUMPY.get(array.dtype, DataType.undef)
+    dtype = from_numpy(array.dtype) or DataType.undef
     itemsize = max(array.dtype.itemsize, 1)
     return ArrayView(address, array.shape, array.strides, itemsize, dtype, array.dtype, gpu, writable, array)
 
