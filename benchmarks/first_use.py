@@ -17,7 +17,6 @@ from typing import TypeVar
 
 import primdesc as dnn
 from primdesc.bench import Settings, describe, parse_layer
-from primdesc.operands import argument_descs
 
 CASES = {
     "3x3, f16": ("mb128ic128ih28oc128kh3ph1", Settings("f16")),
@@ -37,7 +36,7 @@ def first_use(case: str) -> tuple[str, float, int, int]:
     stream = dnn.Stream(dnn.Engine("gpu"))
     desc = describe(stream.engine, parse_layer(problem), settings)
     # Zeros: writing other values could run a kernel, and so pay for the compiler's start before the clock does.
-    operands = {name: dnn.Memory(tensor, stream.engine) for name, tensor in argument_descs(desc).items()}
+    operands = {name: dnn.Memory(tensor, stream.engine) for name, tensor in desc.arguments.items()}
     stream.wait()
     start = time.perf_counter()
     dnn.Primitive(desc).execute(stream, **operands)
@@ -60,7 +59,6 @@ def many_sizes() -> tuple[int, list[str]]:
 def in_new_process(cache: str, function: Callable[..., T], *arguments: object) -> T:
     """Call `function` in a new interpreter whose kernel cache is the folder `cache`."""
     os.environ["PRIMDESC_CACHE_DIR"] = cache
-    os.environ["CUDA_CACHE_DISABLE"] = "1"  # NVRTC also keeps results in the driver's cache, which would hide its time
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as executor:
         return executor.submit(function, *arguments).result()
 
@@ -71,6 +69,7 @@ def main() -> None:
         print(dnn.Engine("gpu").info["name"])
     except dnn.DeviceError as error:
         sys.exit(str(error))
+    os.environ["CUDA_CACHE_DISABLE"] = "1"  # NVRTC also keeps results in the driver's cache, which would hide its time
     for case in CASES:
         with tempfile.TemporaryDirectory() as cache:
             variant, cold, compiled, _ = in_new_process(cache, first_use, case)

@@ -1,5 +1,8 @@
 """oneDNN's descriptor-and-primitive model for Python, on GPU kernels of its own."""
 
+import importlib
+from typing import TYPE_CHECKING
+
 from primdesc import layouts
 from primdesc.attributes import Attr, Binary, Eltwise, Prelu, Sum
 from primdesc.cuda.cache import kernel_cache_info
@@ -32,7 +35,10 @@ from primdesc.ops.pooling import PoolingBackwardDesc, PoolingForwardDesc
 from primdesc.ops.reorder import ReorderDesc
 from primdesc.ops.softmax import SoftmaxBackwardDesc, SoftmaxForwardDesc
 from primdesc.primitive import Primitive
-from primdesc.tuning import tune
+from primdesc.verbose import set_verbose
+
+if TYPE_CHECKING:
+    from primdesc.tuning import tune
 
 __version__ = "0.1.0"
 
@@ -79,5 +85,17 @@ __all__ = [
     "kernel_cache_info",
     "layouts",
     "reorder",
+    "set_verbose",
     "tune",
 ]
+
+
+if not TYPE_CHECKING:  # where it would make every misspelt name pass
+
+    def __getattr__(name):
+        """These are imported on first use, so that `import primdesc` stays quick."""
+        if name in ("functional", "torch"):
+            return importlib.import_module(f"primdesc.{name}")
+        if name == "tune":
+            return importlib.import_module("primdesc.tuning").tune
+        raise AttributeError(f"module 'primdesc' has no attribute {name!r}")

@@ -19,7 +19,7 @@ from primdesc.values import as_float, as_int, show
 _NAME = re.compile(
     r"(diff_)?(src|weights|bias|dst)|workspace|scratchpad|(src|weights|dst)_(scale|zero_point)|post_op_[12]?\d|post_op_3[01]"
 )
-_SCRATCHPAD_ALIGNMENT = 16  # kernels keep wider types there, and move them in vectors
+SCRATCHPAD_ALIGNMENT = 16  # kernels keep wider types there, and move them in vectors
 _OVERLAP_WORK: Any = 100_000  # steps of NumPy's exact search, past which two views count as overlapping
 
 
@@ -62,11 +62,11 @@ class Signature:
 
 def check_name(name: object) -> None:
     """Refuse a name that no primitive has."""
-    check(
-        isinstance(name, str) and _NAME.fullmatch(name),
-        f"argument name is {show(name)}; expected src, weights, bias, dst or a diff_ form of them, workspace, "
-        "scratchpad, a scale or zero point such as src_scale, or post_op_<i>",
-    )
+    if not (isinstance(name, str) and _NAME.fullmatch(name)):
+        raise InvalidArgumentError(
+            f"argument name is {show(name)}; expected src, weights, bias, dst or a diff_ form of them, workspace, "
+            "scratchpad, a scale or zero point such as src_scale, or post_op_<i>"
+        )
 
 
 def locate(
@@ -92,6 +92,8 @@ def _locate(name: str, argument: Argument, value: Any, engines: tuple[Engine, ..
         check(abs(number) <= argument.desc.dtype.limits[1], f"{name} is {number}; expected a finite f32 value")
         return float(np.float32(number))
 
+    if isinstance(value, np.generic):
+        raise InvalidArgumentError(f"{name} is the number {value}; expected {argument.desc}")
     memory = Memory.of(value, name, near=engines[0])
     if memory.engine not in engines:
         raise InvalidArgumentError(f"{name} is on {memory.engine}; expected it on {engines[0]}: move it by a reorder")
@@ -100,8 +102,8 @@ def _locate(name: str, argument: Argument, value: Any, engines: tuple[Engine, ..
     have, want = memory.desc, argument.desc
     if have != want and not _serves_as(name, have, want, is_array=memory is not value):
         raise InvalidArgumentError(f"{name} is {have}; expected {want}")
-    if name == "scratchpad" and (address := memory.region.buffer.address) % _SCRATCHPAD_ALIGNMENT:
-        raise InvalidArgumentError(f"scratchpad starts at {address:#x}; expected a multiple of {_SCRATCHPAD_ALIGNMENT}")
+    if name == "scratchpad" and (address := memory.region.buffer.address) % SCRATCHPAD_ALIGNMENT:
+        raise InvalidArgumentError(f"scratchpad starts at {address:#x}; expected a multiple of {SCRATCHPAD_ALIGNMENT}")
     return memory.region
 
 

@@ -78,6 +78,12 @@ class Queue(Protocol):
     def hold(self, objects: object) -> None:
         """Keep `objects` alive until the work queued so far is done."""
 
+    def hold_again(self, launch: Launch, objects: object) -> None:
+        """The same for a launch that is being repeated. It costs less, and may keep them until the next `hold`."""
+
+    def is_capturing(self) -> bool:
+        """Whether work is being recorded, by us or by another library."""
+
     def with_temporary(self, nbytes: int, work: Callable[[Buffer], None]) -> None:
         """Lend `work` a buffer for what it queues here."""
 

@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Concatenate, ParamSpec, Self, TypeVar
 
-from primdesc import dispatch
+from primdesc import dispatch, verbose
 from primdesc.arguments import Argument, Signature, check_name
 from primdesc.attributes import Attr
 from primdesc.engine import Engine
@@ -73,12 +73,14 @@ def constructor(init: Callable[Concatenate[D, P], None]) -> Callable[Concatenate
         try:
             init(self, *args, **kwargs)
         except (InvalidArgumentError, UnimplementedError) as refusal:
+            verbose.refused(self.kind, refusal)
             if not allow_empty:
                 raise
             vars(self)["_refusal"] = str(refusal)
         else:
             keywords = {name: copy.deepcopy(v) if is_sequence(v) else v for name, v in kwargs.items()}
             vars(self)["_keywords"] = {**keywords, "engine": self.engine}
+            verbose.dispatched(self)
 
     return checked
 
@@ -136,6 +138,17 @@ class PrimitiveDesc(Immutable):
     def geometry(self) -> Any:
         """The resolved `ConvolutionGeometry` or `PoolingGeometry`, or None."""
         return self.query("geometry")
+
+    @property
+    def arguments(self) -> dict[str, MemoryDesc]:
+        """The descriptor of each argument that `execute` takes, by name."""
+        return {name: argument.desc for name, argument in self.resolved.arguments.items()}
+
+    @property
+    def left_open(self) -> frozenset[str]:
+        """The tensors that were given as `any`."""
+        given = vars(self).get("_keywords", {})
+        return frozenset(name for name, value in given.items() if isinstance(value, MemoryDesc) and value.is_any)
 
     def arg_desc(self, name: str) -> MemoryDesc:
         """The descriptor of an argument of `execute`, or the zero descriptor if this primitive does not take it."""

@@ -101,7 +101,8 @@ def _numpy_type(name: str) -> np.dtype[Any]:
     if name.startswith(("bfloat", "float8")):
         import ml_dtypes
 
-        return np.dtype(getattr(ml_dtypes, name))
+        scalar: type[np.generic] = getattr(ml_dtypes, name)
+        return np.dtype(scalar)
     return np.dtype(name)
 
 
@@ -114,7 +115,7 @@ def from_numpy(numpy: np.dtype[Any]) -> DataType | None:
 
 def as_dtype(value: object, name: str = "dtype") -> DataType:
     """The type that `value` names: one of our names, or a NumPy or ml_dtypes type."""
-    found = None
+    found: DataType | None = None
     if isinstance(value, str):  # never NumPy's reading of a string: its "f8" is a double
         found = _BY_NAME.get(value)
     elif isinstance(value, np.dtype):

@@ -20,15 +20,18 @@ _cpu_backend = functools.cache(CpuBackend)
 class Engine(Immutable):
     """A device: `Engine("cpu")` or `Engine("gpu", index)`. `Engine()` is the GPU where one is usable, else the CPU.
 
-    Engines of one device are equal and share their state, so making one is cheap.
+    Engines of one device are equal and share their state, so making one is cheap. A pickle of `Engine()` chooses
+    again where it is loaded, so a cluster's workers use the GPUs that they have.
     """
 
     kind: EngineKind
     index: int
     backend: Backend
+    _is_automatic = False
 
     def __init__(self, kind: str | None = None, index: int = 0) -> None:
         if kind is None:
+            vars(self)["_is_automatic"] = True
             kind = "gpu" if discovery.count() else "cpu"
         kind, index = as_choice(kind, "kind", list(EngineKind)), as_int(index, "index", low=0)
         check(kind == "gpu" or index == 0, f"index is {index}; expected 0, the only CPU engine")
@@ -61,7 +64,7 @@ class Engine(Immutable):
         return f"Engine('gpu', {self.index})" if self.kind == "gpu" else "Engine('cpu')"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Engine, (self.kind.value, self.index)
+        return Engine, (None if self._is_automatic else self.kind.value, self.index)
 
 
 class Graph:

@@ -20,15 +20,10 @@ _INTEGER_SPREAD = {DataType.u8: 64, DataType.s8: 32}  # a quarter of the largest
 _random = np.random.default_rng(0)
 
 
-def argument_descs(desc: PrimitiveDesc) -> dict[str, MemoryDesc]:
-    """Everything that the primitive takes, by name."""
-    return {name: argument.desc for name, argument in desc.resolved.arguments.items()}
-
-
 def random_operands(stream: Stream, desc: PrimitiveDesc) -> Operands:
     """A new memory for each argument, with values under which results neither overflow nor vanish."""
     operands = {}
-    for name, tensor in argument_descs(desc).items():
+    for name, tensor in desc.arguments.items():
         if name in ("workspace", "scratchpad") or name.endswith("_zero_point"):
             operands[name] = Memory(tensor, stream.engine)
         elif name.endswith("_scale"):
@@ -89,7 +84,7 @@ def random_memory(stream: Stream, desc: MemoryDesc, scale: float = 1.0) -> Memor
 def adapted(stream: Stream, operands: Operands, desc: PrimitiveDesc) -> Operands:
     """The arguments of `desc`, from those of another plan for its problem: the very memories where they fit."""
     fitted = {}
-    for name, tensor in argument_descs(desc).items():
+    for name, tensor in desc.arguments.items():
         if name in operands and operands[name].desc == tensor:
             fitted[name] = operands[name]
         elif name == "scratchpad":

@@ -1,19 +1,31 @@
-"""`Primitive`: a descriptor's kernels, ready to run."""
+"""`Primitive`: a descriptor's kernels, ready to run.
+
+Arguments are checked in full once. A later call whose arguments have the same form is recognised by their fingerprints.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import functools
+import time
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
-from primdesc import blob
+from primdesc import blob, verbose
 from primdesc.arguments import check_overlaps, locate
-from primdesc.backend import Arguments, Buffer, Program
+from primdesc.backend import Arguments, Buffer, Launch, Program
 from primdesc.descriptor import PrimitiveDesc
 from primdesc.engine import Engine, Stream
 from primdesc.enums import PrimitiveKind
-from primdesc.errors import InvalidArgumentError
+from primdesc.errors import InvalidArgumentError, check
+from primdesc.fingerprints import READERS
+from primdesc.launches import Launches
 from primdesc.memory.transfer import Region, run_staged
+from primdesc.problems import Ints
 from primdesc.values import Immutable, as_instance
+
+Located = Mapping[str, Region | float]
+
+_REMEMBERED_FORMS = 16
 
 
 class Primitive(Immutable):
@@ -25,19 +37,26 @@ class Primitive(Immutable):
     _desc: PrimitiveDesc | None = None
     _program: Program
     _engines: Mapping[str, tuple[Engine, ...]]  # where each argument may be
+    _backend: object = None  # that of the usual stream
+    _checked: dict[Hashable, Launches]  # by the names and forms of arguments that have passed the checks
+    _latest: list[Launch | None]  # what `execute` launched last
 
     def __init__(self, desc: PrimitiveDesc | None = None, cache_blob: bytes | None = None) -> None:
+        vars(self).update(_checked={}, _latest=[None])
         if desc is None and cache_blob is None:
             return
         desc = as_instance(desc, "desc", PrimitiveDesc)
-        resolved = desc.resolved
+        resolved, start = desc.resolved, time.perf_counter()
         binaries = {} if cache_blob is None else blob.unpack(cache_blob, desc.query("cache_blob_id"))
-        program = resolved.runs_on.backend.build(resolved.choice.plan, binaries)
+        backend = resolved.runs_on.backend
+        program = backend.build(resolved.choice.plan, binaries)
         engines = {
             name: (resolved.runs_on,) if argument.is_output else (resolved.engine, resolved.runs_on)
             for name, argument in resolved.arguments.items()
         }
-        vars(self).update(_desc=desc, _program=program, _engines={**engines, "src": (resolved.engine,)})
+        engines["src"] = (resolved.engine,)
+        vars(self).update(_desc=desc, _program=program, _engines=engines, _backend=backend)
+        verbose.created(desc, time.perf_counter() - start)
 
     @property
     def desc(self) -> PrimitiveDesc:
@@ -61,10 +80,63 @@ class Primitive(Immutable):
 
         The call may return before the work is done; the arguments are kept alive until then.
         """
-        self.bind(**args)(stream)
+        prints = [READERS[type(value)](value) for value in args.values()]
+        forms, addresses, owners = zip(*prints, strict=True) if prints else ((), (), ())
+        key = tuple(args), forms
+        launches = self._checked.get(key)
+        launch = None if launches is None else launches.get(addresses) or launches.add_if_plain(addresses)
+        if launch is None:
+            located, staged = self._check(args)
+            if staged or None in forms:
+                self._bound(located, staged)(stream)
+                return
+            launch = self._remember(key, located).add(addresses)
+        self._run(launch, stream)
+        if launch is self._latest[0]:
+            stream.queue.hold_again(launch, owners)
+        else:
+            self._latest[0] = launch
+            stream.queue.hold(owners)
 
     def bind(self, /, **args: Any) -> Callable[[Stream], None]:
         """Check the arguments once, and return a function of a stream that executes with them."""
+        return self._bound(*self._check(args))
+
+    def execute_unchecked(self, stream: Stream, addresses: tuple[int, ...]) -> None:
+        """For frameworks: queue the work on the address of each of `desc.arguments`' first element, in that order.
+
+        The caller answers for what lies there, and keeps it allocated until the work is done. A reorder cannot run in
+        place or between engines this way.
+        """
+        self._run(self._unchecked.get(addresses) or self._add_unchecked(addresses), stream)
+
+    @functools.cached_property
+    def _unchecked(self) -> Launches:
+        resolved = self.desc.resolved
+        check(resolved.engine == resolved.runs_on, "this reorder is between engines; expected execute or bind for it")
+        return Launches(self._program, resolved.arguments, list(resolved.arguments), {})
+
+    def _add_unchecked(self, addresses: Ints) -> Launch:
+        names = self.desc.resolved.arguments
+        if len(addresses) != len(names):
+            raise InvalidArgumentError(f"addresses are {addresses}; expected one for each of {', '.join(names)}")
+        return self._unchecked.add(addresses)
+
+    def _run(self, launch: Launch, stream: Stream) -> None:
+        if not isinstance(stream, Stream) or stream.engine.backend is not self._backend:
+            self._check_stream(stream)
+        if verbose.state.watches_execution:
+            verbose.execute(self.desc, stream, lambda: launch(stream.queue))
+        else:
+            launch(stream.queue)
+
+    def _check_stream(self, stream: object) -> None:
+        resolved = self.desc.resolved
+        if not isinstance(stream, Stream) or stream.engine not in (resolved.engine, resolved.runs_on):
+            raise InvalidArgumentError(f"stream is {stream!r}; expected a Stream on {resolved.engine}")
+
+    def _check(self, args: Mapping[str, Any]) -> tuple[Located, dict[str, Region]]:
+        """Where the arguments lie, and those that must be staged."""
         resolved = self.desc.resolved
         located = locate(resolved.arguments, args, self._engines)
         staged = self._staged(located) if self.kind == "reorder" else {}
@@ -73,19 +145,16 @@ class Primitive(Immutable):
             if name not in located and name not in optional:
                 raise InvalidArgumentError(f"{name} is missing; expected {argument.desc}")
         check_overlaps(resolved.arguments, located, any_layout=self.kind == "reorder")
+        return located, staged
 
-        buffers = {name: where.buffer if isinstance(where, Region) else where for name, where in located.items()}
-        run = self._staged_run(buffers, staged) if staged else self._direct_run(buffers)
-        engines = resolved.engine, resolved.runs_on
+    def _remember(self, key: tuple[tuple[str, ...], Hashable], located: Located) -> Launches:
+        if len(self._checked) >= _REMEMBERED_FORMS:
+            self._checked.clear()
+        expected = {name: self.desc.resolved.arguments[name] for name in located}
+        numbers = {name: where for name, where in located.items() if not isinstance(where, Region)}
+        return self._checked.setdefault(key, Launches(self._program, expected, key[0], numbers))
 
-        def bound(stream: Stream) -> None:
-            if not isinstance(stream, Stream) or stream.engine not in engines:
-                raise InvalidArgumentError(f"stream is {stream!r}; expected a Stream on {engines[0]}")
-            run(stream)
-
-        return bound
-
-    def _staged(self, located: Mapping[str, Region | float]) -> dict[str, Region]:
+    def _staged(self, located: Located) -> dict[str, Region]:
         """The inputs of a reorder that must be copied first: those on the other engine, and a src that dst replaces."""
         resolved = self.desc.resolved
         regions = {name: where for name, where in located.items() if isinstance(where, Region)}
@@ -95,17 +164,28 @@ class Primitive(Immutable):
             staged["src"] = src
         return staged
 
+    def _bound(self, located: Located, staged: Mapping[str, Region]) -> Callable[[Stream], None]:
+        buffers = {name: where.buffer if isinstance(where, Region) else where for name, where in located.items()}
+        return self._staged_run(buffers, staged) if staged else self._direct_run(buffers)
+
     def _staged_run(self, buffers: Arguments, staged: Mapping[str, Region]) -> Callable[[Stream], None]:
-        scratchpad = buffers.get("scratchpad")
+        scratchpad, engine = buffers.get("scratchpad"), self.desc.resolved.runs_on
         temporary = scratchpad if isinstance(scratchpad, Buffer) else None
-        return lambda stream: run_staged(self._program, self.desc.resolved.runs_on, stream, buffers, staged, temporary)
+        return lambda stream: self._run(
+            lambda _: run_staged(self._program, engine, stream, buffers, staged, temporary), stream
+        )
 
     def _direct_run(self, buffers: Arguments) -> Callable[[Stream], None]:
-        launch = self._program.bind(buffers)
+        launch, has_run = self._program.bind(buffers), False
 
         def run(stream: Stream) -> None:
-            launch(stream.queue)
-            stream.queue.hold(buffers)
+            nonlocal has_run
+            self._run(launch, stream)
+            if has_run:
+                stream.queue.hold_again(launch, buffers)
+            else:
+                stream.queue.hold(buffers)
+                has_run = True
 
         return run
 

@@ -16,6 +16,7 @@ pytest.register_assert_rewrite("tests.harness", "tests.cases")
 def pytest_configure(config):
     config.addinivalue_line("markers", "host: also run the general CUDA kernels on the host, as the engine 'host'")
     os.environ.setdefault("PRIMDESC_WATCHDOG", "1")
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # or JAX takes most of the GPU
     if "PRIMDESC_CACHE_DIR" not in os.environ:  # xdist's workers inherit the folder, and share its kernels
         folder = os.environ["PRIMDESC_CACHE_DIR"] = tempfile.mkdtemp(prefix="primdesc-tests-")
         config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
@@ -50,3 +51,14 @@ def gpu():
     if dnn.Engine.count("gpu") == 0 and os.environ.get("PRIMDESC_REQUIRE_GPU") != "1":
         pytest.skip("no usable GPU")
     return dnn.Engine("gpu")  # where one is required and missing, this fails with the reason
+
+
+@pytest.fixture
+def torch_device(engine):
+    """PyTorch's name for the engine's device, on which its f32 convolutions are exact."""
+    torch = pytest.importorskip("torch")
+    if engine.kind == "gpu" and not torch.cuda.is_available():
+        pytest.skip("this PyTorch has no CUDA")
+    allowed, torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.allow_tf32, False
+    yield "cuda" if engine.kind == "gpu" else "cpu"
+    torch.backends.cudnn.allow_tf32 = allowed

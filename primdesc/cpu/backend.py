@@ -3,28 +3,28 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import os
 import platform
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib import metadata
-from typing import Any
 
 import numpy as np
 
 from primdesc.backend import Arguments, Buffer, Implementation, Launch
-from primdesc.cpu import buffers, convolution, pooling, reorder, softmax
+from primdesc.cpu import buffers
 from primdesc.cpu.queue import CpuQueue
 from primdesc.dtypes import Array, DataType
 from primdesc.errors import OutOfMemoryError, check
 from primdesc.problems import ConvProblem, PoolingProblem, Problem, ReorderProblem, SoftmaxProblem
 
-# For each kind of problem: what runs it, and how `explain()` puts that.
-_ROUTINES: dict[type, tuple[Callable[[Any, Arguments], None], str]] = {
-    ConvProblem: (convolution.run, "BLAS matrix products over tiles of unfolded windows"),
-    PoolingProblem: (pooling.run, "NumPy reductions over tiles of unfolded windows"),
-    SoftmaxProblem: (softmax.run, "NumPy reductions over chunks of rows"),
-    ReorderProblem: (reorder.run, "NumPy copies between strided views, a chunk at a time"),
+# For each kind of problem: the module that runs it, which is imported on first use, and how `explain()` puts that.
+_ROUTINES: dict[type, tuple[str, str]] = {
+    ConvProblem: ("convolution", "BLAS matrix products over tiles of unfolded windows"),
+    PoolingProblem: ("pooling", "NumPy reductions over tiles of unfolded windows"),
+    SoftmaxProblem: ("softmax", "NumPy reductions over chunks of rows"),
+    ReorderProblem: ("reorder", "NumPy copies between strided views, a chunk at a time"),
 }
 
 
@@ -49,7 +49,7 @@ class NumpyPlan:
 
     def bind(self, arguments: Arguments) -> Launch:
         """Fix the addresses."""
-        routine = _ROUTINES[type(self.problem)][0]
+        routine = importlib.import_module(f"primdesc.cpu.{_ROUTINES[type(self.problem)][0]}").run
         bound = dict(arguments)
 
         def work() -> None:

@@ -6,7 +6,7 @@ from primdesc.backend import Buffer
 from primdesc.cpu.buffers import allocate, as_bytes
 from primdesc.errors import InvalidArgumentError, check
 
-Work = Callable[[], None]
+Work = Callable[[], object]
 
 
 class CpuQueue:
@@ -28,7 +28,17 @@ class CpuQueue:
         """Nothing is ever pending."""
 
     def hold(self, objects: object) -> None:
-        """Nothing to do: finished work needs no memory, and recorded work holds its own buffers."""
+        """Finished work needs no memory, so only recorded work keeps `objects`."""
+        if self._captured is not None:
+            self._captured.append(lambda: objects)
+
+    def hold_again(self, launch: object, objects: object) -> None:
+        """The same."""
+        self.hold(objects)
+
+    def is_capturing(self) -> bool:
+        """Whether work is being recorded."""
+        return self._captured is not None
 
     def with_temporary(self, nbytes: int, work: Callable[[Buffer], None]) -> None:
         """Lend `work` a new buffer, which lives as long as anything recorded refers to it."""
@@ -47,7 +57,7 @@ class CpuQueue:
         check(self._captured is None, "the stream is already capturing; end that capture first")
         self._captured = []
 
-    def end_capture(self) -> Work:
+    def end_capture(self) -> Callable[[], None]:
         """Stop recording. The result runs the recorded work each time it is called."""
         captured, self._captured = self._captured, None
         if captured is None:

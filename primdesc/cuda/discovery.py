@@ -9,7 +9,7 @@ import sys
 from primdesc.backend import Backend
 from primdesc.errors import DeviceError, check
 
-_started_in: int | None = None  # the process that first touched CUDA
+_is_forked = False  # whether this process was forked after CUDA had started
 _backends: dict[int, Backend] = {}
 
 
@@ -38,17 +38,21 @@ def backend(index: int) -> Backend:
 
 def check_process() -> None:
     """CUDA does not survive a fork, and its errors there do not say so."""
-    if _started_in not in (None, os.getpid()):
+    if _is_forked:
         raise DeviceError(
             "the GPU cannot be used in a process that was forked after CUDA had started; "
             "use the 'spawn' start method, as in multiprocessing.get_context('spawn')"
         )
 
 
+def _note_fork() -> None:
+    global _is_forked
+    _is_forked = True
+
+
 @functools.cache
 def _survey() -> tuple[int, str]:
     """The number of usable GPUs, and if that is 0, why."""
-    global _started_in
     try:
         driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
     except OSError:
@@ -63,7 +67,8 @@ def _survey() -> tuple[int, str]:
             f"the NVIDIA driver shows no device (status {status:d}); check nvidia-smi and CUDA_VISIBLE_DEVICES, "
             "and in a child process use the 'spawn' start method"
         )
-    _started_in = os.getpid()
+    if sys.platform != "win32":
+        os.register_at_fork(after_in_child=_note_fork)
     try:
         importlib.import_module("primdesc.cuda.compiler").nvrtc_version()
         return int(importlib.import_module("cupy").cuda.runtime.getDeviceCount()), ""

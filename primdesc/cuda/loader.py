@@ -23,6 +23,8 @@ from primdesc.errors import DeviceError
 _PLACEHOLDER_ADDRESS = 2**20
 # Drivers up to CUDA 13.1 set a bit in the second word of a small tensor's map that must be clear (CUTLASS clears it).
 _LAST_FAULTY_DRIVER, _SMALL_TENSOR_BYTES, _FAULTY_BIT = 13010, 128 * 1024, 1 << 21
+# CuPy wraps an array like this in every launch, which takes microseconds, unless it is given one that is wrapped.
+_by_value = getattr(cupy.cuda.function, "CNumpyArray", np.asarray)
 
 
 class CudaLoader:
@@ -34,7 +36,7 @@ class CudaLoader:
         self._driver_version = cupy.cuda.runtime.driverGetVersion()
 
     def load(self, kernel: Kernel, binaries: Mapping[str, bytes]) -> tuple[str, bytes, Any]:
-        """The cache key, the cubin and the RawKernel."""
+        """The cache key, the cubin and the function of its RawKernel."""
         key = compiler.cache_key(kernel, self._device.arch)
         if key not in self._loaded:  # threads that race here only repeat work; a lock would not survive a fork
             cubin = binaries.get(key) or compiler.cubin_of(kernel, self._device.arch)
@@ -49,21 +51,27 @@ class CudaLoader:
                 path.write_bytes(cubin)
                 raw = cupy.RawModule(path=str(path)).get_function(entry)
                 raw.max_dynamic_shared_size_bytes = self._device.shared_bytes - raw.shared_size_bytes
-                return raw
+                return raw.kernel  # which a call of `raw` would look up again each time
         except OSError as failure:
             raise DeviceError(f"cannot load a kernel through a temporary file: {failure}; set TMPDIR") from failure
 
     def launcher(self, launches: list[tuple[Any, KernelLaunch, Array]]) -> Launch:
         """A function of a queue that makes these launches. CuPy passes a one-element array by value."""
         calls = [
-            (raw, (launch.blocks,), (launch.threads,), (params.view(f"V{params.size}"),), launch.shared_bytes)
-            for raw, launch, params in launches
+            (
+                kernel,
+                (launch.blocks,),
+                (launch.threads,),
+                (_by_value(params.view(f"V{params.size}")),),
+                launch.shared_bytes,
+            )
+            for kernel, launch, params in launches
         ]
 
         def run(queue: CudaQueue) -> None:
             with on_device(self._index):
-                for raw, grid, block, args, shared_bytes in calls:
-                    raw(grid, block, args, shared_mem=shared_bytes, stream=queue.native)
+                for kernel, grid, block, args, shared_bytes in calls:
+                    kernel(grid, block, args, shared_mem=shared_bytes, stream=queue.native)
 
         return run
 

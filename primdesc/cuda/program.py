@@ -11,10 +11,12 @@ import numpy as np
 
 from primdesc.backend import Arguments, Buffer, Launch
 from primdesc.cuda.plan import Kernel, KernelLaunch, Plan
-from primdesc.cuda.tensor_map import TensorMap
+from primdesc.cuda.tensor_map import MAP_BYTES, TensorMap
 from primdesc.dtypes import Array
 
-_PARAMS_ALIGNMENT = 64  # the driver edits a tensor map only at such an address
+_MAP_ALIGNMENT = 64  # the driver edits a tensor map only at such an address
+_REMEMBERED_ADDRESSES = 32
+_POINTER = struct.Struct("Q")
 
 
 class Loader(Protocol):
@@ -30,10 +32,10 @@ class Loader(Protocol):
         """A copy of `data` on the device."""
 
     def encode_map(self, spec: TensorMap, host_address: int) -> None:
-        """Write a tensor map, pointing at nothing yet, into params."""
+        """Write a tensor map, pointing at nothing yet, to host memory."""
 
     def point_map(self, spec: TensorMap, host_address: int, device_address: int) -> None:
-        """Change what a tensor map in params points at."""
+        """Change what a tensor map in host memory points at."""
 
 
 class Program:
@@ -43,8 +45,10 @@ class Program:
         self._plan, self._loader, self._alignments = plan, loader, plan.alignments
         loaded = [loader.load(launch.kernel, binaries) for launch in plan.launches]
         self.binaries = {key: binary for key, binary, _ in loaded}
-        self._handles = [handle for _, _, handle in loaded]
-        self._templates = [self._template(launch) for launch in plan.launches]
+        self._launches = [
+            (handle, launch, _Params(launch, loader))
+            for (_, _, handle), launch in zip(loaded, plan.launches, strict=True)
+        ]
         self._constants = {name: loader.upload(data) for name, data in plan.constants.items()}
 
     def bind(self, arguments: Arguments) -> Launch:
@@ -54,19 +58,23 @@ class Program:
         everything = {**arguments, **self._constants}
         for name, offset in self._plan.temporary_offsets[0].items():
             everything[name] = _buffer(arguments["scratchpad"]).skip(offset)
-        if any(_buffer(everything[name]).address % alignment for name, alignment in self._alignments):
-            return self._fallback.bind(arguments)
-        launches = zip(self._handles, self._plan.launches, self._templates, strict=True)
-        run = self._loader.launcher([(h, launch, self._params(launch, t, everything)) for h, launch, t in launches])
+        for name, alignment in self._alignments:
+            if _buffer(everything[name]).address % alignment:
+                return self._fallback.bind(arguments)
+        run = self._loader.launcher([(h, launch, params.filled(everything)) for h, launch, params in self._launches])
         return _holding(run, self._constants) if self._constants else run
 
     def _with_own_scratchpad(self, arguments: Arguments) -> Launch:
         """Each call borrows one, so that streams never share it. The pool mostly lends the same address again."""
         nbytes = self._plan.scratchpad_bytes
+        bound: dict[int, Launch] = {}
 
-        @functools.lru_cache(maxsize=4)
         def bound_at(address: int) -> Launch:
-            return self.bind({**arguments, "scratchpad": Buffer(address, nbytes, None)})
+            if (launch := bound.get(address)) is None:
+                if len(bound) >= _REMEMBERED_ADDRESSES:
+                    bound.clear()
+                launch = bound[address] = self.bind({**arguments, "scratchpad": Buffer(address, nbytes, None)})
+            return launch
 
         return lambda queue: queue.with_temporary(nbytes, lambda scratchpad: bound_at(scratchpad.address)(queue))
 
@@ -76,30 +84,45 @@ class Program:
         assert self._plan.fallback is not None
         return Program(self._plan.fallback, self._loader, {})
 
-    def _template(self, launch: KernelLaunch) -> Array:
-        offsets, size = launch.offsets
-        params, address = _aligned_bytes(size)
-        for name, member in launch.params.items():
-            params[offsets[name] : offsets[name] + len(member.data)] = np.frombuffer(member.data, np.uint8)
-            if member.tensor_map:
-                self._loader.encode_map(member.tensor_map, address + offsets[name])
-        return params
 
-    def _params(self, launch: KernelLaunch, template: Array, arguments: Arguments) -> Array:
-        params, address = _aligned_bytes(template.size)
-        params[:] = template
-        offsets = launch.offsets[0]
+class _Params:
+    """The bytes of one launch's params, and the places in them that take an argument."""
+
+    def __init__(self, launch: KernelLaunch, loader: Loader) -> None:
+        offsets, size = launch.offsets
+        self._template = bytearray(size)
+        self._places: list[tuple[str, int, Callable[[int], bytes]]] = []  # argument, offset, bytes for an address
         for name, member in launch.params.items():
-            if member.argument is None:
-                continue
-            value = arguments[member.argument]
-            if not isinstance(value, Buffer):  # a Scalar: no address, then the s32 or f32
-                struct.pack_into("Qi" if isinstance(value, int) else "Qf", params.data, offsets[name], 0, value)
-            elif member.tensor_map:
-                self._loader.point_map(member.tensor_map, address + offsets[name], value.address)
-            else:
-                struct.pack_into("Q", params.data, offsets[name], value.address)
-        return params
+            self._template[offsets[name] : offsets[name] + len(member.data)] = member.data
+            if member.argument is not None:
+                encode = _map_encoder(member.tensor_map, loader) if member.tensor_map else _POINTER.pack
+                self._places.append((member.argument, offsets[name], encode))
+
+    def filled(self, arguments: Arguments) -> Array:
+        params = self._template.copy()
+        for name, offset, encode in self._places:
+            value = arguments[name]
+            if isinstance(value, Buffer):
+                data = encode(value.address)
+            else:  # a Scalar: no address, then the s32 or f32
+                data = struct.pack("Qi" if isinstance(value, int) else "Qf", 0, value)
+            params[offset : offset + len(data)] = data
+        return np.frombuffer(params, np.uint8)
+
+
+def _map_encoder(spec: TensorMap, loader: Loader) -> Callable[[int], bytes]:
+    """A function from an address to the bytes of a tensor map that points at it."""
+    blank, blank_address = _aligned_map()
+    loader.encode_map(spec, blank_address)
+
+    @functools.lru_cache(maxsize=_REMEMBERED_ADDRESSES)
+    def pointing_at(address: int) -> bytes:
+        copy, copy_address = _aligned_map()
+        copy[:] = blank
+        loader.point_map(spec, copy_address, address)
+        return copy.tobytes()
+
+    return pointing_at
 
 
 def _buffer(value: Buffer | float) -> Buffer:
@@ -107,11 +130,11 @@ def _buffer(value: Buffer | float) -> Buffer:
     return value
 
 
-def _aligned_bytes(size: int) -> tuple[Array, int]:
-    raw = np.zeros(size + _PARAMS_ALIGNMENT, np.uint8)
-    address = raw.__array_interface__["data"][0]
-    skip = -address % _PARAMS_ALIGNMENT
-    return raw[skip : skip + size], address + skip
+def _aligned_map() -> tuple[Array, int]:
+    raw = np.zeros(MAP_BYTES + _MAP_ALIGNMENT, np.uint8)
+    address = raw.ctypes.data
+    skip = -address % _MAP_ALIGNMENT
+    return raw[skip : skip + MAP_BYTES], address + skip
 
 
 def _holding(run: Launch, objects: object) -> Callable[[Any], None]:

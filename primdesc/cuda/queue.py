@@ -1,6 +1,8 @@
 """A CuPy stream as a `Queue`, and keeping memory alive while the GPU uses it."""
 
 import collections
+import contextlib
+import sys
 import threading
 from collections.abc import Callable
 from types import SimpleNamespace
@@ -9,10 +11,10 @@ from typing import Any
 import cupy
 from cupy.cuda import runtime
 
-from primdesc.backend import Buffer
+from primdesc.backend import Buffer, Launch
 from primdesc.cuda import pinned
 from primdesc.cuda.runtime import on_device
-from primdesc.errors import check
+from primdesc.errors import DeviceError, check
 from primdesc.values import as_int, show
 
 _DEFAULT_STREAMS = (0, 1)  # the null and the legacy stream, which cannot be captured
@@ -40,10 +42,18 @@ class InFlight:
             event.record(stream)
             self._entries.append((event, objects))
 
+    def add_from_finalizer(self, stream: Any, objects: object) -> None:
+        """`add` for code that may interrupt any other, so it only appends."""
+        event = cupy.cuda.Event(disable_timing=True)
+        event.record(stream)
+        self._entries.append((event, objects))
+
     def sweep(self) -> None:
         """Let go of all whose work is done."""
         with self._lock:
-            self._entries = collections.deque(entry for entry in self._entries if not entry[0].done)
+            for _ in range(len(self._entries)):
+                if not (entry := self._entries.popleft())[0].done:
+                    self._entries.append(entry)
 
 
 class CudaQueue:
@@ -53,30 +63,47 @@ class CudaQueue:
         self._index, self._in_flight = index, in_flight
         # What captured work uses. A capture of ours takes its own list away; the first list is for others' captures.
         self._captured: list[list[object]] = [[]]
+        self._repeating: dict[Launch, object] = {}  # what repeated launches use. No event follows them yet.
         with on_device(index):
             if foreign is not None:
                 self.native = _adopt(foreign, index)
             else:
                 self.native = cupy.cuda.Stream(non_blocking=True) if own else cupy.cuda.get_current_stream()
+        # Whether an event can be recorded on it later: a bare handle may have been destroyed by then.
+        self._lasts = self.native.ptr != _PER_THREAD_STREAM and not (isinstance(foreign, int) and foreign)
 
     def wait(self) -> None:
         """Block until all work is done."""
         with on_device(self._index):
+            if self._repeating and not self.is_capturing():
+                self.hold(None)
             self.native.synchronize()
             self._in_flight.sweep()
 
     def hold(self, objects: object) -> None:
         """Keep `objects` alive until the work queued so far is done, or if it is being recorded, with the graph."""
         with on_device(self._index):
-            if self._is_capturing():
+            if self.is_capturing():
                 self._captured[-1].append(objects)
-            else:
-                self._in_flight.add(self.native, objects)
+                return
+            repeating, self._repeating = self._repeating, {}
+            self._in_flight.add(self.native, (objects, repeating))
+
+    def hold_again(self, launch: Launch, objects: object) -> None:
+        """The same for a repeated launch. The next `hold`, or the end of this queue, records its event."""
+        if self._lasts and len(self._captured) == 1:
+            self._repeating[launch] = objects
+        else:
+            self.hold(objects)
+
+    def is_capturing(self) -> bool:
+        """Whether work is being recorded, by us or by another library."""
+        return self.native.ptr not in _DEFAULT_STREAMS and runtime.streamIsCapturing(self.native.ptr)
 
     def with_temporary(self, nbytes: int, work: Callable[[Buffer], None]) -> None:
         """Lend `work` a buffer for what it queues here."""
         with on_device(self._index):
-            if self._is_capturing():  # the pool knows nothing of graphs, so let the graph own the memory
+            if self.is_capturing():  # the pool knows nothing of graphs, so let the graph own the memory
                 address = runtime.mallocAsync(max(nbytes, 1), self.native.ptr)
                 try:
                     work(Buffer(address, nbytes, None))
@@ -92,7 +119,7 @@ class CudaQueue:
         if not source.nbytes:
             return
         with on_device(self._index):
-            if source.nbytes >= pinned.MIN_BYTES and self.native.ptr != _PER_THREAD_STREAM and not self._is_capturing():
+            if source.nbytes >= pinned.MIN_BYTES and self.native.ptr != _PER_THREAD_STREAM and not self.is_capturing():
                 to_device, to_host = pinned.is_pageable(source), pinned.is_pageable(target)
                 if to_device != to_host:
                     pinned.copy(self._index, self.native, target, source, to_device)
@@ -103,7 +130,7 @@ class CudaQueue:
         """Record work from now on, and do not run it."""
         check(self.native.ptr not in _DEFAULT_STREAMS, "stream is the default one; to capture, use own=True")
         with on_device(self._index):
-            check(not self._is_capturing(), "stream is already capturing; expected captures not to nest")
+            check(not self.is_capturing(), "stream is already capturing; expected captures not to nest")
             self.native.begin_capture()
         self._captured.append([])
 
@@ -120,8 +147,11 @@ class CudaQueue:
 
         return launch
 
-    def _is_capturing(self) -> bool:
-        return self.native.ptr not in _DEFAULT_STREAMS and runtime.streamIsCapturing(self.native.ptr)
+    def __del__(self) -> None:
+        if self._repeating and not sys.is_finalizing():
+            with contextlib.suppress(DeviceError), on_device(self._index):  # as in a forked child
+                if not self.is_capturing():
+                    self._in_flight.add_from_finalizer(self.native, self._repeating)
 
 
 def _adopt(foreign: Any, index: int) -> Any:

@@ -28,6 +28,8 @@ class on_device:
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         if self._previous != self._index:
             runtime.setDevice(self._previous)
+        if error is None:
+            return
         if isinstance(error, cupy.cuda.memory.OutOfMemoryError):
             raise OutOfMemoryError(f"GPU {self._index}: {error}") from error
         if isinstance(error, runtime.CUDARuntimeError | driver.CUDADriverError):

@@ -84,6 +84,12 @@ class Memory(Immutable):
         vars(self).update(desc=desc, engine=engine, writable=writable, region=region, _bytes=data)
 
     @functools.cached_property
+    def fingerprint(self) -> tuple[Any, int, object]:
+        """See `primdesc.fingerprints`."""
+        form = self.desc.dtype, self.desc.layout, self.engine.backend, self.writable
+        return form, self.region.buffer.address, self._bytes
+
+    @functools.cached_property
     def buffer(self) -> Any:
         """The flat physical array: NumPy on the CPU, CuPy on a GPU, where fp8 shows as its raw bits."""
         flat = self.engine.backend.flat_array(self._bytes, DataType.u8 if self.desc.is_zero else self.desc.dtype)

@@ -64,8 +64,11 @@ except dnn.DeviceError as error:
     assert "cuda1" in message
 
 
-def test_the_cpu_engine_imports_no_gpu_library():
-    program = "print(transposes('cpu'), [name for name in ('cupy', 'torch', 'cuda.bindings') if name in sys.modules])"
+def test_the_cpu_engine_imports_no_gpu_library_and_ml_dtypes_only_for_its_types():
+    program = """
+dnn.functional.conv(np.ones((1, 1, 4), np.float16), np.ones((1, 1, 2), np.float16))
+print(transposes("cpu"), [name for name in ("cupy", "torch", "cuda.bindings", "ml_dtypes") if name in sys.modules])
+"""
     assert output_of(program) == "True []\n"
 
 

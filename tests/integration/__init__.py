@@ -1,0 +1,1 @@
+"""primdesc inside the programs that people already have."""
