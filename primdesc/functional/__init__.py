@@ -1,0 +1,13 @@
+"""One call for each operation, on NumPy, CuPy, PyTorch and JAX arrays, with PyTorch's arguments and weight orders.
+
+A function runs on the input's device and on its library's current stream, and the result has the input's library and
+memory format. The first call with new shapes, strides or options plans and compiles; later ones find that in a cache.
+"""
+
+from primdesc.functional.calls import clear_cache
+from primdesc.functional.convolution import conv, conv_transpose
+from primdesc.functional.layouts import reorder
+from primdesc.functional.pooling import avg_pool, max_pool
+from primdesc.functional.softmaxes import log_softmax, softmax
+
+__all__ = ["avg_pool", "clear_cache", "conv", "conv_transpose", "log_softmax", "max_pool", "reorder", "softmax"]

@@ -1,0 +1,48 @@
+"""A complex convolution as one real one, whose channels are the real and imaginary parts in turn."""
+
+from collections.abc import Callable
+
+from primdesc.errors import check
+from primdesc.functional.arrays import check_out, is_channels_last
+from primdesc.functional.libraries import Array, known, type_name
+
+
+def is_complex(array: Array) -> bool:
+    """Whether it holds complex numbers."""
+    return array is not None and type_name(array.dtype).startswith("complex")
+
+
+def convolve(
+    real: Callable[[Array, Array, Array], Array], input: Array, weight: Array, bias: Array, transposed: bool, out: Array
+) -> Array:
+    """`real(input, weight, bias)` extended to complex arrays. The input has a batch axis. Nothing is conjugated."""
+    library = known(input, "input")[1]
+    held = type_name(input.dtype)
+    dtype = "complex128" if held in ("float64", "complex128") else "complex64"
+
+    def pairs(array: Array) -> Array:
+        own = known(array, "array")[1]
+        return own.as_pairs(array if is_complex(array) and str(array.dtype).endswith(dtype) else own.copy(array, dtype))
+
+    xp, weight_xp = library.xp, known(weight, "weight")[1].xp
+    pixels = pairs(xp.moveaxis(input, 1, -1))  # with channels last, no data moves
+    pixels = xp.moveaxis(pixels.reshape(*pixels.shape[:-2], 2 * input.shape[1]), -1, 1)
+    parts = pairs(weight)
+    re, im = parts[..., 0], parts[..., 1]
+    rows = [(re, im), (-im, re)] if transposed else [(re, -im), (im, re)]
+    matrix = weight_xp.stack([weight_xp.stack(row, 2) for row in rows], 1)
+    matrix = matrix.reshape(2 * weight.shape[0], 2 * weight.shape[1], *weight.shape[2:])
+
+    result = xp.moveaxis(real(pixels, matrix, None if bias is None else pairs(bias).reshape(-1)), 1, -1)
+    result = xp.moveaxis(library.from_pairs(result.reshape(*result.shape[:-1], result.shape[-1] // 2, 2)), -1, 1)
+    if out is None:
+        return result if is_channels_last(input.shape, library.strides(input)) else library.contiguous(result)
+    check_out(out)
+    check(
+        is_complex(out) and out.shape == result.shape and type(out) is type(result),
+        f"out has shape {tuple(out.shape)} and holds {out.dtype}; expected {tuple(result.shape)} and a complex type, "
+        "in the input's library",
+    )
+    check(getattr(getattr(out, "flags", None), "writeable", True), "out is read-only; expected an array to write")
+    out[...] = result
+    return out

@@ -1,0 +1,94 @@
+"""`reorder`."""
+
+import functools
+from typing import Any
+
+import primdesc as dnn
+from primdesc.errors import check
+from primdesc.functional.arrays import finish, output_memory, usable
+from primdesc.functional.calls import Site, run
+from primdesc.functional.libraries import Array, Jax, known, requested_type
+from primdesc.values import as_instance, show
+
+_TORCH_FORMATS = {"torch.contiguous_format": "abx", "torch.channels_last": "acdb", "torch.channels_last_3d": "acdeb"}
+
+
+def reorder(
+    input: Array, layout: Any = None, dtype: Any = None, *, source: dnn.MemoryDesc | None = None, out: Array = None
+) -> Array:
+    """A copy of `input` in another layout or type. It takes no part in PyTorch's autograd.
+
+    `layout` is a tag, a dense `MemoryDesc` or a `torch.memory_format`. Without it the copy keeps the input's axis
+    order, or takes that of `out`. The result has the input's shape, and the layout shows in its strides.
+
+    Strides cannot state blocks, so such a result is row-major with the physical shape. `source=` describes such an
+    input.
+    """
+    input, library = known(input, "input")
+    check(
+        not (getattr(input, "requires_grad", False) and library.is_tracked(input)),
+        "input requires a gradient, which reorder does not pass on; expected input.detach(), or Tensor.to",
+    )
+    if source is None and not _is_blocked(layout):
+        if isinstance(library, Jax) and out is None:  # its arrays have no strides
+            _target(dnn.MemoryDesc(input.shape or (1,), "u8"), layout, None)
+            dtype, layout = getattr(layout, "dtype", None) if dtype is None else dtype, None
+        result = run(_describe, (layout, dtype), out, src=input)[0]
+        return result if input.ndim or out is not None else result.reshape(())
+
+    array = usable(input, "input")
+    own = known(array, "input")[1]
+    src = dnn.Memory.wrap(array)
+    if source is not None:
+        check(as_instance(source, "source", dnn.MemoryDesc).dtype == src.desc.dtype, _wrong_type(source, array))
+        src = dnn.Memory(source, src.engine, own.contiguous(array))
+    target = _target(dnn.MemoryDesc(src.desc.dims, src.desc.dtype), "abx" if layout is None else layout, dtype)
+    shaped = dnn.MemoryDesc(dnn.layouts.physical_shape(target), target.dtype) if _is_blocked(target) else target
+    result = own.allocator(shaped, src.engine)() if out is None else out
+    dst = output_memory(result)
+    if _is_blocked(target):
+        check(dst.desc == shaped, f"out is {dst.desc}; expected {shaped}, the physical shape of {target}")
+        dst = dnn.Memory(target, dst.engine, result)
+    _primitive(src.engine, src.desc, dst.desc).execute(own.streams(src.engine)(), src=src, dst=dst)
+    if out is not None:
+        known(out, "out")[1].wrote(out)
+    if isinstance(library, Jax):
+        finish(result)
+        return library.take(own.contiguous(result), input) if out is None else out
+    return result
+
+
+def _wrong_type(source: dnn.MemoryDesc, array: Array) -> str:
+    return f"source is {source}; expected the type of the input, {array.dtype}"
+
+
+def _is_blocked(layout: object) -> bool:
+    if isinstance(layout, dnn.MemoryDesc):
+        return bool(layout.inner_blocks or layout.leading_block)
+    return isinstance(layout, str) and any(map(str.isdigit, layout))
+
+
+def _target(src: dnn.MemoryDesc, layout: Any, dtype: Any) -> dnn.MemoryDesc:
+    wanted = None if dtype is None else requested_type(dtype)
+    if layout is None:
+        return src.like(dtype=wanted)
+    if isinstance(layout, dnn.MemoryDesc):
+        check(layout.dims == src.dims and layout.tag, f"layout is {layout}; expected a dense one of dims {src.dims}")
+        return layout.like(dtype=wanted)
+    tag = layout if isinstance(layout, str) else _TORCH_FORMATS.get(str(layout))
+    check(tag not in (None, "any", "undef"), f"layout is {show(layout)}; expected a tag such as nhwc, or a MemoryDesc")
+    return dnn.MemoryDesc(src.dims, wanted or src.dtype, "a" if (tag, src.ndims) == ("abx", 1) else tag)
+
+
+def _describe(site: Site, layout: Any, dtype: Any) -> dnn.PrimitiveDesc:
+    src, out = site.tensors["src"], site.tensors.get("dst")
+    target = _target(out or src, layout, dtype)
+    if out is not None:
+        fits = target == out if layout is not None else target.dtype == out.dtype
+        check(fits, f"out is {out}; expected {target}, from layout and dtype")
+    return dnn.ReorderDesc(site.engine, src=src, dst=out or target)
+
+
+@functools.lru_cache(maxsize=256)
+def _primitive(engine: dnn.Engine, src: dnn.MemoryDesc, dst: dnn.MemoryDesc) -> dnn.Primitive:
+    return dnn.Primitive(dnn.ReorderDesc(engine, src=src, dst=dst))

@@ -1,0 +1,237 @@
+"""The little that the functions need of an array library. None is imported before one of its arrays is seen."""
+
+from __future__ import annotations
+
+import functools
+import operator
+import sys
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+import primdesc as dnn
+from primdesc.dtypes import BY_NUMPY_NAME, as_dtype
+from primdesc.errors import InvalidArgumentError, check
+from primdesc.values import show
+
+Array: TypeAlias = Any
+
+_DLPACK_HOST = (1, 3)  # ordinary and pinned memory
+
+
+@functools.lru_cache(maxsize=256)
+def _stream(index: int | None, handle: int | None) -> dnn.Stream:
+    return dnn.Stream(dnn.Engine("cpu") if index is None else dnn.Engine("gpu", index), handle)
+
+
+class Library:
+    """NumPy, and what the other libraries share with it."""
+
+    scratchpad = "library"
+    address_path = "ctypes.data"
+
+    def __init__(self, xp: Any) -> None:
+        self.xp = xp
+        self.address: Callable[[Array], int] = operator.attrgetter(self.address_path)
+
+    def streams(self, engine: dnn.Engine) -> Callable[[], dnn.Stream]:
+        """A function that gives the library's current stream on `engine`."""
+        return functools.partial(_stream, None, None)
+
+    def allocator(self, desc: dnn.MemoryDesc, engine: dnn.Engine) -> Callable[[], Array]:
+        """A function that gives a new array of a dense layout without blocks, with its shape in logical order."""
+        order = desc.require_layout("the result").tag.order
+        shape, dtype = tuple(desc.dims[axis] for axis in order), desc.dtype.numpy
+        axes, empty = tuple(map(order.index, range(desc.ndims))), self.xp.empty
+        return lambda: empty(shape, dtype).transpose(axes)
+
+    def copy(self, array: Array, dtype: dnn.DataType | str) -> Array:
+        """A dense copy in the same axis order. `dtype` is one of ours, or NumPy's name for another."""
+        return array.astype(dtype.numpy if isinstance(dtype, dnn.DataType) else dtype, order="K")
+
+    def contiguous(self, array: Array) -> Array:
+        """The array if it is row-major, else a copy that is."""
+        return self.xp.ascontiguousarray(array)
+
+    def strides(self, array: Array) -> tuple[int, ...]:
+        """In elements."""
+        return tuple(abs(stride) // array.itemsize for stride in array.strides)
+
+    def as_pairs(self, array: Array) -> Array:
+        """A complex array as a row-major real one, with a last axis that holds the two parts."""
+        return self.contiguous(array).view(array.real.dtype).reshape(*array.shape, 2)
+
+    def from_pairs(self, pairs: Array) -> Array:
+        """The reverse."""
+        return self.contiguous(pairs).view(f"complex{16 * pairs.itemsize}")[..., 0]
+
+    def arange(self, count: int, like: Array) -> Array:
+        """The first integers, on the device of `like`."""
+        return self.xp.arange(count)
+
+    def is_tracked(self, *arrays: Array) -> bool:
+        """Whether the call must go through `primdesc.torch`."""
+        return False
+
+    def wrote(self, array: Array) -> None:
+        """Note that we changed an array of the caller's."""
+
+
+class _Cupy(Library):
+    address_path = "data.ptr"
+
+    def streams(self, engine: dnn.Engine) -> Callable[[], dnn.Stream]:
+        index, current = engine.index, self.xp.cuda.get_current_stream
+        return lambda: _stream(index, current(index).ptr)
+
+    def allocator(self, desc: dnn.MemoryDesc, engine: dnn.Engine) -> Callable[[], Array]:
+        check(not desc.dtype.is_fp8, f"the result would be {desc.dtype}; expected a type that CuPy has")
+        allocate, index, cuda = super().allocator(desc, engine), engine.index, self.xp.cuda
+
+        def on_its_device() -> Array:
+            if cuda.runtime.getDevice() == index:
+                return allocate()
+            with cuda.Device(index):
+                return allocate()
+
+        return on_its_device
+
+    def copy(self, array: Array, dtype: dnn.DataType | str) -> Array:
+        with array.device:
+            return super().copy(array, dtype)
+
+
+class _Torch(Library):
+    scratchpad = "user"  # from PyTorch's allocator
+
+    def __init__(self, xp: Any) -> None:
+        self.xp, self.address = xp, xp.Tensor.data_ptr
+
+    def streams(self, engine: dnn.Engine) -> Callable[[], dnn.Stream]:
+        if engine.kind == "cpu":
+            return super().streams(engine)
+        index, current = engine.index, self.xp._C._cuda_getCurrentRawStream  # as Triton does; it makes no object
+        return lambda: _stream(index, current(index))
+
+    def allocator(self, desc: dnn.MemoryDesc, engine: dnn.Engine) -> Callable[[], Array]:
+        torch = self.xp
+        device = torch.device("cuda", engine.index) if engine.kind == "gpu" else torch.device("cpu")
+        dtype = getattr(torch, desc.dtype.numpy_name)
+        return functools.partial(torch.empty_strided, desc.dims, desc.strides, dtype=dtype, device=device)
+
+    def copy(self, array: Array, dtype: dnn.DataType | str) -> Array:
+        return array.to(getattr(self.xp, dtype.numpy_name if isinstance(dtype, dnn.DataType) else dtype), copy=True)
+
+    def contiguous(self, array: Array) -> Array:
+        return array.contiguous()
+
+    def strides(self, array: Array) -> tuple[int, ...]:
+        return tuple(array.stride())
+
+    def as_pairs(self, array: Array) -> Array:
+        return self.xp.view_as_real(array.resolve_conj()).contiguous()
+
+    def from_pairs(self, pairs: Array) -> Array:
+        return self.xp.view_as_complex(pairs.contiguous())
+
+    def arange(self, count: int, like: Array) -> Array:
+        return self.xp.arange(count, device=like.device)
+
+    def is_tracked(self, *arrays: Array) -> bool:
+        torch = self.xp
+        if torch.is_grad_enabled():
+            for array in arrays:
+                if getattr(array, "requires_grad", False):
+                    return True
+        return bool(torch.is_autocast_enabled("cuda" if arrays[0].is_cuda else "cpu"))
+
+    def wrote(self, array: Array) -> None:
+        self.xp.autograd.graph.increment_version(array)
+
+
+class Jax(Library):
+    """Its arrays are immutable and its streams are its own, so the work is done on NumPy or CuPy views of them."""
+
+    def copy(self, array: Array, dtype: dnn.DataType | str) -> Array:
+        return array.astype(dtype.numpy if isinstance(dtype, dnn.DataType) else dtype)
+
+    def contiguous(self, array: Array) -> Array:
+        return array
+
+    def strides(self, array: Array) -> tuple[int, ...]:
+        return dnn.MemoryDesc(array.shape, "u8").strides
+
+    def lend(self, array: Array, name: str) -> Array:
+        """A view of the finished values."""
+        check(
+            not isinstance(array, sys.modules["jax"].core.Tracer),
+            f"{name} is traced by JAX; expected values: inside jit, grad or vmap, call through jax.pure_callback",
+        )
+        check(len(array.devices()) == 1, f"{name} is spread over {len(array.devices())} devices; expected one")
+        array.block_until_ready()
+        return np.asarray(array) if array.device.platform == "cpu" else _imported(array, name)
+
+    def take(self, result: Array, like: Array) -> Array:
+        """A finished NumPy or CuPy array as one of JAX's."""
+        jax = sys.modules["jax"]
+        if isinstance(result, np.ndarray):
+            return jax.device_put(result, like.device)
+        return jax.dlpack.from_dlpack(result) if result.size else self.xp.zeros_like(like, result.dtype, result.shape)
+
+
+class _Libraries(dict[type, Library | None]):
+    def __missing__(self, kind: type) -> Library | None:
+        torch, cupy, jax = map(sys.modules.get, ("torch", "cupy", "jax"))
+        if torch and issubclass(kind, torch.Tensor):
+            self[kind] = _Torch(torch)
+        elif cupy and issubclass(kind, cupy.ndarray):
+            self[kind] = _Cupy(cupy)
+        elif jax and kind.__module__.startswith(("jax.", "jaxlib.")):
+            self[kind] = Jax(jax.numpy)
+        else:
+            self[kind] = Library(np) if kind is np.ndarray else None
+        return self[kind]
+
+
+LIBRARIES = _Libraries()  # by the type of an array
+
+
+def known(value: object, name: str) -> tuple[Array, Library]:
+    """`value` and its library. Lists become NumPy arrays, and arrays of other libraries NumPy or CuPy views."""
+    if library := LIBRARIES[type(value)]:
+        return value, library
+    check(not isinstance(value, dnn.Memory), f"{name} is {show(value)}; expected an array: a Memory is for a Primitive")
+    check(not isinstance(value, np.ma.MaskedArray), f"{name} is a masked array; expected a plain one: use .filled()")
+    array = _imported(value, name)
+    check(array.dtype.kind not in "OSUMm", f"{name} is {show(value)}; expected an array of numbers")
+    return known(array, name)
+
+
+def _imported(value: Any, name: str) -> Array:
+    try:
+        kind, index = value.__dlpack_device__() if hasattr(value, "__dlpack_device__") else (None, 0)
+        if kind in _DLPACK_HOST:
+            return np.asarray(value) if hasattr(value, "__array__") else np.from_dlpack(value)
+        if kind is None and not hasattr(value, "__cuda_array_interface__"):
+            return np.asarray(value)
+        import cupy
+
+        if kind is None:
+            return cupy.asarray(value)
+        with cupy.cuda.Device(index):
+            return cupy.from_dlpack(value)
+    except (BufferError, ImportError, RuntimeError, TypeError, ValueError) as failure:
+        raise InvalidArgumentError(f"{name} is {show(value)}; expected an array of numbers: {failure}") from None
+
+
+@functools.lru_cache(maxsize=128)
+def type_name(dtype: object) -> str:
+    """NumPy's name for an array's type, whichever library it is of, and whatever its byte order."""
+    return dtype.name if isinstance(dtype, np.dtype) else str(dtype).removeprefix("torch.")
+
+
+def requested_type(dtype: Any) -> dnn.DataType:
+    """The type that a `dtype=` names: by our name, or as NumPy, PyTorch or JAX does."""
+    dtype = getattr(dtype, "dtype", dtype) if isinstance(dtype, type) and not issubclass(dtype, np.generic) else dtype
+    return BY_NUMPY_NAME.get(str(dtype).removeprefix("torch.")) or as_dtype(dtype)
