@@ -1,0 +1,52 @@
+"""primdesc inside PyTorch: differentiable functions, layers, and `convert`, which swaps a model's layers for ours.
+
+The work runs on PyTorch's current stream, in memory from its allocator. Importing this registers the custom ops
+`torch.ops.primdesc.*`, through which `torch.compile` and `torch.export` see it.
+"""
+
+from primdesc.torch.conversion import convert, revert
+from primdesc.torch.functions import avg_pool, conv, conv_transpose, log_softmax, max_pool, softmax
+from primdesc.torch.layers import (
+    AvgPool1d,
+    AvgPool2d,
+    AvgPool3d,
+    Conv1d,
+    Conv2d,
+    Conv3d,
+    ConvTranspose1d,
+    ConvTranspose2d,
+    ConvTranspose3d,
+    LogSoftmax,
+    MaxPool1d,
+    MaxPool2d,
+    MaxPool3d,
+    Softmax,
+)
+from primdesc.torch.report import LayerReport, Report
+
+__all__ = [
+    "AvgPool1d",
+    "AvgPool2d",
+    "AvgPool3d",
+    "Conv1d",
+    "Conv2d",
+    "Conv3d",
+    "ConvTranspose1d",
+    "ConvTranspose2d",
+    "ConvTranspose3d",
+    "LayerReport",
+    "LogSoftmax",
+    "MaxPool1d",
+    "MaxPool2d",
+    "MaxPool3d",
+    "Report",
+    "Softmax",
+    "avg_pool",
+    "conv",
+    "conv_transpose",
+    "convert",
+    "log_softmax",
+    "max_pool",
+    "revert",
+    "softmax",
+]

@@ -1,0 +1,164 @@
+"""`convert`: swapping a model's layers for ours, where that pays."""
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+
+import primdesc as dnn
+from primdesc.errors import InvalidArgumentError, check
+from primdesc.functional.calls import rehearsal
+from primdesc.torch import measuring
+from primdesc.torch.layers import OURS, THEIRS
+from primdesc.torch.measuring import Call, Cost
+from primdesc.torch.report import LayerReport, Report
+from primdesc.values import as_bool, show
+
+Race = tuple[Cost, Cost]  # PyTorch's, and ours
+
+
+def convert(model: Any, example: Any = None, only_if_faster: bool = True) -> Report:
+    """Make the convolution, pooling and softmax layers of `model` run on primdesc, in place.
+
+    A layer only changes its class, so its parameters, hooks and `state_dict` keys stay, as do optimizers.
+
+    `example` is the model's input, a tuple of its arguments, or a dict of its keywords. With it, each layer is timed
+    both ways as the model calls it, and with `only_if_faster` it is left alone where PyTorch is faster. So call this
+    as you will run the model: under the same autocast, and under `no_grad` for inference. The model's buffers and
+    gradients, and the random generators, are left as they were. Without `example`, every layer that can be is swapped.
+    """
+    _check_model(model)
+    only_if_faster = as_bool(only_if_faster, "only_if_faster")
+    names = {layer: name for name, layer in model.named_modules() if isinstance(layer, tuple(OURS))}
+    if example is None:
+        obstacles = {layer: _obstacle(layer, []) for layer in names}
+        for layer, obstacle in obstacles.items():
+            _set_class(layer, ours=not obstacle)
+        return Report(tuple(_outcome(names[layer], layer, why or "not timed") for layer, why in obstacles.items()))
+
+    with measuring.untouched(model), _restored_on_failure(list(names)):
+        revert(model)
+        calls = measuring.observe(model, example, list(names))
+        reasons = {layer: obstacle for layer in names if (obstacle := _obstacle(layer, calls[layer]))}
+        races = _race_all({layer: made for layer, made in calls.items() if layer not in reasons}, reasons)
+        for layer in names.keys() - reasons.keys():
+            is_faster = layer in races and races[layer][1].device < races[layer][0].device
+            _set_class(layer, ours=is_faster or not only_if_faster)
+            verdict = "primdesc is faster" if is_faster else "PyTorch is faster"
+            reasons[layer] = verdict if layer in races else "the example did not reach it"
+        uses = [call.use for layer in races for call in calls[layer]]
+        if only_if_faster and any(use.device.type == "cuda" for use in uses):
+            _spare_the_host(model, example, races, reasons)
+    layers = (_outcome(name, layer, reasons[layer], races.get(layer)) for layer, name in names.items())
+    return Report(tuple(layers), _what_was_timed(uses))
+
+
+def revert(model: Any) -> None:
+    """Give every layer of `model` that runs on primdesc back to PyTorch."""
+    _check_model(model)
+    for layer in model.modules():
+        _set_class(layer, ours=False)
+
+
+def _check_model(model: object) -> None:
+    check(isinstance(model, torch.nn.Module), f"model is a {type(model).__name__}; expected a torch.nn.Module")
+    if isinstance(model, torch.jit.ScriptModule):
+        raise InvalidArgumentError(
+            f"model is {show(type(model))}, whose layers are fixed; expected it before scripting"
+        )
+
+
+def _set_class(layer: Any, ours: bool) -> None:
+    if kind := (OURS if ours else THEIRS).get(type(layer)):
+        layer.__class__ = kind
+
+
+@contextlib.contextmanager
+def _restored_on_failure(layers: Sequence[Any]) -> Iterator[None]:
+    were_ours = [type(layer) in THEIRS for layer in layers]
+    try:
+        yield
+    except BaseException:
+        for layer, ours in zip(layers, were_ours, strict=True):
+            _set_class(layer, ours)
+        raise
+
+
+def _obstacle(layer: Any, calls: Sequence[Call]) -> str:
+    """Why the layer cannot be swapped, or nothing."""
+    if type(layer) not in OURS and type(layer) not in THEIRS:
+        return f"{type(layer).__name__} is a subclass, which may compute something else"
+    if vars(layer).keys() & {"forward", "_conv_forward"}:
+        return "its forward method has been replaced"
+    for device in {*(parameter.device for parameter in layer.parameters()), *(call.use.device for call in calls)}:
+        if device.type not in ("cpu", "cuda", "meta"):
+            return f"it is on {device}"
+        if device.type == "cuda":
+            dnn.Engine("gpu", device.index)  # fails now, with what to install, and not in the first step
+    return ""
+
+
+def _race_all(calls: Mapping[Any, Sequence[Call]], reasons: dict[Any, str]) -> dict[Any, Race]:
+    """The costs of all calls of each layer. Layers that are alike are timed once. A refusal goes into `reasons`."""
+
+    def likeness(layer: Any, call: Call) -> tuple[Any, ...]:
+        parameters = [(p.shape, p.stride(), p.dtype, p.requires_grad) for p in layer.parameters()]
+        options = [(name, value) for name, value in vars(layer).items() if isinstance(value, int | str | tuple | list)]
+        return type(layer), repr(options), repr(parameters), call.use
+
+    def step(layer: Any, call: Call, kind: type) -> Any:
+        return call.use.step(layer, kind, call.args, call.kwargs)
+
+    distinct = {likeness(layer, call): (layer, call) for layer, made in calls.items() for call in made}
+    refusals = {}
+    with rehearsal(), torch.autograd.set_multithreading_enabled(False):  # so that backward is rehearsed too
+        for key, (layer, call) in distinct.items():
+            try:
+                step(layer, call, OURS[type(layer)])()
+            except (dnn.InvalidArgumentError, dnn.UnimplementedError) as refusal:
+                refusals[key] = f"primdesc refuses it: {refusal}"
+    costs = {
+        key: measuring.race([step(layer, call, kind) for kind in (type(layer), OURS[type(layer)])], call.use.device)
+        for key, (layer, call) in distinct.items()
+        if key not in refusals
+    }
+    races = {}
+    for layer, made in calls.items():
+        keys = [likeness(layer, call) for call in made]
+        if refused := [refusals[key] for key in keys if key in refusals]:
+            reasons[layer] = refused[0]
+        elif keys:
+            theirs, ours = (_total([costs[key][side] for key in keys]) for side in (0, 1))
+            races[layer] = theirs, ours
+    return races
+
+
+def _total(costs: Sequence[Cost]) -> Cost:
+    return Cost(sum(cost.device for cost in costs), sum(cost.host for cost in costs))
+
+
+def _spare_the_host(model: Any, example: Any, races: Mapping[Any, Race], reasons: dict[Any, str]) -> None:
+    """Where the GPU waits for Python, faster kernels gain nothing. Give back the layers that win only on the device."""
+    doubtful = [layer for layer, (theirs, ours) in races.items() if type(layer) in THEIRS and max(ours) > max(theirs)]
+    if not doubtful:
+        return
+    with_them = measuring.model_seconds(model, example)
+    for layer in doubtful:
+        _set_class(layer, ours=False)
+    pays = with_them < measuring.model_seconds(model, example)
+    for layer in doubtful:
+        _set_class(layer, ours=pays)
+        if not pays:
+            reasons[layer] = "the model waits for the host, where PyTorch is faster"
+
+
+def _outcome(name: str, layer: Any, reason: str, race: Race | None = None) -> LayerReport:
+    kind = next(theirs.__name__ for theirs in OURS if isinstance(layer, theirs))
+    return LayerReport(name, kind, type(layer) in THEIRS, reason, *(cost.device for cost in race or ()))
+
+
+def _what_was_timed(uses: Sequence[measuring.Use]) -> str:
+    passes = "forward and backward" if any(use.grad_enabled for use in uses) else "forward"
+    types = sorted({str(use.autocast).removeprefix("torch.") for use in uses if use.autocast})
+    return passes + "".join(f" under {dtype} autocast" for dtype in types)

@@ -1,0 +1,214 @@
+"""Differentiable functions with the arguments of `torch.nn.functional`, for any number of spatial axes."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as nn_functional
+
+import primdesc as dnn
+from primdesc.errors import InvalidArgumentError, check
+from primdesc.functional import complex_numbers
+from primdesc.functional.convolution import Options, as_post_op
+from primdesc.functional.pooling import flat_indices, window
+from primdesc.functional.softmaxes import implicit_dim
+from primdesc.functional.windows import (
+    Sizes,
+    padding_of_whole_windows,
+    per_axis,
+    pooling_rank,
+    spatial_rank,
+    split_output_padding,
+)
+from primdesc.ops.geometry import Padding
+from primdesc.torch import convolution, pooling, softmaxes
+from primdesc.torch.operators import Tensor, autocast_type, dense, has_channels_last, memory_format
+from primdesc.values import as_choice, show
+
+# Of the result, alpha and beta.
+_ACTIVATIONS: dict[str, Callable[[Tensor, float, float], Tensor]] = {
+    "clip": lambda x, low, high: nn_functional.hardtanh(x, low, high),
+    "elu": lambda x, alpha, _: nn_functional.elu(x, alpha),
+    "gelu_erf": lambda x, *_: nn_functional.gelu(x),
+    "gelu_tanh": lambda x, *_: nn_functional.gelu(x, approximate="tanh"),
+    "hardsigmoid": lambda x, alpha, beta: (alpha * x + beta).clamp(0, 1),
+    "hardswish": lambda x, alpha, beta: x * (alpha * x + beta).clamp(0, 1),
+    "linear": lambda x, alpha, beta: alpha * x + beta,
+    "logistic": lambda x, *_: x.sigmoid(),
+    "mish": lambda x, *_: nn_functional.mish(x),
+    "pow": lambda x, alpha, beta: alpha * x**beta,
+    "relu": lambda x, alpha, _: nn_functional.leaky_relu(x, alpha) if alpha else x.relu(),
+    "soft_relu": lambda x, alpha, _: nn_functional.softplus(x, alpha),
+    "swish": lambda x, alpha, _: x * (alpha * x).sigmoid(),
+}
+
+
+def conv(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor = None,
+    stride: Sizes = 1,
+    padding: Padding = 0,
+    dilation: Sizes = 1,
+    groups: int = 1,
+    padding_mode: str = "zeros",
+) -> Tensor:
+    """`conv1d`, `conv2d` or `conv3d`. `padding` may be (begin, end) pairs, and `"same"` works at any stride."""
+    return _convolve(input, weight, bias, stride, padding, dilation, groups, None, padding_mode)
+
+
+def conv_transpose(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor = None,
+    stride: Sizes = 1,
+    padding: Padding = 0,
+    output_padding: Sizes = 0,
+    groups: int = 1,
+    dilation: Sizes = 1,
+) -> Tensor:
+    """`conv_transpose1d`, `conv_transpose2d` or `conv_transpose3d`."""
+    return _convolve(input, weight, bias, stride, padding, dilation, groups, output_padding, "zeros")
+
+
+def _convolve(input: Tensor, weight: Tensor, bias: Tensor, *options: Any) -> Tensor:
+    stride, padding, dilation, groups, output_padding, padding_mode = options
+    _check_tensor(input, "input")
+    _check_tensor(weight, "weight")
+    rank, transposed = spatial_rank(input.shape, weight.shape), output_padding is not None
+    if input.ndim == rank + 1:
+        return _convolve(input[None], weight, bias, *options)[0]
+    if input.is_complex() or weight.is_complex():
+        with torch.autocast(input.device.type, enabled=False):
+            return complex_numbers.convolve(
+                lambda *real: _convolve(*real, *options), input, weight, bias, transposed, None
+            )
+
+    stride, dilation = per_axis(stride, rank, "stride"), per_axis(dilation, rank, "dilation")
+    begin, end = _padding(padding, input.shape[2:], weight.shape[2:], stride, dilation, transposed)
+    if transposed:
+        zeros, extra = split_output_padding(per_axis(output_padding, rank, "output_padding"), stride, dilation)
+        end = tuple([pad - more for pad, more in zip(end, extra, strict=True)])
+        if any(zeros):
+            input = nn_functional.pad(input, [pad for count in reversed(zeros) for pad in (0, count)])
+    # As in PyTorch, either tensor asks for channels last.
+    channels_last = has_channels_last(input) or has_channels_last(weight)
+    dtype = autocast_type(input)
+    if dtype is not None and dtype != input.dtype:
+        input = input.to(dtype, memory_format=memory_format(input, channels_last))
+    geometry = stride, begin, end, dilation, groups, transposed, padding_mode, channels_last
+    return convolution.forward(dense(input, channels_last), weight, bias, *geometry)
+
+
+def _padding(
+    padding: Any, sizes: Sequence[int], kernel: Sequence[int], stride: Any, dilation: Any, transposed: bool
+) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """That at the beginning and that at the end."""
+    if not isinstance(padding, str):
+        entries = per_axis(padding, len(kernel), "padding")
+        if all([type(entry) is int for entry in entries]):  # noqa: C419 (faster than a generator)
+            return entries, entries
+        pairs = [per_axis(entry, 2, "an entry of padding") for entry in entries]
+        return tuple([pair[0] for pair in pairs]), tuple([pair[1] for pair in pairs])
+    if padding not in ("same", "valid"):
+        raise InvalidArgumentError(f"padding is {padding!r}; expected numbers, 'same' or 'valid'")
+    totals = []
+    for size, k, s, d in zip(sizes, kernel, stride, dilation, strict=True):
+        last = s if transposed or s <= 1 else int(size - 1) % s + 1  # the positions under the last stride
+        totals.append(max((k - 1) * d + 1 - last, 0) if padding == "same" else 0)
+    begin = tuple([total // 2 for total in totals])
+    if transposed and padding == "same":  # the result is the input times the stride, even for a shorter kernel
+        totals = [(k - 1) * d + 1 - s for k, s, d in zip(kernel, stride, dilation, strict=True)]
+    return begin, tuple([total - first for total, first in zip(totals, begin, strict=True)])
+
+
+def tracked_convolution(input: Tensor, weight: Tensor, bias: Tensor, options: Options) -> Tensor:
+    """What `primdesc.functional` does where autograd or autocast must see the call."""
+    _check_tensor(weight, "weight")
+    if as_choice(options.mode, "mode", list(dnn.ConvolutionMode)) == "convolution":
+        weight = weight.flip(list(range(2, weight.ndim)))
+    geometry = options.stride, options.padding, options.dilation, options.groups
+    output_padding = options.output_padding if options.transposed else None
+    result = _convolve(input, weight, bias, *geometry, output_padding, options.padding_mode)
+    if options.activation is None:
+        return result
+    op = as_post_op(options.activation)
+    name = op.algorithm.short.removesuffix("_v2")
+    return _ACTIVATIONS[name](result, op.alpha, op.beta) if name in _ACTIVATIONS else getattr(torch, name)(result)
+
+
+def softmax(input: Tensor, dim: int | None = -1, dtype: Any = None) -> Tensor:
+    """Softmax along `dim`. Unlike PyTorch's, the result keeps the memory format of the input."""
+    return _softmax(input, dim, False, dtype)
+
+
+def log_softmax(input: Tensor, dim: int | None = -1, dtype: Any = None) -> Tensor:
+    """The logarithm of `softmax`."""
+    return _softmax(input, dim, True, dtype)
+
+
+def _softmax(input: Tensor, dim: int | None, log: bool, dtype: Any) -> Tensor:
+    _check_tensor(input, "input")
+    if not input.ndim:
+        return _softmax(input[None], dim, log, dtype)[0]
+    dtype = dtype or softmaxes.result_type(input)
+    if not dtype.is_floating_point:
+        raise InvalidArgumentError(f"the result would hold {dtype}; expected a floating-point input or dtype")
+    return softmaxes.forward(input, implicit_dim(input.ndim) if dim is None else dim, log, dtype)
+
+
+def max_pool(
+    input: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Any:
+    """`max_pool1d`, `max_pool2d` or `max_pool3d`. An input with no batch axis needs a `kernel_size` for each axis."""
+    _check_tensor(input, "input")
+    rank = pooling_rank(input.shape, kernel_size)
+    kernel, stride, padding, dilation = window(rank, kernel_size, stride, padding, dilation)
+    training = return_indices or (input.requires_grad and torch.is_grad_enabled())
+    result, workspace = _pool(input, rank, training, "max", kernel, stride, padding, padding, dilation, ceil_mode)
+    if not return_indices:
+        return result
+    indices = flat_indices(workspace, input.shape[-rank:], kernel, stride, padding, dilation)
+    return result, indices.reshape(result.shape)
+
+
+def avg_pool(
+    input: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+) -> Tensor:
+    """`avg_pool1d`, `avg_pool2d` or `avg_pool3d`. An input with no batch axis needs a `kernel_size` for each axis."""
+    _check_tensor(input, "input")
+    rank = pooling_rank(input.shape, kernel_size)
+    kernel, stride, begin, dilation = window(rank, kernel_size, stride, padding, 1)
+    if divisor_override is None:
+        algorithm = "avg_include_padding" if count_include_pad else "avg_exclude_padding"
+        return _pool(input, rank, False, algorithm, kernel, stride, begin, begin, dilation, ceil_mode)[0]
+    check(divisor_override, "divisor_override is 0; expected another integer")
+    axes = zip(input.shape[-rank:], kernel, stride, begin, strict=True)
+    end = tuple([int(padding_of_whole_windows(*axis, ceil_mode)) for axis in axes])
+    means = _pool(input, rank, False, "avg_include_padding", kernel, stride, begin, end, dilation, False)[0]
+    return means * (math.prod(kernel) / divisor_override)
+
+
+def _pool(input: Tensor, rank: int, *options: Any) -> tuple[Tensor, Tensor]:
+    batched = input if input.ndim == rank + 2 else input[None]
+    channels_last = has_channels_last(batched)
+    result, workspace = pooling.forward(dense(batched, channels_last), *options, channels_last)
+    return result if batched is input else result[0], workspace
+
+
+def _check_tensor(value: object, name: str) -> None:
+    if not isinstance(value, torch.Tensor):
+        raise InvalidArgumentError(f"{name} is {show(value)}; expected a torch.Tensor")

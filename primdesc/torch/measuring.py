@@ -1,0 +1,166 @@
+"""Running a model on an example and leaving no trace, and timing its layers as it calls them."""
+
+import contextlib
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch.utils._pytree import tree_leaves
+
+from primdesc.torch.operators import Tensor
+
+_CALLS = 4  # in a turn
+_TURNS = 2
+_CYCLES_A_SECOND = 3e9  # above any GPU's clock
+
+
+class Cost(NamedTuple):
+    """Microseconds that one call keeps the device and the host busy. On the CPU the two are one."""
+
+    device: float
+    host: float
+
+
+class Use(NamedTuple):
+    """How the model called a layer: enough to call it so again, on random data."""
+
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: Any
+    device: Any
+    requires_grad: bool
+    grad_enabled: bool
+    autocast: Any  # the type, or None
+    args: str  # further ones, such as `output_size`, as text so that uses compare
+
+    def step(self, layer: Any, kind: type, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Callable[[], None]:
+        """A function that runs `layer` as a `kind`, and backward too if the model's call recorded a gradient."""
+        span = 1 + sum((size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True))
+        storage = torch.randn(max(span, 0), device=self.device).to(self.dtype)
+        input = storage.as_strided(self.shape, self.strides).detach().requires_grad_(self.requires_grad)
+        twin: Any = object.__new__(kind)  # with the layer's very parameters
+        vars(twin).update(vars(layer))
+        leaves = [tensor for tensor in (input, *layer.parameters()) if tensor.requires_grad]
+        gradients: list[Tensor] = []
+
+        def step() -> None:
+            # Autocast would remember the cast weights, which training pays for in every step.
+            autocast = torch.autocast(self.device.type, self.autocast, self.autocast is not None, cache_enabled=False)
+            with torch.set_grad_enabled(self.grad_enabled), autocast:
+                output = tree_leaves(twin.forward(input, *args, **kwargs))[0]
+            if output.requires_grad and leaves:
+                gradients[:] = gradients or [torch.randn_like(output)]
+                torch.autograd.grad(output, leaves, gradients, allow_unused=True)
+
+        return step
+
+
+class Call(NamedTuple):
+    """A use, and the further arguments themselves."""
+
+    use: Use
+    args: Sequence[Any]
+    kwargs: Mapping[str, Any]
+
+
+def call_model(model: Any, example: Any) -> Any:
+    """A tuple holds the positional arguments, a dict the keywords, and anything else is the one argument."""
+    if isinstance(example, dict):
+        return model(**example)
+    return model(*example) if isinstance(example, tuple) else model(example)
+
+
+@contextlib.contextmanager
+def untouched(model: Any) -> Iterator[None]:
+    """Put back the model's buffers, such as running statistics, and the random generators. Let cuDNN autotune."""
+    saved = [
+        (module, name, buffer, buffer.clone())
+        for module in model.modules()
+        for name, buffer in module.named_buffers(recurse=False)
+        if not torch.nn.parameter.is_lazy(buffer)
+    ]
+    cudnn, autotuned = torch.backends.cudnn, torch.backends.cudnn.benchmark
+    gpus = {tensor.device for tensor in (*model.parameters(), *model.buffers()) if tensor.is_cuda}
+    if not gpus and torch.cuda.is_initialized():
+        gpus = {torch.device("cuda", torch.cuda.current_device())}
+    try:
+        cudnn.benchmark = autotuned or not (cudnn.deterministic or torch.are_deterministic_algorithms_enabled())
+        with torch.random.fork_rng(list(gpus)):
+            yield
+    finally:
+        cudnn.benchmark = autotuned
+        for module, name, buffer, values in saved:
+            buffer.data.copy_(values)
+            setattr(module, name, buffer)
+
+
+def observe(model: Any, example: Any, layers: Sequence[Any]) -> dict[Any, list[Call]]:
+    """The calls of each layer in one forward pass."""
+    calls: dict[Any, list[Call]] = {layer: [] for layer in layers}
+
+    def note(layer: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        kwargs = dict(kwargs)
+        input, *rest = args or [kwargs.pop("input")]
+        device = input.device
+        is_cast = device.type in ("cpu", "cuda") and torch.is_autocast_enabled(device.type)
+        state = torch.is_grad_enabled(), torch.get_autocast_dtype(device.type) if is_cast else None
+        form = tuple(input.shape), input.stride(), input.dtype, device, input.requires_grad
+        calls[layer].append(Call(Use(*form, *state, repr((rest, kwargs))), rest, kwargs))
+
+    with contextlib.ExitStack() as hooks:
+        for layer in layers:
+            hooks.callback(layer.register_forward_pre_hook(note, with_kwargs=True).remove)
+        call_model(model, example)
+    return calls
+
+
+def race(steps: Sequence[Callable[[], None]], device: Any) -> list[Cost]:
+    """The cost of each step: its best of a few turns, after one call to warm up."""
+    with torch.cuda.device(device) if device.type == "cuda" else contextlib.nullcontext():
+        for step in steps:
+            step()
+        turns = [[_turn(step, device) for step in steps] for _ in range(_TURNS)]
+    return [Cost(*map(min, zip(*costs, strict=True))) for costs in zip(*turns, strict=True)]
+
+
+def _turn(step: Callable[[], None], device: Any) -> Cost:
+    if device.type != "cuda":
+        seconds = _host_seconds(step, 1)
+        return Cost(seconds * 1e6, seconds * 1e6)
+    torch.cuda.synchronize()
+    seconds = _host_seconds(step, _CALLS)
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    torch.cuda._sleep(int((2 * seconds + 2e-4) * _CYCLES_A_SECOND))  # the calls queue up behind it, and run with no gap
+    start.record()
+    _host_seconds(step, _CALLS)
+    end.record()
+    end.synchronize()
+    return Cost(start.elapsed_time(end) * 1e3 / _CALLS, seconds * 1e6 / _CALLS)
+
+
+def _host_seconds(step: Callable[[], None], calls: int) -> float:
+    start = time.perf_counter()
+    for _ in range(calls):
+        step()
+    return time.perf_counter() - start
+
+
+def model_seconds(model: Any, example: Any) -> float:
+    """The wall time of an eager step on a GPU, in a run of them. No parameter's `.grad` changes."""
+
+    def step() -> None:
+        outputs = [leaf for leaf in tree_leaves(call_model(model, example)) if getattr(leaf, "requires_grad", False)]
+        parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
+        if outputs and parameters:
+            torch.autograd.grad(outputs, parameters, [*map(torch.ones_like, outputs)], allow_unused=True)
+        torch.clear_autocast_cache()
+
+    def turn(calls: int) -> float:
+        start = time.perf_counter()
+        _host_seconds(step, calls)
+        torch.cuda.synchronize()
+        return (time.perf_counter() - start) / calls
+
+    turn(2)
+    return min(turn(_CALLS) for _ in range(_TURNS))

@@ -1,0 +1,208 @@
+"""`primdesc.torch`'s functions and custom ops under autograd, autocast, tracers, streams and graphs."""
+
+import pytest
+
+import primdesc as dnn
+from tests.api.common import invalid, keep_busy
+
+torch = pytest.importorskip("torch")
+P, T = dnn.torch, torch.nn.functional
+
+CONV = [2, 1], [1, 0], [0, 1], [1, 2], 2  # stride, padding, padding_end, dilation, groups
+WINDOW = [3, 2], [2, 2], [1, 0], [1, 0], [1, 1], True  # kernel_size, stride, padding, padding_end, dilation, ceil_mode
+
+# Each with the shapes of its tensors.
+FUNCTIONS = {
+    "conv": (lambda x, w, b: P.conv(x, w, b, (2, 1), 1, (1, 2), 2), [(1, 4, 4, 4), (2, 2, 2, 2), (2,)]),
+    "conv reflect": (lambda x, w: P.conv(x, w, padding=2, padding_mode="reflect"), [(2, 2, 5), (2, 2, 3)]),
+    "conv_transpose": (lambda x, w, b: P.conv_transpose(x, w, b, 2, 1, 1, 2), [(1, 2, 3, 2), (2, 2, 3, 2), (4,)]),
+    "softmax": (lambda x: P.softmax(x, 1), [(2, 5, 2)]),
+    "log_softmax": (P.log_softmax, [(3, 4)]),
+    "max_pool": (lambda x: P.max_pool(x, 3, 2, 1, ceil_mode=True), [(1, 2, 6, 4)]),
+    "avg_pool": (lambda x: P.avg_pool(x, 3, 2, 1, True, False), [(1, 2, 6, 4)]),
+}
+
+
+def random(*shape, device, dtype=torch.float32, channels_last=False):
+    layout = torch.channels_last if channels_last else torch.contiguous_format
+    return torch.randn(shape, device=device, dtype=dtype).to(memory_format=layout).requires_grad_()
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_first_and_second_gradients(torch_device, name):
+    function, shapes = FUNCTIONS[name]
+    tensors = [random(*shape, device=torch_device, dtype=torch.float64) for shape in shapes]
+    assert torch.autograd.gradcheck(function, tensors)
+    assert torch.autograd.gradgradcheck(function, tensors, fast_mode=True)
+
+
+@pytest.mark.parametrize(
+    "name", ["convolution", "transposed", "data", "weights", "softmax", "softmax_backward", "max", "pool_backward"]
+)
+def test_opcheck(torch_device, name):
+    ops, last = torch.ops.primdesc, name in ("convolution", "weights", "softmax", "max")
+    x, w, y = (random(*s, device=torch_device, channels_last=last) for s in ((2, 4, 7, 6), (4, 2, 3, 2), (2, 4, 3, 5)))
+    plain, transposed = ((*CONV, flag, "zeros", last) for flag in (False, True))
+    none = torch.empty(0, dtype=torch.uint8, device=torch_device)
+    op, arguments = {
+        "convolution": (ops.convolution, (x, w, random(4, device=torch_device), *plain)),
+        "transposed": (ops.convolution, (x, w, None, *transposed)),
+        "data": (ops.convolution_backward_data, (y, w, x.shape, *plain)),
+        "weights": (ops.convolution_backward_weights, (x.detach()[:, :, :6], y, w, True, *transposed)),
+        "softmax": (ops.softmax, (x, 1, False, None)),
+        "softmax_backward": (ops.softmax_backward, (x, x.detach().softmax(2), 2, False, torch.float32)),
+        "max": (ops.pool, (x, True, "max", *WINDOW, last)),
+        "pool_backward": (ops.pool_backward, (y, none, (2, 4, 5, 10), "avg_include_padding", *WINDOW, last)),
+    }[name]
+    assert set(torch.library.opcheck(op.default, arguments).values()) == {"SUCCESS"}
+
+
+def network(functions, x, w, b):
+    conv, conv_transpose, max_pool, avg_pool, log_softmax = functions
+    x = conv_transpose(max_pool(conv(x, w, b, 1, "same"), 2), w, None, 2)
+    return log_softmax(avg_pool(x, 3, 2, 1), 1)
+
+
+OURS = P.conv, P.conv_transpose, P.max_pool, P.avg_pool, P.log_softmax
+THEIRS = T.conv2d, T.conv_transpose2d, T.max_pool2d, T.avg_pool2d, T.log_softmax
+
+
+def with_gradients(function, functions, tensors):
+    result = function(functions, *tensors)
+    return result, *torch.autograd.grad(result.square().mean(), tensors)
+
+
+@pytest.mark.parametrize(("backend", "sizes"), [("inductor", [8]), ("aot_eager", [8, 11, 14])])
+def test_one_whole_graph_is_traced(torch_device, backend, sizes):
+    torch.compiler.reset()
+    traced = torch.compile(network, backend=backend, fullgraph=True)
+    for size in sizes:  # from the second on, the size is symbolic
+        shapes = (2, 3, size, size), (8, 3, 3, 3)
+        tensors = [
+            *(random(*s, device=torch_device, channels_last=True) for s in shapes),
+            random(8, device=torch_device),
+        ]
+        got, want = with_gradients(traced, OURS, tensors), with_gradients(network, THEIRS, tensors)
+        torch.testing.assert_close(got, want, rtol=1e-4, atol=1e-3)
+
+
+def test_autocast_gives_pytorchs_types_and_f32_gradients(torch_device):
+    x, w, b = (random(*shape, device=torch_device) for shape in ((2, 8, 9, 9), (16, 8, 3, 3), (16,)))
+    with torch.autocast(torch_device, torch.bfloat16):
+        got, want = P.conv(x, w, b), T.conv2d(x, w, b)
+        direct = torch.ops.primdesc.convolution(x, w, b, [1, 1], [0, 0], [0, 0], [1, 1], 1, False, "zeros", False)
+        assert torch.equal(direct, got)
+        assert torch.equal(dnn.functional.conv(x.detach(), w.detach(), b.detach()), got)
+        assert P.softmax(got, 1).dtype == T.softmax(want, 1).dtype
+        assert P.conv(x.double(), w.double()).dtype == torch.float64
+    torch.testing.assert_close(got, want, rtol=2e-2, atol=0.1)
+    gradients = (torch.autograd.grad(result.float().sum(), (x, w, b)) for result in (got, want))
+    torch.testing.assert_close(*gradients, rtol=2e-2, atol=0.5)
+
+
+@pytest.mark.parametrize("input_last", [False, True])
+@pytest.mark.parametrize("weight_last", [False, True])
+@pytest.mark.parametrize("channels", [1, 3])
+def test_either_tensor_asks_for_channels_last_and_a_gradient_has_its_weights_format(input_last, weight_last, channels):
+    x = random(2, channels, 5, 5, device="cpu", channels_last=input_last)
+    w = random(4, channels, 3, 3, device="cpu", channels_last=weight_last)
+    result = P.conv(x, w)
+    assert result.is_contiguous() != (input_last or weight_last)
+    assert dnn.Memory.wrap(torch.autograd.grad(result.sum(), w)[0]).desc == dnn.Memory.wrap(w).desc
+
+
+def test_only_the_gradients_that_are_needed_are_computed(capsys):
+    x, w, b = torch.ones(2, 1, 4), torch.ones(3, 1, 2), torch.zeros(3, requires_grad=True)
+    level = dnn.set_verbose(1)
+    P.conv(x, w, b).sum().backward()
+    dnn.set_verbose(level)
+    assert b.grad.tolist() == [6, 6, 6]
+    assert "backward" not in capsys.readouterr().out
+
+
+def test_export_the_jit_and_meta_tensors_see_the_custom_ops():
+    model, x = P.Conv2d(3, 4, 3), torch.randn(1, 3, 5, 5)
+    exported = torch.export.export(model, (x,))
+    assert "primdesc.convolution" in str(exported.graph)
+    for traced in exported.module(), torch.jit.trace(model, x):
+        torch.testing.assert_close(traced(2 * x), T.conv2d(2 * x, model.weight, model.bias))
+    assert model.to("meta")(x.to("meta")).shape == (1, 4, 3, 3)
+
+
+def test_out_tells_autograd_that_it_has_changed():
+    x, scale = torch.ones(3), torch.ones(3, requires_grad=True)
+    loss = (x * scale).sum()
+    dnn.functional.softmax(x, out=x)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+    with invalid("out is given"):
+        dnn.functional.softmax(scale, out=x)
+
+
+def test_awkward_tensors():
+    class Subclass(torch.Tensor):
+        pass
+
+    values = torch.tensor([1.0, 2.0])
+    for tensor in values.as_subclass(Subclass), (-1j * values).conj().imag, values.long():
+        torch.testing.assert_close(dnn.functional.softmax(tensor).float(), values.softmax(0))
+    with invalid("input", "sparse"):
+        dnn.functional.softmax(values.to_sparse())
+    with invalid("input is [1]"):
+        P.softmax([1])
+    with invalid("input holds s32"):
+        P.conv(torch.ones(1, 1, 3, dtype=torch.int32), torch.ones(1, 1, 2))
+
+
+@pytest.fixture
+def cuda(gpu):
+    if not torch.cuda.is_available():
+        pytest.skip("this PyTorch has no CUDA")
+    shapes = (4, 32, 12, 12), (32, 32, 3, 3)
+    return [random(*shape, device="cuda", dtype=torch.float16, channels_last=True) for shape in shapes]
+
+
+def step(x, w):
+    result = P.conv(x, w)
+    return result.detach(), *torch.autograd.grad(result, (x, w), torch.ones_like(result))
+
+
+def test_both_passes_are_on_pytorchs_stream_and_allocator(gpu, cuda):
+    import cupy
+
+    def refuse(nbytes):
+        raise AssertionError(f"CuPy was asked for {nbytes} bytes")
+
+    (x, w), side = cuda, torch.cuda.Stream()
+    want = step(x, w)
+    late = torch.zeros_like(x)
+    torch.cuda.synchronize()
+    keep_busy(dnn.Stream(gpu, side).native)
+    with torch.cuda.stream(side), cupy.cuda.using_allocator(refuse), torch.autograd.set_multithreading_enabled(False):
+        got = [tensor.clone() for tensor in step(late.copy_(x.detach()).requires_grad_(), w)]
+    torch.cuda.synchronize()
+    torch.testing.assert_close(got, list(want), rtol=0, atol=0)
+
+
+def test_both_passes_can_be_in_pytorchs_cuda_graph(gpu, cuda):
+    (x, w), graph = cuda, torch.cuda.CUDAGraph()
+    want = step((2 * x).detach().requires_grad_(), w.detach().requires_grad_())
+    with torch.cuda.graph(graph):
+        got = step(x, w)
+    x.detach().mul_(2)
+    graph.replay()
+    torch.testing.assert_close(got, want, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("allowed", [False, True])
+def test_tf32_follows_pytorchs_setting(gpu, cuda, monkeypatch, capsys, allowed):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", allowed)
+    level = dnn.set_verbose(1)
+    P.conv(*(tensor.float() for tensor in cuda))
+    dnn.set_verbose(level)
+    assert ("attr-fpmath:tf32" in capsys.readouterr().out) == allowed
