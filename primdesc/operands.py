@@ -24,8 +24,11 @@ def random_operands(stream: Stream, desc: PrimitiveDesc) -> Operands:
     """A new memory for each argument, with values under which results neither overflow nor vanish."""
     operands = {}
     for name, tensor in desc.arguments.items():
-        if name in ("workspace", "scratchpad") or name.endswith("_zero_point"):
+        if name in ("workspace", "scratchpad"):
             operands[name] = Memory(tensor, stream.engine)
+        elif name.endswith("_zero_point"):
+            operands[name] = Memory(tensor, stream.engine)
+            operands[name].write(_random.integers(1, 8, tensor.dims, np.int32), stream)
         elif name.endswith("_scale"):
             scales = _scale(desc, name.removesuffix("_scale")) * _random.uniform(0.75, 1.25, tensor.dims)
             operands[name] = Memory(tensor, stream.engine)
@@ -39,7 +42,8 @@ def _spread(desc: PrimitiveDesc, name: str) -> float:
     """The root mean square of an argument's stored values."""
     tensor = desc.arg_desc(name)
     if tensor.dtype.is_integer:
-        return _INTEGER_SPREAD.get(tensor.dtype, 64)
+        is_scaled = desc.weights_desc.is_zero or f"{name}_scale" in desc.arguments or name == "dst"
+        return _INTEGER_SPREAD.get(tensor.dtype, 64) if is_scaled else 2
     if name == "weights" and "weights" not in desc.attr.scales:
         return _weights_spread(desc)
     if name == "diff_dst" and desc.query("prop_kind") == "backward_weights":
@@ -104,7 +108,7 @@ def _normal_values() -> Array:
     return _random.standard_normal(2 * _PIECE_ELEMENTS, np.float32)
 
 
-@functools.lru_cache(maxsize=32)
+@functools.lru_cache(maxsize=64)
 def _stock(engine: Engine, dtype: DataType, log2_scale: int) -> Memory:
     """Converted on the host, so that no kernel is compiled for it."""
     values = _normal_values() * np.float32(2.0**log2_scale)

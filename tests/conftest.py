@@ -62,3 +62,10 @@ def torch_device(engine):
     allowed, torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.allow_tf32, False
     yield "cuda" if engine.kind == "gpu" else "cpu"
     torch.backends.cudnn.allow_tf32 = allowed
+
+
+@pytest.fixture
+def small_floors(monkeypatch):
+    """The benchmark measures its rates on little data."""
+    monkeypatch.setattr("primdesc.bench.floor._COPY_BYTES", {"cpu": 1 << 20, "gpu": 1 << 20})
+    monkeypatch.setattr("primdesc.bench.floor._CPU_MATMUL_SIZE", 64)

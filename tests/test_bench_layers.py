@@ -116,13 +116,12 @@ def test_lists_read_the_same_however_they_were_saved(tmp_path, content):
     ("content", "message"),
     [
         (b"# one\nic4oc6ih7kh3\nic4oc6\\\nih7\n", "list:3: problem 'ic4oc6ih7': kh is missing"),
-        (b"\n--mb=4\n", "list:2: '--mb=4' is an option"),
+        (b"\n--bm=4\n", "list:2: '--bm=4' is no option; --conv takes --dt="),
         (b"2x3\n", "list:1: .*need --softmax or --reorder"),
         (b"--softmax\n2x0", "list:2: problem '2x0': expected dims of 1 or more"),
-        (b"--softmax --axis=2 2x3", "--axis is '2'; expected one of -2, -1, 0, 1"),
-        (b"--softmax --axis 1 2x3", "'--axis' is an option .* only --axis="),
+        (b"--softmax --axis=2 2x3", "--axis is 2; expected -2 to 1"),
+        (b"--softmax --axis 1 2x3", "'--axis' has no value"),
         (b"--softmax --alg=max 2x3", "--alg is 'max'; expected one of SOFTMAX, LOGSOFTMAX"),
-        (b"--reorder --axis=1 2x3", "'--axis=1' is an option that a list of --reorder problems cannot set"),
         (b"--pool ic4oc4ih5kh3", "pooling has no g and no oc"),
         (b"--pool ih5kh3", "ic is missing"),
         (b"--softmax 2x3", "other problems than convolutions"),
@@ -146,7 +145,7 @@ def test_options_stay_in_force_multiply_and_reset(tmp_path):
         ("--softmax --alg=SOFTMAX --axis=0 --stag=axb --dtag=any 5x6", 2),
         ("--softmax --alg=SOFTMAX --axis=1 --stag=axb --dtag=any 5x6", 2),
         ("--reorder --stag=axb --dtag=ba --remap=none 7x8", 1),
-        ("--softmax --alg=SOFTMAX --axis=1 --stag=axb --dtag=any 9x9", 1),
+        ("--reorder --stag=axb --dtag=abx --remap=none 9x9", 1),
         ("--pool --alg=max --tag=nchw mb2_ic4_iw9ow7kw3sw1dw0pw0", 1),
     ]
 

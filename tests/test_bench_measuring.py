@@ -9,6 +9,7 @@ import primdesc as dnn
 from primdesc import timing
 from primdesc.bench import Settings, describe, parse_layer, read_problems, repeats, time_descriptor
 from primdesc.bench.floor import Rates, bytes_moved
+from primdesc.bench.jobs import Batch, Job
 from primdesc.bench.runner import Runner
 from primdesc.bench.schedule import schedule
 from primdesc.operands import random_memory, random_operands
@@ -17,11 +18,12 @@ from primdesc.timing import Recording, race, record, rotating_operands, timing_s
 LAYER = parse_layer("mb2ic16ih9oc24kh3ph1")
 SOFTMAX, POOLING, REORDER = {"driver": "softmax"}, {"driver": "pool"}, {"driver": "reorder"}
 
+pytestmark = pytest.mark.usefixtures("small_floors")
 
-@pytest.fixture(autouse=True)
-def small_floors(monkeypatch):
-    monkeypatch.setattr("primdesc.bench.floor._COPY_BYTES", {"cpu": 1 << 20, "gpu": 1 << 20})
-    monkeypatch.setattr("primdesc.bench.floor._CPU_MATMUL_SIZE", 64)
+
+def section_of(engine, problems, settings, impls=(None,)):
+    (section,) = schedule(engine, {"": Batch([Job(problem, settings) for problem in problems])}, impls)
+    return section
 
 
 @pytest.fixture
@@ -132,6 +134,9 @@ def test_the_gradient_of_the_weights_stays_far_from_overflow(cpu):
         ("mb2ic32ih9oc32kh3", {}, Settings("f32", fpmath="tf32")),
         ("mb2ic32ih9oc32kh3", {}, Settings("u8:s8:u8", fused=True)),
         ("mb2ic32ih9oc32kh3", {}, Settings("f8_e4m3")),
+        ("g2ic8oc4ih5oh10kh3sh2ph1", {"driver": "deconv"}, Settings("f32", direction="FWD_B")),
+        ("ic8oc4iw5kw4sw2", {"driver": "deconv"}, Settings("f32", direction="BWD_WB")),
+        ("g2ic8oc4ih5kh3", {}, Settings("f32", "any", direction="BWD_W", weights_tag="decab")),
         ("4x19x5", {**SOFTMAX, "stag": "aBx8b"}, Settings("f16", inplace=True)),
         ("4x19x5", {**SOFTMAX, "alg": "LOGSOFTMAX", "axis": "0"}, Settings("bf16", direction="BWD_D", inplace=True)),
         ("ic5ih8oh4kh3sh2ph0", {**POOLING, "tag": "nhwc"}, Settings("f16", direction="BWD_D")),  # a window overhangs
@@ -143,7 +148,7 @@ def test_the_gradient_of_the_weights_stays_far_from_overflow(cpu):
     ids=lambda value: str(value) if not isinstance(value, dict) else value.get("driver", "conv"),
 )
 def test_the_peer_solves_the_same_problem(engine, peer, text, options, settings):
-    (section,) = schedule(engine, {"": read_problems(text, options)}, [settings], [None])
+    section = section_of(engine, read_problems(text, options), settings)
     (result,) = Runner(engine).run("", section.trials[0])
     assert result.error < result.tolerance / 2
     assert result.repeatable
@@ -173,7 +178,8 @@ def test_the_peers_reorder_is_the_same_one(stream, peer, tags):
         ("2x50", REORDER, Settings("f16"), lambda flat: (0, flat[0] * 1.004)),
     ],
 )
-def test_one_wrong_element_is_a_wrong_result(cpu, monkeypatch, text, options, settings, spoil):
+@pytest.mark.parametrize("by_reference", [False, True])
+def test_one_wrong_element_is_a_wrong_result(cpu, monkeypatch, text, options, settings, spoil, by_reference):
     def spoiled(*arguments, run_once=repeats.run_once):
         outputs = run_once(*arguments)
         index, value = spoil(outputs["dst"].buffer)
@@ -182,8 +188,8 @@ def test_one_wrong_element_is_a_wrong_result(cpu, monkeypatch, text, options, se
 
     pytest.importorskip("torch")
     monkeypatch.setattr(repeats, "run_once", spoiled)
-    (section,) = schedule(cpu, {"": read_problems(text, options)}, [settings], [None])
-    (result,) = Runner(cpu, "judge").run("", section.trials[0])
+    section = section_of(cpu, read_problems(text, options), settings)
+    (result,) = Runner(cpu, "judge", by_reference).run("", section.trials[0])
     assert result.is_wrong
     assert not result.repeatable
 
@@ -198,7 +204,7 @@ def test_the_peer_has_tf32_exactly_when_we_may(cpu, monkeypatch):
 
 
 def test_the_peer_is_timed_once_for_all_implementations(engine, peer):
-    (section,) = schedule(engine, {"": [LAYER]}, [Settings()], [None, "cpu:numpy", "cuda:direct"])
+    section = section_of(engine, [LAYER], Settings(), [None, "cpu:numpy", "cuda:direct"])
     first, second = Runner(engine).run("", section.trials[0])
     assert first.peer_us == second.peer_us
     assert len(section.skipped) == 1

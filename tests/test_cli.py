@@ -98,14 +98,14 @@ def test_values_between_commas_multiply_with_a_summary_each(tmp_path, capsys):
     results = Report.load(tmp_path / "out").results
     assert [(r.name, r.settings.dtype, r.settings.direction, r.peer) for r in results if r.source.endswith(" 3")] == [
         ("small", "f16", "FWD_I", None),
-        ("3x5 abx to ba", "f16", "FWD_I", None),  # once, as a reorder has no direction
         ("small", "f16", "BWD_W", None),
         ("small", "u8:s8:u8", "FWD_I", "our f16"),
+        ("3x5 abx to ba", "f16", "FWD_I", None),  # once, as a reorder has no direction
         ("3x5 abx to ba", "u8:s8:u8", "FWD_I", None),
     ]
     out = capsys.readouterr().out
     assert (len(results), out.count("Summary of"), out.count("Skipped, as refused")) == (10, 24, 14)
-    assert "cpu:numpy" not in out
+    assert "ours us" not in out
 
 
 def test_results_that_vary_fail_the_run_and_a_large_scratchpad_is_named(tmp_path, capsys):

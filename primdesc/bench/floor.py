@@ -46,7 +46,7 @@ def bytes_moved(problem: Problem, desc: dnn.PrimitiveDesc) -> int:
     """The bytes of all arguments, less those of src that lie between the taps."""
     nbytes: int = desc.query("bytes")
     layer = problem.shape if isinstance(problem, Pooling) else problem
-    if not isinstance(layer, Layer) or desc.src_desc.is_zero:
+    if not isinstance(layer, Layer) or layer.transposed or desc.src_desc.is_zero:
         return nbytes
     unread = math.prod(axis.input for axis in layer.axes) - math.prod(axis.inputs_read for axis in layer.axes)
     return nbytes - int(layer.batch * layer.in_channels * unread * desc.src_desc.dtype.itemsize)
@@ -58,7 +58,7 @@ def arithmetic_of(problem: Problem, settings: Settings) -> str:
         return ""
     if settings.types.weights.itemsize == 1:
         return "8-bit"
-    return "tf32" if settings.types.weights == "f32" and settings.fpmath == "tf32" else settings.types.weights.value
+    return "tf32" if settings.types.weights == "f32" and settings.allows_tf32 else settings.types.weights.value
 
 
 def copy_rate(stream: dnn.Stream) -> float:

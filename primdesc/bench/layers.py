@@ -7,8 +7,18 @@ from typing import NamedTuple
 
 from primdesc.errors import InvalidArgumentError, check
 
-_ENTRY = re.compile(r"(g|mb|ic|oc|[ioksdp][dhw])([0-9]{1,18})_?")
+_ENTRY = re.compile(r"_?(g|mb|ic|oc|[ioksdp][dhw])([0-9]{1,18})_?")
 _COUNTED_NAME = re.compile(r"(.*)\*([1-9][0-9]{0,8})")
+
+
+class ShapeRefused(InvalidArgumentError):
+    """A problem that reads well, and that primdesc cannot state. A run skips it."""
+
+
+def check_shape(condition: object, message: str) -> None:
+    """Raise `ShapeRefused` unless `condition` holds."""
+    if not condition:
+        raise ShapeRefused(message)
 
 
 class Axis(NamedTuple):
@@ -33,7 +43,7 @@ class Axis(NamedTuple):
 
 @dataclass(frozen=True)
 class Layer:
-    """The shape of a convolution or pooling. It fixes no data type, layout or direction."""
+    """The shape of a convolution, deconvolution or pooling. It fixes no data type, layout or direction."""
 
     batch: int
     groups: int
@@ -42,6 +52,7 @@ class Layer:
     axes: tuple[Axis, ...]
     name: str = ""
     count: int = 1  # how many times its network runs this shape
+    transposed: bool = False  # a deconvolution
 
     @property
     def src_dims(self) -> tuple[int, ...]:
@@ -66,7 +77,8 @@ class Layer:
             f"i{x}{a.input}o{x}{a.output}k{x}{a.kernel}s{x}{a.stride}d{x}{a.dilation - 1}p{x}{a.pad_begin}"
             for x, a in zip("dhw"[-len(self.axes) :], self.axes, strict=True)
         ]
-        return "_".join([f"{groups}mb{self.batch}", f"ic{self.in_channels}oc{self.out_channels}", *axes])
+        driver = "--deconv " * self.transposed
+        return "_".join([f"{driver}{groups}mb{self.batch}", f"ic{self.in_channels}oc{self.out_channels}", *axes])
 
     @property
     def label(self) -> str:
@@ -74,7 +86,7 @@ class Layer:
         return self.name or self.problem
 
 
-def parse_layer(text: str, pooling: bool = False) -> Layer:
+def parse_layer(text: str, pooling: bool = False, transposed: bool = False) -> Layer:
     """The layer that one benchdnn problem states, with omitted entries deduced as benchdnn does."""
     shape, _, label = text.partition("n")  # no key contains an n
     try:
@@ -85,11 +97,13 @@ def parse_layer(text: str, pooling: bool = False) -> Layer:
         groups = entries.get("g", 1)
         for key in ("ic", "oc"):
             check(key in entries, f"{key} is missing; expected a number of channels, as in {key}64")
-            check(entries[key] % groups == 0, f"{key} is {entries[key]}; expected a multiple of the {groups} groups")
-        axes = _axes(entries)
+            check_shape(
+                entries[key] % groups == 0, f"{key} is {entries[key]}; expected a multiple of the {groups} groups"
+            )
+        axes = _axes(entries, transposed)
     except InvalidArgumentError as error:
-        raise InvalidArgumentError(f"problem {text!r}: {error}") from None
-    return Layer(entries.get("mb", 2), groups, entries["ic"], entries["oc"], axes, *split_label(label))
+        raise type(error)(f"problem {shape if isinstance(error, ShapeRefused) else text!r}: {error}") from None
+    return Layer(entries.get("mb", 2), groups, entries["ic"], entries["oc"], axes, *split_label(label), transposed)
 
 
 def split_label(label: str) -> tuple[str, int]:
@@ -107,36 +121,42 @@ def _entries(shape: str) -> dict[str, int]:
         if match is None:
             raise InvalidArgumentError(f"cannot read {shape[position:]!r}; expected a key and a number, as in ih56")
         key, value = match[1], int(match[2])
-        check(key not in entries, f"{key} is given twice")
-        check(value > 0 or key[0] in "dp", f"{key} is 0; expected 1 or more")
+        check_shape(entries.get(key, value) == value, f"{key} is given twice")
+        check_shape(value > 0 or key[0] in "dp", f"{key} is 0; expected 1 or more")
         entries[key] = value
         position = match.end()
     return entries
 
 
-def _axes(entries: dict[str, int]) -> tuple[Axis, ...]:
+def _axes(entries: dict[str, int], transposed: bool) -> tuple[Axis, ...]:
     """One axis for `w` keys alone, two with `h` keys and three with `d` keys. Axes with no keys copy the first."""
     given = [letter for letter in "dhw" if any(key[1:] == letter for key in entries if key != "mb")]
     check(given, "it has no spatial axis; expected an input and a kernel size, as in ih56kh3")
     check(given not in (["d", "h"], ["d", "w"]), "a 3-D problem gives both the h and the w entries, or neither")
     letters = "dhw"["dhw".index(given[0]) :]
-    return tuple(_axis(entries, letter if letter in given else given[0]) for letter in letters)
+    return tuple(_axis(entries, letter if letter in given else given[0], transposed) for letter in letters)
 
 
-def _axis(entries: dict[str, int], letter: str) -> Axis:
+def _axis(entries: dict[str, int], letter: str, transposed: bool) -> Axis:
     for key in ("i" + letter, "k" + letter):
         check(key in entries, f"{key} is missing; each axis needs an input and a kernel size")
     size, kernel = entries["i" + letter], entries["k" + letter]
     stride, dilation = entries.get("s" + letter, 1), entries.get("d" + letter, 0) + 1
     extent = (kernel - 1) * dilation + 1
-    output = entries.get("o" + letter)
+    output, begin = entries.get("o" + letter), entries.get("p" + letter)
     if output is None:
-        padded = size + 2 * entries.get("p" + letter, 0)
-        check(extent <= padded, f"k{letter} spans {extent}; expected at most the padded input, {padded}")
-        output = (padded - extent) // stride + 1
-        begin = entries.get("p" + letter, 0)
-    else:
-        begin = entries.get("p" + letter, math.trunc(((output - 1) * stride + extent - size) / 2))
-    end = (output - 1) * stride + extent - size - begin
-    check(begin >= 0 and end > -stride, f"o{letter} is {output}; too small for i{letter}{size} at a stride of {stride}")
-    return Axis(size, output, kernel, stride, dilation, begin, end)
+        begin = begin or 0
+        padded = size + 2 * begin
+        check_shape(
+            transposed or extent <= padded, f"k{letter} spans {extent}; expected at most the padded input, {padded}"
+        )
+        output = (size - 1) * stride + extent - 2 * begin if transposed else (padded - extent) // stride + 1
+        check_shape(output > 0, f"p{letter} is {begin}, which leaves no output")
+    wide, narrow = (output, size) if transposed else (size, output)
+    total = (narrow - 1) * stride + extent - wide
+    begin = math.trunc(total / 2) if begin is None else begin
+    check_shape(
+        begin >= 0 and total - begin > -stride,
+        f"o{letter} is {output}; too {'large' if transposed else 'small'} for i{letter}{size} at a stride of {stride}",
+    )
+    return Axis(size, output, kernel, stride, dilation, begin, total - begin)

@@ -1,68 +1,104 @@
-"""The options that are part of a problem, such as `--softmax --axis=1`. A list may set them, as the command may."""
+"""benchdnn's options, such as `--softmax --axis=1`. A list may set them, as the command may."""
 
-import itertools
-from collections.abc import Collection, Mapping
+import re
+from collections.abc import Mapping
 from typing import TypeAlias
 
-from primdesc.bench.layers import parse_layer
-from primdesc.bench.shapes import (
-    POOLING_ALGORITHMS,
-    SOFTMAX_ALGORITHMS,
-    Pooling,
-    Problem,
-    Reorder,
-    Softmax,
-    parse_shape,
-)
 from primdesc.errors import check
 
-# "driver", and for each other option its values between commas.
+# For each option its values between commas. Three keys are no options: "driver"; "conv-stag", a convolution's layout
+# where none is given; and "as-written", without which an 8-bit convolution with no attribute gets the usual scales.
 Options: TypeAlias = Mapping[str, str]
 
-# The options of each driver, and their defaults.
-DRIVERS: Mapping[str, Options] = {
-    "conv": {},
-    "softmax": {"axis": "1", "alg": "SOFTMAX", "stag": "abx", "dtag": "any"},
-    "reorder": {"stag": "abx", "dtag": "abx", "remap": "none"},
-    "pool": {"alg": "max", "tag": "nchw"},
+_ATTRIBUTES = {"attr-scales": "", "attr-zero-points": "", "attr-post-ops": "", "attr-fpmath": "strict"}
+_CONVOLUTION = {
+    "dt": "f32",
+    "bia-dt": "undef",
+    "stag": "any",
+    "wtag": "any",
+    "dtag": "any",
+    "strides": "",
+    "dir": "FWD_B",
+    "alg": "DIRECT",
+    "mb": "0",
+    "conv-mode": "cross_correlation",  # this and the next are ours
+    "padding-mode": "zeros",
+    **_ATTRIBUTES,
 }
+_TWO_TYPES = {"dt": "f32", "sdt": "", "ddt": "", "strides": "", **_ATTRIBUTES}
+
+# The options of each driver, and benchdnn's defaults.
+DRIVERS: Mapping[str, Options] = {
+    "conv": _CONVOLUTION,
+    "deconv": _CONVOLUTION,
+    "softmax": {
+        "dir": "FWD_D",
+        "axis": "1",
+        "alg": "SOFTMAX",
+        "stag": "abx",
+        "dtag": "any",
+        "inplace": "false",
+        "mb": "0",
+        **_TWO_TYPES,
+    },
+    "reorder": {"stag": "abx", "dtag": "abx", "remap": "none", **_TWO_TYPES},
+    "pool": {"dir": "FWD_D", "dt": "f32", "alg": "max", "tag": "nchw", "pool-dtag": "", "mb": "0", **_ATTRIBUTES},
+}
+# Those that are part of a problem. The rest are settings, under which any problem may run.
+_OF_A_PROBLEM = {
+    "softmax": {"axis", "alg", "stag", "dtag"},
+    "reorder": {"stag", "dtag", "remap"},
+    "pool": {"alg", "tag", "pool-dtag"},
+}
+
+# benchdnn's drivers of primitives that primdesc does not have.
+OTHER_DRIVERS = frozenset(
+    {"binary", "bnorm", "brgemm", "concat", "eltwise", "gnorm", "graph", "ip", "lnorm", "lrn", "matmul", "prelu"}
+    | {"reduction", "resampling", "rnn", "sdpa", "self", "shuffle", "sum", "zeropad"}
+)
+# Options that change a problem in a way that primdesc does not have, and their values that change nothing.
+UNSUPPORTED: Mapping[str, tuple[str, ...]] = {
+    "attr": ("",),
+    "attr-acc-mode": ("", "strict", "relaxed", "any"),
+    "attr-dropout": ("", "0"),
+    "attr-oscale": ("", "none"),
+    "attr-precomputed-reductions": ("",),
+    "attr-rounding-mode": ("",),
+    "cross-engine": ("", "none"),
+    "oflag": ("", "none"),
+    "runtime-dim-mask": ("", "0"),
+}
+# Options on how benchdnn itself runs and reports, and attributes that leave the result as it is.
+_IGNORED = re.compile(
+    r"allow-enum-tags-only|allow-unimpl|attr-deterministic|attr-same-pd-check|attr-scratchpad|canonical|check-ref-impl"
+    r"|cold-cache|cpu-isa-hints|ctx-(init|exe)|def-scales|engine|execution-mode|fast-ref(-gpu)?|fix-times-per-prb"
+    r"|(global-)?(skip-)?impl|max-ms-per-prb|mem-check|memory-kind|mode(-modifier)?|num-streams|perf-template"
+    r"|repeats-per-prb|scratchpad|start|stream-kind|summary|verbose"
+)
+_KNOWN = {"match", "cfg", *UNSUPPORTED, *(name for options in DRIVERS.values() for name in options)}
 
 
 def with_option(options: Options, word: str) -> Options:
     """`options` after a word of a list, such as `--pool` or `--alg=max`."""
     name, equals, value = word.removeprefix("--").partition("=")
-    if name in DRIVERS and not equals:
-        return {**options, "driver": name}
     driver = options.get("driver", "conv")
-    takes = f"only {', '.join(f'--{known}=' for known in DRIVERS[driver])}" if DRIVERS[driver] else "no others"
-    check(
-        name in DRIVERS[driver] and value,
-        f"{word!r} is an option that a list of --{driver} problems cannot set: it takes {takes}",
-    )
+    if not equals and (name in DRIVERS or name in OTHER_DRIVERS):
+        return {**{key: text for key, text in options.items() if key != "alg" or name == driver}, "driver": name}
+    if driver in OTHER_DRIVERS or _IGNORED.fullmatch(name) or re.fullmatch(r"-v[0-9]+", word):
+        return options
+    check(name in _KNOWN, f"{word!r} is no option; --{driver} takes {', '.join(f'--{o}=' for o in DRIVERS[driver])}")
+    check(equals, f"{word!r} has no value; expected --{name}=VALUE, with no space")
+    if name == "cfg":  # the older form of --dt, as in u8s8f32
+        name, value = (
+            "dt",
+            re.sub(r"(?<=[0-9])(?=b?f[0-9]|[su][0-9])", ":", re.sub(r"_(wino|full|no_limits)", "", value)),
+        )
+    if name == "dt":
+        options = {key: text for key, text in options.items() if key not in ("sdt", "ddt")}
     return {**options, name: value}
 
 
-def parse_problems(text: str, options: Options) -> list[Problem]:
-    """One problem for each combination of the options' values."""
-    driver = options.get("driver", "conv")
-    check(driver != "conv" or not text[0].isdigit(), f"problem {text!r}: dims alone need --softmax or --reorder")
-    values = {name: options.get(name, default).split(",") for name, default in DRIVERS[driver].items()}
-    return [_parse(text, driver, dict(zip(values, each, strict=True))) for each in itertools.product(*values.values())]
-
-
-def _parse(text: str, driver: str, options: Options) -> Problem:
-    def one_of(name: str, choices: Collection[str]) -> str:
-        found = [choice for choice in choices if choice.lower() == options[name].lower()]
-        check(found, f"--{name} is {options[name]!r}; expected one of {', '.join(choices)}")
-        return found[0]
-
-    if driver == "conv":
-        return parse_layer(text)
-    if driver == "pool":
-        return Pooling(parse_layer(text, pooling=True), one_of("alg", POOLING_ALGORITHMS), options["tag"])
-    shape = parse_shape(text)
-    if driver == "reorder":
-        return Reorder(shape, options["stag"], options["dtag"], one_of("remap", ("none", "reverse")))
-    rank = len(shape.dims)
-    axis = int(one_of("axis", [str(axis) for axis in range(-rank, rank)])) % rank
-    return Softmax(shape, axis, one_of("alg", SOFTMAX_ALGORITHMS), options["stag"], options["dtag"])
+def is_setting(word: str, driver: str) -> bool:
+    """Whether this option of a list changes more than the problem itself."""
+    name = word.removeprefix("--").partition("=")[0]
+    return name in _KNOWN and name not in {"match", "mb", *_OF_A_PROBLEM.get(driver, ())}

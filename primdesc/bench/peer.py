@@ -45,6 +45,7 @@ class Peer:
         """The calls in turn; on a GPU as a CUDA graph, once cuDNN has tuned."""
         calls = fill_graph(self.stream, calls)
         if not self.on_gpu:
+            calls[0]()  # a refusal comes here, and not in the midst of the timing
             return Recording(lambda: [call() for call in calls], len(calls))
         graph = torch.cuda.CUDAGraph()
         with self.current():
@@ -73,7 +74,7 @@ class Peer:
             eager = calls[0].func
             function = torch.compile(lambda *arguments: eager(*arguments), dynamic=False, fullgraph=True)
             calls = [functools.partial(function, *call.args) for call in calls]
-        with _setting(torch.backends.cudnn, "allow_tf32", settings.fpmath == "tf32"):
+        with _setting(torch.backends.cudnn, "allow_tf32", settings.allows_tf32):
             return self.record(calls)
 
     def judge(self, problem: Problem, settings: Settings, operands: Operands) -> Callable[[Operands], float]:

@@ -9,6 +9,7 @@ from typing import Literal
 import pydantic
 
 from primdesc.bench.floor import Rates
+from primdesc.bench.jobs import Skip
 from primdesc.bench.settings import Settings
 from primdesc.errors import InvalidArgumentError, check
 
@@ -18,10 +19,19 @@ TOLERANCES = {"f8_e4m3": 4e-2, "f8_e5m2": 4e-2, "bf16": 4e-2, "f16": 1e-2, "tf32
 _REORDER_TOLERANCE = 1e-6  # f64 may be rounded twice on its way to 16 bits
 
 
+def tolerance(kind: str, settings: Settings) -> float:
+    """The largest error of a right result. Integers are scaled in f32."""
+    if kind == "reorder":
+        return _REORDER_TOLERANCE
+    names = [*settings.types, *["tf32"] * settings.allows_tf32, *["f32"] * bool(settings.attributes)]
+    return max(TOLERANCES.get(name, TOLERANCES["f32"]) for name in names)
+
+
 class Result(pydantic.BaseModel, frozen=True, ser_json_inf_nan="strings"):
     """One problem, measured. What was not measured is None."""
 
     source: str = ""  # its list
+    is_mixed: bool = False  # whether that gives settings of its own
     kind: str = "convolution"
     name: str
     problem: str
@@ -35,6 +45,7 @@ class Result(pydantic.BaseModel, frozen=True, ser_json_inf_nan="strings"):
     peer_us: pydantic.PositiveFloat | None = None
     compiled_us: pydantic.PositiveFloat | None = None  # of `torch.compile`
     untuned_us: pydantic.PositiveFloat | None = None  # of the default choice, where this result is a tuned one
+    logged_us: pydantic.PositiveFloat | None = None  # in the verbose log that it came from
     error: float | None = None
     repeatable: bool  # whether two runs were equal bit for bit
     nbytes: int  # of the arguments
@@ -52,16 +63,18 @@ class Result(pydantic.BaseModel, frozen=True, ser_json_inf_nan="strings"):
 
     @property
     def tolerance(self) -> float:
-        """The largest error of a right result. Integers are scaled in f32."""
-        if self.kind == "reorder":
-            return _REORDER_TOLERANCE
-        relaxed = [] if self.settings.fpmath == "strict" else [self.settings.fpmath]
-        return max(TOLERANCES.get(name, TOLERANCES["f32"]) for name in (*self.settings.types, *relaxed))
+        """The largest error of a right result."""
+        return tolerance(self.kind, self.settings)
 
     @property
     def is_wrong(self) -> bool:
         """Whether the result is further from the exact one than rounding explains. NaN is."""
         return self.error is not None and not self.error <= self.tolerance
+
+
+def title(source: str, settings: Settings, is_mixed: bool) -> str:
+    """That of a table or a summary."""
+    return source + f" on {settings.impl}" * bool(settings.impl) if is_mixed else f"{source}: {settings}"
 
 
 class Report(pydantic.BaseModel, ser_json_inf_nan="strings"):
@@ -72,6 +85,14 @@ class Report(pydantic.BaseModel, ser_json_inf_nan="strings"):
     rates: list[Rates]  # one for each run and arithmetic
     results: list[Result]
     failures: list[str] = []  # the problems that gave no result, each with its error
+    skipped: list[Skip] = []
+
+    def groups(self) -> dict[str, list[Result]]:
+        """The results that belong in one table, by its title."""
+        groups: dict[str, list[Result]] = {}
+        for result in self.results:
+            groups.setdefault(title(result.source, result.settings, result.is_mixed), []).append(result)
+        return groups
 
     @classmethod
     def load(cls, path: Path) -> Report:
@@ -107,4 +128,5 @@ def merge(paths: Sequence[Path]) -> Report:
         rates=[rates for report in reports for rates in report.rates],
         results=list(results.values()),
         failures=[failure for report in reports for failure in report.failures],
+        skipped=list(dict.fromkeys(skip for report in reports for skip in report.skipped)),
     )

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import primdesc as dnn
 from primdesc.bench.descriptors import applicable, describe
+from primdesc.bench.jobs import Batch, Job, Skip
 from primdesc.bench.layers import Layer
 from primdesc.bench.settings import Settings
 from primdesc.bench.shapes import Problem, Reorder
@@ -20,58 +21,61 @@ class Trial:
     descs: Mapping[str | None, dnn.PrimitiveDesc]  # by `impl`
     forward: dnn.PrimitiveDesc | None  # writes the dst or workspace that a backward softmax or pooling reads
     f16: dnn.PrimitiveDesc | None  # the contender where PyTorch lacks the types
+    logged_us: float | None = None
+    is_mixed: bool = False
+
+    @property
+    def suits_torch(self) -> bool:
+        """Whether PyTorch has the types and the attributes."""
+        types = set(self.settings.types)
+        has_types = isinstance(self.problem, Reorder) or (len(types) == 1 and types <= {"f16", "bf16", "f32", "f64"})
+        return has_types and self.settings.is_plain
 
 
 @dataclass
 class Section:
-    """A list under one combination of settings, `impl` aside."""
+    """A list under one combination of settings, `impl` aside; or all of a file that gives settings of its own."""
 
     source: str
-    settings: Settings
+    settings: Settings  # of its first job
+    is_mixed: bool = False
     trials: list[Trial] = field(default_factory=list)
-    skipped: list[tuple[str | None, str, str]] = field(default_factory=list)  # impl, label and reason
+    skipped: list[tuple[str | None, Skip]] = field(default_factory=list)  # each with the `impl` that refused
 
-    def add(self, engine: dnn.Engine, problem: Problem, impls: Sequence[str | None]) -> None:
+    def add(self, engine: dnn.Engine, job: Job, impls: Sequence[str | None]) -> None:
         """Describe the problem for each implementation, or note why that refuses."""
-        settings, descs = self.settings, {}
+        problem, settings, descs = job.problem, job.settings, {}
         for impl in impls:
             try:
                 descs[impl] = describe(engine, problem, replace(settings, impl=impl))
-            except dnn.UnimplementedError as refusal:
-                self.skipped.append((impl, problem.label, str(refusal)))
+            except (dnn.UnimplementedError, dnn.InvalidArgumentError) as refusal:
+                lines = problem.count if self.is_mixed and not problem.name else 1
+                self.skipped.append((impl, Skip(job.where, problem.label, str(refusal), lines)))
         if not descs:
             return
-        forward = f16 = None
+        forward = None
         if not settings.is_forward and not isinstance(problem, Layer):
-            forward = describe(engine, problem, replace(settings, direction="FWD_D"))
-        if not _torch_has_types(problem, settings):
-            f16 = describe(engine, problem, replace(settings, dtype="f16"))
-        self.trials.append(Trial(problem, settings, descs, forward, f16))
+            forward = describe(engine, problem, replace(settings, direction="FWD_D", inplace=False))
+        trial = Trial(problem, settings, descs, forward, None, job.logged_us, self.is_mixed)
+        if not trial.suits_torch and settings.attributes is None and settings.is_plain:
+            trial = replace(trial, f16=describe(engine, problem, replace(settings, dtype="f16")))
+        self.trials.append(trial)
 
     def descriptors(self) -> Iterator[dnn.PrimitiveDesc]:
         """Those whose kernels it needs."""
         for trial in self.trials:
             yield from filter(None, [*trial.descs.values(), trial.forward, trial.f16])
-            if self.settings.tuned:
+            if trial.settings.tuned:
                 yield from candidates(trial.descs[None])
 
 
-def schedule(
-    engine: dnn.Engine,
-    lists: Mapping[str, Sequence[Problem]],
-    combinations: Sequence[Settings],
-    impls: Sequence[str | None],
-) -> list[Section]:
-    """Each list under each combination, once: those that differ in nothing that applies to a problem are one."""
+def schedule(engine: dnn.Engine, batches: Mapping[str, Batch], impls: Sequence[str | None] = (None,)) -> list[Section]:
+    """The jobs of each source. Those of one line that differ in nothing that applies to their problem are one."""
     sections: list[Section] = []
-    for source, problems in lists.items():
-        by_settings: dict[Settings, Section] = {}
-        for settings, problem in dict.fromkeys((applicable(p, s), p) for s in combinations for p in problems):
-            by_settings.setdefault(settings, Section(source, settings)).add(engine, problem, impls)
+    for source, batch in batches.items():
+        by_settings: dict[Settings | None, Section] = {}
+        for job in dict.fromkeys(job._replace(settings=applicable(job.problem, job.settings)) for job in batch.jobs):
+            key = None if batch.is_mixed else job.settings
+            by_settings.setdefault(key, Section(source, job.settings, batch.is_mixed)).add(engine, job, impls)
         sections += by_settings.values()
     return sections
-
-
-def _torch_has_types(problem: Problem, settings: Settings) -> bool:
-    types = set(settings.types)
-    return isinstance(problem, Reorder) or (len(types) == 1 and types <= {"f16", "bf16", "f32", "f64"})

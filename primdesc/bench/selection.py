@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from primdesc.bench.layers import Layer
 from primdesc.bench.shapes import Pooling, Problem
+from primdesc.errors import InvalidArgumentError
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,14 @@ class Selection:
         if self.dense and isinstance(problem, Layer) and problem.groups > 1:
             return False
         return (self.match is None or found(self.match)) and not (self.skip and found(self.skip))
+
+
+def pattern(text: str | None, option: str) -> re.Pattern[str] | None:
+    """The regular expression that an option gives, if any."""
+    try:
+        return re.compile(text) if text else None
+    except re.error as error:
+        raise InvalidArgumentError(f"{option} is {text!r}; expected a regular expression ({error})") from None
 
 
 def with_batch(problem: Problem, batch: int) -> Problem:

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from primdesc.bench.layers import Layer, split_label
+from primdesc.bench.layers import Layer, check_shape, split_label
 from primdesc.errors import check
 
 SOFTMAX_ALGORITHMS = {"SOFTMAX": "softmax_accurate", "LOGSOFTMAX": "softmax_log"}
@@ -14,7 +14,7 @@ POOLING_ALGORITHMS = {
     "avg_p": "pooling_avg_include_padding",
 }
 
-_DIMS = re.compile(r"[1-9][0-9]{0,17}(x[1-9][0-9]{0,17})*_?")
+_DIMS = re.compile(r"[0-9]{1,18}(x[0-9]{1,18})*_?")
 
 
 @dataclass(frozen=True)
@@ -34,8 +34,10 @@ class Shape:
 def parse_shape(text: str) -> Shape:
     """The dims and name that one benchdnn problem states."""
     dims, _, label = text.partition("n")
-    check(_DIMS.fullmatch(dims), f"problem {text!r}: expected dims of 1 or more, as in 2x19x16x64")
-    return Shape(tuple(map(int, dims.rstrip("_").split("x"))), *split_label(label))
+    check(_DIMS.fullmatch(dims), f"problem {text!r}: expected dims, as in 2x19x16x64")
+    sizes = tuple(map(int, dims.rstrip("_").split("x")))
+    check_shape(all(sizes), f"problem {dims!r}: expected dims of 1 or more, as an empty tensor takes no time")
+    return Shape(sizes, *split_label(label))
 
 
 class _Named:
@@ -109,16 +111,19 @@ class Pooling(_Named):
     shape: Layer
     algorithm: str
     tag: str
+    dst_tag: str = ""  # where it differs
 
     @property
     def problem(self) -> str:
         """As a line of a list."""
-        return self._spelled("pool", alg=self.algorithm, tag=self.tag)
+        return self._spelled(
+            "pool", alg=self.algorithm, tag=self.tag, **{"pool-dtag": self.dst_tag} if self.dst_tag else {}
+        )
 
     @property
     def label(self) -> str:
         """For a table."""
-        return self._labelled(self.algorithm, self.tag)
+        return self._labelled(self.algorithm, self.tag + f" to {self.dst_tag}" * bool(self.dst_tag))
 
 
 Problem: TypeAlias = Layer | Softmax | Reorder | Pooling

@@ -21,6 +21,8 @@ Tensors: TypeAlias = Mapping[str, Tensor]
 
 def can_solve(problem: Problem) -> bool:
     """Whether PyTorch has the operation. Its pooling takes few kinds of padding, and its averages no dilation."""
+    if isinstance(problem, Layer) and problem.transposed:
+        return _pads_evenly(problem)  # the difference is its output_padding
     if not isinstance(problem, Pooling):
         return True
     axes = problem.shape.axes
@@ -95,7 +97,11 @@ def _pads_evenly(layer: Layer) -> bool:
 
 
 def _convolution(layer: Layer, settings: Settings, tensors: Tensors, fuse: bool) -> Call:
-    image = _images(tensors, settings.tag)
+    name = "weights" if "weights" in tensors else "diff_weights"
+    weights = tensors[name].reshape(layer.weights_dims)
+    if layer.transposed:  # PyTorch has the input channels first
+        weights = weights.unflatten(0, (layer.groups, -1)).transpose(1, 2).flatten(0, 1)
+    image = _images({**tensors, name: weights}, settings.tag)
     src, weights = image("src"), image("weights")
     strides, padding, dilation = (_per_axis(layer, field) for field in ("stride", "pad_begin", "dilation"))
     inside = [slice(None)] * len(layer.axes)
@@ -104,9 +110,12 @@ def _convolution(layer: Layer, settings: Settings, tensors: Tensors, fuse: bool)
         src, padding = torch.nn.functional.pad(src, ends), [0] * len(padding)
         inside = [slice(axis.pad_begin, axis.pad_begin + axis.input) for axis in layer.axes]
 
+    extra = [(axis.pad_begin - axis.pad_end) * layer.transposed for axis in layer.axes]
+    form = strides, padding, dilation, layer.transposed, [0] * (len(padding) - len(extra)) + extra, layer.groups
+
     if not settings.is_forward:
-        wanted = [settings.direction == "BWD_D", settings.direction != "BWD_D", settings.direction == "BWD_WB"]
-        rest = [layer.out_channels], strides, padding, dilation, False, [0] * len(padding), layer.groups, wanted
+        wanted = [settings.direction == "BWD_D", settings.direction != "BWD_D", settings.has_bias]
+        rest = [layer.out_channels], *form, wanted
 
         def backward(*operands: Tensor) -> Tensor:
             gradients = torch.ops.aten.convolution_backward(*operands, *rest)
@@ -115,14 +124,15 @@ def _convolution(layer: Layer, settings: Settings, tensors: Tensors, fuse: bool)
         return partial(backward, image("dst"), src, weights)
 
     geometry = strides, padding, dilation, layer.groups
-    convolve = torch.conv3d if src.ndim == 5 else torch.conv2d
     bias = tensors["bias"].to(src.dtype) if "bias" in tensors else None
     if not settings.fused:
-        return partial(convolve, src, weights, bias, *geometry)
+        return partial(torch.convolution, src, weights, bias, *form)
     residual = image("post_op_0")
-    if fuse and src.is_cuda:
+    if fuse and src.is_cuda and not layer.transposed:
         return partial(torch.cudnn_convolution_add_relu, src, weights, residual, 1.0, bias, *geometry)
-    return partial(lambda x, w, b, skip: convolve(x, w, b, *geometry).add_(skip).relu_(), src, weights, bias, residual)
+    return partial(
+        lambda x, w, b, skip: torch.convolution(x, w, b, *form).add_(skip).relu_(), src, weights, bias, residual
+    )
 
 
 def _softmax(softmax: Softmax, settings: Settings, tensors: Tensors) -> Call:

@@ -1,191 +1,150 @@
 """Time convolution, softmax, reorder and pooling beside cuDNN or PyTorch and the floor, and check their results."""
 
 import argparse
-import itertools
-import re
+import sys
+import time
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import primdesc as dnn
-from primdesc.bench.layers import Layer
-from primdesc.bench.lists import BUILT_IN, read_list, read_problems
-from primdesc.bench.options import DRIVERS
-from primdesc.bench.report import Report, Result, merge
+from primdesc.bench import plot
+from primdesc.bench.jobs import Skip
+from primdesc.bench.report import Report, Result, merge, title
 from primdesc.bench.runner import Runner
 from primdesc.bench.schedule import Section, schedule
-from primdesc.bench.selection import Selection, with_batch
-from primdesc.bench.settings import DIRECTIONS, Settings
-from primdesc.bench.shapes import Problem
-from primdesc.bench.table import Table, preamble, summary
+from primdesc.bench.table import Table, preamble, skips, summary
+from primdesc.cli.bench_options import add_arguments, batches, values
 from primdesc.errors import InvalidArgumentError, check
 from primdesc.timing import compiling
 
+__all__ = ["add_arguments", "run"]
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """The options, under benchdnn's names where it has them."""
-    add = parser.add_argument_group("problems").add_argument
-    add(
-        "problems",
-        nargs="*",
-        metavar="PROBLEMS",
-        help=f"a file, a problem such as mb8ic64ih56oc64kh3ph1, or a built-in list: {', '.join(BUILT_IN)}",
-    )
-    add("--batch", action="append", default=[], type=Path, metavar="FILE", help="a file of problems")
-    for driver in DRIVERS:
-        add(f"--{driver}", dest="driver", action="store_const", const=driver, help=f"read them as {driver} problems")
-    add("--match", metavar="REGEX", help="run only those whose name or problem matches")
-    add("--skip", metavar="REGEX", help="leave out those whose name or problem matches")
-    add("--dense", action="store_true", help="leave out grouped convolutions")
-
-    add = parser.add_argument_group("settings", "Values between commas multiply into all combinations.").add_argument
-    add("--mb", default="0", metavar="N", help="replace each problem's batch size; 0 keeps it")
-    add("--dir", default="FWD_I", help=f"the direction: {', '.join(DIRECTIONS)} (default: FWD_I)")
-    add("--dt", help="a type, src:dst or src:weights:dst, as in u8:s8:u8 (default: f16 on a GPU, f32 on the CPU)")
-    add("--sdt", help="the type of src, instead of --dt")
-    add("--ddt", help="the type of dst (default: that of src)")
-    add("--attr-fpmath", default="strict", metavar="MODE", help="strict (default) or tf32, for f32 convolutions")
-    add("--stag", metavar="TAG", help="the layout of src, and of a convolution's dst: nhwc, nchw, aBx16b, ...")
-    add("--dtag", metavar="TAG", help="the layout of the dst of a softmax or reorder")
-    add("--tag", help="the layout of a pooling (default: nchw)")
-    add("--alg", help="SOFTMAX (default) or LOGSOFTMAX; max (default), avg_np or avg_p")
-    add("--axis", help="that of a softmax (default: 1)")
-    add("--remap", help="none (default), or reverse: a reorder reverses the spatial positions")
-    add("--inplace", nargs="?", const="true", default="false", metavar="BOOL", help="run a softmax in place")
-    add("--impl", metavar="NAME", help="force an implementation, or `default`; problems that it refuses are skipped")
-    add("--fused", action="store_true", help="add bias, residual and ReLU to a forward convolution")
-
-    add = parser.add_argument_group("the run").add_argument
-    add("--engine", choices=["cpu", "gpu"], help="default: the GPU where one is usable")
-    for option, role, text in [
-        ("--no-peer", "none", "leave PyTorch out: faster, and results are not checked"),
-        ("--check-only", "judge", "check results against PyTorch, but do not time it"),
-        ("--compile", "compiled", "time torch.compile as well, which takes seconds for each problem"),
-    ]:
-        add(option, dest="peer", action="store_const", const=role, default="eager", help=text)
-    add("--tune", action="store_true", help="tune each problem, store the winner, and time it beside the default")
-    add("--quiet", action="store_true", help="print only the summaries")
-    add("--json", type=Path, metavar="FILE", help="write the results there, after every problem")
-    add("--merge", nargs="+", type=Path, metavar="JSON", help="run nothing; show earlier runs as one")
+_SHARE_SPENT_SAVING = 0.05  # the report is written whole, which in a run of thousands of problems takes long
 
 
 def run(options: argparse.Namespace) -> int:
     """Measure or merge. The status is 1 if a problem fails, or its result is wrong or varies between runs."""
+    if options.plot:
+        plot.check_can_draw(options.plot)
     report = _merge(options) if options.merge else _measure(options)
+    if report.skipped:
+        print(skips(report.skipped))
+    if options.plot and report.results:
+        plot.save(report, options.plot)
     return int(bool(report.failures) or any(result.is_wrong or not result.repeatable for result in report.results))
-
-
-def _values(text: str, option: str = "", choices: Sequence[str] = ()) -> list[str]:
-    values = list(dict.fromkeys(text.split(",")))
-    for value in values:
-        check(not choices or value in choices, f"{option} is {value!r}; expected one of {', '.join(choices)}")
-    return values
-
-
-def _pattern(text: str | None, option: str) -> re.Pattern[str] | None:
-    try:
-        return re.compile(text) if text else None
-    except re.error as error:
-        raise InvalidArgumentError(f"{option} is {text!r}; expected a regular expression ({error})") from None
-
-
-def _lists(options: argparse.Namespace) -> dict[str, list[Problem]]:
-    """The selected problems of each list at each batch size, by the title of their summary."""
-    check(options.problems or options.batch, f"no problems are given; try a built-in list: {', '.join(BUILT_IN)}")
-    check(re.fullmatch(r"\d{1,18}(,\d{1,18})*", options.mb), f"--mb is {options.mb}; expected batch sizes, or 0")
-    selection = Selection(_pattern(options.match, "--match"), _pattern(options.skip, "--skip"), options.dense)
-    names = {"driver", *itertools.chain(*DRIVERS.values())}
-    initial = {name: getattr(options, name) for name in names if getattr(options, name)}
-    lists = {source: read_problems(source, initial) for source in options.problems}
-    lists |= {str(path): read_list(path, initial) for path in options.batch}
-    problems = list(itertools.chain(*lists.values()))
-    check(any(map(selection.keeps, problems)), f"the selection matches none of the {len(problems)} problems")
-    if all(isinstance(problem, Layer) for problem in problems):
-        unused = sorted(initial.keys() - {"driver", "stag"})
-        check(not unused, f"--{' and --'.join(unused)}: not for convolutions, and the problems are no others")
-    return {
-        source + f" at batch {batch}" * bool(batch): [with_batch(p, batch) for p in listed if selection.keeps(p)]
-        for source, listed in lists.items()
-        for batch in map(int, _values(options.mb))
-    }
-
-
-def _combinations(options: argparse.Namespace, engine: dnn.Engine) -> list[Settings]:
-    check(not (options.dt and options.sdt), "both --dt and --sdt are given; expected only one")
-    dtypes = _values(options.dt or options.sdt or ("f16" if engine.kind == "gpu" else "f32"))
-    if options.ddt:
-        dtypes = [f"{src}:{dst}" for src in dtypes for dst in _values(options.ddt)]
-    return [
-        Settings(dtype, tag, options.fused, None, direction, fpmath, inplace == "true", options.tune)
-        for dtype in dtypes
-        for fpmath in _values(options.attr_fpmath, "--attr-fpmath", ("strict", "tf32"))
-        for tag in _values(options.stag or "nhwc")
-        for direction in _values(options.dir.upper())
-        for inplace in _values(options.inplace, "--inplace", ("false", "true"))
-    ]
 
 
 def _measure(options: argparse.Namespace) -> Report:
     check(not (options.tune and options.impl), "--tune times every implementation, so it takes no --impl")
-    lists, engine = _lists(options), dnn.Engine(options.engine)
-    impls = [None if impl == "default" else impl for impl in _values(options.impl or "default")]
-    sections = schedule(engine, lists, _combinations(options, engine), impls)
+    engine = dnn.Engine(options.engine)
+    sources = batches(options, engine)
+    impls = [None if impl == "default" else impl for impl in values(options.impl or "default")]
+    sections = schedule(engine, sources, impls)
+    refused = [skip for section in sections for _, skip in section.skipped]
+    skipped = [skip for batch in sources.values() for skip in batch.skipped] + refused
     if not any(section.trials for section in sections):
-        _, label, reason = sections[0].skipped[0]
-        raise InvalidArgumentError(f"every problem is refused; {label}: {reason}")
+        _give_up(skipped)
     with compiling(desc for section in sections for desc in section.descriptors()):
-        runner = Runner(engine, options.peer)  # importing PyTorch takes seconds too
+        runner = Runner(engine, options.peer, options.check)  # importing PyTorch takes seconds too
+    runner.report.skipped = skipped
     print(preamble(runner.report), flush=True)
-    for section in sections:
-        results = _measure_section(runner, section, options)
-        for impl in impls:
-            skipped = [label for refuser, label, _ in section.skipped if refuser == impl]
-            own = [result for result in results if result.settings.impl == impl]
-            _print_summary(section.source, replace(section.settings, impl=impl), own, skipped)
+    with _Progress(runner.report, options, sum(len(section.trials) for section in sections)) as progress:
+        for section in sections:
+            results = _measure_section(runner, section, options, progress)
+            for impl in impls:
+                labels = [skip.problem for refuser, skip in section.skipped if refuser == impl and not section.is_mixed]
+                heading = title(section.source, replace(section.settings, impl=impl), section.is_mixed)
+                progress.say(_summary(heading, [result for result in results if result.settings.impl == impl], labels))
     return runner.report
 
 
-def _measure_section(runner: Runner, section: Section, options: argparse.Namespace) -> list[Result]:
+def _give_up(skipped: Sequence[Skip]) -> None:
+    if len(skipped) > 1:
+        print(skips(skipped))
+    last = skipped[-1] if skipped else Skip("", "--match", "it leaves no problem")
+    raise InvalidArgumentError(f"every problem is refused; {last.where or last.problem}: {last.reason}")
+
+
+class _Progress:
+    """A bar on a terminal, the lines above it, and the JSON file, which an interrupted run leaves up to date."""
+
+    def __init__(self, report: Report, options: argparse.Namespace, total: int) -> None:
+        from tqdm import tqdm
+
+        self._report, self._path, self._next_save = report, options.json, 0.0
+        self._save()
+        self._bar = tqdm(total=total, unit="problem", leave=False, disable=None)
+
+    def say(self, *lines: object) -> None:
+        self._bar.write("\n".join(map(str, lines)), file=sys.stdout)
+        sys.stdout.flush()
+
+    def advance(self) -> None:
+        self._bar.update()
+        if time.monotonic() >= self._next_save:
+            self._save()
+
+    def _save(self) -> None:
+        if self._path:
+            start = time.monotonic()
+            self._report.save(self._path)
+            self._next_save = start + (time.monotonic() - start) / _SHARE_SPENT_SAVING
+
+    def __enter__(self) -> "_Progress":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._bar.close()
+        self._save()
+
+
+def _measure_section(
+    runner: Runner, section: Section, options: argparse.Namespace, progress: _Progress
+) -> list[Result]:
     def show(*lines: object) -> None:
         if not options.quiet:
-            print(*lines, sep="\n", flush=True)
+            progress.say(*lines)
 
     trials, results = section.trials, []
-    show("", f"{section.source}: {section.settings}", *(f"Skipped {name}: {why}" for _, name, why in section.skipped))
+    show(
+        "", title(section.source, section.settings, section.is_mixed) + f" ({len(trials)} problems)" * (len(trials) > 1)
+    )
     if not trials:
         return []
-    table = Table((trial.problem.label for trial in trials), runner.peer_name(trials[0]), options.peer == "compiled")
+    peer = next(filter(None, map(runner.peer_name, trials)), None)
+    logged = any(trial.logged_us for trial in trials)
+    table = Table((trial.problem.label for trial in trials), peer, options.peer == "compiled", logged)
     show(runner.rates(trials[0]), table.heading())
     for trial in trials:
         try:
             for result in runner.run(section.source, trial):
                 results.append(result)
                 show(table.row(result))
-        except (dnn.DeviceError, dnn.OutOfMemoryError) as error:  # the other problems are still worth their time
-            runner.report.failures.append(f"{section.source}: {section.settings}: {trial.problem.label}: {error}")
-            print("FAILED", runner.report.failures[-1], flush=True)
-        if options.json:
-            runner.report.save(options.json)
+        except (dnn.DeviceError, MemoryError) as error:  # the other problems are still worth their time
+            runner.report.failures.append(f"{section.source}: {trial.settings}: {trial.problem.label}: {error}")
+            progress.say(f"FAILED {runner.report.failures[-1]}")
+        progress.advance()
     return results
 
 
-def _print_summary(source: str, settings: Settings, results: Sequence[Result], skipped: Sequence[str] = ()) -> None:
+def _summary(heading: str, results: Sequence[Result], skipped: Sequence[str] = ()) -> str:
     lines = summary(results).splitlines() if results else []
     if skipped:
         lines.append(f"Skipped, as refused: {', '.join(skipped)}")
-    print(f"Summary of {source}: {settings}", *lines, sep="\n  ", flush=True)
+    return "\n  ".join([f"Summary of {heading}", *lines])
 
 
 def _merge(options: argparse.Namespace) -> Report:
-    check(not options.problems and not options.batch, "--merge runs nothing, so it takes no problems")
+    check(not (options.problems or options.batch or options.log), "--merge runs nothing, so it takes no problems")
     report = merge(options.merge)
     print(preamble(report), *report.rates, *(f"FAILED {failure}" for failure in report.failures), sep="\n")
-    for source, settings in dict.fromkeys((result.source, result.settings) for result in report.results):
-        results = [result for result in report.results if (result.source, result.settings) == (source, settings)]
+    for heading, results in report.groups().items():
         if not options.quiet:
-            table = Table((r.name for r in results), results[0].peer, any(r.compiled_us for r in results))
-            print("", f"{source}: {settings}", table.heading(), *map(table.row, results), sep="\n")
-        _print_summary(source, settings, results)
+            peer = next((result.peer for result in results if result.peer), None)
+            columns = any(r.compiled_us for r in results), any(r.logged_us for r in results)
+            table = Table((result.name for result in results), peer, *columns)
+            print("", heading, table.heading(), *map(table.row, results), sep="\n")
+        print(_summary(heading, results))
     if options.json:
         report.save(options.json)
     return report

@@ -59,3 +59,10 @@ def test_a_pickled_default_engine_chooses_again_where_it_is_loaded(cpu, monkeypa
 def test_cuda_graph(output_of):
     # Each step adds a variance of 1/4 along each axis, so the peak is near 1000 / (2 * pi * 50).
     assert output_of("cuda_graph") == "after 200 steps the total heat is 1000, and the hottest point has 3.18\n"
+
+
+def test_log_and_replay(output_of):
+    out = output_of("log_and_replay")
+    assert out.count("primdesc_verbose,v1,primitive,exec,") == 5
+    assert "The log's 5 calls" in out
+    assert "Of 3: 3 checked and right" in out

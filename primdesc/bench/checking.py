@@ -1,0 +1,130 @@
+"""Judging a primitive's outputs by the reference, with no PyTorch and no kernel of ours."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+import primdesc as dnn
+from primdesc.bench import reference
+from primdesc.dtypes import Array
+from primdesc.operands import Operands
+
+_erf = np.vectorize(math.erf, otypes=[float])
+
+# Of x, alpha and beta.
+_ELTWISE: Mapping[str, Callable[[Array, float, float], Any]] = {
+    "abs": lambda x, a, b: np.abs(x),
+    "clip": np.clip,
+    "clip_v2": np.clip,
+    "elu": lambda x, a, b: np.maximum(x, 0) + a * np.expm1(np.minimum(x, 0)),
+    "exp": lambda x, a, b: np.exp(x),
+    "gelu_erf": lambda x, a, b: x * (1 + _erf(x * 0.5**0.5)) / 2,
+    "gelu_tanh": lambda x, a, b: x * (1 + np.tanh((2 / math.pi) ** 0.5 * x * (1 + 0.044715 * x * x))) / 2,
+    "hardsigmoid": lambda x, a, b: (a * x + b).clip(0, 1),
+    "hardswish": lambda x, a, b: (a * x + b).clip(0, 1) * x,
+    "linear": lambda x, a, b: a * x + b,
+    "log": lambda x, a, b: np.log(x),
+    "logistic": lambda x, a, b: np.exp(-np.logaddexp(0, -x)),
+    "mish": lambda x, a, b: np.tanh(np.logaddexp(0, x)) * x,
+    "pow": lambda x, a, b: a * np.power(x, b),
+    "relu": lambda x, a, b: np.where(x <= 0, a * x if a else 0, x),
+    "round": lambda x, a, b: np.rint(x),
+    "soft_relu": lambda x, a, b: np.logaddexp(0, a * x) / a,
+    "sqrt": lambda x, a, b: np.sqrt(x),
+    "square": lambda x, a, b: np.square(x),
+    "swish": lambda x, a, b: np.exp(-np.logaddexp(0, -a * x)) * x,
+    "tanh": lambda x, a, b: np.tanh(x),
+}
+_BINARY = {  # NumPy's names
+    "add": "add",
+    "sub": "subtract",
+    "mul": "multiply",
+    "div": "divide",
+    "max": "maximum",
+    "min": "minimum",
+    "ge": "greater_equal",
+    "gt": "greater",
+    "le": "less_equal",
+    "lt": "less",
+    "eq": "equal",
+    "ne": "not_equal",
+}
+_SIGNIFICAND_BITS = {"f64": 53, "f32": 24, "f16": 11, "bf16": 8, "f8_e4m3": 4, "f8_e5m2": 3}
+_SMALLEST_EXPONENT = {"f64": -1022, "f32": -126, "f16": -14, "bf16": -126, "f8_e4m3": -6, "f8_e5m2": -14}
+
+
+@np.errstate(all="ignore")
+def error(desc: dnn.PrimitiveDesc, operands: Operands, outputs: Operands, tolerance: float) -> float:
+    """The largest error of `outputs` beyond the rounding to their type. `operands` are as the run found them.
+
+    A post-op may jump, or magnify an error, so any result that follows from a nearly right sum counts as right.
+    """
+    values = {name: _logical(memory) for name, memory in operands.items() if name not in ("scratchpad", "workspace")}
+    errors = []
+    for name, raw in reference.raw_outputs(desc, values).items():
+        margins: list[Any] = [0.0]
+        if desc.attr.post_ops and name in ("dst", "diff_src"):
+            margin = tolerance / 4 * (np.abs(raw) + _typical(raw, outputs[name].desc.dtype))
+            margins += [-margin, margin]
+        allowed = [_finished(desc, raw + margin, name, values, operands) for margin in margins]
+        errors.append(_excess(outputs[name], np.stack(allowed)))
+    return float(np.max(errors))
+
+
+def _stored(memory: dnn.Memory, dtype: dnn.DataType | None = None) -> Array:
+    """The elements as f64, with their padding, found by the definition of the layout."""
+    flat, tensor = memory.buffer.view("uint8"), memory.desc.as_tensor("")
+    flat = (flat if isinstance(flat, np.ndarray) else flat.get()).view((dtype or tensor.dtype).numpy)
+    indices = list(np.ix_(*map(np.arange, tensor.padded_dims)))
+    offsets: Any = memory.desc.offset0
+    for axis, size, stride in tensor.blocks:
+        indices[axis], digit = np.divmod(indices[axis], size)
+        offsets = offsets + digit * stride
+    return np.asarray(flat[sum(map(np.multiply, indices, tensor.strides), offsets)], np.float64)
+
+
+def _logical(memory: dnn.Memory, dtype: dnn.DataType | None = None) -> Array:
+    return _stored(memory, dtype)[tuple(map(slice, memory.desc.dims))]
+
+
+def _finished(desc: dnn.PrimitiveDesc, x: Array, name: str, values: reference.Values, operands: Operands) -> Array:
+    if name not in ("dst", "diff_src"):
+        return x
+    for index, op in enumerate(desc.attr.post_ops):
+        if isinstance(op, dnn.Eltwise):
+            x = _ELTWISE[op.algorithm.short](x, op.alpha, op.beta)
+        elif isinstance(op, dnn.Binary):
+            x = 1.0 * getattr(np, _BINARY[op.algorithm.short])(x, values[f"post_op_{index}"])
+        elif isinstance(op, dnn.Prelu):
+            x = np.where(x > 0, x, x * values[f"post_op_{index}"])
+        elif op.scale:
+            x = x + op.scale * (_logical(operands[name], op.dtype) - op.zero_point)
+    scale, zero_point = reference.quantization(desc, values, name, x.shape)
+    return np.asarray(x / scale + zero_point)
+
+
+def _typical(values: Array, dtype: dnn.DataType) -> float:
+    """The mean magnitude, without what lies at the end of the range, such as the maximum of an empty window."""
+    magnitudes = np.abs(values)
+    ordinary = magnitudes[magnitudes < (np.inf if dtype.itemsize == 1 else min(dtype.limits[1], 1e38))]
+    return float(ordinary.mean()) if ordinary.any() else 1.0
+
+
+def _excess(output: dnn.Memory, allowed: Array) -> float:
+    """The worst element's distance from the allowed values, less its rounding, over its magnitude plus the mean one."""
+    dtype, stored = output.desc.dtype, _stored(output)
+    found = stored[tuple(map(slice, output.desc.dims))]
+    if np.count_nonzero(stored) != np.count_nonzero(found):  # padding must be zero
+        return math.inf
+    low, high = dtype.limits
+    # Where the exact result is NaN or out of range, a type may hold NaN, an infinity or its limit.
+    is_free = np.isnan(allowed).any(0) | (~np.isfinite(found) & (np.abs(allowed).max(0) >= min(high, 3.4e38)))
+    typical, allowed = _typical(allowed[0].clip(low, high), dtype), allowed.clip(low, high)
+    nearest = found.clip(allowed.min(0), allowed.max(0))
+    rounding: Any = 0.5
+    if not dtype.is_integer:
+        rounding = np.abs(nearest).clip(min=2.0 ** _SMALLEST_EXPONENT[dtype]) * 2.0 ** -_SIGNIFICAND_BITS[dtype]
+    excess = (np.abs(found - nearest) - rounding).clip(min=0) / (np.abs(nearest) + typical)
+    return float(np.where(is_free, 0, excess).max())

@@ -1,0 +1,196 @@
+"""Verbose logs, oneDNN's and ours. Each line becomes benchdnn's options and problem, or is counted as skipped."""
+
+import contextlib
+import re
+import statistics
+import sys
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+import primdesc as dnn
+from primdesc.bench.jobs import Batch, Skip
+from primdesc.bench.options import Options
+from primdesc.errors import InvalidArgumentError, check, check_implemented
+
+# Launchers put a prefix before a line. The version, a timestamp and the component are optional.
+_LINE = re.compile(r"(?:onednn|dnnl|mkldnn|primdesc)_verbose,(?:v[0-9]+,)?(?:[0-9.]+,)?(?:primitive,)?(.*)")
+# src:f32:a:blocked:abcd::f0, or in older logs src_f32:a:blocked:abcd:f0.
+_TENSOR = re.compile(
+    r"(?P<name>[a-z_]+?)[:_](?P<dtype>undef|b?f[0-9]\w*|[su][0-9]+|e8m0):(?P<flags>\w*):(?P<kind>\w*):(?P<tag>\w*):"
+    r"(?:(?P<strides>[0-9x]*):)?(?P<extra>.*)"
+)
+_DRIVERS = {"convolution": "conv", "deconvolution": "deconv", "pooling": "pool", "softmax": "softmax"}
+_DRIVERS |= {"logsoftmax": "softmax", "reorder": "reorder"}
+_DIRECTIONS = {
+    "forward_training": "FWD_D",
+    "forward_inference": "FWD_I",
+    "backward_data": "BWD_D",
+    "backward": "BWD_D",
+    "backward_weights": "BWD_W",
+    "undef": "FWD_I",
+}
+_SNIFFED_CHARACTERS = 1 << 20
+
+
+@dataclass
+class _Lines:
+    """Those that say the same."""
+
+    first: int
+    text: str
+    count: int = 0
+    milliseconds: list[float] = field(default_factory=list)
+
+
+_ByFields = dict[tuple[str, ...], _Lines]
+
+
+class _Tensor(NamedTuple):
+    dtype: str
+    layout: str  # a tag, or strides
+    was_any: bool
+
+    @property
+    def asked(self) -> str:
+        return "any" if self.was_any else self.layout
+
+
+def is_log(path: Path) -> bool:
+    """Whether the file has a verbose line near its start, outside a list's comments."""
+    with contextlib.suppress(OSError), path.open(encoding="utf-8", errors="replace") as file:
+        return any(_LINE.search(line.partition("#")[0]) for line in file.read(_SNIFFED_CHARACTERS).splitlines())
+    return False
+
+
+def read_log(path: Path) -> Batch:
+    """A job for each distinct execution, with how often it ran. A log of creations alone gives those. `-` is stdin."""
+    try:  # a program's own output lies between the lines, in any encoding
+        with open(sys.stdin.fileno() if str(path) == "-" else path, encoding="utf-8", errors="replace") as file:
+            executions, creations, others = _grouped(file)
+    except OSError as error:
+        raise InvalidArgumentError(f"{path}: {error.strerror}") from None
+    check(
+        executions or creations or others.keys() - {"not a verbose line"},
+        f"{path}: it holds no line that starts with onednn_verbose or primdesc_verbose; expected the output of a "
+        "program under ONEDNN_VERBOSE=1 or PRIMDESC_VERBOSE=1, saved as UTF-8",
+    )
+    batch = Batch(is_mixed=True)
+    batch.skipped += [Skip(f"{path}:{lines.first}", lines.text, why, lines.count) for why, lines in others.items()]
+    if executions and creations:
+        first, count = next(iter(creations.values())), sum(lines.count for lines in creations.values())
+        batch.skipped.append(Skip(f"{path}:{first.first}", first.text, "a creation, not an execution", count))
+    for fields, lines in (executions or creations).items():
+        _add(batch, fields, lines, f"{path}:{lines.first}")
+    return batch
+
+
+def _grouped(file: Iterable[str]) -> tuple[_ByFields, _ByFields, dict[str, _Lines]]:
+    """Executions and creations by their fields, and the other lines by why they are of no use."""
+    executions: _ByFields = {}
+    creations: _ByFields = {}
+    others: dict[str, _Lines] = {}
+    for number, line in enumerate(map(str.strip, file), start=1):
+        if not line:
+            continue
+        match = _LINE.search(line)
+        operation, *fields = match[1].split(",") if match else [""]
+        if reason := _why_not(operation, fields) if match else "not a verbose line":
+            lines = others.setdefault(reason, _Lines(number, line[:200]))
+        else:
+            key = tuple(map(str.strip, (fields[1], *fields[3:8])))  # without the engine and the implementation
+            lines = (executions if operation == "exec" else creations).setdefault(key, _Lines(number, line[:200]))
+            if operation == "exec" and (time := re.match(r"[0-9]+(\.[0-9]*)?(e[-+]?[0-9]+)?", "".join(fields[8:9]))):
+                lines.milliseconds.append(float(time[0]))
+        lines.count += 1
+    return executions, creations, others
+
+
+def _why_not(operation: str, fields: list[str]) -> str:
+    if "info" in (operation, *fields[:1]):
+        return "a header"
+    if operation in ("graph", "ukernel", "common"):
+        return f"a line of oneDNN's {operation} component"
+    if not re.fullmatch(r"exec|create(:(cache_\w+|\w+_cache_hit|from_cache_blob))?", operation):
+        return f"a line of kind {operation[:40]!r}, which states no problem to run"
+    # Only the time shows that the problem before it is whole.
+    return "" if len(fields) > 8 else "cut short, wrapped, or in a format older than oneDNN 1.1's"
+
+
+def _add(batch: Batch, fields: tuple[str, ...], lines: _Lines, where: str) -> None:
+    single, text = Batch(), fields[-1]
+    try:
+        options = _options(*fields[:-1])
+        check(text, "its problem is empty")
+        single.add(f"{text}n*{lines.count}", options, where)
+    except (dnn.InvalidArgumentError, dnn.UnimplementedError) as refusal:
+        single.skipped.append(Skip(where, text, str(refusal).replace(f"n*{lines.count}", "")))
+    logged = statistics.median(times) * 1e3 if (times := [time for time in lines.milliseconds if time]) else None
+    batch.jobs += [job._replace(logged_us=logged) for job in single.jobs]
+    batch.skipped += [Skip(where, text, skip.reason, lines.count) for skip in single.skipped]
+
+
+def _options(primitive: str, prop_kind: str, tensors_text: str, attributes: str, auxiliary: str) -> Options:
+    driver = _DRIVERS.get(primitive.removesuffix("_v2"), "")
+    check_implemented(driver, f"primdesc has no {primitive} primitive")
+    check(prop_kind in _DIRECTIONS, f"prop_kind is {prop_kind!r}; expected one of {', '.join(_DIRECTIONS)}")
+    details = {name: value for name, _, value in (word.partition(":") for word in auxiliary.split())}
+    check_implemented("spatial_remap" not in details, "the log does not hold the table of its spatial_remap")
+    options = {"driver": driver, "as-written": "", "dir": _DIRECTIONS[prop_kind], **_attributes(attributes)}
+    names = {"alg": "alg", "axis": "axis", "mode": "conv-mode", "padding_mode": "padding-mode"}
+    options |= {names[name]: value for name, value in details.items() if name in names}
+    if primitive == "logsoftmax":
+        options["alg"] = "LOGSOFTMAX"
+
+    tensors = _tensors(tensors_text)
+    src, dst = _first(tensors, "src", "diff_src", "data"), _first(tensors, "dst", "diff_dst", "data")
+    if driver == "pool":
+        layouts = {"tag": src.layout, "pool-dtag": "" if dst.asked in ("any", src.layout) else dst.layout}
+    elif driver in ("softmax", "reorder"):
+        layouts = {"stag": src.layout, "dtag": dst.asked}
+    else:
+        weights, bias = _first(tensors, "wei", "diff_wei"), tensors.get("bia") or tensors.get("diff_bia")
+        types = [src.dtype, weights.dtype, dst.dtype]
+        options |= {"dt": types[0] if len(set(types)) == 1 else ":".join(types), "bia-dt": bias.dtype if bias else ""}
+        return options | {"stag": src.asked, "wtag": weights.asked, "dtag": dst.asked}
+    return options | layouts | {"dt": ":".join(dict.fromkeys([src.dtype, dst.dtype]))}
+
+
+def _first(tensors: Mapping[str, _Tensor], *names: str) -> _Tensor:
+    found = [tensors[name] for name in names if name in tensors]
+    check(found, f"its tensors are {', '.join(tensors) or 'none'}; expected {names[0]} among them")
+    return found[0]
+
+
+def _tensors(text: str) -> dict[str, _Tensor]:
+    tensors = {}
+    for word in text.split():
+        match = _TENSOR.fullmatch(word)
+        if match is None:
+            raise InvalidArgumentError(f"cannot read the tensor {word!r}; expected one like src:f32::blocked:abcd::f0")
+        if match["dtype"] == "undef":
+            continue
+        # Weights in a form of oneDNN's own were chosen by it, even in the logs that do not say so.
+        is_private = match["kind"] != "blocked" or not re.fullmatch(r"(f0)?", match["extra"])
+        is_chosen = "a" in match["flags"] or (is_private and match["name"] == "wei")
+        check_implemented(
+            is_chosen or not is_private, "it packs a tensor in a form of oneDNN's own, as with compensation"
+        )
+        is_blocked = any(map(str.isdigit, match["tag"]))
+        check_implemented(is_chosen or not (is_blocked and match["strides"]), "it has a view of a blocked layout")
+        tensors[match["name"]] = _Tensor(match["dtype"], match["strides"] or match["tag"], is_chosen)
+    return tensors
+
+
+def _attributes(text: str) -> dict[str, str]:
+    older = re.search(r"post_ops:'([^']*)'", text)
+    options = {"attr-post-ops": older[1].strip(";").replace(";", "+")} if older else {}
+    for word in re.split(r"[ ;]+", text.replace(older[0], "") if older else text):
+        name, _, value = word.partition(":")
+        if name in ("attr-scales", "attr-zero-points", "attr-post-ops", "attr-fpmath", "attr-acc-mode"):
+            options[name] = value
+        else:
+            is_harmless = name in ("", "attr-scratchpad", "scratchpad_mode", "attr-deterministic")
+            check_implemented(is_harmless, f"primdesc has nothing like the attribute {name}")
+    return options

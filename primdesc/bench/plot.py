@@ -1,0 +1,80 @@
+"""A picture of a report: each problem's time beside its peer's and its floor, on a logarithmic axis."""
+
+import statistics
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from primdesc.bench.report import Report, Result
+from primdesc.errors import InvalidArgumentError, check
+
+FORMATS = (".png", ".svg", ".pdf")
+
+_ROW_INCHES, _FRAME_INCHES, _WIDTH_INCHES = 0.19, 1.1, 7.5
+_LETTER_INCHES = 0.07
+_MOST_LABELLED_ROWS = 400  # beyond them the rows close up, and lose their names
+_OURS, _PEER, _FLOOR = "#0072b2", "#d55e00", "#555555"
+
+
+def check_can_draw(path: Path) -> None:
+    """Fail before a run, and not after it."""
+    check(path.suffix.lower() in FORMATS, f"--plot is {str(path)!r}; expected a name that ends in {', '.join(FORMATS)}")
+    check(path.parent.is_dir(), f"--plot is {str(path)!r}; expected a file in a folder that exists")
+    try:
+        import matplotlib  # noqa: F401
+    except ImportError:
+        raise InvalidArgumentError(
+            "--plot needs Matplotlib: install primdesc's extra `plot`, or keep the run with --json and draw it "
+            "elsewhere with --merge"
+        ) from None
+
+
+def draw(report: Report) -> Any:
+    """A Matplotlib figure, with a panel for each table."""
+    from matplotlib.figure import Figure
+
+    groups = report.groups()
+    squeeze = min(1, _MOST_LABELLED_ROWS / len(report.results))
+    heights = [len(results) * _ROW_INCHES * squeeze + _FRAME_INCHES for results in groups.values()]
+    names = _LETTER_INCHES * max(len(_label(result)) for result in report.results)
+    figure = Figure((_WIDTH_INCHES + names, sum(heights) + 0.3), layout="constrained")
+    figure.suptitle(f"primdesc on {report.system.get('name', 'an unknown device')}")
+    panels = figure.subplots(len(groups), squeeze=False, height_ratios=heights)[:, 0]
+    for panel, (title, results) in zip(panels, groups.items(), strict=True):
+        _draw_panel(panel, title, results, labelled=squeeze == 1)
+    return figure
+
+
+def save(report: Report, path: Path) -> None:
+    """Write the figure in the format that the name ends in."""
+    check(report.results, "there is no result to plot")
+    try:
+        draw(report).savefig(path, dpi=110, facecolor="white")
+    except OSError as error:
+        raise InvalidArgumentError(f"{path}: {error.strerror}") from None
+
+
+def _label(result: Result) -> str:
+    return result.name[:80] + f" {result.settings.direction}" * result.is_mixed + " WRONG" * result.is_wrong
+
+
+def _draw_panel(panel: Any, title: str, results: Sequence[Result], labelled: bool) -> None:
+    rows = range(len(results))
+    panel.scatter([r.floor_us for r in results], rows, 90, _FLOOR, "|", label="floor")
+    for peer in dict.fromkeys(result.peer for result in results if result.peer_us):
+        raced = [(row, r) for row, r in enumerate(results) if r.peer == peer and r.peer_us]
+        places, theirs, ours = zip(*((row, r.peer_us, r.time_us) for row, r in raced), strict=True)
+        panel.hlines(places, ours, theirs, "#bbbbbb", zorder=0)
+        panel.scatter(theirs, places, 22, _PEER, "s" if peer != "our f16" else "^", label=peer)
+        title += f"; {statistics.geometric_mean(r.speedup or 1 for _, r in raced):.2f}x {peer}"
+    if logged := [(r.logged_us, row) for row, r in enumerate(results) if r.logged_us]:
+        panel.scatter(*zip(*logged, strict=True), 22, "#009e73", "D", label="in the log")
+    panel.scatter([r.time_us for r in results], rows, 26, _OURS, "o", label="primdesc")
+
+    panel.set(xscale="log", xlabel="microseconds for one call (less is better)", ylim=(len(results) - 0.4, -0.6))
+    panel.xaxis.set_major_formatter("{x:,g}")
+    panel.set_title(title, fontsize=10, parse_math=False)
+    names = list(map(_label, results))
+    panel.set_yticks(rows if labelled else [], names if labelled else [], fontsize=8, parse_math=False)
+    panel.grid(axis="x", which="both", alpha=0.2)
+    panel.legend(fontsize=8, loc="upper left", bbox_to_anchor=(1, 1))

@@ -1,0 +1,162 @@
+"""The options of `primdesc bench`, under benchdnn's names where it has them, and the jobs that they ask for."""
+
+import argparse
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import primdesc as dnn
+from primdesc.bench.jobs import Batch
+from primdesc.bench.layers import Layer
+from primdesc.bench.lists import BUILT_IN, read_list, read_source
+from primdesc.bench.logs import read_log
+from primdesc.bench.options import DRIVERS, Options, with_option
+from primdesc.bench.selection import Selection, pattern, with_batch
+from primdesc.bench.settings import DIRECTIONS
+from primdesc.errors import check
+
+# Those that a list may set too, with the name of their value and their help.
+_SHARED = {
+    "dir": ("DIR", f"the direction: {', '.join(DIRECTIONS)} (default: FWD_I)"),
+    "dt": ("TYPES", "a type, src:dst or src:weights:dst, as in u8:s8:u8 (default: f16 on a GPU, f32 on the CPU)"),
+    "bia-dt": ("TYPE", "gives a convolution a bias of this type"),
+    "stag": ("TAG", "the layout of src, and by default of a convolution's dst: nhwc (default), nchw, aBx16b, ..."),
+    "wtag": ("TAG", "the layout of the weights (default: any)"),
+    "dtag": ("TAG", "the layout of dst"),
+    "tag": ("TAG", "the layout of a pooling (default: nchw)"),
+    "alg": ("ALG", "SOFTMAX (default) or LOGSOFTMAX; max (default), avg_np or avg_p"),
+    "axis": ("AXIS", "that of a softmax (default: 1)"),
+    "remap": ("REMAP", "none (default), or reverse: a reorder reverses the spatial positions"),
+    "conv-mode": ("MODE", "cross_correlation (default), or convolution, which flips the taps"),
+    "padding-mode": ("MODE", "zeros (default), reflect, replicate, circular or symmetric"),
+    "attr-fpmath": ("MODE", "strict (default) or tf32, for f32 convolutions"),
+    "attr-scales": ("SPEC", "as in src:common+wei:per_oc"),
+    "attr-zero-points": ("SPEC", "as in src:common+dst:per_dim_1"),
+    "attr-post-ops": ("SPEC", "as in sum:0.5+add:f32:per_oc+relu"),
+}
+
+
+class _BatchFile(argparse.Action):
+    """Notes the driver that was named before it, as in `--conv --batch=a --pool --batch=b`."""
+
+    def __call__(self, parser: Any, namespace: argparse.Namespace, value: Any, option_string: Any = None) -> None:
+        namespace.batch = [*namespace.batch, (Path(value), namespace.driver)]
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare them."""
+    add = parser.add_argument_group("problems").add_argument
+    add(
+        "problems",
+        nargs="*",
+        metavar="PROBLEMS",
+        help=f"a file, a problem such as mb8ic64ih56oc64kh3ph1, or a built-in list: {', '.join(BUILT_IN)}",
+    )
+    add(
+        "--batch", action=_BatchFile, default=[], metavar="FILE", help="a benchdnn batch file, with benchdnn's defaults"
+    )
+    add(
+        "--log",
+        "--replay",
+        action="append",
+        default=[],
+        type=Path,
+        metavar="FILE",
+        help="a verbose log, or - for stdin",
+    )
+    for driver in DRIVERS:
+        add(f"--{driver}", dest="driver", action="store_const", const=driver, help=f"read them as {driver} problems")
+    add("--match", metavar="REGEX", help="run only those whose name or problem matches")
+    add("--skip", metavar="REGEX", help="leave out those whose name or problem matches")
+    add("--dense", action="store_true", help="leave out grouped convolutions")
+
+    add = parser.add_argument_group("settings", "Values between commas multiply into all combinations.").add_argument
+    add("--mb", default="0", metavar="N", help="replace each problem's batch size; 0 keeps it")
+    for name, (value, text) in _SHARED.items():
+        add(f"--{name}", dest=name, metavar=value, help=text)
+    add("--sdt", metavar="TYPE", help="the type of src, instead of --dt")
+    add("--ddt", metavar="TYPE", help="the type of dst (default: that of src)")
+    add("--inplace", nargs="?", const="true", metavar="BOOL", help="run a softmax in place")
+    add("--impl", metavar="NAME", help="force an implementation, or `default`; problems that it refuses are skipped")
+    add("--fused", action="store_true", help="add bias, residual and ReLU to a forward convolution")
+
+    add = parser.add_argument_group("the run").add_argument
+    add("--engine", choices=["cpu", "gpu"], help="default: the GPU where one is usable")
+    add("--check", action="store_true", help="check every result against a NumPy reference, which needs no PyTorch")
+    for option, role, text in [
+        ("--no-peer", "none", "leave PyTorch out: faster, and without --check results are not checked"),
+        ("--check-only", "judge", "check results against PyTorch, but do not time it"),
+        ("--compile", "compiled", "time torch.compile as well, which takes seconds for each problem"),
+    ]:
+        add(option, dest="peer", action="store_const", const=role, default="eager", help=text)
+    add("--tune", action="store_true", help="tune each problem, store the winner, and time it beside the default")
+    add("--quiet", action="store_true", help="print only the summaries")
+    add("--json", type=Path, metavar="FILE", help="write the results there, as they come")
+    add("--plot", type=Path, metavar="FILE", help="draw each problem beside its peer and its floor: .png, .svg or .pdf")
+    add("--merge", nargs="+", type=Path, metavar="JSON", help="run nothing; show earlier runs as one")
+
+
+def values(text: str) -> list[str]:
+    """Those between commas, each once."""
+    return list(dict.fromkeys(text.split(",")))
+
+
+def batches(options: argparse.Namespace, engine: dnn.Engine) -> dict[str, Batch]:
+    """The selected jobs of each source at each batch size, by the title of their summary."""
+    has_problems = options.problems or options.batch or options.log
+    check(has_problems, f"no problems are given; try a built-in list: {', '.join(BUILT_IN)}")
+    check(re.fullmatch(r"\d{1,18}(,\d{1,18})*", options.mb), f"--mb is {options.mb}; expected batch sizes, or 0")
+    selection = Selection(pattern(options.match, "--match"), pattern(options.skip, "--skip"), options.dense)
+    own_type = "f16" if engine.kind == "gpu" else "f32"
+    own = {"dir": "FWD_I", "dt": own_type, "conv-stag": "nhwc", **_given(options, own_type)}
+    benchdnn = {"as-written": "", **_given(options, "f32")}
+    check(
+        options.problems or options.batch or not benchdnn.keys() - {"as-written"},
+        "a log states its own settings; expected none but --mb, --impl and --fused",
+    )
+
+    sources = {source: read_source(source, own) for source in options.problems}
+    for path, driver in options.batch:
+        title = str(path) if str(path) not in sources else f"{path} --{driver}"
+        sources[title] = read_list(path, with_option(benchdnn, f"--{driver}") if driver else benchdnn)
+    sources |= {str(path): read_log(path) for path in options.log}
+
+    problems = [job.problem for batch in sources.values() for job in batch.jobs]
+    check(
+        not problems or any(map(selection.keeps, problems)),
+        f"the selection matches none of the {len(problems)} problems",
+    )
+    if problems and all(isinstance(problem, Layer) for problem in problems):
+        unused = sorted(benchdnn.keys() & {"tag", "axis", "remap"})
+        check(not unused, f"--{' and --'.join(unused)}: not for convolutions, and the problems are no others")
+
+    def selected(batch: Batch, size: int) -> Batch:
+        jobs = [
+            job._replace(
+                problem=with_batch(job.problem, size),
+                settings=replace(job.settings, fused=options.fused, tuned=options.tune),
+                logged_us=None if size else job.logged_us,
+            )
+            for job in batch.jobs
+            if selection.keeps(job.problem)
+        ]
+        return replace(batch, jobs=jobs)
+
+    return {
+        source + f" at batch {size}" * bool(size): selected(batch, size)
+        for source, batch in sources.items()
+        for size in map(int, values(options.mb))
+    }
+
+
+def _given(options: argparse.Namespace, default_type: str) -> Options:
+    """The options that are in force at the start of a list."""
+    given = {name: value for name in ("driver", "inplace", *_SHARED) if (value := getattr(options, name)) is not None}
+    check(not (options.dt and options.sdt), "both --dt and --sdt are given; expected only one")
+    if options.sdt or options.ddt:
+        types = values(options.dt or options.sdt or default_type)
+        given["dt"] = ",".join(
+            [f"{src}:{dst}" for src in types for dst in values(options.ddt)] if options.ddt else types
+        )
+    return given
