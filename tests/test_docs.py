@@ -1,19 +1,66 @@
-"""The Python in the README and the pages of the primitives runs."""
+"""The Python in the README and the manual runs, their links lead somewhere, and public names have docstrings."""
 
+import importlib
+import inspect
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+from docs.pictures import draw
+from primdesc.cli import main
+
 ROOT = Path(__file__).parent.parent
-TOPICS = "primitives", "memory", "convolution", "softmax", "pooling", "reorder"
-PAGES = ["README.md", *(f"docs/{name}.md" for name in TOPICS)]
+PAGES = ["README.md", *(f"docs/{path.name}" for path in sorted(ROOT.glob("docs/*.md")))]
+
+
+def python_of(name):
+    return re.findall(r"```python\n(.*?)```", (ROOT / name).read_text(), re.S)
+
+
+@pytest.mark.parametrize("name", [name for name in PAGES if python_of(name)])
+def test_the_code_of_a_page_runs(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PRIMDESC_TUNING_FILE", str(tmp_path / "tuning.json"))
+    namespace = {}
+    for block in python_of(name):
+        if "import torch" in block:
+            pytest.importorskip("torch")
+        if "packed.safetensors" in block:
+            weights = {"conv1.weight": np.ones((8, 3, 3, 3), np.float32)}
+            pytest.importorskip("safetensors.numpy").save_file(weights, "model.safetensors")
+            assert main(["reorder", "model.safetensors", "packed.safetensors", "--to", "OIhw4i4o"]) == 0
+        exec(compile(block, name, "exec"), namespace)
 
 
 @pytest.mark.parametrize("name", PAGES)
-def test_the_code_of_a_page_runs(name):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / name).read_text(), re.S)
-    assert blocks
-    namespace = {}
-    for block in blocks:
-        exec(compile(block, name, "exec"), namespace)
+def test_links_lead_to_a_file_and_a_heading(name):
+    page = ROOT / name
+    for link in re.findall(r"\]\((?!https?:)([^) ]+)\)", re.sub(r"```.*?```", "", page.read_text(), flags=re.S)):
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        assert target.exists(), link
+        headings = re.findall(r"^#+ (.*)", target.read_text(), re.M) if anchor else []
+        assert not anchor or anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings], (
+            link
+        )
+
+
+@pytest.mark.parametrize("name", draw.PICTURES)
+def test_a_picture_shows_what_its_descriptor_says(name):
+    assert (ROOT / f"docs/pictures/{name}.svg").read_text() == draw.svg(*draw.PICTURES[name])
+
+
+@pytest.mark.parametrize("name", ["primdesc", "primdesc.functional", "primdesc.torch", "primdesc.bench"])
+def test_public_names_have_docstrings(name):
+    if name == "primdesc.torch":
+        pytest.importorskip("torch")
+    module = importlib.import_module(name)
+    for public in (getattr(module, entry) for entry in module.__all__):
+        own = (
+            [value for key, value in vars(public).items() if not key.startswith("_")] if inspect.isclass(public) else []
+        )
+        members = [value for value in own if inspect.isfunction(value) or isinstance(value, property)]
+        assert public.__doc__, public
+        assert all(member.__doc__ or member.__name__.startswith("model_") for member in members), public

@@ -143,7 +143,10 @@ def _spare_the_host(model: Any, example: Any, races: Mapping[Any, Race], reasons
     doubtful = [layer for layer, (theirs, ours) in races.items() if type(layer) in THEIRS and max(ours) > max(theirs)]
     if not doubtful:
         return
-    with_them = measuring.model_seconds(model, example)
+    try:
+        with_them = measuring.model_seconds(model, example)
+    except RuntimeError:  # no step without a trace is possible, as with reentrant checkpoints; the device decides
+        return
     for layer in doubtful:
         _set_class(layer, ours=False)
     pays = with_them < measuring.model_seconds(model, example)
