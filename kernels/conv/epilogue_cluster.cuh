@@ -17,13 +17,19 @@ template <int Down, int Across> class Epilogue {
   using Sum = Config::Accumulator;
   using Sums = Vector<Sum, 4>;
   static constexpr int vectors = Down * Across * 8, share = vectors / Config::cluster;
-  static_assert(vectors % Config::cluster == 0 && vectors * warp_size * sizeof(Sums) <= Config::warp_bytes);
+  static constexpr int pitch = warp_size + 1;  // of the inbox, which spreads a pixel's channels over the banks
+  static_assert(vectors % Config::cluster == 0 && vectors * pitch * sizeof(Sums) <= Config::warp_bytes);
+
+  // On the way out, a lane takes `run` channels of two pixels, and neighbouring lanes take the next channels.
+  static constexpr int run = share % 4 == 0 ? 8 : share % 2 == 0 ? 4 : 2, runs = 8 * share / run;
+  static constexpr int width = Config::store_width;
+  static_assert(run % width == 0);
 
  public:
   // `memory` is this warp's own `Config::warp_bytes` of shared memory, and `barrier` its own mbarrier. Every other
   // warp of the block passes the cluster's barrier too.
   DEVICE Epilogue(const Params& p, char* memory, u32 barrier)
-      : p_(p), inbox_(reinterpret_cast<Sums*>(memory) + lane_index()), landed_(barrier) {
+      : p_(p), inbox_(reinterpret_cast<Sums*>(memory)), landed_(barrier) {
     if (lane_index() == 0) {
       ptx::mbarrier_init(landed_, 1), ptx::fence_mbarrier_init();
       ptx::mbarrier_arrive_expecting(landed_, vectors * warp_size * sizeof(Sums));
@@ -36,35 +42,40 @@ template <int Down, int Across> class Epilogue {
   DEVICE void drain() {}
 
   template <typename CornerOf> DEVICE void finish(const Sum (&sums)[Down][Across * 32], CornerOf corner_of) {
-    const u32 rank = blockIdx.x % Config::cluster, place = ptx::shared_address(inbox_ + rank * share * warp_size);
+    const u32 rank = blockIdx.x % Config::cluster;
+    const u32 place = ptx::shared_address(inbox_ + rank * share * pitch + lane_index());
 #pragma unroll
     for (int i = 0; i < vectors; ++i) {
-      const u32 to = ptx::address_in_block(place, i / share) + i % share * warp_size * sizeof(Sums);
+      const u32 to = ptx::address_in_block(place, i / share) + i % share * pitch * sizeof(Sums);
       ptx::send(to, ptx::address_in_block(landed_, i / share), &sums[i / (Across * 8)][i % (Across * 8) * 4]);
     }
     wait_for_phase(landed_, 0);
 
-#pragma unroll(Config::unrolls ? 4 : 1)
-    for (int i = 0; i < share; ++i) {
-      Sums total = {};
+#pragma unroll 1
+    for (u32 item = lane_index(); item < 8 * runs; item += warp_size) {
+      const u32 pixel = item / runs, own = item % runs * run / 8, channel = item % runs * run % 8;
+      Sum totals[2][run] = {};
 #pragma unroll
-      for (int block = 0; block < Config::cluster; ++block) {
-        const Sums part = load_vector<4>(inbox_[(block * share + i) * warp_size].at);
+      for (int i = 0; i < Config::cluster * run / 2; ++i) {
+        const int block = i / (run / 2), pair = i % (run / 2);
+        const Sums part = load_vector<4>(inbox_[(block * share + own) * pitch + 4 * pixel + channel / 2 + pair].at);
 #pragma unroll
-        for (int j = 0; j < 4; ++j) total.at[j] += part.at[j];
+        for (int j = 0; j < 4; ++j) totals[j / 2][2 * pair + j % 2] += part.at[j];
       }
-      const u32 vector = rank * share + i;
-      store(total, corner_of(vector / (Across * 8), vector / 8 % Across), vector % 8);
+      const u32 vector = rank * share + own;
+      const Corner slab = corner_of(vector / (Across * 8), vector / 8 % Across);
+      store(totals, {s32(slab.channel + vector % 8 * 8 + channel), s32(slab.x + pixel), slab.line});
     }
   }
 
  private:
-  DEVICE void store(const Sums& total, Corner slab, int eight) const {
-    const s32 x = slab.x + lane_index() / 4, channel = slab.channel + 8 * eight + lane_index() % 4 * 2;
-    Results results[4 / Config::store_width];
+  DEVICE void store(const Sum (&totals)[2][run], Corner at) const {
+    constexpr int count = 2 * run / width;
+    Results results[count];
 #pragma unroll
-    for (int j = 0; j < 4; j += Config::store_width) {
-      results[j / Config::store_width] = results_at(p_, total.at + j, slab.line, x + j / 2 * 8, channel + j % 2);
+    for (int i = 0; i < count; ++i) {
+      const int half = i * width / run, first = i * width % run;
+      results[i] = results_at(p_, totals[half] + first, at.line, at.x + 8 * half, at.channel + first);
     }
 #pragma unroll
     for (const Results& each : results) each.store();

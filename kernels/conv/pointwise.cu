@@ -21,11 +21,12 @@ constexpr int load_width = Config::load_width, store_width = Config::store_width
 
 // A pixel's channels are dealt out to four lanes in vectors. Each step of 16 takes four values from each lane.
 constexpr int dealt = load_width == 8 ? 32 : 16, steps = (inputs + dealt - 1) / dealt * dealt / 16;
-DEVICE int channel_of(int lane, int value) { return (value / load_width * 4 + lane % 4) * load_width + value % load_width; }
+DEVICE u32 channel_of(u32 lane, u32 value) {
+  return (value / load_width * 4 + lane % 4) * load_width + value % load_width;
+}
 
-// The outputs come in chunks of 32, in an order that leaves a lane 8 neighbours.
+// The outputs come in chunks of 32, in an order that leaves a lane 8 neighbours: two from each instruction.
 constexpr int chunks = (outputs + 31) / 32, run = access_bytes(2 * outputs) / 2;
-DEVICE int output_of(int chunk, int eight, int column) { return 32 * chunk + column / 2 * 8 + eight * 2 + column % 2; }
 
 struct Shared {
   Vector<u16, 8> weights[chunks][steps][2][warp_size];  // a lane's B operands for two instructions
@@ -33,18 +34,31 @@ struct Shared {
 };
 static_assert(sizeof(Shared) == Config::shared_bytes);
 
+// A thread takes the four values that a lane needs of one output in one step. Neighbouring threads take what lies side
+// by side in the weights.
 DEVICE void stage_weights(const Params& p, Shared& shared) {
-#pragma unroll 2
-  for (u32 i = threadIdx.x; i < sizeof(Shared::weights) / 16; i += Config::threads) {
-    const int lane = i % warp_size, pair = i / warp_size % 2, step = i / 64 % steps, chunk = i / 64 / steps;
-    Vector<u16, 8> values;
+  constexpr u32 quads = 4 * steps, count = 32 * chunks * quads, rounds = (count - 1) / Config::threads + 1;
+  const auto for_each_quad = [&](auto visit) {
 #pragma unroll
-    for (int j = 0; j < 8; ++j) {
-      const int n = output_of(chunk, 2 * pair + j / 4, lane / 4), c = channel_of(lane, 4 * step + j % 4);
-      values.at[j] = n < outputs && c < inputs ? __ldg(p.weights + n * p.output_stride + c * p.input_stride) : 0;
+    for (u32 round = 0; round < rounds; ++round) {
+      const u32 i = min(round * Config::threads + threadIdx.x, count - 1);
+      const u32 quad = Config::inputs_innermost ? i % quads : i / (32 * chunks);
+      visit(round, Config::inputs_innermost ? i / quads : i % (32 * chunks), quad / 4, quad % 4);
     }
-    store_vector(shared.weights[chunk][step][pair][lane].at, values);
-  }
+  };
+  Vector<u16, 4> values[rounds];
+  for_each_quad([&](u32 round, u32 n, u32 step, u32 lane) {
+#pragma unroll
+    for (int j = 0; j < 4; ++j) {
+      const u32 c = channel_of(lane, 4 * step + j);
+      const u16* const weight = p.weights + (n * p.output_stride + c * p.input_stride);
+      values[round].at[j] = n < outputs && c < inputs ? __ldg(weight) : 0;
+    }
+  });
+  for_each_quad([&](u32 round, u32 n, u32 step, u32 lane) {
+    const u32 column = n % 32 / 8 * 2 + n % 2, eight = n % 8 / 2;
+    store_vector(shared.weights[n / 32][step][eight / 2][4 * column + lane].at + eight % 2 * 4, values[round]);
+  });
 }
 
 // A lane's share of pixels lane/4, lane/4 + 8 and so on.
@@ -91,7 +105,7 @@ DEVICE void finish(const Params& p, const f32 (&sums)[down][32], s32 first, int 
     p.output.locate(0, min(first + pixel, p.output.width - 1), 0, at.index);
 #pragma unroll
     for (int i = 0; i < 8; i += run) {
-      const int channel = output_of(chunk, 0, lane_index() % 4 * 2) + i, nearest = min(channel, outputs - run);
+      const int channel = 32 * chunk + lane_index() % 4 * 8 + i, nearest = min(channel, outputs - run);
       u16* const place = results + pixel * outputs + nearest;
       const auto old = Config::prefetches ? load_vector<run>(place) : Vector<u16, run>{};
       Vector<f32, run> values;
@@ -119,15 +133,15 @@ template <typename Visit> DEVICE void for_each_vector(const Params& p, s32 first
 DEVICE void prefetch(const Params& p, s32 first, u16* results) {
   if constexpr (Config::prefetches) {
     for_each_vector(p, first, [&](u32 element, s64 offset, bool exists) {
-      if constexpr (store_width > 1) ptx::copy_or_clear<2 * store_width>(results + element, p.prefetched + offset, exists);
-      else results[element] = exists ? __ldg(p.prefetched + offset) : 0;
+      const u16* const from = p.prefetched + offset;
+      if constexpr (store_width > 1) ptx::copy_or_clear<2 * store_width>(results + element, from, exists);
+      else results[element] = exists ? __ldg(from) : 0;
     });
     ptx::end_copy_group();
   }
 }
 
-extern "C" __global__ void __launch_bounds__(Config::threads, Config::resident_blocks)
-conv_pointwise(const __grid_constant__ Params p) {
+extern "C" __global__ void __launch_bounds__(Config::threads, 1) conv_pointwise(const __grid_constant__ Params p) {
   extern __shared__ __align__(1024) char memory[];
   Shared& shared = *reinterpret_cast<Shared*>(memory);
   u16* const results = shared.results[threadIdx.x / warp_size].at;

@@ -77,16 +77,14 @@ def test_clusters_that_split_k(hopper, tag, groups, direction):
         case.check(hopper, impl=name)
 
 
-@pytest.mark.parametrize("sliced", [False, True])
-def test_a_nan_stays_in_its_group(any_hopper, sliced):
-    case = layer((2, 3 * 56, 5, 6), 3 * 40, 3, groups=3, padding=1)
+@pytest.mark.parametrize("tag", ["axb", "aBx8b"])
+def test_a_nan_stays_in_its_group(any_hopper, tag):
+    case = layer((2, 3 * 56, 5, 6), 3 * 40, 3, tag, groups=3, padding=1)
     desc = case.desc(any_hopper, impl=GEMM)
     inputs = case.inputs(desc)
     inputs["src"] = np.array(inputs["src"])
     inputs["src"][1, 56, 2, 3] = np.nan
-    variant = next(
-        name for name in tensor_core_variants(desc) if ("sliced" in name) == sliced and "cluster" not in name
-    )
+    variant = next(name for name in tensor_core_variants(desc) if "+" not in name and "cluster" not in name)
     assert np.isnan(case.check(any_hopper, impl=variant, inputs=inputs)["dst"]).sum() == 40 * 9
 
 

@@ -12,13 +12,15 @@ class Workload(NamedTuple):
     pipeline: Pipeline
     items: int  # tiles, over all phases or splits
     steps: float  # the mean of an item
-    load_rows: float  # that TMA moves in the mean step
+    load_rows: float  # that the mean step loads
     memory_bytes: int  # that must cross from and to device memory
     partial_bytes: int = 0  # of split-K
     staged_bytes: int = 0  # of temporaries that earlier launches fill
     launches: int = 1
     imbalance: float = 0.0  # steps by which unequal phases keep the last SM busy beyond the mean
     copies: float = 0.0  # instructions with which the producer warps copy a step
+    straddling_rows: float = 0.0  # of `load_rows`, those that lie in two cache lines
+    stored_lines: float = 0.0  # the cache lines that an item writes to, once for each store
 
 
 class Costs(NamedTuple):
@@ -31,16 +33,18 @@ class Costs(NamedTuple):
     narrow: float = 0.244  # by how much a warpgroup of 64 columns is slower than one of 256, as it reads A more often
     load: float = 0.0389  # 100 rows of a tile, from L2 to an SM, however short they are
     contention: float = 1.74  # by how much that slows when every SM loads
-    copy: float = 0.009  # one of the instructions with which the producer warps copy
+    straddle: float = 0.75  # by how much a row in two cache lines takes longer
+    line: float = 0.27  # 100 stores to a cache line
+    copy: float = 0.0075  # one of the instructions with which the producer warps copy
     step: float = 0.0527  # the least that a step takes
     latency: float = 0.915  # of a load, which the stages in flight must cover
     tile: float = 0.196  # finding a tile, and draining its last step
     store: float = 0.28  # a warpgroup's 64 x 64 results by TMA: 16-bit, 32-bit, and 8-bit with their scales
     store_wide: float = 0.26
     store_bytes: float = 0.508
-    store_sliced: float = 0.25  # and by slices, of which each instruction of a thread adds
-    store_vector: float = 0.02
-    store_scattered: float = 4.0
+    store_sliced: float = 0.45  # and by slices, of which each instruction of a thread adds
+    store_vector: float = 0.03
+    store_scattered: float = 4.5
     store_in_cluster: float = 0.35
     cluster: float = 0.6  # its launch and its barriers
     store_by_rows: float = 1.5
@@ -66,7 +70,7 @@ def microseconds(work: Workload, costs: Costs = H200) -> float:
     busy = work.items / (turns * device.sm_count)
     multiply = costs.multiply * tiling.m * tiling.n * k_bytes / 128**3 * (1 + costs.throttling * busy)
     multiply *= 1 + costs.narrow * (256 / tiling.group_columns - 1) / 3
-    load = costs.load * work.load_rows / 100 * (1 + costs.contention * busy)
+    load = costs.load * (work.load_rows + costs.straddle * work.straddling_rows) / 100 * (1 + costs.contention * busy)
     step = together(multiply, load, costs.copy * work.copies, costs.step, costs.latency / (work.pipeline.stages - 1))
     main = work.steps * step
     store = costs.tile + _slab_cost(epilogue, costs) * tiling.group_rows * tiling.group_columns / 64**2
@@ -76,7 +80,7 @@ def microseconds(work: Workload, costs: Costs = H200) -> float:
     in_memory = work.memory_bytes * costs.memory / 1e6 + costs.exposed * (min(main, 8 * step) + store)
     around = (work.launches - 1) * costs.extra_launch + costs.cluster * (epilogue.cluster > 1)
     around += (work.partial_bytes * costs.partial + work.staged_bytes * costs.staging) / 1e6
-    return costs.launch + around + together(on_sm, in_memory)
+    return costs.launch + around + together(on_sm, in_memory, turns * work.stored_lines * costs.line / 100)
 
 
 def slice_loads(channels: int) -> float:

@@ -1,8 +1,10 @@
 """How a GEMM gets from its accumulators to its target: see kernels/conv/epilogue_*.cuh and results.cuh."""
 
+import math
 from dataclasses import dataclass, replace
 
 from primdesc.cuda import fields
+from primdesc.cuda.conv.operands import Operand
 from primdesc.cuda.conv.sliced import Sliced, sliced
 from primdesc.cuda.conv.target import Target, flattened
 from primdesc.cuda.fields import Field
@@ -32,6 +34,7 @@ class Epilogue:
     slab_bytes: int
     by_tma: bool = False
     sliced: Sliced | None = None  # the output, if threads store it by slices
+    straddling: float = 0.0  # the share of the rows of its boxes that lie in two cache lines
     prefetches: bool = False
     cluster: int = 1  # the blocks that add up their sums
     is_heavy: bool = False  # whether its unrolled steps need the registers that the largest tilings fill with sums
@@ -43,6 +46,12 @@ class Epilogue:
         A prefetched operand or a cluster needs room for them all. Otherwise stores take turns with two buffers or more.
         """
         return int(self.slab_bytes * slabs) if self.prefetches or self.cluster > 1 else max(self.slab_bytes, 4096)
+
+    def lines_a_pixel(self, channels: float) -> float:
+        """The stores to a cache line that it takes for `channels` of a pixel, where it stores boxes."""
+        if self.sliced and self.sliced.along_pixels:
+            return channels / SLAB_CHANNELS * (1 + self.straddling)
+        return math.ceil(channels / int(self.config.get("box_channels", SLAB_CHANNELS))) * (1 + self.straddling)
 
     @property
     def summary(self) -> str:
@@ -60,16 +69,17 @@ def warpgroup_epilogue(target: Target, spare_channels: int = 0) -> Epilogue | No
     return _tma_epilogue(target, spare_channels) or _sliced_epilogue(target, spare_channels)
 
 
-def cluster_epilogue(target: Target, blocks: int) -> Epilogue:
-    """For a cluster of `blocks` that have split K: `Epilogue` of conv/epilogue_cluster.cuh."""
-    rolled = _why_rolled(target, [step.operand for step in target.steps if step.operand])
-    direct = direct_epilogue(target, 1 if rolled else 2)
+def cluster_epilogue(target: Target, blocks: int, columns: int) -> Epilogue | None:
+    """For a cluster of `blocks` that have split K, with `columns` to a warp. None if the steps cannot be unrolled."""
+    if _why_rolled(target, [step.operand for step in target.steps if step.operand]):
+        return None
+    direct = direct_epilogue(target, math.gcd(8, columns // blocks // 4))
     attribute = "#define IN_CLUSTERS __cluster_dims__(Config::cluster, 1, 1)"
     return replace(
         direct,
-        config={**direct.config, "cluster": blocks, "unrolls": not rolled},
+        config={**direct.config, "cluster": blocks},
         functions=(*direct.functions, '#include "conv/epilogue_cluster.cuh"', attribute),
-        slab_bytes=SLAB_PIXELS * SLAB_CHANNELS * target.accumulator.itemsize,
+        slab_bytes=SLAB_PIXELS * (SLAB_CHANNELS + 2) * target.accumulator.itemsize,
         cluster=blocks,
     )
 
@@ -88,13 +98,18 @@ def _tma_epilogue(target: Target, spare_channels: int) -> Epilogue | None:
         return None
     prefetched = next((step.operand for step in target.steps if slab_map(step.operand)), None)
     boxes = _boxes(target, prefetched, box_channels, spare_channels, "conv/epilogue_tma.cuh")
+    straddling = Operand(target.tensor, dst_map.dims, dst_map.stride_bytes).straddling(box_channels)
     params = {
         "dst_map": fields.tensor_map(dst_map),
         "prefetch_map": fields.tensor_map(slab_map(prefetched) or dst_map),
         "dst_strides": fields.dhw(target.tensor.strides[2:] if target.is_phased else (0, 0, 0)),
     }
     return boxes and replace(
-        boxes, config={**boxes.config, "stores_phases": target.is_phased}, params=params | boxes.params, by_tma=True
+        boxes,
+        config={**boxes.config, "stores_phases": target.is_phased},
+        params=params | boxes.params,
+        by_tma=True,
+        straddling=straddling,
     )
 
 
@@ -106,8 +121,9 @@ def _sliced_epilogue(target: Target, spare_channels: int) -> Epilogue | None:
 
     prefetched = _lying_as_the_output(target)
     boxes = _boxes(target, prefetched, SLAB_CHANNELS - spare_channels, spare_channels, "conv/epilogue_sliced.cuh")
+    straddling = way.straddling(SLAB_CHANNELS - spare_channels, target.channels)
     params = {"dst": way.field, "prefetched": fields.pointer((prefetched or dst).name, "u16", aligned=2 * way.width)}
-    return boxes and replace(boxes, params=params | boxes.params, sliced=way)
+    return boxes and replace(boxes, params=params | boxes.params, sliced=way, straddling=straddling)
 
 
 def _lying_as_the_output(target: Target) -> Tensor | None:

@@ -9,7 +9,7 @@ from primdesc.cuda.conv.limits import require_zero_padding
 from primdesc.cuda.conv.operands import Operand, in_place
 from primdesc.cuda.conv.phases import AxisTaps
 from primdesc.cuda.conv.sliced import Sliced, sliced
-from primdesc.cuda.tensor_map import ALIGNMENT, CORNER_BITS, MAX_STEP, ROW_BYTES, Im2colMap
+from primdesc.cuda.tensor_map import ALIGNMENT, CORNER_BITS, MAX_STEP, Im2colMap
 from primdesc.problems import ConvProblem, Ints, Tensor
 
 
@@ -35,6 +35,10 @@ class Unfolded(NamedTuple):
     rank: int
     note: str = ""
 
+    def straddling(self, channels: int, group_channels: int) -> float:
+        """The share of its rows of `channels` that lie in two cache lines."""
+        return self.operand.straddling(channels, group_channels)
+
     def field(self, channels: int, pixels: int, rounds_to_tf32: bool = False) -> fields.Field:
         """The map that loads `channels` of `pixels` base pixels."""
         lower, upper, steps = (values[::-1][: self.rank] for values in (self.lower, self.upper, self.steps))
@@ -43,23 +47,15 @@ class Unfolded(NamedTuple):
         return fields.tensor_map(spec)
 
 
-def readers(
-    conv: ConvProblem, tensor: Tensor, axes: Sequence[AxisTaps], may_use_tma: bool = True
-) -> list[Unfolded | Sliced]:
-    """The ways to read `tensor` for these taps that are worth weighing. Refuses what neither can read."""
+def reader(conv: ConvProblem, tensor: Tensor, axes: Sequence[AxisTaps], may_use_tma: bool = True) -> Unfolded | Sliced:
+    """The way to read `tensor` for these taps: by TMA if it can. Refuses what copies cannot read either."""
     try:
         require(may_use_tma, f"TMA needs {tensor.name} channels last, with evenly spaced pixels")
-        unfolded = _by_tma(conv, tensor, axes)
+        return _by_tma(conv, tensor, axes)
     except Unsupported:
         if way := _by_copies(conv, tensor, axes):
-            return [way]
+            return way
         raise
-    fills_its_rows = tensor.dims[1] // conv.groups * tensor.dtype.itemsize % ROW_BYTES == 0
-    way = None if fills_its_rows and not ALWAYS else _by_copies(conv, tensor, axes)
-    return [unfolded, way] if way else [unfolded]
-
-
-ALWAYS = False
 
 
 def _by_tma(conv: ConvProblem, tensor: Tensor, axes: Sequence[AxisTaps]) -> Unfolded:

@@ -10,7 +10,7 @@ from primdesc.cuda import fields
 from primdesc.cuda.conv.cost import Workload, slice_loads
 from primdesc.cuda.conv.epilogue import Epilogue, cluster_epilogue, fastest_epilogue, rows_epilogue, warpgroup_epilogue
 from primdesc.cuda.conv.groups import group_inputs, with_groups_axis
-from primdesc.cuda.conv.im2col import Unfolded, readers
+from primdesc.cuda.conv.im2col import Unfolded, reader
 from primdesc.cuda.conv.merged_phases import may_merge, merged_phases
 from primdesc.cuda.conv.operands import K_INNERMOST, N_INNERMOST, Operand, in_place
 from primdesc.cuda.conv.phases import AxisTaps, axis_taps, gemm_weights, taps_by_phase, taps_field
@@ -27,10 +27,12 @@ from primdesc.dtypes import DataType
 from primdesc.problems import ConvProblem
 
 # A layer has one of the two largest tilings: the tall one only with short rows, as else it leaves too few stages.
-# With the kernel that adds up splits that makes eight, which is all that it builds at any batch and image size.
+# With the two that split K and the kernel that adds up splits that makes eight, which is all that it builds at any
+# batch and image size.
 TILINGS = (Tiling(128, 128, "p"), Tiling(64, 128, "c", consumers=3), Tiling(128, 64, "p"), Tiling(64, 64, "p"))
 TALL_TILING, WIDE_TILING = Tiling(256, 64, "p"), Tiling(64, 256, "c")
-SPLIT_TILINGS = (Tiling(128, 128, "p"), Tiling(64, 64, "p"))
+SPLIT_TILING, CLUSTER_TILING = Tiling(128, 128, "p"), Tiling(64, 64, "p")
+_MIN_STEPS_FOR_EIGHT_BLOCKS = 64  # a layer has clusters of one size
 # The widths that a tile takes instead, if they fit the channels better.
 _OTHER_WIDTHS = {64: (32,), 128: (160, 96), 256: (192,)}
 _MIN_K_BYTES_FOR_HALF_BOXES = 512  # their shorter rows take longer to store, which a long sum hides
@@ -76,7 +78,9 @@ class _Gemm:
 
     def pipeline(self, tiling: Tiling, epilogue: Epilogue, device: DeviceInfo) -> Pipeline:
         """For this input."""
-        return Pipeline(tiling, self.k_bytes, epilogue, device, isinstance(self.input, Sliced))
+        return Pipeline(
+            tiling, self.k_bytes, epilogue, device, self.input.width if isinstance(self.input, Sliced) else 0
+        )
 
     def tiles(self, tiling: Tiling) -> tuple[int, int]:
         """Down the pixels, and across the channels of a group."""
@@ -93,15 +97,14 @@ def candidates(conv: ConvProblem, device: DeviceInfo) -> Iterator[Candidate]:
         sums, table = zero_point_sums(conv)
         target, tables = replace(target, zero_point_sums=sums), [table]
 
-    for source in readers(conv, conv.input, axes):
-        gemm = _Gemm(conv, axes, source, weights, target, transposed, tuple(tables))
-        yield from _tilings(gemm, device)
-        if may_merge(conv, axes):
-            taps, merged = merged_phases(conv, axes, K_INNERMOST, device)
-            gemm = replace(gemm, axes=taps, weights=merged, target=replace(target, merged=True), transposed=False)
-            yield from _tilings(gemm, device)
-        elif not target.is_phased and not conv.accumulator.is_integer:
-            yield from _split_tilings(gemm, device)
+    gemm = _Gemm(conv, axes, reader(conv, conv.input, axes), weights, target, transposed, tuple(tables))
+    yield from _tilings(gemm, device)
+    if may_merge(conv, axes):
+        taps, merged = merged_phases(conv, axes, K_INNERMOST, device)
+        target = replace(target, merged=True)
+        yield from _tilings(replace(gemm, axes=taps, weights=merged, target=target, transposed=False), device)
+    elif not target.is_phased and not conv.accumulator.is_integer:
+        yield from _split_tilings(gemm, device)
 
 
 def _require_types(conv: ConvProblem) -> None:
@@ -130,8 +133,10 @@ def _fitted(tiling: Tiling, channels: int) -> Tiling:
     def covered(width: int, overhead: int = 0) -> int:
         return math.ceil(channels / width) * (width + overhead)
 
-    widths = (width for width in _OTHER_WIDTHS[tiling.n] if covered(width) < covered(tiling.n))
-    return tiling._replace(group_columns=min(tiling.n, *widths, tiling.n, key=lambda width: covered(width, SLICE // 2)))
+    widths = [width for width in _OTHER_WIDTHS[tiling.n] if covered(width) < covered(tiling.n)]
+    if tiling[:2] == (2 * SLICE, SLICE) and 2 * SLICE < channels < 3 * SLICE:
+        widths = [96]  # two tiles for three, with no more waste
+    return tiling._replace(group_columns=min([tiling.n, *widths], key=lambda width: covered(width, SLICE // 2)))
 
 
 def _usable(gemm: _Gemm, tiling: Tiling, is_heavy: bool = False) -> bool:
@@ -162,21 +167,23 @@ def _tilings(gemm: _Gemm, device: DeviceInfo) -> Iterator[Candidate]:
 
 def _split_tilings(gemm: _Gemm, device: DeviceInfo) -> Iterator[Candidate]:
     steps = taps_by_phase(gemm.axes)[0] * gemm.tap_steps
-    for tiling in SPLIT_TILINGS:
-        tiles = math.prod(gemm.tiles(tiling)) * gemm.conv.groups
-        for count in split_counts(tiles, steps, device) if _usable(gemm, tiling) else []:
-            splits = Splits(gemm.target, count)
-            pipeline = gemm.pipeline(tiling, fastest_epilogue(splits.target), device)
-            yield _candidate(gemm, pipeline, f"-{count}", f", with K split in {count}", splits)
-        for size in cluster_sizes(tiles, steps, device) if _usable(gemm, tiling) and tiling.n == SLICE else []:
-            pipeline = gemm.pipeline(tiling, cluster_epilogue(gemm.target, size), device)
-            yield _candidate(gemm, pipeline, f"-cluster{size}", f", with K split over clusters of {size} blocks")
+    tiling = SPLIT_TILING if _usable(gemm, SPLIT_TILING) else CLUSTER_TILING
+    for count in split_counts(math.prod(gemm.tiles(tiling)) * gemm.conv.groups, steps, device):
+        splits = Splits(gemm.target, count)
+        pipeline = gemm.pipeline(tiling, fastest_epilogue(splits.target), device)
+        yield _candidate(gemm, pipeline, f"-{count}", f", with K split in {count}", splits)
+
+    size = 8 if steps >= _MIN_STEPS_FOR_EIGHT_BLOCKS else 4
+    fits = size in cluster_sizes(math.prod(gemm.tiles(CLUSTER_TILING)) * gemm.conv.groups, steps, device)
+    if fits and (epilogue := cluster_epilogue(gemm.target, size, CLUSTER_TILING.n)):
+        pipeline = gemm.pipeline(CLUSTER_TILING, epilogue, device)
+        yield _candidate(gemm, pipeline, f"-cluster{size}", f", with K split over clusters of {size} blocks")
 
 
 def _candidate(gemm: _Gemm, pipeline: Pipeline, suffix: str, words: str, splits: Splits | None = None) -> Candidate:
     count = splits.count if splits else pipeline.epilogue.cluster
     return Candidate(
-        pipeline.tiling.name + suffix + "-sliced" * isinstance(gemm.input, Sliced),
+        pipeline.tiling.name + suffix,
         f"an implicit GEMM on tensor cores{' for each group' * (gemm.conv.groups > 1)}{words}",
         _workload(gemm, pipeline, count),
         functools.partial(_launch, gemm, pipeline, count),
@@ -201,6 +208,9 @@ def _workload(gemm: _Gemm, pipeline: Pipeline, splits: int) -> Workload:
     weights_rows = slice_loads(gemm.target.channels) * tile_k if gemm.transposed else gemm.target.channels
     turns = math.ceil(items / pipeline.device.sm_count)
     copies = gemm.input.copies(tile_k) * tiling.m / SLICE if isinstance(gemm.input, Sliced) else 0
+    group_offset = group_inputs(conv) * (conv.groups > 1)
+    straddling = tiling.m * gemm.input.straddling(tile_k, group_offset)
+    straddling += gemm.target.channels / across * gemm.weights.straddling(SLICE if gemm.transposed else tile_k)
     return Workload(
         pipeline,
         items,
@@ -209,6 +219,8 @@ def _workload(gemm: _Gemm, pipeline: Pipeline, splits: int) -> Workload:
         read * conv.input.dtype.itemsize + written * conv.output.dtype.itemsize,
         imbalance=max(max(taps) * gemm.tap_steps - turns * mean_steps, 0) if splits == 1 else 0,
         copies=copies,
+        straddling_rows=straddling,
+        stored_lines=tiling.m * pipeline.epilogue.lines_a_pixel(gemm.target.channels / across),
     )
 
 

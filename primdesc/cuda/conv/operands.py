@@ -1,16 +1,19 @@
 """Tensors as TMA reads them: the caller's, or temporaries that are laid out for it."""
 
+import math
 from dataclasses import replace
 from typing import NamedTuple
 
 from primdesc.cuda.plan import KernelLaunch
-from primdesc.cuda.tensor_map import ALIGNMENT, map_axes
+from primdesc.cuda.tensor_map import ALIGNMENT, ROW_BYTES, map_axes
 from primdesc.problems import ConvProblem, Ints, Tensor
 
 # The axes of a tensor in a map: channels-last data, and `gemm_weights` with K innermost or transposed.
 PIXEL_ROWS: list[Ints] = [(1,), (0, 2, 3, 4), ()]
 K_INNERMOST: list[Ints] = [(2,), (3, 4, 5), (1,), (0,)]
 N_INNERMOST: list[Ints] = [(1,), (3, 4, 5), (2,), (0,)]
+
+_SECTOR_BYTES = 32
 
 
 class ProblemOnCopies(ConvProblem):
@@ -30,6 +33,16 @@ class Operand(NamedTuple):
     def map_fields(self) -> tuple[str, int, Ints, Ints]:
         """The first fields of a `TensorMap`."""
         return self.tensor.name, self.tensor.dtype.itemsize, self.dims, self.stride_bytes
+
+    def straddling(self, channels: int, offset: int = 0) -> float:
+        """The share of its rows of `channels` that lie in two cache lines. They also start at multiples of `offset`.
+
+        Rows that start within a sector count twice, as TMA is slower still on those.
+        """
+        itemsize = self.tensor.dtype.itemsize
+        strides = (stride for size, stride in zip(self.dims[1:], self.stride_bytes, strict=True) if size > 1)
+        alignment = math.gcd(channels * itemsize, offset * itemsize, *strides)
+        return (channels * itemsize - alignment) / ROW_BYTES * (1 + (alignment < _SECTOR_BYTES))
 
 
 def in_place(tensor: Tensor, groups: list[Ints]) -> Operand | None:

@@ -19,14 +19,15 @@ from primdesc.problems import ConvProblem, Tensor
 _MAX_CHANNELS, _MAX_WEIGHTS = 256, 128 * 128
 _MAX_PIXELS = 2**30  # warps count on beyond the last
 _CHUNK, _ROWS = 32, 16
-_STRIP_BYTES = 8192  # the most that a warp reads and writes at a time
-SHAPES = None
+_MAX_CHANNELS_FOR_ROWS = {4: 32, 2: 128}  # in and out together, for a warp to take that many times 16 pixels at once
+_MAX_INPUTS_FOR_16_WARPS = 192  # more need more registers
 
 # On an H200.
-_LAUNCH_MICROSECONDS, _STRIP_MICROSECONDS = 2.4, 0.6
-_BYTES_READ_PER_MICROSECOND, _BYTES_WRITTEN_PER_MICROSECOND = 4.2e6, 3.7e6
-_STAGING_MICROSECONDS = 1e-4  # for each weight and block of an SM
-_PRODUCT_MICROSECONDS = 1.8e-3  # of an SM, for one mma.sync and its share of the weights
+_FIXED_MICROSECONDS = 2.9
+_BYTES_READ_PER_MICROSECOND, _BYTES_WRITTEN_PER_MICROSECOND = 4.3e6, 3.75e6
+_STAGING_MICROSECONDS = 1.5e-4  # for each weight
+_PRODUCT_MICROSECONDS = 3e-4  # that an mma.sync and the reading of its weights add
+_LOAD_MICROSECONDS = 3.5e-3  # that a load of less than 8 bytes adds
 
 
 @dataclass(frozen=True)
@@ -76,27 +77,19 @@ class _Layer:
 def plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan]:
     """One plan."""
     layer = _layer(conv, device)
-    fitting = (down for down in (4, 2) if 2 * down * _ROWS * (layer.inputs + layer.outputs) <= _STRIP_BYTES)
-    for down, warps, resident in SHAPES or [
-        (next(fitting, 1), 12 if layer.inputs > 192 or layer.epilogue.is_heavy else 16, 1)
-    ]:
-        shared_bytes = 2 * (layer.staged_weights + warps * down * _ROWS * layer.outputs)
-        if SHAPES and (
-            resident * (shared_bytes + 1024) > device.shared_bytes
-            or down * (layer.inputs // 4 + 20) > 1500 // warps // resident
-        ):
-            continue
-        require(
-            shared_bytes <= device.shared_bytes,
-            f"a block needs {shared_bytes} bytes of shared memory, and the device has {device.shared_bytes}",
-        )
-        yield Plan(
-            f"warps stream strips of {down * _ROWS} pixels past weights that stay in shared memory, on tensor cores.",
-            (_launch(layer, down, warps, resident, shared_bytes, device),),
-            f"{down}-{warps}-{resident}",
-            fallback=unaligned_fallback(conv, device),
-            microseconds=_microseconds(layer, device),
-        )
+    down = next((down for down, most in _MAX_CHANNELS_FOR_ROWS.items() if layer.inputs + layer.outputs <= most), 1)
+    warps = 12 if layer.inputs > _MAX_INPUTS_FOR_16_WARPS or layer.epilogue.is_heavy else 16
+    shared_bytes = 2 * (layer.staged_weights + warps * down * _ROWS * layer.outputs)
+    require(
+        shared_bytes <= device.shared_bytes,
+        f"a block needs {shared_bytes} bytes of shared memory, and the device has {device.shared_bytes}",
+    )
+    yield Plan(
+        f"warps stream strips of {down * _ROWS} pixels past weights that stay in shared memory, on tensor cores.",
+        (_launch(layer, down, warps, shared_bytes, device),),
+        fallback=unaligned_fallback(conv, device),
+        microseconds=_microseconds(layer, device),
+    )
 
 
 def _layer(conv: ConvProblem, device: DeviceInfo) -> _Layer:
@@ -118,6 +111,9 @@ def _layer(conv: ConvProblem, device: DeviceInfo) -> _Layer:
     pixels = output.size // output.dims[1]
     require(pixels < _MAX_PIXELS, f"there are {pixels} pixels, and the limit is {_MAX_PIXELS}")
     require(not conv.weights.blocks, f"{conv.weights.name} has a blocked layout; use a plain one")
+    require(
+        max(conv.weights.strides) < _MAX_PIXELS // _MAX_CHANNELS, f"{conv.weights.name} is too sparse; make it dense"
+    )
     pitches = _pitch(conv.input), _pitch(output)
     unrolled = unrolled_steps(Target(output, conv.accumulator, conv.math, conv.steps))
     require(unrolled, "the post-ops are too costly to unroll, or have operands that are not channels last")
@@ -135,24 +131,25 @@ def _microseconds(layer: _Layer, device: DeviceInfo) -> float:
     conv = layer.conv
     read = 2 * (conv.input.size + conv.output.size * bool(layer.prefetched))
     in_memory = read / _BYTES_READ_PER_MICROSECOND + 2 * conv.output.size / _BYTES_WRITTEN_PER_MICROSECOND
-    products = layer.pixels / _ROWS / device.sm_count * layer.staged_weights / 128
-    fixed = _LAUNCH_MICROSECONDS + _STRIP_MICROSECONDS + layer.staged_weights * _STAGING_MICROSECONDS
-    return fixed + max(in_memory, products * _PRODUCT_MICROSECONDS)
+    loads = layer.inputs / layer.load_width / 2 if layer.load_width < 4 else 0
+    each_rows = layer.staged_weights / 128 * _PRODUCT_MICROSECONDS + loads * _LOAD_MICROSECONDS
+    on_sm = layer.staged_weights * _STAGING_MICROSECONDS + layer.pixels / _ROWS / device.sm_count * each_rows
+    return _FIXED_MICROSECONDS + in_memory + on_sm
 
 
-def _launch(layer: _Layer, down: int, warps: int, resident: int, shared_bytes: int, device: DeviceInfo) -> KernelLaunch:
+def _launch(layer: _Layer, down: int, warps: int, shared_bytes: int, device: DeviceInfo) -> KernelLaunch:
     conv, weights, store_bytes = layer.conv, gemm_weights(layer.conv), 2 * layer.store_width
     config: dict[str, Constant] = {
         **layer.epilogue.config,
         "Input": conv.input.dtype,
         "threads": 32 * warps,
-        "resident_blocks": resident,
         "shared_bytes": shared_bytes,
         "inputs": layer.inputs,
         "outputs": layer.outputs,
         "down": down,
         "load_width": layer.load_width,
         "store_width": layer.store_width,
+        "inputs_innermost": weights.strides[2] < weights.strides[1],
         "dense": layer.output_pitch == layer.outputs,
     }
     params = {
@@ -162,10 +159,10 @@ def _launch(layer: _Layer, down: int, warps: int, resident: int, shared_bytes: i
         "prefetched": fields.pointer((layer.prefetched or conv.output).name, "u16", aligned=store_bytes),
         "input_pitch": fields.s64(layer.input_pitch),
         "output_pitch": fields.s64(layer.output_pitch),
-        "output_stride": fields.s64(weights.strides[1]),
-        "input_stride": fields.s64(weights.strides[2]),
+        "output_stride": fields.s32(weights.strides[1]),
+        "input_stride": fields.s32(weights.strides[2]),
         **layer.epilogue.params,
     }
-    blocks = min(math.ceil(layer.pixels / (down * _ROWS)), resident * device.sm_count)
+    blocks = min(math.ceil(layer.pixels / (down * _ROWS)), device.sm_count)
     headers, functions = ("conv/output.cuh",), layer.epilogue.functions
     return KernelLaunch("conv/pointwise.cu", config, params, blocks, headers, functions, shared_bytes)

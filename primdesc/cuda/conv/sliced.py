@@ -39,6 +39,15 @@ class Sliced(NamedTuple):
         unit = "pixels" if self.along_pixels else "channels"
         return f"Its threads copy {self.tensor.name} from where it lies, {self.width} {unit} at a time."
 
+    def straddling(self, channels: int, group_channels: int) -> float:
+        """The further cache lines that a row of a slice of `channels` touches, on average."""
+        tensor = self.tensor
+        if self.along_pixels:
+            return 1 - math.gcd(_SLICE_PIXELS, tensor.strides[0], tensor.strides[1]) / _SLICE_PIXELS
+        if tensor.blocks:
+            return 1.0
+        return (channels - math.gcd(channels, group_channels, tensor.strides[0], *tensor.strides[2:])) / _SLICE_PIXELS
+
     def copies(self, channels: int) -> float:
         """The instructions of a warpgroup for a slice of `channels`."""
         return _SLICE_PIXELS * channels / self.width / _WARP

@@ -57,7 +57,7 @@ class Splits:
         epilogue = direct_epilogue(self.final, 16 // dtype.itemsize if aligned else 1)
         width = int(epilogue.config["store_width"])
         vectors = self.rows * self.final.channels // width
-        team = 1  # lanes that share a vector: more while the GPU has room and each still has a few splits to add
+        team = 1  # threads that share a vector: more while the GPU has room and each still has a few splits to add
         while team < 16 and vectors * team < device.sm_count * 512 and team * 4 < self.count:
             team *= 2
         params = {
@@ -69,7 +69,7 @@ class Splits:
             "line_width": fields.divisor(self.final.width, 32),
             "splits": fields.s32(self.count),
             "row_vectors": fields.divisor(self.final.channels // width, 32),
-            "vectors_per_warp": fields.divisor(32 // team, 32),
+            "lanes": fields.divisor(_THREADS // team, 32),
         }
         blocks = math.ceil(vectors * team / _THREADS)
         config = {"threads": _THREADS, **epilogue.config}

@@ -1,7 +1,6 @@
 """The planner of kernels/conv/weights_gemm.cu: backward-weights convolution by TMA and wgmma."""
 
 import functools
-import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -9,8 +8,8 @@ from dataclasses import dataclass, replace
 from primdesc.cuda import fields
 from primdesc.cuda.conv.bias import bias_gradient
 from primdesc.cuda.conv.cost import Workload, slice_loads
-from primdesc.cuda.conv.epilogue import cluster_epilogue, fastest_epilogue
-from primdesc.cuda.conv.im2col import Unfolded, readers
+from primdesc.cuda.conv.epilogue import Epilogue, cluster_epilogue, fastest_epilogue
+from primdesc.cuda.conv.im2col import Unfolded, reader
 from primdesc.cuda.conv.operands import PIXEL_ROWS, in_place
 from primdesc.cuda.conv.phases import AxisTaps, TapRun, axis_taps
 from primdesc.cuda.conv.sliced import Sliced
@@ -33,6 +32,7 @@ TILINGS = (
     Tiling(64, 64, "s", consumers=3),
     Tiling(64, 64, "s"),
 )
+_MAX_CLUSTER_COLUMNS = 128  # the inboxes of wider tiles leave too few stages
 _STEP_PIXELS = ROW_BYTES // 2
 
 
@@ -80,36 +80,36 @@ class _Gemm:
 
 
 def candidates(conv: ConvProblem, device: DeviceInfo) -> Iterator[Candidate]:
-    """Every tiling that is not half empty, whole and with K split, for each way to read the operands."""
+    """Every tiling that is not half empty, whole and with K split."""
     require_half_types(conv, conv.src, conv.dst)
     one_tap = [AxisTaps(size, 1, 1, 1, (TapRun(0, 1, 0, 0),)) for size in conv.dst.dims[2:]]
-    taps = axis_taps(replace(conv, direction="forward"))
     evenly_spaced = in_place(conv.dst, PIXEL_ROWS) is not None
-    diff_dsts = readers(replace(conv, border="zeros"), conv.dst, one_tap, may_use_tma=evenly_spaced)
-    for diff_dst, src in itertools.product(diff_dsts, readers(conv, conv.src, taps)):
-        yield from _tilings(_Gemm(conv, diff_dst, src), device)
-
-
-def _tilings(gemm: _Gemm, device: DeviceInfo) -> Iterator[Candidate]:
-    conv, steps, target = gemm.conv, gemm.steps, weights_target(gemm.conv)
-    whole = fastest_epilogue(target)
+    diff_dst = reader(replace(conv, border="zeros"), conv.dst, one_tap, may_use_tma=evenly_spaced)
+    gemm = _Gemm(conv, diff_dst, reader(conv, conv.src, axis_taps(replace(conv, direction="forward"))))
+    steps, target = gemm.steps, weights_target(conv)
     apart = bias_gradient(conv, device) if conv.diff_bias and not gemm.sums_bias else Plan("", ())
-    suffix = "-sliced_" + "a" * gemm.is_sliced[0] + "b" * gemm.is_sliced[1] if any(gemm.is_sliced) else ""
+    copy_width = min((way.width for way in (gemm.diff_dst, gemm.src) if isinstance(way, Sliced)), default=0)
+    in_clusters = functools.cache(functools.partial(cluster_epilogue, target))
+
+    @functools.cache
+    def epilogue_for(splits: int) -> Epilogue:
+        return fastest_epilogue(Splits(target, splits).target if splits > 1 else target)
+
     for tiling in TILINGS:
         if tiling.m >= conv.group_oc + SLICE or tiling.n > max(gemm.slices, 2 if tiling.m == SLICE else 1) * SLICE:
             continue
         down, across = gemm.tiles(tiling)
         tiles = down * across * conv.groups
-        ways = [(1, whole), *((size, cluster_epilogue(target, size)) for size in cluster_sizes(tiles, steps, device))]
-        ways += [
-            (count, fastest_epilogue(Splits(target, count).target)) for count in split_counts(tiles, steps, device)
-        ]
+        sizes = cluster_sizes(tiles, steps, device) if tiling.group_columns <= _MAX_CLUSTER_COLUMNS else []
+        ways: list[tuple[int, Epilogue | None]] = [(size, in_clusters(size, tiling.group_columns)) for size in sizes]
+        ways += [(count, epilogue_for(count)) for count in (1, *split_counts(tiles, steps, device))]
         for count, epilogue in ways:
+            assert epilogue  # there are no steps
             splits = [Splits(target, count)] * (count > epilogue.cluster)
-            pipeline = Pipeline(tiling, ROW_BYTES, epilogue, device, any(gemm.is_sliced))
+            pipeline = Pipeline(tiling, ROW_BYTES, epilogue, device, copy_width)
             bias = Splits(bias_target(conv), count * across) if gemm.sums_bias else None
             yield Candidate(
-                f"{tiling.name}-{'cluster' * (epilogue.cluster > 1)}{count}{suffix}",
+                f"{tiling.name}-{'cluster' * (epilogue.cluster > 1)}{count}",
                 "a GEMM over the pixels on tensor cores" + f", with K split in {count}" * (count > 1),
                 _workload(gemm, pipeline, count),
                 functools.partial(_launch, gemm, pipeline, count, bias),
@@ -121,19 +121,23 @@ def _tilings(gemm: _Gemm, device: DeviceInfo) -> Iterator[Candidate]:
 
 def _workload(gemm: _Gemm, pipeline: Pipeline, splits: int) -> Workload:
     conv, (down, across) = gemm.conv, gemm.tiles(pipeline.tiling)
-    rows = copies = 0.0
+    rows = copies = straddling = 0.0
     for way, channels, share in (
         (gemm.diff_dst, conv.group_oc, 1 / down),
         (gemm.src, conv.group_ic, conv.window.taps / across),
     ):
+        slices = math.ceil(channels / SLICE) * share
+        straddling += SLICE * slices * way.straddling(slice_channels(channels), channels * (conv.groups > 1))
         if isinstance(way, Sliced):
-            rows += channels * share
-            copies += way.copies(slice_channels(channels)) * math.ceil(channels / SLICE) * share
+            rows += (channels * share) if way.along_pixels else SLICE * slices
+            copies += way.copies(slice_channels(channels)) * slices
         else:
             rows += (slice_loads(channels) if conv.groups == 1 else math.ceil(channels / SLICE)) * SLICE * share
     elements = min(conv.src.size, gemm.pixels * conv.window.taps * conv.src.dims[1]) + conv.dst.size
     items = down * across * conv.groups * splits
-    return Workload(pipeline, items, math.ceil(gemm.steps / splits), rows, 2 * elements, copies=copies)
+    return Workload(
+        pipeline, items, math.ceil(gemm.steps / splits), rows, 2 * elements, copies=copies, straddling_rows=straddling
+    )
 
 
 def _diff_dst_field(gemm: _Gemm, channels: int) -> fields.Field:

@@ -20,7 +20,7 @@ MIN_STAGES = 3
 _MAX_RING_BYTES_OF_K = 1024  # more stages than this gain nothing
 _BARRIER_BYTES = 640
 _PRODUCER_REGISTERS, _COPYING_REGISTERS = 32, 56
-COPYING_SHARED_BYTES = 163 * 1024
+_L1_BYTES_FOR_COPIES = 32 * 1024  # copies in flight need room in L1, which is what shared memory leaves
 
 
 class Tiling(NamedTuple):
@@ -62,7 +62,7 @@ class Pipeline(NamedTuple):
     k_bytes: int
     epilogue: Epilogue
     device: DeviceInfo
-    copies: bool = False  # whether the producer warps copy an operand
+    copy_width: int = 0  # the elements of the narrowest vector that the producer warps copy, if they copy
 
     @property
     def warp_bytes(self) -> int:
@@ -82,12 +82,12 @@ class Pipeline(NamedTuple):
     @property
     def stages(self) -> int:
         """How many fit."""
-        most = min(
-            (self.device.shared_bytes - self.fixed_bytes) // self.stage_bytes, _MAX_RING_BYTES_OF_K // self.k_bytes
-        )
-        if self.copies:
-            return min(most, max((COPYING_SHARED_BYTES - self.fixed_bytes) // self.stage_bytes, MIN_STAGES))
-        return most
+        room = self.device.shared_bytes - self.fixed_bytes
+        most = min(room // self.stage_bytes, _MAX_RING_BYTES_OF_K // self.k_bytes)
+        if not self.copy_width:
+            return most
+        bypasses_l1 = self.copy_width == 8  # and so needs it less than another stage
+        return min(most, max((room - _L1_BYTES_FOR_COPIES) // self.stage_bytes, MIN_STAGES + bypasses_l1))
 
     def launch(
         self,
@@ -116,8 +116,8 @@ class Pipeline(NamedTuple):
             "stages": self.stages,
             "warp_bytes": self.warp_bytes,
             "shared_bytes": shared_bytes,
-            "copies": self.copies,
-            "producer_registers": _COPYING_REGISTERS if self.copies else _PRODUCER_REGISTERS,
+            "copies": self.copy_width > 0,
+            "producer_registers": _COPYING_REGISTERS if self.copy_width else _PRODUCER_REGISTERS,
             "cluster": 1,
             "short_k_bytes": self.k_bytes,
             "clears_overhang": False,

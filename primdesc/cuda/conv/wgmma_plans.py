@@ -17,8 +17,8 @@ from primdesc.cuda.plan import KernelLaunch, Plan
 from primdesc.problems import ConvProblem
 
 _MAX_ITEMS = 2**30
-_MAX_WAVES = 2
 _MIN_SPLIT_STEPS = 2
+_MIN_STEPS_BY_WAVES = {1: _MIN_SPLIT_STEPS, 2: _MIN_SPLIT_STEPS, 3: 64, 4: 64}  # of a split
 _UNUSED_SMS = {2: 0, 4: 12, 8: 20}  # by the size of a cluster, as each must lie within one GPC
 
 
@@ -52,7 +52,7 @@ class Candidate(NamedTuple):
 
 def split_counts(tiles: int, steps: int, device: DeviceInfo) -> list[int]:
     """The numbers of splits, above 1, that fill whole waves of SMs. None leaves a split empty."""
-    wanted = (min(waves * device.sm_count // tiles, steps // _MIN_SPLIT_STEPS) for waves in range(1, _MAX_WAVES + 1))
+    wanted = (min(waves * device.sm_count // tiles, steps // least) for waves, least in _MIN_STEPS_BY_WAVES.items())
     return sorted({-(-steps // -(-steps // count)) for count in wanted if count > 1})
 
 
