@@ -139,17 +139,23 @@ conv_toeplitz(const __grid_constant__ Params p) {
   for (s32 number = split;;) {
     await_tile();
     if (threadIdx.x == 0) look_ahead(p, p.input.data, p.input_shares, tile, number);
+    number += p.splits;
+    const bool more = Config::loops && number < p.tiles;
+    const Tile next = tile_at(p, channel, number);
+    PlaneRun run;
+    if (Config::loops) fetch_planes(p, next, 0, run);
     const Reader reader(p, tile, lane_index() % tile_strips, lane_index() / tile_strips);
 #pragma unroll 1
     for (u32 turn = 0; turn < turns; ++turn) {
       Sums sums = {};
       sum_channel(p, reader, first_bands, turn, sums);
-      if constexpr (Config::output_moves == Moves::octets) write_strips(p, tile, turn, sums);
-      else store_sums(p, tile, turn, sums);
+      if constexpr (Config::output_moves == Moves::pairs) store_pairs(p, tile, turn, sums);
+      else write_strips(p, tile, turn, sums);
     }
-    if constexpr (Config::output_moves == Moves::octets) __syncthreads(), store_strips(p, tile);
-    if (number += p.splits; !Config::loops || number >= p.tiles) return;
+    if constexpr (Config::output_moves != Moves::pairs) __syncthreads(), store_strips(p, tile);
+    if (!more) return;
     __syncthreads();
-    load_planes(p, tile = tile_at(p, channel, number));
+    if (takes_part(0, p.runs)) run.store(p);
+    load_planes(p, tile = next, teams);
   }
 }

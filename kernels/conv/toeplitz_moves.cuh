@@ -32,40 +32,40 @@ struct Row {
   bool inside;
 };
 
-// Loads `count` rows, from `Least` to `Most`, as chunks that are `Pitch` bytes apart from `offset` in the slots. All
-// are in flight at once. `row_at(i)` is called for each in order. Pairs arrive only by `await_tile`.
-template <Moves moves, int Least, int Most, int Pitch, typename RowAt>
-DEVICE void load_run(const Params& p, const Tile& tile, const ByteSteps& steps, int count, s32 offset, RowAt row_at) {
-  const s32 last_channel = p.channels - 1 - tile.channel - lane_channel<moves>();
-  const auto for_each_channel = [&](const Data* element, auto visit) {  // those beyond the last repeat it
+// Visits the channels of an octet, or of half of one. Those beyond the tensor's last repeat it.
+template <Moves moves, typename T, typename Visit>
+DEVICE void for_each_channel(const Params& p, const Tile& tile, T* element, s32 step, Visit visit) {
+  const s32 last = p.channels - 1 - tile.channel - lane_channel<moves>();
 #pragma unroll
-    for (int c = 0; c < (moves == Moves::pairs ? 4 : 8); ++c) {
-      visit(c, element);
-      element = ptx::advance(element, 1, Config::whole_octets || c < last_channel ? steps.channel : 0);
-    }
-  };
-  if constexpr (moves == Moves::pairs) {
-    u32 to[4];
-#pragma unroll
-    for (int c = 0; c < 4; ++c) {
-      to[c] = channel_address(p, lane_channel<moves>() + c) + offset + 2 * lane_column<moves>();
-    }
-#pragma unroll 4
-    for (int i = 0; i < count; ++i) {
-      const Row row = row_at(i);
-      for_each_channel(row.first, [&](int c, const Data* pair) {
-        ptx::copy_or_clear<4>(&ptx::shared_at<char>(to[c] + i * Pitch), pair, row.inside);
-      });
-    }
-  } else {
-    u32 loaded[Most][moves == Moves::octets ? 4 : 8] = {};
+  for (int c = 0; c < (moves == Moves::pairs ? 4 : 8); ++c) {
+    visit(c, element, Config::whole_octets || c <= last);
+    element = ptx::advance(element, 1, Config::whole_octets || c < last ? step : 0);
+  }
+}
+
+// A run of `count` rows, from `Least` to `Most`, on its way to chunks that are `Pitch` bytes apart from `offset` in
+// the slots. All are in flight between `fetch` and `store`. `row_at(i)` is called for each in order.
+template <Moves moves, int Least, int Most, int Pitch> struct Run {
+  u32 loaded[Most][moves == Moves::octets ? 4 : 8];
+  s32 count, offset;
+
+  template <typename RowAt> DEVICE void fetch(const Params& p, const Tile& tile, s32 channel_step, RowAt row_at) {
 #pragma unroll
     for (int i = 0; i < Most; ++i) {
       const Row row = row_at(i);
       const bool wanted = row.inside & (i < Least || i < count);
-      if constexpr (moves == Moves::octets) ptx::load_if(wanted, loaded[i], row.first);
-      else for_each_channel(row.first, [&](int c, const Data* at) { ptx::load_half_if(wanted, loaded[i][c], at); });
+#pragma unroll
+      for (u32& word : loaded[i]) word = 0;
+      if constexpr (moves == Moves::octets) {
+        ptx::load_if(wanted, loaded[i], row.first);
+      } else {
+        for_each_channel<moves>(p, tile, row.first, channel_step,
+                                [&](int c, const Data* at, bool) { ptx::load_half_if(wanted, loaded[i][c], at); });
+      }
     }
+  }
+
+  DEVICE void store(const Params& p) const {
     __syncwarp();  // keeps the compiler from waiting for the first loads before it has issued the last
     const u32 address = transposing_address(p, offset);
 #pragma unroll
@@ -78,7 +78,29 @@ DEVICE void load_run(const Params& p, const Tile& tile, const ByteSteps& steps, 
       ptx::store_chunks_if(i < Least || i < count, address + i * Pitch, pairs);
     }
   }
-}
+};
+
+// Pairs go straight to shared memory, in any number, and have arrived after `await_tile`.
+template <int Least, int Most, int Pitch> struct Run<Moves::pairs, Least, Most, Pitch> {
+  s32 count, offset;
+
+  template <typename RowAt> DEVICE void fetch(const Params& p, const Tile& tile, s32 channel_step, RowAt row_at) {
+    u32 to[4];
+#pragma unroll
+    for (int c = 0; c < 4; ++c) {
+      to[c] = channel_address(p, lane_channel<Moves::pairs>() + c) + offset + 2 * lane_column<Moves::pairs>();
+    }
+#pragma unroll 4
+    for (int i = 0; i < count; ++i) {
+      const Row row = row_at(i);
+      for_each_channel<Moves::pairs>(p, tile, row.first, channel_step, [&](int c, const Data* pair, bool) {
+        ptx::copy_or_clear<4>(&ptx::shared_at<char>(to[c] + i * Pitch), pair, row.inside);
+      });
+    }
+  }
+
+  DEVICE void store(const Params&) const {}
+};
 
 // The position of the input that an input place reads. It is outside the input only if that means a zero.
 DEVICE u32 source_of(const TileAxis& axis, const Span& span, s32 place) {
@@ -87,44 +109,55 @@ DEVICE u32 source_of(const TileAxis& axis, const Span& span, s32 place) {
   else return WindowAxis{axis.input_size}.source<Config::border>(position);
 }
 
-// Fills the planes. A team takes a run of rows at a time. A run that would overhang repeats some of the one before.
-DEVICE void load_planes(const Params& p, const Tile& tile) {
+// The teams of a block take runs in rounds. Whether this warp has any in the round that starts at run `first`.
+DEVICE bool takes_part(s32 first, s32 runs) { return first + warp_index() * warp_teams < runs; }
+
+using PlaneRun = Run<Config::input_moves, Config::least_run_rows, Config::most_run_rows, chunk_bytes>;
+
+// A run that would overhang its column repeats some of the one before. A tile after the last reads nothing.
+DEVICE void fetch_planes(const Params& p, const Tile& tile, s32 first, PlaneRun& run) {
   constexpr Moves moves = Config::input_moves;
-#pragma unroll 1
-  for (s32 first = 0; first + warp_index() * warp_teams < p.runs; first += teams) {
-    s32 image = min(s32(first + lane_team()), p.runs - 1);
-    const s32 w = p.w.stored.take_digit(image);
-    const s32 h = min(p.column_runs.take_digit(image) * p.run_rows, p.h.stored.value - p.run_rows);
-    const s32 d = Config::has_depth ? p.d.stored.take_digit(image) : 0;
-    const u32 x = source_of(p.w, tile.w, (tile.w.first_stored + w) * 8 + lane_column<moves>() + p.skipped_columns);
-    const u32 z = Config::has_depth ? source_of(p.d, tile.d, tile.d.first_stored + d) : 0;
-    const u32 n = tile.image + image, channel = tile.channel + lane_channel<moves>();
-    const bool inside =
-        n < p.images & channel < p.channels & x < p.w.input_size & (!Config::has_depth || z < p.d.input_size);
-    // Without a dilation or a border, the stored rows follow each other, and none is padding.
-    constexpr bool plain = !Config::dilated && Config::border == Border::zeros;
-    const auto y_at = [&](int i) { return source_of(p.h, tile.h, tile.h.first_stored + h + i); };
-    const auto row_at = [&, next = &p.input[{n, channel, z, plain ? y_at(0) : 0, x}]](int i) mutable -> Row {
-      if (!plain) return {ptx::advance(next, y_at(i), p.input_steps.row), inside && y_at(i) < p.h.input_size};
-      const Row row = {next, inside};
-      next = ptx::advance(next, 1, p.input_steps.row);
-      return row;
-    };
-    load_run<moves, Config::least_run_rows, Config::most_run_rows, chunk_bytes>(
-        p, tile, p.input_steps, p.run_rows, plane_offset(p, image, d, h, w), row_at);
-  }
+  s32 image = min(s32(first + lane_team()), p.runs - 1);
+  const s32 w = p.w.stored.take_digit(image);
+  const s32 h = min(p.column_runs.take_digit(image) * p.run_rows, p.h.stored.value - p.run_rows);
+  const s32 d = Config::has_depth ? p.d.stored.take_digit(image) : 0;
+  const u32 x = source_of(p.w, tile.w, (tile.w.first_stored + w) * 8 + lane_column<moves>() + p.skipped_columns);
+  const u32 z = Config::has_depth ? source_of(p.d, tile.d, tile.d.first_stored + d) : 0;
+  const u32 n = tile.image + image, channel = tile.channel + lane_channel<moves>();
+  const bool inside = takes_part(first, p.runs) & n < p.images & channel < p.channels & x < p.w.input_size &
+                      (!Config::has_depth || z < p.d.input_size);
+
+  // Without a dilation or a border, the stored rows follow each other, and none is padding.
+  constexpr bool plain = !Config::dilated && Config::border == Border::zeros;
+  const auto y_at = [&](int i) { return source_of(p.h, tile.h, tile.h.first_stored + h + i); };
+  const Data* next = &p.input[{n, channel, z, plain ? y_at(0) : 0, x}];
+  run.count = p.run_rows, run.offset = plane_offset(p, image, d, h, w);
+  run.fetch(p, tile, p.input_steps.channel, [&](int i) -> Row {
+    if (!plain) return {ptx::advance(next, y_at(i), p.input_steps.row), inside && y_at(i) < p.h.input_size};
+    const Row row = {next, inside};
+    next = ptx::advance(next, 1, p.input_steps.row);
+    return row;
+  });
 }
 
-// Calls `visit(column, offset)` for each strip of this lane's team, with the offset in a slot of its first chunk.
-template <typename Visit> DEVICE void for_each_strip(const Params& p, const Tile& tile, Visit visit) {
-  constexpr Moves moves = Config::output_moves;
+// All rounds from the one that starts at run `first`.
+DEVICE void load_planes(const Params& p, const Tile& tile, s32 first = 0) {
 #pragma unroll 1
-  for (u32 first = 0; first < tile_strips; first += teams) {
-    const u32 strip = first + lane_team();
-    if (teams > tile_strips && strip >= tile_strips) return;
-    visit(output_column(p, tile, strip, tile.channel + lane_channel<moves>(), lane_column<moves>()),
-          p.strips_offset + strip * chunk_bytes);
-  }
+  for (PlaneRun run; takes_part(first, p.runs); first += teams) fetch_planes(p, tile, first, run), run.store(p);
+}
+
+// This lane's column of its team's strip, in the round that starts at strip `first`.
+DEVICE OutputColumn team_column(const Params& p, const Tile& tile, s32 first) {
+  constexpr Moves moves = Config::output_moves;
+  return output_column(p, tile, first + lane_team(), tile.channel + lane_channel<moves>(), lane_column<moves>());
+}
+
+DEVICE s32 team_strip_offset(const Params& p, s32 first) {
+  return p.strips_offset + (first + lane_team()) * chunk_bytes;
+}
+
+template <typename T> DEVICE T* next_row(const Params& p, T* in_output) {
+  return ptx::advance(in_output, dilation(p.h), p.output_steps.row);
 }
 
 // After this, all threads see what the block has loaded.

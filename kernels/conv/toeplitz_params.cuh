@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/vector.cuh"
+#include "ptx/strided.cuh"
 
 // How a tensor is read or written: eight channels at a time, two columns at a time, or one element at a time.
 enum class Moves { octets, pairs, elements };
@@ -51,9 +52,18 @@ struct OctetElement {
   DEVICE operator Index<5>() const { return {first[0], first[1] + lane, first[2], first[3], first[4]}; }
 };
 
-// An operand whose octets are contiguous and aligned. The compiler makes one load of the eight calls for an octet.
+// An operand that differs only from channel to channel, so that the rows of a strip share its loads.
+template <typename Base> struct ByChannel : Base {
+  template <typename Math> DEVICE Math read(const OctetElement& at) const {
+    return widen<Math>((*this)[{0, at.first[1] + at.lane, 0, 0, 0}]);
+  }
+};
+
+// An operand whose octets are whole vectors of 16 bytes. The calls for a vector's elements share one load.
 template <typename Base> struct InOctets : Base {
   template <typename Math> DEVICE Math read(const OctetElement& at) const {
-    return widen<Math>(load_vector<8>(&(*this)[at.first]).at[at.lane]);
+    constexpr int width = 16 / sizeof(typename Base::Type);
+    const uint4 words = ptx::load_once(&(*this)[at.first] + at.lane / width * width);
+    return widen<Math>(bit_cast<Vector<typename Base::Type, width>>(words).at[at.lane % width]);
   }
 };

@@ -1,8 +1,8 @@
 // From the sums of conv/toeplitz.cu, through the steps, to the output.
 //
-// An output in octets is transposed by way of the strips in shared memory. Where the steps need only the channel and
+// The output is transposed by way of the strips in shared memory. Where the steps need only the channel and
 // the output has 16 bits, the strips hold finished results. Otherwise they hold the low halves of the sums, and a
-// second set of strips has the high halves. Any other output is written straight from the sums.
+// second set of strips has the high halves. Only pairs of columns are written straight from the sums.
 #pragma once
 
 #include "conv/toeplitz_moves.cuh"
@@ -12,14 +12,10 @@ using Sums = f32[Config::rows][4];  // columns 2*(lane%4) and the next, of strip
 
 constexpr int high_halves = Config::rows * strips_row_bytes;
 
-DEVICE OctetElement row_of(const Params& p, const OutputColumn& column, int row, int lane = 0) {
-  OctetElement at = {column.top, lane};
+DEVICE OctetElement row_of(const Params& p, const OutputColumn& column, int row) {
+  OctetElement at = {column.top, 0};
   at.first[3] = u32(at.first[3] + row * dilation(p.h));
   return at;
-}
-
-DEVICE Dst* output_row(const Params& p, Dst* top, int row) {
-  return ptx::advance(top, row * dilation(p.h), p.output_steps.row);
 }
 
 DEVICE void write_strips(const Params& p, const Tile& tile, u32 turn, Sums& sums) {
@@ -52,11 +48,13 @@ DEVICE Vector<Result, 8> read_octet(const Params& p, u32 address, const OutputCo
     return bit_cast<Vector<Result, 8>>(low);
   } else {
     ptx::load_chunks<true>(high, address + row * strips_row_bytes + high_halves);
+    OctetElement at = row_of(p, column, row < column.rows ? row : 0);
     Vector<f32, 8> values;
 #pragma unroll
     for (int c = 0; c < 8; ++c) {
       const u32 sum = c % 2 ? ptx::join_halves<1>(low[c / 2], high[c / 2]) : ptx::join_halves<0>(low[c / 2], high[c / 2]);
-      values.at[c] = apply_steps(p, __uint_as_float(sum), row_of(p, column, min(row, max(column.rows - 1, 0)), c));
+      at.lane = Config::whole_octets ? c : min(c, p.channels - 1 - s32(at.first[1]));
+      values.at[c] = apply_steps(p, __uint_as_float(sum), at);
     }
     return narrow_all<Result>(values);
   }
@@ -65,39 +63,46 @@ DEVICE Vector<Result, 8> read_octet(const Params& p, u32 address, const OutputCo
 // Here and below, all operands are read before the first store, which might change them for all the compiler knows.
 // What lies outside the output reads the operands of a place inside, so that no load waits behind a branch.
 DEVICE void store_strips(const Params& p, const Tile& tile) {
-  for_each_strip(p, tile, [&](OutputColumn column, s32 offset) {
+#pragma unroll 1
+  for (s32 first = 0; first < tile_strips && takes_part(first, tile_strips); first += teams) {
+    OutputColumn column = team_column(p, tile, first);
     if (!Config::finishes_early && column.rows == 0) column.top = {};
-    const u32 address = transposing_address(p, offset);
+    const u32 address = transposing_address(p, team_strip_offset(p, first));
     Vector<Dst, 8> results[Config::rows];
 #pragma unroll
     for (int r = 0; r < Config::rows; ++r) results[r] = read_octet<Dst>(p, address, column, r);
-    Dst* const top = &p.output[column.top];
+    Dst* octet = &p.output[column.top];
 #pragma unroll
-    for (int r = 0; r < Config::rows; ++r) {
-      if (r < column.rows) store_vector(output_row(p, top, r), results[r]);
+    for (int r = 0; r < Config::rows; ++r, octet = next_row(p, octet)) {
+      if (r >= column.rows) continue;
+      if constexpr (Config::output_moves == Moves::octets) {
+        store_vector(octet, results[r]);
+      } else {
+        for_each_channel<Moves::elements>(p, tile, octet, p.output_steps.channel, [&](int c, Dst* at, bool exists) {
+          if (exists) *at = results[r].at[c];
+        });
+      }
     }
-  });
+  }
 }
 
-DEVICE void store_sums(const Params& p, const Tile& tile, u32 turn, const Sums& sums) {
-  constexpr int width = Config::output_moves == Moves::pairs ? 2 : 1;
+DEVICE void store_pairs(const Params& p, const Tile& tile, u32 turn, const Sums& sums) {
 #pragma unroll
-  for (int i = 0; i < 4; i += width) {
-    const s32 strip = lane_index() / 4 + i / 2 * 8;
+  for (int half = 0; half < 2; ++half) {
     const OutputColumn column =
-        output_column(p, tile, strip, tile.channel + warp_channel(turn), lane_index() % 4 * 2 + i % 2);
+        output_column(p, tile, lane_index() / 4 + half * 8, tile.channel + warp_channel(turn), lane_index() % 4 * 2);
     if (column.rows == 0) continue;
-    Vector<f32, width> results[Config::rows];
+    Vector<f32, 2> results[Config::rows];
 #pragma unroll
     for (int r = 0; r < Config::rows; ++r) {
-      OctetElement at = row_of(p, column, min(r, column.rows - 1));
+      OctetElement at = row_of(p, column, r < column.rows ? r : 0);
 #pragma unroll
-      for (int x = 0; x < width; ++x, ++at.first[4]) results[r].at[x] = apply_steps(p, sums[r][i + x], at);
+      for (int x = 0; x < 2; ++x, ++at.first[4]) results[r].at[x] = apply_steps(p, sums[r][2 * half + x], at);
     }
-    Dst* const top = &p.output[column.top];
+    Dst* pair = &p.output[column.top];
 #pragma unroll
-    for (int r = 0; r < Config::rows; ++r) {
-      if (r < column.rows) store_vector(output_row(p, top, r), narrow_all<Dst>(results[r]));
+    for (int r = 0; r < Config::rows; ++r, pair = next_row(p, pair)) {
+      if (r < column.rows) store_vector(pair, narrow_all<Dst>(results[r]));
     }
   }
 }

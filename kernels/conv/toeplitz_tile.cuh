@@ -125,7 +125,7 @@ DEVICE Column column_of(const Params& p, const Tile& tile, const Strip& strip, u
 // A lane's addresses for ldmatrix, which reads two neighbouring columns at once. A small filter has only those two,
 // and keeps the address of each row for all turns.
 struct Reader {
-  static constexpr bool roomy = Config::threads * Config::resident_blocks < 1024;  // more than 64 registers
+  static constexpr bool roomy = Config::roomy;
   static constexpr bool small = roomy && Config::kernel_d == 1 && input_rows <= 16 && Config::reach <= 2;
   const Params& p;
   Tile tile;

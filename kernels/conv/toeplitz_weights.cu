@@ -5,8 +5,9 @@
 //
 // A block takes every `p.splits`-th tile of its channels. The warp that owns a channel adds each tile's diagonals to
 // the channel's table, in a fixed order. `p.output` and `p.bias` go by (split, channel), and are partial sums, or
-// with one split the gradients themselves. `p.input` is src.
+// with one split the gradients themselves. The blocks of a cluster make one split between them. `p.input` is src.
 #include "conv/toeplitz_moves.cuh"
+#include "ptx/cluster.cuh"
 
 // Diagonal 8*b + m - n pairs column m of src's chunk b with column n of diff_dst. They are kept in groups of eight,
 // from group `Config::first_group`. The table has [kd][kh][group][8] sums, and each kd is padded to four groups. Then
@@ -90,24 +91,61 @@ DEVICE void add_channel(const Params& p, const Reader& reader, u32 turn) {
   for (int kd = 0; kd < Config::kernel_d; ++kd) add_slice(p, reader, turn, kd, gradients);
 }
 
-DEVICE void load_strips(const Params& p, const Tile& tile) {
-  for_each_strip(p, tile, [&](const OutputColumn& column, s32 offset) {
-    const auto row_at = [&, next = &p.diff_dst[column.top]](int r) mutable {
-      const Row row = {next, r < column.rows};
-      next = ptx::advance(next, dilation(p.h), p.output_steps.row);
-      return row;
-    };
-    load_run<Config::output_moves, Config::rows, Config::rows, strips_row_bytes>(p, tile, p.output_steps, Config::rows,
-                                                                                 offset, row_at);
+using StripRun = Run<Config::output_moves, Config::rows, Config::rows, strips_row_bytes>;
+
+DEVICE void fetch_strips(const Params& p, const Tile& tile, s32 first, StripRun& run) {
+  const OutputColumn column = team_column(p, tile, first);
+  const Data* next = &p.diff_dst[column.top];
+  run.count = Config::rows, run.offset = team_strip_offset(p, first);
+  run.fetch(p, tile, p.output_steps.channel, [&](int r) {
+    const Row row = {next, r < column.rows};
+    next = next_row(p, next);
+    return row;
   });
 }
 
-// This block's sum for one tap, without the zeros that fill a tile, which turn an infinity in src into a NaN.
+// Octets wait in registers, so their first round can start while shared memory is still in use.
+constexpr bool starts_early = Config::input_moves == Moves::octets && Config::output_moves == Moves::octets;
+
+DEVICE void load_tile(const Params& p, const Tile& tile, PlaneRun& planes) {
+  StripRun strips;
+  if (starts_early && !Config::overlaps) fetch_planes(p, tile, 0, planes);
+  if (starts_early) fetch_strips(p, tile, 0, strips);
+  __syncthreads();
+  if (starts_early && takes_part(0, p.runs)) planes.store(p);
+  load_planes(p, tile, starts_early ? teams : 0);
+  if (starts_early && takes_part(0, tile_strips)) strips.store(p);
+#pragma unroll 1
+  for (s32 first = starts_early ? teams : 0; first < tile_strips && takes_part(first, tile_strips); first += teams) {
+    fetch_strips(p, tile, first, strips), strips.store(p);
+  }
+  await_tile();
+}
+
+// Each block of a cluster adds up all tables of every `Config::cluster`-th channel.
+DEVICE void merge_tables(const Params& p, u32 rank) {
+  constexpr u32 vectors = Config::table_bytes / chunk_bytes;
+  ptx::cluster_arrive(), ptx::cluster_wait();
+  share_out<Config::channels / Config::cluster * vectors>([&](u32 i) {
+    f32* const own = &ptx::shared_at<f32>(channel_address(p, i / vectors * Config::cluster + rank)) + i % vectors * 4;
+    Vector<f32, 4> total = {};
+#pragma unroll
+    for (int block = 0; block < Config::cluster; ++block) {
+      const Vector<f32, 4> sums = load_vector<4>(ptx::in_block(own, block));
+#pragma unroll
+      for (int j = 0; j < 4; ++j) total.at[j] += sums.at[j];
+    }
+    store_vector(own, total);
+  });
+  ptx::cluster_arrive();
+}
+
+// A partial sum for one tap, without the zeros that fill a tile, which turn an infinity in src into a NaN.
 DEVICE f32 sum_pixel_by_pixel(const Params& p, s32 split, s32 channel, s32 kd, s32 kh, s32 kw) {
   const auto source = [](const TileAxis& axis, s32 output, s32 k) { return source_of(axis, Span{output}, k); };
   f32 sum = 0;
 #pragma unroll 1
-  for (s32 number = split; number < p.tiles; number += p.splits) {
+  for (s32 number = split; number < p.tiles; number += p.splits / Config::cluster) {
 #pragma unroll 1
     for (int i = 0; i < tile_strips * 8; ++i) {
       const OutputColumn column = output_column(p, tile_at(p, 0, number), i / 8, channel, i % 8);
@@ -146,36 +184,39 @@ DEVICE void store_column(const Params& p, s32 split, u32 channel, u32 slot, u32 
   }
 }
 
-extern "C" __global__ void __launch_bounds__(Config::threads, Config::resident_blocks)
+extern "C" __global__ void __launch_bounds__(Config::threads, Config::resident_blocks) CLUSTER_DIMS
 conv_toeplitz_weights(const __grid_constant__ Params p) {
-  s32 split = blockIdx.x;
+  const u32 rank = blockIdx.x % Config::cluster;
+  s32 split = blockIdx.x / Config::cluster;
   const s32 first_channel = p.channel_tiles.take_digit(split) * Config::channels;
+  Tile tile = tile_at(p, first_channel, split + rank);
+  PlaneRun planes;
+  if (starts_early && Config::overlaps) fetch_planes(p, tile, 0, planes);
   clear_zeros(p);
   share_out<Config::channels * Config::table_bytes / chunk_bytes>([&](u32 i) {
-    const u32 slot = i % Config::channels;
-    ptx::shared_at<uint4>(slot_address(p, slot / warps, slot % warps) + i / Config::channels * chunk_bytes) = {};
+    ptx::shared_at<uint4>(channel_address(p, i % Config::channels) + i / Config::channels * chunk_bytes) = {};
   });
 
 #pragma unroll 1
-  for (s32 number = split; number < p.tiles; number += p.splits) {
-    const Tile tile = tile_at(p, first_channel, number);
-    load_planes(p, tile);
-    load_strips(p, tile);
-    await_tile();
+  for (s32 number = split + rank; number < p.tiles;) {
+    load_tile(p, tile, planes);
     if (threadIdx.x == 0) {
       look_ahead(p, p.input.data, p.input_shares, tile, number);
       look_ahead(p, p.diff_dst.data, p.output_shares, tile, number);
     }
     const Reader reader(p, tile, lane_index() / 16 * 8 + lane_index() % 8, lane_index() / 8 % 2);
+    tile = tile_at(p, first_channel, number += p.splits);
+    if (starts_early && Config::overlaps) fetch_planes(p, tile, 0, planes);
 #pragma unroll 1
     for (u32 turn = 0; turn < turns; ++turn) add_channel(p, reader, turn);
-    __syncthreads();
   }
 
-  share_out<Config::channels * Config::kernel_d * Config::kernel_w>([&](u32 number) {
+  if constexpr (Config::cluster > 1) merge_tables(p, rank);
+  __syncthreads();
+  share_out<Config::channels / Config::cluster * Config::kernel_d * Config::kernel_w>([&](u32 number) {
     const u32 kw = number % Config::kernel_w, kd = number / Config::kernel_w % Config::kernel_d;
-    const u32 within = number / Config::kernel_w / Config::kernel_d, slot = channel_address(p, within);
-    const u32 channel = first_channel + within;
+    const u32 within = number / Config::kernel_w / Config::kernel_d * Config::cluster + rank;
+    const u32 channel = first_channel + within, slot = channel_address(p, within);
     if (channel >= p.channels) return;
     store_column(p, split, channel, slot, kd, kw);
     if (Config::has_bias && kd + kw == 0) {
@@ -183,4 +224,5 @@ conv_toeplitz_weights(const __grid_constant__ Params p) {
       p.bias.write({split, channel}, sums[0] + sums[1] + sums[2] + sums[3]);
     }
   });
+  if constexpr (Config::cluster > 1) ptx::cluster_wait();  // until the others have read our tables
 }

@@ -24,6 +24,14 @@ DEVICE void load_half_if(bool wanted, u32& x, const void* address) {
                : "+r"(x) : "l"(address), "r"(u32(wanted)));
 }
 
+// A load that the compiler merges with others of the same address, and does not narrow to the part that is used.
+// Only the use of its result orders it against stores.
+DEVICE uint4 load_once(const void* address) {
+  uint4 x;
+  asm("ld.global.L2::128B.v4.u32 {%0, %1, %2, %3}, [%4];" : "=r"(x.x), "=r"(x.y), "=r"(x.z), "=r"(x.w) : "l"(address));
+  return x;
+}
+
 // Asks for a range in the L2 cache. Both numbers are multiples of 16. Before sm_90, it does nothing.
 DEVICE void prefetch([[maybe_unused]] u64 address, [[maybe_unused]] u32 bytes) {
 #if __CUDA_ARCH__ >= 900

@@ -2,17 +2,6 @@
 
 from primdesc.cuda.conv.toeplitz.tilings import Tiling
 
-LOOPS = False
-SPLITS = 0
-
-
-def splits(tiling: Tiling) -> int:
-    """The blocks for each tile of channels."""
-    if not tiling.view.for_weights and not LOOPS:
-        return tiling.box.tiles
-    room = SPLITS or max(tiling.device.sm_count * tiling.resident_blocks // tiling.channel_tiles, 1)
-    return min(tiling.box.tiles, room)
-
 
 def microseconds(tiling: Tiling) -> float:
     view, box = tiling.view, tiling.box

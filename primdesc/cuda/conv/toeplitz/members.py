@@ -10,6 +10,8 @@ from primdesc.cuda.plan import Constant
 from primdesc.problems import Tensor
 
 AHEAD = 1
+ROOMY = False
+OVERLAPS = True
 HEADERS = ("common/window.cuh", "conv/toeplitz_params.cuh")
 _MAX_SHARE_BYTES = 2**17
 
@@ -24,6 +26,7 @@ def shared_members(tiling: Tiling) -> tuple[dict[str, Constant], dict[str, Field
         "Data": view.input.dtype,
         "border": f"Border::{view.border}",
         **dict(zip(("kernel_d", "kernel_h", "kernel_w"), view.kernel, strict=True)),
+        "roomy": tiling.registers > 64 and not (overlaps(tiling) and not ROOMY),
         "reach": view.reach,
         "channels": tiling.channels,
         "rows": box.rows,
@@ -63,6 +66,10 @@ def shared_members(tiling: Tiling) -> tuple[dict[str, Constant], dict[str, Field
         "input": moved(view.input, view.input_moves),
     }
     return config, params
+
+
+def overlaps(tiling):
+    return OVERLAPS and tiling.view.for_weights and tiling.view.reach <= 2 and tiling.view.input_moves == "octets"
 
 
 def moved(tensor: Tensor, moves: Moves) -> Field:

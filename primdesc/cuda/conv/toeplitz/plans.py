@@ -6,14 +6,14 @@ from dataclasses import replace
 from primdesc.backend import require
 from primdesc.cuda import fields
 from primdesc.cuda.conv.limits import MAX_COUNT
-from primdesc.cuda.conv.toeplitz import costs, members
+from primdesc.cuda.conv.toeplitz import costs, members, tilings as T
 from primdesc.cuda.conv.toeplitz.tilings import Tiling, tilings
 from primdesc.cuda.conv.toeplitz.view import CHUNK, View, in_octets, view_of
 from primdesc.cuda.conv.toeplitz.weights import weights_plan
 from primdesc.cuda.device import DeviceInfo
 from primdesc.cuda.fields import Field
 from primdesc.cuda.plan import KernelLaunch, Plan
-from primdesc.cuda.steps import any_operand, chain
+from primdesc.cuda.steps import chain, may_be_number
 from primdesc.dtypes import DataType
 from primdesc.problems import ConvProblem, Tensor
 
@@ -25,11 +25,13 @@ def plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan]:
     ranked = _ranked(view, device)
     unaligned = _ranked(replace(view, aligned=False), device)[0]
     for tiling in ranked:
-        plan = _plan(conv, tiling, costs.splits(tiling))
+        plan = _plan(conv, tiling)
         if plan.alignments:
-            fallback = _plan(conv, unaligned, costs.splits(unaligned))
+            fallback = _plan(conv, unaligned)
             if fallback.alignments:  # of the scratchpad
-                fallback = replace(fallback, fallback=_plan(conv, unaligned, 1, scratchpad=False))
+                fallback = replace(
+                    fallback, fallback=_plan(conv, replace(unaligned, one_launch=True), scratchpad=False)
+                )
             plan = replace(plan, fallback=fallback)
         yield plan
 
@@ -40,7 +42,7 @@ def _ranked(view: View, device: DeviceInfo) -> list[Tiling]:
     return sorted(found, key=costs.microseconds)
 
 
-def _plan(conv: ConvProblem, tiling: Tiling, splits: int, scratchpad: bool = True) -> Plan:
+def _plan(conv: ConvProblem, tiling: Tiling, scratchpad: bool = True) -> Plan:
     view, box = tiling.view, tiling.box
     summary = (
         f"each row of taps is a banded matrix on tensor cores, over tiles of {tiling.channels} channels by "
@@ -50,28 +52,33 @@ def _plan(conv: ConvProblem, tiling: Tiling, splits: int, scratchpad: bool = Tru
         summary += f" It moves single elements; channels last, in multiples of {CHUNK}, would go in vectors."
     plan = Plan(summary, (), tiling.name, microseconds=costs.microseconds(tiling))
     if view.for_weights:
-        return plan.then(weights_plan(conv, tiling, splits, scratchpad))
-    return replace(plan, launches=(_data_launch(tiling, splits),))
+        return plan.then(weights_plan(conv, tiling, scratchpad))
+    return replace(plan, launches=(_data_launch(tiling),))
 
 
-def _data_launch(tiling: Tiling, splits: int) -> KernelLaunch:
+def _data_launch(tiling: Tiling) -> KernelLaunch:
     view = tiling.view
 
     def operand_field(operand: Tensor) -> Field:
-        if view.finishes_early or view.output_moves != "octets" or not in_octets(operand):
-            return any_operand(operand)
-        member = members.moved(operand, "octets")
-        return member._replace(ctype=f"InOctets<{member.ctype}>")
+        if may_be_number(operand):
+            return fields.scalar(operand)
+        if operand.size == operand.dims[1]:
+            member, kind = fields.tensor(operand), "ByChannel"
+        elif view.output_moves == "octets" and in_octets(operand) and operand.dtype.itemsize > 1:
+            member, kind = members.moved(operand, "octets"), "InOctets"
+        else:
+            return fields.tensor(operand)
+        return member._replace(ctype=f"{kind}<{member.ctype}>")
 
     steps = chain(view.steps, DataType.f32, operand_field=operand_field)
     config, params = members.shared_members(tiling)
-    config |= {"Dst": view.output.dtype, "finishes_early": view.finishes_early, "loops": costs.LOOPS}
+    config |= {"Dst": view.output.dtype, "finishes_early": view.finishes_early, "loops": T.LOOPS}
     params |= {
-        "splits": fields.s32(splits),
+        "splits": fields.s32(tiling.splits),
         "taps": members.taps(view.weights, view.flip),
         "weights": fields.tensor(view.weights.pick((0,))),
         "output": members.moved(view.output, view.output_moves),
         **steps.params,
     }
-    blocks, functions = splits * tiling.channel_tiles, (steps.function,)
+    blocks, functions = tiling.splits * tiling.channel_tiles, (steps.function,)
     return KernelLaunch("conv/toeplitz.cu", config, params, blocks, members.HEADERS, functions, tiling.shared_bytes)

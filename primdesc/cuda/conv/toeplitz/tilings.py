@@ -12,11 +12,13 @@ from primdesc.cuda.conv.toeplitz.view import CHUNK, View
 from primdesc.cuda.device import DeviceInfo
 
 REGS = 0
+LOOPS = False
+_CLUSTERS = (1, 2, 4, 8)
 STRIPS = 16
 CHUNK_BYTES = 16
 _BANK_CHUNKS = 8  # in one pass over the banks
 _ROWS = (8, 7, 4, 2, 1)  # of a strip
-_BLOCKS = ((32, 16), (32, 8), (16, 8), (16, 4), (8, 8), (8, 4))  # channels and warps
+_BLOCKS = ((32, 16), (32, 8), (16, 8), (8, 8))  # channels and warps
 _RUN_CLASSES = (range(1, 5), range(5, 8), range(8, 12), range(12, 15))  # a kernel is compiled for one
 _SM_REGISTERS, _RESERVED_BYTES = 65536, 1024
 
@@ -110,11 +112,12 @@ class Tiling:
     box: Box
     channels: int
     warps: int
+    one_launch: bool = False  # in backward weights: the blocks of a channel are one cluster, or just one
 
     @property
     def name(self) -> str:
         """The variant."""
-        return f"{self.box.rows}rows-{self.channels}channels-{self.warps}warps"
+        return f"{self.box.rows}rows-{self.channels}channels-{self.warps}warps{'-whole' * self.one_launch}"
 
     @property
     def channel_tiles(self) -> int:
@@ -148,7 +151,7 @@ class Tiling:
     def slot_bytes(self) -> int:
         """Padded so that the slots and teams of a transposing move start in different banks."""
         view = self.view
-        sets = 1 if view.for_weights or view.finishes_early else 2 if view.output_moves == "octets" else 0
+        sets = 1 if view.for_weights or view.finishes_early else 0 if view.output_moves == "pairs" else 2
         end = max(self._plane_end, self.strips_offset + sets * self.box.rows * STRIPS * CHUNK_BYTES)
         step = self.warp_teams * CHUNK_BYTES
         return end + (step - end) % (2 * step)
@@ -174,15 +177,15 @@ class Tiling:
         view, rows = self.view, self.box.rows
         alive = min(rows, view.kernel[1])
         if view.for_weights:
-            needed = 30 + 2 * rows + (alive * 4 + 6) * -(-view.reach // 2)
+            needed = 30 + 2 * rows + alive * 4 * -(-view.reach // 2)
         else:
-            needed = 20 + 4 * rows + 2 * alive + 8 * (view.kernel[1] > 9)
-        simple = view.border == "zeros" and (view.finishes_early or view.for_weights or not view.steps)
-        if REGS:
-            return REGS
-        if self.warps * 4 <= self.channels or not simple or self.device.sm != 90:
+            needed = 20 + 4 * rows + 2 * alive + 8 * (view.kernel[1] > 9) + 24 * (view.kernel[1] > 16)
+        lean = view.border == "zeros" and self.device.sm == 90 and self.channels < 32
+        if view.input_moves == "octets":
+            needed = max(needed, 128 if view.for_weights else 80)
+        if not lean or (view.steps and not view.finishes_early):
             needed = max(needed, 128)
-        return next((limit for limit in (64, 80, 128, 255) if needed <= limit), needed)
+        return REGS or next((limit for limit in (64, 80, 128, 255) if needed <= limit), needed)
 
     @property
     def register_blocks(self) -> int:
@@ -194,6 +197,15 @@ class Tiling:
         """The blocks that share an SM."""
         by_memory = (self.device.shared_bytes + _RESERVED_BYTES) // (self.shared_bytes + _RESERVED_BYTES)
         return min(self.register_blocks, by_memory)
+
+    @functools.cached_property
+    def splits(self) -> int:
+        """The blocks that share the tiles of the same channels."""
+        if not self.view.for_weights and not LOOPS:
+            return self.box.tiles
+        most = min(max(self.device.sm_count * self.resident_blocks // self.channel_tiles, 1), self.box.tiles)
+        clusters = _CLUSTERS if self.device.sm >= 90 else (1,)
+        return max(size for size in clusters if size <= most) if self.one_launch else most
 
     @property
     def most_run_rows(self) -> int:
@@ -225,5 +237,10 @@ def tilings(view: View, device: DeviceInfo) -> list[Tiling]:
     """Those that fit the device."""
     rows = [count for count in _ROWS if count < 2 * view.axes[1].outputs]
     boxes = [_best_box(view, count) for count in rows]
-    found = (Tiling(view, device, box, channels, warps) for box in boxes for channels, warps in _BLOCKS)
+    found = (
+        Tiling(view, device, box, channels, warps, whole)
+        for box in boxes
+        for channels, warps in _BLOCKS
+        for whole in {False, view.for_weights}
+    )
     return [tiling for tiling in found if tiling.registers <= 255 and tiling.resident_blocks]

@@ -125,7 +125,7 @@ class View:
         """Whether results can be finished and rounded before they are transposed."""
         operands = [step.operand for step in self.steps if step.operand]
         by_channel = all(operand.size == operand.dims[1] for operand in operands)
-        return by_channel and self.output_moves == "octets" and self.output.dtype in (DataType.f16, DataType.bf16)
+        return by_channel and self.output_moves != "pairs" and self.output.dtype in (DataType.f16, DataType.bf16)
 
 
 def channel_step(tensor: Tensor) -> int:

@@ -14,10 +14,11 @@ from primdesc.problems import ConvProblem, Tensor, math_type
 _NO_BIAS = fields.tensor(Tensor("", DataType.f32, (1, 1), (1, 1), (0, 0)))._replace(argument=None)
 
 
-def weights_plan(conv: ConvProblem, tiling: Tiling, splits: int, scratchpad: bool) -> Plan:
+def weights_plan(conv: ConvProblem, tiling: Tiling, scratchpad: bool) -> Plan:
     """Its estimate leaves out the first launch. With one split, the gradients are written in place."""
     view, as_weights = tiling.view, _bias_as_weights(conv)
-    sums = [WeightsSums(each, splits) for each in (conv, as_weights) if each and splits > 1]
+    splits, cluster = tiling.splits, tiling.splits if tiling.one_launch else 1
+    sums = [WeightsSums(each, splits) for each in (conv, as_weights) if each and splits > cluster]
     if sums:
         weights = _by_split(sums[0], view.tap_axes)
         bias = _by_split(sums[1], ()) if as_weights else None
@@ -27,6 +28,8 @@ def weights_plan(conv: ConvProblem, tiling: Tiling, splits: int, scratchpad: boo
 
     config, params = members.shared_members(tiling)
     config |= {"first_group": view.diagonal_groups.start, "groups": len(view.diagonal_groups), "has_bias": bool(bias)}
+    config |= {"cluster": cluster, "overlaps": members.overlaps(tiling)}
+    attribute = "#define CLUSTER_DIMS" + f" __cluster_dims__({cluster}, 1, 1)" * (cluster > 1)
     params |= {
         "splits": fields.s32(splits),
         "taps": members.taps(weights, view.flip and not sums),
@@ -36,7 +39,9 @@ def weights_plan(conv: ConvProblem, tiling: Tiling, splits: int, scratchpad: boo
         "bias": fields.tensor(bias) if bias else _NO_BIAS,
     }
     blocks = splits * tiling.channel_tiles
-    first = KernelLaunch("conv/toeplitz_weights.cu", config, params, blocks, members.HEADERS, (), tiling.shared_bytes)
+    first = KernelLaunch(
+        "conv/toeplitz_weights.cu", config, params, blocks, members.HEADERS, (attribute,), tiling.shared_bytes
+    )
     plan = Plan(
         "",
         (first, *(each.launch(tiling.device) for each in sums)),

@@ -12,6 +12,8 @@ inline void load_if(bool wanted, u32 (&x)[4], const void* address) {
   if (wanted) memcpy(x, address, 16);
 }
 
+inline uint4 load_once(const void* address) { return *static_cast<const uint4*>(address); }
+
 inline void prefetch(u64 address, u32 bytes) {
   if (address % 16 || bytes % 16) __builtin_trap();
 }
