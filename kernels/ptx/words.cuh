@@ -1,4 +1,4 @@
-// Words of 1 to 16 bytes: accesses that stay one instruction each, and the bytes within a word.
+// Words of 1 to 16 bytes: accesses that stay one instruction each, and the bytes and bits within a word.
 #pragma once
 
 #include "ptx/shared.cuh"
@@ -22,6 +22,12 @@ template <typename Word> DEVICE Word load_shared_word(const void* address) {
 
 // Each hexadecimal digit of `picks` takes one of the bytes of `low` (0 to 3) and `high` (4 to 7).
 DEVICE u32 pick_bytes(u32 low, u32 high, u32 picks) { return __byte_perm(low, high, picks); }
+
+// `bits` without those of `a` and `b`. The compiler would first combine each pair of masks, and keep them all.
+DEVICE u32 without_bits(u32 bits, u32 a, u32 b) {
+  asm("lop3.b32 %0, %0, %1, %2, 0x10;" : "+r"(bits) : "r"(a), "r"(b));
+  return bits;
+}
 
 #define STORE_IF(type, values) "{.reg .pred p; setp.ne.u32 p, %0, 0; @p st.global." type " [%1], " values ";}"
 

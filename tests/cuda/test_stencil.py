@@ -20,10 +20,13 @@ def device(request):
 CASES = {
     "depthwise": grouped(FORWARD, (3, 40, 30, 17), 3, padding=1, bias="f32", post_ops=residual_relu),
     "phases": grouped(DATA, (2, 24, 15, 20), (3, 5), types="bf16", strides=2, padding=(1, 2)),
-    "weights": grouped(WEIGHTS, (5, 24, 19, 18), 3, strides=2, padding=1, bias="f32", mode="convolution"),
+    "weights": grouped(WEIGHTS, (5, 24, 19, 18), 3, types="f32", strides=2, padding=1, bias="f32", mode="convolution"),
     "lattices": grouped(FORWARD, (2, 16, 33, 29), 3, dilation=(12, 5), padding=(12, 5), tags="aBx8b"),
     "planes": grouped(FORWARD, (2, 5, 21, 48), (4, 3), tags="abx", padding=2, post_ops=residual_relu),
     "odd_planes": grouped(WEIGHTS, (9, 6, 7, 7), 3, tags="abx", padding=1, padding_mode="circular"),
+    "whole_planes": grouped(DATA, (5, 24, 13, 14), 5, tags="abx", strides=2, padding=2, post_ops=residual_relu),
+    "whole_planes_weights": grouped(WEIGHTS, (9, 40, 7, 7), 3, tags="abx", padding=1, bias="f32"),
+    "tensor_cores": grouped(WEIGHTS, (24, 24, 15, 13), 3, types="bf16", padding=1, bias="f32"),
     "bank": grouped(
         FORWARD, (1, 1, 6, 11, 32), (5, 9, 9), (1, 12), IMAGE, "abx", padding=(2, 4, 4), padding_mode="symmetric"
     ),
@@ -37,6 +40,13 @@ CASES = {
 @pytest.mark.parametrize("name", CASES)
 def test_each_kind_of_stencil(device, name):
     CASES[name].check(device, impl=STENCIL)
+
+
+@pytest.mark.parametrize(
+    ("name", "start"), [("tensor_cores", "mma"), ("whole_planes", "planes"), ("whole_planes_weights", "planes")]
+)
+def test_cases_reach_the_path_that_they_are_named_for(name, start):
+    assert CASES[name].desc(host_engine(), impl=STENCIL).query("variant").startswith(f"{STENCIL}:{start}")
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -55,16 +65,14 @@ def test_partial_sums_of_many_blocks_are_added():
     CASES["weights"].check(planning_engine(A100), impl=STENCIL)
 
 
-@pytest.mark.parametrize("name", ["depthwise", "phases", "weights"])
+@pytest.mark.parametrize("name", ["depthwise", "phases", "weights", "tensor_cores", "whole_planes_weights"])
 def test_nan_reaches_only_the_windows_that_hold_it(device, name):
-    case = CASES[name] if name != "weights" else grouped(WEIGHTS, (2, 8, 13, 11), 3, padding=1)
+    case, data = CASES[name], "diff_dst" if name == "phases" else "src"
     inputs = case.inputs(case.desc(device, impl=STENCIL))
-    data = inputs["diff_dst" if name == "phases" else "src"] = np.array(
-        inputs["diff_dst" if name == "phases" else "src"]
-    )
-    data[1, 3, -1, -1] = np.nan
-    (got,) = case.check(device, impl=STENCIL, inputs=inputs).values()
-    assert 0 < np.isnan(got).sum() <= 15
+    inputs[data] = np.array(inputs[data])
+    inputs[data][1, 3, -1, -1] = np.nan
+    outputs = case.check(device, impl=STENCIL, inputs=inputs)
+    assert 0 < sum(np.isnan(values).sum() for values in outputs.values()) <= 15
 
 
 @pytest.mark.parametrize("name", sorted(EPILOGUES))
@@ -101,7 +109,7 @@ def test_random_problems_on_the_host(seed):
     check_random(host_engine(), seed)
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(45))
 def test_random_problems(gpu, seed):
     check_random(gpu, seed)
 

@@ -76,8 +76,7 @@ def test_batch_and_image_sizes_share_a_few_kernels():
     [
         (grouped(FORWARD, (1, 128, 9, 9), 3, (64, 64), "f32"), "sums over 64 channels"),
         (grouped(FORWARD, (1, 8, 9, 9), 3, types="f64"), "the sums are f64"),
-        (grouped(FORWARD, (1, 12, 9, 9), 3, tags="aBx8b"), "partly filled blocks"),
-        (grouped(DATA, (1, 8, 4, 4), 5, padding=2, padding_mode="reflect"), "repeats all 4 positions"),
+        (grouped(FORWARD, (1, 8, 9, 9), 3, (8, 8)), "belongs on tensor cores"),
         (grouped(FORWARD, (1, 1, 80, 80, 80), 63, types="f32"), "no patch fits"),
     ],
 )

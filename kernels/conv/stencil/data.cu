@@ -44,9 +44,9 @@ template <typename Axis, typename Visit> DEVICE void for_each_chunk(Visit visit)
 }
 
 template <int TapsD, int TapsH, int TapsW>
-DEVICE void add_chunk(const Params& p, s32 byte, const f32* weights, Sums& sums) {
+DEVICE void add_chunk(const Input& input, const f32* weights, Sums& sums) {
   Vector<f32, row_weights> rows_of_taps[TapsD][TapsH];
-  for_each_row<TapsD, TapsH, TapsW>(p, byte, [&](const auto& row, int od, int oh, int kd, int kh) {
+  for_each_row<TapsD, TapsH, TapsW>(input, [&](const auto& row, int od, int oh, int kd, int kh) {
     auto& taps = rows_of_taps[kd][kh];
     const bool is_first_use = od < D::spread && oh < H::spread;
     if (is_first_use) taps = load_shared<row_weights>(weights + (kd * H::chunk + kh) * row_weights);
@@ -62,43 +62,67 @@ DEVICE void add_chunk(const Params& p, s32 byte, const f32* weights, Sums& sums)
   });
 }
 
-DEVICE void add_channel(const Params& p, s32 byte, const f32* weights, Sums& sums) {
+DEVICE void add_channel(const Input& input, const f32* weights, Sums& sums) {
   for_each_chunk<D>([&](s32 d, auto taps_d) {
     for_each_chunk<H>([&](s32 h, auto taps_h) {
       for_each_chunk<W>([&](s32 w, auto taps_w) {
         add_chunk<decltype(taps_d)::value, decltype(taps_h)::value, decltype(taps_w)::value>(
-            p, byte + chunk_bytes(p, {d, h, w}), weights + ((d * H::chunks + h) * W::chunks + w) * chunk_weights, sums);
+            input + chunk_offset({d, h, w}), weights + ((d * H::chunks + h) * W::chunks + w) * chunk_weights, sums);
       });
     });
   });
 }
 
-// Every step comes before the first store, so that operands are loaded together, and may be the output itself.
-DEVICE void finish(const Params& p, const Index<5>& corner, Dhw count, Sums& sums) {
-  using Output = decltype(Params::output);
-  constexpr int rows = D::outputs * H::outputs, width = Output::lanes * Output::columns;
+// All steps come before the first store, so that operands are loaded together, and may be the output itself.
+DEVICE void apply_steps_to_all(const Params& p, const Index<5>& corner, Dhw count, Sums& sums) {
 #pragma unroll
-  for (int i = 0; i < rows * W::outputs * lanes; ++i) {
+  for (int i = 0; i < D::outputs * H::outputs * W::outputs * lanes; ++i) {
     const Dhw x = {i / lanes / W::outputs / H::outputs, i / lanes / W::outputs % H::outputs, i / lanes % W::outputs};
     f32& sum = sums[x.d][x.h][x.w][i % lanes];
     sum = apply_steps(p, sum, PatchElement{corner, count, x, i % lanes});
   }
+}
+
+// Calls `store(exists, lane, position, word)` for each `Lanes` channels or `Columns` positions, as the output's type.
+template <int Lanes, int Columns, typename Store> DEVICE void for_each_word(const Sums& sums, Dhw count, Store store) {
 #pragma unroll
-  for (int row = 0; row < rows; ++row) {
+  for (int row = 0; row < D::outputs * H::outputs; ++row) {
     const int d = row / H::outputs, h = row % H::outputs;
     const s32 columns = d < count.d && h < count.h ? count.w : 0;
 #pragma unroll
-    for (int w = 0; w < W::outputs; w += Output::columns) {
+    for (int w = 0; w < W::outputs; w += Columns) {
 #pragma unroll
-      for (int lane = 0; lane < lanes; lane += Output::lanes) {
-        Vector<f32, width> values;
+      for (int lane = 0; lane < lanes; lane += Lanes) {
+        Vector<f32, Lanes * Columns> values;
 #pragma unroll
-        for (int i = 0; i < width; ++i) values.at[i] = sums[d][h][w + i / Output::lanes][lane + i % Output::lanes];
-        const auto narrowed = narrow_all<typename Output::Type>(values);
-        const auto word = bit_cast<typename Access<sizeof(narrowed)>::Type>(narrowed);
-        ptx::store_word_if(w < columns, p.output.at(corner, lane, {d, h, w}), word);
+        for (int i = 0; i < Lanes * Columns; ++i) values.at[i] = sums[d][h][w + i / Lanes][lane + i % Lanes];
+        const auto narrowed = narrow_all<decltype(Params::output)::Type>(values);
+        store(w < columns, lane, Dhw{d, h, w}, bit_cast<typename Access<sizeof(narrowed)>::Type>(narrowed));
       }
     }
+  }
+}
+
+// Whole planes are put together in shared memory, and leave once the tile is complete.
+template <typename Output>
+DEVICE void store_patch(const Output& output, const Index<5>& corner, const Patch& patch, s32 channel, Dhw count,
+                        const Sums& sums) {
+  if constexpr (Config::whole_planes) {
+    char* const first = memory + output.byte_of(patch.image, channel, patch.first_output());
+    for_each_word<1, 1>(sums, count, [&](bool exists, int lane, Dhw x, auto word) {
+      if (exists) *reinterpret_cast<decltype(word)*>(first + lane * output.plane_bytes + output.offset_of(x)) = word;
+    });
+  } else {
+    for_each_word<Output::lanes, Output::columns>(sums, count, [&](bool exists, int lane, Dhw x, auto word) {
+      ptx::store_word_if(exists, output.at(corner, lane, x), word);
+    });
+  }
+}
+
+template <typename Output> DEVICE void finish_tile(const Output& output, const Tile& tile, s32 first_channel) {
+  if constexpr (Config::whole_planes) {
+    __syncthreads();
+    output.template store<Config::threads>(tile.image, first_channel);
   }
 }
 
@@ -109,25 +133,37 @@ conv_stencil_data(const __grid_constant__ Params p) {
 
   // Neighbouring threads have neighbouring sets of lanes where channels lie side by side, else neighbouring patches.
   const s32 inner_set = p.inner_sets.take_digit(number);
-  const Patch patch = patch_at(p, p.teams.take_digit(number));
+  const s32 team = p.teams.take_digit(number);
+  const Patch patch = patch_at(p, team);
   const s32 set = number * p.inner_sets.value + inner_set, channel = first_channel + set * lanes;
   const bool has_work = set * lanes < p.block_outputs && channel < p.outputs;
   const s32 input_channel = first_input_channel(p, channel) - first_input_channel(p, first_channel);
   const Loader<decltype(Params::input)> loader{p.input, first_input_channel(p, first_channel)};
 
-  for_each_tile<Config::eager>(
+  // Where they lie side by side, each team starts at another of a group's channels, and so in other banks.
+  using Source = decltype(Params::input);
+  constexpr int in_word = (3 + sizeof(Source::Type)) / sizeof(Source::Type);
+  const u32 first_turn = Source::inner > 1 ? team * in_word : 0;
+
+  const auto do_patch = [&](const Tile& tile, s32 buffer) {
+    Sums sums = {};
+#pragma unroll 1
+    for (u32 turn = 0; turn < Config::group_inputs; ++turn) {
+      const s32 i = (first_turn + turn) % Config::group_inputs;
+      const Input input = cursor_at(p.input, buffer, patch.image, input_channel + i, patch.first_input());
+      add_channel(input, weights_of(p, set) + i * chunks * chunk_weights, sums);
+    }
+    const Dhw x = patch.position(p, tile), count = patch.count(p, tile);
+    const Index<5> corner = {u32(tile.image + patch.image), u32(channel), u32(x.d), u32(x.h), u32(x.w)};
+    apply_steps_to_all(p, corner, count, sums);
+    store_patch(p.output, corner, patch, set * lanes, count, sums);
+  };
+
+  for_each_tile<false>(
       p, sharer, [&](const Tile& tile, s32 buffer) { loader.start(tile, corner_of_input(p, tile), buffer); },
       [&] { load_weights(p, first_channel); },
       [&](const Tile& tile, s32 buffer) {
-        if (!has_work || !patch.exists(p, tile)) return;
-        Sums sums = {};
-#pragma unroll 1
-        for (s32 i = 0; i < Config::group_inputs; ++i) {
-          const s32 byte = buffer + p.input.byte_of(patch.image, input_channel + i, patch.first_input());
-          add_channel(p, byte, weights_of(p, set) + i * chunks * chunk_weights, sums);
-        }
-        const Dhw x = patch.position(p, tile);
-        const Index<5> corner = {u32(tile.image + patch.image), u32(channel), u32(x.d), u32(x.h), u32(x.w)};
-        finish(p, corner, patch.count(p, tile), sums);
+        if (has_work && patch.exists(p, tile)) do_patch(tile, buffer);
+        finish_tile(p.output, tile, first_channel);
       });
 }

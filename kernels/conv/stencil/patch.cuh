@@ -5,11 +5,12 @@
 // each (depthwise), or belong to one group and read the same ones.
 #pragma once
 
-#include "ptx/words.cuh"
+#include "conv/stencil/rows.cuh"
 
 using D = decltype(Config::d);
 using H = decltype(Config::h);
 using W = decltype(Config::w);
+using Input = Cursor<decltype(Params::input)>;
 
 constexpr int lanes = Config::lanes, input_lanes = Config::depthwise ? lanes : 1;
 
@@ -81,8 +82,8 @@ DEVICE Dhw corner_of_input(const Params& p, const Tile& tile) {
 }
 
 // Calls `compute(tile, buffer)` for every `p.sharers`-th tile from `number` on, while `load(tile, buffer)` brings the
-// next into the other buffer. If `Eager`, that starts even before this tile has arrived, at the cost of a second barrier.
-// `meanwhile()` runs while the first arrives.
+// next into the other buffer. If `Eager`, that starts even before this tile has arrived, which costs a second barrier
+// and pays only where nothing is stored. `meanwhile()` runs while the first arrives.
 template <bool Eager, typename Load, typename Meanwhile, typename Compute>
 DEVICE void for_each_tile(const Params& p, s32 number, Load load, Meanwhile meanwhile, Compute compute) {
   Tile tile = tile_at(p, number);
@@ -104,79 +105,16 @@ DEVICE void for_each_tile(const Params& p, s32 number, Load load, Meanwhile mean
   }
 }
 
-// `load_vector` from shared memory.
-template <int N, typename T> DEVICE Vector<T, N> load_shared(const T* address) {
-  using Word = typename Access<alignof(Vector<T, N>)>::Type;
-  constexpr int count = N * sizeof(T) / sizeof(Word);
-  Vector<Word, count> words;
-#pragma unroll
-  for (int i = 0; i < count; ++i) words.at[i] = ptx::load_shared_word<Word>(reinterpret_cast<const Word*>(address) + i);
-  return bit_cast<Vector<T, N>>(words);
-}
-
-template <typename T>
-constexpr bool is_small_integer = is_same<T, u8> || is_same<T, s8> || is_same<T, u16> || is_same<T, s16>;
-
-// The same as f32. An integer is put in the low bits of 2^23, as converting it would take the time of eight sums.
-template <int N, typename T> DEVICE Vector<f32, N> load_widened(s32 byte) {
-  const auto values = load_shared<N>(reinterpret_cast<const T*>(memory + byte));
-  if constexpr (is_small_integer<T> && (N & (N - 1)) == 0) {
-    constexpr int size = sizeof(T), in_word = N * size < 4 ? N : 4 / size;
-    constexpr u32 sign = T(-1) < 0 ? 1u << (8 * size - 1) : 0, signs = sign * (size == 1 ? 0x01010101 : 0x10001);
-    const auto words = bit_cast<Vector<typename Access<in_word * size>::Type, N / in_word>>(values);
-    Vector<f32, N> result;
-#pragma unroll
-    for (int i = 0; i < N; ++i) {
-      const u32 picks = size == 1 ? 0x7440 + i % in_word : 0x7410 + i % in_word * 0x22;
-      const u32 bits = ptx::pick_bytes(words.at[i / in_word] ^ signs, 0x4B000000, picks);
-      result.at[i] = __uint_as_float(bits) - (0x1p23f + sign);
-    }
-    return result;
-  } else {
-    return widen_all<f32>(values);
-  }
-}
-
-// `Count` positions along W of `Lanes` channels in a staged tile, as f32.
-template <int Count, int Lanes> struct Row {
-  f32 at[Count][Lanes];
-
-  // In a tile of planes, `byte` is a multiple of `Aligned` elements.
-  template <int Aligned, typename Source> DEVICE void load(const Source& source, s32 byte) {
-    using T = typename Source::Type;
-    if constexpr (Source::inner > 1) {
-#pragma unroll
-      for (int i = 0; i < Count; ++i) {
-        const auto values = load_widened<Lanes, T>(byte + i * Source::pixel_bytes);
-#pragma unroll
-        for (int lane = 0; lane < Lanes; ++lane) at[i][lane] = values.at[lane];
-      }
-    } else {
-#pragma unroll
-      for (int lane = 0; lane < Lanes; ++lane) {
-#pragma unroll
-        for (int first = 0; first < Count; first += Aligned) {
-          const auto values = load_widened<Aligned, T>(byte + lane * source.plane_bytes + first * s32(sizeof(T)));
-#pragma unroll
-          for (int i = 0; i < Aligned; ++i) {
-            if (first + i < Count) at[first + i][lane] = values.at[i];
-          }
-        }
-      }
-    }
-  }
-};
-
-// Loads each row of inputs once, from the one at `byte`, and calls `visit(row, od, oh, kd, kh)` for each row of
+// Loads each row of inputs once, from `first` on, and calls `visit(row, od, oh, kd, kh)` for each row of
 // outputs that reads it by one of the first TapsD by TapsH rows of taps. All of it unrolls.
 template <int TapsD, int TapsH, int TapsW, typename Visit>
-DEVICE void for_each_row(const Params& p, s32 byte, Visit visit) {
+DEVICE void for_each_row(const Input& first, Visit visit) {
 #pragma unroll
   for (int d = 0; d < D::span(TapsD); ++d) {
 #pragma unroll
     for (int h = 0; h < H::span(TapsH); ++h) {
       Row<W::span(TapsW), input_lanes> row;
-      row.template load<Config::input_run>(p.input, byte + p.input.offset_of({d, h, 0}));
+      row.template load<Config::input_run>(first + Dhw{d, h, 0});
 #pragma unroll
       for (int o = 0; o < D::outputs * H::outputs; ++o) {
         const int od = o / H::outputs, oh = o % H::outputs, kd = D::tap(d, od, TapsD), kh = H::tap(h, oh, TapsH);
@@ -187,8 +125,8 @@ DEVICE void for_each_row(const Params& p, s32 byte, Visit visit) {
 }
 
 // How far the inputs of a chunk lie from those of the first.
-DEVICE s32 chunk_bytes(const Params& p, Dhw chunk) {
-  return p.input.offset_of({chunk.d * D::chunk_advance, chunk.h * H::chunk_advance, chunk.w * W::chunk_advance});
+DEVICE Dhw chunk_offset(Dhw chunk) {
+  return {chunk.d * D::chunk_advance, chunk.h * H::chunk_advance, chunk.w * W::chunk_advance};
 }
 
 constexpr int chunks = D::chunks * H::chunks * W::chunks, chunk_taps = D::chunk * H::chunk * W::chunk;

@@ -5,16 +5,6 @@
 #include "common/window.cuh"
 #include "ptx/copy.cuh"
 
-namespace ptx {
-template <int Bytes> DEVICE void copy_plain(void* to, const void* from, bool inside) {
-#ifdef __CUDA_ARCH__
-  if constexpr (Bytes == 16 && !HINT) asm volatile("{ .reg .pred p; setp.ne.u32 p, %2, 0; cp.async.cg.shared.global [%0], [%1], 16, p; }" ::"r"(shared_address(to)), "l"(from), "r"(u32(!inside)));
-  else
-#endif
-  copy_or_clear<Bytes>(to, from, inside);
-}
-}
-#define COPY ptx::copy_plain
 extern __shared__ __align__(16) char memory[];
 
 // One axis of the tensor. A border repeats after `period` positions.
@@ -41,7 +31,7 @@ template <typename TensorType, int Inner, int Piece, bool HasDepth, Border borde
   using Type = typename TensorType::Type;
   static constexpr int inner = Inner, piece_bytes = Piece * sizeof(Type), pixel_bytes = Inner * sizeof(Type);
   static constexpr int piece_columns = Inner == 1 ? Piece : 1, pixel_pieces = Inner == 1 ? 1 : Inner / Piece;
-  static constexpr bool has_rim = border != Border::zeros && piece_columns > 1;
+  static constexpr bool has_halo = true, has_rim = border != Border::zeros && piece_columns > 1;
 
   TensorType tensor;
   s32 images, channels;
@@ -121,7 +111,7 @@ template <typename TensorType, int Inner, int Piece, bool HasDepth, Border borde
     if constexpr (piece_bytes >= 4) {
 #pragma unroll 1
       do {
-        take_row([&](const Type* address, bool is_read) { COPY<piece_bytes>(to, address, is_read); });
+        take_row([&](const Type* address, bool is_read) { ptx::copy_or_clear<piece_bytes>(to, address, is_read); });
         to += to_step;
       } while (y < end_y);
     } else {  // through registers, several at a time

@@ -8,6 +8,8 @@
 
 #include "conv/stencil/patch.cuh"
 
+using Gradient = Cursor<decltype(Params::gradient)>;
+
 // [tap][lane], then the sums of diff_dst alone, in whole vectors.
 constexpr int bias_sums = chunk_taps * lanes, sum_count = (bias_sums + Config::has_bias * lanes + 3) / 4 * 4;
 using Sums = Vector<f32, sum_count>;
@@ -19,27 +21,26 @@ struct Share {
   s32 channel, input_channel;  // these count from the block's first
   bool has_work;
 
-  DEVICE s32 input_byte(const Params& p, const Patch& patch) const {
-    return p.input.byte_of(patch.image, input_channel, patch.first_input()) + chunk_bytes(p, chunk);
+  DEVICE Input input_at(const Params& p, s32 buffer, const Patch& patch) const {
+    return cursor_at(p.input, buffer, patch.image, input_channel, patch.first_input()) + chunk_offset(chunk);
   }
-  DEVICE s32 gradient_byte(const Params& p, const Patch& patch) const {
-    return p.gradient.byte_of(patch.image, channel, patch.first_output());
+  DEVICE Gradient gradient_at(const Params& p, s32 buffer, const Patch& patch) const {
+    return cursor_at(p.gradient, buffer, patch.image, channel, patch.first_output());
   }
 };
 
 // Adds only the `count` positions of a patch that diff_dst has, one at a time.
-DEVICE void add_positions(const Params& p, s32 byte, s32 gradient_byte, Dhw count, Sums& sums) {
+DEVICE void add_positions(const Input& first_input, const Gradient& first_gradient, Dhw count, Sums& sums) {
 #pragma unroll 1
   for (u32 i = 0; i < D::outputs * H::outputs * W::outputs; ++i) {
     const Dhw x = {s32(i / W::outputs / H::outputs), s32(i / W::outputs % H::outputs), s32(i % W::outputs)};
     if (x.d >= count.d || x.h >= count.h || x.w >= count.w) continue;
     Row<1, lanes> gradient;
-    gradient.load<1>(p.gradient, gradient_byte + p.gradient.offset_of(x));
-    const s32 first_byte = byte + p.input.offset_of({x.d * D::step, x.h * H::step, x.w * W::step});
+    gradient.load<1>(first_gradient + x);
+    const Input window = first_input + Dhw{x.d * D::step, x.h * H::step, x.w * W::step};
     for_each_tap({}, [&](int number, Dhw tap) {
       Row<1, input_lanes> input;
-      const Dhw reach = {D::input(0, tap.d), H::input(0, tap.h), W::input(0, tap.w)};
-      input.load<1>(p.input, first_byte + p.input.offset_of(reach));
+      input.load<1>(window + Dhw{D::input(0, tap.d), H::input(0, tap.h), W::input(0, tap.w)});
 #pragma unroll
       for (int lane = 0; lane < lanes; ++lane) {
         f32& sum = sums.at[number * lanes + lane];
@@ -118,7 +119,8 @@ template <typename Worker> DEVICE void sum_weights(const Params& p) {
     gradients.start(tile, tile.offset, buffer);
   };
   Worker worker(p, share_from(0));
-  for_each_tile<Config::eager>(p, sharer, load, [] {}, [&](const Tile& tile, s32 buffer) { worker.add_tile(p, tile, buffer); });
+  const auto add_tile = [&](const Tile& tile, s32 buffer) { worker.add_tile(p, tile, buffer); };
+  for_each_tile<true>(p, sharer, load, [] {}, add_tile);
   Sums sums = worker.sums();
 
   // A NaN may come from an infinity or NaN of src that met such a zero. Then the block starts again, without them.
@@ -135,8 +137,7 @@ template <typename Worker> DEVICE void sum_weights(const Params& p) {
       for (s32 i = own.has_work ? team : p.tile_patches; i < p.tile_patches; i += p.teams.value) {
         const Patch patch = patch_at(p, i);
         if (!patch.exists(p, tile)) continue;
-        const s32 byte = buffer + own.input_byte(p, patch), gradient_byte = buffer + own.gradient_byte(p, patch);
-        add_positions(p, byte, gradient_byte, patch.count(p, tile), sums);
+        add_positions(own.input_at(p, buffer, patch), own.gradient_at(p, buffer, patch), patch.count(p, tile), sums);
       }
     });
     __syncthreads();

@@ -4,14 +4,12 @@
 #include "generated.cuh"
 #include "conv/stencil/weight_sums.cuh"
 
-DEVICE void add_patch(const Params& p, s32 byte, s32 gradient_byte, Sums& sums) {
+DEVICE void add_patch(const Input& first_input, const Gradient& first_gradient, Sums& sums) {
   Row<W::outputs, lanes> gradients[D::outputs][H::outputs];
-  for_each_row<D::chunk, H::chunk, W::chunk>(p, byte, [&](const auto& row, int od, int oh, int kd, int kh) {
+  for_each_row<D::chunk, H::chunk, W::chunk>(first_input, [&](const auto& row, int od, int oh, int kd, int kh) {
     auto& gradient = gradients[od][oh];
     const bool is_first_use = kd == 0 && kh == 0;
-    if (is_first_use) {
-      gradient.template load<Config::gradient_run>(p.gradient, gradient_byte + p.gradient.offset_of({od, oh, 0}));
-    }
+    if (is_first_use) gradient.template load<Config::gradient_run>(first_gradient + Dhw{od, oh, 0});
 #pragma unroll
     for (int ow = 0; ow < W::outputs; ++ow) {
 #pragma unroll
@@ -41,7 +39,7 @@ struct Thread {
       Patch patch = first_patch;
       if (i > share.team) patch = patch_at(p, i);
       if (!patch.exists(p, tile)) continue;
-      add_patch(p, buffer + share.input_byte(p, patch), buffer + share.gradient_byte(p, patch), held);
+      add_patch(share.input_at(p, buffer, patch), share.gradient_at(p, buffer, patch), held);
     }
   }
 

@@ -32,9 +32,8 @@ struct Warp {
       const s32 d = Config::has_depth ? p.d.patches.take_digit(number) : 0;
       return Patch{number, {d, h, w}};
     };
-    input_byte = share.input_byte(p, patch(lane() % 16)) + p.input.offset_of({0, 0, lane() / 16});
-    gradient_byte = share.gradient_byte(p, patch(lane() % 8 + lane() / 16 * 8));
-    gradient_byte += p.gradient.offset_of({0, 0, lane() / 8 % 2});
+    input_byte = (share.input_at(p, 0, patch(lane() % 16)) + Dhw{0, 0, lane() / 16}).byte;
+    gradient_byte = (share.gradient_at(p, 0, patch(lane() % 8 + lane() / 16 * 8)) + Dhw{0, 0, lane() / 8 % 2}).byte;
   }
 
   DEVICE void add_tile(const Params& p, const Tile&, s32 buffer) {

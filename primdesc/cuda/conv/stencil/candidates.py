@@ -3,70 +3,80 @@
 import functools
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from primdesc.cuda.conv.stencil import costs
 from primdesc.cuda.conv.stencil.axes import PatchAxis, ceil_div, even_share
-from primdesc.cuda.conv.stencil.patches import Patch, patches
+from primdesc.cuda.conv.stencil.patches import Patch, patches, whole_plane_patches
 from primdesc.cuda.conv.stencil.stencil import Stencil
 from primdesc.cuda.conv.stencil.tilings import Tiling
 from primdesc.cuda.conv.stencil.warp_patches import WarpPatch, warp_patch
+from primdesc.cuda.conv.stencil.whole_planes import fewest_planes, suits_whole_planes
 from primdesc.cuda.device import DeviceInfo
 from primdesc.problems import Ints
 
 _PATCHES = 2  # that are tiled
-_THREADS, _MANY_THREADS = 128, 256
+_WARP, _THREADS, _MANY_THREADS = 32, 128, 256
 _RUN_BYTES = (64, 96)  # of a pixel's channels in a tile: shorter runs are slow to fetch, and longer leave more halo
-_WHOLE_PIXEL_BYTES, _NARROW_BYTES = 192, 16
+_NARROW_BYTES = 16
+_TILE_BYTES = 288  # for a thread; with more, too few blocks share an SM to hide each other's waits
+# Over a long stream, blocks that share lines of memory drift apart, and each fetches them for itself.
+_LONG_STREAM_BYTES, _LONG_RUN_BYTES, _MAX_TURNS = 200e6, (128, 96, 64), 48
 _SHORT_PLANE = 256  # positions; neighbouring planes of this size share many sectors of memory
 _LARGE_FILTER = 49  # taps
 _ONE_BLOCK_POSITIONS = 4096  # the most for which one block might sum a channel sooner than a second launch starts
-_WARP_COLUMNS = (14, 8, 4)
 
 
 def candidates(stencil: Stencil, device: DeviceInfo) -> list[Tiling]:
     """Only those that fit. There may be none."""
-    ranked = sorted(patches(stencil), key=lambda patch: costs.rough_estimate(patch, device))
-    tiled = filter(None, (list(_tilings(patch, device)) for patch in ranked))
+    ranked = _ranked(patches(stencil), device)
+    tiled = filter(None, (_tilings(patch, device) for patch in ranked))
     found = list(itertools.chain.from_iterable(itertools.islice(tiled, _PATCHES)))
-    for patch in filter(None, (warp_patch(stencil, columns) for columns in _WARP_COLUMNS)):
-        found += _warp_tilings(patch, device)
+    if by_warps := warp_patch(stencil):
+        found += _warp_tilings(by_warps, device)
+    if stencil.in_planes and suits_whole_planes(stencil):
+        for patch in _ranked(whole_plane_patches(stencil), device)[:_PATCHES]:
+            found += _whole_plane_tilings(patch, device)
     positions = stencil.output.size // stencil.output.dims[1]
     if stencil.for_weights and not stencil.in_planes and positions <= _ONE_BLOCK_POSITIONS:
         for patch in ranked[:_PATCHES]:
             channels = _channels_in(patch, _NARROW_BYTES)
-            found += _fitting(patch, device, _MANY_THREADS, channels, positions, ("one",))
+            found += _fitting(patch, device, _MANY_THREADS, channels, positions, "one")
     return found
 
 
-def _tilings(patch: Patch, device: DeviceInfo) -> Iterator[Tiling]:
+def _ranked(options: Iterable[Patch], device: DeviceInfo) -> list[Patch]:
+    return sorted(options, key=lambda p: (max(p.tile_bytes, _TILE_BYTES), costs.rough_estimate(p, device)))
+
+
+def _tilings(patch: Patch, device: DeviceInfo) -> list[Tiling]:
+    """With the usual channels, or the most that fit. A large filter's halo makes it worth trying fewer."""
     stencil = patch.stencil
     is_large = stencil.conv.window.taps > _LARGE_FILTER
     narrow = [] if stencil.in_planes else [_channels_in(patch, n * _NARROW_BYTES) for n in (2, 1)]
-    wanted = [_planes(patch)] if stencil.in_planes else _runs(patch) + narrow[:is_large]
-    fitted = False
-    for channels in dict.fromkeys([*wanted, *narrow, patch.lanes]):
-        if fitted and channels not in wanted:
-            return
+    usual = _planes(patch) if stencil.in_planes else _run(patch)
+    found: list[Tiling] = []
+    for index, channels in enumerate(dict.fromkeys([usual, *narrow, patch.lanes])):
+        if found and index > is_large:
+            break
         team = channels // patch.lanes * (patch.chunks if stencil.for_weights else 1)
         for threads in (_THREADS, _MANY_THREADS)[team > _THREADS // 2 : 1 + (is_large or team > _THREADS // 4)]:
-            sharings = ("even",) if stencil.for_weights else ("even", "each")
-            for tiling in _fitting(patch, device, threads, channels, max(threads // team, 1), sharings):
-                fitted = True
-                yield tiling
+            found += _fitting(patch, device, threads, channels, max(threads // team, 1), "even")
+    return found
 
 
-def _fitting(
-    patch: Patch, device: DeviceInfo, threads: int, channels: int, budget: int, sharings: tuple[str, ...]
-) -> list[Tiling]:
-    """With the most patches in a tile, up to `budget`, for which any fits."""
+def _fitting(patch: Patch, device: DeviceInfo, threads: int, channels: int, budget: int, sharing: str) -> list[Tiling]:
+    """The one with the most patches in a tile, up to `budget`, if any fits."""
     stencil = patch.stencil
     budget = min(budget, stencil.output.dims[0] * math.prod(a.patches for a in patch.axes))
     while budget and channels // patch.lanes <= threads:
         shape = _shape(patch.axes, stencil.output.dims[0], budget, stencil.in_planes)
-        tilings = (Tiling(patch, device, threads, channels, shape, sharing) for sharing in sharings)
-        if fitting := [tiling for tiling in tilings if tiling.fits]:
-            return fitting[:1] if fitting[0].buffers == 1 else fitting
+        tiling = Tiling(patch, device, threads, channels, shape, sharing)
+        if not stencil.for_weights and (tiling.resident < 2 or tiling.tiles > _MAX_TURNS * tiling.sharers):
+            tiling = replace(tiling, sharing="each")
+        if tiling.fits:
+            return [tiling]
         budget //= 2
     return []
 
@@ -78,11 +88,26 @@ def _warp_tilings(patch: WarpPatch, device: DeviceInfo) -> Iterator[Tiling]:
         shape = 1, 1, 16, 1
     else:
         shape = (1, 2, 8, 1) if d.patches > 1 else (1, 1, 8, 2) if w.patches % 2 == 0 else (2, 1, 8, 1)
-    channels = _runs(patch)[0]
-    warps = channels // patch.lanes
-    threads = warps * even_share(patch.chunks, _MANY_THREADS * 3 // 2 // patch.workers // warps) * patch.workers
-    if (tiling := Tiling(patch, device, threads, channels, shape, "even")).fits:
-        yield tiling
+    narrow = [_channels_in(patch, 2 * _NARROW_BYTES)] * (patch.chunks > 1)
+    for channels in dict.fromkeys([_run(patch), *narrow]):
+        warps = channels // patch.lanes
+        threads = warps * even_share(patch.chunks, _MANY_THREADS // _WARP // warps) * _WARP
+        if (tiling := Tiling(patch, device, threads, channels, shape, "even")).fits:
+            yield tiling
+
+
+def _whole_plane_tilings(patch: Patch, device: DeviceInfo) -> Iterator[Tiling]:
+    """As many planes as a block has threads for: of one image, up to a warp's worth, and then of more images."""
+    stencil, unit = patch.stencil, fewest_planes(patch.stencil)
+    images, channels = stencil.output.dims[:2]
+    shape = tuple(a.patches for a in patch.axes)
+    work = math.prod(shape) * (patch.chunks if stencil.for_weights else 1)
+    threads = _THREADS if work * unit <= _THREADS else _MANY_THREADS
+    if work * unit <= threads:
+        planes = even_share(ceil_div(channels, unit), min(threads // work, _WARP) // unit) * unit
+        tiling = Tiling(patch, device, threads, planes, (even_share(images, threads // work // planes), *shape), "even")
+        if tiling.fits:
+            yield tiling
 
 
 def _channels_in(patch: Patch, nbytes: int) -> int:
@@ -98,12 +123,12 @@ def _channels_in(patch: Patch, nbytes: int) -> int:
     return min(groups, most // sets) * stencil.group_outputs
 
 
-def _runs(patch: Patch) -> list[int]:
-    """The run that leaves the fewest lanes idle, and whole pixels if those are short."""
-    source, outputs = patch.stencil.input, patch.stencil.output.dims[1]
-    run = min((_channels_in(patch, nbytes) for nbytes in _RUN_BYTES), key=lambda channels: -outputs % channels)
-    pixel_bytes = source.dims[1] * source.dtype.itemsize
-    return [run, _channels_in(patch, pixel_bytes)] if pixel_bytes <= _WHOLE_PIXEL_BYTES else [run]
+def _run(patch: Patch) -> int:
+    """The channels of the run that leaves the fewest lanes idle."""
+    stencil = patch.stencil
+    is_long = sum(t.size * t.dtype.itemsize for t in (stencil.input, stencil.output)) > _LONG_STREAM_BYTES
+    options = (_channels_in(patch, nbytes) for nbytes in (_LONG_RUN_BYTES if is_long else _RUN_BYTES))
+    return min(options, key=lambda channels: -stencil.output.dims[1] % channels)
 
 
 def _planes(patch: Patch) -> int:

@@ -13,8 +13,7 @@ from primdesc.cuda.plan import Constant, KernelLaunch
 from primdesc.cuda.steps import chain, may_be_number
 from primdesc.problems import ConvProblem, Tensor, Window
 
-FLAGS = {"eager": None, "hint": 1}
-_HEADERS = ("conv/stencil/axis.cuh", "conv/stencil/staged.cuh", "conv/stencil/views.cuh")
+_HEADERS = ("conv/stencil/axis.cuh", "conv/stencil/whole_planes.cuh", "conv/stencil/views.cuh")
 _CHANNELS_LAST = (3, 4, 5, 2, 0, 1)  # of partial sums, so that neighbouring threads write neighbouring ones
 
 
@@ -31,12 +30,19 @@ def data_launch(tiling: Tiling) -> KernelLaunch:
 
     steps = chain(conv.steps, conv.math, operand_field=operand)
     config, params = _shared_by_both(tiling)
-    config |= {"row_weights": patch.row_weights, "set_weights": patch.set_weights}
+    config |= {"row_weights": patch.row_weights, "set_weights": patch.set_weights, "whole_planes": patch.whole_planes}
+    weights_byte = tiling.buffers * tiling.buffer_bytes
+    if patch.whole_planes:
+        output = tiling.output.field(
+            tiling.threads, weights_byte + tiling.weights_bytes, patch.stencil.has_depth, "zeros"
+        )
+    else:
+        output = view(conv.output, True)
     flip = conv.flip != (conv.direction == "backward_data")
     params |= {
-        "output": view(conv.output, True),
+        "output": output,
         "weights": views.filters(conv, conv.weights, conv.weights_group_steps, flip),
-        "weights_byte": fields.s32(tiling.buffers * tiling.buffer_bytes),
+        "weights_byte": fields.s32(weights_byte),
         **steps.params,
     }
     return KernelLaunch(
@@ -44,7 +50,7 @@ def data_launch(tiling: Tiling) -> KernelLaunch:
         config,
         params,
         tiling.blocks,
-        (f"conv/stencil/hint{FLAGS['hint']}.cuh", *_HEADERS),
+        _HEADERS,
         (steps.function,),
         tiling.shared_bytes,
     )
@@ -72,13 +78,13 @@ def weights_launch(tiling: Tiling, sums: tuple[WeightsSums, ...]) -> KernelLaunc
     """The backward-weights pass, into `sums` if there are any."""
     stencil, conv = tiling.patch.stencil, tiling.patch.stencil.conv
     config, params = _shared_by_both(tiling)
-    config |= {"has_bias": fuses_bias(conv), "gradient_run": tiling.gradient.run}
+    config |= {"has_bias": fuses_bias(conv), "gradient_run": tiling.output.run}
     if sums:
         weights = views.filters(conv, sums[0].tensor, (1, 0, 0), flip=False)._replace(address_alignment=4)
     else:
         weights = views.filters(conv, conv.weights, conv.weights_group_steps, conv.flip)
     params |= {
-        "gradient": tiling.gradient.field(tiling.threads, tiling.input.nbytes, stencil.has_depth, "zeros"),
+        "gradient": tiling.output.field(tiling.threads, tiling.input.nbytes, stencil.has_depth, "zeros"),
         "weights": weights,
         "sharer_stride": fields.s32(conv.weights.size),
         "parts": fields.divisor(tiling.parts, 32),
@@ -94,7 +100,7 @@ def weights_launch(tiling: Tiling, sums: tuple[WeightsSums, ...]) -> KernelLaunc
         config,
         params,
         tiling.blocks,
-        (f"conv/stencil/hint{FLAGS['hint']}.cuh", *_HEADERS),
+        _HEADERS,
         (),
         tiling.shared_bytes,
     )
@@ -104,7 +110,6 @@ def _shared_by_both(tiling: Tiling) -> tuple[dict[str, Constant], dict[str, Fiel
     patch, stencil, axes = tiling.patch, tiling.patch.stencil, tiling.input.axes
     config: dict[str, Constant] = {
         "threads": tiling.threads,
-        "eager": stencil.for_weights if FLAGS["eager"] is None else FLAGS["eager"],
         "blocks_per_sm": tiling.blocks_by_registers,
         **{name: axis.constant for name, axis in zip("dhw", axes, strict=True)},
         "has_depth": stencil.has_depth,

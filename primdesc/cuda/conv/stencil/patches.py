@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from primdesc.cuda.conv.stencil.axes import Axis, PatchAxis, ceil_div, even_share
@@ -32,6 +32,7 @@ class Patch:
     stencil: Stencil
     lanes: int
     axes: tuple[PatchAxis, ...]
+    whole_planes: bool = False  # whether it is read from those, and not from a tile with a halo
 
     by_warps: ClassVar[bool] = False
     workers: ClassVar[int] = 1  # the threads that share it
@@ -40,7 +41,8 @@ class Patch:
     @property
     def name(self) -> str:
         """Its part of a variant's name."""
-        return "x".join(str(n) for n in (self.lanes, *(a.outputs for a in self.axes[not self.stencil.has_depth :])))
+        box = "x".join(str(a.outputs) for a in self.axes[not self.stencil.has_depth :])
+        return f"{'planes' if self.whole_planes else self.lanes}x{box}"
 
     @property
     def input_lanes(self) -> int:
@@ -78,6 +80,14 @@ class Patch:
         taps = (a.chunk + (0 if self.stencil.for_weights else a.axis.kernel % a.chunk) for a in self.axes)
         return self.unrolled * math.prod(taps) // self.chunk_taps
 
+    @functools.cached_property
+    def tile_bytes(self) -> float:
+        """A thread's share of a tile, without the halo."""
+        s = self.stencil
+        inputs = math.prod(a.advance for a in self.axes) * self.lanes * s.group_inputs / s.group_outputs
+        nbytes = inputs * s.input.dtype.itemsize
+        return (nbytes + self.outputs * s.output.dtype.itemsize) / self.chunks if s.for_weights else nbytes
+
     @property
     def row_weights(self) -> int:
         """The weights of a chunk's row, in whole vectors."""
@@ -95,7 +105,9 @@ class Patch:
         d, h, w = self.axes
         live_rows = min(d.chunk * h.chunk, d.outputs * h.outputs if d.chunk == 1 else d.outputs * h.chunk * h.outputs)
         other = live_rows * (w.outputs if self.stencil.for_weights else min(w.chunk, 8)) * self.lanes
-        return self.sums + min(w.span(w.chunk) * self.input_lanes, 40) + min(other, 72) + 30
+        has_operands = any(step.operand and step.operand.dims[4] > 1 for step in self.stencil.conv.steps)
+        extras = self.stencil.for_weights + self.whole_planes + has_operands
+        return self.sums + min(w.span(w.chunk) * self.input_lanes, 40) + min(other, 72) + 30 + 24 * extras
 
     @functools.cached_property
     def instructions(self) -> float:
@@ -103,15 +115,21 @@ class Patch:
         s, (d, h, w) = self.stencil, self.axes
         columns = min(w.span(w.chunk), w.outputs * w.chunk)
         run = math.gcd(VECTOR_BYTES // s.input.dtype.itemsize, w.advance, w.chunk_advance) if s.in_planes else 1
+        run, masks = (1, 1) if self.whole_planes else (run, 0)
         loads = (columns / run + (run > 1)) * self.input_lanes if s.in_planes else columns
-        row = 1 + loads + columns * self.input_lanes * _conversion(s.input.dtype)
+        row = 1 + loads + columns * self.input_lanes * (_conversion(s.input.dtype) + masks)
         chunk = self.unrolled + d.span(d.chunk) * h.span(h.chunk) * row
         if s.for_weights:
-            return chunk + self.outputs * (_conversion(s.output.dtype) + 1 / self.lanes) + 45
+            return chunk + self.outputs * (_conversion(s.output.dtype) + 1 / self.lanes + masks) + 45
         chunk += d.chunk * h.chunk * ceil_div(self.row_weights, 4) + 4
         taps = s.group_inputs * math.prod(a.axis.kernel for a in self.axes)
-        stores = self.outputs / math.prod(patch_access(s.output, self.lanes, w))
+        stores = self.outputs / (1 if self.whole_planes else math.prod(patch_access(s.output, self.lanes, w)))
         return chunk * taps / self.chunk_taps + self.outputs * (0.7 + 2 * len(s.conv.steps)) + 3 * stores + 60
+
+    @property
+    def tensor_instructions(self) -> int:
+        """Those of them that run on tensor cores."""
+        return 0
 
 
 def _conversion(dtype: DataType) -> float:
@@ -121,11 +139,17 @@ def _conversion(dtype: DataType) -> float:
 def patches(stencil: Stencil) -> Iterator[Patch]:
     """Those that fit in a thread's registers."""
     if not stencil.in_planes:
-        shapes = _SHAPES if stencil.depthwise else (*_SHAPES[1:], (1, 7))
+        shapes = _SHAPES if stencil.depthwise and stencil.axes[1].step == 1 else (*_SHAPES[1:], (1, 7))
     else:
         shapes = _PLANE_SHAPES if stencil.group_outputs <= 2 else _BANK_SHAPES
     boxes = dict.fromkeys(_outputs(stencil, *shape) for shape in shapes)
     return filter(None, (_chunked(stencil, lanes, box) for lanes, box in itertools.product(_lanes(stencil), boxes)))
+
+
+def whole_plane_patches(stencil: Stencil) -> Iterator[Patch]:
+    """Those for small planes. Neighbouring threads take neighbouring channels, as where those lie side by side."""
+    boxes = dict.fromkeys(_outputs(stencil, *shape) for shape in _SHAPES[:-1])
+    return (replace(patch, whole_planes=True) for box in boxes if (patch := _chunked(stencil, 1, box)))
 
 
 def _lanes(stencil: Stencil) -> list[int]:

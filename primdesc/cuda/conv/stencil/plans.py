@@ -10,6 +10,7 @@ from primdesc.cuda.conv.bias import bias_gradient
 from primdesc.cuda.conv.stencil import costs, launches
 from primdesc.cuda.conv.stencil.candidates import candidates
 from primdesc.cuda.conv.stencil.rim import rim
+from primdesc.cuda.conv.stencil.staged import Staged
 from primdesc.cuda.conv.stencil.stencil import as_stencil
 from primdesc.cuda.conv.stencil.tilings import Tiling
 from primdesc.cuda.device import DeviceInfo
@@ -51,8 +52,8 @@ def plan_of(tiling: Tiling) -> Plan:
     plan = Plan(_summary(tiling), passes, tiling.name, temporaries, microseconds=estimate, workload=work)
     if conv.diff_bias and not launches.fuses_bias(conv):
         plan = plan.then(bias_gradient(conv, device))
-    by_elements = replace(tiling, aligned=False)
-    if tiling.aligned and by_elements.resident:
+    by_elements = replace(tiling, patch=replace(tiling.patch, whole_planes=False), aligned=False)
+    if tiling.aligned and by_elements.fits:
         return replace(plan, fallback=plan_of(by_elements))
     return replace(plan, fallback=next(direct.convolution(conv, device)))
 
@@ -69,6 +70,6 @@ def _summary(tiling: Tiling) -> str:
         text += f" A second pass adds {tiling.sharers} partial sums."
     if stencil.border != stencil.conv.border:
         text += f" The rim that the {stencil.conv.border} border repeats is computed element by element."
-    if tiling.input.piece * stencil.input.dtype.itemsize < 4:
+    if isinstance(tiling.input, Staged) and tiling.input.piece * stencil.input.dtype.itemsize < 4:
         text += f" It copies {stencil.input.name} by elements; rows or pixels in multiples of 16 bytes are faster."
     return text

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from primdesc.cuda import fields
 from primdesc.cuda.conv.stencil.axes import PatchAxis, ceil_div
+from primdesc.cuda.conv.stencil.stencil import has_planes
 from primdesc.cuda.conv.stencil.views import CHANNELS, COLUMNS, VECTOR_BYTES, require_offset, run_length, with_integers
 from primdesc.cuda.fields import Field
 from primdesc.problems import Ints, Tensor
@@ -69,14 +70,13 @@ def staged(
     axes: Sequence[PatchAxis],
     shape: Ints,
     channels: int,
-    in_planes: bool,
     aligned: bool,
     whole: bool,
     skewed: bool,
 ) -> Staged:
     """The tile for `shape` (images, then patches along D, H and W). With `whole`, a short last chunk is read whole."""
     size, (d, h, w) = tensor.dtype.itemsize, axes
-    inner = 1 if in_planes else channels
+    inner = 1 if has_planes(tensor) else channels
     run = math.gcd(VECTOR_BYTES // size, w.advance, w.chunk_advance) if inner == 1 else 1
     if not aligned or (inner == 1 and w.axis.spacing > 1):
         piece = 1

@@ -9,8 +9,11 @@ from primdesc.cuda.conv.stencil.axes import Axis, PatchAxis, ceil_div
 from primdesc.cuda.conv.stencil.patches import Patch
 from primdesc.cuda.conv.stencil.staged import Staged, staged
 from primdesc.cuda.conv.stencil.stencil import has_planes
+from primdesc.cuda.conv.stencil.whole_planes import WholePlanes
 from primdesc.cuda.device import DeviceInfo
-from primdesc.problems import Ints
+from primdesc.problems import Ints, Tensor
+
+Stage = Staged | WholePlanes
 
 _REGISTERS_PER_SM = 65536
 _RESERVED_BYTES = 1024  # of shared memory, for each block
@@ -35,35 +38,28 @@ class Tiling:
         shape = "x".join(map(str, self.shape))
         return f"{self.patch.name}-c{self.channels}-{shape}-t{self.threads}-{self.sharing}"
 
+    def _stage(self, tensor: Tensor, axes: tuple[PatchAxis, ...], channels: int) -> Stage:
+        patch = self.patch
+        if patch.whole_planes:
+            return WholePlanes(tensor, axes, self.shape[0], channels)
+        return staged(tensor, axes, self.shape, channels, self.aligned, patch.stencil.for_weights, patch.by_warps)
+
     @functools.cached_property
-    def input(self) -> Staged:
+    def input(self) -> Stage:
         """The tile of the input."""
         s = self.patch.stencil
-        channels = s.input_channels(self.channels)
-        return staged(
-            s.input,
-            self.patch.axes,
-            self.shape,
-            channels,
-            s.in_planes,
-            self.aligned,
-            s.for_weights,
-            self.patch.by_warps,
-        )
+        return self._stage(s.input, self.patch.axes, s.input_channels(self.channels))
 
     @functools.cached_property
-    def gradient(self) -> Staged:
-        """In backward weights, the tile of diff_dst."""
-        output = self.patch.stencil.output
-        axes = [PatchAxis(Axis(1, 1, 1, a.axis.spacing, 1, 0, 0, a.axis.end), a.outputs, 1) for a in self.patch.axes]
-        return staged(
-            output, axes, self.shape, self.channels, has_planes(output), self.aligned, False, self.patch.by_warps
-        )
+    def output(self) -> Stage:
+        """The tile of diff_dst in backward weights, or the one in which whole planes are put together."""
+        axes = (PatchAxis(Axis(1, 1, 1, a.axis.spacing, 1, 0, 0, a.axis.end), a.outputs, 1) for a in self.patch.axes)
+        return self._stage(self.patch.stencil.output, tuple(axes), self.channels)
 
     @property
-    def stages(self) -> tuple[Staged, ...]:
+    def stages(self) -> tuple[Stage, ...]:
         """The tiles of a buffer."""
-        return (self.input, self.gradient) if self.patch.stencil.for_weights else (self.input,)
+        return (self.input, self.output) if self.patch.stencil.for_weights else (self.input,)
 
     @property
     def sets(self) -> int:
@@ -74,7 +70,7 @@ class Tiling:
     def inner_sets(self) -> int:
         """Those that go to neighbouring threads."""
         s = self.patch.stencil
-        return 1 if s.in_planes and has_planes(s.output) else self.sets
+        return 1 if s.in_planes and has_planes(s.output) and not self.patch.whole_planes else self.sets
 
     @property
     def shares(self) -> int:
@@ -115,10 +111,15 @@ class Tiling:
         """Of one of the two."""
         return sum(stage.nbytes for stage in self.stages)
 
+    @property
+    def weights_bytes(self) -> int:
+        """Outside backward weights, they follow the buffers."""
+        return self.sets * self.patch.set_weights * 4
+
     def _shared_bytes(self, buffers: int) -> int:
         if self.patch.stencil.for_weights:
             return max(buffers * self.buffer_bytes, self.threads * (self.patch.sums + self.patch.lanes + 3) * 4)
-        return buffers * self.buffer_bytes + self.sets * self.patch.set_weights * 4
+        return buffers * self.buffer_bytes + self.weights_bytes + (self.output.nbytes if self.patch.whole_planes else 0)
 
     @property
     def blocks_by_registers(self) -> int:
@@ -132,13 +133,10 @@ class Tiling:
     @functools.cached_property
     def sharers(self) -> int:
         """The blocks that share the tiles of a range of channels."""
-        if self.sharing in ("each", "one"):
+        if self.sharing != "even":
             return self.tiles if self.sharing == "each" else 1
         places = self._resident(2) * self.device.sm_count
-        even = max(places // (self.channel_tiles * self.parts), 1)
-        if self.sharing.startswith("by"):
-            even *= max(round(self.tiles / even / int(self.sharing[2:])), 1)
-        return min(even, self.tiles)
+        return min(max(places // (self.channel_tiles * self.parts), 1), self.tiles)
 
     @property
     def buffers(self) -> int:

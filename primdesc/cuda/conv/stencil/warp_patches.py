@@ -9,8 +9,8 @@ from primdesc.cuda.conv.stencil.stencil import Stencil, has_planes
 from primdesc.dtypes import DataType
 
 _LANES = 8
+_COLUMNS, _STRIDED_COLUMNS = (14, 8), (4,)  # with more, too few tiles would fit on an SM
 _MAX_PRODUCTS = 32  # of four registers each
-_MMA_INSTRUCTIONS, _LOAD_INSTRUCTIONS = 6.4, 4  # that could be issued in the time of one
 
 
 @dataclass(frozen=True)
@@ -47,16 +47,23 @@ class WarpPatch(Patch):
         """For one chunk of 16 patches."""
         d, h, w = self.axes
         loads = w.outputs // 2 + d.chunk * h.chunk * ceil_div(w.span(w.chunk), 2)
-        return w.outputs // 2 * self.products * _MMA_INSTRUCTIONS + loads * _LOAD_INSTRUCTIONS
+        return 2 * (self.tensor_instructions + loads)
+
+    @property
+    def tensor_instructions(self) -> int:
+        """Those of them that run on tensor cores."""
+        return self.axes[2].outputs // 2 * self.products
 
 
-def warp_patch(stencil: Stencil, columns: int) -> WarpPatch | None:
-    """The one of this width, if the problem suits tensor cores."""
+def warp_patch(stencil: Stencil) -> WarpPatch | None:
+    """The one that fits the rows best, if the problem suits tensor cores."""
     source, gradient = stencil.input, stencil.output
     halves = source.dtype == gradient.dtype and source.dtype in (DataType.f16, DataType.bf16)
     if not (stencil.for_weights and stencil.depthwise and halves) or stencil.in_planes or has_planes(gradient):
         return None
     d, h, w = stencil.axes
+    widths = _COLUMNS if w.step == 1 else _STRIDED_COLUMNS
+    columns = min(widths, key=lambda n: ceil_div(w.length, n) * (n + w.kernel))
     row = PatchAxis(w, columns, even_share(w.kernel, max(_MAX_PRODUCTS // 2 - w.step, 1)))
     rows = _MAX_PRODUCTS // _reach(row)
     if not rows:

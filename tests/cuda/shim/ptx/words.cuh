@@ -13,6 +13,8 @@ inline u32 pick_bytes(u32 low, u32 high, u32 picks) {
   return result;
 }
 
+inline u32 without_bits(u32 bits, u32 a, u32 b) { return bits & ~(a | b); }
+
 template <typename Word> void store_word_if(bool wanted, void* address, Word x) {
   if (wanted) *static_cast<Word*>(address) = x;
 }

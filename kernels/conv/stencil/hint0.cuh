@@ -1,1 +1,0 @@
-#define HINT 0
