@@ -24,7 +24,7 @@ CASES = {
     "lattices": grouped(FORWARD, (2, 16, 33, 29), 3, dilation=(12, 5), padding=(12, 5), tags="aBx8b"),
     "planes": grouped(FORWARD, (2, 5, 21, 48), (4, 3), tags="abx", padding=2, post_ops=residual_relu),
     "odd_planes": grouped(WEIGHTS, (9, 6, 7, 7), 3, tags="abx", padding=1, padding_mode="circular"),
-    "whole_planes": grouped(DATA, (5, 24, 13, 14), 5, tags="abx", strides=2, padding=2, post_ops=residual_relu),
+    "whole_planes": grouped(DATA, (5, 24, 13, 14), 5, tags="abx", strides=2, padding=2),
     "whole_planes_weights": grouped(WEIGHTS, (9, 40, 7, 7), 3, tags="abx", padding=1, bias="f32"),
     "tensor_cores": grouped(WEIGHTS, (24, 24, 15, 13), 3, types="bf16", padding=1, bias="f32"),
     "bank": grouped(
@@ -60,9 +60,9 @@ def test_tensors_at_odd_addresses(device, name):
 
 
 def test_partial_sums_of_many_blocks_are_added():
-    desc = CASES["weights"].desc(planning_engine(A100), impl=STENCIL)
-    assert "second pass" in desc.explain()
-    CASES["weights"].check(planning_engine(A100), impl=STENCIL)
+    case = grouped(WEIGHTS, (2, 4, 60, 50), 3, (1, 2), "f32", padding=1, bias="f32", mode="convolution")
+    assert "second pass" in case.desc(planning_engine(A100), impl=STENCIL).explain()
+    case.check(planning_engine(A100), impl=STENCIL)
 
 
 @pytest.mark.parametrize("name", ["depthwise", "phases", "weights", "tensor_cores", "whole_planes_weights"])

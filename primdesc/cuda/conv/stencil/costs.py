@@ -124,7 +124,7 @@ def _storing(tiling: Tiling) -> tuple[float, ...]:
 
 
 def _conflicts(tiling: Tiling) -> float:
-    """For a warp's patches, where neighbouring threads read neither neighbouring channels nor neighbouring positions."""
+    """For a warp's patches, where neighbouring threads do not read neighbouring elements."""
     patch, s, stage = tiling.patch, tiling.patch.stencil, tiling.input
     size, (d, h, w) = s.input.dtype.itemsize, patch.axes
     if patch.by_warps:  # a stride leaves the rows of a matrix an even number of vectors apart
