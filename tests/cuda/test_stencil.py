@@ -33,6 +33,7 @@ CASES = {
     "long_pass": grouped(FORWARD, (1, 1, 3, 90, 16), (1, 201, 1), types=IMAGE, tags="abx", padding=(0, 100, 0)),
     "large_kernel_weights": grouped(WEIGHTS, (1, 8, 12, 12), 31, types="f32", padding=15),
     "rim": grouped(DATA, (1, 4, 13, 14), 5, (1, 2), "f32", padding=2, padding_mode="reflect", post_ops=residual_relu),
+    "int8": grouped(FORWARD, (2, 48, 9, 10), 3, types=("u8", "s8", "s8"), padding=1, scales={"weights": 1}),
     "small_groups": grouped(FORWARD, (2, 16, 9, 9), 3, (4, 8), "f32", family="Deconvolution", strides=2, bias="f32"),
 }
 

@@ -8,7 +8,8 @@ from dataclasses import replace
 
 from primdesc.cuda.conv.stencil import costs
 from primdesc.cuda.conv.stencil.axes import PatchAxis, ceil_div, even_share
-from primdesc.cuda.conv.stencil.patches import Patch, patches, whole_plane_patches
+from primdesc.cuda.conv.stencil.patch import Patch
+from primdesc.cuda.conv.stencil.patches import patches, whole_plane_patches
 from primdesc.cuda.conv.stencil.stencil import Stencil
 from primdesc.cuda.conv.stencil.tilings import Tiling
 from primdesc.cuda.conv.stencil.warp_patches import WarpPatch, warp_patch

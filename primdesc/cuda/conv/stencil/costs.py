@@ -5,7 +5,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from primdesc.cuda.conv.stencil.axes import ceil_div
-from primdesc.cuda.conv.stencil.patches import Patch
+from primdesc.cuda.conv.stencil.patch import Patch
 from primdesc.cuda.conv.stencil.tilings import Stage, Tiling
 from primdesc.cuda.conv.stencil.views import patch_access
 from primdesc.cuda.conv.stencil.whole_planes import WholePlanes
@@ -152,8 +152,7 @@ def rough_estimate(patch: Patch, device: DeviceInfo) -> float:
     warps = threads * (patch.chunks if s.for_weights else 1) / _WARP / device.sm_count
     resident = min(max(warps, 4), 2048 / patch.registers, device.shared_bytes / (3 * patch.tile_bytes * _WARP))
     instructions = patch.instructions + 150
-    if (
-        s.output.strides[4] == 1 and not s.for_weights and not patch.whole_planes
-    ):  # stores that fill only parts of sectors
+    stores_rows = s.output.strides[4] == 1 and not s.for_weights and not patch.whole_planes
+    if stores_rows:  # narrow stores fill only parts of sectors
         instructions += patch.outputs * (row.outputs / patch_access(s.output, patch.lanes, row)[1] - 1) * 2
     return max(warps, 4) / 4 * instructions * (1 + _H200.lone_warps / resident)

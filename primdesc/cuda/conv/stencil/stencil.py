@@ -8,8 +8,10 @@ from primdesc.cuda.conv.stencil.axes import Axis
 from primdesc.dtypes import DataType
 from primdesc.problems import ConvProblem, Tensor
 
-MAX_GROUP_INPUTS = 32  # beyond that, a GEMM reuses its operands better
+_MAX_GROUP_INPUTS = 32  # beyond that, a GEMM reuses its operands better
 _MAX_POSITION = 2**29  # a border's period is twice a size, and tiles overhang
+_MAX_SPACING = 2**12  # so that a tile's overhang stays within that too
+_MAX_STRIDE, _MAX_UNROLLED_DILATION = 16, 16  # a patch's loops also unroll over the inputs that it skips
 _LONG_ROW_UNIT = 4  # the interior of a long row starts and ends on a multiple of this, for wider stores
 _MAX_ROW_DILATION = 4  # up to this, a dilated filter is better off reading whole rows than a lattice
 
@@ -97,10 +99,14 @@ def channel_stride(tensor: Tensor) -> int:
 
 def _require_supported(conv: ConvProblem, inputs: int) -> None:
     require(
-        inputs <= MAX_GROUP_INPUTS,
-        f"a group sums over {inputs} channels, and the kernel takes up to {MAX_GROUP_INPUTS}",
+        inputs <= _MAX_GROUP_INPUTS,
+        f"a group sums over {inputs} channels, and the kernel takes up to {_MAX_GROUP_INPUTS}",
     )
-    require(conv.accumulator == DataType.f32, f"the sums are {conv.accumulator}, and the kernel's are f32")
+    require(conv.math == DataType.f32, f"the sums are {conv.math}, and the kernel's are f32")
+    if conv.weights.dtype.is_integer:
+        magnitudes = (max(map(abs, tensor.dtype.limits)) for tensor in (conv.input, conv.weights))
+        largest_sum = math.prod(magnitudes) * inputs * conv.window.taps
+        require(largest_sum <= 2**24, f"an integer sum can reach {largest_sum:.0f}, and f32 is exact up to 2^24")
     require(conv.input_zero_point is None, "the input has a zero point, and the kernel subtracts none")
     for tensor in (conv.src, conv.dst):
         require(tensor.size, f"{tensor.name} has dims {tensor.dims}, and is empty")
@@ -112,6 +118,12 @@ def _require_supported(conv: ConvProblem, inputs: int) -> None:
         blocked = any(block.axis >= first_spatial for block in tensor.blocks)
         require(not blocked, f"{tensor.name} has blocks on a spatial axis; use a layout without")
     window = conv.window
+    require(max(window.strides) <= _MAX_STRIDE, f"strides are {window.strides}, and the limit is {_MAX_STRIDE}")
+    has_phases = conv.direction == "backward_data" and max(window.strides) > 1
+    limit = _MAX_UNROLLED_DILATION if has_phases else _MAX_SPACING
+    require(
+        max(window.dilations) <= limit, f"dilation is {window.dilations}, and with these strides the limit is {limit}"
+    )
     reaches = zip(conv.src.dims[2:], window.pad_begin, window.pad_end, window.extents, window.strides, strict=True)
     largest = max(*map(sum, reaches), *conv.src.dims[:2], conv.dst.dims[1], conv.weights.size)
     require(largest < _MAX_POSITION, f"there are {largest} positions, channels or weights, and the limit is 2^29")

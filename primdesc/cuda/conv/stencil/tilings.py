@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from primdesc.cuda.conv.limits import scratchpad_limit
 from primdesc.cuda.conv.stencil.axes import Axis, PatchAxis, ceil_div
-from primdesc.cuda.conv.stencil.patches import Patch
+from primdesc.cuda.conv.stencil.patch import Patch
 from primdesc.cuda.conv.stencil.staged import Staged, staged
 from primdesc.cuda.conv.stencil.stencil import has_planes
 from primdesc.cuda.conv.stencil.whole_planes import WholePlanes

@@ -4,7 +4,7 @@ import functools
 from dataclasses import dataclass
 
 from primdesc.cuda.conv.stencil.axes import PatchAxis, ceil_div, even_share
-from primdesc.cuda.conv.stencil.patches import Patch
+from primdesc.cuda.conv.stencil.patch import Patch
 from primdesc.cuda.conv.stencil.stencil import Stencil, has_planes
 from primdesc.dtypes import DataType
 
