@@ -32,7 +32,7 @@ template <int Down, int Across> class Epilogue {
       : p_(p), inbox_(reinterpret_cast<Sums*>(memory)), landed_(barrier) {
     if (lane_index() == 0) {
       ptx::mbarrier_init(landed_, 1), ptx::fence_mbarrier_init();
-      ptx::mbarrier_arrive_expecting(landed_, vectors * warp_size * sizeof(Sums));
+      ptx::mbarrier_arrive_expecting(landed_, (vectors - share) * warp_size * sizeof(Sums));
     }
     __syncwarp();
     ptx::cluster_arrive_relaxed(), ptx::cluster_wait();
@@ -43,12 +43,18 @@ template <int Down, int Across> class Epilogue {
 
   template <typename CornerOf> DEVICE void finish(const Sum (&sums)[Down][Across * 32], CornerOf corner_of) {
     const u32 rank = blockIdx.x % Config::cluster;
-    const u32 place = ptx::shared_address(inbox_ + rank * share * pitch + lane_index());
+    Sums* const place = inbox_ + rank * share * pitch + lane_index();
 #pragma unroll
-    for (int i = 0; i < vectors; ++i) {
-      const u32 to = ptx::address_in_block(place, i / share) + i % share * pitch * sizeof(Sums);
-      ptx::send(to, ptx::address_in_block(landed_, i / share), &sums[i / (Across * 8)][i % (Across * 8) * 4]);
+    for (u32 block = 0; block < Config::cluster; ++block) {
+      const u32 there = ptx::address_in_block(ptx::shared_address(place), block);
+#pragma unroll
+      for (int i = 0, vector = block * share; i < share; ++i, ++vector) {
+        const Sum* const own = &sums[vector / (Across * 8)][vector % (Across * 8) * 4];
+        if (block == rank) store_vector(place[i * pitch].at, Sums{own[0], own[1], own[2], own[3]});
+        else ptx::send(there + i * pitch * sizeof(Sums), ptx::address_in_block(landed_, block), own);
+      }
     }
+    __syncwarp();
     wait_for_phase(landed_, 0);
 
 #pragma unroll 1

@@ -155,14 +155,15 @@ extern "C" __global__ void __launch_bounds__(Config::threads, 1) conv_pointwise(
   for (; first < p.output.width; first += stride) {
     if (Config::prefetches) ptx::await_copy_groups<0>();
     __syncwarp();
+    // With a count that it knew, the compiler would load the next strip early, into registers that are not there.
 #pragma unroll 1
-    for (int chunk = 0; chunk < chunks; ++chunk) {
+    for (int chunk = 0; 32 * chunk < p.output.channels; ++chunk) {
       f32 sums[down][32] = {};
       multiply(shared, rows, chunk, sums);
       finish(p, sums, first, chunk, results);
     }
-    load(p, first + stride, rows);
     __syncwarp();
+    load(p, first + stride, rows);
     for_each_vector(p, first, [&](u32 element, s64 offset, bool exists) {
       using Word = Access<2 * store_width>::Type;
       ptx::store_word_if(exists, p.dst + offset, *reinterpret_cast<const Word*>(results + element));

@@ -46,9 +46,6 @@ template <typename T, int N> DEVICE void pin_accumulators(T (&accumulators)[N]) 
   }
 }
 
-// Likewise for an A operand in registers, which must be ready before the fence.
-DEVICE void pin_operand(u32 (&a)[4]) { asm volatile("" : "+r"(a[0]), "+r"(a[1]), "+r"(a[2]), "+r"(a[3])); }
-
 // Move registers between the warpgroups of a block. Each role must be one branch of a single if/else.
 template <int Count> DEVICE void release_registers() { asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Count)); }
 template <int Count> DEVICE void claim_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Count)); }

@@ -62,7 +62,7 @@ def test_refusals(case, reason):
 
 @pytest.mark.parametrize(
     ("gpu_info", "inputs", "outputs", "epilogue"),
-    [(H200, 32, 16, "residual"), (A100, 256, 64, "per_image"), (H200, 115, 117, "swish")],
+    [(H200, 32, 16, "residual"), (A100, 256, 64, "per_image"), (H200, 63, 117, "swish")],
 )
 def test_it_compiles_cleanly(gpu_info, inputs, outputs, epilogue):
     case = conv((8, inputs, 56, 56), outputs, 1, **EPILOGUES[epilogue])

@@ -20,6 +20,7 @@ class Workload(NamedTuple):
     imbalance: float = 0.0  # steps by which unequal phases keep the last SM busy beyond the mean
     copies: float = 0.0  # instructions with which the producer warps copy a step
     straddling_rows: float = 0.0  # of `load_rows`, those that lie in two cache lines
+    rereads: float = 0.0  # of each cache line of the weights, by all SMs together
     stored_lines: float = 0.0  # the cache lines that an item writes to, once for each store
 
 
@@ -33,8 +34,9 @@ class Costs(NamedTuple):
     narrow: float = 0.244  # by how much a warpgroup of 64 columns is slower than one of 256, as it reads A more often
     load: float = 0.0389  # 100 rows of a tile, from L2 to an SM, however short they are
     contention: float = 1.74  # by how much that slows when every SM loads
-    straddle: float = 0.75  # by how much a row in two cache lines takes longer
-    line: float = 0.27  # 100 stores to a cache line
+    straddle: float = 0.65  # by how much a row in two cache lines takes longer
+    reread: float = 0.002  # one of the reads of the same cache line, which L2 serves one after another
+    line: float = 0.28  # 100 stores to a cache line
     copy: float = 0.0075  # one of the instructions with which the producer warps copy
     step: float = 0.0527  # the least that a step takes
     latency: float = 0.915  # of a load, which the stages in flight must cover
@@ -43,9 +45,9 @@ class Costs(NamedTuple):
     store_wide: float = 0.26
     store_bytes: float = 0.508
     store_sliced: float = 0.45  # and by slices, of which each instruction of a thread adds
-    store_vector: float = 0.03
-    store_scattered: float = 4.5
-    store_in_cluster: float = 0.35
+    store_vector: float = 0.024
+    store_scattered: float = 3.6
+    store_in_cluster: float = 0.65
     cluster: float = 0.6  # its launch and its barriers
     store_by_rows: float = 1.5
     store_slowly: float = 2.45
@@ -73,14 +75,21 @@ def microseconds(work: Workload, costs: Costs = H200) -> float:
     load = costs.load * (work.load_rows + costs.straddle * work.straddling_rows) / 100 * (1 + costs.contention * busy)
     step = together(multiply, load, costs.copy * work.copies, costs.step, costs.latency / (work.pipeline.stages - 1))
     main = work.steps * step
-    store = costs.tile + _slab_cost(epilogue, costs) * tiling.group_rows * tiling.group_columns / 64**2
+    slabs = tiling.group_rows * tiling.group_columns / 64**2
+    if epilogue.cluster > 1:  # what limits it is the SM's link to the others
+        slabs = tiling.m * tiling.n / 64**2 * (1 - 1 / epilogue.cluster)
+    store = costs.tile + _slab_cost(epilogue, costs) * slabs
     later_turn = together(main, (main + store) / 2) if tiling.arrangement == "p" else main + store
     on_sm = main + store + (turns - 1) * later_turn + work.imbalance * step
 
     in_memory = work.memory_bytes * costs.memory / 1e6 + costs.exposed * (min(main, 8 * step) + store)
     around = (work.launches - 1) * costs.extra_launch + costs.cluster * (epilogue.cluster > 1)
     around += (work.partial_bytes * costs.partial + work.staged_bytes * costs.staging) / 1e6
-    return costs.launch + around + together(on_sm, in_memory, turns * work.stored_lines * costs.line / 100)
+    return (
+        costs.launch
+        + around
+        + together(on_sm, in_memory, turns * work.stored_lines * costs.line / 100, work.rereads * costs.reread)
+    )
 
 
 def slice_loads(channels: int) -> float:

@@ -207,7 +207,7 @@ def _results(
     """What all epilogues share: `result_of(params, sum, element)` and all that it reads."""
 
     def operand_field(operand: Tensor) -> Field:
-        return Field(f"Prefetched<{operand.dtype}>", b"\0", 1) if operand == prefetched else _loaded_operand(operand)
+        return Field(f"Prefetched<{operand.dtype}>", b"\0", 1) if operand == prefetched else loaded_operand(operand)
 
     steps = chain([_cheaper(step) for step in target.steps], target.math, operand_field=operand_field)
     params, exact = {"output": target.field, **steps.params}, "sum"
@@ -283,7 +283,7 @@ def _pixel_strides(tensor: Tensor) -> Ints:
     return tensor.strides[:1] + tensor.strides[2:]
 
 
-def _loaded_operand(operand: Tensor) -> Field:
+def loaded_operand(operand: Tensor) -> Field:
     """`Scalar`, `PerChannel`, `PerPixel`, or for any other layout `Tensor`."""
     if may_be_number(operand):
         return fields.scalar(operand)

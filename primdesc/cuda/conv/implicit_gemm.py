@@ -37,6 +37,7 @@ _MIN_STEPS_FOR_EIGHT_BLOCKS = 64  # a layer has clusters of one size
 _OTHER_WIDTHS = {64: (32,), 128: (160, 96), 256: (192,)}
 _MIN_K_BYTES_FOR_HALF_BOXES = 512  # their shorter rows take longer to store, which a long sum hides
 _INSTRUCTION_K_BYTES = 32
+EXTRA = None
 
 
 @dataclass(frozen=True)
@@ -157,8 +158,12 @@ def _tilings(gemm: _Gemm, device: DeviceInfo) -> Iterator[Candidate]:
     words = ", with its phases side by side" if gemm.target.merged else f", in {phases} phases" * (phases > 1)
     for plain in (*TILINGS, WIDE_TILING if gemm.k_bytes == ROW_BYTES else TALL_TILING):
         fitted = _fitted(plain, gemm.target.channels)
+        if EXTRA and plain == TILINGS[1] and gemm.target.channels % 640 == 0:
+            fitted = EXTRA
         pays = fitted.n % SLICE == 0 or fitted.n < SLICE or mean_k_bytes >= _MIN_K_BYTES_FOR_HALF_BOXES
-        tiling = fitted if pays and epilogue_for(-fitted.n % SLICE) else plain
+        tiling = (
+            fitted if pays and plain.n < gemm.target.channels + SLICE and epilogue_for(-fitted.n % SLICE) else plain
+        )
         epilogue = epilogue_for(-tiling.n % SLICE)
         if epilogue and _usable(gemm, tiling, epilogue.is_heavy):
             pipeline = gemm.pipeline(tiling, epilogue, device)
@@ -208,17 +213,21 @@ def _workload(gemm: _Gemm, pipeline: Pipeline, splits: int) -> Workload:
     weights_rows = slice_loads(gemm.target.channels) * tile_k if gemm.transposed else gemm.target.channels
     turns = math.ceil(items / pipeline.device.sm_count)
     copies = gemm.input.copies(tile_k) * tiling.m / SLICE if isinstance(gemm.input, Sliced) else 0
+    # Device memory is slower on runs of only one cache line.
+    short_runs = tiling.m == SLICE and isinstance(gemm.input, Sliced) and gemm.input.along_pixels
+    weights_rows_at = (slice_channels(gemm.target.channels), tiling.n * (across > 1)) if gemm.transposed else (tile_k,)
     group_offset = group_inputs(conv) * (conv.groups > 1)
     straddling = tiling.m * gemm.input.straddling(tile_k, group_offset)
-    straddling += gemm.target.channels / across * gemm.weights.straddling(SLICE if gemm.transposed else tile_k)
+    straddling += gemm.target.channels / across * gemm.weights.straddling(*weights_rows_at)
     return Workload(
         pipeline,
         items,
         math.ceil(mean_steps / splits) if splits > 1 else mean_steps,
         tiling.m * (1 if copies else ragged) + weights_rows / across,
-        read * conv.input.dtype.itemsize + written * conv.output.dtype.itemsize,
+        int((read * conv.input.dtype.itemsize + written * conv.output.dtype.itemsize) * (1 + 0.1 * short_runs)),
         imbalance=max(max(taps) * gemm.tap_steps - turns * mean_steps, 0) if splits == 1 else 0,
         copies=copies,
+        rereads=down * ROW_BYTES / (weights_rows_at[0] * conv.input.dtype.itemsize),
         straddling_rows=straddling,
         stored_lines=tiling.m * pipeline.epilogue.lines_a_pixel(gemm.target.channels / across),
     )

@@ -17,14 +17,15 @@ from primdesc.cuda.plan import Constant, KernelLaunch, Plan
 from primdesc.problems import ConvProblem, Tensor
 
 _MAX_CHANNELS, _MAX_WEIGHTS = 256, 128 * 128
+_MAX_LOADS = 64  # for a pixel
 _MAX_PIXELS = 2**30  # warps count on beyond the last
 _CHUNK, _ROWS = 32, 16
 _MAX_CHANNELS_FOR_ROWS = {4: 32, 2: 128}  # in and out together, for a warp to take that many times 16 pixels at once
 _MAX_INPUTS_FOR_16_WARPS = 192  # more need more registers
 
 # On an H200.
-_FIXED_MICROSECONDS = 2.9
-_BYTES_READ_PER_MICROSECOND, _BYTES_WRITTEN_PER_MICROSECOND = 4.3e6, 3.75e6
+_FIXED_MICROSECONDS = 2.5
+_BYTES_READ_PER_MICROSECOND, _BYTES_WRITTEN_PER_MICROSECOND = 4.4e6, 3.85e6
 _STAGING_MICROSECONDS = 1.5e-4  # for each weight
 _PRODUCT_MICROSECONDS = 3e-4  # that an mma.sync and the reading of its weights add
 _LOAD_MICROSECONDS = 3.5e-3  # that a load of less than 8 bytes adds
@@ -118,7 +119,12 @@ def _layer(conv: ConvProblem, device: DeviceInfo) -> _Layer:
     unrolled = unrolled_steps(Target(output, conv.accumulator, conv.math, conv.steps))
     require(unrolled, "the post-ops are too costly to unroll, or have operands that are not channels last")
     assert unrolled
-    return _Layer(conv, *pitches, *unrolled)
+    layer = _Layer(conv, *pitches, *unrolled)
+    require(
+        layer.inputs <= _MAX_LOADS * layer.load_width,
+        f"{conv.input.name} has {layer.inputs} channels, read {layer.load_width} at a time; the limit is {_MAX_LOADS} loads",
+    )
+    return layer
 
 
 def _pitch(tensor: Tensor) -> int:

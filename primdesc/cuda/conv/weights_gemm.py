@@ -31,6 +31,7 @@ TILINGS = (
     Tiling(64, 64, "c", consumers=3),
     Tiling(64, 64, "s", consumers=3),
     Tiling(64, 64, "s"),
+    Tiling(64, 64, "p"),
 )
 _MAX_CLUSTER_COLUMNS = 128  # the inboxes of wider tiles leave too few stages
 _STEP_PIXELS = ROW_BYTES // 2
@@ -96,7 +97,7 @@ def candidates(conv: ConvProblem, device: DeviceInfo) -> Iterator[Candidate]:
         return fastest_epilogue(Splits(target, splits).target if splits > 1 else target)
 
     for tiling in TILINGS:
-        if tiling.m >= conv.group_oc + SLICE or tiling.n > max(gemm.slices, 2 if tiling.m == SLICE else 1) * SLICE:
+        if tiling.m >= conv.group_oc + SLICE or tiling.n > gemm.slices * SLICE:
             continue
         down, across = gemm.tiles(tiling)
         tiles = down * across * conv.groups
