@@ -4,8 +4,8 @@
 // matrix of those taps. The 16 strips of a tile are the rows of that product, so a fragment of the input is loaded
 // once, and serves every row of taps from registers.
 //
-// A block takes every `p.splits`-th tile of its channels: it loads the planes, each warp multiplies those of its
-// channels, and the results are stored. Blocks share an SM, and one's arithmetic hides another's memory traffic.
+// A block takes one tile: it loads the planes, each warp multiplies those of its channels, and the results are
+// stored. Blocks share an SM, and one's arithmetic hides another's memory traffic.
 #include "conv/toeplitz_results.cuh"
 
 // The table is [kd][entry][kh]. Entry k is the word (tap k - 1, tap k) of a row, with zeros beyond its ends.
@@ -52,7 +52,7 @@ DEVICE void add_products(const Params& p, const Reader& reader, const u32 (&firs
   u32 words[Chunks], bands[Config::kernel_h][Chunks];
 #pragma unroll
   for (int i = 0; i < Chunks; ++i) {
-    words[i] = (Reader::small ? first_bands[i] : band_address(p, kd, across + i)) + turn * p.turn_bytes;
+    words[i] = (Config::keeps_addresses ? first_bands[i] : band_address(p, kd, across + i)) + turn * p.turn_bytes;
   }
 #pragma unroll
   for (int row = 0; row < Config::end_row; ++row) {
@@ -110,52 +110,43 @@ DEVICE void sum_channel(const Params& p, const Reader& reader, const u32 (&first
   if (ptx::in_any_lane(!(fabs(total) < infinity()))) sum_tap_by_tap(p, reader.tile, reader.strip, turn, sums);
 }
 
-extern "C" __global__ void __launch_bounds__(Config::threads, Config::resident_blocks)
-conv_toeplitz(const __grid_constant__ Params p) {
-  s32 split = blockIdx.x;
-  const s32 channel = p.channel_tiles.take_digit(split) * Config::channels;
-  // A small filter waits in registers for the first planes, so that the two cost one trip to memory.
-  constexpr bool waits = tap_columns <= 2 * Config::threads && Config::kernel_h <= 9;
-  constexpr int held = (tap_columns + Config::threads - 1) / Config::threads;
-  TapColumn taps[waits ? held : 1];
-  if constexpr (waits) {
-#pragma unroll
-    for (int i = 0; i < held; ++i) taps[i].fetch(p, channel, i * Config::threads + threadIdx.x);
-  }
-  Tile tile = tile_at(p, channel, split);
-  load_planes(p, tile);
-  if constexpr (waits) {
-#pragma unroll
-    for (int i = 0; i < held; ++i) {
-      if (i * Config::threads + threadIdx.x < tap_columns) taps[i].store(p);
-    }
+// A small filter waits in registers for the planes, so that the two cost one trip to memory.
+DEVICE void load_tile(const Params& p, const Tile& tile) {
+  TapColumn taps;
+  if constexpr (tap_columns <= Config::threads && Config::kernel_h <= 9) {
+    taps.fetch(p, tile.channel, threadIdx.x);
+    load_planes(p, tile);
+    if (threadIdx.x < tap_columns) taps.store(p);
   } else {
-    share_out<tap_columns>([&](u32 number) { taps[0].fetch(p, channel, number), taps[0].store(p); });
+    load_planes(p, tile);
+    share_out<tap_columns>([&](u32 number) { taps.fetch(p, tile.channel, number), taps.store(p); });
   }
   clear_zeros(p);
+}
+
+// Has the L2 cache fetch a share of what the next wave of blocks will read, so that memory works while we multiply.
+DEVICE void look_ahead(const Params& p) {
+  const s64 start = (s64(blockIdx.x) + p.shares.ahead) * p.shares.share, left = p.shares.bytes - start;
+  if (left > 0) ptx::prefetch((u64(p.input.data) + 15) / 16 * 16 + start, min(s64(p.shares.share), left));
+}
+
+extern "C" __global__ void __launch_bounds__(Config::threads, Config::resident_blocks)
+conv_toeplitz(const __grid_constant__ Params p) {
+  s32 number = blockIdx.x;
+  const s32 channel = p.channel_tiles.take_digit(number) * Config::channels;
+  const Tile tile = tile_at(p, channel, number);
+  load_tile(p, tile);
   const u32 first_bands[2] = {ptx::kept(band_address(p, 0, 0)), ptx::kept(band_address(p, 0, 1))};
+  const Reader reader(p, tile, lane_index() % tile_strips, lane_index() / tile_strips);
+  await_tile();
+  if (threadIdx.x == 0) look_ahead(p);
 
 #pragma unroll 1
-  for (s32 number = split;;) {
-    await_tile();
-    if (threadIdx.x == 0) look_ahead(p, p.input.data, p.input_shares, tile, number);
-    number += p.splits;
-    const bool more = Config::loops && number < p.tiles;
-    const Tile next = tile_at(p, channel, number);
-    PlaneRun run;
-    if (Config::loops) fetch_planes(p, next, 0, run);
-    const Reader reader(p, tile, lane_index() % tile_strips, lane_index() / tile_strips);
-#pragma unroll 1
-    for (u32 turn = 0; turn < turns; ++turn) {
-      Sums sums = {};
-      sum_channel(p, reader, first_bands, turn, sums);
-      if constexpr (Config::output_moves == Moves::pairs) store_pairs(p, tile, turn, sums);
-      else write_strips(p, tile, turn, sums);
-    }
-    if constexpr (Config::output_moves != Moves::pairs) __syncthreads(), store_strips(p, tile);
-    if (!more) return;
-    __syncthreads();
-    if (takes_part(0, p.runs)) run.store(p);
-    load_planes(p, tile = next, teams);
+  for (u32 turn = 0; turn < turns; ++turn) {
+    Sums sums = {};
+    sum_channel(p, reader, first_bands, turn, sums);
+    if constexpr (Config::output_moves == Moves::pairs) store_pairs(p, tile, turn, sums);
+    else write_strips(p, tile, turn, sums);
   }
+  if constexpr (Config::output_moves != Moves::pairs) __syncthreads(), store_strips(p, tile);
 }

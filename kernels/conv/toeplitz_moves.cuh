@@ -168,10 +168,3 @@ DEVICE void await_tile() {
   }
   __syncthreads();
 }
-
-// Has the L2 cache fetch a share of what the next wave of tiles will read, so that memory works while we multiply.
-DEVICE void look_ahead(const Params& p, const Data* tensor, const Shares& shares, const Tile& tile, s32 number) {
-  const s64 start = (s64(number) * p.channel_tiles.value + tile.channel / Config::channels + shares.ahead) * shares.share;
-  if (start >= shares.bytes) return;
-  ptx::prefetch((u64(tensor) + 15) / 16 * 16 + start, min(s64(shares.share), shares.bytes - start));
-}

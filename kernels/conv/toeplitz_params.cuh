@@ -42,7 +42,7 @@ struct ByteSteps {
 // A dense tensor as equal shares of bytes, one for each tile, in about the order in which tiles read them.
 struct Shares {
   s64 bytes;
-  s32 share, ahead;  // `ahead` is the number of tiles that the GPU works on at once
+  s32 share, ahead;  // `ahead` is the number of blocks that run at once
 };
 
 // What an operand of a step is read from: channel `lane` of the eight that start at `first`.

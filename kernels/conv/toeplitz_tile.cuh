@@ -123,10 +123,9 @@ DEVICE Column column_of(const Params& p, const Tile& tile, const Strip& strip, u
 }
 
 // A lane's addresses for ldmatrix, which reads two neighbouring columns at once. A small filter has only those two,
-// and keeps the address of each row for all turns.
+// and may keep the address of each row for all turns.
 struct Reader {
-  static constexpr bool roomy = Config::roomy;
-  static constexpr bool small = roomy && Config::kernel_d == 1 && input_rows <= 16 && Config::reach <= 2;
+  static_assert(!Config::keeps_addresses || (Config::kernel_d == 1 && Config::reach <= 2));
   const Params& p;
   Tile tile;
   Strip strip;
@@ -137,11 +136,14 @@ struct Reader {
       : p(p), tile(tile), strip(strip_at(p, tile, strip_number)), side(side) {
     const Column column = column_of(p, tile, strip, 0, 0, side);
 #pragma unroll
-    for (int row = Config::first_row; small && row < Config::end_row; ++row) rows[row] = ptx::kept(column.chunk(row));
+    for (int row = Config::first_row; row < Config::end_row; ++row) {
+      if (Config::keeps_addresses) rows[row] = ptx::kept(column.chunk(row));
+    }
   }
 
   DEVICE u32 chunk(u32 turn, int kd, int across, int row) const {
-    return small ? rows[row] + turn * p.turn_bytes : column_of(p, tile, strip, turn, kd, across + side).chunk(row);
+    if (Config::keeps_addresses) return rows[row] + turn * p.turn_bytes;
+    return column_of(p, tile, strip, turn, kd, across + side).chunk(row);
   }
 };
 

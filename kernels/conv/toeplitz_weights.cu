@@ -104,22 +104,25 @@ DEVICE void fetch_strips(const Params& p, const Tile& tile, s32 first, StripRun&
   });
 }
 
-// Octets wait in registers, so their first round can start while shared memory is still in use.
-constexpr bool starts_early = Config::input_moves == Moves::octets && Config::output_moves == Moves::octets;
-
-DEVICE void load_tile(const Params& p, const Tile& tile, PlaneRun& planes) {
-  StripRun strips;
-  if (starts_early && !Config::overlaps) fetch_planes(p, tile, 0, planes);
-  if (starts_early) fetch_strips(p, tile, 0, strips);
-  __syncthreads();
-  if (starts_early && takes_part(0, p.runs)) planes.store(p);
-  load_planes(p, tile, starts_early ? teams : 0);
-  if (starts_early && takes_part(0, tile_strips)) strips.store(p);
+DEVICE void load_strips(const Params& p, const Tile& tile, s32 first) {
 #pragma unroll 1
-  for (s32 first = starts_early ? teams : 0; first < tile_strips && takes_part(first, tile_strips); first += teams) {
-    fetch_strips(p, tile, first, strips), strips.store(p);
+  for (StripRun run; first < tile_strips && takes_part(first, tile_strips); first += teams) {
+    fetch_strips(p, tile, first, run), run.store(p);
   }
-  await_tile();
+}
+
+// If `Config::overlaps`, the first round of `planes` is already on its way, and is replaced by that of the `next` tile.
+// Working out its addresses then fills the wait for the strips.
+DEVICE void load_tile(const Params& p, const Tile& tile, const Tile& next, PlaneRun& planes) {
+  constexpr s32 rest = Config::overlaps ? teams : 0;
+  StripRun strips;
+  if constexpr (Config::overlaps) fetch_strips(p, tile, 0, strips);
+  __syncthreads();  // all have finished with the tile before
+  if (Config::overlaps && takes_part(0, p.runs)) planes.store(p);
+  load_planes(p, tile, rest);
+  if constexpr (Config::overlaps && !Config::late) fetch_planes(p, next, 0, planes);
+  if (Config::overlaps && takes_part(0, tile_strips)) strips.store(p);
+  load_strips(p, tile, rest);
 }
 
 // Each block of a cluster adds up all tables of every `Config::cluster`-th channel.
@@ -191,24 +194,22 @@ conv_toeplitz_weights(const __grid_constant__ Params p) {
   const s32 first_channel = p.channel_tiles.take_digit(split) * Config::channels;
   Tile tile = tile_at(p, first_channel, split + rank);
   PlaneRun planes;
-  if (starts_early && Config::overlaps) fetch_planes(p, tile, 0, planes);
+  if constexpr (Config::overlaps) fetch_planes(p, tile, 0, planes);
   clear_zeros(p);
   share_out<Config::channels * Config::table_bytes / chunk_bytes>([&](u32 i) {
     ptx::shared_at<uint4>(channel_address(p, i % Config::channels) + i / Config::channels * chunk_bytes) = {};
   });
 
 #pragma unroll 1
-  for (s32 number = split + rank; number < p.tiles;) {
-    load_tile(p, tile, planes);
-    if (threadIdx.x == 0) {
-      look_ahead(p, p.input.data, p.input_shares, tile, number);
-      look_ahead(p, p.diff_dst.data, p.output_shares, tile, number);
-    }
+  for (s32 number = split + rank; number < p.tiles; number += p.splits) {
+    const Tile next = tile_at(p, first_channel, number + p.splits);
+    load_tile(p, tile, next, planes);
     const Reader reader(p, tile, lane_index() / 16 * 8 + lane_index() % 8, lane_index() / 8 % 2);
-    tile = tile_at(p, first_channel, number += p.splits);
-    if (starts_early && Config::overlaps) fetch_planes(p, tile, 0, planes);
+    await_tile();
+    if constexpr (Config::overlaps && Config::late) add_channel(p, reader, 0), fetch_planes(p, next, 0, planes);
 #pragma unroll 1
-    for (u32 turn = 0; turn < turns; ++turn) add_channel(p, reader, turn);
+    for (u32 turn = Config::overlaps && Config::late; turn < turns; ++turn) add_channel(p, reader, turn);
+    tile = next;
   }
 
   if constexpr (Config::cluster > 1) merge_tables(p, rank);

@@ -3,15 +3,13 @@
 import struct
 
 from primdesc.cuda import fields
-from primdesc.cuda.conv.toeplitz.tilings import Cover, Tiling
+from primdesc.cuda.conv.toeplitz.boxes import Cover
+from primdesc.cuda.conv.toeplitz.tilings import Tiling
 from primdesc.cuda.conv.toeplitz.view import CHUNK, Axis, Moves, byte_steps, last_tap_bytes
 from primdesc.cuda.fields import Field
 from primdesc.cuda.plan import Constant
 from primdesc.problems import Tensor
 
-AHEAD = 1
-ROOMY = False
-OVERLAPS = True
 HEADERS = ("common/window.cuh", "conv/toeplitz_params.cuh")
 _MAX_SHARE_BYTES = 2**17
 
@@ -26,7 +24,7 @@ def shared_members(tiling: Tiling) -> tuple[dict[str, Constant], dict[str, Field
         "Data": view.input.dtype,
         "border": f"Border::{view.border}",
         **dict(zip(("kernel_d", "kernel_h", "kernel_w"), view.kernel, strict=True)),
-        "roomy": tiling.registers > 64 and not (overlaps(tiling) and not ROOMY),
+        "keeps_addresses": tiling.keeps_addresses,
         "reach": view.reach,
         "channels": tiling.channels,
         "rows": box.rows,
@@ -45,7 +43,6 @@ def shared_members(tiling: Tiling) -> tuple[dict[str, Constant], dict[str, Field
     numbers = {
         "images": view.input.dims[0],
         "channels": view.input.dims[1],
-        "tiles": box.tiles,
         "tile_images": box.images,
         "skipped_columns": view.skipped_columns,
         "column_pitch": box.column_pitch[0],
@@ -62,14 +59,9 @@ def shared_members(tiling: Tiling) -> tuple[dict[str, Constant], dict[str, Field
         **{name: fields.s32(value) for name, value in numbers.items()},
         "input_steps": _integers("ByteSteps", *byte_steps(view.input)),
         "output_steps": _integers("ByteSteps", *byte_steps(view.output)),
-        "input_shares": shares(view.input, tiling),
         "input": moved(view.input, view.input_moves),
     }
     return config, params
-
-
-def overlaps(tiling):
-    return OVERLAPS and tiling.view.for_weights and tiling.view.reach <= 2 and tiling.view.input_moves == "octets"
 
 
 def moved(tensor: Tensor, moves: Moves) -> Field:
@@ -84,13 +76,14 @@ def taps(weights: Tensor, flip: bool) -> Field:
     return _integers("TapSteps", last_tap_bytes(weights) if flip else 0, *steps)
 
 
-def shares(tensor: Tensor, tiling: Tiling) -> Field:
-    """`Shares`. They are empty unless the tensor is dense, and a wave of tiles reads whole images of it."""
+def shares(tiling: Tiling) -> Field:
+    """`Shares`. They are empty unless the input is dense, and a wave of tiles reads whole images of it."""
+    tensor = tiling.view.input
     images, nbytes = tensor.dims[0], tensor.size * tensor.dtype.itemsize
     tiles, ahead = tiling.box.tiles * tiling.channel_tiles, tiling.device.sm_count * tiling.resident_blocks
     share = -(-nbytes // (16 * tiles)) * 16
     dense = tensor.strides[0] * images == tensor.size and all(s < tensor.strides[0] for s in tensor.strides[1:])
-    useful = AHEAD and dense and tiles * tiling.box.images <= ahead * images and share <= _MAX_SHARE_BYTES
+    useful = dense and tiles * tiling.box.images <= ahead * images and share <= _MAX_SHARE_BYTES
     return Field(
         "Shares", struct.pack("qii", *((max(nbytes // 16 - 1, 0) * 16, share, ahead) if useful else (0, 0, 0)))
     )

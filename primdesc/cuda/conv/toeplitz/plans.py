@@ -5,10 +5,9 @@ from dataclasses import replace
 
 from primdesc.backend import require
 from primdesc.cuda import fields
-from primdesc.cuda.conv.limits import MAX_COUNT
-from primdesc.cuda.conv.toeplitz import costs, members, tilings as T
+from primdesc.cuda.conv.toeplitz import costs, members
 from primdesc.cuda.conv.toeplitz.tilings import Tiling, tilings
-from primdesc.cuda.conv.toeplitz.view import CHUNK, View, in_octets, view_of
+from primdesc.cuda.conv.toeplitz.view import CHUNK, in_octets, view_of
 from primdesc.cuda.conv.toeplitz.weights import weights_plan
 from primdesc.cuda.device import DeviceInfo
 from primdesc.cuda.fields import Field
@@ -22,24 +21,16 @@ def plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan]:
     """One plan for each tiling that fits."""
     require(device.sm >= 80, f"mma.sync needs sm_80, and the device is sm_{device.sm}")
     view = view_of(conv)
-    ranked = _ranked(view, device)
-    unaligned = _ranked(replace(view, aligned=False), device)[0]
-    for tiling in ranked:
+    unaligned = next(tilings(replace(view, aligned=False), device), None)
+    require(unaligned, f"no tile for a filter of {conv.window.kernel} fits an SM's registers and shared memory")
+    assert unaligned
+    fallback = _plan(conv, unaligned)
+    if fallback.alignments:  # of the scratchpad
+        fallback = replace(fallback, fallback=_plan(conv, replace(unaligned, one_launch=True), scratchpad=False))
+    estimates = [(costs.microseconds(tiling), tiling) for tiling in tilings(view, device)]
+    for _, tiling in sorted(estimates, key=lambda each: each[0] + costs.second_pass(each[1])):
         plan = _plan(conv, tiling)
-        if plan.alignments:
-            fallback = _plan(conv, unaligned)
-            if fallback.alignments:  # of the scratchpad
-                fallback = replace(
-                    fallback, fallback=_plan(conv, replace(unaligned, one_launch=True), scratchpad=False)
-                )
-            plan = replace(plan, fallback=fallback)
-        yield plan
-
-
-def _ranked(view: View, device: DeviceInfo) -> list[Tiling]:
-    found = [tiling for tiling in tilings(view, device) if tiling.box.tiles * tiling.channel_tiles < MAX_COUNT // 2]
-    require(found, f"no tile for a filter of {view.kernel} fits an SM's registers and shared memory")
-    return sorted(found, key=costs.microseconds)
+        yield replace(plan, fallback=fallback) if plan.alignments else plan
 
 
 def _plan(conv: ConvProblem, tiling: Tiling, scratchpad: bool = True) -> Plan:
@@ -72,9 +63,9 @@ def _data_launch(tiling: Tiling) -> KernelLaunch:
 
     steps = chain(view.steps, DataType.f32, operand_field=operand_field)
     config, params = members.shared_members(tiling)
-    config |= {"Dst": view.output.dtype, "finishes_early": view.finishes_early, "loops": T.LOOPS}
+    config |= {"Dst": view.output.dtype, "finishes_early": view.finishes_early}
     params |= {
-        "splits": fields.s32(tiling.splits),
+        "shares": members.shares(tiling),
         "taps": members.taps(view.weights, view.flip),
         "weights": fields.tensor(view.weights.pick((0,))),
         "output": members.moved(view.output, view.output_moves),

@@ -1,106 +1,21 @@
 """The tiles that can cover a problem, and how each lies in shared memory: see kernels/conv/toeplitz_tile.cuh."""
 
 import functools
-import itertools
-import math
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
 
-from primdesc.cuda.conv.toeplitz.view import CHUNK, View
+from primdesc.cuda.conv.limits import MAX_COUNT
+from primdesc.cuda.conv.toeplitz.boxes import BANK_CHUNKS, STRIPS, Box, best_box
+from primdesc.cuda.conv.toeplitz.view import View
 from primdesc.cuda.device import DeviceInfo
 
-REGS = 0
-LOOPS = False
-_CLUSTERS = (1, 2, 4, 8)
-STRIPS = 16
 CHUNK_BYTES = 16
-_BANK_CHUNKS = 8  # in one pass over the banks
-_ROWS = (8, 7, 4, 2, 1)  # of a strip
-_BLOCKS = ((32, 16), (32, 8), (16, 8), (8, 8))  # channels and warps
+_ROWS = (7, 8, 4, 2, 1, 14)  # of a strip
+_BLOCKS = ((8, 8), (16, 8), (32, 8), (32, 16), (16, 16))  # channels and warps
 _RUN_CLASSES = (range(1, 5), range(5, 8), range(8, 12), range(12, 15))  # a kernel is compiled for one
+_CLUSTERS = (2, 4, 8)
+_CLUSTER_REACH = 0.9  # the share of the SMs that clusters can count on, as each must lie within a group of them
 _SM_REGISTERS, _RESERVED_BYTES = 65536, 1024
-
-
-class Cover(NamedTuple):
-    """How tiles cover one axis. Along W, places count in chunks."""
-
-    phases: int
-    tiles: int  # for each phase
-    strips: int  # in a tile
-    stored: int  # input places in a tile
-    least_stored: int  # limits on the first of those
-    most_stored: int
-
-
-@dataclass(frozen=True)
-class Box:
-    """The strips of a tile."""
-
-    rows: int  # of a strip
-    images: int
-    d: Cover
-    h: Cover
-    w: Cover
-    tiles: int  # for one channel
-
-    @property
-    def column_chunks(self) -> int:
-        """The chunks of the plane that lie one below the other."""
-        return self.images * self.d.stored * self.h.stored
-
-    @property
-    def plane_chunks(self) -> int:
-        """The chunks that are loaded for one channel."""
-        return self.column_chunks * self.w.stored
-
-    @functools.cached_property
-    def column_pitch(self) -> tuple[int, int]:
-        """The distance in chunks between the plane's columns, and the passes that 16 strips then take over the banks."""
-        places = itertools.product(*map(range, (self.images, self.d.strips, self.h.strips, self.w.strips)))
-        strips = [((n * self.d.stored + d) * self.h.stored + h * self.rows, w) for n, d, h, w in places]
-
-        def passes(pitch: int) -> int:
-            banks = [(row + w * pitch) % _BANK_CHUNKS for row, w in strips]
-            return sum(max(Counter(half).values(), default=1) for half in (banks[:8], banks[8:]))
-
-        pitches = range(self.column_chunks, self.column_chunks + (_BANK_CHUNKS if self.w.strips > 1 else 1))
-        fewest, pitch = min((passes(pitch), pitch) for pitch in pitches)
-        return pitch, fewest
-
-
-def _cover(phases: int, outputs: int, strip: int, reach: int, inside: tuple[int, int], most: int) -> Cover:
-    """Tiles of equal size, with up to `most` strips of `strip` outputs that each read `reach` places."""
-    needed = -(-outputs // strip)
-    tiles = -(-needed // most)
-    strips, (first, end) = -(-needed // tiles), inside
-    size = strips * strip
-    # The tile that reads the most is the last to start in the padding, or the one after it.
-    starts = (min(tile, tiles - 1) * size for tile in (first // size, first // size + 1))
-    stored = max(min(start + size + reach - 1, end) - max(start, first) for start in starts)
-    stored = max(stored, 1)
-    return Cover(phases, tiles, strips, stored, first, end - stored)
-
-
-def _boxes(view: View, rows: int) -> Iterator[Box]:
-    d, h, w = view.axes
-    first, end = (place - view.skipped_columns for place in w.inside)
-    chunks, inside = -(-w.outputs // CHUNK), (first // CHUNK, -(-end // CHUNK))
-    for across in {_cover(w.dilation, chunks, 1, view.reach, inside, most) for most in (16, 8, 5, 4, 2, 1)}:
-        room = STRIPS // across.strips
-        for most in {room, max(room // 2, 1), max(room // 4, 1)}:
-            down = _cover(h.dilation, h.outputs, rows, h.kernel, h.inside, most)
-            deep = _cover(d.dilation, d.outputs, 1, d.kernel, d.inside, room // down.strips)
-            groups = -(-view.input.dims[0] // (room // down.strips // deep.strips))
-            tiles = groups * math.prod(cover.phases * cover.tiles for cover in (deep, down, across))
-            yield Box(rows, -(-view.input.dims[0] // groups), deep, down, across, tiles)
-
-
-def _best_box(view: View, rows: int) -> Box:
-    """A tile's arithmetic costs about as much as loading this many chunks. Ties go to wide tiles."""
-    arithmetic = rows * (STRIPS + view.kernel[0] * view.kernel[1] * view.reach)
-    return min(_boxes(view, rows), key=lambda box: (box.tiles * (arithmetic + box.plane_chunks), -box.w.strips))
 
 
 @dataclass(frozen=True)
@@ -127,7 +42,7 @@ class Tiling:
     @property
     def zeros_bytes(self) -> int:
         """Enough for a column of chunks that starts in any bank."""
-        return (-(-(self.box.rows + self.view.kernel[1] - 1) // _BANK_CHUNKS) + 1) * _BANK_CHUNKS * CHUNK_BYTES
+        return (-(-(self.box.rows + self.view.kernel[1] - 1) // BANK_CHUNKS) + 1) * BANK_CHUNKS * CHUNK_BYTES
 
     @functools.cached_property
     def table_bytes(self) -> int:
@@ -185,7 +100,7 @@ class Tiling:
             needed = max(needed, 128 if view.for_weights else 80)
         if not lean or (view.steps and not view.finishes_early):
             needed = max(needed, 128)
-        return REGS or next((limit for limit in (64, 80, 128, 255) if needed <= limit), needed)
+        return next((limit for limit in (64, 80, 128, 255) if needed <= limit), needed)
 
     @property
     def register_blocks(self) -> int:
@@ -201,11 +116,26 @@ class Tiling:
     @functools.cached_property
     def splits(self) -> int:
         """The blocks that share the tiles of the same channels."""
-        if not self.view.for_weights and not LOOPS:
+        if not self.view.for_weights:
             return self.box.tiles
-        most = min(max(self.device.sm_count * self.resident_blocks // self.channel_tiles, 1), self.box.tiles)
-        clusters = _CLUSTERS if self.device.sm >= 90 else (1,)
-        return max(size for size in clusters if size <= most) if self.one_launch else most
+        room = self.device.sm_count * self.resident_blocks / self.channel_tiles
+        if not self.one_launch:
+            return max(min(int(room), self.box.tiles), 1)
+        most = min(room * _CLUSTER_REACH, self.box.tiles) if self.device.sm >= 90 else 1
+        return max((size for size in _CLUSTERS if size <= most), default=1)
+
+    @property
+    def overlaps(self) -> bool:
+        """Whether backward weights has the registers to fetch a tile while it multiplies the one before."""
+        view = self.view
+        octets = view.input_moves == view.output_moves == "octets"
+        return view.for_weights and octets and view.reach <= 2 and self.box.rows <= 8
+
+    @property
+    def keeps_addresses(self) -> bool:
+        """Whether a thread has registers for the address of each row, and channels enough to use them again."""
+        small = self.view.kernel[0] == 1 and self.box.rows + self.view.kernel[1] <= 17 and self.view.reach <= 2
+        return small and self.registers > 64 and self.channels > self.warps and not self.overlaps
 
     @property
     def most_run_rows(self) -> int:
@@ -233,14 +163,21 @@ class Tiling:
         return next(rows for rows in _RUN_CLASSES if self.run_rows in rows or self.view.input_moves == "pairs")
 
 
-def tilings(view: View, device: DeviceInfo) -> list[Tiling]:
-    """Those that fit the device."""
-    rows = [count for count in _ROWS if count < 2 * view.axes[1].outputs]
-    boxes = [_best_box(view, count) for count in rows]
-    found = (
-        Tiling(view, device, box, channels, warps, whole)
-        for box in boxes
-        for channels, warps in _BLOCKS
-        for whole in {False, view.for_weights}
-    )
-    return [tiling for tiling in found if tiling.registers <= 255 and tiling.resident_blocks]
+def tilings(view: View, device: DeviceInfo) -> Iterator[Tiling]:
+    """Those that fit the device. The first has the fewest channels."""
+    wide = "octets" in (view.input_moves, view.output_moves)
+    for rows in _ROWS:
+        if rows >= 2 * view.axes[1].outputs or (rows > 8 and "elements" in (view.input_moves, view.output_moves)):
+            continue
+        box = best_box(view, rows)
+        for channels, warps in _BLOCKS if wide else _BLOCKS[:1]:
+            tiling = Tiling(view, device, box, channels, warps)
+            if (
+                tiling.registers > 255
+                or not tiling.resident_blocks
+                or box.tiles * tiling.channel_tiles >= MAX_COUNT // 2
+            ):
+                continue
+            yield tiling
+            if view.for_weights and tiling.splits > 1:
+                yield Tiling(view, device, box, channels, warps, one_launch=True)

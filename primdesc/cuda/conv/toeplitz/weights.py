@@ -11,6 +11,7 @@ from primdesc.cuda.plan import KernelLaunch, Plan
 from primdesc.dtypes import DataType
 from primdesc.problems import ConvProblem, Tensor, math_type
 
+LATE = False
 _NO_BIAS = fields.tensor(Tensor("", DataType.f32, (1, 1), (1, 1), (0, 0)))._replace(argument=None)
 
 
@@ -28,12 +29,12 @@ def weights_plan(conv: ConvProblem, tiling: Tiling, scratchpad: bool) -> Plan:
 
     config, params = members.shared_members(tiling)
     config |= {"first_group": view.diagonal_groups.start, "groups": len(view.diagonal_groups), "has_bias": bool(bias)}
-    config |= {"cluster": cluster, "overlaps": members.overlaps(tiling)}
+    config |= {"cluster": cluster, "overlaps": tiling.overlaps, "late": LATE}
     attribute = "#define CLUSTER_DIMS" + f" __cluster_dims__({cluster}, 1, 1)" * (cluster > 1)
     params |= {
+        "tiles": fields.s32(tiling.box.tiles),
         "splits": fields.s32(splits),
         "taps": members.taps(weights, view.flip and not sums),
-        "output_shares": members.shares(view.output, tiling),
         "diff_dst": members.moved(view.output, view.output_moves),
         "output": fields.tensor(weights.pick((0, 1))),
         "bias": fields.tensor(bias) if bias else _NO_BIAS,
