@@ -2,7 +2,7 @@
 
     python -m benchmarks.tilings resnet50 unet_diffusion --mb 0 8 --dir FWD_I BWD_W --json tilings.json
 
-`benchmarks.tilings_fit` fits the cost model of cuda:wgmma to the JSON.
+`benchmarks.tilings_fit` fits a cost model to the JSON.
 """
 
 import argparse
@@ -49,7 +49,7 @@ def main() -> None:
         settings = Settings(dtype, fused=args.fused, impl=args.impl, direction=direction, fpmath="tf32")
         for listed in read_layers(name):
             layer = dataclasses.replace(listed, batch=batch or listed.batch)
-            if layer.groups == 1 and (descs := candidates(engine, layer, settings, args.within)):
+            if descs := candidates(engine, layer, settings, args.within):
                 work.append((layer, settings, descs))
     with compiling(desc for *_, descs in work for desc in descs):
         stream, rows, losses = timing_stream(engine), [], []

@@ -175,6 +175,11 @@ class ConvProblem:
         return (0, self.group_oc, 0) if self.weights.dims[1] > self.group_oc else (0, 0, self.group_ic)
 
     @property
+    def weights_group_stride(self) -> int:
+        """The same in elements, for weights without blocks."""
+        return sum(step * stride for step, stride in zip(self.weights_group_steps, self.weights.strides, strict=False))
+
+    @property
     def math(self) -> DataType:
         """The type of the steps."""
         return math_type(self.src, self.weights, self.dst)

@@ -1,22 +1,43 @@
 // The second pass of backward weights with groups: adds the partial sums in a fixed order, and stores the weights.
 //
 // The partial sums are [split][element], and `p.walk` says which weight an element is. A block takes a few
-// neighbouring elements, and its threads share out their splits.
+// neighbouring vectors of elements, and its threads share out their splits. Vectors are wider than one element only
+// where the weights lie in the same order.
+#include "common/vector.cuh"
 #include "generated.cuh"
 
+using Sums = Vector<f32, Config::width>;
+
+DEVICE void add(Sums& total, const Sums& part) {
+#pragma unroll
+  for (int i = 0; i < Config::width; ++i) total.at[i] += part.at[i];
+}
+
 extern "C" __global__ void __launch_bounds__(Config::threads, 4) conv_sum_weights(const __grid_constant__ Params p) {
-  __shared__ f32 totals[Config::threads];
+  __shared__ Sums totals[Config::threads];
   const s32 lanes = p.lanes.value, members = p.lanes.quotient(Config::threads), member = p.lanes.quotient(threadIdx.x);
-  const s64 element = s64(blockIdx.x) * lanes + p.lanes.remainder(threadIdx.x);
+  const s64 element = (s64(blockIdx.x) * lanes + p.lanes.remainder(threadIdx.x)) * Config::width;
   const s32 splits = element < p.walk.count ? p.splits : 0;
 
-  f32 total = 0;
-#pragma unroll 8
-  for (s32 split = member; split < splits; split += members) total += p.partials[split * p.walk.count + element];
+  Sums total = {};
+#pragma unroll 1
+  for (s32 first = member; first < splits; first += 8 * members) {
+    Sums parts[8] = {};
+#pragma unroll
+    for (s32 i = 0, split = first; i < 8; ++i, split += members) {
+      if (split < splits) parts[i] = load_vector<Config::width>(p.partials + split * p.walk.count + element);
+    }
+#pragma unroll
+    for (const Sums& part : parts) add(total, part);
+  }
   totals[threadIdx.x] = total;
   __syncthreads();
   if (member > 0 || splits == 0) return;
-  for (s32 other = 1; other < members; ++other) total += totals[threadIdx.x + other * lanes];
-  const Index<6> at = p.walk[element];
-  p.weights.write(p.filter.index(p.window, at[0], at[1], at[2], at[3], at[4], at[5]), total);
+  for (s32 other = 1; other < members; ++other) add(total, totals[threadIdx.x + other * lanes]);
+  if constexpr (Config::width > 1) {
+    store_vector(p.weights.data + element, narrow_all<decltype(p.weights)::Type>(total));
+  } else {
+    const Index<6> at = p.walk[element];
+    p.weights.write(p.filter.index(p.window, at[0], at[1], at[2], at[3], at[4], at[5]), total.at[0]);
+  }
 }

@@ -2,7 +2,7 @@
 
 from primdesc.backend import Implementation
 from primdesc.cuda import direct
-from primdesc.cuda.conv import gathered, halo, pointwise, stem, stencil, toeplitz, wgmma
+from primdesc.cuda.conv import gathered, halo, pointwise, stencil, toeplitz, wgmma
 from primdesc.cuda.conv.halo import groups as halo_groups
 from primdesc.cuda.conv.staging import staged
 from primdesc.cuda.pooling import tiles as pooling_tiles
@@ -16,7 +16,6 @@ from primdesc.problems import ConvProblem, PoolingProblem, ReorderProblem, Softm
 IMPLEMENTATIONS: dict[type, tuple[Implementation, ...]] = {
     ConvProblem: (
         *staged(
-            Implementation("cuda:wgmma_stem", stem.plans),
             Implementation("cuda:halo", halo.plans),
             Implementation("cuda:halo_groups", halo_groups.plans),
             Implementation("cuda:pointwise", pointwise.plans),

@@ -8,7 +8,7 @@ from tests.cuda.compiling import assert_compiles_cleanly
 from tests.cuda.host import A100, H200, planning_engine
 from tests.cuda.problems import EPILOGUES, backward_data, backward_weights, conv, tensor_core_variants
 
-GEMM, STEM = "cuda:wgmma", "cuda:wgmma_stem"
+GEMM, HALO = "cuda:wgmma", "cuda:halo"
 BLOCKED = dnn.MemoryDesc((2, 12, 9, 9), "f16", "nChw8c")
 POOLING = Case("PoolingForward", src=BLOCKED, algorithm="pooling_max", kernel=3)
 SMALL = conv((2, 12, 9, 9), 20, 3, "f32", padding=2, padding_mode="reflect", bias="f32")
@@ -57,9 +57,9 @@ def test_every_tiling_of_wgmma(case):
 
 
 @pytest.mark.parametrize("epilogue", EPILOGUES)
-def test_every_epilogue_on_the_stem_and_the_largest_tilings(epilogue):
+def test_every_epilogue_on_the_halo_and_the_largest_tilings(epilogue):
     engine = planning_engine(H200)
-    assert_compiles_cleanly(conv((2, 3, 20, 20), 128, 3, **EPILOGUES[epilogue]).desc(engine, impl=STEM))
+    assert_compiles_cleanly(conv((2, 3, 20, 20), 128, 3, **EPILOGUES[epilogue]).desc(engine, impl=HALO))
     case = conv((2, 64, 20, 20), 128, 3, **EPILOGUES[epilogue])
     largest = {f"{GEMM}:128x128p", f"{GEMM}:192x128c"} & set(case.desc(engine).variants())
     for variant in largest or [f"{GEMM}:128x64p"]:

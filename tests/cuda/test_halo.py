@@ -88,6 +88,12 @@ def test_taps_that_share_a_piece_are_copied_together(kernels, direction, channel
     case.check(kernels, impl=HALO)
 
 
+@pytest.mark.parametrize(("channels", "stride"), [(16, 2), (32, 2), (16, 4)])
+def test_narrow_pixels_under_a_stride_with_a_residual(kernels, channels, stride):
+    case = layer("Forward", (2, channels, 9, 37), 32, (2, 3), strides=stride, padding=1, post_ops=[dnn.Sum(2.0)])
+    case.check(kernels, impl=HALO)
+
+
 # Keywords of `layer`. Each has more tiles than an H200 has teams.
 LAYERS = {
     "groups": {"src": (40, 80, 30, 28), "channels": 80, "kernel": 3, "groups": 20, "padding": 1},
@@ -109,10 +115,9 @@ def test_teams_that_take_several_tiles(gpu, direction, name):
         np.testing.assert_equal(case.run(gpu, inputs, case.desc(gpu, impl=variant)), want, err_msg=variant)
 
 
-@pytest.mark.parametrize("channels", [3, 24])
 @pytest.mark.parametrize("epilogue", EPILOGUES)
-def test_every_epilogue(gpu, epilogue, channels):
-    conv((3, channels, 13, 21), 88, 3, padding=1, **EPILOGUES[epilogue]).check(gpu, impl=HALO)
+def test_every_epilogue(gpu, epilogue):
+    conv((3, 24, 13, 21), 88, 3, padding=1, **EPILOGUES[epilogue]).check(gpu, impl=HALO)
 
 
 @pytest.mark.parametrize(

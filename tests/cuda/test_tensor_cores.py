@@ -7,7 +7,7 @@ import primdesc as dnn
 from tests.cuda.problems import EPILOGUES, check_variants, conv, tensor_core_variants
 from tests.properties import draw
 
-GEMM, STEM = "cuda:wgmma", "cuda:wgmma_stem"
+GEMM, HALO = "cuda:wgmma", "cuda:halo"
 
 
 @pytest.mark.parametrize("epilogue", ["none", "residual", "f32_channels_first"])
@@ -18,7 +18,7 @@ def test_blocks_that_take_several_tiles(hopper, epilogue):
 
 
 @pytest.mark.parametrize("epilogue", EPILOGUES)
-@pytest.mark.parametrize(("impl", "channels"), [(GEMM, 72), (STEM, 3)])
+@pytest.mark.parametrize(("impl", "channels"), [(GEMM, 72), (HALO, 3)])
 def test_every_epilogue(hopper, impl, channels, epilogue):
     conv((3, channels, 13, 21), 88, 3, padding=1, **EPILOGUES[epilogue]).check(hopper, impl=impl)
 
@@ -34,13 +34,13 @@ def test_random_geometry_on_the_implicit_gemm(hopper, seed):
 
 
 @pytest.mark.parametrize("seed", range(36))
-def test_random_geometry_on_the_stem(hopper, seed):
+def test_random_geometry_on_the_halo(hopper, seed):
     rng = draw.generator("stem", seed)
     sizes, kernel, geometry = draw.window(rng, 1 + seed % 3)
     src = (int(rng.integers(1, 5)), int(rng.integers(1, 16)), *sizes[:-1], sizes[-1] + int(rng.integers(0, 70)))
     layouts = {"tag": draw.one_of(rng, ("axb", "abx")), "weights_tag": draw.one_of(rng, ("any", "abx", "xba"))}
     mode = draw.one_of(rng, ("cross_correlation", "convolution"))
-    conv(src, draw.one_of(rng, (3, 16, 64, 136)), kernel, mode=mode, **layouts, **geometry).check(hopper, impl=STEM)
+    conv(src, draw.one_of(rng, (3, 16, 64, 136)), kernel, mode=mode, **layouts, **geometry).check(hopper, impl=HALO)
 
 
 @pytest.mark.parametrize(
@@ -55,7 +55,7 @@ def test_random_geometry_on_the_stem(hopper, seed):
     ids=["resnet", "several_tiles_with_residual", "alexnet", "audio", "volume"],
 )
 def test_stems_of_real_networks(hopper, case):
-    check_variants(case, hopper, STEM)
+    case.check(hopper, impl=HALO)
 
 
 @pytest.mark.parametrize(
@@ -85,7 +85,7 @@ def test_layouts_that_tma_cannot_read_are_copied_first(hopper, channels, tag, we
     case.check(hopper, impl=GEMM)
 
 
-@pytest.mark.parametrize(("impl", "channels"), [(GEMM, 32), (STEM, 3)])
+@pytest.mark.parametrize(("impl", "channels"), [(GEMM, 32), (HALO, 3)])
 def test_channel_slices_are_read_and_written_where_they_lie(hopper, impl, channels):
     src = dnn.MemoryDesc((3, 64, 9, 20), "f16", "nhwc").submemory((3, channels, 9, 20), (0, 16, 0, 0))
     dst = dnn.MemoryDesc((3, 96, 9, 20), "f16", "nhwc").submemory((3, 40, 9, 20), (0, 24, 0, 0))
@@ -94,12 +94,12 @@ def test_channel_slices_are_read_and_written_where_they_lie(hopper, impl, channe
     case.check(hopper, impl=impl)
 
 
-@pytest.mark.parametrize(("impl", "channels"), [(GEMM, 32), (STEM, 3)])
+@pytest.mark.parametrize(("impl", "channels"), [(GEMM, 32), (HALO, 3)])
 def test_a_misaligned_pointer_takes_the_fallback(hopper, impl, channels):
     conv((2, channels, 9, 20), 16, 3, **EPILOGUES["residual"]).check(hopper, impl=impl, misalign=1)
 
 
-@pytest.mark.parametrize(("impl", "channels"), [(GEMM, 24), (STEM, 3)])
+@pytest.mark.parametrize(("impl", "channels"), [(GEMM, 24), (HALO, 3)])
 def test_a_nan_reaches_only_the_windows_that_cover_it(hopper, impl, channels):
     case = conv((2, channels, 12, 20), 16, 3, padding=1, **EPILOGUES["residual"])
     inputs = case.inputs(case.desc(hopper))

@@ -8,7 +8,7 @@ from tests.cases import Case
 from tests.cuda.problems import backward_data, backward_weights, check_variants, conv, tensor_core_variants
 from tests.properties import draw
 
-GEMM, STEM = "cuda:wgmma", "cuda:wgmma_stem"
+GEMM, HALO = "cuda:wgmma", "cuda:halo"
 ALPHA_BETA = [dnn.Eltwise("linear", 2.0), dnn.Sum(-0.5)]
 
 
@@ -66,9 +66,9 @@ def test_backward_weights_with_more_tiles_than_sms(hopper):
 
 
 @pytest.mark.parametrize("mode", ["cross_correlation", "convolution"])
-def test_backward_data_from_few_channels_runs_on_the_stem(hopper, mode):
+def test_backward_data_from_few_channels_runs_on_the_halo(hopper, mode):
     forward = conv((2, 40, 11, 37), 3, (3, 2), padding=((4, 0), (1, 2)), dilation=(1, 2), mode=mode)
-    backward_data(forward, post_ops=ALPHA_BETA).check(hopper, impl=STEM)
+    backward_data(forward, post_ops=ALPHA_BETA).check(hopper, impl=HALO)
 
 
 @pytest.mark.parametrize("groups_axis", [(), (1,)])

@@ -13,7 +13,7 @@ template <int RowBytes> DEVICE const char* row_of(Descriptor operand, u32 eight,
   const u32 piece = row_pieces == 1      ? eight * stride + half * leading
                     : Config::transposed ? eight / row_pieces * leading + eight % row_pieces + half * stride
                                          : eight * stride + half;
-  return memory + Swizzle{3, RowBytes - piece_bytes}((u16(operand) + piece) * piece_bytes + lane_index() % 8 * RowBytes);
+  return memory + Swizzle{RowBytes - piece_bytes}((u16(operand) + piece) * piece_bytes + lane_index() % 8 * RowBytes);
 }
 
 DEVICE void multiply(Sums& sums, const Operands& operands, s32 first, s32 end) {

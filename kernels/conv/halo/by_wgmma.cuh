@@ -9,7 +9,8 @@ DEVICE void publish_to_tensor_cores() { ptx::fence_for_async_reads(); }
 
 DEVICE void multiply(Sums& sums, const Operands& operands, s32 first, s32 end) {
   const u32 base = ptx::shared_address(memory);
-  Descriptor a[Config::down], b = operands.b + ptx::descriptor_base<Config::b_row_bytes>(base) + first * operands.b_step;
+  Descriptor a[Config::down];
+  Descriptor b = operands.b + ptx::descriptor_base<Config::b_row_bytes>(base) + first * operands.b_step;
 #pragma unroll
   for (int down = 0; down < Config::down; ++down) {
     a[down] = operands.a + operands.a_tiles[down] + ptx::descriptor_base<Config::a_row_bytes>(base);

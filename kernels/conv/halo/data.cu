@@ -31,7 +31,8 @@ extern "C" __global__ void __launch_bounds__(Config::threads, 1) conv_halo_data(
 
   const auto load = [&](const char* tables, s32 which, s32 chunk) {
     if (which < p.tiles.count) {
-      const Loader loader(p.input, tables + p.input.table_at, p.tiles.origin(which), p.slices.inputs.channels(set, chunk));
+      const Channels inputs = p.slices.inputs.channels(set, chunk);
+      const Loader loader(p.input, tables + p.input.table_at, p.tiles.origin(which), inputs);
       loader.load(halo, threadIdx.x % team_threads);
     }
     ptx::end_copy_group();
@@ -39,12 +40,11 @@ extern "C" __global__ void __launch_bounds__(Config::threads, 1) conv_halo_data(
   const auto meet = [&] { ptx::barrier_wait(1 + team, team_threads); };
 
   // Copies start before gathers. The first halo is awaited later, so that a team need not wait for the others'.
-  constexpr bool halo_first = Loader::asynchronous && Config::weights_access != WeightsAccess::along_k;
   const u16* const weights = reinterpret_cast<const u16*>(p.weights.data) + set * p.set_stride + cut * p.cut_stride;
-  copy_tables(p.tables, p.table_bytes);
-  if (halo_first) ptx::end_copy_group(), load(p.tables, tile, 0);
+  copy_tables(p.tables, p.table_bytes), ptx::end_copy_group();
+  if (Loader::asynchronous) load(p.tables, tile, 0);
   lay_out_weights(p, weights, outputs.end - outputs.first);
-  if (!halo_first) ptx::end_copy_group(), load(p.tables, tile, 0);
+  if (!Loader::asynchronous) load(p.tables, tile, 0);
   ptx::await_copy_groups<1>(), publish_to_tensor_cores(), __syncthreads();
 
   // Gathering needs the registers that hold the sums, so it waits until they are stored, if it can.

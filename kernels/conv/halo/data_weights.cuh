@@ -16,50 +16,70 @@ DEVICE u32 column_of(u32 channel) {
   return channel / (4 * held) * 4 * held + channel % held / 2 * 8 + channel / held % 4 * 2 + channel % 2;
 }
 
-// A load that the compiler may move before any store.
-template <int Width> DEVICE Vector<u16, Width> load_constant(const u16* address) {
-  return bit_cast<Vector<u16, Width>>(__ldg(reinterpret_cast<const typename Access<2 * Width>::Type*>(address)));
+constexpr bool along_k = Config::weights_access == WeightsAccess::along_k;
+constexpr int entry_pieces = Config::weights_access == WeightsAccess::across_columns ? 8 : 1;
+
+using Loaded = Vector<Vector<u16, entry_pieces>, 8>;  // [value along K][column]
+
+// The entry that a thread takes. Along K, a warp takes four pieces of eight columns, which reads whole sectors and
+// writes to all banks.
+DEVICE u32 entry_of(u32 number) {
+  constexpr u32 span = 4 * Config::columns;
+  if (!along_k) return number;
+  return number / span * span + number / 8 % 4 * Config::columns + number % span / 32 * 8 + number % 8;
 }
 
-// `Width` pieces, from the eight values or vectors that start at `piece`.
-template <int Width> DEVICE void gather_weights(const Params& p, u16* to, const u16* weights, WeightsPiece piece, u32 entry) {
-  Vector<u16, Width> loaded[8] = {};
+template <typename Values> DEVICE Values load_or_zeros(bool wanted, const u16* address) {
+  using Word = typename Access<sizeof(Values)>::Type;
+  return bit_cast<Values>(wanted ? __ldg(reinterpret_cast<const Word*>(address)) : Word{});
+}
+
+template <typename Result> DEVICE Result load_entry(const Params& p, const u16* weights, s32 offset, u32 mask) {
+  if constexpr (along_k) {
+    return load_or_zeros<Result>(mask, weights + offset);
+  } else {
+    Result loaded;
 #pragma unroll
-  for (int k = 0; k < 8; ++k) {
-    if (piece.mask >> k & 1) loaded[k] = load_constant<Width>(weights + (piece.offset + p.weight_steps.at[k]));
+    for (int k = 0; k < 8; ++k) {
+      loaded.at[k] = load_or_zeros<Vector<u16, entry_pieces>>(mask >> k & 1, weights + (offset + p.weight_steps.at[k]));
+    }
+    return loaded;
   }
+}
+
+DEVICE void store_entry(const Params& p, u32 entry, const Loaded& loaded) {
+  const u32 channel = entry_pieces * entry % Config::columns;
 #pragma unroll
-  for (u32 j = 0; j < Width; ++j) {
-    Vector<u16, 8> values;
+  for (int i = 0; i < entry_pieces; ++i) {
+    Vector<u16, 8> piece;
 #pragma unroll
-    for (int k = 0; k < 8; ++k) values.at[k] = loaded[k].at[j];
-    const u32 channel = Width * entry % Config::columns;
-    const u32 place = Width == 1 ? entry : Width * entry - channel + column_of(channel + j);
-    if (entry < p.weights_entries) store_vector(to + 8 * place, values);
+    for (int k = 0; k < 8; ++k) piece.at[k] = loaded.at[k].at[i];
+    const u32 place = entry_pieces == 1 ? entry : entry_pieces * entry - channel + column_of(channel + i);
+    store_vector(reinterpret_cast<u16*>(memory + p.weights_at) + 8 * place, piece);
   }
 }
 
 // For all threads of a block. `weights` starts at its slice, which has `channels` outputs.
 DEVICE void lay_out_weights(const Params& p, const u16* weights, s32 channels) {
-  constexpr WeightsAccess access = Config::weights_access;
-  constexpr int in_flight = access == WeightsAccess::along_k ? 10 : access == WeightsAccess::singly ? 3 : 1;
-  u16* const to = reinterpret_cast<u16*>(memory + p.weights_at);
+  constexpr int in_flight = along_k ? (Config::threads > 512 ? 7 : 10) : entry_pieces == 1 ? 3 : 1;
+  const u64* const table = static_cast<const u64*>(p.weights_table);
+  const u32 count = p.weights_entries, end = count + along_k * 2 * Config::columns;
 #pragma unroll 1
-  for (u32 first = threadIdx.x; first < p.weights_entries; first += in_flight * Config::threads) {
+  for (u32 first = threadIdx.x; first < end; first += in_flight * Config::threads) {
+    const auto entry = [&](int i) { return entry_of(first + i * Config::threads); };
     WeightsPiece pieces[in_flight];
+    Loaded loaded[in_flight];
 #pragma unroll
-    for (u32 i = 0, entry = first; i < in_flight; ++i, entry += Config::threads) {
-      const u64* const table = static_cast<const u64*>(p.weights_table);
-      pieces[i] = bit_cast<WeightsPiece>(entry < p.weights_entries ? __ldg(table + entry) : 0);
+    for (int i = 0; i < in_flight; ++i) {
+      pieces[i] = bit_cast<WeightsPiece>(entry(i) < count ? __ldg(table + entry(i)) : 0);
     }
 #pragma unroll
-    for (u32 i = 0, entry = first; i < in_flight; ++i, entry += Config::threads) {
-      if (pieces[i].channel >= channels) pieces[i].mask = 0;
-      if constexpr (access != WeightsAccess::along_k) {
-        gather_weights<access == WeightsAccess::singly ? 1 : 8>(p, to, weights, pieces[i], entry);
-      } else if (entry < p.weights_entries) {
-        ptx::copy_or_clear<piece_bytes>(to + 8 * entry, weights + pieces[i].offset, pieces[i].mask);
-      }
+    for (int i = 0; i < in_flight; ++i) {
+      loaded[i] = load_entry<Loaded>(p, weights, pieces[i].offset, pieces[i].channel < channels ? pieces[i].mask : 0);
+    }
+#pragma unroll
+    for (int i = 0; i < in_flight; ++i) {
+      if (entry(i) < count) store_entry(p, entry(i), loaded[i]);
     }
   }
 }

@@ -39,8 +39,9 @@ template <int Threads, typename H> class HaloLoader {
 
   DEVICE const u16* address(Spot at, s32 channel) const {
     const s64 block = H::adjacent ? halo_.block.quotient(channel) : channel;
-    return halo_.data + (at.n * halo_.image_stride + block * halo_.block_stride + s64(at.d) * halo_.strides.d +
-                         s64(at.h) * halo_.strides.h + s64(at.w) * halo_.strides.w + (channel - block * halo_.block.value));
+    const s64 pixel = s64(at.d) * halo_.strides.d + s64(at.h) * halo_.strides.h + s64(at.w) * halo_.strides.w;
+    const s64 in_block = channel - block * halo_.block.value;
+    return halo_.data + (at.n * halo_.image_stride + pixel + block * halo_.block_stride + in_block);
   }
 
   // Whether the pixel at a place in the halo is anything but zeros. A border moves `pixel` to the one that it repeats.

@@ -12,7 +12,7 @@ constexpr int team_threads = 128;
 
 DEVICE u32 team_warp() { return threadIdx.x % team_threads / warp_size; }
 
-// A warp has 16 rows of each tile. A lane has rows lane/4 and lane/4 + 8, and of each 8 columns 2*(lane%4) and the next.
+// A warp has 16 rows of each tile. A lane has rows lane/4 and lane/4 + 8, and a pair of each 8 columns.
 using Sums = f32[Config::down][Config::columns / 2];
 
 // One step of 16 along K of an operand in `memory`, in the form that wgmma takes. Fields count in pieces: from bit 0

@@ -44,10 +44,10 @@ struct Slices {
 };
 
 // Moves each piece within its 128 bytes of shared memory, so that one piece of eight neighbouring slots spreads over
-// all banks. A gap after each slot would do that too, but cp.async is slow unless it fills whole lines.
+// all banks, as wgmma expects. cp.async is several times slower where it does not fill whole lines.
 struct Swizzle {
-  u32 shift, mask;
-  DEVICE u32 operator()(u32 byte) const { return byte ^ (byte >> shift & mask); }
+  u32 mask;  // the bytes of a row, less those of a piece
+  DEVICE u32 operator()(u32 byte) const { return byte ^ (byte >> 3 & mask); }
 };
 
 // What a slot reads, from what the first one does. `at` is its place as bit fields, each under a guard bit that is

@@ -1,7 +1,7 @@
 // The way from a team's sums to the output of conv/halo/data.cu: the steps, the conversion and the stores.
 //
 // An element's place is that of its tile, plus that of its run, plus that of its column, and the last two come from
-// tables. The columns of B are in such an order that a lane holds whole vectors, so nothing passes through shared memory.
+// tables. The columns of B are in such an order that a lane holds whole vectors, so it stores them itself.
 #pragma once
 
 #include "conv/definition.cuh"
@@ -12,7 +12,7 @@
 struct Packed {
   static constexpr u32 guards = 1u << 30 | 1u << 23 | 1u << 16 | 1u << 9;
   static DEVICE u32 of(Spot at) { return at.n << 24 | at.d << 17 | at.h << 10 | at.w; }
-  static DEVICE Spot spot(u32 bits) { return {s32(bits >> 24), s32(bits >> 17 & 63), s32(bits >> 10 & 63), s32(bits & 511)}; }
+  static DEVICE Spot spot(s32 bits) { return {bits >> 24, bits >> 17 & 63, bits >> 10 & 63, bits & 511}; }
 };
 
 // Eight pixels along W.
@@ -32,6 +32,8 @@ class Store {
   using Dst = Config::Dst;
   static constexpr int width = Config::store_width, vectors = Config::columns / 4 / width, rows = 2 * Config::down;
   using Values = Vector<Dst, width>;
+  using Word = Access<sizeof(Dst)>::Type;
+  using Bits = Vector<Word, width>;
 
  public:
   static constexpr int columns = 4 * vectors;  // of a part
@@ -39,11 +41,11 @@ class Store {
   DEVICE Store(const Params& p, const Run* runs, const Column* parts, Spot origin, Channels channels)
       : p_(p), runs_(runs + 2 * team_warp()), columns_(parts + lane_index() % 4), origin_(origin), channels_(channels) {
     const Spot size = p.tiles.size;
-    last_ = Packed::guards + Packed::of({min(p.input.sizes.n - origin.n, size.n) - 1, min(p.grid.d - 1 - origin.d, size.d),
-                                         min(p.grid.h - 1 - origin.h, size.h), min(p.grid.w - 1 - origin.w, size.w)});
-    last_ -= lane_index() / 4;
-    data_ = ptx::settled(&p.dst[{u32(origin.n), u32(channels.first), u32(origin.d * p.phases.d), u32(origin.h * p.phases.h),
-                                 u32((origin.w + lane_index() / 4) * p.phases.w)}]);
+    const Spot last = {min(p.input.sizes.n - origin.n, size.n) - 1, min(p.grid.d - 1 - origin.d, size.d),
+                       min(p.grid.h - 1 - origin.h, size.h), min(p.grid.w - 1 - origin.w, size.w)};
+    last_ = Packed::guards + Packed::of(last) - lane_index() / 4;
+    const u32 d = origin.d * p.phases.d, h = origin.h * p.phases.h, w = (origin.w + lane_index() / 4) * p.phases.w;
+    data_ = ptx::settled(&p.dst[{u32(origin.n), u32(channels.first), d, h, w}]);
   }
 
   // For one part after another.
@@ -66,46 +68,64 @@ class Store {
 
   // Of the `i`-th value of a vector, which may go on into the next pixel. Operands are read even for a vector that does
   // not exist, so there they are read from the nearest place that does.
-  DEVICE Element element(Run run, Column column, int i) const {
+  DEVICE Index<5> index(Run run, Column column, int i) const {
     const Spot at = Packed::spot(run.at);
     s32 channel = min(channels_.first + column.channel, channels_.end - (Config::spans_pixels ? 1 : width)) + i;
     const s32 beyond = Config::spans_pixels ? p_.channels.quotient(channel) : 0;
     const s32 d = (origin_.d + at.d) * p_.phases.d + (column.phase >> 10);
     const s32 h = (origin_.h + at.h) * p_.phases.h + (column.phase >> 5 & 31);
     const s32 w = (origin_.w + at.w + lane_index() / 4) * p_.phases.w + (column.phase & 31) + beyond;
-    return {{min(origin_.n + at.n, p_.input.sizes.n - 1), channel - beyond * p_.channels.value, min(d, p_.sizes.d - 1),
-             min(h, p_.sizes.h - 1), min(w, p_.sizes.w - 1)}};
+    return {min(origin_.n + at.n, p_.input.sizes.n - 1), channel - beyond * p_.channels.value, min(d, p_.sizes.d - 1),
+            min(h, p_.sizes.h - 1), min(w, p_.sizes.w - 1)};
   }
 
-  DEVICE Values results(Run run, Column column, const f32* sums) const {
+  DEVICE Dst* address(Run run, Column column) const { return ptx::settled(data_ + column.offset) + run.offset; }
+
+  // An operand that lies as the output does, such as a residual, is read in vectors.
+  DEVICE Bits residual(Run run, Column column) const {
+    if (!Config::has_residual || !exists(run, column)) return {};
+    return load_vector<width>(static_cast<const Word*>(p_.residual) + (address(run, column) - p_.dst.data));
+  }
+
+  DEVICE Values results(Run run, Column column, const f32* sums, const Bits& residual) const {
     Vector<f32, width> values;
 #pragma unroll
-    for (int i = 0; i < width; ++i) values.at[i] = apply_steps(p_, sums[i], element(run, column, i));
+    for (int i = 0; i < width; ++i) {
+      values.at[i] = apply_steps(p_, sums[i], Element{index(run, column, i), residual.at[i]});
+    }
     return narrow_all<Dst>(values);
   }
 
   DEVICE void store(Run run, Column column, const Values& values) const {
-    ptx::store_word_if(exists(run, column), ptx::settled(data_ + column.offset) + run.offset, bit_cast<Access<sizeof(Values)>::Type>(values));
+    ptx::store_word_if(exists(run, column), address(run, column), bit_cast<Access<sizeof(Values)>::Type>(values));
   }
 
-  // An operand may be the output, so no load passes a store. All rows of a vector therefore load before any stores.
+  // An operand may be the output, so no load passes a store. All rows of a vector or two therefore load first.
   DEVICE void from(const Sums& sums) const {
+    constexpr int together = Config::has_residual && vectors % 2 == 0 && rows <= 4 ? 2 : 1, batch = together * rows;
     Run runs[rows];
 #pragma unroll
     for (int row = 0; row < rows; ++row) runs[row] = run_of(row);
 #pragma unroll
-    for (int vector = 0; vector < vectors; ++vector) {
-      const Column column = column_of(vector);
-      Values values[rows];
+    for (int first = 0; first < vectors; first += together) {
+      Column own[together];
+      Bits residuals[batch];
+      Values values[batch];
 #pragma unroll
-      for (int row = 0; row < rows; ++row) {
-        f32 own[width];
+      for (int i = 0; i < together; ++i) own[i] = column_of(first + i);
 #pragma unroll
-        for (int i = 0, at = vector * width; i < width; ++i, ++at) own[i] = sums[row / 2][at / 2 * 4 + row % 2 * 2 + at % 2];
-        values[row] = results(runs[row], column, own);
+      for (int i = 0; i < batch; ++i) residuals[i] = residual(runs[i % rows], own[i / rows]);
+#pragma unroll
+      for (int i = 0; i < batch; ++i) {
+        f32 vector[width];
+#pragma unroll
+        for (int j = 0, at = (first + i / rows) * width; j < width; ++j, ++at) {
+          vector[j] = sums[i % rows / 2][at / 2 * 4 + i % 2 * 2 + at % 2];
+        }
+        values[i] = results(runs[i % rows], own[i / rows], vector, residuals[i]);
       }
 #pragma unroll
-      for (int row = 0; row < rows; ++row) store(runs[row], column, values[row]);
+      for (int i = 0; i < batch; ++i) store(runs[i % rows], own[i / rows], values[i]);
     }
   }
 
@@ -131,9 +151,9 @@ class Store {
 #pragma unroll
         for (int j = 1; j < width; ++j) own[j - 1] = own[j];  // registers can be indexed only by constants
         const auto read = [&](const Index<5>& in) { return p_.input_tensor.read<f32>(in); };
-        own[width - 1] = sum_by_definition<f32, Config::backward, Config::border>(p_, element(run, column, i), read);
+        own[width - 1] = sum_by_definition<f32, Config::backward, Config::border>(p_, index(run, column, i), read);
       }
-      store(run, column, results(run, column, own));
+      store(run, column, results(run, column, own, residual(run, column)));
     }
   }
 
@@ -142,6 +162,6 @@ class Store {
   const Column* columns_;
   const Spot origin_;
   const Channels channels_;
-  u32 last_;
+  u32 last_;  // the last run that exists for this lane, under guard bits
   Dst* data_;
 };

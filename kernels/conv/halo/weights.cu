@@ -17,7 +17,9 @@ using DstLoader = HaloLoader<Config::threads, decltype(Params::dst)>;
 // A row of sums: where it goes in the partial sums, its input channel, and the columns that are of its group.
 struct alignas(16) WeightsRow { s32 offset, channel, first_column, end_column; };
 
-DEVICE void store(const Params& p, const Sums& sums, const WeightsRow* rows, f32* partial, Channels inputs, Channels outputs) {
+DEVICE void store(const Params& p, const Sums& sums, const WeightsRow* rows, f32* partial, Channels inputs,
+                  Channels outputs) {
+  partial += outputs.first * p.column_stride;
 #pragma unroll
   for (int i = 0; i < 2 * Config::down; ++i) {
     const WeightsRow row = rows[i / 2 * 64 + 16 * team_warp() + i % 2 * 8 + lane_index() / 4];
@@ -26,7 +28,7 @@ DEVICE void store(const Params& p, const Sums& sums, const WeightsRow* rows, f32
     for (int j = 0; j < Config::columns / 4; ++j) {
       const s32 column = j / 2 * 8 + lane_index() % 4 * 2 + j % 2;
       const f32 sum = sums[i / 2][j / 2 * 4 + i % 2 * 2 + j % 2];
-      if (column >= row.first_column && column < end) partial[(outputs.first + column) * p.column_stride + row.offset] = sum;
+      if (column >= row.first_column && column < end) partial[column * p.column_stride + row.offset] = sum;
     }
   }
 }
@@ -36,11 +38,13 @@ extern "C" __global__ void __launch_bounds__(Config::threads, Config::blocks_per
 conv_halo_weights(const __grid_constant__ Params p) {
   constexpr int teams = Config::threads / team_threads, lead = Config::stages - 1;
   const s32 team = ptx::from_lane(threadIdx.x / team_threads, 0);  // the shuffle puts it in a uniform register
-  const s32 first_tile = team % Config::row_teams * Config::down, first_column = team / Config::row_teams * Config::columns;
+  const s32 first_tile = team % Config::row_teams * Config::down;
+  const s32 first_column = team / Config::row_teams * Config::columns;
 
   s32 member = blockIdx.x, set = p.slices.count.take_digit(member);
   const s32 input_cut = p.slices.inputs.cuts.take_digit(set), output_cut = p.slices.outputs.cuts.take_digit(set);
-  const Channels inputs = p.slices.inputs.channels(set, input_cut), outputs = p.slices.outputs.channels(set, output_cut);
+  const Channels inputs = p.slices.inputs.channels(set, input_cut);
+  const Channels outputs = p.slices.outputs.channels(set, output_cut);
   const s32 members = p.slices.count.quotient(gridDim.x);
 
   const auto stage_at = [&](s32 stage) -> u32 { return p.stages_at + stage * p.stage_bytes; };
@@ -63,8 +67,9 @@ conv_halo_weights(const __grid_constant__ Params p) {
     if (tile >= 0) ptx::await_copy_groups<lead - 1>(), publish_to_tensor_cores(), __syncthreads();
     const s32 next = stage == lead ? 0 : stage + 1, steps = tile >= 0 ? p.steps : 0;
     const s32 pause = steps * team / (lead == 1 ? teams + 1 : max(teams - 1, 1));  // two stages leave a load less time
-    const Operands operands = {p.a_tiles.at + first_tile, p.a_steps.at, (stage_at(next) + p.src_at) / piece_bytes,
-                               u64(p.b) + (stage_at(next) + p.dst.piece_at(first_column / 8)) / piece_bytes, Config::b_row_bytes};
+    const Descriptor src = (stage_at(next) + p.src_at) / piece_bytes;
+    const Descriptor diff_dst = p.b + (stage_at(next) + p.dst.piece_at(first_column / 8)) / piece_bytes;
+    const Operands operands = {p.a_tiles.at + first_tile, p.a_steps.at, src, diff_dst, Config::b_row_bytes};
     if (teams > 1) multiply(sums, operands, 0, pause);
     load(tile + lead * members, stage);
     multiply(sums, operands, pause, steps);

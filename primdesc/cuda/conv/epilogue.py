@@ -205,11 +205,11 @@ def _results(
     target: Target, prefetched: Tensor | None
 ) -> tuple[dict[str, Constant], dict[str, Field], tuple[str, ...]]:
     """What all epilogues share: `result_of(params, sum, element)` and all that it reads."""
-
-    def operand_field(operand: Tensor) -> Field:
-        return Field(f"Prefetched<{operand.dtype}>", b"\0", 1) if operand == prefetched else loaded_operand(operand)
-
-    steps = chain([_cheaper(step) for step in target.steps], target.math, operand_field=operand_field)
+    steps = chain(
+        [_cheaper(step) for step in target.steps],
+        target.math,
+        operand_field=lambda operand: operand_field(operand, prefetched),
+    )
     params, exact = {"output": target.field, **steps.params}, "sum"
     if target.zero_point_sums:
         params["zero_point_sums"], exact = target.zero_point_sums, "s32(u32(sum) - p.zero_point_sums.read(at))"
@@ -281,6 +281,11 @@ def _instructions(target: Target, loaded: list[Tensor]) -> int:
 
 def _pixel_strides(tensor: Tensor) -> Ints:
     return tensor.strides[:1] + tensor.strides[2:]
+
+
+def operand_field(operand: Tensor, prefetched: Tensor | None) -> Field:
+    """`Prefetched` for the operand that the kernel brings in itself, else `loaded_operand`."""
+    return Field(f"Prefetched<{operand.dtype}>", b"\0", 1) if operand == prefetched else loaded_operand(operand)
 
 
 def loaded_operand(operand: Tensor) -> Field:

@@ -11,7 +11,7 @@ from primdesc.dtypes import DataType
 from primdesc.problems import ConvProblem, Ints, Tensor
 
 _THREADS = 256
-_MIN_LANES = 8  # on neighbouring elements, which fill a sector of memory
+_MIN_ELEMENTS = 16  # of a block: two sectors of memory
 _LAUNCH_MICROSECONDS, _BYTES_PER_MICROSECOND = 2.2, 3e6  # on an H200, written and read again
 
 
@@ -53,21 +53,32 @@ class WeightsSums:
         """What the second pass adds to a plan."""
         return _LAUNCH_MICROSECONDS + self.nbytes / _BYTES_PER_MICROSECOND
 
+    @property
+    def _width(self) -> int:
+        """Four elements at a time, if the weights lie as the sums do."""
+        conv, own = self.conv, self.tensor
+        strides = conv.weights_group_stride, *conv.weights.strides[1:]
+        alike = all(dim == 1 or a == b for dim, a, b in zip(own.dims, own.strides, strides, strict=True))
+        return 4 if alike and own.size % 4 == 0 and not conv.flip and not conv.weights.blocks else 1
+
     def launch(self, device: DeviceInfo) -> KernelLaunch:
-        """The second pass. More threads share an element while the GPU has room and each has a few splits to add."""
-        conv, lanes = self.conv, _THREADS
+        """The second pass. More threads share a vector while the GPU has room and each has a few splits to add."""
+        conv, width, lanes = self.conv, self._width, _THREADS
+        vectors = conv.weights.size // width
         while (
-            lanes > _MIN_LANES and conv.weights.size < 4 * lanes * device.sm_count and 4 * _THREADS < lanes * self.count
+            lanes * width > _MIN_ELEMENTS
+            and vectors < 2 * lanes * device.sm_count
+            and lanes * self.count > 8 * _THREADS
         ):
             lanes //= 2
         params = {
             "walk": fields.walk(self.tensor),
             "window": fields.window(conv.window, conv.src, conv.dst),
             "filter": fields.conv_filter(conv),
-            "weights": fields.tensor(conv.weights),
-            "partials": fields.pointer(self.name, "f32", aligned=4),
+            "weights": fields.tensor(conv.weights, aligned=min(width * conv.weights.dtype.itemsize, 16)),
+            "partials": fields.pointer(self.name, "f32", aligned=4 * width),
             "lanes": fields.divisor(lanes, 32),
             "splits": fields.s32(self.count),
         }
-        blocks = -(-conv.weights.size // lanes)
-        return KernelLaunch("conv/sum_weights.cu", {"threads": _THREADS}, params, blocks, ("conv/filter.cuh",))
+        config = {"threads": _THREADS, "width": width}
+        return KernelLaunch("conv/sum_weights.cu", config, params, -(-vectors // lanes), ("conv/filter.cuh",))

@@ -3,33 +3,24 @@
 from primdesc.dtypes import DataType
 
 
-def wgmma_function(
-    a: DataType, b: DataType, n: int, transposed: tuple[bool, bool] = (False, False), a_in_registers: bool = False
-) -> str:
+def wgmma_function(a: DataType, b: DataType, n: int, transposed: tuple[bool, bool] = (False, False)) -> str:
     """`wgmma(d, a, b)`: d (64 x n) += a times b, over 32 bytes of K. f32 operands are read as TF32."""
     count, (accumulator, constraint) = n // 2, ("s32", "r") if a.is_integer else ("f32", "f")
-    if a_in_registers:
-        a_type, a_inputs = "const u32 (&a)[4]", [f'"r"(a[{i}])' for i in range(4)]
-        operands = [_registers(count, 4), f"%{count + 4}"]
-    else:
-        a_type, a_inputs, operands = "u64 a", ['"l"(a)'], [f"%{count}", f"%{count + 1}"]
+    operands = [f"%{count}", f"%{count + 1}"]
     operands.append("1")  # accumulate
     if not a.is_integer:
         operands += ["1", "1"]  # negate neither
     if a.itemsize == 2:
-        operands += [str(int(flag)) for flag in transposed[a_in_registers:]]
+        operands += [str(int(flag)) for flag in transposed]
     shape = f"m64n{n}k{32 // a.itemsize}.{accumulator}.{_ptx_type(a)}.{_ptx_type(b)}"
     outputs = ", ".join(f'"+{constraint}"(d[{i}])' for i in range(count))
+    registers = "{" + ", ".join(f"%{i}" for i in range(count)) + "}"
     return (
-        f"DEVICE void wgmma({accumulator} (&d)[{count}], {a_type}, u64 b) {{\n"
-        f'  asm volatile("wgmma.mma_async.sync.aligned.{shape} {_registers(0, count)}, {", ".join(operands)};"\n'
-        f'               : {outputs} : {", ".join(a_inputs)}, "l"(b));\n'
+        f"DEVICE void wgmma({accumulator} (&d)[{count}], u64 a, u64 b) {{\n"
+        f'  asm volatile("wgmma.mma_async.sync.aligned.{shape} {registers}, {", ".join(operands)};"\n'
+        f'               : {outputs} : "l"(a), "l"(b));\n'
         "}"
     )
-
-
-def _registers(first: int, count: int) -> str:
-    return "{" + ", ".join(f"%{first + i}" for i in range(count)) + "}"
 
 
 def _ptx_type(dtype: DataType) -> str:

@@ -22,6 +22,7 @@ class Workload(NamedTuple):
     parts: int = 0
     stores: int = 0  # instructions of each warp
     partial_stores: int = 0  # those that fill no whole sector
+    split_stores: int = 0  # those that leave the rest of a cache line to another part, times the tiles of a product
     operand_loads: int = 0
     copied_weights: int = 0  # pieces that the busiest SM lays out before its first tile
     gathered_weights: int = 0
@@ -32,30 +33,31 @@ class Workload(NamedTuple):
 class Costs(NamedTuple):
     """Nanoseconds, unless a ratio. These are an H200's; `python -m benchmarks.tilings_fit` fits them."""
 
-    launch: float = 3000
-    read: float = 9.5  # 64 rows of A for one step, from shared memory
-    read_column: float = 0.15  # a column of B, likewise
-    multiply_column: float = 0.33
-    step_latency: float = 10
-    copy: float = 0.1
-    slot: float = 0.1  # beyond its copies
-    gather: float = 0.07
-    halo: float = 60  # finding a tile's place and bounds, for each team
-    issue_latency: float = 30  # of each copy or piece of a thread
-    copy_latency: float = 900
-    gather_latency: float = 900
-    part_latency: float = 200
-    store: float = 12
-    partial_store: float = 30
-    operand_load: float = 5
-    store_latency: float = 30
-    copied_weight: float = 0.3
-    gathered_weight: float = 1.0
-    partial_sum: float = 0.06
-    second_pass: float = 2200
-    partial: float = 0.3  # a KB
-    memory: float = 0.25  # a KB
-    overlap: float = 3  # the norm in which work that runs side by side adds up
+    launch: float = 2860
+    read: float = 8.76  # 64 rows of A for one step, from shared memory
+    read_column: float = 0.111  # a column of B, likewise
+    multiply_column: float = 0.266
+    step_latency: float = 1.52
+    copy: float = 0.109
+    slot: float = 0.122  # beyond its copies
+    gather: float = 0.0551
+    halo: float = 75  # finding a tile's place and bounds, for each team
+    issue_latency: float = 3.44  # of each copy or piece of a thread
+    copy_latency: float = 999
+    gather_latency: float = 600
+    part_latency: float = 62
+    store: float = 43
+    partial_store: float = 3.6
+    split_store: float = 3.6
+    operand_load: float = 20
+    store_latency: float = 10.2
+    copied_weight: float = 0.5
+    gathered_weight: float = 1.31
+    partial_sum: float = 0.084
+    second_pass: float = 3090
+    partial: float = 0.567  # a KB
+    memory: float = 0.232  # a KB
+    overlap: float = 2.39  # the norm in which work that runs side by side adds up
 
 
 H200 = Costs()
@@ -69,7 +71,7 @@ def microseconds(work: Workload, costs: Costs = H200) -> float:
     step = max(costs.read + costs.read_column * product.columns, costs.multiply_column * product.columns)
     products = work.steps * product.down * step * (1 if work.device.sm == 90 else _MMA_SLOWDOWN)
     shared = work.stores * costs.store + work.partial_stores * costs.partial_store
-    shared += work.operand_loads * costs.operand_load
+    shared += work.split_stores * costs.split_store + work.operand_loads * costs.operand_load
     waits = work.steps * costs.step_latency + work.waits * costs.copy_latency + work.parts * costs.part_latency
     waits += (work.stores + work.operand_loads) * costs.store_latency
     for halo in work.halos:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from primdesc.backend import require
 from primdesc.cuda import fields
-from primdesc.cuda.conv.epilogue import _loaded_operand
+from primdesc.cuda.conv.epilogue import operand_field
 from primdesc.cuda.conv.halo import costs
 from primdesc.cuda.conv.halo.data_shapes import Shape, shapes
 from primdesc.cuda.conv.halo.data_tables import tables
@@ -36,14 +36,16 @@ def plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan]:
 
 def _launch(shape: Shape) -> tuple[KernelLaunch, dict[str, bytes]]:
     conv, packing, product, halo = shape.conv, shape.packing, shape.product, shape.halo
-    steps = chain(conv.steps, conv.math, operand_field=_loaded_operand)
+    residual, vector_bytes = shape.output.residual, shape.store_width * conv.output.dtype.itemsize
+    steps = chain(conv.steps, conv.math, operand_field=lambda operand: operand_field(operand, residual))
     made, strides, access = tables(shape), shape.weights_strides, shape.weights_access
     config = {
         "threads": shape.threads,
-        **product.config(conv.input.dtype, False, halo.slot_bytes, PIECE_BYTES),
+        **product.config(conv.input.dtype, False, halo.row_bytes, PIECE_BYTES),
         "Dst": conv.output.dtype,
         "store_width": shape.store_width,
         "spans_pixels": shape.output.spans_pixels,
+        "has_residual": residual is not None,
         "chunked": shape.chunks > 1,
         "weights_access": f"WeightsAccess::{access}",
         "repairs": made.has_zeros,
@@ -61,7 +63,8 @@ def _launch(shape: Shape) -> tuple[KernelLaunch, dict[str, bytes]]:
     }
     params = {
         **steps.params,
-        "dst": fields.tensor(conv.output, aligned=shape.store_width * conv.output.dtype.itemsize),
+        "dst": fields.tensor(conv.output, aligned=vector_bytes),
+        "residual": fields.pointer((residual or conv.output).name, "void", aligned=vector_bytes),
         "sizes": fields.dhw(conv.output.dims[2:]),
         "channels": fields.divisor(conv.output.dims[1], 32),
         "grid": fields.dhw(shape.output.grid[1:]),
@@ -76,7 +79,7 @@ def _launch(shape: Shape) -> tuple[KernelLaunch, dict[str, bytes]]:
         "tables": fields.pointer(_TABLES, "char"),
         "weights_table": fields.pointer(_WEIGHTS_TABLE, "void"),
         "weights": fields.tensor(conv.weights, aligned=1 if access == "singly" else PIECE_BYTES),
-        "weight_steps": array_field("s32", strides.within_piece(halo.source).astype("i4")),
+        "weight_steps": array_field("s32", strides.within_piece(halo.source)),
         "set_stride": fields.s64(packing.packs * packing.pack * strides.group),
         "cut_stride": fields.s64(shape.output_cut * strides.output),
         **{name: fields.s32(number) for name, number in numbers.items()},

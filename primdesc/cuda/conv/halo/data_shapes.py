@@ -124,6 +124,8 @@ class Shape:
     def threads(self) -> int:
         """As many as the registers allow."""
         is_light = self.product.registers <= _LIGHT_SUMS and (self.halo.copy_bytes > 2 or self.halo.source.fold > 1)
+        operands = (step.operand for step in self.conv.steps if step.operand not in (None, self.output.residual))
+        is_light &= all(operand.size == operand.dims[1] for operand in operands if operand)
         return TEAM_THREADS * (6 if is_light and self.conv.border == "zeros" else 4)
 
     @property
@@ -137,6 +139,11 @@ class Shape:
         chunks = f"-by{self.halo.channels}" * (self.chunks > 1)
         merged = f"-merged{'x'.join(map(str, self.output.phases))}" * self.output.merged
         return f"{self.product.name}-{self.parts}{chunks}{merged}"
+
+    @property
+    def _part_bytes(self) -> int:
+        """Those of a pixel."""
+        return math.gcd(self.product.columns, self.packing.outputs) * self.conv.output.dtype.itemsize
 
     @cached_property
     def workload(self) -> costs.Workload:
@@ -159,7 +166,8 @@ class Shape:
             parts=self.parts * self.chunks,
             stores=values // width,
             partial_stores=values // width * (output.dims[1] > PIECE and width * output.dtype.itemsize < 8),
-            operand_loads=residuals * values,
+            split_stores=values // width * self.product.down * (self.parts > 1 and self._part_bytes % 128 > 0),
+            operand_loads=residuals * values - bool(self.output.residual) * (values - values // width),
             copied_weights=weights * (not is_gathered),
             gathered_weights=weights * is_gathered,
         )
@@ -184,7 +192,7 @@ def _fitting(device: DeviceInfo, output: Output, packing: Packing, product: Prod
     for column_parts in {all_parts} if whole else {all_parts, -(-all_parts // 2), 1}:
         for channels in (inputs, *(chunk for chunk in _CHUNKS if chunk < inputs)):
             shape = Shape(
-                device, output, packing, product, column_parts, operand_halo(source, tile, channels, copy_bytes)
+                device, output, packing, product, column_parts, operand_halo(source, tile, channels, copy_bytes, False)
             )
             fits = shape.halo.can_load and shape.parts <= _MAX_PARTS and sum(shape.phase_steps) <= _MAX_STEPS
             if fits and (channels == inputs or shape.parts == 1) and output.can_store(tile, shape.output_cut):

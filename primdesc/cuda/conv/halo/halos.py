@@ -88,7 +88,8 @@ class Halo:
     tile: Tile
     channels: int
     copy_bytes: int
-    slot_pieces: int = 0  # if not all, then as many sheets as it takes
+    slot_pieces: int  # in a sheet
+    row_slots: int = 1  # that the swizzle takes for one. If that is the stride along W, columns need no combing
 
     @cached_property
     def shape(self) -> Ints:
@@ -108,7 +109,12 @@ class Halo:
     @property
     def slot_bytes(self) -> int:
         """In a sheet."""
-        return PIECE_BYTES * (self.slot_pieces or self.pieces)
+        return PIECE_BYTES * self.slot_pieces
+
+    @property
+    def row_bytes(self) -> int:
+        """From one output's slot to the next one's: 16 to 128."""
+        return self.row_slots * self.slot_bytes
 
     @property
     def sheets(self) -> int:
@@ -134,22 +140,21 @@ class Halo:
         """Where each run starts: its (N, D, H, W) in the tile, and its first tap's bytes into a sheet."""
         tile, (_, planes, rows, columns), (d, h, _) = self.tile, self.shape, self.source.reaches
         at = np.indices((*tile[:3], tile.w // RUN)).reshape(4, -1).T * (1, 1, 1, RUN)
-        steps = planes * rows * columns, d.stride * rows * columns, h.stride * columns, 1
+        steps = planes * rows * columns, d.stride * rows * columns, h.stride * columns, self.row_slots
         return at, at @ steps * self.slot_bytes
 
     def piece_bytes(self, offsets: Array, pieces: Array) -> Array:
         """From a run's first tap to these pieces of the channels, at these (D, H, W) offsets in the input."""
         (_, _, rows, columns), reaches = self.shape, self.source.reaches
         d, h, w = ((offsets - [reach.lower for reach in reaches]) // [reach.slot_step for reach in reaches]).T
-        column = w % reaches[2].stride * reaches[2].comb_slots(self.tile.w) + w // reaches[2].stride
+        column = w % self._teeth * (columns // self._teeth) + w // self._teeth
         sheet, within = np.divmod(pieces * PIECE_BYTES, self.slot_bytes)
-        return (sheet * self.slots + (d * rows + h) * columns + column) * self.slot_bytes + within
+        return np.asarray((sheet * self.slots + (d * rows + h) * columns + column) * self.slot_bytes + within)
 
     @property
-    def _swizzle(self) -> tuple[int, int]:
-        """Slots whose pieces would share banks lie an odd multiple of 128 bytes apart, or of a larger power of two."""
-        power = self.slot_bytes & -self.slot_bytes
-        return max(power, 128).bit_length() - 5, min(power, 128) - PIECE_BYTES
+    def _teeth(self) -> int:
+        """Those of the comb."""
+        return self.source.reaches[2].stride // self.row_slots
 
     @cached_property
     def extents(self) -> Ints:
@@ -184,8 +189,8 @@ class Halo:
     def table(self) -> bytes:
         """`Slot` for each."""
         reaches, at = self.source.reaches, np.indices(self.shape).reshape(4, -1)
-        remainder, column = np.divmod(at[3], reaches[2].comb_slots(self.tile.w))
-        at[3] = column * reaches[2].stride + remainder
+        remainder, column = np.divmod(at[3], self.shape[3] // self._teeth)
+        at[3] = column * self._teeth + remainder
         places = at.T * (1, *(reach.slot_step for reach in reaches))
         return np.stack([places @ self._strides, places @ self._units[1:]], 1).astype("u4").tobytes()
 
@@ -201,7 +206,7 @@ class Halo:
         guards = sum(self._units[:4]) // 2
         data += struct.pack("11I", *self.extents, *self._units[1:], guards, guards - sum(self._units[1:]), table_at)
         data += b"".join(fields.divisor(n, 32).data for n in (self.slots, self.copies, self.slot_bytes // PIECE_BYTES))
-        data += struct.pack("4i", self.slot_bytes, self.slots * self.slot_bytes, *self._swizzle)
+        data += struct.pack("3i", self.slot_bytes, self.slots * self.slot_bytes, self.row_bytes - PIECE_BYTES)
         ctype = f"Halo<{', '.join(map(str, kind)).lower()}, Border::{source.border}>"
         return Field(ctype, data + bytes(-len(data) % 8), argument=tensor.name, address_alignment=self.copy_bytes)
 

@@ -1,9 +1,7 @@
 """What both halo kernels ask of a convolution."""
 
-from dataclasses import replace
-
 from primdesc.backend import require
-from primdesc.cuda.conv.limits import require_dense
+from primdesc.cuda.conv.limits import require_countable
 from primdesc.cuda.conv.wgmma_gemm import require_half_types
 from primdesc.cuda.device import DeviceInfo
 from primdesc.problems import ConvProblem, Tensor
@@ -25,7 +23,7 @@ def require_legal(conv: ConvProblem, device: DeviceInfo) -> None:
         conv.border == "zeros" or conv.direction != "backward_data",
         f"padding_mode is {conv.border}, and backward data pads only with zeros",
     )
-    require_dense(replace(conv, groups=1, border="zeros"))
+    require_countable(conv)
     for tensor in (conv.src, conv.dst) if is_update else (conv.input,):
         _require_readable(tensor)
     if not is_update:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -11,7 +11,7 @@ from primdesc.cuda.conv.halo.halos import PIECE, Source
 from primdesc.cuda.conv.halo.tiles import Tile
 from primdesc.cuda.conv.phases import AxisTaps, axis_taps, phase_counts
 from primdesc.dtypes import Array
-from primdesc.problems import ConvProblem, Ints
+from primdesc.problems import ConvProblem, Ints, Tensor
 
 _WIDENINGS = ((1, 1, 1), (1, 2, 1), (1, 4, 1), (2, 2, 1))
 _MAX_MERGED_COLUMNS, _MAX_WIDENED_COLUMNS = 128, 32
@@ -65,6 +65,14 @@ class Output:
         is_whole = conv.groups == 1 and output.dims[4] % self.phases[2] == 0
         reads_operands = any(step.operand for step in conv.steps)
         return self.merged and is_dense and is_whole and output.dims[1] % PIECE > 0 and not reads_operands
+
+    @cached_property
+    def residual(self) -> Tensor | None:
+        """The first operand of the steps that lies as the output does."""
+        output = self.conv.output
+        operands = (step.operand for step in self.conv.steps if step.operand)
+        same_size = (operand for operand in operands if operand.dtype.itemsize == output.dtype.itemsize)
+        return next((each for each in same_size if replace(each, name=output.name, dtype=output.dtype) == output), None)
 
     def store_width(self, columns: int, channels: int) -> int:
         """The widest vectors that are always contiguous and aligned, where parts start at multiples of `channels`."""

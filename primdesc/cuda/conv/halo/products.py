@@ -51,14 +51,16 @@ def column_counts(wanted: int) -> list[int]:
     return [columns for columns in padded if padded[columns] <= 1.15 * min(padded.values())]
 
 
-def operand_halo(source: Source, tile: Tile, channels: int, copy_bytes: int) -> Halo:
+def operand_halo(source: Source, tile: Tile, channels: int, copy_bytes: int, transposed: bool) -> Halo:
     """A halo that tensor cores can read as A: slots of one piece, or of 2, 4 or 8 with whole steps of K in them."""
     pieces = -(-channels // PIECE)
     if pieces == 1:
         return Halo(source, tile, channels, copy_bytes, 1)
     pieces += pieces % 2
     slot_pieces = 2 if pieces == 2 else 4 if pieces % 8 == 4 else 8
-    return Halo(source, tile, PIECE * pieces, copy_bytes, slot_pieces)
+    stride = source.reaches[2].stride
+    uncombed = not transposed and stride * slot_pieces in (4, 8)  # the slots between outputs fit in a swizzled row
+    return Halo(source, tile, PIECE * pieces, copy_bytes, slot_pieces, stride if uncombed else 1)
 
 
 def descriptors(start: Array | int, leading: Array | int = 0, stride: Array | int = 0) -> Array:

@@ -27,7 +27,7 @@ class Reach(NamedTuple):
 
     @classmethod
     def of(cls, taps: AxisTaps, fold: int = 1, merged: bool = False, lead: int = 0) -> "Reach":
-        """A piece holds `fold` taps, and the first starts `lead` early. If `merged`, all phases read the same pieces."""
+        """A piece holds `fold` taps, and the first starts `lead` early. If `merged`, all phases read the same ones."""
         first, last = taps.offset_range
         spans = [(run.first_offset, run.first_offset + run.taps * taps.offset_step) for run in taps.runs]
         spans, low = [(first, last + 1)] if merged else spans, first - lead

@@ -8,7 +8,7 @@ from functools import cached_property
 
 from primdesc.cuda.conv.halo import costs
 from primdesc.cuda.conv.halo.halos import PIECE, Halo, Source
-from primdesc.cuda.conv.halo.products import TEAM_THREADS, TILE_ROWS, Product, column_counts, operand_halo
+from primdesc.cuda.conv.halo.products import TILE_ROWS, Product, column_counts, operand_halo
 from primdesc.cuda.conv.halo.slices import Packing, packings
 from primdesc.cuda.conv.halo.tiles import best_tile
 from primdesc.cuda.conv.halo.weights_rows import overreach, row_tiles
@@ -140,7 +140,7 @@ def _teamed(
     """Each way to share out `cut` inputs of a pack, with the two largest tiles that fit."""
     (src, dst), grid = sources, (conv.dst.dims[0], *conv.dst.dims[2:])
     tiles = dict.fromkeys(best_tile(grid, src.reaches, runs, multiple=2) for runs in _TILE_RUNS)
-    halos = [operand_halo(src, tile, cut, src.copy_bytes(packing.inputs)) for tile in tiles]
+    halos = [operand_halo(src, tile, cut, src.copy_bytes(packing.inputs), True) for tile in tiles]
     count, all_columns = row_tiles(halos[0]), -(-packing.outputs // columns)
     dst_bytes, slot_pieces = dst.copy_bytes(packing.outputs), math.gcd(64, columns) // PIECE
     gathers = 2 in (halos[0].copy_bytes, dst_bytes)

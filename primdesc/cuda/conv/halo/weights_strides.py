@@ -3,6 +3,8 @@
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from primdesc.cuda.conv.halo.halos import PIECE, Source
 from primdesc.cuda.conv.halo.slices import Packing
 from primdesc.cuda.conv.phases import gemm_weights
@@ -21,14 +23,13 @@ class WeightsStrides(NamedTuple):
     @classmethod
     def of(cls, conv: ConvProblem) -> "WeightsStrides":
         """Whether or not the weights have an axis for the groups."""
-        group = sum(step * stride for step, stride in zip(conv.weights_group_steps, conv.weights.strides, strict=False))
         _, output, each_input, *taps = gemm_weights(conv).strides
-        return cls(group, output, each_input, tuple(taps))
+        return cls(conv.weights_group_stride, output, each_input, tuple(taps))
 
     def within_piece(self, source: Source) -> Array:
         """From the weight of a piece's first value to that of each."""
         along_w = source.reaches[2].taps.tap_step * self.taps[2]
-        return source.piece_channels * self.input + source.piece_taps * along_w
+        return np.asarray(source.piece_channels * self.input + source.piece_taps * along_w, np.int32)
 
     def access(self, source: Source, packing: Packing) -> str:
         """The `WeightsAccess` that they allow."""
