@@ -99,10 +99,14 @@ def main() -> None:
     scale = float(np.abs(weights).sum(axis=(1, 2, 3)).max()) * float(volume.max())
     for name, difference in errors.items():
         print(f"largest difference from {name}: {difference / scale:.1e} of the largest possible sum", flush=True)
+
+    def report(results: dict[str, float]) -> None:
+        for name, microseconds in results.items():
+            print(f"{name:<24}{microseconds / 1e3:8.2f} ms {microseconds / times['primdesc']:6.1f}x", flush=True)
+
+    report(times)
     if importlib.util.find_spec("torch"):
-        times |= pytorch_times(stream, volume, weights)
-    for name, microseconds in times.items():
-        print(f"{name:<24}{microseconds / 1e3:8.2f} ms {microseconds / times['primdesc']:6.1f}x")
+        report(pytorch_times(stream, volume, weights))
     if not all(difference <= LIMIT * scale for difference in errors.values()):
         sys.exit(f"the limit is {LIMIT:.0e}")
 

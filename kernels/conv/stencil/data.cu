@@ -6,6 +6,7 @@
 #include "generated.cuh"
 #include "conv/stencil/patch.cuh"
 
+using Source = decltype(Params::input);
 using Sums = f32[D::outputs][H::outputs][W::outputs][lanes];
 
 // The weights are [set of lanes][input channel][chunk][kd][kh][kw][lane], with each row padded to whole vectors.
@@ -130,6 +131,10 @@ extern "C" __global__ void __launch_bounds__(Config::threads, Config::blocks_per
 conv_stencil_data(const __grid_constant__ Params p) {
   s32 sharer = blockIdx.x, number = threadIdx.x;
   const s32 first_channel = p.channel_tiles.take_digit(sharer) * p.block_outputs;
+  const Loader<Source> loader{p.input, first_input_channel(p, first_channel)};
+  const auto load = [&](const Tile& tile, s32 buffer) { loader.start(tile, corner_of_input(p, tile), buffer); };
+  const Tile first_tile = start_first_tile(p, sharer, load);
+  load_weights(p, first_channel);
 
   // Neighbouring threads have neighbouring sets of lanes where channels lie side by side, else neighbouring patches.
   const s32 inner_set = p.inner_sets.take_digit(number);
@@ -138,10 +143,8 @@ conv_stencil_data(const __grid_constant__ Params p) {
   const s32 set = number * p.inner_sets.value + inner_set, channel = first_channel + set * lanes;
   const bool has_work = set * lanes < p.block_outputs && channel < p.outputs;
   const s32 input_channel = first_input_channel(p, channel) - first_input_channel(p, first_channel);
-  const Loader<decltype(Params::input)> loader{p.input, first_input_channel(p, first_channel)};
 
   // Where they lie side by side, each team starts at another of a group's channels, and so in other banks.
-  using Source = decltype(Params::input);
   constexpr int in_word = (3 + sizeof(Source::Type)) / sizeof(Source::Type);
   const u32 first_turn = Source::inner > 1 ? team * in_word : 0;
 
@@ -159,11 +162,8 @@ conv_stencil_data(const __grid_constant__ Params p) {
     store_patch(p.output, corner, patch, set * lanes, count, sums);
   };
 
-  for_each_tile<false>(
-      p, sharer, [&](const Tile& tile, s32 buffer) { loader.start(tile, corner_of_input(p, tile), buffer); },
-      [&] { load_weights(p, first_channel); },
-      [&](const Tile& tile, s32 buffer) {
-        if (has_work && patch.exists(p, tile)) do_patch(tile, buffer);
-        finish_tile(p.output, tile, first_channel);
-      });
+  for_each_tile<false>(p, sharer, first_tile, load, [&](const Tile& tile, s32 buffer) {
+    if (has_work && patch.exists(p, tile)) do_patch(tile, buffer);
+    finish_tile(p.output, tile, first_channel);
+  });
 }

@@ -81,15 +81,19 @@ DEVICE Dhw corner_of_input(const Params& p, const Tile& tile) {
           p.w.first_input + s32(u32(tile.offset.w) * W::step / W::spread)};
 }
 
-// Calls `compute(tile, buffer)` for every `p.sharers`-th tile from `number` on, while `load(tile, buffer)` brings the
-// next into the other buffer. If `Eager`, that starts even before this tile has arrived, which costs a second barrier
-// and pays only where nothing is stored. `meanwhile()` runs while the first arrives.
-template <bool Eager, typename Load, typename Meanwhile, typename Compute>
-DEVICE void for_each_tile(const Params& p, s32 number, Load load, Meanwhile meanwhile, Compute compute) {
-  Tile tile = tile_at(p, number);
+// Calls `load(tile, buffer)` for a block's first tile. Whatever can wait should follow this, and run while it arrives.
+template <typename Load> DEVICE Tile start_first_tile(const Params& p, s32 number, Load load) {
+  const Tile tile = tile_at(p, number);
   load(tile, 0);
   ptx::end_copy_group();
-  meanwhile();
+  return tile;
+}
+
+// Calls `compute(tile, buffer)` for that tile and every `p.sharers`-th after it, while `load` brings the next into the
+// other buffer. If `Eager`, that starts even before this tile has arrived, which costs a second barrier and pays only
+// where nothing is stored.
+template <bool Eager, typename Load, typename Compute>
+DEVICE void for_each_tile(const Params& p, s32 number, Tile tile, Load load, Compute compute) {
 #pragma unroll 1
   for (s32 buffer = 0;; buffer = p.buffer_bytes - buffer) {
     number += p.sharers;

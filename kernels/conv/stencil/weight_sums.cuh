@@ -101,9 +101,18 @@ template <typename Worker> DEVICE void sum_weights(const Params& p) {
   // Where a block has too few workers for all the sums of its channels, `p.parts` blocks share them out.
   s32 sharer = blockIdx.x, number = threadIdx.x / Worker::threads;
   const s32 part = p.parts.take_digit(sharer), first_channel = p.channel_tiles.take_digit(sharer) * p.block_outputs;
+  const s32 first_input = first_input_channel(p, first_channel);
+  const Loader<decltype(Params::input)> inputs{p.input, first_input};
+  const Loader<decltype(Params::gradient)> gradients{p.gradient, first_channel};
+  const auto load = [&](const Tile& tile, s32 buffer) {
+    inputs.start(tile, corner_of_input(p, tile), buffer);
+    gradients.start(tile, tile.offset, buffer);
+  };
+  const Tile first_tile = start_first_tile(p, sharer, load);
+
   const s32 inner_set = p.inner_sets.take_digit(number), team = p.teams.take_digit(number);
   const u32 outer = part * p.part_shares + number, outer_set = outer / chunks / Config::group_inputs;
-  const s32 input = outer / chunks % Config::group_inputs, first_input = first_input_channel(p, first_channel);
+  const s32 input = outer / chunks % Config::group_inputs;
   const auto share_from = [&](s32 offset) {
     const s32 channel = (outer_set * p.inner_sets.value + inner_set) * Worker::channels + offset;
     const bool exists = channel < p.block_outputs && first_channel + channel < p.outputs;
@@ -112,15 +121,9 @@ template <typename Worker> DEVICE void sum_weights(const Params& p) {
                  offset >= 0 && number < p.part_shares && exists};
   };
 
-  const Loader<decltype(Params::input)> inputs{p.input, first_input};
-  const Loader<decltype(Params::gradient)> gradients{p.gradient, first_channel};
-  const auto load = [&](const Tile& tile, s32 buffer) {
-    inputs.start(tile, corner_of_input(p, tile), buffer);
-    gradients.start(tile, tile.offset, buffer);
-  };
   Worker worker(p, share_from(0));
   const auto add_tile = [&](const Tile& tile, s32 buffer) { worker.add_tile(p, tile, buffer); };
-  for_each_tile<true>(p, sharer, load, [] {}, add_tile);
+  for_each_tile<true>(p, sharer, first_tile, load, add_tile);
   Sums sums = worker.sums();
 
   // A NaN may come from an infinity or NaN of src that met such a zero. Then the block starts again, without them.
@@ -132,7 +135,7 @@ template <typename Worker> DEVICE void sum_weights(const Params& p) {
   __syncthreads();
   if (met_nan) {
     sums = {};
-    for_each_tile<false>(p, sharer, load, [] {}, [&](const Tile& tile, s32 buffer) {
+    for_each_tile<false>(p, sharer, start_first_tile(p, sharer, load), load, [&](const Tile& tile, s32 buffer) {
 #pragma unroll 1
       for (s32 i = own.has_work ? team : p.tile_patches; i < p.tile_patches; i += p.teams.value) {
         const Patch patch = patch_at(p, i);

@@ -14,7 +14,8 @@ from primdesc.cuda.steps import chain, may_be_number
 from primdesc.problems import ConvProblem, Tensor, Window
 
 _HEADERS = ("conv/stencil/axis.cuh", "conv/stencil/whole_planes.cuh", "conv/stencil/views.cuh")
-_CHANNELS_LAST = (3, 4, 5, 2, 0, 1)  # of partial sums, so that neighbouring threads write neighbouring ones
+# Orders of partial sums. In that of plain weights they are added in vectors, which the other order does not ask for.
+_AS_WEIGHTS, _CHANNELS_LAST = (0, 1, 2, 3, 4, 5), (3, 4, 5, 2, 0, 1)
 
 
 def data_launch(tiling: Tiling) -> KernelLaunch:
@@ -71,7 +72,8 @@ def partial_sums(tiling: Tiling) -> tuple[WeightsSums, ...]:
         point = Window((1, 1, 1), (1, 1, 1), (1, 1, 1), (0, 0, 0), (0, 0, 0))
         weights = conv.diff_bias.pick((0, None, None, None, None, None))
         problems.append(replace(conv, src=conv.dst, weights=weights, window=point, groups=conv.dst.dims[1]))
-    return tuple(WeightsSums(problem, tiling.sharers, _CHANNELS_LAST) for problem in problems)
+    order = _AS_WEIGHTS if tiling.aligned else _CHANNELS_LAST
+    return tuple(WeightsSums(problem, tiling.sharers, order) for problem in problems)
 
 
 def weights_launch(tiling: Tiling, sums: tuple[WeightsSums, ...]) -> KernelLaunch:
