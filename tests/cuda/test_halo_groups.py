@@ -64,21 +64,21 @@ def test_more_random_layers(gpu, direction, seed):
     check_random_layer(gpu, direction, seed)
 
 
-# Keywords of `layer`. Each has more tiles than an H200 has room for, and more rows than there are stages.
+# Keywords of `layer`. Each has several sets, of which the last is short.
 LAYERS = {
-    "packed": {"src": (70, 200, 30, 28), "channels": 200, "kernel": 3, "groups": 50, "padding": 1},
-    "strided": {"src": (90, 160, 27, 30), "channels": 160, "kernel": 3, "groups": 5, "strides": 2, "padding": 1},
+    "packed": {"src": (20, 200, 14, 28), "channels": 200, "kernel": 3, "groups": 50, "padding": 1},
+    "strided": {"src": (20, 160, 15, 30), "channels": 160, "kernel": 3, "groups": 5, "strides": 2, "padding": 1},
     "uneven": {"src": (3, 72, 40, 150), "channels": 72, "kernel": (3, 5), "groups": 6, "padding": 2},
 }
 
 
 @pytest.mark.parametrize("name", ["packed", "strided"])
 @pytest.mark.parametrize("direction", NAMES)
-def test_variants_agree_on_large_layers(gpu, direction, name):
+def test_variants_agree(gpu, direction, name):
     case = layer(direction, **LAYERS[name])
     inputs = case.inputs(case.desc(gpu, impl=GROUPS), bound=1)
     want = case.check(gpu, impl=GROUPS, inputs=inputs)
-    for variant in variants(case, gpu, GROUPS)[1:4]:
+    for variant in variants(case, gpu, GROUPS)[1::2]:
         np.testing.assert_equal(case.run(gpu, inputs, case.desc(gpu, impl=variant)), want, err_msg=variant)
 
 

@@ -11,7 +11,6 @@
 
 using Rows = HaloRows<4>;
 using Weights = u32[Down::taps][Across::taps][Config::depth][4];
-using Sums = f32[Down::phases][Across::phases][Config::runs][4];
 
 // The order of rows and of K is free, so a lane has two neighbouring outputs by four neighbouring inputs of each
 // product. It loads them in vectors along whichever of the two is contiguous.
@@ -27,24 +26,26 @@ class LoadedWeights {
       s32 group = set * p.output.set_channels + output + row;
       const s32 own_output = p.group_outputs.take_digit(group);
       const s32 own_input = set * p.input.set_channels + input + 16 * k + column - group * p.group_inputs;
-      const s32 offset = steps.first + group * steps.group + own_output * steps.output + own_input * steps.input;
-      const auto* const first = ptx::settled(p.weights.data + offset);
+      const s32 offset = group * steps.group + own_output * steps.output + own_input * steps.input;
       const bool exists = has_output & (u32(own_input) < u32(p.group_inputs));
+      const auto* const first = ptx::settled(p.weights.data + (steps.first + (exists ? offset : 0)));
+#pragma unroll
+      for (int i = 0; i < width; ++i) masks_[k].at[vector * width + i] = -u16(exists);
 #pragma unroll
       for (int tap = 0; tap < taps; ++tap) {
         const auto* const from = first + (tap / Across::taps * steps.down + tap % Across::taps * steps.across);
-        words_[tap][k][vector] = exists ? __ldg(reinterpret_cast<const Word*>(from)) : Word{};
+        words_[tap][k].at[vector] = __ldg(reinterpret_cast<const Word*>(from));
       }
     }
   }
 
-  // This waits for the loads.
+  // Only this waits for the loads.
   DEVICE void arrange(Weights& weights) const {
 #pragma unroll
     for (int number = 0; number < taps * Config::depth; ++number) {
       const int tap = number / Config::depth, k = number % Config::depth;
-      u32 pairs[4];
-      memcpy(pairs, words_[tap][k], sizeof(pairs));
+      const auto loaded = bit_cast<uint4>(words_[tap][k]), mask = bit_cast<uint4>(masks_[k]);
+      const u32 pairs[4] = {loaded.x & mask.x, loaded.y & mask.y, loaded.z & mask.z, loaded.w & mask.w};
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
         const int output = i % 2, half = i / 2;
@@ -61,71 +62,63 @@ class LoadedWeights {
   using Word = Access<2 * width>::Type;
 
 
-  Word words_[taps][Config::depth][vectors];
+  Vector<Word, vectors> words_[taps][Config::depth];
+  Vector<u16, 8> masks_[Config::depth];
 };
 
 // `sums[age]` are those of the row of the grid that began `age` steps ago.
-DEVICE void multiply(Sums (&sums)[Down::lag + 1], const Weights& weights, const char* stage, int row, u32 input) {
+DEVICE void multiply(Sums (&sums)[Down::lag + 1], const Weights& weights, const char* stage, u32 input) {
 #pragma unroll
-  for (int number = 0; number < Across::taps * Config::depth * Config::runs; ++number) {
+  for (int number = 0; number < Down::step * Across::taps * Config::depth * Config::runs; ++number) {
     const int run = number % Config::runs, k = number / Config::runs % Config::depth;
-    const int across = number / Config::runs / Config::depth;
+    const int tap = number / Config::runs / Config::depth, across = tap % Across::taps, row = tap / Across::taps;
     const char* const first = stage + (Rows::place(threadIdx.x % 32 / 4, across, input / 8 + 2 * k) + input % 8 * 2);
-    const auto pixels = load_vector<2>(reinterpret_cast<const u32*>(first + row * halo_bytes + run * 8 * Across::step * slot_bytes));
+    const int further = row * halo_bytes + run * 8 * Across::step * slot_bytes;
+    const auto pixels = load_vector<2>(reinterpret_cast<const u32*>(first + further));
 #pragma unroll
-    for (int down = 0; down < Down::taps; ++down) {
-      f32* const own = sums[Down::offset(down) / Down::step][Down::phase(down)][Across::phase(across)][run];
+    for (int down = Down::taps - 1; down >= 0; --down) {
+      const int phase = Down::phase(down) * Across::phases + Across::phase(across);
+      f32* const own = sums[Down::offset(down) / Down::step][phase * Config::runs + run];
       if (Down::offset(down) % Down::step == row) ptx::mma<Config::Input>(own, weights[down][across][k], pixels.at);
     }
   }
 }
 
-DEVICE void put(char* box, const Sums& sums, u32 output) {
-#pragma unroll
-  for (int number = 0; number < Down::phases * Across::phases * strip_pixels / 4; ++number) {
-    const int odd = number % 2, run = number / 2 % Config::runs, phase = number / 2 / Config::runs;
-    const int down = phase / Across::phases, across = phase % Across::phases;
-    const f32* const own = sums[down][across][run];
-    Outbox::put(box, down, across, run, threadIdx.x % 4 * 2 + odd, output, own[odd], own[odd + 2]);
-  }
-}
-
-// Shared memory holds the stages, then two outboxes: one is sent while the other is filled.
+// Shared memory holds the stages, then the outbox.
 extern "C" __global__ void __launch_bounds__(Config::threads, Config::blocks_per_sm)
 conv_halo_groups_data(const __grid_constant__ Params p) {
   s32 number = blockIdx.x;
   const s32 set = p.strips.sets.take_digit(number);
   const Strips::Tile tile = p.strips.tile(number);
-  const Rows rows(p.input, set, tile);
-  const Outbox outbox(p, set, tile.strip);
-  const auto box = [](s32 row) { return memory + Config::stages * Rows::stage_bytes + row % 2u * Outbox::bytes; };
 
   const s32 first_output = threadIdx.x / 32 * Config::warp_outputs, in_warp = threadIdx.x % 32 / 4 * 2;
   const s32 output = first_output + in_warp;
   const s32 input = (p.group_outputs.quotient(first_output) * p.group_inputs & -4) + threadIdx.x % 4 * 4;
   const bool has_row = in_warp < Config::warp_outputs;
-  const bool has_output = has_row && set * p.output.set_channels + output < p.output.channels;
+  const LoadedWeights loaded(p, set, output, input, has_row && set * p.output.set_channels + output < p.output.channels);
 
-  const auto load = [&](s32 step, char* stage) { rows.load(step, stage); };
-  const Ring<Rows::stage_bytes, decltype(load)> ring = {load};
-  constexpr int early = Config::early < ring.lead ? Config::early : ring.lead;
-  ring.start(0, early);
-  const LoadedWeights loaded(p, set, output, input, has_output);
-  ring.start(early);
+  s32 step = Rows::first_step(p.input, tile);
+  Rows rows(p.input, set, tile, step);
+  const auto load = [&](char* stage) { rows.load(stage); };
+  Ring<Rows::stage_bytes, decltype(load)> ring(load);
+  Outbox outbox(p, set, tile, step - Down::lag, has_row ? output : Outbox::no_channel);
   Weights weights;
   loaded.arrange(weights);
 
   Sums sums[Down::lag + 1] = {};
-  ring.run(tile.rows + Down::lag + 1, [&](s32 step, const char* stage) {
-    const s32 complete = step - Down::lag;
-    if (complete > 0) outbox.send(box(complete - 1), tile.first_row + complete - 1);
-#pragma unroll
-    for (int age = Down::lag; age > 0; --age) memcpy(sums[age], sums[age - 1], sizeof(Sums));
-    memset(sums[0], 0, sizeof(Sums));
-#pragma unroll
-    for (int row = 0; row < Down::step; ++row) {
-      if (rows.has(step, row)) multiply(sums, weights, stage, row, input);
-    }
-    if (u32(complete) < u32(tile.rows) && has_row) put(box(complete), sums[Down::lag], output);
-  });
+#pragma unroll 1
+  for (; step < Rows::end_step(p.input, tile); ++step) {
+    const char* const stage = ring.next();
+    grow_older(sums);
+    multiply(sums, weights, stage, input);
+    outbox.send(), outbox.put(sums[Down::lag]);
+  }
+  ptx::await_copy_groups<0>();
+#pragma unroll 1
+  for (;; ++step) {
+    __syncthreads();
+    outbox.send();
+    if (step >= tile.rows + Down::lag) return;
+    grow_older(sums), outbox.put(sums[Down::lag]);
+  }
 }

@@ -2,8 +2,7 @@
 // by side, with gaps that serve both neighbours as padding. Narrow images therefore fill a product as wide ones do.
 #pragma once
 
-#include "common/vector.cuh"
-#include "conv/output.cuh"
+#include "common/tensor.cuh"
 
 // Along one axis, position `j` of the grid has `phases` outputs, and tap `k` adds the input at `j * step + offset(k)` to
 // the one numbered `phase(k)`. Padding only shifts the sheets, so it changes no instruction.
@@ -46,15 +45,6 @@ struct Strips {
   DEVICE Tile tile(s32 number) const {
     const s32 strip = strips.take_digit(number), first_row = number * tile_rows;
     return {strip, first_row, min(tile_rows, height - first_row)};
-  }
-};
-
-// An operand such as a residual, whose pieces are aligned. `prefetched` is an element's place in its piece, so that all
-// eight reads become one load.
-template <typename T> struct InPieces : PerPixel<T, 1> {
-  template <typename Math> DEVICE Math read(const Element& at) const {
-    const s64 offset = at.index[0] * this->n + at.index[3] * this->h + at.index[4] * this->w + at.index[1];
-    return widen<Math>(load_vector<8>(this->data + (offset - at.prefetched)).at[at.prefetched]);
   }
 };
 

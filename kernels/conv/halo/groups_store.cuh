@@ -6,118 +6,140 @@
 #include "conv/halo/groups_stream.cuh"
 #include "ptx/words.cuh"
 
+// Those of one row of the grid: for each phase along H, each along W, and each run.
+using Sums = f32[Down::phases * Across::phases * Config::runs][4];
+
+// It has two boxes, and one is sent while the other is filled: each `send` takes what was `put` before the last barrier.
 class Outbox {
-  using Dst = Config::Dst;
-  using Staged = Config::Staged;
-  static constexpr int slots = strip_pixels * Across::phases, lines = sizeof(Staged) / 2, line_values = 8 / lines;
-  static constexpr int row_bytes = slots * lines * slot_bytes;
-  using Own = Share<Dst, slots>;
-
  public:
-  static constexpr int bytes = Down::phases * row_bytes;
+  static constexpr u32 no_channel = 64;
 
-  DEVICE Outbox(const Params& p, s32 set, s32 strip) : p_(p), share_(p.output, set, strip * slots) {}
+  // `row` is the first that will be put, which may lie before the tile. The lane has `channel` of the set and the next.
+  DEVICE Outbox(const Params& p, s32 set, Strips::Tile tile, s32 row, u32 channel)
+      : p_(p), share_(p.output, set, tile.strip * slots, (tile.first_row + row - 1) * Down::phases), channel_(channel),
+        first_y_(max(p.output.top + tile.first_row * Down::phases, 0)),
+        rows_(max(min(p.output.top + (tile.first_row + tile.rows) * Down::phases, p.output.height) - first_y_, 0)) {}
 
-  // The sums of `channel` and the next, for one phase of a pixel of a run.
-  static DEVICE void put(char* box, int down, int across, int run, u32 pixel, u32 channel, f32 first, f32 second) {
-    char* const start = box + down * row_bytes + run * (row_bytes / Config::runs);
-    store_vector(at(start, pixel * Across::phases + across, channel), narrow_all<Staged>(Vector<f32, 2>{first, second}));
+  DEVICE void send() {
+#pragma unroll
+    for (int phase = 0; phase < Down::phases; ++phase) send_row(box(phase)), share_.advance();
+    box_ = box_bytes - box_;
   }
 
-  // One row of the grid, after a barrier.
-  DEVICE void send(char* box, s32 grid_row) const {
+  DEVICE void put(const Sums& sums) const {
+    bool has_nan = false;
 #pragma unroll
-    for (int phase = 0; phase < Down::phases; ++phase) {
-      const s32 y = p_.output.top + grid_row * Down::phases + phase;
-      if (u32(y) < u32(p_.output.height)) send_row(box + phase * row_bytes, y);
+    for (int number = 0; number < pairs; ++number) {
+      const Vector<f32, 2> pair = {sums[number / 2][number % 2], sums[number / 2][number % 2 + 2]};
+      has_nan |= (pair.at[0] != pair.at[0]) | (pair.at[1] != pair.at[1]);
+      if (Config::warp_outputs == 16 || channel_ != no_channel) store_vector(place(number), narrow_all<Staged>(pair));
     }
+    if (Config::repairs && has_nan) repair();
   }
 
  private:
-  using Sums = Vector<Staged, 8>[Own::passes];
+  using Dst = Config::Dst;
+  using Staged = Config::Staged;
+  static constexpr int slots = strip_pixels * Across::phases, pairs = 2 * Down::phases * Across::phases * Config::runs;
+  static constexpr int lines = sizeof(Staged) / 2, line_values = 8 / lines;  // the halves of a piece of f32 lie apart
+  static constexpr int row_bytes = slots * lines * slot_bytes, box_bytes = Down::phases * row_bytes;
+  static constexpr int spacing = 2 * Across::phases;
+  using Own = Share<Dst, slots>;
 
-  // The halves of a piece of f32 lie in two lines.
-  static DEVICE Staged* at(char* row, u32 slot, u32 channel) {
-    const u32 line = channel % 8 / line_values;
-    row += (slot * lines + line) * slot_bytes + swizzled<2 * Across::phases, 4>(slot, channel / 8 ^ line);
-    return reinterpret_cast<Staged*>(row) + channel % line_values;
+  // Which of the lane's pairs of channels.
+  struct Pair {
+    int down, run;
+    u32 slot;  // within the run
+
+    DEVICE Pair(int number)
+        : down(number / 2 / Config::runs / Across::phases), run(number / 2 % Config::runs),
+          slot((threadIdx.x % 4 * 2 + number % 2) * Across::phases + number / 2 / Config::runs % Across::phases) {}
+  };
+
+  DEVICE char* box(int phase) const {
+    return memory + box_ + (Config::stages * Down::step * halo_bytes + phase * row_bytes);
   }
 
-  static DEVICE void take(char* row, Sums& sums) {
-#pragma unroll
-    for (int pass = 0; pass < Own::passes; ++pass) {
-      Vector<uint4, lines> words = {};
-#pragma unroll
-      for (int line = 0; line < lines; ++line) {
-        const Staged* const first = at(row, Own::slot(pass), 8 * Own::piece() + line * line_values);
-        if (Own::has_slot(pass)) words.at[line] = *reinterpret_cast<const uint4*>(first);
-      }
-      sums[pass] = bit_cast<Vector<Staged, 8>>(words);
-    }
+  // All of a lane's slots swizzle alike.
+  DEVICE Staged* place(int number) const {
+    const Pair pair(number);
+    const u32 line = channel_ % 8 / line_values, first = Pair(0).slot;
+    const u32 own = (first * lines + line) * slot_bytes + swizzled<spacing, 4>(first, channel_ / 8 ^ line);
+    const int further = (pair.run * 8 * Across::phases + (pair.slot - first)) * lines * slot_bytes;
+    return reinterpret_cast<Staged*>(box(pair.down) + (own + channel_ % line_values * sizeof(Staged)) + further);
   }
 
-  // Adding what infinity lacks to fill its bits carries a NaN into the sign.
-  static DEVICE bool has_nan(const Sums& sums) {
-    constexpr u32 signs = lines == 2 ? 0x80000000 : 0x80008000;
-    constexpr u32 mantissas = lines == 2 ? 0x007FFFFF : is_same<Staged, f16> ? 0x03FF03FF : 0x007F007F;
-    u32 carries = 0;
-#pragma unroll
-    for (int pass = 0; pass < Own::passes; ++pass) {
-      const auto words = bit_cast<Vector<u32, 4 * lines>>(sums[pass]);
-#pragma unroll
-      for (int i = 0; i < 4 * lines; ++i) carries |= (words.at[i] & ~signs) + mantissas;
+  DEVICE void repair() const {
+    const s32 first_channel = share_.channel - 8 * Own::piece() + channel_;
+    if (channel_ == no_channel || first_channel >= p_.output.channels) return;
+#pragma unroll 1
+    for (int number = 0; number < 2 * pairs; ++number) {
+      const Pair pair(number / 2);
+      const auto pixel = p_.output.pixel(share_.column + pair.run * 8 * Across::phases + pair.slot);
+      const s32 y = share_.y + pair.down;
+      Staged* const sum = place(number / 2) + number % 2;
+      if (!p_.output.has(pixel) || u32(y - first_y_) >= rows_ || widen<f32>(*sum) == widen<f32>(*sum)) continue;
+      const Index<5> at = {pixel.image, first_channel + number % 2, 0, y, pixel.x};
+      const auto read = [&](const Index<5>& in) { return p_.input_tensor.read<f32>(in); };
+      *sum = narrow<Staged>(sum_by_definition<f32, Config::backward, Border::zeros>(p_, at, read));
     }
-    return carries & signs;
   }
 
   // Operands are read even for a piece that does not exist, so there they are read from the nearest that does.
-  DEVICE Element element(int pass, s32 y, int i) const {
+  DEVICE Index<5> index(int pass, int i) const {
     const auto& sheet = p_.output;
     const auto pixel = share_.pixel(pass);
-    const s64 channel = s64(min(share_.channel, sheet.channels - 8)) + i;
-    return {{min(pixel.image, sheet.images - 1), channel, 0, y, min(pixel.x, sheet.width - 1)}, u32(i)};
+    const s64 first = min(share_.channel, sheet.channels - 8);
+    const u32 y = min(max(share_.y, first_y_), sheet.height - 1);
+    return {u32(min(pixel.image, sheet.images - 1)), first + i, 0, y, u32(min(pixel.x, sheet.width - 1))};
   }
 
-  DEVICE void repair(char* row, s32 y) const {
-#pragma unroll 1
-    for (int number = 0; number < 8 * Own::passes; ++number) {
-      const int pass = number / 8, i = number % 8;
-      Staged* const sum = at(row, Own::slot(pass), 8 * Own::piece() + i);
-      if (!share_.exists(pass) || widen<f32>(*sum) == widen<f32>(*sum)) continue;
-      const auto read = [&](const Index<5>& in) { return p_.input_tensor.read<f32>(in); };
-      *sum = narrow<Staged>(sum_by_definition<f32, Config::backward, Border::zeros>(p_, element(pass, y, i), read));
+  DEVICE bool exists(int pass) const { return (u32(share_.y - first_y_) < rows_) & (share_.offsets[pass] != Own::absent); }
+
+  // One operand that is laid out as the output is, such as a residual, comes in whole pieces.
+  DEVICE Vector<Dst, 8> prefetch(int pass) const {
+    if (!Config::prefetches) return {};
+    const Dst* const row = p_.prefetched + (share_.row - p_.output.data);
+    return load_vector<8>(exists(pass) ? row + share_.offsets[pass] : p_.prefetched);
+  }
+
+  template <typename T> DEVICE Vector<Dst, 8> results(const char* row, int pass) const {
+    Vector<uint4, lines> words = {};
+#pragma unroll
+    for (int line = 0; line < lines; ++line) {
+      const char* const from = row + Own::template place<spacing, 4>(pass, lines, line);
+      if (Own::has_slot(pass)) words.at[line] = *reinterpret_cast<const uint4*>(from);
     }
-  }
-
-  template <typename T> DEVICE Vector<Dst, 8> results(const Vector<T, 8>& sums, int pass, s32 y) const {
+    auto sums = bit_cast<Vector<T, 8>>(words);
     if constexpr (sizeof(T) == 2) {
       return sums;
     } else {
-      Vector<f32, 8> values;
+      using Bits = Access<sizeof(Dst)>::Type;
+      const auto prefetched = bit_cast<Vector<Bits, 8>>(prefetch(pass));
 #pragma unroll
-      for (int i = 0; i < 8; ++i) values.at[i] = apply_steps(p_, sums.at[i], element(pass, y, i));
-      return narrow_all<Dst>(values);
+      for (int i = 0; i < 8; ++i) sums.at[i] = apply_steps(p_, sums.at[i], Element{index(pass, i), prefetched.at[i]});
+      return narrow_all<Dst>(sums);
     }
   }
 
   // An operand may be the output, so no load passes a store. All pieces therefore load before any stores.
-  DEVICE void send_row(char* row, s32 y) const {
+  DEVICE void send_row(const char* row) const {
     using Word = Access<alignof(Vector<Dst, 8>)>::Type;
     constexpr int count = 8 * sizeof(Dst) / sizeof(Word);
-    Sums sums;
-    take(row, sums);
-    if (Config::repairs && has_nan(sums)) repair(row, y), take(row, sums);
     Vector<Word, count> words[Own::passes];
 #pragma unroll
-    for (int pass = 0; pass < Own::passes; ++pass) words[pass] = bit_cast<Vector<Word, count>>(results(sums[pass], pass, y));
-    Dst* const to = share_.row(y);
+    for (int pass = 0; pass < Own::passes; ++pass) words[pass] = bit_cast<Vector<Word, count>>(results<Staged>(row, pass));
 #pragma unroll
     for (int i = 0; i < Own::passes * count; ++i) {
-      const s32 offset = share_.offsets[i / count];
-      ptx::store_word_if(offset != Own::absent, reinterpret_cast<Word*>(to + offset) + i % count, words[i / count].at[i % count]);
+      Word* const to = reinterpret_cast<Word*>(share_.row + share_.offsets[i / count]) + i % count;
+      ptx::store_word_if(exists(i / count), to, words[i / count].at[i % count]);
     }
   }
 
   const Params& p_;
-  const Own share_;
+  Own share_;
+  const u32 channel_;
+  const s32 first_y_;
+  const u32 rows_;
+  u32 box_ = 0;
 };

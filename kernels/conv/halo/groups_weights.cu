@@ -12,53 +12,61 @@
 
 using Rows = HaloRows<8>;
 using Sums = f32[Down::taps][Across::taps][8];
-using Gradients = u32[Config::runs / 2][4];
 
 constexpr int stage_bytes = Rows::stage_bytes + strip_pixels * slot_bytes;
 
 // The first piece of the output and of the input channels of a warp, in its set.
 struct Square { u32 outputs, inputs; };
 
-DEVICE void add_tile(const Params& p, Sums& sums, s32 set, Strips::Tile tile, Square square) {
-  const Rows rows(p.src, set, tile);
-  const Share<Config::Input, strip_pixels> diff_dst(p.dst, set, tile.strip * strip_pixels);
-  const u32 lane = threadIdx.x % 32, dst_slot = lane / 16 * 8 + lane % 8;
-  const u32 dst_at = Rows::stage_bytes + dst_slot * slot_bytes + swizzled<1, 8>(dst_slot, square.outputs + lane / 8 % 2);
+// `gradients[age]` are those of the row of diff_dst that came `age` steps ago.
+using Gradients = u32[Down::lag + 1][Config::runs / 2][4];
 
-  Gradients gradients[Down::lag + 1] = {};  // of the rows that came this many steps ago
-  const auto load = [&](s32 step, char* stage) {
-    rows.load(step, stage);
-    if (step < tile.rows) diff_dst.load<1, 8>(stage + Rows::stage_bytes, tile.first_row + step);
+DEVICE void take_gradients(Gradients& gradients, const char* stage, Square square) {
+  const u32 lane = threadIdx.x % 32, slot = lane / 16 * 8 + lane % 8;
+  const char* const first = stage + (slot * slot_bytes + swizzled<1, 8>(slot, square.outputs + lane / 8 % 2));
+  grow_older(gradients);
+#pragma unroll
+  for (int k = 0; k < Config::runs / 2; ++k) {
+    ptx::load_fragment<true>(gradients[0][k], first + Rows::stage_bytes + 16 * k * slot_bytes);
+  }
+}
+
+DEVICE void multiply(Sums& sums, const Gradients& gradients, const char* stage, Square square) {
+#pragma unroll
+  for (int number = 0; number < Config::runs / 2 * Down::step * Across::taps; ++number) {
+    const int across = number % Across::taps, row = number / Across::taps % Down::step;
+    const int k = number / Across::taps / Down::step;
+    const char* const first = stage + Rows::place(threadIdx.x % 16, across, square.inputs + threadIdx.x / 16 % 2);
+    u32 pixels[4];
+    ptx::load_fragment<true>(pixels, first + row * halo_bytes + 16 * k * Across::step * slot_bytes);
+#pragma unroll
+    for (int i = 0; i < 2 * Down::taps; ++i) {
+      const int down = i / 2, half = i % 2, offset = Down::offset(down);
+      if (offset % Down::step != row) continue;
+      ptx::mma<Config::Input>(sums[down][across] + 4 * half, gradients[offset / Down::step][k], pixels + 2 * half);
+    }
+  }
+}
+
+DEVICE void add_tile(const Params& p, Sums& sums, s32 set, Strips::Tile tile, Square square) {
+  Rows rows(p.src, set, tile, 0);
+  Share<Config::Input, strip_pixels> diff_dst(p.dst, set, tile.strip * strip_pixels, tile.first_row);
+  const auto load = [&](char* stage) {
+    rows.load(stage), diff_dst.load<1, 8>(stage + Rows::stage_bytes, tile.first_row + tile.rows);
   };
-  const Ring<stage_bytes, decltype(load)> ring = {load};
-  ring.start();
-  ring.run(tile.rows + Down::lag, [&](s32 step, const char* stage) {
-#pragma unroll
-    for (int age = Down::lag; age > 0; --age) memcpy(gradients[age], gradients[age - 1], sizeof(Gradients));
-    memset(gradients[0], 0, sizeof(Gradients));
-#pragma unroll
-    for (int k = 0; k < Config::runs / 2; ++k) {
-      if (step < tile.rows) ptx::load_fragment<true>(gradients[0][k], stage + dst_at + 16 * k * slot_bytes);
-    }
-#pragma unroll
-    for (int row = 0; row < Down::step; ++row) {
-      if (!rows.has(step, row)) continue;
-#pragma unroll
-      for (int number = 0; number < Config::runs / 2 * Across::taps; ++number) {
-        const int k = number / Across::taps, across = number % Across::taps;
-        const char* const first = stage + Rows::place(lane % 16, across, square.inputs + lane / 16);
-        u32 pixels[4];
-        ptx::load_fragment<true>(pixels, first + row * halo_bytes + 16 * k * Across::step * slot_bytes);
-#pragma unroll
-        for (int i = 0; i < 2 * Down::taps; ++i) {
-          const int down = i / 2, half = i % 2, offset = Down::offset(down);
-          if (offset % Down::step != row) continue;
-          ptx::mma<Config::Input>(sums[down][across] + 4 * half, gradients[offset / Down::step][k], pixels + 2 * half);
-        }
-      }
-    }
-  });
-  __syncthreads();
+  Ring<stage_bytes, decltype(load)> ring(load);
+
+  Gradients gradients = {};
+  s32 step = 0;
+#pragma unroll 1
+  for (; step < Rows::first_step(p.src, tile); ++step) take_gradients(gradients, ring.next(), square);
+#pragma unroll 1
+  for (; step < Rows::end_step(p.src, tile); ++step) {
+    const char* const stage = ring.next();
+    take_gradients(gradients, stage, square);
+    multiply(sums, gradients, stage, square);
+  }
+  ptx::await_copy_groups<0>(), __syncthreads();
 }
 
 // One of the eight pairs of channels that a lane has for each tap.
@@ -120,7 +128,8 @@ conv_halo_groups_weights(const __grid_constant__ Params p) {
 #pragma unroll
     for (int tap = 0; tap < taps; ++tap) {
       Vector<f32, width> own;
-      memcpy(&own, sums[tap / Across::taps][tap % Across::taps] + i, sizeof(own));
+#pragma unroll
+      for (int j = 0; j < width; ++j) own.at[j] = sums[tap / Across::taps][tap % Across::taps][i + j];
       has_nan |= (own.at[0] != own.at[0]) | (own.at[width - 1] != own.at[width - 1]);
       store_vector(place.at(p, tap / Across::taps, tap % Across::taps), narrow_all<Config::Dst>(own));
     }

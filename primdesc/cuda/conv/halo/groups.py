@@ -1,4 +1,4 @@
-"""The implementation cuda:halo_groups, for narrow groups. See kernels/conv/halo/groups_data.cu and groups_weights.cu."""
+"""The implementation cuda:halo_groups, for narrow groups: kernels/conv/halo/groups_data.cu and groups_weights.cu."""
 
 import struct
 from collections.abc import Iterator, Mapping
@@ -7,10 +7,12 @@ from dataclasses import replace
 from primdesc.backend import require
 from primdesc.cuda import fields
 from primdesc.cuda.conv.bias import bias_gradient
-from primdesc.cuda.conv.epilogue import _loaded_operand
+from primdesc.cuda.conv.epilogue import operand_field
 from primdesc.cuda.conv.halo.groups_shapes import SIDE, Shape, data_crew, shapes, weights_crew
 from primdesc.cuda.conv.halo.groups_sheets import PIECE, SLOT_CHANNELS, Sheets, WeightsSteps
 from primdesc.cuda.conv.limits import require_dense
+from primdesc.cuda.conv.splits import Splits
+from primdesc.cuda.conv.target import Target
 from primdesc.cuda.conv.weights_sums import WeightsSums
 from primdesc.cuda.conv.wgmma_gemm import require_half_types
 from primdesc.cuda.conv.wgmma_plans import unaligned_fallback
@@ -21,10 +23,8 @@ from primdesc.cuda.steps import chain
 from primdesc.dtypes import DataType
 from primdesc.problems import ConvProblem, Tensor
 
-EARLY = 1
 _MAX_STRIDE = 4
 _MAX_INDEX = 2**30
-_SUMS_ORDER = (0, 3, 4, 5, 1, 2)  # what a warp has of one tap lies together
 
 
 def plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan]:
@@ -80,8 +80,18 @@ def _staged(conv: ConvProblem) -> DataType:
 
 
 def _second_pass(shape: Shape) -> float:
-    has_one = shape.members > 1 and not shape.staged_bytes
-    return WeightsSums(shape.sheets.conv, shape.members).microseconds if has_one else 0
+    """The microseconds that partial sums add."""
+    if shape.members == 1 or shape.staged_bytes:
+        return 0
+    sums = WeightsSums(shape.sheets.conv, shape.members)
+    return sums.microseconds if _is_flat(shape.sheets.conv) else sums.microseconds + sums.conv.weights.size / 6e4
+
+
+def _is_flat(conv: ConvProblem) -> bool:
+    """Whether partial sums can have the very layout of diff_weights, so that the second pass need not find places."""
+    weights = conv.weights
+    span = sum((dim - 1) * stride for dim, stride in zip(weights.dims, weights.strides, strict=True)) + 1
+    return weights.strides[2] == 1 and span == weights.size and span % PIECE == 0
 
 
 def _launch(
@@ -101,30 +111,25 @@ def _launch(
         {"threads": 32 * shape.crew.warps, **sheets.config, **sizes, **config},
         {**common, **params},
         shape.sets * shape.members,
-        ("conv/halo/groups_sheet.cuh", "conv/filter.cuh"),
+        ("conv/halo/groups_sheet.cuh", "conv/filter.cuh", "conv/output.cuh"),
         functions,
         shape.shared_bytes,
     )
 
 
-def _operand(operand: Tensor) -> Field:
-    """`InPieces` where that can be."""
-    field, (batch, _, *spatial) = _loaded_operand(operand), operand.strides
-    if field.ctype != f"PerPixel<{operand.dtype}, 1>" or any(stride % PIECE for stride in (batch, *spatial)):
-        return field
-    return field._replace(ctype=f"InPieces<{operand.dtype}>", address_alignment=min(PIECE * operand.dtype.itemsize, 16))
-
-
 def _data_launch(shape: Shape) -> KernelLaunch:
-    sheets, crew, conv = shape.sheets, shape.crew, shape.sheets.conv
-    steps, strides = chain(conv.steps, conv.math, operand_field=_operand), WeightsSteps.of(conv)
+    sheets, crew, conv, output = shape.sheets, shape.crew, shape.sheets.conv, shape.sheets.conv.output
+    operands = (step.operand for step in conv.steps if step.operand)
+    prefetched = next((operand for operand in operands if replace(operand, name=output.name) == output), None)
+    steps = chain(conv.steps, conv.math, operand_field=lambda operand: operand_field(operand, prefetched))
+    strides = WeightsSteps.of(conv)
     inputs, outputs = sheets.group_channels
     vector_inputs = strides.vector("input", inputs, 4)
     vector_outputs = strides.vector("output", outputs, 2) if vector_inputs == 1 else 1
     config: dict[str, Constant] = {
         "Dst": conv.output.dtype,
         "Staged": _staged(conv),
-        "early": EARLY,
+        "prefetches": bool(prefetched),
         "depth": crew.products,
         "warp_outputs": crew.warp_outputs,
         "vector_inputs": vector_inputs,
@@ -136,6 +141,9 @@ def _data_launch(shape: Shape) -> KernelLaunch:
         "weights_steps": strides.field,
         "weights": fields.tensor(conv.weights, aligned=2 * vector_inputs * vector_outputs),
         **steps.params,
+        "prefetched": fields.pointer(
+            (prefetched or output).name, output.dtype, aligned=min(PIECE * output.dtype.itemsize, 16)
+        ),
         "input_tensor": fields.tensor(conv.input),
         "window": fields.window(conv.window, conv.src, conv.dst),
         "filter": fields.conv_filter(conv),
@@ -146,8 +154,16 @@ def _data_launch(shape: Shape) -> KernelLaunch:
 def _with_weights(plan: Plan, shape: Shape, device: DeviceInfo) -> Plan:
     """Through partial sums, unless each set has one block."""
     conv, crew = shape.sheets.conv, shape.crew
-    sums, is_split = WeightsSums(conv, shape.members, _SUMS_ORDER), shape.members > 1
-    target = replace(conv, weights=sums.tensor, flip=False) if is_split else conv
+    target, second, temporaries = conv, [], {}
+    if shape.members > 1 and _is_flat(conv):
+        flat = Tensor(conv.weights.name, conv.weights.dtype, *[(1, conv.weights.size, 1, 1, 1)] * 2, (0, 1, 0, 0, 0))
+        splits = Splits(Target(flat, DataType.f32, DataType.f32), shape.members)
+        target = replace(conv, weights=replace(conv.weights, name=splits.name, dtype=DataType.f32))
+        second, temporaries = [splits.sum_launch(device)], {splits.name: splits.nbytes}
+    elif shape.members > 1:
+        sums = WeightsSums(conv, shape.members)
+        target = replace(conv, weights=sums.tensor, flip=False)
+        second, temporaries = [sums.launch(device)], {sums.name: sums.nbytes}
     strides, dtype = WeightsSteps.of(target), target.weights.dtype
     vector = strides.vector("input", conv.group_ic, 2)
     squares = sum((4 * outputs + inputs) << 4 * warp for warp, (outputs, inputs) in enumerate(crew.squares))
@@ -161,7 +177,5 @@ def _with_weights(plan: Plan, shape: Shape, device: DeviceInfo) -> Plan:
         "members": fields.s32(shape.members),
     }
     launch = _launch("conv/halo/groups_weights.cu", shape, {"Dst": dtype, "vector_inputs": vector}, params)
-    plan = replace(plan, launches=(launch,))
-    if is_split:
-        plan = replace(plan, launches=(launch, sums.launch(device)), temporaries={sums.name: sums.nbytes})
+    plan = replace(plan, launches=(launch, *second), temporaries=temporaries)
     return plan.then(bias_gradient(conv, device)) if conv.diff_bias else plan

@@ -10,7 +10,6 @@ from primdesc.cuda.device import DeviceInfo
 
 SIDE = 16  # channels of a product
 _RUNS = (2, 4, 8, 16)
-_STAGES = (6, 4, 3, 2)
 _SM_REGISTERS, _MAX_REGISTERS, _OTHER_REGISTERS = 2**16, 255, 56
 _MAX_BLOCKS_PER_SM = 4
 _RESERVED_BYTES = 1024  # of shared memory, for each block
@@ -148,9 +147,16 @@ def shapes(sheets: Sheets, crew: Crew, staged_bytes: int, device: DeviceInfo) ->
         most = min(_SM_REGISTERS // (bare.registers * 128) * 4 // crew.warps, _MAX_BLOCKS_PER_SM)
         for blocks in range(most, 0, -1):
             room = (device.shared_bytes + _RESERVED_BYTES) // blocks - _RESERVED_BYTES
-            options = (bare._replace(stages=stages, blocks_per_sm=blocks) for stages in _STAGES)
+            options = (
+                bare._replace(stages=stages, blocks_per_sm=blocks) for stages in range(_most_stages(bare), 1, -1)
+            )
             if shape := next((option for option in options if option.shared_bytes <= room), None):
                 yield from _cuts(shape, blocks * device.sm_count)
+
+
+def _most_stages(shape: Shape) -> int:
+    """A deep ring hides latency behind short steps. With long ones it only delays the first row of other blocks."""
+    return max(6 - shape.runs * shape.crew.products // 4, 3)
 
 
 def _cuts(shape: Shape, at_once: int) -> Iterator[Shape]:
