@@ -1,4 +1,4 @@
-// A copy of ptx/copy.cuh under a predicate. The compiler would branch around it, and schedule nothing across the branch.
+// A copy of ptx/copy.cuh under a predicate. The compiler would branch around it, and move nothing across the branch.
 #pragma once
 
 #include "ptx/shared.cuh"

@@ -52,13 +52,13 @@ def check_random_layer(engine, direction, seed):
     case.check(engine, impl=draw.one_of(rng, variants(case, engine, GROUPS)), bound=1)
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("direction", NAMES)
 def test_random_layers(kernels, direction, seed):
     check_random_layer(kernels, direction, seed)
 
 
-@pytest.mark.parametrize("seed", range(4, 24))
+@pytest.mark.parametrize("seed", range(2, 24))
 @pytest.mark.parametrize("direction", NAMES)
 def test_more_random_layers(gpu, direction, seed):
     check_random_layer(gpu, direction, seed)
@@ -119,6 +119,51 @@ def test_nan_and_infinity_reach_only_their_own_windows(kernels, case):
 @pytest.mark.parametrize("direction", NAMES)
 def test_a_misaligned_pointer_runs_the_fallback(gpu, direction):
     layer(direction, (2, 32, 9, 9), 32, 3, groups=4).check(gpu, impl=GROUPS, misalign=2)
+
+
+def test_every_direction_reaches_past_2_to_the_31_elements(gpu):
+    import cupy
+
+    if cupy.cuda.Device(gpu.index).mem_info[0] < 16 * 2**30:
+        pytest.skip("needs 16 GiB of free GPU memory")
+    # Only the last image is not zero, so an offset that wrapped would read zeros, or write to an earlier image.
+    x = cupy.zeros((2100, 128, 128, 64), "float16")
+    x[-1] = 1
+    y, w = cupy.empty_like(x), cupy.ones((64, 1, 1, 8), "float16")
+    given, result, weights = dnn.Memory.wrap(x, "nhwc"), dnn.Memory.wrap(y, "nhwc"), dnn.Memory.wrap(w, "ohwi")
+    for direction, names in NAMES.items():
+        y.fill(cupy.nan)
+        memories = (
+            (result if direction == "BackwardData" else given),
+            weights,
+            (result if direction == "Forward" else given),
+        )
+        tensors = dict(zip(names, memories, strict=True))
+        descs = {name: memory.desc for name, memory in tensors.items()}
+        desc = getattr(dnn, f"Convolution{direction}Desc")(gpu, groups=8, impl=GROUPS, **descs)
+        dnn.Primitive(desc).execute(dnn.Stream(gpu), **tensors)
+        if direction == "BackwardWeights":
+            assert (w == 128 * 128).all()
+        else:
+            assert not y[:-1].view("uint64").any()
+            assert (y[-1] == 8).all()
+
+
+@pytest.mark.parametrize(
+    ("keywords", "reason"),
+    [
+        ({"groups": 1}, "there is 1 group"),
+        ({"src": (1, 64, 9, 9, 9)}, "is for 2-D images"),
+        ({"src": (1, 288, 9, 9)}, "a group has 72 by 16 channels"),
+        ({"kernel": 9}, "do not fit in the registers"),
+    ],
+)
+def test_a_refusal_says_why(keywords, reason):
+    case = layer(
+        "Forward", **{"src": (1, 64, 9, 9), "channels": 64, "kernel": 3, "groups": 4, "padding": 1, **keywords}
+    )
+    with pytest.raises(dnn.UnimplementedError, match=reason):
+        case.desc(planning_engine(H200), impl=GROUPS)
 
 
 @pytest.mark.parametrize("device", [A100, H200], ids=["sm_80", "sm_90"])

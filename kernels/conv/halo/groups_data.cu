@@ -1,8 +1,9 @@
 // Forward and backward-data convolution with narrow groups, on tensor cores, with the weights in registers.
 //
-// A block slides down one strip of the sheet, for one set of whole groups. Each warp has up to 16 of its output channels
-// as the rows of A, and reads a window of `Config::depth` times 16 input channels as B. One read of a row serves all taps
-// along H, whose sums stay in registers until their last row has passed. Strided backward data has sums for each phase.
+// A block slides down one strip of the sheet, for one set of whole groups. Each warp has up to 16 of its output
+// channels as the rows of A, and reads a window of `Config::depth` times 16 input channels as B. One read of a row
+// serves all taps along H, whose sums stay in registers until their last row has passed. Strided backward data has sums
+// for each phase. A step has no branch, so that its copies and stores are issued between its products.
 //
 // A holds zeros wherever the window is of another group, so a sum that turns out NaN is redone by the definition.
 //
@@ -95,7 +96,8 @@ conv_halo_groups_data(const __grid_constant__ Params p) {
   const s32 output = first_output + in_warp;
   const s32 input = (p.group_outputs.quotient(first_output) * p.group_inputs & -4) + threadIdx.x % 4 * 4;
   const bool has_row = in_warp < Config::warp_outputs;
-  const LoadedWeights loaded(p, set, output, input, has_row && set * p.output.set_channels + output < p.output.channels);
+  const bool has_output = has_row && set * p.output.set_channels + output < p.output.channels;
+  const LoadedWeights loaded(p, set, output, input, has_output);
 
   s32 step = Rows::first_step(p.input, tile);
   Rows rows(p.input, set, tile, step);

@@ -4,8 +4,8 @@
 
 #include "common/tensor.cuh"
 
-// Along one axis, position `j` of the grid has `phases` outputs, and tap `k` adds the input at `j * step + offset(k)` to
-// the one numbered `phase(k)`. Padding only shifts the sheets, so it changes no instruction.
+// Along one axis, position `j` of the grid has `phases` outputs, and tap `k` adds the input at `j * step + offset(k)`
+// to the one numbered `phase(k)`. Padding only shifts the sheets, so it changes no instruction.
 template <int Taps, int Stride, int Dilation, bool Backward> struct Slide {
   static constexpr int taps = Taps, step = Backward ? 1 : Stride, phases = Backward ? Stride : 1;
   static constexpr int reach = (Taps - 1) * Dilation / phases;

@@ -9,7 +9,7 @@
 // Those of one row of the grid: for each phase along H, each along W, and each run.
 using Sums = f32[Down::phases * Across::phases * Config::runs][4];
 
-// It has two boxes, and one is sent while the other is filled: each `send` takes what was `put` before the last barrier.
+// One of its two boxes is sent while the other is filled: each `send` takes what was `put` before the last barrier.
 class Outbox {
  public:
   static constexpr u32 no_channel = 64;
@@ -78,7 +78,7 @@ class Outbox {
       const auto pixel = p_.output.pixel(share_.column + pair.run * 8 * Across::phases + pair.slot);
       const s32 y = share_.y + pair.down;
       Staged* const sum = place(number / 2) + number % 2;
-      if (!p_.output.has(pixel) || u32(y - first_y_) >= rows_ || widen<f32>(*sum) == widen<f32>(*sum)) continue;
+      if (!p_.output.has(pixel) || !has_row(y) || widen<f32>(*sum) == widen<f32>(*sum)) continue;
       const Index<5> at = {pixel.image, first_channel + number % 2, 0, y, pixel.x};
       const auto read = [&](const Index<5>& in) { return p_.input_tensor.read<f32>(in); };
       *sum = narrow<Staged>(sum_by_definition<f32, Config::backward, Border::zeros>(p_, at, read));
@@ -94,7 +94,8 @@ class Outbox {
     return {u32(min(pixel.image, sheet.images - 1)), first + i, 0, y, u32(min(pixel.x, sheet.width - 1))};
   }
 
-  DEVICE bool exists(int pass) const { return (u32(share_.y - first_y_) < rows_) & (share_.offsets[pass] != Own::absent); }
+  DEVICE bool has_row(s32 y) const { return u32(y - first_y_) < rows_; }
+  DEVICE bool exists(int pass) const { return has_row(share_.y) & (share_.offsets[pass] != Own::absent); }
 
   // One operand that is laid out as the output is, such as a residual, comes in whole pieces.
   DEVICE Vector<Dst, 8> prefetch(int pass) const {
@@ -128,7 +129,9 @@ class Outbox {
     constexpr int count = 8 * sizeof(Dst) / sizeof(Word);
     Vector<Word, count> words[Own::passes];
 #pragma unroll
-    for (int pass = 0; pass < Own::passes; ++pass) words[pass] = bit_cast<Vector<Word, count>>(results<Staged>(row, pass));
+    for (int pass = 0; pass < Own::passes; ++pass) {
+      words[pass] = bit_cast<Vector<Word, count>>(results<Staged>(row, pass));
+    }
 #pragma unroll
     for (int i = 0; i < Own::passes * count; ++i) {
       Word* const to = reinterpret_cast<Word*>(share_.row + share_.offsets[i / count]) + i % count;

@@ -22,7 +22,7 @@ template <int Spacing, int Count> DEVICE u32 swizzled(u32 slot, u32 piece) {
   return (piece % 8 ^ slot / Spacing % Count * (8 / Count)) * 16;
 }
 
-// Moves each of `rows` one place on, and clears the first. NVRTC miscompiles this chain if it is written with memcpy.
+// Moves each of `rows` one place on, and clears the first. NVRTC miscompiles this if it is written with memcpy.
 template <typename T, int Rows, int Size> DEVICE void grow_older(T (&rows)[Rows][Size][4]) {
 #pragma unroll
   for (int i = Rows * Size * 4 - 1; i >= 0; --i) {
@@ -65,7 +65,8 @@ template <typename T, int Slots> struct Share {
   template <int Spacing, int Count> static DEVICE u32 place(int pass, int lines = 1, int line = 0) {
     const int repeats = pass * pass_slots / (Spacing * Count) * (Spacing * Count);
     const u32 own = threadIdx.x / 8 + (pass * pass_slots - repeats);
-    return own * lines * slot_bytes + swizzled<Spacing, Count>(own, piece() ^ line) + (repeats * lines + line) * slot_bytes;
+    const u32 first = own * lines * slot_bytes + swizzled<Spacing, Count>(own, piece() ^ line);
+    return first + (repeats * lines + line) * slot_bytes;
   }
 
   // The next row. What the tensor lacks becomes zeros, and so do the rows from `end` on.
@@ -98,7 +99,9 @@ template <int Count> class HaloRows {
 
   DEVICE void load(char* stage) {
 #pragma unroll
-    for (int row = 0; row < Down::step; ++row) share_.template load<Across::step, Count>(stage + row * halo_bytes, end_);
+    for (int row = 0; row < Down::step; ++row) {
+      share_.template load<Across::step, Count>(stage + row * halo_bytes, end_);
+    }
   }
 
   // Where the first row of a stage has a piece of what `tap` reads for `pixel`.

@@ -1,9 +1,9 @@
 // Backward-weights convolution with narrow groups, on tensor cores, with the sums in registers.
 //
-// A block slides down strips of the sheet, for one set of whole groups. Each warp has the sums of 16 by 16 of its channels
-// for all taps, and K is the pixels of a row. The last few rows of diff_dst stay in registers, so one read of a row of
-// src serves all taps along H. At the end, the block writes one of the partial sums that conv/sum_weights.cu adds up, or
-// the weights themselves if it is alone; what lies between the groups is dropped.
+// A block slides down strips of the sheet, for one set of whole groups. Each warp has the sums of 16 by 16 of its
+// channels for all taps, and K is the pixels of a row. The last few rows of diff_dst stay in registers, so one read of
+// a row of src serves all taps along H. At the end, the block writes one of the partial sums that a second pass adds
+// up, or the weights themselves if it is alone; what lies between the groups is dropped.
 //
 // The gaps of diff_dst are zeros that meet real pixels of src, so a sum that turns out NaN is redone by the definition.
 //
