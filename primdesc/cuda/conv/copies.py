@@ -15,7 +15,7 @@ from primdesc.cuda.conv.operands import K_INNERMOST, N_INNERMOST, PIXEL_ROWS, Op
 from primdesc.cuda.device import DeviceInfo
 from primdesc.cuda.plan import KernelLaunch
 from primdesc.cuda.tensor_map import ALIGNMENT
-from primdesc.problems import ConvProblem, ReorderProblem, Tensor
+from primdesc.problems import ConvProblem, Ints, ReorderProblem, Tensor
 
 # On an H200.
 _LAUNCH_MICROSECONDS = 2.2
@@ -50,16 +50,14 @@ class Restated:
     def through(self, conv: ConvProblem, name: str, copy: Operand, move: Move, advice: str) -> "Restated":
         """With `copy` in the place of the tensor `name`, which makes the problem `conv`."""
         is_written = copy.tensor.name == conv.output.name
-        deed = (
-            f"writes a {copy.tensor.name}, and moves that over" if is_written else f"first makes a {copy.tensor.name}"
-        )
+        deed = "first writes" if is_written else "first makes"
         return Restated(
             conv,
             (*self.copied, name),
             self.before + (move,) * (not is_written),
             self.after + (move,) * is_written,
             (*self.temporaries, copy),
-            (*self.notes, f"Each call {deed}; to avoid that, {advice}."),
+            (*self.notes, f"Each call {deed} a {copy.tensor.name}; to avoid that, {advice}."),
         )
 
 
@@ -137,19 +135,19 @@ def _with_border(given: Restated) -> Restated | None:
 def _skipping_unread(given: Restated) -> Restated:
     """Along an axis with one tap and no padding, src becomes only the positions that the stride reaches."""
     conv, window = given.conv, given.conv.window
-    dims, strides, steps, ends = list(conv.src.dims), list(conv.src.strides), list(window.strides), list(window.pad_end)
+    src = conv.src
     for i, axis in enumerate((2, 3, 4)):
-        is_plain = all(block.axis != axis for block in conv.src.blocks)
-        if window.kernel[i] == 1 and window.pad_begin[i] == 0 and ends[i] <= 0 and is_plain:
-            dims[axis] = conv.dst.dims[axis]
-            strides[axis], steps[i], ends[i] = strides[axis] * steps[i] * (dims[axis] > 1), 1, 0
-    padded_dims = tuple(
-        old if dim == was else dim for dim, was, old in zip(dims, conv.src.dims, conv.src.padded_dims, strict=True)
-    )
-    src = replace(conv.src, dims=tuple(dims), padded_dims=padded_dims, strides=tuple(strides))
-    return replace(
-        given, conv=replace(conv, src=src, window=replace(window, strides=tuple(steps), pad_end=tuple(ends)))
-    )
+        is_plain = all(block.axis != axis for block in src.blocks)
+        if window.kernel[i] == 1 and window.pad_begin[i] == 0 and window.pad_end[i] <= 0 and is_plain:
+            size = conv.dst.dims[axis]
+            src = replace(src, dims=_with(src.dims, axis, size), padded_dims=_with(src.padded_dims, axis, size))
+            src = replace(src, strides=_with(src.strides, axis, src.strides[axis] * window.strides[i] * (size > 1)))
+            window = replace(window, strides=_with(window.strides, i, 1), pad_end=_with(window.pad_end, i, 0))
+    return replace(given, conv=replace(conv, src=src, window=window))
+
+
+def _with(values: Ints, index: int, value: int) -> Ints:
+    return (*values[:index], value, *values[index + 1 :])
 
 
 def _with_operands(given: Restated, output: Tensor) -> Restated:

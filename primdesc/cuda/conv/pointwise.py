@@ -122,7 +122,7 @@ def _layer(conv: ConvProblem, device: DeviceInfo) -> _Layer:
     layer = _Layer(conv, *pitches, *unrolled)
     require(
         layer.inputs <= _MAX_LOADS * layer.load_width,
-        f"{conv.input.name} has {layer.inputs} channels, read {layer.load_width} at a time; the limit is {_MAX_LOADS} loads",
+        f"{conv.input.name} has {layer.inputs} channels in vectors of {layer.load_width}; {_MAX_LOADS} vectors fit",
     )
     return layer
 

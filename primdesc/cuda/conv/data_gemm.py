@@ -1,0 +1,106 @@
+"""A forward or backward-data convolution as kernels/conv/implicit_gemm.cu sees it, and the work that it is."""
+
+import math
+from dataclasses import dataclass
+
+from primdesc.cuda.conv.cost import Workload, slice_loads
+from primdesc.cuda.conv.epilogue import Epilogue
+from primdesc.cuda.conv.groups import group_inputs
+from primdesc.cuda.conv.im2col import Unfolded
+from primdesc.cuda.conv.operands import Operand
+from primdesc.cuda.conv.phases import AxisTaps, taps_by_phase
+from primdesc.cuda.conv.sliced import Sliced
+from primdesc.cuda.conv.target import Target
+from primdesc.cuda.conv.wgmma_gemm import SLICE, Pipeline, Tiling, slice_channels
+from primdesc.cuda.device import DeviceInfo
+from primdesc.cuda.tensor_map import ROW_BYTES
+from primdesc.problems import ConvProblem
+
+INSTRUCTION_K_BYTES = 32
+
+
+@dataclass(frozen=True)
+class DataGemm:
+    """The problem as the kernel sees it, before a tiling is chosen."""
+
+    conv: ConvProblem
+    axes: tuple[AxisTaps, ...]
+    input: Unfolded | Sliced
+    weights: Operand
+    target: Target
+    transposed: bool = False
+    tables: tuple[Operand, ...] = ()
+
+    @property
+    def channel_bytes(self) -> int:
+        """K, for one tap."""
+        return group_inputs(self.conv) * self.conv.input.dtype.itemsize
+
+    @property
+    def k_bytes(self) -> int:
+        """The narrowest row that holds a tap's channels, as TMA is slow to fill the rest with zeros."""
+        return next((size for size in (32, 64) if self.channel_bytes <= size), 128)
+
+    @property
+    def tap_steps(self) -> int:
+        """The steps along K for each tap."""
+        return math.ceil(self.channel_bytes / self.k_bytes)
+
+    @property
+    def short_k_bytes(self) -> int:
+        """What the last step of a tap multiplies."""
+        return (self.channel_bytes + -self.channel_bytes % INSTRUCTION_K_BYTES - 1) % self.k_bytes + 1
+
+    @property
+    def promotes(self) -> bool:
+        """Whether each step's sum is added in f32: fp8 tensor cores are precise enough only for an fp8 result."""
+        return self.conv.input.dtype.is_fp8 and not self.conv.output.dtype.is_fp8
+
+    def pipeline(self, tiling: Tiling, epilogue: Epilogue, device: DeviceInfo) -> Pipeline:
+        """For this input."""
+        copy_width = self.input.width if isinstance(self.input, Sliced) else 0
+        return Pipeline(tiling, self.k_bytes, epilogue, device, copy_width)
+
+    def tiles(self, tiling: Tiling) -> tuple[int, int]:
+        """Down the pixels, and across the channels of a group."""
+        return math.ceil(self.target.width / tiling.m), math.ceil(self.target.channels / tiling.n)
+
+    def workload(self, pipeline: Pipeline, splits: int) -> Workload:
+        """For the cost model."""
+        conv, tiling, taps = self.conv, pipeline.tiling, taps_by_phase(self.axes)
+        (down, across), itemsize = self.tiles(tiling), conv.input.dtype.itemsize
+        items, mean_steps = down * across * conv.groups * len(taps) * splits, sum(taps) * self.tap_steps / len(taps)
+        turns, columns = math.ceil(items / pipeline.device.sm_count), self.target.channels / across
+
+        tile_k = self.k_bytes // itemsize
+        if isinstance(self.input, Sliced):
+            input_rows, copies = float(tiling.m), self.input.copies(tile_k) * tiling.m / SLICE
+        else:  # a row that TMA must fill up with zeros takes it nearly twice as long
+            input_rows, copies = tiling.m * (1 + 0.8 * bool(self.channel_bytes % self.k_bytes) / self.tap_steps), 0
+        weights_rows, weights_row, tile_offset = columns, tile_k, 0
+        if self.transposed:
+            weights_rows = slice_loads(self.target.channels) * tile_k / across
+            weights_row, tile_offset = slice_channels(self.target.channels), tiling.n * (across > 1)
+        straddling = tiling.m * self.input.straddling(tile_k, group_inputs(conv) * (conv.groups > 1))
+        return Workload(
+            pipeline,
+            items,
+            math.ceil(mean_steps / splits) if splits > 1 else mean_steps,
+            input_rows + weights_rows,
+            self._memory_bytes(tiling),
+            imbalance=max(max(taps) * self.tap_steps - turns * mean_steps, 0) if splits == 1 else 0,
+            copies=copies,
+            straddling_rows=straddling + columns * self.weights.straddling(weights_row, tile_offset),
+            rereads=down * ROW_BYTES / (weights_row * itemsize),
+            stored_lines=tiling.m * pipeline.epilogue.lines_a_pixel(columns),
+        )
+
+    def _memory_bytes(self, tiling: Tiling) -> int:
+        """A tenth more where channels-first tiles make runs of only one cache line, on which memory is slower."""
+        conv, output = self.conv, self.conv.output
+        unfolded = self.target.width * sum(taps_by_phase(self.axes)) * conv.input.dims[1]
+        has_residual = any(step.operand and step.operand.size == output.size for step in conv.steps)
+        nbytes = (min(conv.input.size, unfolded) + conv.weights.size) * conv.input.dtype.itemsize
+        nbytes += output.size * (1 + has_residual) * output.dtype.itemsize
+        has_short_runs = tiling.m == SLICE and isinstance(self.input, Sliced) and self.input.along_pixels
+        return nbytes + has_short_runs * nbytes // 10
