@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import primdesc as dnn
+from primdesc.backend import Unsupported
+from primdesc.cuda.conv import toeplitz
 from primdesc.cuda.device import DeviceInfo
 from tests import oracle
 from tests.cases import Case
@@ -167,8 +169,9 @@ REFUSED = {
 
 @pytest.mark.parametrize("reason", REFUSED)
 def test_refusals(reason):
-    with pytest.raises(dnn.UnimplementedError, match=f"{IMPL} refuses: [^:]*{reason}"):
-        REFUSED[reason].desc(planning_engine(H200), impl=IMPL)
+    problem = REFUSED[reason].desc(planning_engine(H200), impl="cuda:direct").resolved.problem
+    with pytest.raises(Unsupported, match=reason):
+        next(toeplitz.plans(problem, H200))
 
 
 @pytest.mark.parametrize("direction", DIRECTIONS)
