@@ -62,7 +62,8 @@ DEVICE void stage_weights(const Params& p, Shared& shared) {
 }
 
 // A lane's share of pixels lane/4, lane/4 + 8 and so on.
-using Rows = Vector<Vector<u16, load_width>, 4 * steps / load_width>[2 * down];
+using Rows = Vector<Vector<Vector<u16, load_width>, 4 * steps / load_width>, 2 * down>;
+constexpr bool loads_early = load_width >= 4 && sizeof(Rows) <= 64;  // where there are registers for two strips
 
 DEVICE void load(const Params& p, s32 first, Rows& rows) {
   using Word = Access<2 * load_width>::Type;
@@ -74,7 +75,7 @@ DEVICE void load(const Params& p, s32 first, Rows& rows) {
     for (int value = 0; value < 4 * steps; value += load_width) {
       const bool exists = pixel < p.output.width && channel_of(lane_index(), value) < inputs;
       const Word word = exists ? __ldg(reinterpret_cast<const Word*>(own + 4 * value)) : Word{};
-      rows[row].at[value / load_width] = bit_cast<Vector<u16, load_width>>(word);
+      rows.at[row].at[value / load_width] = bit_cast<Vector<u16, load_width>>(word);
     }
   }
 }
@@ -85,7 +86,7 @@ DEVICE void multiply(const Shared& shared, const Rows& rows, int chunk, f32 (&su
     u32 a[down][4], b[2][4];
 #pragma unroll
     for (int i = 0; i < 4 * down; ++i) {
-      a[i / 4][i % 4] = bit_cast<Vector<u32, 2 * steps>>(rows[i / 4 * 2 + i % 2]).at[2 * step + i / 2 % 2];
+      a[i / 4][i % 4] = bit_cast<Vector<u32, 2 * steps>>(rows.at[i / 4 * 2 + i % 2]).at[2 * step + i / 2 % 2];
     }
 #pragma unroll
     for (int pair = 0; pair < 2; ++pair) {
@@ -148,14 +149,15 @@ extern "C" __global__ void __launch_bounds__(Config::threads, 1) conv_pointwise(
   const s32 stride = gridDim.x * (Config::threads / warp_size) * strip;
   s32 first = (threadIdx.x / warp_size * gridDim.x + blockIdx.x) * strip;
 
-  Rows rows;
+  Rows rows, next;
   load(p, first, rows), prefetch(p, first, results);
   stage_weights(p, shared);
   __syncthreads();
   for (; first < p.output.width; first += stride) {
+    if (loads_early) load(p, first + stride, next);
     if (Config::prefetches) ptx::await_copy_groups<0>();
     __syncwarp();
-    // With a count that it knew, the compiler would load the next strip early, into registers that are not there.
+    // With a count that it knew, the compiler would always load early, and run out of registers.
 #pragma unroll 1
     for (int chunk = 0; 32 * chunk < p.output.channels; ++chunk) {
       f32 sums[down][32] = {};
@@ -163,12 +165,13 @@ extern "C" __global__ void __launch_bounds__(Config::threads, 1) conv_pointwise(
       finish(p, sums, first, chunk, results);
     }
     __syncwarp();
-    load(p, first + stride, rows);
+    if (!loads_early) load(p, first + stride, rows);
     for_each_vector(p, first, [&](u32 element, s64 offset, bool exists) {
       using Word = Access<2 * store_width>::Type;
       ptx::store_word_if(exists, p.dst + offset, *reinterpret_cast<const Word*>(results + element));
     });
     prefetch(p, first + stride, results);
+    if (loads_early) rows = next;
   }
   if (Config::prefetches) ptx::await_copy_groups<0>();
 }

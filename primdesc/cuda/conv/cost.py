@@ -28,32 +28,32 @@ class Costs(NamedTuple):
     """Microseconds, unless a ratio. These are an H200's; `python -m benchmarks.tilings_fit` fits them."""
 
     launch: float = 2.38
-    extra_launch: float = 2.62
-    multiply: float = 0.25  # a step of 128 x 128 over 128 bytes of K, on an otherwise idle GPU
-    throttling: float = 0.279  # by how much that slows when every SM draws power
-    narrow: float = 0.244  # by how much a warpgroup of 64 columns is slower than one of 256, as it reads A more often
-    load: float = 0.0389  # 100 rows of a tile, from L2 to an SM, however short they are
-    contention: float = 1.74  # by how much that slows when every SM loads
-    straddle: float = 0.65  # by how much a row in two cache lines takes longer
+    extra_launch: float = 1.87
+    multiply: float = 0.243  # a step of 128 x 128 over 128 bytes of K, on an otherwise idle GPU
+    throttling: float = 0.402  # by how much that slows when every SM draws power
+    narrow: float = 0.234  # by how much a warpgroup of 64 columns is slower than one of 128, as it reads A more often
+    load: float = 0.0359  # 100 rows of a tile, from L2 to an SM, however short they are
+    contention: float = 1.5  # by how much that slows when every SM loads
+    straddle: float = 0.941  # by how much a row in two cache lines takes longer
     reread: float = 0.002  # one of the reads of the same cache line, which L2 serves one after another
-    line: float = 0.28  # 100 stores to a cache line
-    copy: float = 0.0075  # one of the instructions with which the producer warps copy
-    step: float = 0.0527  # the least that a step takes
-    latency: float = 0.915  # of a load, which the stages in flight must cover
-    tile: float = 0.196  # finding a tile, and draining its last step
-    store: float = 0.28  # a warpgroup's 64 x 64 results by TMA: 16-bit, 32-bit, and 8-bit with their scales
+    line: float = 0.258  # 100 stores to a cache line
+    copy: float = 0.00323  # that it adds to a step for each instruction with which the producer warps copy
+    step: float = 0.053  # the least that a step takes
+    latency: float = 0.898  # of a load, which the stages in flight must cover
+    tile: float = 0.314  # finding a tile, and draining its last step
+    store: float = 0.244  # a warpgroup's 64 x 64 results by TMA: 16-bit, 32-bit, and 8-bit with their scales
     store_wide: float = 0.26
     store_bytes: float = 0.508
-    store_sliced: float = 0.45  # and by slices, of which each instruction of a thread adds
-    store_vector: float = 0.024
-    store_scattered: float = 3.6
-    store_in_cluster: float = 0.65
-    cluster: float = 0.6  # its launch and its barriers
+    store_sliced: float = 0.395  # and by slices, of which each instruction of a thread adds
+    store_vector: float = 0.0134
+    store_scattered: float = 3.6  # where they are phases of a channels-first output
+    store_in_cluster: float = 0.421
+    cluster: float = 0.404  # its launch and its barriers
     store_by_rows: float = 1.5
     store_slowly: float = 2.45
     memory: float = 0.234  # an MB from or to device memory
-    exposed: float = 0.632  # the share of one tile's time in which device memory idles, at the start and the end
-    partial: float = 0.278  # an MB of partial sums, written and read again
+    exposed: float = 0.587  # the share of one tile's time in which device memory idles, at the start and the end
+    partial: float = 0.354  # an MB of partial sums, written and read again
     staging: float = 0.537  # an MB of a temporary
     overlap: float = 5.08  # the norm in which work that runs side by side adds up
 
@@ -71,9 +71,11 @@ def microseconds(work: Workload, costs: Costs = H200) -> float:
     turns = -(-work.items // device.sm_count)
     busy = work.items / (turns * device.sm_count)
     multiply = costs.multiply * tiling.m * tiling.n * k_bytes / 128**3 * (1 + costs.throttling * busy)
-    multiply *= 1 + costs.narrow * (256 / tiling.group_columns - 1) / 3
-    load = costs.load * (work.load_rows + costs.straddle * work.straddling_rows) / 100 * (1 + costs.contention * busy)
-    step = together(multiply, load, costs.copy * work.copies, costs.step, costs.latency / (work.pipeline.stages - 1))
+    multiply *= 1 + costs.narrow * max(128 / tiling.group_columns - 1, 0)
+    crowded = 1 if epilogue.cluster > 1 else busy  # a cluster takes SMs that lie side by side, and share their links
+    rows = work.load_rows + costs.straddle * work.straddling_rows
+    load = costs.load * rows / 100 * (1 + costs.contention * crowded) + costs.copy * work.copies
+    step = together(multiply, load, costs.step, costs.latency / (work.pipeline.stages - 1))
     main = work.steps * step
     slabs = tiling.group_rows * tiling.group_columns / 64**2
     if epilogue.cluster > 1:  # what limits it is the SM's link to the others
@@ -81,15 +83,12 @@ def microseconds(work: Workload, costs: Costs = H200) -> float:
     store = costs.tile + _slab_cost(epilogue, costs) * slabs
     later_turn = together(main, (main + store) / 2) if tiling.arrangement == "p" else main + store
     on_sm = main + store + (turns - 1) * later_turn + work.imbalance * step
+    on_link = turns * (work.steps * load + work.stored_lines * costs.line / 100)  # which loads and stores share
 
     in_memory = work.memory_bytes * costs.memory / 1e6 + costs.exposed * (min(main, 8 * step) + store)
     around = (work.launches - 1) * costs.extra_launch + costs.cluster * (epilogue.cluster > 1)
     around += (work.partial_bytes * costs.partial + work.staged_bytes * costs.staging) / 1e6
-    return (
-        costs.launch
-        + around
-        + together(on_sm, in_memory, turns * work.stored_lines * costs.line / 100, work.rereads * costs.reread)
-    )
+    return costs.launch + around + together(max(on_sm, on_link), in_memory, work.rereads * costs.reread)
 
 
 def slice_loads(channels: int) -> float:
@@ -103,9 +102,8 @@ def _slab_cost(epilogue: Epilogue, costs: Costs) -> float:
         return {1024: costs.store_bytes, 2048: costs.store, 4096: costs.store_wide}[epilogue.slab_bytes]
     if epilogue.cluster > 1:
         return costs.store_in_cluster
+    if epilogue.sliced and epilogue.sliced.has_gaps:
+        return costs.store_scattered
     if epilogue.sliced:
-        scattered = epilogue.sliced.along_pixels and epilogue.sliced.has_gaps
-        return (
-            costs.store_scattered if scattered else costs.store_sliced + costs.store_vector * 32 / epilogue.sliced.width
-        )
+        return costs.store_sliced + costs.store_vector * 32 / epilogue.sliced.width
     return costs.store_slowly if epilogue.slow_because else costs.store_by_rows
