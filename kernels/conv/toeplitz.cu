@@ -124,12 +124,6 @@ DEVICE void load_tile(const Params& p, const Tile& tile) {
   clear_zeros(p);
 }
 
-// Has the L2 cache fetch a share of what the next wave of blocks will read, so that memory works while we multiply.
-DEVICE void look_ahead(const Params& p) {
-  const s64 start = (s64(blockIdx.x) + p.shares.ahead) * p.shares.share, left = p.shares.bytes - start;
-  if (left > 0) ptx::prefetch((u64(p.input.data) + 15) / 16 * 16 + start, min(s64(p.shares.share), left));
-}
-
 extern "C" __global__ void __launch_bounds__(Config::threads, Config::resident_blocks)
 conv_toeplitz(const __grid_constant__ Params p) {
   s32 number = blockIdx.x;
@@ -139,7 +133,7 @@ conv_toeplitz(const __grid_constant__ Params p) {
   const u32 first_bands[2] = {ptx::kept(band_address(p, 0, 0)), ptx::kept(band_address(p, 0, 1))};
   const Reader reader(p, tile, lane_index() % tile_strips, lane_index() / tile_strips);
   await_tile();
-  if (threadIdx.x == 0) look_ahead(p);
+  if (threadIdx.x == 0) look_ahead(p.input.data, p.shares, blockIdx.x);
 
 #pragma unroll 1
   for (u32 turn = 0; turn < turns; ++turn) {

@@ -111,16 +111,14 @@ DEVICE void load_strips(const Params& p, const Tile& tile, s32 first) {
   }
 }
 
-// If `Config::overlaps`, the first round of `planes` is already on its way, and is replaced by that of the `next` tile.
-// Working out its addresses then fills the wait for the strips.
-DEVICE void load_tile(const Params& p, const Tile& tile, const Tile& next, PlaneRun& planes) {
+// If `Config::overlaps`, the first round of `planes` is already on its way.
+DEVICE void load_tile(const Params& p, const Tile& tile, const PlaneRun& planes) {
   constexpr s32 rest = Config::overlaps ? teams : 0;
   StripRun strips;
   if constexpr (Config::overlaps) fetch_strips(p, tile, 0, strips);
   __syncthreads();  // all have finished with the tile before
   if (Config::overlaps && takes_part(0, p.runs)) planes.store(p);
   load_planes(p, tile, rest);
-  if constexpr (Config::overlaps && !Config::late) fetch_planes(p, next, 0, planes);
   if (Config::overlaps && takes_part(0, tile_strips)) strips.store(p);
   load_strips(p, tile, rest);
 }
@@ -203,12 +201,14 @@ conv_toeplitz_weights(const __grid_constant__ Params p) {
 #pragma unroll 1
   for (s32 number = split + rank; number < p.tiles; number += p.splits) {
     const Tile next = tile_at(p, first_channel, number + p.splits);
-    load_tile(p, tile, next, planes);
+    load_tile(p, tile, planes);
     const Reader reader(p, tile, lane_index() / 16 * 8 + lane_index() % 8, lane_index() / 8 % 2);
     await_tile();
-    if constexpr (Config::overlaps && Config::late) add_channel(p, reader, 0), fetch_planes(p, next, 0, planes);
+    if (threadIdx.x == 0) look_ahead(p.diff_dst.data, p.shares, number * p.channel_tiles.value + first_channel / Config::channels);
+    // Loads hold up the ldmatrix behind them, so they start only once the tensor cores have work.
+    if constexpr (Config::overlaps) add_channel(p, reader, 0), fetch_planes(p, next, 0, planes);
 #pragma unroll 1
-    for (u32 turn = Config::overlaps && Config::late; turn < turns; ++turn) add_channel(p, reader, turn);
+    for (u32 turn = Config::overlaps; turn < turns; ++turn) add_channel(p, reader, turn);
     tile = next;
   }
 

@@ -37,6 +37,11 @@ class Box:
     tiles: int  # for one channel
 
     @property
+    def strips(self) -> int:
+        """Those of the 16 that are used."""
+        return self.images * self.d.strips * self.h.strips * self.w.strips
+
+    @property
     def column_chunks(self) -> int:
         """The chunks of the plane that lie one below the other."""
         return self.images * self.d.stored * self.h.stored

@@ -1,86 +1,83 @@
-"""The time that a tiling takes on an H200."""
+"""The time that a tiling takes. The constants are fitted to an H200, in cycles of one SM unless they say otherwise."""
 
 import math
 
 from primdesc.cuda.conv.toeplitz.boxes import STRIPS
 from primdesc.cuda.conv.toeplitz.tilings import Tiling
-from primdesc.cuda.conv.toeplitz.view import CHUNK, Moves, channel_step
+from primdesc.cuda.conv.toeplitz.view import CHUNK, Moves
 from primdesc.problems import Tensor
 
-K = {
-    "launch": 2.1,
-    "mma": 0.9,
-    "frag": 0.22,
-    "red": 4.3,
-    "chunk": 0.31,
-    "warp": 48.0,
-    "tap": 0.47,
-    "req": 1.1,
-    "req8": 1.2,
-    "pairs": 0.26,
-    "elements": 1.3,
-    "scatter": 3.0,
-    "lat": 360.0,
-    "alone": 2.1,
-    "wide": 0.7,
-    "bw": 3.1,
-    "cluster": 0.6,
-    "wtap": 0.29,
-    "narrow": 0.34,
-    "over": 0.28,
-    "share": 0.34,
-}
+_CYCLES_PER_MICROSECOND = 1755
+_BYTES_PER_MICROSECOND = 3e6
+_LAUNCH_MICROSECONDS = 2.2
+_CLUSTER_MICROSECONDS = 0.7
+
+_MMA = 0.96
+_FRAGMENT = 0.43  # one pass of ldmatrix over the banks
+_DIAGONALS = 3.2  # adding up a group of them
+_CHUNK = 0.23  # on its way into or out of shared memory
+_UNFINISHED_CHUNK = 0.7  # more, where sums go through shared memory unrounded
+_TAP = 0.44  # into or out of the table
+_ROUND = 48  # a warp's addresses for one round of loads
+
+# For eight elements of a tensor, in the order (load, store).
+_PAIRS = 0.39, 0.1
+_ELEMENTS = 0.6, 3.6
+_SCATTERED = 2.8, 24.0  # single elements, with other channels between the columns
+_SHORT_ROW = 0.39  # more, if a row is no longer than a chunk
+_OCTETS = 1.1  # for all of a pixel's octets in a block
+
+_ROUND_LATENCY = 210
+_WARP_SLOWNESS = 3.8  # how much longer one warp takes over its channels than the whole SM would
+_UNHIDDEN = 0.31  # the share of a block's own latency that other blocks never fill
 
 
 def microseconds(tiling: Tiling) -> float:
-    view, box, device = tiling.view, tiling.box, tiling.device
-    blocks = -(-tiling.splits * tiling.channel_tiles // device.sm_count)
-    tiles = blocks * -(-box.tiles // tiling.splits)
-    together = min(blocks, tiling.resident_blocks)
+    """Of the first launch."""
+    view = tiling.view
+    blocks = -(-tiling.splits * tiling.channel_tiles // tiling.device.sm_count)  # on the busiest SM
+    tiles = blocks * -(-tiling.box.tiles // tiling.splits)
+    work = tiling.channels * (_arithmetic(tiling) + _moves(tiling))
+    table = tiling.channels * math.prod(view.kernel) * _TAP
+    busy = tiles * (work + tiling.warps * tiling.rounds * _ROUND) + blocks * table
+    latency = tiling.rounds * _ROUND_LATENCY + work / tiling.warps * _WARP_SLOWNESS
+    waiting = tiles * latency / min(blocks, tiling.resident_blocks)
+
+    on_chip = (math.hypot(busy, waiting) + _UNHIDDEN * waiting) / _CYCLES_PER_MICROSECOND
+    memory = sum(t.size * t.dtype.itemsize for t in (view.input, view.output, *view.pixel_operands))
+    overlapped = math.cbrt(on_chip**3 + (memory / _BYTES_PER_MICROSECOND) ** 3)
+    return _LAUNCH_MICROSECONDS + overlapped + _CLUSTER_MICROSECONDS * (tiling.cluster > 1)
+
+
+def _arithmetic(tiling: Tiling) -> float:
+    """For one channel of a tile."""
+    view, rows = tiling.view, tiling.box.rows
     depth, height, _ = view.kernel
-    read = view.rows_read(box.rows)
-    products = depth * sum(min(row + 1, box.rows, height, box.rows + height - 1 - row) for row in read)
-    chunks = view.reach + (view.reach % 2 if view.for_weights else 0)
-    cycles = K["mma"] * products * chunks / 2 + K["frag"] * depth * len(read) * chunks * box.column_pitch[1]
-    if view.for_weights:
-        cycles += K["red"] * depth * height * len(view.diagonal_groups)
-    cycles += K["chunk"] * (box.plane_chunks + STRIPS * box.rows)
-    outputs = view.output.size / view.output.dims[1] / box.tiles
-    inputs = min(
-        box.plane_chunks * CHUNK,
-        outputs * box.plane_chunks / (box.images * box.d.strips * box.h.strips * box.rows * box.w.strips),
+    read = view.rows_read(rows)
+    chunks = view.reach + view.reach % 2 * view.for_weights
+    products = view.row_products(rows) * chunks / 2
+    diagonals = height * len(view.diagonal_groups) * view.for_weights
+    return depth * (
+        products * _MMA + len(read) * chunks * tiling.box.column_pitch[1] * _FRAGMENT + diagonals * _DIAGONALS
     )
-    operands = [step.operand for step in view.steps if step.operand and step.operand.size > step.operand.dims[1]]
-    cycles += inputs * _pixel_cycles(tiling, view.input, view.input_moves)
-    cycles += outputs * _pixel_cycles(tiling, view.output, view.output_moves) * (1 + len(operands))
-    if not view.for_weights and not view.finishes_early and view.output_moves != "pairs":
-        cycles += K["wide"] * STRIPS * box.rows
-    table = math.prod(view.kernel) * tiling.channels * K["wtap" if view.for_weights else "tap"]
-    busy = tiles * (cycles * tiling.channels + K["warp"] * tiling.warps * tiling.runs[1]) + blocks * table
-    rounds = tiling.runs[1] if view.input_moves != "pairs" else 1
-    waits = (
-        tiles
-        / together
-        * (
-            K["lat"] * (rounds + K["over"] * (view.for_weights + len(operands)))
-            + K["alone"] * cycles * tiling.channels / tiling.warps
-        )
-    )
-    nbytes = sum(t.size * t.dtype.itemsize for t in (view.input, view.output, *operands))
-    sm = math.hypot(busy, waits) / 1755 + K["share"] * waits / 1755
-    clustered = tiling.one_launch and tiling.splits > 1
-    return K["launch"] + (sm**3 + (nbytes / K["bw"] / 1e6) ** 3) ** (1 / 3) + K["cluster"] * clustered
 
 
-def second_pass(tiling: Tiling) -> float:
-    if not tiling.view.for_weights or tiling.one_launch or tiling.splits == 1:
-        return 0
-    return 2.2 + tiling.splits * tiling.view.weights.size * 4 / 3e6
+def _moves(tiling: Tiling) -> float:
+    """For one channel of a tile."""
+    view, box = tiling.view, tiling.box
+    strip_chunks = STRIPS * box.rows
+    cycles = (box.plane_chunks + strip_chunks) * _CHUNK + strip_chunks * _UNFINISHED_CHUNK * (view.strip_sets > 1)
+    outputs = view.output.size / view.output.dims[1] / box.tiles / CHUNK
+    inputs = outputs * box.plane_chunks / (box.strips * box.rows)
+    cycles += inputs * _access(tiling, view.input, view.input_moves, store=False)
+    cycles += outputs * _access(tiling, view.output, view.output_moves, store=not view.for_weights)
+    return cycles + outputs * len(view.pixel_operands) * _access(tiling, view.output, view.output_moves, store=False)
 
 
-def _pixel_cycles(tiling: Tiling, tensor: Tensor, moves: Moves) -> float:
+def _access(tiling: Tiling, tensor: Tensor, moves: Moves, store: bool) -> float:
     if moves == "octets":
-        return K["req8" if tiling.channels == 8 else "req"] / tiling.channels
+        return _OCTETS * CHUNK / tiling.channels
     if tensor.strides[4] * tiling.view.axes[2].dilation > CHUNK:
-        return K["scatter"] / CHUNK
-    return (K[moves] + K["narrow"] * CHUNK / min(tensor.dims[4], tiling.box.w.strips * CHUNK)) / CHUNK
+        return _SCATTERED[store]
+    row = min(tensor.dims[4], tiling.box.w.strips * CHUNK)
+    return (_PAIRS if moves == "pairs" else _ELEMENTS)[store] + _SHORT_ROW * CHUNK / row

@@ -17,7 +17,6 @@ _MAX_SHARE_BYTES = 2**17
 def shared_members(tiling: Tiling) -> tuple[dict[str, Constant], dict[str, Field]]:
     """What kernels/conv/toeplitz_tile.cuh and toeplitz_moves.cuh read."""
     view, box = tiling.view, tiling.box
-    column_runs, _ = tiling.runs
     config: dict[str, Constant] = {
         "threads": 32 * tiling.warps,
         "resident_blocks": tiling.register_blocks,
@@ -49,13 +48,13 @@ def shared_members(tiling: Tiling) -> tuple[dict[str, Constant], dict[str, Field
         "slot_bytes": tiling.slot_bytes,
         "turn_bytes": tiling.turn_bytes,
         "strips_offset": tiling.strips_offset,
-        "runs": box.plane_chunks // box.h.stored * column_runs,
+        "runs": box.plane_chunks // box.h.stored * tiling.column_runs,
         "run_rows": tiling.run_rows,
     }
     params = {
         **dict(zip("dhw", map(_axis, view.axes, (box.d, box.h, box.w)), strict=True)),
         "channel_tiles": fields.divisor(tiling.channel_tiles, 32),
-        "column_runs": _small_divisor(column_runs),
+        "column_runs": _small_divisor(tiling.column_runs),
         **{name: fields.s32(value) for name, value in numbers.items()},
         "input_steps": _integers("ByteSteps", *byte_steps(view.input)),
         "output_steps": _integers("ByteSteps", *byte_steps(view.output)),
@@ -76,9 +75,8 @@ def taps(weights: Tensor, flip: bool) -> Field:
     return _integers("TapSteps", last_tap_bytes(weights) if flip else 0, *steps)
 
 
-def shares(tiling: Tiling) -> Field:
-    """`Shares`. They are empty unless the input is dense, and a wave of tiles reads whole images of it."""
-    tensor = tiling.view.input
+def shares(tensor: Tensor, tiling: Tiling) -> Field:
+    """`Shares`. They are empty unless the tensor is dense, and a wave of tiles reads whole images of it."""
     images, nbytes = tensor.dims[0], tensor.size * tensor.dtype.itemsize
     tiles, ahead = tiling.box.tiles * tiling.channel_tiles, tiling.device.sm_count * tiling.resident_blocks
     share = -(-nbytes // (16 * tiles)) * 16

@@ -8,7 +8,7 @@ from primdesc.cuda import fields
 from primdesc.cuda.conv.toeplitz import costs, members
 from primdesc.cuda.conv.toeplitz.tilings import Tiling, tilings
 from primdesc.cuda.conv.toeplitz.view import CHUNK, in_octets, view_of
-from primdesc.cuda.conv.toeplitz.weights import weights_plan
+from primdesc.cuda.conv.toeplitz.weights import second_pass_microseconds, weights_plan
 from primdesc.cuda.device import DeviceInfo
 from primdesc.cuda.fields import Field
 from primdesc.cuda.plan import KernelLaunch, Plan
@@ -27,8 +27,9 @@ def plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan]:
     fallback = _plan(conv, unaligned)
     if fallback.alignments:  # of the scratchpad
         fallback = replace(fallback, fallback=_plan(conv, replace(unaligned, one_launch=True), scratchpad=False))
-    estimates = [(costs.microseconds(tiling), tiling) for tiling in tilings(view, device)]
-    for _, tiling in sorted(estimates, key=lambda each: each[0] + costs.second_pass(each[1])):
+    for tiling in sorted(
+        tilings(view, device), key=lambda t: costs.microseconds(t) + second_pass_microseconds(conv, t)
+    ):
         plan = _plan(conv, tiling)
         yield replace(plan, fallback=fallback) if plan.alignments else plan
 
@@ -63,9 +64,9 @@ def _data_launch(tiling: Tiling) -> KernelLaunch:
 
     steps = chain(view.steps, DataType.f32, operand_field=operand_field)
     config, params = members.shared_members(tiling)
-    config |= {"Dst": view.output.dtype, "finishes_early": view.finishes_early}
+    config |= {"Dst": view.output.dtype, "finishes_early": view.strip_sets == 1}
     params |= {
-        "shares": members.shares(tiling),
+        "shares": members.shares(view.input, tiling),
         "taps": members.taps(view.weights, view.flip),
         "weights": fields.tensor(view.weights.pick((0,))),
         "output": members.moved(view.output, view.output_moves),

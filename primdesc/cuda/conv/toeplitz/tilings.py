@@ -65,9 +65,8 @@ class Tiling:
     @functools.cached_property
     def slot_bytes(self) -> int:
         """Padded so that the slots and teams of a transposing move start in different banks."""
-        view = self.view
-        sets = 1 if view.for_weights or view.finishes_early else 0 if view.output_moves == "pairs" else 2
-        end = max(self._plane_end, self.strips_offset + sets * self.box.rows * STRIPS * CHUNK_BYTES)
+        strips_bytes = self.view.strip_sets * self.box.rows * STRIPS * CHUNK_BYTES
+        end = max(self._plane_end, self.strips_offset + strips_bytes)
         step = self.warp_teams * CHUNK_BYTES
         return end + (step - end) % (2 * step)
 
@@ -98,7 +97,7 @@ class Tiling:
         lean = view.border == "zeros" and self.device.sm == 90 and self.channels < 32
         if view.input_moves == "octets":
             needed = max(needed, 128 if view.for_weights else 80)
-        if not lean or (view.steps and not view.finishes_early):
+        if not lean or view.pixel_operands or view.strip_sets > 1:
             needed = max(needed, 128)
         return next((limit for limit in (64, 80, 128, 255) if needed <= limit), needed)
 
@@ -125,6 +124,11 @@ class Tiling:
         return max((size for size in _CLUSTERS if size <= most), default=1)
 
     @property
+    def cluster(self) -> int:
+        """The blocks that add up their sums among themselves."""
+        return self.splits if self.one_launch else 1
+
+    @property
     def overlaps(self) -> bool:
         """Whether backward weights has the registers to fetch a tile while it multiplies the one before."""
         view = self.view
@@ -138,24 +142,34 @@ class Tiling:
         return small and self.registers > 64 and self.channels > self.warps and not self.overlaps
 
     @property
-    def most_run_rows(self) -> int:
-        """The rows of octets that a thread can have in flight."""
+    def _most_run_rows(self) -> int:
+        """The rows that a thread can have in flight."""
         few, many = {"octets": (11, 14), "pairs": (32, 32), "elements": (4, 7)}[self.view.input_moves]
         return few if self.registers < 128 else many
 
     @functools.cached_property
-    def runs(self) -> tuple[int, int]:
-        """The runs that a column of one slice is loaded in, and the rounds that the block's teams take over all runs."""
+    def _runs(self) -> tuple[int, int]:
+        """The shortest runs that take the fewest rounds."""
         box, teams = self.box, self.warps * self.warp_teams
         columns = box.plane_chunks // box.h.stored
-        rounds = -(-columns * -(-box.h.stored // self.most_run_rows) // teams)
+        rounds = -(-columns * -(-box.h.stored // self._most_run_rows) // teams)
         run_rows = -(-box.h.stored // (rounds * teams // columns))
         return -(-box.h.stored // run_rows), rounds
 
     @property
+    def rounds(self) -> int:
+        """The rounds in which the block's teams take all runs."""
+        return self._runs[1]
+
+    @property
+    def column_runs(self) -> int:
+        """The runs that a column of one slice is loaded in."""
+        return self._runs[0]
+
+    @property
     def run_rows(self) -> int:
         """The rows of each run."""
-        return -(-self.box.h.stored // self.runs[0])
+        return -(-self.box.h.stored // self.column_runs)
 
     @property
     def run_class(self) -> range:

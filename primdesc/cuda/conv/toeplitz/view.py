@@ -64,7 +64,7 @@ class View:
     for_weights: bool
     aligned: bool = True  # whether the tensors' addresses may be taken to be aligned
 
-    @property
+    @functools.cached_property
     def kernel(self) -> Ints:
         """The taps along (D, H, W)."""
         return self.weights.dims[1:]
@@ -114,18 +114,30 @@ class View:
         first, end = h.inside
         return range(max(first - (h.outputs - 1) // rows * rows, 0), min(end, rows + h.kernel - 1))
 
-    @property
+    def row_products(self, rows: int) -> int:
+        """The pairs of one of those input rows with a row of the strip that reads it."""
+        taps = self.kernel[1]
+        return sum(min(row + 1, rows, taps, rows + taps - 1 - row) for row in self.rows_read(rows))
+
+    @functools.cached_property
     def diagonal_groups(self) -> range:
         """In backward weights, the groups of eight diagonals that hold taps."""
         last = min((self.kernel[2] - 1 - self.skipped_columns) // CHUNK, self.reach - 1)
         return range(-1 if self.skipped_columns > 0 else 0, last + 1)
 
     @functools.cached_property
-    def finishes_early(self) -> bool:
-        """Whether results can be finished and rounded before they are transposed."""
-        operands = [step.operand for step in self.steps if step.operand]
-        by_channel = all(operand.size == operand.dims[1] for operand in operands)
-        return by_channel and self.output_moves != "pairs" and self.output.dtype in (DataType.f16, DataType.bf16)
+    def pixel_operands(self) -> list[Tensor]:
+        """The operands of steps that do not go by the channel alone."""
+        return [step.operand for step in self.steps if step.operand and step.operand.size > step.operand.dims[1]]
+
+    @functools.cached_property
+    def strip_sets(self) -> int:
+        """The sets of 16-bit strips in shared memory: for diff_dst, for finished results, or two for sums."""
+        if self.for_weights:
+            return 1
+        if self.output_moves == "pairs":
+            return 0
+        return 2 if self.pixel_operands or self.output.dtype not in (DataType.f16, DataType.bf16) else 1
 
 
 def channel_step(tensor: Tensor) -> int:

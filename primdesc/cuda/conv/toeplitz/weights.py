@@ -11,15 +11,14 @@ from primdesc.cuda.plan import KernelLaunch, Plan
 from primdesc.dtypes import DataType
 from primdesc.problems import ConvProblem, Tensor, math_type
 
-LATE = False
 _NO_BIAS = fields.tensor(Tensor("", DataType.f32, (1, 1), (1, 1), (0, 0)))._replace(argument=None)
 
 
 def weights_plan(conv: ConvProblem, tiling: Tiling, scratchpad: bool) -> Plan:
     """Its estimate leaves out the first launch. With one split, the gradients are written in place."""
     view, as_weights = tiling.view, _bias_as_weights(conv)
-    splits, cluster = tiling.splits, tiling.splits if tiling.one_launch else 1
-    sums = [WeightsSums(each, splits) for each in (conv, as_weights) if each and splits > cluster]
+    splits, cluster = tiling.splits, tiling.cluster
+    sums = _partial_sums(conv, tiling)
     if sums:
         weights = _by_split(sums[0], view.tap_axes)
         bias = _by_split(sums[1], ()) if as_weights else None
@@ -29,10 +28,11 @@ def weights_plan(conv: ConvProblem, tiling: Tiling, scratchpad: bool) -> Plan:
 
     config, params = members.shared_members(tiling)
     config |= {"first_group": view.diagonal_groups.start, "groups": len(view.diagonal_groups), "has_bias": bool(bias)}
-    config |= {"cluster": cluster, "overlaps": tiling.overlaps, "late": LATE}
+    config |= {"cluster": cluster, "overlaps": tiling.overlaps}
     attribute = "#define CLUSTER_DIMS" + f" __cluster_dims__({cluster}, 1, 1)" * (cluster > 1)
     params |= {
         "tiles": fields.s32(tiling.box.tiles),
+        "shares": members.shares(view.output, tiling),
         "splits": fields.s32(splits),
         "taps": members.taps(weights, view.flip and not sums),
         "diff_dst": members.moved(view.output, view.output_moves),
@@ -53,6 +53,17 @@ def weights_plan(conv: ConvProblem, tiling: Tiling, scratchpad: bool) -> Plan:
         return plan
     separate = bias_gradient(conv, tiling.device)
     return plan.then(separate if scratchpad else separate.fallback or separate)
+
+
+def second_pass_microseconds(conv: ConvProblem, tiling: Tiling) -> float:
+    """What adding up the splits costs, which is nothing in the other directions."""
+    return sum(each.microseconds for each in _partial_sums(conv, tiling))
+
+
+def _partial_sums(conv: ConvProblem, tiling: Tiling) -> list[WeightsSums]:
+    if not tiling.view.for_weights or tiling.splits == tiling.cluster:
+        return []
+    return [WeightsSums(each, tiling.splits) for each in (conv, _bias_as_weights(conv)) if each]
 
 
 def _bias_as_weights(conv: ConvProblem) -> ConvProblem | None:
