@@ -94,6 +94,12 @@ def test_narrow_pixels_under_a_stride_with_a_residual(kernels, channels, stride)
     case.check(kernels, impl=HALO)
 
 
+@pytest.mark.parametrize("way", ["-byplanes", "-by32"])
+def test_a_halo_in_chunks(kernels, way):
+    case = layer("Forward", (1, 40, 7, 5, 11), 8, (3, 2, 1), strides=(2, 1, 1), dilation=(2, 1, 1), padding=1)
+    case.check(kernels, impl=next(each for each in variants(case, kernels, HALO) if way in each))
+
+
 # Keywords of `layer`. Each has more tiles than an H200 has teams.
 LAYERS = {
     "groups": {"src": (40, 80, 30, 28), "channels": 80, "kernel": 3, "groups": 20, "padding": 1},

@@ -4,7 +4,7 @@
 // A block lays out the weights of its slice of the channels once. Then each of its teams works through tiles on its
 // own, so that one's loads and stores run under another's products. A tile is runs of eight pixels along W. Its halo
 // serves several parts: packs of groups, ranges of output channels, or the phases of strided backward data. A halo
-// with too many channels comes in chunks instead.
+// that is too large comes in chunks instead, of its channels or of its taps along D.
 //
 // Tables from the planner say where each step of K lies in the halo, and which weights go with it. They hold zeros
 // between the groups of a pack and after the last tap, so a sum that turns out NaN is redone by the definition.
@@ -16,24 +16,25 @@
 
 using Loader = HaloLoader<team_threads, decltype(Params::input)>;
 
-// Shared memory holds the tables, the weights, and a halo for each team.
+// Shared memory holds the tables, the weights, and one or two halos for each team.
 extern "C" __global__ void __launch_bounds__(Config::threads, 1) conv_halo_data(const __grid_constant__ Params p) {
   const Run* const runs = reinterpret_cast<const Run*>(memory);
   const Column* const columns = reinterpret_cast<const Column*>(runs + 8 * Config::down);
   const s32 team = ptx::from_lane(threadIdx.x / team_threads, 0);  // the shuffle puts it in a uniform register
-  const u32 halo = p.halos_at + team * p.halo_bytes;
+  u32 halo = p.halos_at + team * Config::buffers * p.halo_bytes;
+  u32 next_halo = halo + (Config::buffers - 1) * p.halo_bytes;
 
   s32 member = blockIdx.x, set = p.slices.count.take_digit(member);
   const s32 cut = p.slices.outputs.cuts.take_digit(set), members = p.slices.count.quotient(gridDim.x);
-  const s32 chunks = Config::chunked ? p.slices.inputs.cuts.value : 1, stride = p.teams * members;
+  const s32 chunks = Config::chunked ? p.chunks : 1, stride = p.teams * members;
   const Channels outputs = p.slices.outputs.channels(set, cut);
   s32 tile = team < p.teams ? team * members + member : p.tiles.count;
 
-  const auto load = [&](const char* tables, s32 which, s32 chunk) {
+  const auto load = [&](u32 to, const char* tables, s32 which, s32 chunk) {
     if (which < p.tiles.count) {
-      const Channels inputs = p.slices.inputs.channels(set, chunk);
-      const Loader loader(p.input, tables + p.input.table_at, p.tiles.origin(which), inputs);
-      loader.load(halo, threadIdx.x % team_threads);
+      const Channels inputs = p.slices.inputs.channels(set, p.chunk_planes ? 0 : chunk);
+      const Loader loader(p.input, tables + p.input.table_at, p.tiles.origin(which), inputs, chunk * p.chunk_planes);
+      loader.load(to, threadIdx.x % team_threads);
     }
     ptx::end_copy_group();
   };
@@ -42,30 +43,36 @@ extern "C" __global__ void __launch_bounds__(Config::threads, 1) conv_halo_data(
   // Copies start before gathers. The first halo is awaited later, so that a team need not wait for the others'.
   const u16* const weights = reinterpret_cast<const u16*>(p.weights.data) + set * p.set_stride + cut * p.cut_stride;
   copy_tables(p.tables, p.table_bytes), ptx::end_copy_group();
-  if (Loader::asynchronous) load(p.tables, tile, 0);
+  if (Loader::asynchronous) load(halo, p.tables, tile, 0);
   lay_out_weights(p, weights, outputs.end - outputs.first);
-  if (!Loader::asynchronous) load(p.tables, tile, 0);
+  if (!Loader::asynchronous) load(halo, p.tables, tile, 0);
   ptx::await_copy_groups<1>(), publish_to_tensor_cores(), __syncthreads();
 
-  // Gathering needs the registers that hold the sums, so it waits until they are stored, if it can.
+  // With two buffers, the next halo is on its way during the products. With one, it is during the stores, unless
+  // gathering it needs the registers that hold the sums.
   constexpr bool loads_early = Loader::asynchronous || Config::chunked;
   for (; tile < p.tiles.count; tile += stride) {
     Store store(p, runs, columns, p.tiles.origin(tile), outputs);
     for (s32 number = 0; number < p.part_count; ++number) {
       const Part& part = p.parts.at[number];
-      const bool is_last = number == p.part_count - 1;
       Sums sums = {};
       for (s32 chunk = 0; chunk < chunks; ++chunk) {
+        const bool goes_on = chunk + 1 < chunks;
+        const auto load_next = [&] { load(next_halo, memory, goes_on ? tile : tile + stride, goes_on * (chunk + 1)); };
         if (number == 0) ptx::await_copy_groups<0>(), publish_to_tensor_cores(), meet();
+        if (number == 0 && Config::buffers == 2) load_next();
+
         constexpr u32 b_step = 2 * Config::columns;
         const Descriptor a = halo / piece_bytes + part.a_start, b = p.b + part.b_start + chunk * part.steps * b_step;
         multiply(sums, {p.a_tiles.at, p.a_steps.at + part.first_step, a, b, b_step}, 0, part.steps);
-        if (is_last) meet();
-        const bool goes_on = chunk + 1 < chunks;
-        if (is_last && loads_early) load(memory, goes_on ? tile : tile + stride, goes_on ? chunk + 1 : 0);
+        if (number < p.part_count - 1) continue;
+        const u32 used = halo;
+        halo = next_halo, next_halo = used;
+        if (Config::buffers == 1) meet();
+        if (Config::buffers == 1 && loads_early) load_next();
       }
       store.finish(sums);
     }
-    if (!loads_early) load(memory, tile + stride, 0);
+    if (!loads_early) load(halo, memory, tile + stride, 0);
   }
 }

@@ -15,10 +15,10 @@ template <int Threads, typename H> class HaloLoader {
   // Copies land once they are awaited. Gathered values pass through registers, and are there on return.
   static constexpr bool asynchronous = H::copy_bytes > 2;
 
-  DEVICE HaloLoader(const H& halo, const void* table, Spot origin, Channels channels)
+  DEVICE HaloLoader(const H& halo, const void* table, Spot origin, Channels channels, s32 planes_on = 0)
       : halo_(halo), table_(static_cast<const Slot*>(table)), channels_(channels),
-        first_{origin.n, origin.d * halo.steps.d + halo.lower.d, origin.h * halo.steps.h + halo.lower.h,
-               origin.w * halo.steps.w + halo.lower.w} {
+        first_{origin.n, origin.d * halo.steps.d + halo.lower.d + planes_on,
+               origin.h * halo.steps.h + halo.lower.h, origin.w * halo.steps.w + halo.lower.w} {
     const auto packed = [&](s32 n, s32 d, s32 h, s32 w) {
       return max(n, 0) * halo.units.n + max(d, 0) * halo.units.d + max(h, 0) * halo.units.h + max(w, 0);
     };

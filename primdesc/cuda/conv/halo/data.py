@@ -46,6 +46,7 @@ def _launch(shape: Shape) -> tuple[KernelLaunch, dict[str, bytes]]:
         "store_width": shape.store_width,
         "spans_pixels": shape.output.spans_pixels,
         "has_residual": residual is not None,
+        "buffers": shape.buffers,
         "chunked": shape.chunks > 1,
         "weights_access": f"WeightsAccess::{access}",
         "repairs": made.has_zeros,
@@ -59,6 +60,8 @@ def _launch(shape: Shape) -> tuple[KernelLaunch, dict[str, bytes]]:
         "halos_at": shape.halos_at,
         "halo_bytes": halo.nbytes,
         "teams": shape.teams,
+        "chunks": shape.chunks,
+        "chunk_planes": shape.chunk_planes,
         "part_count": shape.parts,
     }
     params = {
@@ -94,6 +97,6 @@ def _launch(shape: Shape) -> tuple[KernelLaunch, dict[str, bytes]]:
         shape.slices * shape.members,
         (*HEADERS, "conv/filter.cuh", "conv/output.cuh"),
         (*product.functions(conv.input.dtype, False, shape.device), steps.function),
-        shape.halos_at + shape.teams * halo.nbytes,
+        shape.halos_at + shape.teams * shape.buffers * halo.nbytes,
     )
     return launch, {_TABLES: made.shared, _WEIGHTS_TABLE: made.weights.tobytes()}

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from primdesc.cuda.conv.halo import costs
@@ -18,7 +18,7 @@ from primdesc.problems import ConvProblem
 
 _MAX_SUMS = 64  # registers of a thread
 _LIGHT_SUMS = 32  # with no more, six teams fit instead of four
-_CHUNKS = (64, 32, 16)
+_CHUNKS = (64, 32)
 _MAX_PARTS, _MAX_STEPS = 64, 256  # their tables are among the kernel's parameters
 
 
@@ -32,13 +32,14 @@ class Shape:
     product: Product
     column_parts: int
     halo: Halo
+    buffers: int = 1  # halos of each team
 
     @property
     def conv(self) -> ConvProblem:
         """The problem."""
         return self.output.conv
 
-    @property
+    @cached_property
     def store_width(self) -> int:
         """The values that a lane stores at once."""
         return self.output.store_width(self.product.columns, self.packing.outputs)
@@ -54,8 +55,15 @@ class Shape:
         return self.weights_strides.access(self.halo.source, self.packing)
 
     @property
+    def chunk_planes(self) -> int:
+        """From one chunk's planes to the next one's, or 0 if chunks are of the channels."""
+        return 0 if self.halo.source is self.output.source else self.output.axes[0].offset_step
+
+    @cached_property
     def chunks(self) -> int:
         """The halos of a tile."""
+        if self.chunk_planes:
+            return len(self.output.source.reaches[0].offsets[0])
         return -(-self.packing.packs * self.packing.inputs // self.halo.channels)
 
     @property
@@ -120,7 +128,7 @@ class Shape:
         """After the weights."""
         return self.weights_at + self.weights_pieces * PIECE_BYTES
 
-    @property
+    @cached_property
     def threads(self) -> int:
         """As many as the registers allow."""
         is_light = self.product.registers <= _LIGHT_SUMS and (self.halo.copy_bytes > 2 or self.halo.source.fold > 1)
@@ -128,17 +136,20 @@ class Shape:
         is_light &= all(operand.size == operand.dims[1] for operand in operands if operand)
         return TEAM_THREADS * (6 if is_light and self.conv.border == "zeros" else 4)
 
-    @property
+    @cached_property
     def teams(self) -> int:
         """Those that have room for a halo. The others only help with the weights."""
-        return min((self.device.shared_bytes - self.halos_at) // self.halo.nbytes, self.threads // TEAM_THREADS)
+        return min(
+            (self.device.shared_bytes - self.halos_at) // (self.buffers * self.halo.nbytes),
+            self.threads // TEAM_THREADS,
+        )
 
     @property
     def name(self) -> str:
         """Such as 128x16-4, for a product of 128 by 16 and four parts to a tile."""
-        chunks = f"-by{self.halo.channels}" * (self.chunks > 1)
+        chunks = f"-by{'planes' if self.chunk_planes else self.halo.channels}" * (self.chunks > 1)
         merged = f"-merged{'x'.join(map(str, self.output.phases))}" * self.output.merged
-        return f"{self.product.name}-{self.parts}{chunks}{merged}"
+        return f"{self.product.name}-{self.parts}{chunks}{merged}{'-twice' * (self.buffers > 1)}"
 
     @property
     def _part_bytes(self) -> int:
@@ -162,7 +173,7 @@ class Shape:
             tiles=waves * -(-self.tiles // self.members),
             at_once=self.teams,
             memory_bytes=2 * conv.input.size + (1 + residuals) * output.size * output.dtype.itemsize,
-            waits=self.chunks * (self.halo.copy_bytes > 2),
+            waits=self.chunks * (self.halo.copy_bytes > 2) / self.buffers**2,
             parts=self.parts * self.chunks,
             stores=values // width,
             partial_stores=values // width * (output.dims[1] > PIECE and width * output.dtype.itemsize < 8),
@@ -184,16 +195,25 @@ def shapes(conv: ConvProblem, device: DeviceInfo) -> Iterator[Shape]:
 
 
 def _fitting(device: DeviceInfo, output: Output, packing: Packing, product: Product) -> Iterator[Shape]:
-    """With all of a pack's outputs in a block, or some; and with all of its inputs in a halo, or chunks of them."""
-    source, inputs = output.source, packing.packs * packing.inputs
-    tile = best_slabs(output.grid, source.reaches, product.down)
-    all_parts, copy_bytes = -(-packing.outputs * output.merged_phases // product.columns), source.copy_bytes(inputs)
-    whole = output.merged or packing.packs > 1
-    for column_parts in {all_parts} if whole else {all_parts, -(-all_parts // 2), 1}:
-        for channels in (inputs, *(chunk for chunk in _CHUNKS if chunk < inputs)):
-            shape = Shape(
-                device, output, packing, product, column_parts, operand_halo(source, tile, channels, copy_bytes, False)
-            )
-            fits = shape.halo.can_load and shape.parts <= _MAX_PARTS and sum(shape.phase_steps) <= _MAX_STEPS
-            if fits and (channels == inputs or shape.parts == 1) and output.can_store(tile, shape.output_cut):
-                yield from [shape] * (shape.teams > 0)
+    """With all of a pack's outputs in a block, or some; and with a whole halo, or chunks of it."""
+    all_parts = -(-packing.outputs * output.merged_phases // product.columns)
+    halos = list(_halos(output, packing.packs * packing.inputs, product.down))
+    for column_parts in {all_parts} if output.merged or packing.packs > 1 else {all_parts, -(-all_parts // 2), 1}:
+        for halo in halos:
+            shape = Shape(device, output, packing, product, column_parts, halo)
+            is_short = shape.parts <= (_MAX_PARTS if shape.chunks == 1 else 1) and sum(shape.phase_steps) <= _MAX_STEPS
+            if not (is_short and shape.teams > 0 and halo.can_load and output.can_store(halo.tile, shape.output_cut)):
+                continue
+            twice = replace(shape, buffers=2)
+            yield from [twice] * (halo.copy_bytes > 2 and twice.teams > 0)
+            if halo.copy_bytes == 2 or twice.teams < shape.teams:
+                yield shape
+
+
+def _halos(output: Output, inputs: int, slabs: int) -> Iterator[Halo]:
+    source, copy_bytes = output.source, output.source.copy_bytes(inputs)
+    ways = [(source, channels) for channels in (inputs, *(chunk for chunk in _CHUNKS if chunk < inputs))]
+    if output.phases[0] == 1 and source.reaches[0].beyond and source.fold == 1:
+        ways.append((source.by_planes, inputs))
+    for each, channels in ways:
+        yield operand_halo(each, best_slabs(output.grid, each.reaches, slabs), channels, copy_bytes, transposed=False)

@@ -43,8 +43,9 @@ def tables(shape: Shape) -> Tables:
             b_start += len(pieces) * product.columns * shape.chunks
             own = _columns(shape, numbers, pack, first + loaded)
             for chunk in range(shape.chunks):
-                inputs = chunk * halo.channels + PIECE * (pack * shape.pack_pieces + pieces[:, 3])
-                weights.append(_weights_pieces(shape, pieces[:, :3], inputs, is_real, own))
+                planes, channels = (chunk * shape.chunk_planes, 0) if shape.chunk_planes else (0, chunk * halo.channels)
+                inputs = channels + PIECE * (pack * shape.pack_pieces + pieces[:, 3])
+                weights.append(_weights_pieces(shape, pieces[:, :3] + (planes, 0, 0), inputs, is_real, own))
         first_step += len(pieces) // 2
 
     places, slots = _runs_by_slab(halo)

@@ -2,7 +2,7 @@
 
 import math
 import struct
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -42,6 +42,13 @@ class Source:
             lead = low % pixels if channels % copy else 0
         reaches = Reach.of(d, 1, merged), Reach.of(h, 1, merged), Reach.of(w, fold, merged, lead)
         return cls(tensor, reaches, border, fold, copy)
+
+    @cached_property
+    def by_planes(self) -> "Source":
+        """The same, read by one tap along D at a time."""
+        d, h, w = self.reaches
+        one = d._replace(offsets=((d.lower,),), slot_step=d.stride * d.slot_step, stride=1, beyond=0)
+        return replace(self, reaches=(one, h, w))
 
     @property
     def piece_taps(self) -> Array:
