@@ -30,7 +30,7 @@ def test_the_code_of_a_page_runs(name, tmp_path, monkeypatch):
         if "packed.safetensors" in block:
             weights = {"conv1.weight": np.ones((8, 3, 3, 3), np.float32)}
             pytest.importorskip("safetensors.numpy").save_file(weights, "model.safetensors")
-            assert main(["reorder", "model.safetensors", "packed.safetensors", "--to", "OIhw4i4o"]) == 0
+            assert main(["reorder", "model.safetensors", "packed.safetensors", "--from=oihw", "--to=OIhw4i4o"]) == 0
         exec(compile(block, name, "exec"), namespace)
 
 

@@ -59,7 +59,10 @@ def finish(array: Array) -> None:
 
 def without_out(out: object) -> None:
     """Refuse `out=` in a call that PyTorch tracks."""
-    check(out is None, "out is given; expected none where a tensor requires a gradient, or under autocast")
+    check(
+        out is None,
+        "out is given; expected none where a tensor requires a gradient, under autocast or in torch.compile",
+    )
 
 
 def is_channels_last(shape: Sequence[Any], strides: Sequence[Any]) -> bool:

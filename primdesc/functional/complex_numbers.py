@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from primdesc.errors import check
+from primdesc.errors import InvalidArgumentError, check
 from primdesc.functional.arrays import check_out, is_channels_last
 from primdesc.functional.libraries import Array, known, type_name
 
@@ -10,6 +10,11 @@ from primdesc.functional.libraries import Array, known, type_name
 def is_complex(array: Array) -> bool:
     """Whether it holds complex numbers."""
     return array is not None and type_name(array.dtype).startswith("complex")
+
+
+def refuse_activation(activation: object) -> None:
+    """Complex numbers take none."""
+    check(activation is None, f"activation is {activation!r}; expected none on complex arrays")
 
 
 def convolve(
@@ -33,7 +38,10 @@ def convolve(
     matrix = weight_xp.stack([weight_xp.stack(row, 2) for row in rows], 1)
     matrix = matrix.reshape(2 * weight.shape[0], 2 * weight.shape[1], *weight.shape[2:])
 
-    result = xp.moveaxis(real(pixels, matrix, None if bias is None else pairs(bias).reshape(-1)), 1, -1)
+    try:
+        result = xp.moveaxis(real(pixels, matrix, None if bias is None else pairs(bias).reshape(-1)), 1, -1)
+    except InvalidArgumentError as error:
+        raise InvalidArgumentError(f"{error} (each complex channel counts as two)") from None
     result = xp.moveaxis(library.from_pairs(result.reshape(*result.shape[:-1], result.shape[-1] // 2, 2)), -1, 1)
     if out is None:
         return result if is_channels_last(input.shape, library.strides(input)) else library.contiguous(result)

@@ -87,6 +87,11 @@ def conv_transpose(
 def _convolve(input: Array, weight: Array, bias: Array, options: Options, out: Array = None) -> Array:
     (input, library), (weight, weight_library) = known(input, "input"), known(weight, "weight")
     bias = None if bias is None else known(bias, "bias")[0]
+    if library.is_tracked(input, weight, bias):
+        from primdesc.torch.functions import tracked_convolution
+
+        without_out(out)
+        return tracked_convolution(input, weight, bias, options)
     rank = spatial_rank(input.shape, weight.shape)
     if out is not None:
         check_out(out)
@@ -96,16 +101,11 @@ def _convolve(input: Array, weight: Array, bias: Array, options: Options, out: A
 
     types = _classify(input.dtype, weight.dtype, None if bias is None else bias.dtype)
     if types == "complex":
-        check(options.activation is None, f"activation is {options.activation!r}; expected none on complex arrays")
+        complex_numbers.refuse_activation(options.activation)
         real = functools.partial(_convolve, options=options)
         return complex_numbers.convolve(real, input, weight, bias, options.transposed, out)
     if types != "as they are":
         weight = weight_library.copy(weight, types)
-    if library.is_tracked(input, weight, bias):
-        from primdesc.torch.functions import tracked_convolution
-
-        without_out(out)
-        return tracked_convolution(input, weight, bias, options)
     if options.transposed:
         weight = transposed_view(weight, options.groups)
         if not isinstance(options.output_padding, int) or options.output_padding:

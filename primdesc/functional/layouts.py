@@ -4,10 +4,11 @@ import functools
 from typing import Any
 
 import primdesc as dnn
+from primdesc.dtypes import BY_NUMPY_NAME
 from primdesc.errors import check
 from primdesc.functional.arrays import finish, output_memory, usable
 from primdesc.functional.calls import Site, run
-from primdesc.functional.libraries import Array, Jax, known, requested_type
+from primdesc.functional.libraries import Array, Jax, known, requested_type, type_name
 from primdesc.values import as_instance, show
 
 _TORCH_FORMATS = {"torch.contiguous_format": "abx", "torch.channels_last": "acdb", "torch.channels_last_3d": "acdeb"}
@@ -28,6 +29,13 @@ def reorder(
     check(
         not (getattr(input, "requires_grad", False) and library.is_tracked(input)),
         "input requires a gradient, which reorder does not pass on; expected input.detach(), or Tensor.to",
+    )
+    check(
+        type_name(input.dtype) in BY_NUMPY_NAME
+        or dtype is not None
+        or out is not None
+        or isinstance(layout, dnn.MemoryDesc),
+        f"input holds {input.dtype}; expected one of primdesc's types, or a dtype to convert it to",
     )
     if source is None and not _is_blocked(layout):
         if isinstance(library, Jax) and out is None:  # its arrays have no strides

@@ -140,11 +140,13 @@ class _Torch(Library):
 
     def is_tracked(self, *arrays: Array) -> bool:
         torch = self.xp
+        if torch.compiler.is_compiling() or torch.autograd.forward_ad._current_level >= 0:
+            return True
         if torch.is_grad_enabled():
             for array in arrays:
                 if getattr(array, "requires_grad", False):
                     return True
-        return bool(torch.is_autocast_enabled("cuda" if arrays[0].is_cuda else "cpu"))
+        return bool(torch.is_autocast_enabled("cuda" if arrays[0].is_cuda else "cpu") and arrays[0].is_floating_point())
 
     def wrote(self, array: Array) -> None:
         self.xp.autograd.graph.increment_version(array)

@@ -24,7 +24,7 @@ from primdesc.functional.windows import (
 from primdesc.ops.geometry import Padding
 from primdesc.torch import convolution, pooling, softmaxes
 from primdesc.torch.operators import Tensor, autocast_type, dense, has_channels_last, memory_format
-from primdesc.values import as_choice, show
+from primdesc.values import as_choice
 
 # Of the result, alpha and beta.
 _ACTIVATIONS: dict[str, Callable[[Tensor, float, float], Tensor]] = {
@@ -76,6 +76,8 @@ def _convolve(input: Tensor, weight: Tensor, bias: Tensor, *options: Any) -> Ten
     stride, padding, dilation, groups, output_padding, padding_mode = options
     _check_tensor(input, "input")
     _check_tensor(weight, "weight")
+    if bias is not None:
+        _check_tensor(bias, "bias")
     rank, transposed = spatial_rank(input.shape, weight.shape), output_padding is not None
     if input.ndim == rank + 1:
         return _convolve(input[None], weight, bias, *options)[0]
@@ -113,6 +115,8 @@ def _padding(
         return tuple([pair[0] for pair in pairs]), tuple([pair[1] for pair in pairs])
     if padding not in ("same", "valid"):
         raise InvalidArgumentError(f"padding is {padding!r}; expected numbers, 'same' or 'valid'")
+    if not all(isinstance(step, int) for step in (*stride, *dilation)):
+        raise InvalidArgumentError(f"stride is {stride} and dilation is {dilation}; expected integers")
     totals = []
     for size, k, s, d in zip(sizes, kernel, stride, dilation, strict=True):
         last = s if transposed or s <= 1 else int(size - 1) % s + 1  # the positions under the last stride
@@ -133,9 +137,19 @@ def tracked_convolution(input: Tensor, weight: Tensor, bias: Tensor, options: Op
     result = _convolve(input, weight, bias, *geometry, output_padding, options.padding_mode)
     if options.activation is None:
         return result
-    op = as_post_op(options.activation)
-    name = op.algorithm.short.removesuffix("_v2")
-    return _ACTIVATIONS[name](result, op.alpha, op.beta) if name in _ACTIVATIONS else getattr(torch, name)(result)
+    if result.is_complex():
+        complex_numbers.refuse_activation(options.activation)
+    name, alpha, beta = _spelled_out(options.activation)
+    return _ACTIVATIONS[name](result, alpha, beta) if name in _ACTIVATIONS else getattr(torch, name)(result)
+
+
+def _spelled_out(activation: str | dnn.Eltwise) -> tuple[str, float, float]:
+    op = as_post_op(activation)
+    return op.algorithm.short.removesuffix("_v2"), op.alpha, op.beta
+
+
+# The compiler cannot trace a pydantic model. `assume_constant_result` sets this mark, but takes seconds to import.
+vars(_spelled_out)["_dynamo_marked_constant"] = True
 
 
 def softmax(input: Tensor, dim: int | None = -1, dtype: Any = None) -> Tensor:
@@ -211,4 +225,4 @@ def _pool(input: Tensor, rank: int, *options: Any) -> tuple[Tensor, Tensor]:
 
 def _check_tensor(value: object, name: str) -> None:
     if not isinstance(value, torch.Tensor):
-        raise InvalidArgumentError(f"{name} is {show(value)}; expected a torch.Tensor")
+        raise InvalidArgumentError(f"{name} is a {type(value).__name__}; expected a torch.Tensor")

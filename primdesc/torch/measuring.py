@@ -102,6 +102,8 @@ def observe(model: Any, example: Any, layers: Sequence[Any]) -> dict[Any, list[C
     def note(layer: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         kwargs = dict(kwargs)
         input, *rest = args or [kwargs.pop("input")]
+        if not isinstance(input, torch.Tensor):  # the layer says what it expected
+            return
         device = input.device
         is_cast = device.type in ("cpu", "cuda") and torch.is_autocast_enabled(device.type)
         state = torch.is_grad_enabled(), torch.get_autocast_dtype(device.type) if is_cast else None

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import torch
+from torch.autograd import forward_ad
 
 from primdesc.functional.arrays import is_channels_last
 
@@ -58,7 +59,9 @@ class Operator:
                 if type(tensor) not in _PLAIN or tensor.is_meta:
                     return self.op(*inputs)
                 needs_gradient |= tensor.requires_grad
-        return self._apply(*inputs) if needs_gradient and torch.is_grad_enabled() else self._kernel(*inputs)
+        if (needs_gradient and torch.is_grad_enabled()) or forward_ad._current_level >= 0:
+            return self._apply(*inputs)  # which refuses a tangent of forward mode, where the kernel would drop it
+        return self._kernel(*inputs)
 
     def under_autocast(self, cast: Callable[..., tuple[Any, ...]]) -> None:
         """Make a direct call of the custom op pass its inputs through `cast`, as our functions do."""

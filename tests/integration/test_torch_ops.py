@@ -1,5 +1,7 @@
 """`primdesc.torch`'s functions and custom ops under autograd, autocast, tracers, streams and graphs."""
 
+import functools
+
 import pytest
 
 import primdesc as dnn
@@ -91,6 +93,21 @@ def test_one_whole_graph_is_traced(torch_device, backend, sizes):
         torch.testing.assert_close(got, want, rtol=1e-4, atol=1e-3)
 
 
+def test_the_plain_functions_are_traced_too():
+    F = dnn.functional
+    plain = functools.partial(F.conv, activation="abs"), F.conv_transpose, F.max_pool, F.avg_pool, F.log_softmax
+    tensors = [torch.randn(shape) for shape in ((2, 3, 8, 8), (8, 3, 3, 3), (8,))]
+    traced = torch.compile(network, backend="eager", fullgraph=True)
+    torch.testing.assert_close(traced(plain, *tensors), network(plain, *tensors), rtol=1e-4, atol=1e-3)
+
+
+def test_forward_mode_is_refused_and_not_dropped():
+    forward_ad = torch.autograd.forward_ad
+    for softmax in P.softmax, dnn.functional.softmax:
+        with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="jvp"):
+            softmax(forward_ad.make_dual(torch.ones(3), torch.ones(3)))
+
+
 def test_autocast_gives_pytorchs_types_and_f32_gradients(torch_device):
     x, w, b = (random(*shape, device=torch_device) for shape in ((2, 8, 9, 9), (16, 8, 3, 3), (16,)))
     with torch.autocast(torch_device, torch.bfloat16):
@@ -153,7 +170,7 @@ def test_awkward_tensors():
         torch.testing.assert_close(dnn.functional.softmax(tensor).float(), values.softmax(0))
     with invalid("input", "sparse"):
         dnn.functional.softmax(values.to_sparse())
-    with invalid("input is [1]"):
+    with invalid("input is a list"):
         P.softmax([1])
     with invalid("input holds s32"):
         P.conv(torch.ones(1, 1, 3, dtype=torch.int32), torch.ones(1, 1, 2))
