@@ -198,6 +198,19 @@ def test_the_work_is_on_cupys_current_stream(gpu):
     np.testing.assert_array_equal(doubled.get(), 2 * WANT)
 
 
+def test_a_call_can_be_in_a_graph_of_cupys_current_stream(gpu):
+    stream = dnn.Stream(gpu, own=True)
+    x, w, out = (harness.to_engine(values, gpu) for values in (X, W, np.zeros(WANT.shape, np.float32)))
+    with stream.native:
+        F.conv(x, w, out=out)
+        with stream.capture() as graph:
+            F.conv(x, w, out=out)
+        x *= 2
+    graph.launch()
+    stream.wait()
+    np.testing.assert_array_equal(out.get(), 2 * WANT)
+
+
 def test_an_array_on_another_device_is_named(gpu):
     with invalid("weight is on Engine('cpu')", "Engine('gpu', 0)"):
         F.conv(harness.to_engine(X, gpu), W)
