@@ -7,6 +7,9 @@ PYTHON ?= python3
 CUDA ?= $(shell nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>/dev/null \
 	| awk -F. 'NR == 1 && /^[0-9]/ && $$1 >= 530 { print ($$1 >= 580 ? "cuda13" : "cuda12") }')
 
+# Most of an install's time would go into bytecode that is never imported. So Python writes it, on first import.
+unexport PYTHONDONTWRITEBYTECODE
+
 comma := ,
 demo_extras := examples$(if $(CUDA),$(comma)$(CUDA))
 # The tests compile every kernel, so they need the compiler even with no GPU.
@@ -29,7 +32,7 @@ clean:
 # The marker's name holds the extras, so that a new driver gets a new environment.
 define install
 	$(PYTHON) -m venv --clear $(@D)
-	$(@D)/bin/python -m pip install --disable-pip-version-check --quiet --editable '.[$*]'
+	$(@D)/bin/python -m pip install --disable-pip-version-check --quiet --no-compile --editable '.[$*]'
 	touch $@
 endef
 
