@@ -58,6 +58,7 @@ def test_a_filter_bank_reads_the_volume_where_it_lies():
     assert desc.query("impl_info") == STENCIL
     assert len(desc.resolved.choice.plan.launches) == 1
     assert desc.scratchpad_desc.is_zero
+    assert "tiles of 12 channels" in desc.explain()  # or the volume would be staged several times
 
 
 @pytest.mark.parametrize("direction", DIRECTIONS)

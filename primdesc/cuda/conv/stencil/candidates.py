@@ -62,7 +62,7 @@ def _tilings(patch: Patch, device: DeviceInfo) -> list[Tiling]:
         if found and index > is_large:
             break
         team = channels // patch.lanes * (patch.chunks if stencil.for_weights else 1)
-        for threads in (_THREADS, _MANY_THREADS)[team > _THREADS // 2 : 1 + (is_large or team > _THREADS // 4)]:
+        for threads in (_THREADS, _MANY_THREADS)[team > _THREADS // 2 : 1 + (is_large or team > _THREADS // 2)]:
             found += _fitting(patch, device, threads, channels, max(threads // team, 1), "even")
     return found
 

@@ -12,14 +12,15 @@ from primdesc.cuda.conv.stencil.whole_planes import WholePlanes
 from primdesc.cuda.device import DeviceInfo
 
 _WARP, _LINE = 32, 128
-_CHAINED = 1.2  # in backward weights, a thread's multiply-adds wait for each other more
+_CHAINED = 1.25  # in backward weights, a thread's multiply-adds wait for each other more
 
 
 class Workload(NamedTuple):
     """What the busiest SM does."""
 
-    sums: float  # the instructions of its warps for their patches,
-    moves: float  # and for all else
+    multiply_adds: float  # the instructions of its warps: these,
+    sums: float  # the others for their patches,
+    moves: float  # and all else
     tensor_instructions: float
     conflicts: float  # the cycles that shared memory loses to its banks
     warps: int  # that have work at the same time
@@ -31,17 +32,18 @@ class Workload(NamedTuple):
 class Rates(NamedTuple):
     """Microseconds for each unit of a `Workload`."""
 
-    launch: float = 1.93
-    sum: float = 1.26e-4
+    launch: float = 1.96
+    multiply_add: float = 1.89e-4
+    sum: float = 8.9e-5
     move: float = 1.6e-4
-    tensor_instruction: float = 4.2e-4
-    conflict: float = 4.6e-4
-    lone_warps: float = 4.7  # instructions take `1 + lone_warps / warps` times as long
-    memory_byte: float = 2.3e-5
-    line: float = 6.5e-4
-    second_pass: float = 3.04
-    partial_sum: float = 5.4e-6
-    overlap: float = 1.68  # the norm that combines the limits: 1 would add them, and infinity take the largest
+    tensor_instruction: float = 2.6e-4
+    conflict: float = 4.8e-4
+    lone_warps: float = 7.1  # all but multiply-adds take `1 + lone_warps / warps` times as long
+    memory_byte: float = 3.17e-5
+    line: float = 1.18e-3
+    second_pass: float = 2.5
+    partial_sum: float = 4.1e-6
+    overlap: float = 2.87  # the norm that combines the limits: 1 would add them, and infinity take the largest
 
 
 _H200 = Rates()
@@ -56,6 +58,7 @@ def microseconds(work: Workload, rates: Rates = _H200) -> float:
     """The limits overlap, but not fully."""
     issue = work.sums * rates.sum + work.moves * rates.move + work.tensor_instructions * rates.tensor_instruction
     issue *= 1 + rates.lone_warps / work.warps
+    issue += work.multiply_adds * rates.multiply_add
     limits = issue + work.conflicts * rates.conflict, work.memory_bytes * rates.memory_byte, work.lines * rates.line
     steady = float(sum(limit**rates.overlap for limit in limits) ** (1 / rates.overlap))
     second_pass = rates.second_pass + work.partial_sums * rates.partial_sum if work.partial_sums else 0
@@ -69,7 +72,7 @@ def workload(tiling: Tiling) -> Workload:
     tiles = max(math.ceil(blocks * turns), math.ceil(turns))
     warps = ceil_div(tiling.teams * tiling.inner_sets * ceil_div(tiling.shares, tiling.parts) * patch.workers, _WARP)
     rounds = ceil_div(math.prod(tiling.shape), tiling.teams * patch.batch)
-    summing = rounds * patch.instructions * (_CHAINED if s.for_weights and not patch.by_warps else 1)
+    patches = tiles * warps * rounds * (_CHAINED if s.for_weights and not patch.by_warps else 1)
     moves = [_loading(stage, tiling.threads) for stage in tiling.stages] + ([] if s.for_weights else [_storing(tiling)])
     moving, lines = map(sum, zip(*moves, strict=True))
     block_warps = tiling.threads // _WARP
@@ -80,7 +83,8 @@ def workload(tiling: Tiling) -> Workload:
     operands = (step.operand for step in s.conv.steps if step.operand)
     nbytes = sum(t.size * t.dtype.itemsize for t in (s.input, s.output, *operands))
     return Workload(
-        sums=tiles * warps * summing,
+        multiply_adds=patches * patch.multiply_adds,
+        sums=patches * (patch.instructions - patch.multiply_adds),
         moves=tiles * (moving + block_warps * 60) + blocks * setup,
         warps=warps * min(blocks, tiling.resident),
         tensor_instructions=tiles * warps * patch.tensor_instructions,
@@ -128,7 +132,7 @@ def _conflicts(tiling: Tiling) -> float:
     patch, s, stage = tiling.patch, tiling.patch.stencil, tiling.input
     size, (d, h, w) = s.input.dtype.itemsize, patch.axes
     if patch.by_warps:  # a stride leaves the rows of a matrix an even number of vectors apart
-        return (math.gcd(h.advance, 8) - 1) * 2 * d.chunk * h.chunk * w.span(w.chunk)
+        return (math.gcd(h.advance, 8) - 1) * d.chunk * h.chunk * w.span(w.chunk)
     if isinstance(stage, WholePlanes):
         set_bytes, patch_bytes = float(stage.pitches[0]), w.advance * size
     elif stage.inner > 1 and not s.depthwise:
@@ -146,13 +150,13 @@ def _conflicts(tiling: Tiling) -> float:
 
 
 def rough_estimate(patch: Patch, device: DeviceInfo) -> float:
-    """Cycles, before there is a tiling."""
+    """Microseconds of issue, before there is a tiling."""
     s, row = patch.stencil, patch.axes[2]
     threads = math.prod(s.output.dims[:2]) // patch.lanes * math.prod(a.patches * a.axis.lattices for a in patch.axes)
     warps = threads * (patch.chunks if s.for_weights else 1) / _WARP / device.sm_count
     resident = min(max(warps, 4), 2048 / patch.registers, device.shared_bytes / (3 * patch.tile_bytes * _WARP))
-    instructions = patch.instructions + 150
+    others = (patch.instructions - patch.multiply_adds) * _H200.sum + 150 * _H200.move
     stores_rows = s.output.strides[4] == 1 and not s.for_weights and not patch.whole_planes
     if stores_rows:  # narrow stores fill only parts of sectors
-        instructions += patch.outputs * (row.outputs / patch_access(s.output, patch.lanes, row)[1] - 1) * 2
-    return max(warps, 4) / 4 * instructions * (1 + _H200.lone_warps / resident)
+        others += patch.outputs * (row.outputs / patch_access(s.output, patch.lanes, row)[1] - 1) * 3 * _H200.sum
+    return max(warps, 4) * (patch.multiply_adds * _H200.multiply_add + others * (1 + _H200.lone_warps / resident))

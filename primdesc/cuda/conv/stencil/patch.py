@@ -113,6 +113,14 @@ class Patch:
         return chunk * taps / self.chunk_taps + self.outputs * (0.7 + 2 * len(s.conv.steps)) + 3 * stores + 60
 
     @property
+    def multiply_adds(self) -> int:
+        """Those of them that do the work."""
+        s = self.stencil
+        return (
+            self.unrolled if s.for_weights else self.unrolled * s.group_inputs * s.conv.window.taps // self.chunk_taps
+        )
+
+    @property
     def tensor_instructions(self) -> int:
         """Those of them that run on tensor cores."""
         return 0

@@ -44,7 +44,9 @@ def _lanes(stencil: Stencil) -> list[int]:
     if stencil.depthwise:
         if stencil.in_planes or stencil.output.dims[1] % 2:
             return [1]
-        return [2] if math.prod(a.kernel for a in stencil.axes[1:]) <= _FEW_TAPS else [2, 1]
+        taps = math.prod(a.kernel / (a.step * a.spread) for a in stencil.axes[1:])  # that share each element
+        phases = math.prod(a.spread for a in stencil.axes)
+        return [2] if taps <= _FEW_TAPS and 4 * phases <= _MAX_SUMS else [2, 1]
     divisors = [n for n in (12, 8, 6, 4, 3, 2, 1) if stencil.group_outputs % n == 0]
     return sorted({divisors[0], next(n for n in divisors if n <= 4)}, reverse=True)
 

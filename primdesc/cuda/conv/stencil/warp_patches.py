@@ -50,6 +50,11 @@ class WarpPatch(Patch):
         return 2 * (self.tensor_instructions + loads)
 
     @property
+    def multiply_adds(self) -> int:
+        """None of them are on CUDA cores."""
+        return 0
+
+    @property
     def tensor_instructions(self) -> int:
         """Those of them that run on tensor cores."""
         return self.axes[2].outputs // 2 * self.products
@@ -66,10 +71,9 @@ def warp_patch(stencil: Stencil) -> WarpPatch | None:
     columns = min(widths, key=lambda n: ceil_div(w.length, n) * (n + w.kernel))
     row = PatchAxis(w, columns, even_share(w.kernel, max(_MAX_PRODUCTS // 2 - w.step, 1)))
     rows = _MAX_PRODUCTS // _reach(row)
-    if not rows:
+    if not rows or (d.kernel > 1 and d.kernel * h.kernel > rows):  # a volume's taps are better off on CUDA cores
         return None
-    down = PatchAxis(h, 1, even_share(h.kernel, rows))
-    return WarpPatch(stencil, _LANES, (PatchAxis(d, 1, even_share(d.kernel, rows // down.chunk)), down, row))
+    return WarpPatch(stencil, _LANES, (PatchAxis(d, 1, d.kernel), PatchAxis(h, 1, even_share(h.kernel, rows)), row))
 
 
 def _reach(row: PatchAxis) -> int:
