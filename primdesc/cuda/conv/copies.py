@@ -20,7 +20,6 @@ from primdesc.problems import ConvProblem, Ints, ReorderProblem, Tensor
 # On an H200.
 _LAUNCH_MICROSECONDS = 2.2
 _BYTES_PER_MICROSECOND = 4.1e6
-_BYTES_PER_MICROSECOND_IN_PIECES = 3.3e6  # where a tensor's runs are no multiples of 16 bytes
 _SECTOR_BYTES = 32
 
 
@@ -182,8 +181,15 @@ def _reorder(source: Tensor, target: Tensor) -> Move:
 
 def _microseconds(source: Tensor, target: Tensor) -> float:
     nbytes = sum(tensor.size * _bytes_an_element(tensor) for tensor in (source, target))
-    whole = all(_run(tensor) * tensor.dtype.itemsize % ALIGNMENT == 0 for tensor in (source, target))
-    return _LAUNCH_MICROSECONDS + nbytes / (_BYTES_PER_MICROSECOND if whole else _BYTES_PER_MICROSECOND_IN_PIECES)
+    return _LAUNCH_MICROSECONDS + nbytes / (_BYTES_PER_MICROSECOND * min(map(_share_of_a_copy, (source, target))))
+
+
+def _share_of_a_copy(tensor: Tensor) -> float:
+    """Of its bandwidth. Runs that are no whole vectors are slower, and more so if they are a pixel's few channels."""
+    run_bytes = _run(tensor) * tensor.dtype.itemsize
+    if run_bytes % ALIGNMENT == 0:
+        return 1
+    return 0.45 if run_bytes < _SECTOR_BYTES and tensor.strides[1] == 1 else 0.8
 
 
 def _bytes_an_element(tensor: Tensor) -> int:

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from primdesc.cuda.conv.epilogue import Epilogue
-from primdesc.cuda.conv.wgmma_gemm import Pipeline, slice_channels
+from primdesc.cuda.conv.wgmma_gemm import SLICE, Pipeline, slice_channels
 
 
 class Workload(NamedTuple):
@@ -15,6 +15,7 @@ class Workload(NamedTuple):
     load_rows: float  # that the mean step loads
     memory_bytes: int  # that must cross from and to device memory
     partial_bytes: int = 0  # of split-K
+    splits: int = 0
     staged_bytes: int = 0  # of temporaries that earlier launches fill
     launches: int = 1
     imbalance: float = 0.0  # steps by which unequal phases keep the last SM busy beyond the mean
@@ -54,6 +55,7 @@ class Costs(NamedTuple):
     memory: float = 0.234  # an MB from or to device memory
     exposed: float = 0.587  # the share of one tile's time in which device memory idles, at the start and the end
     partial: float = 0.354  # an MB of partial sums, written and read again
+    split: float = 0.004  # that each split adds, however few sums it has
     staging: float = 0.537  # an MB of a temporary
     overlap: float = 5.08  # the norm in which work that runs side by side adds up
 
@@ -87,8 +89,17 @@ def microseconds(work: Workload, costs: Costs = H200) -> float:
 
     in_memory = work.memory_bytes * costs.memory / 1e6 + costs.exposed * (min(main, 8 * step) + store)
     around = (work.launches - 1) * costs.extra_launch + costs.cluster * (epilogue.cluster > 1)
+    around += work.splits * costs.split
     around += (work.partial_bytes * costs.partial + work.staged_bytes * costs.staging) / 1e6
     return costs.launch + around + together(max(on_sm, on_link), in_memory, work.rereads * costs.reread)
+
+
+def unshared_rows(other_channels: int, taps: int) -> float:
+    """What unfolded rows cost beyond others, where one slice holds all channels of the other side.
+
+    No other SM then asks L2 for the same rows at the same time.
+    """
+    return 0.8 * (other_channels <= SLICE and taps > 1)
 
 
 def slice_loads(channels: int) -> float:

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from primdesc.cuda.conv.cost import Workload, slice_loads
+from primdesc.cuda.conv.cost import Workload, slice_loads, unshared_rows
 from primdesc.cuda.conv.epilogue import Epilogue
 from primdesc.cuda.conv.groups import group_inputs
 from primdesc.cuda.conv.im2col import Unfolded
@@ -77,6 +77,7 @@ class DataGemm:
             input_rows, copies = float(tiling.m), self.input.copies(tile_k) * tiling.m / SLICE
         else:  # a row that TMA must fill up with zeros takes it nearly twice as long
             input_rows, copies = tiling.m * (1 + 0.8 * bool(self.channel_bytes % self.k_bytes) / self.tap_steps), 0
+        input_rows += tiling.m * tile_k * itemsize / ROW_BYTES * unshared_rows(self.target.channels, max(taps))
         weights_rows, weights_row, tile_offset = columns, tile_k, 0
         if self.transposed:
             weights_rows = slice_loads(self.target.channels) * tile_k / across

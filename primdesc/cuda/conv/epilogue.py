@@ -34,6 +34,7 @@ class Epilogue:
     slab_bytes: int
     by_tma: bool = False
     sliced: Sliced | None = None  # the output, if threads store it by slices
+    scatters: bool = False  # whether it stores narrow vectors to merged phases
     straddling: float = 0.0  # the share of the rows of its boxes that lie in two cache lines
     prefetches: bool = False
     cluster: int = 1  # the blocks that add up their sums
@@ -48,7 +49,9 @@ class Epilogue:
         return int(self.slab_bytes * slabs) if self.prefetches or self.cluster > 1 else max(self.slab_bytes, 4096)
 
     def lines_a_pixel(self, channels: float) -> float:
-        """The stores to a cache line that it takes for `channels` of a pixel, where it stores boxes."""
+        """The stores to a cache line that it takes for `channels` of a pixel."""
+        if self.scatters:
+            return channels / int(self.config["store_width"]) / 2
         if self.sliced and self.sliced.along_pixels:
             return channels / SLAB_CHANNELS * (1 + self.straddling)
         return math.ceil(channels / int(self.config.get("box_channels", SLAB_CHANNELS))) * (1 + self.straddling)
@@ -181,6 +184,7 @@ def rows_epilogue(target: Target, max_width: int = 8) -> Epilogue:
         slab_bytes=SLAB_PIXELS * SLAB_CHANNELS * target.accumulator.itemsize,
         is_heavy=config["unrolls"] and _instructions(target, loaded) > _MAX_LIGHT_INSTRUCTIONS,
         slow_because=rolled or narrow,
+        scatters=target.merged and width < 8,
     )
 
 

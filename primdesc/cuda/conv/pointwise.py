@@ -24,7 +24,7 @@ _MAX_CHANNELS_FOR_ROWS = {4: 32, 2: 128}  # in and out together, for a warp to t
 _MAX_INPUTS_FOR_16_WARPS = 192  # more need more registers
 
 # On an H200.
-_FIXED_MICROSECONDS = 2.5
+_FIXED_MICROSECONDS = 2.3
 _BYTES_READ_PER_MICROSECOND, _BYTES_WRITTEN_PER_MICROSECOND = 4.4e6, 3.85e6
 _STAGING_MICROSECONDS = 1.5e-4  # for each weight
 _PRODUCT_MICROSECONDS = 3e-4  # that an mma.sync and the reading of its weights add

@@ -11,7 +11,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from primdesc.backend import Implementation, Unsupported
+from primdesc.backend import Bound, Implementation, Unsupported
 from primdesc.cuda.conv.copies import Restated, restatements
 from primdesc.cuda.conv.limits import scratchpad_limit
 from primdesc.cuda.conv.operands import ProblemOnCopies
@@ -32,19 +32,21 @@ def staged(*implementations: Implementation) -> Iterator[Implementation]:
     return (Implementation(name, partial(_plans, planner)) for name, planner in implementations)
 
 
-def _plans(planner: Planner, conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan]:
+def _plans(planner: Planner, conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan | Bound]:
     """Fastest first. The planner hears of a restatement only once that might be the fastest that is left."""
-    queue: list[tuple[float, int, Plan | None, Iterator[Plan]]] = [
+    queue: list[tuple[float, int, Plan | Bound | None, Iterator[Plan | Bound]]] = [
         (_MIN_GAIN * _lower_bound(option) if order else 0, order, None, _through(planner, conv, option, device))
         for order, option in enumerate(restatements(conv))
     ]
     heapq.heapify(queue)
-    best, reasons = math.inf, {}
+    best, reasons, is_accepted = math.inf, {}, False
     while queue:
         rank, order, plan, rest = heapq.heappop(queue)
-        if plan:
+        if isinstance(plan, Plan):
             best = min(best, rank)
             yield plan
+        elif is_accepted:  # until then, dispatch must hear whether the planner refuses
+            yield Bound(min(each[0] / (_MIN_GAIN if each[1] else 1) for each in [(rank, order), *queue]))
         try:
             following = next(rest)
         except StopIteration:
@@ -52,7 +54,7 @@ def _plans(planner: Planner, conv: ConvProblem, device: DeviceInfo) -> Iterator[
         except Unsupported as refusal:
             reasons[order] = str(refusal)
             continue
-        rank = (following.microseconds or 0) * (_MIN_GAIN if order else 1)
+        rank, is_accepted = (following.microseconds or 0) * (_MIN_GAIN if order else 1), True
         if plan or not order or rank < _MAX_SLOWDOWN * best:
             heapq.heappush(queue, (rank, order, following, rest))
     if best == math.inf and reasons:
@@ -72,7 +74,7 @@ def _lower_bound(option: Restated) -> float:
     return option.microseconds + _LEAST_MICROSECONDS + nbytes / _BYTES_PER_MICROSECOND
 
 
-def _through(planner: Planner, conv: ConvProblem, option: Restated, device: DeviceInfo) -> Iterator[Plan]:
+def _through(planner: Planner, conv: ConvProblem, option: Restated, device: DeviceInfo) -> Iterator[Plan | Bound]:
     """The planner's plans for one restatement, between its moves, if they keep to the scratchpad's limit."""
     if not option.copied:
         yield from planner(option.conv, device)
@@ -83,6 +85,9 @@ def _through(planner: Planner, conv: ConvProblem, option: Restated, device: Devi
         raise too_large
     fitting = 0
     for inner in planner(ProblemOnCopies(**vars(option.conv)), device):
+        if isinstance(inner, Bound):
+            yield Bound(inner.microseconds + option.microseconds)
+            continue
         before, after = (
             tuple(itertools.chain(*(move.launches(device) for move in moves)))
             for moves in (option.before, option.after)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from primdesc.cuda import fields
 from primdesc.cuda.conv.bias import bias_gradient
-from primdesc.cuda.conv.cost import Workload, slice_loads
+from primdesc.cuda.conv.cost import Workload, slice_loads, unshared_rows
 from primdesc.cuda.conv.epilogue import Epilogue, cluster_epilogue, fastest_epilogue
 from primdesc.cuda.conv.im2col import Unfolded, reader
 from primdesc.cuda.conv.operands import PIXEL_ROWS, in_place
@@ -34,6 +34,7 @@ TILINGS = (
     Tiling(64, 64, "p"),
 )
 _MAX_CLUSTER_COLUMNS = 128  # the inboxes of wider tiles leave too few stages
+_LOCATING_COPIES = 24  # what it costs to find the pixels of a slice and hand them round, counted in copies
 _STEP_PIXELS = ROW_BYTES // 2
 
 
@@ -131,9 +132,10 @@ def _workload(gemm: _Gemm, pipeline: Pipeline, splits: int) -> Workload:
         straddling += SLICE * slices * way.straddling(slice_channels(channels), channels * (conv.groups > 1))
         if isinstance(way, Sliced):
             rows += (channels * share) if way.along_pixels else SLICE * slices
-            copies += way.copies(slice_channels(channels)) * slices
+            copies += (way.copies(slice_channels(channels)) + _LOCATING_COPIES * (not way.along_pixels)) * slices
         else:
             rows += (slice_loads(channels) if conv.groups == 1 else math.ceil(channels / SLICE)) * SLICE * share
+    rows += conv.group_ic * conv.window.taps / across * unshared_rows(conv.group_oc, conv.window.taps)
     elements = min(conv.src.size, gemm.pixels * conv.window.taps * conv.src.dims[1]) + conv.dst.size
     items = down * across * conv.groups * splits
     return Workload(

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from primdesc.backend import require
+from primdesc.backend import Bound, require
 from primdesc.cuda.conv import implicit_gemm, weights_gemm
 from primdesc.cuda.conv.wgmma_gemm import require_hopper
 from primdesc.cuda.conv.wgmma_plans import ranked
@@ -13,7 +13,7 @@ from primdesc.problems import ConvProblem
 _MIN_GROUP_CHANNELS = 8
 
 
-def plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan]:
+def plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan | Bound]:
     """A plan for each tiling and split, cheapest first."""
     require_hopper(conv, device)
     narrowest = min(conv.group_ic, conv.group_oc)

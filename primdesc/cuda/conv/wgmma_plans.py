@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from primdesc.backend import require
+from primdesc.backend import Bound, require
 from primdesc.cuda import direct
 from primdesc.cuda.conv.cost import Workload, microseconds
 from primdesc.cuda.conv.gathered import unaligned_plan
@@ -45,6 +45,7 @@ class Candidate(NamedTuple):
         """With the launches around the GEMM."""
         return self.workload._replace(
             partial_bytes=sum(splits.nbytes for splits in self.splits),
+            splits=self.splits[0].count if self.splits else 0,
             staged_bytes=sum(operand.nbytes for operand in self.operands),
             launches=1 + len(self.splits) + sum(len(operand.launches) for operand in self.operands),
         )
@@ -65,7 +66,7 @@ def cluster_sizes(tiles: int, steps: int, device: DeviceInfo) -> list[int]:
     ]
 
 
-def ranked(conv: ConvProblem, candidates: Iterable[Candidate], device: DeviceInfo) -> Iterator[Plan]:
+def ranked(conv: ConvProblem, candidates: Iterable[Candidate], device: DeviceInfo) -> Iterator[Plan | Bound]:
     """The plans of the candidates that fit in shared memory and in the scratchpad's limit."""
     fitting = [candidate for candidate in candidates if candidate.workload.pipeline.stages >= MIN_STAGES]
     require(fitting, f"no tiling has room for {MIN_STAGES} stages in {device.shared_bytes} bytes of shared memory")
@@ -80,6 +81,7 @@ def ranked(conv: ConvProblem, candidates: Iterable[Candidate], device: DeviceInf
         return microseconds(candidate.whole_workload) + (candidate.then.microseconds or 0)
 
     for candidate in sorted(affordable, key=time):
+        yield Bound(time(candidate))
         workload, before = candidate.whole_workload, [operand.launches for operand in candidate.operands]
         tiling, epilogue = workload.pipeline.tiling, workload.pipeline.epilogue
         summary = f"{candidate.words}, in {tiling.words} with {workload.pipeline.stages} stages."

@@ -14,6 +14,9 @@ _LAUNCH_MICROSECONDS = 2.0
 _SECOND_PASS_MICROSECONDS = 2.4
 _MEMORY_BYTES_PER_MICROSECOND = 3.3e6  # what these kernels reach, where a copy moves 4.1e6
 _RESIDUAL_NANOSECONDS = 250  # for 1024 results that each read an operand, an element at a time
+_SCATTER_NANOSECONDS = 750  # for 1024 narrow stores to merged phases, which lie apart
+_SPLIT_MICROSECONDS = 0.018  # that each split adds, however few sums it has
+_FEW_CHANNELS, _FEW_CHANNELS_SLOWDOWN = 16, 1.3  # tensor cores then wait for loads of a few bytes from each pixel
 
 
 class Rates(NamedTuple):
@@ -54,6 +57,12 @@ class CostModel:
         residuals = [s.operand for s in gemm.target.steps if s.operand and s.operand.size == output.size]
         self._bytes = read * self._itemsize + sum(t.size * t.dtype.itemsize for t in (output, *residuals))
         self._store = rates.store + _RESIDUAL_NANOSECONDS * len(residuals)
+        target = gemm.target
+        if target.merged and counts_pixels(gemm.a.outer) and target.dims[1] % 8:
+            self._store += _SCATTER_NANOSECONDS / math.gcd(8, target.dims[1])
+        data, access = (gemm.a, a) if counts_pixels(gemm.a.outer) else (gemm.b, b)
+        is_starved = access.width * self._itemsize < 16 and data.tensor.dims[1] // self._groups < _FEW_CHANNELS
+        self._slowdown = _FEW_CHANNELS_SLOWDOWN if is_starved and rates.hides_loading else 1
         taps = Counter(map(math.prod, itertools.product(*gemm.phase_taps)))
         self._phases_by_terms = {gemm.terms * n // max(taps): phases for n, phases in taps.items()}
 
@@ -76,8 +85,9 @@ class CostModel:
         nanoseconds = waves * _overlapped(resident * work, alone)
         if left:
             nanoseconds += _overlapped((left + bool(waves) * rates.crowding * (resident - left)) * work, alone)
-        time = _overlapped(nanoseconds / 1000, self._bytes / _MEMORY_BYTES_PER_MICROSECOND)
+        time = _overlapped(nanoseconds / 1000, self._bytes / _MEMORY_BYTES_PER_MICROSECOND) * self._slowdown
         if splits > 1:
             partial_bytes = splits * self._groups * self._rows * self._columns * self._sum_bytes
-            time += _SECOND_PASS_MICROSECONDS + partial_bytes / _MEMORY_BYTES_PER_MICROSECOND
+            time += _SECOND_PASS_MICROSECONDS + splits * _SPLIT_MICROSECONDS
+            time += partial_bytes / _MEMORY_BYTES_PER_MICROSECOND
         return _LAUNCH_MICROSECONDS + time

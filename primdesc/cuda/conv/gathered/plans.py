@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import cache, cached_property, lru_cache
 from typing import NamedTuple
 
-from primdesc.backend import Unsupported, require
+from primdesc.backend import Bound, Unsupported, require
 from primdesc.cuda import direct, fields
 from primdesc.cuda.conv.bias import bias_gradient
 from primdesc.cuda.conv.epilogue import SLAB_CHANNELS, SLAB_PIXELS, rows_epilogue
@@ -25,19 +25,19 @@ _MIN_SPLIT_STEPS = 2
 _GAP_BYTES = 256  # at most, between two temporaries
 
 
-def mma_plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan]:
+def mma_plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan | Bound]:
     """On tensor cores, by mma.sync."""
     dtype = _inputs(conv)[0].dtype
     require(
         _suits_tensor_cores(conv),
         f"the inputs are {dtype} with fpmath {conv.fpmath}; mma.sync takes f16, bf16, or f32 with fpmath tf32",
     )
-    yield from _Planner(conv, device, tensor_cores=True).plans()
+    yield from _Planner(conv, device, tensor_cores=True).bounded_plans()
 
 
-def fma_plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan]:
+def fma_plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan | Bound]:
     """On CUDA cores, with tiles in registers."""
-    yield from _Planner(conv, device, tensor_cores=False).plans()
+    yield from _Planner(conv, device, tensor_cores=False).bounded_plans()
 
 
 def unaligned_plan(conv: ConvProblem, device: DeviceInfo) -> Plan | None:
@@ -106,6 +106,12 @@ class _Planner:
         choices = self._ranked
         require(choices, f"a block has {self._device.shared_bytes} bytes of shared memory, too few for any tile")
         return map(self._plan, choices)
+
+    def bounded_plans(self) -> Iterator[Plan | Bound]:
+        """The same, after the estimate of the first."""
+        plans = self.plans()
+        yield Bound(self._ranked[0].microseconds)
+        yield from plans
 
     @cached_property
     def _ranked(self) -> list[_Choice]:
