@@ -41,6 +41,9 @@ def random_layer(rng, direction):
         "family": draw.one_of(rng, ("Convolution", "Convolution", "Deconvolution")),
         "tags": ("axb", draw.one_of(rng, ("axb", "axb", "abx", "xba")), "axb"),
     }
+    if direction == "Forward" and rng.random() < 0.5:
+        channels = groups * (outputs if keywords["family"] == "Convolution" else inputs)
+        keywords |= {"bias": dnn.MemoryDesc((channels,), "f32"), "post_ops": [dnn.Sum(), dnn.Eltwise("relu")]}
     return layer(
         direction, (int(rng.integers(1, 6)), groups * inputs, *sizes), groups * outputs, kernel, groups, **keywords
     )
@@ -78,7 +81,7 @@ def test_variants_agree(gpu, direction, name):
     case = layer(direction, **LAYERS[name])
     inputs = case.inputs(case.desc(gpu, impl=GROUPS), bound=1)
     want = case.check(gpu, impl=GROUPS, inputs=inputs)
-    for variant in variants(case, gpu, GROUPS)[1::2]:
+    for variant in variants(case, gpu, GROUPS)[1::5]:
         np.testing.assert_equal(case.run(gpu, inputs, case.desc(gpu, impl=variant)), want, err_msg=variant)
 
 

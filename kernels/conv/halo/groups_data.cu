@@ -101,9 +101,9 @@ conv_halo_groups_data(const __grid_constant__ Params p) {
 
   s32 step = Rows::first_step(p.input, tile);
   Rows rows(p.input, set, tile, step);
-  const auto load = [&](char* stage) { rows.load(stage); };
-  Ring<Rows::stage_bytes, decltype(load)> ring(load);
   Outbox outbox(p, set, tile, step - Down::lag, has_row ? output : Outbox::no_channel);
+  const auto load = [&](char* stage) { rows.load(stage), outbox.prefetch(stage); };
+  Ring<Outbox::stage_bytes, decltype(load)> ring(load);
   Weights weights;
   loaded.arrange(weights);
 
@@ -113,14 +113,13 @@ conv_halo_groups_data(const __grid_constant__ Params p) {
     const char* const stage = ring.next();
     grow_older(sums);
     multiply(sums, weights, stage, input);
-    outbox.send(), outbox.put(sums[Down::lag]);
+    outbox.send(stage), outbox.put(sums[Down::lag]);
   }
-  ptx::await_copy_groups<0>();
 #pragma unroll 1
   for (;; ++step) {
-    __syncthreads();
-    outbox.send();
-    if (step >= tile.rows + Down::lag) return;
+    outbox.send(Config::prefetches ? ring.next() : (__syncthreads(), memory));
+    if (step >= tile.rows + Down::lag) break;
     grow_older(sums), outbox.put(sums[Down::lag]);
   }
+  ptx::await_copy_groups<0>();
 }

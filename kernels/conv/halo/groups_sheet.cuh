@@ -2,7 +2,7 @@
 // by side, with gaps that serve both neighbours as padding. Narrow images therefore fill a product as wide ones do.
 #pragma once
 
-#include "common/tensor.cuh"
+#include "conv/output.cuh"
 
 // Along one axis, position `j` of the grid has `phases` outputs, and tap `k` adds the input at `j * step + offset(k)`
 // to the one numbered `phase(k)`. Padding only shifts the sheets, so it changes no instruction.
@@ -46,6 +46,14 @@ struct Strips {
     const s32 strip = strips.take_digit(number), first_row = number * tile_rows;
     return {strip, first_row, min(tile_rows, height - first_row)};
   }
+};
+
+// A value for each channel, such as a bias, that a thread holds in registers. A load in each step would queue behind
+// the copies that are on their way.
+struct ElementWithHeld : Element { f32 held; };
+
+struct Held {
+  template <typename Math> DEVICE Math read(const ElementWithHeld& at) const { return at.held; }
 };
 
 // Steps through the weights, in elements. A flip makes those of the taps negative.

@@ -10,19 +10,37 @@
 using Sums = f32[Down::phases * Across::phases * Config::runs][4];
 
 // One of its two boxes is sent while the other is filled: each `send` takes what was `put` before the last barrier.
+// One operand that is laid out as the output is, such as a residual, comes through the stages, after the halo.
 class Outbox {
+  static constexpr int slots = strip_pixels * Across::phases;
+
  public:
   static constexpr u32 no_channel = 64;
+  static constexpr int stage_bytes = Down::step * halo_bytes + Config::prefetches * Down::phases * slots * slot_bytes;
 
   // `row` is the first that will be put, which may lie before the tile. The lane has `channel` of the set and the next.
   DEVICE Outbox(const Params& p, s32 set, Strips::Tile tile, s32 row, u32 channel)
-      : p_(p), share_(p.output, set, tile.strip * slots, (tile.first_row + row - 1) * Down::phases), channel_(channel),
-        first_y_(max(p.output.top + tile.first_row * Down::phases, 0)),
-        rows_(max(min(p.output.top + (tile.first_row + tile.rows) * Down::phases, p.output.height) - first_y_, 0)) {}
-
-  DEVICE void send() {
+      : p_(p), share_(p.output, set, tile.strip * slots, (tile.first_row + row - 1) * Down::phases), ahead_(share_),
+        channel_(channel), first_y_(max(p.output.top + tile.first_row * Down::phases, 0)),
+        rows_(max(min(p.output.top + (tile.first_row + tile.rows) * Down::phases, p.output.height) - first_y_, 0)) {
+    ahead_.row = const_cast<Dst*>(p.prefetched) + (share_.row - p.output.data);
 #pragma unroll
-    for (int phase = 0; phase < Down::phases; ++phase) send_row(box(phase)), share_.advance();
+    for (int i = 0; i < 8 * Config::holds; ++i) held_[i] = widen<f32>(p.held[index(0, i)[1]]);
+  }
+
+  // For one `send` after another.
+  DEVICE void prefetch(char* stage) {
+#pragma unroll
+    for (int phase = 0; phase < Config::prefetches * Down::phases; ++phase) {
+      ahead_.load<1, 1>(stage + prefetched_at(phase), first_y_, rows_);
+    }
+  }
+
+  DEVICE void send(const char* stage) {
+#pragma unroll
+    for (int phase = 0; phase < Down::phases; ++phase) {
+      send_row(box(phase), stage + prefetched_at(phase)), share_.advance();
+    }
     box_ = box_bytes - box_;
   }
 
@@ -40,7 +58,7 @@ class Outbox {
  private:
   using Dst = Config::Dst;
   using Staged = Config::Staged;
-  static constexpr int slots = strip_pixels * Across::phases, pairs = 2 * Down::phases * Across::phases * Config::runs;
+  static constexpr int pairs = 2 * Down::phases * Across::phases * Config::runs;
   static constexpr int lines = sizeof(Staged) / 2, line_values = 8 / lines;  // the halves of a piece of f32 lie apart
   static constexpr int row_bytes = slots * lines * slot_bytes, box_bytes = Down::phases * row_bytes;
   static constexpr int spacing = 2 * Across::phases;
@@ -56,9 +74,8 @@ class Outbox {
           slot((threadIdx.x % 4 * 2 + number % 2) * Across::phases + number / 2 / Config::runs % Across::phases) {}
   };
 
-  DEVICE char* box(int phase) const {
-    return memory + box_ + (Config::stages * Down::step * halo_bytes + phase * row_bytes);
-  }
+  static DEVICE int prefetched_at(int phase) { return Down::step * halo_bytes + phase * slots * slot_bytes; }
+  DEVICE char* box(int phase) const { return memory + box_ + (Config::stages * stage_bytes + phase * row_bytes); }
 
   // All of a lane's slots swizzle alike.
   DEVICE Staged* place(int number) const {
@@ -97,14 +114,7 @@ class Outbox {
   DEVICE bool has_row(s32 y) const { return u32(y - first_y_) < rows_; }
   DEVICE bool exists(int pass) const { return has_row(share_.y) & (share_.offsets[pass] != Own::absent); }
 
-  // One operand that is laid out as the output is, such as a residual, comes in whole pieces.
-  DEVICE Vector<Dst, 8> prefetch(int pass) const {
-    if (!Config::prefetches) return {};
-    const Dst* const row = p_.prefetched + (share_.row - p_.output.data);
-    return load_vector<8>(exists(pass) ? row + share_.offsets[pass] : p_.prefetched);
-  }
-
-  template <typename T> DEVICE Vector<Dst, 8> results(const char* row, int pass) const {
+  template <typename T> DEVICE Vector<Dst, 8> results(const char* row, const char* operand, int pass) const {
     Vector<uint4, lines> words = {};
 #pragma unroll
     for (int line = 0; line < lines; ++line) {
@@ -115,22 +125,26 @@ class Outbox {
     if constexpr (sizeof(T) == 2) {
       return sums;
     } else {
-      using Bits = Access<sizeof(Dst)>::Type;
-      const auto prefetched = bit_cast<Vector<Bits, 8>>(prefetch(pass));
+      Vector<u16, 8> prefetched = {};
+      if (Config::prefetches && Own::has_slot(pass)) {
+        prefetched = load_vector<8>(reinterpret_cast<const u16*>(operand + Own::template place<1, 1>(pass)));
+      }
 #pragma unroll
-      for (int i = 0; i < 8; ++i) sums.at[i] = apply_steps(p_, sums.at[i], Element{index(pass, i), prefetched.at[i]});
+      for (int i = 0; i < 8; ++i) {
+        sums.at[i] = apply_steps(p_, sums.at[i], ElementWithHeld{{index(pass, i), prefetched.at[i]}, held_[i]});
+      }
       return narrow_all<Dst>(sums);
     }
   }
 
   // An operand may be the output, so no load passes a store. All pieces therefore load before any stores.
-  DEVICE void send_row(const char* row) const {
+  DEVICE void send_row(const char* row, const char* operand) const {
     using Word = Access<alignof(Vector<Dst, 8>)>::Type;
     constexpr int count = 8 * sizeof(Dst) / sizeof(Word);
     Vector<Word, count> words[Own::passes];
 #pragma unroll
     for (int pass = 0; pass < Own::passes; ++pass) {
-      words[pass] = bit_cast<Vector<Word, count>>(results<Staged>(row, pass));
+      words[pass] = bit_cast<Vector<Word, count>>(results<Staged>(row, operand, pass));
     }
 #pragma unroll
     for (int i = 0; i < Own::passes * count; ++i) {
@@ -140,9 +154,10 @@ class Outbox {
   }
 
   const Params& p_;
-  Own share_;
+  Own share_, ahead_;
   const u32 channel_;
   const s32 first_y_;
   const u32 rows_;
   u32 box_ = 0;
+  f32 held_[8] = {};
 };

@@ -69,11 +69,11 @@ template <typename T, int Slots> struct Share {
     return first + (repeats * lines + line) * slot_bytes;
   }
 
-  // The next row. What the tensor lacks becomes zeros, and so do the rows from `end` on.
-  template <int Spacing, int Count> DEVICE void load(char* to, u32 end) {
+  // The next row. What the tensor lacks becomes zeros, and so do all but `count` rows from `first` on.
+  template <int Spacing, int Count> DEVICE void load(char* to, s32 first, u32 count) {
 #pragma unroll
     for (int pass = 0; pass < passes; ++pass) {
-      const bool inside = (u32(y) < end) & (offsets[pass] != absent);
+      const bool inside = (u32(y - first) < count) & (offsets[pass] != absent);
       ptx::copy_or_clear_if(has_slot(pass), to + place<Spacing, Count>(pass), row + offsets[pass], inside);
     }
     advance();
@@ -100,7 +100,7 @@ template <int Count> class HaloRows {
   DEVICE void load(char* stage) {
 #pragma unroll
     for (int row = 0; row < Down::step; ++row) {
-      share_.template load<Across::step, Count>(stage + row * halo_bytes, end_);
+      share_.template load<Across::step, Count>(stage + row * halo_bytes, 0, end_);
     }
   }
 

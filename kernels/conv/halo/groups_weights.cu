@@ -52,7 +52,7 @@ DEVICE void add_tile(const Params& p, Sums& sums, s32 set, Strips::Tile tile, Sq
   Rows rows(p.src, set, tile, 0);
   Share<Config::Input, strip_pixels> diff_dst(p.dst, set, tile.strip * strip_pixels, tile.first_row);
   const auto load = [&](char* stage) {
-    rows.load(stage), diff_dst.load<1, 8>(stage + Rows::stage_bytes, tile.first_row + tile.rows);
+    rows.load(stage), diff_dst.load<1, 8>(stage + Rows::stage_bytes, tile.first_row, tile.rows);
   };
   Ring<stage_bytes, decltype(load)> ring(load);
 

@@ -8,6 +8,7 @@ from primdesc.backend import require
 from primdesc.cuda import fields
 from primdesc.cuda.conv.bias import bias_gradient
 from primdesc.cuda.conv.epilogue import operand_field
+from primdesc.cuda.conv.halo.groups_costs import microseconds
 from primdesc.cuda.conv.halo.groups_shapes import SIDE, Shape, data_crew, shapes, weights_crew
 from primdesc.cuda.conv.halo.groups_sheets import PIECE, SLOT_CHANNELS, Sheets, WeightsSteps
 from primdesc.cuda.conv.limits import require_dense
@@ -29,33 +30,32 @@ _MAX_INDEX = 2**30
 
 def plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan]:
     """A plan for each shape of tile, cheapest first."""
-    sheets, is_update = Sheets(conv), conv.direction == "backward_weights"
+    sheets = Sheets(conv)
     _require_legal(sheets, device)
-    crew = weights_crew(sheets) if is_update else data_crew(sheets)
+    crew = weights_crew(sheets) if sheets.is_update else data_crew(sheets)
     require(
         crew,
         f"a group has {conv.group_ic} by {conv.group_oc} channels, and no number of groups fills whole pieces of "
         f"{PIECE} channels within {SLOT_CHANNELS}",
     )
     assert crew
-    named = {shape.name: shape for shape in shapes(sheets, crew, 0 if is_update else _staged(conv).itemsize, device)}
+    named = {shape.name: shape for shape in shapes(sheets, crew, device)}
     require(named, f"the kernel is {conv.window.kernel}, and its weights and sums do not fit in the registers")
-    timed = [(shape.microseconds(device) + _second_pass(shape), shape) for shape in named.values()]
-    for microseconds, shape in sorted(timed, key=lambda pair: pair[0]):
+    timed = [(microseconds(shape, device), shape) for shape in named.values()]
+    for estimate, shape in sorted(timed, key=lambda pair: pair[0]):
         summary = (
-            f"tensor cores with the {'sums' if is_update else 'weights'} of narrow groups in registers, sliding down "
+            f"tensor cores with the {'sums' if sheets.is_update else 'weights'} of narrow groups in registers, sliding down "
             f"strips of {PIECE * shape.runs} pixels by {crew.groups} groups, {shape.rows} rows at a time."
         )
-        plan = Plan(summary, (), shape.name, {}, {}, unaligned_fallback(conv, device), microseconds, shape)
-        yield _with_weights(plan, shape, device) if is_update else replace(plan, launches=(_data_launch(shape),))
+        plan = Plan(summary, (), shape.name, {}, {}, unaligned_fallback(conv, device), estimate, shape)
+        yield _with_weights(plan, shape, device) if sheets.is_update else replace(plan, launches=(_data_launch(shape),))
 
 
 def _require_legal(sheets: Sheets, device: DeviceInfo) -> None:
     conv, window = sheets.conv, sheets.conv.window
     require(conv.groups > 1, "there is 1 group, and the kernel is for several")
     require(device.sm >= 80, f"cp.async needs sm_80, and the device is sm_{device.sm}")
-    is_update = conv.direction == "backward_weights"
-    require_half_types(conv, *((conv.src, conv.dst) if is_update else (conv.input, conv.weights)))
+    require_half_types(conv, *((conv.src, conv.dst) if sheets.is_update else (conv.input, conv.weights)))
     require_dense(replace(conv, groups=1))
     depths = conv.src.dims[2], conv.dst.dims[2], window.kernel[0]
     require(max(depths) == 1 and not window.pad_begin[0], "the problem has a depth, and the kernel is for 2-D images")
@@ -72,26 +72,6 @@ def _require_legal(sheets: Sheets, device: DeviceInfo) -> None:
     require(span < _MAX_INDEX, f"{weights.name} spans {span} elements, and the limit is 2**30")
     extent = max(conv.src.dims[0] * sheets.period, sheets.down.grid, *window.pad_begin) * max(window.strides[1:])
     require(extent < _MAX_INDEX, f"the images side by side reach {extent} pixels, and the limit is 2**30")
-
-
-def _staged(conv: ConvProblem) -> DataType:
-    """The type in which sums pass through shared memory."""
-    return conv.output.dtype if conv.output.dtype.itemsize == 2 and not conv.steps else DataType.f32
-
-
-def _second_pass(shape: Shape) -> float:
-    """The microseconds that partial sums add."""
-    if shape.members == 1 or shape.staged_bytes:
-        return 0
-    sums = WeightsSums(shape.sheets.conv, shape.members)
-    return sums.microseconds if _is_flat(shape.sheets.conv) else sums.microseconds + sums.conv.weights.size / 6e4
-
-
-def _is_flat(conv: ConvProblem) -> bool:
-    """Whether partial sums can have the very layout of diff_weights, so that the second pass need not find places."""
-    weights = conv.weights
-    span = sum((dim - 1) * stride for dim, stride in zip(weights.dims, weights.strides, strict=True)) + 1
-    return weights.strides[2] == 1 and span == weights.size and span % PIECE == 0
 
 
 def _launch(
@@ -111,25 +91,31 @@ def _launch(
         {"threads": 32 * shape.crew.warps, **sheets.config, **sizes, **config},
         {**common, **params},
         shape.sets * shape.members,
-        ("conv/halo/groups_sheet.cuh", "conv/filter.cuh", "conv/output.cuh"),
+        ("conv/halo/groups_sheet.cuh", "conv/filter.cuh"),
         functions,
-        shape.shared_bytes,
+        max(shape.shared_bytes, shape.reserved_bytes),
     )
 
 
 def _data_launch(shape: Shape) -> KernelLaunch:
     sheets, crew, conv, output = shape.sheets, shape.crew, shape.sheets.conv, shape.sheets.conv.output
+    prefetched = sheets.prefetched
     operands = (step.operand for step in conv.steps if step.operand)
-    prefetched = next((operand for operand in operands if replace(operand, name=output.name) == output), None)
-    steps = chain(conv.steps, conv.math, operand_field=lambda operand: operand_field(operand, prefetched))
+    held = next((operand for operand in operands if operand.strides == (0, 1, 0, 0, 0) and not operand.blocks), None)
+
+    def field(operand: Tensor) -> Field:
+        return Field("Held", bytes(1), 1) if operand == held else operand_field(operand, prefetched)
+
+    steps = chain(conv.steps, conv.math, operand_field=field)
     strides = WeightsSteps.of(conv)
     inputs, outputs = sheets.group_channels
     vector_inputs = strides.vector("input", inputs, 4)
     vector_outputs = strides.vector("output", outputs, 2) if vector_inputs == 1 else 1
     config: dict[str, Constant] = {
         "Dst": conv.output.dtype,
-        "Staged": _staged(conv),
+        "Staged": sheets.staged,
         "prefetches": bool(prefetched),
+        "holds": bool(held),
         "depth": crew.products,
         "warp_outputs": crew.warp_outputs,
         "vector_inputs": vector_inputs,
@@ -141,9 +127,8 @@ def _data_launch(shape: Shape) -> KernelLaunch:
         "weights_steps": strides.field,
         "weights": fields.tensor(conv.weights, aligned=2 * vector_inputs * vector_outputs),
         **steps.params,
-        "prefetched": fields.pointer(
-            (prefetched or output).name, output.dtype, aligned=min(PIECE * output.dtype.itemsize, 16)
-        ),
+        "prefetched": fields.pointer((prefetched or output).name, output.dtype, aligned=16 if prefetched else 1),
+        "held": fields.pointer((held or output).name, (held or output).dtype),
         "input_tensor": fields.tensor(conv.input),
         "window": fields.window(conv.window, conv.src, conv.dst),
         "filter": fields.conv_filter(conv),
@@ -155,7 +140,7 @@ def _with_weights(plan: Plan, shape: Shape, device: DeviceInfo) -> Plan:
     """Through partial sums, unless each set has one block."""
     conv, crew = shape.sheets.conv, shape.crew
     target, second, temporaries = conv, [], {}
-    if shape.members > 1 and _is_flat(conv):
+    if shape.members > 1 and shape.sheets.has_flat_sums:
         flat = Tensor(conv.weights.name, conv.weights.dtype, *[(1, conv.weights.size, 1, 1, 1)] * 2, (0, 1, 0, 0, 0))
         splits = Splits(Target(flat, DataType.f32, DataType.f32), shape.members)
         target = replace(conv, weights=replace(conv.weights, name=splits.name, dtype=DataType.f32))

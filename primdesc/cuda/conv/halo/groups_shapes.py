@@ -1,4 +1,4 @@
-"""The ways to share out a problem with narrow groups among blocks, and their times."""
+"""The ways to share out a problem with narrow groups among blocks."""
 
 import itertools
 import math
@@ -10,9 +10,10 @@ from primdesc.cuda.device import DeviceInfo
 
 SIDE = 16  # channels of a product
 _RUNS = (2, 4, 8, 16)
-_SM_REGISTERS, _MAX_REGISTERS, _OTHER_REGISTERS = 2**16, 255, 56
+_WARP_COPY_BYTES = 512
+_SCHEDULER_REGISTERS, _MAX_REGISTERS, _OTHER_REGISTERS = 2**14, 255, 56
 _MAX_BLOCKS_PER_SM = 4
-_RESERVED_BYTES = 1024  # of shared memory, for each block
+_SYSTEM_BYTES = 1024  # of shared memory, for each block
 
 
 class Crew(NamedTuple):
@@ -50,34 +51,17 @@ def weights_crew(sheets: Sheets) -> Crew | None:
     return None
 
 
-class Costs(NamedTuple):
-    """Nanoseconds on an H200, unless a ratio."""
-
-    launch: float = 2400
-    start: float = 1500  # until a tile's first row has landed
-    weights: float = 2.0  # a warp loads or stores 16 by 16 of them
-    product: float = 0.95
-    line: float = 2.0  # of 128 bytes, through shared memory
-    step: float = 120  # what a warp waits for in each
-    memory: float = 0.25  # a KB
-    latency: float = 900  # of a load, when memory is busy
-    overlap: float = 4  # the norm in which work that runs side by side adds up
-
-
-H200 = Costs()
-
-
 class Shape(NamedTuple):
     """Tiles of `runs` runs of eight pixels by `rows` rows. Each set has `members` blocks, which share out its tiles."""
 
     sheets: Sheets
     crew: Crew
-    staged_bytes: int  # of a sum on its way out; 0 in backward weights
     runs: int
     stages: int = 2
     blocks_per_sm: int = 1
     rows: int = 1
     members: int = 1
+    reserved_bytes: int = 0  # of shared memory, to keep more blocks off an SM
 
     @property
     def sets(self) -> int:
@@ -96,62 +80,48 @@ class Shape(NamedTuple):
         return f"{self.rows}x{PIECE * self.runs}-by{self.blocks_per_sm}{members}"
 
     @property
-    def _grid_bytes(self) -> int:
+    def grid_bytes(self) -> int:
         """A row of the strip, with all its phases."""
         return PIECE * self.runs * self.sheets.down.phases * self.sheets.across.phases * SLOT_BYTES
 
     @property
     def shared_bytes(self) -> int:
-        """The stages, and two outboxes."""
-        stage = self.sheets.halo_bytes(self.runs) + self._grid_bytes * (not self.staged_bytes)
-        return self.stages * stage + self._grid_bytes * self.staged_bytes
+        """The stages, and in a data pass two boxes of sums."""
+        sheets = self.sheets
+        stage = sheets.halo_bytes(self.runs) + self.grid_bytes * bool(sheets.is_update or sheets.prefetched)
+        return self.stages * stage + (0 if sheets.is_update else self.grid_bytes * sheets.staged.itemsize)
 
     @property
     def registers(self) -> int:
         """Those that a thread needs, roughly."""
-        sheets, taps = self.sheets, self.sheets.conv.window.taps
-        passes = (self.sheets.halo_bytes(self.runs) // sheets.down.step + self._grid_bytes) // (512 * self.crew.warps)
-        if not self.staged_bytes:
-            return _OTHER_REGISTERS + 8 * taps + 2 * self.runs * (sheets.down.lag + 1) + 2 * passes
-        live_rows = sheets.down.lag + sheets.down.phases
-        sums = 4 * self.runs * sheets.across.phases * live_rows
-        return _OTHER_REGISTERS + 4 * taps * self.crew.products + sums + passes * self.staged_bytes
-
-    def microseconds(self, device: DeviceInfo, costs: Costs = H200) -> float:
-        """The longest of three: the busiest SM's work, the waits of its blocks, and device memory."""
-        sheets, crew, conv = self.sheets, self.crew, self.sheets.conv
-        blocks = -(-self.sets * self.members // device.sm_count)
-        tiles, steps = -(-self.tiles // self.members), self.rows + sheets.down.lag
-        rows = min(sheets.down.inputs(self.rows), sheets.tensors[0].dims[3]) / sheets.down.step
-        products = rows * self.runs * conv.window.taps * crew.products * costs.product
-        lines = (rows * sheets.halo_bytes(self.runs) + self.rows * self._grid_bytes) / SLOT_BYTES
-        weights = conv.window.taps * crew.products * crew.warps * costs.weights * 4
-        busy = tiles * (products * crew.warps + lines * costs.line) + weights
-        alone = max(
-            products * max(crew.warps, 4) + lines * costs.line + steps * costs.step,
-            (steps - self.stages) * costs.latency / (self.stages - 1),
-        )
-        alone = tiles * (alone + costs.start) + weights
-        taps, grid = (tensor.size * tensor.dtype.itemsize for tensor in sheets.tensors)
-        nbytes = taps * max(rows / self.rows, 1) ** 0.5 + grid
-        times = blocks * busy + costs.start, -(-blocks // self.blocks_per_sm) * alone, nbytes * costs.memory / 1e3
-        return (costs.launch + float(sum(time**costs.overlap for time in times) ** (1 / costs.overlap))) / 1e3
+        sheets, down, taps = self.sheets, self.sheets.down, self.sheets.conv.window.taps
+        copies = (sheets.halo_bytes(self.runs) // down.step + self.grid_bytes) // (_WARP_COPY_BYTES * self.crew.warps)
+        if sheets.is_update:
+            return _OTHER_REGISTERS + 8 * taps + 2 * self.runs * (down.lag + 1) + 2 * copies
+        sums = 4 * self.runs * sheets.across.phases * (down.lag + down.phases)
+        return _OTHER_REGISTERS + 4 * taps * self.crew.products + sums + copies * sheets.staged.itemsize
 
 
-def shapes(sheets: Sheets, crew: Crew, staged_bytes: int, device: DeviceInfo) -> Iterator[Shape]:
+def shapes(sheets: Sheets, crew: Crew, device: DeviceInfo) -> Iterator[Shape]:
     """For each width of strip that fits, with as many blocks on an SM as its registers allow, and with fewer."""
+
+    def room(blocks: int) -> int:
+        return (device.shared_bytes + _SYSTEM_BYTES) // blocks - _SYSTEM_BYTES
+
     for runs in _RUNS:
-        bare = Shape(sheets, crew, staged_bytes, runs)
+        bare = Shape(sheets, crew, runs)
         if bare.registers > _MAX_REGISTERS or sheets.span(runs) >= 2**31:
             return
-        most = min(_SM_REGISTERS // (bare.registers * 128) * 4 // crew.warps, _MAX_BLOCKS_PER_SM)
-        for blocks in range(most, 0, -1):
-            room = (device.shared_bytes + _RESERVED_BYTES) // blocks - _RESERVED_BYTES
+        warps = _SCHEDULER_REGISTERS // (32 * bare.registers) * 4
+        for blocks in range(min(warps // crew.warps, _MAX_BLOCKS_PER_SM), 0, -1):
             options = (
                 bare._replace(stages=stages, blocks_per_sm=blocks) for stages in range(_most_stages(bare), 1, -1)
             )
-            if shape := next((option for option in options if option.shared_bytes <= room), None):
-                yield from _cuts(shape, blocks * device.sm_count)
+            shape = next((option for option in options if option.shared_bytes <= room(blocks)), None)
+            for cut in _cuts(shape, blocks * device.sm_count) if shape else ():
+                # If the compiler needs few registers, more blocks run at once than planned, and the last run alone.
+                has_waves = cut.sets * cut.members > blocks * device.sm_count
+                yield cut._replace(reserved_bytes=room(blocks + 1) + _SYSTEM_BYTES if has_waves else 0)
 
 
 def _most_stages(shape: Shape) -> int:
@@ -166,6 +136,6 @@ def _cuts(shape: Shape, at_once: int) -> Iterator[Shape]:
     counts = {max(room // strips, 1), math.ceil(room / strips), math.ceil(2 * room / strips)}
     for rows in {-(-height // count) for count in counts}:
         cut = shape._replace(rows=rows)
-        yield cut._replace(members=cut.tiles if shape.staged_bytes else min(cut.tiles, room))
-    if not shape.staged_bytes:
+        yield cut._replace(members=min(cut.tiles, room) if shape.sheets.is_update else cut.tiles)
+    if shape.sheets.is_update:
         yield shape._replace(rows=height)

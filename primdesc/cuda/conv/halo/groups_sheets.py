@@ -2,13 +2,14 @@
 
 import math
 import struct
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
 from primdesc.cuda import fields
 from primdesc.cuda.fields import Field
 from primdesc.cuda.plan import Constant
+from primdesc.dtypes import DataType
 from primdesc.problems import ConvProblem, Tensor
 
 PIECE, SLOT_CHANNELS, SLOT_BYTES = 8, 64, 128
@@ -111,6 +112,31 @@ class Sheets:
         across, width = self.across, self.tensors[0].dims[4]
         inputs = max(width - min(across.input_start, 0), across.input_start + across.inputs(across.grid))
         return max(across.grid, -(-inputs // across.step))
+
+    @cached_property
+    def prefetched(self) -> Tensor | None:
+        """The first operand of a step that is laid out as a 16-bit output is, such as a residual."""
+        output = self.conv.output
+        operands = (step.operand for step in self.conv.steps if step.operand and output.dtype.itemsize == 2)
+        return next((operand for operand in operands if replace(operand, name=output.name) == output), None)
+
+    @cached_property
+    def staged(self) -> DataType:
+        """The type in which the sums of a data pass go through shared memory."""
+        dtype = self.conv.output.dtype
+        return dtype if dtype.itemsize == 2 and not self.conv.steps else DataType.f32
+
+    @property
+    def is_update(self) -> bool:
+        """Whether the pass is backward weights."""
+        return self.conv.direction == "backward_weights"
+
+    @cached_property
+    def has_flat_sums(self) -> bool:
+        """Whether partial sums can have the very layout of diff_weights, so that adding them up finds no places."""
+        weights = self.conv.weights
+        span = sum((dim - 1) * stride for dim, stride in zip(weights.dims, weights.strides, strict=True)) + 1
+        return weights.strides[2] == 1 and span == weights.size and span % PIECE == 0
 
     def strips(self, runs: int) -> int:
         """How many cover the grid, if each has this many runs of eight pixels."""
