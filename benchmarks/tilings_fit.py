@@ -20,6 +20,7 @@ from primdesc.bench import Settings, describe, parse_layer
 from primdesc.cuda.conv import cost, halo, wgmma
 from primdesc.cuda.conv.halo import costs as halo_costs
 from primdesc.cuda.device import DeviceInfo
+from primdesc.cuda.plan import Plan
 
 H200 = DeviceInfo(sm=90, sm_count=132, shared_bytes=232448)
 
@@ -36,7 +37,7 @@ def read_timings(path: Path, impl: str) -> list[Timings]:
         problem = describe(dnn.Engine("cpu"), parse_layer(row["problem"]), settings).resolved.problem
         times = {name.removeprefix(f"{impl}:"): time for name, time in row["microseconds"].items()}
         if len(times.keys() - row["microseconds"].keys()) > 1:
-            plans = MODELS[impl][0](problem, H200)
+            plans = (plan for plan in MODELS[impl][0](problem, H200) if isinstance(plan, Plan))
             layers.append([(plan.workload, times[plan.variant]) for plan in plans if plan.variant in times])
     return [timings for timings in layers if timings]
 

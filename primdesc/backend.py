@@ -58,11 +58,17 @@ class Plan(Protocol):
         """The size of the `scratchpad` argument that the program expects."""
 
 
+class Bound(NamedTuple):
+    """Among plans: none that follows is faster than this. Dispatch asks for them only if they might still win."""
+
+    microseconds: float
+
+
 class Implementation(NamedTuple):
     """A name, and a pure function of (problem, device) that gives plans, best first, or raises `Unsupported`."""
 
     name: str
-    plans: Callable[[Any, Any], Iterable[Plan]]
+    plans: Callable[[Any, Any], Iterable[Plan | Bound]]
 
 
 class Queue(Protocol):

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from primdesc import tuning_file
-from primdesc.backend import Backend, Implementation, Plan, Unsupported
+from primdesc.backend import Backend, Bound, Implementation, Plan, Unsupported
 from primdesc.errors import UnimplementedError
 from primdesc.problems import Problem
 
@@ -42,22 +42,26 @@ def answers(backend: Backend, problem: Problem) -> Iterator[Choice | Refusal]:
         first = next(rest, Refusal(implementation.name, "it has no plan for this problem"))
         if isinstance(first, Refusal):
             yield first
-        elif first.plan.microseconds is not None:
+        elif isinstance(first, Bound) or first.plan.microseconds is not None:
             rivals.append(itertools.chain([first], rest))
         else:
-            yield from heapq.merge(*rivals, key=_estimate)
-            yield from itertools.chain([first], rest)
-    yield from heapq.merge(*rivals, key=_estimate)
+            yield from _by_estimate(*rivals)
+            yield from _by_estimate(itertools.chain([first], rest))
+    yield from _by_estimate(*rivals)
 
 
-def _estimate(answer: Choice | Refusal) -> float:
-    return answer.plan.microseconds or 0.0 if isinstance(answer, Choice) else 0.0
+def _by_estimate(*rivals: Iterator[Choice | Refusal | Bound]) -> Iterator[Choice | Refusal]:
+    def estimate(answer: Choice | Refusal | Bound) -> float:
+        timed = answer.plan if isinstance(answer, Choice) else answer
+        return 0.0 if isinstance(timed, Refusal) else timed.microseconds or 0.0
+
+    return (answer for answer in heapq.merge(*rivals, key=estimate) if not isinstance(answer, Bound))
 
 
-def _answers(implementation: Implementation, problem: Problem, device: object) -> Iterator[Choice | Refusal]:
+def _answers(implementation: Implementation, problem: Problem, device: object) -> Iterator[Choice | Refusal | Bound]:
     try:
         for plan in implementation.plans(problem, device):
-            yield Choice(implementation.name, plan)
+            yield plan if isinstance(plan, Bound) else Choice(implementation.name, plan)
     except Unsupported as refusal:
         yield Refusal(implementation.name, str(refusal))
 

@@ -46,7 +46,8 @@ def _plans(planner: Planner, conv: ConvProblem, device: DeviceInfo) -> Iterator[
             best = min(best, rank)
             yield plan
         elif is_accepted:  # until then, dispatch must hear whether the planner refuses
-            yield Bound(min(each[0] / (_MIN_GAIN if each[1] else 1) for each in [(rank, order), *queue]))
+            waiting = [(rank, order), *(entry[:2] for entry in queue)]
+            yield Bound(min(each / (_MIN_GAIN if is_restated else 1) for each, is_restated in waiting))
         try:
             following = next(rest)
         except StopIteration:

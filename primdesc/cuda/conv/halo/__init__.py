@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from primdesc.backend import Bound
 from primdesc.cuda.conv.halo import data, weights
 from primdesc.cuda.conv.halo.limits import require_legal
 from primdesc.cuda.device import DeviceInfo
@@ -9,7 +10,7 @@ from primdesc.cuda.plan import Plan
 from primdesc.problems import ConvProblem
 
 
-def plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan]:
+def plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan | Bound]:
     """A plan for each shape of block, cheapest first."""
     require_legal(conv, device)
     yield from (weights if conv.direction == "backward_weights" else data).plans(conv, device)

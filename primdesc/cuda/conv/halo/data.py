@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from primdesc.backend import require
+from primdesc.backend import Bound, require
 from primdesc.cuda import fields
 from primdesc.cuda.conv.epilogue import operand_field
 from primdesc.cuda.conv.halo import costs
@@ -19,11 +19,12 @@ from primdesc.problems import ConvProblem
 _TABLES, _WEIGHTS_TABLE = "halo tables", "table of weights"
 
 
-def plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan]:
+def plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan | Bound]:
     """Cheapest first."""
     timed = [(costs.microseconds(shape.workload), shape) for shape in shapes(conv, device)]
     require(timed, f"no slice of the weights fits beside a halo in {device.shared_bytes} bytes of shared memory")
     for microseconds, shape in sorted(timed, key=lambda pair: pair[0]):
+        yield Bound(microseconds)
         launch, constants = _launch(shape)
         summary = (
             f"tensor cores fed from a halo in shared memory, so that no tap loads its pixel again, in tiles of "

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from primdesc.backend import require
+from primdesc.backend import Bound, require
 from primdesc.cuda import fields
 from primdesc.cuda.conv.bias import bias_gradient
 from primdesc.cuda.conv.halo import costs
@@ -22,12 +22,13 @@ from primdesc.problems import ConvProblem
 _TABLES, _ROWS = "halo tables", "table of rows"
 
 
-def plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan]:
+def plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan | Bound]:
     """Cheapest first."""
     named = {shape.name: shape for shape in shapes(conv, device)}
     timed = [(costs.microseconds(shape.workload), shape) for shape in named.values()]
     require(timed, f"the kernel is {conv.window.kernel}, and no slice of its weights fits in the registers")
     for microseconds, shape in sorted(timed, key=lambda pair: pair[0]):
+        yield Bound(microseconds)
         tiles = rows(shape.src, shape.row_teams * shape.product.down)
         tables = joined(shape.src.table(), shape.dst.table())
         summary = (
