@@ -1,4 +1,4 @@
-// What both stencil kernels share: the walk of a block over its tiles, and that of a thread over a patch's terms.
+// What the stencil kernels share: the walk of a block over its tiles, and that of a thread over a patch's terms.
 // It follows generated.cuh.
 //
 // A block owns `p.block_outputs` output channels. A thread has `lanes` of them, which either read an input channel

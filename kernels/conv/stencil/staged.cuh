@@ -51,7 +51,7 @@ template <typename TensorType, int Inner, int Piece, bool HasDepth, Border borde
 
   // What an item is in any tile of a block.
   struct Column {
-    const Type* from;  // in the first tile of its channel; null if it has nothing to copy
+    const Type* from;  // the start of its channel in image `image`; null if it has nothing to copy
     s32 byte, image;
     Dhw offset;
   };

@@ -1,4 +1,4 @@
-"""`cuda:stencil`: convolution on CUDA cores where a group has one or a few channels, from a halo in shared memory."""
+"""`cuda:stencil`: convolution where a group has one or a few channels, from a halo in shared memory."""
 
 from primdesc.cuda.conv.stencil.plans import plans
 

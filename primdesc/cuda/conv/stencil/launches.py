@@ -1,4 +1,4 @@
-"""The launches of a tiling: kernels/conv/stencil/data.cu, or weights.cu and what adds its partial sums."""
+"""The launches of a tiling: kernels/conv/stencil/data.cu, or a weights kernel and what adds its partial sums."""
 
 import math
 from dataclasses import replace

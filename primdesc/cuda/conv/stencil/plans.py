@@ -63,9 +63,10 @@ def _summary(tiling: Tiling) -> str:
     reads = "one input channel" if stencil.group_inputs == 1 else f"only {stencil.group_inputs} input channels"
     positions = math.prod(tiling.shape) * patch.outputs // patch.lanes
     text = (
-        f"each output reads {reads}, so it runs on CUDA cores, from tiles of {tiling.channels} channels at "
-        f"{positions} positions that shared memory holds with their halo."
+        f"each output reads {reads}, so it runs as a stencil, from tiles of {tiling.channels} channels at "
+        f"{positions} positions in shared memory."
     )
+    text += " The sums are the diagonals of products on tensor cores." * patch.by_warps
     if stencil.for_weights and tiling.sharers > 1:
         text += f" A second pass adds {tiling.sharers} partial sums."
     if stencil.border != stencil.conv.border:
