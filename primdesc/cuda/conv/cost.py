@@ -99,7 +99,7 @@ def unshared_rows(other_channels: int, taps: int) -> float:
 
     No other SM then asks L2 for the same rows at the same time.
     """
-    return 0.8 * (other_channels <= SLICE and taps > 1)
+    return float(other_channels <= SLICE and taps > 1)
 
 
 def slice_loads(channels: int) -> float:
