@@ -52,7 +52,7 @@ DEVICE Vector<Result, 8> read_octet(const Params& p, u32 address, const OutputCo
     Vector<f32, 8> values;
 #pragma unroll
     for (int c = 0; c < 8; ++c) {
-      const u32 sum = c % 2 ? ptx::join_halves<1>(low[c / 2], high[c / 2]) : ptx::join_halves<0>(low[c / 2], high[c / 2]);
+      const u32 a = low[c / 2], b = high[c / 2], sum = c % 2 ? ptx::join_halves<1>(a, b) : ptx::join_halves<0>(a, b);
       at.lane = Config::whole_octets ? c : min(c, p.channels - 1 - s32(at.first[1]));
       values.at[c] = apply_steps(p, __uint_as_float(sum), at);
     }
@@ -60,27 +60,37 @@ DEVICE Vector<Result, 8> read_octet(const Params& p, u32 address, const OutputCo
   }
 }
 
-// Here and below, all operands are read before the first store, which might change them for all the compiler knows.
-// What lies outside the output reads the operands of a place inside, so that no load waits behind a branch.
+template <typename Result>
+DEVICE void store_octet(const Params& p, const Tile& tile, Result* first, const Vector<Result, 8>& results) {
+  if constexpr (Config::output_moves == Moves::octets) {
+    store_vector(first, results);
+  } else {
+    for_each_channel<Moves::elements>(p, tile, first, p.output_steps.channel, [&](int c, Result* at, bool exists) {
+      if (exists) *at = results.at[c];
+    });
+  }
+}
+
+// Here and below, the operands of many rows are read before the first store, which might change them for all the
+// compiler knows. What lies outside the output reads those of a place inside, so that no load waits behind a branch.
 DEVICE void store_strips(const Params& p, const Tile& tile) {
+  constexpr int batch = Config::finishes_early ? Config::rows : Config::output_moves == Moves::octets ? 8 : 4;
 #pragma unroll 1
   for (s32 first = 0; first < tile_strips && takes_part(first, tile_strips); first += teams) {
     OutputColumn column = team_column(p, tile, first);
     if (!Config::finishes_early && column.rows == 0) column.top = {};
     const u32 address = transposing_address(p, team_strip_offset(p, first));
-    Vector<Dst, 8> results[Config::rows];
-#pragma unroll
-    for (int r = 0; r < Config::rows; ++r) results[r] = read_octet<Dst>(p, address, column, r);
     Dst* octet = &p.output[column.top];
 #pragma unroll
-    for (int r = 0; r < Config::rows; ++r, octet = next_row(p, octet)) {
-      if (r >= column.rows) continue;
-      if constexpr (Config::output_moves == Moves::octets) {
-        store_vector(octet, results[r]);
-      } else {
-        for_each_channel<Moves::elements>(p, tile, octet, p.output_steps.channel, [&](int c, Dst* at, bool exists) {
-          if (exists) *at = results[r].at[c];
-        });
+    for (int top = 0; top < Config::rows; top += batch) {
+      Vector<Dst, 8> results[batch];
+#pragma unroll
+      for (int i = 0; i < batch && top + i < Config::rows; ++i) {
+        results[i] = read_octet<Dst>(p, address, column, top + i);
+      }
+#pragma unroll
+      for (int i = 0; i < batch && top + i < Config::rows; ++i, octet = next_row(p, octet)) {
+        if (top + i < column.rows) store_octet(p, tile, octet, results[i]);
       }
     }
   }

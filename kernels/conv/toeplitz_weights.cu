@@ -85,7 +85,8 @@ DEVICE void add_channel(const Params& p, const Reader& reader, u32 turn) {
     ptx::load_chunks<true>(two_rows, strips + r * strips_row_bytes);
     memcpy(gradients[r], two_rows, sizeof(two_rows));
   }
-  if (constexpr int r = Config::rows - 1; r % 2 == 0) ptx::load_chunks<true>(gradients[r], strips + r * strips_row_bytes);
+  constexpr int last = Config::rows - 1;
+  if constexpr (last % 2 == 0) ptx::load_chunks<true>(gradients[last], strips + last * strips_row_bytes);
   if constexpr (Config::has_bias) add_bias(slot, gradients);
 #pragma unroll 1
   for (int kd = 0; kd < Config::kernel_d; ++kd) add_slice(p, reader, turn, kd, gradients);
@@ -167,7 +168,7 @@ DEVICE f32 sum_pixel_by_pixel(const Params& p, s32 split, s32 channel, s32 kd, s
 DEVICE void store_column(const Params& p, s32 split, u32 channel, u32 slot, u32 kd, u32 kw) {
   using Result = decltype(p.output)::Type;
   Result* const top = ptx::advance(&p.output[{split, channel}], p.taps.offset(kd, kw), 1);
-  const u32 diagonal = kw - p.skipped_columns - 8 * Config::first_group;
+  const u32 diagonal = s32(kw) - p.skipped_columns - 8 * Config::first_group;
   const bool kept = diagonal < 8 * Config::groups;  // other taps meet only padding
   const auto sum_of = [&](int kh) {
     return kept ? ptx::shared_at<f32>(slot + 4 * (kd * slice_sums + kh * 8 * Config::groups + diagonal)) : 0.0f;
@@ -204,7 +205,8 @@ conv_toeplitz_weights(const __grid_constant__ Params p) {
     load_tile(p, tile, planes);
     const Reader reader(p, tile, lane_index() / 16 * 8 + lane_index() % 8, lane_index() / 8 % 2);
     await_tile();
-    if (threadIdx.x == 0) look_ahead(p.diff_dst.data, p.shares, number * p.channel_tiles.value + first_channel / Config::channels);
+    const s32 share = number * p.channel_tiles.value + first_channel / Config::channels;
+    if (threadIdx.x == 0) look_ahead(p.diff_dst.data, p.shares, share);
     // Loads hold up the ldmatrix behind them, so they start only once the tensor cores have work.
     if constexpr (Config::overlaps) add_channel(p, reader, 0), fetch_planes(p, next, 0, planes);
 #pragma unroll 1

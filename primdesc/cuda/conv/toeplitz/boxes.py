@@ -3,12 +3,13 @@
 import functools
 import itertools
 import math
-from collections import Counter
+import operator
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from primdesc.cuda.conv.toeplitz.view import CHUNK, View
+from primdesc.problems import Ints
 
 STRIPS = 16
 BANK_CHUNKS = 8  # in one pass over the banks of shared memory
@@ -54,16 +55,22 @@ class Box:
     @functools.cached_property
     def column_pitch(self) -> tuple[int, int]:
         """The distance in chunks between the plane's columns, and the passes over the banks that 16 strips take."""
-        places = itertools.product(*map(range, (self.images, self.d.strips, self.h.strips, self.w.strips)))
-        strips = [((n * self.d.stored + d) * self.h.stored + h * self.rows, w) for n, d, h, w in places]
+        counts = self.images, self.d.strips, self.h.strips, self.w.strips
+        steps = self.d.stored * self.h.stored, self.h.stored, self.rows, self.column_chunks
+        passes, gap = _fewest_passes(counts, tuple(step % BANK_CHUNKS for step in steps))
+        return self.column_chunks + gap, passes
 
-        def passes(pitch: int) -> int:
-            banks = [(row + w * pitch) % BANK_CHUNKS for row, w in strips]
-            return sum(max(Counter(half).values(), default=1) for half in (banks[:8], banks[8:]))
 
-        pitches = range(self.column_chunks, self.column_chunks + (BANK_CHUNKS if self.w.strips > 1 else 1))
-        fewest, pitch = min((passes(pitch), pitch) for pitch in pitches)
-        return pitch, fewest
+@functools.lru_cache(maxsize=1024)
+def _fewest_passes(counts: Ints, steps: Ints) -> tuple[int, int]:
+    """For strips at these distances along each axis, with the gap to add to the last distance."""
+    strips = [(sum(map(operator.mul, at, steps)), at[-1]) for at in itertools.product(*map(range, counts))]
+
+    def passes(gap: int) -> int:
+        banks = [(start + column * gap) % BANK_CHUNKS for start, column in strips]
+        return sum(max(map(half.count, half), default=1) for half in (banks[:8], banks[8:]))
+
+    return min((passes(gap), gap) for gap in range(BANK_CHUNKS))
 
 
 def _cover(phases: int, outputs: int, strip: int, reach: int, inside: tuple[int, int], most: int) -> Cover:
@@ -83,10 +90,11 @@ def _boxes(view: View, rows: int) -> Iterator[Box]:
     d, h, w = view.axes
     first, end = (place - view.skipped_columns for place in w.inside)
     chunks, inside = -(-w.outputs // CHUNK), (first // CHUNK, -(-end // CHUNK))
-    for across in {_cover(w.dilation, chunks, 1, view.reach, inside, most) for most in (16, 8, 5, 4, 2, 1)}:
+    for most in {min(most, chunks) for most in (16, 8, 5, 4, 2, 1)}:
+        across = _cover(w.dilation, chunks, 1, view.reach, inside, most)
         room = STRIPS // across.strips
-        for most in {room, max(room // 2, 1), max(room // 4, 1)}:
-            down = _cover(h.dilation, h.outputs, rows, h.kernel, h.inside, most)
+        for share in (1, 2, 4) if d.kernel > 1 else (1,):  # of the room, to leave some for slices
+            down = _cover(h.dilation, h.outputs, rows, h.kernel, h.inside, max(room // share, 1))
             deep = _cover(d.dilation, d.outputs, 1, d.kernel, d.inside, room // down.strips)
             groups = -(-view.input.dims[0] // (room // down.strips // deep.strips))
             tiles = groups * math.prod(cover.phases * cover.tiles for cover in (deep, down, across))

@@ -10,7 +10,6 @@ from primdesc.cuda.conv.toeplitz.view import View
 from primdesc.cuda.device import DeviceInfo
 
 CHUNK_BYTES = 16
-_ROWS = (7, 8, 4, 2, 1, 14)  # of a strip
 _BLOCKS = ((8, 8), (16, 8), (32, 8), (32, 16), (16, 16))  # channels and warps
 _RUN_CLASSES = (range(1, 5), range(5, 8), range(8, 12), range(12, 15))  # a kernel is compiled for one
 _CLUSTERS = (2, 4, 8)
@@ -34,7 +33,7 @@ class Tiling:
         """The variant."""
         return f"{self.box.rows}rows-{self.channels}channels-{self.warps}warps{'-whole' * self.one_launch}"
 
-    @property
+    @functools.cached_property
     def channel_tiles(self) -> int:
         """The blocks that cover the channels."""
         return -(-self.view.input.dims[1] // self.channels)
@@ -93,7 +92,7 @@ class Tiling:
         if view.for_weights:
             needed = 30 + 2 * rows + alive * 4 * -(-view.reach // 2)
         else:
-            needed = 20 + 4 * rows + 2 * alive + 8 * (view.kernel[1] > 9) + 24 * (view.kernel[1] > 16)
+            needed = 20 + 4 * rows + 2 * alive + 14 * (view.kernel[1] > 9) + 18 * (view.kernel[1] > 16)
         lean = view.border == "zeros" and self.device.sm == 90 and self.channels < 32
         if view.input_moves == "octets":
             needed = max(needed, 128 if view.for_weights else 80)
@@ -111,6 +110,12 @@ class Tiling:
         """The blocks that share an SM."""
         by_memory = (self.device.shared_bytes + _RESERVED_BYTES) // (self.shared_bytes + _RESERVED_BYTES)
         return min(self.register_blocks, by_memory)
+
+    @property
+    def fits(self) -> bool:
+        """Whether the device can run it."""
+        countable = self.box.tiles * self.channel_tiles < MAX_COUNT // 2
+        return countable and self.registers <= 255 and self.resident_blocks > 0
 
     @functools.cached_property
     def splits(self) -> int:
@@ -178,20 +183,19 @@ class Tiling:
 
 
 def tilings(view: View, device: DeviceInfo) -> Iterator[Tiling]:
-    """Those that fit the device. The first has the fewest channels."""
-    wide = "octets" in (view.input_moves, view.output_moves)
-    for rows in _ROWS:
-        if rows >= 2 * view.axes[1].outputs or (rows > 8 and "elements" in (view.input_moves, view.output_moves)):
+    """Those that fit the device and may be the fastest. The first has the fewest channels."""
+    moves, outputs, found = (view.input_moves, view.output_moves), view.axes[1].outputs, False
+    tall = 7 if -outputs % 7 <= -outputs % 8 else 8
+    for rows in (tall, 14, 4, 2, 1):
+        if rows >= 2 * outputs or (rows < 4 and found):
+            continue
+        if rows == 14 and ("elements" in moves or -outputs % rows > -outputs % tall + outputs // 8):
             continue
         box = best_box(view, rows)
-        for channels, warps in _BLOCKS if wide else _BLOCKS[:1]:
+        for channels, warps in _BLOCKS if "octets" in moves else _BLOCKS[:1]:
             tiling = Tiling(view, device, box, channels, warps)
-            if (
-                tiling.registers > 255
-                or not tiling.resident_blocks
-                or box.tiles * tiling.channel_tiles >= MAX_COUNT // 2
-            ):
-                continue
-            yield tiling
-            if view.for_weights and tiling.splits > 1:
-                yield Tiling(view, device, box, channels, warps, one_launch=True)
+            if tiling.fits:
+                found = True
+                yield tiling
+                if view.for_weights and tiling.splits > 1:
+                    yield Tiling(view, device, box, channels, warps, one_launch=True)

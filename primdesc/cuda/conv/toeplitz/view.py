@@ -46,7 +46,7 @@ class Axis(NamedTuple):
         return first, max(min((self.input_size - 1 + self.pad) // self.dilation + 1, end), first + 1)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class View:
     """`input` and `output` are (N, C, D, H, W), and `weights` is (C, D, H, W), after the axes are put in order.
 

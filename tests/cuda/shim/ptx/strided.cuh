@@ -5,7 +5,9 @@
 
 namespace ptx {
 
-template <typename T> T* advance(T* base, s32 steps, s32 step_bytes) { return (T*)(s64(base) + s64(steps) * step_bytes); }
+template <typename T> T* advance(T* base, s32 steps, s32 step_bytes) {
+  return reinterpret_cast<T*>(s64(base) + s64(steps) * step_bytes);
+}
 
 inline void load_if(bool wanted, u32 (&x)[4], const void* address) {
   if (wanted && size_t(address) % 16) __builtin_trap();
