@@ -42,9 +42,10 @@ def plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan]:
     named = {shape.name: shape for shape in shapes(sheets, crew, device)}
     require(named, f"the kernel is {conv.window.kernel}, and its weights and sums do not fit in the registers")
     timed = [(microseconds(shape, device), shape) for shape in named.values()]
+    kept = "sums" if sheets.is_update else "weights"
     for estimate, shape in sorted(timed, key=lambda pair: pair[0]):
         summary = (
-            f"tensor cores with the {'sums' if sheets.is_update else 'weights'} of narrow groups in registers, sliding down "
+            f"tensor cores with the {kept} of narrow groups in registers, sliding down "
             f"strips of {PIECE * shape.runs} pixels by {crew.groups} groups, {shape.rows} rows at a time."
         )
         plan = Plan(summary, (), shape.name, {}, {}, unaligned_fallback(conv, device), estimate, shape)
@@ -107,10 +108,7 @@ def _data_launch(shape: Shape) -> KernelLaunch:
         return Field("Held", bytes(1), 1) if operand == held else operand_field(operand, prefetched)
 
     steps = chain(conv.steps, conv.math, operand_field=field)
-    strides = WeightsSteps.of(conv)
-    inputs, outputs = sheets.group_channels
-    vector_inputs = strides.vector("input", inputs, 4)
-    vector_outputs = strides.vector("output", outputs, 2) if vector_inputs == 1 else 1
+    vector_inputs, vector_outputs = sheets.weights_vectors
     config: dict[str, Constant] = {
         "Dst": conv.output.dtype,
         "Staged": sheets.staged,
@@ -120,11 +118,11 @@ def _data_launch(shape: Shape) -> KernelLaunch:
         "warp_outputs": crew.warp_outputs,
         "vector_inputs": vector_inputs,
         "vector_outputs": vector_outputs,
-        "repairs": inputs != SIDE * crew.products,
+        "repairs": sheets.group_channels[0] != SIDE * crew.products,
     }
     params = {
         **dict(zip(("input", "output"), sheets.fields(crew.groups), strict=True)),
-        "weights_steps": strides.field,
+        "weights_steps": WeightsSteps.of(conv).field,
         "weights": fields.tensor(conv.weights, aligned=2 * vector_inputs * vector_outputs),
         **steps.params,
         "prefetched": fields.pointer((prefetched or output).name, output.dtype, aligned=16 if prefetched else 1),
@@ -141,7 +139,8 @@ def _with_weights(plan: Plan, shape: Shape, device: DeviceInfo) -> Plan:
     conv, crew = shape.sheets.conv, shape.crew
     target, second, temporaries = conv, [], {}
     if shape.members > 1 and shape.sheets.has_flat_sums:
-        flat = Tensor(conv.weights.name, conv.weights.dtype, *[(1, conv.weights.size, 1, 1, 1)] * 2, (0, 1, 0, 0, 0))
+        dims = (1, conv.weights.size, 1, 1, 1)
+        flat = Tensor(conv.weights.name, conv.weights.dtype, dims, dims, (0, 1, 0, 0, 0))
         splits = Splits(Target(flat, DataType.f32, DataType.f32), shape.members)
         target = replace(conv, weights=replace(conv.weights, name=splits.name, dtype=DataType.f32))
         second, temporaries = [splits.sum_launch(device)], {splits.name: splits.nbytes}

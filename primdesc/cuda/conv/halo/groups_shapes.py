@@ -99,7 +99,9 @@ class Shape(NamedTuple):
         if sheets.is_update:
             return _OTHER_REGISTERS + 8 * taps + 2 * self.runs * (down.lag + 1) + 2 * copies
         sums = 4 * self.runs * sheets.across.phases * (down.lag + down.phases)
-        return _OTHER_REGISTERS + 4 * taps * self.crew.products + sums + copies * sheets.staged.itemsize
+        weights = 4 * taps * self.crew.products
+        unpacked = weights * (sheets.weights_vectors == (1, 1))  # each value is loaded into a register of its own
+        return _OTHER_REGISTERS + weights + max(sums + copies * sheets.staged.itemsize, unpacked)
 
 
 def shapes(sheets: Sheets, crew: Crew, device: DeviceInfo) -> Iterator[Shape]:

@@ -114,6 +114,13 @@ class Sheets:
         return max(across.grid, -(-inputs // across.step))
 
     @cached_property
+    def weights_vectors(self) -> tuple[int, int]:
+        """The inputs and the outputs whose weights a data pass can load at once. One of the two is 1."""
+        steps, (inputs, outputs) = WeightsSteps.of(self.conv), self.group_channels
+        along_inputs = steps.vector("input", inputs, 4)
+        return along_inputs, steps.vector("output", outputs, 2) if along_inputs == 1 else 1
+
+    @cached_property
     def prefetched(self) -> Tensor | None:
         """The first operand of a step that is laid out as a 16-bit output is, such as a residual."""
         output = self.conv.output
