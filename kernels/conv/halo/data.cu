@@ -48,7 +48,7 @@ extern "C" __global__ void __launch_bounds__(Config::threads, 1) conv_halo_data(
   if (!Loader::asynchronous) load(halo, p.tables, tile, 0);
   ptx::await_copy_groups<1>(), publish_to_tensor_cores(), __syncthreads();
 
-  // With two buffers, the next halo is on its way during the products. With one, it is during the stores, unless
+  // With two buffers, the next chunk is on its way during the products. With one, it is during the stores, unless
   // gathering it needs the registers that hold the sums.
   constexpr bool loads_early = Loader::asynchronous || Config::chunked;
   for (; tile < p.tiles.count; tile += stride) {

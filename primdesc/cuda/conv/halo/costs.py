@@ -33,31 +33,31 @@ class Workload(NamedTuple):
 class Costs(NamedTuple):
     """Nanoseconds, unless a ratio. These are an H200's; `python -m benchmarks.tilings_fit` fits them."""
 
-    launch: float = 3340
-    read: float = 8.9  # 64 rows of A for one step, from shared memory
-    read_column: float = 0.103  # a column of B, likewise
-    multiply_column: float = 0.257
-    step_latency: float = 1.33
-    copy: float = 0.119
-    slot: float = 0.0336  # beyond its copies
-    gather: float = 0.0518
-    halo: float = 86.3  # finding a tile's place and bounds, for each team
-    issue_latency: float = 2.39  # of each copy or piece of a thread
-    copy_latency: float = 844
-    gather_latency: float = 571
-    part_latency: float = 33.4
-    store: float = 44.1
-    partial_store: float = 1.91
-    split_store: float = 3.31
-    operand_load: float = 68.8
-    store_latency: float = 6
-    copied_weight: float = 0.689
-    gathered_weight: float = 1.24
-    partial_sum: float = 0.107
-    second_pass: float = 1900
-    partial: float = 0.575  # a KB
-    memory: float = 0.217  # a KB
-    overlap: float = 2.27  # the norm in which work that runs side by side adds up
+    launch: float = 3350
+    read: float = 8.79  # 64 rows of A for one step, from shared memory
+    read_column: float = 0.101  # a column of B, likewise
+    multiply_column: float = 0.252
+    step_latency: float = 1.38
+    copy: float = 0.123
+    slot: float = 0.0194  # beyond its copies
+    gather: float = 0.0539
+    halo: float = 86.1  # finding a tile's place and bounds, for each team
+    issue_latency: float = 1.71  # of each copy or piece of a thread
+    copy_latency: float = 881
+    gather_latency: float = 538
+    part_latency: float = 19.8
+    store: float = 42.9
+    partial_store: float = 1.34
+    split_store: float = 3.35
+    operand_load: float = 73.1
+    store_latency: float = 4.1
+    copied_weight: float = 0.764
+    gathered_weight: float = 1.22
+    partial_sum: float = 0.109
+    second_pass: float = 1860
+    partial: float = 0.567  # a KB
+    memory: float = 0.214  # a KB
+    overlap: float = 2.19  # the norm in which work that runs side by side adds up
 
 
 H200 = Costs()

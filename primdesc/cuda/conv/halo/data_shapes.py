@@ -204,10 +204,10 @@ def _fitting(device: DeviceInfo, output: Output, packing: Packing, product: Prod
             is_short = shape.parts <= (_MAX_PARTS if shape.chunks == 1 else 1) and sum(shape.phase_steps) <= _MAX_STEPS
             if not (is_short and shape.teams > 0 and halo.can_load and output.can_store(halo.tile, shape.output_cut)):
                 continue
-            twice = replace(shape, buffers=2)
-            yield from [twice] * (halo.copy_bytes > 2 and twice.teams > 0)
-            if halo.copy_bytes == 2 or twice.teams < shape.teams:
-                yield shape
+            yield shape
+            # Between whole tiles, the stores hide a load as well as a second buffer does.
+            if shape.chunks > 1 and halo.copy_bytes > 2 and (twice := replace(shape, buffers=2)).teams > 0:
+                yield twice
 
 
 def _halos(output: Output, inputs: int, slabs: int) -> Iterator[Halo]:
