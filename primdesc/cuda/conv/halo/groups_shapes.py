@@ -115,6 +115,7 @@ def shapes(sheets: Sheets, crew: Crew, device: DeviceInfo) -> Iterator[Shape]:
         if bare.registers > _MAX_REGISTERS or sheets.span(runs) >= 2**31:
             return
         warps = _SCHEDULER_REGISTERS // (32 * bare.registers) * 4
+        has_shapes = False
         for blocks in range(min(warps // crew.warps, _MAX_BLOCKS_PER_SM), 0, -1):
             options = (
                 bare._replace(stages=stages, blocks_per_sm=blocks) for stages in range(_most_stages(bare), 1, -1)
@@ -123,7 +124,9 @@ def shapes(sheets: Sheets, crew: Crew, device: DeviceInfo) -> Iterator[Shape]:
             for cut in _cuts(shape, blocks * device.sm_count) if shape else ():
                 # If the compiler needs few registers, more blocks run at once than planned, and the last run alone.
                 has_waves = cut.sets * cut.members > blocks * device.sm_count
-                yield cut._replace(reserved_bytes=room(blocks + 1) + _SYSTEM_BYTES if has_waves else 0)
+                if not (has_waves and has_shapes and blocks == 1):  # alone on an SM, nothing hides a block's start
+                    yield cut._replace(reserved_bytes=room(blocks + 1) + _SYSTEM_BYTES if has_waves else 0)
+            has_shapes |= shape is not None
 
 
 def _most_stages(shape: Shape) -> int:
