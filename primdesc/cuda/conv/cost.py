@@ -22,6 +22,7 @@ class Workload(NamedTuple):
     copies: float = 0.0  # instructions with which the producer warps copy a step
     straddling_rows: float = 0.0  # of `load_rows`, those that lie in two cache lines
     rereads: float = 0.0  # of each cache line of the weights, by all SMs together
+    streamed_bytes: int = 0  # of weights too large for L2, which each further wave of tiles reads again
     stored_lines: float = 0.0  # the cache lines that an item writes to, once for each store
 
 
@@ -56,6 +57,7 @@ class Costs(NamedTuple):
     exposed: float = 0.587  # the share of one tile's time in which device memory idles, at the start and the end
     partial: float = 0.354  # an MB of partial sums, written and read again
     split: float = 0.004  # that each split adds, however few sums it has
+    streaming: float = 0.05  # an MB of weights that are read again, most of which the stages hide
     staging: float = 0.537  # an MB of a temporary
     overlap: float = 5.08  # the norm in which work that runs side by side adds up
 
@@ -89,7 +91,7 @@ def microseconds(work: Workload, costs: Costs = H200) -> float:
 
     in_memory = work.memory_bytes * costs.memory / 1e6 + costs.exposed * (min(main, 8 * step) + store)
     around = (work.launches - 1) * costs.extra_launch + costs.cluster * (epilogue.cluster > 1)
-    around += work.splits * costs.split
+    around += work.splits * costs.split + work.streamed_bytes * costs.streaming / 1e6
     around += (work.partial_bytes * costs.partial + work.staged_bytes * costs.staging) / 1e6
     return costs.launch + around + together(max(on_sm, on_link), in_memory, work.rereads * costs.reread)
 

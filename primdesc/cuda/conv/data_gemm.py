@@ -17,6 +17,7 @@ from primdesc.cuda.tensor_map import ROW_BYTES
 from primdesc.problems import ConvProblem
 
 INSTRUCTION_K_BYTES = 32
+_L2_BYTES = 50 * 2**20
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,7 @@ class DataGemm:
         items, mean_steps = down * across * conv.groups * len(taps) * splits, sum(taps) * self.tap_steps / len(taps)
         turns, columns = math.ceil(items / pipeline.device.sm_count), self.target.channels / across
 
-        tile_k = self.k_bytes // itemsize
+        tile_k, weights_bytes = self.k_bytes // itemsize, conv.weights.size * itemsize
         if isinstance(self.input, Sliced):
             input_rows, copies = float(tiling.m), self.input.copies(tile_k) * tiling.m / SLICE
         else:  # a row that TMA must fill up with zeros takes it nearly twice as long
@@ -93,6 +94,7 @@ class DataGemm:
             copies=copies,
             straddling_rows=straddling + columns * self.weights.straddling(weights_row, tile_offset),
             rereads=down * ROW_BYTES / (weights_row * itemsize),
+            streamed_bytes=(turns - 1) * weights_bytes * (weights_bytes > _L2_BYTES and splits == 1),
             stored_lines=tiling.m * pipeline.epilogue.lines_a_pixel(columns),
         )
 

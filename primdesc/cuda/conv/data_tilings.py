@@ -9,6 +9,7 @@ import math
 
 from primdesc.cuda.conv.data_gemm import DataGemm
 from primdesc.cuda.conv.epilogue import Epilogue, rows_epilogue, warpgroup_epilogue
+from primdesc.cuda.conv.im2col import Unfolded
 from primdesc.cuda.conv.phases import taps_by_phase
 from primdesc.cuda.conv.wgmma_gemm import SLICE, Tiling
 from primdesc.cuda.tensor_map import ROW_BYTES
@@ -17,10 +18,10 @@ LARGE, SMALL = Tiling(128, 128, "p"), Tiling(64, 64, "p")
 _DEEP, _NARROW = Tiling(64, 128, "c", consumers=3), Tiling(128, 64, "p")
 # A layer has one of these two: the tall one only with short rows, as else it leaves too few stages.
 _TALL, _WIDE = Tiling(256, 64, "p"), Tiling(64, 256, "c")
+_OTHER_LARGE = Tiling(128, 160, "p")  # in place of the wide one where it fits, as another way to fill whole waves
 
 _OTHER_WIDTHS = {64: (32,), 128: (160, 96), 256: (192,)}  # that a tile takes instead, if they fit the channels better
 _MIN_K_BYTES_FOR_HALF_BOXES = 512  # their shorter rows take longer to store, which a long sum hides
-EXTRA = None
 
 
 def whole_tilings(gemm: DataGemm) -> dict[Tiling, Epilogue]:
@@ -35,8 +36,8 @@ def whole_tilings(gemm: DataGemm) -> dict[Tiling, Epilogue]:
     found = {}
     for plain in (LARGE, _DEEP, _NARROW, SMALL, _WIDE if gemm.k_bytes == ROW_BYTES else _TALL):
         tiling = _fitted(plain, gemm.target.channels)
-        if EXTRA and plain == _DEEP and gemm.target.channels % 640 == 0:
-            tiling = EXTRA
+        if plain == _WIDE and gemm.target.channels % _OTHER_LARGE.n == 0 and _reads_rows_by_tma(gemm):
+            tiling = _OTHER_LARGE
         spare = -tiling.n % SLICE
         epilogue = epilogue_for(spare) if spare and (is_long or tiling.n < SLICE) else None
         if epilogue is None:
@@ -50,6 +51,11 @@ def is_usable(gemm: DataGemm, tiling: Tiling, is_heavy: bool = False) -> bool:
     """Not half empty, and with registers left for a second set of sums, or for a heavy epilogue."""
     has_registers = tiling.consumers == 2 and tiling.group_rows * tiling.group_columns <= 64 * 128
     return tiling.n < gemm.target.channels + SLICE and (has_registers or not (gemm.promotes or is_heavy))
+
+
+def _reads_rows_by_tma(gemm: DataGemm) -> bool:
+    """Transposed weights come in whole slices, and a copied input is worth sharing among as many columns as can be."""
+    return not gemm.transposed and isinstance(gemm.input, Unfolded)
 
 
 def _fitted(tiling: Tiling, channels: int) -> Tiling:

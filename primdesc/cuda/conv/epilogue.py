@@ -53,7 +53,7 @@ class Epilogue:
         if self.scatters:
             return channels / int(self.config["store_width"]) / 2
         if self.sliced and self.sliced.along_pixels:
-            return channels / SLAB_CHANNELS * (1 + self.straddling)
+            return channels / SLAB_CHANNELS * (1 + self.straddling) * (1 + self.prefetches / 2)
         return math.ceil(channels / int(self.config.get("box_channels", SLAB_CHANNELS))) * (1 + self.straddling)
 
     @property

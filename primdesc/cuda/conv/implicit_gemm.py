@@ -86,7 +86,7 @@ def _split_tilings(gemm: DataGemm, device: DeviceInfo) -> Iterator[Candidate]:
         yield _candidate(gemm, pipeline, f"-{count}", f", with K split in {count}", splits)
 
     size = 8 if steps >= _MIN_STEPS_FOR_EIGHT_BLOCKS else 4
-    fits = size in cluster_sizes(math.prod(gemm.tiles(SMALL)) * gemm.conv.groups, steps, device)
+    fits = size in cluster_sizes(math.prod(gemm.tiles(SMALL)) * gemm.conv.groups, steps // 2, device)
     if fits and (epilogue := cluster_epilogue(gemm.target, size, SMALL.n)):
         pipeline = gemm.pipeline(SMALL, epilogue, device)
         yield _candidate(gemm, pipeline, f"-cluster{size}", f", with K split over clusters of {size} blocks")

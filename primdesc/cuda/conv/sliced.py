@@ -11,6 +11,7 @@ from primdesc.cuda.fields import Field
 from primdesc.problems import Tensor
 
 _MAX_WIDTH, _MIN_COPY_WIDTH = 8, 2  # cp.async moves 4 to 16 bytes
+_BLOCKED_LINES = 28  # what the blocks of a row cost in further cache lines, times their size, on an H200
 _SLICE_PIXELS, _WARP = 64, 32
 
 
@@ -45,7 +46,7 @@ class Sliced(NamedTuple):
         if self.along_pixels:
             return 1 - math.gcd(_SLICE_PIXELS, tensor.strides[0], tensor.strides[1]) / _SLICE_PIXELS
         if tensor.blocks:
-            return 1.0
+            return _BLOCKED_LINES / tensor.blocks[0].size
         return (channels - math.gcd(channels, group_channels, tensor.strides[0], *tensor.strides[2:])) / _SLICE_PIXELS
 
     def copies(self, channels: int) -> float:
