@@ -133,7 +133,7 @@ conv_toeplitz(const __grid_constant__ Params p) {
   const u32 first_bands[2] = {ptx::kept(band_address(p, 0, 0)), ptx::kept(band_address(p, 0, 1))};
   const Reader reader(p, tile, lane_index() % tile_strips, lane_index() / tile_strips);
   await_tile();
-  if (threadIdx.x == 0) look_ahead(p.input.data, p.shares, blockIdx.x);
+  if (threadIdx.x == 0) look_ahead(p.input.data, p.input_shares, blockIdx.x);
 
 #pragma unroll 1
   for (u32 turn = 0; turn < turns; ++turn) {

@@ -114,7 +114,7 @@ DEVICE bool takes_part(s32 first, s32 runs) { return first + warp_index() * warp
 
 using PlaneRun = Run<Config::input_moves, Config::least_run_rows, Config::most_run_rows, chunk_bytes>;
 
-// A run that would overhang its column repeats some of the one before. A tile after the last reads nothing.
+// A run that would overhang its column repeats some of the one before.
 DEVICE void fetch_planes(const Params& p, const Tile& tile, s32 first, PlaneRun& run) {
   constexpr Moves moves = Config::input_moves;
   s32 image = min(s32(first + lane_team()), p.runs - 1);

@@ -201,17 +201,24 @@ conv_toeplitz_weights(const __grid_constant__ Params p) {
 
 #pragma unroll 1
   for (s32 number = split + rank; number < p.tiles; number += p.splits) {
-    const Tile next = tile_at(p, first_channel, number + p.splits);
     load_tile(p, tile, planes);
     const Reader reader(p, tile, lane_index() / 16 * 8 + lane_index() % 8, lane_index() / 8 % 2);
     await_tile();
-    const s32 share = number * p.channel_tiles.value + first_channel / Config::channels;
-    if (threadIdx.x == 0) look_ahead(p.diff_dst.data, p.shares, share);
+    const bool more = number + p.splits < p.tiles;
+    if (more && threadIdx.x == 0) {
+      const s32 share = number * p.channel_tiles.value + first_channel / Config::channels;
+      look_ahead(p.input.data, p.input_shares, share), look_ahead(p.diff_dst.data, p.output_shares, share);
+    }
     // Loads hold up the ldmatrix behind them, so they start only once the tensor cores have work.
-    if constexpr (Config::overlaps) add_channel(p, reader, 0), fetch_planes(p, next, 0, planes);
+    if constexpr (Config::overlaps) add_channel(p, reader, 0);
+    if (more) {
+      tile = tile_at(p, first_channel, number + p.splits);
+      if constexpr (Config::overlaps) fetch_planes(p, tile, 0, planes);
+    } else {
+      planes = {};  // or the compiler keeps the old ones through all of `load_tile`
+    }
 #pragma unroll 1
     for (u32 turn = Config::overlaps; turn < turns; ++turn) add_channel(p, reader, turn);
-    tile = next;
   }
 
   if constexpr (Config::cluster > 1) merge_tables(p, rank);

@@ -9,10 +9,10 @@ namespace ptx {
 // The inverse of `shared_address`.
 template <typename T> DEVICE T& shared_at(u32 address) { return *static_cast<T*>(__cvta_shared_to_generic(address)); }
 
-// `load_fragment` of four matrices, or of two from the addresses of lanes 0 to 15.
+// `load_matrices` of four matrices, or of two from the addresses of lanes 0 to 15.
 template <bool Transposed, int Count> DEVICE void load_chunks(u32 (&r)[Count], u32 address) {
   if constexpr (Count == 4) {
-    load_fragment<Transposed>(r, &shared_at<char>(address));
+    load_matrices<Transposed>(r, address);
   } else if constexpr (Transposed) {
     asm volatile("ldmatrix.sync.aligned.m8n8.x2.trans.shared.b16 {%0, %1}, [%2];"
                  : "=r"(r[0]), "=r"(r[1]) : "r"(address));

@@ -58,6 +58,7 @@ def shared_members(tiling: Tiling) -> tuple[dict[str, Constant], dict[str, Field
         **{name: fields.s32(value) for name, value in numbers.items()},
         "input_steps": _integers("ByteSteps", *byte_steps(view.input)),
         "output_steps": _integers("ByteSteps", *byte_steps(view.output)),
+        "input_shares": shares(view.input, tiling),
         "input": moved(view.input, view.input_moves),
     }
     return config, params
@@ -82,9 +83,8 @@ def shares(tensor: Tensor, tiling: Tiling) -> Field:
     share = -(-nbytes // (16 * tiles)) * 16
     dense = tensor.strides[0] * images == tensor.size and all(s < tensor.strides[0] for s in tensor.strides[1:])
     useful = dense and tiles * tiling.box.images <= ahead * images and share <= _MAX_SHARE_BYTES
-    return Field(
-        "Shares", struct.pack("qii", *((max(nbytes // 16 - 1, 0) * 16, share, ahead) if useful else (0, 0, 0)))
-    )
+    values = (max(nbytes // 16 - 1, 0) * 16, share, ahead) if useful else (0, 0, 0)  # the kernel rounds its start up
+    return Field("Shares", struct.pack("qii", *values))
 
 
 def _integers(ctype: str, *values: int) -> Field:

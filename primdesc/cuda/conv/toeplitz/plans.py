@@ -27,9 +27,11 @@ def plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan]:
     fallback = _plan(conv, unaligned)
     if fallback.alignments:  # of the scratchpad
         fallback = replace(fallback, fallback=_plan(conv, replace(unaligned, one_launch=True), scratchpad=False))
-    for tiling in sorted(
-        tilings(view, device), key=lambda t: costs.microseconds(t) + second_pass_microseconds(conv, t)
-    ):
+
+    def microseconds(tiling: Tiling) -> float:
+        return costs.microseconds(tiling) + second_pass_microseconds(conv, tiling)
+
+    for tiling in sorted(tilings(view, device), key=microseconds):
         plan = _plan(conv, tiling)
         yield replace(plan, fallback=fallback) if plan.alignments else plan
 
@@ -66,7 +68,6 @@ def _data_launch(tiling: Tiling) -> KernelLaunch:
     config, params = members.shared_members(tiling)
     config |= {"Dst": view.output.dtype, "finishes_early": view.strip_sets == 1}
     params |= {
-        "shares": members.shares(view.input, tiling),
         "taps": members.taps(view.weights, view.flip),
         "weights": fields.tensor(view.weights.pick((0,))),
         "output": members.moved(view.output, view.output_moves),

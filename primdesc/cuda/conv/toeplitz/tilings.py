@@ -94,6 +94,7 @@ class Tiling:
         else:
             needed = 20 + 4 * rows + 2 * alive + 14 * (view.kernel[1] > 9) + 18 * (view.kernel[1] > 16)
         lean = view.border == "zeros" and self.device.sm == 90 and self.channels < 32
+        needed += 12 * (view.input_moves == "elements") + 32 * (view.for_weights and self.device.sm > 90)
         if view.input_moves == "octets":
             needed = max(needed, 128 if view.for_weights else 80)
         if not lean or view.pixel_operands or view.strip_sets > 1:

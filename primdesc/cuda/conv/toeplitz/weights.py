@@ -32,7 +32,7 @@ def weights_plan(conv: ConvProblem, tiling: Tiling, scratchpad: bool) -> Plan:
     attribute = "#define CLUSTER_DIMS" + f" __cluster_dims__({cluster}, 1, 1)" * (cluster > 1)
     params |= {
         "tiles": fields.s32(tiling.box.tiles),
-        "shares": members.shares(view.output, tiling),
+        "output_shares": members.shares(view.output, tiling),
         "splits": fields.s32(splits),
         "taps": members.taps(weights, view.flip and not sums),
         "diff_dst": members.moved(view.output, view.output_moves),
