@@ -100,6 +100,11 @@ def test_a_halo_in_chunks(kernels, way):
     case.check(kernels, impl=next(each for each in variants(case, kernels, HALO) if way in each))
 
 
+def test_broadcast_channels_are_not_taken_for_neighbours(kernels):
+    src = dnn.MemoryDesc((1, 2, 4, 12), "f16", strides=(96, 0, 24, 2))
+    layer("Forward", src.dims, 8, 3).but(src=src).check(kernels, impl=HALO)
+
+
 # Keywords of `layer`. Each has more tiles than an H200 has teams.
 LAYERS = {
     "groups": {"src": (40, 80, 30, 28), "channels": 80, "kernel": 3, "groups": 20, "padding": 1},

@@ -17,7 +17,7 @@ def cupy(gpu):
     cupy.get_default_memory_pool().free_all_blocks()
 
 
-@pytest.mark.parametrize("impl", ["cuda:wgmma", "cuda:mma"])
+@pytest.mark.parametrize("impl", ["cuda:wgmma", "cuda:mma", "cuda:halo"])
 def test_every_direction_reaches_the_last_element(hopper, cupy, impl):
     # Only the last image is not zero, so an offset that wrapped would read zeros, or write to an earlier image.
     x = cupy.zeros((IMAGES, SIDE, SIDE, CHANNELS), "float16")

@@ -19,7 +19,7 @@ from primdesc.problems import ConvProblem
 _MAX_SUMS = 64  # registers of a thread
 _LIGHT_SUMS = 32  # with no more, six teams fit instead of four
 _CHUNKS = (64, 32)
-_MAX_PARTS, _MAX_STEPS = 64, 256  # their tables are among the kernel's parameters
+_MAX_PARTS, _MAX_STEPS = 32, 208  # their tables are among the kernel's parameters
 
 
 @dataclass(frozen=True)

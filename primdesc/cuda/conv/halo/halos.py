@@ -36,7 +36,7 @@ class Source:
         low, high = w.offset_range
         fold = PIECE // channels if groups == 1 and channels <= _MAX_FOLDED_CHANNELS and high > low else 1
         lead, copy = 0, 1
-        if fold > 1 and tensor.strides[1] <= 1 and (tensor.strides[4], w.offset_step) == (channels, 1):
+        if fold > 1 and 1 in (channels, tensor.strides[1]) and (tensor.strides[4], w.offset_step) == (channels, 1):
             pixels = math.gcd(w.step, tensor.dims[4], 2) if border == "zeros" else 1
             copy = math.gcd(PIECE, channels * pixels, tensor.strides[0], *tensor.strides[2:4])
             lead = low % pixels if channels % copy else 0
