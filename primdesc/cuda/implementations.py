@@ -2,8 +2,7 @@
 
 from primdesc.backend import Implementation
 from primdesc.cuda import direct
-from primdesc.cuda.conv import gathered, halo, pointwise, stencil, toeplitz, wgmma
-from primdesc.cuda.conv.halo import groups as halo_groups
+from primdesc.cuda.conv import gathered, halo, narrow_groups, pointwise, stencil, toeplitz, wgmma
 from primdesc.cuda.conv.staging import staged
 from primdesc.cuda.pooling import tiles as pooling_tiles
 from primdesc.cuda.pooling import vectors as pooling_vectors
@@ -17,7 +16,7 @@ IMPLEMENTATIONS: dict[type, tuple[Implementation, ...]] = {
     ConvProblem: (
         *staged(
             Implementation("cuda:halo", halo.plans),
-            Implementation("cuda:halo_groups", halo_groups.plans),
+            Implementation("cuda:narrow_groups", narrow_groups.plans),
             Implementation("cuda:pointwise", pointwise.plans),
             Implementation("cuda:wgmma", wgmma.plans),
             Implementation("cuda:mma", gathered.mma_plans),

@@ -22,6 +22,10 @@ template <int Bytes> void copy_or_clear(void* to, const void* from, bool inside)
   queue.copies[queue.end++ % 512] = {to, inside ? from : nullptr, Bytes, queue.group};
 }
 
+inline void copy_or_clear_if(bool wanted, void* to, const void* from, bool inside) {
+  if (wanted) copy_or_clear<16>(to, from, inside);
+}
+
 inline void end_copy_group() { ++copy_queue().group; }
 
 template <int Pending> void await_copy_groups() {

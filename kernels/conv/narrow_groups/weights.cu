@@ -8,7 +8,7 @@
 // The gaps of diff_dst are zeros that meet real pixels of src, so a sum that turns out NaN is redone by the definition.
 //
 // Takes 2-D, channels-last f16 and bf16 whose pixels are 16-byte aligned, and pads with zeros.
-#include "conv/halo/groups_stream.cuh"
+#include "conv/narrow_groups/stream.cuh"
 
 using Rows = HaloRows<8>;
 using Sums = f32[Down::taps][Across::taps][8];
@@ -110,7 +110,7 @@ DEVICE f32 by_definition(const Params& p, s32 member, const Place& place, int do
 }
 
 extern "C" __global__ void __launch_bounds__(Config::threads, Config::blocks_per_sm)
-conv_halo_groups_weights(const __grid_constant__ Params p) {
+conv_narrow_groups_weights(const __grid_constant__ Params p) {
   s32 member = blockIdx.x;
   const s32 set = p.strips.sets.take_digit(member);
   const u32 digit = u64(p.squares) >> threadIdx.x / 32 * 4;

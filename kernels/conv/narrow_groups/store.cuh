@@ -1,9 +1,9 @@
-// The way from the sums of conv/halo/groups_data.cu to its output. A warp has only 32 bytes of each pixel, so sums pass
+// The way from the sums of conv/narrow_groups/data.cu to its output. A warp has only 32 bytes of each pixel, so sums pass
 // through shared memory, and whole lines leave it. They pass as f32 if there are steps to apply.
 #pragma once
 
 #include "conv/definition.cuh"
-#include "conv/halo/groups_stream.cuh"
+#include "conv/narrow_groups/stream.cuh"
 #include "ptx/words.cuh"
 
 // Those of one row of the grid: for each phase along H, each along W, and each run.

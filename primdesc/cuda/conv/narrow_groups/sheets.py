@@ -1,4 +1,4 @@
-"""The geometry of the kernels for narrow groups: see kernels/conv/halo/groups_sheet.cuh."""
+"""The geometry of the kernels for narrow groups: see kernels/conv/narrow_groups/sheet.cuh."""
 
 import math
 import struct

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from primdesc.cuda.conv.halo.groups_shapes import Shape
-from primdesc.cuda.conv.halo.groups_sheets import SLOT_BYTES
+from primdesc.cuda.conv.narrow_groups.shapes import Shape
+from primdesc.cuda.conv.narrow_groups.sheets import SLOT_BYTES
 from primdesc.cuda.device import DeviceInfo
 
 

@@ -1,17 +1,17 @@
-"""The implementation cuda:halo_groups, for narrow groups: kernels/conv/halo/groups_data.cu and groups_weights.cu."""
+"""The planner of kernels/conv/narrow_groups/data.cu and weights.cu."""
 
 import struct
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from primdesc.backend import require
+from primdesc.backend import Bound, require
 from primdesc.cuda import fields
 from primdesc.cuda.conv.bias import bias_gradient
 from primdesc.cuda.conv.epilogue import operand_field
-from primdesc.cuda.conv.halo.groups_costs import microseconds
-from primdesc.cuda.conv.halo.groups_shapes import SIDE, Shape, data_crew, shapes, weights_crew
-from primdesc.cuda.conv.halo.groups_sheets import PIECE, SLOT_CHANNELS, Sheets, WeightsSteps
 from primdesc.cuda.conv.limits import require_dense
+from primdesc.cuda.conv.narrow_groups.costs import microseconds
+from primdesc.cuda.conv.narrow_groups.shapes import SIDE, Shape, data_crew, shapes, weights_crew
+from primdesc.cuda.conv.narrow_groups.sheets import PIECE, SLOT_CHANNELS, Sheets, WeightsSteps
 from primdesc.cuda.conv.splits import Splits
 from primdesc.cuda.conv.target import Target
 from primdesc.cuda.conv.weights_sums import WeightsSums
@@ -28,7 +28,7 @@ _MAX_STRIDE = 4
 _MAX_INDEX = 2**30
 
 
-def plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan]:
+def plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan | Bound]:
     """A plan for each shape of tile, cheapest first."""
     sheets = Sheets(conv)
     _require_legal(sheets, device)
@@ -44,6 +44,7 @@ def plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan]:
     timed = [(microseconds(shape, device), shape) for shape in named.values()]
     kept = "sums" if sheets.is_update else "weights"
     for estimate, shape in sorted(timed, key=lambda pair: pair[0]):
+        yield Bound(estimate)
         summary = (
             f"tensor cores with the {kept} of narrow groups in registers, sliding down "
             f"strips of {PIECE * shape.runs} pixels by {crew.groups} groups, {shape.rows} rows at a time."
@@ -92,7 +93,7 @@ def _launch(
         {"threads": 32 * shape.crew.warps, **sheets.config, **sizes, **config},
         {**common, **params},
         shape.sets * shape.members,
-        ("conv/halo/groups_sheet.cuh", "conv/filter.cuh"),
+        ("conv/narrow_groups/sheet.cuh", "conv/filter.cuh"),
         functions,
         max(shape.shared_bytes, shape.reserved_bytes),
     )
@@ -131,7 +132,7 @@ def _data_launch(shape: Shape) -> KernelLaunch:
         "window": fields.window(conv.window, conv.src, conv.dst),
         "filter": fields.conv_filter(conv),
     }
-    return _launch("conv/halo/groups_data.cu", shape, config, params, steps.function)
+    return _launch("conv/narrow_groups/data.cu", shape, config, params, steps.function)
 
 
 def _with_weights(plan: Plan, shape: Shape, device: DeviceInfo) -> Plan:
@@ -160,6 +161,6 @@ def _with_weights(plan: Plan, shape: Shape, device: DeviceInfo) -> Plan:
         "tiles": fields.s32(shape.tiles),
         "members": fields.s32(shape.members),
     }
-    launch = _launch("conv/halo/groups_weights.cu", shape, {"Dst": dtype, "vector_inputs": vector}, params)
+    launch = _launch("conv/narrow_groups/weights.cu", shape, {"Dst": dtype, "vector_inputs": vector}, params)
     plan = replace(plan, launches=(launch, *second), temporaries=temporaries)
     return plan.then(bias_gradient(conv, device)) if conv.diff_bias else plan

@@ -5,7 +5,7 @@
 #include "common/vector.cuh"
 #include "generated.cuh"
 #include "ptx/copy.cuh"
-#include "ptx/copy_if.cuh"
+#include "ptx/copy.cuh"
 #include "ptx/mma.cuh"
 #include "ptx/settled.cuh"
 

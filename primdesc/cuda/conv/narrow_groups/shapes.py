@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from primdesc.cuda.conv.halo.groups_sheets import PIECE, SLOT_BYTES, Sheets
+from primdesc.cuda.conv.narrow_groups.sheets import PIECE, SLOT_BYTES, Sheets
 from primdesc.cuda.device import DeviceInfo
 
 SIDE = 16  # channels of a product

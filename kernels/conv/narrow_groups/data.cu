@@ -8,7 +8,7 @@
 // A holds zeros wherever the window is of another group, so a sum that turns out NaN is redone by the definition.
 //
 // Takes 2-D, channels-last f16 and bf16 whose pixels are 16-byte aligned, and pads with zeros.
-#include "conv/halo/groups_store.cuh"
+#include "conv/narrow_groups/store.cuh"
 
 using Rows = HaloRows<4>;
 using Weights = u32[Down::taps][Across::taps][Config::depth][4];
@@ -62,7 +62,6 @@ class LoadedWeights {
   static constexpr bool by_outputs = Config::vector_outputs == 2;
   using Word = Access<2 * width>::Type;
 
-
   Vector<Word, vectors> words_[taps][Config::depth];
   Vector<u16, 8> masks_[Config::depth];
 };
@@ -87,7 +86,7 @@ DEVICE void multiply(Sums (&sums)[Down::lag + 1], const Weights& weights, const 
 
 // Shared memory holds the stages, then the outbox.
 extern "C" __global__ void __launch_bounds__(Config::threads, Config::blocks_per_sm)
-conv_halo_groups_data(const __grid_constant__ Params p) {
+conv_narrow_groups_data(const __grid_constant__ Params p) {
   s32 number = blockIdx.x;
   const s32 set = p.strips.sets.take_digit(number);
   const Strips::Tile tile = p.strips.tile(number);

@@ -12,7 +12,7 @@ from tests.cuda.problems import EPILOGUES, conv
 from tests.cuda.test_halo import NAMES, layer
 from tests.properties import draw
 
-GROUPS = "cuda:halo_groups"
+GROUPS = "cuda:narrow_groups"
 
 # Channels in and out of a group, and a number of groups that fills whole pieces.
 WIDTHS = (1, 1, 8), (2, 2, 4), (4, 4, 2), (6, 6, 4), (8, 8, 1), (12, 12, 2), (16, 16, 1), (20, 20, 2), (24, 24, 1)
