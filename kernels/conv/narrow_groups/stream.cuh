@@ -5,7 +5,6 @@
 #include "common/vector.cuh"
 #include "generated.cuh"
 #include "ptx/copy.cuh"
-#include "ptx/copy.cuh"
 #include "ptx/mma.cuh"
 #include "ptx/settled.cuh"
 
