@@ -59,7 +59,7 @@ def test_fp8(hopper, src, weights, dst):
 def test_long_fp8_sums_keep_their_precision_for_a_wide_dst(hopper):
     case = conv((1, 4096, 4, 4), 16, 3, "f8_e4m3", dst=("f32", "axb"))
     inputs = {name: np.abs(values) + 1 for name, values in case.inputs(case.desc(hopper), bound=3).items()}
-    case.check(hopper, impl=f"{GEMM}:64x64p", inputs=inputs)
+    case.check(hopper, impl=f"{GEMM}:64x32p", inputs=inputs)
 
 
 @pytest.mark.parametrize("strides", [1, 2])
