@@ -157,7 +157,8 @@ def _weights_and_bias(gradient: Tensor, input: Tensor, weight: Tensor, bias: boo
 
 
 def _fake_weights(gradient: Tensor, input: Tensor, weight: Tensor, bias: bool, *geometry: Any) -> Any:
-    return empty(weight, weight.shape, has_channels_last(weight)), weight.new_empty(gradient.shape[1] * bias)
+    of_bias = weight.new_empty(gradient.shape[1] if bias else 0)
+    return empty(weight, weight.shape, has_channels_last(weight)), of_bias
 
 
 def _weights_gradient(ctx: Any, outer: Tensor, outer_bias: Tensor) -> tuple[Tensor, ...]:

@@ -147,7 +147,10 @@ def test_each_listed_implementation_can_be_forced(engine, case):
         forced = case.desc(engine, impl=impl)
         assert forced.query("impl_info").split(":")[:2] == impl.split(":")[:2]
         assert ":".join(impl.split(":")[:2]) in forced.explain()
-        case.check(engine, impl=impl)
+    for name in names:  # each family's own tests run all of its variants
+        own = [variant for variant in desc.variants() if f"{variant}:".startswith(f"{name}:")]
+        for impl in (name, own[-1]):
+            case.check(engine, impl=impl)
 
 
 def test_an_unknown_implementation(engine):

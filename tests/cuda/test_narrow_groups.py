@@ -15,7 +15,7 @@ from tests.properties import draw
 GROUPS = "cuda:narrow_groups"
 
 # Channels in and out of a group, and a number of groups that fills whole pieces.
-WIDTHS = (1, 1, 8), (2, 2, 4), (4, 4, 2), (6, 6, 4), (8, 8, 1), (12, 12, 2), (16, 16, 1), (20, 20, 2), (24, 24, 1)
+WIDTHS = (1, 2, 8), (2, 2, 4), (4, 4, 2), (6, 6, 4), (8, 8, 1), (12, 12, 2), (16, 16, 1), (20, 20, 2), (24, 24, 1)
 WIDTHS += (32, 32, 1), (4, 8, 2), (32, 8, 1), (3, 6, 8), (16, 24, 1)
 
 
@@ -50,7 +50,7 @@ def random_layer(rng, direction):
 
 
 def check_random_layer(engine, direction, seed):
-    rng = draw.generator("halo_groups", direction, seed)
+    rng = draw.generator("narrow_groups", direction, seed)
     case = random_layer(rng, direction)
     case.check(engine, impl=draw.one_of(rng, variants(case, engine, GROUPS)), bound=1)
 

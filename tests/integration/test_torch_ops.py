@@ -89,7 +89,9 @@ def test_one_whole_graph_is_traced(torch_device, backend, sizes):
             *(random(*s, device=torch_device, channels_last=True) for s in shapes),
             random(8, device=torch_device),
         ]
-        got, want = with_gradients(traced, OURS, tensors), with_gradients(network, THEIRS, tensors)
+        # With channels last and padding, PyTorch 2.11's CUDA average has a wrong gradient.
+        plain = [tensor.detach().contiguous().requires_grad_() for tensor in tensors]
+        got, want = with_gradients(traced, OURS, tensors), with_gradients(network, THEIRS, plain)
         torch.testing.assert_close(got, want, rtol=1e-4, atol=1e-3)
 
 

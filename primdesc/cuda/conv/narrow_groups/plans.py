@@ -56,6 +56,7 @@ def plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan | Bound]:
 def _require_legal(sheets: Sheets, device: DeviceInfo) -> None:
     conv, window = sheets.conv, sheets.conv.window
     require(conv.groups > 1, "there is 1 group, and the kernel is for several")
+    require(conv.group_ic * conv.group_oc > 1, "it is depthwise, where packs are mostly zeros; cuda:stencil is faster")
     require(device.sm >= 80, f"cp.async needs sm_80, and the device is sm_{device.sm}")
     require_half_types(conv, *((conv.src, conv.dst) if sheets.is_update else (conv.input, conv.weights)))
     require_dense(replace(conv, groups=1))
