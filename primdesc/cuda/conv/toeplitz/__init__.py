@@ -1,4 +1,4 @@
-"""Depthwise convolutions with large kernels, as products with banded matrices: see kernels/conv/toeplitz.cu."""
+"""Depthwise convolutions with large kernels, as products with banded matrices: see kernels/conv/toeplitz/data.cu."""
 
 from primdesc.cuda.conv.toeplitz.plans import plans
 

@@ -1,4 +1,4 @@
-"""The members of `Config` and `Params` that both kernels read: see kernels/conv/toeplitz_params.cuh."""
+"""The members of `Config` and `Params` that both kernels read: see kernels/conv/toeplitz/params.cuh."""
 
 import struct
 
@@ -10,12 +10,12 @@ from primdesc.cuda.fields import Field
 from primdesc.cuda.plan import Constant
 from primdesc.problems import Tensor
 
-HEADERS = ("common/window.cuh", "conv/toeplitz_params.cuh")
+HEADERS = ("common/window.cuh", "conv/toeplitz/params.cuh")
 _MAX_SHARE_BYTES = 2**17
 
 
 def shared_members(tiling: Tiling) -> tuple[dict[str, Constant], dict[str, Field]]:
-    """What kernels/conv/toeplitz_tile.cuh and toeplitz_moves.cuh read."""
+    """What kernels/conv/toeplitz/tile.cuh and toeplitz_moves.cuh read."""
     view, box = tiling.view, tiling.box
     config: dict[str, Constant] = {
         "threads": 32 * tiling.warps,

@@ -74,4 +74,6 @@ def _data_launch(tiling: Tiling) -> KernelLaunch:
         **steps.params,
     }
     blocks, functions = tiling.splits * tiling.channel_tiles, (steps.function,)
-    return KernelLaunch("conv/toeplitz.cu", config, params, blocks, members.HEADERS, functions, tiling.shared_bytes)
+    return KernelLaunch(
+        "conv/toeplitz/data.cu", config, params, blocks, members.HEADERS, functions, tiling.shared_bytes
+    )

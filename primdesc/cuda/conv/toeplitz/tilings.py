@@ -1,4 +1,4 @@
-"""The tiles that can cover a problem, and how each lies in shared memory: see kernels/conv/toeplitz_tile.cuh."""
+"""The tiles that can cover a problem, and how each lies in shared memory: see kernels/conv/toeplitz/tile.cuh."""
 
 import functools
 from collections.abc import Iterator

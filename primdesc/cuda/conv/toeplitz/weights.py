@@ -1,4 +1,4 @@
-"""The launches of backward weights: kernels/conv/toeplitz_weights.cu, then the sums of its splits."""
+"""The launches of backward weights: kernels/conv/toeplitz/weights.cu, then the sums of its splits."""
 
 from dataclasses import replace
 
@@ -41,7 +41,7 @@ def weights_plan(conv: ConvProblem, tiling: Tiling, scratchpad: bool) -> Plan:
     }
     blocks = splits * tiling.channel_tiles
     first = KernelLaunch(
-        "conv/toeplitz_weights.cu", config, params, blocks, members.HEADERS, (attribute,), tiling.shared_bytes
+        "conv/toeplitz/weights.cu", config, params, blocks, members.HEADERS, (attribute,), tiling.shared_bytes
     )
     plan = Plan(
         "",

@@ -6,7 +6,7 @@
 // A block takes every `p.splits`-th tile of its channels. The warp that owns a channel adds each tile's diagonals to
 // the channel's table, in a fixed order. `p.output` and `p.bias` go by (split, channel), and are partial sums, or
 // with one split the gradients themselves. The blocks of a cluster make one split between them. `p.input` is src.
-#include "conv/toeplitz_moves.cuh"
+#include "conv/toeplitz/moves.cuh"
 #include "ptx/cluster.cuh"
 
 // Diagonal 8*b + m - n pairs column m of src's chunk b with column n of diff_dst. They are kept in groups of eight,

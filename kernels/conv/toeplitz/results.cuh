@@ -1,11 +1,11 @@
-// From the sums of conv/toeplitz.cu, through the steps, to the output.
+// From the sums of conv/toeplitz/data.cu, through the steps, to the output.
 //
 // The output is transposed by way of the strips in shared memory. Where the steps need only the channel and
 // the output has 16 bits, the strips hold finished results. Otherwise they hold the low halves of the sums, and a
 // second set of strips has the high halves. Only pairs of columns are written straight from the sums.
 #pragma once
 
-#include "conv/toeplitz_moves.cuh"
+#include "conv/toeplitz/moves.cuh"
 
 using Dst = Config::Dst;
 using Sums = f32[Config::rows][4];  // columns 2*(lane%4) and the next, of strips lane/4 and lane/4 + 8

@@ -6,7 +6,7 @@
 //
 // A block takes one tile: it loads the planes, each warp multiplies those of its channels, and the results are
 // stored. Blocks share an SM, and one's arithmetic hides another's memory traffic.
-#include "conv/toeplitz_results.cuh"
+#include "conv/toeplitz/results.cuh"
 
 // The table is [kd][entry][kh]. Entry k is the word (tap k - 1, tap k) of a row, with zeros beyond its ends.
 constexpr u32 entries = Config::kernel_w + 1, entry_bytes = 4 * (Config::kernel_h | 1);
@@ -125,7 +125,7 @@ DEVICE void load_tile(const Params& p, const Tile& tile) {
 }
 
 extern "C" __global__ void __launch_bounds__(Config::threads, Config::resident_blocks)
-conv_toeplitz(const __grid_constant__ Params p) {
+conv_toeplitz_data(const __grid_constant__ Params p) {
   s32 number = blockIdx.x;
   const s32 channel = p.channel_tiles.take_digit(number) * Config::channels;
   const Tile tile = tile_at(p, channel, number);

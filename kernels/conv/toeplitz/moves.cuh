@@ -1,4 +1,4 @@
-// Loads from tensors into the chunks of conv/toeplitz_tile.cuh.
+// Loads from tensors into the chunks of conv/toeplitz/tile.cuh.
 //
 // A team of lanes moves one chunk of every channel at a time. With 32 channels a team is a warp, in which lane i has
 // column i/4 of octet i%4. A transposing stmatrix or ldmatrix turns the 32 octets into 32 chunks, or back. With fewer
@@ -6,7 +6,7 @@
 #pragma once
 
 #include "common/window.cuh"
-#include "conv/toeplitz_tile.cuh"
+#include "conv/toeplitz/tile.cuh"
 #include "ptx/copy.cuh"
 #include "ptx/strided.cuh"
 
