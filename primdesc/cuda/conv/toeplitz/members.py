@@ -15,7 +15,7 @@ _MAX_SHARE_BYTES = 2**17
 
 
 def shared_members(tiling: Tiling) -> tuple[dict[str, Constant], dict[str, Field]]:
-    """What kernels/conv/toeplitz/tile.cuh and toeplitz_moves.cuh read."""
+    """What kernels/conv/toeplitz/tile.cuh and moves.cuh read."""
     view, box = tiling.view, tiling.box
     config: dict[str, Constant] = {
         "threads": 32 * tiling.warps,
