@@ -207,7 +207,7 @@ conv_toeplitz_weights(const __grid_constant__ Params p) {
     const bool more = number + p.splits < p.tiles;
     if (more && threadIdx.x == 0) {
       const s32 share = number * p.channel_tiles.value + first_channel / Config::channels;
-      look_ahead(p.input.data, p.input_shares, share), look_ahead(p.diff_dst.data, p.output_shares, share);
+      look_ahead(p.diff_dst.data, p.output_shares, share);
     }
     // Loads hold up the ldmatrix behind them, so they start only once the tensor cores have work.
     if constexpr (Config::overlaps) add_channel(p, reader, 0);

@@ -58,7 +58,6 @@ def shared_members(tiling: Tiling) -> tuple[dict[str, Constant], dict[str, Field
         **{name: fields.s32(value) for name, value in numbers.items()},
         "input_steps": _integers("ByteSteps", *byte_steps(view.input)),
         "output_steps": _integers("ByteSteps", *byte_steps(view.output)),
-        "input_shares": shares(view.input, tiling),
         "input": moved(view.input, view.input_moves),
     }
     return config, params

@@ -68,6 +68,7 @@ def _data_launch(tiling: Tiling) -> KernelLaunch:
     config, params = members.shared_members(tiling)
     config |= {"Dst": view.output.dtype, "finishes_early": view.strip_sets == 1}
     params |= {
+        "input_shares": members.shares(view.input, tiling),
         "taps": members.taps(view.weights, view.flip),
         "weights": fields.tensor(view.weights.pick((0,))),
         "output": members.moved(view.output, view.output_moves),
