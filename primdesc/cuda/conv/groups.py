@@ -18,7 +18,7 @@ def with_groups_axis(conv: ConvProblem) -> ConvProblem:
         return conv
     require(not weights.blocks, f"{weights.name} has blocks and no groups axis; use a plain layout")
     dims = (conv.groups, conv.group_oc, conv.group_ic, *weights.dims[3:])
-    group_stride = sum(step * stride for step, stride in zip(conv.weights_group_steps, weights.strides, strict=False))
+    group_stride = conv.weights_group_stride
     strides = tuple(stride * (dim > 1) for dim, stride in zip(dims, (group_stride, *weights.strides[1:]), strict=True))
     return replace(conv, weights=replace(weights, dims=dims, padded_dims=dims, strides=strides))
 

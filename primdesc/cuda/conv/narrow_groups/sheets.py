@@ -58,8 +58,8 @@ class WeightsSteps(NamedTuple):
     @classmethod
     def of(cls, conv: ConvProblem) -> "WeightsSteps":
         """Those of the problem's own weights."""
-        _, outputs, inputs, _, down, across = strides = conv.weights.strides
-        group = sum(step * stride for step, stride in zip(conv.weights_group_steps, strides[:3], strict=True))
+        _, outputs, inputs, _, down, across = conv.weights.strides
+        group = conv.weights_group_stride
         if conv.direction == "backward_data":
             outputs, inputs = inputs, outputs
         if not conv.flip:
