@@ -59,6 +59,8 @@ def _label(result: Result) -> str:
 
 
 def _draw_panel(panel: Any, title: str, results: Sequence[Result], labelled: bool) -> None:
+    from matplotlib.ticker import LogFormatter
+
     rows = range(len(results))
     panel.scatter([r.floor_us for r in results], rows, 90, _FLOOR, "|", label="floor")
     for peer in dict.fromkeys(result.peer for result in results if result.peer_us):
@@ -73,6 +75,7 @@ def _draw_panel(panel: Any, title: str, results: Sequence[Result], labelled: boo
 
     panel.set(xscale="log", xlabel="microseconds for one call (less is better)", ylim=(len(results) - 0.4, -0.6))
     panel.xaxis.set_major_formatter("{x:,g}")
+    panel.xaxis.set_minor_formatter(LogFormatter(labelOnlyBase=False))  # 20, where the default writes 2 x 10^1
     panel.set_title(title, fontsize=10, parse_math=False)
     names = list(map(_label, results))
     panel.set_yticks(rows if labelled else [], names if labelled else [], fontsize=8, parse_math=False)
