@@ -8,7 +8,7 @@ from tests import oracle
 from tests.cases import Case
 from tests.cuda.compiling import assert_compiles_cleanly
 from tests.cuda.gathered import variants
-from tests.cuda.host import A100, H200, host_engine, planning_engine
+from tests.cuda.host import A100, H200, planning_engine
 from tests.cuda.problems import EPILOGUES, conv
 from tests.properties import draw
 
@@ -18,11 +18,6 @@ NAMES = {
     "BackwardData": ("diff_src", "weights", "diff_dst"),
     "BackwardWeights": ("src", "diff_weights", "diff_dst"),
 }
-
-
-@pytest.fixture(params=["gpu", "host"])
-def kernels(request):
-    return host_engine() if request.param == "host" else request.getfixturevalue("gpu")
 
 
 def layer(direction, src, channels, kernel, groups=1, dtype="f16", tags=("axb",) * 3, family="Convolution", **keywords):
@@ -67,8 +62,8 @@ def check_random_layer(engine, direction, seed):
 
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize("direction", NAMES)
-def test_random_layers(kernels, direction, seed):
-    check_random_layer(kernels, direction, seed)
+def test_random_layers(device, direction, seed):
+    check_random_layer(device, direction, seed)
 
 
 @pytest.mark.parametrize("seed", range(4, 44))
@@ -81,28 +76,28 @@ def test_more_random_layers(gpu, direction, seed):
     ("channels", "kernel", "stride", "padding"), [(3, 7, 2, 3), (3, 4, 4, 0), (1, 9, 2, 1), (4, 3, 1, 1), (2, 5, 2, 1)]
 )
 @pytest.mark.parametrize("direction", ["Forward", "BackwardWeights"])
-def test_taps_that_share_a_piece_are_copied_together(kernels, direction, channels, kernel, stride, padding):
+def test_taps_that_share_a_piece_are_copied_together(device, direction, channels, kernel, stride, padding):
     case = layer(direction, (2, channels, 9, 22), 16, (2, kernel), strides=stride, padding=padding)
-    launch = case.desc(kernels, impl=HALO).resolved.choice.plan.launches[0]
+    launch = case.desc(device, impl=HALO).resolved.choice.plan.launches[0]
     assert launch.params["input" if direction == "Forward" else "src"].address_alignment >= 4
-    case.check(kernels, impl=HALO)
+    case.check(device, impl=HALO)
 
 
 @pytest.mark.parametrize(("channels", "stride"), [(16, 2), (32, 2), (16, 4)])
-def test_narrow_pixels_under_a_stride_with_a_residual(kernels, channels, stride):
+def test_narrow_pixels_under_a_stride_with_a_residual(device, channels, stride):
     case = layer("Forward", (2, channels, 9, 37), 32, (2, 3), strides=stride, padding=1, post_ops=[dnn.Sum(2.0)])
-    case.check(kernels, impl=HALO)
+    case.check(device, impl=HALO)
 
 
 @pytest.mark.parametrize("way", ["-byplanes", "-by32"])
-def test_a_halo_in_chunks(kernels, way):
+def test_a_halo_in_chunks(device, way):
     case = layer("Forward", (1, 40, 7, 5, 11), 8, (3, 2, 1), strides=(2, 1, 1), dilation=(2, 1, 1), padding=1)
-    case.check(kernels, impl=next(each for each in variants(case, kernels, HALO) if way in each))
+    case.check(device, impl=next(each for each in variants(case, device, HALO) if way in each))
 
 
-def test_broadcast_channels_are_not_taken_for_neighbours(kernels):
+def test_broadcast_channels_are_not_taken_for_neighbours(device):
     src = dnn.MemoryDesc((1, 2, 4, 12), "f16", strides=(96, 0, 24, 2))
-    layer("Forward", src.dims, 8, 3).but(src=src).check(kernels, impl=HALO)
+    layer("Forward", src.dims, 8, 3).but(src=src).check(device, impl=HALO)
 
 
 # Keywords of `layer`. Each has more tiles than an H200 has teams.
@@ -140,12 +135,12 @@ def test_every_epilogue(gpu, epilogue):
     ],
     ids=["groups", "folded_taps", "merged_phases"],
 )
-def test_nan_and_infinity_reach_only_their_own_windows(kernels, case):
-    impl = next((each for each in variants(case, kernels, HALO) if each.count("merged")), HALO)
-    inputs = {name: np.abs(values) + 1.0 for name, values in case.inputs(case.desc(kernels, impl=impl)).items()}
+def test_nan_and_infinity_reach_only_their_own_windows(device, case):
+    impl = next((each for each in variants(case, device, HALO) if each.count("merged")), HALO)
+    inputs = {name: np.abs(values) + 1.0 for name, values in case.inputs(case.desc(device, impl=impl)).items()}
     data = inputs.get("src", inputs.get("diff_dst"))
     data[0, 1, 2, 3], data[0, -1, 4, -2] = np.nan, np.inf
-    (result,) = case.check(kernels, impl=impl, inputs=inputs).values()
+    (result,) = case.check(device, impl=impl, inputs=inputs).values()
     assert np.isnan(result).any()
     assert np.isinf(result).any()
 

@@ -19,11 +19,6 @@ WIDTHS = (1, 2, 8), (2, 2, 4), (4, 4, 2), (6, 6, 4), (8, 8, 1), (12, 12, 2), (16
 WIDTHS += (32, 32, 1), (4, 8, 2), (32, 8, 1), (3, 6, 8), (16, 24, 1)
 
 
-@pytest.fixture(params=["gpu", "host"])
-def kernels(request):
-    return host_engine() if request.param == "host" else request.getfixturevalue("gpu")
-
-
 def random_layer(rng, direction):
     inputs, outputs, unit = draw.one_of(rng, WIDTHS)
     groups = unit * int(rng.integers(1 + (unit == 1), 6))
@@ -57,8 +52,8 @@ def check_random_layer(engine, direction, seed):
 
 @pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("direction", NAMES)
-def test_random_layers(kernels, direction, seed):
-    check_random_layer(kernels, direction, seed)
+def test_random_layers(device, direction, seed):
+    check_random_layer(device, direction, seed)
 
 
 @pytest.mark.parametrize("seed", range(2, 24))
@@ -110,11 +105,11 @@ def test_epilogues_on_the_host(epilogue):
     ],
     ids=NAMES,
 )
-def test_nan_and_infinity_reach_only_their_own_windows(kernels, case):
-    inputs = {name: np.abs(values) + 1.0 for name, values in case.inputs(case.desc(kernels, impl=GROUPS)).items()}
+def test_nan_and_infinity_reach_only_their_own_windows(device, case):
+    inputs = {name: np.abs(values) + 1.0 for name, values in case.inputs(case.desc(device, impl=GROUPS)).items()}
     data = inputs.get("src", inputs.get("diff_dst"))
     data[0, 1, 2, -1], data[1, -1, 4, 0] = np.nan, np.inf
-    (result,) = case.check(kernels, impl=GROUPS, inputs=inputs).values()
+    (result,) = case.check(device, impl=GROUPS, inputs=inputs).values()
     assert np.isnan(result).any()
     assert np.isinf(result).any()
 

@@ -5,15 +5,10 @@ import pytest
 
 import primdesc as dnn
 from tests.cuda.compiling import assert_compiles_cleanly
-from tests.cuda.host import A100, H200, host_engine, planning_engine
+from tests.cuda.host import A100, H200, planning_engine
 from tests.cuda.problems import EPILOGUES, backward_data, conv
 
 IMPL = "cuda:pointwise"
-
-
-@pytest.fixture(params=["host", "gpu"])
-def device(request):
-    return host_engine() if request.param == "host" else request.getfixturevalue("gpu")
 
 
 @pytest.mark.parametrize(

@@ -6,16 +6,10 @@ import pytest
 import primdesc as dnn
 from tests import harness
 from tests.cases import Case
-from tests.cuda.host import host_engine
 from tests.properties import draw
 
 WHOLE, VECTORS, TILES = "cuda:whole_image", "cuda:vectors", "cuda:tiles"
 MAX, INCLUDE, EXCLUDE = "pooling_max", "pooling_avg_include_padding", "pooling_avg_exclude_padding"
-
-
-@pytest.fixture(params=["host", "gpu"])
-def device(request):
-    return host_engine() if request.param == "host" else request.getfixturevalue("gpu")
 
 
 def pool(dims, dtype, tag, algorithm=MAX, kernel=None, **keywords):

@@ -7,16 +7,10 @@ import pytest
 
 import primdesc as dnn
 from tests.cases import Case
-from tests.cuda.host import host_engine
 from tests.properties import draw
 
 COPY, TILED = "cuda:copy", "cuda:tiled"
 TAPS = [3, 0, 8, 1, 7, 2, 6, 4, 5]
-
-
-@pytest.fixture(params=["host", "gpu"])
-def device(request):
-    return host_engine() if request.param == "host" else request.getfixturevalue("gpu")
 
 
 def reorder(dims, src, dst, types=("f16", "f16"), **keywords):

@@ -11,12 +11,6 @@ from tests.cuda.stencils import BORDERS, DATA, DIRECTIONS, FORWARD, STENCIL, WEI
 IMAGE = ("u16", "f32", "f32")
 
 
-@pytest.fixture(params=["host", "gpu"])
-def device(request):
-    """The host has one SM, so its blocks take many tiles."""
-    return host_engine() if request.param == "host" else request.getfixturevalue("gpu")
-
-
 CASES = {
     "depthwise": grouped(FORWARD, (3, 40, 30, 17), 3, padding=1, bias="f32", post_ops=residual_relu),
     "phases": grouped(DATA, (2, 24, 15, 20), (3, 5), types="bf16", strides=2, padding=(1, 2)),
