@@ -10,7 +10,7 @@ from primdesc.functional.arrays import check_out, result_tag, without_out
 from primdesc.functional.calls import Site, run
 from primdesc.functional.libraries import Array, known, type_name
 from primdesc.functional.windows import Sizes, per_axis, spatial_rank, split_output_padding
-from primdesc.ops.geometry import Padding, check_window_fits, output_sizes
+from primdesc.ops.geometry import Padding, check_window_fits, output_sizes, transposed_sizes
 from primdesc.values import as_int
 
 # PyTorch's names for what oneDNN calls otherwise.
@@ -197,8 +197,6 @@ def _result_dims(
         check_window_fits(sizes, window, outputs, dst_given=False)
         return src.dims[0], weights.dims[0], *outputs
     extra = per_axis(options.output_padding, len(sizes), "output_padding")
-    axes = zip(sizes, window.strides, window.extents, window.pad_begin, window.pad_end, extra, strict=True)
-    same = options.padding == "same"
-    outputs = tuple(n * s if same else (n - 1) * s + k - begin - end + more for n, s, k, begin, end, more in axes)
+    outputs = transposed_sizes(sizes, window, extra, is_same=options.padding == "same")
     check(min(outputs) > 0, f"the result would have spatial size {outputs}; expected less padding")
     return src.dims[0], weights.dims[0] * weights.dims[1], *outputs

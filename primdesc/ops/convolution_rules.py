@@ -147,12 +147,9 @@ def _deconvolution_sizes(request: Request) -> tuple[ConvolutionGeometry, Window,
         len(extra) == len(sizes) and all(more < stride for more, stride in zip(extra, window.strides, strict=True)),
         f"output_padding is {extra}; expected one for each axis, below the strides {window.strides}",
     )
-    if request.geometry.padding == "same":
-        check(not any(extra), f"output_padding is {extra}; expected 0 with padding 'same'")
-        outputs = tuple(size * stride for size, stride in zip(sizes, window.strides, strict=True))
-    else:
-        axes = zip(sizes, window.strides, window.extents, window.pad_begin, window.pad_end, extra, strict=True)
-        outputs = tuple((n - 1) * s + extent - begin - end + more for n, s, extent, begin, end, more in axes)
+    is_same = request.geometry.padding == "same"
+    check(not (is_same and any(extra)), f"output_padding is {extra}; expected 0 with padding 'same'")
+    outputs = geo.transposed_sizes(sizes, window, extra, is_same)
 
     if request.dst is None:
         check(min(outputs) > 0, f"dst would have spatial size {outputs}; expected less padding")

@@ -115,6 +115,14 @@ def output_sizes(sizes: Ints, window: Window) -> Ints:
     return tuple((size + begin + end - extent) // stride + 1 for size, begin, end, extent, stride in axes)
 
 
+def transposed_sizes(sizes: Ints, window: Window, output_padding: Ints, is_same: bool) -> Ints:
+    """The spatial sizes of a deconvolution's dst. With padding `"same"` they are src's times the strides."""
+    if is_same:
+        return tuple(size * stride for size, stride in zip(sizes, window.strides, strict=True))
+    axes = zip(sizes, window.strides, window.extents, window.pad_begin, window.pad_end, output_padding, strict=True)
+    return tuple((n - 1) * s + extent - begin - end + more for n, s, extent, begin, end, more in axes)
+
+
 def check_window_fits(sizes: Ints, window: Window, outputs: Ints, dst_given: bool) -> None:
     """A kernel larger than the padded input is invalid, unless dst is given with the size 0 that results."""
     check(
