@@ -17,14 +17,15 @@ from scipy.optimize import least_squares
 
 import primdesc as dnn
 from primdesc.bench import Settings, describe, parse_layer
-from primdesc.cuda.conv import cost, halo, wgmma
+from primdesc.cuda.conv import halo, wgmma
 from primdesc.cuda.conv.halo import costs as halo_costs
+from primdesc.cuda.conv.wgmma import costs as wgmma_costs
 from primdesc.cuda.device import DeviceInfo
 from primdesc.cuda.plan import Plan
 
 H200 = DeviceInfo(sm=90, sm_count=132, shared_bytes=232448)
 
-MODELS = {"cuda:wgmma": (wgmma.plans, cost), "cuda:halo": (halo.plans, halo_costs)}
+MODELS = {"cuda:wgmma": (wgmma.plans, wgmma_costs), "cuda:halo": (halo.plans, halo_costs)}
 
 Timings = list[tuple[Any, float]]  # the workload and the time of each plan of one layer
 

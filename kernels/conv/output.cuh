@@ -92,7 +92,7 @@ template <typename T> struct Prefetched {
 };
 
 // What a src zero point adds to an integer sum. It depends on which taps lie in the padding, so along each axis
-// the positions from `first_inner` to `last_inner`, which have none there, share one entry. See conv/zero_point.cu.
+// the positions from `first_inner` to `last_inner`, which have none there, share one entry. See conv/wgmma/zero_point.cu.
 struct ZeroPointSums {
   struct Axis {
     s32 first_inner, last_inner, entries;

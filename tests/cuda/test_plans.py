@@ -10,9 +10,9 @@ import pytest
 import primdesc as dnn
 from primdesc.bench import Settings, describe, parse_layer, read_layers
 from primdesc.cuda import fields
-from primdesc.cuda.conv.im2col import unfolding
 from primdesc.cuda.conv.limits import scratchpad_limit
 from primdesc.cuda.conv.phases import axis_taps
+from primdesc.cuda.conv.wgmma.im2col import unfolding
 from tests.cuda.host import A100, H200, planning_engine
 from tests.cuda.host_hopper import assert_the_driver_accepts
 from tests.cuda.problems import backward_data, backward_weights, conv

@@ -1,4 +1,4 @@
-"""How a GEMM gets from its accumulators to its target: see kernels/conv/epilogue_*.cuh and results.cuh."""
+"""How a GEMM gets from its accumulators to its target: see kernels/conv/epilogue/."""
 
 import math
 from dataclasses import dataclass, replace
@@ -81,7 +81,7 @@ def cluster_epilogue(target: Target, blocks: int, columns: int) -> Epilogue | No
     return replace(
         direct,
         config={**direct.config, "cluster": blocks},
-        functions=(*direct.functions, '#include "conv/epilogue_cluster.cuh"', attribute),
+        functions=(*direct.functions, '#include "conv/epilogue/cluster.cuh"', attribute),
         slab_bytes=SLAB_PIXELS * (SLAB_CHANNELS + 2) * target.accumulator.itemsize,
         cluster=blocks,
     )
@@ -100,7 +100,7 @@ def _tma_epilogue(target: Target, spare_channels: int) -> Epilogue | None:
     if dst_map is None or overruns or (spare_channels and itemsize == 1):
         return None
     prefetched = next((step.operand for step in target.steps if slab_map(step.operand)), None)
-    boxes = _boxes(target, prefetched, box_channels, spare_channels, "conv/epilogue_tma.cuh")
+    boxes = _boxes(target, prefetched, box_channels, spare_channels, "conv/epilogue/tma.cuh")
     straddling = Operand(target.tensor, dst_map.dims, dst_map.stride_bytes).straddling(box_channels)
     params = {
         "dst_map": fields.tensor_map(dst_map),
@@ -123,7 +123,7 @@ def _sliced_epilogue(target: Target, spare_channels: int) -> Epilogue | None:
         return None
 
     prefetched = _lying_as_the_output(target)
-    boxes = _boxes(target, prefetched, SLAB_CHANNELS - spare_channels, spare_channels, "conv/epilogue_sliced.cuh")
+    boxes = _boxes(target, prefetched, SLAB_CHANNELS - spare_channels, spare_channels, "conv/epilogue/slices.cuh")
     straddling = way.straddling(SLAB_CHANNELS - spare_channels, target.channels)
     params = {"dst": way.field, "prefetched": fields.pointer((prefetched or dst).name, "u16", aligned=2 * way.width)}
     return boxes and replace(boxes, params=params | boxes.params, sliced=way, straddling=straddling)
@@ -151,7 +151,7 @@ def unrolled_steps(target: Target) -> tuple[Epilogue, Tensor | None] | None:
 
 
 def _boxes(target: Target, prefetched: Tensor | None, channels: int, spare: int, header: str) -> Epilogue | None:
-    """What conv/boxes.cuh needs for boxes of `channels`, or None if the steps cannot be unrolled."""
+    """What conv/epilogue/boxes.cuh needs for boxes of `channels`, or None if the steps cannot be unrolled."""
     loaded = [step.operand for step in target.steps if step.operand and step.operand != prefetched]
     if _why_rolled(target, loaded):
         return None
@@ -169,7 +169,7 @@ def _boxes(target: Target, prefetched: Tensor | None, channels: int, spare: int,
 
 
 def rows_epilogue(target: Target, max_width: int = 8) -> Epilogue:
-    """For any GPU and any target: `Epilogue` of conv/epilogue_rows.cuh. With `max_width` 1 it needs no alignment."""
+    """For any GPU and any target: `Epilogue` of conv/epilogue/rows.cuh. With `max_width` 1 it needs no alignment."""
     loaded = [step.operand for step in target.steps if step.operand]
     rolled = _why_rolled(target, loaded)
     direct = direct_epilogue(target, 1 if rolled else max_width)  # a vector would repeat the chain for each channel
@@ -180,7 +180,7 @@ def rows_epilogue(target: Target, max_width: int = 8) -> Epilogue:
     return replace(
         direct,
         config={**direct.config, **config},
-        functions=(*direct.functions, '#include "conv/epilogue_rows.cuh"'),
+        functions=(*direct.functions, '#include "conv/epilogue/rows.cuh"'),
         slab_bytes=SLAB_PIXELS * SLAB_CHANNELS * target.accumulator.itemsize,
         is_heavy=config["unrolls"] and _instructions(target, loaded) > _MAX_LIGHT_INSTRUCTIONS,
         slow_because=rolled or narrow,
@@ -189,7 +189,7 @@ def rows_epilogue(target: Target, max_width: int = 8) -> Epilogue:
 
 
 def direct_epilogue(target: Target, max_width: int) -> Epilogue:
-    """Only `results_at` of conv/results.cuh, for a kernel whose threads hold up to `max_width` channels each."""
+    """Only `results_at` of conv/epilogue/results.cuh, for threads that hold up to `max_width` channels each."""
     target = flattened(target)
     dst = target.tensor
     width = min(max_width, 16 // dst.dtype.itemsize) if dst.strides[1] == 1 and not dst.blocks else 1
@@ -200,7 +200,7 @@ def direct_epilogue(target: Target, max_width: int) -> Epilogue:
     return Epilogue(
         {**config, "store_width": width, "reads_operands": reads_operands},
         {"dst": fields.tensor(dst, aligned=width * dst.dtype.itemsize), **params},
-        (*functions, '#include "conv/results.cuh"'),
+        (*functions, '#include "conv/epilogue/results.cuh"'),
         slab_bytes=0,
     )
 

@@ -1,8 +1,10 @@
 """What every GEMM kernel asks of a convolution."""
 
 from primdesc.backend import require
-from primdesc.problems import ConvProblem
+from primdesc.dtypes import DataType
+from primdesc.problems import ConvProblem, Tensor
 
+HALF_TYPES = (DataType.f16, DataType.bf16)
 MAX_COUNT = 2**31 - 2**12  # kernels count pixels and channels in s32, and a last tile overhangs
 _SCRATCHPAD_BYTES = 64 * 10**6
 
@@ -32,6 +34,21 @@ def require_countable(conv: ConvProblem) -> None:
     pixels = (tensor.size // tensor.dims[1] for tensor in (conv.src, conv.dst))
     largest = max(*pixels, *padded, *window.pad_end, conv.weights.size)
     require(largest < MAX_COUNT, f"there are {largest} pixels or weights, and the kernel counts them in 31 bits")
+
+
+def require_half_types(conv: ConvProblem, a: Tensor, b: Tensor, or_else: str = "") -> None:
+    """Refuse operands that are not both f16 or both bf16, and sums that f32 cannot hold."""
+    require(
+        a.dtype == b.dtype and a.dtype in HALF_TYPES,
+        f"{a.name} is {a.dtype} and {b.name} is {b.dtype}; make both f16 or both bf16{or_else}",
+    )
+    require_f32_sums(conv)
+
+
+def require_f32_sums(conv: ConvProblem) -> None:
+    """Refuse an output that asks for more than the tensor cores give."""
+    output = conv.output
+    require(conv.accumulator != DataType.f64, f"{output.name} is {output.dtype}, which needs f64 sums; use f32")
 
 
 def scratchpad_limit(conv: ConvProblem) -> int:

@@ -1,4 +1,4 @@
-"""Forward and backward-data convolutions as sums over runs of taps: see kernels/conv/taps.cuh.
+"""Forward and backward-data convolutions as sums over runs of taps: see kernels/conv/wgmma/taps.cuh.
 
 Backward, src position `i` receives tap `k` only if the stride divides `i + pad_begin - k * dilation`. So the positions
 of one phase, `i` modulo the stride, form a dense problem of their own, and no inserted zero is ever multiplied.

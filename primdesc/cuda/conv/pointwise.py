@@ -7,11 +7,10 @@ from dataclasses import dataclass
 from primdesc.backend import require
 from primdesc.cuda import fields
 from primdesc.cuda.conv.epilogue import Epilogue, unrolled_steps
-from primdesc.cuda.conv.limits import require_dense
+from primdesc.cuda.conv.fallback import unaligned_fallback
+from primdesc.cuda.conv.limits import require_dense, require_half_types
 from primdesc.cuda.conv.phases import gemm_weights
 from primdesc.cuda.conv.target import Target, flattened
-from primdesc.cuda.conv.wgmma_gemm import require_half_types
-from primdesc.cuda.conv.wgmma_plans import unaligned_fallback
 from primdesc.cuda.device import DeviceInfo
 from primdesc.cuda.plan import Constant, KernelLaunch, Plan
 from primdesc.problems import ConvProblem, Tensor

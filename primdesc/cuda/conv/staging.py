@@ -13,9 +13,9 @@ from typing import Any
 
 from primdesc.backend import Bound, Implementation, Unsupported
 from primdesc.cuda.conv.copies import Restated, restatements
+from primdesc.cuda.conv.fallback import unaligned_fallback
 from primdesc.cuda.conv.limits import scratchpad_limit
 from primdesc.cuda.conv.operands import ProblemOnCopies
-from primdesc.cuda.conv.wgmma_plans import unaligned_fallback
 from primdesc.cuda.device import DeviceInfo
 from primdesc.cuda.plan import Plan
 from primdesc.problems import ConvProblem

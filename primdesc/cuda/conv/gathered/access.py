@@ -7,7 +7,7 @@ from primdesc.cuda.conv.gathered.gemms import Gemm, Number, Operand, counts_pixe
 
 
 class Access(NamedTuple):
-    """`Side` of kernels/conv/gather_loader.cuh."""
+    """`Side` of kernels/conv/gathered/loader.cuh."""
 
     along_terms: bool
     along_pixels: bool

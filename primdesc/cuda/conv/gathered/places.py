@@ -1,4 +1,4 @@
-"""The params that say where a GEMM's elements lie: see kernels/conv/gather_places.cuh."""
+"""The params that say where a GEMM's elements lie: see kernels/conv/gathered/places.cuh."""
 
 import struct
 

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from primdesc.backend import Bound, require
 from primdesc.cuda import fields
 from primdesc.cuda.conv.epilogue import operand_field
+from primdesc.cuda.conv.fallback import unaligned_fallback
 from primdesc.cuda.conv.halo import costs
 from primdesc.cuda.conv.halo.data_shapes import Shape, shapes
 from primdesc.cuda.conv.halo.data_tables import tables
 from primdesc.cuda.conv.halo.halos import PIECE_BYTES
 from primdesc.cuda.conv.halo.products import HEADERS, array_field, descriptors
-from primdesc.cuda.conv.wgmma_plans import unaligned_fallback
 from primdesc.cuda.device import DeviceInfo
 from primdesc.cuda.plan import KernelLaunch, Plan
 from primdesc.cuda.steps import chain

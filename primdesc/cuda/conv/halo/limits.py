@@ -1,8 +1,7 @@
 """What both halo kernels ask of a convolution."""
 
 from primdesc.backend import require
-from primdesc.cuda.conv.limits import require_countable
-from primdesc.cuda.conv.wgmma_gemm import require_half_types
+from primdesc.cuda.conv.limits import require_countable, require_half_types
 from primdesc.cuda.device import DeviceInfo
 from primdesc.problems import ConvProblem, Tensor
 

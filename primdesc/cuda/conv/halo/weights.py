@@ -7,13 +7,13 @@ import numpy as np
 from primdesc.backend import Bound, require
 from primdesc.cuda import fields
 from primdesc.cuda.conv.bias import bias_gradient
+from primdesc.cuda.conv.fallback import unaligned_fallback
 from primdesc.cuda.conv.halo import costs
 from primdesc.cuda.conv.halo.halos import PIECE, joined
 from primdesc.cuda.conv.halo.products import HEADERS, TEAM_THREADS, array_field, descriptors
 from primdesc.cuda.conv.halo.tiles import RUN
 from primdesc.cuda.conv.halo.weights_rows import Rows, overreach, rows
 from primdesc.cuda.conv.halo.weights_shapes import MAX_RUNS, Shape, shapes
-from primdesc.cuda.conv.wgmma_plans import unaligned_fallback
 from primdesc.cuda.device import DeviceInfo
 from primdesc.cuda.fields import Field
 from primdesc.cuda.plan import KernelLaunch, Plan

@@ -1,7 +1,7 @@
-// The gathered GEMM of conv/gather.cuh on tensor cores, by mma.sync: f16, bf16, or f32 as TF32.
+// The gathered GEMM of conv/gathered/gemm.cuh on tensor cores, by mma.sync: f16, bf16, or f32 as TF32.
 //
 // A tile lies in shared memory the way that it was read, and ldmatrix transposes it where need be.
-#include "conv/gather.cuh"
+#include "conv/gathered/gemm.cuh"
 #include "ptx/mma.cuh"
 
 constexpr int piece_elements = 16 / sizeof(Input);
@@ -78,7 +78,7 @@ class MmaMultiplier {
 };
 
 extern "C" __global__ void __launch_bounds__(Config::threads, Config::resident_blocks)
-conv_gather_mma(const __grid_constant__ Params p) {
+conv_gathered_mma(const __grid_constant__ Params p) {
   extern __shared__ __align__(1024) char memory[];
   gathered_gemm<MmaMultiplier>(p, memory);
 }

@@ -1,4 +1,4 @@
-"""The planner of kernels/conv/weights_gemm.cu: backward-weights convolution by TMA and wgmma."""
+"""The planner of kernels/conv/wgmma/weights.cu: backward-weights convolution by TMA and wgmma."""
 
 import functools
 import math
@@ -7,16 +7,17 @@ from dataclasses import dataclass, replace
 
 from primdesc.cuda import fields
 from primdesc.cuda.conv.bias import bias_gradient
-from primdesc.cuda.conv.cost import Workload, slice_loads, unshared_rows
 from primdesc.cuda.conv.epilogue import Epilogue, cluster_epilogue, fastest_epilogue
-from primdesc.cuda.conv.im2col import Unfolded, reader
+from primdesc.cuda.conv.limits import require_half_types
 from primdesc.cuda.conv.operands import PIXEL_ROWS, in_place
 from primdesc.cuda.conv.phases import AxisTaps, TapRun, axis_taps
 from primdesc.cuda.conv.sliced import Sliced
 from primdesc.cuda.conv.splits import Splits
 from primdesc.cuda.conv.target import bias_target, grid_field, weights_target
-from primdesc.cuda.conv.wgmma_gemm import SLICE, Pipeline, Tiling, require_half_types, slice_channels
-from primdesc.cuda.conv.wgmma_plans import Candidate, cluster_sizes, split_counts
+from primdesc.cuda.conv.wgmma.costs import Workload, slice_loads, unshared_rows
+from primdesc.cuda.conv.wgmma.im2col import Unfolded, reader
+from primdesc.cuda.conv.wgmma.pipeline import SLICE, Pipeline, Tiling, slice_channels
+from primdesc.cuda.conv.wgmma.ranking import Candidate, cluster_sizes, split_counts
 from primdesc.cuda.device import DeviceInfo
 from primdesc.cuda.plan import Constant, KernelLaunch, Plan
 from primdesc.cuda.tensor_map import ROW_BYTES, TiledMap
@@ -190,4 +191,4 @@ def _launch(gemm: _Gemm, pipeline: Pipeline, splits: int, bias: Splits | None) -
     }
     a, b = (not (isinstance(way, Sliced) and way.along_pixels) for way in (gemm.diff_dst, src))
     types, items = (conv.dst.dtype, conv.src.dtype), down * across * conv.groups * splits
-    return pipeline.launch("conv/weights_gemm.cu", types, (a, b), items, config, params)
+    return pipeline.launch("conv/wgmma/weights.cu", types, (a, b), items, config, params)

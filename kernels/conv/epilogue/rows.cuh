@@ -5,7 +5,7 @@
 #pragma once
 
 #include "common/reduce.cuh"
-#include "conv/results.cuh"
+#include "conv/epilogue/results.cuh"
 
 // Where a lane's 32 sums lie in a slab, as matrix instructions leave them. Each pair is two neighbouring channels.
 struct MatrixLanes {

@@ -1,4 +1,4 @@
-"""The tilings of kernels/conv/implicit_gemm.cu that a layer may have.
+"""The tilings of kernels/conv/wgmma/data.cu that a layer may have.
 
 They follow from its channels alone. With the two that split K and the kernel that adds up splits there are eight, which
 is all that a channels-last layer builds at any batch and image size.
@@ -7,11 +7,11 @@ is all that a channels-last layer builds at any batch and image size.
 import functools
 import math
 
-from primdesc.cuda.conv.data_gemm import DataGemm
 from primdesc.cuda.conv.epilogue import Epilogue, rows_epilogue, warpgroup_epilogue
-from primdesc.cuda.conv.im2col import Unfolded
 from primdesc.cuda.conv.phases import taps_by_phase
-from primdesc.cuda.conv.wgmma_gemm import SLICE, Tiling
+from primdesc.cuda.conv.wgmma.data_gemm import DataGemm
+from primdesc.cuda.conv.wgmma.im2col import Unfolded
+from primdesc.cuda.conv.wgmma.pipeline import SLICE, Tiling
 from primdesc.cuda.tensor_map import ROW_BYTES
 
 LARGE, SMALL = Tiling(128, 128, "p"), Tiling(64, 64, "p")

@@ -1,4 +1,4 @@
-// Forward and backward-data convolution as an implicit GEMM, on the pipeline of conv/wgmma_gemm.cuh:
+// Forward and backward-data convolution as an implicit GEMM, on the pipeline of conv/wgmma/gemm.cuh:
 //
 //   output[pixel, n] = sum over taps and channels c of  input[pixel + offset(tap), c] * weights[n, tap, c]
 //
@@ -8,7 +8,7 @@
 //
 // TMA loads a channels-last input whose pixels are 16-byte aligned, and the producer warps copy any other. Expects
 // weights with c, or if transposed n, innermost.
-#include "conv/wgmma_gemm.cuh"
+#include "conv/wgmma/gemm.cuh"
 
 struct ImplicitGemm {
   struct Work {
@@ -154,6 +154,6 @@ struct ImplicitGemm {
 };
 
 extern "C" __global__ void __launch_bounds__(Config::threads, 1) IN_CLUSTERS
-conv_implicit_gemm(const __grid_constant__ Params p) {
+conv_wgmma_data(const __grid_constant__ Params p) {
   run_gemm<ImplicitGemm>(p);
 }

@@ -1,4 +1,4 @@
-// Backward-weights convolution as a GEMM, on the pipeline of conv/wgmma_gemm.cuh:
+// Backward-weights convolution as a GEMM, on the pipeline of conv/wgmma/gemm.cuh:
 //
 //   diff_weights[oc, tap, ic] = sum over pixels of  diff_dst[pixel, oc] * src[pixel + offset(tap), ic]
 //
@@ -10,7 +10,7 @@
 // loads both, assistant warps add up diff_bias from the stages of diff_dst, which spares a second pass over it.
 //
 // Expects 16-bit src and diff_dst.
-#include "conv/wgmma_gemm.cuh"
+#include "conv/wgmma/gemm.cuh"
 
 constexpr int a_slices = tile_m / 64, b_slices = tile_n / 64;
 
@@ -143,6 +143,6 @@ struct WeightsGemm {
 };
 
 extern "C" __global__ void __launch_bounds__(Config::threads, 1) IN_CLUSTERS
-conv_weights_gemm(const __grid_constant__ Params p) {
+conv_wgmma_weights(const __grid_constant__ Params p) {
   run_gemm<WeightsGemm>(p);
 }

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from primdesc.cuda.conv.epilogue import Epilogue
-from primdesc.cuda.conv.wgmma_gemm import SLICE, Pipeline, slice_channels
+from primdesc.cuda.conv.wgmma.pipeline import SLICE, Pipeline, slice_channels
 
 
 class Workload(NamedTuple):

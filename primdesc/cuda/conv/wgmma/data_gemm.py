@@ -1,17 +1,17 @@
-"""A forward or backward-data convolution as kernels/conv/implicit_gemm.cu sees it, and the work that it is."""
+"""A forward or backward-data convolution as kernels/conv/wgmma/data.cu sees it, and the work that it is."""
 
 import math
 from dataclasses import dataclass
 
-from primdesc.cuda.conv.cost import Workload, slice_loads, unshared_rows
 from primdesc.cuda.conv.epilogue import Epilogue
 from primdesc.cuda.conv.groups import group_inputs
-from primdesc.cuda.conv.im2col import Unfolded
 from primdesc.cuda.conv.operands import Operand
 from primdesc.cuda.conv.phases import AxisTaps, taps_by_phase
 from primdesc.cuda.conv.sliced import Sliced
 from primdesc.cuda.conv.target import Target
-from primdesc.cuda.conv.wgmma_gemm import SLICE, Pipeline, Tiling, slice_channels
+from primdesc.cuda.conv.wgmma.costs import Workload, slice_loads, unshared_rows
+from primdesc.cuda.conv.wgmma.im2col import Unfolded
+from primdesc.cuda.conv.wgmma.pipeline import SLICE, Pipeline, Tiling, slice_channels
 from primdesc.cuda.device import DeviceInfo
 from primdesc.cuda.tensor_map import ROW_BYTES
 from primdesc.problems import ConvProblem

@@ -1,4 +1,4 @@
-"""The planner of kernels/conv/merge_phases.cu: all phases of backward data side by side, for few src channels."""
+"""The planner of kernels/conv/wgmma/merge_phases.cu: all phases of backward data side by side, for few src channels."""
 
 import math
 from collections.abc import Sequence
@@ -37,7 +37,7 @@ def merged_phases(
         "filter": fields.conv_filter(conv),
         "lower": fields.dhw(lower),
     }
-    launches = direct.launch("conv/merge_phases.cu", device, merged.tensor.size, {}, params, ("conv/filter.cuh",))
+    launches = direct.launch("conv/wgmma/merge_phases.cu", device, merged.tensor.size, {}, params, ("conv/filter.cuh",))
     runs = (TapRun(0, size, 0, low) for size, low in zip(kernel, lower, strict=True))
     taps = tuple(AxisTaps(axis.grid, 1, 1, 1, (run,)) for axis, run in zip(axes, runs, strict=True))
     return taps, merged._replace(launches=launches)

@@ -1,4 +1,4 @@
-"""The planner of kernels/conv/implicit_gemm.cu: forward and backward-data convolution by TMA and wgmma."""
+"""The planner of kernels/conv/wgmma/data.cu: forward and backward-data convolution by TMA and wgmma."""
 
 import functools
 import math
@@ -7,20 +7,21 @@ from dataclasses import replace
 
 from primdesc.backend import require
 from primdesc.cuda import fields
-from primdesc.cuda.conv.data_gemm import INSTRUCTION_K_BYTES, DataGemm
-from primdesc.cuda.conv.data_tilings import LARGE, SMALL, is_usable, whole_tilings
 from primdesc.cuda.conv.epilogue import cluster_epilogue, fastest_epilogue
 from primdesc.cuda.conv.groups import group_inputs, with_groups_axis
-from primdesc.cuda.conv.im2col import Unfolded, reader
-from primdesc.cuda.conv.merged_phases import may_merge, merged_phases
+from primdesc.cuda.conv.limits import require_f32_sums, require_half_types
 from primdesc.cuda.conv.operands import K_INNERMOST, N_INNERMOST, Operand, in_place
 from primdesc.cuda.conv.phases import axis_taps, gemm_weights, taps_by_phase, taps_field
 from primdesc.cuda.conv.sliced import Sliced
 from primdesc.cuda.conv.splits import Splits
 from primdesc.cuda.conv.target import data_target, grid_field
-from primdesc.cuda.conv.wgmma_gemm import SLICE, Pipeline, require_f32_sums, require_half_types, slice_channels
-from primdesc.cuda.conv.wgmma_plans import Candidate, cluster_sizes, split_counts
-from primdesc.cuda.conv.zero_point import zero_point_sums
+from primdesc.cuda.conv.wgmma.data_gemm import INSTRUCTION_K_BYTES, DataGemm
+from primdesc.cuda.conv.wgmma.data_tilings import LARGE, SMALL, is_usable, whole_tilings
+from primdesc.cuda.conv.wgmma.im2col import Unfolded, reader
+from primdesc.cuda.conv.wgmma.merged_phases import may_merge, merged_phases
+from primdesc.cuda.conv.wgmma.pipeline import SLICE, Pipeline, slice_channels
+from primdesc.cuda.conv.wgmma.ranking import Candidate, cluster_sizes, split_counts
+from primdesc.cuda.conv.wgmma.zero_point import zero_point_sums
 from primdesc.cuda.device import DeviceInfo
 from primdesc.cuda.plan import KernelLaunch
 from primdesc.cuda.tensor_map import ALIGNMENT, TiledMap
@@ -148,4 +149,4 @@ def _launch(gemm: DataGemm, pipeline: Pipeline, splits: int) -> KernelLaunch:
     }
     transposed = isinstance(source, Sliced) and source.along_pixels, gemm.transposed
     types = conv.input.dtype, conv.weights.dtype
-    return pipeline.launch("conv/implicit_gemm.cu", types, transposed, tiles * parts, config, params)
+    return pipeline.launch("conv/wgmma/data.cu", types, transposed, tiles * parts, config, params)

@@ -1,8 +1,8 @@
-// The gathered GEMM of conv/gather.cuh on CUDA cores, for strict f32 and f64: each thread adds up outer products.
+// The gathered GEMM of conv/gathered/gemm.cuh on CUDA cores, for strict f32 and f64: each thread adds up outer products.
 //
 // In shared memory a tile always has a line for each term, so that a thread reads its rows and columns as vectors. An
 // operand that runs the other way in global memory is transposed as it is copied.
-#include "conv/gather.cuh"
+#include "conv/gathered/gemm.cuh"
 
 template <typename Side> struct PaddedTile {
   static constexpr bool transposes = Side::along_terms;
@@ -71,7 +71,7 @@ class FmaMultiplier {
 };
 
 extern "C" __global__ void __launch_bounds__(Config::threads, Config::resident_blocks)
-conv_gather_fma(const __grid_constant__ Params p) {
+conv_gathered_fma(const __grid_constant__ Params p) {
   extern __shared__ __align__(1024) char memory[];
   gathered_gemm<FmaMultiplier>(p, memory);
 }

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "common/pipeline.cuh"
-#include "conv/boxes.cuh"
+#include "conv/epilogue/boxes.cuh"
 #include "ptx/tma.cuh"
 
 // A warp's share of a tile is `Down` by `Across` slabs, and `corner_of(down, across)` says where each one lies.

@@ -1,12 +1,12 @@
 // A convolution in any direction as a GEMM with gathered loads: result[row, column] = sum over the terms of
-// A[row, term] * B[column, term]. conv/gather_places.cuh says how those map to tensors.
+// A[row, term] * B[column, term]. conv/gathered/places.cuh says how those map to tensors.
 //
 // A block computes one tile of one group, for one phase or one split of the terms. All its threads fill a ring of
 // stages by cp.async, a step of `Config::terms` terms at a time, and all multiply. No index is divided for a copy: the
 // places of rows, columns and terms are worked out once each, into tables in shared memory.
 #pragma once
 
-#include "conv/gather_loader.cuh"
+#include "conv/gathered/loader.cuh"
 #include "generated.cuh"
 
 using Input = Config::Input;

@@ -5,7 +5,7 @@
 // A prefetched operand has the output's layout. A thread brings in the very vectors that it later takes out.
 #pragma once
 
-#include "conv/boxes.cuh"
+#include "conv/epilogue/boxes.cuh"
 #include "ptx/barrier.cuh"
 #include "ptx/words.cuh"
 

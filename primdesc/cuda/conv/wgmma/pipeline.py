@@ -1,4 +1,4 @@
-"""What the planners on kernels/conv/wgmma_gemm.cuh share: tilings, shared memory, and the launch."""
+"""What the planners on kernels/conv/wgmma/gemm.cuh share: tilings, shared memory, and the launch."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -12,9 +12,8 @@ from primdesc.cuda.fields import Field
 from primdesc.cuda.plan import Constant, KernelLaunch
 from primdesc.cuda.tensor_map import ROW_BYTES
 from primdesc.dtypes import DataType
-from primdesc.problems import ConvProblem, Tensor
+from primdesc.problems import ConvProblem
 
-HALF_TYPES = (DataType.f16, DataType.bf16)
 SLICE = 64  # rows of A or columns of B
 MIN_STAGES = 3
 _MAX_RING_BYTES_OF_K = 1024  # more stages than this gain nothing
@@ -130,7 +129,7 @@ class Pipeline(NamedTuple):
             {**common, **self.epilogue.config, **config},
             dict(members),
             min(items, self.device.sm_count),
-            ("conv/output.cuh", "conv/sliced.cuh", "conv/taps.cuh", "ptx/tma.cuh", "ptx/wgmma.cuh"),
+            ("conv/output.cuh", "conv/sliced.cuh", "conv/wgmma/taps.cuh", "ptx/tma.cuh", "ptx/wgmma.cuh"),
             (wgmma_function(*types, tiling.group_columns, transposed), *self.epilogue.functions),
             shared_bytes,
         )
@@ -145,18 +144,3 @@ def require_hopper(conv: ConvProblem, device: DeviceInfo) -> None:
     """Refuse other GPUs, and what no GEMM kernel takes."""
     require(device.sm == 90, f"wgmma needs sm_90, and the device is sm_{device.sm}")
     require_countable(conv)
-
-
-def require_half_types(conv: ConvProblem, a: Tensor, b: Tensor, or_else: str = "") -> None:
-    """Refuse operands that are not both f16 or both bf16, and sums that f32 cannot hold."""
-    require(
-        a.dtype == b.dtype and a.dtype in HALF_TYPES,
-        f"{a.name} is {a.dtype} and {b.name} is {b.dtype}; make both f16 or both bf16{or_else}",
-    )
-    require_f32_sums(conv)
-
-
-def require_f32_sums(conv: ConvProblem) -> None:
-    """Refuse an output that asks for more than the tensor cores give."""
-    output = conv.output
-    require(conv.accumulator != DataType.f64, f"{output.name} is {output.dtype}, which needs f64 sums; use f32")

@@ -1,17 +1,15 @@
 """From the candidates that a wgmma planner lists to its plans, cheapest first."""
 
-import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from primdesc.backend import Bound, require
-from primdesc.cuda import direct
-from primdesc.cuda.conv.cost import Workload, microseconds
-from primdesc.cuda.conv.gathered import unaligned_plan
+from primdesc.cuda.conv.fallback import unaligned_fallback
 from primdesc.cuda.conv.limits import scratchpad_limit
-from primdesc.cuda.conv.operands import Operand, ProblemOnCopies
+from primdesc.cuda.conv.operands import Operand
 from primdesc.cuda.conv.splits import Splits
-from primdesc.cuda.conv.wgmma_gemm import MIN_STAGES
+from primdesc.cuda.conv.wgmma.costs import Workload, microseconds
+from primdesc.cuda.conv.wgmma.pipeline import MIN_STAGES
 from primdesc.cuda.device import DeviceInfo
 from primdesc.cuda.plan import KernelLaunch, Plan
 from primdesc.problems import ConvProblem
@@ -94,11 +92,3 @@ def ranked(conv: ConvProblem, candidates: Iterable[Candidate], device: DeviceInf
             microseconds=microseconds(workload),
             workload=workload,
         ).then(candidate.then)
-
-
-@functools.lru_cache(maxsize=8)
-def unaligned_fallback(conv: ConvProblem, device: DeviceInfo) -> Plan:
-    """What runs when a pointer is not aligned as TMA needs."""
-    if isinstance(conv, ProblemOnCopies):
-        return Plan("", ())
-    return unaligned_plan(conv, device) or next(direct.convolution(conv, device))

@@ -1,11 +1,11 @@
-"""The implementation cuda:wgmma: convolution as GEMMs on Hopper, in every direction."""
+"""The implementation cuda:wgmma: convolution as GEMMs on Hopper, in every direction. See kernels/conv/wgmma/."""
 
 from collections.abc import Iterator
 
 from primdesc.backend import Bound, require
-from primdesc.cuda.conv import implicit_gemm, weights_gemm
-from primdesc.cuda.conv.wgmma_gemm import require_hopper
-from primdesc.cuda.conv.wgmma_plans import ranked
+from primdesc.cuda.conv.wgmma import data, weights
+from primdesc.cuda.conv.wgmma.pipeline import require_hopper
+from primdesc.cuda.conv.wgmma.ranking import ranked
 from primdesc.cuda.device import DeviceInfo
 from primdesc.cuda.plan import Plan
 from primdesc.problems import ConvProblem
@@ -21,5 +21,5 @@ def plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan | Bound]:
         conv.groups == 1 or narrowest >= _MIN_GROUP_CHANNELS,
         f"a group has {narrowest} channels on one side, and a tile needs {_MIN_GROUP_CHANNELS}",
     )
-    planner = weights_gemm if conv.direction == "backward_weights" else implicit_gemm
+    planner = weights if conv.direction == "backward_weights" else data
     yield from ranked(conv, planner.candidates(conv, device), device)

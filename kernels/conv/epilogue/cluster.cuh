@@ -7,7 +7,7 @@
 
 #include "common/pipeline.cuh"
 #include "common/reduce.cuh"
-#include "conv/results.cuh"
+#include "conv/epilogue/results.cuh"
 #include "ptx/cluster.cuh"
 #include "ptx/send.cuh"
 #include "ptx/shared.cuh"
