@@ -42,6 +42,7 @@ template <bool Aligned> DEVICE Sums thread_sums(const Params& p, s32 channel, u3
 }
 
 extern "C" __global__ void __launch_bounds__(Config::threads, 3) conv_bias_sums(const __grid_constant__ Params p) {
+  ptx::await_earlier_kernels();
   __shared__ Sums totals[Config::threads];
   // The block's threads stand in `teams` rows of `lanes`: across are channels, and down are pixels.
   s32 split = blockIdx.x, team = threadIdx.x;

@@ -9,6 +9,7 @@ using Math = Config::Math;
 
 extern "C" __global__ void __launch_bounds__(Config::threads, 2)
 conv_direct(const __grid_constant__ Params p) {
+  ptx::await_earlier_kernels();
   for_each(p.walk, [&](const Index<5>& out) {
     if (p.walk.is_padding(out)) return p.output.write(out, Math(0));
     const auto read = [&](const Index<5>& in) { return apply_input_steps(p, p.input.read<Sum>(in), in); };

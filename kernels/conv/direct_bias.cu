@@ -4,6 +4,7 @@
 
 extern "C" __global__ void __launch_bounds__(Config::threads, 2)
 conv_direct_bias(const __grid_constant__ Params p) {
+  ptx::await_earlier_kernels();
   for_each<warp_size>(p.walk, [&](const Index<1>& channel) {
     const s64 pixels = p.walk.is_padding(channel) ? 0 : p.pixels.count;
     f64 sum = 0;

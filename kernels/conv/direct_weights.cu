@@ -28,6 +28,7 @@ DEVICE f64 gradient(const Params& p, const Index<6>& weight) {
 
 extern "C" __global__ void __launch_bounds__(Config::threads, 2)
 conv_direct_weights(const __grid_constant__ Params p) {
+  ptx::await_earlier_kernels();
   for_each<warp_size>(p.walk, [&](const Index<6>& weight) {
     const Math value = p.walk.is_padding(weight) ? 0 : gradient(p, weight);
     if (lane_index() == 0) p.weights.write(weight, value);

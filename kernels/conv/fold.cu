@@ -17,6 +17,7 @@ template <typename Visit> DEVICE void for_each_copy(const WindowAxis& axis, s32 
 }
 
 extern "C" __global__ void __launch_bounds__(Config::threads, 3) conv_fold(const __grid_constant__ Params p) {
+  ptx::await_earlier_kernels();
   for_each_piece<width>(p, [&](s32 pixel, s32 channel) {
     const Index<5> at = p.grid.index(pixel);
     Vector<Sum, width> total = {};

@@ -7,6 +7,7 @@ using T = decltype(Params::src)::Type;
 constexpr int width = 16 / sizeof(T);
 
 extern "C" __global__ void __launch_bounds__(Config::threads) conv_pad(const __grid_constant__ Params p) {
+  ptx::await_earlier_kernels();
   for_each_piece<width>(p, [&](s32 pixel, s32 channel) {
     const Index<5> at = p.grid.index(pixel, channel);
     const auto source = [](const WindowAxis& axis, s64 i) { return axis.source<Config::border>(i - axis.pad_begin); };

@@ -143,6 +143,7 @@ DEVICE void prefetch(const Params& p, s32 first, u16* results) {
 }
 
 extern "C" __global__ void __launch_bounds__(Config::threads, 1) conv_pointwise(const __grid_constant__ Params p) {
+  ptx::await_earlier_kernels();
   extern __shared__ __align__(1024) char memory[];
   Shared& shared = *reinterpret_cast<Shared*>(memory);
   u16* const results = shared.results[threadIdx.x / warp_size].at;

@@ -17,6 +17,7 @@ DEVICE void add(Sums& total, const Sums& part) {
 }
 
 extern "C" __global__ void __launch_bounds__(Config::threads, 2) conv_sum_splits(const __grid_constant__ Params p) {
+  ptx::await_earlier_kernels();
   __shared__ Sums totals[Config::threads];
   const s32 lanes = p.lanes.value, teams = p.lanes.quotient(Config::threads), team = p.lanes.quotient(threadIdx.x);
   s32 row = blockIdx.x * lanes + p.lanes.remainder(threadIdx.x);

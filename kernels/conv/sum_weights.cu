@@ -14,6 +14,7 @@ DEVICE void add(Sums& total, const Sums& part) {
 }
 
 extern "C" __global__ void __launch_bounds__(Config::threads, 4) conv_sum_weights(const __grid_constant__ Params p) {
+  ptx::await_earlier_kernels();
   __shared__ Sums totals[Config::threads];
   const s32 lanes = p.lanes.value, members = p.lanes.quotient(Config::threads), member = p.lanes.quotient(threadIdx.x);
   const s64 element = (s64(blockIdx.x) * lanes + p.lanes.remainder(threadIdx.x)) * Config::width;

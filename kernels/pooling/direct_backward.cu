@@ -5,6 +5,7 @@ using Math = Config::Math;
 
 extern "C" __global__ void __launch_bounds__(Config::threads, 2)
 pooling_direct_backward(const __grid_constant__ Params p) {
+  ptx::await_earlier_kernels();
   for_each(p.walk, [&](const Index<5>& in) {
     if (p.walk.is_padding(in)) return p.src.write(in, Math(0));
     f64 sum = 0;

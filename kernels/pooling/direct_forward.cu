@@ -20,6 +20,7 @@ template <typename Visit> DEVICE void for_each_value(const Params& p, const Inde
 
 extern "C" __global__ void __launch_bounds__(Config::threads, 2)
 pooling_direct_forward(const __grid_constant__ Params p) {
+  ptx::await_earlier_kernels();
   for_each(p.walk, [&](const Index<5>& out) {
     const bool is_padding = p.walk.is_padding(out);
     Math result = p.lowest;

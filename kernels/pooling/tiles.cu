@@ -117,6 +117,7 @@ template <typename T> struct Tile {
 
 extern "C" __global__ void __launch_bounds__(Config::threads, Config::blocks_per_sm)
 pooling_tiles(const __grid_constant__ Params p) {
+  ptx::await_earlier_kernels();
   s32 number = blockIdx.x;
   const Dhw tile = take_position<Config::has_depth>(p.tiles, number);
   const s32 set_groups = lanes * p.lane_groups, first_group = p.sharers.take_digit(number) * set_groups, image = number;

@@ -8,6 +8,7 @@
 
 extern "C" __global__ void __launch_bounds__(Config::threads, Config::blocks_per_sm)
 pooling_vectors(const __grid_constant__ Params p) {
+  ptx::await_earlier_kernels();
   s32 number = blockIdx.x * Config::threads + threadIdx.x;
   if (number >= p.count) return;
   const s32 inner = p.vectors.take_digit(number) * lanes;

@@ -7,6 +7,7 @@ using DiffSrc = decltype(Params::src)::Type;
 constexpr int lanes = Config::lanes;
 
 extern "C" __global__ void __launch_bounds__(Config::threads) pooling_whole_backward(const __grid_constant__ Params p) {
+  ptx::await_earlier_kernels();
   const Member member(p);
   if (member.is_idle) return;
   Vector<f32, lanes> gradients;

@@ -8,6 +8,7 @@ constexpr bool is_max = Config::algorithm == Pooling::max;
 
 extern "C" __global__ void __launch_bounds__(Config::threads)
 pooling_whole_backward_rows(const __grid_constant__ Params p) {
+  ptx::await_earlier_kernels();
   const s32 length = p.length.value;
   const auto first_element = [](int j) {
     return ((s64(blockIdx.x) * Config::stores + j) * Config::threads + threadIdx.x) * lanes;

@@ -3,6 +3,7 @@
 #include "pooling/whole_result.cuh"
 
 extern "C" __global__ void __launch_bounds__(Config::threads) pooling_whole_finish(const __grid_constant__ Params p) {
+  ptx::await_earlier_kernels();
   const s32 number = blockIdx.x * (Config::threads / warp_size) + threadIdx.x / warp_size;
   if (number >= p.count) return;
   const Partial* const parts = static_cast<const Partial*>(p.partials) + s64(number) * p.parts;

@@ -11,6 +11,7 @@ constexpr int lanes = Config::lanes, channels = Config::in_rows ? 1 : lanes;
 
 extern "C" __global__ void __launch_bounds__(Config::threads, Config::blocks_per_sm)
 pooling_whole_forward(const __grid_constant__ Params p) {
+  ptx::await_earlier_kernels();
   const Member member(p);
   const Src* const item = member.item_of(p.src);
 

@@ -31,6 +31,7 @@ template <int N> DEVICE void write(const Params& p, Out* output, const Vector<In
 }
 
 extern "C" __global__ void __launch_bounds__(Config::threads, 2) reorder_copy(const __grid_constant__ Params p) {
+  ptx::await_earlier_kernels();
   Piece pieces[batch];
   Vector<In, width> values[batch] = {};
 #pragma unroll

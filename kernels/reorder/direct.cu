@@ -26,6 +26,7 @@ template <typename Out, typename In> DEVICE Out converted(const Params& p, In va
 
 extern "C" __global__ void __launch_bounds__(Config::threads, 2)
 reorder_direct(const __grid_constant__ Params p) {
+  ptx::await_earlier_kernels();
   using Out = decltype(p.output)::Type;
   for_each(p.walk, [&](const At& out) {
     if (p.walk.is_padding(out)) return void(p.output[out] = Out{});

@@ -176,6 +176,7 @@ template <bool Edge> DEVICE void move_tile(const Params& p, Shared shared, u32 f
 
 extern "C" __global__ void __launch_bounds__(Config::threads, Config::blocks_per_sm)
 reorder_tiled(const __grid_constant__ Params p) {
+  ptx::await_earlier_kernels();
   const Shared shared{p};
   find_origins(p, shared);
   fill_tables(p, shared);

@@ -3,6 +3,7 @@
 
 extern "C" __global__ void __launch_bounds__(Config::threads, 2)
 softmax_direct_backward(const __grid_constant__ Params p) {
+  ptx::await_earlier_kernels();
   for_each_row(p, [&](const At& row) {
     f64 wide_sum = 0;
     for_each_in_row(row, 0, p.length, [&](const At& at) {

@@ -5,6 +5,7 @@
 
 extern "C" __global__ void __launch_bounds__(Config::threads, 2)
 softmax_direct_forward(const __grid_constant__ Params p) {
+  ptx::await_earlier_kernels();
   for_each_row(p, [&](const At& row) {
     Math highest = -infinity();
     for_each_in_row(row, 0, p.length, [&](const At& at) { highest = fmax(highest, p.input.read<Math>(at)); });

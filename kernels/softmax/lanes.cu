@@ -32,6 +32,7 @@ DEVICE T* address(const Tensor<T, Rank, Blocks...>& tensor, Index<Rank> row, int
 }
 
 extern "C" __global__ void __launch_bounds__(Config::threads) softmax_lanes(const __grid_constant__ Params p) {
+  ptx::await_earlier_kernels();
   const int lanes = 1 << p.log_lanes, teams = Config::threads >> p.log_lanes;
   const s64 first_row = s64(blockIdx.x) * (Config::rows * teams) + (threadIdx.x >> p.log_lanes);
   const auto row_number = [&](int row) { return first_row + row * teams; };

@@ -2,6 +2,7 @@
 #include "softmax/team.cuh"
 
 extern "C" __global__ void __launch_bounds__(Config::threads) softmax_merge(const __grid_constant__ Params p) {
+  ptx::await_earlier_kernels();
   __shared__ Summary table[Config::threads];
   const Team team{p.log_across, p.log_depth};
   const s64 row = team.number(blockIdx.x) * team.across() + team.x();

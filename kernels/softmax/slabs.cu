@@ -30,6 +30,7 @@ template <typename T> DEVICE void store_tile(T* to, const T* from, int count) {
 }
 
 extern "C" __global__ void __launch_bounds__(Config::threads) softmax_slabs(const __grid_constant__ Params p) {
+  ptx::await_earlier_kernels();
   extern __shared__ __align__(1024) char memory[];
   Input* const input = reinterpret_cast<Input*>(memory);
   ForwardDst* const forward_dst = reinterpret_cast<ForwardDst*>(memory + p.forward_dst_offset);

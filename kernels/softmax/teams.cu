@@ -109,6 +109,7 @@ DEVICE void write(const Params& p, const Share& share, const Held& held, const S
 
 extern "C" __global__ void CLUSTER_DIMS __launch_bounds__(Config::threads)
 softmax_teams(const __grid_constant__ Params p) {
+  ptx::await_earlier_kernels();
   extern __shared__ __align__(1024) char memory[];
   const Held held{Slots<Input>(memory), Slots<ForwardDst>(memory + p.forward_dst_offset)};
   const Team team{Config::columns ? p.log_across : 0, p.log_depth};

@@ -13,6 +13,7 @@ from primdesc.dtypes import DataType
 Constant = bool | int | DataType | str  # a DataType becomes a type alias, and a str is a C++ expression
 
 _TEMPORARY_ALIGNMENT = 256
+_COMMON_HEADERS = "common/tensor.cuh", "common/steps.cuh", "ptx/launch.cuh"
 
 
 class Kernel(NamedTuple):
@@ -58,7 +59,7 @@ class KernelLaunch:
         """The binary that this launch needs."""
         lines = [
             "#pragma once",
-            *(f'#include "{header}"' for header in ("common/tensor.cuh", "common/steps.cuh", *self.headers)),
+            *(f'#include "{header}"' for header in (*_COMMON_HEADERS, *self.headers)),
             "struct Config {",
             *(f"  {_declaration(name, value)};" for name, value in self.config.items()),
             "};",

@@ -3,6 +3,7 @@
 import pytest
 
 import primdesc as dnn
+from primdesc.cuda.compiler import KERNELS
 from tests.cases import Case
 from tests.cuda.compiling import assert_compiles_cleanly
 from tests.cuda.host import A100, H200, planning_engine
@@ -80,3 +81,9 @@ def test_each_type_has_its_instruction(case, instruction):
     desc = case.desc(planning_engine(H200), impl=GEMM)
     assert any(instruction in launch.kernel.generated for launch in desc.resolved.choice.plan.launches)
     assert_compiles_cleanly(desc)
+
+
+@pytest.mark.parametrize("path", sorted(KERNELS.rglob("*.cu")), ids=lambda path: str(path.relative_to(KERNELS)))
+def test_every_kernel_starts_by_waiting_for_earlier_ones(path):
+    first_statement = path.read_text().partition("__grid_constant__ Params p) {")[2].split(";")[0].strip()
+    assert first_statement.startswith(("ptx::await_earlier_kernels()", "run_gemm<"))  # which waits after its set-up

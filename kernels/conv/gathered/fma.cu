@@ -72,6 +72,7 @@ class FmaMultiplier {
 
 extern "C" __global__ void __launch_bounds__(Config::threads, Config::resident_blocks)
 conv_gathered_fma(const __grid_constant__ Params p) {
+  ptx::await_earlier_kernels();
   extern __shared__ __align__(1024) char memory[];
   gathered_gemm<FmaMultiplier>(p, memory);
 }

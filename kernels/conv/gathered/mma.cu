@@ -79,6 +79,7 @@ class MmaMultiplier {
 
 extern "C" __global__ void __launch_bounds__(Config::threads, Config::resident_blocks)
 conv_gathered_mma(const __grid_constant__ Params p) {
+  ptx::await_earlier_kernels();
   extern __shared__ __align__(1024) char memory[];
   gathered_gemm<MmaMultiplier>(p, memory);
 }

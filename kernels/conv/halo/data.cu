@@ -18,6 +18,7 @@ using Loader = HaloLoader<team_threads, decltype(Params::input)>;
 
 // Shared memory holds the tables, the weights, and one or two halos for each team.
 extern "C" __global__ void __launch_bounds__(Config::threads, 1) conv_halo_data(const __grid_constant__ Params p) {
+  ptx::await_earlier_kernels();
   const Run* const runs = reinterpret_cast<const Run*>(memory);
   const Column* const columns = reinterpret_cast<const Column*>(runs + 8 * Config::down);
   const s32 team = ptx::from_lane(threadIdx.x / team_threads, 0);  // the shuffle puts it in a uniform register

@@ -36,6 +36,7 @@ DEVICE void store(const Params& p, const Sums& sums, const WeightsRow* rows, f32
 // Shared memory holds the tables, then in each stage diff_dst and src.
 extern "C" __global__ void __launch_bounds__(Config::threads, Config::blocks_per_sm)
 conv_halo_weights(const __grid_constant__ Params p) {
+  ptx::await_earlier_kernels();
   constexpr int teams = Config::threads / team_threads, lead = Config::stages - 1;
   const s32 team = ptx::from_lane(threadIdx.x / team_threads, 0);  // the shuffle puts it in a uniform register
   const s32 first_tile = team % Config::row_teams * Config::down;

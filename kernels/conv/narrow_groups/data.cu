@@ -87,6 +87,7 @@ DEVICE void multiply(Sums (&sums)[Down::lag + 1], const Weights& weights, const 
 // Shared memory holds the stages, then the outbox.
 extern "C" __global__ void __launch_bounds__(Config::threads, Config::blocks_per_sm)
 conv_narrow_groups_data(const __grid_constant__ Params p) {
+  ptx::await_earlier_kernels();
   s32 number = blockIdx.x;
   const s32 set = p.strips.sets.take_digit(number);
   const Strips::Tile tile = p.strips.tile(number);

@@ -111,6 +111,7 @@ DEVICE f32 by_definition(const Params& p, s32 member, const Place& place, int do
 
 extern "C" __global__ void __launch_bounds__(Config::threads, Config::blocks_per_sm)
 conv_narrow_groups_weights(const __grid_constant__ Params p) {
+  ptx::await_earlier_kernels();
   s32 member = blockIdx.x;
   const s32 set = p.strips.sets.take_digit(member);
   const u32 digit = u64(p.squares) >> threadIdx.x / 32 * 4;

@@ -129,6 +129,7 @@ template <typename Output> DEVICE void finish_tile(const Output& output, const T
 
 extern "C" __global__ void __launch_bounds__(Config::threads, Config::blocks_per_sm)
 conv_stencil_data(const __grid_constant__ Params p) {
+  ptx::await_earlier_kernels();
   s32 sharer = blockIdx.x, number = threadIdx.x;
   const s32 first_channel = p.channel_tiles.take_digit(sharer) * p.block_outputs;
   const Loader<Source> loader{p.input, first_input_channel(p, first_channel)};

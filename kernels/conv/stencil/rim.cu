@@ -57,6 +57,7 @@ DEVICE f32 add_channel(const Params& p, const Index<5>& out, s32 input, f32 sum)
 
 extern "C" __global__ void __launch_bounds__(Config::threads, 4)
 conv_stencil_rim(const __grid_constant__ Params p) {
+  ptx::await_earlier_kernels();
   for_each(p.walk, [&](Index<5> out) {
     const auto skip = [](s64& position, s32 first, s32 count) { position += position < first ? 0 : count; };
     skip(out[2], p.first_skipped.d, p.skipped.d);

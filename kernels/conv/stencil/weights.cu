@@ -48,5 +48,6 @@ struct Thread {
 
 extern "C" __global__ void __launch_bounds__(Config::threads, Config::blocks_per_sm)
 conv_stencil_weights(const __grid_constant__ Params p) {
+  ptx::await_earlier_kernels();
   sum_weights<Thread>(p);
 }

@@ -77,5 +77,6 @@ struct Warp {
 
 extern "C" __global__ void __launch_bounds__(Config::threads, Config::blocks_per_sm)
 conv_stencil_weights_mma(const __grid_constant__ Params p) {
+  ptx::await_earlier_kernels();
   sum_weights<Warp>(p);
 }

@@ -126,6 +126,7 @@ DEVICE void load_tile(const Params& p, const Tile& tile) {
 
 extern "C" __global__ void __launch_bounds__(Config::threads, Config::resident_blocks)
 conv_toeplitz_data(const __grid_constant__ Params p) {
+  ptx::await_earlier_kernels();
   s32 number = blockIdx.x;
   const s32 channel = p.channel_tiles.take_digit(number) * Config::channels;
   const Tile tile = tile_at(p, channel, number);

@@ -188,6 +188,7 @@ DEVICE void store_column(const Params& p, s32 split, u32 channel, u32 slot, u32 
 
 extern "C" __global__ void __launch_bounds__(Config::threads, Config::resident_blocks) CLUSTER_DIMS
 conv_toeplitz_weights(const __grid_constant__ Params p) {
+  ptx::await_earlier_kernels();
   const u32 rank = blockIdx.x % Config::cluster;
   s32 split = blockIdx.x / Config::cluster;
   const s32 first_channel = p.channel_tiles.take_digit(split) * Config::channels;

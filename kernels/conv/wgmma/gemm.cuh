@@ -160,6 +160,7 @@ template <typename Gemm> DEVICE void run_gemm(const Params& p) {
   }
   if (threadIdx.x == warp_size) prefetch_map(p.a), prefetch_map(p.b);
   __syncthreads();
+  ptx::await_earlier_kernels();
 
   if (warp >= consumer_warps) {
     ptx::release_registers<Config::producer_registers>();

@@ -13,6 +13,7 @@ DEVICE s64 tap_at(const WindowAxis& axis, s64 phase, s64 offset) {
 }
 
 extern "C" __global__ void __launch_bounds__(Config::threads, 2) conv_wgmma_merge_phases(const __grid_constant__ Params p) {
+  ptx::await_earlier_kernels();
   for_each(p.walk, [&](const Index<6>& at) {
     s64 phase = at[1];
     const s64 ic = p.filter.group_ic.take_digit(phase);

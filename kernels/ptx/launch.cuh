@@ -1,0 +1,16 @@
+// The order of kernels in a stream.
+#pragma once
+
+#include "common/types.cuh"
+
+namespace ptx {
+
+// From sm_90 on, a kernel is launched while the one before it ends (primdesc/cuda/launcher.py). This returns once that
+// one has ended and its writes are visible. Every thread calls it before it touches global memory.
+DEVICE void await_earlier_kernels() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+}  // namespace ptx

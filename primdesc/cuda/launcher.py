@@ -1,0 +1,56 @@
+"""Launching RawKernels, each while the kernel before it ends.
+
+That hides part of the time between two kernels. It takes a launch attribute, which CuPy cannot pass, so the RawKernel's
+function goes to the driver. Kernels do their share in `await_earlier_kernels`: see kernels/ptx/launch.cuh.
+"""
+
+import ctypes
+import functools
+from typing import Any
+
+from cuda.bindings import driver
+
+from primdesc.cuda.device import DeviceInfo
+from primdesc.cuda.plan import KernelLaunch
+from primdesc.cuda.runtime import checked
+from primdesc.dtypes import Array
+
+_FIRST_DRIVER_THAT_CAPTURES_OVERLAP = 12030
+_LEGACY_STREAM = 1  # what the null stream means to CuPy and PyTorch, whatever `cuda.bindings` is set to
+
+
+def can_overlap(device: DeviceInfo, driver_version: int) -> bool:
+    """Whether a launch may start early, in a CUDA graph too."""
+    return device.sm >= 90 and driver_version >= _FIRST_DRIVER_THAT_CAPTURES_OVERLAP
+
+
+class Call:
+    """One launch of CuPy's `function`, with these params, on any stream of the current GPU."""
+
+    __slots__ = ("_arguments", "_handle", "_kept", "_shape")
+
+    def __init__(self, function: Any, launch: KernelLaunch, params: Array, overlaps: bool) -> None:
+        pointer = ctypes.c_void_p(params.ctypes.data)
+        self._handle, self._arguments = driver.CUfunction(function.ptr), ctypes.addressof(pointer)
+        self._shape = launch.blocks, launch.threads, launch.shared_bytes, overlaps
+        self._kept = function, params, pointer
+
+    def launch(self, stream: int) -> None:
+        """`stream` is a handle."""
+        result = driver.cuLaunchKernelEx(_configuration(stream, self._shape), self._handle, self._arguments, 0)
+        if result[0]:
+            checked(result, "launch a kernel")
+
+
+@functools.lru_cache(maxsize=4096)
+def _configuration(stream: int, shape: tuple[int, int, int, bool]) -> Any:
+    blocks, threads, shared_bytes, overlaps = shape
+    early = driver.CUlaunchAttribute()
+    early.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+    early.value.programmaticStreamSerializationAllowed = 1
+    made = driver.CUlaunchConfig()
+    made.gridDimX, made.gridDimY, made.gridDimZ = max(blocks, 1), 1, 1
+    made.blockDimX, made.blockDimY, made.blockDimZ = threads, 1, 1
+    made.sharedMemBytes, made.hStream = shared_bytes, stream or _LEGACY_STREAM
+    made.attrs, made.numAttrs = [early], int(overlaps)
+    return made
