@@ -3,6 +3,7 @@
 #pragma once
 
 #include "common/convert.cuh"
+#include "ptx/scalar.cuh"
 
 namespace step {
 
@@ -45,7 +46,8 @@ ELTWISE(swish, x * sigmoid(alpha * x))
 ELTWISE(tanh, ::tanh(x))
 
 #define BINARY(name, expression) \
-  template <typename T> DEVICE T name(T x, T y, [[maybe_unused]] T alpha, [[maybe_unused]] T beta) { return expression; }
+  template <typename T>          \
+  DEVICE T name(T x, T y, [[maybe_unused]] T alpha, [[maybe_unused]] T beta) { return expression; }
 
 BINARY(add, x + y)
 BINARY(sub, x - y)

@@ -45,6 +45,14 @@ template <typename T, int N> DEVICE void store_vector(T* address, const Vector<T
   for (int i = 0; i < count; ++i) reinterpret_cast<Word*>(address)[i] = words.at[i];
 }
 
+template <typename T, int N> DEVICE void add_to(Vector<T, N>& total, const Vector<T, N>& part) {
+#pragma unroll
+  for (int i = 0; i < N; ++i) {
+    if constexpr (is_same<T, s32>) total.at[i] = u32(total.at[i]) + u32(part.at[i]);  // wraps
+    else total.at[i] += part.at[i];
+  }
+}
+
 template <typename T> constexpr bool is_fp8 = is_same<T, f8_e4m3> || is_same<T, f8_e5m2>;
 
 // `widen` of each element.

@@ -61,11 +61,7 @@ extern "C" __global__ void __launch_bounds__(Config::threads, 3) conv_bias_sums(
     const s32 half = (left + 1) / 2;
     if (team >= half && team < left) totals[threadIdx.x] = sums;
     __syncthreads();
-    if (team + half < left) {
-      const Sums other = totals[threadIdx.x + half * lanes];
-#pragma unroll
-      for (int i = 0; i < thread_channels; ++i) sums.at[i] += other.at[i];
-    }
+    if (team + half < left) add_to(sums, Sums(totals[threadIdx.x + half * lanes]));
   }
   if (team > 0 || channel >= p.channels) return;
 #pragma unroll

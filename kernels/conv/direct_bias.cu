@@ -1,5 +1,5 @@
 // The gradient of a convolution's bias, the sum of diff_dst over all its pixels: one warp for each channel.
-#include "common/reduce.cuh"
+#include "common/warp.cuh"
 #include "generated.cuh"
 
 extern "C" __global__ void __launch_bounds__(Config::threads, 2)

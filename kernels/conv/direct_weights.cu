@@ -1,7 +1,7 @@
 // Any backward-weights convolution, straight from the definition: one warp for each weight.
 //
 // The lanes share out the dst pixels. The sum can have billions of terms, so it is kept in f64.
-#include "common/reduce.cuh"
+#include "common/warp.cuh"
 #include "generated.cuh"
 
 using Math = Config::Math;

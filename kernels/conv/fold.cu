@@ -24,9 +24,7 @@ extern "C" __global__ void __launch_bounds__(Config::threads, 3) conv_fold(const
     for_each_copy(p.window.d, at[2], [&](s32 d) {
       for_each_copy(p.window.h, at[3], [&](s32 h) {
         for_each_copy(p.window.w, at[4], [&](s32 w) {
-          const Vector<Sum, width> part = load_vector<width>(&p.padded[{at[0], 0, d, h, w}] + channel);
-#pragma unroll
-          for (int i = 0; i < width; ++i) total.at[i] += part.at[i];
+          add_to(total, load_vector<width>(&p.padded[{at[0], 0, d, h, w}] + channel));
         });
       });
     });

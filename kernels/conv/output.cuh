@@ -1,10 +1,10 @@
-// How the GEMM kernels see their output, and the operands of its steps. primdesc/cuda/conv/target.py fills these.
+// How the GEMM kernels see their output. primdesc/cuda/conv/target.py fills these structs.
 //
 // The output is lines of `width` pixels by `channels`. A warp finishes it a slab at a time: 16 pixels of one line
 // by 64 channels, which is what it holds of 64 columns of a matrix instruction.
 #pragma once
 
-#include "common/tensor.cuh"
+#include "conv/step_operands.cuh"
 
 constexpr int slab_pixels = 16, slab_channels = 64;
 
@@ -56,56 +56,5 @@ template <Phases phased, bool Flat, int GroupAxis> struct Output {
               w = s32(at[4]) * phases.w.value + s32(phase[4]);
     at[2] = d, at[3] = h, at[4] = w;
     return inside && d < sizes.d && h < sizes.h && w < sizes.w;
-  }
-};
-
-// What an operand is read from, for one accumulator. The index is always inside the output.
-struct Element {
-  Index<5> index;
-  u32 prefetched;
-  DEVICE operator const Index<5>&() const { return index; }
-};
-
-// One contiguous value for each channel, such as a bias.
-template <typename T> struct PerChannel {
-  const T* data;
-  template <typename Math> DEVICE Math read(const Element& at) const { return widen<Math>(data[at.index[1]]); }
-};
-
-// Values that differ from pixel to pixel, with channels that are contiguous (step 1) or broadcast (step 0).
-template <typename T, int ChannelStep> struct PerPixel {
-  const T* data;
-  s64 n, d, h, w;  // strides
-  template <typename Math> DEVICE Math read(const Element& at) const {
-    const T* const pixel = data + (at.index[0] * n + at.index[2] * d + at.index[3] * h + at.index[4] * w);
-    return widen<Math>(pixel[at.index[1] * ChannelStep]);
-  }
-};
-
-// A tensor like the output, such as a residual, that was brought in during the main loop.
-template <typename T> struct Prefetched {
-  template <typename Math> DEVICE Math read(const Element& at) const {
-    T value;
-    memcpy(&value, &at.prefetched, sizeof(T));
-    return widen<Math>(value);
-  }
-};
-
-// What a src zero point adds to an integer sum. It depends on which taps lie in the padding, so along each axis
-// the positions from `first_inner` to `last_inner`, which have none there, share one entry. See conv/wgmma/zero_point.cu.
-struct ZeroPointSums {
-  struct Axis {
-    s32 first_inner, last_inner, entries;
-    DEVICE s32 entry(s32 o) const { return min(o, first_inner) + max(o - last_inner, 0); }
-    DEVICE s32 position(s32 entry) const { return entry <= first_inner ? entry : entry - first_inner + last_inner; }
-  };
-
-  s32* data;  // [d][h][w][channel]
-  Axis d, h, w;
-  s32 channels;
-
-  DEVICE s32 read(const Element& at) const {
-    const s32 entry = (d.entry(at.index[2]) * h.entries + h.entry(at.index[3])) * w.entries + w.entry(at.index[4]);
-    return (data + entry * channels)[at.index[1]];
   }
 };

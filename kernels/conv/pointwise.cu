@@ -8,12 +8,12 @@
 // shared memory, and leave as one contiguous run.
 //
 // Expects 16-bit, channels-last data whose pixels are evenly spaced. The weights may have any plain layout.
-#include "common/reduce.cuh"
 #include "common/vector.cuh"
+#include "common/warp.cuh"
 #include "generated.cuh"
 #include "ptx/copy.cuh"
+#include "ptx/global.cuh"
 #include "ptx/mma.cuh"
-#include "ptx/words.cuh"
 
 using Input = Config::Input;
 constexpr int inputs = Config::inputs, outputs = Config::outputs, down = Config::down, strip = 16 * down;
@@ -90,8 +90,9 @@ DEVICE void multiply(const Shared& shared, const Rows& rows, int chunk, f32 (&su
     }
 #pragma unroll
     for (int pair = 0; pair < 2; ++pair) {
-      const auto words = load_vector<8>(shared.weights[chunk][step][pair][lane_index()].at);
-      memcpy(b[pair], &words, sizeof(words));
+      const auto words = bit_cast<Vector<u32, 4>>(load_vector<8>(shared.weights[chunk][step][pair][lane_index()].at));
+#pragma unroll
+      for (int i = 0; i < 4; ++i) b[pair][i] = words.at[i];
     }
     ptx::mma_tile<Input>(sums, a, b);
   }
@@ -169,7 +170,7 @@ extern "C" __global__ void __launch_bounds__(Config::threads, 1) conv_pointwise(
     if (!loads_early) load(p, first + stride, rows);
     for_each_vector(p, first, [&](u32 element, s64 offset, bool exists) {
       using Word = Access<2 * store_width>::Type;
-      ptx::store_word_if(exists, p.dst + offset, *reinterpret_cast<const Word*>(results + element));
+      ptx::store_if(exists, p.dst + offset, *reinterpret_cast<const Word*>(results + element));
     });
     prefetch(p, first + stride, results);
     if (loads_early) rows = next;

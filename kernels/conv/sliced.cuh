@@ -6,8 +6,8 @@
 // for each channel, and otherwise there is one for each pixel. Either way, a thread locates only one pixel of a slice.
 #pragma once
 
-#include "common/reduce.cuh"
 #include "common/swizzle.cuh"
+#include "common/warp.cuh"
 #include "common/window.cuh"
 #include "ptx/copy.cuh"
 

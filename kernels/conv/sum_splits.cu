@@ -3,18 +3,11 @@
 // The partial sums are [split][row][channel], where a row is a pixel of one of the output's lines. A block's threads
 // stand in teams, each on the same few neighbouring vectors of channels. The teams share out the splits, so that a
 // small output with many splits still fills the GPU.
+#include "common/vector.cuh"
 #include "generated.cuh"
 
 using Sum = Config::Accumulator;
 using Sums = Vector<Sum, Config::store_width>;
-
-DEVICE void add(Sums& total, const Sums& part) {
-#pragma unroll
-  for (int i = 0; i < Config::store_width; ++i) {
-    if constexpr (is_same<Sum, s32>) total.at[i] = u32(total.at[i]) + u32(part.at[i]);  // wraps
-    else total.at[i] += part.at[i];
-  }
-}
 
 extern "C" __global__ void __launch_bounds__(Config::threads, 2) conv_sum_splits(const __grid_constant__ Params p) {
   ptx::await_earlier_kernels();
@@ -27,7 +20,7 @@ extern "C" __global__ void __launch_bounds__(Config::threads, 2) conv_sum_splits
   Sums total = {};
 #pragma unroll 8
   for (s32 split = team; split < (row < p.rows ? p.splits : 0); split += teams) {
-    add(total, load_vector<Config::store_width>(first + split * p.split_stride));
+    add_to(total, load_vector<Config::store_width>(first + split * p.split_stride));
   }
   if (teams > 1) {
     store_vector(totals[threadIdx.x].at, total);
@@ -35,7 +28,7 @@ extern "C" __global__ void __launch_bounds__(Config::threads, 2) conv_sum_splits
     if (team > 0) return;
 #pragma unroll 8
     for (s32 other = 1; other < teams; ++other) {
-      add(total, load_vector<Config::store_width>(totals[threadIdx.x + other * lanes].at));
+      add_to(total, load_vector<Config::store_width>(totals[threadIdx.x + other * lanes].at));
     }
   }
   const s32 x = row < p.rows ? p.line_width.take_digit(row) : p.line_width.value;

@@ -1,4 +1,5 @@
-// The second pass of backward weights with groups: adds the partial sums in a fixed order, and stores the weights.
+// The second pass of the families that sum weights in registers: adds the partial sums in a fixed order, and stores the
+// weights. Unlike conv/sum_splits.cu, it has no steps, and needs no rows of channels: the sums may lie in any order.
 //
 // The partial sums are [split][element], and `p.walk` says which weight an element is. A block takes a few
 // neighbouring vectors of elements, and its threads share out their splits. Vectors are wider than one element only
@@ -7,11 +8,6 @@
 #include "generated.cuh"
 
 using Sums = Vector<f32, Config::width>;
-
-DEVICE void add(Sums& total, const Sums& part) {
-#pragma unroll
-  for (int i = 0; i < Config::width; ++i) total.at[i] += part.at[i];
-}
 
 extern "C" __global__ void __launch_bounds__(Config::threads, 4) conv_sum_weights(const __grid_constant__ Params p) {
   ptx::await_earlier_kernels();
@@ -29,12 +25,12 @@ extern "C" __global__ void __launch_bounds__(Config::threads, 4) conv_sum_weight
       if (split < splits) parts[i] = load_vector<Config::width>(p.partials + split * p.walk.count + element);
     }
 #pragma unroll
-    for (const Sums& part : parts) add(total, part);
+    for (const Sums& part : parts) add_to(total, part);
   }
   totals[threadIdx.x] = total;
   __syncthreads();
   if (member > 0 || splits == 0) return;
-  for (s32 other = 1; other < members; ++other) add(total, totals[threadIdx.x + other * lanes]);
+  for (s32 other = 1; other < members; ++other) add_to(total, totals[threadIdx.x + other * lanes]);
   if constexpr (Config::width > 1) {
     store_vector(p.weights.data + element, narrow_all<decltype(p.weights)::Type>(total));
   } else {

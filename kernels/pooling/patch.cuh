@@ -1,9 +1,11 @@
-// What both directions of pooling a patch need. It follows generated.cuh.
+// What both directions of pooling a patch need.
 //
 // A thread works on `lanes` channels at once. They lie side by side in global memory, or apart in a staged tile.
 #pragma once
 
+#include "generated.cuh"
 #include "pooling/reductions.cuh"
+#include "ptx/packed.cuh"
 
 using D = decltype(Config::d);
 using H = decltype(Config::h);

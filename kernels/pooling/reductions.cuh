@@ -3,7 +3,7 @@
 #pragma once
 
 #include "pooling/view.cuh"
-#include "ptx/compare.cuh"
+#include "ptx/packed.cuh"
 
 // The maximum is the first NaN, else the first of the largest values.
 DEVICE bool beats(f32 later, f32 earlier) { return !(later <= earlier) & (earlier == earlier); }

@@ -4,10 +4,9 @@
 // neighbouring elements, each at its own address modulo 16, so copies are 16 bytes wide for any size and pointer.
 // Each lane of a patch belongs to another group, which spreads the index arithmetic over them.
 // Expects dense groups. Reads whole aligned pieces of 16 bytes, so up to 15 unused bytes on each side of a run.
-#include "generated.cuh"
 #include "pooling/patch_backward.cuh"
 #include "pooling/patch_forward.cuh"
-#include "ptx/fetch.cuh"
+#include "ptx/copy.cuh"
 
 extern __shared__ __align__(16) char memory[];
 
@@ -85,7 +84,7 @@ template <typename T> struct Tile {
   DEVICE void start_loading(Turn turn) const {
     for_each_run(turn, [](const T* from, T* to, s32 length) {
       for_each_piece(threadIdx.x % team * piece - misalignment(from), length, from, to,
-                     [](const T* from, T* to) { ptx::fetch<16>(to, from); });
+                     [](const T* from, T* to) { ptx::copy<16>(to, from); });
     });
   }
 
@@ -162,7 +161,7 @@ pooling_tiles(const __grid_constant__ Params p) {
   start_loading(turn);
   while (turn.group < p.groups) {
     const Turn next = turn_at(turn.number + 1, turn.group + p.sharers.value * set_groups);
-    ptx::wait_for_fetches();
+    ptx::await_copies();
     __syncthreads();
     start_loading(next);
 #pragma unroll 1

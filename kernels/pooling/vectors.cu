@@ -2,7 +2,6 @@
 //
 // Neighbouring threads take the vectors of a group, then the patches along w, h and d, so a block finds most of what
 // its patches share in the L1 cache. Expects every vector to be aligned; with one lane, any strides will do.
-#include "generated.cuh"
 #include "pooling/patch_backward.cuh"
 #include "pooling/patch_forward.cuh"
 

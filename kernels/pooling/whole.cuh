@@ -1,9 +1,10 @@
-// What the kernels for a window that covers a whole image share. It follows generated.cuh.
+// What the kernels for a window that covers a whole image share.
 //
 // An item is a row, which is all of one channel in a run, or a column, which is a vector of channels in each pixel.
 // A team of threads within a warp takes one part of an item.
 #pragma once
 
+#include "generated.cuh"
 #include "pooling/reductions.cuh"
 #include "ptx/warp.cuh"
 

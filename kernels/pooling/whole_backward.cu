@@ -1,6 +1,5 @@
-// Backward pooling of whole images: a team spreads one gradient over its part of a column. See whole.cuh.
+// Backward pooling of whole images: a team spreads one gradient over its part of a column. See pooling/whole.cuh.
 // Expects aligned vectors.
-#include "generated.cuh"
 #include "pooling/whole.cuh"
 
 using DiffSrc = decltype(Params::src)::Type;

@@ -1,5 +1,4 @@
-// The end of whole_forward.cu where it works in parts: a warp merges the parts of one dst element.
-#include "generated.cuh"
+// The end of pooling/whole_forward.cu where it works in parts: a warp merges the parts of one dst element.
 #include "pooling/whole_result.cuh"
 
 extern "C" __global__ void __launch_bounds__(Config::threads) pooling_whole_finish(const __grid_constant__ Params p) {

@@ -1,8 +1,7 @@
-// Forward pooling of whole images, as a reduction in a fixed order. See whole.cuh for how threads share the work.
+// Forward pooling of whole images, as a reduction in a fixed order. pooling/whole.cuh shares out the work.
 //
-// Where an item has several parts, their results go to the scratchpad, and whole_finish.cu merges them.
+// Where an item has several parts, their results go to the scratchpad, and pooling/whole_finish.cu merges them.
 // Rows are read in aligned pieces of 16 bytes, so with up to 15 unused bytes on each side. Columns must be aligned.
-#include "generated.cuh"
 #include "pooling/whole.cuh"
 #include "pooling/whole_result.cuh"
 

@@ -1,6 +1,7 @@
-// The result of reducing some of the positions of one channel, in any order. It follows generated.cuh.
+// The result of reducing some of the positions of one channel, in any order.
 #pragma once
 
+#include "generated.cuh"
 #include "pooling/reductions.cuh"
 #include "ptx/warp.cuh"
 

@@ -1,4 +1,4 @@
-// Clusters: blocks that run at the same time and can read each other's shared memory. They need sm_90 or later.
+// Clusters: blocks that run at the same time and can reach each other's shared memory. They need sm_90 or later.
 #pragma once
 
 #include "common/types.cuh"
@@ -13,6 +13,22 @@ DEVICE void cluster_wait() { asm volatile("barrier.cluster.wait;" ::: "memory");
 template <typename T> DEVICE const T* in_block(const T* address, u32 block) {
   asm("mapa.u64 %0, %0, %1;" : "+l"(address) : "r"(block));
   return address;
+}
+
+// Arrives at the cluster's barrier, and orders nothing but `fence_mbarrier_init`. `cluster_wait` must follow.
+DEVICE void cluster_arrive_relaxed() { asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory"); }
+
+// The same shared address in another block.
+DEVICE u32 address_in_block(u32 address, u32 block) {
+  asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(block));
+  return address;
+}
+
+// Stores four values to another block, and counts their bytes on an mbarrier there. Unlike plain stores and a cluster
+// barrier, it needs no fence over all memory.
+DEVICE void send(u32 to, u32 barrier, const f32* x) {
+  asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%2, %3, %4, %5}, [%1];"
+               ::"r"(to), "r"(barrier), "f"(x[0]), "f"(x[1]), "f"(x[2]), "f"(x[3]) : "memory");
 }
 
 }  // namespace ptx

@@ -1,11 +1,19 @@
-// Asynchronous copies from global to shared memory that can bring zeros instead, counted in groups.
+// Copies from global to shared memory that pass through no register, so that a thread can have many in flight.
+// They need sm_80 or later. Other threads may read what a thread has awaited only after a barrier.
 #pragma once
 
 #include "ptx/shared.cuh"
 
 namespace ptx {
 
-// 4, 8 or 16 bytes, aligned so at both ends. Unless `inside`, `from` is not read.
+// Both addresses are multiples of `Bytes`, which is 4, 8 or 16.
+template <int Bytes> DEVICE void copy(void* to, const void* from) {
+  const u32 address = shared_address(to);
+  if constexpr (Bytes == 16) asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(address), "l"(from));
+  else asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(address), "l"(from), "n"(Bytes));
+}
+
+// The same, or unless `inside`, zeros: then `from` is not read. It has L2 fetch the whole cache line.
 template <int Bytes> DEVICE void copy_or_clear(void* to, const void* from, bool inside) {
   const u32 address = shared_address(to), clears = !inside;
   if constexpr (Bytes == 16) {
@@ -26,9 +34,12 @@ DEVICE void copy_or_clear_if(bool wanted, void* to, const void* from, bool insid
 
 DEVICE void end_copy_group() { asm volatile("cp.async.commit_group;"); }
 
-// Waits for all but this thread's latest `Pending` groups. Other threads see the data after a barrier.
+// Waits for all but this thread's latest `Pending` groups.
 template <int Pending> DEVICE void await_copy_groups() {
   asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
 }
+
+// Ends a group, and waits for all.
+DEVICE void await_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
 }  // namespace ptx

@@ -39,6 +39,20 @@ template <typename T> DEVICE void mma(f32* sums, const u32* a, const u32* b) {
 
 #undef MMA
 
+#define HALF_MMA(type)                                                                           \
+  asm("mma.sync.aligned.m16n8k8.row.col.f32." type "." type ".f32 {%0, %1, %2, %3}, {%4, %5}, "  \
+      "{%6}, {%0, %1, %2, %3};"                                                                  \
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3]) : "r"(a[0]), "r"(a[1]), "r"(b[0]))
+
+// `mma` of f16 or bf16, with one chunk of 16 bytes along K, or two.
+template <typename T, int Chunks> DEVICE void mma_chunks(f32* sums, const u32* a, const u32 (&b)[Chunks]) {
+  if constexpr (Chunks == 2) mma<T>(sums, a, b);
+  else if constexpr (is_same<T, f16>) HALF_MMA("f16");
+  else HALF_MMA("bf16");
+}
+
+#undef HALF_MMA
+
 // Each 16 rows of `a` by each 16 columns of `b`. The order snakes, so that neighbours share an operand.
 template <typename T, int Down, int Across>
 DEVICE void mma_tile(f32 (&sums)[Down][32], const u32 (&a)[Down][4], const u32 (&b)[Across][4]) {

@@ -1,4 +1,4 @@
-// Conversions and comparisons of single values. All round to nearest, ties to even, and keep subnormals.
+// Instructions on single values. Conversions round to nearest, ties to even, and keep subnormals.
 #pragma once
 
 #include "common/types.cuh"
@@ -23,14 +23,6 @@ DEVICE f16 round_to_f16(f64 x) {
   return result;
 }
 
-// Two values in one register, `low` in its low half.
-template <typename T> DEVICE u32 round_pair(f32 low, f32 high) {
-  u32 result;
-  if constexpr (is_same<T, f16>) asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(result) : "f"(high), "f"(low));
-  else asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(result) : "f"(high), "f"(low));
-  return result;
-}
-
 // Unlike fmaxf and fminf, these give NaN if either side is NaN.
 DEVICE f32 max_or_nan(f32 a, f32 b) {
 #if __CUDA_ARCH__ >= 800
@@ -43,5 +35,17 @@ DEVICE f32 max_or_nan(f32 a, f32 b) {
 }
 
 DEVICE f32 min_or_nan(f32 a, f32 b) { return -max_or_nan(-a, -b); }
+
+// On the special-function unit, and good to 2 ulp. A subnormal result is 0.
+DEVICE f32 power_of_two(f32 x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+// Likewise, and good to 1 ulp. Subnormals count as 0.
+DEVICE f32 reciprocal(f32 x) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
 
 }  // namespace ptx

@@ -19,7 +19,8 @@ DEVICE bool elect_one() {
 DEVICE void prefetch_map(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map)); }
 
 DEVICE void load_box(u32 to, const TensorMap& map, u32 barrier, s32 x, s32 y, s32 z) {
-  asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4, %5}], [%2];"
+  asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
+               " [%0], [%1, {%3, %4, %5}], [%2];"
                ::"r"(to), "l"(&map), "r"(barrier), "r"(x), "r"(y), "r"(z) : "memory");
 }
 
@@ -30,7 +31,8 @@ DEVICE void load_box(u32 to, const TensorMap& map, u32 barrier, s32 x, s32 y, s3
 }
 
 // A run of pixels from the base pixel (n, at) on, each shifted by `tap`. `Rank` counts the spatial axes, from W up.
-template <int Rank> DEVICE void load_im2col(u32 to, const TensorMap& map, u32 barrier, s32 channel, s32 n, Dhw at, Dhw tap) {
+template <int Rank>
+DEVICE void load_im2col(u32 to, const TensorMap& map, u32 barrier, s32 channel, s32 n, Dhw at, Dhw tap) {
   if constexpr (Rank == 1)
     asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
                  " [%0], [%1, {%3, %4, %5}], [%2], {%6};"

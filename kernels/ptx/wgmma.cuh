@@ -5,7 +5,7 @@
 // next, first of row i/4, then of row i/4 + 8.
 #pragma once
 
-#include "common/swizzle.cuh"
+#include "common/types.cuh"
 
 #ifndef __CUDA_ARCH_FEAT_SM90_ALL
 #error "wgmma needs the target sm_90a"
@@ -47,7 +47,11 @@ template <typename T, int N> DEVICE void pin_accumulators(T (&accumulators)[N]) 
 }
 
 // Move registers between the warpgroups of a block. Each role must be one branch of a single if/else.
-template <int Count> DEVICE void release_registers() { asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Count)); }
-template <int Count> DEVICE void claim_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Count)); }
+template <int Count> DEVICE void release_registers() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Count));
+}
+template <int Count> DEVICE void claim_registers() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Count));
+}
 
 }  // namespace ptx

@@ -3,7 +3,7 @@
 // A lane gets the same elements in every pass, so the last pass may overwrite the input.
 #pragma once
 
-#include "common/reduce.cuh"
+#include "common/warp.cuh"
 #include "generated.cuh"
 
 using Math = Config::Math;

@@ -5,7 +5,7 @@
 // Each thread keeps its vectors in slots of shared memory that no other thread touches.
 #pragma once
 
-#include "ptx/fetch.cuh"
+#include "ptx/copy.cuh"
 #include "softmax/team.cuh"
 
 constexpr int width = Config::width;
@@ -81,7 +81,7 @@ struct Share {
     if constexpr (sizeof(T) * width >= 4) {
 #pragma unroll 1
       for (int slot = first_whole; slot < whole_end; ++slot) {
-        ptx::fetch<sizeof(T) * width>(slots[slot], address(tensor, slot));
+        ptx::copy<sizeof(T) * width>(slots[slot], address(tensor, slot));
       }
     } else {  // too small to fetch, so registers keep a batch of loads in flight
       constexpr int batch = 8;

@@ -3,7 +3,7 @@
 // A slab is `length` by `columns` elements, with a row in each column. A block copies a run of slabs into shared
 // memory as one flat array, a few threads take each row into registers, and the results go back the same way.
 // Expects dense tensors of one layout that are aligned to a vector, and tiles that are whole vectors.
-#include "ptx/fetch.cuh"
+#include "ptx/copy.cuh"
 #include "softmax/summary.cuh"
 
 using Input = decltype(Params::input)::Type;
@@ -21,7 +21,7 @@ DEVICE void for_each_piece(int count, Whole whole, Single single) {
 }
 
 template <typename T> DEVICE void fetch_tile(T* to, const T* from, int count) {
-  for_each_piece<T>(count, [&](int i) { ptx::fetch<16>(to + i, from + i); }, [&](int i) { to[i] = from[i]; });
+  for_each_piece<T>(count, [&](int i) { ptx::copy<16>(to + i, from + i); }, [&](int i) { to[i] = from[i]; });
 }
 
 template <typename T> DEVICE void store_tile(T* to, const T* from, int count) {
@@ -40,7 +40,7 @@ extern "C" __global__ void __launch_bounds__(Config::threads) softmax_slabs(cons
   const int rows = min(p.rows - first_row, s64(p.tile_rows));
   fetch_tile(input, p.input.data + start, rows * p.length);
   if constexpr (Config::backward) fetch_tile(forward_dst, p.forward_dst.data + start, rows * p.length);
-  ptx::wait_for_fetches();
+  ptx::await_copies();
   __syncthreads();
 
   // A lane takes a run of `p.run` positions of its row.

@@ -7,7 +7,7 @@
 
 #include "common/vector.cuh"
 #include "generated.cuh"
-#include "ptx/exponent.cuh"
+#include "ptx/scalar.cuh"
 #include "ptx/warp.cuh"
 
 using Math = Config::Math;

@@ -5,6 +5,9 @@
 // parts. The blocks of a cluster merge theirs directly. Beyond that, one launch summarises the parts,
 // softmax/merge.cu merges them, and another launch reads the rows again and writes.
 // Expects tensors that are aligned to a vector, and in which each row overhangs its first vector equally.
+#include "ptx/cluster.cuh"
+#include "ptx/copy.cuh"
+#include "ptx/packed.cuh"
 #include "softmax/share.cuh"
 
 using Input = decltype(Params::input)::Type;
@@ -128,13 +131,13 @@ softmax_teams(const __grid_constant__ Params p) {
     return static_cast<Summary*>(p.summaries)[row];
   };
   if constexpr (Config::summarises) {
-    ptx::wait_for_fetches();
+    ptx::await_copies();
     summarise(summaries, held, share.count);
     team.merge<Config::cluster>(summaries, reinterpret_cast<Summary*>(memory + p.table_offset));
   } else {
 #pragma unroll
     for (int i = 0; i < rows_in_vector; ++i) summaries[i] = stored(0, i);
-    ptx::wait_for_fetches();
+    ptx::await_copies();
   }
 
   if constexpr (Config::writes) {

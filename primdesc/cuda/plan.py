@@ -30,7 +30,10 @@ class Kernel(NamedTuple):
 
 @dataclass(frozen=True)
 class KernelLaunch:
-    """One launch. `config` holds what changes the instructions; sizes go in `params`, so problems share binaries."""
+    """One launch. `config` holds what changes the instructions; sizes go in `params`, so problems share binaries.
+
+    `config` must have `threads`. If it has a `cluster` of several blocks, the kernel's `CLUSTER_DIMS` declares that.
+    """
 
     path: str
     config: Mapping[str, Constant]
@@ -59,6 +62,7 @@ class KernelLaunch:
         """The binary that this launch needs."""
         lines = [
             "#pragma once",
+            "#define CLUSTER_DIMS" + " __cluster_dims__(Config::cluster, 1, 1)" * (self.config.get("cluster", 1) != 1),
             *(f'#include "{header}"' for header in (*_COMMON_HEADERS, *self.headers)),
             "struct Config {",
             *(f"  {_declaration(name, value)};" for name, value in self.config.items()),

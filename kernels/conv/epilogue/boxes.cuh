@@ -2,8 +2,9 @@
 // box at a time. A warp's share of a box is 16 pixels by `Config::box_channels`: a slab, or half of one.
 #pragma once
 
-#include "common/reduce.cuh"
+#include "common/swizzle.cuh"
 #include "common/vector.cuh"
+#include "common/warp.cuh"
 #include "conv/output.cuh"
 #include "ptx/shared.cuh"
 

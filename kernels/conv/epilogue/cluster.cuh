@@ -6,10 +6,10 @@
 #pragma once
 
 #include "common/pipeline.cuh"
-#include "common/reduce.cuh"
+#include "common/warp.cuh"
 #include "conv/epilogue/results.cuh"
+#include "ptx/barrier.cuh"
 #include "ptx/cluster.cuh"
-#include "ptx/send.cuh"
 #include "ptx/shared.cuh"
 
 // A warp's share of a tile is `Down` by `Across` slabs, and `corner_of(down, across)` says where each one lies.

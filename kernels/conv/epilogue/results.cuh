@@ -3,7 +3,7 @@
 
 #include "common/vector.cuh"
 #include "conv/output.cuh"
-#include "ptx/store.cuh"
+#include "ptx/global.cuh"
 
 // `Config::store_width` neighbouring channels of one pixel. The planner makes them contiguous and aligned.
 struct Results {

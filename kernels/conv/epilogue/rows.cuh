@@ -4,7 +4,7 @@
 // lanes on neighbours in the output. It needs nothing of Hopper.
 #pragma once
 
-#include "common/reduce.cuh"
+#include "common/warp.cuh"
 #include "conv/epilogue/results.cuh"
 
 // Where a lane's 32 sums lie in a slab, as matrix instructions leave them. Each pair is two neighbouring channels.

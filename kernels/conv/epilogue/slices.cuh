@@ -7,7 +7,8 @@
 
 #include "conv/epilogue/boxes.cuh"
 #include "ptx/barrier.cuh"
-#include "ptx/words.cuh"
+#include "ptx/copy.cuh"
+#include "ptx/global.cuh"
 
 // A warp's share of a tile is `Down` by `Across` slabs, and `corner_of(down, across)` says where each one lies.
 template <int Down, int Across> class Epilogue {
@@ -46,7 +47,7 @@ template <int Down, int Across> class Epilogue {
       synchronize();
       for_each_vector(Tile::corner(corner_of, box), [&](u32 byte, s32 offset, bool exists) {
         using Word = typename Access<Dst::vector_bytes>::Type;
-        ptx::store_word_if(exists, p_.dst.data + offset, *reinterpret_cast<const Word*>(buffer + byte));
+        ptx::store_if(exists, p_.dst.data + offset, *reinterpret_cast<const Word*>(buffer + byte));
       });
     }
   }

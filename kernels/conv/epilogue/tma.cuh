@@ -7,6 +7,8 @@
 
 #include "common/pipeline.cuh"
 #include "conv/epilogue/boxes.cuh"
+#include "ptx/barrier.cuh"
+#include "ptx/shared.cuh"
 #include "ptx/tma.cuh"
 
 // A warp's share of a tile is `Down` by `Across` slabs, and `corner_of(down, across)` says where each one lies.

@@ -1,4 +1,4 @@
-// The gathered GEMM of conv/gathered/gemm.cuh on CUDA cores, for strict f32 and f64: each thread adds up outer products.
+// The gathered GEMM of conv/gathered/gemm.cuh on CUDA cores, for strict f32 and f64: threads add outer products.
 //
 // In shared memory a tile always has a line for each term, so that a thread reads its rows and columns as vectors. An
 // operand that runs the other way in global memory is transposed as it is copied.

@@ -4,10 +4,13 @@
 // A block computes one tile of one group, for one phase or one split of the terms. All its threads fill a ring of
 // stages by cp.async, a step of `Config::terms` terms at a time, and all multiply. No index is divided for a copy: the
 // places of rows, columns and terms are worked out once each, into tables in shared memory.
+//
+// Expects operands of one type in plain layouts, aligned as their vectors are, and pads with zeros.
 #pragma once
 
 #include "conv/gathered/loader.cuh"
 #include "generated.cuh"
+#include "ptx/copy.cuh"
 
 using Input = Config::Input;
 using Int = decltype(Params::a.limit);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "conv/halo/operands.cuh"
+#include "ptx/shared.cuh"
 #include "ptx/wgmma.cuh"
 
 // Between a thread's writes to shared memory and the barrier after which they are multiplied.

@@ -13,6 +13,8 @@
 #include "conv/halo/data_weights.cuh"
 #include "conv/halo/store.cuh"
 #include "ptx/barrier.cuh"
+#include "ptx/copy.cuh"
+#include "ptx/warp.cuh"
 
 using Loader = HaloLoader<team_threads, decltype(Params::input)>;
 

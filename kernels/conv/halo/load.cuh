@@ -5,7 +5,7 @@
 #include "common/vector.cuh"
 #include "conv/halo/params.cuh"
 #include "ptx/copy.cuh"
-#include "ptx/settled.cuh"
+#include "ptx/hints.cuh"
 
 extern __shared__ __align__(1024) char memory[];
 

@@ -5,7 +5,7 @@
 // tensor core.
 #pragma once
 
-#include "common/reduce.cuh"
+#include "common/warp.cuh"
 #include "conv/halo/load.cuh"
 
 constexpr int team_threads = 128;

@@ -6,7 +6,8 @@
 
 #include "conv/definition.cuh"
 #include "generated.cuh"
-#include "ptx/words.cuh"
+#include "ptx/global.cuh"
+#include "ptx/hints.cuh"
 
 // A place in a tile as bit fields, each under a guard bit, so that one subtraction checks all four bounds.
 struct Packed {
@@ -97,7 +98,7 @@ class Store {
   }
 
   DEVICE void store(Run run, Column column, const Values& values) const {
-    ptx::store_word_if(exists(run, column), address(run, column), bit_cast<Access<sizeof(Values)>::Type>(values));
+    ptx::store_if(exists(run, column), address(run, column), bit_cast<Access<sizeof(Values)>::Type>(values));
   }
 
   // An operand may be the output, so no load passes a store. All rows of a vector or two therefore load first.

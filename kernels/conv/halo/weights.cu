@@ -10,6 +10,8 @@
 //
 // Takes f16 and bf16, in any layout.
 #include "generated.cuh"
+#include "ptx/copy.cuh"
+#include "ptx/warp.cuh"
 
 using SrcLoader = HaloLoader<Config::threads, decltype(Params::src)>;
 using DstLoader = HaloLoader<Config::threads, decltype(Params::dst)>;

@@ -9,6 +9,10 @@
 //
 // Takes 2-D, channels-last f16 and bf16 whose pixels are 16-byte aligned, and pads with zeros.
 #include "conv/narrow_groups/store.cuh"
+#include "ptx/copy.cuh"
+#include "ptx/hints.cuh"
+#include "ptx/mma.cuh"
+#include "ptx/packed.cuh"
 
 using Rows = HaloRows<4>;
 using Weights = u32[Down::taps][Across::taps][Config::depth][4];
@@ -103,7 +107,7 @@ conv_narrow_groups_data(const __grid_constant__ Params p) {
   Rows rows(p.input, set, tile, step);
   Outbox outbox(p, set, tile, step - Down::lag, has_row ? output : Outbox::no_channel);
   const auto load = [&](char* stage) { rows.load(stage), outbox.prefetch(stage); };
-  Ring<Outbox::stage_bytes, decltype(load)> ring(load);
+  CopyRing<Outbox::stage_bytes, decltype(load)> ring(load);
   Weights weights;
   loaded.arrange(weights);
 

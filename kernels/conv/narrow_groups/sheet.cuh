@@ -2,7 +2,7 @@
 // by side, with gaps that serve both neighbours as padding. Narrow images therefore fill a product as wide ones do.
 #pragma once
 
-#include "conv/output.cuh"
+#include "conv/step_operands.cuh"
 
 // Along one axis, position `j` of the grid has `phases` outputs, and tap `k` adds the input at `j * step + offset(k)`
 // to the one numbered `phase(k)`. Padding only shifts the sheets, so it changes no instruction.

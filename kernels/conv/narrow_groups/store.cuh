@@ -1,10 +1,10 @@
-// The way from the sums of conv/narrow_groups/data.cu to its output. A warp has only 32 bytes of each pixel, so sums pass
-// through shared memory, and whole lines leave it. They pass as f32 if there are steps to apply.
+// The way from the sums of conv/narrow_groups/data.cu to its output. A warp has only 32 bytes of each pixel, so sums
+// pass through shared memory, and whole lines leave it. They pass as f32 if there are steps to apply.
 #pragma once
 
 #include "conv/definition.cuh"
 #include "conv/narrow_groups/stream.cuh"
-#include "ptx/words.cuh"
+#include "ptx/global.cuh"
 
 // Those of one row of the grid: for each phase along H, each along W, and each run.
 using Sums = f32[Down::phases * Across::phases * Config::runs][4];
@@ -81,7 +81,7 @@ class Outbox {
   DEVICE Staged* place(int number) const {
     const Pair pair(number);
     const u32 line = channel_ % 8 / line_values, first = Pair(0).slot;
-    const u32 own = (first * lines + line) * slot_bytes + swizzled<spacing, 4>(first, channel_ / 8 ^ line);
+    const u32 own = (first * lines + line) * slot_bytes + piece_byte<spacing, 4>(first, channel_ / 8 ^ line);
     const int further = (pair.run * 8 * Across::phases + (pair.slot - first)) * lines * slot_bytes;
     return reinterpret_cast<Staged*>(box(pair.down) + (own + channel_ % line_values * sizeof(Staged)) + further);
   }
@@ -149,7 +149,7 @@ class Outbox {
 #pragma unroll
     for (int i = 0; i < Own::passes * count; ++i) {
       Word* const to = reinterpret_cast<Word*>(share_.row + share_.offsets[i / count]) + i % count;
-      ptx::store_word_if(exists(i / count), to, words[i / count].at[i % count]);
+      ptx::store_if(exists(i / count), to, words[i / count].at[i % count]);
     }
   }
 

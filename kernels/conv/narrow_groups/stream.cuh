@@ -5,8 +5,7 @@
 #include "common/vector.cuh"
 #include "generated.cuh"
 #include "ptx/copy.cuh"
-#include "ptx/mma.cuh"
-#include "ptx/settled.cuh"
+#include "ptx/hints.cuh"
 
 extern __shared__ __align__(1024) char memory[];
 
@@ -17,7 +16,7 @@ constexpr int slot_bytes = 128, strip_pixels = 8 * Config::runs, pass_slots = Co
 constexpr int halo_slots = (strip_pixels - 1) * Across::step + Across::reach + 1, halo_bytes = halo_slots * slot_bytes;
 
 // Where a piece lies in its slot. The same piece of `Count` slots that lie `Spacing` apart spreads over all banks.
-template <int Spacing, int Count> DEVICE u32 swizzled(u32 slot, u32 piece) {
+template <int Spacing, int Count> DEVICE u32 piece_byte(u32 slot, u32 piece) {
   return (piece % 8 ^ slot / Spacing % Count * (8 / Count)) * 16;
 }
 
@@ -64,7 +63,7 @@ template <typename T, int Slots> struct Share {
   template <int Spacing, int Count> static DEVICE u32 place(int pass, int lines = 1, int line = 0) {
     const int repeats = pass * pass_slots / (Spacing * Count) * (Spacing * Count);
     const u32 own = threadIdx.x / 8 + (pass * pass_slots - repeats);
-    const u32 first = own * lines * slot_bytes + swizzled<Spacing, Count>(own, piece() ^ line);
+    const u32 first = own * lines * slot_bytes + piece_byte<Spacing, Count>(own, piece() ^ line);
     return first + (repeats * lines + line) * slot_bytes;
   }
 
@@ -106,7 +105,7 @@ template <int Count> class HaloRows {
   // Where the first row of a stage has a piece of what `tap` reads for `pixel`.
   static DEVICE u32 place(u32 pixel, int tap, u32 piece) {
     const u32 slot = pixel * Across::step + Across::offset(tap);
-    return slot * slot_bytes + swizzled<Across::step, Count>(slot, piece);
+    return slot * slot_bytes + piece_byte<Across::step, Count>(slot, piece);
   }
 
  private:
@@ -122,9 +121,9 @@ template <int Count> class HaloRows {
 };
 
 // A ring of stages, which `load(stage)` fills in turn, a few steps ahead and so also beyond the last.
-template <int StageBytes, typename Load> class Ring {
+template <int StageBytes, typename Load> class CopyRing {
  public:
-  DEVICE Ring(Load load) : load_(load) {
+  DEVICE CopyRing(Load load) : load_(load) {
 #pragma unroll 1
     for (s32 stage = 0; stage < lead; ++stage) load_(memory + stage * StageBytes), ptx::end_copy_group();
   }

@@ -9,6 +9,8 @@
 //
 // Takes 2-D, channels-last f16 and bf16 whose pixels are 16-byte aligned, and pads with zeros.
 #include "conv/narrow_groups/stream.cuh"
+#include "ptx/copy.cuh"
+#include "ptx/mma.cuh"
 
 using Rows = HaloRows<8>;
 using Sums = f32[Down::taps][Across::taps][8];
@@ -23,7 +25,7 @@ using Gradients = u32[Down::lag + 1][Config::runs / 2][4];
 
 DEVICE void take_gradients(Gradients& gradients, const char* stage, Square square) {
   const u32 lane = threadIdx.x % 32, slot = lane / 16 * 8 + lane % 8;
-  const char* const first = stage + (slot * slot_bytes + swizzled<1, 8>(slot, square.outputs + lane / 8 % 2));
+  const char* const first = stage + (slot * slot_bytes + piece_byte<1, 8>(slot, square.outputs + lane / 8 % 2));
   grow_older(gradients);
 #pragma unroll
   for (int k = 0; k < Config::runs / 2; ++k) {
@@ -54,7 +56,7 @@ DEVICE void add_tile(const Params& p, Sums& sums, s32 set, Strips::Tile tile, Sq
   const auto load = [&](char* stage) {
     rows.load(stage), diff_dst.load<1, 8>(stage + Rows::stage_bytes, tile.first_row, tile.rows);
   };
-  Ring<stage_bytes, decltype(load)> ring(load);
+  CopyRing<stage_bytes, decltype(load)> ring(load);
 
   Gradients gradients = {};
   s32 step = 0;

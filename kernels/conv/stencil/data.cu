@@ -3,8 +3,8 @@
 // A block keeps its channels' weights in shared memory as f32, and takes tile after tile. A thread sums one patch of
 // each tile in registers, so that an input is loaded and converted once for all the outputs of the patch that read it.
 // Only the terms of the definition are multiplied, those of the padding included.
-#include "generated.cuh"
 #include "conv/stencil/patch.cuh"
+#include "ptx/global.cuh"
 
 using Source = decltype(Params::input);
 using Sums = f32[D::outputs][H::outputs][W::outputs][lanes];
@@ -115,7 +115,7 @@ DEVICE void store_patch(const Output& output, const Index<5>& corner, const Patc
     });
   } else {
     for_each_word<Output::lanes, Output::columns>(sums, count, [&](bool exists, int lane, Dhw x, auto word) {
-      ptx::store_word_if(exists, output.at(corner, lane, x), word);
+      ptx::store_if(exists, output.at(corner, lane, x), word);
     });
   }
 }

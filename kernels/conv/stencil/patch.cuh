@@ -1,11 +1,12 @@
 // What the stencil kernels share: the walk of a block over its tiles, and that of a thread over a patch's terms.
-// It follows generated.cuh.
 //
 // A block owns `p.block_outputs` output channels. A thread has `lanes` of them, which either read an input channel
 // each (depthwise), or belong to one group and read the same ones.
 #pragma once
 
 #include "conv/stencil/rows.cuh"
+#include "generated.cuh"
+#include "ptx/copy.cuh"
 
 using D = decltype(Config::d);
 using H = decltype(Config::h);

@@ -2,7 +2,8 @@
 #pragma once
 
 #include "conv/stencil/staged.cuh"
-#include "ptx/words.cuh"
+#include "ptx/packed.cuh"
+#include "ptx/shared.cuh"
 
 // `load_vector` from shared memory.
 template <int N, typename T> DEVICE Vector<T, N> load_shared(const T* address) {

@@ -1,4 +1,4 @@
-// What both kernels for backward weights share. It follows generated.cuh.
+// What both kernels for backward weights share.
 //
 // A worker, which is a thread or a warp, owns one chunk of the taps between an input channel and a few output channels.
 // It keeps their sums in registers while its block takes tile after tile of src and diff_dst. The workers that own the
@@ -7,6 +7,7 @@
 #pragma once
 
 #include "conv/stencil/patch.cuh"
+#include "generated.cuh"
 
 using Gradient = Cursor<decltype(Params::gradient)>;
 

@@ -1,7 +1,6 @@
 // Backward weights on CUDA cores, for groups with one or a few input channels: see conv/stencil/weight_sums.cuh.
 //
 // A thread converts each element of a patch once, and multiplies it from registers for all the taps of its chunk.
-#include "generated.cuh"
 #include "conv/stencil/weight_sums.cuh"
 
 DEVICE void add_patch(const Input& first_input, const Gradient& first_gradient, Sums& sums) {

@@ -4,7 +4,6 @@
 // of one row each, which are the K of its products. The rows of a product are the channels of diff_dst at two
 // neighbouring positions, and its columns those of src at one. Only the sums on the two diagonals are of any use.
 // Expects the tile's rows to be an odd multiple of 16 bytes apart, or else meets bank conflicts.
-#include "generated.cuh"
 #include "conv/stencil/weight_sums.cuh"
 #include "ptx/mma.cuh"
 #include "ptx/warp.cuh"

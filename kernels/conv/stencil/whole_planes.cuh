@@ -2,7 +2,8 @@
 #pragma once
 
 #include "conv/stencil/staged.cuh"
-#include "ptx/words.cuh"
+#include "ptx/copy.cuh"
+#include "ptx/packed.cuh"
 
 // The tile is [image][channel][d][h][w], and each image of it is one run of whole vectors. It has no halo: what a
 // patch reads in the padding is a neighbour or a margin, and must be masked. It is used as `Staged` is.

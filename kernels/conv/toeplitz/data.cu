@@ -6,7 +6,14 @@
 //
 // A block takes one tile: it loads the planes, each warp multiplies those of its channels, and the results are
 // stored. Blocks share an SM, and one's arithmetic hides another's memory traffic.
+//
+// The zeros of a band would spread a NaN or an infinity, so a channel that meets one is redone tap by tap.
 #include "conv/toeplitz/results.cuh"
+#include "ptx/global.cuh"
+#include "ptx/hints.cuh"
+#include "ptx/mma.cuh"
+#include "ptx/shared.cuh"
+#include "ptx/warp.cuh"
 
 // The table is [kd][entry][kh]. Entry k is the word (tap k - 1, tap k) of a row, with zeros beyond its ends.
 constexpr u32 entries = Config::kernel_w + 1, entry_bytes = 4 * (Config::kernel_h | 1);
@@ -62,7 +69,7 @@ DEVICE void add_products(const Params& p, const Reader& reader, const u32 (&firs
     }
     if (row < Config::first_row) continue;
     u32 inputs[2 * Chunks];
-    ptx::load_chunks<false>(inputs, reader.chunk(turn, kd, across, row));
+    ptx::load_matrices<false>(inputs, reader.chunk(turn, kd, across, row));
 #pragma unroll
     for (int r = 0; r < Config::rows; ++r) {
       if (row >= r && row - r < Config::kernel_h) ptx::mma_chunks<Data>(sums[r], inputs, bands[row - r]);

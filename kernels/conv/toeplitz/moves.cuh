@@ -8,7 +8,10 @@
 #include "common/window.cuh"
 #include "conv/toeplitz/tile.cuh"
 #include "ptx/copy.cuh"
-#include "ptx/strided.cuh"
+#include "ptx/global.cuh"
+#include "ptx/packed.cuh"
+#include "ptx/shared.cuh"
+#include "ptx/warp.cuh"
 
 constexpr u32 warp_teams = 4 / octets, teams = warps * warp_teams;
 
@@ -75,7 +78,7 @@ template <Moves moves, int Least, int Most, int Pitch> struct Run {
       for (int c = 0; c < 4; ++c) {
         pairs[c] = moves == Moves::octets ? loaded[i][c] : ptx::join_halves<0>(loaded[i][2 * c], loaded[i][2 * c + 1]);
       }
-      ptx::store_chunks_if(i < Least || i < count, address + i * Pitch, pairs);
+      ptx::store_transposed_if(i < Least || i < count, address + i * Pitch, pairs);
     }
   }
 };

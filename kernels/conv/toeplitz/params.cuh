@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/vector.cuh"
-#include "ptx/strided.cuh"
+#include "ptx/global.cuh"
 
 // How a tensor is read or written: eight channels at a time, two columns at a time, or one element at a time.
 enum class Moves { octets, pairs, elements };

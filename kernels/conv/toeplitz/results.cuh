@@ -6,6 +6,8 @@
 #pragma once
 
 #include "conv/toeplitz/moves.cuh"
+#include "ptx/packed.cuh"
+#include "ptx/shared.cuh"
 
 using Dst = Config::Dst;
 using Sums = f32[Config::rows][4];  // columns 2*(lane%4) and the next, of strips lane/4 and lane/4 + 8
@@ -43,11 +45,11 @@ DEVICE void write_strips(const Params& p, const Tile& tile, u32 turn, Sums& sums
 template <typename Result>
 DEVICE Vector<Result, 8> read_octet(const Params& p, u32 address, const OutputColumn& column, int row) {
   u32 low[4], high[4];
-  ptx::load_chunks<true>(low, address + row * strips_row_bytes);
+  ptx::load_matrices<true>(low, address + row * strips_row_bytes);
   if constexpr (Config::finishes_early) {
     return bit_cast<Vector<Result, 8>>(low);
   } else {
-    ptx::load_chunks<true>(high, address + row * strips_row_bytes + high_halves);
+    ptx::load_matrices<true>(high, address + row * strips_row_bytes + high_halves);
     OctetElement at = row_of(p, column, row < column.rows ? row : 0);
     Vector<f32, 8> values;
 #pragma unroll

@@ -11,9 +11,10 @@
 //   - at `p.strips_offset`, which may be the plane's, its strips, in chunks as [row][strip].
 #pragma once
 
-#include "common/reduce.cuh"
+#include "common/warp.cuh"
 #include "generated.cuh"
-#include "ptx/chunks.cuh"
+#include "ptx/hints.cuh"
+#include "ptx/shared.cuh"
 
 extern __shared__ __align__(128) char memory[];
 

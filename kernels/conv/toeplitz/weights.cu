@@ -8,6 +8,11 @@
 // with one split the gradients themselves. The blocks of a cluster make one split between them. `p.input` is src.
 #include "conv/toeplitz/moves.cuh"
 #include "ptx/cluster.cuh"
+#include "ptx/global.cuh"
+#include "ptx/mma.cuh"
+#include "ptx/packed.cuh"
+#include "ptx/shared.cuh"
+#include "ptx/warp.cuh"
 
 // Diagonal 8*b + m - n pairs column m of src's chunk b with column n of diff_dst. They are kept in groups of eight,
 // from group `Config::first_group`. The table has [kd][kh][group][8] sums, and each kd is padded to four groups. Then
@@ -50,7 +55,7 @@ DEVICE void add_slice(const Params& p, const Reader& reader, u32 turn, int kd, c
     for (int pair = 0; pair < chunk_pairs; ++pair) {
       if (row < Config::first_row || row >= Config::end_row) continue;
       u32 inputs[4];
-      ptx::load_chunks<true>(inputs, reader.chunk(turn, kd, 2 * pair, row));
+      ptx::load_matrices<true>(inputs, reader.chunk(turn, kd, 2 * pair, row));
 #pragma unroll
       for (int r = 0; r < Config::rows; ++r) {
         if (row < r || row - r >= Config::kernel_h) continue;
@@ -82,11 +87,12 @@ DEVICE void add_channel(const Params& p, const Reader& reader, u32 turn) {
 #pragma unroll
   for (int r = 0; r + 1 < Config::rows; r += 2) {
     u32 two_rows[4];
-    ptx::load_chunks<true>(two_rows, strips + r * strips_row_bytes);
-    memcpy(gradients[r], two_rows, sizeof(two_rows));
+    ptx::load_matrices<true>(two_rows, strips + r * strips_row_bytes);
+#pragma unroll
+    for (int i = 0; i < 4; ++i) gradients[r + i / 2][i % 2] = two_rows[i];
   }
   constexpr int last = Config::rows - 1;
-  if constexpr (last % 2 == 0) ptx::load_chunks<true>(gradients[last], strips + last * strips_row_bytes);
+  if constexpr (last % 2 == 0) ptx::load_matrices<true>(gradients[last], strips + last * strips_row_bytes);
   if constexpr (Config::has_bias) add_bias(slot, gradients);
 #pragma unroll 1
   for (int kd = 0; kd < Config::kernel_d; ++kd) add_slice(p, reader, turn, kd, gradients);
@@ -132,11 +138,7 @@ DEVICE void merge_tables(const Params& p, u32 rank) {
     f32* const own = &ptx::shared_at<f32>(channel_address(p, i / vectors * Config::cluster + rank)) + i % vectors * 4;
     Vector<f32, 4> total = {};
 #pragma unroll
-    for (int block = 0; block < Config::cluster; ++block) {
-      const Vector<f32, 4> sums = load_vector<4>(ptx::in_block(own, block));
-#pragma unroll
-      for (int j = 0; j < 4; ++j) total.at[j] += sums.at[j];
-    }
+    for (int block = 0; block < Config::cluster; ++block) add_to(total, load_vector<4>(ptx::in_block(own, block)));
     store_vector(own, total);
   });
   ptx::cluster_arrive();

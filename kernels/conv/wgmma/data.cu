@@ -9,6 +9,8 @@
 // TMA loads a channels-last input whose pixels are 16-byte aligned, and the producer warps copy any other. Expects
 // weights with c, or if transposed n, innermost.
 #include "conv/wgmma/gemm.cuh"
+#include "ptx/shared.cuh"
+#include "ptx/tma.cuh"
 
 struct ImplicitGemm {
   struct Work {
@@ -153,7 +155,7 @@ struct ImplicitGemm {
   }
 };
 
-extern "C" __global__ void __launch_bounds__(Config::threads, 1) IN_CLUSTERS
+extern "C" __global__ void __launch_bounds__(Config::threads, 1) CLUSTER_DIMS
 conv_wgmma_data(const __grid_constant__ Params p) {
   run_gemm<ImplicitGemm>(p);
 }

@@ -18,15 +18,16 @@
 #pragma once
 
 #include "common/pipeline.cuh"
+#include "common/swizzle.cuh"
 #include "conv/sliced.cuh"
 #include "generated.cuh"
+#include "ptx/barrier.cuh"
 #include "ptx/cluster.cuh"
-#include "ptx/send.cuh"
+#include "ptx/copy.cuh"
 #include "ptx/shared.cuh"
-
-#ifndef IN_CLUSTERS
-#define IN_CLUSTERS
-#endif
+#include "ptx/tma.cuh"
+#include "ptx/warp.cuh"
+#include "ptx/wgmma.cuh"
 
 constexpr bool stacked = !Config::pingpong && !Config::side_by_side;
 constexpr int tile_m = Config::group_rows * (stacked ? Config::consumers : 1);

@@ -12,7 +12,8 @@ DEVICE s64 tap_at(const WindowAxis& axis, s64 phase, s64 offset) {
   return axis.dilation.quotient(reach) < axis.kernel ? axis.dilation.quotient(reach) : -1;
 }
 
-extern "C" __global__ void __launch_bounds__(Config::threads, 2) conv_wgmma_merge_phases(const __grid_constant__ Params p) {
+extern "C" __global__ void __launch_bounds__(Config::threads, 2)
+conv_wgmma_merge_phases(const __grid_constant__ Params p) {
   ptx::await_earlier_kernels();
   for_each(p.walk, [&](const Index<6>& at) {
     s64 phase = at[1];

@@ -10,7 +10,11 @@
 // loads both, assistant warps add up diff_bias from the stages of diff_dst, which spares a second pass over it.
 //
 // Expects 16-bit src and diff_dst.
+#include "common/swizzle.cuh"
 #include "conv/wgmma/gemm.cuh"
+#include "ptx/shared.cuh"
+#include "ptx/tma.cuh"
+#include "ptx/warp.cuh"
 
 constexpr int a_slices = tile_m / 64, b_slices = tile_n / 64;
 
@@ -142,7 +146,7 @@ struct WeightsGemm {
   }
 };
 
-extern "C" __global__ void __launch_bounds__(Config::threads, 1) IN_CLUSTERS
+extern "C" __global__ void __launch_bounds__(Config::threads, 1) CLUSTER_DIMS
 conv_wgmma_weights(const __grid_constant__ Params p) {
   run_gemm<WeightsGemm>(p);
 }

@@ -1,8 +1,8 @@
-// What a src zero point adds to the sums of an int8 convolution: the table `ZeroPointSums` of conv/output.cuh.
+// What a src zero point adds to the sums of an int8 convolution: `ZeroPointSums` of conv/step_operands.cuh.
 //
 // Tensor cores multiply the raw src, with zeros for padding. So the true sum is theirs, less zero_point * weight
 // over the taps that lie inside src. One block takes an output channel: first each tap's total, then the entries.
-#include "common/reduce.cuh"
+#include "common/warp.cuh"
 #include "generated.cuh"
 
 DEVICE u32 tap_total(const Params& p, s64 oc, s64 kd, s64 kh, s64 kw) {
@@ -14,12 +14,14 @@ DEVICE u32 tap_total(const Params& p, s64 oc, s64 kd, s64 kh, s64 kw) {
   return warp_sum(total);
 }
 
-extern "C" __global__ void __launch_bounds__(Config::threads, 2) conv_wgmma_zero_point(const __grid_constant__ Params p) {
+extern "C" __global__ void __launch_bounds__(Config::threads, 2)
+conv_wgmma_zero_point(const __grid_constant__ Params p) {
   ptx::await_earlier_kernels();
   extern __shared__ __align__(1024) char memory[];
   u32* const totals = reinterpret_cast<u32*>(memory);
   const s32 oc = blockIdx.x, height = p.window.h.kernel, width = p.window.w.kernel;
-  for (s32 tap = threadIdx.x / warp_size; tap < p.window.d.kernel * height * width; tap += Config::threads / warp_size) {
+  constexpr int warps = Config::threads / warp_size;
+  for (s32 tap = threadIdx.x / warp_size; tap < p.window.d.kernel * height * width; tap += warps) {
     const u32 total = tap_total(p, oc, tap / width / height, tap / width % height, tap % width);
     if (lane_index() == 0) totals[tap] = total;
   }

@@ -4,24 +4,18 @@ import math
 from dataclasses import dataclass, replace
 
 from primdesc.cuda import fields
+from primdesc.cuda.conv import unrolling
 from primdesc.cuda.conv.operands import Operand
 from primdesc.cuda.conv.sliced import Sliced, sliced
+from primdesc.cuda.conv.step_operands import operand_field, pixel_strides
 from primdesc.cuda.conv.target import Target, flattened
 from primdesc.cuda.fields import Field
 from primdesc.cuda.plan import Constant
-from primdesc.cuda.steps import chain, may_be_number
+from primdesc.cuda.steps import chain
 from primdesc.cuda.tensor_map import ALIGNMENT, ROW_BYTES, Im2colMap, TiledMap, map_axes
-from primdesc.problems import Ints, Step, Tensor
+from primdesc.problems import Tensor
 
 SLAB_PIXELS, SLAB_CHANNELS = 16, 64
-
-# An unrolled epilogue repeats the chain for every accumulator, so a long one would cost compile time and instruction
-# cache. These are rough instruction counts; any other step counts 2.
-_INSTRUCTIONS = {"logistic": 6, "swish": 7, "gelu_tanh": 11, "exp": 8, "sqrt": 12, "div": 12, "tanh": 16}
-_INSTRUCTIONS |= {"gelu_erf": 26, "elu": 26, "log": 24, "soft_relu": 50, "mish": 55, "pow": 70}
-_PER_PIXEL_INSTRUCTIONS = 16  # such an operand also takes registers, of which there are enough for one
-_RAGGED_INSTRUCTIONS = 16  # so do addresses that are clamped channel by channel
-_MAX_LIGHT_INSTRUCTIONS, _MAX_UNROLLED_INSTRUCTIONS = 16, 36
 
 
 @dataclass(frozen=True)
@@ -38,7 +32,7 @@ class Epilogue:
     straddling: float = 0.0  # the share of the rows of its boxes that lie in two cache lines
     prefetches: bool = False
     cluster: int = 1  # the blocks that add up their sums
-    is_heavy: bool = False  # whether its unrolled steps need the registers that the largest tilings fill with sums
+    is_heavy: bool = False  # see `unrolling.is_heavy`
     slow_because: str = ""  # what to change so that it stores whole vectors, unrolled
 
     def warp_bytes(self, slabs: float) -> int:
@@ -74,14 +68,13 @@ def warpgroup_epilogue(target: Target, spare_channels: int = 0) -> Epilogue | No
 
 def cluster_epilogue(target: Target, blocks: int, columns: int) -> Epilogue | None:
     """For a cluster of `blocks` that have split K, with `columns` to a warp. None if the steps cannot be unrolled."""
-    if _why_rolled(target, [step.operand for step in target.steps if step.operand]):
+    if unrolling.why_rolled(target, [step.operand for step in target.steps if step.operand]):
         return None
     direct = direct_epilogue(target, math.gcd(8, columns // blocks // 4))
-    attribute = "#define IN_CLUSTERS __cluster_dims__(Config::cluster, 1, 1)"
     return replace(
         direct,
         config={**direct.config, "cluster": blocks},
-        functions=(*direct.functions, '#include "conv/epilogue/cluster.cuh"', attribute),
+        functions=(*direct.functions, '#include "conv/epilogue/cluster.cuh"'),
         slab_bytes=SLAB_PIXELS * (SLAB_CHANNELS + 2) * target.accumulator.itemsize,
         cluster=blocks,
     )
@@ -143,17 +136,17 @@ def unrolled_steps(target: Target) -> tuple[Epilogue, Tensor | None] | None:
     """Only `result_of`, and the operand that the kernel must prefetch. None if the steps cannot be unrolled."""
     prefetched = _lying_as_the_output(target)
     loaded = [step.operand for step in target.steps if step.operand and step.operand != prefetched]
-    if _why_rolled(target, loaded):
+    if unrolling.why_rolled(target, loaded):
         return None
     config, params, functions = _results(target, prefetched)
-    is_heavy = _instructions(target, loaded) > _MAX_LIGHT_INSTRUCTIONS
+    is_heavy = unrolling.is_heavy(target, loaded)
     return Epilogue({**config, "prefetches": bool(prefetched)}, params, functions, 0, is_heavy=is_heavy), prefetched
 
 
 def _boxes(target: Target, prefetched: Tensor | None, channels: int, spare: int, header: str) -> Epilogue | None:
     """What conv/epilogue/boxes.cuh needs for boxes of `channels`, or None if the steps cannot be unrolled."""
     loaded = [step.operand for step in target.steps if step.operand and step.operand != prefetched]
-    if _why_rolled(target, loaded):
+    if unrolling.why_rolled(target, loaded):
         return None
     config, params, functions = _results(target, prefetched)
     ragged = bool(target.channels % 8 and (loaded or target.zero_point_sums))  # else they are read in eights
@@ -164,14 +157,14 @@ def _boxes(target: Target, prefetched: Tensor | None, channels: int, spare: int,
         (*functions, f'#include "{header}"'),
         SLAB_PIXELS * SLAB_CHANNELS * target.tensor.dtype.itemsize,
         prefetches=prefetched is not None,
-        is_heavy=_instructions(target, loaded) + ragged * _RAGGED_INSTRUCTIONS > _MAX_LIGHT_INSTRUCTIONS,
+        is_heavy=unrolling.is_heavy(target, loaded, ragged),
     )
 
 
 def rows_epilogue(target: Target, max_width: int = 8) -> Epilogue:
     """For any GPU and any target: `Epilogue` of conv/epilogue/rows.cuh. With `max_width` 1 it needs no alignment."""
     loaded = [step.operand for step in target.steps if step.operand]
-    rolled = _why_rolled(target, loaded)
+    rolled = unrolling.why_rolled(target, loaded)
     direct = direct_epilogue(target, 1 if rolled else max_width)  # a vector would repeat the chain for each channel
     width = int(direct.config["store_width"])
     channels_last = target.tensor.strides[1] == 1 or any(block.axis == 1 for block in target.tensor.blocks)
@@ -182,7 +175,7 @@ def rows_epilogue(target: Target, max_width: int = 8) -> Epilogue:
         config={**direct.config, **config},
         functions=(*direct.functions, '#include "conv/epilogue/rows.cuh"'),
         slab_bytes=SLAB_PIXELS * SLAB_CHANNELS * target.accumulator.itemsize,
-        is_heavy=config["unrolls"] and _instructions(target, loaded) > _MAX_LIGHT_INSTRUCTIONS,
+        is_heavy=config["unrolls"] and unrolling.is_heavy(target, loaded),
         slow_because=rolled or narrow,
         scatters=target.merged and width < 8,
     )
@@ -193,7 +186,7 @@ def direct_epilogue(target: Target, max_width: int) -> Epilogue:
     target = flattened(target)
     dst = target.tensor
     width = min(max_width, 16 // dst.dtype.itemsize) if dst.strides[1] == 1 and not dst.blocks else 1
-    while any(number % width for number in (target.dims[1], *_pixel_strides(dst))):
+    while any(number % width for number in (target.dims[1], *pixel_strides(dst))):
         width //= 2
     config, params, functions = _results(target, None)
     reads_operands = bool(target.zero_point_sums) or any(step.operand for step in target.steps)
@@ -210,7 +203,7 @@ def _results(
 ) -> tuple[dict[str, Constant], dict[str, Field], tuple[str, ...]]:
     """What all epilogues share: `result_of(params, sum, element)` and all that it reads."""
     steps = chain(
-        [_cheaper(step) for step in target.steps],
+        [unrolling.cheaper(step) for step in target.steps],
         target.math,
         operand_field=lambda operand: operand_field(operand, prefetched),
     )
@@ -223,12 +216,6 @@ def _results(
     )
     config: dict[str, Constant] = {"Dst": target.tensor.dtype, "Math": target.math, "Accumulator": target.accumulator}
     return config, params, (steps.function, result_of)
-
-
-def _cheaper(step: Step) -> Step:
-    """One dst scale is inverted once, as oneDNN does: a division for each result would take longer than its store."""
-    is_dst_scale = step.op == "div" and step.operand is not None and may_be_number(step.operand)
-    return replace(step, op="mul_by_inverse") if is_dst_scale else step
 
 
 def _slab_map(target: Target, tensor: Tensor, box_channels: int) -> TiledMap | None:
@@ -266,40 +253,3 @@ def _phase_map(target: Target, box_channels: int) -> Im2colMap | None:
     if axes is None or target.merged or ragged or unaligned or itemsize > 4 or max(reach, *strides) >= 2**31:
         return None
     return Im2colMap(dst.name, itemsize, *axes, (box_channels, SLAB_PIXELS), (0, 0, 0), (0, 0, 0), (1, 1, 1))
-
-
-def _why_rolled(target: Target, loaded: list[Tensor]) -> str:
-    """What keeps the chain from being unrolled, as advice."""
-    for operand in loaded:
-        if operand.blocks or operand.strides[1] > 1:
-            return f"give {operand.name} channels last"
-    in_f64 = target.steps and target.math.itemsize > target.accumulator.itemsize
-    costly = in_f64 or _instructions(target, loaded) > _MAX_UNROLLED_INSTRUCTIONS
-    return "use fewer or cheaper post-ops" if costly else ""
-
-
-def _instructions(target: Target, loaded: list[Tensor]) -> int:
-    per_pixel = sum(any(_pixel_strides(operand)) for operand in loaded) + bool(target.zero_point_sums)
-    return sum(_INSTRUCTIONS.get(_cheaper(step).op, 2) for step in target.steps) + per_pixel * _PER_PIXEL_INSTRUCTIONS
-
-
-def _pixel_strides(tensor: Tensor) -> Ints:
-    return tensor.strides[:1] + tensor.strides[2:]
-
-
-def operand_field(operand: Tensor, prefetched: Tensor | None) -> Field:
-    """`Prefetched` for the operand that the kernel brings in itself, else `loaded_operand`."""
-    return Field(f"Prefetched<{operand.dtype}>", b"\0", 1) if operand == prefetched else loaded_operand(operand)
-
-
-def loaded_operand(operand: Tensor) -> Field:
-    """`Scalar`, `PerChannel`, `PerPixel`, or for any other layout `Tensor`."""
-    if may_be_number(operand):
-        return fields.scalar(operand)
-    if operand.blocks or operand.strides[1] > 1:
-        return fields.tensor(operand)
-    address, strides = fields.pointer(operand.name, operand.dtype), _pixel_strides(operand)
-    if operand.strides[1] == 1 and not any(strides):
-        return address._replace(ctype=f"PerChannel<{operand.dtype}>")
-    data = address.data + b"".join(fields.s64(stride).data for stride in strides)
-    return address._replace(ctype=f"PerPixel<{operand.dtype}, {operand.strides[1]}>", data=data)

@@ -94,14 +94,13 @@ def _launch(
         "forward_dst_offset": fields.s32(THREADS * slots * vectors.width * view.input.dtype.itemsize),
         "table_offset": fields.s32(tiling.tile_bytes(work)),
     }
-    attribute = "#define CLUSTER_DIMS" + (f" __cluster_dims__({cluster}, 1, 1)" if cluster > 1 else "")
     return KernelLaunch(
         "softmax/teams.cu",
         config,
         params | steps.params,
         tiling.blocks(work),
         headers=("softmax/digits.cuh",),
-        functions=(attribute, steps.function),
+        functions=(steps.function,),
         shared_bytes=tiling.shared_bytes(work),
     )
 

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 from primdesc.backend import Bound, require
 from primdesc.cuda import fields
-from primdesc.cuda.conv.epilogue import operand_field
 from primdesc.cuda.conv.fallback import unaligned_fallback
 from primdesc.cuda.conv.halo import costs
 from primdesc.cuda.conv.halo.data_shapes import Shape, shapes
 from primdesc.cuda.conv.halo.data_tables import tables
 from primdesc.cuda.conv.halo.halos import PIECE_BYTES
 from primdesc.cuda.conv.halo.products import HEADERS, array_field, descriptors
+from primdesc.cuda.conv.step_operands import operand_field
 from primdesc.cuda.device import DeviceInfo
 from primdesc.cuda.plan import KernelLaunch, Plan
 from primdesc.cuda.steps import chain
@@ -96,7 +96,7 @@ def _launch(shape: Shape) -> tuple[KernelLaunch, dict[str, bytes]]:
         config,
         params,
         shape.slices * shape.members,
-        (*HEADERS, "conv/filter.cuh", "conv/output.cuh"),
+        (*HEADERS, "conv/filter.cuh", "conv/step_operands.cuh"),
         (*product.functions(conv.input.dtype, False, shape.device), steps.function),
         shape.halos_at + shape.teams * shape.buffers * halo.nbytes,
     )

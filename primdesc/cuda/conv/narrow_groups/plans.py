@@ -7,13 +7,13 @@ from dataclasses import replace
 from primdesc.backend import Bound, require
 from primdesc.cuda import fields
 from primdesc.cuda.conv.bias import bias_gradient
-from primdesc.cuda.conv.epilogue import operand_field
 from primdesc.cuda.conv.fallback import unaligned_fallback
 from primdesc.cuda.conv.limits import require_dense, require_half_types
 from primdesc.cuda.conv.narrow_groups.costs import microseconds
 from primdesc.cuda.conv.narrow_groups.shapes import SIDE, Shape, data_crew, shapes, weights_crew
 from primdesc.cuda.conv.narrow_groups.sheets import PIECE, SLOT_CHANNELS, Sheets, WeightsSteps
 from primdesc.cuda.conv.splits import Splits
+from primdesc.cuda.conv.step_operands import operand_field
 from primdesc.cuda.conv.target import Target
 from primdesc.cuda.conv.weights_sums import WeightsSums
 from primdesc.cuda.device import DeviceInfo

@@ -29,7 +29,6 @@ def weights_plan(conv: ConvProblem, tiling: Tiling, scratchpad: bool) -> Plan:
     config, params = members.shared_members(tiling)
     config |= {"first_group": view.diagonal_groups.start, "groups": len(view.diagonal_groups), "has_bias": bool(bias)}
     config |= {"cluster": cluster, "overlaps": tiling.overlaps}
-    attribute = "#define CLUSTER_DIMS" + f" __cluster_dims__({cluster}, 1, 1)" * (cluster > 1)
     params |= {
         "tiles": fields.s32(tiling.box.tiles),
         "output_shares": members.shares(view.output, tiling),
@@ -40,9 +39,7 @@ def weights_plan(conv: ConvProblem, tiling: Tiling, scratchpad: bool) -> Plan:
         "bias": fields.tensor(bias) if bias else _NO_BIAS,
     }
     blocks = splits * tiling.channel_tiles
-    first = KernelLaunch(
-        "conv/toeplitz/weights.cu", config, params, blocks, members.HEADERS, (attribute,), tiling.shared_bytes
-    )
+    first = KernelLaunch("conv/toeplitz/weights.cu", config, params, blocks, members.HEADERS, (), tiling.shared_bytes)
     plan = Plan(
         "",
         (first, *(each.launch(tiling.device) for each in sums)),

@@ -43,7 +43,7 @@ def zero_point_sums(conv: ConvProblem) -> tuple[Field, Operand]:
         "window": fields.window(window, conv.src, conv.dst),
         "filter": fields.conv_filter(conv),
     }
-    headers = "conv/filter.cuh", "conv/output.cuh"
+    headers = "conv/filter.cuh", "conv/step_operands.cuh"
     launch = KernelLaunch(
         "conv/wgmma/zero_point.cu", {"threads": _THREADS}, params, channels, headers, (), 4 * window.taps
     )

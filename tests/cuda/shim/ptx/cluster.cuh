@@ -6,6 +6,7 @@
 namespace ptx {
 
 void cluster_arrive();
+void cluster_arrive_relaxed();
 void cluster_wait();
 template <typename T> const T* in_block(const T* address, u32 block);
 

@@ -1,7 +1,7 @@
-// Host versions of the copies in groups. The target holds NaN from a copy's start until the wait that covers it.
+// Host versions of the copies to shared memory. The target holds NaN from a copy's start until the wait that covers it.
 #pragma once
 
-#include "common/types.cuh"
+#include "ptx/shared.cuh"
 
 namespace ptx {
 
@@ -22,6 +22,8 @@ template <int Bytes> void copy_or_clear(void* to, const void* from, bool inside)
   queue.copies[queue.end++ % 512] = {to, inside ? from : nullptr, Bytes, queue.group};
 }
 
+template <int Bytes> void copy(void* to, const void* from) { copy_or_clear<Bytes>(to, from, true); }
+
 inline void copy_or_clear_if(bool wanted, void* to, const void* from, bool inside) {
   if (wanted) copy_or_clear<16>(to, from, inside);
 }
@@ -35,5 +37,7 @@ template <int Pending> void await_copy_groups() {
     copy.from ? memcpy(copy.to, copy.from, copy.bytes) : memset(copy.to, 0, copy.bytes);
   }
 }
+
+inline void await_copies() { end_copy_group(), await_copy_groups<0>(); }
 
 }  // namespace ptx

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/convert.cuh"
+#include "ptx/shared.cuh"
 
 namespace ptx {
 
@@ -34,6 +35,12 @@ template <typename T> void mma(f32* sums, const u32* a, const u32* b) {
       }
     }
   });
+}
+
+template <typename T, int Chunks> void mma_chunks(f32* sums, const u32* a, const u32 (&b)[Chunks]) {
+  u32 whole_a[4] = {}, whole_b[2] = {};
+  memcpy(whole_a, a, 8 * Chunks), memcpy(whole_b, b, 4 * Chunks);
+  mma<T>(sums, whole_a, whole_b);
 }
 
 template <typename T, int Down, int Across>

@@ -16,18 +16,14 @@ inline f16 round_to_f16(f64 x) {
   if (x != x) return {0x7FFF};
   if (fabs(x) >= 65520) return {u16(sign | 0x7C00)};
   const int exponent = fabs(x) < 0x1p-14 ? -14 : ilogb(x);
-  return {u16(sign | ((exponent + 14 << 10) + int(rint(ldexp(fabs(x), 10 - exponent)))))};  // a carry raises the exponent
-}
-
-template <typename T> u32 round_pair(f32 low, f32 high) {
-  const auto round = [](f32 x) -> u32 {
-    if (is_same<T, f16>) return round_to_f16(x).bits;
-    return x != x ? 0x7FFF : (__float_as_uint(x) + 0x7FFF + (__float_as_uint(x) >> 16 & 1)) >> 16;
-  };
-  return round(low) | round(high) << 16;
+  const int fraction = rint(ldexp(fabs(x), 10 - exponent));  // a carry raises the exponent
+  return {u16(sign | ((exponent + 14 << 10) + fraction))};
 }
 
 inline f32 max_or_nan(f32 a, f32 b) { return a > b || a != a ? a : b; }
 inline f32 min_or_nan(f32 a, f32 b) { return a < b || a != a ? a : b; }
+
+inline f32 power_of_two(f32 x) { return x < -126 ? 0 : exp2f(x); }
+inline f32 reciprocal(f32 x) { return 1 / x; }
 
 }  // namespace ptx

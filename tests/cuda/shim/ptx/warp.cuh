@@ -15,4 +15,12 @@ template <typename T> T from_lane(T value, int lane) {
 
 template <typename T> T from_lane_xor(T value, int mask) { return from_lane(value, threadIdx.x % warp_size ^ mask); }
 
+inline bool in_any_lane(bool condition) {
+  bool any = false;
+  shim::with_all_lanes(condition, [&](auto of) {
+    for (int lane = 0; lane < 32; ++lane) any |= of(lane);
+  });
+  return any;
+}
+
 }  // namespace ptx

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "common/convert.cuh"
-#include "common/swizzle.cuh"
 
 namespace ptx {
 

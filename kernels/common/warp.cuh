@@ -1,4 +1,5 @@
-// Reductions across a warp, in a fixed order, so that results repeat bit for bit. Every lane gets the result.
+// A warp's lanes, and reductions across them. Their order is fixed, so that results repeat bit for bit, and every lane
+// gets the result.
 #pragma once
 
 #include "ptx/warp.cuh"

@@ -1,4 +1,4 @@
-// Host versions of the predicated loads.
+// Host versions of the predicated loads and stores.
 #pragma once
 
 #include "common/types.cuh"
@@ -22,6 +22,10 @@ inline void prefetch(u64 address, u32 bytes) {
 
 inline void load_half_if(bool wanted, u32& x, const void* address) {
   if (wanted) x = *static_cast<const u16*>(address);
+}
+
+template <typename Word> void store_if(bool wanted, void* address, Word x) {
+  if (wanted) *static_cast<Word*>(address) = x;
 }
 
 }  // namespace ptx

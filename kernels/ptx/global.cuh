@@ -1,5 +1,5 @@
-// Loads from global memory that cost one multiply-add for the address, and one predicate. Given a branch and a
-// pointer, the compiler works out each address from scratch, and waits for early loads before it issues late ones.
+// Global memory, in accesses that cost one multiply-add for the address, and one predicate. Behind a branch, the
+// compiler works out each address from scratch, and waits for early loads before it issues late ones.
 #pragma once
 
 #include "common/types.cuh"
@@ -38,5 +38,24 @@ DEVICE void prefetch([[maybe_unused]] u64 address, [[maybe_unused]] u32 bytes) {
   asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(address), "r"(bytes));
 #endif
 }
+
+#define STORE_IF(type, values) "{.reg .pred p; setp.ne.u32 p, %0, 0; @p st.global." type " [%1], " values ";}"
+
+// A word of 1 to 16 bytes.
+template <typename Word> DEVICE void store_if(bool wanted, void* address, Word x) {
+  const u32 flag = wanted;
+  if constexpr (sizeof(Word) == 1) asm volatile(STORE_IF("u8", "%2") ::"r"(flag), "l"(address), "h"(u16(x)));
+  if constexpr (sizeof(Word) == 2) asm volatile(STORE_IF("u16", "%2") ::"r"(flag), "l"(address), "h"(x));
+  if constexpr (sizeof(Word) == 4) asm volatile(STORE_IF("u32", "%2") ::"r"(flag), "l"(address), "r"(x));
+  if constexpr (sizeof(Word) == 8) {
+    asm volatile(STORE_IF("v2.u32", "{%2, %3}") ::"r"(flag), "l"(address), "r"(x.x), "r"(x.y));
+  }
+  if constexpr (sizeof(Word) == 16) {
+    asm volatile(STORE_IF("v4.u32", "{%2, %3, %4, %5}")
+                 ::"r"(flag), "l"(address), "r"(x.x), "r"(x.y), "r"(x.z), "r"(x.w));
+  }
+}
+
+#undef STORE_IF
 
 }  // namespace ptx
