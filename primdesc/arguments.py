@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from primdesc.backend import Queue
 from primdesc.engine import Engine
 from primdesc.errors import InvalidArgumentError, check
 from primdesc.memory.desc import MemoryDesc
@@ -70,9 +71,15 @@ def check_name(name: object) -> None:
 
 
 def locate(
-    expected: Mapping[str, Argument], given: Mapping[str, Any], engines: Mapping[str, tuple[Engine, ...]]
+    expected: Mapping[str, Argument],
+    given: Mapping[str, Any],
+    engines: Mapping[str, tuple[Engine, ...]],
+    queue: Queue | None,
 ) -> dict[str, Region | float]:
-    """Where each given argument lies, once it is shown to be what the descriptor declared."""
+    """Where each given argument lies, once it is shown to be what the descriptor declared.
+
+    `queue` is the one that will use them, where that is known.
+    """
     located: dict[str, Region | float] = {}
     for name, value in given.items():
         if name not in expected:
@@ -80,11 +87,13 @@ def locate(
             if value is not None and not (isinstance(value, Memory) and value.desc.is_zero):
                 raise InvalidArgumentError(f"{name} is given, but this primitive takes only {', '.join(expected)}")
         elif value is not None:
-            located[name] = _locate(name, expected[name], value, engines[name])
+            located[name] = _locate(name, expected[name], value, engines[name], queue)
     return located
 
 
-def _locate(name: str, argument: Argument, value: Any, engines: tuple[Engine, ...]) -> Region | float:
+def _locate(
+    name: str, argument: Argument, value: Any, engines: tuple[Engine, ...], queue: Queue | None
+) -> Region | float:
     if argument.takes_number and isinstance(value, int | float | np.generic):
         if argument.desc.dtype.is_integer:
             return as_int(value, name, -(2**31), 2**31 - 1)
@@ -94,7 +103,7 @@ def _locate(name: str, argument: Argument, value: Any, engines: tuple[Engine, ..
 
     if isinstance(value, np.generic):
         raise InvalidArgumentError(f"{name} is the number {value}; expected {argument.desc}")
-    memory = Memory.of(value, name, near=engines[0])
+    memory = Memory.of(value, name, near=engines[0], queue=queue)
     if memory.engine not in engines:
         raise InvalidArgumentError(f"{name} is on {memory.engine}; expected it on {engines[0]}: move it by a reorder")
     if argument.is_output:

@@ -12,7 +12,7 @@ from typing import Any
 
 from primdesc import blob, verbose
 from primdesc.arguments import check_overlaps, locate
-from primdesc.backend import Arguments, Buffer, Launch, Program
+from primdesc.backend import Arguments, Buffer, Launch, Program, Queue
 from primdesc.descriptor import PrimitiveDesc
 from primdesc.engine import Engine, Stream
 from primdesc.enums import PrimitiveKind
@@ -86,7 +86,7 @@ class Primitive(Immutable):
         launches = self._checked.get(key)
         launch = None if launches is None else launches.get(addresses) or launches.add_if_plain(addresses)
         if launch is None:
-            located, staged = self._check(args)
+            located, staged = self._check(args, stream.queue if isinstance(stream, Stream) else None)
             if staged or None in forms:
                 self._bound(located, staged)(stream)
                 return
@@ -135,10 +135,10 @@ class Primitive(Immutable):
         if not isinstance(stream, Stream) or stream.engine not in (resolved.engine, resolved.runs_on):
             raise InvalidArgumentError(f"stream is {stream!r}; expected a Stream on {resolved.engine}")
 
-    def _check(self, args: Mapping[str, Any]) -> tuple[Located, dict[str, Region]]:
+    def _check(self, args: Mapping[str, Any], queue: Queue | None = None) -> tuple[Located, dict[str, Region]]:
         """Where the arguments lie, and those that must be staged."""
         resolved = self.desc.resolved
-        located = locate(resolved.arguments, args, self._engines)
+        located = locate(resolved.arguments, args, self._engines, queue)
         staged = self._staged(located) if self.kind == "reorder" else {}
         optional = () if staged or resolved.choice.plan.scratchpad_bytes else ("scratchpad",)
         for name, argument in resolved.arguments.items():

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Sequence
 
-from primdesc import tuning_file
+from primdesc import forks, tuning_file
 from primdesc.attributes import Attr
 from primdesc.descriptor import PrimitiveDesc
 from primdesc.engine import Stream
@@ -16,6 +16,12 @@ _FINALISTS = 3
 _NOISE = 1.01  # a plan must beat the default one by more than this
 
 _one_at_a_time = threading.Lock()  # two threads would time each other's kernels
+
+
+@forks.in_child
+def _renew_lock() -> None:
+    global _one_at_a_time
+    _one_at_a_time = threading.Lock()
 
 
 def tune(desc: PrimitiveDesc) -> PrimitiveDesc:

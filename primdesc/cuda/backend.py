@@ -1,5 +1,6 @@
 """The `Backend` of one GPU."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,15 +10,20 @@ from cupy.cuda import runtime
 
 from primdesc.backend import Buffer, Implementation
 from primdesc.cuda import compiler
+from primdesc.cuda.captures import Captures, is_capturing
 from primdesc.cuda.device import DeviceInfo
 from primdesc.cuda.implementations import IMPLEMENTATIONS
+from primdesc.cuda.in_flight import InFlight
 from primdesc.cuda.loader import CudaLoader
 from primdesc.cuda.plan import Plan
 from primdesc.cuda.program import Program
-from primdesc.cuda.queue import CudaQueue, InFlight
+from primdesc.cuda.queue import CudaQueue
 from primdesc.cuda.runtime import on_device
 from primdesc.dtypes import DataType
+from primdesc.errors import InvalidArgumentError, check
 from primdesc.problems import Problem
+
+CAPTURE_PATIENCE_SECONDS = 30.0  # the capturing thread may itself be waiting for this one
 
 
 class CudaBackend:
@@ -27,7 +33,7 @@ class CudaBackend:
         with on_device(index):
             properties = runtime.getDeviceProperties(index)
             driver = runtime.driverGetVersion()
-        self._index, self._in_flight = index, InFlight()
+        self._index, self._in_flight, self._captures = index, InFlight(index), Captures()
         self.device = DeviceInfo(
             sm=properties["major"] * 10 + properties["minor"],
             sm_count=properties["multiProcessorCount"],
@@ -42,7 +48,7 @@ class CudaBackend:
             "nvrtc": compiler.nvrtc_version(),
             "cupy": cupy.__version__,
         }
-        self._loader = CudaLoader(index, self.device)
+        self._loader = CudaLoader(index, self.device, self._in_flight, self._captures)
 
     def implementations(self, problem: Problem) -> Sequence[Implementation]:
         """Those for this kind of problem, fastest first."""
@@ -55,7 +61,9 @@ class CudaBackend:
     def allocate(self, nbytes: int) -> Buffer:
         """Zeroed memory. The pool's blocks are safe only on the current stream, so wait for that one."""
         with on_device(self._index):
-            memory, stream = cupy.cuda.alloc(nbytes), cupy.cuda.get_current_stream()
+            stream = cupy.cuda.get_current_stream()
+            check(not (nbytes and is_capturing(stream)), "CuPy's current stream is capturing; allocate before that")
+            memory = self._in_flight.with_room(functools.partial(cupy.cuda.alloc, nbytes))
             if nbytes:
                 memory.memset_async(0, nbytes, stream)
                 stream.synchronize()
@@ -72,10 +80,22 @@ class CudaBackend:
 
     def queue(self, foreign: object = None, own: bool = False) -> CudaQueue:
         """CuPy's current stream, a foreign one, or a new one."""
-        return CudaQueue(self._index, self._in_flight, foreign, own)
+        return CudaQueue(self._index, self._in_flight, self._captures, foreign, own)
 
     def synchronize(self) -> None:
-        """Block until every stream of the device is done."""
+        """Block until every stream of the device is done, and every capture of another thread."""
         with on_device(self._index):
-            runtime.deviceSynchronize()
+            if self._captures.in_this_thread():
+                raise _cannot_wait("this thread")
+            with self._captures.kept_out(CAPTURE_PATIENCE_SECONDS) as is_clear:
+                if not is_clear:
+                    raise _cannot_wait("another thread")
+                runtime.deviceSynchronize()
             self._in_flight.sweep()
+
+
+def _cannot_wait(who: str) -> InvalidArgumentError:
+    return InvalidArgumentError(
+        f"the call would wait for the whole GPU while {who} is capturing a graph; "
+        "expected a stream= and an array that needs no copy, or the call outside the capture"
+    )

@@ -4,13 +4,20 @@ import collections
 import contextlib
 import hashlib
 import os
-import tempfile
+import re
+import secrets
+import stat
+import time
 from pathlib import Path
 from typing import NamedTuple
 
 MAX_BYTES = 512 * 2**20
 
 _DIGEST_BYTES = 32
+_BLOCK_BYTES = 4096  # the least that a file takes of a disk
+# The folder may hold other people's files too, and those are never touched.
+_ENTRY, _DRAFT = re.compile(r"[0-9a-f]{64}\.kernel"), re.compile(r"[0-9a-f]{64}\.[0-9a-f]{16}\.draft")
+_ABANDONED_SECONDS = 3600  # a draft this old was left by a process that was killed
 _counts: collections.Counter[str] = collections.Counter()
 
 
@@ -27,12 +34,12 @@ class KernelCacheInfo(NamedTuple):
 def directory() -> Path:
     """`PRIMDESC_CACHE_DIR`, or `primdesc` in the user's cache folder."""
     chosen = os.environ.get("PRIMDESC_CACHE_DIR")
-    return Path(chosen or Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "primdesc"))
+    return Path(os.path.expanduser(chosen or os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "primdesc")))
 
 
 def kernel_cache_info() -> KernelCacheInfo:
     """Where compiled kernels are kept, and what this process has done with them."""
-    sizes = [status.st_size for _, status in _entries()]
+    sizes = [status.st_size for _, status in _files(_ENTRY)]
     return KernelCacheInfo(directory(), len(sizes), sum(sizes), _counts["compiled"], _counts["loaded"])
 
 
@@ -44,6 +51,9 @@ def has(key: str) -> bool:
 def load(key: str) -> bytes | None:
     """The binary stored under `key`, if it is there and whole."""
     try:
+        status = _path(key).stat()
+        if not stat.S_ISREG(status.st_mode) or status.st_size > MAX_BYTES:
+            return None
         stored = _path(key).read_bytes()
     except OSError:
         return None
@@ -59,13 +69,15 @@ def load(key: str) -> bytes | None:
 def store(key: str, binary: bytes) -> None:
     """Keep a newly compiled binary. The entry appears whole or not at all, so processes need no lock."""
     _counts["compiled"] += 1
+    draft = directory() / f"{key}.{secrets.token_hex(8)}.draft"
     with contextlib.suppress(OSError):
         directory().mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=directory()) as private:
-            draft = Path(private, "draft")
+        try:
             draft.write_bytes(binary + _seal(key, binary))
             draft.replace(_path(key))
-        _evict()
+        finally:
+            draft.unlink(missing_ok=True)
+    _evict()
 
 
 def _path(key: str) -> Path:
@@ -76,18 +88,23 @@ def _seal(key: str, binary: bytes) -> bytes:
     return hashlib.sha256(key.encode() + binary).digest()
 
 
-def _entries() -> list[tuple[Path, os.stat_result]]:
-    entries = []
-    with contextlib.suppress(OSError):
-        for path in directory().glob("*.kernel"):
-            with contextlib.suppress(OSError):  # another process may have evicted it
-                entries.append((path, path.stat()))
-    return entries
+def _files(names: re.Pattern[str]) -> list[tuple[str, os.stat_result]]:
+    files = []
+    with contextlib.suppress(OSError), os.scandir(directory()) as listing:
+        for file in listing:
+            if names.fullmatch(file.name):
+                with contextlib.suppress(OSError):  # another process may have evicted it
+                    files.append((file.path, file.stat()))
+    return files
 
 
 def _evict() -> None:
+    unwanted = [path for path, status in _files(_DRAFT) if status.st_mtime < time.time() - _ABANDONED_SECONDS]
     kept = 0
-    for path, status in sorted(_entries(), key=lambda entry: -entry[1].st_mtime):
-        kept += status.st_size
+    for path, status in sorted(_files(_ENTRY), key=lambda entry: -entry[1].st_mtime):
+        kept += max(status.st_size, _BLOCK_BYTES)
         if kept > MAX_BYTES:
-            path.unlink(missing_ok=True)
+            unwanted.append(path)
+    for path in unwanted:
+        with contextlib.suppress(OSError):  # gone already, or another user's
+            os.unlink(path)

@@ -15,7 +15,7 @@ from cuda.bindings import nvrtc
 
 from primdesc.cuda import cache
 from primdesc.cuda.plan import Kernel
-from primdesc.errors import DeviceError
+from primdesc.errors import DeviceError, OutOfMemoryError
 
 _PACKAGE = Path(__file__).resolve().parent.parent
 # A wheel has the kernels inside the package, and a checkout has them beside it.
@@ -55,6 +55,7 @@ def compile_kernel(kernel: Kernel, arch: str) -> Compiled:
         (failed,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
         log = _text(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog, program).rstrip(b"\0").decode()
         if failed:
+            _check_memory(failed)
             raise DeviceError(f"NVRTC {nvrtc_version()} cannot compile {kernel.path} for {arch}:\n{log}")
         return Compiled(_text(nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN, program), log)
     finally:
@@ -102,7 +103,13 @@ def _sources_digest(kernel: Kernel) -> str:
     return hashlib.sha256(b"\0".join(_sources(kernel).values())).hexdigest()
 
 
+def _check_memory(status: Any) -> None:
+    if status == nvrtc.nvrtcResult.NVRTC_ERROR_OUT_OF_MEMORY:
+        raise OutOfMemoryError("no host memory is left for NVRTC to compile a kernel")
+
+
 def _value(result: tuple[Any, ...]) -> Any:
+    _check_memory(result[0])
     if result[0]:
         raise DeviceError(f"NVRTC failed with {result[0].name}")
     return result[-1]

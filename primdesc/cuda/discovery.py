@@ -5,7 +5,9 @@ import functools
 import importlib
 import os
 import sys
+from typing import Any
 
+from primdesc import forks
 from primdesc.backend import Backend
 from primdesc.errors import DeviceError, check
 
@@ -45,6 +47,15 @@ def check_process() -> None:
         )
 
 
+def import_cupy() -> Any:
+    """CuPy's import fails if it cannot make a folder for its own kernels. If so, it is told to keep them in memory."""
+    try:
+        os.makedirs(os.environ.get("CUPY_CACHE_DIR", os.path.expanduser("~/.cupy/kernel_cache")), exist_ok=True)
+    except OSError:
+        os.environ.update(CUPY_CACHE_DIR=os.path.dirname(__file__), CUPY_CACHE_IN_MEMORY="1")  # it need only exist
+    return importlib.import_module("cupy")
+
+
 def _note_fork() -> None:
     global _is_forked
     _is_forked = True
@@ -67,11 +78,10 @@ def _survey() -> tuple[int, str]:
             f"the NVIDIA driver shows no device (status {status:d}); check nvidia-smi and CUDA_VISIBLE_DEVICES, "
             "and in a child process use the 'spawn' start method"
         )
-    if sys.platform != "win32":
-        os.register_at_fork(after_in_child=_note_fork)
+    forks.in_child(_note_fork)
     try:
         importlib.import_module("primdesc.cuda.compiler").nvrtc_version()
-        return int(importlib.import_module("cupy").cuda.runtime.getDeviceCount()), ""
-    except Exception as failure:  # CuPy's import fails in many ways, an unwritable home folder among them
+        return int(import_cupy().cuda.runtime.getDeviceCount()), ""
+    except Exception as failure:  # CuPy's import fails in many ways
         advice = f"install primdesc's extra cuda{min(major, 13)}, which brings CuPy, cuda-bindings and NVRTC"
         return 0, f"{type(failure).__name__}: {str(failure).strip().partition(chr(10))[0]}; {advice}"

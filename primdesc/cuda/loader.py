@@ -1,86 +1,97 @@
-"""Loading cubins as CuPy RawKernels, launching them, and the driver's tensor maps."""
+"""What a program needs of a GPU: its kernels loaded, their launches, and the driver's tensor maps."""
 
 import ctypes
-import tempfile
+import functools
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import cupy
 import numpy as np
 from cuda.bindings import driver
+from cupy.cuda import runtime
 
 from primdesc.backend import Buffer, Launch
-from primdesc.cuda import compiler, tensor_map
+from primdesc.cuda import compiler, modules, tensor_map
+from primdesc.cuda.captures import Captures, is_capturing
 from primdesc.cuda.device import DeviceInfo
+from primdesc.cuda.discovery import check_process
+from primdesc.cuda.in_flight import InFlight
+from primdesc.cuda.launcher import Call, can_overlap
 from primdesc.cuda.plan import Kernel, KernelLaunch
 from primdesc.cuda.queue import CudaQueue
-from primdesc.cuda.runtime import checked, on_device
+from primdesc.cuda.resident import Lease, ResidentKernels
+from primdesc.cuda.runtime import checked, on_device, switch_to, translate
 from primdesc.cuda.tensor_map import Im2colMap, TensorMap, TiledMap
 from primdesc.dtypes import Array
-from primdesc.errors import DeviceError
 
 _PLACEHOLDER_ADDRESS = 2**20
 # Drivers up to CUDA 13.1 set a bit in the second word of a small tensor's map that must be clear (CUTLASS clears it).
 _LAST_FAULTY_DRIVER, _SMALL_TENSOR_BYTES, _FAULTY_BIT = 13010, 128 * 1024, 1 << 21
-# CuPy wraps an array like this in every launch, which takes microseconds, unless it is given one that is wrapped.
-_by_value = getattr(cupy.cuda.function, "CNumpyArray", np.asarray)
 
 
 class CudaLoader:
-    """The kernels loaded on one GPU. Each is loaded once, and stays for the life of the process."""
+    """The `Loader` of one GPU."""
 
-    def __init__(self, index: int, device: DeviceInfo) -> None:
-        self._index, self._device = index, device
-        self._loaded: dict[str, tuple[bytes, Any]] = {}
-        self._driver_version = cupy.cuda.runtime.driverGetVersion()
+    def __init__(self, index: int, device: DeviceInfo, in_flight: InFlight, captures: Captures) -> None:
+        self._index, self._device, self._in_flight, self._captures = index, device, in_flight, captures
+        self._resident = ResidentKernels()
+        with on_device(index):
+            self._driver_version = runtime.driverGetVersion()
+            self._uploads = cupy.cuda.Stream(non_blocking=True)  # the current stream may be busy, or capturing
 
-    def load(self, kernel: Kernel, binaries: Mapping[str, bytes]) -> tuple[str, bytes, Any]:
-        """The cache key, the cubin and the function of its RawKernel."""
+    def load(self, kernel: Kernel, binaries: Mapping[str, bytes]) -> tuple[str, bytes, Lease]:
+        """The cache key, the cubin and the loaded kernel."""
+        check_process()  # before any lock, which a forked child may have inherited
         key = compiler.cache_key(kernel, self._device.arch)
-        if key not in self._loaded:  # threads that race here only repeat work; a lock would not survive a fork
+        lease = self._resident.find(key)
+        if lease is None:  # threads that race here only repeat the compiling
             cubin = binaries.get(key) or compiler.cubin_of(kernel, self._device.arch)
-            self._loaded.setdefault(key, (cubin, self._raw_kernel(key, cubin, kernel.entry)))
-        return key, *self._loaded[key]
+            if self._resident.is_crowded:
+                self._unload_surplus()
+            load = functools.partial(modules.load, cubin, kernel.entry, self._device.shared_bytes)
+            lease = self._in_flight.with_room(functools.partial(self._resident.add, key, cubin, load))
+        return key, lease.cubin, lease
 
-    def _raw_kernel(self, key: str, cubin: bytes, entry: str) -> Any:
-        """CuPy loads a cubin only from a file, and remembers modules by path. The disk cache may be unwritable."""
-        try:
-            with tempfile.TemporaryDirectory() as folder, on_device(self._index):
-                path = Path(folder, f"{key}.cubin")
-                path.write_bytes(cubin)
-                raw = cupy.RawModule(path=str(path)).get_function(entry)
-                raw.max_dynamic_shared_size_bytes = self._device.shared_bytes - raw.shared_size_bytes
-                return raw.kernel  # which a call of `raw` would look up again each time
-        except OSError as failure:
-            raise DeviceError(f"cannot load a kernel through a temporary file: {failure}; set TMPDIR") from failure
+    def _unload_surplus(self) -> None:
+        """Unloading would spoil a capture, so during one it is left to a later load."""
+        with on_device(self._index), self._captures.kept_out(seconds=0) as is_clear:
+            if is_clear and not self._captures.in_this_thread():
+                surplus = self._resident.take_surplus()
+                runtime.deviceSynchronize()  # their last launches may still be queued
+                for function in surplus:
+                    modules.unload(function)
 
-    def launcher(self, launches: list[tuple[Any, KernelLaunch, Array]]) -> Launch:
-        """A function of a queue that makes these launches. CuPy passes a one-element array by value."""
-        calls = [
-            (
-                kernel,
-                (launch.blocks,),
-                (launch.threads,),
-                (_by_value(params.view(f"V{params.size}")),),
-                launch.shared_bytes,
-            )
-            for kernel, launch, params in launches
-        ]
+    def launcher(self, launches: list[tuple[Lease, KernelLaunch, Array]]) -> Launch:
+        """A function of a queue that makes these launches."""
+        index, leases = self._index, tuple(lease for lease, _, _ in launches)
+        overlaps = can_overlap(self._device, self._driver_version)
+        calls = [Call(lease.function, launch, params, overlaps) for lease, launch, params in launches]
 
         def run(queue: CudaQueue) -> None:
-            with on_device(self._index):
-                for kernel, grid, block, args, shared_bytes in calls:
-                    kernel(grid, block, args, shared_mem=shared_bytes, stream=queue.native)
+            previous = switch_to(index)  # `on_device`, spelled out, because this is the hottest path
+            try:
+                stream = queue.native
+                if queue.can_capture and is_capturing(stream):
+                    queue.hold_kernels(leases)
+                for call in calls:
+                    call.launch(stream.ptr)
+            except Exception as error:
+                translate(error, index)
+                raise
+            finally:
+                if previous != index:
+                    runtime.setDevice(previous)
 
         return run
 
     def upload(self, data: bytes) -> Buffer:
         """A copy of `data` on the device, ready for any stream."""
-        with on_device(self._index):
-            array = cupy.asarray(np.frombuffer(data, np.uint8))
-            cupy.cuda.get_current_stream().synchronize()
-        return Buffer(array.data.ptr, len(data), array)
+        source, stream = np.frombuffer(data, np.uint8), self._uploads
+        with on_device(self._index), stream:
+            memory = self._in_flight.with_room(functools.partial(cupy.cuda.alloc, len(data)))
+            runtime.memcpyAsync(memory.ptr, source.ctypes.data, len(data), runtime.memcpyHostToDevice, stream.ptr)
+            stream.synchronize()
+        return Buffer(memory.ptr, len(data), memory)
 
     def encode_map(self, spec: TensorMap, host_address: int) -> None:
         """Encoding takes 17 microseconds and a new address under one, so a program encodes each map once."""

@@ -1,9 +1,8 @@
-"""A CuPy stream as a `Queue`, and keeping memory alive while the GPU uses it."""
+"""A CuPy stream as a `Queue`."""
 
-import collections
 import contextlib
+import functools
 import sys
-import threading
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
@@ -13,54 +12,21 @@ from cupy.cuda import runtime
 
 from primdesc.backend import Buffer, Launch
 from primdesc.cuda import pinned
+from primdesc.cuda.captures import DEFAULT_STREAMS, Captures, is_capturing
+from primdesc.cuda.in_flight import InFlight
 from primdesc.cuda.runtime import on_device
 from primdesc.errors import DeviceError, check
 from primdesc.values import as_int, show
 
-_DEFAULT_STREAMS = (0, 1)  # the null and the legacy stream, which cannot be captured
 _PER_THREAD_STREAM = 2  # this handle means another stream in each thread
-
-
-class InFlight:
-    """Objects that queued work still uses, each with an event that follows that work.
-
-    CuPy's pool hands out a dropped block at once, even if another stream is still using it. This list belongs to the
-    device, so that it outlives a `Stream` that is dropped with work pending.
-    """
-
-    def __init__(self) -> None:
-        self._entries: collections.deque[tuple[Any, object]] = collections.deque()
-        self._spare_events: list[Any] = []
-        self._lock = threading.RLock()
-
-    def add(self, stream: Any, objects: object) -> None:
-        """Hold `objects` until the work now in `stream` is done, and let go of the oldest that are."""
-        with self._lock:
-            while self._entries and self._entries[0][0].done:
-                self._spare_events.append(self._entries.popleft()[0])
-            event = self._spare_events.pop() if self._spare_events else cupy.cuda.Event(disable_timing=True)
-            event.record(stream)
-            self._entries.append((event, objects))
-
-    def add_from_finalizer(self, stream: Any, objects: object) -> None:
-        """`add` for code that may interrupt any other, so it only appends."""
-        event = cupy.cuda.Event(disable_timing=True)
-        event.record(stream)
-        self._entries.append((event, objects))
-
-    def sweep(self) -> None:
-        """Let go of all whose work is done."""
-        with self._lock:
-            for _ in range(len(self._entries)):
-                if not (entry := self._entries.popleft())[0].done:
-                    self._entries.append(entry)
+_MAX_REPEATING = 4096
 
 
 class CudaQueue:
     """One stream of one GPU."""
 
-    def __init__(self, index: int, in_flight: InFlight, foreign: object, own: bool) -> None:
-        self._index, self._in_flight = index, in_flight
+    def __init__(self, index: int, in_flight: InFlight, captures: Captures, foreign: object, own: bool) -> None:
+        self._index, self._in_flight, self._captures = index, in_flight, captures
         # What captured work uses. A capture of ours takes its own list away; the first list is for others' captures.
         self._captured: list[list[object]] = [[]]
         self._repeating: dict[Launch, object] = {}  # what repeated launches use. No event follows them yet.
@@ -69,14 +35,17 @@ class CudaQueue:
                 self.native = _adopt(foreign, index)
             else:
                 self.native = cupy.cuda.Stream(non_blocking=True) if own else cupy.cuda.get_current_stream()
+        self.can_capture: bool = self.native.ptr not in DEFAULT_STREAMS
         # Whether an event can be recorded on it later: a bare handle may have been destroyed by then.
-        self._lasts = self.native.ptr != _PER_THREAD_STREAM and not (isinstance(foreign, int) and foreign)
+        lasts = self.native.ptr != _PER_THREAD_STREAM and not (isinstance(foreign, int) and foreign)
+        self._room = _MAX_REPEATING if lasts else 0
+        in_flight.watch(self)
 
     def wait(self) -> None:
         """Block until all work is done."""
         with on_device(self._index):
-            if self._repeating and not self.is_capturing():
-                self.hold(None)
+            check(not self.is_capturing(), "stream is capturing, so it runs nothing; wait after the graph is launched")
+            self.hand_over()
             self.native.synchronize()
             self._in_flight.sweep()
 
@@ -91,14 +60,26 @@ class CudaQueue:
 
     def hold_again(self, launch: Launch, objects: object) -> None:
         """The same for a repeated launch. The next `hold`, or the end of this queue, records its event."""
-        if self._lasts and len(self._captured) == 1:
+        if len(self._repeating) < self._room:
             self._repeating[launch] = objects
         else:
             self.hold(objects)
 
+    def hand_over(self) -> None:
+        """Record that event now."""
+        if self._repeating and not self.is_capturing():
+            self.hold(None)
+
+    def hold_kernels(self, leases: tuple[object, ...]) -> None:
+        """Keep kernels loaded for the graph that is being recorded, as CUDA does not."""
+        if len(self._captured) > 1:
+            self._captured[-1].append(leases)
+        else:
+            self._captures.keep_for_good(leases)
+
     def is_capturing(self) -> bool:
         """Whether work is being recorded, by us or by another library."""
-        return self.native.ptr not in _DEFAULT_STREAMS and runtime.streamIsCapturing(self.native.ptr)
+        return self.can_capture and is_capturing(self.native)
 
     def with_temporary(self, nbytes: int, work: Callable[[Buffer], None]) -> None:
         """Lend `work` a buffer for what it queues here."""
@@ -111,7 +92,10 @@ class CudaQueue:
                     runtime.freeAsync(address, self.native.ptr)
                 return
             with self.native:  # the pool gives a dropped block only to later work of the stream that it was made on
-                memory = cupy.cuda.alloc(nbytes)
+                try:
+                    memory = cupy.cuda.alloc(nbytes)
+                except MemoryError:
+                    memory = self._in_flight.with_room(functools.partial(cupy.cuda.alloc, nbytes))
             work(Buffer(memory.ptr, nbytes, memory))
 
     def copy(self, target: Buffer, source: Buffer) -> None:
@@ -122,23 +106,35 @@ class CudaQueue:
             if source.nbytes >= pinned.MIN_BYTES and self.native.ptr != _PER_THREAD_STREAM and not self.is_capturing():
                 to_device, to_host = pinned.is_pageable(source), pinned.is_pageable(target)
                 if to_device != to_host:
-                    pinned.copy(self._index, self.native, target, source, to_device)
-                    return
+                    with contextlib.suppress(MemoryError, RuntimeError):  # with no pinned memory or no more threads
+                        pinned.copy(self._index, self.native, target, source, to_device)
+                        return
             runtime.memcpyAsync(target.address, source.address, source.nbytes, runtime.memcpyDefault, self.native.ptr)
 
     def begin_capture(self) -> None:
         """Record work from now on, and do not run it."""
-        check(self.native.ptr not in _DEFAULT_STREAMS, "stream is the default one; to capture, use own=True")
+        check(self.can_capture, "stream is the default one; to capture, use own=True")
         with on_device(self._index):
             check(not self.is_capturing(), "stream is already capturing; expected captures not to nest")
-            self.native.begin_capture()
+            self.hand_over()
+            self._captures.begin(self)
+            try:
+                self.native.begin_capture()
+            except BaseException:
+                self._captures.end(self)
+                raise
         self._captured.append([])
+        self._room -= _MAX_REPEATING  # so that every launch is held with the graph
 
     def end_capture(self) -> Callable[[], None]:
         """Stop recording. The result launches the CUDA graph."""
         used = self._captured.pop()
-        with on_device(self._index):
-            graph = self.native.end_capture()
+        self._room += _MAX_REPEATING
+        try:
+            with on_device(self._index):
+                graph = self.native.end_capture()
+        finally:
+            self._captures.end(self)
 
         def launch() -> None:
             with on_device(self._index):

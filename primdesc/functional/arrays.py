@@ -9,8 +9,10 @@ from primdesc.errors import InvalidArgumentError, check
 from primdesc.fingerprints import READERS
 from primdesc.functional.libraries import LIBRARIES, Array, Jax, known, type_name
 from primdesc.memory.exchange import view_of
+from primdesc.memory.exhaustion import allocating
 
 
+@allocating()
 def usable(value: object, name: str) -> Array:
     """`value`, or a view or a copy that a `MemoryDesc` can state. Other real types, such as int64, become f64."""
     array, library = known(value, name)

@@ -13,6 +13,7 @@ from primdesc.errors import InvalidArgumentError, check
 from primdesc.fingerprints import READERS
 from primdesc.functional.arrays import finish, output_memory, usable
 from primdesc.functional.libraries import LIBRARIES, Array, Jax, Library, known
+from primdesc.memory import exhaustion
 from primdesc.timing import compiling
 from primdesc.values import is_sequence, show
 
@@ -118,6 +119,7 @@ class _Call:
     def build(self) -> None:
         self._primitive = dnn.Primitive(self.desc)
 
+    @exhaustion.allocating()
     def zeros(self) -> list[Array]:
         outputs = [allocate() for allocate in self._allocators[: self._outputs]]
         for output in outputs:
@@ -128,7 +130,11 @@ class _Call:
         return not [i for i, itemsize, _ in self._spans if addresses[i] % itemsize]
 
     def __call__(self, arrays: tuple[Array, ...], addresses: tuple[int, ...]) -> list[Array]:
-        new, out = [allocate() for allocate in self._allocators], arrays[-1]
+        try:
+            new, out = [allocate() for allocate in self._allocators], arrays[-1]
+        except Exception as error:
+            exhaustion.translate(error)
+            raise
         if out is not None and self._out_meets_an_input(addresses):  # in place, a neighbouring slice, or invalid
             given = {name: array for name, array in zip(self._names, arrays, strict=True) if array is not None}
             self._primitive.execute(self._stream(), **given, **dict(zip(self._new_names, new, strict=True)))

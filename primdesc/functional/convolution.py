@@ -10,6 +10,7 @@ from primdesc.functional.arrays import check_out, result_tag, without_out
 from primdesc.functional.calls import Site, run
 from primdesc.functional.libraries import Array, known, type_name
 from primdesc.functional.windows import Sizes, per_axis, spatial_rank, split_output_padding
+from primdesc.memory.exhaustion import allocating
 from primdesc.ops.geometry import Padding, check_window_fits, output_sizes, transposed_sizes
 from primdesc.values import as_int
 
@@ -103,9 +104,11 @@ def _convolve(input: Array, weight: Array, bias: Array, options: Options, out: A
     if types == "complex":
         complex_numbers.refuse_activation(options.activation)
         real = functools.partial(_convolve, options=options)
-        return complex_numbers.convolve(real, input, weight, bias, options.transposed, out)
+        with allocating():
+            return complex_numbers.convolve(real, input, weight, bias, options.transposed, out)
     if types != "as they are":
-        weight = weight_library.copy(weight, types)
+        with allocating():
+            weight = weight_library.copy(weight, types)
     if options.transposed:
         weight = transposed_view(weight, options.groups)
         if not isinstance(options.output_padding, int) or options.output_padding:
@@ -132,6 +135,7 @@ def transposed_view(weight: Array, groups: int) -> Array:
     return weight.reshape(groups, channels // groups, *rest).swapaxes(1, 2)
 
 
+@allocating()
 def _with_small_output_padding(input: Array, options: Options) -> tuple[Array, Options]:
     given = [
         per_axis(getattr(options, name), input.ndim - 2, name) for name in ("output_padding", "stride", "dilation")

@@ -8,7 +8,8 @@ from primdesc.dtypes import BY_NUMPY_NAME
 from primdesc.errors import check
 from primdesc.functional.arrays import finish, output_memory, usable
 from primdesc.functional.calls import Site, run
-from primdesc.functional.libraries import Array, Jax, known, requested_type, type_name
+from primdesc.functional.libraries import Array, Jax, Library, known, requested_type, type_name
+from primdesc.memory.exhaustion import allocating
 from primdesc.values import as_instance, show
 
 _TORCH_FORMATS = {"torch.contiguous_format": "abx", "torch.channels_last": "acdb", "torch.channels_last_3d": "acdeb"}
@@ -43,7 +44,13 @@ def reorder(
             dtype, layout = getattr(layout, "dtype", None) if dtype is None else dtype, None
         result = run(_describe, (layout, dtype), out, src=input)[0]
         return result if input.ndim or out is not None else result.reshape(())
+    return _reorder_blocks(input, library, layout, dtype, source, out)
 
+
+@allocating()
+def _reorder_blocks(
+    input: Array, library: Library, layout: Any, dtype: Any, source: dnn.MemoryDesc | None, out: Array
+) -> Array:
     array = usable(input, "input")
     own = known(array, "input")[1]
     src = dnn.Memory.wrap(array)

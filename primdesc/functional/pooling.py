@@ -10,6 +10,7 @@ from primdesc.functional.arrays import check_out, result_tag, without_out
 from primdesc.functional.calls import Site, run
 from primdesc.functional.libraries import Array, known
 from primdesc.functional.windows import Sizes, padding_of_whole_windows, per_axis, pooled_sizes, pooling_rank
+from primdesc.memory.exhaustion import allocating
 from primdesc.values import as_bool, as_int, as_ints
 
 
@@ -39,9 +40,9 @@ def max_pool(
     if not return_indices:
         return result
     rank = pooling_rank(input.shape, kernel_size)
-    return result, flat_indices(
-        workspace[0], input.shape[-rank:], *window(rank, kernel_size, stride, padding, dilation)
-    )
+    geometry = window(rank, kernel_size, stride, padding, dilation)
+    with allocating():
+        return result, flat_indices(workspace[0], input.shape[-rank:], *geometry)
 
 
 def avg_pool(

@@ -4,18 +4,20 @@ NumPy, CuPy and PyTorch arrays are read directly, because DLPack costs tens of m
 is imported here on the chance that it is needed: whoever holds its array has imported it already.
 """
 
+import contextlib
 import sys
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from primdesc.backend import Queue
 from primdesc.dtypes import BY_NUMPY_NAME, DataType, from_numpy
 from primdesc.errors import Error, InvalidArgumentError, check
+from primdesc.memory import dlpack
+from primdesc.memory.exhaustion import allocating
 from primdesc.problems import Ints
 from primdesc.values import show
 
-_DLPACK_HOST = (1, 3)  # ordinary and pinned memory
-_DLPACK_CUDA = (2, 13)  # device and managed memory
 _TORCH_TYPES = {f"torch.{name}": dtype for name, dtype in BY_NUMPY_NAME.items()}
 
 
@@ -46,20 +48,31 @@ class ArrayView(NamedTuple):
         return tuple(strides)
 
 
-def view_of(array: Any, name: str) -> ArrayView:
-    """Locate a NumPy, CuPy, PyTorch or JAX array, or any other that has DLPack or `__cuda_array_interface__`."""
+def view_of(array: Any, name: str, queue: Queue | None = None) -> ArrayView:
+    """Locate a NumPy, CuPy, PyTorch or JAX array, or any other that has DLPack or `__cuda_array_interface__`.
+
+    The last two come with work that is pending on them. It is waited for: by `queue` where it can be, else here.
+    """
     if isinstance(array, np.ndarray):
         return _numpy_like(array, array.ctypes.data, None, array.flags.writeable)
     if _is_a(array, "cupy", "ndarray"):
         return _numpy_like(array, array.data.ptr, array.device.id, True)
     try:
-        return _torch_view(array, name) if _is_a(array, "torch", "Tensor") else _foreign_view(array, name)
+        return _torch_view(array, name) if _is_a(array, "torch", "Tensor") else _foreign_view(array, name, queue)
     except Error:
         raise
     except (BufferError, ImportError, RuntimeError, TypeError, ValueError) as failure:
         raise InvalidArgumentError(f"{name} is a {type(array).__name__} that cannot be shared: {failure}") from failure
 
 
+def gpu_of(array: Any) -> int | None:
+    """The GPU of a CuPy or PyTorch array, and None for all else."""
+    if _is_a(array, "torch", "Tensor"):
+        return array.device.index if array.is_cuda else None
+    return array.device.id if _is_a(array, "cupy", "ndarray") else None
+
+
+@allocating()
 def plain_copy(array: Any, name: str) -> Any:
     """A row-major array of one of our types, for values that cannot be used where they lie."""
     if _is_a(array, "torch", "Tensor"):
@@ -74,7 +87,8 @@ def plain_copy(array: Any, name: str) -> Any:
         raise InvalidArgumentError(f"{name} is {show(array)}; expected an array of numbers: {failure}") from None
     native = values.dtype.newbyteorder("=") if values.dtype.byteorder in "<>" else values.dtype
     check(from_numpy(native) or native.kind in "biuf", f"{name} holds {values.dtype}; expected real numbers")
-    return values.astype(native if from_numpy(native) else np.float64, order="C")
+    with contextlib.nullcontext() if isinstance(values, np.ndarray) else values.device:
+        return values.astype(native if from_numpy(native) else np.float64, order="C")
 
 
 def _is_a(array: object, library: str, class_name: str) -> bool:
@@ -103,22 +117,22 @@ def _torch_view(tensor: Any, name: str) -> ArrayView:
     return ArrayView(tensor.data_ptr(), tuple(tensor.shape), strides, itemsize, dtype, tensor.dtype, gpu, True, owner)
 
 
-def _foreign_view(array: Any, name: str) -> ArrayView:
+def _foreign_view(array: Any, name: str, queue: Queue | None) -> ArrayView:
     is_jax = _is_a(array, "jax", "Array")  # immutable, though its DLPack capsule does not say so
     if is_jax:
         array.block_until_ready()
     device = array.__dlpack_device__()[0] if hasattr(array, "__dlpack_device__") else None
-    if device in _DLPACK_HOST:
-        view = view_of(np.asarray(array) if is_jax else np.from_dlpack(array), name)  # NumPy's DLPack has no bf16
-        return view._replace(writable=view.writable and not is_jax)
+    interface = None if is_jax or device in dlpack.HOST else getattr(array, "__cuda_array_interface__", None)
+    if device in dlpack.HOST:
+        shared, writable = (np.asarray(array), False) if is_jax else dlpack.from_host(array)  # DLPack would lose bf16
+    elif device in dlpack.CUDA:
+        shared, writable = dlpack.from_gpu(array, queue)
+    else:
+        check(
+            interface, f"{name} is {show(array)}; expected a CPU or CUDA array with DLPack or __cuda_array_interface__"
+        )
+        import cupy
 
-    interface = None if is_jax else getattr(array, "__cuda_array_interface__", None)
-    check(
-        device in _DLPACK_CUDA or interface,
-        f"{name} is {show(array)}; expected a CPU or CUDA array with DLPack or __cuda_array_interface__",
-    )
-    import cupy
-
-    shared = cupy.from_dlpack(array) if device in _DLPACK_CUDA else cupy.asarray(array)
+        shared, writable = cupy.asarray(array), True
     read_only = is_jax or (interface is not None and interface["data"][1])
-    return view_of(shared, name)._replace(writable=not read_only, owner=(shared, array))
+    return view_of(shared, name)._replace(writable=writable and not read_only, owner=(shared, array))

@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from primdesc.backend import Buffer
+from primdesc.backend import Buffer, Queue
 from primdesc.dtypes import Array, DataType
 from primdesc.engine import Engine, Stream
-from primdesc.errors import InvalidArgumentError, OutOfMemoryError, check
+from primdesc.errors import InvalidArgumentError, check
 from primdesc.memory import exchange, transfer
 from primdesc.memory.desc import MemoryDesc
+from primdesc.memory.exhaustion import allocating
 from primdesc.memory.tags import parse_tag_for
 from primdesc.problems import Ints
 from primdesc.values import Immutable, as_instance
@@ -56,11 +57,16 @@ class Memory(Immutable):
         return cls.of(array, "array", axes=axes)
 
     @classmethod
-    def of(cls, array: Any, name: str, axes: str | None = None, near: Engine | None = None) -> Memory:
-        """`wrap`, with `name` in its messages. `near` is the engine to use if the array is on its device."""
+    def of(
+        cls, array: Any, name: str, axes: str | None = None, near: Engine | None = None, queue: Queue | None = None
+    ) -> Memory:
+        """`wrap`, with `name` in its messages.
+
+        `near` is the engine to use if the array is on its device, and `queue` the only one that will use the array.
+        """
         if isinstance(array, Memory) and axes is None:
             return array
-        view = exchange.view_of(array, name)
+        view = exchange.view_of(array, name, queue)
         if view.dtype == DataType.undef:
             raise InvalidArgumentError(f"{name} holds {view.type_name}; expected one of {', '.join([*DataType][1:])}")
         if axes is not None:
@@ -115,10 +121,8 @@ class Memory(Immutable):
             raise InvalidArgumentError("stream is capturing, so it runs nothing; read after the graph is launched")
         if self.desc.is_zero:
             return np.empty(0, np.uint8)
-        try:
+        with allocating():
             values = np.empty(self.desc.dims, self.desc.dtype.numpy)
-        except MemoryError as failure:
-            raise OutOfMemoryError(f"cannot read {self.desc}: {failure}") from None
         transfer.copy(Memory.of(values, "array", near=self.engine).region, self.region, stream)
         return values
 
@@ -140,7 +144,14 @@ def readable(array: Any, name: str, near: Engine | None = None) -> Memory:
     try:
         return Memory.of(array, name, near=near)
     except InvalidArgumentError:
-        return Memory.of(exchange.plain_copy(array, name), name, near=near)
+        if (gpu := exchange.gpu_of(array)) is None:
+            return Memory.of(exchange.plain_copy(array, name), name, near=near)
+    # The array's library copies on its own current stream, which is in no order with the caller's.
+    backend = Engine("gpu", gpu).backend
+    backend.synchronize()
+    copy = exchange.plain_copy(array, name)
+    backend.synchronize()
+    return Memory.of(copy, name, near=near)
 
 
 def reorder(source: Any, desc: MemoryDesc | str, engine: Engine | None = None, stream: Stream | None = None) -> Memory:

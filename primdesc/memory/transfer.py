@@ -55,6 +55,8 @@ def run_staged(
     carrier = next((candidate for candidate in engines if candidate.kind == "gpu"), engine)
     copier = stream if stream.engine == carrier else Stream(carrier)
     runner = copier if carrier == engine else Stream(engine)
+    if runner is not stream or copier is not stream:
+        _check_not_capturing(stream)
     offsets = staging_offsets(region.buffer.nbytes for region in staged.values())
 
     def work(buffer: Buffer) -> None:
@@ -93,6 +95,8 @@ def copy(target: Region, source: Region, stream: Stream | None) -> None:
     overlap = target.may_overlap(source)
     reaches_both = stream.engine.kind == "gpu" or target.engine == source.engine
     if reaches_both and not overlap and _same_bytes(target, source):
+        if target.engine != stream.engine:
+            _check_not_capturing(stream)
         stream.queue.copy(target.buffer, source.buffer)
         if target.engine != stream.engine:
             stream.wait()
@@ -107,6 +111,14 @@ def copy(target: Region, source: Region, stream: Stream | None) -> None:
     else:
         program.bind(arguments)(stream.queue)
         stream.queue.hold(arguments)
+
+
+def _check_not_capturing(stream: Stream) -> None:
+    check(
+        not stream.is_capturing,
+        f"stream is capturing on {stream.engine}; expected a copy between engines to be captured only on the GPU "
+        "that it goes to, as any other needs the host to wait",
+    )
 
 
 @functools.lru_cache(maxsize=256)

@@ -65,13 +65,14 @@ def test_the_key_follows_the_config_the_target_and_the_headers(tmp_path, monkeyp
 
 
 def test_the_least_recently_used_entries_make_room(folder, monkeypatch):
-    monkeypatch.setattr(cache, "MAX_BYTES", 2500)
-    for age, key in enumerate("ab"):
-        cache.store(key, bytes(1000))
+    monkeypatch.setattr(cache, "MAX_BYTES", 25_000)
+    keys = [letter * 64 for letter in "abc"]
+    for age, key in enumerate(keys[:2]):
+        cache.store(key, bytes(10_000))
         os.utime(folder / f"{key}.kernel", (age, age))
-    cache.load("a")
-    cache.store("c", bytes(1000))
-    assert [cache.has(key) for key in "abc"] == [True, False, True]
+    cache.load(keys[0])
+    cache.store(keys[2], bytes(10_000))
+    assert [cache.has(key) for key in keys] == [True, False, True]
 
 
 def test_eight_processes_share_one_empty_cache(folder):
@@ -87,7 +88,7 @@ def test_eight_processes_share_one_empty_cache(folder):
 
 
 def test_precompiled_kernels_are_found(monkeypatch):
-    monkeypatch.setattr(os, "cpu_count", lambda: 2)
+    monkeypatch.setattr("primdesc.cuda.precompile._usable_cores", lambda: 2)
     kernels = [kernel_for(dtype) for dtype in ("f32", "f16", "bf16", "s8")]
     precompile(kernels, "sm_80")
     assert compiled_by(lambda: [compiler.cubin_of(kernel, "sm_80") for kernel in kernels]) == 0
