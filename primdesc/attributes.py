@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Annotated, Any, Literal, TypeAlias
 
@@ -26,18 +27,26 @@ _USUAL_ALPHA_BETA = {
     Algorithm.eltwise_swish: (1.0, 0.0),
 }
 
+# JSON has no infinity, and a user's model that holds one of ours would write it as null.
+_INFINITIES = {math.inf: "Infinity", -math.inf: "-Infinity"}
+_Number = Annotated[float, PlainSerializer(lambda number: _INFINITIES.get(number, number), when_used="json")]
+
+
+def _as_number(value: object, name: str) -> float:
+    return as_float(float(value) if isinstance(value, str) and value in _INFINITIES.values() else value, name)
+
 
 class Sum(FrozenModel):
     """Adds `scale * (old - zero_point)`, where `old` is the raw content of dst, read as `dtype` if that is given."""
 
     kind: Literal["sum"] = Field("sum", repr=False)
-    scale: float
+    scale: _Number
     zero_point: int
     dtype: DataType | None
 
     def __init__(self, scale: float = 1, zero_point: int = 0, dtype: Any = None, **other: Any) -> None:
         super().__init__(
-            scale=as_float(scale, "scale"),
+            scale=_as_number(scale, "scale"),
             zero_point=as_int(zero_point, "zero_point", -(2**31), 2**31 - 1),
             dtype=None if dtype is None or (isinstance(dtype, str) and dtype == "undef") else as_dtype(dtype),
             **other,
@@ -49,14 +58,14 @@ class Eltwise(FrozenModel):
 
     kind: Literal["eltwise"] = Field("eltwise", repr=False)
     algorithm: Algorithm
-    alpha: float
-    beta: float
+    alpha: _Number
+    beta: _Number
 
     def __init__(self, algorithm: str, alpha: float | None = None, beta: float | None = None, **other: Any) -> None:
         chosen = as_choice(algorithm, "algorithm", Algorithm.family("eltwise"), "eltwise_")
         usual_alpha, usual_beta = _USUAL_ALPHA_BETA.get(chosen, (0.0, 0.0))
-        a = usual_alpha if alpha is None else as_float(alpha, "alpha")
-        b = usual_beta if beta is None else as_float(beta, "beta")
+        a = usual_alpha if alpha is None else _as_number(alpha, "alpha")
+        b = usual_beta if beta is None else _as_number(beta, "beta")
         if chosen in (Algorithm.eltwise_clip, Algorithm.eltwise_clip_v2):
             check(
                 alpha is not None and beta is not None and a <= b,
@@ -147,6 +156,8 @@ class Attr(FrozenModel):
         scratchpad: str = "library",
         **other: Any,
     ) -> None:
+        version = other.pop("version", 1)  # the stored form will state one only once it changes
+        check(version == 1, f"Attr version is {show(version)}; this release reads version 1")
         check(
             is_sequence(post_ops) and all(isinstance(op, PostOp | dict) for op in post_ops),
             f"post_ops is {show(post_ops)}; expected a list of Sum, Eltwise, Binary and Prelu",

@@ -7,14 +7,15 @@ from collections.abc import Mapping
 from primdesc.errors import check
 from primdesc.values import show
 
-_MAGIC = b"primdesc blob 1\n"
+_FAMILY = b"primdesc blob "
+_MAGIC = _FAMILY + b"1\n"
 _ENTRY = struct.Struct("<64sQ")  # cache key, size of the binary that follows
 _DIGEST_BYTES = 32
 
 
 def pack(blob_id: bytes, binaries: Mapping[str, bytes]) -> bytes:
     """Magic, id, entries, and a SHA-256 of them all."""
-    entries = (_ENTRY.pack(key.encode(), len(binary)) + binary for key, binary in binaries.items())
+    entries = (_ENTRY.pack(key.encode("latin-1"), len(binary)) + binary for key, binary in binaries.items())
     body = b"".join([_MAGIC, blob_id, *entries])
     return body + hashlib.sha256(body).digest()
 
@@ -24,7 +25,11 @@ def unpack(blob: object, blob_id: bytes) -> dict[str, bytes]:
     check(isinstance(blob, bytes | bytearray | memoryview), f"cache_blob is {show(blob)}; expected bytes")
     assert isinstance(blob, bytes | bytearray | memoryview)
     whole = bytes(blob)
-    body = whole[:-_DIGEST_BYTES]
+    body, first_line = whole[:-_DIGEST_BYTES], whole[: len(_MAGIC)]
+    check(
+        _MAGIC.startswith(first_line) or not whole.startswith(_FAMILY),
+        f"cache_blob starts with {first_line!r}, and this release reads only version 1; leave it out to compile anew",
+    )
     check(
         body.startswith(_MAGIC) and hashlib.sha256(body).digest() == whole[-_DIGEST_BYTES:],
         f"cache_blob has {len(whole)} bytes and is empty, damaged or not ours; expected a Primitive's .cache_blob",
@@ -35,4 +40,5 @@ def unpack(blob: object, blob_id: bytes) -> dict[str, bytes]:
         key, size = _ENTRY.unpack_from(body, at)
         at += _ENTRY.size + size
         binaries[key.decode("latin-1")] = body[at - size : at]
+    check(at == len(body), f"cache_blob is damaged: its entries take {at} of {len(body)} bytes")
     return binaries

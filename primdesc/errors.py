@@ -2,6 +2,8 @@
 
 from typing import ClassVar
 
+_MESSAGE_END = 500  # the characters kept at either end of a long message
+
 
 class Error(Exception):
     """Base of every primdesc error."""
@@ -13,6 +15,13 @@ class InvalidArgumentError(Error, ValueError):
     """The problem or an argument is malformed."""
 
     status = "invalid_arguments"
+
+    def __str__(self) -> str:
+        """One short line, whatever the input that it quotes."""
+        text = super().__str__()
+        if len(text) > 2 * _MESSAGE_END:
+            text = f"{text[:_MESSAGE_END]} ... {text[-_MESSAGE_END:]}"
+        return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
 
 
 class UnimplementedError(Error, NotImplementedError):

@@ -15,6 +15,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from primdesc import text
 from primdesc.backend import Backend
 from primdesc.cuda import cache
 from primdesc.errors import InvalidArgumentError
@@ -81,9 +82,9 @@ def _usable_devices(file: Path, stamp: object) -> Mapping[str, Mapping[str, Any]
 
 
 def _read(file: Path) -> dict[str, Any]:
-    """The checked content. A file that is missing or empty has no entries."""
-    raw = file.read_bytes() if _exists(file) else b""
-    if not raw:
+    """The checked content. A file that is missing or blank has no entries."""
+    raw = text.read_bytes(file) if _exists(file) else b""
+    if not raw.decode(text.encoding_of(raw), "replace").strip():
         return {"format": FORMAT, "version": VERSION, "devices": {}}
     try:
         content = json.loads(raw)

@@ -1,5 +1,6 @@
 """Checks for the plain values that users pass, and the base of the frozen pydantic models."""
 
+import itertools
 import math
 import numbers
 import operator
@@ -13,13 +14,21 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from primdesc.dtypes import from_numpy
 from primdesc.errors import Error, InvalidArgumentError
+from primdesc.text import decoded
 
 MAX_INT = 2**63 - 1
+MAX_ARRAY_NDIMS = 64  # NumPy's limit
 
 T = TypeVar("T")
 E = TypeVar("E", bound=StrEnum)
 
-_SHORT = reprlib.Repr()
+
+class _Short(reprlib.Repr):
+    def repr_int(self, number: int, level: int) -> str:
+        return str(number) if number.bit_length() < 256 else f"a number of {number.bit_length()} bits"
+
+
+_SHORT = _Short()
 _SHORT.maxstring = _SHORT.maxother = 120
 _SHORT.maxtuple = _SHORT.maxlist = 16
 
@@ -36,8 +45,7 @@ def as_int(value: Any, name: str, low: int = -MAX_INT, high: int = MAX_INT) -> i
     number = operator.index(value)
     if not low <= number <= high:
         bound = f"at least {low}" if number < low else f"at most {high}"
-        shown = number if number.bit_length() < 256 else f"a number of {number.bit_length()} bits"
-        raise InvalidArgumentError(f"{name} is {shown}; expected {bound}")
+        raise InvalidArgumentError(f"{name} is {show(number)}; expected {bound}")
     return number
 
 
@@ -48,10 +56,19 @@ def is_sequence(value: object) -> bool:
     return isinstance(value, Sequence) and not isinstance(value, str | bytes)
 
 
-def as_ints(values: Any, name: str, low: int = -MAX_INT, high: int = MAX_INT) -> tuple[int, ...]:
+def check_length(values: Any, name: str, longest: int) -> None:
+    """Refuse a long sequence before it is gone through. It may be a `range`, too long even for `len`."""
+    if any(True for _ in itertools.islice(values, longest, longest + 1)):
+        raise InvalidArgumentError(f"{name} is {show(values)}; expected at most {longest} entries")
+
+
+def as_ints(
+    values: Any, name: str, low: int = -MAX_INT, high: int = MAX_INT, longest: int = MAX_ARRAY_NDIMS
+) -> tuple[int, ...]:
     """A sequence of integers within bounds."""
     if not is_sequence(values):
         raise InvalidArgumentError(f"{name} is {show(values)}; expected a sequence of integers")
+    check_length(values, name, longest)
     return tuple(as_int(value, f"{name}[{i}]", low, high) for i, value in enumerate(values))
 
 
@@ -104,7 +121,7 @@ class Immutable:
 class FrozenModel(Immutable, BaseModel):
     """A frozen pydantic model whose every failure is a primdesc error."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", ser_json_inf_nan="constants")
+    model_config = ConfigDict(frozen=True, extra="forbid")
 
     def __init__(self, /, **fields: Any) -> None:
         _translating(type(self), lambda: BaseModel.__init__(self, **fields))
@@ -117,7 +134,11 @@ class FrozenModel(Immutable, BaseModel):
 
     @classmethod
     def model_validate_json(cls, json_data: str | bytes | bytearray, **options: Any) -> Self:
-        """Read what `model_dump_json` gave."""
+        """Read what `model_dump_json` gave, however an editor has saved it since."""
+        if isinstance(json_data, bytes | bytearray):
+            json_data = decoded(bytes(json_data), f"the JSON of {cls.__name__}")
+        elif isinstance(json_data, str):
+            json_data = json_data.removeprefix("\ufeff")
         validate = super().model_validate_json
         return _translating(cls, lambda: validate(json_data, **options))
 

@@ -126,8 +126,8 @@ def test_lists_read_the_same_however_they_were_saved(tmp_path, content):
         (b"--pool ih5kh3", "ic is missing"),
         (b"--softmax 2x3", "other problems than convolutions"),
         (b'ic4oc6ih7kh3n"open\n', "list:1: .*no closing quotation"),
-        (b"\n# caf\xe9\n", "list:2: byte 0xe9 is not UTF-8"),
-        ("ic4oc6ih7kh3".encode("utf-16"), "list:1: .*save the file as UTF-8"),
+        (b"# caf\xe9\nic4oc6ih7kh3ncaf\xe9\n", "list:2: .*save the file as UTF-8"),
+        ("ic4oc6ih7kh3".encode("utf-16-le"), "list:1: .*save the file as UTF-8"),
         (b"# nothing\n", "list: it holds no problems"),
     ],
 )

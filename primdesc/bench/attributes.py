@@ -63,7 +63,7 @@ def _entries(text: str) -> list[list[str]]:
 
 def _mask(policy: str, ndims: int) -> int:
     policy = policy.lower()
-    if policy.isdecimal():
+    if re.fullmatch(r"[0-9]{1,10}", policy):
         return int(policy)
     if axes := re.fullmatch(r"per_dim_([0-9]+)", policy):
         return sum({1 << int(axis) for axis in axes[1]})

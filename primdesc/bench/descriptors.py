@@ -12,6 +12,8 @@ from primdesc.bench.settings import Settings
 from primdesc.bench.shapes import POOLING_ALGORITHMS, SOFTMAX_ALGORITHMS, Pooling, Problem, Reorder, Softmax
 from primdesc.errors import check, check_implemented
 
+MAX_REVERSED = 2**22
+
 _ANY_RANK = {"nhwc": "axb", "nchw": "abx"}
 _KINDS: dict[bool, tuple[Callable[..., dnn.PrimitiveDesc], ...]] = {  # by whether the layer is transposed
     False: (dnn.ConvolutionForwardDesc, dnn.ConvolutionBackwardDataDesc, dnn.ConvolutionBackwardWeightsDesc),
@@ -52,7 +54,7 @@ def tag_for_rank(tag: str, ndims: int) -> str:
 
 def is_strides(tag: str) -> bool:
     """Whether strides, as in 120x24x8x2, stand for the tag."""
-    return tag.replace("x", "").isdecimal()
+    return bool(re.fullmatch(r"[0-9]{1,19}(x[0-9]{1,19})*", tag))
 
 
 def _tensor(dims: tuple[int, ...], dtype: str, tag: str) -> dnn.MemoryDesc:
@@ -136,12 +138,17 @@ def _softmax(engine: dnn.Engine, softmax: Softmax, settings: Settings) -> dnn.Pr
 
 
 def _reorder(engine: dnn.Engine, reorder: Reorder, settings: Settings) -> dnn.PrimitiveDesc:
-    dims = reorder.shape.dims
+    dims, remap = reorder.shape.dims, None
+    src, dst = _tensor(dims, settings.types.src, reorder.src_tag), _tensor(dims, settings.types.dst, reorder.dst_tag)
+    if reorder.remap == "reverse":
+        positions = math.prod(dims[2:])
+        check(positions <= MAX_REVERSED, f"--remap=reverse has {positions} positions; expected at most {MAX_REVERSED}")
+        remap = range(positions)[::-1]
     return dnn.ReorderDesc(
         engine,
-        src=_tensor(dims, settings.types.src, reorder.src_tag),
-        dst=_tensor(dims, settings.types.dst, reorder.dst_tag),
-        spatial_remap=list(reversed(range(math.prod(dims[2:])))) if reorder.remap == "reverse" else None,
+        src=src,
+        dst=dst,
+        spatial_remap=remap,
         attr=_attr(settings, dims, scratchpad="library"),  # it needs one only in place
         impl=settings.impl,
     )

@@ -1,10 +1,13 @@
 """From the text of a problem and the options in force to jobs: one for each combination of the options' values."""
 
 import itertools
+import math
 import re
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
+
+import pydantic
 
 import primdesc as dnn
 from primdesc.bench.attributes import Attributes, data_type
@@ -23,6 +26,9 @@ from primdesc.bench.shapes import (
     parse_shape,
 )
 from primdesc.errors import check, check_implemented
+from primdesc.values import MAX_INT
+
+MAX_JOBS = 5_000_000
 
 _ALGORITHM_ALIASES = {
     "winograd": "wino",
@@ -32,6 +38,10 @@ _ALGORITHM_ALIASES = {
     "avg_exclude_padding": "avg_np",
     "avg_include_padding": "avg_p",
 }
+
+# As a report holds them. A file's name need not be UTF-8, and JSON must.
+Count = Annotated[int, pydantic.Field(gt=0, le=MAX_INT)]
+Text = Annotated[str, pydantic.PlainSerializer(lambda text: text.encode(errors="replace").decode(), when_used="json")]
 
 
 class Job(NamedTuple):
@@ -47,10 +57,10 @@ class Job(NamedTuple):
 class Skip:
     """Something in a list or a log that is not run."""
 
-    where: str
-    problem: str
-    reason: str
-    count: int = 1  # of a log's lines
+    where: Text
+    problem: Text
+    reason: Text
+    count: Count = 1  # of a log's lines
 
 
 @dataclass
@@ -63,6 +73,7 @@ class Batch:
 
     def add(self, text: str, options: Options, where: str = "") -> None:
         """Add a problem under each combination. What benchdnn can state and primdesc cannot is skipped."""
+        check_job_count(count_jobs(options))
         driver = options.get("driver", "conv")
         if driver not in DRIVERS:
             self.skipped.append(Skip(where, text, f"primdesc has no {driver} primitive"))
@@ -71,10 +82,7 @@ class Batch:
             not text[0].isdigit() or driver in ("softmax", "reorder"),
             f"problem {text!r}: dims alone need --softmax or --reorder",
         )
-        defaults = {**DRIVERS[driver], **{name: "" for name in UNSUPPORTED if name in options}}
-        if driver in ("conv", "deconv"):
-            defaults["stag"] = options.get("conv-stag", defaults["stag"])
-        values = {name: dict.fromkeys(options.get(name, default).split(",")) for name, default in defaults.items()}
+        defaults, values = _choices(options)
         selection = Selection(pattern(options.get("match"), "--match"))
         for each in itertools.product(*values.values()):
             chosen = {name: value or defaults[name] for name, value in zip(values, each, strict=True)}
@@ -84,6 +92,27 @@ class Batch:
                     self.jobs.append(Job(problem, _settings(driver, chosen, "as-written" in options), where))
             except (dnn.UnimplementedError, ShapeRefused) as refusal:
                 self.skipped.append(Skip(where, text, str(refusal)))
+
+
+def count_jobs(options: Options) -> int:
+    """How many combinations a problem has under these options."""
+    return math.prod(map(len, _choices(options)[1].values()))
+
+
+def check_job_count(count: int) -> None:
+    """Refuse more combinations than one source may have."""
+    check(count <= MAX_JOBS, f"problems and options multiply into {count} runs or more; expected at most {MAX_JOBS}")
+
+
+def _choices(options: Options) -> tuple[Options, dict[str, Collection[str]]]:
+    """The default and the values of each option that the driver has."""
+    driver = options.get("driver", "conv")
+    if driver not in DRIVERS:
+        return {}, {}
+    defaults = {**DRIVERS[driver], **{name: "" for name in UNSUPPORTED if name in options}}
+    if driver in ("conv", "deconv"):
+        defaults["stag"] = options.get("conv-stag", defaults["stag"])
+    return defaults, {name: dict.fromkeys(options.get(name, default).split(",")) for name, default in defaults.items()}
 
 
 def _one_of(options: Options, name: str, choices: Collection[str]) -> str:

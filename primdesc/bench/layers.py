@@ -5,6 +5,8 @@ import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from primdesc.errors import InvalidArgumentError, check
 
 _ENTRY = re.compile(r"_?(g|mb|ic|oc|[ioksdp][dhw])([0-9]{1,18})_?")
@@ -35,10 +37,11 @@ class Axis(NamedTuple):
     @property
     def inputs_read(self) -> int:
         """How many inputs some tap reaches."""
-        read = bytearray(self.pad_begin + self.input + max(self.pad_end, 0))
-        for tap in range(0, self.kernel * self.dilation, self.dilation):
-            read[tap : tap + self.output * self.stride : self.stride] = b"\1" * self.output
-        return read.count(1, self.pad_begin, self.pad_begin + self.input)
+        read = np.zeros(self.input, bool)
+        for start in range(-self.pad_begin, self.kernel * self.dilation - self.pad_begin, self.dilation):
+            first, stop = max(start, start % self.stride), max(start + self.output * self.stride, 0)
+            read[first : stop : self.stride] = True
+        return int(read.sum())
 
 
 @dataclass(frozen=True)

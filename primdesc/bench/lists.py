@@ -1,12 +1,12 @@
 """Problem lists: those that come with primdesc, the user's own, and benchdnn's batch files."""
 
+import os
 import re
-import shlex
-from collections.abc import Iterator
 from pathlib import Path
 
 from primdesc.bench import logs
-from primdesc.bench.jobs import Batch
+from primdesc.bench.batch_files import BatchFile, load
+from primdesc.bench.jobs import Batch, check_job_count, count_jobs
 from primdesc.bench.layers import Layer
 from primdesc.bench.options import DRIVERS, OTHER_DRIVERS, Options, is_setting, with_option
 from primdesc.bench.shapes import Problem
@@ -37,7 +37,7 @@ def read_problems(source: str, options: Options = _NO_OPTIONS) -> list[Problem]:
 def read_source(source: str, options: Options = _NO_OPTIONS) -> Batch:
     """The jobs of a file, of a built-in list, or of one problem. `options` are those in force at the start."""
     path = Path(source)
-    if found := path if path.is_file() else BUILT_IN.get(source.removesuffix(".txt")):
+    if found := path if os.path.isfile(path) else BUILT_IN.get(source.removesuffix(".txt")):
         return read_list(found, options)
     check(
         _LOOKS_LIKE_A_PROBLEM.match(source),
@@ -50,12 +50,14 @@ def read_source(source: str, options: Options = _NO_OPTIONS) -> Batch:
 
 def read_list(path: Path, options: Options = _NO_OPTIONS) -> Batch:
     """The jobs of a file: problems and options between white space, with `#` comments and `\\` continuation."""
-    if path.is_file() and logs.is_log(path):
+    if os.path.isfile(path) and logs.is_log(path):
         return logs.read_log(path)
-    reader = _Reader({**_implied_driver(path), **options})
-    reader.read(path)
-    check(reader.batch.jobs or reader.batch.skipped, f"{path}: it holds no problems")
-    return reader.batch
+    file = load(path)
+    initial = {**_implied_driver(path), **options}
+    _check_size(file, initial)
+    batch = _batch_of(file, initial)
+    check(batch.jobs or batch.skipped, f"{path}: it holds no problems")
+    return batch
 
 
 def _implied_driver(path: Path) -> Options:
@@ -66,67 +68,48 @@ def _implied_driver(path: Path) -> Options:
     return {"driver": driver} if driver and driver in {*DRIVERS, *OTHER_DRIVERS} else {}
 
 
-class _Reader:
-    """As in benchdnn, what a nested file sets stays in force after it."""
+class _Options:
+    """Those in force. As in benchdnn, what a nested file sets stays after it."""
 
     def __init__(self, initial: Options) -> None:
-        self.batch, self._initial, self._options = Batch(), initial, initial
-        self._open: list[Path] = []
-        self._folders: list[Path] = []  # where nested files are looked for
+        self._initial = self.current = initial
+        self.has_settings = False
 
-    def read(self, path: Path) -> None:
-        check(path.resolve() not in self._open, f"{path} includes itself")
-        text = _text_of(path)
-        self._open.append(path.resolve())
-        self._folders.append(path.parent)
-        for number, line in _joined_lines(text):
-            try:
-                for word in _words(line):
-                    self._take(word, path, f"{path}:{number}")
-            except InvalidArgumentError as error:
-                raise InvalidArgumentError(f"{path}:{number}: {error}") from None
-        self._open.pop()
-
-    def _take(self, word: str, path: Path, where: str) -> None:
-        driver = self._options.get("driver", "conv")
-        if word.startswith("--batch="):
-            name = word.removeprefix("--batch=")
-            places = [folder / name for folder in (path.parent, *self._folders, Path())]
-            self.read(next(filter(Path.is_file, places), places[0]))
-        elif word == "--reset":
-            self._options = with_option(self._initial, f"--{driver}")
-        elif word.startswith("-"):
-            self._options = with_option(self._options, word)
-            self.batch.is_mixed |= is_setting(word, driver)
-        elif word:
-            self.batch.add(word, self._options, where)
-
-
-def _text_of(path: Path) -> str:
-    try:
-        return path.read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise InvalidArgumentError(f"{path}: {error.strerror}") from None
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        byte = error.object[error.start]
-        raise InvalidArgumentError(f"{path}:{line}: byte {byte:#04x} is not UTF-8; save the file as UTF-8") from None
-
-
-def _joined_lines(text: str) -> Iterator[tuple[int, str]]:
-    """Each line with its continuations, and the number of the first."""
-    first, joined = 1, ""
-    for number, line in enumerate([*text.split("\n"), ""], start=1):
-        joined += line.strip()
-        if joined.endswith("\\") and "#" not in joined:
-            joined = re.sub(r"(?<=[,+=])\s+$", "", joined[:-1])  # a list of values goes on
+    def take(self, word: str) -> None:
+        driver = self.current.get("driver", "conv")
+        if word == "--reset":
+            self.current = with_option(self._initial, f"--{driver}")
         else:
-            yield first, joined
-            first, joined = number + 1, ""
+            self.current = with_option(self.current, word)
+            self.has_settings |= is_setting(word, driver)
 
 
-def _words(line: str) -> list[str]:
-    try:
-        return shlex.split(line, comments=True)
-    except ValueError as error:
-        raise InvalidArgumentError(f"{line!r}: {str(error).lower()}") from None
+def _check_size(file: BatchFile, initial: Options) -> None:
+    """Counting jobs is far quicker than making them."""
+    options, total, each = _Options(initial), 0, 0
+
+    def take(word: str, _: str) -> None:
+        nonlocal total, each
+        if word.startswith("-"):
+            options.take(word)
+            each = 0
+        else:
+            each = each or count_jobs(options.current)
+            total += each
+            check_job_count(total)
+
+    file.walk(take)
+
+
+def _batch_of(file: BatchFile, initial: Options) -> Batch:
+    options, batch = _Options(initial), Batch()
+
+    def take(word: str, where: str) -> None:
+        if word.startswith("-"):
+            options.take(word)
+        else:
+            batch.add(word, options.current, where)
+
+    file.walk(take)
+    batch.is_mixed = options.has_settings
+    return batch

@@ -1,21 +1,28 @@
 """Verbose logs, oneDNN's and ours. Each line becomes benchdnn's options and problem, or is counted as skipped."""
 
 import contextlib
+import io
+import itertools
 import re
 import statistics
-import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TextIO
 
 import primdesc as dnn
 from primdesc.bench.jobs import Batch, Skip
 from primdesc.bench.options import Options
 from primdesc.errors import InvalidArgumentError, check, check_implemented
+from primdesc.text import encoding_of
 
-# Launchers put a prefix before a line. The version, a timestamp and the component are optional.
-_LINE = re.compile(r"(?:onednn|dnnl|mkldnn|primdesc)_verbose,(?:v[0-9]+,)?(?:[0-9.]+,)?(?:primitive,)?(.*)")
+MAX_LINE = 2**16
+
+# Launchers put a prefix before a line. The version, a timestamp and the component are optional. oneDNN's numbers
+# have a decimal comma where the program's locale has one.
+_START = re.compile(r"(?:onednn|dnnl|mkldnn|primdesc)_verbose,")
+_LINE = re.compile(_START.pattern + r"(?:v[0-9]+,)?(?:[0-9.]+,){0,2}(?:primitive,)?(.*)")
+_TIME = re.compile(r"[0-9]+([.,][0-9]*)?(e[-+]?[0-9]+)?")
 # src:f32:a:blocked:abcd::f0, or in older logs src_f32:a:blocked:abcd:f0.
 _TENSOR = re.compile(
     r"(?P<name>[a-z_]+?)[:_](?P<dtype>undef|b?f[0-9]\w*|[su][0-9]+|e8m0):(?P<flags>\w*):(?P<kind>\w*):(?P<tag>\w*):"
@@ -59,22 +66,22 @@ class _Tensor(NamedTuple):
 
 def is_log(path: Path) -> bool:
     """Whether the file has a verbose line near its start, outside a list's comments."""
-    with contextlib.suppress(OSError), path.open(encoding="utf-8", errors="replace") as file:
+    with contextlib.suppress(OSError), _opened(path) as file:
         return any(_LINE.search(line.partition("#")[0]) for line in file.read(_SNIFFED_CHARACTERS).splitlines())
     return False
 
 
 def read_log(path: Path) -> Batch:
     """A job for each distinct execution, with how often it ran. A log of creations alone gives those. `-` is stdin."""
-    try:  # a program's own output lies between the lines, in any encoding
-        with open(sys.stdin.fileno() if str(path) == "-" else path, encoding="utf-8", errors="replace") as file:
-            executions, creations, others = _grouped(file)
+    try:
+        with _opened(path) as file:
+            executions, creations, others = _grouped(_lines(file))
     except OSError as error:
         raise InvalidArgumentError(f"{path}: {error.strerror}") from None
     check(
         executions or creations or others.keys() - {"not a verbose line"},
         f"{path}: it holds no line that starts with onednn_verbose or primdesc_verbose; expected the output of a "
-        "program under ONEDNN_VERBOSE=1 or PRIMDESC_VERBOSE=1, saved as UTF-8",
+        "program under ONEDNN_VERBOSE=1 or PRIMDESC_VERBOSE=1",
     )
     batch = Batch(is_mixed=True)
     batch.skipped += [Skip(f"{path}:{lines.first}", lines.text, why, lines.count) for why, lines in others.items()]
@@ -86,12 +93,32 @@ def read_log(path: Path) -> Batch:
     return batch
 
 
-def _grouped(file: Iterable[str]) -> tuple[_ByFields, _ByFields, dict[str, _Lines]]:
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[TextIO]:
+    """A program's own output lies between the lines, in any encoding."""
+    with open(0 if str(path) == "-" else path, "rb", closefd=str(path) != "-") as file:
+        yield io.TextIOWrapper(file, encoding_of(file.peek(2)), errors="replace")
+
+
+def _lines(file: TextIO) -> Iterator[tuple[int, str]]:
+    """Each line with its number. Where a line break was lost between threads, each verbose line counts.
+
+    Of a very long line only the end is kept: a verbose line may follow a dump that has no line break.
+    """
+    for number, line in enumerate(iter(lambda: file.readline(MAX_LINE), ""), start=1):
+        while not line.endswith("\n") and (more := file.readline(MAX_LINE)):
+            line = (line + more)[-MAX_LINE:]
+        starts = [match.start() for match in _START.finditer(line)][1:]
+        for start, end in itertools.pairwise([0, *starts, len(line)]):
+            yield number, line[start:end].strip()
+
+
+def _grouped(numbered: Iterable[tuple[int, str]]) -> tuple[_ByFields, _ByFields, dict[str, _Lines]]:
     """Executions and creations by their fields, and the other lines by why they are of no use."""
     executions: _ByFields = {}
     creations: _ByFields = {}
     others: dict[str, _Lines] = {}
-    for number, line in enumerate(map(str.strip, file), start=1):
+    for number, line in numbered:
         if not line:
             continue
         match = _LINE.search(line)
@@ -101,8 +128,8 @@ def _grouped(file: Iterable[str]) -> tuple[_ByFields, _ByFields, dict[str, _Line
         else:
             key = tuple(map(str.strip, (fields[1], *fields[3:8])))  # without the engine and the implementation
             lines = (executions if operation == "exec" else creations).setdefault(key, _Lines(number, line[:200]))
-            if operation == "exec" and (time := re.match(r"[0-9]+(\.[0-9]*)?(e[-+]?[0-9]+)?", "".join(fields[8:9]))):
-                lines.milliseconds.append(float(time[0]))
+            if operation == "exec" and (time := _TIME.match(",".join(fields[8:10]).lstrip())):
+                lines.milliseconds.append(float(time[0].replace(",", ".")))
         lines.count += 1
     return executions, creations, others
 
@@ -126,7 +153,8 @@ def _add(batch: Batch, fields: tuple[str, ...], lines: _Lines, where: str) -> No
         single.add(f"{text}n*{lines.count}", options, where)
     except (dnn.InvalidArgumentError, dnn.UnimplementedError) as refusal:
         single.skipped.append(Skip(where, text, str(refusal).replace(f"n*{lines.count}", "")))
-    logged = statistics.median(times) * 1e3 if (times := [time for time in lines.milliseconds if time]) else None
+    times = [time * 1e3 for time in lines.milliseconds if 1e-9 < time < 1e9]  # captured work is logged with 0
+    logged = statistics.median(times) if times else None
     batch.jobs += [job._replace(logged_us=logged) for job in single.jobs]
     batch.skipped += [Skip(where, text, skip.reason, lines.count) for skip in single.skipped]
 

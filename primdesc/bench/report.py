@@ -2,21 +2,30 @@
 
 from __future__ import annotations
 
+import contextlib
+import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
 import pydantic
 
+from primdesc import text
 from primdesc.bench.floor import Rates
-from primdesc.bench.jobs import Skip
+from primdesc.bench.jobs import Count, Skip, Text
 from primdesc.bench.settings import Settings
-from primdesc.errors import InvalidArgumentError, check
+from primdesc.errors import InvalidArgumentError, UnimplementedError, check
+from primdesc.values import MAX_INT
 
 # The error allowed beyond the rounding of the result, by the narrowest type that a kernel may compute with.
 # Hopper's fp8 tensor cores keep only about 14 bits of a sum.
 TOLERANCES = {"f8_e4m3": 4e-2, "f8_e5m2": 4e-2, "bf16": 4e-2, "f16": 1e-2, "tf32": 1e-2, "f32": 1e-3, "f64": 1e-9}
 _REORDER_TOLERANCE = 1e-6  # f64 may be rounded twice on its way to 16 bits
+
+FORMAT = 2
+
+_Time = Annotated[float, pydantic.Field(ge=1e-12, le=1e18)]  # so that ratios of them are finite and not 0
+_Bytes = Annotated[int, pydantic.Field(ge=0, le=MAX_INT)]
 
 
 def tolerance(kind: str, settings: Settings) -> float:
@@ -30,26 +39,26 @@ def tolerance(kind: str, settings: Settings) -> float:
 class Result(pydantic.BaseModel, frozen=True, ser_json_inf_nan="strings"):
     """One problem, measured. What was not measured is None."""
 
-    source: str = ""  # its list
+    source: Text = ""  # its list
     is_mixed: bool = False  # whether that gives settings of its own
     kind: str = "convolution"
-    name: str
+    name: Text
     problem: str
-    count: pydantic.PositiveInt
+    count: Count
     settings: Settings
     implementation: str
     stored: bool = False  # whether the tuning file chose it
-    time_us: pydantic.PositiveFloat
-    floor_us: pydantic.PositiveFloat
+    time_us: _Time
+    floor_us: _Time
     peer: str | None = None
-    peer_us: pydantic.PositiveFloat | None = None
-    compiled_us: pydantic.PositiveFloat | None = None  # of `torch.compile`
-    untuned_us: pydantic.PositiveFloat | None = None  # of the default choice, where this result is a tuned one
-    logged_us: pydantic.PositiveFloat | None = None  # in the verbose log that it came from
+    peer_us: _Time | None = None
+    compiled_us: _Time | None = None  # of `torch.compile`
+    untuned_us: _Time | None = None  # of the default choice, where this result is a tuned one
+    logged_us: _Time | None = None  # in the verbose log that it came from
     error: float | None = None
     repeatable: bool  # whether two runs were equal bit for bit
-    nbytes: int  # of the arguments
-    scratchpad_bytes: int
+    nbytes: _Bytes  # of the arguments
+    scratchpad_bytes: _Bytes
 
     @property
     def speedup(self) -> float | None:
@@ -84,7 +93,7 @@ class Report(pydantic.BaseModel, ser_json_inf_nan="strings"):
     system: dict[str, str]  # the device's "name", and versions
     rates: list[Rates]  # one for each run and arithmetic
     results: list[Result]
-    failures: list[str] = []  # the problems that gave no result, each with its error
+    failures: list[Text] = []  # the problems that gave no result, each with its error
     skipped: list[Skip] = []
 
     def groups(self) -> dict[str, list[Result]]:
@@ -97,10 +106,12 @@ class Report(pydantic.BaseModel, ser_json_inf_nan="strings"):
     @classmethod
     def load(cls, path: Path) -> Report:
         """Read what `save` wrote."""
+        content = text.decoded(text.read_bytes(path), path)
+        _check_not_later(content, path)
         try:
-            return cls.model_validate_json(path.read_bytes())
-        except OSError as error:
-            raise InvalidArgumentError(f"{path}: {error.strerror}") from None
+            return cls.model_validate_json(content)
+        except UnimplementedError as error:
+            raise InvalidArgumentError(f"{path}: {error}") from None
         except pydantic.ValidationError as error:
             first = error.errors()[0]
             cause = " ".join([*map(str, first["loc"]), first["msg"].lower()])
@@ -112,6 +123,22 @@ class Report(pydantic.BaseModel, ser_json_inf_nan="strings"):
             path.write_text(self.model_dump_json(indent=2) + "\n", encoding="utf-8")
         except OSError as error:
             raise InvalidArgumentError(f"{path}: {error.strerror}") from None
+
+
+class _Versioned(pydantic.BaseModel):
+    format: pydantic.StrictInt
+
+
+def _check_not_later(content: str, path: Path) -> None:
+    with contextlib.suppress(pydantic.ValidationError):
+        found = _Versioned.model_validate_json(content).format
+        check(found <= FORMAT, f"{path}: the report has format {found}, and this release has only format {FORMAT}")
+
+
+def check_replaceable(path: Path) -> None:
+    """Refuse to write over the report of a later release."""
+    if os.path.isfile(path) and os.access(path, os.R_OK):
+        _check_not_later(text.decoded(text.read_bytes(path), path, "replace"), path)
 
 
 def merge(paths: Sequence[Path]) -> Report:

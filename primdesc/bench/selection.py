@@ -6,11 +6,16 @@ from dataclasses import dataclass, replace
 from primdesc.bench.layers import Layer
 from primdesc.bench.shapes import Pooling, Problem
 from primdesc.errors import InvalidArgumentError
+from primdesc.values import show
+
+# Nearly every spelled-out problem has these, so a user who asks for `dw` or `pw` means a name.
+_BARE_KEY = re.compile(r"mb|[io]c|[ioksdp][hw]")
+_IDLE_WILDCARD = re.compile(r"^\.\*(?![?+*{])|(?<!\\)\.\*$")  # as in benchdnn's .*dw.*
 
 
 @dataclass(frozen=True)
 class Selection:
-    """Patterns are searched for in a problem's label and in its spelled-out form."""
+    """Patterns are searched for in a problem's label and in its spelled-out form, where a key alone does not count."""
 
     match: re.Pattern[str] | None = None
     skip: re.Pattern[str] | None = None
@@ -20,7 +25,9 @@ class Selection:
         """Whether to run it."""
 
         def found(pattern: re.Pattern[str]) -> bool:
-            return bool(pattern.search(problem.label) or pattern.search(problem.problem))
+            matches = (match for text in (problem.label, problem.problem) for match in pattern.finditer(text))
+            in_name = problem.name and pattern.search(problem.name)
+            return bool(in_name) or any(not _BARE_KEY.fullmatch(match[0]) for match in matches)
 
         if self.dense and isinstance(problem, Layer) and problem.groups > 1:
             return False
@@ -30,9 +37,9 @@ class Selection:
 def pattern(text: str | None, option: str) -> re.Pattern[str] | None:
     """The regular expression that an option gives, if any."""
     try:
-        return re.compile(text) if text else None
-    except re.error as error:
-        raise InvalidArgumentError(f"{option} is {text!r}; expected a regular expression ({error})") from None
+        return re.compile(_IDLE_WILDCARD.sub("", text)) if text else None
+    except (re.error, OverflowError, RecursionError, ValueError) as error:
+        raise InvalidArgumentError(f"{option} is {show(text)}; expected a regular expression ({error})") from None
 
 
 def with_batch(problem: Problem, batch: int) -> Problem:

@@ -1,6 +1,7 @@
 """Time convolution, softmax, reorder and pooling beside cuDNN or PyTorch and the floor, and check their results."""
 
 import argparse
+import os
 import sys
 import time
 from collections.abc import Sequence
@@ -9,7 +10,7 @@ from dataclasses import replace
 import primdesc as dnn
 from primdesc.bench import plot
 from primdesc.bench.jobs import Skip
-from primdesc.bench.report import Report, Result, merge, title
+from primdesc.bench.report import Report, Result, check_replaceable, merge, title
 from primdesc.bench.runner import Runner
 from primdesc.bench.schedule import Section, schedule
 from primdesc.bench.table import Table, preamble, skips, summary
@@ -26,12 +27,23 @@ def run(options: argparse.Namespace) -> int:
     """Measure or merge. The status is 1 if a problem fails, or its result is wrong or varies between runs."""
     if options.plot:
         plot.check_can_draw(options.plot)
+    if options.json:
+        _check_json(options)
     report = _merge(options) if options.merge else _measure(options)
     if report.skipped:
         print(skips(report.skipped))
     if options.plot and report.results:
         plot.save(report, options.plot)
     return int(bool(report.failures) or any(result.is_wrong or not result.repeatable for result in report.results))
+
+
+def _check_json(options: argparse.Namespace) -> None:
+    sources = [*options.problems, *(path for path, _ in options.batch), *options.log]
+    check(
+        os.path.realpath(options.json) not in map(os.path.realpath, filter(os.path.isfile, sources)),
+        f"--json is {options.json}, which the problems are read from; expected another file",
+    )
+    check_replaceable(options.json)
 
 
 def _measure(options: argparse.Namespace) -> Report:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import io
 import os
 import tokenize
 import warnings
@@ -15,13 +16,20 @@ from numpy.lib import format as npy_format
 
 from primdesc.errors import InvalidArgumentError, check
 from primdesc.files.tensors import Contents, Header, Outgoing, Readable, Stored
+from primdesc.values import as_ints, show
 
 MAGIC = b"\x93NUMPY"
 ZIP_MAGIC = b"PK"
 
+MAX_HEADER_BYTES = 10_000  # NumPy's own limit
+MAX_EXPANSION = 1032  # deflate's own limit
+MAX_NAME_BYTES = 2**16 - 1 - len(".npy")  # zip's own limit
+
 _ENTRY_SIGNATURE = b"PK\x01\x02"
-# What zipfile raises on damage. The last two: a compression method that it lacks, and a password.
-_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, OSError, UnicodeError, NotImplementedError, RuntimeError)
+# What zipfile raises on damage. The last two: a feature that it lacks, and a password.
+_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, OSError, ValueError, NotImplementedError, RuntimeError)
+# What NumPy raises on a damaged header, which is a Python literal. The last two: one that is nested too deep.
+_HEADER_ERRORS = (ValueError, TypeError, LookupError, SyntaxError, tokenize.TokenError, RecursionError, MemoryError)
 
 
 def read_npy(file: IO[bytes], name: str) -> Contents:
@@ -44,11 +52,12 @@ def read_npz(file: IO[bytes]) -> Contents:
     # zipfile trusts an entry's lengths, so a damaged one can swallow the entries after it, and their arrays be lost.
     swallowed = any(_ENTRY_SIGNATURE in member.comment + member.extra for member in archive.infolist())
     check(not swallowed, "the archive is damaged: an entry of its directory runs into the next")
-    members = [member for member in archive.infolist() if not member.is_dir()]
+    members = [member for member in archive.infolist() if not member.filename.endswith("/")]
     check(
         not any(member.filename.endswith("data.pkl") for member in members),
         "the file is a pickled PyTorch checkpoint, which is never loaded; save it as .safetensors",
     )
+    _check_members(members, file.seek(0, os.SEEK_END))
     tensors: dict[str, Stored] = {}
     for member in members:
         name = member.filename.removesuffix(".npy")
@@ -60,7 +69,11 @@ def read_npz(file: IO[bytes]) -> Contents:
 
 
 def check_storable(header: Header) -> None:
-    """Refuse a type that NumPy would save without complaint and then load as something else."""
+    """Refuse a type or a name that would be saved without complaint and then loaded as something else."""
+    check(
+        "\0" not in header.name and len(header.name.encode(errors="replace")) <= MAX_NAME_BYTES,
+        f"a tensor is named {show(header.name)}, which a zip archive cannot hold; write .safetensors instead",
+    )
     check(
         isinstance(header.dtype, np.dtype) and header.dtype.type.__module__ == "numpy",
         f"{header.name!r} would be {header.dtype}, which NumPy's files cannot hold; write .safetensors instead",
@@ -84,20 +97,41 @@ def write_npz(file: IO[bytes], tensors: Sequence[Outgoing], compressed: bool) ->
                 write_npy(member, tensor)
 
 
+def _check_members(members: Sequence[zipfile.ZipInfo], size: int) -> None:
+    """Refuse a directory that claims more data than an archive of `size` bytes can hold."""
+    claimed = sum(member.compress_size for member in members)
+    check(claimed <= size, f"the archive is truncated or damaged: it has {size} bytes, and its members claim {claimed}")
+    for member in members:
+        check(
+            member.compress_type in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED),
+            f"{member.filename!r} is compressed by method {member.compress_type}; expected deflate, as NumPy writes",
+        )
+        check(0 <= member.header_offset < size, f"the archive is damaged: {member.filename!r} lies outside it")
+        check(
+            member.file_size <= member.compress_size * MAX_EXPANSION,
+            f"{member.filename!r} claims {member.file_size} bytes from {member.compress_size} in the archive; "
+            f"expected at most {MAX_EXPANSION} times as many",
+        )
+
+
 def _read_header(stream: IO[bytes], name: str, size: int) -> Header:
     """Parse the header of a .npy of `size` bytes, and leave `stream` at the data."""
     try:
         with warnings.catch_warnings(action="ignore"):  # NumPy remarks on files that Python 2 wrote
             major, _ = npy_format.read_magic(stream)
             read = npy_format.read_array_header_1_0 if major == 1 else npy_format.read_array_header_2_0
-            shape, fortran_order, dtype = read(stream)
-    except (ValueError, TypeError, SyntaxError, tokenize.TokenError) as failure:
-        reason = str(failure).splitlines()[0][:100]
+            prefix = stream.read(2 if major == 1 else 4)
+            length = int.from_bytes(prefix, "little")
+            check(length <= MAX_HEADER_BYTES, f"it claims {length} bytes; expected at most {MAX_HEADER_BYTES}")
+            shape, fortran_order, dtype = read(io.BytesIO(prefix + stream.read(length)))
+    except _HEADER_ERRORS as failure:
+        reason = str(failure).partition("\n")[0][:100] or type(failure).__name__
         raise InvalidArgumentError(f"the .npy header of {name!r} is truncated or unreadable ({reason})") from None
     # Version 3 is version 2 with the names of fields in UTF-8, for which NumPy has no public reader.
     check(major in (1, 2) or (major == 3 and not dtype.names), f"{name!r} has .npy version {major}; expected 1 or 2")
     check(not dtype.hasobject, f"{name!r} holds pickled Python objects, which are never loaded; save arrays of numbers")
-    check(min(shape, default=0) >= 0, f"{name!r} has shape {shape}; expected no negative size")
+    check(min(shape, default=0) >= 0, f"{name!r} has shape {show(shape)}; expected no negative size")
+    shape = as_ints(shape, f"the shape of {name!r}")
     header, found = Header.of(name, shape, dtype, fortran_order), size - stream.tell()
     check(found >= header.nbytes, f"the file is truncated: {name!r} has {found} of its {header.nbytes} bytes")
     check(
@@ -118,5 +152,7 @@ def _open_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo, start: int) 
 def _zip_errors() -> Iterator[None]:
     try:
         yield
+    except InvalidArgumentError:
+        raise
     except _ZIP_ERRORS as failure:
         raise InvalidArgumentError(f"the archive is truncated or damaged ({failure})") from None

@@ -16,7 +16,7 @@ from pydantic import BaseModel, Field, StrictInt, StrictStr, ValidationError
 
 from primdesc.errors import InvalidArgumentError, check
 from primdesc.files.tensors import Contents, Header, Outgoing, Readable, Stored, spelled
-from primdesc.values import MAX_INT
+from primdesc.values import MAX_ARRAY_NDIMS, MAX_INT
 
 SIZE_BYTES = 8
 _MAX_HEADER_BYTES = 100_000_000  # the format's own limit
@@ -42,7 +42,7 @@ _Size = Annotated[StrictInt, Field(ge=0, le=MAX_INT)]
 
 class _Entry(BaseModel):
     dtype: Annotated[StrictStr, Field(pattern=r"^\w+$")]
-    shape: tuple[_Size, ...]
+    shape: Annotated[tuple[_Size, ...], Field(max_length=MAX_ARRAY_NDIMS)]
     data_offsets: tuple[_Size, _Size]
 
 

@@ -8,7 +8,17 @@ from typing import Any, Literal, Self, TypeAlias, TypeVar
 from primdesc.enums import Algorithm, ConvolutionMode
 from primdesc.errors import InvalidArgumentError, check
 from primdesc.problems import Ints, Window
-from primdesc.values import FrozenModel, as_choice, as_instance, as_int, as_ints, is_sequence, show
+from primdesc.values import (
+    MAX_ARRAY_NDIMS,
+    FrozenModel,
+    as_choice,
+    as_instance,
+    as_int,
+    as_ints,
+    check_length,
+    is_sequence,
+    show,
+)
 
 PerAxis: TypeAlias = int | Sequence[int]
 Padding: TypeAlias = int | str | Sequence[int | Sequence[int]]
@@ -193,6 +203,7 @@ def _padding(padding: Any) -> int | str | Pairs:
         return 0 if padding == "valid" else "same"
     if not is_sequence(padding):
         return as_int(padding, "padding", 0, _LARGEST)
+    check_length(padding, "padding", MAX_ARRAY_NDIMS)
     pairs = []
     for axis, entry in enumerate(padding):
         pair = entry if is_sequence(entry) else (entry, entry)

@@ -67,7 +67,7 @@ class ReorderDesc(PrimitiveDesc):
 def _checked_remap(table: object, dims: Ints) -> Ints:
     check(len(dims) > 2, f"spatial_remap is given for dims {dims}; expected spatial axes after the first two")
     positions = math.prod(dims[2:])
-    remap = as_ints(table, "spatial_remap", 0, positions - 1)
+    remap = as_ints(table, "spatial_remap", 0, positions - 1, longest=positions)
     check(len(remap) == positions, f"spatial_remap is {show(remap)}; expected {positions} entries, for {dims[2:]}")
     return remap
 
