@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from primdesc.cuda.fields import Field
 from primdesc.dtypes import DataType
@@ -127,3 +127,18 @@ class Plan:
     def scratchpad_bytes(self) -> int:
         """Enough for this plan and for its fallback."""
         return max(self.temporary_offsets[1], self.fallback.scratchpad_bytes if self.fallback else 0)
+
+
+def deferred(make: Callable[[], Plan]) -> Plan:
+    """A fallback that is planned when it is first looked at, as few are ever needed. It must have no temporaries."""
+    return cast(Plan, _Deferred(make))
+
+
+class _Deferred:
+    scratchpad_bytes = 0
+
+    def __init__(self, make: Callable[[], Plan]) -> None:
+        self._make = functools.cache(make)
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(self._make(), name)

@@ -1,5 +1,6 @@
 """What the convolution planners decide, for GPUs that need not be here."""
 
+import contextlib
 import dataclasses
 import itertools
 import struct
@@ -8,14 +9,17 @@ import numpy as np
 import pytest
 
 import primdesc as dnn
+from primdesc.backend import Bound, Unsupported
 from primdesc.bench import Settings, describe, parse_layer, read_layers
 from primdesc.cuda import fields
+from primdesc.cuda.conv import gathered, halo, stencil, toeplitz
 from primdesc.cuda.conv.limits import scratchpad_limit
 from primdesc.cuda.conv.phases import axis_taps
 from primdesc.cuda.conv.wgmma.im2col import unfolding
 from tests.cuda.host import A100, H200, planning_engine
 from tests.cuda.host_hopper import assert_the_driver_accepts
 from tests.cuda.problems import backward_data, backward_weights, conv
+from tests.cuda.random_layers import random_layer
 from tests.properties import draw
 
 DIRECTIONS = ["FWD_I", "BWD_D", "BWD_WB"]
@@ -150,3 +154,19 @@ def test_wide_layers_that_tma_reads_in_place_stay_on_wgmma(fused):
     for layer in (layer for layer in read_layers("resnet50") if min(layer.in_channels, layer.out_channels) > 96):
         desc = describe(planning_engine(H200), layer, Settings(fused=fused))
         assert desc.query("impl_info") == "cuda:wgmma", layer
+
+
+@pytest.mark.parametrize("device", [A100, H200], ids=["sm_80", "sm_90"])
+@pytest.mark.parametrize("seed", range(12))
+def test_bounds_hold_and_deferred_fallbacks_need_no_scratchpad(seed, device):
+    case = random_layer(draw.generator("bounds", seed), channels=(1, 3, 8, 24, 64))
+    problem = case.desc(dnn.Engine("cpu")).resolved.problem
+    for planner in halo.plans, gathered.mma_plans, stencil.plans, toeplitz.plans:
+        bound = 0
+        with contextlib.suppress(Unsupported):
+            for answer in planner(problem, device):
+                assert answer.microseconds >= bound
+                if isinstance(answer, Bound):
+                    bound = answer.microseconds
+                elif answer.fallback:
+                    assert answer.scratchpad_bytes >= answer.fallback.temporary_offsets[1]

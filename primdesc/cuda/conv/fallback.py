@@ -6,7 +6,7 @@ from primdesc.cuda import direct
 from primdesc.cuda.conv.gathered import unaligned_plan
 from primdesc.cuda.conv.operands import ProblemOnCopies
 from primdesc.cuda.device import DeviceInfo
-from primdesc.cuda.plan import Plan
+from primdesc.cuda.plan import Plan, deferred
 from primdesc.problems import ConvProblem
 
 
@@ -15,4 +15,8 @@ def unaligned_fallback(conv: ConvProblem, device: DeviceInfo) -> Plan:
     """What runs when a pointer is aligned only as its elements are."""
     if isinstance(conv, ProblemOnCopies):
         return Plan("", ())
-    return unaligned_plan(conv, device) or next(direct.convolution(conv, device))
+
+    def make() -> Plan:
+        return unaligned_plan(conv, device) or next(direct.convolution(conv, device))
+
+    return make() if conv.direction == "backward_weights" else deferred(make)

@@ -9,7 +9,9 @@ from primdesc.cuda.conv.gathered.access import Access
 from primdesc.cuda.conv.gathered.gemms import Gemm, counts_pixels
 from primdesc.cuda.conv.gathered.tilings import Tiling
 from primdesc.cuda.device import DeviceInfo
+from primdesc.problems import ConvProblem
 
+_FEWEST_COLUMNS = 8
 _LAUNCH_MICROSECONDS = 2.0
 _SECOND_PASS_MICROSECONDS = 2.4
 _MEMORY_BYTES_PER_MICROSECOND = 3.3e6  # what these kernels reach, where a copy moves 4.1e6
@@ -41,6 +43,13 @@ FMA_F64 = FMA_F32._replace(product=2 * FMA_F32.product)  # not fitted: half the 
 def _overlapped(first: float, second: float) -> float:
     """The time of two things that mostly hide each other."""
     return math.sqrt(math.hypot(first**2, second**2))
+
+
+def lower_bound(conv: ConvProblem, rates: Rates, device: DeviceInfo) -> float:
+    """Microseconds for the products alone, on every SM, in tiles of the fewest columns. It takes no planning."""
+    outputs = conv.group_oc if conv.direction == "forward" else conv.group_ic
+    idle = max(_FEWEST_COLUMNS / outputs, 1) if conv.direction == "forward" or max(conv.window.strides) == 1 else 1
+    return _LAUNCH_MICROSECONDS + conv.flops / 2 * idle / 1024 * rates.product / device.sm_count / 1000
 
 
 class CostModel:

@@ -32,12 +32,18 @@ def mma_plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan | Bound]:
         _suits_tensor_cores(conv),
         f"the inputs are {dtype} with fpmath {conv.fpmath}; mma.sync takes f16, bf16, or f32 with fpmath tf32",
     )
-    yield from _Planner(conv, device, tensor_cores=True).bounded_plans()
+    yield from _bounded_plans(conv, device, tensor_cores=True)
 
 
 def fma_plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan | Bound]:
     """On CUDA cores, with tiles in registers."""
-    yield from _Planner(conv, device, tensor_cores=False).bounded_plans()
+    yield from _bounded_plans(conv, device, tensor_cores=False)
+
+
+def _bounded_plans(conv: ConvProblem, device: DeviceInfo, tensor_cores: bool) -> Iterator[Plan | Bound]:
+    _require_legal(conv, device, tensor_cores)
+    yield Bound(costs.lower_bound(conv, costs.MMA_16_BIT if tensor_cores else costs.FMA_F32, device))
+    yield from _Planner(conv, device, tensor_cores).bounded_plans()
 
 
 def unaligned_plan(conv: ConvProblem, device: DeviceInfo) -> Plan | None:

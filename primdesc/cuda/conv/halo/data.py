@@ -1,12 +1,13 @@
 """The planner of kernels/conv/halo/data.cu: forward and backward data."""
 
+import heapq
 from collections.abc import Iterator
 
 from primdesc.backend import Bound, require
 from primdesc.cuda import fields
 from primdesc.cuda.conv.fallback import unaligned_fallback
 from primdesc.cuda.conv.halo import costs
-from primdesc.cuda.conv.halo.data_shapes import Shape, shapes
+from primdesc.cuda.conv.halo.data_shapes import Cut, Shape, cuts
 from primdesc.cuda.conv.halo.data_tables import tables
 from primdesc.cuda.conv.halo.halos import PIECE_BYTES
 from primdesc.cuda.conv.halo.products import HEADERS, array_field, descriptors
@@ -21,18 +22,33 @@ _TABLES, _WEIGHTS_TABLE = "halo tables", "table of weights"
 
 def plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan | Bound]:
     """Cheapest first."""
-    timed = [(costs.microseconds(shape.workload), shape) for shape in shapes(conv, device)]
-    require(timed, f"no slice of the weights fits beside a halo in {device.shared_bytes} bytes of shared memory")
-    for microseconds, shape in sorted(timed, key=lambda pair: pair[0]):
+    # A cut stands in for its shapes until it comes first.
+    queue: list[tuple[float, int, int, Cut | Shape]] = [
+        (costs.microseconds(cut.least_work), order, 0, cut) for order, cut in enumerate(cuts(conv, device))
+    ]
+    heapq.heapify(queue)
+    has_plan = False
+    while queue:
+        microseconds, order, _, first = heapq.heappop(queue)
         yield Bound(microseconds)
-        launch, constants = _launch(shape)
-        summary = (
-            f"tensor cores fed from a halo in shared memory, so that no tap loads its pixel again, in tiles of "
-            f"{shape.halo.tile.words} pixels by {shape.output_cut} channels.{shape.packing.words}"
-        )
-        summary += f" A product covers {shape.output.merged_phases} neighbouring pixels." * shape.output.merged
-        fallback = unaligned_fallback(conv, device)
-        yield Plan(summary, (launch,), shape.name, {}, constants, fallback, microseconds, shape.workload)
+        if isinstance(first, Cut):
+            for place, shape in enumerate(first.shapes()):
+                heapq.heappush(queue, (costs.microseconds(shape.workload), order, place, shape))
+        else:
+            has_plan = True
+            yield _plan(first, microseconds)
+    require(has_plan, f"no slice of the weights fits beside a halo in {device.shared_bytes} bytes of shared memory")
+
+
+def _plan(shape: Shape, microseconds: float) -> Plan:
+    launch, constants = _launch(shape)
+    summary = (
+        f"tensor cores fed from a halo in shared memory, so that no tap loads its pixel again, in tiles of "
+        f"{shape.halo.tile.words} pixels by {shape.output_cut} channels.{shape.packing.words}"
+    )
+    summary += f" A product covers {shape.output.merged_phases} neighbouring pixels." * shape.output.merged
+    fallback = unaligned_fallback(shape.conv, shape.device)
+    return Plan(summary, (launch,), shape.name, {}, constants, fallback, microseconds, shape.workload)
 
 
 def _launch(shape: Shape) -> tuple[KernelLaunch, dict[str, bytes]]:

@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 from primdesc.cuda.conv.halo import costs
 from primdesc.cuda.conv.halo.halos import PIECE, PIECE_BYTES, Halo
@@ -18,6 +19,7 @@ from primdesc.problems import ConvProblem
 
 _MAX_SUMS = 64  # registers of a thread
 _LIGHT_SUMS = 32  # with no more, six teams fit instead of four
+_MAX_TEAMS = 6
 _CHUNKS = (64, 32)
 _MAX_PARTS, _MAX_STEPS = 32, 208  # their tables are among the kernel's parameters
 
@@ -134,7 +136,7 @@ class Shape:
         is_light = self.product.registers <= _LIGHT_SUMS and (self.halo.copy_bytes > 2 or self.halo.source.fold > 1)
         operands = (step.operand for step in self.conv.steps if step.operand not in (None, self.output.residual))
         is_light &= all(operand.size == operand.dims[1] for operand in operands if operand)
-        return TEAM_THREADS * (6 if is_light and self.conv.border == "zeros" else 4)
+        return TEAM_THREADS * (_MAX_TEAMS if is_light and self.conv.border == "zeros" else 4)
 
     @cached_property
     def teams(self) -> int:
@@ -184,14 +186,45 @@ class Shape:
         )
 
 
-def shapes(conv: ConvProblem, device: DeviceInfo) -> Iterator[Shape]:
-    """All that fit in shared memory."""
+class Cut(NamedTuple):
+    """How the channels go into products. It takes little to find, and says whether its shapes are worth listing."""
+
+    device: DeviceInfo
+    output: Output
+    packing: Packing
+    columns: int
+
+    @property
+    def least_work(self) -> costs.Workload:
+        """No more than any of its shapes has: whole tiles, with no halo to load and no table to make."""
+        conv, packing, phases = self.output.conv, self.packing, math.prod(self.output.phases)
+        packs, parts = conv.groups // packing.pack, packing.outputs * self.output.merged_phases // self.columns or 1
+        steps = conv.window.taps * packing.inputs // (2 * PIECE * (phases if self.output.merged else 1))
+        return costs.Workload(
+            self.device,
+            Product(1, self.columns),
+            packs * parts * steps,
+            teams=1,
+            halos=(),
+            tiles=math.prod(self.output.grid) // (TILE_ROWS * self.device.sm_count),
+            at_once=_MAX_TEAMS,
+            memory_bytes=2 * conv.input.size + conv.output.size * conv.output.dtype.itemsize,
+            stores=conv.output.dims[1] * phases // (2 * PIECE),
+        )
+
+    def shapes(self) -> Iterator[Shape]:
+        """All that fit in shared memory."""
+        for down in (down for down in (4, 2, 1) if down * self.columns <= 2 * _MAX_SUMS):
+            yield from _fitting(self.device, self.output, self.packing, Product(down, self.columns))
+
+
+def cuts(conv: ConvProblem, device: DeviceInfo) -> Iterator[Cut]:
+    """Each packing of groups and of phases, with a few widths of product."""
     group_inputs, group_outputs = (tensor.dims[1] // conv.groups for tensor in (conv.input, conv.output))
     for packing in packings(conv.groups, group_inputs, group_outputs):
         for output in outputs(conv, packing.outputs):
             for columns in column_counts(packing.outputs * output.merged_phases)[:3]:
-                for down in (down for down in (4, 2, 1) if down * columns <= 2 * _MAX_SUMS):
-                    yield from _fitting(device, output, packing, Product(down, columns))
+                yield Cut(device, output, packing, columns)
 
 
 def _fitting(device: DeviceInfo, output: Output, packing: Packing, product: Product) -> Iterator[Shape]:

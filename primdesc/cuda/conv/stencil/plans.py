@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from primdesc.backend import require
+from primdesc.backend import Bound, require
 from primdesc.cuda import direct
 from primdesc.cuda.conv.bias import bias_gradient
 from primdesc.cuda.conv.stencil import costs, launches
@@ -14,12 +14,12 @@ from primdesc.cuda.conv.stencil.staged import Staged
 from primdesc.cuda.conv.stencil.stencil import as_stencil
 from primdesc.cuda.conv.stencil.tilings import Tiling
 from primdesc.cuda.device import DeviceInfo
-from primdesc.cuda.plan import Plan
+from primdesc.cuda.plan import Plan, deferred
 from primdesc.dtypes import DataType
 from primdesc.problems import ConvProblem
 
 
-def plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan]:
+def plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan | Bound]:
     """A few tilings, best first."""
     require(device.sm >= 80, f"the copies to shared memory need sm_80, the device is sm_{device.sm}")
     stencil = as_stencil(conv)
@@ -34,6 +34,7 @@ def plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan]:
         f"in a thread's registers with its halo in {device.shared_bytes} bytes of shared memory",
     )
     for tiling in sorted(tilings, key=costs.estimate):
+        yield Bound(costs.estimate(tiling))
         yield plan_of(tiling)
 
 
@@ -52,10 +53,14 @@ def plan_of(tiling: Tiling) -> Plan:
     plan = Plan(_summary(tiling), passes, tiling.name, temporaries, microseconds=estimate, workload=work)
     if conv.diff_bias and not launches.fuses_bias(conv):
         plan = plan.then(bias_gradient(conv, device))
+    return replace(plan, fallback=_fallback(tiling) if stencil.for_weights else deferred(lambda: _fallback(tiling)))
+
+
+def _fallback(tiling: Tiling) -> Plan:
     by_elements = replace(tiling, patch=replace(tiling.patch, whole_planes=False), aligned=False)
     if tiling.aligned and by_elements.fits:
-        return replace(plan, fallback=plan_of(by_elements))
-    return replace(plan, fallback=next(direct.convolution(conv, device)))
+        return plan_of(by_elements)
+    return next(direct.convolution(tiling.patch.stencil.conv, tiling.device))
 
 
 def _summary(tiling: Tiling) -> str:

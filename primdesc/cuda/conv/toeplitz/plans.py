@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from primdesc.backend import require
+from primdesc.backend import Bound, require
 from primdesc.cuda import fields
 from primdesc.cuda.conv.toeplitz import costs, members
 from primdesc.cuda.conv.toeplitz.tilings import Tiling, tilings
@@ -11,29 +11,36 @@ from primdesc.cuda.conv.toeplitz.view import CHUNK, in_octets, view_of
 from primdesc.cuda.conv.toeplitz.weights import second_pass_microseconds, weights_plan
 from primdesc.cuda.device import DeviceInfo
 from primdesc.cuda.fields import Field
-from primdesc.cuda.plan import KernelLaunch, Plan
+from primdesc.cuda.plan import KernelLaunch, Plan, deferred
 from primdesc.cuda.steps import chain, may_be_number
 from primdesc.dtypes import DataType
 from primdesc.problems import ConvProblem, Tensor
 
 
-def plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan]:
+def plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan | Bound]:
     """One plan for each tiling that fits."""
     require(device.sm >= 80, f"mma.sync needs sm_80, and the device is sm_{device.sm}")
     view = view_of(conv)
     unaligned = next(tilings(replace(view, aligned=False), device), None)
     require(unaligned, f"no tile for a filter of {conv.window.kernel} fits an SM's registers and shared memory")
     assert unaligned
-    fallback = _plan(conv, unaligned)
-    if fallback.alignments:  # of the scratchpad
-        fallback = replace(fallback, fallback=_plan(conv, replace(unaligned, one_launch=True), scratchpad=False))
 
     def microseconds(tiling: Tiling) -> float:
         return costs.microseconds(tiling) + second_pass_microseconds(conv, tiling)
 
     for tiling in sorted(tilings(view, device), key=microseconds):
+        yield Bound(microseconds(tiling))
         plan = _plan(conv, tiling)
-        yield replace(plan, fallback=fallback) if plan.alignments else plan
+        yield replace(plan, fallback=_fallback(conv, unaligned)) if plan.alignments else plan
+
+
+def _fallback(conv: ConvProblem, unaligned: Tiling) -> Plan:
+    if not unaligned.view.for_weights:
+        return deferred(lambda: _plan(conv, unaligned))
+    plan = _plan(conv, unaligned)
+    if plan.alignments:  # of the scratchpad
+        return replace(plan, fallback=_plan(conv, replace(unaligned, one_launch=True), scratchpad=False))
+    return plan
 
 
 def _plan(conv: ConvProblem, tiling: Tiling, scratchpad: bool = True) -> Plan:
@@ -44,7 +51,7 @@ def _plan(conv: ConvProblem, tiling: Tiling, scratchpad: bool = True) -> Plan:
     )
     if "elements" in (view.input_moves, view.output_moves):
         summary += f" It moves single elements; channels last, in multiples of {CHUNK}, would go in vectors."
-    plan = Plan(summary, (), tiling.name, microseconds=costs.microseconds(tiling))
+    plan = Plan(summary, (), tiling.name, microseconds=costs.microseconds(tiling), workload=tiling)
     if view.for_weights:
         return plan.then(weights_plan(conv, tiling, scratchpad))
     return replace(plan, launches=(_data_launch(tiling),))
