@@ -52,10 +52,10 @@ class UNet3d(nn.Module):
         return self.head(x)
 
 
-# timm's name, and the shape of a batch.
+# timm's name, and the shape of a batch, as in the lists of `primdesc bench`.
 NETWORKS = {
     "convnext_t": ("convnext_tiny", (64, 3, 224, 224)),
-    "unet3d": (None, (2, 1, 96, 96, 96)),
+    "unet3d": (None, (2, 1, 128, 128, 128)),
     "mobilenet_v2": ("mobilenetv2_100", (128, 3, 224, 224)),
     "resnet50": ("resnet50", (128, 3, 224, 224)),
 }
