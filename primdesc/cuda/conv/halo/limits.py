@@ -7,6 +7,7 @@ from primdesc.problems import ConvProblem, Tensor
 
 _MAX_NARROW_SIDE = 96  # wider layers reuse each load enough in a GEMM, and their weights leave no room for a halo
 _MAX_INDEX = 2**30
+_MAX_AXIS_TAPS = 2**14  # no halo holds more, and planning lists each one
 
 
 def require_legal(conv: ConvProblem, device: DeviceInfo) -> None:
@@ -35,6 +36,7 @@ def require_legal(conv: ConvProblem, device: DeviceInfo) -> None:
         span = sum((dim + 8) * stride for dim, stride in zip(weights.dims, weights.strides, strict=True))
         require(span < _MAX_INDEX, f"{weights.name} spans {span} elements, and the limit is 2**30")
     window = conv.window
+    require(max(window.kernel) <= _MAX_AXIS_TAPS, f"the kernel is {window.kernel}, and the limit is 2**14 an axis")
     reach = max(*conv.src.dims[2:], *window.pad_begin, *window.pad_end, *window.extents, 2**12 * max(window.strides))
     require(4 * reach < _MAX_INDEX, f"a tile reaches {reach} pixels along an axis, and the limit is 2**28")
 
