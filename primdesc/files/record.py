@@ -1,12 +1,15 @@
 """The record of layouts in a safetensors file's metadata. Later releases must keep reading each version of it."""
 
+import contextlib
 import json
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel, StrictInt, ValidationError
 
 from primdesc.errors import InvalidArgumentError, check
+from primdesc.files import formats
 from primdesc.memory.desc import MemoryDesc
 from primdesc.problems import Ints
 
@@ -46,6 +49,14 @@ def read(metadata: Mapping[str, str]) -> dict[str, Placement]:
         name: Placement(_dense_desc(name, stored), record.spatial_remaps.get(name))
         for name, stored in record.descriptors.items()
     }
+
+
+def check_replaceable(path: Path) -> None:
+    """Refuse an output whose record is of a later release, which this one could not make again."""
+    version = VERSION
+    with contextlib.suppress(InvalidArgumentError, ValidationError), formats.opened(path) as contents:
+        version = _Versioned.model_validate_json(contents.metadata.get(KEY, "")).version
+    check(version <= VERSION, f"the output {path} has version {version} of the record of layouts, and is left as it is")
 
 
 def written(metadata: Mapping[str, str], placements: Mapping[str, Placement]) -> dict[str, str]:
