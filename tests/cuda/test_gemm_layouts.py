@@ -40,6 +40,21 @@ def test_random_layers_on_a_model_of_hopper(seed):
     check_random_layer(hopper_on_host(), GEMM, seed)
 
 
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda images: layer((images, 136, 9, 15), 152, 1, **EPILOGUES["residual"]),
+        lambda images: backward_data(conv((images, 40, 9, 15), 88, (1, 3), weights_tag="axb")),
+        lambda images: layer((images, 72, 8, 16), 64, 1, tag="abx"),
+    ],
+    ids=["three_tiles_across", "transposed", "copied_input"],
+)
+def test_weights_that_stay_in_shared_memory_serve_later_tiles(any_hopper, make):
+    case, impl = make(2 * any_hopper.backend.device.sm_count), f"{GEMM}:64x64p"
+    assert "weights stay in shared memory" in case.desc(any_hopper, impl=impl).explain()
+    case.check(any_hopper, impl=impl)
+
+
 @pytest.mark.parametrize("seed", range(60))
 def test_random_layers_on_wgmma(hopper, seed):
     check_random_layer(hopper, GEMM, seed, dtype=("f16", "bf16")[seed % 5 == 0])

@@ -16,6 +16,7 @@ struct ImplicitGemm {
   struct Work {
     s32 steps, first_step, pixel, channel, group, line;
     TapRun d, h, w;
+    bool loads_weights;
   };
 
   // Phases differ in cost. While every block has a tile, it takes all phases of it, which also finds the input in L2.
@@ -54,6 +55,7 @@ struct ImplicitGemm {
       work.steps = max(min(work.steps - work.first_step, p.split_steps), 0);
     }
     if (Config::grouped) work.line = work.line * p.groups.value + work.group;
+    work.loads_weights = !keeps_b || turn == 0;
     return true;
   }
 
@@ -83,8 +85,10 @@ struct ImplicitGemm {
 
   // Run by one lane, which also announces the `other_bytes` that TMA brings to the stage. TMA is slow to fill whole
   // rows with zeros, so those beyond the last are left out by a map with a smaller box.
-  static DEVICE void load_weights(const Params& p, const Work& work, u32 to, const Stages& ring, s32 other_bytes,
-                                  s32 tap, s32 slice) {
+  static DEVICE void load_weights(const Params& p, const Work& work, char* memory, const Stages& ring, s32 other_bytes,
+                                  s32 step, s32 tap, s32 slice) {
+    if (!work.loads_weights) return ring.expect(other_bytes);
+    const u32 to = ptx::shared_address(memory) + b_at(ring, step);
     const s32 columns = min(p.output.channels - work.channel, tile_n), c = slice * Config::tile_k;
     if (Config::b_transposed) {
       const bool is_last = short_k < whole_k && slice == p.tap_steps.value - 1;
@@ -109,22 +113,23 @@ struct ImplicitGemm {
   static DEVICE void load(const Params& p, const TensorMap& input, const Work& work, char* memory, Stages& ring) {
     const Index<5> first = p.grid.index(work.pixel, work.group * p.group_inputs);
     const Dhw base = base_pixel(p, first, p.lower);
+    s32 step = 0;
     for_each_step(p, work, [&](Dhw offset, s32 tap, s32 slice) {
       const u32 stage = ptx::shared_address(memory) + ring.stage() * stage_bytes;
       const s32 channel = s32(first[1]) + slice * Config::tile_k;
       ring.wait_until_empty();
       if (ptx::elect_one()) {
-        load_weights(p, work, stage + a_bytes, ring, a_bytes, tap, slice);
+        load_weights(p, work, memory, ring, a_bytes, step, tap, slice);
         ptx::load_im2col<Config::spatial_rank>(stage, input, ring.full(), channel, first[0], base, offset);
       }
-      ring.advance();
+      ring.advance(), ++step;
     });
   }
 
   template <typename Input>
   static DEVICE void load(const Params& p, const Input& input, const Work& work, char* memory, Stages& ring) {
     const s32 first = work.group * p.group_inputs;
-    s32 pixels[tile_m / 64], located_tap = -1;
+    s32 pixels[tile_m / 64], located_tap = -1, step = 0;
     for_each_step(p, work, [&](Dhw offset, s32 tap, s32 slice) {
       if (tap != located_tap) {
 #pragma unroll
@@ -136,13 +141,13 @@ struct ImplicitGemm {
       }
       char* const stage = memory + ring.stage() * stage_bytes;
       ring.wait_until_empty();
-      if (issues_tma()) load_weights(p, work, ptx::shared_address(stage) + a_bytes, ring, 0, tap, slice);
+      if (issues_tma()) load_weights(p, work, memory, ring, 0, step, tap, slice);
 #pragma unroll
       for (int i = 0; i < tile_m / 64; ++i) {
         input.template load<Config::tile_k, Config::k_bytes>(stage + i * slice_bytes, pixels[i],
                                                              first + slice * Config::tile_k, first + p.group_inputs);
       }
-      ring.expect_copies(), ring.advance();
+      ring.expect_copies(), ring.advance(), ++step;
     });
   }
 

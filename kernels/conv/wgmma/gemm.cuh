@@ -8,6 +8,8 @@
 // Cooperative consumers share a tile, one above the other or side by side. Pingpong consumers take turns with whole
 // tiles, so that one's epilogue runs under the other's main loop.
 //
+// If all tiles of a block have the same B, and it fits, B comes with the first tile and stays beside the ring.
+//
 // A kernel calls `run_gemm<Gemm>(params)`, where `Gemm` has:
 //   Work                                     a tile, and its number of `steps` along K
 //   find(p, turn, work)                      this block's tile for a turn, or false once there are no more
@@ -33,7 +35,9 @@ constexpr bool stacked = !Config::pingpong && !Config::side_by_side;
 constexpr int tile_m = Config::group_rows * (stacked ? Config::consumers : 1);
 constexpr int tile_n = Config::group_columns * (Config::side_by_side ? Config::consumers : 1);
 constexpr int slice_bytes = 64 * Config::k_bytes;  // 64 rows of A or columns of B, in one stage
-constexpr int a_bytes = tile_m / 64 * slice_bytes, stage_bytes = a_bytes + (tile_n + 63) / 64 * slice_bytes;
+constexpr int a_bytes = tile_m / 64 * slice_bytes, b_bytes = (tile_n + 63) / 64 * slice_bytes;
+constexpr bool keeps_b = Config::kept_steps > 0;
+constexpr int stage_bytes = a_bytes + (keeps_b ? 0 : b_bytes);
 constexpr int whole_k = Config::k_bytes / 32, short_k = (Config::short_k_bytes + 31) / 32;  // instructions along K
 constexpr int consumer_warps = 4 * Config::consumers;
 
@@ -44,12 +48,18 @@ constexpr int consumer_registers =
 using Stages = Ring<Config::stages>;
 using Sums = Config::Accumulator[Config::group_rows / 64][Config::group_columns / 2];
 
-// Shared memory: the stages, each warp's epilogue, the ring's barriers, and a barrier for each epilogue.
-constexpr int epilogues_at = Config::stages * stage_bytes;
+// Shared memory: the stages, a kept B, each warp's epilogue, the ring's barriers, and a barrier for each epilogue.
+constexpr int kept_at = Config::stages * stage_bytes;
+constexpr int epilogues_at = kept_at + Config::kept_steps * b_bytes;
 constexpr int ring_barriers_at = epilogues_at + consumer_warps * Config::warp_bytes;
 constexpr int warp_barriers_at = ring_barriers_at + Stages::barrier_bytes;
 static_assert(warp_barriers_at + 8 * consumer_warps <= Config::shared_bytes);
 static_assert(!Config::pingpong || Config::consumers == 2);
+
+// Where B lies for a step of a tile.
+DEVICE u32 b_at(const Stages& ring, s32 step) {
+  return keeps_b ? kept_at + step * b_bytes : ring.stage() * stage_bytes + a_bytes;
+}
 
 // True in one lane of the producer warps, which must all call it.
 DEVICE bool issues_tma() {
@@ -130,7 +140,7 @@ template <typename Gemm> DEVICE void consume(const Params& p, char* memory, Stag
     if (Config::pingpong && turn > 0) ptx::barrier_wait(1 + group, 256);
     for (s32 step = 0; step < work.steps; ++step, ring.advance()) {
       const u32 a = ring.stage() * stage_bytes + first_row / 64 * slice_bytes;
-      const u32 b = ring.stage() * stage_bytes + a_bytes + first_column / 64 * slice_bytes;
+      const u32 b = b_at(ring, step) + first_column / 64 * slice_bytes;
       ring.wait_until_full();
       if (Config::copies) ptx::fence_for_async_reads();
       if ((short_k < whole_k || Config::clears_overhang) && Gemm::is_short(p, work, step)) {

@@ -24,6 +24,7 @@ class Workload(NamedTuple):
     rereads: float = 0.0  # of each cache line of the weights, by all SMs together
     streamed_bytes: int = 0  # of weights too large for L2, which each further wave of tiles reads again
     stored_lines: float = 0.0  # the cache lines that an item writes to, once for each store
+    idle_sms: int = 0
 
 
 class Costs(NamedTuple):
@@ -67,12 +68,12 @@ H200 = Costs()
 
 def microseconds(work: Workload, costs: Costs = H200) -> float:
     """The time of the busiest SM or of device memory, whichever is longer, and of the launches around them."""
-    tiling, k_bytes, epilogue, device, _ = work.pipeline
+    tiling, k_bytes, epilogue, device, *_ = work.pipeline
 
     def together(*times: float) -> float:
         return float(sum(time**costs.overlap for time in times) ** (1 / costs.overlap))
 
-    turns = -(-work.items // device.sm_count)
+    turns = -(-work.items // (device.sm_count - work.idle_sms))
     busy = work.items / (turns * device.sm_count)
     multiply = costs.multiply * tiling.m * tiling.n * k_bytes / 128**3 * (1 + costs.throttling * busy)
     multiply *= 1 + costs.narrow * max(128 / tiling.group_columns - 1, 0)

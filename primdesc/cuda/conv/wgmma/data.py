@@ -75,7 +75,8 @@ def _tilings(gemm: DataGemm, device: DeviceInfo) -> Iterator[Candidate]:
     phases = len(taps_by_phase(gemm.axes))
     words = ", with its phases side by side" if gemm.target.merged else f", in {phases} phases" * (phases > 1)
     for tiling, epilogue in whole_tilings(gemm).items():
-        yield _candidate(gemm, gemm.pipeline(tiling, epilogue, device), "-merged" * gemm.target.merged, words)
+        pipeline = gemm.keeping_weights(gemm.pipeline(tiling, epilogue, device))
+        yield _candidate(gemm, pipeline, "-merged" * gemm.target.merged, words)
 
 
 def _split_tilings(gemm: DataGemm, device: DeviceInfo) -> Iterator[Candidate]:
@@ -95,6 +96,7 @@ def _split_tilings(gemm: DataGemm, device: DeviceInfo) -> Iterator[Candidate]:
 
 def _candidate(gemm: DataGemm, pipeline: Pipeline, suffix: str, words: str, splits: Splits | None = None) -> Candidate:
     count = splits.count if splits else pipeline.epilogue.cluster
+    words += ", whose weights stay in shared memory" * (pipeline.kept_steps > 0)
     return Candidate(
         pipeline.tiling.name + suffix,
         f"an implicit GEMM on tensor cores{' for each group' * (gemm.conv.groups > 1)}{words}",
@@ -110,7 +112,7 @@ def _launch(gemm: DataGemm, pipeline: Pipeline, splits: int) -> KernelLaunch:
     conv, tiling, taps, source = gemm.conv, pipeline.tiling, taps_by_phase(gemm.axes), gemm.input
     down, across = gemm.tiles(tiling)
     tiles, parts, itemsize = down * across * conv.groups, len(taps) * splits, conv.input.dtype.itemsize
-    blocks, tile_k = min(tiles * parts, pipeline.device.sm_count), gemm.k_bytes // itemsize
+    blocks, tile_k = min(tiles * parts, gemm.usable_sms(pipeline)), gemm.k_bytes // itemsize
     tf32, by_tma = conv.input.dtype == DataType.f32, isinstance(source, Unfolded)
     slice_columns = slice_channels(gemm.target.channels) if gemm.transposed else SLICE
 
@@ -149,4 +151,4 @@ def _launch(gemm: DataGemm, pipeline: Pipeline, splits: int) -> KernelLaunch:
     }
     transposed = isinstance(source, Sliced) and source.along_pixels, gemm.transposed
     types = conv.input.dtype, conv.weights.dtype
-    return pipeline.launch("conv/wgmma/data.cu", types, transposed, tiles * parts, config, params)
+    return pipeline.launch("conv/wgmma/data.cu", types, transposed, blocks, config, params)

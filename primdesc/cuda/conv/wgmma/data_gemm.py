@@ -18,6 +18,7 @@ from primdesc.problems import ConvProblem
 
 INSTRUCTION_K_BYTES = 32
 _L2_BYTES = 50 * 2**20
+_MIN_STAGES_TO_KEEP, _MIN_BUSY_SHARE = 4, 0.95  # on an H200
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,20 @@ class DataGemm:
         copy_width = self.input.width if isinstance(self.input, Sliced) else 0
         return Pipeline(tiling, self.k_bytes, epilogue, device, copy_width)
 
+    def keeping_weights(self, pipeline: Pipeline) -> Pipeline:
+        """With each block's weights kept in shared memory, where that pays. It follows from the channels alone."""
+        taps = taps_by_phase(self.axes)
+        if len(taps) > 1 or self.conv.groups > 1:
+            return pipeline
+        kept = pipeline._replace(kept_steps=taps[0] * self.tap_steps)
+        has_stages = kept.stages >= min(pipeline.stages, _MIN_STAGES_TO_KEEP)
+        return kept if has_stages and self.usable_sms(kept) >= _MIN_BUSY_SHARE * pipeline.device.sm_count else pipeline
+
+    def usable_sms(self, pipeline: Pipeline) -> int:
+        """To keep its weights, a block must meet the same channels in every turn."""
+        sms = pipeline.device.sm_count
+        return sms - sms % self.tiles(pipeline.tiling)[1] if pipeline.kept_steps else sms
+
     def tiles(self, tiling: Tiling) -> tuple[int, int]:
         """Down the pixels, and across the channels of a group."""
         return math.ceil(self.target.width / tiling.m), math.ceil(self.target.channels / tiling.n)
@@ -71,7 +86,8 @@ class DataGemm:
         conv, tiling, taps = self.conv, pipeline.tiling, taps_by_phase(self.axes)
         (down, across), itemsize = self.tiles(tiling), conv.input.dtype.itemsize
         items, mean_steps = down * across * conv.groups * len(taps) * splits, sum(taps) * self.tap_steps / len(taps)
-        turns, columns = math.ceil(items / pipeline.device.sm_count), self.target.channels / across
+        sms = self.usable_sms(pipeline)
+        turns, columns = math.ceil(items / sms), self.target.channels / across
 
         tile_k, weights_bytes = self.k_bytes // itemsize, conv.weights.size * itemsize
         if isinstance(self.input, Sliced):
@@ -83,19 +99,21 @@ class DataGemm:
         if self.transposed:
             weights_rows = slice_loads(self.target.channels) * tile_k / across
             weights_row, tile_offset = slice_channels(self.target.channels), tiling.n * (across > 1)
+        weights_share = 1 / turns if pipeline.kept_steps else 1  # of the tiles, that load them
         straddling = tiling.m * self.input.straddling(tile_k, group_inputs(conv) * (conv.groups > 1))
         return Workload(
             pipeline,
             items,
             math.ceil(mean_steps / splits) if splits > 1 else mean_steps,
-            input_rows + weights_rows,
+            input_rows + weights_share * weights_rows,
             self._memory_bytes(tiling),
             imbalance=max(max(taps) * self.tap_steps - turns * mean_steps, 0) if splits == 1 else 0,
             copies=copies,
-            straddling_rows=straddling + columns * self.weights.straddling(weights_row, tile_offset),
-            rereads=down * ROW_BYTES / (weights_row * itemsize),
+            straddling_rows=straddling + weights_share * columns * self.weights.straddling(weights_row, tile_offset),
+            rereads=weights_share * down * ROW_BYTES / (weights_row * itemsize),
             streamed_bytes=(turns - 1) * weights_bytes * (weights_bytes > _L2_BYTES and splits == 1),
             stored_lines=tiling.m * pipeline.epilogue.lines_a_pixel(columns),
+            idle_sms=pipeline.device.sm_count - sms,
         )
 
     def _memory_bytes(self, tiling: Tiling) -> int:

@@ -62,6 +62,7 @@ class Pipeline(NamedTuple):
     epilogue: Epilogue
     device: DeviceInfo
     copy_width: int = 0  # the elements of the narrowest vector that the producer warps copy, if they copy
+    kept_steps: int = 0  # of B, if a block loads that only once
 
     @property
     def warp_bytes(self) -> int:
@@ -69,14 +70,19 @@ class Pipeline(NamedTuple):
         return self.epilogue.warp_bytes(self.tiling.group_rows * self.tiling.group_columns / SLICE**2)
 
     @property
+    def b_bytes(self) -> int:
+        """A slice of K for B."""
+        return (self.tiling.n + -self.tiling.n % SLICE) * self.k_bytes
+
+    @property
     def stage_bytes(self) -> int:
-        """A slice of K for A and B."""
-        return (self.tiling.m + self.tiling.n + -self.tiling.n % SLICE) * self.k_bytes
+        """A slice of K for A, and for B unless that is kept."""
+        return self.tiling.m * self.k_bytes + (0 if self.kept_steps else self.b_bytes)
 
     @property
     def fixed_bytes(self) -> int:
         """The shared memory beside the stages."""
-        return 4 * self.tiling.consumers * self.warp_bytes + _BARRIER_BYTES
+        return self.kept_steps * self.b_bytes + 4 * self.tiling.consumers * self.warp_bytes + _BARRIER_BYTES
 
     @property
     def stages(self) -> int:
@@ -93,11 +99,11 @@ class Pipeline(NamedTuple):
         path: str,
         types: tuple[DataType, DataType],
         transposed: tuple[bool, bool],
-        items: int,
+        blocks: int,
         config: Mapping[str, Constant],
         params: Mapping[str, Field],
     ) -> KernelLaunch:
-        """The launch of a kernel with `items` tiles of work. `types` and `transposed` are those of A and B."""
+        """The launch of a kernel. `types` and `transposed` are those of A and B."""
         tiling, shared_bytes = self.tiling, self.stages * self.stage_bytes + self.fixed_bytes
         common = {
             "threads": 128 * (tiling.consumers + 1),
@@ -113,6 +119,7 @@ class Pipeline(NamedTuple):
             "a_row_bytes": ROW_BYTES,
             "b_row_bytes": ROW_BYTES,
             "stages": self.stages,
+            "kept_steps": self.kept_steps,
             "warp_bytes": self.warp_bytes,
             "shared_bytes": shared_bytes,
             "copies": self.copy_width > 0,
@@ -128,7 +135,7 @@ class Pipeline(NamedTuple):
             path,
             {**common, **self.epilogue.config, **config},
             dict(members),
-            min(items, self.device.sm_count),
+            blocks,
             ("conv/output.cuh", "conv/sliced.cuh", "conv/wgmma/taps.cuh", "ptx/tma.cuh", "ptx/wgmma.cuh"),
             (wgmma_function(*types, tiling.group_columns, transposed), *self.epilogue.functions),
             shared_bytes,

@@ -191,4 +191,4 @@ def _launch(gemm: _Gemm, pipeline: Pipeline, splits: int, bias: Splits | None) -
     }
     a, b = (not (isinstance(way, Sliced) and way.along_pixels) for way in (gemm.diff_dst, src))
     types, items = (conv.dst.dtype, conv.src.dtype), down * across * conv.groups * splits
-    return pipeline.launch("conv/wgmma/weights.cu", types, (a, b), items, config, params)
+    return pipeline.launch("conv/wgmma/weights.cu", types, (a, b), min(items, pipeline.device.sm_count), config, params)
