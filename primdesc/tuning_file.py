@@ -121,7 +121,7 @@ def _locked() -> Iterator[Path]:
         if _exists(file) and not os.access(file, os.W_OK):
             raise _unusable(file, "is read-only")
         file.parent.mkdir(parents=True, exist_ok=True)
-        with file.with_name(file.name + ".lock").open("a") as lock:
+        with file.with_name(file.name + ".lock").open("a") as lock, contextlib.ExitStack() as stack:
             if sys.platform == "win32":
                 import msvcrt
 
@@ -130,6 +130,7 @@ def _locked() -> Iterator[Path]:
                 import fcntl
 
                 fcntl.flock(lock, fcntl.LOCK_EX)
+                stack.callback(fcntl.flock, lock, fcntl.LOCK_UN)  # closing is not enough if a forked child has it open
             yield file
     except OSError as error:
         raise _unusable(file, f"cannot be updated ({error.strerror})") from None

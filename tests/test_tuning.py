@@ -248,6 +248,17 @@ def test_concurrent_processes_lose_no_entries():
     assert {convolution(card(), batch).query("variant") for batch in batches} == {"cuda:split:8"}
 
 
+def test_the_lock_is_let_go_though_a_forked_child_has_it_open(file, monkeypatch):
+    fcntl = pytest.importorskip("fcntl")
+    flock, inherited = fcntl.flock, []
+    monkeypatch.setattr(fcntl, "flock", lambda lock, how: (inherited.append(os.dup(lock.fileno())), flock(lock, how)))
+    tuning_file.check_usable()
+    with open(f"{file}.lock") as lock:
+        flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)  # raises if it is still held
+    for descriptor in inherited:
+        os.close(descriptor)
+
+
 def test_alternatives_are_what_impl_gives(cpu):
     engine, attr = card(), dnn.Attr(scratchpad="user")
     desc = convolution(engine, attr=attr, impl="cuda:split")
