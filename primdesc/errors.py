@@ -1,8 +1,10 @@
 """The exceptions that primdesc raises, each with oneDNN's name for its status."""
 
+import re
 from typing import ClassVar
 
 _MESSAGE_END = 500  # the characters kept at either end of a long message
+_UNUSUAL = re.compile(r"[^ -~]")
 
 
 class Error(Exception):
@@ -21,7 +23,7 @@ class InvalidArgumentError(Error, ValueError):
         text = super().__str__()
         if len(text) > 2 * _MESSAGE_END:
             text = f"{text[:_MESSAGE_END]} ... {text[-_MESSAGE_END:]}"
-        return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
+        return _UNUSUAL.sub(lambda match: match[0] if match[0].isprintable() else repr(match[0])[1:-1], text)
 
 
 class UnimplementedError(Error, NotImplementedError):

@@ -140,6 +140,23 @@ def test_a_slip_names_its_file_line_and_value(text, words):
         read_list(write(text))
 
 
+@pytest.mark.parametrize(
+    ("pattern", "kept"),
+    [
+        ("dw", ["block_dw"]),
+        (".*dw.*", ["block_dw"]),
+        ("pw|sh", ["block_pw", "shortcut"]),
+        ("dw1", ["dilated"]),
+        ("^g", ["block_dw"]),
+        ("dw|kh1sh2", ["block_dw", "shortcut"]),
+        ("ic8", [""]),
+    ],
+)
+def test_a_key_that_every_problem_has_matches_only_names(pattern, kept):
+    layers = f"g2{CONV}nblock_dw ic4oc6ih7kh1nblock_pw ic4oc6ih7kh1sh2nshortcut {CONV}dh1ndilated ic8oc8ih7kh3"
+    assert [job.problem.name for job in read_list(write(f"--match={pattern} {layers}")).jobs] == kept
+
+
 def test_what_primdesc_lacks_is_skipped_and_counted(capsys):
     write(
         f"""--alg=wino,direct --dt=f32,s4 {CONV}

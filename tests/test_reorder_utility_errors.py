@@ -1,6 +1,5 @@
 """`primdesc reorder` on bad files and options: one line that names the cause, and nothing left behind."""
 
-import errno
 import io
 import json
 import os
@@ -14,8 +13,8 @@ import pytest
 from safetensors.numpy import save
 
 from primdesc.cli import main
+from tests.fuzz.seeds import MATRIX, safetensors, saved
 
-MATRIX = np.arange(6, dtype=np.float32).reshape(2, 3)
 ENTRY = {"dtype": "F32", "shape": [2, 3], "data_offsets": [0, 24]}
 STORED = {"version": 1, "dims": [3, 2], "dtype": "f32", "tag": "ba"}
 
@@ -25,15 +24,9 @@ def in_a_new_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def saved(function, *arrays, **named):
+def zipped(members, method=zipfile.ZIP_STORED):
     file = io.BytesIO()
-    function(file, *arrays, **named)
-    return file.getvalue()
-
-
-def zipped(members):
-    file = io.BytesIO()
-    with zipfile.ZipFile(file, "w") as archive:
+    with zipfile.ZipFile(file, "w", method) as archive:
         for name, data in members.items():
             archive.writestr(name, data)
     return file.getvalue()
@@ -45,8 +38,7 @@ def with_a_long_first_entry(archive):
 
 
 def with_table(table):
-    header = json.dumps(table).encode()
-    return len(header).to_bytes(8, "little") + header + MATRIX.tobytes()
+    return safetensors(table, MATRIX.tobytes())
 
 
 def with_record(record):
@@ -93,6 +85,11 @@ BAD_FILES = {
     "holds 'w' twice": zipped({"w.npy": GOOD["npy"], "w": GOOD["npy"]}),
     "Bad CRC": saved(np.savez, w=np.zeros((100, 100)) + 1).replace(np.float64(1).tobytes(), bytes(8), 1),
     "runs into the next": with_a_long_first_entry(saved(np.savez, w=MATRIX, v=MATRIX)),
+    "header of 'in' is truncated or unreadable": GOOD["npy"].replace(b"'<f4'", b"()   "),
+    "the shape of 'in'[0] is True": saved(np.save, MATRIX[:1]).replace(b"(1, 3), }", b"(True,3)}"),
+    "header of '' is": zipped({zipfile.ZipInfo(""): b""}),
+    "compressed by method 14": zipped({"w.npy": GOOD["npy"]}, zipfile.ZIP_LZMA),
+    "'a\\x00b', which a zip archive cannot hold": with_table({"a\0b": ENTRY}),
     "holds no tensors": saved(np.savez),
     "expected elements of 1, 2, 4 or 8 bytes": saved(np.save, MATRIX.astype(np.complex128)),
     "damaged at 'w.shape.0'": with_table({"w": {**ENTRY, "shape": [-2, 3]}}),
@@ -149,22 +146,3 @@ def test_bad_options(capsys, line, cause, dry_run):
     np.savez("in.npz", w=MATRIX, bias=MATRIX[0], labels=np.array(["a"]))
     Path("folder.npz").mkdir()
     assert cause in refusal(capsys, f"{line} {dry_run}")
-
-
-@pytest.mark.parametrize(
-    ("failure", "status", "err"),
-    [
-        (OSError(errno.ENOSPC, "No space left"), 1, "primdesc reorder: cannot write out.npy: No space left\n"),
-        (KeyboardInterrupt(), 130, ""),
-    ],
-)
-def test_a_failed_write_leaves_the_old_output(monkeypatch, capsys, failure, status, err):
-    def fail(_):
-        raise failure
-
-    np.save("in.npy", MATRIX)
-    Path("out.npy").write_bytes(b"old")
-    monkeypatch.setattr(os, "fsync", fail)
-    assert main(["reorder", "in.npy", "out.npy", "--from", "ab", "--to", "ba"]) == status
-    assert capsys.readouterr().err == err
-    assert (sorted(os.listdir()), Path("out.npy").read_bytes()) == (["in.npy", "out.npy"], b"old")

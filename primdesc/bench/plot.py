@@ -62,16 +62,16 @@ def _draw_panel(panel: Any, title: str, results: Sequence[Result], labelled: boo
     from matplotlib.ticker import LogFormatter
 
     rows = range(len(results))
-    panel.scatter([r.floor_us for r in results], rows, 90, _FLOOR, "|", label="floor")
+    panel.scatter([r.floor_us for r in results], rows, 90, _FLOOR, marker="|", label="floor")
     for peer in dict.fromkeys(result.peer for result in results if result.peer_us):
         raced = [(row, r) for row, r in enumerate(results) if r.peer == peer and r.peer_us]
         places, theirs, ours = zip(*((row, r.peer_us, r.time_us) for row, r in raced), strict=True)
         panel.hlines(places, ours, theirs, "#bbbbbb", zorder=0)
-        panel.scatter(theirs, places, 22, _PEER, "s" if peer != "our f16" else "^", label=peer)
+        panel.scatter(theirs, places, 22, _PEER, marker="s" if peer != "our f16" else "^", label=peer)
         title += f"; {statistics.geometric_mean(r.speedup or 1 for _, r in raced):.2f}x {peer}"
     if logged := [(r.logged_us, row) for row, r in enumerate(results) if r.logged_us]:
-        panel.scatter(*zip(*logged, strict=True), 22, "#009e73", "D", label="in the log")
-    panel.scatter([r.time_us for r in results], rows, 26, _OURS, "o", label="primdesc")
+        panel.scatter(*zip(*logged, strict=True), 22, "#009e73", marker="D", label="in the log")
+    panel.scatter([r.time_us for r in results], rows, 26, _OURS, marker="o", label="primdesc")
 
     panel.set(xscale="log", xlabel="microseconds for one call (less is better)", ylim=(len(results) - 0.4, -0.6))
     panel.xaxis.set_major_formatter("{x:,g}")

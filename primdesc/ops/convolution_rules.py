@@ -1,5 +1,6 @@
 """The one validation behind the six convolution and deconvolution descriptors."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -30,6 +31,7 @@ _TRANSPOSED: Mapping[Direction, Direction] = {
     "backward_data": "forward",
     "backward_weights": "backward_weights",
 }
+_MAX_FOLDED, _MAX_FOLDED_RATIO = 2**22, 1000  # the larger counts
 
 
 @dataclass(frozen=True)
@@ -86,10 +88,23 @@ def validate(request: Request) -> tuple[ConvProblem, Signature, dict[str, Any]]:
     if request.family == "deconvolution":
         swapped = problem.weights.pick((0, 2, 1, 3, 4, 5))
         problem = replace(problem, direction=_TRANSPOSED[direction], src=problem.dst, weights=swapped, dst=problem.src)
+    if problem.direction == "backward_data" and border != "zeros":
+        _check_foldable(bordered, window)
 
     check_implemented(algorithm.short != "winograd", f"algorithm is {algorithm}; only {request.family}_direct exists")
     facts = {"alg_kind": Algorithm(f"{request.family}_direct"), "groups": groups, "padding_mode": border}
     return problem, signature, {**facts, **geo.window_facts(geometry, window)}
+
+
+def _check_foldable(sizes: Ints, window: Window) -> None:
+    """The gradient of a border is gathered from every position of the padding, whether or not a tap reads it."""
+    padded = math.prod(map(sum, zip(sizes, window.pad_begin, window.pad_end, strict=True)))
+    most = max(_MAX_FOLDED, _MAX_FOLDED_RATIO * math.prod(sizes))
+    check(
+        padded <= most,
+        f"padding is {window.pad_begin} and {window.pad_end}, so {sizes} has {padded} positions with its border; "
+        f"expected at most {most}, or padding_mode 'zeros'",
+    )
 
 
 def _channels(request: Request) -> tuple[int, int]:

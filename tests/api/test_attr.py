@@ -1,7 +1,9 @@
 """`Attr` and the post-ops as values, and which primitives take which."""
 
+import json
 import pickle
 
+import pydantic
 import pytest
 
 import primdesc as dnn
@@ -30,6 +32,16 @@ def test_an_attr_is_a_value():
     assert {full_attr(), full_attr(), pickle.loads(pickle.dumps(full_attr()))} == {full_attr()}
     assert full_attr() != dnn.Attr()
     assert dnn.Attr(scales={"src": 0, "dst": 0}) == dnn.Attr(scales={"dst": 0, "src": 0})
+
+
+@pytest.mark.parametrize("bound", [float("inf"), float("-inf"), 0.1])
+def test_an_attr_survives_the_json_of_a_users_model(bound):
+    class Layer(pydantic.BaseModel):
+        attr: dnn.Attr
+
+    layer = Layer(attr=dnn.Attr(post_ops=[dnn.Eltwise("clip", bound, bound), dnn.Sum(bound)]))
+    assert Layer.model_validate_json(layer.model_dump_json()) == layer
+    assert Layer.model_validate(json.loads(json.dumps(layer.model_dump(mode="json"), allow_nan=False))) == layer
 
 
 def test_an_attr_copies_what_it_is_given():

@@ -1,0 +1,1 @@
+"""A seeded mutation fuzzer for everything that primdesc parses. `python -m tests.fuzz` is the long run."""
