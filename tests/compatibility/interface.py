@@ -1,0 +1,120 @@
+"""The public interface as data: each name with its parameters, and each command with its flags.
+
+To pin a release: python -m tests.compatibility.interface > tests/samples/interface_VERSION.json
+"""
+
+import argparse
+import enum
+import importlib
+import inspect
+import json
+import re
+import typing
+from pathlib import Path
+
+from primdesc import cli
+
+MODULES = ["primdesc", "primdesc.functional", "primdesc.layouts", "primdesc.bench", "primdesc.torch"]
+
+
+def parameters(function):
+    """As in a `def`, without annotations. The keys of an unpacked `TypedDict` are listed too."""
+    listed, is_positional = [], True
+    for each in inspect.signature(function).parameters.values():
+        if each.kind >= each.VAR_POSITIONAL and is_positional:
+            listed.append("*args" if each.kind is each.VAR_POSITIONAL else "*")
+            is_positional = False
+        if each.kind is each.VAR_KEYWORD and typing.get_origin(each.annotation) is typing.Unpack:
+            listed += [f"{key}=..." for key in typing.get_args(each.annotation)[0].__annotations__]
+        elif each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD) and each.name != "self":
+            listed.append(each.name + ("" if each.default is each.empty else f"={each.default!r}"))
+    return [] if listed == ["*"] else listed
+
+
+def _members(kind):
+    """Those that our own classes give it, with None for what is not called."""
+    if issubclass(kind, enum.Enum):
+        return {f"{member.name} == {member.value!r}": None for member in kind}
+    if issubclass(kind, Exception):
+        return {f"status == {kind.status!r}": None, **{f"is a {base.__name__}": None for base in kind.__mro__[1:-2]}}
+    ours = [base for base in kind.__mro__ if base.__module__.startswith("primdesc")]
+    names = {name for base in ours for name in (*vars(base), *inspect.get_annotations(base)) if name[0] != "_"}
+    found = {name: getattr(kind, name, None) for name in sorted(names)}
+    return {name: parameters(value) if callable(value) else None for name, value in found.items()}
+
+
+def _call(value):
+    """A layer that inherits its arguments from PyTorch has those of whichever version is installed."""
+    if not inspect.isclass(value):
+        return parameters(value) if callable(value) else None
+    if issubclass(value, enum.Enum | Exception) or getattr(value.__init__, "__module__", "").startswith("torch"):
+        return None
+    return parameters(value.__init__ if inspect.isfunction(value.__init__) else value)
+
+
+def of_module(name):
+    """Every exported name and its members."""
+    module, found = importlib.import_module(name), {}
+    for export in module.__all__:
+        value = getattr(module, export)
+        found[f"{name}.{export}"] = _call(value)
+        if inspect.isclass(value):
+            found |= {f"{name}.{export}.{member}": listed for member, listed in _members(value).items()}
+    return found
+
+
+def of_commands():
+    """A flag is like a keyword, whose name shows whether it takes a value, and which."""
+    found = {}
+    for name, module in cli._COMMANDS.items():
+        parser = argparse.ArgumentParser(add_help=False)
+        module.add_arguments(parser)
+        listed = [f"{action.metavar}{action.nargs or ''}" for action in parser._actions if not action.option_strings]
+        listed.append("*")
+        for action in parser._actions:
+            values = action.choices or [{0: "", None: "VALUE"}.get(action.nargs, f"VALUE{action.nargs}")]
+            default = "" if action.required else f"={action.default!r}"
+            listed += [f"{flag} {value}".strip() + default for flag in action.option_strings for value in values]
+        found[f"$ primdesc {name}"] = listed
+    return found
+
+
+def breaks(pinned, current):
+    """What would stop, or change, a program that was written against `pinned`."""
+    found = []
+    for name, old in pinned.items():
+        if name not in current or (old is None) != (current[name] is None):
+            found.append(f"{name} is gone")
+        elif old is not None and not _serves(current[name], old):
+            found.append(f"{name} took ({', '.join(old)}), and takes ({', '.join(current[name])})")
+    return found
+
+
+def _serves(new, old):
+    def positional(listed):
+        names = [each.partition("=")[0] for each in listed]
+        return names[: names.index("*")] if "*" in names else names[: [*names, "*args"].index("*args") + 1]
+
+    names = {each.partition("=")[0] for each in new}
+    return (
+        positional(new)[: len(positional(old))] == positional(old)
+        and all(each in new or each in names or each == "*" for each in old)  # one that was required may get a default
+        and all("=" in each or each in old or each[0] == "*" for each in new)
+    )
+
+
+def _is_promised(name, manual):
+    """A member of a class is public if the manual names it. What describes itself, such as a status, always is."""
+    is_export = name.rpartition(".")[0] in MODULES or " " in name
+    return is_export or name.rpartition(".")[2] in manual
+
+
+if __name__ == "__main__":
+    root = Path(__file__).parents[2]
+    code = re.findall(r"```.*?```|`[^`]+`", "".join(page.read_text() for page in root.glob("docs/*.md")), re.S)
+    words = set(re.findall(r"\w+", " ".join(code)))
+    everything = {name: listed for part in (*map(of_module, MODULES), of_commands()) for name, listed in part.items()}
+    lines = [
+        f"{json.dumps(name)}: {json.dumps(value)}" for name, value in everything.items() if _is_promised(name, words)
+    ]
+    print("{\n" + ",\n".join(lines) + "\n}")
