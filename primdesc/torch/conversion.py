@@ -17,6 +17,8 @@ from primdesc.values import as_bool, show
 
 Race = tuple[Cost, Cost]  # PyTorch's, and ours
 
+_TURNS = 3  # of the whole model
+
 
 def convert(model: Any, example: Any = None, only_if_faster: bool = True) -> Report:
     """Make the convolution, pooling and softmax layers of `model` run on primdesc, in place.
@@ -143,13 +145,17 @@ def _spare_the_host(model: Any, example: Any, races: Mapping[Any, Race], reasons
     doubtful = [layer for layer, (theirs, ours) in races.items() if type(layer) in THEIRS and max(ours) > max(theirs)]
     if not doubtful:
         return
-    try:
-        with_them = measuring.model_seconds(model, example)
+
+    def seconds(ours: bool) -> float:
+        for layer in doubtful:
+            _set_class(layer, ours)
+        return measuring.model_seconds(model, example)
+
+    try:  # in turns, as the host's speed drifts
+        with_them, without = map(min, zip(*[(seconds(True), seconds(False)) for _ in range(_TURNS)], strict=True))
+        pays = with_them < without
     except RuntimeError:  # no step without a trace is possible, as with reentrant checkpoints; the device decides
-        return
-    for layer in doubtful:
-        _set_class(layer, ours=False)
-    pays = with_them < measuring.model_seconds(model, example)
+        pays = True
     for layer in doubtful:
         _set_class(layer, ours=pays)
         if not pays:

@@ -96,13 +96,22 @@ def _save(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
     ctx.geometry = inputs[-len(_NO_GRADIENTS) :]
 
 
+def _eager_forward(ctx: Any, input: Tensor, weight: Tensor, bias: Tensor, *geometry: Any) -> Tensor:
+    """It also saves the weights that it had to cast, which spares the backward pass a launch."""
+    cast = () if weight.dtype == input.dtype else (weight.to(input.dtype),)
+    ctx.save_for_backward(input, weight, *cast)
+    ctx.geometry = geometry
+    return _forward(input, cast[0] if cast else weight, bias, *geometry)
+
+
 def _forward_gradient(ctx: Any, gradient: Tensor) -> tuple[Tensor, ...]:
-    (input, weight), geometry = ctx.saved_tensors, ctx.geometry
+    (input, weight, *cast), geometry = ctx.saved_tensors, ctx.geometry
     needs_input, needs_weight, needs_bias = ctx.needs_input_grad[:3]
     gradient = dense(gradient, geometry[_CHANNELS_LAST])
     of_input = of_weight = of_bias = None
     if needs_input:
-        of_input = backward_data(gradient, weight, input.shape, *geometry)
+        weights = cast[0] if cast and not torch.is_grad_enabled() else weight  # a second derivative needs the leaf
+        of_input = backward_data(gradient, weights, input.shape, *geometry)
     if needs_weight:
         of_weight, of_bias = backward_weights(gradient, input, weight, needs_bias, *geometry)
     elif needs_bias:
@@ -175,7 +184,7 @@ def _cast(input: Tensor, *rest: Any) -> tuple[Any, ...]:
 
 forward = Operator(
     f"convolution(Tensor input, Tensor weight, Tensor? bias, {_GEOMETRY}) -> Tensor",
-    *(_forward, _fake_forward, _save, _forward_gradient),
+    *(_forward, _fake_forward, _save, _forward_gradient, _eager_forward),
 )
 backward_data = Operator(
     f"convolution_backward_data(Tensor gradient, Tensor weight, SymInt[] input_shape, {_GEOMETRY}) -> Tensor",

@@ -1,5 +1,6 @@
 """Differentiable functions with the arguments of `torch.nn.functional`, for any number of spatial axes."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,6 +11,7 @@ import torch.nn.functional as nn_functional
 import primdesc as dnn
 from primdesc.errors import InvalidArgumentError, check
 from primdesc.functional import complex_numbers
+from primdesc.functional.arrays import is_channels_last
 from primdesc.functional.convolution import Options, as_post_op
 from primdesc.functional.pooling import flat_indices, window
 from primdesc.functional.softmaxes import implicit_dim
@@ -73,34 +75,50 @@ def conv_transpose(
 
 
 def _convolve(input: Tensor, weight: Tensor, bias: Tensor, *options: Any) -> Tensor:
-    stride, padding, dilation, groups, output_padding, padding_mode = options
     _check_tensor(input, "input")
     _check_tensor(weight, "weight")
     if bias is not None:
         _check_tensor(bias, "bias")
-    rank, transposed = spatial_rank(input.shape, weight.shape), output_padding is not None
-    if input.ndim == rank + 1:
+    if input.ndim == weight.ndim - 1 and 3 <= weight.ndim <= 5:
         return _convolve(input[None], weight, bias, *options)[0]
+    form = input.shape, input.stride(), weight.shape, weight.stride(), *options
+    try:
+        geometry, zeros = _geometry(*form) if torch.compiler.is_compiling() else _remembered_geometry(*form)
+    except TypeError:  # an option is a list, or a size is symbolic
+        geometry, zeros = _geometry(*form)
     if input.is_complex() or weight.is_complex():
         with torch.autocast(input.device.type, enabled=False):
             return complex_numbers.convolve(
-                lambda *real: _convolve(*real, *options), input, weight, bias, transposed, None
+                lambda *real: _convolve(*real, *options), input, weight, bias, geometry.transposed, None
             )
 
-    stride, dilation = per_axis(stride, rank, "stride"), per_axis(dilation, rank, "dilation")
-    begin, end = _padding(padding, input.shape[2:], weight.shape[2:], stride, dilation, transposed)
-    if transposed:
-        zeros, extra = split_output_padding(per_axis(output_padding, rank, "output_padding"), stride, dilation)
-        end = tuple([pad - more for pad, more in zip(end, extra, strict=True)])
-        if any(zeros):
-            input = nn_functional.pad(input, [pad for count in reversed(zeros) for pad in (0, count)])
-    # As in PyTorch, either tensor asks for channels last.
-    channels_last = has_channels_last(input) or has_channels_last(weight)
+    if zeros:
+        input = nn_functional.pad(input, zeros)
     dtype = autocast_type(input)
     if dtype is not None and dtype != input.dtype:
-        input = input.to(dtype, memory_format=memory_format(input, channels_last))
-    geometry = stride, begin, end, dilation, groups, transposed, padding_mode, channels_last
-    return convolution.forward(dense(input, channels_last), weight, bias, *geometry)
+        input = input.to(dtype, memory_format=memory_format(input, geometry.channels_last))
+    return convolution.forward(dense(input, geometry.channels_last), weight, bias, *geometry)
+
+
+def _geometry(
+    shape: Sequence[int], strides: Sequence[int], kernel: Sequence[int], kernel_strides: Sequence[int], *options: Any
+) -> tuple[convolution.Geometry, tuple[int, ...]]:
+    """For an input and a weight of these forms. With it, the zeros to pad the input with first, if any."""
+    stride, padding, dilation, groups, output_padding, padding_mode = options
+    rank, transposed = spatial_rank(shape, kernel), output_padding is not None
+    stride, dilation = per_axis(stride, rank, "stride"), per_axis(dilation, rank, "dilation")
+    begin, end = _padding(padding, shape[2:], kernel[2:], stride, dilation, transposed)
+    zeros: tuple[int, ...] = ()
+    if transposed:
+        counts, extra = split_output_padding(per_axis(output_padding, rank, "output_padding"), stride, dilation)
+        end = tuple([pad - more for pad, more in zip(end, extra, strict=True)])
+        zeros = tuple([pad for count in reversed(counts) for pad in (0, count)]) if any(counts) else ()
+    # As in PyTorch, either tensor asks for channels last.
+    channels_last = rank > 1 and (is_channels_last(shape, strides) or is_channels_last(kernel, kernel_strides))
+    return convolution.Geometry(stride, begin, end, dilation, groups, transposed, padding_mode, channels_last), zeros
+
+
+_remembered_geometry = functools.lru_cache(maxsize=4096, typed=True)(_geometry)
 
 
 def _padding(

@@ -164,5 +164,5 @@ def model_seconds(model: Any, example: Any) -> float:
         torch.cuda.synchronize()
         return (time.perf_counter() - start) / calls
 
-    turn(2)
-    return min(turn(_CALLS) for _ in range(_TURNS))
+    turn(1)
+    return turn(_CALLS)

@@ -19,7 +19,8 @@ class Operator:
     """`torch.ops.primdesc.<name>`. Calling this object leaves the dispatcher out wherever nothing is tracing.
 
     `kernel` computes, and `fake` gives empty outputs with the same shapes and strides. `save(ctx, inputs, output)` and
-    `backward(ctx, *gradients)` are as in an `autograd.Function`.
+    `backward(ctx, *gradients)` are as in an `autograd.Function`. `eager(ctx, *inputs)`, if given, stands in for
+    `kernel` and `save` together where nothing is tracing.
     """
 
     def __init__(
@@ -29,6 +30,7 @@ class Operator:
         fake: Callable[..., Any],
         save: Callable[..., None],
         backward: Callable[..., Any],
+        eager: Callable[..., Any] | None = None,
     ) -> None:
         name = schema.partition("(")[0]
         _LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
@@ -44,7 +46,7 @@ class Operator:
             save(ctx, inputs, output)
             return output
 
-        methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
+        methods = {"forward": staticmethod(eager or forward), "backward": staticmethod(backward)}
         function: Any = type("Primdesc" + name.title().replace("_", ""), (torch.autograd.Function,), methods)
         engine_side: Any = super(torch.autograd.Function, function)  # past a wrapper that only transforms need
         self._apply = engine_side.apply

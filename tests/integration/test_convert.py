@@ -1,6 +1,7 @@
 """`primdesc.torch.convert`. Where a decision depends on times, the test supplies them."""
 
 import copy
+import itertools
 import pickle
 
 import pytest
@@ -99,7 +100,7 @@ def test_a_layer_that_wins_only_on_the_device_must_speed_up_the_model(gpu, monke
     layer, x = nn.Conv2d(8, 8, 1).cuda(), torch.randn(1, 8, 4, 4, device="cuda")
     assert measuring.model_seconds(layer, x) > 0
     scripted_times(monkeypatch, ((30, 40), (10, 90)))
-    monkeypatch.setattr(measuring, "model_seconds", lambda *_, times=iter(seconds): next(times))  # noqa: B008
+    monkeypatch.setattr(measuring, "model_seconds", lambda *_, times=itertools.cycle(seconds): next(times))  # noqa: B008
     assert P.convert(layer, x).swapped == swapped
 
 

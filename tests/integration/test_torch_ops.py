@@ -124,6 +124,18 @@ def test_autocast_gives_pytorchs_types_and_f32_gradients(torch_device):
     torch.testing.assert_close(*gradients, rtol=2e-2, atol=0.5)
 
 
+def test_a_second_derivative_reaches_weights_that_were_cast(torch_device):
+    x, w = (random(*shape, device=torch_device) for shape in ((2, 8, 9, 9), (16, 8, 3, 3)))
+
+    def of_weights(conv):
+        with torch.autocast(torch_device, torch.bfloat16):
+            result = conv(x, w)
+        (of_input,) = torch.autograd.grad(result.float().sum(), x, create_graph=True)
+        return torch.autograd.grad(of_input.sum(), w)
+
+    torch.testing.assert_close(of_weights(P.conv), of_weights(T.conv2d), rtol=2e-2, atol=0)
+
+
 @pytest.mark.parametrize("input_last", [False, True])
 @pytest.mark.parametrize("weight_last", [False, True])
 @pytest.mark.parametrize("channels", [1, 3])
