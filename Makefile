@@ -1,5 +1,6 @@
 # `make demo` classifies a photograph (options go in ARGS), and `make test` lints, type-checks and tests.
-# Each sets up a virtual environment of its own.
+# `make sanitize` runs compute-sanitizer over every kernel, and needs a GPU and the CUDA toolkit.
+# They set up their own virtual environments.
 
 PYTHON ?= python3
 
@@ -15,7 +16,7 @@ demo_extras := examples$(if $(CUDA),$(comma)$(CUDA))
 # The tests compile every kernel, so they need the compiler even with no GPU.
 test_extras := test,$(or $(CUDA),nvrtc)
 
-.PHONY: demo test clean
+.PHONY: demo test sanitize clean
 
 demo: .venv-demo/installed-$(demo_extras)
 	.venv-demo/bin/python examples/resnet.py $(ARGS)
@@ -25,6 +26,9 @@ test: .venv-test/installed-$(test_extras)
 	.venv-test/bin/ruff format --check .
 	.venv-test/bin/mypy
 	.venv-test/bin/pytest --numprocesses=auto --maxprocesses=8 $(ARGS)
+
+sanitize: .venv-demo/installed-$(demo_extras)
+	.venv-demo/bin/python -m tests.sanitize $(ARGS)
 
 clean:
 	rm -rf .venv-demo .venv-test .hypothesis .mypy_cache .pytest_cache .ruff_cache build dist

@@ -6,9 +6,9 @@ import sys
 from collections.abc import Sequence
 
 import primdesc as dnn
-from primdesc.cli import bench, explain, info, reorder
+from primdesc.cli import bench, explain, info, reorder, verify
 
-_COMMANDS = {"bench": bench, "explain": explain, "info": info, "reorder": reorder}
+_COMMANDS = {"bench": bench, "explain": explain, "info": info, "reorder": reorder, "verify": verify}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -11,10 +11,9 @@ import numpy as np
 
 import primdesc as dnn
 from primdesc.backend import Buffer
-from primdesc.cpu.backend import CpuBackend
+from primdesc.cuda import planning
 from primdesc.cuda.compiler import KERNELS
 from primdesc.cuda.device import DeviceInfo
-from primdesc.cuda.implementations import IMPLEMENTATIONS
 from primdesc.cuda.program import Program
 
 SHIM = Path(__file__).with_name("shim")
@@ -33,13 +32,12 @@ int run_grid(const void* params, unsigned blocks, unsigned threads, unsigned sha
 """
 
 
-@functools.cache
-def build_for_host(kernel):
+def compile_for_host(kernel, library, kernels=KERNELS):
+    """Write a shared library. `kernels` is the folder of sources."""
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "generated.cuh").write_text(kernel.generated)
         source = Path(folder, "main.cpp")
         source.write_text(RUN_GRID.format(path=kernel.path, entry=kernel.entry))
-        library = Path(folder, hashlib.sha256(repr(kernel).encode()).hexdigest() + ".so")
         options = ["-std=c++17", "-O1", "-w", "-shared", "-fPIC", "-ffp-contract=off", "-fvisibility=hidden"]
         options += [
             "-Wno-psabi",
@@ -48,18 +46,36 @@ def build_for_host(kernel):
             "-fsanitize=alignment",
             "-fsanitize-undefined-trap-on-error",
         ]  # as a GPU does
-        includes = [f"-I{path}" for path in (folder, SHIM, KERNELS)]  # the shim's ptx/ hides the real one
+        includes = [f"-I{path}" for path in (folder, SHIM, kernels)]  # the shim's ptx/ hides the real one
         subprocess.run(["g++", *options, *includes, source, "-o", library], check=True)
-        run_grid = ctypes.CDLL(str(library)).run_grid
+
+
+def entry_of(library):
+    run_grid = ctypes.CDLL(str(library)).run_grid
     run_grid.argtypes = ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint, ctypes.c_uint
     return run_grid
+
+
+def digest(kernel):
+    return hashlib.sha256(repr(kernel).encode()).hexdigest()
+
+
+@functools.cache
+def build_for_host(kernel):
+    with tempfile.TemporaryDirectory() as folder:
+        library = Path(folder, digest(kernel) + ".so")
+        compile_for_host(kernel, library)
+        return entry_of(library)
 
 
 class HostLoader:
     """Runs kernels, with the very params that a GPU would get, on host memory."""
 
+    def __init__(self, build=build_for_host):
+        self._build = build
+
     def load(self, kernel, binaries):
-        return hashlib.sha256(repr(kernel).encode()).hexdigest(), b"host", build_for_host(kernel)
+        return digest(kernel), b"host", self._build(kernel)
 
     def launcher(self, launches):
         def work():
@@ -74,14 +90,8 @@ class HostLoader:
         return Buffer(array.ctypes.data, len(data), array)
 
 
-class PlanningBackend(CpuBackend):
-    """Host memory, with the GPU's implementations for `device`."""
-
-    def __init__(self, device):
-        self.device = device
-
-    def implementations(self, problem):
-        return IMPLEMENTATIONS[type(problem)]
+class PlanningBackend(planning.PlanningBackend):
+    """It can also run its plans."""
 
     def build(self, plan, binaries):
         return Program(plan, HostLoader(), binaries)

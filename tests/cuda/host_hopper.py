@@ -1,4 +1,4 @@
-"""The wgmma GEMMs on the host, over models of TMA, mbarriers and wgmma in tests/cuda/shim/.
+"""The wgmma kernels on the host, over models of TMA, mbarriers and wgmma in tests/cuda/shim/.
 
 Copies and products are done at once, so this proves layouts, index maths and the counts of barriers, but no ordering.
 """
@@ -33,9 +33,11 @@ def _aligned(params):
     return copy
 
 
-class _Loader(HostLoader):
+class HopperLoader(HostLoader):
     def load(self, kernel, binaries):
-        return super().load(kernel._replace(generated=_INSTRUCTION.sub(_call_the_model, kernel.generated)), binaries)
+        generated, calls = _INSTRUCTION.subn(_call_the_model, kernel.generated)
+        model = '#include "ptx/wgmma.cuh"\n' if calls else ""
+        return super().load(kernel._replace(generated=model + generated), binaries)
 
     def launcher(self, launches):
         return super().launcher([(run_grid, launch, _aligned(params)) for run_grid, launch, params in launches])
@@ -54,7 +56,7 @@ class _Loader(HostLoader):
 
 class _Backend(PlanningBackend):
     def build(self, plan, binaries):
-        return Program(plan, _Loader(), binaries)
+        return Program(plan, HopperLoader(), binaries)
 
 
 def assert_the_driver_accepts(spec):

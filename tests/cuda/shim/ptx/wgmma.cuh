@@ -5,14 +5,22 @@
 
 namespace ptx {
 
+template <int RowBytes> u64 descriptor_base(u32 address) {
+  return address >> 4 | u64(RowBytes == 128 ? 1 : RowBytes == 64 ? 2 : RowBytes == 32 ? 3 : 0) << 62;
+}
+
 // The 32 bytes along K of one row of A or column of B.
 template <typename T, bool Transposed, typename Sum> void read_terms(Sum* terms, u64 descriptor, u32 outer) {
   const auto field = [&](int bit) -> u32 { return (descriptor >> bit & 0x3FFF) << 4; };
-  const u32 row_bytes = 256 >> (descriptor >> 62);
+  const u32 row_bytes = descriptor >> 62 ? 256 >> (descriptor >> 62) : 16;
   for (u32 k = 0; k < 32 / sizeof(T); ++k) {
     const u32 row = Transposed ? k : outer;
     const u32 in_row = Transposed ? 2 * outer / row_bytes * field(16) + 2 * outer % row_bytes : k * sizeof(T);
-    const u32 byte = field(0) + row / 8 * field(32) + row % 8 * row_bytes + in_row;
+    u32 byte = field(0) + row / 8 * field(32) + row % 8 * row_bytes + in_row;
+    if (row_bytes == 16) {  // with no swizzle, the two distances are those between squares of 8 rows by 16 bytes
+      const u32 in_square = row % 8 * 16 + (Transposed ? 2 * outer : k * sizeof(T)) % 16;
+      byte = field(0) + outer / 8 * field(32) + k * sizeof(T) / 16 * field(16) + in_square;
+    }
     terms[k] = ::widen<Sum>(*reinterpret_cast<const T*>(memory + (byte ^ (byte >> 3 & row_bytes - 16))));
   }
 }

@@ -1,0 +1,97 @@
+"""Check every GPU implementation and tiling against the CPU engine, on random problems."""
+
+import argparse
+import json
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import primdesc as dnn
+from primdesc.errors import check
+from primdesc.values import as_int, show
+
+if TYPE_CHECKING:  # they import every planner, which the other commands should not wait for
+    from primdesc.verify.report import Report
+    from primdesc.verify.survey import Planned
+    from primdesc.verify.target import Target
+
+_OPERATIONS = ("convolution", "pooling", "softmax", "reorder")
+_MAX_DEFAULT_JOBS = 32
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """The options."""
+    add = parser.add_argument
+    add("--seed", type=int, default=0, help="each seed draws other types, layouts and post-ops (default: 0)")
+    add("--only", choices=_OPERATIONS, action="append", help="this operation alone; it may be repeated")
+    add("--replay", metavar="PROBLEM", help="run one problem, as a failure prints it")
+    add("--impl", help="run only this implementation or tiling, such as cuda:halo")
+    add("--gpu", type=int, default=0, metavar="INDEX", help="which GPU (default: 0)")
+    add("--jobs", type=int, metavar="N", help="processes that plan and compile (default: one for each core)")
+    add("--shrink", type=int, default=30, metavar="SECONDS", help="the time for shrinking a failure (default: 30)")
+    add("--json", type=Path, metavar="FILE", help="write the counts of each tiling, and every failure, there")
+
+
+def run(options: argparse.Namespace) -> int:
+    """The status is 1 for any failure, and where there is no GPU to check."""
+    from primdesc.verify import survey
+    from primdesc.verify.campaign import Campaign
+    from primdesc.verify.regimes import all_series
+    from primdesc.verify.report import Report
+    from primdesc.verify.trial import Trial
+    from primdesc.verify.workers import Workers
+
+    jobs = min(os.cpu_count() or 1, _MAX_DEFAULT_JOBS) if options.jobs is None else as_int(options.jobs, "--jobs", 1)
+    shrink_seconds = as_int(options.shrink, "--shrink", low=0)
+    replayed = None if options.replay is None else Trial.model_validate_json(options.replay)
+    check(not (replayed and options.only), "both --replay and --only are given; expected only one")
+    target = _target(options.gpu)
+    report = Report(target.name, None if replayed else options.seed)
+    _save(report, options.json, mode="a")  # to refuse a bad path before the work
+
+    def plan(workers: Workers) -> Sequence[Sequence["Planned"]]:
+        if replayed:
+            return _selected([[survey.planned(target.planner(), replayed)]], options.impl)
+        surveys = [workers.gather(survey.survey, target.planner, s) for s in all_series(options.seed, options.only)]
+        return _selected([done.result() for done in surveys], options.impl)
+
+    for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):  # the workers fill the cores as they are
+        os.environ.setdefault(name, "1")
+    Campaign(target, report, jobs, 0 if replayed else shrink_seconds).run(plan)
+    print(report.table())
+    _save(report, options.json)
+    return 1 if report.failures else 0
+
+
+def _target(index: int) -> "Target":
+    from primdesc.verify.target import gpu_target
+
+    try:
+        return gpu_target(index)
+    except dnn.DeviceError as error:
+        raise dnn.DeviceError(
+            f"nothing was checked, as this command compares a GPU with the CPU, and {error}"
+        ) from None
+
+
+def _selected(all_series: Sequence[Sequence["Planned"]], impl: str | None) -> Sequence[Sequence["Planned"]]:
+    if impl is None:
+        return all_series
+    chosen = [[each.only(impl) for each in series] for series in all_series]
+    chosen = [[each for each in series if each.executions or each.error] for series in chosen]
+    names = sorted({e.implementation for series in all_series for each in series for e in each.executions})
+    check(
+        any(chosen), f"--impl is {show(impl)}, which runs none of this; expected {', '.join(names)} or a tiling of one"
+    )
+    return chosen
+
+
+def _save(report: "Report", path: Path | None, mode: str = "w") -> None:
+    if path is None:
+        return
+    try:
+        with path.open(mode, encoding="utf-8") as file:
+            file.write(json.dumps(report.as_json(), indent=2) + "\n" if mode == "w" else "")
+    except OSError as error:
+        raise dnn.InvalidArgumentError(f"{path}: {error.strerror}") from None

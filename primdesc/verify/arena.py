@@ -1,0 +1,116 @@
+"""`Arena`: all the arguments of a trial in one run of bytes, so that one comparison sees every stray write.
+
+Guard bytes lie between the arguments. Those, the gaps of views, the padding of blocks, outputs and the scratchpad all
+start as poison, which is NaN in every float type, so that a stray read spoils a result.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import primdesc as dnn
+from primdesc.backend import Buffer
+from primdesc.dtypes import Array, DataType
+from primdesc.errors import check
+from primdesc.problems import Ints
+from primdesc.verify.inputs import inputs_of
+from primdesc.verify.trial import Trial
+
+ALIGNMENT = 256
+GUARD_BYTES = 1024
+MAX_BYTES = 2**30
+_NAN_BYTE = 0xFF
+_JUNK_BYTE = 0x5A  # for outputs: a stray NaN would not show among NaN. In an integer type it is far from any value.
+
+
+class Slot(NamedTuple):
+    """Where an argument lies in the arena."""
+
+    desc: dnn.MemoryDesc
+    first: int  # the byte of its first element
+    is_output: bool
+
+    @property
+    def start(self) -> int:
+        """Where its buffer starts."""
+        return self.first - self.desc.offset0 * self.desc.dtype.itemsize
+
+    @property
+    def end(self) -> int:
+        """Where its last element ends."""
+        return self.first + self.desc.span_bytes
+
+    def elements(self, image: Array) -> Array:
+        """Its part of an arena's bytes as a flat array of its type, which `offsets` indexes."""
+        return image[self.first : self.end].view(self.desc.dtype.numpy)
+
+    def offsets(self, dims: Ints | None = None) -> Array:
+        """The offset of each element, or with `padded_dims` of the padding too."""
+        tensor = self.desc.as_tensor("")
+        indices: Any = np.ix_(*map(np.arange, dims or self.desc.dims))
+        return np.asarray(sum(tensor.offset_along(axis, index) for axis, index in enumerate(indices)))
+
+
+def slots_of(trial: Trial, desc: dnn.PrimitiveDesc) -> dict[str, Slot]:
+    """A place for each argument but the scratchpad, whose size depends on the plan."""
+    arguments = {name: argument for name, argument in desc.resolved.arguments.items() if name != "scratchpad"}
+    shared: tuple[str, ...] = ()
+    if trial.in_place:
+        output = arguments[trial.in_place].may_be if trial.in_place in arguments else None
+        check(output, f"in_place is {trial.in_place!r}; expected an input that may be the output")
+        shared = str(output), trial.in_place
+
+    slots: dict[str, Slot] = {}
+    end = 0
+    for names in dict.fromkeys(shared if name in shared else (name,) for name in arguments):
+        tensors = [arguments[name].desc for name in names]
+        # In place there may be two types, and the first element of both is at one address.
+        widest, lead = max(t.dtype.itemsize for t in tensors), max(t.offset0 for t in tensors)
+        first = _aligned(end + GUARD_BYTES) + (trial.shift_of(names[0]) + lead) * widest
+        slots |= {name: Slot(arguments[name].desc, first, arguments[name].is_output) for name in names}
+        end = first + max(tensor.span_bytes for tensor in tensors)
+    check(end <= MAX_BYTES, f"the arguments take {end} bytes; expected at most {MAX_BYTES}")
+    return slots
+
+
+class Arena:
+    """The bytes before a run, and the running of any plan of the trial on a copy of them."""
+
+    def __init__(self, trial: Trial, desc: dnn.PrimitiveDesc) -> None:
+        self.slots, self.values = slots_of(trial, desc), inputs_of(trial, desc)
+        self.image = np.full(_aligned(max(slot.end for slot in self.slots.values()) + GUARD_BYTES), _NAN_BYTE, np.uint8)
+        for slot in self.slots.values():
+            if slot.is_output or slot.desc.dtype.is_integer:
+                self.image[slot.start - GUARD_BYTES // 2 : slot.end + GUARD_BYTES // 2] = _JUNK_BYTE
+            if slot.is_output and not slot.desc.dtype.is_integer:
+                slot.elements(self.image)[slot.offsets(slot.desc.padded_dims)] = np.nan
+        for name, values in self.values.items():
+            self.slots[name].elements(self.image)[self.slots[name].offsets()] = values
+        arguments = desc.resolved.arguments
+        self.numbers = {n: v.item() for n, v in self.values.items() if trial.numbers and arguments[n].takes_number}
+
+    def run(self, desc: dnn.PrimitiveDesc) -> tuple[Array, bool]:
+        """The bytes after one execution, and whether it kept within its scratchpad."""
+        slots, size, guard = dict(self.slots), self.image.size, np.full(GUARD_BYTES, _JUNK_BYTE, np.uint8)
+        scratchpad = desc.scratchpad_desc
+        if not scratchpad.is_zero:
+            slots["scratchpad"] = Slot(scratchpad, size, True)
+        image = np.concatenate([self.image, np.full(scratchpad.nbytes, _NAN_BYTE, np.uint8), guard])
+        engine, primitive, stream = desc.engine, dnn.Primitive(desc), dnn.Stream(desc.engine)
+
+        def execute(copy: Buffer) -> None:  # plain copies go in and out, as a reorder is among the things on trial
+            on_host, flat = Buffer(image.ctypes.data, image.size, image), engine.backend.flat_array(copy, DataType.u8)
+            memories = {
+                name: dnn.Memory(slot.desc, engine, flat[slot.start : slot.end]) for name, slot in slots.items()
+            }
+            stream.queue.copy(copy, on_host)
+            primitive.execute(stream, **(memories | self.numbers))
+            stream.queue.copy(on_host, copy)
+            stream.wait()
+
+        stream.queue.with_temporary(image.size, execute)
+        return image[:size], np.array_equal(image[-GUARD_BYTES:], guard)
+
+
+def _aligned(offset: int) -> int:
+    return offset + -offset % ALIGNMENT

@@ -1,0 +1,125 @@
+"""A whole run. Every core plans and compiles, and a few processes execute each series as its kernels become ready."""
+
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
+from typing import Any
+
+from tqdm import tqdm
+
+from primdesc.cuda.plan import Kernel
+from primdesc.verify import check, survey
+from primdesc.verify.report import Failure, Report
+from primdesc.verify.shrink import shrink
+from primdesc.verify.survey import Planned
+from primdesc.verify.target import Target
+from primdesc.verify.trial import Trial
+from primdesc.verify.workers import WorkerFailed, Workers
+
+_MAX_EXECUTORS = 5  # each has a CUDA context, of some hundreds of megabytes
+_PATIENCE_SECONDS = 120  # for one answer, which may have to compile
+_MAX_SHRUNK = 4
+
+
+class Campaign:
+    """Runs trials on a target. Each implementation's first failure is printed at once, and again when it is shrunk."""
+
+    def __init__(self, target: Target, report: Report, cores: int, shrink_seconds: float) -> None:
+        self._target, self._report, self._cores, self._shrink_seconds = target, report, cores, shrink_seconds
+        self._firsts: dict[tuple[str, str, str], int] = {}  # of each kind of failure, its place in the report
+        self._lock = threading.Lock()
+
+    def run(self, plan: Callable[[Workers], Sequence[Sequence[Planned]]]) -> None:
+        """Fill in the report. `plan` gives the series, and may use the workers to do so."""
+        start = time.perf_counter()
+        with (
+            Workers(min(self._cores, _MAX_EXECUTORS), _PATIENCE_SECONDS) as self._executors,
+            Workers(self._cores, _PATIENCE_SECONDS) as builders,
+        ):
+            all_series = plan(builders)
+            builds: dict[Kernel, Future[Any]] = {}
+            for kernel in dict.fromkeys(k for series in all_series for each in series for k in each.kernels):
+                builds[kernel] = builders.gather(_compile, self._target, kernel)
+            self._report.problems, self._report.kernels = sum(map(len, all_series)), len(builds)
+            total = sum(len(each.executions) for series in all_series for each in series)
+            print(f"{total} executions on {self._target.name} need {len(builds)} kernels", file=sys.stderr)
+
+            with _bar(len(builds), "kernel") as compiled, _bar(total, "execution") as self._progress:
+                for build in builds.values():
+                    build.add_done_callback(lambda _: compiled.update())
+                for done in [self._executors.submit(self._run_series, series, builds) for series in all_series]:
+                    done.result()
+            for done in [self._executors.submit(self._shrink, i) for i in list(self._firsts.values())[:_MAX_SHRUNK]]:
+                done.result()
+        self._report.seconds = time.perf_counter() - start
+
+    def _run_series(self, series: Sequence[Planned], builds: dict[Kernel, Future[Any]]) -> None:
+        crashed: set[str] = set()  # a crash costs a new process, so an implementation gets one in a series
+        for each in series:
+            for kernel in each.kernels:
+                builds[kernel].exception()  # only waits: a failure to compile comes again, and is reported, on use
+            if each.error:
+                self._fail(Failure(each.trial, None, each.error), "")
+            left = {execution.variant: execution for execution in each.executions}
+            while variants := [name for name, execution in left.items() if execution.implementation not in crashed]:
+                for variant, fault, is_crash in self._outcomes(each.trial, variants):
+                    execution = left.pop(variant)
+                    with self._lock:
+                        self._report.count(each, execution, fault)
+                    if fault:
+                        self._fail(Failure(each.trial, variant, fault), execution.implementation)
+                    if is_crash:
+                        crashed.add(execution.implementation)
+            with self._lock:
+                for execution in left.values():
+                    self._report.row(each, execution).not_run += 1
+                self._progress.update(len(each.executions))
+
+    def _outcomes(self, trial: Trial, variants: Sequence[str]) -> list[tuple[str, str | None, bool]]:
+        """(variant, fault, whether it was a crash) for each of them, up to the first crash."""
+        outcomes: list[tuple[str, str | None, bool]] = []
+        try:
+            for fault in self._executors.results(check.faults, self._target.engine, trial, variants):
+                outcomes.append((variants[len(outcomes)], fault, False))
+        except WorkerFailed as crash:
+            outcomes.append((variants[min(len(outcomes), len(variants) - 1)], str(crash), True))
+        return outcomes
+
+    def _fail(self, failure: Failure, implementation: str) -> None:
+        with self._lock:
+            kind = failure.trial.primitive, failure.trial.direction, implementation
+            if kind not in self._firsts:
+                self._firsts[kind] = len(self._report.failures)
+                _say(str(failure))
+            self._report.failures.append(failure)
+
+    def _shrink(self, index: int) -> None:
+        trial, variant, fault = self._report.failures[index]
+
+        def fault_of(candidate: Trial) -> str | None:
+            found = survey.planned(self._target.planner(), candidate)
+            if variant is None:
+                return found.error
+            has_it = any(execution.variant == variant for execution in found.executions)
+            return self._outcomes(candidate, [variant])[0][1] if has_it else None
+
+        smallest, its_fault = shrink(trial, fault, fault_of, self._shrink_seconds)
+        if smallest != trial:
+            self._report.failures[index] = Failure(smallest, variant, its_fault)
+            _say(f"Shrunk: {self._report.failures[index]}")
+
+
+def _compile(target: Target, kernel: Kernel) -> Iterator[None]:
+    target.compile(kernel)
+    yield
+
+
+def _bar(total: int, unit: str) -> Any:
+    return tqdm(total=total, desc=f"{unit}s", unit="", leave=False, disable=None)  # only on a terminal
+
+
+def _say(text: str) -> None:
+    tqdm.write(text)
+    sys.stdout.flush()

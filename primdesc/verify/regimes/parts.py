@@ -1,0 +1,89 @@
+"""Random layouts, windows and post-ops, which the regimes share."""
+
+import math
+from random import Random
+from typing import Any
+
+from primdesc.problems import Ints
+from primdesc.verify.trial import PostOp, View
+
+HALVES = ("f16", "bf16")
+FLOATS = ("f32", *HALVES)
+ALL_FLOATS = (*FLOATS, "f64", "f8_e4m3", "f8_e5m2")
+ALL_TYPES = (*ALL_FLOATS, "s32", "s16", "u16", "s8", "u8")
+
+_AXES = "abcdefghijkl"
+_BINARY = ("add", "add", "sub", "mul", "max", "min", "ge", "lt", "ne")
+_SMOOTH = ("tanh", "logistic", "swish", "gelu_erf", "gelu_tanh", "elu", "mish", "soft_relu", "hardswish")
+
+
+def usual_view(kind: Random, dtype: str, tag: str) -> View:
+    """Mostly a whole tensor, else a slice of the channels or a crop of the last axes of a larger one."""
+    if kind.random() < 0.75:
+        return View(dtype=dtype, tag=tag)
+    if kind.random() < 0.5:
+        return View(dtype=dtype, tag=tag, before={1: 16})
+    return View(dtype=dtype, tag=tag, before={2: 1}, after={2: kind.choice((1, 7))})
+
+
+def any_view(kind: Random, dtype: str, rank: int, is_input: bool = False) -> View:
+    """Axes in any order, with blocks, a leading block, gaps or a parent. An input may repeat along an axis."""
+    order = kind.sample(_AXES[:rank], rank)
+    form = kind.choice(("plain", "blocked", "blocked", "leading", "strided", "part", *["repeating"] * is_input))
+    if form in ("blocked", "leading"):
+        blocks = [f"{kind.choice((2, 3, 4, 8))}{kind.choice(_AXES[: min(rank, 3)])}" for _ in range(kind.randint(1, 2))]
+        leading = f"{kind.choice((2, 4))}{kind.choice(_AXES[: min(rank, 2)])}" if form == "leading" else ""
+        outer = "".join(axis.upper() if axis in "".join([leading, *blocks]) else axis for axis in order)
+        return View(dtype=dtype, tag="".join([leading, outer, *blocks]))
+    margins = [{axis: kind.randint(1, 3) for axis in range(rank) if kind.random() < 0.5} for _ in range(2)]
+    details: dict[str, dict[str, Any]] = {
+        "plain": {},
+        "strided": {"step": kind.choice((2, 3)), "after": margins[0]},
+        "part": {"before": margins[0], "after": margins[1]},
+        "repeating": {"repeats": (kind.randrange(rank),)},
+    }
+    return View(dtype=dtype, tag="".join(order), **details[form])
+
+
+def spatial_sizes(size: Random, rank: int, positions: int, least: int = 1) -> Ints:
+    """Sizes with up to about that many positions. Small ones, where every element is near an edge, are common."""
+    longest = max(round(math.pow(positions, 1 / rank)), least)
+    return tuple(size.randint(least, size.choice((longest, longest, min(longest, least + 7)))) for _ in range(rank))
+
+
+def any_window(kind: Random, size: Random, rank: int) -> tuple[Ints, dict[str, Any]]:
+    """A kernel, and strides, dilation and padding that differ between the axes and their ends."""
+    kernel, strides, dilation = (tuple(kind.randint(1, most) for _ in range(rank)) for most in (4, 3, 2))
+    padding = [[size.randint(0, 3), size.randint(1 - stride, 3)] for stride in strides]
+    return kernel, {"strides": strides, "dilation": dilation, "padding": padding}
+
+
+def exact_post_ops(kind: Random, rank: int, output: View) -> tuple[PostOp, ...]:
+    """Up to three of any sort, which are exact on small integers. They may end in a smooth function."""
+    everywhere = 2**rank - 1
+    choices = (
+        PostOp(name="sum", alpha=kind.choice((1, 1, 0.5, -2))),
+        PostOp(name="relu", alpha=kind.choice((0, 0, 0.25))),
+        PostOp(name="linear", alpha=kind.choice((0.5, -1)), beta=3),
+        PostOp(name="clip", alpha=-7, beta=9.5),
+        PostOp(name="prelu", mask=kind.choice((0, 2, kind.randint(0, everywhere)))),
+        PostOp(name=kind.choice(_BINARY), operand=View(dtype=output.dtype, tag=output.tag), mask=everywhere),
+        _binary(kind, rank, kind.choice(_BINARY)),
+    )
+    smooth = [PostOp(name=kind.choice(_SMOOTH))] * (kind.random() < 0.15)
+    return (*kind.sample(choices, kind.choice((0, 1, 2, 2, 3))), *smooth)
+
+
+def continuous_post_ops(kind: Random, rank: int) -> tuple[PostOp, ...]:
+    """Mostly none, else some that softmax and pooling take, and that do not magnify a rounding error."""
+    choices = (
+        PostOp(name="linear", alpha=2, beta=-1),
+        PostOp(name=kind.choice(_SMOOTH)),
+        _binary(kind, rank, kind.choice(("add", "max"))),
+    )
+    return tuple(kind.sample(choices, kind.choice((0, 0, 0, 1, 2))))
+
+
+def _binary(kind: Random, rank: int, name: str) -> PostOp:
+    operand = View(dtype=kind.choice((*FLOATS, "s8", "u8")), tag=kind.choice(("abx", "axb")) if rank > 2 else "abx")
+    return PostOp(name=name, operand=operand, mask=kind.choice((2, 3, kind.randrange(2**rank))) % 2**rank)

@@ -1,0 +1,89 @@
+"""Regimes of pooling."""
+
+import itertools
+from random import Random
+
+from primdesc.verify.regimes import parts
+from primdesc.verify.regimes.parts import ALL_TYPES, FLOATS
+from primdesc.verify.regimes.series import D, F, Fields, Regime
+from primdesc.verify.trial import Direction, View
+
+_ALGORITHMS = ("pooling_max", "pooling_max", "pooling_avg_include_padding", "pooling_avg_exclude_padding")
+
+
+def _pooling(kind: Random, direction: Direction, fields: Fields) -> Fields:
+    fields["options"]["algorithm"] = kind.choice(_ALGORITHMS)
+    if direction == F:
+        fields |= {"inference": kind.random() < 0.3, "post_ops": parts.continuous_post_ops(kind, len(fields["dims"]))}
+    return {"primitive": "pooling", **fields}
+
+
+def _windows(kind: Random, size: Random, direction: Direction, channels: int, tag: str) -> Fields:
+    rank, taps = kind.choice((1, 2, 2, 2, 3)), kind.choice((2, 3, 3))
+    view = View(dtype=kind.choice((*FLOATS, "s8", "u8") if direction == F else FLOATS), tag=tag)
+    options = {"strides": kind.choice((1, 2, 2, taps)), "padding": kind.randint(0, taps // 2)}
+    options["ceil_mode"] = kind.random() < 0.3
+    dims = (size.randint(1, 4), channels, *parts.spatial_sizes(size, rank, 1500, taps))
+    return _pooling(
+        kind, direction, {"dims": dims, "kernel": (taps,) * rank, "options": options, "src": view, "dst": view}
+    )
+
+
+def planes(kind: Random, size: Random, direction: Direction) -> Fields:
+    """Channels first, or pixels that are not whole vectors."""
+    if kind.random() < 0.3:
+        return _windows(kind, size, direction, kind.choice((3, 5, 7)), "axb")
+    return _windows(kind, size, direction, size.randint(4, 40), "abx")
+
+
+def pixels(kind: Random, size: Random, direction: Direction) -> Fields:
+    """Channels last or in blocks."""
+    return _windows(kind, size, direction, 16 * size.randint(1, 4), kind.choice(("axb", "axb", "aBx8b", "aBx16b")))
+
+
+def _whole(kind: Random, size: Random, direction: Direction, channels: int, tag: str) -> Fields:
+    view, rank = View(dtype=kind.choice(FLOATS), tag=tag), kind.choice((1, 2, 2, 3))
+    sizes = parts.spatial_sizes(size, rank, 3000, {1: 300, 2: 17, 3: 7}[rank])  # too many taps for the others
+    dims = (size.randint(1, 4), channels, *sizes)
+    if size.random() < 0.2:  # few and large images are cut into parts
+        dims = (1, min(channels, 8), *itertools.repeat(2, rank - 1), size.randint(4000, 20000))
+    return _pooling(kind, direction, {"dims": dims, "kernel": dims[2:], "options": {}, "src": view, "dst": view})
+
+
+def whole_planes(kind: Random, size: Random, direction: Direction) -> Fields:
+    """Global pooling, channels first."""
+    return _whole(kind, size, direction, size.randint(1, 40), "abx")
+
+
+def whole_pixels(kind: Random, size: Random, direction: Direction) -> Fields:
+    """Global pooling, channels last."""
+    return _whole(kind, size, direction, 8 * size.randint(1, 8), "axb")
+
+
+def anything(kind: Random, size: Random, direction: Direction) -> Fields:
+    """Any mix of types, layouts and geometry."""
+    rank = kind.randint(1, 3)
+    kernel, options = parts.any_window(kind, size, rank)
+    reaches = [(taps - 1) * step for taps, step in zip(kernel, options["dilation"], strict=True)]
+    options["padding"] = [
+        [min(end, reach) for end in ends] for ends, reach in zip(options["padding"], reaches, strict=True)
+    ]
+    fields = {
+        "dims": (size.randint(1, 3), size.randint(1, 12), *parts.spatial_sizes(size, rank, 600, 4)),
+        "kernel": kernel,
+        "options": options | {"ceil_mode": size.random() < 0.3},
+        "src": parts.any_view(kind, kind.choice(ALL_TYPES), rank + 2, direction == F),
+        "dst": parts.any_view(kind, kind.choice(ALL_TYPES), rank + 2),
+    }
+    if direction == D:
+        fields["diff_dst"] = parts.any_view(kind, kind.choice(FLOATS), rank + 2, is_input=True)
+    return _pooling(kind, direction, fields)
+
+
+REGIMES = (
+    Regime(planes, (F, F, D, D), 40, 1),
+    Regime(pixels, (F, F, D, D), 40, 1),
+    Regime(whole_planes, (F, D), 80, 3),
+    Regime(whole_pixels, (F, D), 80, 3),
+    Regime(anything, (F, D) * 2, 24, 1),
+)

@@ -1,0 +1,94 @@
+"""What a run executed and what it found, as a table and as JSON."""
+
+import collections
+import shlex
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from primdesc.verify.survey import Execution, Planned
+from primdesc.verify.trial import Trial
+
+_LINE = "{:<12} {:<19} {:>7} {:>11} {:>10} {:>7} {:>8}"
+
+
+class Failure(NamedTuple):
+    """A plan that got a trial wrong. An error in planning has no variant."""
+
+    trial: Trial
+    variant: str | None
+    fault: str
+
+    @property
+    def command(self) -> str:
+        """The line that replays it."""
+        impl = ["--impl", self.variant] if self.variant else []
+        return shlex.join(["primdesc", "verify", *impl, "--replay", self.trial.line])
+
+    def __str__(self) -> str:
+        return f"FAILED {self.trial.primitive} {self.variant or 'dispatch'}: {self.fault}\n{self.command}"
+
+
+@dataclass
+class Row:
+    """The counts of one implementation of one operation."""
+
+    executions: int = 0  # of its own kernels
+    fallbacks: int = 0  # executions that an odd pointer sent to the plan's fallback
+    failed: int = 0
+    not_run: int = 0  # after a crash of this implementation in the same series
+    variants: collections.Counter[str] = field(default_factory=collections.Counter)
+
+
+@dataclass
+class Report:
+    """Counts by (operation, implementation). A deconvolution counts as a convolution, whose kernels it runs."""
+
+    device: str
+    seed: int | None
+    problems: int = 0
+    kernels: int = 0
+    seconds: float = 0.0
+    rows: dict[tuple[str, str], Row] = field(default_factory=lambda: collections.defaultdict(Row))
+    failures: list[Failure] = field(default_factory=list)
+
+    def row(self, planned: Planned, execution: Execution) -> Row:
+        """The counts that an execution belongs to."""
+        return self.rows[planned.trial.primitive.removeprefix("de"), execution.implementation]
+
+    def count(self, planned: Planned, execution: Execution, fault: str | None) -> None:
+        """Add the outcome of one execution."""
+        row = self.row(planned, execution)
+        row.fallbacks += execution.falls_back
+        row.executions += not execution.falls_back
+        row.variants[execution.variant] += 1
+        row.failed += fault is not None
+
+    @property
+    def executions(self) -> int:
+        """All of them, those on fallbacks too."""
+        return sum(row.executions + row.fallbacks for row in self.rows.values())
+
+    def table(self) -> str:
+        """A line for each implementation, and the totals."""
+        lines = [_LINE.format("operation", "implementation", "tilings", "executions", "fallbacks", "failed", "not run")]
+        for names, row in sorted(self.rows.items()):
+            lines.append(
+                _LINE.format(*names, len(row.variants), row.executions, row.fallbacks, row.failed, row.not_run)
+            )
+        verdict = f"{len(self.failures)} FAILED" if self.failures else "no mismatch"
+        totals = f"{self.executions} executions of {self.kernels} kernels on {self.problems} problems"
+        return "\n".join([*lines, f"{totals} in {self.seconds:.0f} s: {verdict}"])
+
+    def as_json(self) -> dict[str, Any]:
+        """All of it, with the executions of each tiling."""
+        totals = {name: getattr(self, name) for name in ("device", "seed", "problems", "kernels", "executions")}
+        return {
+            "version": 1,
+            **totals,
+            "seconds": round(self.seconds, 1),
+            "implementations": [
+                {"operation": operation, "name": name, **vars(row)}
+                for (operation, name), row in sorted(self.rows.items())
+            ],
+            "failures": [{"variant": f.variant, "fault": f.fault, "replay": f.command} for f in self.failures],
+        }

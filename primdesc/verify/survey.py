@@ -1,0 +1,80 @@
+"""Planning trials with no GPU, to learn what each will execute and compile."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import primdesc as dnn
+from primdesc.cuda.plan import Kernel
+from primdesc.verify.arena import Slot, slots_of
+from primdesc.verify.regimes import Series
+from primdesc.verify.trial import Trial
+
+_DRAWS_A_TRIAL = 2  # a series gives up after this many times its length
+_ENOUGH_EXECUTIONS = 900  # of a series: some problems have a hundred plans
+
+
+class Execution(NamedTuple):
+    """One plan of a trial."""
+
+    variant: str
+    implementation: str
+    falls_back: bool  # whether a pointer is not aligned as the plan needs, so that its fallback runs
+    kernels: tuple[Kernel, ...]  # the ones that it launches
+    loads: tuple[Kernel, ...]  # the ones that it needs compiled
+
+
+class Planned(NamedTuple):
+    """A trial and all its plans, or the error that a planner raised."""
+
+    trial: Trial
+    executions: tuple[Execution, ...] = ()
+    error: str | None = None
+
+    @property
+    def kernels(self) -> list[Kernel]:
+        """All that it needs compiled."""
+        return list(dict.fromkeys(kernel for execution in self.executions for kernel in execution.loads))
+
+    def only(self, impl: str) -> "Planned":
+        """With just the plans that `impl` names: all those of an implementation, or one variant."""
+        return self._replace(executions=tuple(e for e in self.executions if impl in (e.implementation, e.variant)))
+
+
+def planned(engine: dnn.Engine, trial: Trial) -> Planned:
+    """Every plan of every implementation that accepts the trial. A primdesc error says that it is not valid."""
+    slots = slots_of(trial, trial.desc(dnn.Engine("cpu")))
+    try:
+        return Planned(trial, tuple(_execution(desc, slots) for desc in trial.desc(engine).alternatives()))
+    except Exception as error:  # the CPU engine takes the problem, so whatever this is, it is a finding
+        return Planned(trial, error=f"planning raised {type(error).__name__}: {error}")
+
+
+def _execution(desc: dnn.PrimitiveDesc, slots: dict[str, Slot]) -> Execution:
+    plans: list[Any] = [desc.resolved.choice.plan]
+    while any(slots[name].first % nbytes for name, nbytes in plans[-1].alignments if name in slots):
+        plans.append(plans[-1].fallback)
+    kernels = [tuple(launch.kernel for launch in plan.launches) for plan in plans]
+    return Execution(desc.query("variant"), desc.query("impl_info"), len(plans) > 1, kernels[-1], sum(kernels, ()))
+
+
+def survey(engine: Callable[[], dnn.Engine], series: Series) -> Iterator[Planned]:
+    """The trials of a series.
+
+    Compiling is what takes the time. So a problem that would take the series past its share of kernels is dropped
+    whole, and another is drawn. The first is always kept, and so is its twin at odd pointers.
+    """
+    kernels: set[Kernel] = set()
+    budget, trials, executions = series.regime.spare_kernels, 0, 0
+    for trial in itertools.islice(series.trials(), _DRAWS_A_TRIAL * series.regime.trials):
+        try:
+            found = planned(engine(), trial)
+        except dnn.InvalidArgumentError:  # such as a window that is larger than the image
+            continue
+        new = set(found.kernels) - kernels
+        budget += len(new) if trials < 2 else 0
+        if len(kernels) + len(new) <= budget:
+            kernels, trials, executions = kernels | new, trials + 1, executions + len(found.executions)
+            yield found
+        if trials == series.regime.trials or executions >= _ENOUGH_EXECUTIONS:
+            return

@@ -1,0 +1,28 @@
+"""Faults planted in a copy of the real kernels."""
+
+import shutil
+from typing import NamedTuple
+
+from primdesc.cuda.compiler import KERNELS
+from tests.verify.on_host import host_target
+
+
+class Fault(NamedTuple):
+    file: str
+    right: str
+    wrong: str
+
+    def target(self, folder):
+        """The host, running kernels that have this fault."""
+        kernels = shutil.copytree(KERNELS, folder / "kernels")
+        source = (kernels / self.file).read_text()
+        assert source.count(self.right) == 1, f"{self.file} has changed, so plant this fault anew"
+        (kernels / self.file).write_text(source.replace(self.right, self.wrong))
+        return host_target("sm_80", folder, kernels)
+
+
+HALO_OFF_BY_ONE = Fault("conv/halo/load.cuh", "min(sizes.w - first_.w, most.w)", "min(sizes.w - first_.w + 1, most.w)")
+DROPPED_TAIL = Fault("reorder/copy.cu", "j < piece.elements; ++j", "j < piece.elements - 1; ++j")
+LONG_TAIL = Fault("pooling/tiles.cu", "if (tail + member < length)", "if (tail + member <= length)")
+PADDING_NOT_ZEROED = Fault("reorder/direct.cu", "return void(p.output[out] = Out{});", "return;")
+CRASH = Fault("reorder/copy.cu", "if (piece.elements == width) {", "if (piece.elements == width) { __builtin_trap();")

@@ -1,0 +1,66 @@
+import contextlib
+import itertools
+
+import numpy as np
+import pytest
+
+import primdesc as dnn
+from primdesc.cuda.implementations import IMPLEMENTATIONS
+from primdesc.verify.arena import Arena
+from primdesc.verify.comparison import Reference
+from primdesc.verify.regimes import all_series
+from primdesc.verify.trial import PostOp, Trial, View
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_every_series_has_valid_trials_that_survive_their_lines(seed, cpu):
+    kinds = set()
+    for series in all_series(seed):
+        for trial in itertools.islice(series.trials(), 20):
+            with contextlib.suppress(dnn.InvalidArgumentError):
+                desc = trial.desc(cpu)
+                break
+        else:
+            pytest.fail(f"{series.key} has no valid trial")
+        again = Trial.model_validate_json(trial.line)
+        assert (again.line, again.desc(cpu)) == (trial.line, desc)
+        kinds.add(type(desc.resolved.problem))
+    assert kinds == set(IMPLEMENTATIONS)
+
+
+@pytest.mark.parametrize(
+    ("fields", "allowed", "refused"),
+    [
+        ({"primitive": "reorder", "dims": (50,)}, 0, 1),
+        ({"primitive": "pooling", "dims": (1, 1, 50), "kernel": (2,), "options": {"algorithm": "pooling_max"}}, 0, 1),
+        ({"primitive": "convolution", "dims": (1, 2, 50), "kernel": (3,)}, 0, 1),
+        ({"primitive": "convolution", "dims": (1, 2, 50), "kernel": (3,), "post_ops": [PostOp(name="tanh")]}, 50, 999),
+        ({"primitive": "softmax", "dims": (4, 500)}, 50, 999),
+        ({"primitive": "softmax", "dims": (4, 500), "direction": "backward_data"}, 50, 9999),
+        ({"primitive": "softmax", "dims": (4, 500), "dst": View(dtype="bf16")}, 1, 3),
+    ],
+)
+def test_the_tolerance_in_steps_of_the_largest_output(fields, allowed, refused, cpu):
+    trial = Trial(**fields)
+    desc = trial.desc(cpu)
+    arena = Arena(trial, desc)
+    reference, output = Reference(arena, desc), arena.slots[desc.resolved.problem.output.name]
+
+    def fault(steps):
+        image, _ = arena.run(desc)
+        elements = output.elements(image)
+        elements.view(f"u{elements.itemsize}")[np.argmax(np.abs(elements))] += steps
+        return reference.fault_in(image)
+
+    assert fault(allowed) is None
+    assert fault(refused).startswith("1 of")
+
+
+def test_a_changed_input_and_a_write_into_a_gap_are_faults(cpu):
+    trial = Trial(primitive="softmax", dims=(4, 5), dst=View(after={1: 2}))
+    arena = Arena(trial, trial.desc(cpu))
+    reference = Reference(arena, trial.desc(cpu))
+    for name, byte in (("src", 3), ("dst", 20), ("dst", -1)):
+        image, _ = arena.run(trial.desc(cpu))
+        image[arena.slots[name].first + byte] ^= 1
+        assert f"at byte {byte} of {name}" in reference.fault_in(image)
