@@ -1,6 +1,10 @@
 """Change the layout or type of the tensors in a .npy, .npz or .safetensors file."""
 
 import argparse
+import contextlib
+import signal
+import sys
+import threading
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
@@ -47,12 +51,26 @@ def run(options: argparse.Namespace) -> int:
     """Check everything that the headers can show, and only then write."""
     request = _request(options)
     formats.check_output(options.output)
+    record.check_replaceable(options.output)
     try:
-        with formats.opened(options.input) as contents:
+        with _unwinding_if_terminated(), formats.opened(options.input) as contents:
             _reorder(contents, request, options.output, options.dry_run)
     except InvalidArgumentError as failure:
         raise InvalidArgumentError(f"{options.input}: {failure}") from None
     return 0
+
+
+@contextlib.contextmanager
+def _unwinding_if_terminated() -> Iterator[None]:
+    """Left to itself, SIGTERM ends Python at once, and the unfinished output would stay on the disk."""
+    if threading.current_thread() is not threading.main_thread() or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
+        yield
+        return
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
 def _request(options: argparse.Namespace) -> Request:

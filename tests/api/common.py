@@ -1,6 +1,9 @@
 """Small problems and shorthands that the API tests share."""
 
 import re
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -24,6 +27,41 @@ def execute(desc, engine, **arguments):
     stream = dnn.Stream(engine)
     dnn.Primitive(desc).execute(stream, **arguments)
     stream.wait()
+
+
+class OnlyDLPack:
+    def __init__(self, array):
+        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+
+
+class OnlyCudaArrayInterface:
+    def __init__(self, array):
+        self.owner, self.__cuda_array_interface__ = array, array.__cuda_array_interface__
+
+
+def copy(engine, src, dst):
+    """Reorder one array into another, which is row-major."""
+    desc = dnn.ReorderDesc(engine, src=dnn.Memory.wrap(src).desc, dst=f32(*dst.shape))
+    execute(desc, engine, src=src, dst=dst)
+
+
+CPU_PROGRAM = """
+import os, signal, sys
+import numpy as np
+import primdesc as dnn
+
+def transposes(kind):
+    memory = dnn.reorder(np.arange(4, dtype=np.float32).reshape(2, 2), "ba", engine=dnn.Engine(kind))
+    return memory.buffer.tolist() == [0, 2, 1, 3]
+"""
+
+
+def output_of(program):
+    """What it prints in a new process, after `CPU_PROGRAM`."""
+    root = Path(dnn.__file__).parent.parent
+    done = subprocess.run([sys.executable, "-c", CPU_PROGRAM + program], capture_output=True, text=True, cwd=root)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
 
 
 def memories(case, desc, engine, seed=0):

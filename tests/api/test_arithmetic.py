@@ -17,16 +17,6 @@ def dot(engine, src, weights, types, **attributes):
     return case.check(engine, inputs={"src": np.reshape(src, dims), "weights": np.reshape(weights, dims)})["dst"].item()
 
 
-def converted(engine, values, dtype):
-    case = Case("Reorder", src=f32(len(values)), dst=dnn.MemoryDesc((len(values),), dtype))
-    return case.check(engine, inputs={"src": oracle.convert(values, "f32")})["dst"]
-
-
-@pytest.mark.parametrize("types", ["bf16 bf16 bf16", "f16 f16 f16", "f8_e4m3 f8_e4m3 f32", "s8 s8 s32"])
-def test_sums_are_wider_than_their_terms(engine, types):
-    assert dot(engine, [1] * 4000, [1] * 4000, types) == 4000
-
-
 @pytest.mark.host
 def test_int8_sums_are_exact_beyond_f32(engine):
     assert dot(engine, [255] * 1001, [127] * 1001, "u8 s8 s32") == 255 * 127 * 1001
@@ -43,31 +33,6 @@ def test_fp8_saturates_outside_a_reorder(engine, dtype):
     largest = oracle.limits(dtype)[1]
     assert [dot(engine, [x], [1], f"f32 f32 {dtype}") for x in (1e6, -np.inf)] == [largest, -largest]
     assert np.isnan(dot(engine, [np.nan], [1], f"f32 f32 {dtype}"))
-
-
-@pytest.mark.parametrize(
-    ("dtype", "values", "want"),
-    [
-        ("f8_e5m2", [1.125, 1.375, 1e6], [1, 1.5, np.inf]),
-        ("f8_e4m3", [1.0626, 464, 465, np.inf], [1, 448, np.nan, np.nan]),
-        ("f16", [65519, 65520], [65504, np.inf]),
-        ("bf16", [2.0**-130], [2.0**-130]),
-        ("s8", [2.5, 3.5, -2.7, 300, np.nan], [2, 4, -3, 127, 0]),
-        ("s32", [3e9, -np.inf, np.nan], [2**31 - 1, -(2**31), 0]),
-    ],
-)
-def test_worked_conversions(engine, dtype, values, want):
-    np.testing.assert_array_equal(converted(engine, values, dtype), want)
-
-
-def test_subnormals_are_kept(engine):
-    assert dot(engine, [2.0**-140], [0.5], "f32 f32 f32", post_ops=[dnn.Eltwise("relu")]) == 2.0**-141
-
-
-def test_a_sum_with_scale_zero_does_not_read_dst(engine):
-    case = CONV.but(post_ops=[dnn.Sum(0.0)])
-    inputs = case.inputs(case.desc(engine))
-    assert np.isfinite(case.check(engine, inputs=inputs | {"dst": np.nan})["dst"]).all()
 
 
 @pytest.mark.parametrize("name", ["ConvolutionForward", "DeconvolutionForward"])

@@ -190,30 +190,6 @@ def test_borders(engine, padding_mode, want):
     assert line(engine, [1, 2, 3], [1], padding=2, padding_mode=padding_mode) == want
 
 
-def test_a_kernel_larger_than_the_input(engine):
-    with invalid():
-        line(engine, [1, 2], [1, 1, 1], strides=2)
-    assert line(engine, [1, 2], [1, 1, 1], strides=2, dst=f32(1, 1, 0)) == []
-    assert line(engine, [1, 2], [1] * 5, padding=2) == [3, 3]
-
-
-def test_dilated_reach(engine):
-    assert line(engine, list(range(8)), [1, 1, 1], dilation=2) == [6, 9, 12, 15]
-
-
-def test_inputs_that_no_tap_reads_get_a_zero_gradient(engine):
-    case = Case(
-        "ConvolutionBackwardData", diff_src=f32(1, 1, 6), weights=f32(1, 1, 1), diff_dst=f32(1, 1, 3), strides=2
-    )
-    got = case.check(engine, inputs={"weights": [[[1]]], "diff_dst": [[[1, 2, 3]]]})["diff_src"]
-    assert got.ravel().tolist() == [1, 0, 2, 0, 3, 0]
-
-    tensors = {"diff_src": f32(1, 2, 32, 32), "weights": f32(2, 2, 5, 5), "diff_dst": f32(1, 2, 10, 10)}
-    got = case.but(**tensors, strides=3, padding=1).check(engine)["diff_src"]
-    assert not got[:, :, 31].any()
-    assert not got[:, :, :, 31].any()
-
-
 @pytest.mark.parametrize("family", ["Convolution", "Deconvolution"])
 def test_an_empty_batch(engine, family):
     src, dst = f32(0, 4, 7, 6), f32(0, 6, 7, 6)

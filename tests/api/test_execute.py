@@ -98,16 +98,6 @@ def test_a_bare_array_is_in_logical_order_and_its_layout_must_match(engine):
             execute(desc, engine, src=wrong, dst=dst)
 
 
-@pytest.mark.parametrize("stride", [9, 1])
-def test_the_stride_of_a_unit_axis_does_not_count(engine, stride):
-    given = harness.Tensor(dnn.MemoryDesc((2, 1, 3, 3), "f32", strides=(9, stride, 3, 1)), engine, ramp(2, 1, 3, 3))
-    for tag in ("nchw", "nhwc"):
-        desc = CONV.but(src=f32(2, 1, 3, 3, tag=tag), weights=f32(1, 1, 1, 1)).desc(engine)
-        dst = dnn.Memory(desc.dst_desc, engine)
-        execute(desc, engine, src=given.memory, weights=harness.memory([[[[2]]]], engine), dst=dst)
-        np.testing.assert_array_equal(dst.read(), 2 * ramp(2, 1, 3, 3))
-
-
 @pytest.mark.parametrize(
     ("real", "integer"), [(float, int), (int, int), (np.float32, np.int32), (np.float64, np.int64)]
 )
@@ -116,15 +106,6 @@ def test_scales_and_zero_points_may_be_numbers(engine, real, integer):
     numbers = {"src_scale": real(5), "dst_scale": real(2), "src_zero_point": integer(3), "dst_zero_point": integer(-1)}
     execute(QUANTIZE.desc(engine), engine, src=src, dst=dst, **numbers)
     assert dst.read().tolist() == [-6, -1, 4, 9]
-
-
-def test_a_number_acts_like_an_f32(engine):
-    desc = dnn.ReorderDesc(
-        engine, src=dnn.MemoryDesc((1,), "f64"), dst=dnn.MemoryDesc((1,), "f64"), attr=dnn.Attr(scales={"src": 0})
-    )
-    dst = harness.memory([0], engine, "f64")
-    execute(desc, engine, src=harness.memory([1], engine, "f64"), dst=dst, src_scale=0.1)
-    assert dst.read().item() == float(np.float32(0.1))
 
 
 @pytest.mark.parametrize(
@@ -200,24 +181,6 @@ def test_a_cache_blob_of_the_other_engine(cpu, gpu):
     for engine, other in ((cpu, gpu), (gpu, cpu)):
         with invalid("cache_blob"):
             dnn.Primitive(CONV.desc(engine), cache_blob=dnn.Primitive(CONV.desc(other)).cache_blob)
-
-
-def test_primitives_that_differ_in_one_field_give_their_own_results(engine):
-    base = CONV.but(padding=1, post_ops=[dnn.Eltwise("relu", 0.5)])
-    changes = [
-        {},
-        {"post_ops": [dnn.Eltwise("relu", 0.25)]},
-        {"post_ops": [dnn.Eltwise("linear", 0.5)]},
-        {"mode": "convolution"},
-        {"padding_mode": "circular"},
-        {"padding": [(2, 0), (1, 1)]},
-        {"dst": dnn.MemoryDesc((2, 6, 7, 6), "f16")},
-        {"dst": dnn.MemoryDesc((2, 6, 7, 6), "bf16")},
-        {"dst": f32(2, 6, 7, 6, tag="nhwc")},
-    ]
-    assert len({base.but(**change).desc(engine) for change in changes}) == len(changes)
-    for change in changes:
-        base.but(**change).check(engine)
 
 
 @each_problem

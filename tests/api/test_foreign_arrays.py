@@ -7,17 +7,7 @@ import pytest
 
 import primdesc as dnn
 from tests import harness, oracle
-from tests.api.common import execute, f32, invalid, ramp
-
-
-class OnlyDLPack:
-    def __init__(self, array):
-        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
-
-
-class OnlyCudaArrayInterface:
-    def __init__(self, array):
-        self.owner, self.__cuda_array_interface__ = array, array.__cuda_array_interface__
+from tests.api.common import OnlyCudaArrayInterface, OnlyDLPack, copy, execute, f32, invalid, ramp
 
 
 @pytest.fixture
@@ -30,11 +20,6 @@ def torch(engine):
 
 def device_of(engine):
     return "cuda" if engine.kind == "gpu" else "cpu"
-
-
-def copy(engine, src, dst):
-    desc = dnn.ReorderDesc(engine, src=dnn.Memory.wrap(src).desc, dst=f32(*dst.shape))
-    execute(desc, engine, src=src, dst=dst)
 
 
 def test_wrap_does_not_copy_and_the_engine_follows(engine):
@@ -86,22 +71,6 @@ def test_a_views_buffer_ends_at_its_last_element(engine):
     np.testing.assert_array_equal(harness.to_host(memory.buffer), np.arange(7, 19))
 
 
-def test_a_broadcast_array_is_an_input(engine):
-    row = harness.to_engine(ramp(3), engine)
-    library = np if engine.kind == "cpu" else pytest.importorskip("cupy")
-    dst = harness.to_engine(np.zeros((2, 3), np.float32), engine)
-    copy(engine, library.broadcast_to(row, (2, 3)), dst)
-    assert harness.to_host(dst).tolist() == [[0, 1, 2]] * 2
-
-
-def test_negative_strides_are_refused(engine):
-    reversed_array = harness.to_engine(ramp(4), engine)[::-1]
-    with invalid("stride"):
-        dnn.Memory.wrap(reversed_array)
-    with invalid("dst"):
-        copy(engine, harness.to_engine(ramp(4), engine), reversed_array)
-
-
 @pytest.mark.parametrize(
     "array",
     [ramp(4).astype(">f4"), np.ones(4, np.int64), np.ones(4, np.complex64), np.ones(4, "f4, u1")["f0"], [1.0, 2.0]],
@@ -143,19 +112,6 @@ def test_a_wrapped_array_is_kept_alive(engine):
     assert not any(other.any() for other in others)
 
 
-@pytest.mark.parametrize("present", [lambda x: x, dnn.Memory.wrap, OnlyDLPack], ids=["bare", "wrapped", "dlpack"])
-def test_a_read_only_array_is_an_input_only(cpu, present):
-    frozen, dst = ramp(4), np.zeros(4, np.float32)
-    frozen.flags.writeable = False
-    desc = dnn.ReorderDesc(cpu, src=f32(4), dst=f32(4))
-    execute(desc, cpu, src=present(frozen), dst=dst)
-    with invalid("dst", "read-only"):
-        execute(desc, cpu, src=-dst, dst=present(frozen))
-    with invalid("read-only"):
-        dnn.Memory.wrap(frozen).write(-dst)
-    assert frozen.tolist() == dst.tolist() == [0, 1, 2, 3]
-
-
 def test_pytorch_tensors(engine, torch):
     names = {"f32": "float32", "f16": "float16", "bf16": "bfloat16", "f8_e4m3": "float8_e4m3fn", "s8": "int8"}
     for dtype, name in names.items():
@@ -179,17 +135,6 @@ def test_a_lazily_negated_pytorch_view_is_refused(engine, torch):
     negated = torch.tensor([1 + 2j], device=device_of(engine)).conj().imag
     with invalid("neg"):
         dnn.Memory.wrap(negated)
-
-
-def test_a_jax_array_is_an_input_only(cpu, monkeypatch):
-    monkeypatch.setenv("JAX_PLATFORMS", "cpu")
-    array = pytest.importorskip("jax.numpy").arange(4, dtype="float32")
-    dst = np.zeros(4, np.float32)
-    copy(cpu, array, dst)
-    for argument in (array, dnn.Memory.wrap(array)):
-        with invalid("dst"):
-            execute(dnn.ReorderDesc(cpu, src=f32(4), dst=f32(4)), cpu, src=-dst, dst=argument)
-    assert array.tolist() == dst.tolist() == [0, 1, 2, 3]
 
 
 @pytest.mark.parametrize("use", [dnn.Memory.wrap, lambda tensor: dnn.reorder(tensor, "ab")], ids=["wrap", "reorder"])

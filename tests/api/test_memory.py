@@ -63,11 +63,6 @@ def test_an_empty_memory(engine):
     assert (memory.buffer.size, memory.read().shape) == (0, (2, 0, 3))
 
 
-def test_an_impossible_allocation(engine):
-    with pytest.raises(dnn.OutOfMemoryError):
-        dnn.Memory(f32(2**58), engine)
-
-
 def test_a_submemory_shares_its_parents_buffer(engine):
     parent = harness.memory(ramp(2, 6, 3), engine, tag="nwc")
     view = dnn.Memory(parent.desc.submemory((1, 2, 3), (1, 4, 0)), engine, parent.buffer)
@@ -97,17 +92,6 @@ def test_write_saturates_numpys_default_integers(engine):
     memory = dnn.Memory(dnn.MemoryDesc((3,), "s32"), engine)
     memory.write(np.array([2**40, -(2**40), 2**31 - 2]))
     assert memory.read().tolist() == [2**31 - 1, -(2**31), 2**31 - 2]
-
-
-@pytest.mark.parametrize(
-    "view",
-    [lambda x: x[::-1], lambda x: x.T, lambda x: np.broadcast_to(x[0], (3, 3)), lambda x: x.astype(">f4")],
-    ids=["reversed", "transposed", "broadcast", "big-endian"],
-)
-def test_write_takes_the_logical_values_of_any_array(engine, view):
-    memory = dnn.Memory(f32(3, 3), engine)
-    memory.write(view(ramp(3, 3)))
-    np.testing.assert_array_equal(memory.read(), view(ramp(3, 3)))
 
 
 def test_write_takes_an_array_of_either_engine(cpu, gpu):

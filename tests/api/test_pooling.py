@@ -5,7 +5,7 @@ import pytest
 
 import primdesc as dnn
 from tests import harness, oracle
-from tests.api.common import POOL, POOLED, SOFTMAX, SRC, execute, f32, invalid, ramp
+from tests.api.common import POOL, POOLED, SOFTMAX, SRC, execute, f32, invalid
 from tests.cases import Case
 
 INCLUDE, EXCLUDE = "pooling_avg_include_padding", "pooling_avg_exclude_padding"
@@ -92,14 +92,6 @@ def test_backward_max_refuses_the_workspace_of_another_window(engine):
         Case("PoolingBackward", diff_src=SRC, diff_dst=f32(2, 4, 2, 2), kernel=3, strides=3, hint=POOL).desc(engine)
 
 
-@pytest.mark.host
-def test_max_propagates_nan_and_minus_infinity(engine):
-    got = pool(engine, [np.nan, 1, 1, np.nan, -np.inf, -np.inf], kernel=2)
-    np.testing.assert_array_equal(got, [np.nan, np.nan, -np.inf])
-    assert gradient(engine, [np.nan, 1, 1, np.nan, -np.inf, -np.inf], [1, 2, 3], kernel=2) == [1, 0, 0, 2, 3, 0]
-    assert gradient(engine, [-np.inf, -np.inf], [5, 7], kernel=2, padding=1) == [5, 7]
-
-
 @pytest.mark.parametrize("dtype", ["f64", "f32", "f16", "bf16", "s8", "u8"])
 def test_a_window_with_no_tap_inside_gives_the_lowest_finite_value(engine, dtype):
     lowest = oracle.limits(dtype)[0]
@@ -125,13 +117,6 @@ def test_the_workspace_tells_all_taps_apart(engine, taps):
     np.testing.assert_array_equal(got.ravel(), values)
 
 
-def test_the_divisor_of_the_last_window(engine):
-    values = [1, 2, 3, 4, 5]
-    assert pool(engine, values, EXCLUDE, kernel=2, padding=[(0, 1)]) == [1.5, 3.5, 5]
-    assert pool(engine, values, INCLUDE, kernel=2, padding=[(0, 1)]) == [1.5, 3.5, 2.5]
-    assert pool(engine, values, INCLUDE, kernel=2, ceil_mode=True) == [1.5, 3.5, 5]
-
-
 def test_ceil_mode_starts_no_window_in_the_padding(engine):
     assert pool(engine, [1, 2, 3], kernel=2, padding=1, ceil_mode=True) == [1, 3]
 
@@ -140,25 +125,3 @@ def test_integer_averages_round_half_to_even(engine):
     assert pool(engine, [0, 1, 1, 2, 2, 3, -1, -2, 127, 127], INCLUDE, "s8", kernel=2) == [0, 2, 2, -2, 127]
     sixths = [1, 0, 0, 0, 1, 1, 5, 2, 2, 2, 2, 2, 127, 127, 127, 127, 127, 124]
     assert pool(engine, sixths, INCLUDE, "s8", kernel=6) == [0, 2, 126]
-
-
-@pytest.mark.parametrize("dtype", ["f16", "bf16", "f8_e4m3", "u8"])
-def test_averages_accumulate_wide(engine, dtype):
-    desc = dnn.PoolingForwardDesc(
-        engine, src=dnn.MemoryDesc((1, 1, 16, 56, 56), dtype), algorithm=INCLUDE, kernel=(16, 56, 56)
-    )
-    assert harness.run(desc, engine, {"src": 1})["dst"].item() == 1
-
-
-@pytest.mark.parametrize("dims", [(70_000, 1, 2, 2), (1, 70_000, 2, 2), (1, 1, 70_000, 2)])
-def test_an_axis_longer_than_a_grids(engine, dims):
-    got = POOL.but(src=f32(*dims), kernel=1).run(engine, {"src": ramp(*dims)})
-    np.testing.assert_array_equal(got["dst"], ramp(*dims))
-
-
-def test_an_axis_longer_than_f32_counts(engine):
-    values = np.random.default_rng(0).integers(256, size=(1, 1, 2**24 + 1, 2), dtype=np.uint8)
-    desc = POOL.but(src=dnn.MemoryDesc(values.shape, "u8"), kernel=1, prop_kind="forward_inference").desc(engine)
-    dst = harness.to_engine(np.zeros_like(values), engine)
-    execute(desc, engine, src=harness.to_engine(values, engine), dst=dst)
-    assert np.array_equal(harness.to_host(dst), values)

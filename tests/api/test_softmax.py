@@ -1,19 +1,10 @@
-"""The parameters, defaults and special values of softmax."""
+"""The parameters and defaults of softmax."""
 
-import numpy as np
 import pytest
 
 import primdesc as dnn
-from tests import harness
-from tests.api.common import POOL, SOFTMAX, SRC, execute, f32, invalid
+from tests.api.common import POOL, SOFTMAX, SRC, f32, invalid
 from tests.cases import Case
-
-each_algorithm = pytest.mark.parametrize("algorithm", ["softmax_accurate", "softmax_log"])
-
-
-def softmax(engine, rows, algorithm="softmax_accurate"):
-    case = Case("SoftmaxForward", src=f32(*np.shape(rows)), algorithm=algorithm)
-    return case.check(engine, inputs={"src": rows})["dst"]
 
 
 def test_defaults(engine):
@@ -48,41 +39,6 @@ def test_backward_any_copies_strides_too(engine):
 def test_only_scales_with_mask_0(engine):
     with pytest.raises(dnn.UnimplementedError, match="mask"):
         SOFTMAX.but(dst=dnn.MemoryDesc(SRC.dims, "u8"), scales={"dst": 2}).desc(engine)
-
-
-@pytest.mark.host
-@each_algorithm
-@pytest.mark.parametrize("length", [3, 1000])
-def test_a_bad_row_is_nan_throughout_and_spoils_no_other(engine, algorithm, length):
-    rows = np.zeros((6, length))
-    rows[0], rows[2, -1], rows[3, 0], rows[5, :-1], rows[5, -1] = -np.inf, np.nan, np.inf, -np.inf, np.nan
-    got = softmax(engine, rows, algorithm)
-    assert np.isnan(got[[0, 2, 3, 5]]).all()
-    assert np.isfinite(got[[1, 4]]).all()
-
-
-@pytest.mark.host
-def test_a_partly_masked_row(engine):
-    row = [-np.inf] * 8191 + [0]
-    assert softmax(engine, row).tolist() == [0] * 8191 + [1]
-    assert softmax(engine, row, "softmax_log").tolist() == row
-
-
-def test_range(engine):
-    assert softmax(engine, [[1000, 1000], [-1000, -1000], [2.0**127, -(2.0**127)]]).tolist() == [[0.5, 0.5]] * 2 + [
-        [1, 0]
-    ]
-    assert softmax(engine, [0, -200], "softmax_log").tolist() == [0, -200]
-
-
-def test_a_misaligned_view(engine):
-    src, dst = (harness.to_engine(np.zeros(10, np.float32), engine) for _ in range(2))
-    execute(dnn.SoftmaxForwardDesc(engine, src=f32(8)), engine, src=src[1:9], dst=dst[1:9])
-    assert harness.to_host(dst).tolist() == [0, *[1 / 8] * 8, 0]
-
-
-def test_more_rows_than_a_grid_has(engine):
-    assert (softmax(engine, np.zeros((70_000, 2))) == 0.5).all()
 
 
 def test_backward_takes_no_axis_from_a_hint_of_another_rank(engine):

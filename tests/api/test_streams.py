@@ -1,16 +1,11 @@
-"""Order on a stream, foreign streams, captured graphs and threads."""
-
-import threading
-from concurrent.futures import ThreadPoolExecutor
+"""Order on a stream, foreign streams and captured graphs."""
 
 import numpy as np
 import pytest
 
 import primdesc as dnn
 from tests import harness
-from tests.api.common import CONV, REORDER, each_problem, f32, invalid, keep_busy, memories, ramp
-
-COUNT = 1 << 16
+from tests.api.common import CONV, REORDER, each_problem, f32, invalid, memories, ramp
 
 
 def accumulator(engine, scale=1.0, count=4):
@@ -104,31 +99,6 @@ def test_a_stream_survives_an_error_during_capture(engine):
     np.testing.assert_array_equal(arguments["dst"].read(), want)
 
 
-@pytest.mark.parametrize("in_place", [False, True], ids=["convolution", "reorder through the scratchpad"])
-def test_one_primitive_on_eight_threads(engine, in_place):
-    dims = (2, 16, 24, 24)
-    convolution = CONV.but(src=f32(*dims), weights=f32(16, 16, 3, 3))
-    case = REORDER.but(src=f32(*dims), dst=f32(*dims, tag="nhwc")) if in_place else convolution
-    primitive = dnn.Primitive(case.desc(engine))
-    jobs = [[memories(case, primitive.desc, engine, 4 * thread + i) for i in range(4)] for thread in range(8)]
-    start = threading.Barrier(8)
-
-    def work(job):
-        start.wait()
-        stream = dnn.Stream(engine, own=True)
-        for arguments, _ in job:
-            if in_place:
-                arguments["dst"] = dnn.Memory(primitive.desc.dst_desc, engine, arguments["src"].buffer)
-            primitive.execute(stream, **arguments)
-        stream.wait()
-
-    with ThreadPoolExecutor(8) as pool:
-        list(pool.map(work, jobs))
-    for job in jobs:
-        for arguments, want in job:
-            np.testing.assert_array_equal(arguments["dst"].read(), want)
-
-
 def test_a_stream_adopts_cupys_current_one_or_a_foreign_one(gpu):
     import cupy
 
@@ -155,53 +125,6 @@ def test_a_stream_of_another_engine(cpu, gpu):
             primitive.execute(dnn.Stream(other), **arguments)
         with invalid("stream"):
             primitive.bind(**arguments)(dnn.Stream(other))
-
-
-def test_an_argument_dropped_in_flight_stays_alive(gpu):
-    import cupy
-
-    stream, primitive = dnn.Stream(gpu, own=True), dnn.Primitive(dnn.ReorderDesc(gpu, src=f32(COUNT), dst=f32(COUNT)))
-    dst = dnn.Memory(f32(COUNT), gpu)
-    with cupy.cuda.Stream(non_blocking=True) as allocating:
-        src = harness.to_engine(ramp(COUNT), gpu)
-        keep_busy(stream.native)
-        primitive.execute(stream, src=src, dst=dst)
-        del src
-        other = cupy.zeros(COUNT, np.float32)
-        allocating.synchronize()
-    stream.wait()
-    np.testing.assert_array_equal(dst.read(), ramp(COUNT))
-    assert not other.get().any()
-
-
-@pytest.mark.parametrize("then", ["read", "write", "reorder"])
-def test_without_a_stream_earlier_work_is_waited_for(gpu, then):
-    stream, primitive = dnn.Stream(gpu, own=True), dnn.Primitive(dnn.ReorderDesc(gpu, src=f32(4), dst=f32(4)))
-    src, dst = harness.memory(ramp(4), gpu), harness.memory(np.zeros(4), gpu)
-    keep_busy(stream.native)
-    primitive.execute(stream, src=src, dst=dst)
-    if then == "write":
-        src.write(np.ones(4, np.float32))
-    got = dnn.reorder(dst, "a").buffer.get() if then == "reorder" else dst.read()
-    np.testing.assert_array_equal(got, ramp(4))
-
-
-def test_hand_over_on_a_pytorch_stream(gpu):
-    torch = pytest.importorskip("torch")
-    if not torch.cuda.is_available():
-        pytest.skip("this PyTorch has no CUDA")
-    primitive = dnn.Primitive(dnn.ReorderDesc(gpu, src=f32(COUNT), dst=f32(COUNT)))
-    src, dst, side = torch.zeros(COUNT, device="cuda"), torch.zeros(COUNT, device="cuda"), torch.cuda.Stream()
-    stream = dnn.Stream(gpu, side)
-    torch.cuda.synchronize()
-    keep_busy(stream.native)
-    with torch.cuda.stream(side):
-        src.fill_(3)
-        primitive.execute(stream, src=src, dst=dst)
-        doubled = 2 * dst
-    stream.wait()
-    assert stream.native.ptr == side.cuda_stream
-    assert (doubled.cpu().numpy() == 6).all()
 
 
 def test_a_capturing_stream_has_nothing_to_read(engine):

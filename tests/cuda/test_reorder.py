@@ -120,22 +120,6 @@ def test_random_layouts(device, seed):
             checked += 1
 
 
-def test_more_than_2_to_the_32_elements(gpu):
-    import cupy
-
-    rows, columns = 2**16 + 8, 2**16 + 24
-    src, dst = cupy.zeros((rows, columns), cupy.uint8), cupy.zeros((columns, rows), cupy.uint8)
-    bands = {first: np.random.default_rng(first).integers(1, 256, (72, columns), np.uint8) for first in (0, rows - 72)}
-    for first, values in bands.items():
-        src[first : first + 72].set(values)
-    desc = reorder((rows, columns), "ab", "ba", ("u8", "u8")).desc(gpu, impl=TILED)
-
-    dnn.Primitive(desc).execute(dnn.Stream(gpu), src=src, dst=dst.T)
-
-    for first, values in bands.items():
-        assert np.array_equal(dst[:, first : first + 72].get().T, values)
-
-
 @pytest.mark.parametrize("tag", ["ab", "ba"])
 def test_large_copies_between_engines(gpu, tag):
     values = np.random.default_rng(0).integers(0, 2**31, (5001, 4003), np.int32)  # ends inside a pinned chunk

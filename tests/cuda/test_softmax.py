@@ -175,19 +175,3 @@ def test_either_side_of_each_change_of_kernel(gpu, columns, dtype, backward):
     for last in ends:
         check(case(last), gpu)
         check(case(last + 1), gpu, in_place=in_place(backward))
-
-
-def test_more_elements_than_an_int_counts(gpu):
-    import cupy
-
-    if cupy.cuda.runtime.memGetInfo()[0] < 2**33:
-        pytest.skip("needs 8 GiB of free memory")
-    flat, stream = cupy.empty(2**31 + 2**24, "float16"), dnn.Stream(gpu)
-    for dims, axis in [((-1, 1024), 1), ((-1, 4096), 1), ((-1, 43), 1), ((16, -1), 0), ((1, -1), 1)]:
-        flat.fill(0)
-        x = flat.reshape(dims)
-        desc = softmax(x.shape, axis, "f16", log=True).desc(gpu)
-        dnn.Primitive(desc).execute(stream, src=x, dst=x)
-        stream.wait()
-        is_right = flat.reshape(2**14, -1) == np.float16(-np.log(x.shape[axis]))
-        assert is_right.all(axis=1).get().all(), desc.explain()

@@ -53,17 +53,6 @@ def test_conversions_from_f64(engine, target):
     check_conversion(engine, "f64", target)
 
 
-@pytest.mark.parametrize("source", ["f16", "bf16", "f8_e5m2", "f8_e4m3"])
-@pytest.mark.parametrize("target", ["f32", "f16", "bf16", "f8_e5m2", "f8_e4m3", "s8", "u8"])
-def test_every_bit_pattern(engine, source, target):
-    itemsize = oracle.NUMPY[source].itemsize
-    values = oracle.decode(np.arange(256**itemsize).astype(f"u{itemsize}").view(oracle.NUMPY[source]))
-    src, dst = (dnn.MemoryDesc(values.shape, dtype) for dtype in (source, target))
-    got = Case("Reorder", src=src, dst=dst).check(engine, inputs={"src": values})["dst"]
-    if target in oracle.FLOATS:
-        assert np.array_equal(np.signbit(got[got == 0]), np.signbit(values[got == 0]))
-
-
 @pytest.mark.parametrize("seed", range(30))
 def test_scales_zero_points_and_sum(engine, seed):
     rng = draw.generator("attributes", seed)

@@ -1,4 +1,4 @@
-"""The disk cache of compiled kernels."""
+"""The disk cache of compiled kernels. The CPU engine compiles nothing, so it has none."""
 
 import os
 import pickle
@@ -9,9 +9,13 @@ import sys
 import pytest
 
 import primdesc as dnn
+from benchmarks import concurrency
 from primdesc.cuda import cache, compiler
 from primdesc.cuda.precompile import precompile
+from tests.api.common import CONV, f32, output_of
 from tests.cuda.host import A100, planning_engine
+
+KEY = "a" * 64
 
 
 def kernel_for(dtype="f32"):
@@ -53,6 +57,79 @@ def test_a_folder_that_cannot_be_written_is_survived(folder):
     assert dnn.kernel_cache_info().entries == 0
 
 
+def test_a_full_disk_is_survived_and_leaves_nothing(folder):
+    resource = pytest.importorskip("resource")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100, limits[1]))
+    try:
+        cache.store(KEY, bytes(1000))
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert not list(folder.iterdir())
+
+
+@pytest.mark.parametrize("intruder", ["folder", "pipe", "another key's entry", "huge"])
+def test_something_else_in_an_entrys_place_is_a_miss(folder, monkeypatch, intruder):
+    cache.store("b" * 64, b"binary")
+    place = folder / f"{KEY}.kernel"
+    if intruder == "huge":
+        cache.store(KEY, bytes(10_000))
+        monkeypatch.setattr(cache, "MAX_BYTES", 9000)
+    else:
+        {"folder": os.mkdir, "pipe": os.mkfifo}.get(intruder, (folder / f"{'b' * 64}.kernel").rename)(place)
+    assert cache.load(KEY) is None
+    cache.store(KEY, b"ours")
+    assert cache.load(KEY) == (None if intruder == "folder" else b"ours")
+
+
+def test_eviction_takes_abandoned_drafts_and_no_file_of_anyone_else(folder, monkeypatch):
+    monkeypatch.setattr(cache, "MAX_BYTES", 0)
+    folder.mkdir()
+    theirs, (abandoned, being_written) = ["linux.kernel", "tuning.json"], (f"{KEY}.{n * 16}.draft" for n in "01")
+    for name in (*theirs, abandoned):
+        (folder / name).write_text("old")
+        os.utime(folder / name, (0, 0))
+    (folder / being_written).write_text("new")
+    cache.store(KEY, b"binary")
+    assert sorted(os.listdir(folder)) == [being_written, *theirs]
+
+
+def test_a_tilde_in_the_folders_name_is_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("PRIMDESC_CACHE_DIR", "~/cubins")
+    assert cache.directory() == tmp_path / "cubins"
+
+
+def test_the_gpu_works_where_nothing_can_be_written(gpu, folder, monkeypatch):
+    folder.write_text("a file is in the way")
+    monkeypatch.setenv("CUPY_CACHE_DIR", str(folder / "cupy"))
+    program = f"""
+import tempfile
+dnn.Engine("gpu")
+tempfile.tempdir = {str(folder)!r}
+print(transposes("gpu"))
+"""
+    assert output_of(program) == "True\n"
+
+
+def test_primitives_that_differ_in_one_field_give_their_own_results(engine):
+    base = CONV.but(padding=1, post_ops=[dnn.Eltwise("relu", 0.5)])
+    changes = [
+        {},
+        {"post_ops": [dnn.Eltwise("relu", 0.25)]},
+        {"post_ops": [dnn.Eltwise("linear", 0.5)]},
+        {"mode": "convolution"},
+        {"padding_mode": "circular"},
+        {"padding": [(2, 0), (1, 1)]},
+        {"dst": dnn.MemoryDesc((2, 6, 7, 6), "f16")},
+        {"dst": dnn.MemoryDesc((2, 6, 7, 6), "bf16")},
+        {"dst": f32(2, 6, 7, 6, tag="nhwc")},
+    ]
+    assert len({base.but(**change).desc(engine) for change in changes}) == len(changes)
+    for change in changes:
+        base.but(**change).check(engine)
+
+
 def test_the_key_follows_the_config_the_target_and_the_headers(tmp_path, monkeypatch):
     keys = {compiler.cache_key(kernel_for(dtype), arch) for dtype in ("f32", "f16") for arch in ("sm_80", "sm_90a")}
     assert len(keys) == 4
@@ -85,6 +162,12 @@ def test_eight_processes_share_one_empty_cache(folder):
     assert [process.wait() for process in processes] == [0] * 8
     assert len(list(folder.iterdir())) == 1
     assert compiled_by(lambda: compiler.cubin_of(kernel_for(), "sm_80")) == 0
+
+
+def test_eight_processes_on_one_empty_cache_agree_on_the_gpu(gpu, folder):
+    descs = [dnn.SoftmaxForwardDesc(gpu, src=dnn.MemoryDesc((3, 8), "f32"))]
+    assert len({report.digest for report in concurrency.processes(descs, str(folder), 8)}) == 1
+    assert {path.suffix for path in folder.iterdir()} == {".kernel"}
 
 
 def test_precompiled_kernels_are_found(monkeypatch):

@@ -1,0 +1,9 @@
+import pytest
+
+import primdesc as dnn
+
+
+@pytest.fixture
+def fresh(gpu):
+    """An engine on the same GPU that has loaded nothing."""
+    return dnn.Engine.from_backend(type(gpu.backend)(gpu.index), "gpu", gpu.index)
