@@ -8,6 +8,7 @@ from primdesc.cpu import chunks
 from primdesc.problems import Ints, Window
 
 _RESULT_ARRAYS = 4  # a result is summed wide, then copied by each step
+_MOST_OVERLAP = 64  # windows that reach into a tile from beyond one edge
 
 
 class Tile(NamedTuple):
@@ -63,7 +64,10 @@ def scattering_tile(full: Tile, window: Window, dst_spatial: Ints) -> Tile:
         src = _unfolded_size(window, positions, tile.taps) + _RESULT_ARRAYS * math.prod(tile.spatial)
         return _elements(tile, full, src, math.prod(positions))
 
-    return _shrink(full, elements, chunks.BUDGET)
+    # A tile also computes the windows that overlap its edges, so long filters go in parts.
+    axes = zip(full.taps, window.strides, dst_spatial, strict=True)
+    d, h, w = (min(k, _MOST_OVERLAP * s) if n > _MOST_OVERLAP else k for k, s, n in axes)
+    return _shrink(full._replace(taps_d=d, taps_h=h, taps_w=w), elements, chunks.BUDGET)
 
 
 def limit_positions(tile: Tile, limit: int) -> Tile:

@@ -20,9 +20,10 @@ from primdesc.cuda.program import Program
 from primdesc.cuda.queue import CudaQueue
 from primdesc.cuda.runtime import on_device
 from primdesc.dtypes import DataType
-from primdesc.errors import InvalidArgumentError, check
+from primdesc.errors import InvalidArgumentError, OutOfMemoryError, check
 from primdesc.problems import Problem
 
+_MAX_BYTES = 2**62  # past this, CuPy's rounding may overflow
 CAPTURE_PATIENCE_SECONDS = 30.0  # the capturing thread may itself be waiting for this one
 
 
@@ -60,6 +61,8 @@ class CudaBackend:
 
     def allocate(self, nbytes: int) -> Buffer:
         """Zeroed memory. The pool's blocks are safe only on the current stream, so wait for that one."""
+        if nbytes > _MAX_BYTES:
+            raise OutOfMemoryError(f"GPU {self._index}: cannot allocate {nbytes} bytes")
         with on_device(self._index):
             stream = cupy.cuda.get_current_stream()
             check(not (nbytes and is_capturing(stream)), "CuPy's current stream is capturing; allocate before that")

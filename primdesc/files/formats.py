@@ -2,14 +2,13 @@
 
 import contextlib
 import os
-import secrets
-import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO
 
 from primdesc.errors import Error, InvalidArgumentError, check
 from primdesc.files import npy, safetensors
+from primdesc.files.replacing import replacing
 from primdesc.files.tensors import Contents, Header, Outgoing
 
 SUFFIXES = (".npy", ".npz", ".safetensors")
@@ -53,7 +52,7 @@ def check_storable(path: Path, headers: Sequence[Header]) -> None:
 def save(path: Path, tensors: Sequence[Outgoing], metadata: Mapping[str, str], compressed: bool) -> None:
     """Write the file whole or not at all. `metadata` is for .safetensors, and `compressed` for .npz."""
     try:
-        with _replacing(path) as file:
+        with replacing(path) as file:
             if holds_metadata(path):
                 safetensors.write(file, tensors, metadata)
             elif path.suffix.lower() == ".npz":
@@ -77,20 +76,3 @@ def _read(file: IO[bytes], stem: str) -> Contents:
     check(not start.startswith(_PICKLE), "the file is pickled, and is never loaded; save it as .safetensors or .npz")
     check(start != _GIT_LFS, "the file is a Git LFS pointer; fetch its data with `git lfs pull`")
     raise InvalidArgumentError(f"the file starts with {start!r}; expected one of {', '.join(SUFFIXES)}")
-
-
-@contextlib.contextmanager
-def _replacing(path: Path) -> Iterator[IO[bytes]]:
-    """A new file that takes the place of `path` once it is complete and on the disk."""
-    partial = path.with_name(f"primdesc-{secrets.token_hex(4)}.partial")  # tempfile's files ignore the umask
-    file = partial.open("xb")
-    try:
-        with file:
-            if path.exists():
-                shutil.copymode(path, partial)
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)

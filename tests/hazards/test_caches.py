@@ -1,17 +1,20 @@
-"""The disk cache of compiled kernels. The CPU engine compiles nothing, so it has none."""
+"""Cache keys, and the disk cache of compiled kernels. The CPU engine compiles nothing, so it has no disk cache."""
 
+import itertools
 import os
 import pickle
 import shutil
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 import primdesc as dnn
 from benchmarks import concurrency
 from primdesc.cuda import cache, compiler
 from primdesc.cuda.precompile import precompile
+from tests import harness
 from tests.api.common import CONV, f32, output_of
 from tests.cuda.host import A100, planning_engine
 
@@ -128,6 +131,13 @@ def test_primitives_that_differ_in_one_field_give_their_own_results(engine):
     assert len({base.but(**change).desc(engine) for change in changes}) == len(changes)
     for change in changes:
         base.but(**change).check(engine)
+
+
+def test_a_function_tells_calls_apart_by_engine_type_and_post_op(cpu, engine):
+    for where, dtype, activation in itertools.product((cpu, engine), ("float32", "float16"), (None, "relu")):
+        x = harness.to_engine(np.array([[[-1, 2]]], dtype), where)
+        got = dnn.functional.conv(x, x[..., 1:], activation=activation)
+        assert (type(got), got.dtype, got.tolist()) == (type(x), dtype, [[[0 if activation else -2, 4]]])
 
 
 def test_the_key_follows_the_config_the_target_and_the_headers(tmp_path, monkeypatch):

@@ -114,14 +114,17 @@ def test_a_read_only_array_is_an_input_only(cpu, present):
     assert frozen.tolist() == dst.tolist() == [0, 1, 2, 3]
 
 
-def test_a_jax_array_is_an_input_only(cpu, monkeypatch):
-    monkeypatch.setenv("JAX_PLATFORMS", "cpu")
-    array = pytest.importorskip("jax.numpy").arange(4, dtype="float32")
-    dst = np.zeros(4, np.float32)
-    copy(cpu, array, dst)
+def test_a_jax_array_is_an_input_only(engine):
+    jax = pytest.importorskip("jax")
+    try:
+        array = jax.device_put(ramp(4), jax.devices(engine.kind.value)[0])
+    except RuntimeError:
+        pytest.skip("this JAX has no CUDA")
+    dst, zeros = (harness.to_engine(0 * ramp(4), engine) for _ in range(2))
+    copy(engine, array, dst)
     for argument in (array, dnn.Memory.wrap(array)):
         with invalid("dst"):
-            execute(dnn.ReorderDesc(cpu, src=f32(4), dst=f32(4)), cpu, src=-dst, dst=argument)
+            execute(dnn.ReorderDesc(engine, src=f32(4), dst=f32(4)), engine, src=zeros, dst=argument)
     assert array.tolist() == dst.tolist() == [0, 1, 2, 3]
 
 

@@ -41,6 +41,7 @@ def vast(engine, *dims, dtype=np.float32):
     "call",
     [
         lambda engine: dnn.Memory(f32(IMPOSSIBLE), engine),
+        lambda engine: dnn.Memory(dnn.MemoryDesc((2**63 - 1,), "u8"), engine),
         lambda engine: dnn.Memory.wrap(vast(engine, IMPOSSIBLE)).read(),
         lambda engine: dnn.reorder(vast(engine, IMPOSSIBLE), "a"),
         lambda engine: dnn.reorder(vast(engine, IMPOSSIBLE, dtype=np.int64), "a"),
@@ -50,7 +51,7 @@ def vast(engine, *dims, dtype=np.float32):
         lambda engine: functional.conv(vast(engine, IMPOSSIBLE, 1, 1, dtype=np.complex64), vast(engine, 1, 1, 1)),
         lambda engine: functional.conv(vast(engine, 1, 1, 1), vast(engine, IMPOSSIBLE, 1, 1, dtype=np.int64)),
     ],
-    ids=["Memory", "read", "reorder", "its copy", "function", "a function's copy", "blocks", "complex", "weights"],
+    ids=["Memory", "largest", "read", "reorder", "copy", "function", "its copy", "blocks", "complex", "weights"],
 )
 def test_an_impossible_size(engine, call):
     with running_out(engine):
