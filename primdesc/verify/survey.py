@@ -1,17 +1,18 @@
 """Planning trials with no GPU, to learn what each will execute and compile."""
 
-import itertools
 from collections.abc import Callable, Iterator
+from random import Random
 from typing import Any, NamedTuple
 
 import primdesc as dnn
 from primdesc.cuda.plan import Kernel
 from primdesc.verify.arena import Slot, slots_of
 from primdesc.verify.regimes import Series
-from primdesc.verify.trial import Trial
+from primdesc.verify.trial import Trial, View
 
-_DRAWS_A_TRIAL = 2  # a series gives up after this many times its length
-_ENOUGH_EXECUTIONS = 900  # of a series: some problems have a hundred plans
+_NEIGHBOURS = 5
+_DRAWS_A_TRIAL = 3  # a series gives up after this many times its length
+_ENOUGH_EXECUTIONS = 1000  # of a series: some problems have a hundred plans
 
 
 class Execution(NamedTuple):
@@ -62,19 +63,36 @@ def survey(engine: Callable[[], dnn.Engine], series: Series) -> Iterator[Planned
     """The trials of a series.
 
     Compiling is what takes the time. So a problem that would take the series past its share of kernels is dropped
-    whole, and another is drawn. The first is always kept, and so is its twin at odd pointers.
+    whole, and neighbours of the kept ones are tried in its place. The first two are always kept: one problem, at even
+    and at odd pointers.
     """
+    kept: list[Trial] = []
+    neighbours: list[Trial] = []
     kernels: set[Kernel] = set()
-    budget, trials, executions = series.regime.spare_kernels, 0, 0
-    for trial in itertools.islice(series.trials(), _DRAWS_A_TRIAL * series.regime.trials):
+    fresh, random = series.trials(), Random(series.key)
+    budget, executions, plans = series.regime.spare_kernels, 0, 0
+    for _ in range(_DRAWS_A_TRIAL * series.regime.trials):
+        is_fresh, trial = (False, neighbours.pop()) if neighbours else (True, next(fresh))
         try:
             found = planned(engine(), trial)
         except dnn.InvalidArgumentError:  # such as a window that is larger than the image
             continue
-        new = set(found.kernels) - kernels
-        budget += len(new) if trials < 2 else 0
+        new, plans = set(found.kernels) - kernels, plans + len(found.executions)
+        budget += len(new) if len(kept) < 2 else 0
         if len(kernels) + len(new) <= budget:
-            kernels, trials, executions = kernels | new, trials + 1, executions + len(found.executions)
+            kernels, executions = kernels | new, executions + len(found.executions)
+            kept.append(trial)
             yield found
-        if trials == series.regime.trials or executions >= _ENOUGH_EXECUTIONS:
+        elif is_fresh:
+            neighbours = [_neighbour(random.choice(kept), random) for _ in range(_NEIGHBOURS)]
+        if len(kept) == series.regime.trials or executions >= _ENOUGH_EXECUTIONS or plans >= 2 * _ENOUGH_EXECUTIONS:
             return
+
+
+def _neighbour(trial: Trial, random: Random) -> Trial:
+    """With other values, at even pointers, and with a batch or one spatial size that differs a little."""
+    dims = [max(dim, 1) for dim in trial.dims]
+    axis = random.choice([0, *range(2, len(dims))] if random.random() < 0.5 else [0])
+    dims[axis] += random.choice([step for step in (-2, -1, 1, 2) if dims[axis] + step > 0])
+    views = {name: view.model_copy(update={"shift": 0}) for name, view in trial if isinstance(view, View)}
+    return trial.model_copy(update={"dims": dims, "seed": random.randrange(10**6), **views})

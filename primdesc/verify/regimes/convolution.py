@@ -117,7 +117,7 @@ def large_depthwise(kind: Random, size: Random, direction: Direction) -> Fields:
     given = {"ranks": (2,), "taps": (5, 7, 9, 13), "strides": (1,), "dilations": (1,), "borders": ("zeros",)}
     fields = _layer(kind, size, direction, channels=(1, 1), groups=_near(size, 32), **given)
     fields["options"]["padding"] = fields["kernel"][0] // 2
-    sizes = (kind.choice((8, 16, 32, 48)) - size.randint(0, 2) for _ in range(2))
+    sizes = (kind.choice((8, 16, 32, 48)) - size.randint(0, 3) for _ in range(2))
     return fields | {"dims": (*fields["dims"][:2], *sizes)}
 
 
@@ -191,7 +191,7 @@ REGIMES = (
     Regime(depthwise, (W, F, D), 40, 2),
     Regime(transposed, (F,), 40, 2),
     Regime(bordered, (F, D), 30, 0),
-    Regime(pointwise, (F, D), 140, 2),
+    Regime(pointwise, (F, D), 150, 2),
     Regime(images, (F,), 30, 2),
     Regime(floats, (F, D, W), 50, 1),
     Regime(int8, (F,), 30, 1),
