@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+RESERVED_BYTES = 1024  # of an SM's shared memory, which the system takes for each block
+
 
 @dataclass(frozen=True)
 class DeviceInfo:
@@ -15,3 +17,11 @@ class DeviceInfo:
     def arch(self) -> str:
         """The compiler's target. wgmma needs sm_90a, whose code runs on sm_90 alone."""
         return "sm_90a" if self.sm == 90 else f"sm_{self.sm}"
+
+    def blocks_that_fit(self, shared_bytes: int) -> int:
+        """How many blocks with this much shared memory an SM has room for."""
+        return (self.shared_bytes + RESERVED_BYTES) // (shared_bytes + RESERVED_BYTES)
+
+    def shared_bytes_each(self, blocks: int) -> int:
+        """The most shared memory of a block, if an SM is to hold this many."""
+        return (self.shared_bytes + RESERVED_BYTES) // blocks - RESERVED_BYTES

@@ -63,6 +63,7 @@ def convolution(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan]:
 
 
 def bias_gradient(conv: ConvProblem, device: DeviceInfo) -> tuple[KernelLaunch, ...]:
+    """One warp for each channel of diff_bias, if there is one."""
     if conv.diff_bias is None or conv.bias_source is None:
         return ()
     params = {

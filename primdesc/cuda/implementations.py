@@ -1,8 +1,10 @@
 """The GPU's implementations for each kind of problem, fastest first. The last of each list takes every problem."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any
 
-from primdesc.backend import Bound, Implementation, Plan, require
+from primdesc.backend import Implementation, require
 from primdesc.cuda import direct
 from primdesc.cuda.conv import gathered, halo, narrow_groups, pointwise, stencil, toeplitz, wgmma
 from primdesc.cuda.conv.staging import staged
@@ -15,17 +17,22 @@ from primdesc.cuda.reorder import tiled as tiled_reorder
 from primdesc.cuda.softmax import lanes, slabs, teams
 from primdesc.problems import ConvProblem, PoolingProblem, Problem, ReorderProblem, SoftmaxProblem
 
+_Planner = Callable[[Any, DeviceInfo], Iterable[Any]]
 
-def _from_sm_80(implementation: Implementation) -> Implementation:
-    def plans(problem: Problem, device: DeviceInfo) -> Iterator[Plan | Bound]:
-        require(device.sm >= 80, f"cp.async and packed conversions need sm_80, and the device is sm_{device.sm}")
-        yield from implementation.plans(problem, device)
 
-    return implementation._replace(plans=plans)
+def _from_sm_80(planner: _Planner, problem: Problem, device: DeviceInfo) -> Iterable[Any]:
+    """All but the direct kernels use cp.async, mma.sync, or conversions of two values at once."""
+    require(device.sm >= 80, f"all but cuda:direct need sm_80 or later, and the device is sm_{device.sm}")
+    return planner(problem, device)
+
+
+def _listed(*fast: Implementation, last: _Planner) -> tuple[Implementation, ...]:
+    guarded = (Implementation(name, partial(_from_sm_80, planner)) for name, planner in fast)
+    return *guarded, Implementation("cuda:direct", last)
 
 
 IMPLEMENTATIONS: dict[type, tuple[Implementation, ...]] = {
-    ConvProblem: (
+    ConvProblem: _listed(
         *staged(
             Implementation("cuda:halo", halo.plans),
             Implementation("cuda:narrow_groups", narrow_groups.plans),
@@ -36,23 +43,23 @@ IMPLEMENTATIONS: dict[type, tuple[Implementation, ...]] = {
             Implementation("cuda:stencil", stencil.plans),
             Implementation("cuda:toeplitz", toeplitz.plans),
         ),
-        Implementation("cuda:direct", direct.convolution),
+        last=direct.convolution,
     ),
-    PoolingProblem: (
-        _from_sm_80(Implementation("cuda:whole_image", pooling_whole.plans)),
-        _from_sm_80(Implementation("cuda:tiles", pooling_tiles.plans)),
-        _from_sm_80(Implementation("cuda:vectors", pooling_vectors.plans)),
-        Implementation("cuda:direct", direct.pooling),
+    PoolingProblem: _listed(
+        Implementation("cuda:whole_image", pooling_whole.plans),
+        Implementation("cuda:tiles", pooling_tiles.plans),
+        Implementation("cuda:vectors", pooling_vectors.plans),
+        last=direct.pooling,
     ),
-    SoftmaxProblem: (
-        _from_sm_80(Implementation("cuda:lanes", lanes.plans)),
-        _from_sm_80(Implementation("cuda:slabs", slabs.plans)),
-        _from_sm_80(Implementation("cuda:teams", teams.plans)),
-        Implementation("cuda:direct", direct.softmax),
+    SoftmaxProblem: _listed(
+        Implementation("cuda:lanes", lanes.plans),
+        Implementation("cuda:slabs", slabs.plans),
+        Implementation("cuda:teams", teams.plans),
+        last=direct.softmax,
     ),
-    ReorderProblem: (
-        _from_sm_80(Implementation("cuda:copy", copy_reorder.plans)),
-        _from_sm_80(Implementation("cuda:tiled", tiled_reorder.plans)),
-        Implementation("cuda:direct", direct.reorder),
+    ReorderProblem: _listed(
+        Implementation("cuda:copy", copy_reorder.plans),
+        Implementation("cuda:tiled", tiled_reorder.plans),
+        last=direct.reorder,
     ),
 }

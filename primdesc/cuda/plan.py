@@ -88,6 +88,7 @@ class Plan:
     """Launches, in order, and the memory that they need beside the primitive's arguments.
 
     Pointers come later than plans. If an address turns out not to meet `alignments`, `fallback` runs instead.
+    Temporaries need none: a scratchpad is always aligned to 16 bytes.
     """
 
     summary: str

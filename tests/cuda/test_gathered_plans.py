@@ -70,7 +70,6 @@ def test_the_unaligned_plan_asks_nothing_of_any_tensor(direction):
     problem = layer(direction, (1, 512, 7, 7), 512, 3).desc(planning_engine(H200)).resolved.problem
     plan = unaligned_plan(problem, H200)
     assert {name for name, nbytes in plan.alignments if nbytes > 2} <= set(plan.temporaries)
-    assert not plan.fallback.alignments
 
 
 @pytest.mark.parametrize(("fpmath", "impl"), [("strict", FMA), ("bf16", FMA), ("tf32", MMA), ("any", MMA)])

@@ -1,1 +1,1 @@
-"""Planners for the convolution kernels on tensor cores, and what they share."""
+"""Planners for convolution: a folder or a file for each family of kernels, beside what they share."""

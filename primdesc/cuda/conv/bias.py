@@ -9,34 +9,31 @@ from primdesc.cuda.conv.splits import Splits
 from primdesc.cuda.conv.target import bias_target, grid_field
 from primdesc.cuda.device import DeviceInfo
 from primdesc.cuda.plan import Constant, KernelLaunch, Plan
+from primdesc.cuda.runs import lowest_stride, run_length
 from primdesc.problems import ConvProblem, Tensor
 
 _THREADS = 256
-_MAX_LANES = 32
+_MAX_LANES, _MAX_WIDTH = 32, 8
 _BLOCKS_PER_SM = 4
 _MIN_LOADS = 4  # by each thread
 _LAUNCHES_MICROSECONDS, _BYTES_PER_MICROSECOND = 4.0, 3.7e6  # on an H200
 
 
 def bias_gradient(conv: ConvProblem, device: DeviceInfo) -> Plan:
-    """The launches that write `conv.diff_bias`, for any problem that has one. They ask no alignment of a tensor.
-
-    The scratchpad must be aligned to an element. If it is not, the fallback does without.
-    """
+    """The launches that write `conv.diff_bias`, for any problem that has one. They ask no alignment of a tensor."""
     assert conv.diff_bias is not None
     assert conv.bias_source is not None
     source = _with_long_rows(conv.bias_source)
-    general = Plan("one warp for each channel.", direct.bias_gradient(conv, device))
     if (
         not source.size
         or source.size // source.dims[1] >= MAX_COUNT
         or conv.diff_bias.padded_dims != conv.diff_bias.dims
     ):
-        return general
+        return Plan("one warp for each channel.", direct.bias_gradient(conv, device))
 
     channels, pixels = source.dims[1], source.size // source.dims[1]
-    along_channels = channels > 1 and _lowest_stride(source, 1) < (_lowest_stride(source, 4) or math.inf)
-    width = _width(source, 1 if along_channels else 4)
+    along_channels = channels > 1 and lowest_stride(source, 1) < (lowest_stride(source, 4) or math.inf)
+    width = min(run_length(source, 1 if along_channels else 4), _MAX_WIDTH)
     columns, pixel_width = (channels // width, 1) if along_channels else (channels, width)
     channel_tiles = -(-columns // (_MAX_LANES if along_channels else 1))
     lanes = -(-columns // channel_tiles)
@@ -64,7 +61,6 @@ def bias_gradient(conv: ConvProblem, device: DeviceInfo) -> Plan:
         f"sums of {splits.count} ranges of pixels, added in a second pass.",
         (first, splits.sum_launch(device, aligned=False)),
         temporaries={splits.name: splits.nbytes},
-        fallback=general,
         microseconds=_LAUNCHES_MICROSECONDS + source.size * source.dtype.itemsize / _BYTES_PER_MICROSECOND,
     )
 
@@ -79,17 +75,3 @@ def _with_long_rows(tensor: Tensor) -> Tensor:
             strides[4] = strides[axis] if dims[4] == 1 else strides[4]
             dims[4], dims[axis], strides[axis] = dims[4] * dims[axis], 1, 0
     return replace(tensor, dims=tuple(dims), strides=tuple(strides))
-
-
-def _lowest_stride(tensor: Tensor, axis: int) -> int:
-    return next((block.stride for block in tensor.blocks if block.axis == axis), tensor.strides[axis])
-
-
-def _width(tensor: Tensor, axis: int) -> int:
-    """The most elements along `axis`, up to 16 bytes, that are always contiguous and aligned."""
-    if _lowest_stride(tensor, axis) != 1:
-        return 1
-    sizes = [block.size for block in tensor.blocks if block.axis == axis]
-    strides = [*tensor.strides, *(block.stride for block in tensor.blocks)]
-    strides.remove(1)
-    return math.gcd(min(16 // tensor.dtype.itemsize, 8), tensor.dims[axis], *sizes[:1], *strides)

@@ -7,7 +7,7 @@ from primdesc.cuda import fields
 from primdesc.cuda.conv import unrolling
 from primdesc.cuda.conv.operands import Operand
 from primdesc.cuda.conv.sliced import Sliced, sliced
-from primdesc.cuda.conv.step_operands import operand_field, pixel_strides
+from primdesc.cuda.conv.step_operands import lying_as, operand_field, pixel_strides
 from primdesc.cuda.conv.target import Target, flattened
 from primdesc.cuda.fields import Field
 from primdesc.cuda.plan import Constant
@@ -115,26 +115,16 @@ def _sliced_epilogue(target: Target, spare_channels: int) -> Epilogue | None:
     if way is None or target.merged:
         return None
 
-    prefetched = _lying_as_the_output(target)
+    prefetched = lying_as(target.tensor, target.steps)
     boxes = _boxes(target, prefetched, SLAB_CHANNELS - spare_channels, spare_channels, "conv/epilogue/slices.cuh")
     straddling = way.straddling(SLAB_CHANNELS - spare_channels, target.channels)
     params = {"dst": way.field, "prefetched": fields.pointer((prefetched or dst).name, "u16", aligned=2 * way.width)}
     return boxes and replace(boxes, params=params | boxes.params, sliced=way, straddling=straddling)
 
 
-def _lying_as_the_output(target: Target) -> Tensor | None:
-    """The first operand that has the output's offsets, so that threads can prefetch it as they store."""
-
-    def layout(tensor: Tensor) -> tuple[object, ...]:
-        read = tensor.broadcast()
-        return read.dtype.itemsize, read.dims, read.strides, read.blocks
-
-    return next((s.operand for s in target.steps if s.operand and layout(s.operand) == layout(target.tensor)), None)
-
-
 def unrolled_steps(target: Target) -> tuple[Epilogue, Tensor | None] | None:
     """Only `result_of`, and the operand that the kernel must prefetch. None if the steps cannot be unrolled."""
-    prefetched = _lying_as_the_output(target)
+    prefetched = lying_as(target.tensor, target.steps)
     loaded = [step.operand for step in target.steps if step.operand and step.operand != prefetched]
     if unrolling.why_rolled(target, loaded):
         return None

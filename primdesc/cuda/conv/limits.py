@@ -1,4 +1,4 @@
-"""What every GEMM kernel asks of a convolution."""
+"""What the fast kernels ask of a convolution."""
 
 from primdesc.backend import require
 from primdesc.dtypes import DataType
@@ -21,12 +21,17 @@ def require_zero_padding(conv: ConvProblem) -> None:
     require(conv.border == "zeros", f"padding_mode is {conv.border}, and the kernel pads only with zeros")
 
 
-def require_countable(conv: ConvProblem) -> None:
-    """Refuse empty tensors, padded outputs, and sizes beyond 31 bits."""
+def require_whole(conv: ConvProblem) -> None:
+    """Refuse empty tensors and padded outputs."""
     for tensor in (conv.src, conv.dst):
         require(tensor.size, f"{tensor.name} has dims {tensor.dims}, and is empty")
     for tensor in filter(None, (conv.output, conv.diff_bias)):
         require(tensor.padded_dims == tensor.dims, f"{tensor.name} has partly filled blocks; use a layout without")
+
+
+def require_countable(conv: ConvProblem) -> None:
+    """Refuse sizes beyond 31 bits, and what `require_whole` does."""
+    require_whole(conv)
     window = conv.window
     padded = (
         sum(axis) for axis in zip(conv.src.dims[2:], window.pad_begin, window.strides, window.extents, strict=True)
@@ -36,8 +41,14 @@ def require_countable(conv: ConvProblem) -> None:
     require(largest < MAX_COUNT, f"there are {largest} pixels or weights, and the kernel counts them in 31 bits")
 
 
-def require_half_types(conv: ConvProblem, a: Tensor, b: Tensor, or_else: str = "") -> None:
+def factors(conv: ConvProblem) -> tuple[Tensor, Tensor]:
+    """The two tensors that this direction multiplies."""
+    return (conv.src, conv.dst) if conv.direction == "backward_weights" else (conv.input, conv.weights)
+
+
+def require_half_types(conv: ConvProblem, or_else: str = "") -> None:
     """Refuse operands that are not both f16 or both bf16, and sums that f32 cannot hold."""
+    a, b = factors(conv)
     require(
         a.dtype == b.dtype and a.dtype in HALF_TYPES,
         f"{a.name} is {a.dtype} and {b.name} is {b.dtype}; make both f16 or both bf16{or_else}",

@@ -68,6 +68,11 @@ def axis_taps(conv: ConvProblem) -> tuple[AxisTaps, ...]:
     return tuple(axes)
 
 
+def single_taps(tensor: Tensor) -> tuple[AxisTaps, ...]:
+    """The taps that read each pixel of `tensor` once, as backward weights reads diff_dst."""
+    return tuple(AxisTaps(size, 1, 1, 1, (TapRun(0, 1, 0, 0),)) for size in tensor.dims[2:])
+
+
 def _backward_axis(size: int, kernel: int, stride: int, dilation: int, pad: int) -> AxisTaps:
     tap_spacing = stride // math.gcd(stride, dilation)
     runs = {phase: TapRun(phase, 0, 0, 0) for phase in range(stride)}

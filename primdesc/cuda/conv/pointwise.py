@@ -76,7 +76,7 @@ class _Layer:
 
 def plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan]:
     """One plan."""
-    layer = _layer(conv, device)
+    layer = _layer(conv)
     down = next((down for down, most in _MAX_CHANNELS_FOR_ROWS.items() if layer.inputs + layer.outputs <= most), 1)
     warps = 12 if layer.inputs > _MAX_INPUTS_FOR_16_WARPS or layer.epilogue.is_heavy else 16
     shared_bytes = 2 * (layer.staged_weights + warps * down * _ROWS * layer.outputs)
@@ -92,16 +92,15 @@ def plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan]:
     )
 
 
-def _layer(conv: ConvProblem, device: DeviceInfo) -> _Layer:
+def _layer(conv: ConvProblem) -> _Layer:
     window, output = conv.window, conv.output
     require(conv.direction != "backward_weights", "the kernel has no backward-weights pass")
     require(
         window.taps == 1 and max(window.strides) == 1 and not any(window.pad_begin + window.pad_end),
         f"the filter is {window.kernel} with strides {window.strides}; the kernel takes 1x1, unstrided and unpadded",
     )
-    require(device.sm >= 80, f"mma.sync needs sm_80, and the device is sm_{device.sm}")
     require_dense(conv)
-    require_half_types(conv, conv.input, conv.weights)
+    require_half_types(conv)
     require(output.dtype.itemsize == 2, f"{output.name} is {output.dtype}, and the kernel writes 16-bit types")
     require(
         max(conv.group_ic, conv.group_oc) <= _MAX_CHANNELS and conv.weights.size <= _MAX_WEIGHTS,

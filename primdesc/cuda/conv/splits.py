@@ -52,7 +52,7 @@ class Splits:
         return Target(Tensor(self.name, dtype, dims, dims, strides), dtype, math_type, line_rank=1, owns_gaps=True)
 
     def sum_launch(self, device: DeviceInfo, aligned: bool = True) -> KernelLaunch:
-        """The second pass. Unless `aligned`, it asks no alignment of the final target or the scratchpad."""
+        """The second pass. Unless `aligned`, it asks no alignment of the final target."""
         dtype = self.final.accumulator
         epilogue = direct_epilogue(self.final, 16 // dtype.itemsize if aligned else 1)
         width = int(epilogue.config["store_width"])

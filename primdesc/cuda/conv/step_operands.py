@@ -1,9 +1,21 @@
 """How the fast kernels read the operands of their steps: see kernels/conv/step_operands.cuh."""
 
+from collections.abc import Sequence
+
 from primdesc.cuda import fields
 from primdesc.cuda.fields import Field
 from primdesc.cuda.steps import may_be_number
-from primdesc.problems import Ints, Tensor
+from primdesc.problems import Ints, Step, Tensor
+
+
+def lying_as(output: Tensor, steps: Sequence[Step]) -> Tensor | None:
+    """The first operand that has the output's offsets, so that threads can prefetch it as they store."""
+
+    def layout(tensor: Tensor) -> tuple[object, ...]:
+        read = tensor.broadcast()
+        return read.dtype.itemsize, read.dims, read.strides, read.blocks
+
+    return next((s.operand for s in steps if s.operand and layout(s.operand) == layout(output)), None)
 
 
 def operand_field(operand: Tensor, prefetched: Tensor | None) -> Field:

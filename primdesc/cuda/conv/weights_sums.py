@@ -1,14 +1,17 @@
-"""Partial sums of diff_weights with any groups and layout, and kernels/conv/sum_weights.cu, which adds them."""
+"""Partial sums of diff_weights with any groups and layout, and kernels/conv/sum_weights.cu, which adds them.
+
+They serve the kernels that keep weights in registers. A GEMM's are rows of channels, and go through `splits.Splits`.
+"""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from primdesc.backend import require
 from primdesc.cuda import fields
 from primdesc.cuda.device import DeviceInfo
 from primdesc.cuda.plan import KernelLaunch
 from primdesc.dtypes import DataType
-from primdesc.problems import ConvProblem, Ints, Tensor
+from primdesc.problems import ConvProblem, Ints, Tensor, Window
 
 _THREADS = 256
 _MIN_ELEMENTS = 16  # of a block: two sectors of memory
@@ -61,7 +64,7 @@ class WeightsSums:
         alike = all(dim == 1 or a == b for dim, a, b in zip(own.dims, own.strides, strides, strict=True))
         return 4 if alike and own.size % 4 == 0 and not conv.flip and not conv.weights.blocks else 1
 
-    def launch(self, device: DeviceInfo) -> KernelLaunch:
+    def sum_launch(self, device: DeviceInfo) -> KernelLaunch:
         """The second pass. More threads share a vector while the GPU has room and each has a few splits to add."""
         conv, width, lanes = self.conv, self._width, _THREADS
         vectors = conv.weights.size // width
@@ -82,3 +85,11 @@ class WeightsSums:
         }
         config = {"threads": _THREADS, "width": width}
         return KernelLaunch("conv/sum_weights.cu", config, params, -(-vectors // lanes), ("conv/filter.cuh",))
+
+
+def bias_as_weights(conv: ConvProblem) -> ConvProblem:
+    """A problem whose weights are diff_bias, as a depthwise filter of one tap, so that it can have partial sums too."""
+    assert conv.diff_bias is not None
+    point = Window((1, 1, 1), (1, 1, 1), (1, 1, 1), (0, 0, 0), (0, 0, 0))
+    weights = conv.diff_bias.pick((0, None, None, None, None, None))
+    return replace(conv, src=conv.dst, weights=weights, window=point, groups=conv.dst.dims[1])

@@ -17,7 +17,8 @@ from primdesc.cuda.device import DeviceInfo
 from primdesc.cuda.fields import Field
 from primdesc.cuda.plan import Constant, Plan
 from primdesc.cuda.pooling.patches import Patch, require_small_window, tensors
-from primdesc.cuda.pooling.views import MAX_COUNT, VECTOR_BYTES, View, adjacent_channels, dhw_divisors, view
+from primdesc.cuda.pooling.views import MAX_COUNT, View, adjacent_channels, dhw_divisors, view
+from primdesc.cuda.runs import VECTOR_BYTES
 from primdesc.problems import Ints, PoolingProblem, Tensor
 
 _MAX_TILE_BYTES = 84 * 1024

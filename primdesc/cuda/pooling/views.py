@@ -9,10 +9,10 @@ import numpy as np
 from primdesc.backend import require
 from primdesc.cuda import fields
 from primdesc.cuda.fields import Field
+from primdesc.cuda.runs import VECTOR_BYTES
 from primdesc.dtypes import DataType
 from primdesc.problems import Ints, PoolingProblem, Tensor
 
-VECTOR_BYTES = 16
 MAX_COUNT = 2**30  # of anything that a kernel counts in 32 bits, with room for a block or a window past the end
 _MAX_LANES = 8  # each takes several registers
 
@@ -51,7 +51,7 @@ def dhw_divisors(values: Ints) -> Field:
 def require_f32_math(pool: PoolingProblem) -> None:
     """Refuse the types that f32 cannot hold, and problems with nothing to compute."""
     require(pool.math == DataType.f32, f"the types are {pool.src.dtype} and {pool.dst.dtype}; expected no f64 or s32")
-    require(pool.src.size and pool.dst.size, "a tensor is empty")
+    require(pool.src.size and pool.dst.size, f"the dims are {pool.src.dims} and {pool.dst.dims}, and one is empty")
 
 
 def adjacent_channels(*tensors: Tensor) -> int:

@@ -12,7 +12,6 @@ from primdesc.cuda.plan import Constant, KernelLaunch, Plan
 from primdesc.cuda.pooling.patches import tensors
 from primdesc.cuda.pooling.views import (
     MAX_COUNT,
-    VECTOR_BYTES,
     View,
     adjacent_channels,
     neutral,
@@ -20,6 +19,7 @@ from primdesc.cuda.pooling.views import (
     view,
     widest_lanes,
 )
+from primdesc.cuda.runs import VECTOR_BYTES
 from primdesc.cuda.steps import chain
 from primdesc.problems import PoolingProblem, Tensor
 

@@ -10,9 +10,9 @@ from primdesc.cuda.device import DeviceInfo
 from primdesc.cuda.plan import KernelLaunch, Plan
 from primdesc.cuda.reorder.conversion import conversion_of, varying_operands
 from primdesc.cuda.reorder.digits import KernelDigit, Loops, digits_field, loops_of
+from primdesc.cuda.runs import VECTOR_BYTES
 from primdesc.problems import ReorderProblem
 
-_VECTOR_BYTES = 16
 _MAX_VECTORS = 2**31 - 2**16  # they are numbered in 32 bits, those of the last block too
 # Measured on an H200.
 _THREADS, _LOADS_IN_FLIGHT = 128, 2
@@ -24,12 +24,13 @@ def plans(problem: ReorderProblem, device: DeviceInfo) -> Iterator[Plan]:
     source, target = problem.input, problem.output
     require(target.size, f"dims are {target.dims}; there is nothing to copy")
     require(problem.spatial_remap is None, "spatial_remap is given; a copy keeps positions")
-    require(not varying_operands(problem), "scales or zero points vary; a copy takes one of each")
+    varying = " and ".join(operand.name for operand in varying_operands(problem))
+    require(not varying, f"the values of {varying} vary; a copy takes one scale or zero point of each kind")
     loops = loops_of(problem, ())
     require(not loops.limits, f"dims {target.dims} end inside a block; a copy needs whole blocks")
     run, *others = loops.digits
     narrow, wide = sorted((source.dtype.itemsize, target.dtype.itemsize))
-    width = _VECTOR_BYTES // wide
+    width = VECTOR_BYTES // wide
     run_bytes = run.size * narrow if run.offsets == (1, 1) else narrow
     require(
         run.offsets == (1, 1) and (run_bytes >= _MIN_RUN_BYTES or not others),

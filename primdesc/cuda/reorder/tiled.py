@@ -13,9 +13,10 @@ from primdesc.cuda.reorder.conversion import conversion_of, varying_operands
 from primdesc.cuda.reorder.digits import INPUT, OUTPUT, Loops, loops_of
 from primdesc.cuda.reorder.geometry import geometry_of
 from primdesc.cuda.reorder.tiles import MAX_WHOLE, choose_tile
+from primdesc.cuda.runs import VECTOR_BYTES
 from primdesc.problems import Ints, ReorderProblem
 
-_VECTOR_BYTES, _MAX_WIDTH = 16, 8
+_MAX_WIDTH = 8
 # Measured on an H200.
 _THREADS = 128
 _TILE_BYTES, _MIN_TILE_BYTES = 8192, 2048
@@ -29,7 +30,7 @@ def plans(problem: ReorderProblem, device: DeviceInfo) -> Iterator[Plan]:
     loops = loops_of(problem, varying_operands(problem))
     _check_remap(problem, loops)
     scalar = _plan(problem, device, loops, (1, 1))
-    widths = tuple(min(_VECTOR_BYTES // t.dtype.itemsize, _MAX_WIDTH) for t in (problem.input, problem.output))
+    widths = tuple(min(VECTOR_BYTES // t.dtype.itemsize, _MAX_WIDTH) for t in (problem.input, problem.output))
     vectors = _plan(problem, device, loops, widths)
     if vectors.alignments:
         yield replace(vectors, variant="vectors", fallback=scalar)

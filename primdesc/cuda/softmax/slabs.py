@@ -7,11 +7,11 @@ from primdesc.backend import require
 from primdesc.cuda import fields
 from primdesc.cuda.device import DeviceInfo
 from primdesc.cuda.plan import KernelLaunch, Plan
+from primdesc.cuda.runs import VECTOR_BYTES
 from primdesc.cuda.softmax import teams
 from primdesc.cuda.softmax.tilings import WARP
 from primdesc.cuda.softmax.vectors import full_width, overhang, widest
 from primdesc.cuda.softmax.view import (
-    VECTOR_BYTES,
     arithmetic,
     by_rows,
     data_tensors,

@@ -10,7 +10,6 @@ from primdesc.problems import SoftmaxProblem
 WARP = 32
 THREADS = 256
 _CLUSTERS = (2, 4, 8)
-_RESERVED_BYTES = 1024  # of shared memory, by the driver for each block
 _LINE_BYTES = 128
 
 # Measured on an H200.
@@ -90,7 +89,7 @@ def tilings(work: Work, device: DeviceInfo) -> list[Tiling]:
     clusters = [Tiling(across, THREADS // across, blocks) for blocks in _CLUSTERS if device.sm >= 90]
     once = [t for t in (_in_a_block(work, across, device), *clusters) if t.shared_bytes(work) <= device.shared_bytes]
     # With two blocks on an SM, one loads while the other computes. Failing that, a smaller tile waits less.
-    half = _half_an_sm(device)
+    half = device.shared_bytes_each(2)
     once.sort(key=lambda tiling: max(tiling.shared_bytes(work), half))
 
     depth, tile_bytes = THREADS // side_by_side, min(_SPLIT_TILE_BYTES, half)
@@ -99,17 +98,13 @@ def tilings(work: Work, device: DeviceInfo) -> list[Tiling]:
     return [*once, split] if split.parts > 1 else once
 
 
-def _half_an_sm(device: DeviceInfo) -> int:
-    return (device.shared_bytes - _RESERVED_BYTES) // 2
-
-
 def _in_a_block(work: Work, across: int, device: DeviceInfo) -> Tiling:
     """The shallowest team that is deep enough, or a deeper one while that would leave SMs idle."""
     tiling = Tiling(across, 1)
     thread_bytes = _BACKWARD_THREAD_BYTES if work.inputs == 2 and across == 1 else _THREAD_BYTES
     while tiling.depth < THREADS // across and tiling.slots(work) > 1:
         if work.block:  # shallow teams on neighbouring rows read neighbouring blocks
-            is_enough = tiling.depth >= work.block and tiling.shared_bytes(work) <= _half_an_sm(device)
+            is_enough = tiling.depth >= work.block and tiling.shared_bytes(work) <= device.shared_bytes_each(2)
         else:
             is_enough = across * tiling.depth >= _MIN_TEAM and tiling.slots(work) * work.vector_bytes <= thread_bytes
         if is_enough and tiling.blocks(work) >= 2 * device.sm_count:

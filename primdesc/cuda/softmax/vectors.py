@@ -3,9 +3,10 @@
 import math
 from typing import NamedTuple
 
-from primdesc.cuda.softmax.view import VECTOR_BYTES, data_tensors
+from primdesc.cuda.runs import VECTOR_BYTES, lowest_stride
+from primdesc.cuda.softmax.view import data_tensors
 from primdesc.dtypes import DataType
-from primdesc.problems import SoftmaxProblem, Tensor
+from primdesc.problems import SoftmaxProblem
 
 _MAX_WIDTH = 8  # across rows, each element needs a summary in registers
 _LINE_VECTORS = 8
@@ -33,7 +34,7 @@ def full_width(view: SoftmaxProblem) -> int:
 def widest(view: SoftmaxProblem) -> Vectors:
     """Vectors follow the input's fastest axis."""
     source = view.input
-    columns = source.dims[1] > 1 and (source.dims[0] == 1 or 0 < source.strides[1] < _first_stride(source))
+    columns = source.dims[1] > 1 and (source.dims[0] == 1 or 0 < source.strides[1] < lowest_stride(source, 0))
     multiples = _across(view) if columns else _along(view)
     return Vectors(columns, math.gcd(full_width(view), *multiples))
 
@@ -56,10 +57,6 @@ def has_neutral(view: SoftmaxProblem) -> bool:
     return view.forward_dst is not None or view.input.dtype in _HOLD_INFINITY
 
 
-def _first_stride(tensor: Tensor) -> int:
-    return tensor.blocks[0].stride if tensor.blocks else tensor.strides[0]
-
-
 def _across(view: SoftmaxProblem) -> list[int]:
     """What the width of a vector across rows must divide."""
     multiples = [view.input.dims[1]]
@@ -74,7 +71,7 @@ def _along(view: SoftmaxProblem) -> list[int]:
     """What the width of a vector along a row must divide."""
     source, multiples = view.input, []
     for tensor in data_tensors(view):
-        if _first_stride(tensor) != 1:
+        if lowest_stride(tensor, 0) != 1:
             return [1]
         multiples += [mine - theirs for mine, theirs in zip(tensor.strides[1:], source.strides[1:], strict=True)]
         if tensor.blocks:

@@ -10,9 +10,8 @@ from primdesc.backend import require
 from primdesc.cuda import fields
 from primdesc.cuda.fields import Field
 from primdesc.cuda.plan import Constant
+from primdesc.cuda.runs import VECTOR_BYTES
 from primdesc.problems import Ints, SoftmaxProblem, Tensor
-
-VECTOR_BYTES = 16
 
 
 class _Digit(NamedTuple):

@@ -13,11 +13,8 @@ class _Packing:
 
     def __init__(self, operand: Operand, groups: int) -> None:
         tensor = operand.tensor
-        reach = [
-            0,
-            0,
-            *(max(*origins, 0) - min(*origins, 0) for origins in operand.origins),
-        ]  # of any partial sum of an index
+        # Of any partial sum of an index.
+        reach = [0, 0, *(max(*origins, 0) - min(*origins, 0) for origins in operand.origins)]
         for digit in (*operand.outer, *operand.inner):
             reach[digit.axis] += abs(digit.step) * (digit.size - 1)
         self.strides, self.units = [stride * tensor.dtype.itemsize for stride in tensor.strides], [0] * 5

@@ -5,7 +5,7 @@ from functools import cache, cached_property, lru_cache
 from typing import NamedTuple
 
 from primdesc.backend import Bound, Unsupported, require
-from primdesc.cuda import direct, fields
+from primdesc.cuda import fields
 from primdesc.cuda.conv.bias import bias_gradient
 from primdesc.cuda.conv.epilogue import SLAB_CHANNELS, SLAB_PIXELS, rows_epilogue
 from primdesc.cuda.conv.gathered import costs, tilings
@@ -13,13 +13,13 @@ from primdesc.cuda.conv.gathered.access import accesses
 from primdesc.cuda.conv.gathered.gemms import as_gemm
 from primdesc.cuda.conv.gathered.places import Places
 from primdesc.cuda.conv.gathered.tilings import Tiling
-from primdesc.cuda.conv.limits import require_countable, require_zero_padding, scratchpad_limit
+from primdesc.cuda.conv.limits import factors, require_countable, require_zero_padding, scratchpad_limit
 from primdesc.cuda.conv.operands import ProblemOnCopies
 from primdesc.cuda.conv.splits import Splits
 from primdesc.cuda.device import DeviceInfo
 from primdesc.cuda.plan import Constant, KernelLaunch, Plan
 from primdesc.dtypes import DataType
-from primdesc.problems import ConvProblem, Tensor
+from primdesc.problems import ConvProblem
 
 _MIN_SPLIT_STEPS = 2
 _GAP_BYTES = 256  # at most, between two temporaries
@@ -27,7 +27,7 @@ _GAP_BYTES = 256  # at most, between two temporaries
 
 def mma_plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan | Bound]:
     """On tensor cores, by mma.sync."""
-    dtype = _inputs(conv)[0].dtype
+    dtype = factors(conv)[0].dtype
     require(
         _suits_tensor_cores(conv),
         f"the inputs are {dtype} with fpmath {conv.fpmath}; mma.sync takes f16, bf16, or f32 with fpmath tf32",
@@ -41,7 +41,7 @@ def fma_plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan | Bound]:
 
 
 def _bounded_plans(conv: ConvProblem, device: DeviceInfo, tensor_cores: bool) -> Iterator[Plan | Bound]:
-    _require_legal(conv, device, tensor_cores)
+    _require_legal(conv, tensor_cores)
     yield Bound(costs.lower_bound(conv, costs.MMA_16_BIT if tensor_cores else costs.FMA_F32, device))
     yield from _Planner(conv, device, tensor_cores).bounded_plans()
 
@@ -62,18 +62,13 @@ def _unaligned_planner(conv: ConvProblem, device: DeviceInfo, tensor_cores: bool
     return _Planner(conv, device, tensor_cores, aligned=False)
 
 
-def _inputs(conv: ConvProblem) -> tuple[Tensor, Tensor]:
-    return (conv.dst, conv.src) if conv.direction == "backward_weights" else (conv.input, conv.weights)
-
-
 def _suits_tensor_cores(conv: ConvProblem) -> bool:
-    dtype = _inputs(conv)[0].dtype
+    dtype = factors(conv)[0].dtype
     return dtype in (DataType.f16, DataType.bf16) or (dtype == DataType.f32 and conv.fpmath in ("tf32", "any"))
 
 
-def _require_legal(conv: ConvProblem, device: DeviceInfo, tensor_cores: bool) -> None:
-    a, b = _inputs(conv)
-    require(device.sm >= 80, f"cp.async needs sm_80, and the device is sm_{device.sm}")
+def _require_legal(conv: ConvProblem, tensor_cores: bool) -> None:
+    a, b = factors(conv)
     require(
         tensor_cores or a.dtype in (DataType.f32, DataType.f64),
         f"{a.name} is {a.dtype}, and the kernel takes f32 or f64",
@@ -97,7 +92,7 @@ class _Planner:
     """The plans of one problem on one kernel. Unless `aligned`, they read and write single elements."""
 
     def __init__(self, conv: ConvProblem, device: DeviceInfo, tensor_cores: bool, aligned: bool = True) -> None:
-        _require_legal(conv, device, tensor_cores)
+        _require_legal(conv, tensor_cores)
         self._conv, self._device, self._tensor_cores, self._aligned = conv, device, tensor_cores, aligned
         self._gemm = as_gemm(conv)
         self._dtype = self._gemm.a.tensor.dtype
@@ -187,12 +182,10 @@ class _Planner:
 
     @cached_property
     def _fallback(self) -> Plan | None:
-        """For a misaligned tensor, single elements. For a misaligned scratchpad, the plan that needs none."""
-        if isinstance(self._conv, ProblemOnCopies):
+        """For a misaligned tensor, single elements."""
+        if not self._aligned or isinstance(self._conv, ProblemOnCopies):
             return None
-        if self._aligned:
-            return next(_unaligned_planner(self._conv, self._device, self._tensor_cores).plans())
-        return next(direct.convolution(self._conv, self._device))
+        return next(_unaligned_planner(self._conv, self._device, self._tensor_cores).plans())
 
     def _launch(self, tiling: Tiling, splits: Splits) -> KernelLaunch:
         gemm, a, b = self._gemm, self._a, self._b

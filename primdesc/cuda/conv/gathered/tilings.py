@@ -4,8 +4,6 @@ from typing import NamedTuple
 
 from primdesc.cuda.device import DeviceInfo
 
-_RESERVED_BYTES = 1024  # of an SM's shared memory, for each block
-
 
 class Tiling(NamedTuple):
     """Warps of `warp_rows` by `warp_columns`, and a ring of `stages` steps, each `step_bytes` along the terms.
@@ -50,7 +48,7 @@ class Tiling(NamedTuple):
 
     def blocks_per_sm(self, shared_bytes: int, device: DeviceInfo) -> int:
         """0 if not even one fits."""
-        return min(self.resident, (device.shared_bytes + _RESERVED_BYTES) // (shared_bytes + _RESERVED_BYTES))
+        return min(self.resident, device.blocks_that_fit(shared_bytes))
 
 
 # Large, middling and small tiles. A layer takes one of each tier, chosen by its channels alone, so that its batch and

@@ -12,5 +12,5 @@ from primdesc.problems import ConvProblem
 
 def plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan | Bound]:
     """A plan for each shape of block, cheapest first."""
-    require_legal(conv, device)
+    require_legal(conv)
     yield from (weights if conv.direction == "backward_weights" else data).plans(conv, device)

@@ -2,7 +2,6 @@
 
 from primdesc.backend import require
 from primdesc.cuda.conv.limits import require_countable, require_half_types
-from primdesc.cuda.device import DeviceInfo
 from primdesc.problems import ConvProblem, Tensor
 
 _MAX_NARROW_SIDE = 96  # wider layers reuse each load enough in a GEMM, and their weights leave no room for a halo
@@ -10,11 +9,10 @@ _MAX_INDEX = 2**30
 _MAX_AXIS_TAPS = 2**14  # no halo holds more, and planning lists each one
 
 
-def require_legal(conv: ConvProblem, device: DeviceInfo) -> None:
+def require_legal(conv: ConvProblem) -> None:
     """Refuse other types, wide layers, and what the kernels cannot index."""
-    require(device.sm >= 80, f"cp.async needs sm_80, and the device is sm_{device.sm}")
-    is_update = conv.direction == "backward_weights"
-    require_half_types(conv, *((conv.src, conv.dst) if is_update else (conv.input, conv.weights)))
+    for_weights = conv.direction == "backward_weights"
+    require_half_types(conv)
     require(
         min(conv.group_ic, conv.group_oc) <= _MAX_NARROW_SIDE,
         f"a group has {conv.group_ic} by {conv.group_oc} channels, and the kernel is for up to {_MAX_NARROW_SIDE}",
@@ -24,9 +22,9 @@ def require_legal(conv: ConvProblem, device: DeviceInfo) -> None:
         f"padding_mode is {conv.border}, and backward data pads only with zeros",
     )
     require_countable(conv)
-    for tensor in (conv.src, conv.dst) if is_update else (conv.input,):
+    for tensor in (conv.src, conv.dst) if for_weights else (conv.input,):
         _require_readable(tensor)
-    if not is_update:
+    if not for_weights:
         output, weights = conv.output, conv.weights
         require(
             [(block.axis, block.stride) for block in output.blocks] in ([], [(1, 1)]),

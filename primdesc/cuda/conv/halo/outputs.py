@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from primdesc.cuda.conv.halo.halos import PIECE, Source
 from primdesc.cuda.conv.halo.tiles import Tile
 from primdesc.cuda.conv.phases import AxisTaps, axis_taps, phase_counts
+from primdesc.cuda.conv.step_operands import lying_as
 from primdesc.dtypes import Array
 from primdesc.problems import ConvProblem, Ints, Tensor
 
@@ -69,10 +70,7 @@ class Output:
     @cached_property
     def residual(self) -> Tensor | None:
         """The first operand of the steps that lies as the output does."""
-        output = self.conv.output
-        operands = (step.operand for step in self.conv.steps if step.operand)
-        same_size = (operand for operand in operands if operand.dtype.itemsize == output.dtype.itemsize)
-        return next((each for each in same_size if replace(each, name=output.name, dtype=output.dtype) == output), None)
+        return lying_as(self.conv.output, self.conv.steps)
 
     def store_width(self, columns: int, channels: int) -> int:
         """The widest vectors that are always contiguous and aligned, where parts start at multiples of `channels`."""
@@ -100,9 +98,8 @@ class Output:
         """`Column` for each of these (D, H, W) phases and channels of a slice."""
         output, table = self.conv.output, np.empty(len(channels), COLUMN)
         lasts = (np.array(self.grid[1:]) - 1) * self.phases + phases
-        table["offset"] = [output.offset_along(1, channel) for channel in channels.tolist()] + phases @ output.strides[
-            2:
-        ]
+        offsets = [output.offset_along(1, channel) for channel in channels.tolist()]
+        table["offset"] = offsets + phases @ output.strides[2:]
         table["margin"], table["phase"] = (lasts >= output.dims[2:]) @ _PLACE_BITS[1:], phases @ _PHASE_BITS
         table["channel"] = np.where(exists, channels, _NO_CHANNEL)
         return table

@@ -37,7 +37,7 @@ def plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan | Bound]:
         )
         plan = Plan(
             summary,
-            (_launch(shape, tiles, len(tables)), shape.sums.launch(device)),
+            (_launch(shape, tiles, len(tables)), shape.sums.sum_launch(device)),
             shape.name,
             {shape.sums.name: shape.sums.nbytes},
             {_TABLES: tables, _ROWS: _row_table(shape, tiles)},

@@ -13,7 +13,7 @@ from primdesc.cuda.conv.halo.slices import Packing, packings
 from primdesc.cuda.conv.halo.tiles import best_tile
 from primdesc.cuda.conv.halo.weights_rows import overreach, row_tiles
 from primdesc.cuda.conv.limits import scratchpad_limit
-from primdesc.cuda.conv.phases import AxisTaps, TapRun, axis_taps
+from primdesc.cuda.conv.phases import axis_taps, single_taps
 from primdesc.cuda.conv.weights_sums import WeightsSums
 from primdesc.cuda.device import DeviceInfo
 from primdesc.problems import ConvProblem, Ints
@@ -24,7 +24,6 @@ _REGISTERS = {1: 80, 2: 80, 3: 112, 4: 80}  # for sums, by the teams of a block
 _GATHER_REGISTERS = 16
 _MAX_DOWN = 6
 _INPUT_CUTS = (128, 64, 32, 16)
-_RESERVED_BYTES = 1024  # of shared memory, by the system, for each block
 _TILE_RUNS = (MAX_RUNS, 32, 16, 8)
 
 
@@ -70,7 +69,7 @@ class Shape:
     @cached_property
     def stages(self) -> int:
         """As many as fit, up to three."""
-        room = (self.device.shared_bytes + _RESERVED_BYTES) // self.blocks_per_sm - _RESERVED_BYTES
+        room = self.device.shared_bytes_each(self.blocks_per_sm)
         return min((room - self.stages_at - overreach(self.src)) // (self.src.nbytes + self.dst.nbytes), 3)
 
     @property
@@ -123,8 +122,7 @@ class Shape:
 def shapes(conv: ConvProblem, device: DeviceInfo) -> Iterator[Shape]:
     """All that fit in the registers, in shared memory and in the scratchpad."""
     src = Source.of(conv.src, axis_taps(replace(conv, direction="forward", flip=False)), conv.groups, conv.border)
-    in_place = tuple(AxisTaps(size, 1, 1, 1, (TapRun(0, 1, 0, 0),)) for size in conv.dst.dims[2:])
-    dst = Source.of(conv.dst, in_place, conv.groups, "zeros")
+    dst = Source.of(conv.dst, single_taps(conv.dst), conv.groups, "zeros")
     most_members = scratchpad_limit(conv) // 2 // WeightsSums(conv, 1).nbytes
     packing = packings(conv.groups, conv.group_ic, conv.group_oc)[-1]
     cuts = [cut for cut in _INPUT_CUTS if cut < packing.inputs and packing.pack == 1]

@@ -37,10 +37,10 @@ def microseconds(shape: Shape, device: DeviceInfo, costs: Costs = H200) -> float
     tiles, blocks = -(-shape.tiles // shape.members), shape.sets * shape.members
     steps = min(shape.rows + sheets.down.lag, -(-sheets.tensors[0].dims[3] // sheets.down.step) + 0.5)
     products = steps * shape.runs * conv.window.taps * crew.products * costs.product
-    grid_bytes = shape.rows * shape.grid_bytes * (1 if sheets.is_update else sheets.staged.itemsize / 2)
+    grid_bytes = shape.rows * shape.grid_bytes * (1 if sheets.for_weights else sheets.staged.itemsize / 2)
     lines = (steps * sheets.halo_bytes(shape.runs) + grid_bytes) / SLOT_BYTES * costs.line
     once = (
-        conv.window.taps * crew.products * crew.warps * (costs.store_sums if sheets.is_update else costs.load_weights)
+        conv.window.taps * crew.products * crew.warps * (costs.store_sums if sheets.for_weights else costs.load_weights)
     )
     once *= 1 if 1 in conv.weights.strides[1:3] else _SCATTERED
     busy = tiles * (products * crew.warps + lines)
@@ -50,7 +50,7 @@ def microseconds(shape: Shape, device: DeviceInfo, costs: Costs = H200) -> float
     taps, grid = (tensor.size * tensor.dtype.itemsize / 1e3 for tensor in sheets.tensors)
     taps *= 1 + costs.halo_rows * max(steps / shape.rows - 1, 0)
     memory = (taps + grid * bool(sheets.prefetched)) * costs.read + grid * (
-        costs.read if sheets.is_update else costs.write
+        costs.read if sheets.for_weights else costs.write
     )
 
     def wave(count: int) -> float:
@@ -64,7 +64,7 @@ def microseconds(shape: Shape, device: DeviceInfo, costs: Costs = H200) -> float
 
     at_once = shape.blocks_per_sm * device.sm_count
     total = costs.start + blocks // at_once * wave(at_once) + (blocks % at_once and wave(blocks % at_once))
-    if sheets.is_update and shape.members > 1:
+    if sheets.for_weights and shape.members > 1:
         total += costs.second_pass + shape.members * conv.weights.size * 4 / 1e3 * costs.partial
         total += 0 if sheets.has_flat_sums else conv.weights.size * _PLACE_NANOSECONDS
     return total / 1e3

@@ -30,8 +30,8 @@ _MAX_INDEX = 2**30
 def plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan | Bound]:
     """A plan for each shape of tile, cheapest first."""
     sheets = Sheets(conv)
-    _require_legal(sheets, device)
-    crew = weights_crew(sheets) if sheets.is_update else data_crew(sheets)
+    _require_legal(sheets)
+    crew = weights_crew(sheets) if sheets.for_weights else data_crew(sheets)
     require(
         crew,
         f"a group has {conv.group_ic} by {conv.group_oc} channels, and no number of groups fills whole pieces of "
@@ -41,7 +41,7 @@ def plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan | Bound]:
     named = {shape.name: shape for shape in shapes(sheets, crew, device)}
     require(named, f"the kernel is {conv.window.kernel}, and its weights and sums do not fit in the registers")
     timed = [(microseconds(shape, device), shape) for shape in named.values()]
-    kept = "sums" if sheets.is_update else "weights"
+    kept = "sums" if sheets.for_weights else "weights"
     for estimate, shape in sorted(timed, key=lambda pair: pair[0]):
         yield Bound(estimate)
         summary = (
@@ -49,18 +49,22 @@ def plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan | Bound]:
             f"strips of {PIECE * shape.runs} pixels by {crew.groups} groups, {shape.rows} rows at a time."
         )
         plan = Plan(summary, (), shape.name, {}, {}, unaligned_fallback(conv, device), estimate, shape)
-        yield _with_weights(plan, shape, device) if sheets.is_update else replace(plan, launches=(_data_launch(shape),))
+        yield (
+            _with_weights(plan, shape, device) if sheets.for_weights else replace(plan, launches=(_data_launch(shape),))
+        )
 
 
-def _require_legal(sheets: Sheets, device: DeviceInfo) -> None:
+def _require_legal(sheets: Sheets) -> None:
     conv, window = sheets.conv, sheets.conv.window
     require(conv.groups > 1, "there is 1 group, and the kernel is for several")
     require(conv.group_ic * conv.group_oc > 1, "it is depthwise, where packs are mostly zeros; cuda:stencil is faster")
-    require(device.sm >= 80, f"cp.async needs sm_80, and the device is sm_{device.sm}")
-    require_half_types(conv, *((conv.src, conv.dst) if sheets.is_update else (conv.input, conv.weights)))
+    require_half_types(conv)
     require_dense(replace(conv, groups=1))
     depths = conv.src.dims[2], conv.dst.dims[2], window.kernel[0]
-    require(max(depths) == 1 and not window.pad_begin[0], "the problem has a depth, and the kernel is for 2-D images")
+    require(
+        max(depths) == 1 and not window.pad_begin[0],
+        f"src, dst and the filter have the depths {depths} with padding {window.pad_begin[0]}; the kernel is for 2-D",
+    )
     require(max(window.strides[1:]) <= _MAX_STRIDE, f"strides are {window.strides}, and the limit is {_MAX_STRIDE}")
     for tensor in sheets.tensors:
         batch, channel, _, row, pixel = tensor.strides
@@ -148,7 +152,7 @@ def _with_weights(plan: Plan, shape: Shape, device: DeviceInfo) -> Plan:
     elif shape.members > 1:
         sums = WeightsSums(conv, shape.members)
         target = replace(conv, weights=sums.tensor, flip=False)
-        second, temporaries = [sums.launch(device)], {sums.name: sums.nbytes}
+        second, temporaries = [sums.sum_launch(device)], {sums.name: sums.nbytes}
     strides, dtype = WeightsSteps.of(target), target.weights.dtype
     vector = strides.vector("input", conv.group_ic, 2)
     squares = sum((4 * outputs + inputs) << 4 * warp for warp, (outputs, inputs) in enumerate(crew.squares))

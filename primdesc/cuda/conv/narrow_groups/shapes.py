@@ -6,14 +6,13 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from primdesc.cuda.conv.narrow_groups.sheets import PIECE, SLOT_BYTES, Sheets
-from primdesc.cuda.device import DeviceInfo
+from primdesc.cuda.device import RESERVED_BYTES, DeviceInfo
 
 SIDE = 16  # channels of a product
 _RUNS = (2, 4, 8, 16)
 _WARP_COPY_BYTES = 512
 _SCHEDULER_REGISTERS, _MAX_REGISTERS, _OTHER_REGISTERS = 2**14, 255, 56
 _MAX_BLOCKS_PER_SM = 4
-_SYSTEM_BYTES = 1024  # of shared memory, for each block
 
 
 class Crew(NamedTuple):
@@ -88,15 +87,15 @@ class Shape(NamedTuple):
     def shared_bytes(self) -> int:
         """The stages, and in a data pass two boxes of sums."""
         sheets = self.sheets
-        stage = sheets.halo_bytes(self.runs) + self.grid_bytes * bool(sheets.is_update or sheets.prefetched)
-        return self.stages * stage + (0 if sheets.is_update else self.grid_bytes * sheets.staged.itemsize)
+        stage = sheets.halo_bytes(self.runs) + self.grid_bytes * bool(sheets.for_weights or sheets.prefetched)
+        return self.stages * stage + (0 if sheets.for_weights else self.grid_bytes * sheets.staged.itemsize)
 
     @property
     def registers(self) -> int:
         """Those that a thread needs, roughly."""
         sheets, down, taps = self.sheets, self.sheets.down, self.sheets.conv.window.taps
         copies = (sheets.halo_bytes(self.runs) // down.step + self.grid_bytes) // (_WARP_COPY_BYTES * self.crew.warps)
-        if sheets.is_update:
+        if sheets.for_weights:
             return _OTHER_REGISTERS + 8 * taps + 2 * self.runs * (down.lag + 1) + 2 * copies
         sums = 4 * self.runs * sheets.across.phases * (down.lag + down.phases)
         weights = 4 * taps * self.crew.products
@@ -106,10 +105,6 @@ class Shape(NamedTuple):
 
 def shapes(sheets: Sheets, crew: Crew, device: DeviceInfo) -> Iterator[Shape]:
     """For each width of strip that fits, with as many blocks on an SM as its registers allow, and with fewer."""
-
-    def room(blocks: int) -> int:
-        return (device.shared_bytes + _SYSTEM_BYTES) // blocks - _SYSTEM_BYTES
-
     for runs in _RUNS:
         bare = Shape(sheets, crew, runs)
         if bare.registers > _MAX_REGISTERS or sheets.span(runs) >= 2**31:
@@ -120,12 +115,15 @@ def shapes(sheets: Sheets, crew: Crew, device: DeviceInfo) -> Iterator[Shape]:
             options = (
                 bare._replace(stages=stages, blocks_per_sm=blocks) for stages in range(_most_stages(bare), 1, -1)
             )
-            shape = next((option for option in options if option.shared_bytes <= room(blocks)), None)
+            room = device.shared_bytes_each(blocks)
+            shape = next((option for option in options if option.shared_bytes <= room), None)
             for cut in _cuts(shape, blocks * device.sm_count) if shape else ():
                 # If the compiler needs few registers, more blocks run at once than planned, and the last run alone.
                 has_waves = cut.sets * cut.members > blocks * device.sm_count
                 if not (has_waves and has_shapes and blocks == 1):  # alone on an SM, nothing hides a block's start
-                    yield cut._replace(reserved_bytes=room(blocks + 1) + _SYSTEM_BYTES if has_waves else 0)
+                    yield cut._replace(
+                        reserved_bytes=device.shared_bytes_each(blocks + 1) + RESERVED_BYTES if has_waves else 0
+                    )
             has_shapes |= shape is not None
 
 
@@ -141,6 +139,6 @@ def _cuts(shape: Shape, at_once: int) -> Iterator[Shape]:
     counts = {max(room // strips, 1), math.ceil(room / strips), math.ceil(2 * room / strips)}
     for rows in {-(-height // count) for count in counts}:
         cut = shape._replace(rows=rows)
-        yield cut._replace(members=min(cut.tiles, room) if shape.sheets.is_update else cut.tiles)
-    if shape.sheets.is_update:
+        yield cut._replace(members=min(cut.tiles, room) if shape.sheets.for_weights else cut.tiles)
+    if shape.sheets.for_weights:
         yield shape._replace(rows=height)

@@ -134,7 +134,7 @@ class Sheets:
         return dtype if dtype.itemsize == 2 and not self.conv.steps else DataType.f32
 
     @property
-    def is_update(self) -> bool:
+    def for_weights(self) -> bool:
         """Whether the pass is backward weights."""
         return self.conv.direction == "backward_weights"
 

@@ -17,6 +17,7 @@ from primdesc.cuda.conv.stencil.whole_planes import fewest_planes, suits_whole_p
 from primdesc.cuda.device import DeviceInfo
 from primdesc.problems import Ints
 
+# Chosen on an H200.
 _PATCHES = 2  # that are tiled
 _WARP, _THREADS, _MANY_THREADS = 32, 128, 256
 _RUN_BYTES = (64, 96)  # of a pixel's channels in a tile: shorter runs are slow to fetch, and longer leave more halo

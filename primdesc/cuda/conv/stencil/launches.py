@@ -1,17 +1,16 @@
 """The launches of a tiling: kernels/conv/stencil/data.cu, or a weights kernel and what adds its partial sums."""
 
 import math
-from dataclasses import replace
 
 from primdesc.cuda import fields
 from primdesc.cuda.conv.stencil import views
 from primdesc.cuda.conv.stencil.axes import ceil_div
 from primdesc.cuda.conv.stencil.tilings import Tiling
-from primdesc.cuda.conv.weights_sums import WeightsSums
+from primdesc.cuda.conv.weights_sums import WeightsSums, bias_as_weights
 from primdesc.cuda.fields import Field
 from primdesc.cuda.plan import Constant, KernelLaunch
 from primdesc.cuda.steps import chain, may_be_number
-from primdesc.problems import ConvProblem, Tensor, Window
+from primdesc.problems import ConvProblem, Tensor
 
 _HEADERS = ("conv/stencil/axis.cuh", "conv/stencil/whole_planes.cuh", "conv/stencil/views.cuh")
 # Orders of partial sums. In that of plain weights they are added in vectors, which the other order does not ask for.
@@ -63,15 +62,11 @@ def fuses_bias(conv: ConvProblem) -> bool:
 
 
 def partial_sums(tiling: Tiling) -> tuple[WeightsSums, ...]:
-    """Those of diff_weights, and of diff_bias as the weights of a filter of one tap. One block alone needs none."""
+    """Those of diff_weights, and of diff_bias. One block alone needs none."""
     conv = tiling.patch.stencil.conv
     if tiling.sharers == 1:
         return ()
-    problems = [conv]
-    if conv.diff_bias and fuses_bias(conv):
-        point = Window((1, 1, 1), (1, 1, 1), (1, 1, 1), (0, 0, 0), (0, 0, 0))
-        weights = conv.diff_bias.pick((0, None, None, None, None, None))
-        problems.append(replace(conv, src=conv.dst, weights=weights, window=point, groups=conv.dst.dims[1]))
+    problems = [conv, bias_as_weights(conv)] if fuses_bias(conv) else [conv]
     order = _AS_WEIGHTS if tiling.aligned else _CHANNELS_LAST
     return tuple(WeightsSums(problem, tiling.sharers, order) for problem in problems)
 

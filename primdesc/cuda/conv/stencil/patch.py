@@ -7,7 +7,8 @@ from typing import ClassVar
 
 from primdesc.cuda.conv.stencil.axes import PatchAxis, ceil_div
 from primdesc.cuda.conv.stencil.stencil import Stencil
-from primdesc.cuda.conv.stencil.views import VECTOR_BYTES, patch_access
+from primdesc.cuda.conv.stencil.views import patch_access
+from primdesc.cuda.runs import VECTOR_BYTES
 from primdesc.dtypes import DataType
 
 

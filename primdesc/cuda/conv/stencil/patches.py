@@ -14,6 +14,7 @@ from primdesc.cuda.conv.stencil.stencil import Stencil
 _SHAPES = ((7, 7), (4, 7), (2, 7), (4, 4), (2, 2))
 _PLANE_SHAPES = ((8, 8), (7, 4), (4, 4), (7, 2), (7, 1), (1, 4))
 _BANK_SHAPES = ((1, 8), (2, 8), (4, 4), (1, 4), (1, 1))  # of planes whose lanes share an input
+# Chosen on an H200, as are the shapes.
 _MAX_SUMS = 112
 _MAX_UNROLLED = 1500  # multiply-adds; with more, a tile's loop falls out of the instruction cache
 _ALWAYS_UNROLLED = 600  # so few are unrolled even along an axis where that saves no load

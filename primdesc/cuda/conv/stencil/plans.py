@@ -21,7 +21,6 @@ from primdesc.problems import ConvProblem
 
 def plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan | Bound]:
     """A few tilings, best first."""
-    require(device.sm >= 80, f"the copies to shared memory need sm_80, the device is sm_{device.sm}")
     stencil = as_stencil(conv)
     dense = conv.groups == 1 and conv.border == "zeros" and conv.group_ic > 1
     halves = conv.src.dtype == conv.dst.dtype and conv.src.dtype in (DataType.f16, DataType.bf16)
@@ -44,7 +43,7 @@ def plan_of(tiling: Tiling) -> Plan:
     conv, work = stencil.conv, costs.workload(tiling)
     if stencil.for_weights:
         sums = launches.partial_sums(tiling)
-        passes = (launches.weights_launch(tiling, sums), *(each.launch(device) for each in sums))
+        passes = (launches.weights_launch(tiling, sums), *(each.sum_launch(device) for each in sums))
         temporaries, more = {each.name: each.nbytes for each in sums}, 0.0
     else:
         rims, more = rim(stencil, device)

@@ -7,8 +7,9 @@ from typing import NamedTuple
 from primdesc.cuda import fields
 from primdesc.cuda.conv.stencil.axes import PatchAxis, ceil_div
 from primdesc.cuda.conv.stencil.stencil import has_planes
-from primdesc.cuda.conv.stencil.views import CHANNELS, COLUMNS, VECTOR_BYTES, require_offset, run_length, with_integers
+from primdesc.cuda.conv.stencil.views import CHANNELS, COLUMNS, require_offset, with_integers
 from primdesc.cuda.fields import Field
+from primdesc.cuda.runs import VECTOR_BYTES, run_length
 from primdesc.problems import Ints, Tensor
 
 _BANKS_BYTES = 128

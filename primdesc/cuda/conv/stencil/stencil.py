@@ -4,7 +4,9 @@ import math
 from dataclasses import dataclass
 
 from primdesc.backend import require
+from primdesc.cuda.conv.limits import require_whole
 from primdesc.cuda.conv.stencil.axes import Axis
+from primdesc.cuda.runs import lowest_stride
 from primdesc.dtypes import DataType
 from primdesc.problems import ConvProblem, Tensor
 
@@ -89,12 +91,7 @@ def _interior(conv: ConvProblem, index: int) -> tuple[int, int]:
 def has_planes(tensor: Tensor) -> bool:
     """Whether a position's channels lie further apart than neighbouring positions."""
     positions = min((stride for stride in tensor.strides[2:] if stride), default=math.inf)
-    return tensor.dims[1] == 1 or channel_stride(tensor) > positions
-
-
-def channel_stride(tensor: Tensor) -> int:
-    """From channel 0 to channel 1."""
-    return next((block.stride for block in tensor.blocks if block.axis == 1), tensor.strides[1])
+    return tensor.dims[1] == 1 or lowest_stride(tensor, 1) > positions
 
 
 def _require_supported(conv: ConvProblem, inputs: int) -> None:
@@ -108,11 +105,9 @@ def _require_supported(conv: ConvProblem, inputs: int) -> None:
         largest_sum = math.prod(magnitudes) * inputs * conv.window.taps
         require(largest_sum <= 2**24, f"an integer sum can reach {largest_sum:.0f}, and f32 is exact up to 2^24")
     require(conv.input_zero_point is None, "the input has a zero point, and the kernel subtracts none")
+    require_whole(conv)
     for tensor in (conv.src, conv.dst):
-        require(tensor.size, f"{tensor.name} has dims {tensor.dims}, and is empty")
         require(all(block.axis for block in tensor.blocks), f"{tensor.name} has blocks of images; use a layout without")
-    for tensor in filter(None, (conv.output, conv.diff_bias)):
-        require(tensor.padded_dims == tensor.dims, f"{tensor.name} has partly filled blocks; use a layout without")
     for tensor in (conv.src, conv.weights, conv.dst, *(step.operand for step in conv.steps if step.operand)):
         first_spatial = len(tensor.dims) - 3
         blocked = any(block.axis >= first_spatial for block in tensor.blocks)

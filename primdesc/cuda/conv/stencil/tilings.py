@@ -16,7 +16,6 @@ from primdesc.problems import Ints, Tensor
 Stage = Staged | WholePlanes
 
 _REGISTERS_PER_SM = 65536
-_RESERVED_BYTES = 1024  # of shared memory, for each block
 _MAX_THREADS_PER_SM = 1024
 
 
@@ -127,8 +126,7 @@ class Tiling:
         return min(_REGISTERS_PER_SM // (ceil_div(self.patch.registers, 8) * 8), _MAX_THREADS_PER_SM) // self.threads
 
     def _resident(self, buffers: int) -> int:
-        room = self.device.shared_bytes + _RESERVED_BYTES
-        return min(room // (self._shared_bytes(buffers) + _RESERVED_BYTES + 256), self.blocks_by_registers)
+        return min(self.device.blocks_that_fit(self._shared_bytes(buffers) + 256), self.blocks_by_registers)
 
     @functools.cached_property
     def sharers(self) -> int:

@@ -7,23 +7,11 @@ from collections.abc import Sequence
 from primdesc.backend import require
 from primdesc.cuda import fields
 from primdesc.cuda.conv.stencil.axes import PatchAxis
-from primdesc.cuda.conv.stencil.stencil import channel_stride
 from primdesc.cuda.fields import Field
+from primdesc.cuda.runs import run_length
 from primdesc.problems import ConvProblem, Tensor
 
-VECTOR_BYTES = 16
 CHANNELS, COLUMNS = 1, 4  # axes of a data tensor
-
-
-def run_length(tensor: Tensor, axis: int) -> int:
-    """The most elements along `axis`, up to a vector, that are always contiguous and aligned."""
-    lowest = channel_stride(tensor) if axis == CHANNELS else tensor.strides[axis]
-    if lowest != 1 or tensor.dims[axis] == 1:
-        return 1
-    sizes = [block.size for block in tensor.blocks if block.axis == axis]
-    strides = [*tensor.strides, *(block.stride for block in tensor.blocks)]
-    strides.remove(1)
-    return math.gcd(VECTOR_BYTES // tensor.dtype.itemsize, tensor.dims[axis], *sizes[:1], *strides)
 
 
 def patch_access(tensor: Tensor, lanes: int, w: PatchAxis) -> tuple[int, int]:

@@ -7,8 +7,9 @@ from typing import NamedTuple
 from primdesc.cuda import fields
 from primdesc.cuda.conv.stencil.axes import PatchAxis
 from primdesc.cuda.conv.stencil.stencil import Stencil
-from primdesc.cuda.conv.stencil.views import COLUMNS, VECTOR_BYTES, run_length, with_integers
+from primdesc.cuda.conv.stencil.views import COLUMNS, with_integers
 from primdesc.cuda.fields import Field
+from primdesc.cuda.runs import VECTOR_BYTES, run_length
 from primdesc.problems import Ints, Tensor
 
 _MAX_POSITIONS = 1600  # of a plane

@@ -19,7 +19,6 @@ from primdesc.problems import ConvProblem, Tensor
 
 def plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan | Bound]:
     """One plan for each tiling that fits."""
-    require(device.sm >= 80, f"mma.sync needs sm_80, and the device is sm_{device.sm}")
     view = view_of(conv)
     unaligned = next(tilings(replace(view, aligned=False), device), None)
     require(unaligned, f"no tile for a filter of {conv.window.kernel} fits an SM's registers and shared memory")
@@ -35,15 +34,10 @@ def plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan | Bound]:
 
 
 def _fallback(conv: ConvProblem, unaligned: Tiling) -> Plan:
-    if not unaligned.view.for_weights:
-        return deferred(lambda: _plan(conv, unaligned))
-    plan = _plan(conv, unaligned)
-    if plan.alignments:  # of the scratchpad
-        return replace(plan, fallback=_plan(conv, replace(unaligned, one_launch=True), scratchpad=False))
-    return plan
+    return _plan(conv, unaligned) if unaligned.view.for_weights else deferred(lambda: _plan(conv, unaligned))
 
 
-def _plan(conv: ConvProblem, tiling: Tiling, scratchpad: bool = True) -> Plan:
+def _plan(conv: ConvProblem, tiling: Tiling) -> Plan:
     view, box = tiling.view, tiling.box
     summary = (
         f"each row of taps is a banded matrix on tensor cores, over tiles of {tiling.channels} channels by "
@@ -53,7 +47,7 @@ def _plan(conv: ConvProblem, tiling: Tiling, scratchpad: bool = True) -> Plan:
         summary += f" It moves single elements; channels last, in multiples of {CHUNK}, would go in vectors."
     plan = Plan(summary, (), tiling.name, microseconds=costs.microseconds(tiling), workload=tiling)
     if view.for_weights:
-        return plan.then(weights_plan(conv, tiling, scratchpad))
+        return plan.then(weights_plan(conv, tiling))
     return replace(plan, launches=(_data_launch(tiling),))
 
 

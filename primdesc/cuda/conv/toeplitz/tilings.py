@@ -14,7 +14,7 @@ _BLOCKS = ((8, 8), (16, 8), (32, 8), (32, 16), (16, 16))  # channels and warps
 _RUN_CLASSES = (range(1, 5), range(5, 8), range(8, 12), range(12, 15))  # a kernel is compiled for one
 _CLUSTERS = (2, 4, 8)
 _CLUSTER_REACH = 0.9  # the share of the SMs that clusters can count on, as each must lie within a group of them
-_SM_REGISTERS, _RESERVED_BYTES = 65536, 1024
+_SM_REGISTERS = 65536
 
 
 @dataclass(frozen=True)
@@ -109,8 +109,7 @@ class Tiling:
     @functools.cached_property
     def resident_blocks(self) -> int:
         """The blocks that share an SM."""
-        by_memory = (self.device.shared_bytes + _RESERVED_BYTES) // (self.shared_bytes + _RESERVED_BYTES)
-        return min(self.register_blocks, by_memory)
+        return min(self.register_blocks, self.device.blocks_that_fit(self.shared_bytes))
 
     @property
     def fits(self) -> bool:

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from primdesc.backend import require
-from primdesc.cuda.conv.limits import MAX_COUNT
+from primdesc.cuda.conv.limits import MAX_COUNT, require_half_types, require_whole
+from primdesc.cuda.runs import lowest_stride, run_length
 from primdesc.dtypes import DataType
 from primdesc.problems import ConvProblem, Ints, Step, Tensor
 
@@ -140,14 +141,9 @@ class View:
         return 2 if self.pixel_operands or self.output.dtype not in (DataType.f16, DataType.bf16) else 1
 
 
-def channel_step(tensor: Tensor) -> int:
-    """The distance between the channels of an octet."""
-    return tensor.blocks[0].stride if tensor.blocks else tensor.strides[1]
-
-
 def byte_steps(tensor: Tensor) -> tuple[int, int]:
     """The distances between rows, and between the channels of an octet."""
-    return tensor.strides[3] * tensor.dtype.itemsize, channel_step(tensor) * tensor.dtype.itemsize
+    return tensor.strides[3] * tensor.dtype.itemsize, lowest_stride(tensor, 1) * tensor.dtype.itemsize
 
 
 def last_tap_bytes(weights: Tensor) -> int:
@@ -158,12 +154,7 @@ def last_tap_bytes(weights: Tensor) -> int:
 
 def in_octets(tensor: Tensor) -> bool:
     """Whether every eight channels are one aligned vector, given an aligned address."""
-    blocks = [block for block in tensor.blocks if block.axis == 1]
-    strides = [*tensor.strides, *(block.stride for block in tensor.blocks)]
-    if (blocks[0].stride if blocks else tensor.strides[1]) != 1:
-        return False
-    strides.remove(1)
-    return not any(value % CHUNK for value in (tensor.dims[1], *strides, *(block.size for block in blocks[:1])))
+    return run_length(tensor, 1, CHUNK) == CHUNK
 
 
 def view_of(conv: ConvProblem) -> View:
@@ -180,7 +171,7 @@ def view_of(conv: ConvProblem) -> View:
     axes[0] = Axis(source.dims[0], source.dims[0])
 
     order = [0, 1, 2, 3, 4]
-    if window.kernel[1] > window.kernel[2] and channel_step(source) == channel_step(result) == 1:
+    if window.kernel[1] > window.kernel[2] and lowest_stride(source, 1) == lowest_stride(result, 1) == 1:
         order = [0, 1, 2, 4, 3]  # a band covers several columns of taps at once, but only one row
     if axes[order[3]].is_trivial:
         order[0], order[3] = order[3], 0  # signals are the rows of one image
@@ -209,9 +200,7 @@ def view_of(conv: ConvProblem) -> View:
 def _require_supported(conv: ConvProblem) -> None:
     window, channels = conv.window, (conv.group_ic, conv.group_oc)
     require(channels == (1, 1), f"a group has {channels} channels in and out, and the kernel takes only 1 of each")
-    inputs = (conv.src, conv.dst) if conv.direction == "backward_weights" else (conv.input, conv.weights)
-    types = " and ".join(tensor.dtype for tensor in inputs)
-    require(types in ("f16 and f16", "bf16 and bf16"), f"the inputs are {types}; expected both f16 or both bf16")
+    require_half_types(conv)
     require(conv.math == DataType.f32, f"{conv.output.name} is {conv.output.dtype}, which needs sums in f64")
     require(max(window.strides) == 1, f"strides are {window.strides}, and the kernel takes only 1")
     require(window.taps >= _MIN_TAPS, f"there are {window.taps} taps, and tensor cores pay only from {_MIN_TAPS}")
@@ -219,14 +208,12 @@ def _require_supported(conv: ConvProblem) -> None:
         conv.border == "zeros" or conv.direction != "backward_data",
         f"padding_mode is {conv.border}, and this direction takes only zeros",
     )
+    require_whole(conv)
     for tensor in (conv.src, conv.dst):
-        require(tensor.size, f"{tensor.name} has dims {tensor.dims}, and is empty")
         require(
             all(block.axis == 1 for block in tensor.blocks) and all(b.size % CHUNK == 0 for b in tensor.blocks[:1]),
             f"{tensor.name} has blocks that are not multiples of {CHUNK} channels; use a layout without",
         )
-    for tensor in filter(None, (conv.output, conv.diff_bias)):
-        require(tensor.padded_dims == tensor.dims, f"{tensor.name} has partly filled blocks; use a layout without")
 
 
 def _require_addressable(view: View) -> None:

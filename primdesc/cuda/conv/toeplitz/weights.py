@@ -6,7 +6,7 @@ from primdesc.cuda import fields
 from primdesc.cuda.conv.bias import bias_gradient
 from primdesc.cuda.conv.toeplitz import members
 from primdesc.cuda.conv.toeplitz.tilings import Tiling
-from primdesc.cuda.conv.weights_sums import WeightsSums
+from primdesc.cuda.conv.weights_sums import WeightsSums, bias_as_weights
 from primdesc.cuda.plan import KernelLaunch, Plan
 from primdesc.dtypes import DataType
 from primdesc.problems import ConvProblem, Tensor, math_type
@@ -14,9 +14,9 @@ from primdesc.problems import ConvProblem, Tensor, math_type
 _NO_BIAS = fields.tensor(Tensor("", DataType.f32, (1, 1), (1, 1), (0, 0)))._replace(argument=None)
 
 
-def weights_plan(conv: ConvProblem, tiling: Tiling, scratchpad: bool) -> Plan:
+def weights_plan(conv: ConvProblem, tiling: Tiling) -> Plan:
     """Its estimate leaves out the first launch. With one split, the gradients are written in place."""
-    view, as_weights = tiling.view, _bias_as_weights(conv)
+    view, as_weights = tiling.view, _fused_bias(conv)
     splits, cluster = tiling.splits, tiling.cluster
     sums = _partial_sums(conv, tiling)
     if sums:
@@ -42,14 +42,13 @@ def weights_plan(conv: ConvProblem, tiling: Tiling, scratchpad: bool) -> Plan:
     first = KernelLaunch("conv/toeplitz/weights.cu", config, params, blocks, members.HEADERS, (), tiling.shared_bytes)
     plan = Plan(
         "",
-        (first, *(each.launch(tiling.device) for each in sums)),
+        (first, *(each.sum_launch(tiling.device) for each in sums)),
         temporaries={each.name: each.nbytes for each in sums},
         microseconds=sum(each.microseconds for each in sums),
     )
     if conv.diff_bias is None or as_weights:
         return plan
-    separate = bias_gradient(conv, tiling.device)
-    return plan.then(separate if scratchpad else separate.fallback or separate)
+    return plan.then(bias_gradient(conv, tiling.device))
 
 
 def second_pass_microseconds(conv: ConvProblem, tiling: Tiling) -> float:
@@ -60,15 +59,14 @@ def second_pass_microseconds(conv: ConvProblem, tiling: Tiling) -> float:
 def _partial_sums(conv: ConvProblem, tiling: Tiling) -> list[WeightsSums]:
     if not tiling.view.for_weights or tiling.splits == tiling.cluster:
         return []
-    return [WeightsSums(each, tiling.splits) for each in (conv, _bias_as_weights(conv)) if each]
+    return [WeightsSums(each, tiling.splits) for each in (conv, _fused_bias(conv)) if each]
 
 
-def _bias_as_weights(conv: ConvProblem) -> ConvProblem | None:
+def _fused_bias(conv: ConvProblem) -> ConvProblem | None:
     """diff_bias as a filter of one tap, if the kernel sums it on the way. A deconvolution's sums the other tensor."""
     if conv.diff_bias is None or conv.bias_source != conv.dst or math_type(conv.diff_bias) != DataType.f32:
         return None
-    weights = conv.diff_bias.pick((0, None, None, None, None, None))
-    return replace(conv, weights=weights, window=replace(conv.window, kernel=(1, 1, 1)))
+    return bias_as_weights(conv)
 
 
 def _by_split(sums: WeightsSums, tap_axes: tuple[int | None, ...]) -> Tensor:

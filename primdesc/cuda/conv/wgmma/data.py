@@ -56,7 +56,7 @@ def _require_types(conv: ConvProblem) -> None:
     if a == b == DataType.f32:
         require(conv.fpmath in ("tf32", "any"), "the data is f32; allow tensor cores with Attr(fpmath='tf32')")
     elif not (a.is_fp8 and b.is_fp8) and not b.is_integer:
-        require_half_types(conv, conv.input, conv.weights, ", both fp8, both 8-bit integers, or both f32 with TF32")
+        require_half_types(conv, ", both fp8, both 8-bit integers, or both f32 with TF32")
     require_f32_sums(conv)
 
 

@@ -15,9 +15,10 @@ from primdesc.cuda.plan import KernelLaunch, Plan
 from primdesc.problems import ConvProblem
 
 _MAX_ITEMS = 2**30
+_GAPS_BYTES = 1024  # at most, between the temporaries
 _MIN_SPLIT_STEPS = 2
 _MIN_STEPS_BY_WAVES = {1: _MIN_SPLIT_STEPS, 2: _MIN_SPLIT_STEPS, 3: 64, 4: 64}  # of a split
-_UNUSED_SMS = {2: 0, 4: 12, 8: 20}  # by the size of a cluster, as each must lie within one GPC
+_UNUSED_SMS = {2: 0, 4: 12, 8: 20}  # by the size of a cluster, as each must lie within one GPC; on an H200
 
 
 class Candidate(NamedTuple):
@@ -72,7 +73,7 @@ def ranked(conv: ConvProblem, candidates: Iterable[Candidate], device: DeviceInf
     require(fewest < _MAX_ITEMS, f"there are {fewest} tiles, and the limit is {_MAX_ITEMS}")
     fitting = [candidate for candidate in fitting if candidate.workload.items < _MAX_ITEMS]
     limit = scratchpad_limit(conv)
-    affordable = [candidate for candidate in fitting if sum(candidate.temporaries.values()) + 1024 <= limit]
+    affordable = [candidate for candidate in fitting if sum(candidate.temporaries.values()) + _GAPS_BYTES <= limit]
     require(affordable, f"its temporaries would exceed the scratchpad's limit of {limit} bytes")
 
     def time(candidate: Candidate) -> float:

@@ -10,7 +10,7 @@ from primdesc.cuda.conv.bias import bias_gradient
 from primdesc.cuda.conv.epilogue import Epilogue, cluster_epilogue, fastest_epilogue
 from primdesc.cuda.conv.limits import require_half_types
 from primdesc.cuda.conv.operands import PIXEL_ROWS, in_place
-from primdesc.cuda.conv.phases import AxisTaps, TapRun, axis_taps
+from primdesc.cuda.conv.phases import axis_taps, single_taps
 from primdesc.cuda.conv.sliced import Sliced
 from primdesc.cuda.conv.splits import Splits
 from primdesc.cuda.conv.target import bias_target, grid_field, weights_target
@@ -84,10 +84,9 @@ class _Gemm:
 
 def candidates(conv: ConvProblem, device: DeviceInfo) -> Iterator[Candidate]:
     """Every tiling that is not half empty, whole and with K split."""
-    require_half_types(conv, conv.src, conv.dst)
-    one_tap = [AxisTaps(size, 1, 1, 1, (TapRun(0, 1, 0, 0),)) for size in conv.dst.dims[2:]]
+    require_half_types(conv)
     evenly_spaced = in_place(conv.dst, PIXEL_ROWS) is not None
-    diff_dst = reader(replace(conv, border="zeros"), conv.dst, one_tap, may_use_tma=evenly_spaced)
+    diff_dst = reader(replace(conv, border="zeros"), conv.dst, single_taps(conv.dst), may_use_tma=evenly_spaced)
     gemm = _Gemm(conv, diff_dst, reader(conv, conv.src, axis_taps(replace(conv, direction="forward"))))
     steps, target = gemm.steps, weights_target(conv)
     apart = bias_gradient(conv, device) if conv.diff_bias and not gemm.sums_bias else Plan("", ())
