@@ -1,31 +1,13 @@
-"""Problems for the gathered kernels, and the engines that run them."""
+"""Problems for the gathered kernels."""
 
-import primdesc as dnn
-from tests import oracle
-from tests.cases import Case
+from tests.cuda import problems
 
 MMA, FMA = "cuda:mma", "cuda:fma"
-DIRECTIONS = ("Forward", "BackwardData", "BackwardWeights")
+DIRECTIONS = tuple(problems.NAMES)
 ARITHMETIC = {"f16": MMA, "bf16": MMA, "tf32": MMA, "f32": FMA, "f64": FMA}
 
-_NAMES = {
-    "Forward": ("src", "weights", "dst"),
-    "BackwardData": ("diff_src", "weights", "diff_dst"),
-    "BackwardWeights": ("src", "diff_weights", "diff_dst"),
-}
 
-
-def layer(direction, src, channels, kernel, arithmetic="f16", tags=("axb", "axb", "axb"), **keywords):
-    """A convolution in one direction. `tags` are those of src, weights and dst."""
-    kernel = (kernel,) * (len(src) - 2) if isinstance(kernel, int) else kernel
-    geometry = {key: keywords[key] for key in ("strides", "padding", "dilation") if key in keywords}
-    dims = src, (channels, src[1], *kernel), (src[0], channels, *oracle.Window.over(src[2:], kernel, **geometry).output)
-    if arithmetic == "tf32":
-        arithmetic, keywords["fpmath"] = "f32", "tf32"
-    descs = (dnn.MemoryDesc(each, arithmetic, tag) for each, tag in zip(dims, tags, strict=True))
-    return Case(f"Convolution{direction}", **dict(zip(_NAMES[direction], descs, strict=True)), **keywords)
-
-
-def variants(case, engine, impl):
-    """Those of one implementation, fastest first."""
-    return [variant for variant in case.desc(engine, impl=impl).variants() if variant.startswith(f"{impl}:")]
+def layer(direction, src, channels, kernel, arithmetic="f16", tags=("axb",) * 3, **keywords):
+    """A dense convolution in one of `ARITHMETIC`."""
+    keywords |= {"dtype": "f32", "fpmath": "tf32"} if arithmetic == "tf32" else {"dtype": arithmetic}
+    return problems.layer(direction, src, channels, kernel, tags=tags, **keywords)

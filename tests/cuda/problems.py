@@ -1,8 +1,28 @@
-"""Convolutions for the tensor-core kernels, shared by the tests that plan, compile and run them."""
+"""Convolutions for the fast kernels, shared by the tests that plan, compile and run them."""
 
 import primdesc as dnn
-from tests import harness, oracle
+from tests import oracle
 from tests.cases import Case
+
+NAMES = {
+    "Forward": ("src", "weights", "dst"),
+    "BackwardData": ("diff_src", "weights", "diff_dst"),
+    "BackwardWeights": ("src", "diff_weights", "diff_dst"),
+}
+
+
+def layer(direction, src, channels, kernel, groups=1, dtype="f16", tags=("axb",) * 3, family="Convolution", **keywords):
+    """`src` and `channels` are those of a convolution, which a deconvolution takes the other way.
+
+    `tags` are those of src, weights and dst.
+    """
+    kernel = (kernel,) * (len(src) - 2) if isinstance(kernel, int) else kernel
+    geometry = {key: keywords[key] for key in ("strides", "padding", "dilation") if key in keywords}
+    dst = (src[0], channels, *oracle.Window.over(src[2:], kernel, **geometry).output)
+    src, dst = (src, dst) if family == "Convolution" else (dst, src)
+    dims = src, (dst[1], src[1] // groups, *kernel), dst
+    descs = (dnn.MemoryDesc(each, dtype, tag) for each, tag in zip(dims, tags, strict=True))
+    return Case(family + direction, **dict(zip(NAMES[direction], descs, strict=True)), groups=groups, **keywords)
 
 
 def conv(src, channels, kernel, dtype="f16", tag="axb", weights_tag="any", dst=None, bias=None, **keywords):
@@ -66,19 +86,3 @@ EPILOGUES = {
     "blocked": {"dst": ("f16", "aBx8b")},
     "s8": {"dst": ("s8", "axb"), "scales": {"weights": 1, "dst": 0}, "zero_points": {"dst": 0}},
 }
-
-
-def tensor_core_variants(desc):
-    return [variant for variant in desc.variants() if (variant + ":").startswith(desc.query("impl_info") + ":")]
-
-
-def check_variants(case, engine, impl):
-    """Every variant of `impl` against one answer of the oracle."""
-    desc = case.desc(engine, impl=impl)
-    inputs = case.inputs(desc)
-    expected = case.expected(inputs)
-    for variant in tensor_core_variants(desc):
-        got = case.run(engine, inputs, case.desc(engine, impl=variant))
-        for name, want in expected.items():
-            dtype, tolerance = desc.arg_desc(name).dtype, case.tolerance
-            harness.assert_rounds_to(got[name], want, dtype, rtol=tolerance, atol=tolerance, name=f"{variant} {case}")

@@ -3,17 +3,13 @@
 import primdesc as dnn
 from tests import oracle
 from tests.cases import Case
-from tests.cuda.problems import operand
+from tests.cuda.plans import variants
+from tests.cuda.problems import NAMES, operand
 from tests.properties import draw
 
 DATA_TAGS = ("abx", "abx", "axb", "axb", "aBx8b", "aBx16b")
 BORDERS = ("reflect", "replicate", "circular", "symmetric")
 
-_NAMES = {
-    "Forward": ("src", "weights", "dst"),
-    "BackwardData": ("diff_src", "weights", "diff_dst"),
-    "BackwardWeights": ("src", "diff_weights", "diff_dst"),
-}
 _POST_OPS = (
     lambda output: [],
     lambda output: [dnn.Sum(), dnn.Eltwise("relu")],
@@ -25,7 +21,7 @@ _POST_OPS = (
 
 def random_layer(rng, dtype="f16", channels=(8, 12, 24, 40, 58, 64, 72, 96, 160), **keywords):
     """`channels` are those that a group may have."""
-    direction, rank = draw.one_of(rng, tuple(_NAMES)), draw.one_of(rng, (1, 2, 2, 2, 3))
+    direction, rank = draw.one_of(rng, tuple(NAMES)), draw.one_of(rng, (1, 2, 2, 2, 3))
     family = draw.one_of(rng, ("Convolution",) * 3 + ("Deconvolution",))
     sizes, kernel, geometry = draw.window(rng, rank)
     if rng.random() < 0.5:
@@ -50,15 +46,15 @@ def random_layer(rng, dtype="f16", channels=(8, 12, 24, 40, 58, 64, 72, 96, 160)
         keywords["post_ops"] = draw.one_of(rng, _POST_OPS)(dst if direction == "Forward" else src)
     if direction != "BackwardData" and rng.random() < 0.5:
         keywords["bias" if direction == "Forward" else "diff_bias"] = dnn.MemoryDesc((groups * oc,), "f32")
-    tensors = dict(zip(_NAMES[direction], (src, weights, dst), strict=True))
+    tensors = dict(zip(NAMES[direction], (src, weights, dst), strict=True))
     mode = draw.one_of(rng, ("cross_correlation", "convolution"))
     return Case(family + direction, **tensors, groups=groups, mode=mode, **geometry, **keywords)
 
 
 def random_variant(rng, case, engine, impl):
     """One of the plans of `impl`, with as much chance for each choice of copied tensors."""
-    variants = [name for name in case.desc(engine, impl=impl).variants() if name.startswith(f"{impl}:")]
+    names = variants(case, engine, impl)
     if engine.kind == "cpu":  # the host has no clusters
-        variants = [name for name in variants if "cluster" not in name]
-    copied = draw.one_of(rng, sorted({name.partition("+")[2] for name in variants}))
-    return draw.one_of(rng, [name for name in variants if name.partition("+")[2] == copied])
+        names = [name for name in names if "cluster" not in name]
+    copied = draw.one_of(rng, sorted({name.partition("+")[2] for name in names}))
+    return draw.one_of(rng, [name for name in names if name.partition("+")[2] == copied])

@@ -8,7 +8,8 @@ from primdesc.cuda.device import DeviceInfo
 from tests.cases import Case
 from tests.cuda.compiling import assert_compiles_cleanly
 from tests.cuda.host import A100, H200, planning_engine
-from tests.cuda.problems import EPILOGUES, backward_data, backward_weights, conv, tensor_core_variants
+from tests.cuda.plans import variants
+from tests.cuda.problems import EPILOGUES, backward_data, backward_weights, conv
 
 GEMM, HALO = "cuda:wgmma", "cuda:halo"
 BLOCKED = dnn.MemoryDesc((2, 12, 9, 9), "f16", "nChw8c")
@@ -54,7 +55,7 @@ def test_direct_kernels(case, device):
 )
 def test_every_tiling_of_wgmma(case):
     engine = planning_engine(H200)
-    for variant in tensor_core_variants(case.desc(engine, impl=GEMM)):
+    for variant in variants(case, engine, GEMM):
         assert_compiles_cleanly(case.desc(engine, impl=variant))
 
 

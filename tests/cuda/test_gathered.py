@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import primdesc as dnn
-from tests import harness
-from tests.cuda.gathered import ARITHMETIC, DIRECTIONS, FMA, MMA, layer, variants
+from tests.cuda.gathered import ARITHMETIC, DIRECTIONS, FMA, MMA, layer
 from tests.cuda.host import A100, planning_engine
+from tests.cuda.plans import check_variants, variants
 from tests.cuda.problems import EPILOGUES, conv
 from tests.properties import draw
 
@@ -16,16 +16,6 @@ NCHW = ("abx", "abx", "abx")
 @pytest.fixture(params=["host", "gpu"])
 def device(request):
     return planning_engine(A100) if request.param == "host" else request.getfixturevalue("gpu")
-
-
-def check_variants(case, engine, names):
-    """Several variants against one answer of the oracle."""
-    inputs = case.inputs(case.desc(engine, impl=names[0]))
-    expected = case.expected(inputs)
-    for variant in names:
-        desc = case.desc(engine, impl=variant)
-        for name, got in case.run(engine, inputs, desc).items():
-            harness.assert_rounds_to(got, expected[name], desc.arg_desc(name).dtype, name=f"{variant} {case}")
 
 
 def random_case(seed):
@@ -75,7 +65,7 @@ def test_random_problems(gpu, seed):
 def test_each_size_of_tile(gpu, direction, arithmetic, channels):
     case = layer(direction, (3, channels, 19, 21), channels, 3, arithmetic, padding=1)
     by_tiling = {name.split("k")[0]: name for name in variants(case, gpu, ARITHMETIC[arithmetic])}
-    check_variants(case, gpu, list(by_tiling.values()))
+    check_variants(case, gpu, ARITHMETIC[arithmetic], list(by_tiling.values()))
 
 
 @pytest.mark.parametrize("epilogue", ["residual", "f32_channels_first"])

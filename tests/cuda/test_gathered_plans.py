@@ -8,8 +8,9 @@ from primdesc.cuda.conv.gathered import unaligned_plan
 from primdesc.cuda.conv.limits import scratchpad_limit
 from primdesc.cuda.device import DeviceInfo
 from tests.cuda.compiling import assert_compiles_cleanly
-from tests.cuda.gathered import ARITHMETIC, DIRECTIONS, FMA, MMA, layer, variants
+from tests.cuda.gathered import ARITHMETIC, DIRECTIONS, FMA, MMA, layer
 from tests.cuda.host import A100, H200, planning_engine
+from tests.cuda.plans import plan_of, variants
 
 DEVICES = {
     80: A100,
@@ -19,10 +20,6 @@ DEVICES = {
     100: DeviceInfo(100, 148, 232448),
     120: DeviceInfo(120, 170, 101376),
 }
-
-
-def plan_of(case, impl, device=H200):
-    return case.desc(planning_engine(device), impl=impl).resolved.choice.plan
 
 
 @pytest.mark.parametrize(
@@ -61,7 +58,7 @@ def test_every_variant_fits_shared_memory_and_the_scratchpad(sm, arithmetic):
     [(64, "axb", 3, 16), (12, "axb", 3, 8), (6, "axb", 3, 4), (3, "axb", 3, 2), (64, "abx", 3, 2), (64, "abx", 1, 16)],
 )
 def test_loads_are_as_wide_as_the_layout_allows(channels, tag, kernel, nbytes):
-    plan = plan_of(layer("Forward", (8, channels, 28, 28), 64, kernel, tags=(tag,) * 3, padding=kernel // 2), MMA)
+    plan = plan_of(layer("Forward", (8, channels, 28, 28), 64, kernel, tags=(tag,) * 3, padding=kernel // 2), impl=MMA)
     assert f"gathers src {nbytes} bytes at a time" in plan.summary
 
 
@@ -89,7 +86,7 @@ def test_f32_takes_tensor_cores_only_where_fpmath_allows(fpmath, impl):
 )
 def test_refusals(case, reason):
     with pytest.raises(dnn.UnimplementedError, match=reason):
-        plan_of(case, MMA)
+        plan_of(case, impl=MMA)
 
 
 @pytest.mark.parametrize("direction", DIRECTIONS)
@@ -98,5 +95,5 @@ def test_one_layer_at_many_sizes_needs_few_kernels(direction, arithmetic, tag):
     rng, kernels = np.random.default_rng(0), set()
     for batch, height, width in np.exp(rng.uniform((0, 1.5, 1.5), (5, 5, 5), (200, 3))).astype(int).tolist():
         case = layer(direction, (batch, 128, height, width), 256, 3, arithmetic, (tag,) * 3, padding=1)
-        kernels.update(launch.kernel for launch in plan_of(case, ARITHMETIC[arithmetic], A100).launches)
+        kernels.update(launch.kernel for launch in plan_of(case, A100, ARITHMETIC[arithmetic]).launches)
     assert len(kernels) <= 8

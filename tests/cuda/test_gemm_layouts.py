@@ -8,7 +8,8 @@ from primdesc.cuda.conv.limits import scratchpad_limit
 from tests.cuda.compiling import assert_compiles_cleanly
 from tests.cuda.host import A100, H200, host_engine, planning_engine
 from tests.cuda.host_hopper import hopper_on_host
-from tests.cuda.problems import EPILOGUES, backward_data, backward_weights, conv, tensor_core_variants
+from tests.cuda.plans import variants
+from tests.cuda.problems import EPILOGUES, backward_data, backward_weights, conv
 from tests.cuda.random_layers import random_layer, random_variant
 from tests.properties import draw
 
@@ -99,7 +100,7 @@ def test_a_nan_stays_in_its_group(any_hopper, tag):
     inputs = case.inputs(desc)
     inputs["src"] = np.array(inputs["src"])
     inputs["src"][1, 56, 2, 3] = np.nan
-    variant = next(name for name in tensor_core_variants(desc) if "+" not in name and "cluster" not in name)
+    variant = next(name for name in variants(case, any_hopper, GEMM) if "+" not in name and "cluster" not in name)
     assert np.isnan(case.check(any_hopper, impl=variant, inputs=inputs)["dst"]).sum() == 40 * 9
 
 

@@ -4,31 +4,13 @@ import numpy as np
 import pytest
 
 import primdesc as dnn
-from tests import oracle
-from tests.cases import Case
 from tests.cuda.compiling import assert_compiles_cleanly
-from tests.cuda.gathered import variants
 from tests.cuda.host import A100, H200, planning_engine
-from tests.cuda.problems import EPILOGUES, conv
+from tests.cuda.plans import variants
+from tests.cuda.problems import EPILOGUES, NAMES, conv, layer
 from tests.properties import draw
 
 HALO = "cuda:halo"
-NAMES = {
-    "Forward": ("src", "weights", "dst"),
-    "BackwardData": ("diff_src", "weights", "diff_dst"),
-    "BackwardWeights": ("src", "diff_weights", "diff_dst"),
-}
-
-
-def layer(direction, src, channels, kernel, groups=1, dtype="f16", tags=("axb",) * 3, family="Convolution", **keywords):
-    """`src` and `channels` are those of a convolution, which a deconvolution takes the other way."""
-    kernel = (kernel,) * (len(src) - 2) if isinstance(kernel, int) else kernel
-    geometry = {key: keywords[key] for key in ("strides", "padding", "dilation") if key in keywords}
-    dst = (src[0], channels, *oracle.Window.over(src[2:], kernel, **geometry).output)
-    src, dst = (src, dst) if family == "Convolution" else (dst, src)
-    dims = src, (dst[1], src[1] // groups, *kernel), dst
-    descs = (dnn.MemoryDesc(each, dtype, tag) for each, tag in zip(dims, tags, strict=True))
-    return Case(family + direction, **dict(zip(NAMES[direction], descs, strict=True)), groups=groups, **keywords)
 
 
 def random_layer(rng, direction):

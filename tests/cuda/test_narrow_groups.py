@@ -6,10 +6,9 @@ import pytest
 import primdesc as dnn
 from tests.cases import Case
 from tests.cuda.compiling import assert_compiles_cleanly
-from tests.cuda.gathered import variants
 from tests.cuda.host import A100, H200, host_engine, planning_engine
-from tests.cuda.problems import EPILOGUES, conv
-from tests.cuda.test_halo import NAMES, layer
+from tests.cuda.plans import variants
+from tests.cuda.problems import EPILOGUES, NAMES, conv, layer
 from tests.properties import draw
 
 GROUPS = "cuda:narrow_groups"

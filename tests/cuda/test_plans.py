@@ -18,15 +18,12 @@ from primdesc.cuda.conv.phases import axis_taps
 from primdesc.cuda.conv.wgmma.im2col import unfolding
 from tests.cuda.host import A100, H200, planning_engine
 from tests.cuda.host_hopper import assert_the_driver_accepts
+from tests.cuda.plans import plan_of
 from tests.cuda.problems import backward_data, backward_weights, conv
 from tests.cuda.random_layers import random_layer
 from tests.properties import draw
 
 DIRECTIONS = ["FWD_I", "BWD_D", "BWD_WB"]
-
-
-def plan_of(desc):
-    return desc.resolved.choice.plan
 
 
 def dense_layers(*lists):
@@ -39,8 +36,12 @@ def test_real_layers_run_on_fast_kernels_within_the_limits(device, direction):
     for layer in dense_layers("resnet50", "strided_dgrad", "conv1d", "conv3d", "mobilenet_v2"):
         desc = describe(planning_engine(device), layer, Settings(direction=direction))
         assert desc.query("impl_info") != "cuda:direct", layer
-        assert desc.scratchpad_desc.nbytes == plan_of(desc).scratchpad_bytes <= scratchpad_limit(desc.resolved.problem)
-        for launch in plan_of(desc).launches:
+        assert (
+            desc.scratchpad_desc.nbytes
+            == desc.resolved.choice.plan.scratchpad_bytes
+            <= scratchpad_limit(desc.resolved.problem)
+        )
+        for launch in desc.resolved.choice.plan.launches:
             assert launch.shared_bytes <= device.shared_bytes
             assert launch.offsets[1] <= 4096
             for spec in filter(None, (member.tensor_map for member in launch.params.values())):
@@ -53,7 +54,7 @@ def test_one_layer_builds_at_most_eight_kernels_at_200_sizes(channels, fused):
     kernels = set()
     for batch, size in itertools.product([1, 2, 3, 5, 8, 16, 32, 64, 100, 256], range(4, 124, 6)):
         desc = describe(planning_engine(H200), parse_layer(f"mb{batch}ih{size}{channels}"), Settings(fused=fused))
-        kernels |= {launch.kernel for launch in plan_of(desc).launches}
+        kernels |= {launch.kernel for launch in desc.resolved.choice.plan.launches}
     assert 1 <= len(kernels) <= 8
 
 
@@ -61,7 +62,7 @@ def test_the_grid_follows_the_number_of_sms():
     case = conv((64, 64, 56, 56), 128, 3)
     for count in (78, 114, 132):
         desc = case.desc(planning_engine(dataclasses.replace(H200, sm_count=count)))
-        assert plan_of(desc).launches[-1].blocks == count
+        assert desc.resolved.choice.plan.launches[-1].blocks == count
 
 
 @pytest.mark.parametrize("direction", [lambda case: case, backward_data, backward_weights])
@@ -93,7 +94,7 @@ def test_a_refusal_names_the_value_and_the_limit(case, device, words):
 
 
 def test_a_plan_that_needs_alignment_has_a_fallback_that_does_not():
-    plan = plan_of(conv((2, 64, 20, 20), 64, 3).desc(planning_engine(H200), impl="cuda:wgmma"))
+    plan = plan_of(conv((2, 64, 20, 20), 64, 3), impl="cuda:wgmma")
     assert ("src", 16) in plan.alignments
     assert all(alignment <= 2 for _, alignment in plan.fallback.alignments)
 
@@ -146,7 +147,7 @@ def test_a_problem_with_too_many_tiles_is_planned_without_them():
 def test_a_chain_with_blocked_operands_is_compiled_for_one_channel():
     post_ops = [dnn.Binary("add", dnn.MemoryDesc((2, 64, 40, 40), "f32", "nChw8c"))] * 8
     desc = conv((2, 64, 40, 40), 64, 1).but(post_ops=post_ops).desc(planning_engine(H200), impl="cuda:wgmma:64x64p")
-    assert plan_of(desc).launches[0].config["store_width"] == 1
+    assert desc.resolved.choice.plan.launches[0].config["store_width"] == 1
 
 
 @pytest.mark.parametrize("fused", [False, True])

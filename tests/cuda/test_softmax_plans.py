@@ -7,14 +7,11 @@ from primdesc.cuda.device import DeviceInfo
 from primdesc.cuda.softmax.view import by_rows
 from tests.cuda.compiling import assert_compiles_cleanly
 from tests.cuda.host import A100, H200, planning_engine
+from tests.cuda.plans import plan_of
 from tests.cuda.softmax_cases import LANES, SLABS, TEAMS, kernels, softmax
 
 IMAGES = (16, 19, 64, 64)
 POST_OPS = [dnn.Eltwise("gelu_erf"), dnn.Binary("mul", dnn.MemoryDesc((1, 19, 1, 1), "f32"))]
-
-
-def plan_of(case, device=H200):
-    return case.desc(planning_engine(device)).resolved.choice.plan
 
 
 @pytest.mark.parametrize(

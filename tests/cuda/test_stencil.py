@@ -5,7 +5,8 @@ import pytest
 
 import primdesc as dnn
 from tests.cuda.host import A100, host_engine, planning_engine
-from tests.cuda.problems import EPILOGUES, check_variants, residual_relu
+from tests.cuda.plans import check_variants
+from tests.cuda.problems import EPILOGUES, residual_relu
 from tests.cuda.stencils import BORDERS, DATA, DIRECTIONS, FORWARD, STENCIL, WEIGHTS, grouped, random_case
 
 IMAGE = ("u16", "f32", "f32")

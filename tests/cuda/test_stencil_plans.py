@@ -9,6 +9,7 @@ from primdesc.cuda.conv.limits import scratchpad_limit
 from primdesc.cuda.device import DeviceInfo
 from tests.cuda.compiling import assert_compiles_cleanly
 from tests.cuda.host import A100, H200, planning_engine
+from tests.cuda.plans import plan_of
 from tests.cuda.problems import residual_relu
 from tests.cuda.stencils import DATA, DIRECTIONS, FORWARD, STENCIL, WEIGHTS, grouped
 
@@ -17,10 +18,6 @@ IMAGE = ("u16", "f32", "f32")
 BANK = grouped(
     FORWARD, (1, 1, 256, 256, 256), (5, 9, 9), (1, 12), IMAGE, "abx", padding=(2, 4, 4), padding_mode="symmetric"
 )
-
-
-def plan_of(case, device=H200, impl=STENCIL):
-    return case.desc(planning_engine(device), impl=impl).resolved.choice.plan
 
 
 @pytest.mark.parametrize(
@@ -63,13 +60,13 @@ def test_a_filter_bank_reads_the_volume_where_it_lies():
 
 @pytest.mark.parametrize("direction", DIRECTIONS)
 def test_a_small_layer_is_one_launch(direction):
-    assert len(plan_of(grouped(direction, (1, 576, 14, 14), 3, padding=1)).launches) == 1
+    assert len(plan_of(grouped(direction, (1, 576, 14, 14), 3, padding=1), impl=STENCIL).launches) == 1
 
 
 def test_batch_and_image_sizes_share_a_few_kernels():
     sizes = itertools.product((1, 2, 5, 16, 64, 128), range(7, 120, 9))
     cases = (grouped(FORWARD, (batch, 192, side, side), 3, padding=1) for batch, side in sizes)
-    assert len({plan_of(case).launches[0].kernel for case in cases}) <= 10
+    assert len({plan_of(case, impl=STENCIL).launches[0].kernel for case in cases}) <= 10
 
 
 @pytest.mark.parametrize(
@@ -85,4 +82,4 @@ def test_batch_and_image_sizes_share_a_few_kernels():
 )
 def test_a_refusal_gives_its_reason(case, reason):
     with pytest.raises(dnn.UnimplementedError, match=f"{STENCIL} refuses: [^;]*{reason}"):
-        plan_of(case)
+        plan_of(case, impl=STENCIL)

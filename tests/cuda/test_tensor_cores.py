@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import primdesc as dnn
-from tests.cuda.problems import EPILOGUES, check_variants, conv, tensor_core_variants
+from tests.cuda.plans import check_variants, variants
+from tests.cuda.problems import EPILOGUES, conv
 from tests.properties import draw
 
 GEMM, HALO = "cuda:wgmma", "cuda:halo"
@@ -30,7 +31,7 @@ def test_random_geometry_on_the_implicit_gemm(hopper, seed):
     src = (int(rng.integers(1, 20)), draw.one_of(rng, (8, 16, 64, 72, 136)), *sizes)
     mode = draw.one_of(rng, ("cross_correlation", "convolution"))
     case = conv(src, draw.one_of(rng, (8, 64, 104, 200)), kernel, mode=mode, **geometry)
-    case.check(hopper, impl=draw.one_of(rng, tensor_core_variants(case.desc(hopper, impl=GEMM))))
+    case.check(hopper, impl=draw.one_of(rng, variants(case, hopper, GEMM)))
 
 
 @pytest.mark.parametrize("seed", range(36))
@@ -117,7 +118,7 @@ def test_a_residual_that_is_also_dst(hopper):
 @pytest.mark.parametrize("epilogue", ["none", "residual", "s8", "f32_channels_first"])
 def test_few_pixels_split_k(hopper, epilogue):
     case = conv((1, 200, 7, 9), 264 if epilogue == "none" else 72, 3, padding=1, **EPILOGUES[epilogue])
-    assert any("-" in variant for variant in tensor_core_variants(case.desc(hopper, impl=GEMM)))
+    assert any("-" in variant for variant in variants(case, hopper, GEMM))
     check_variants(case, hopper, GEMM)
 
 

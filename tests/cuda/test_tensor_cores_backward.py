@@ -5,7 +5,8 @@ import pytest
 
 import primdesc as dnn
 from tests.cases import Case
-from tests.cuda.problems import backward_data, backward_weights, check_variants, conv, tensor_core_variants
+from tests.cuda.plans import check_variants, variants
+from tests.cuda.problems import backward_data, backward_weights, conv
 from tests.properties import draw
 
 GEMM, HALO = "cuda:wgmma", "cuda:halo"
@@ -20,7 +21,7 @@ def random_forward(rng, seed, **keywords):
 
 
 def check_a_variant(case, engine, rng):
-    case.check(engine, impl=draw.one_of(rng, tensor_core_variants(case.desc(engine, impl=GEMM))))
+    case.check(engine, impl=draw.one_of(rng, variants(case, engine, GEMM)))
 
 
 @pytest.mark.parametrize("seed", range(48))

@@ -5,7 +5,8 @@ import pytest
 
 import primdesc as dnn
 from tests import harness
-from tests.cuda.problems import backward_data, check_variants, conv, residual_relu
+from tests.cuda.plans import check_variants
+from tests.cuda.problems import backward_data, conv, residual_relu
 
 GEMM = "cuda:wgmma"
 SCALES = {"src": 0, "weights": 1, "dst": 0}

@@ -11,7 +11,8 @@ from tests import oracle
 from tests.cases import Case
 from tests.cuda.compiling import assert_compiles_cleanly
 from tests.cuda.host import A100, H200, planning_engine
-from tests.cuda.problems import backward_data, backward_weights, check_variants, operand, residual_relu
+from tests.cuda.plans import check_variants
+from tests.cuda.problems import backward_data, backward_weights, operand, residual_relu
 
 IMPL = "cuda:toeplitz"
 

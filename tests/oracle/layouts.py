@@ -49,10 +49,6 @@ class Layout:
         padded_dims = tuple(count * size for count, size in zip(counts, block, strict=True))
         return cls(tuple(dims), padded_dims, tuple(strides), tuple(inner), 0, (*leading[0], step) if leading else None)
 
-    @classmethod
-    def from_strides(cls, dims, strides):
-        return cls(tuple(dims), tuple(dims), tuple(strides))
-
     def offset(self, index):
         """The offset of one index, or of arrays of them."""
         index = list(index)
