@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import functools
 import operator
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeAlias
@@ -71,9 +72,16 @@ def run(recipe: Recipe, options: tuple[Any, ...], out: Array = None, **inputs: A
     return [library.take(output, first) for output in outputs] if isinstance(library, Jax) and out is None else outputs
 
 
+@functools.lru_cache(maxsize=256)
+def blocked_reorder(engine: dnn.Engine, src: dnn.MemoryDesc, dst: dnn.MemoryDesc) -> dnn.Primitive:
+    """Strides cannot state blocks, so such a call has no form that `run` could go by."""
+    return dnn.Primitive(dnn.ReorderDesc(engine, src=src, dst=dst))
+
+
 def clear_cache() -> None:
     """Forget the primitives behind the functions, so that later calls see what `dnn.tune` has found since."""
     _calls.clear()
+    blocked_reorder.cache_clear()
 
 
 @contextlib.contextmanager

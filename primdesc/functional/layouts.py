@@ -1,13 +1,12 @@
 """`reorder`."""
 
-import functools
 from typing import Any
 
 import primdesc as dnn
 from primdesc.dtypes import BY_NUMPY_NAME
 from primdesc.errors import check
 from primdesc.functional.arrays import finish, output_memory, usable
-from primdesc.functional.calls import Site, run
+from primdesc.functional.calls import Site, blocked_reorder, run
 from primdesc.functional.libraries import Array, Jax, Library, known, requested_type, type_name
 from primdesc.memory.exhaustion import allocating
 from primdesc.values import as_instance, show
@@ -64,7 +63,7 @@ def _reorder_blocks(
     if _is_blocked(target):
         check(dst.desc == shaped, f"out is {dst.desc}; expected {shaped}, the physical shape of {target}")
         dst = dnn.Memory(target, dst.engine, result)
-    _primitive(src.engine, src.desc, dst.desc).execute(own.streams(src.engine)(), src=src, dst=dst)
+    blocked_reorder(src.engine, src.desc, dst.desc).execute(own.streams(src.engine)(), src=src, dst=dst)
     if out is not None:
         known(out, "out")[1].wrote(out)
     if isinstance(library, Jax):
@@ -102,8 +101,3 @@ def _describe(site: Site, layout: Any, dtype: Any) -> dnn.PrimitiveDesc:
         fits = target == out if layout is not None else target.dtype == out.dtype
         check(fits, f"out is {out}; expected {target}, from layout and dtype")
     return dnn.ReorderDesc(site.engine, src=src, dst=out or target)
-
-
-@functools.lru_cache(maxsize=256)
-def _primitive(engine: dnn.Engine, src: dnn.MemoryDesc, dst: dnn.MemoryDesc) -> dnn.Primitive:
-    return dnn.Primitive(dnn.ReorderDesc(engine, src=src, dst=dst))

@@ -184,6 +184,15 @@ def test_a_repeated_call_makes_no_descriptor(monkeypatch):
         F.conv(X, W, stride=[2, 1])
 
 
+def test_clear_cache_also_forgets_reorders_into_blocks(monkeypatch):
+    F.reorder(W, "aBx4b")
+    monkeypatch.delattr(dnn, "ReorderDesc")
+    F.reorder(W, "aBx4b")
+    F.clear_cache()
+    with pytest.raises(AttributeError):
+        F.reorder(W, "aBx4b")
+
+
 def test_the_work_is_on_cupys_current_stream(gpu):
     import cupy
 
