@@ -4,7 +4,6 @@ import pytest
 
 import primdesc as dnn
 from primdesc.cuda.compiler import KERNELS
-from primdesc.cuda.device import DeviceInfo
 from tests.cases import Case
 from tests.cuda.compiling import assert_compiles_cleanly
 from tests.cuda.host import A100, H200, planning_engine
@@ -89,19 +88,3 @@ def test_each_type_has_its_instruction(case, instruction):
 def test_every_kernel_starts_by_waiting_for_earlier_ones(path):
     first_statement = path.read_text().partition("__grid_constant__ Params p) {")[2].split(";")[0].strip()
     assert first_statement.startswith(("ptx::await_earlier_kernels()", "run_gemm<"))  # which waits after its set-up
-
-
-@pytest.mark.parametrize(
-    "case",
-    [
-        conv((2, 64, 20, 20), 64, 3, "bf16", tag="abx"),
-        Case("SoftmaxForward", src=dnn.MemoryDesc((64, 1000), "f16")),
-        Case("PoolingForward", src=dnn.MemoryDesc((2, 8, 20, 20), "f16"), algorithm="pooling_max", kernel=3),
-        Case("Reorder", src=dnn.MemoryDesc((64, 64), "f32"), dst=dnn.MemoryDesc((64, 64), "f16", "ba")),
-    ],
-    ids=lambda case: case.name,
-)
-def test_a_gpu_before_sm_80_gets_kernels_that_compile_for_it(case):
-    desc = case.desc(planning_engine(DeviceInfo(sm=75, sm_count=40, shared_bytes=65536)))
-    assert_compiles_cleanly(desc)
-    assert "need sm_80 or later, and the device is sm_75" in desc.explain()

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import primdesc as dnn
+from primdesc import dispatch
 from primdesc.backend import Bound, Unsupported
 from primdesc.bench import Settings, describe, parse_layer, read_layers
 from primdesc.cuda import fields
@@ -16,6 +17,7 @@ from primdesc.cuda.conv import gathered, halo, stencil, toeplitz
 from primdesc.cuda.conv.limits import scratchpad_limit
 from primdesc.cuda.conv.phases import axis_taps
 from primdesc.cuda.conv.wgmma.im2col import unfolding
+from tests.cuda import problems
 from tests.cuda.host import A100, H200, planning_engine
 from tests.cuda.host_hopper import assert_the_driver_accepts
 from tests.cuda.plans import plan_of
@@ -171,3 +173,16 @@ def test_bounds_hold_and_deferred_fallbacks_need_no_scratchpad(seed, device):
                     bound = answer.microseconds
                 elif answer.fallback:
                     assert answer.scratchpad_bytes >= answer.fallback.temporary_offsets[1]
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_the_last_fallback_of_every_plan_takes_any_address(seed):
+    depthwise = problems.layer("BackwardWeights", (400, 32, 14, 14), 32, 7, groups=32)  # its second pass stores vectors
+    case = random_layer(draw.generator("fallbacks", seed), channels=(1, 3, 8, 24, 64)) if seed else depthwise
+    desc = case.desc(planning_engine(H200))
+    for answer in dispatch.answers(desc.engine.backend, desc.resolved.problem):
+        plan = getattr(answer, "plan", None)
+        while plan and plan.fallback:
+            plan = plan.fallback
+        for name, nbytes in plan.alignments if plan else ():
+            assert nbytes <= (16 if name in plan.temporaries else desc.arg_desc(name).dtype.itemsize), answer.variant

@@ -34,7 +34,12 @@ def plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan | Bound]:
 
 
 def _fallback(conv: ConvProblem, unaligned: Tiling) -> Plan:
-    return _plan(conv, unaligned) if unaligned.view.for_weights else deferred(lambda: _plan(conv, unaligned))
+    if not unaligned.view.for_weights:
+        return deferred(lambda: _plan(conv, unaligned))
+    plan = _plan(conv, unaligned)
+    if plan.alignments:  # a second pass may store the gradients in vectors
+        return replace(plan, fallback=_plan(conv, replace(unaligned, one_launch=True)))
+    return plan
 
 
 def _plan(conv: ConvProblem, tiling: Tiling) -> Plan:

@@ -17,7 +17,7 @@ from primdesc.cuda.tensor_map import ROW_BYTES
 from primdesc.problems import ConvProblem
 
 INSTRUCTION_K_BYTES = 32
-_L2_BYTES = 50 * 2**20  # of an H200
+_L2_BYTES = 50 * 2**20
 _MIN_STAGES_TO_KEEP, _MIN_BUSY_SHARE = 4, 0.95  # on an H200
 
 
