@@ -135,6 +135,18 @@ def test_merge_keeps_the_later_result_and_summarises(tmp_path, capsys):
     assert "ours 140 us, cuDNN 420 us" in out
 
 
+def test_a_full_disk_leaves_the_report_that_was_merged_into(tmp_path, monkeypatch, capsys):
+    def fail(_):
+        raise OSError(28, "No space left")
+
+    first, second = write_report(tmp_path / "a", ("one", 1, 1, 0)), write_report(tmp_path / "b", ("two", 1, 1, 0))
+    before = Path(first).read_bytes()
+    monkeypatch.setattr("os.fsync", fail)
+    assert main(["bench", "--merge", first, second, "--json", first]) != 0
+    assert "No space left" in capsys.readouterr().err
+    assert Path(first).read_bytes() == before
+
+
 @pytest.mark.parametrize("error", [0.02, float("nan"), float("inf")])
 def test_a_wrong_result_fails_the_run(tmp_path, capsys, error):
     assert main(["bench", "--merge", write_report(tmp_path / "a", ("good", 1, 1, 0), ("bad", 1, 1, error))]) == 1

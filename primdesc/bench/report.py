@@ -15,6 +15,7 @@ from primdesc.bench.floor import Rates
 from primdesc.bench.jobs import Count, Skip, Text
 from primdesc.bench.settings import Settings
 from primdesc.errors import InvalidArgumentError, UnimplementedError, check
+from primdesc.files.replacing import replacing
 from primdesc.values import MAX_INT
 
 # The error allowed beyond the rounding of the result, by the narrowest type that a kernel may compute with.
@@ -118,9 +119,12 @@ class Report(pydantic.BaseModel, ser_json_inf_nan="strings"):
             raise InvalidArgumentError(f"{path}: not a report of primdesc bench ({cause})") from None
 
     def save(self, path: Path) -> None:
-        """Write the report as JSON."""
+        """Write the report as JSON. An earlier file is replaced whole or not at all, where its folder allows."""
+        real = Path(os.path.realpath(path))
+        can_replace = os.path.isfile(real) and os.access(real, os.W_OK) and os.access(real.parent, os.W_OK)
         try:
-            path.write_text(self.model_dump_json(indent=2) + "\n", encoding="utf-8")
+            with replacing(real) if can_replace else path.open("wb") as file:
+                file.write(self.model_dump_json(indent=2).encode() + b"\n")
         except OSError as error:
             raise InvalidArgumentError(f"{path}: {error.strerror}") from None
 
