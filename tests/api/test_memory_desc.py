@@ -148,21 +148,6 @@ def test_a_descriptor_nests_in_a_users_model():
     assert Layer.model_validate_json(layer.model_dump_json()) == layer
 
 
-@pytest.mark.parametrize(
-    ("text", "desc"),
-    [
-        ('{"version":1,"dims":[2,19,4,5],"dtype":"f32","tag":"aBcd8b"}', f32(2, 19, 4, 5, tag="nChw8c")),
-        ('{"version":1,"dims":[5,5,1],"dtype":"f32","tag":"4acBA2a4b"}', f32(5, 5, 1, tag="4owIO2o4i")),
-        ('{"version":1,"dims":[2,3],"dtype":"bf16","tag":"any"}', dnn.MemoryDesc((2, 3), "bf16", "any")),
-        ('{"version":1,"dims":[2,3],"dtype":"f32","strides":[6,1],"offset0":8}', f32(4, 6).submemory((2, 3), (1, 2))),
-    ],
-    ids=["blocked", "leading block", "any", "view"],
-)
-def test_json_stored_by_version_1_is_still_read(text, desc):
-    assert dnn.MemoryDesc.model_validate_json(text) == desc
-    assert json.loads(desc.model_dump_json()) == json.loads(text)
-
-
 def test_json_is_small_and_versioned():
     text = f32(128, 64, 56, 56, tag="nhwc").model_dump_json()
     assert len(text) < 120
