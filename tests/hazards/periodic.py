@@ -82,10 +82,12 @@ def _reference(make, axis, periods):
     """The inputs and the outputs, in logical order."""
     cpu, one, case = dnn.Engine("cpu"), make(1), make(periods)
     inputs = one.inputs(one.desc(cpu), bound=1)
+    if "src_zero_point" in inputs:
+        inputs["src_zero_point"] = np.ones(1)  # a random one could be 0
     if case.name == "SoftmaxBackward":  # exact, where real probabilities would lose digits in a difference
         inputs["dst"] = np.sign(inputs["diff_dst"][..., ::-1])
     inputs = {
-        name: values if name in ("weights", "bias") else np.concatenate([values] * periods, axis)
+        name: np.concatenate([values] * periods, axis) if name.endswith(("src", "dst")) else values
         for name, values in inputs.items()
     }
     outputs = case.run(cpu, inputs)

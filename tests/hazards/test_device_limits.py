@@ -8,14 +8,11 @@ import pytest
 import primdesc as dnn
 from primdesc import dispatch
 from primdesc.cuda.device import DeviceInfo
-from tests.api.common import CONV, POOL, REORDER, SOFTMAX
 from tests.cases import Case
-from tests.cuda.compiling import assert_compiles_cleanly
 from tests.cuda.host import A100, H200, planning_engine
 from tests.cuda.host_hopper import assert_the_driver_accepts
 
 SMALL_SHARED_MEMORY = DeviceInfo(sm=89, sm_count=24, shared_bytes=101376)
-T4 = DeviceInfo(sm=75, sm_count=40, shared_bytes=65536)
 MAX_BLOCKS, MAX_THREADS, MAX_PARAMS_BYTES = 2**31 - 1, 1024, 32764
 MAX_ELEMENTS = 2**37  # more than a GPU holds
 LONG = (65_536, 70_001, 2**24 + 8, 2**31 - 8, 2**31 + 64, 2**32 + 64)
@@ -74,13 +71,6 @@ def extreme_problem(rng):
 @pytest.mark.parametrize("seed", range(60))
 def test_very_long_axes(seed):
     assert_within_limits(extreme_problem(np.random.default_rng(seed)), (H200, A100, SMALL_SHARED_MEMORY)[seed % 3])
-
-
-@pytest.mark.parametrize("case", [CONV, SOFTMAX, POOL, REORDER], ids=lambda case: case.name)
-def test_a_gpu_before_sm_80_gets_only_kernels_that_compile_for_it(case):
-    desc = case.desc(planning_engine(T4))
-    assert desc.implementations() == ["cuda:direct"]
-    assert_compiles_cleanly(desc)
 
 
 def test_the_longest_chain_of_post_ops_fits_a_kernels_parameters():

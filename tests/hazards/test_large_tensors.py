@@ -1,4 +1,7 @@
-"""More elements, or more bytes, than 32 bits count: in many images, and in a single one."""
+"""More elements, or more bytes, than 32 bits count: in many images, and in a single one.
+
+The CPU engine would take minutes over each, and its offsets are NumPy's 64-bit ones. It has the test of far strides.
+"""
 
 import contextlib
 
@@ -22,14 +25,16 @@ def grown(dims, axis, periods):
 CONVOLUTIONS = [
     ("wgmma", (3, 64, 20, 24), 0, {"channels": 64}),
     ("wgmma", (3, 64, 20, 24), 0, {"channels": 128, "strides": 2, "tag": "abx"}),
+    ("wgmma", (3, 8, 40, 72), 0, {"channels": 32, "strides": 2}),
     ("mma", (3, 40, 20, 24), 0, {"channels": 40}),
-    ("mma", (3, 40, 20, 24), 0, {"channels": 40, "padding_mode": "reflect"}),
     ("fma", (3, 16, 40, 48), 0, {"channels": 16, "taps": 1, "dtype": "f32"}),
+    ("fma", (3, 16, 40, 48), 0, {"channels": 16, "dtype": "f32", "padding_mode": "circular"}),
     ("halo", (3, 16, 40, 48), 0, {"channels": 16}),
     ("narrow_groups", (3, 64, 20, 24), 0, {"channels": 64, "groups": 8}),
     ("pointwise", (3, 32, 30, 36), 0, {"channels": 32, "taps": 1}),
     ("stencil", (3, 64, 20, 24), 0, {"channels": 64, "groups": 64}),
     ("stencil", (3, 8, 60, 72), 0, {"channels": 8, "groups": 8, "tag": "abx"}),
+    ("stencil", (3, 8, 60, 72), 0, {"channels": 8, "groups": 8, "tag": "abx", "padding_mode": "reflect"}),
     ("toeplitz", (3, 32, 28, 40), 0, {"channels": 32, "groups": 32, "taps": 7, "tag": "abx"}),
     ("direct", (1, 2048, 6, 7), 0, {"channels": 2048, "groups": 2048, "taps": 1}),
     ("wgmma", (1, 64, 6, 360), 2, {"channels": 64}),
@@ -65,6 +70,14 @@ def test_the_check_finds_one_wrong_element(gpu, monkeypatch):
 )
 def test_convolution(gpu, direction, impl, dims, axis, layer):
     check(gpu, impl, lambda periods: convolution(direction, grown(dims, axis, periods), **layer), axis)
+
+
+def test_int8_with_a_zero_point(gpu):
+    def layer(periods):
+        case = convolution(FORWARD, (3 * periods, 64, 20, 24), 64, dtype="s8", zero_points={"src": 0})
+        return case.but(dst=case.keywords["dst"].like(dtype="f16"))
+
+    check(gpu, "wgmma", layer, 0)
 
 
 @pytest.mark.parametrize("direction", BOTH_WAYS)
