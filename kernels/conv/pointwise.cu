@@ -109,7 +109,8 @@ DEVICE void finish(const Params& p, const f32 (&sums)[down][32], s32 first, int 
     for (int i = 0; i < 8; i += run) {
       const int channel = 32 * chunk + lane_index() % 4 * 8 + i, nearest = min(channel, outputs - run);
       u16* const place = results + pixel * outputs + nearest;
-      const auto old = Config::prefetches ? load_vector<run>(place) : Vector<u16, run>{};
+      const bool is_own = outputs % 32 == 0 || channel < outputs;  // else another lane writes there
+      const auto old = Config::prefetches && is_own ? load_vector<run>(place) : Vector<u16, run>{};
       Vector<f32, run> values;
 #pragma unroll
       for (int j = 0; j < run; ++j) {

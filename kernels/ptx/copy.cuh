@@ -25,11 +25,17 @@ template <int Bytes> DEVICE void copy_or_clear(void* to, const void* from, bool 
   }
 }
 
-// 16 bytes, under a predicate. The compiler would branch around a copy, and move nothing across the branch.
-DEVICE void copy_or_clear_if(bool wanted, void* to, const void* from, bool inside) {
-  asm volatile("{ .reg .pred p, q; setp.ne.u32 p, %2, 0; setp.ne.u32 q, %3, 0;"
-               "@q cp.async.cg.shared.global.L2::128B [%0], [%1], 16, p; }"
-               ::"r"(shared_address(to)), "l"(from), "r"(u32(!inside)), "r"(u32(wanted)));
+// The same under a predicate. The compiler would branch around a copy, and move nothing across the branch.
+template <int Bytes = 16> DEVICE void copy_or_clear_if(bool wanted, void* to, const void* from, bool inside) {
+  if constexpr (Bytes == 16) {
+    asm volatile("{ .reg .pred p, q; setp.ne.u32 p, %2, 0; setp.ne.u32 q, %3, 0;"
+                 "@q cp.async.cg.shared.global.L2::128B [%0], [%1], 16, p; }"
+                 ::"r"(shared_address(to)), "l"(from), "r"(u32(!inside)), "r"(u32(wanted)));
+  } else {
+    asm volatile("{ .reg .pred p, q; setp.ne.u32 p, %2, 0; setp.ne.u32 q, %3, 0;"
+                 "@q cp.async.ca.shared.global.L2::128B [%0], [%1], %4, p; }"
+                 ::"r"(shared_address(to)), "l"(from), "r"(u32(!inside)), "r"(u32(wanted)), "n"(Bytes));
+  }
 }
 
 DEVICE void end_copy_group() { asm volatile("cp.async.commit_group;"); }

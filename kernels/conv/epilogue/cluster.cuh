@@ -30,10 +30,9 @@ template <int Down, int Across> class Epilogue {
   // warp of the block passes the cluster's barrier too.
   DEVICE Epilogue(const Params& p, char* memory, u32 barrier)
       : p_(p), inbox_(reinterpret_cast<Sums*>(memory)), landed_(barrier) {
-    if (lane_index() == 0) {
-      ptx::mbarrier_init(landed_, 1), ptx::fence_mbarrier_init();
-      ptx::mbarrier_arrive_expecting(landed_, (vectors - share) * warp_size * sizeof(Sums));
-    }
+    if (lane_index() == 0) ptx::mbarrier_init(landed_, 1), ptx::fence_mbarrier_init();
+    __syncwarp();  // the compiler makes that an instruction of the whole warp
+    if (lane_index() == 0) ptx::mbarrier_arrive_expecting(landed_, (vectors - share) * warp_size * sizeof(Sums));
     __syncwarp();
     ptx::cluster_arrive_relaxed(), ptx::cluster_wait();
   }

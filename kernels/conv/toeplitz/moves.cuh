@@ -52,6 +52,8 @@ template <Moves moves, int Least, int Most, int Pitch> struct Run {
   u32 loaded[Most][moves == Moves::octets ? 4 : 8];
   s32 count, offset;
 
+  DEVICE void skip(s32) {}  // a warp stores its rows together, so repeated ones are stored again, with equal values
+
   template <typename RowAt> DEVICE void fetch(const Params& p, const Tile& tile, s32 channel_step, RowAt row_at) {
 #pragma unroll
     for (int i = 0; i < Most; ++i) {
@@ -86,6 +88,10 @@ template <Moves moves, int Least, int Most, int Pitch> struct Run {
 // Pairs go straight to shared memory, in any number, and have arrived after `await_tile`.
 template <int Least, int Most, int Pitch> struct Run<Moves::pairs, Least, Most, Pitch> {
   s32 count, offset;
+  s32 skipped = 0;
+
+  // Leaves the first rows to another team, which has them too.
+  DEVICE void skip(s32 rows) { skipped = rows; }
 
   template <typename RowAt> DEVICE void fetch(const Params& p, const Tile& tile, s32 channel_step, RowAt row_at) {
     u32 to[4];
@@ -97,7 +103,7 @@ template <int Least, int Most, int Pitch> struct Run<Moves::pairs, Least, Most, 
     for (int i = 0; i < count; ++i) {
       const Row row = row_at(i);
       for_each_channel<Moves::pairs>(p, tile, row.first, channel_step, [&](int c, const Data* pair, bool) {
-        ptx::copy_or_clear<4>(&ptx::shared_at<char>(to[c] + i * Pitch), pair, row.inside);
+        ptx::copy_or_clear_if<4>(i >= skipped, &ptx::shared_at<char>(to[c] + i * Pitch), pair, row.inside);
       });
     }
   }
@@ -122,7 +128,7 @@ DEVICE void fetch_planes(const Params& p, const Tile& tile, s32 first, PlaneRun&
   constexpr Moves moves = Config::input_moves;
   s32 image = min(s32(first + lane_team()), p.runs - 1);
   const s32 w = p.w.stored.take_digit(image);
-  const s32 h = min(p.column_runs.take_digit(image) * p.run_rows, p.h.stored.value - p.run_rows);
+  const s32 own_h = p.column_runs.take_digit(image) * p.run_rows, h = min(own_h, p.h.stored.value - p.run_rows);
   const s32 d = Config::has_depth ? p.d.stored.take_digit(image) : 0;
   const u32 x = source_of(p.w, tile.w, (tile.w.first_stored + w) * 8 + lane_column<moves>() + p.skipped_columns);
   const u32 z = Config::has_depth ? source_of(p.d, tile.d, tile.d.first_stored + d) : 0;
@@ -135,6 +141,7 @@ DEVICE void fetch_planes(const Params& p, const Tile& tile, s32 first, PlaneRun&
   const auto y_at = [&](int i) { return source_of(p.h, tile.h, tile.h.first_stored + h + i); };
   const Data* next = &p.input[{n, channel, z, plain ? y_at(0) : 0, x}];
   run.count = p.run_rows, run.offset = plane_offset(p, image, d, h, w);
+  run.skip(s32(first + lane_team()) < p.runs ? own_h - h : p.run_rows);
   run.fetch(p, tile, p.input_steps.channel, [&](int i) -> Row {
     if (!plain) return {ptx::advance(next, y_at(i), p.input_steps.row), inside && y_at(i) < p.h.input_size};
     const Row row = {next, inside};

@@ -24,8 +24,8 @@ template <int Bytes> void copy_or_clear(void* to, const void* from, bool inside)
 
 template <int Bytes> void copy(void* to, const void* from) { copy_or_clear<Bytes>(to, from, true); }
 
-inline void copy_or_clear_if(bool wanted, void* to, const void* from, bool inside) {
-  if (wanted) copy_or_clear<16>(to, from, inside);
+template <int Bytes = 16> void copy_or_clear_if(bool wanted, void* to, const void* from, bool inside) {
+  if (wanted) copy_or_clear<Bytes>(to, from, inside);
 }
 
 inline void end_copy_group() { ++copy_queue().group; }
