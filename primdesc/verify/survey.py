@@ -5,7 +5,7 @@ from random import Random
 from typing import Any, NamedTuple
 
 import primdesc as dnn
-from primdesc.cuda.plan import Kernel
+from primdesc.cuda.plan import Kernel, Plan
 from primdesc.verify.arena import Slot, slots_of
 from primdesc.verify.regimes import Series
 from primdesc.verify.trial import Trial, View
@@ -51,10 +51,16 @@ def planned(engine: dnn.Engine, trial: Trial) -> Planned:
         return Planned(trial, error=f"planning raised {type(error).__name__}: {error}")
 
 
-def _execution(desc: dnn.PrimitiveDesc, slots: dict[str, Slot]) -> Execution:
+def plans_tried(desc: dnn.PrimitiveDesc, slots: dict[str, Slot]) -> list[Plan]:
+    """The descriptor's plan, and its fallbacks up to the one that runs on arguments at these places."""
     plans: list[Any] = [desc.resolved.choice.plan]
     while any(slots[name].first % nbytes for name, nbytes in plans[-1].alignments if name in slots):
         plans.append(plans[-1].fallback)
+    return plans
+
+
+def _execution(desc: dnn.PrimitiveDesc, slots: dict[str, Slot]) -> Execution:
+    plans = plans_tried(desc, slots)
     kernels = [tuple(launch.kernel for launch in plan.launches) for plan in plans]
     return Execution(desc.query("variant"), desc.query("impl_info"), len(plans) > 1, kernels[-1], sum(kernels, ()))
 

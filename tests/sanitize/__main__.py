@@ -18,13 +18,14 @@ from primdesc.cuda.precompile import precompile
 from primdesc.verify.regimes import all_series
 from primdesc.verify.target import gpu_target
 from primdesc.verify.workers import Workers
+from tests.sanitize import allowances
 from tests.sanitize.picks import never_launched, picks_of
 
 TOOLS = {
     "racecheck": [],  # the slowest, so the first
-    "memcheck": ["--padding=256", "--destroy-on-device-error=kernel"],
+    "memcheck": ["--padding=256", "--destroy-on-device-error=kernel", *allowances.MEMCHECK_OPTIONS],
     "initcheck": [],
-    "synccheck": [],
+    "synccheck": ["--num-cuda-barriers=64"],
 }
 _SUMMARY = re.compile(r"(?:ERROR|RACECHECK) SUMMARY: (\d+) ")
 _PATIENCE_SECONDS = 600
@@ -50,7 +51,15 @@ def verdict(status, log, is_canary):
 def sanitize(sanitizer, tool, what, log):
     """Run one tool on one file of picks, or on the canary. Print the outcome, and return whether it is good."""
     command = [sanitizer, f"--tool={tool}", "--error-exitcode=1", "--show-backtrace=device", *TOOLS[tool]]
-    command += ["--max-connections=256", sys.executable, "-m", "tests.sanitize.launch", str(what), tool]
+    command += [
+        "--print-limit=1000",
+        "--max-connections=256",
+        sys.executable,
+        "-m",
+        "tests.sanitize.launch",
+        str(what),
+        tool,
+    ]
     start = time.perf_counter()
     with log.open("w") as output:
         try:

@@ -1,7 +1,34 @@
-"""All that the sanitizer is kept from reporting, and why."""
+"""All that the sanitizer is kept from reporting, and why. No kernel is left out of any tool."""
 
-# These read their inputs in whole, aligned pieces of 16 bytes, and ignore up to 15 bytes on each side. A piece that
-# holds one byte of a tensor lies in the same page as that byte, so the read cannot fault. Their inputs are allocated
-# and filled to whole pieces; a read of one byte more is reported.
-READ_WHOLE_PIECES = {"pooling/tiles.cu", "pooling/whole_forward.cu"}
+# `cuda.bindings` asks the driver for functions of later releases, and expects the errors. Any failure of a call that
+# we make is an exception, and fails the run.
+MEMCHECK_OPTIONS = ["--report-api-errors=no"]
+
 PIECE_BYTES = 16
+_READ_IN_PIECES = {  # by kernel, the members of its params
+    "pooling/tiles.cu": ("input", "workspace"),
+    "pooling/whole_forward.cu": ("src",),
+    "reorder/tiled.cu": ("input",),
+}
+
+
+def read_in_pieces(plan):
+    """The arguments that are allocated and filled to whole, aligned pieces of 16 bytes.
+
+    These kernels read a piece whole if they need any of it, and ignore the rest. The piece lies in one page, so the
+    read cannot fault, and clipping it would cost instructions in every copy. A read of one byte more is reported.
+    """
+    return {
+        launch.params[member].argument
+        for launch in plan.launches
+        for member in _READ_IN_PIECES.get(launch.path, ())
+        if member in launch.params and not (member == "workspace" and not launch.config["backward"])
+    }
+
+
+def written_unseen(plan):
+    """The arguments that are filled beforehand, because initcheck does not see what TMA stores.
+
+    `primdesc verify` shows that they are written: it starts them as NaN.
+    """
+    return {member.argument for launch in plan.launches for member in launch.params.values() if member.tensor_map}

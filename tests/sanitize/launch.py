@@ -9,10 +9,12 @@ import sys
 from pathlib import Path
 
 import cupy
+import numpy as np
 
 import primdesc as dnn
 from primdesc.verify.arena import ALIGNMENT, Arena
-from tests.sanitize.allowances import PIECE_BYTES, READ_WHOLE_PIECES
+from primdesc.verify.survey import plans_tried
+from tests.sanitize import allowances
 
 CANARY = """
 extern "C" __global__ void canary(int* data, int tool) {
@@ -32,21 +34,39 @@ TOOLS = ("memcheck", "racecheck", "synccheck", "initcheck")
 
 def launch(engine, pick):
     desc = pick.trial.desc(engine).replace(impl=pick.execution.variant)
-    arena, piece = Arena(pick.trial, desc), PIECE_BYTES if pick.files & READ_WHOLE_PIECES else 1
+    arena = Arena(pick.trial, desc)
+    plan = plans_tried(desc, arena.slots)[-1]
+    in_pieces, unseen = allowances.read_in_pieces(plan), allowances.written_unseen(plan)
+
     arguments = {}
     for first in {slot.first for slot in arena.slots.values()}:  # arguments in place have the same
         slots = {name: slot for name, slot in arena.slots.items() if slot.first == first}
-        read = [slot.end + -slot.end % piece for name, slot in slots.items() if name in arena.values]
+        piece = allowances.PIECE_BYTES if in_pieces & slots.keys() else 1
         base = min(slot.start for slot in slots.values()) // ALIGNMENT * ALIGNMENT
-        memory = cupy.empty(max(*read, *(slot.end for slot in slots.values()), base) - base, "uint8")
-        if read:
-            memory[first - first % piece - base : max(read) - base].set(arena.image[first - first % piece : max(read)])
-        arguments |= {name: dnn.Memory(slot.desc, engine, memory[slot.start - base :]) for name, slot in slots.items()}
-    if not desc.scratchpad_desc.is_zero:
-        arguments["scratchpad"] = cupy.empty(desc.scratchpad_desc.nbytes, "uint8")
+        memory = cupy.empty(rounded_up(max(slot.end for slot in slots.values()), piece) - base, "uint8")
+        for name, slot in slots.items():
+            if name in arena.values or name in in_pieces | unseen:
+                start, end = first // piece * piece, rounded_up(slot.end, piece)
+                memory[start - base : end - base].set(arena.image[start:end])
+            arguments[name] = dnn.Memory(slot.desc, engine, memory[slot.start - base :])
+
+    if nbytes := desc.scratchpad_desc.nbytes:
+        places = {name: (start, plan.temporaries[name]) for name, start in plan.temporary_offsets[0].items()}
+        if pick.trial.primitive == "reorder":  # in place, it reads a copy of src from there
+            places["src"] = 0, nbytes
+        piece = allowances.PIECE_BYTES if in_pieces & places.keys() else 1
+        arguments["scratchpad"] = scratchpad = cupy.empty(rounded_up(nbytes, piece), "uint8")
+        for start, size in (places[name] for name in (in_pieces | unseen) & places.keys()):
+            part = scratchpad[start : start + rounded_up(size, piece)]
+            part.set(np.zeros(part.size, np.uint8))
+
     stream = dnn.Stream(engine)
     dnn.Primitive(desc).execute(stream, **(arguments | arena.numbers))
     stream.wait()
+
+
+def rounded_up(nbytes, unit):
+    return nbytes + -nbytes % unit
 
 
 def main(what, tool):

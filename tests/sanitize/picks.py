@@ -10,6 +10,7 @@ from primdesc.verify.survey import Execution, survey
 from primdesc.verify.trial import Trial
 
 _TRIALS = 6  # of a series
+_DIRECT_TRIALS = 2  # those kernels have no tiles, and every series has them
 _FORMS = 3  # of an implementation in a trial, beyond those that bring a new file
 
 
@@ -39,6 +40,7 @@ def picks_of(planner, series):
             form = name if execution.falls_back else re.sub(r"\d+", "", execution.variant), execution.falls_back
             # The first plan of each implementation runs at every size, as it costs no more kernels.
             is_wanted = not taken[name] or (index == 0 and form not in forms and taken[name] < _FORMS)
+            is_wanted &= name != "cuda:direct" or index < _DIRECT_TRIALS
             if pick.files and (is_wanted or pick.files - files):
                 forms.add(form), files.update(pick.files), taken.update([name])
                 yield pick
