@@ -85,9 +85,10 @@ struct ImplicitGemm {
 
   // Run by one lane, which also announces the `other_bytes` that TMA brings to the stage. TMA is slow to fill whole
   // rows with zeros, so those beyond the last are left out by a map with a smaller box.
+  template <bool WithWeights>
   static DEVICE void load_weights(const Params& p, const Work& work, char* memory, const Stages& ring, s32 other_bytes,
                                   s32 step, s32 tap, s32 slice) {
-    if (!work.loads_weights) return ring.expect(other_bytes);
+    if (!WithWeights) return ring.expect(other_bytes);
     const u32 to = ptx::shared_address(memory) + b_at(ring, step);
     const s32 columns = min(p.output.channels - work.channel, tile_n), c = slice * Config::tile_k;
     if (Config::b_transposed) {
@@ -110,6 +111,7 @@ struct ImplicitGemm {
             s32(at[4]) * p.taps.w.step + offset.w};
   }
 
+  template <bool WithWeights>
   static DEVICE void load(const Params& p, const TensorMap& input, const Work& work, char* memory, Stages& ring) {
     const Index<5> first = p.grid.index(work.pixel, work.group * p.group_inputs);
     const Dhw base = base_pixel(p, first, p.lower);
@@ -119,14 +121,14 @@ struct ImplicitGemm {
       const s32 channel = s32(first[1]) + slice * Config::tile_k;
       ring.wait_until_empty();
       if (ptx::elect_one()) {
-        load_weights(p, work, memory, ring, a_bytes, step, tap, slice);
+        load_weights<WithWeights>(p, work, memory, ring, a_bytes, step, tap, slice);
         ptx::load_im2col<Config::spatial_rank>(stage, input, ring.full(), channel, first[0], base, offset);
       }
       ring.advance(), ++step;
     });
   }
 
-  template <typename Input>
+  template <bool WithWeights, typename Input>
   static DEVICE void load(const Params& p, const Input& input, const Work& work, char* memory, Stages& ring) {
     const s32 first = work.group * p.group_inputs;
     s32 pixels[tile_m / 64], located_tap = -1, step = 0;
@@ -141,7 +143,7 @@ struct ImplicitGemm {
       }
       char* const stage = memory + ring.stage() * stage_bytes;
       ring.wait_until_empty();
-      if (issues_tma()) load_weights(p, work, memory, ring, 0, step, tap, slice);
+      if (issues_tma()) load_weights<WithWeights>(p, work, memory, ring, 0, step, tap, slice);
 #pragma unroll
       for (int i = 0; i < tile_m / 64; ++i) {
         input.template load<Config::tile_k, Config::k_bytes>(stage + i * slice_bytes, pixels[i],
@@ -152,7 +154,8 @@ struct ImplicitGemm {
   }
 
   static DEVICE void load(const Params& p, const Work& work, char* memory, Stages& ring) {
-    load(p, p.a, work, memory, ring);
+    if (work.loads_weights) load<true>(p, p.a, work, memory, ring);  // a branch within the loop would slow each step
+    else load<false>(p, p.a, work, memory, ring);
   }
 
   static DEVICE Corner corner(const Params&, const Work& work, int row, int column) {
