@@ -16,7 +16,7 @@ _THREADS = 256
 _MAX_LANES, _MAX_WIDTH = 32, 8
 _BLOCKS_PER_SM = 4
 _MIN_LOADS = 4  # by each thread
-_LAUNCHES_MICROSECONDS, _BYTES_PER_MICROSECOND = 4.0, 3.7e6  # on an H200
+_LAUNCHES_MICROSECONDS, _BYTES_PER_MICROSECOND = 3.4, 3.7e6  # on an H200
 
 
 def bias_gradient(conv: ConvProblem, device: DeviceInfo) -> Plan:

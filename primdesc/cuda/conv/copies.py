@@ -18,7 +18,7 @@ from primdesc.cuda.tensor_map import ALIGNMENT
 from primdesc.problems import ConvProblem, Ints, ReorderProblem, Tensor
 
 # On an H200.
-_LAUNCH_MICROSECONDS = 2.2
+_LAUNCH_MICROSECONDS = 1.8
 _BYTES_PER_MICROSECOND = 4.1e6
 _SECTOR_BYTES = 32
 

@@ -23,11 +23,11 @@ _MAX_CHANNELS_FOR_ROWS = {4: 32, 2: 128}  # in and out together, for a warp to t
 _MAX_INPUTS_FOR_16_WARPS = 192  # more need more registers
 
 # On an H200.
-_FIXED_MICROSECONDS = 2.3
-_BYTES_READ_PER_MICROSECOND, _BYTES_WRITTEN_PER_MICROSECOND = 4.4e6, 3.85e6
-_STAGING_MICROSECONDS = 1.5e-4  # for each weight
-_PRODUCT_MICROSECONDS = 3e-4  # that an mma.sync and the reading of its weights add
-_LOAD_MICROSECONDS = 3.5e-3  # that a load of less than 8 bytes adds
+_FIXED_MICROSECONDS = 1.49
+_BYTES_READ_PER_MICROSECOND, _BYTES_WRITTEN_PER_MICROSECOND = 4.42e6, 3.83e6
+_STAGING_MICROSECONDS = 1.79e-4  # for each weight
+_PRODUCT_MICROSECONDS = 3.12e-4  # that an mma.sync and the reading of its weights add
+_LOAD_MICROSECONDS = 0.0035  # that a load of less than 8 bytes adds
 
 
 @dataclass(frozen=True)

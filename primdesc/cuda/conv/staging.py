@@ -24,7 +24,7 @@ Planner = Callable[[ConvProblem, DeviceInfo], Iterable[Any]]
 
 _MIN_GAIN = 1.12  # copies take memory and more kernels, so they must be this much faster to come first
 _MAX_SLOWDOWN = 4  # a restatement whose best plan is slower than this many times the best of all is not listed
-_LEAST_MICROSECONDS, _BYTES_PER_MICROSECOND = 2.4, 4.2e6  # no kernel is faster on an H200
+_LEAST_MICROSECONDS, _BYTES_PER_MICROSECOND = 1.5, 4.2e6  # no kernel is faster on an H200
 
 
 def staged(*implementations: Implementation) -> Iterator[Implementation]:

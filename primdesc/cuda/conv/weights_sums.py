@@ -15,7 +15,7 @@ from primdesc.problems import ConvProblem, Ints, Tensor, Window
 
 _THREADS = 256
 _MIN_ELEMENTS = 16  # of a block: two sectors of memory
-_LAUNCH_MICROSECONDS, _BYTES_PER_MICROSECOND = 2.2, 3e6  # on an H200, written and read again
+_LAUNCH_MICROSECONDS, _BYTES_PER_MICROSECOND = 1.6, 3e6  # on an H200, written and read again
 
 
 @dataclass(frozen=True)

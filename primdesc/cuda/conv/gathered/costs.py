@@ -12,13 +12,12 @@ from primdesc.cuda.device import DeviceInfo
 from primdesc.problems import ConvProblem
 
 _FEWEST_COLUMNS = 8
-_LAUNCH_MICROSECONDS = 2.0
-_SECOND_PASS_MICROSECONDS = 2.4
-_MEMORY_BYTES_PER_MICROSECOND = 3.3e6  # what these kernels reach, where a copy moves 4.1e6
+_LAUNCH_MICROSECONDS = 1.4
+_SECOND_PASS_MICROSECONDS = 1.6
 _RESIDUAL_NANOSECONDS = 250  # for 1024 results that each read an operand, an element at a time
 _SCATTER_NANOSECONDS = 750  # for 1024 narrow stores to merged phases, which lie apart
-_SPLIT_MICROSECONDS = 0.018  # that each split adds, however few sums it has
-_FEW_CHANNELS, _FEW_CHANNELS_SLOWDOWN = 16, 1.3  # tensor cores then wait for loads of a few bytes from each pixel
+_SPLIT_MICROSECONDS = 0.0135  # that each split adds, however few sums it has
+_FEW_CHANNELS, _FEW_CHANNELS_SLOWDOWN = 16, 1.14  # tensor cores then wait for loads of a few bytes from each pixel
 
 
 class Rates(NamedTuple):
@@ -32,9 +31,10 @@ class Rates(NamedTuple):
     block_latency: float
     crowding: float  # the share of a last wave's free places that is lost, as its blocks do not spread evenly
     hides_loading: bool = True  # tensor cores work meanwhile, whereas an fma competes for the same issue slots
+    bytes_per_microsecond: float = 3.3e6  # of device memory
 
 
-MMA_16_BIT = Rates(0.446, 2.8, 11.6, 84, 5, 1700, 0)
+MMA_16_BIT = Rates(0.361, 2.92, 16.9, 89, 5, 1150, 0, bytes_per_microsecond=4.2e6)
 MMA_TF32 = Rates(0.9, 2.2, 14.4, 200, 57, 1200, 0)
 FMA_F32 = Rates(4.61, 1.35, 5.65, 150, 22, 1200, 0.45, hides_loading=False)
 FMA_F64 = FMA_F32._replace(product=2 * FMA_F32.product)  # not fitted: half the rate, as on the datasheet
@@ -94,9 +94,11 @@ class CostModel:
         nanoseconds = waves * _overlapped(resident * work, alone)
         if left:
             nanoseconds += _overlapped((left + bool(waves) * rates.crowding * (resident - left)) * work, alone)
-        time = _overlapped(nanoseconds / 1000, self._bytes / _MEMORY_BYTES_PER_MICROSECOND) * self._slowdown
+        longest = -(-max(self._phases_by_terms) // (terms * splits))  # the steps of the phase with the most taps
+        nanoseconds = max(nanoseconds, alone + (longest - steps) * (step + rates.step_latency))
+        time = _overlapped(nanoseconds / 1000, self._bytes / rates.bytes_per_microsecond) * self._slowdown
         if splits > 1:
             partial_bytes = splits * self._groups * self._rows * self._columns * self._sum_bytes
             time += _SECOND_PASS_MICROSECONDS + splits * _SPLIT_MICROSECONDS
-            time += partial_bytes / _MEMORY_BYTES_PER_MICROSECOND
+            time += partial_bytes / rates.bytes_per_microsecond
         return _LAUNCH_MICROSECONDS + time

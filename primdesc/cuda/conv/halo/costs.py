@@ -33,31 +33,31 @@ class Workload(NamedTuple):
 class Costs(NamedTuple):
     """Nanoseconds, unless a ratio. These are an H200's; `python -m benchmarks.tilings_fit` fits them."""
 
-    launch: float = 3320
-    read: float = 8.78  # 64 rows of A for one step, from shared memory
-    read_column: float = 0.102  # a column of B, likewise
-    multiply_column: float = 0.253
-    step_latency: float = 1.3
-    copy: float = 0.119
-    slot: float = 0.014  # beyond its copies
-    gather: float = 0.0526
-    halo: float = 83.6  # finding a tile's place and bounds, for each team
-    issue_latency: float = 1.29  # of each copy or piece of a thread
-    copy_latency: float = 908
-    gather_latency: float = 524
-    part_latency: float = 13.8
-    store: float = 42.6
+    launch: float = 2350
+    read: float = 8.84  # 64 rows of A for one step, from shared memory
+    read_column: float = 0.111  # a column of B, likewise
+    multiply_column: float = 0.245
+    step_latency: float = 1.28
+    copy: float = 0.12
+    slot: float = 0.0146  # beyond its copies
+    gather: float = 0.0515
+    halo: float = 65.7  # finding a tile's place and bounds, for each team
+    issue_latency: float = 1.32  # of each copy or piece of a thread
+    copy_latency: float = 531
+    gather_latency: float = 527
+    part_latency: float = 14.3
+    store: float = 36.4
     partial_store: float = 1.07
-    split_store: float = 3.26
+    split_store: float = 3.08
     operand_load: float = 71.9
-    store_latency: float = 2.99
-    copied_weight: float = 0.733
-    gathered_weight: float = 1.19
-    partial_sum: float = 0.106
-    second_pass: float = 2040
-    partial: float = 0.374  # a KB
-    memory: float = 0.203  # a KB
-    overlap: float = 2.07  # the norm in which work that runs side by side adds up
+    store_latency: float = 2.85
+    copied_weight: float = 0.756
+    gathered_weight: float = 0.86
+    partial_sum: float = 0.104
+    second_pass: float = 1550
+    partial: float = 0.303  # a KB
+    memory: float = 0.199  # a KB
+    overlap: float = 1.66  # the norm in which work that runs side by side adds up
 
 
 H200 = Costs()

@@ -10,20 +10,20 @@ from primdesc.cuda.device import DeviceInfo
 class Costs(NamedTuple):
     """Nanoseconds, unless a ratio. These are an H200's."""
 
-    start: float = 2550  # the launch, and until the first row has landed
-    next_tile: float = 920  # a block's ring runs empty before it
-    load_weights: float = 11  # a warp's 16 by 16
-    store_sums: float = 24  # likewise
-    product: float = 0.86
-    line: float = 0.7  # of 128 bytes, through shared memory
-    step: float = 85  # what a warp waits for in each
-    latency: float = 820  # of a load
-    read: float = 0.225  # a KB of device memory
-    write: float = 0.29
-    halo_rows: float = 0.6  # the share of them that is not found in the cache
-    second_pass: float = 2550
-    partial: float = 0.23  # a KB of partial sums
-    overlap: float = 3  # the norm in which work that runs side by side adds up
+    start: float = 1630  # the launch, and until the first row has landed
+    next_tile: float = 935  # a block's ring runs empty before it
+    load_weights: float = 12.8  # a warp's 16 by 16
+    store_sums: float = 24.6  # likewise
+    product: float = 0.867
+    line: float = 0.843  # of 128 bytes, through shared memory
+    step: float = 83.3  # what a warp waits for in each
+    latency: float = 825  # of a load
+    read: float = 0.208  # a KB of device memory
+    write: float = 0.28
+    halo_rows: float = 0.738  # the share of them that is not found in the cache
+    second_pass: float = 1410
+    partial: float = 0.241  # a KB of partial sums
+    overlap: float = 2.5  # the norm in which work that runs side by side adds up
 
 
 H200 = Costs()

@@ -32,18 +32,18 @@ class Workload(NamedTuple):
 class Rates(NamedTuple):
     """Microseconds for each unit of a `Workload`."""
 
-    launch: float = 1.96
-    multiply_add: float = 1.89e-4
-    sum: float = 8.9e-5
-    move: float = 1.6e-4
-    tensor_instruction: float = 2.6e-4
+    launch: float = 1.65
+    multiply_add: float = 1.98e-4
+    sum: float = 9.30e-5
+    move: float = 1.46e-4
+    tensor_instruction: float = 4.41e-4
     conflict: float = 4.8e-4
-    lone_warps: float = 7.1  # all but multiply-adds take `1 + lone_warps / warps` times as long
-    memory_byte: float = 3.17e-5
-    line: float = 1.18e-3
-    second_pass: float = 2.5
-    partial_sum: float = 4.1e-6
-    overlap: float = 2.87  # the norm that combines the limits: 1 would add them, and infinity take the largest
+    lone_warps: float = 5.78  # all but multiply-adds take `1 + lone_warps / warps` times as long
+    memory_byte: float = 3.10e-5
+    line: float = 0.00119
+    second_pass: float = 1.59
+    partial_sum: float = 4.43e-6
+    overlap: float = 2.96  # the norm that combines the limits: 1 would add them, and infinity take the largest
 
 
 _H200 = Rates()

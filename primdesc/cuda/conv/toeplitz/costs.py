@@ -8,29 +8,30 @@ from primdesc.cuda.conv.toeplitz.view import CHUNK, Moves
 from primdesc.problems import Tensor
 
 _CYCLES_PER_MICROSECOND = 1755
-_BYTES_PER_MICROSECOND = 3.1e6
-_LAUNCH_MICROSECONDS = 2.1
-_CLUSTER_MICROSECONDS = 0.05  # for each channel of a block
+_BYTES_PER_MICROSECOND = 3.85e6
+_LAUNCH_MICROSECONDS = 1.76
+_CLUSTER_MICROSECONDS = 0.0541  # for each channel of a block
 
-_MMA = 0.77
-_FRAGMENT = 0.45  # one pass of ldmatrix over the banks
-_DIAGONALS = 4.1  # adding up a group of them
-_CHUNK = 0.25  # on its way into or out of shared memory
+_MMA = 0.684
+_FRAGMENT = 0.617  # one pass of ldmatrix over the banks
+_DIAGONALS = 3.96  # adding up a group of them
+_CHUNK = 0.268  # on its way into or out of shared memory
 _UNFINISHED_CHUNK = 0.63  # more, where sums go through shared memory unrounded
-_TAP = 0.53  # into or out of the table
-_ROUND = 35  # a warp's addresses for one round of loads
+_TAP = 0.438  # into or out of the table
+_ROUND = 34.7  # a warp's addresses for one round of loads
 
 # For eight elements of a tensor, in the order (load, store).
 _PAIRS = 0.45, 0.07
 _ELEMENTS = 0.5, 3.7
 _SCATTERED = 2.9, 25.0  # single elements, with other channels between the columns
 _SHORT_ROW = 0.5  # more, if a row is no longer than a chunk
-_OCTETS = 1.2  # for all of a pixel's octets in a block
+_OCTETS = 1.11  # for all of a pixel's octets in a block
 
-_ROUND_LATENCY = 160
-_WARP_SLOWNESS = 3.5  # how much longer one warp takes over its channels than the whole SM would
-_ALONE = 1.1  # how much longer the work takes if nothing goes on while a tile is loaded
-_UNHIDDEN = 0.24  # the share of a block's own latency that other blocks never fill
+_ROUND_LATENCY = 174
+_WARP_SLOWNESS = 3.69  # how much longer one warp takes over its channels than the whole SM would
+_ALONE = 1.2  # how much longer the work takes if nothing goes on while a tile is loaded
+_DEPTH = 1.12  # and if the filter has a depth
+_UNHIDDEN = 0.248  # the share of a block's own latency that other blocks never fill
 
 
 def microseconds(tiling: Tiling) -> float:
@@ -48,6 +49,7 @@ def microseconds(tiling: Tiling) -> float:
         busy *= _ALONE
 
     on_chip = (math.hypot(busy, waiting) + _UNHIDDEN * waiting) / _CYCLES_PER_MICROSECOND
+    on_chip *= _DEPTH if view.kernel[0] > 1 else 1
     memory = sum(t.size * t.dtype.itemsize for t in (view.input, view.output, *view.pixel_operands))
     overlapped = math.cbrt(on_chip**3 + (memory / _BYTES_PER_MICROSECOND) ** 3)
     return _LAUNCH_MICROSECONDS + overlapped + _CLUSTER_MICROSECONDS * tiling.channels * (tiling.cluster > 1)

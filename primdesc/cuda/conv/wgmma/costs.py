@@ -5,6 +5,8 @@ from typing import NamedTuple
 from primdesc.cuda.conv.epilogue import Epilogue
 from primdesc.cuda.conv.wgmma.pipeline import SLICE, Pipeline, slice_channels
 
+_LINE_BYTES = 128
+
 
 class Workload(NamedTuple):
     """What the model knows of one way to run a problem."""
@@ -25,42 +27,47 @@ class Workload(NamedTuple):
     streamed_bytes: int = 0  # of weights too large for L2, which each further wave of tiles reads again
     stored_lines: float = 0.0  # the cache lines that an item writes to, once for each store
     idle_sms: int = 0
+    repeated_rows: float = 0.0  # of `load_rows`, those that another tap of the same step has only just asked for
 
 
 class Costs(NamedTuple):
     """Microseconds, unless a ratio. These are an H200's; `python -m benchmarks.tilings_fit` fits them."""
 
-    launch: float = 2.38
-    extra_launch: float = 1.87
-    multiply: float = 0.243  # a step of 128 x 128 over 128 bytes of K, on an otherwise idle GPU
-    throttling: float = 0.402  # by how much that slows when every SM draws power
-    narrow: float = 0.234  # by how much a warpgroup of 64 columns is slower than one of 128, as it reads A more often
-    load: float = 0.0359  # 100 rows of a tile, from L2 to an SM, however short they are
-    contention: float = 1.5  # by how much that slows when every SM loads
-    straddle: float = 0.941  # by how much a row in two cache lines takes longer
-    reread: float = 0.002  # one of the reads of the same cache line, which L2 serves one after another
-    line: float = 0.258  # 100 stores to a cache line
-    copy: float = 0.00323  # that it adds to a step for each instruction with which the producer warps copy
-    step: float = 0.053  # the least that a step takes
-    latency: float = 0.898  # of a load, which the stages in flight must cover
-    tile: float = 0.314  # finding a tile, and draining its last step
-    store: float = 0.244  # a warpgroup's 64 x 64 results by TMA: 16-bit, 32-bit, and 8-bit with their scales
-    store_wide: float = 0.26
+    launch: float = 1.39
+    extra_launch: float = 1.58
+    multiply: float = 0.263  # a step of 128 x 128 over 128 bytes of K, on an otherwise idle GPU
+    throttling: float = 0.217  # by how much that slows when every SM draws power
+    narrow: float = 0.139  # by how much a warpgroup of 64 columns is slower than one of 128, as it reads A more often
+    load: float = 0.0299  # 100 rows of a tile, from L2 to an SM, however short they are
+    contention: float = 1.37  # by how much that slows when every SM loads
+    crowding: float = 0.65  # and more in clusters, whose SMs lie side by side and load different rows
+    straddle: float = 1.18  # by how much a row in two cache lines takes longer
+    repeat: float = 1.12  # by how much a repeated row takes longer
+    reread: float = 0.00209  # one of the reads of the same cache line, which L2 serves one after another
+    line: float = 0.219  # 100 stores to a cache line
+    copy: float = 0.00412  # that it adds to a step for each instruction with which the producer warps copy
+    step: float = 0.097  # the least that a step takes
+    latency: float = 0.844  # of a load, which the stages in flight must cover
+    tile: float = 0.36  # finding a tile, and draining its last step
+    store: float = 0.245  # a warpgroup's 64 x 64 results by TMA: 16-bit, 32-bit, and 8-bit with their scales
+    store_wide: float = 0.286
     store_bytes: float = 0.508
-    store_sliced: float = 0.395  # and by slices, of which each instruction of a thread adds
-    store_vector: float = 0.0134
+    store_sliced: float = 0.261  # and by slices, of which each instruction of a thread adds
+    store_vector: float = 0.0119
     store_scattered: float = 3.6  # where they are phases of a channels-first output
-    store_in_cluster: float = 0.421
-    cluster: float = 0.404  # its launch and its barriers
+    store_in_cluster: float = 0.577
+    cluster: float = 0.357  # its launch and its barriers
+    cluster_block: float = 0.0292  # more for each of its blocks, when every SM is busy
     store_by_rows: float = 1.5
     store_slowly: float = 2.45
-    memory: float = 0.234  # an MB from or to device memory
-    exposed: float = 0.587  # the share of one tile's time in which device memory idles, at the start and the end
-    partial: float = 0.354  # an MB of partial sums, written and read again
-    split: float = 0.004  # that each split adds, however few sums it has
+    memory: float = 0.225  # an MB from or to device memory
+    written: float = 0.0132  # more for an MB of cache lines that are written
+    exposed: float = 0.612  # the share of one tile's time in which device memory idles, at the start and the end
+    partial: float = 0.267  # an MB of partial sums, written and read again
+    split: float = 0.00877  # that each split adds, however few sums it has
     streaming: float = 0.05  # an MB of weights that are read again, most of which the stages hide
     staging: float = 0.537  # an MB of a temporary
-    overlap: float = 5.08  # the norm in which work that runs side by side adds up
+    overlap: float = 3.86  # the norm in which work that runs side by side adds up
 
 
 H200 = Costs()
@@ -77,8 +84,8 @@ def microseconds(work: Workload, costs: Costs = H200) -> float:
     busy = work.items / (turns * device.sm_count)
     multiply = costs.multiply * tiling.m * tiling.n * k_bytes / 128**3 * (1 + costs.throttling * busy)
     multiply *= 1 + costs.narrow * max(128 / tiling.group_columns - 1, 0)
-    crowded = 1 if epilogue.cluster > 1 else busy  # a cluster takes SMs that lie side by side, and share their links
-    rows = work.load_rows + costs.straddle * work.straddling_rows
+    crowded = busy * (1 + costs.crowding * (epilogue.cluster > 1))
+    rows = work.load_rows + costs.straddle * work.straddling_rows + costs.repeat * work.repeated_rows
     load = costs.load * rows / 100 * (1 + costs.contention * crowded) + costs.copy * work.copies
     step = together(multiply, load, costs.step, costs.latency / (work.pipeline.stages - 1))
     main = work.steps * step
@@ -91,18 +98,20 @@ def microseconds(work: Workload, costs: Costs = H200) -> float:
     on_link = turns * (work.steps * load + work.stored_lines * costs.line / 100)  # which loads and stores share
 
     in_memory = work.memory_bytes * costs.memory / 1e6 + costs.exposed * (min(main, 8 * step) + store)
-    around = (work.launches - 1) * costs.extra_launch + costs.cluster * (epilogue.cluster > 1)
+    in_memory += work.items * work.stored_lines * _LINE_BYTES * costs.written / 1e6
+    around = (work.launches - 1) * costs.extra_launch
+    around += (costs.cluster + costs.cluster_block * epilogue.cluster * busy) * (epilogue.cluster > 1)
     around += work.splits * costs.split + work.streamed_bytes * costs.streaming / 1e6
     around += (work.partial_bytes * costs.partial + work.staged_bytes * costs.staging) / 1e6
     return costs.launch + around + together(max(on_sm, on_link), in_memory, work.rereads * costs.reread)
 
 
-def unshared_rows(other_channels: int, taps: int) -> float:
+def unshared_rows(other_channels: int, taps: int, depth: int) -> float:
     """What unfolded rows cost beyond others, where one slice holds all channels of the other side.
 
-    No other SM then asks L2 for the same rows at the same time.
+    No other SM then asks L2 for the same rows at the same time. With a `depth` of taps, they also lie far apart.
     """
-    return float(other_channels <= SLICE and taps > 1)
+    return (other_channels <= SLICE and taps > 1) * (1.5 if depth > 1 else 1.0)
 
 
 def slice_loads(channels: int) -> float:

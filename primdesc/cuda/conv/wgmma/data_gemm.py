@@ -18,7 +18,7 @@ from primdesc.problems import ConvProblem
 
 INSTRUCTION_K_BYTES = 32
 _L2_BYTES = 50 * 2**20
-_MIN_STAGES_TO_KEEP, _MIN_BUSY_SHARE = 4, 0.95  # on an H200
+_MIN_BUSY_SHARE = 0.95  # of the SMs
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class DataGemm:
         if len(taps) > 1 or self.conv.groups > 1:
             return pipeline
         kept = pipeline._replace(kept_steps=taps[0] * self.tap_steps)
-        has_stages = kept.stages >= min(pipeline.stages, _MIN_STAGES_TO_KEEP)
+        has_stages = kept.stages >= pipeline.stages  # on an H200, losing one costs more than keeping gains
         return kept if has_stages and self.usable_sms(kept) >= _MIN_BUSY_SHARE * pipeline.device.sm_count else pipeline
 
     def usable_sms(self, pipeline: Pipeline) -> int:
@@ -94,7 +94,8 @@ class DataGemm:
             input_rows, copies = float(tiling.m), self.input.copies(tile_k) * tiling.m / SLICE
         else:  # a row that TMA must fill up with zeros takes it nearly twice as long
             input_rows, copies = tiling.m * (1 + 0.8 * bool(self.channel_bytes % self.k_bytes) / self.tap_steps), 0
-        input_rows += tiling.m * tile_k * itemsize / ROW_BYTES * unshared_rows(self.target.channels, max(taps))
+        unshared = unshared_rows(self.target.channels, max(taps), conv.window.kernel[0])
+        input_rows += tiling.m * tile_k * itemsize / ROW_BYTES * unshared
         weights_rows, weights_row, tile_offset = columns, tile_k, 0
         if self.transposed:
             weights_rows = slice_loads(self.target.channels) * tile_k / across

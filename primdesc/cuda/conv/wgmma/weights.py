@@ -135,11 +135,14 @@ def _workload(gemm: _Gemm, pipeline: Pipeline, splits: int) -> Workload:
             copies += (way.copies(slice_channels(channels)) + _LOCATING_COPIES * (not way.along_pixels)) * slices
         else:
             rows += (slice_loads(channels) if conv.groups == 1 else math.ceil(channels / SLICE)) * SLICE * share
-    rows += conv.group_ic * conv.window.taps / across * unshared_rows(conv.group_oc, conv.window.taps)
+    unshared = unshared_rows(conv.group_oc, conv.window.taps, conv.window.kernel[0])
+    rows += conv.group_ic * conv.window.taps / across * unshared
     elements = min(conv.src.size, gemm.pixels * conv.window.taps * conv.src.dims[1]) + conv.dst.size
     items = down * across * conv.groups * splits
-    return Workload(
-        pipeline, items, math.ceil(gemm.steps / splits), rows, 2 * elements, copies=copies, straddling_rows=straddling
+    overlaps = gemm.tap_slices == 1 and conv.window.kernel[2] > conv.window.strides[2]
+    work = Workload(pipeline, items, math.ceil(gemm.steps / splits), rows, 2 * elements)
+    return work._replace(
+        copies=copies, straddling_rows=straddling, repeated_rows=overlaps * max(pipeline.tiling.n - 2 * SLICE, 0)
     )
 
 
