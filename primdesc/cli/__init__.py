@@ -1,6 +1,7 @@
 """The `primdesc` command. Each subcommand is a module with `add_arguments(parser)` and `run(options)`."""
 
 import argparse
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -13,6 +14,8 @@ _COMMANDS = {"bench": bench, "explain": explain, "info": info, "reorder": reorde
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command. The status is 0 for success, 1 for a failure, and 2 for bad input."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # it may not be able to encode the name of a file or a layer
+        sys.stdout.reconfigure(errors="backslashreplace")
     parser = argparse.ArgumentParser(prog="primdesc", description="oneDNN's descriptors and primitives for Python.")
     parser.add_argument("--version", action="version", version=f"primdesc {dnn.__version__}")
     commands = parser.add_subparsers(dest="command", required=True)

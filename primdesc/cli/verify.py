@@ -48,6 +48,8 @@ def run(options: argparse.Namespace) -> int:
     check(not (replayed and options.only), "both --replay and --only are given; expected only one")
     target = _target(options.gpu)
     report = Report(target.name, None if replayed else options.seed)
+    if not (replayed or options.impl):
+        report.expect(options.only or _OPERATIONS)
     _save(report, options.json, mode="a")  # to refuse a bad path before the work
 
     def plan(workers: Workers) -> Sequence[Sequence["Planned"]]:
@@ -58,9 +60,12 @@ def run(options: argparse.Namespace) -> int:
 
     for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):  # the workers fill the cores as they are
         os.environ.setdefault(name, "1")
-    Campaign(target, report, jobs, 0 if replayed else shrink_seconds).run(plan)
-    print(report.table())
-    _save(report, options.json)
+    try:
+        Campaign(target, report, jobs, 0 if replayed else shrink_seconds).run(plan)
+    finally:  # Ctrl-C keeps what was found
+        if report.problems:
+            print(report.table())
+            _save(report, options.json)
     return 1 if report.failures else 0
 
 

@@ -34,6 +34,13 @@ class Campaign:
     def run(self, plan: Callable[[Workers], Sequence[Sequence[Planned]]]) -> None:
         """Fill in the report. `plan` gives the series, and may use the workers to do so."""
         start = time.perf_counter()
+        try:
+            self._run(plan)
+            self._report.is_complete = True
+        finally:
+            self._report.seconds = time.perf_counter() - start
+
+    def _run(self, plan: Callable[[Workers], Sequence[Sequence[Planned]]]) -> None:
         with (
             Workers(min(self._cores, _MAX_EXECUTORS), _PATIENCE_SECONDS) as self._executors,
             Workers(self._cores, _PATIENCE_SECONDS) as builders,
@@ -53,7 +60,6 @@ class Campaign:
                     done.result()
             for done in [self._executors.submit(self._shrink, i) for i in list(self._firsts.values())[:_MAX_SHRUNK]]:
                 done.result()
-        self._report.seconds = time.perf_counter() - start
 
     def _run_series(self, series: Sequence[Planned], builds: dict[Kernel, Future[Any]]) -> None:
         crashed: set[str] = set()  # a crash costs a new process, so an implementation gets one in a series

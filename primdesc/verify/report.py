@@ -2,12 +2,21 @@
 
 import collections
 import shlex
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from primdesc.cuda.implementations import IMPLEMENTATIONS
+from primdesc.problems import ConvProblem, PoolingProblem, ReorderProblem, SoftmaxProblem
 from primdesc.verify.survey import Execution, Planned
 from primdesc.verify.trial import Trial
 
+_PROBLEMS = {
+    "convolution": ConvProblem,
+    "pooling": PoolingProblem,
+    "softmax": SoftmaxProblem,
+    "reorder": ReorderProblem,
+}
 _LINE = "{:<12} {:<19} {:>7} {:>11} {:>10} {:>7} {:>8}"
 
 
@@ -46,10 +55,16 @@ class Report:
     device: str
     seed: int | None
     problems: int = 0
+    is_complete: bool = False
     kernels: int = 0
     seconds: float = 0.0
     rows: dict[tuple[str, str], Row] = field(default_factory=lambda: collections.defaultdict(Row))
     failures: list[Failure] = field(default_factory=list)
+
+    def expect(self, operations: Iterable[str]) -> None:
+        """Give each of their implementations a row, so that one that never runs is seen."""
+        for operation in operations:
+            self.rows.update({(operation, each.name): Row() for each in IMPLEMENTATIONS[_PROBLEMS[operation]]})
 
     def row(self, planned: Planned, execution: Execution) -> Row:
         """The counts that an execution belongs to."""
@@ -77,6 +92,8 @@ class Report:
             )
         verdict = f"{len(self.failures)} FAILED" if self.failures else "no mismatch"
         totals = f"{self.executions} executions of {self.kernels} kernels on {self.problems} problems"
+        if not self.is_complete:
+            totals = f"Stopped early, after {self.executions} executions"
         return "\n".join([*lines, f"{totals} in {self.seconds:.0f} s: {verdict}"])
 
     def as_json(self) -> dict[str, Any]:
@@ -84,6 +101,7 @@ class Report:
         totals = {name: getattr(self, name) for name in ("device", "seed", "problems", "kernels", "executions")}
         return {
             "version": 1,
+            "complete": self.is_complete,
             **totals,
             "seconds": round(self.seconds, 1),
             "implementations": [

@@ -12,7 +12,7 @@ from primdesc.verify.trial import Trial, View
 
 _NEIGHBOURS = 5
 _DRAWS_A_TRIAL = 3  # a series gives up after this many times its length
-_ENOUGH_EXECUTIONS = 1000  # of a series: some problems have a hundred plans
+_ENOUGH_EXECUTIONS = 1100  # of a series: some problems have a hundred plans
 
 
 class Execution(NamedTuple):

@@ -1,4 +1,4 @@
-"""Regimes of convolution and deconvolution. Together they reach every family in each direction that it takes."""
+"""Regimes of convolution and deconvolution. Together they launch every kernel."""
 
 from random import Random
 from typing import Any
@@ -191,7 +191,7 @@ REGIMES = (
     Regime(depthwise, (W, F, D), 40, 2),
     Regime(transposed, (F,), 40, 2),
     Regime(bordered, (F, D), 30, 0),
-    Regime(pointwise, (F, D), 150, 2),
+    Regime(pointwise, (F, D), 160, 2),
     Regime(images, (F,), 30, 2),
     Regime(floats, (F, D, W), 50, 1),
     Regime(int8, (F,), 30, 1),
