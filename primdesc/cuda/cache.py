@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 MAX_BYTES = 512 * 2**20
 
+_EVICTIONS = 128  # while as much is stored as the cache holds
 _DIGEST_BYTES = 32
 _BLOCK_BYTES = 4096  # the least that a file takes of a disk
 # The folder may hold other people's files too, and those are never touched.
@@ -77,7 +78,9 @@ def store(key: str, binary: bytes) -> None:
             draft.replace(_path(key))
         finally:
             draft.unlink(missing_ok=True)
-    _evict()
+    # Listing a full cache takes as long as compiling, so it happens by lot. A key is as good as a random number.
+    if int(key[:8], 16) / 16**8 * MAX_BYTES <= _EVICTIONS * max(len(binary), _BLOCK_BYTES):
+        _evict()
 
 
 def _path(key: str) -> Path:

@@ -1,5 +1,6 @@
 """Cache keys, and the disk cache of compiled kernels. The CPU engine compiles nothing, so it has no disk cache."""
 
+import hashlib
 import itertools
 import os
 import pickle
@@ -160,6 +161,13 @@ def test_the_least_recently_used_entries_make_room(folder, monkeypatch):
     cache.load(keys[0])
     cache.store(keys[2], bytes(10_000))
     assert [cache.has(key) for key in keys] == [True, False, True]
+
+
+def test_a_cache_that_is_listed_only_now_and_then_stays_near_its_bound(folder, monkeypatch):
+    monkeypatch.setattr(cache, "MAX_BYTES", 4096 * 256)
+    for number in range(400):
+        cache.store(hashlib.sha256(str(number).encode()).hexdigest(), b"binary")
+    assert 256 <= dnn.kernel_cache_info().entries <= 266
 
 
 def test_eight_processes_share_one_empty_cache(folder):
