@@ -78,6 +78,9 @@ class Workers:
             for process, _pipe in self._processes.values():
                 process.kill()
         self._threads.shutdown()
+        for process, pipe in self._processes.values():
+            process.join()
+            pipe.close()
 
 
 def _serve(pipe: Any) -> None:
