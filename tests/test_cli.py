@@ -76,6 +76,19 @@ def test_bench_checks_against_the_peer(engine, tmp_path):
     assert report.results[0].error < 2e-3
 
 
+@pytest.mark.usefixtures("small_floors")
+def test_the_peer_expects_a_wide_integer_to_saturate():
+    pytest.importorskip("torch")
+    assert main(["bench", "--pool", "ic8iw8kw1", "--dir=BWD_D", "--dt=u16:f32:f16", "--engine=cpu"]) == 0
+
+
+@pytest.mark.usefixtures("small_floors")
+def test_a_backward_softmax_may_leave_the_layout_of_diff_src_open(capsys):
+    problem = ["--softmax", "2x5", "--dir=BWD_D", "--stag=any", "--dtag=ba"]
+    assert main(["bench", *problem, "--engine=cpu", "--no-peer", "--check"]) == 0
+    assert "1 checked and right" in capsys.readouterr().out
+
+
 def test_bench_runs_without_pytorch_and_says_so(monkeypatch, caplog):
     monkeypatch.setitem(sys.modules, "torch", None)
     monkeypatch.delitem(sys.modules, "primdesc.bench.peer", raising=False)
@@ -135,6 +148,24 @@ def test_merge_keeps_the_later_result_and_summarises(tmp_path, capsys):
     assert "ours 140 us, cuDNN 420 us" in out
 
 
+def test_merge_keeps_each_line_of_a_list_that_repeats_a_problem(tmp_path):
+    first = write_report(tmp_path / "a", ("one", 1, 1, 0), ("one", 2, 1, 0))
+    second = write_report(tmp_path / "b", ("one", 3, 1, 0), ("one", 4, 1, 0))
+    assert main(["bench", "--merge", first, second, "--json", first]) == 0
+    assert [result.time_us for result in Report.load(Path(first)).results] == [3, 4]
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="there is no /dev/full")
+@pytest.mark.parametrize("buffering", [[], ["-u"]])
+def test_output_to_a_full_disk_gets_one_line_and_status_1(buffering, monkeypatch):
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
+    command = [sys.executable, *buffering, "-m", "primdesc", "explain", "ab", "2x3"]
+    with Path("/dev/full").open("w") as full:
+        done = subprocess.run(command, cwd=Path(__file__).parents[1], stdout=full, stderr=subprocess.PIPE, check=False)
+    (line,) = done.stderr.splitlines()
+    assert (done.returncode, b"No space left" in line) == (1, True)
+
+
 def test_a_full_disk_leaves_the_report_that_was_merged_into(tmp_path, monkeypatch, capsys):
     def fail(_):
         raise OSError(28, "No space left")
@@ -142,7 +173,7 @@ def test_a_full_disk_leaves_the_report_that_was_merged_into(tmp_path, monkeypatc
     first, second = write_report(tmp_path / "a", ("one", 1, 1, 0)), write_report(tmp_path / "b", ("two", 1, 1, 0))
     before = Path(first).read_bytes()
     monkeypatch.setattr("os.fsync", fail)
-    assert main(["bench", "--merge", first, second, "--json", first]) != 0
+    assert main(["bench", "--merge", first, second, "--json", first]) == 1
     assert "No space left" in capsys.readouterr().err
     assert Path(first).read_bytes() == before
 
@@ -170,7 +201,9 @@ def test_a_wrong_result_fails_the_run(tmp_path, capsys, error):
         ([PROBLEM, "--dt", "u8:s8:u8:u8"], "expected one type, src:dst or"),
         ([PROBLEM, "--dt", "s8", "--dir", "BWD_W"], "timed only forward"),
         ([PROBLEM, "--attr-fpmath", "fast"], "--attr-fpmath is 'fast'"),
-        ([PROBLEM, "--tag", "nchw"], "--tag: not for convolutions"),
+        ([PROBLEM, "--tag", "nchw"], "--tag applies to none of the problems; they take --stag, --wtag, --dtag"),
+        (["--pool", "ic4ih5kh3", "--stag", "nhwc"], "--stag applies to none of the problems; they take --tag"),
+        (["--inplace", "softmax", PROBLEM], "--inplace is 'softmax'"),
         ([PROBLEM, "--tune", "--impl", "cpu:numpy"], "takes no --impl"),
         (["8x8"], "need --softmax or --reorder"),
         (["--softmax", "8x8", "--dir", "BWD_W"], "only a convolution has"),
@@ -180,6 +213,7 @@ def test_a_wrong_result_fails_the_run(tmp_path, capsys, error):
         (["--merge", "h100", "h200"], "h200: name is 'H200'; expected 'H100'"),
         (["--merge", "truncated"], "truncated: not a report"),
         (["resnet50", "--merge", "h100"], "takes no problems"),
+        (["--merge", "h100", "--match", "res5"], "takes no selection"),
     ],
 )
 def test_bad_input_gets_one_line_and_status_2(tmp_path, monkeypatch, capsys, arguments, cause):

@@ -129,6 +129,7 @@ def _softmax(engine: dnn.Engine, softmax: Softmax, settings: Settings) -> dnn.Pr
     src = _tensor(softmax.shape.dims, settings.types.src, softmax.src_tag)
     dst = _tensor(src.dims, settings.types.dst, softmax.dst_tag)
     dst = src.like(dtype=dst.dtype) if dst.is_any else dst
+    src = dst.like(dtype=src.dtype) if src.is_any else src  # the forward pass before a backward one needs a layout
     check_implemented(src == dst or not settings.inplace, "in place, src and dst must have one type and layout")
     options = _weightless_options(settings, dst.dims)
     options.update(axis=softmax.axis, algorithm=SOFTMAX_ALGORITHMS[softmax.algorithm])

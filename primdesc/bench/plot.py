@@ -7,6 +7,7 @@ from typing import Any
 
 from primdesc.bench.report import Report, Result
 from primdesc.errors import InvalidArgumentError, check
+from primdesc.files.failures import writing_errors
 
 FORMATS = (".png", ".svg", ".pdf")
 
@@ -48,10 +49,8 @@ def draw(report: Report) -> Any:
 def save(report: Report, path: Path) -> None:
     """Write the figure in the format that the name ends in."""
     check(report.results, "there is no result to plot")
-    try:
+    with writing_errors(path):
         draw(report).savefig(path, dpi=110, facecolor="white")
-    except OSError as error:
-        raise InvalidArgumentError(f"{path}: {error.strerror}") from None
 
 
 def _label(result: Result) -> str:

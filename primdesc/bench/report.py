@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import os
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -15,6 +16,7 @@ from primdesc.bench.floor import Rates
 from primdesc.bench.jobs import Count, Skip, Text
 from primdesc.bench.settings import Settings
 from primdesc.errors import InvalidArgumentError, UnimplementedError, check
+from primdesc.files.failures import writing_errors
 from primdesc.files.replacing import replacing
 from primdesc.values import MAX_INT
 
@@ -122,11 +124,8 @@ class Report(pydantic.BaseModel, ser_json_inf_nan="strings"):
         """Write the report as JSON. An earlier file is replaced whole or not at all, where its folder allows."""
         real = Path(os.path.realpath(path))
         can_replace = os.path.isfile(real) and os.access(real, os.W_OK) and os.access(real.parent, os.W_OK)
-        try:
-            with replacing(real) if can_replace else path.open("wb") as file:
-                file.write(self.model_dump_json(indent=2).encode() + b"\n")
-        except OSError as error:
-            raise InvalidArgumentError(f"{path}: {error.strerror}") from None
+        with writing_errors(path), replacing(real) if can_replace else path.open("wb") as file:
+            file.write(self.model_dump_json(indent=2).encode() + b"\n")
 
 
 class _Versioned(pydantic.BaseModel):
@@ -145,6 +144,15 @@ def check_replaceable(path: Path) -> None:
         _check_not_later(text.decoded(text.read_bytes(path), path, "replace"), path)
 
 
+def _keyed(results: Sequence[Result]) -> Iterator[tuple[Hashable, Result]]:
+    """Each with what identifies it in another run. A list may state one problem several times, and each counts."""
+    seen: collections.Counter[Hashable] = collections.Counter()
+    for result in results:
+        key = result.source, result.settings, result.name, result.problem
+        seen[key] += 1
+        yield (key, seen[key]), result
+
+
 def merge(paths: Sequence[Path]) -> Report:
     """The reports as one. Where a layer was run twice with the same settings, the later file's result stands."""
     reports = [Report.load(path) for path in paths]
@@ -153,7 +161,7 @@ def merge(paths: Sequence[Path]) -> Report:
         for key, value in report.system.items():
             earlier = system.setdefault(key, value)
             check(value == earlier, f"{path}: {key} is {value!r}; expected {earlier!r}, as in the earlier reports")
-    results = {(r.source, r.settings, r.name, r.problem): r for report in reports for r in report.results}
+    results = {key: result for report in reports for key, result in _keyed(report.results)}
     return Report(
         system=system,
         rates=[rates for report in reports for rates in report.rates],

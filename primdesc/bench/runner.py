@@ -75,9 +75,8 @@ class Runner:
             if judge is None and (self._by_reference or peer):
                 error = checking.error(desc, {**operand_sets[-1], **last}, outputs, tolerance(desc.kind, settings))
             is_steady = repeats.repeats_leave_the_same(desc) and not settings.inplace
-            again = (
-                last if is_steady else repeats.run_once(stream, desc, last, settings.inplace)
-            )  # the timing fills last
+            # The timing fills the outputs in `last`.
+            again = last if is_steady else repeats.run_once(stream, desc, last, settings.inplace)
             *their_times, time_us = race(stream, [*rivals.values(), ours])
             rival_times.update(zip(rivals, their_times, strict=True))
             rivals = {}

@@ -42,7 +42,7 @@ def excess_error(ours: dnn.Memory, exact: Tensor) -> float:
     """
     dtype = ours.desc.dtype
     exact = padded(exact.reshape(ours.desc.dims), ours.desc)
-    if dtype.itemsize == 1:
+    if dtype.is_integer or dtype.is_fp8:  # these saturate
         exact = exact.clamp(*dtype.limits)
     magnitude = exact.abs()
     if dtype.is_integer:

@@ -30,7 +30,17 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 2 if isinstance(error, dnn.InvalidArgumentError) else 1
     except KeyboardInterrupt:
         return 130
-    except BrokenPipeError:  # as under `| head`; Python flushes once more at exit, so that must go elsewhere
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except OSError as error:
+        if not isinstance(error, BrokenPipeError):  # as under `| head`
+            print(f"primdesc {options.command}: {error}", file=sys.stderr)
+        _flush_or_drop_output()
         return 1
     return status
+
+
+def _flush_or_drop_output() -> None:
+    """Python flushes once more at exit, and would report the same failure again."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -148,6 +148,7 @@ def _summary(heading: str, results: Sequence[Result], skipped: Sequence[str] = (
 
 def _merge(options: argparse.Namespace) -> Report:
     check(not (options.problems or options.batch or options.log), "--merge runs nothing, so it takes no problems")
+    check(not (options.match or options.skip or options.dense), "--merge shows every result, so it takes no selection")
     report = merge(options.merge)
     print(preamble(report), *report.rates, *(f"FAILED {failure}" for failure in report.failures), sep="\n")
     for heading, results in report.groups().items():

@@ -2,6 +2,7 @@
 
 import argparse
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from primdesc.bench.logs import read_log
 from primdesc.bench.options import DRIVERS, Options, with_option
 from primdesc.bench.selection import Selection, pattern, with_batch
 from primdesc.bench.settings import DIRECTIONS
+from primdesc.bench.shapes import Pooling, Problem, Reorder, Softmax
 from primdesc.errors import check
 
 # Those that a list may set too, with the name of their value and their help.
@@ -35,6 +37,8 @@ _SHARED = {
     "attr-zero-points": ("SPEC", "as in src:common+dst:per_dim_1"),
     "attr-post-ops": ("SPEC", "as in sum:0.5+add:f32:per_oc+relu"),
 }
+_SHAPING = ("stag", "wtag", "dtag", "tag", "axis", "remap")
+_DRIVER_OF = {Layer: "conv", Softmax: "softmax", Reorder: "reorder", Pooling: "pool"}
 
 
 class _BatchFile(argparse.Action):
@@ -104,6 +108,10 @@ def values(text: str) -> list[str]:
 
 def batches(options: argparse.Namespace, engine: dnn.Engine) -> dict[str, Batch]:
     """The selected jobs of each source at each batch size, by the title of their summary."""
+    check(  # argparse takes the next word as its value
+        re.fullmatch(r"(true|false|,)*", options.inplace or "", re.IGNORECASE),
+        f"--inplace is {options.inplace!r}; expected true or false: before a problem, write --inplace=true",
+    )
     has_problems = options.problems or options.batch or options.log
     check(has_problems, f"no problems are given; try a built-in list: {', '.join(BUILT_IN)}")
     check(re.fullmatch(r"\d{1,18}(,\d{1,18})*", options.mb), f"--mb is {options.mb}; expected batch sizes, or 0")
@@ -127,9 +135,7 @@ def batches(options: argparse.Namespace, engine: dnn.Engine) -> dict[str, Batch]
         not problems or any(map(selection.keeps, problems)),
         f"the selection matches none of the {len(problems)} problems",
     )
-    if problems and all(isinstance(problem, Layer) for problem in problems):
-        unused = sorted(benchdnn.keys() & {"tag", "axis", "remap"})
-        check(not unused, f"--{' and --'.join(unused)}: not for convolutions, and the problems are no others")
+    _check_used(benchdnn, problems)
 
     def selected(batch: Batch, size: int) -> Batch:
         jobs = [
@@ -148,6 +154,17 @@ def batches(options: argparse.Namespace, engine: dnn.Engine) -> dict[str, Batch]
         for source, batch in sources.items()
         for size in map(int, values(options.mb))
     }
+
+
+def _check_used(given: Options, problems: Sequence[Problem]) -> None:
+    """Refuse an option that was meant to shape the problems, and that none of them has."""
+    kinds = {type(problem) for problem in problems}
+    taken = [name for name in _SHAPING if any(name in DRIVERS[_DRIVER_OF[kind]] for kind in kinds)]
+    for name in _SHAPING:
+        check(
+            name not in given or name in taken or not problems,
+            f"--{name} applies to none of the problems; they take --{', --'.join(taken)}",
+        )
 
 
 def _given(options: argparse.Namespace, default_type: str) -> Options:
