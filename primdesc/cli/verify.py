@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import primdesc as dnn
 from primdesc.errors import check
+from primdesc.files.failures import writing_errors
 from primdesc.values import as_int, show
 
 if TYPE_CHECKING:  # they import every planner, which the other commands should not wait for
@@ -50,7 +51,8 @@ def run(options: argparse.Namespace) -> int:
     report = Report(target.name, None if replayed else options.seed)
     if not (replayed or options.impl):
         report.expect(options.only or _OPERATIONS)
-    _save(report, options.json, mode="a")  # to refuse a bad path before the work
+    if options.json:
+        _check_writable(options.json)
 
     def plan(workers: Workers) -> Sequence[Sequence["Planned"]]:
         if replayed:
@@ -92,11 +94,16 @@ def _selected(all_series: Sequence[Sequence["Planned"]], impl: str | None) -> Se
     return chosen
 
 
-def _save(report: "Report", path: Path | None, mode: str = "w") -> None:
-    if path is None:
-        return
-    try:
-        with path.open(mode, encoding="utf-8") as file:
-            file.write(json.dumps(report.as_json(), indent=2) + "\n" if mode == "w" else "")
-    except OSError as error:
-        raise dnn.InvalidArgumentError(f"{path}: {error.strerror}") from None
+def _check_writable(path: Path) -> None:
+    """Refuse a bad path before the work, and leave no empty file."""
+    is_new = not os.path.lexists(path)
+    with writing_errors(path):
+        path.open("a").close()
+        if is_new:
+            path.unlink()
+
+
+def _save(report: "Report", path: Path | None) -> None:
+    if path:
+        with writing_errors(path):
+            path.write_text(json.dumps(report.as_json(), indent=2) + "\n", encoding="utf-8")

@@ -33,9 +33,7 @@ class View(FrozenModel):
 
     dtype: str = "f32"
     tag: str | None = None
-    before: dict[int, NonNegativeInt] = Field(
-        default={}
-    )  # by axis, the elements of a parent that come before this view
+    before: dict[int, NonNegativeInt] = Field(default={})  # by axis, the elements of a parent before this view
     after: dict[int, NonNegativeInt] = Field(default={})
     step: PositiveInt = 1  # multiplies every stride
     repeats: Ints = ()  # the axes whose stride is 0
@@ -64,7 +62,9 @@ class PostOp(FrozenModel):
     def over(self, dims: Ints) -> dnn.Sum | dnn.Eltwise | dnn.Binary | dnn.Prelu:
         """The post-op for an output of these dims."""
         if self.name == "sum":
-            return dnn.Sum(1 if self.alpha is None else self.alpha, int(self.beta or 0))
+            zero_point = self.beta or 0.0
+            check(zero_point.is_integer(), f"the beta of sum is {zero_point}; expected an integer, its zero point")
+            return dnn.Sum(1 if self.alpha is None else self.alpha, int(zero_point))
         if self.name == "prelu":
             return dnn.Prelu(self.mask)
         if self.operand is None:

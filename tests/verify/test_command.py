@@ -70,6 +70,7 @@ def test_a_worker_that_hangs_is_ended():
         (["--replay", '{"primitive":"convolution","dims":[2]}'], "dims are (2,)"),
         (["--replay", '{"primitive":"softmax","dims":[2],"in_place":"dst"}'], "in_place is 'dst'"),
         (["--replay", '{"primitive":"reorder","dims":[1000000,1000000]}'], "expected at most"),
+        (["--replay", '{"primitive":"reorder","dims":[2],"post_ops":[{"name":"sum","beta":1e999}]}'], "sum is inf"),
         (["--replay", COPY, "--impl", "cuda:halo"], "'cuda:halo', which runs none of this; expected cuda:copy"),
         (["--replay", COPY, "--only", "softmax"], "both --replay and --only"),
         (["--jobs", "0"], "--jobs is 0"),
@@ -79,6 +80,11 @@ def test_a_worker_that_hangs_is_ended():
 def test_bad_input_is_refused(arguments, message, sound, capsys):
     assert verify(sound, *arguments) == 2
     assert message in capsys.readouterr().err
+
+
+def test_a_refused_run_leaves_no_empty_report(sound, tmp_path):
+    assert verify(sound, "--replay", COPY, "--impl=cuda:halo", "--json", tmp_path / "report.json") == 2
+    assert not (tmp_path / "report.json").exists()
 
 
 def test_with_no_gpu_it_fails_and_says_why(capsys):
