@@ -39,11 +39,11 @@ def assert_agree(ours, theirs, tensors):
     want, plain, got = theirs(*exact), ours(*tensors), ours(*tracked)
     gradient = torch.randn_like(got)
     wanted = want, want, *torch.autograd.grad(want, exact, gradient.cpu().double())
-    eps = torch.finfo(got.dtype).eps
+    eps = max(torch.finfo(got.dtype).eps, 2**-49)  # in f64, the order of a long sum shows, and BLAS chooses it
     for found, expected in zip((plain, got, *torch.autograd.grad(got, tracked, gradient)), wanted, strict=True):
         assert (found.dtype, found.device) == (tensors[0].dtype, tensors[0].device)
         sums = 32 * min(eps, 2**-23) if found is plain else 8 * eps  # a gradient may come from a rounded result
-        torch.testing.assert_close(found.cpu().double(), expected, rtol=eps, atol=sums * float(expected.abs().max()))
+        torch.testing.assert_close(found.cpu().double(), expected, rtol=eps, atol=sums * expected.abs().max().item())
 
 
 @pytest.mark.parametrize("seed", range(24))
