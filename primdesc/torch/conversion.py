@@ -93,6 +93,8 @@ def _obstacle(layer: Any, calls: Sequence[Call]) -> str:
         return f"{type(layer).__name__} is a subclass, which may compute something else"
     if vars(layer).keys() & {"forward", "_conv_forward"}:
         return "its forward method has been replaced"
+    if any(call.use.device.type == "meta" for call in calls):
+        return "the example is on meta, where nothing can be timed"
     for device in {*(parameter.device for parameter in layer.parameters()), *(call.use.device for call in calls)}:
         if device.type not in ("cpu", "cuda", "meta"):
             return f"it is on {device}"

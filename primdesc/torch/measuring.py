@@ -40,8 +40,10 @@ class Use(NamedTuple):
         storage = torch.randn(max(span, 0), device=self.device).to(self.dtype)
         input = storage.as_strided(self.shape, self.strides).detach().requires_grad_(self.requires_grad)
         twin: Any = object.__new__(kind)  # with the layer's very parameters
-        vars(twin).update(vars(layer))
-        leaves = [tensor for tensor in (input, *layer.parameters()) if tensor.requires_grad]
+        # Pruning, `weight_norm` and `spectral_norm` compute the weight in a hook, whose graph can be walked only once.
+        computed = {name: _as_leaf(value) for name, value in vars(layer).items() if isinstance(value, torch.Tensor)}
+        vars(twin).update(vars(layer), **computed)
+        leaves = [tensor for tensor in (input, *layer.parameters(), *computed.values()) if tensor.requires_grad]
         gradients: list[Tensor] = []
 
         def step() -> None:
@@ -54,6 +56,10 @@ class Use(NamedTuple):
                 torch.autograd.grad(output, leaves, gradients, allow_unused=True)
 
         return step
+
+
+def _as_leaf(tensor: Tensor) -> Tensor:
+    return tensor.detach().requires_grad_(tensor.requires_grad)
 
 
 class Call(NamedTuple):
@@ -91,8 +97,15 @@ def untouched(model: Any) -> Iterator[None]:
     finally:
         cudnn.benchmark = autotuned
         for module, name, buffer, values in saved:
-            buffer.data.copy_(values)
+            if not _is_expanded(buffer):
+                buffer.data.copy_(values)
             setattr(module, name, buffer)
+
+
+def _is_expanded(tensor: Tensor) -> bool:
+    """Whether elements share an address, in which case PyTorch refuses to copy into it."""
+    steps = zip(tensor.shape, tensor.stride(), strict=True) if tensor.layout == torch.strided else ()
+    return any(size > 1 and not stride for size, stride in steps)
 
 
 def observe(model: Any, example: Any, layers: Sequence[Any]) -> dict[Any, list[Call]]:

@@ -152,6 +152,28 @@ def test_each_kind_of_layer_keeps_its_results(layer, shape):
     assert (got[0] if isinstance(got, tuple) else got).is_contiguous()  # so that the model may `view` it
 
 
+@pytest.mark.filterwarnings("ignore:.*weight_norm.* is deprecated")
+@pytest.mark.parametrize("name", ["weight_norm", "spectral_norm", "pruning"])
+def test_a_weight_that_a_hook_computes_is_timed_and_trains(name):
+    from torch.nn.utils import prune
+
+    layer, x = nn.Conv1d(2, 2, 3).eval(), torch.randn(1, 2, 5)
+    layer = prune.l1_unstructured(layer, "weight", 0.5) if name == "pruning" else getattr(nn.utils, name)(layer)
+    want = torch.autograd.grad(layer(x).sum(), list(layer.parameters()))
+    assert P.convert(layer, x, only_if_faster=False).swapped == [""]
+    torch.testing.assert_close(torch.autograd.grad(layer(x).sum(), list(layer.parameters())), want)
+
+
+def test_an_expanded_buffer_is_no_obstacle():
+    layer = nn.Softmax(0)
+    layer.register_buffer("taps", torch.ones(1).expand(3))
+    assert P.convert(layer, torch.ones(2), only_if_faster=False).swapped == [""]
+
+
+def test_an_example_on_meta_is_not_timed():
+    assert "on meta" in P.convert(nn.Softmax(0), torch.ones(2, device="meta"))[0].reason
+
+
 def test_hooks_pickles_and_reverting(model):
     seen, x = [], torch.randn(1, 3, 8, 8)
     hook = model[0].register_forward_hook(lambda *_: seen.append(1))
