@@ -143,6 +143,8 @@ class _Call:
         except Exception as error:
             exhaustion.translate(error)
             raise
+        if out is not None:
+            known(out, "out")[1].will_write(out)
         if out is not None and self._out_meets_an_input(addresses):  # in place, a neighbouring slice, or invalid
             given = {name: array for name, array in zip(self._names, arrays, strict=True) if array is not None}
             self._primitive.execute(self._stream(), **given, **dict(zip(self._new_names, new, strict=True)))
@@ -150,10 +152,7 @@ class _Call:
             everything = (*addresses, *map(self._address, new))
             self._primitive.execute_unchecked(self._stream(), self._in_order(everything))
         del new[self._outputs :]
-        if out is None:
-            return new
-        known(out, "out")[1].wrote(out)
-        return [out, *new]
+        return new if out is None else [out, *new]
 
     def _out_meets_an_input(self, addresses: tuple[int, ...]) -> bool:
         *inputs, (place, _, written) = self._spans

@@ -6,6 +6,8 @@ from primdesc.errors import InvalidArgumentError, check
 from primdesc.functional.arrays import check_out, is_channels_last
 from primdesc.functional.libraries import Array, known, type_name
 
+_WIDE_TYPES = ("int64", "uint64", "float64", "float128", "complex128", "complex256")
+
 
 def is_complex(array: Array) -> bool:
     """Whether it holds complex numbers."""
@@ -22,8 +24,7 @@ def convolve(
 ) -> Array:
     """`real(input, weight, bias)` extended to complex arrays. The input has a batch axis. Nothing is conjugated."""
     library = known(input, "input")[1]
-    held = type_name(input.dtype)
-    dtype = "complex128" if held in ("float64", "complex128") else "complex64"
+    dtype = "complex128" if type_name(input.dtype) in _WIDE_TYPES else "complex64"
 
     def pairs(array: Array) -> Array:
         own = known(array, "array")[1]

@@ -155,11 +155,9 @@ def as_post_op(activation: str | dnn.Eltwise) -> dnn.Eltwise:
         return activation
     try:
         return dnn.Eltwise(*_ACTIVATIONS.get(activation, (activation,)))
-    except InvalidArgumentError:
-        names = {*_ACTIVATIONS, *(algorithm.short for algorithm in dnn.Algorithm.family("eltwise"))} - {
-            "clip",
-            "clip_v2",
-        }
+    except (InvalidArgumentError, TypeError):
+        names = {*_ACTIVATIONS, *(algorithm.short for algorithm in dnn.Algorithm.family("eltwise"))}
+        names -= {"clip", "clip_v2"}  # a name cannot give their bounds
         raise InvalidArgumentError(
             f"activation is {activation!r}; expected an Eltwise, or one of {', '.join(sorted(names))}"
         ) from None

@@ -54,7 +54,8 @@ def _reorder_blocks(
     own = known(array, "input")[1]
     src = dnn.Memory.wrap(array)
     if source is not None:
-        check(as_instance(source, "source", dnn.MemoryDesc).dtype == src.desc.dtype, _wrong_type(source, array))
+        as_instance(source, "source", dnn.MemoryDesc).require_layout("source")
+        check(source.dtype == src.desc.dtype, f"source is {source}; expected the type of the input, {array.dtype}")
         src = dnn.Memory(source, src.engine, own.contiguous(array))
     target = _target(dnn.MemoryDesc(src.desc.dims, src.desc.dtype), "abx" if layout is None else layout, dtype)
     shaped = dnn.MemoryDesc(dnn.layouts.physical_shape(target), target.dtype) if _is_blocked(target) else target
@@ -63,17 +64,15 @@ def _reorder_blocks(
     if _is_blocked(target):
         check(dst.desc == shaped, f"out is {dst.desc}; expected {shaped}, the physical shape of {target}")
         dst = dnn.Memory(target, dst.engine, result)
-    blocked_reorder(src.engine, src.desc, dst.desc).execute(own.streams(src.engine)(), src=src, dst=dst)
+    elif out is not None:
+        _check_agrees(dst.desc, layout, dtype)
     if out is not None:
-        known(out, "out")[1].wrote(out)
+        known(out, "out")[1].will_write(out)
+    blocked_reorder(src.engine, src.desc, dst.desc).execute(own.streams(src.engine)(), src=src, dst=dst)
     if isinstance(library, Jax):
         finish(result)
         return library.take(own.contiguous(result), input) if out is None else out
     return result
-
-
-def _wrong_type(source: dnn.MemoryDesc, array: Array) -> str:
-    return f"source is {source}; expected the type of the input, {array.dtype}"
 
 
 def _is_blocked(layout: object) -> bool:
@@ -94,10 +93,14 @@ def _target(src: dnn.MemoryDesc, layout: Any, dtype: Any) -> dnn.MemoryDesc:
     return dnn.MemoryDesc(src.dims, wanted or src.dtype, "a" if (tag, src.ndims) == ("abx", 1) else tag)
 
 
+def _check_agrees(out: dnn.MemoryDesc, layout: Any, dtype: Any) -> None:
+    target = _target(out, layout, dtype)
+    fits = target == out if layout is not None else target.dtype == out.dtype
+    check(fits, f"out is {out}; expected {target}, from layout and dtype")
+
+
 def _describe(site: Site, layout: Any, dtype: Any) -> dnn.PrimitiveDesc:
     src, out = site.tensors["src"], site.tensors.get("dst")
-    target = _target(out or src, layout, dtype)
     if out is not None:
-        fits = target == out if layout is not None else target.dtype == out.dtype
-        check(fits, f"out is {out}; expected {target}, from layout and dtype")
-    return dnn.ReorderDesc(site.engine, src=src, dst=out or target)
+        _check_agrees(out, layout, dtype)
+    return dnn.ReorderDesc(site.engine, src=src, dst=out or _target(src, layout, dtype))

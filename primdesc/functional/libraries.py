@@ -74,8 +74,8 @@ class Library:
         """Whether the call must go through `primdesc.torch`."""
         return False
 
-    def wrote(self, array: Array) -> None:
-        """Note that we changed an array of the caller's."""
+    def will_write(self, out: Array) -> None:
+        """Note that we are about to change an array of the caller's."""
 
 
 class _Cupy(Library):
@@ -148,8 +148,10 @@ class _Torch(Library):
                     return True
         return bool(torch.is_autocast_enabled("cuda" if arrays[0].is_cuda else "cpu") and arrays[0].is_floating_point())
 
-    def wrote(self, array: Array) -> None:
-        self.xp.autograd.graph.increment_version(array)
+    def will_write(self, out: Array) -> None:
+        if out.requires_grad and self.xp.is_grad_enabled():  # it would keep the gradient of its old values
+            raise InvalidArgumentError("out requires a gradient; expected a tensor that does not, or torch.no_grad()")
+        self.xp.autograd.graph.increment_version(out)
 
 
 class Jax(Library):

@@ -128,7 +128,7 @@ def describe(
     post_ops: Sequence[dnn.Eltwise] = (),
 ) -> dnn.PoolingForwardDesc:
     """The recipe for a geometry that is spelled out."""
-    src = site.tensors["src"]
+    src, ceil_mode = site.tensors["src"], as_bool(ceil_mode, "ceil_mode")
     geometry = dnn.PoolingGeometry(algorithm, kernel, stride, list(zip(begin, end, strict=True)), dilation)
     sizes = pooled_sizes(src.dims[2:], (kernel, stride, begin, end, dilation), ceil_mode)
     check(

@@ -32,7 +32,6 @@ def _softmax(input: Array, dim: int | None, log: bool, dtype: Any, out: Array) -
         from primdesc.torch import functions
 
         without_out(out)
-        dtype = None if dtype is None else getattr(library.xp, requested_type(dtype).numpy_name)
         return (functions.log_softmax if log else functions.softmax)(input, dim, dtype)
     if input.ndim:
         return run(describe, (dim, log, dtype), out, src=input)[0]

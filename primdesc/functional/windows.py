@@ -19,6 +19,12 @@ def per_axis(value: Any, rank: int, name: str) -> tuple[Any, ...]:
     return entries * (rank // len(entries))
 
 
+def are_integers(*values: Any) -> bool:
+    """Whether each is one of Python's or NumPy's, or a tracer's symbol for one."""
+    # `torch.compile` cannot ask a symbol for an attribute, and calls it an int.
+    return all(isinstance(value, int) or hasattr(value, "__index__") for value in values)
+
+
 def spatial_rank(input_shape: Sequence[int], weight_shape: Sequence[int]) -> int:
     """The spatial axes of a convolution, whose input may lack the batch axis."""
     rank = len(weight_shape) - 2
@@ -68,9 +74,7 @@ def split_output_padding(
 ) -> tuple[list[int], list[int]]:
     """(zeros to append to the input, what is left). PyTorch allows up to the dilation, and we up to the stride."""
     for extra, step, spacing in zip(output_padding, stride, dilation, strict=True):
-        if not all(hasattr(value, "__index__") for value in (extra, step, spacing)) or not (
-            step > 0 and 0 <= extra < max(step, spacing)
-        ):
+        if not (are_integers(extra, step, spacing) and step > 0 and 0 <= extra < max(step, spacing)):
             raise InvalidArgumentError(
                 f"output_padding is {tuple(output_padding)}; expected integers below the stride {tuple(stride)} or "
                 f"the dilation {tuple(dilation)}"

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 
 import primdesc as dnn
-from primdesc.errors import check
+from primdesc.errors import InvalidArgumentError, check
 from primdesc.functional.calls import Site, run
 from primdesc.functional.convolution import transposed_view
 from primdesc.functional.libraries import requested_type
@@ -66,9 +66,11 @@ def _weights(weight: Tensor, data: Tensor, geometry: Sequence[Any]) -> Tensor:
     return transposed_view(weight, geometry[_GROUPS]) if geometry[_TRANSPOSED] else weight
 
 
-def _describe_forward(site: Site, weight_shape: Sequence[int], fpmath: str, *fields: Any) -> dnn.PrimitiveDesc:
+def _describe_forward(
+    site: Site, weight_shape: Sequence[int], held: Any, fpmath: str, *fields: Any
+) -> dnn.PrimitiveDesc:
     geometry, src = Geometry(*fields), site.tensors["src"]
-    check(not src.dtype.is_integer, f"input holds {src.dtype}; expected a floating-point type")
+    check(held.is_floating_point, f"input holds {held}; expected a floating-point type")
     options = geometry.options(site, fpmath)
     dims = geometry.result_shape(src.dims, weight_shape)
     check(
@@ -83,11 +85,13 @@ def _describe_forward(site: Site, weight_shape: Sequence[int], fpmath: str, *fie
 
 
 def _forward(input: Tensor, weight: Tensor, bias: Tensor, *geometry: Any) -> Tensor:
-    options = weight.shape, _fpmath(input), *geometry
+    options = weight.shape, input.dtype, _fpmath(input), *geometry  # `run` would make f64 of int64
     return run(_describe_forward, options, src=input, weights=_weights(weight, input, geometry), bias=bias)[0]
 
 
 def _fake_forward(input: Tensor, weight: Tensor, bias: Tensor, *geometry: Any) -> Tensor:
+    if not input.is_meta and (weight.is_meta or (bias is not None and bias.is_meta)):  # the dispatcher sends it here
+        raise InvalidArgumentError(f"weight or bias is on meta; expected it where the input is, {input.device}")
     return empty(input, Geometry(*geometry).result_shape(input.shape, weight.shape), geometry[_CHANNELS_LAST])
 
 

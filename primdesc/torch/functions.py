@@ -13,10 +13,12 @@ from primdesc.errors import InvalidArgumentError, check
 from primdesc.functional import complex_numbers
 from primdesc.functional.arrays import is_channels_last
 from primdesc.functional.convolution import Options, as_post_op
+from primdesc.functional.libraries import requested_type
 from primdesc.functional.pooling import flat_indices, window
 from primdesc.functional.softmaxes import implicit_dim
 from primdesc.functional.windows import (
     Sizes,
+    are_integers,
     padding_of_whole_windows,
     per_axis,
     pooling_rank,
@@ -25,8 +27,8 @@ from primdesc.functional.windows import (
 )
 from primdesc.ops.geometry import Padding
 from primdesc.torch import convolution, pooling, softmaxes
-from primdesc.torch.operators import Tensor, autocast_type, dense, has_channels_last, memory_format
-from primdesc.values import as_choice
+from primdesc.torch.operators import Tensor, autocast_type, dense, has_channels_last, has_our_type, memory_format
+from primdesc.values import as_choice, show
 
 # Of the result, alpha and beta.
 _ACTIVATIONS: dict[str, Callable[[Tensor, float, float], Tensor]] = {
@@ -57,7 +59,7 @@ def conv(
     padding_mode: str = "zeros",
 ) -> Tensor:
     """`conv1d`, `conv2d` or `conv3d`. `padding` may be (begin, end) pairs, and `"same"` works at any stride."""
-    return _convolve(input, weight, bias, stride, padding, dilation, groups, None, padding_mode)
+    return _convolve(input, weight, bias, stride, padding, dilation, groups, False, 0, padding_mode)
 
 
 def conv_transpose(
@@ -71,7 +73,7 @@ def conv_transpose(
     dilation: Sizes = 1,
 ) -> Tensor:
     """`conv_transpose1d`, `conv_transpose2d` or `conv_transpose3d`."""
-    return _convolve(input, weight, bias, stride, padding, dilation, groups, output_padding, "zeros")
+    return _convolve(input, weight, bias, stride, padding, dilation, groups, True, output_padding, "zeros")
 
 
 def _convolve(input: Tensor, weight: Tensor, bias: Tensor, *options: Any) -> Tensor:
@@ -104,8 +106,8 @@ def _geometry(
     shape: Sequence[int], strides: Sequence[int], kernel: Sequence[int], kernel_strides: Sequence[int], *options: Any
 ) -> tuple[convolution.Geometry, tuple[int, ...]]:
     """For an input and a weight of these forms. With it, the zeros to pad the input with first, if any."""
-    stride, padding, dilation, groups, output_padding, padding_mode = options
-    rank, transposed = spatial_rank(shape, kernel), output_padding is not None
+    stride, padding, dilation, groups, transposed, output_padding, padding_mode = options
+    rank = spatial_rank(shape, kernel)
     stride, dilation = per_axis(stride, rank, "stride"), per_axis(dilation, rank, "dilation")
     begin, end = _padding(padding, shape[2:], kernel[2:], stride, dilation, transposed)
     zeros: tuple[int, ...] = ()
@@ -130,10 +132,12 @@ def _padding(
         if all([type(entry) is int for entry in entries]):  # noqa: C419 (faster than a generator)
             return entries, entries
         pairs = [per_axis(entry, 2, "an entry of padding") for entry in entries]
+        if not all(are_integers(*pair) for pair in pairs):
+            raise InvalidArgumentError(f"padding is {show(padding)}; expected integers, 'same' or 'valid'")
         return tuple([pair[0] for pair in pairs]), tuple([pair[1] for pair in pairs])
     if padding not in ("same", "valid"):
         raise InvalidArgumentError(f"padding is {padding!r}; expected numbers, 'same' or 'valid'")
-    if not all(isinstance(step, int) for step in (*stride, *dilation)):
+    if not are_integers(*stride, *dilation):
         raise InvalidArgumentError(f"stride is {stride} and dilation is {dilation}; expected integers")
     totals = []
     for size, k, s, d in zip(sizes, kernel, stride, dilation, strict=True):
@@ -150,9 +154,10 @@ def tracked_convolution(input: Tensor, weight: Tensor, bias: Tensor, options: Op
     _check_tensor(weight, "weight")
     if as_choice(options.mode, "mode", list(dnn.ConvolutionMode)) == "convolution":
         weight = weight.flip(list(range(2, weight.ndim)))
-    geometry = options.stride, options.padding, options.dilation, options.groups
-    output_padding = options.output_padding if options.transposed else None
-    result = _convolve(input, weight, bias, *geometry, output_padding, options.padding_mode)
+    if not input.is_floating_point() and not input.is_complex() and not weight.is_complex():
+        input = input.to(weight.dtype if weight.is_floating_point() and has_our_type(input) else torch.float64)
+    geometry = options.stride, options.padding, options.dilation, options.groups, options.transposed
+    result = _convolve(input, weight, bias, *geometry, options.output_padding, options.padding_mode)
     if options.activation is None:
         return result
     if result.is_complex():
@@ -184,7 +189,10 @@ def _softmax(input: Tensor, dim: int | None, log: bool, dtype: Any) -> Tensor:
     _check_tensor(input, "input")
     if not input.ndim:
         return _softmax(input[None], dim, log, dtype)[0]
-    dtype = dtype or softmaxes.result_type(input)
+    if dtype is None:
+        dtype = softmaxes.result_type(input)
+    elif not isinstance(dtype, torch.dtype):
+        dtype = getattr(torch, requested_type(dtype).numpy_name)
     if not dtype.is_floating_point:
         raise InvalidArgumentError(f"the result would hold {dtype}; expected a floating-point input or dtype")
     return softmaxes.forward(input, implicit_dim(input.ndim) if dim is None else dim, log, dtype)
@@ -228,6 +236,11 @@ def avg_pool(
         algorithm = "avg_include_padding" if count_include_pad else "avg_exclude_padding"
         return _pool(input, rank, False, algorithm, kernel, stride, begin, begin, dilation, ceil_mode)[0]
     check(divisor_override, "divisor_override is 0; expected another integer")
+    if not (are_integers(divisor_override, *kernel, *stride, *begin) and min(stride) > 0):
+        raise InvalidArgumentError(
+            f"kernel_size is {kernel}, stride is {stride}, padding is {begin} and divisor_override is "
+            f"{divisor_override!r}; expected integers, and a positive stride"
+        )
     axes = zip(input.shape[-rank:], kernel, stride, begin, strict=True)
     end = tuple([int(padding_of_whole_windows(*axis, ceil_mode)) for axis in axes])
     means = _pool(input, rank, False, "avg_include_padding", kernel, stride, begin, end, dilation, False)[0]

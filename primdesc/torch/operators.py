@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 import torch
 from torch.autograd import forward_ad
 
+from primdesc.dtypes import BY_NUMPY_NAME
 from primdesc.functional.arrays import is_channels_last
 
 Tensor: TypeAlias = Any
@@ -92,6 +93,11 @@ def autocast_type(tensor: Tensor) -> Any:
     if torch.is_autocast_enabled(device) and tensor.is_floating_point() and tensor.dtype != torch.float64:
         return torch.get_autocast_dtype(device)
     return None
+
+
+def has_our_type(tensor: Tensor) -> bool:
+    """Whether primdesc has its type. Any other, such as int64, counts as f64."""
+    return str(tensor.dtype).removeprefix("torch.") in BY_NUMPY_NAME
 
 
 def has_channels_last(tensor: Tensor) -> bool:

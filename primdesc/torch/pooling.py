@@ -11,7 +11,7 @@ from primdesc.errors import check
 from primdesc.functional import pooling
 from primdesc.functional.calls import Site, run
 from primdesc.functional.windows import pooled_sizes
-from primdesc.torch.operators import Operator, Tensor, dense, empty, tag
+from primdesc.torch.operators import Operator, Tensor, dense, empty, has_our_type, tag
 
 # `algorithm` is max, avg_include_padding or avg_exclude_padding, and `channels_last` the format of the result.
 _GEOMETRY = (
@@ -37,7 +37,7 @@ def _forward(input: Tensor, training: bool, *geometry: Any) -> tuple[Tensor, Ten
 def _fake_forward(input: Tensor, training: bool, *geometry: Any) -> tuple[Tensor, Tensor]:
     algorithm, *window, ceil_mode, channels_last = geometry
     shape = *input.shape[:2], *pooled_sizes(input.shape[2:], window, ceil_mode)
-    result = empty(input, shape, channels_last)
+    result = empty(input, shape, channels_last, input.dtype if has_our_type(input) else torch.float64)
     if not training or algorithm != "max":
         return result, input.new_empty(0, dtype=torch.uint8)
     dtype = torch.uint8 if math.prod(window[0]) <= _MOST_TAPS_IN_A_BYTE else torch.int32

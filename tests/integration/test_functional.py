@@ -161,6 +161,10 @@ def test_complex_convolution_conjugates_nothing(arrays):
     np.testing.assert_array_equal(arrays.values(F.conv(arrays(X), arrays(w))), WANT + 1j * correlated(X, w.imag))
 
 
+def test_64_bit_integers_keep_their_precision_against_complex_weights():
+    assert F.conv([[2**24 + 1]], [[[1j]]]).tolist() == [[(2**24 + 1) * 1j]]
+
+
 def test_blocked_layouts_have_their_physical_shape_and_come_back(arrays):
     packed = F.reorder(arrays(W), "OIhw4i4o")
     assert arrays.values(packed).shape == (2, 1, 3, 3, 4, 4)
@@ -269,6 +273,9 @@ READ_ONLY = np.broadcast_to(np.float32(0), WANT.shape)
         (lambda: F.conv(X[:, :3] + 0j, W), ["6 channels", "counts as two"]),
         (lambda: F.reorder(X, "any"), ["layout is 'any'"]),
         (lambda: F.reorder(X, "nhwc", out=np.empty_like(X)), ["out is", "acdb"]),
+        (lambda: F.reorder(X, "nhwc", source=dnn.MemoryDesc(X.shape, "f32"), out=X.copy()), ["out is", "acdb"]),
+        (lambda: F.reorder(X, None, "f16", source=dnn.MemoryDesc(X.shape, "f32"), out=X.copy()), ["out is", "f16"]),
+        (lambda: F.reorder(X, source=dnn.MemoryDesc(X.shape, "f32", "any")), ["source is", "with a layout"]),
     ],
 )
 def test_bad_input_is_named(call, words):

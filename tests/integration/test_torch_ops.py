@@ -2,6 +2,7 @@
 
 import functools
 
+import numpy as np
 import pytest
 
 import primdesc as dnn
@@ -103,6 +104,16 @@ def test_the_plain_functions_are_traced_too():
     torch.testing.assert_close(traced(plain, *tensors), network(plain, *tensors), rtol=1e-4, atol=1e-3)
 
 
+def test_a_stride_may_be_symbolic():
+    def layers(x, w, stride):
+        x = P.conv_transpose(P.conv(x, w, stride=stride, padding="same"), w, stride=stride, padding=[(0, stride)])
+        return P.avg_pool(x, 2, stride, divisor_override=stride)
+
+    arguments = torch.randn(1, 1, 9), torch.randn(1, 1, 3), 2
+    traced = torch.compile(layers, backend="eager", fullgraph=True, dynamic=True)
+    torch.testing.assert_close(traced(*arguments), layers(*arguments))
+
+
 def test_forward_mode_is_refused_and_not_dropped():
     forward_ad = torch.autograd.forward_ad
     for softmax in P.softmax, dnn.functional.softmax:
@@ -175,6 +186,60 @@ def test_out_tells_autograd_that_it_has_changed():
         dnn.functional.softmax(scale, out=x)
 
 
+@pytest.mark.parametrize("name", ["softmax", "reorder", "blocks"])
+def test_an_out_that_requires_a_gradient_is_refused(name):
+    F, x = dnn.functional, torch.ones(2)
+    call = {"softmax": F.softmax, "reorder": F.reorder}.get(name)
+    call = call or functools.partial(F.reorder, source=dnn.MemoryDesc((2,), "f32", "A2a"))
+    out = 3 * torch.ones(2, requires_grad=True)
+    with invalid("out requires a gradient"):
+        call(x, out=out)
+    assert out.tolist() == [3, 3]
+    with torch.no_grad():
+        assert torch.equal(call(x, out=out), call(x))
+
+
+@pytest.mark.parametrize("dtype", [torch.bool, torch.uint8, torch.int32, torch.int64])
+def test_an_integer_input_gives_the_same_with_a_gradient(dtype):
+    x, w = torch.ones(1, 1, 3, dtype=dtype), torch.full((1, 1, 2), 0.25)
+    want = dnn.functional.conv(x, w)
+    torch.compiler.reset()
+    for conv in dnn.functional.conv, torch.compile(dnn.functional.conv, backend="eager", fullgraph=True):
+        got = conv(x, w.requires_grad_())
+        torch.testing.assert_close(got, want)
+        assert torch.autograd.grad(got.sum(), w)[0].tolist() == [[[2, 2]]]
+    with invalid(f"input holds {dtype}"):
+        P.conv(x, w)
+
+
+def test_tracers_learn_the_type_that_pooling_gives_for_int64():
+    x = torch.ones(1, 1, 2, dtype=torch.int64)
+    assert P.max_pool(x.to("meta"), 2).dtype == P.max_pool(x, 2).dtype
+
+
+def test_options_may_be_spelled_as_for_the_plain_functions():
+    x = torch.ones(1, 1, 4)
+    assert P.conv(x, x, stride=np.int64(2), padding="same").shape == (1, 1, 2)
+    assert P.softmax(x, dtype="f64").dtype == P.softmax(x, dtype=np.float64).dtype == torch.float64
+
+
+@pytest.mark.parametrize(
+    ("call", "words"),
+    [
+        (lambda x: P.conv(x, x.to("meta")), "weight or bias is on meta"),
+        (lambda x: P.conv_transpose(x, x, output_padding=None), "output_padding is (None,)"),
+        (lambda x: P.conv_transpose(x, x, padding=None), "padding is None"),
+        (lambda x: dnn.functional.conv(x, x, activation=["relu"]), "activation is ['relu']"),
+        (lambda x: P.max_pool(x, 2, ceil_mode=None), "ceil_mode is None"),
+        (lambda x: P.avg_pool(x, 2, 0, divisor_override=1), "stride is (0,)"),
+        (lambda x: P.avg_pool(x, 2, divisor_override="1"), "divisor_override is '1'"),
+    ],
+)
+def test_bad_input_is_named(call, words):
+    with invalid(words):
+        call(torch.ones(1, 1, 4, requires_grad=True))
+
+
 def test_awkward_tensors():
     class Subclass(torch.Tensor):
         pass
@@ -186,8 +251,6 @@ def test_awkward_tensors():
         dnn.functional.softmax(values.to_sparse())
     with invalid("input is a list"):
         P.softmax([1])
-    with invalid("input holds s32"):
-        P.conv(torch.ones(1, 1, 3, dtype=torch.int32), torch.ones(1, 1, 2))
 
 
 @pytest.fixture
