@@ -61,9 +61,9 @@ class CudaLoader:
                 for function in surplus:
                     modules.unload(function)
 
-    def launcher(self, launches: list[tuple[Lease, KernelLaunch, Array]]) -> Launch:
-        """A function of a queue that makes these launches."""
-        index, leases = self._index, tuple(lease for lease, _, _ in launches)
+    def launcher(self, launches: list[tuple[Lease, KernelLaunch, Array]], tables: tuple[Buffer, ...]) -> Launch:
+        """A function of a queue that makes these launches, and keeps their tables for as long as they need them."""
+        index, needs = self._index, (*(lease for lease, _, _ in launches), *tables)
         overlaps = can_overlap(self._device, self._driver_version)
         calls = [Call(lease.function, launch, params, overlaps) for lease, launch, params in launches]
 
@@ -72,9 +72,11 @@ class CudaLoader:
             try:
                 stream = queue.native
                 if queue.can_capture and is_capturing(stream):
-                    queue.hold_kernels(leases)
+                    queue.hold_for_graph(needs)
                 for call in calls:
                     call.launch(stream.ptr)
+                if tables:
+                    queue.hold_again(tables, tables)
             except Exception as error:
                 translate(error, index)
                 raise

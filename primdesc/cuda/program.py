@@ -25,8 +25,8 @@ class Loader(Protocol):
     def load(self, kernel: Kernel, binaries: Mapping[str, bytes]) -> tuple[str, bytes, Any]:
         """The cache key, the binary and a handle for `launcher`."""
 
-    def launcher(self, launches: list[tuple[Any, KernelLaunch, Array]]) -> Launch:
-        """A function of a queue that makes these launches, each (handle, launch, params)."""
+    def launcher(self, launches: list[tuple[Any, KernelLaunch, Array]], tables: tuple[Buffer, ...]) -> Launch:
+        """A function of a queue that makes these launches, each (handle, launch, params), and keeps their tables."""
 
     def upload(self, data: bytes) -> Buffer:
         """A copy of `data` on the device."""
@@ -61,8 +61,8 @@ class Program:
         for name, alignment in self._alignments:
             if _buffer(everything[name]).address % alignment:
                 return self._fallback.bind(arguments)
-        run = self._loader.launcher([(h, launch, params.filled(everything)) for h, launch, params in self._launches])
-        return _holding(run, self._constants) if self._constants else run
+        launches = [(handle, launch, params.filled(everything)) for handle, launch, params in self._launches]
+        return self._loader.launcher(launches, tuple(self._constants.values()))
 
     def _with_own_scratchpad(self, arguments: Arguments) -> Launch:
         """Each call borrows one, so that streams never share it. The pool mostly lends the same address again."""
@@ -135,11 +135,3 @@ def _aligned_map() -> tuple[Array, int]:
     address = raw.ctypes.data
     skip = -address % _MAP_ALIGNMENT
     return raw[skip : skip + MAP_BYTES], address + skip
-
-
-def _holding(run: Launch, objects: object) -> Callable[[Any], None]:
-    def launch(queue: Any) -> None:
-        run(queue)
-        queue.hold(objects)
-
-    return launch

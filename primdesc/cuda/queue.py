@@ -3,14 +3,14 @@
 import contextlib
 import functools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from types import SimpleNamespace
 from typing import Any
 
 import cupy
 from cupy.cuda import runtime
 
-from primdesc.backend import Buffer, Launch
+from primdesc.backend import Buffer
 from primdesc.cuda import pinned
 from primdesc.cuda.captures import DEFAULT_STREAMS, Captures, is_capturing
 from primdesc.cuda.in_flight import InFlight
@@ -29,7 +29,7 @@ class CudaQueue:
         self._index, self._in_flight, self._captures = index, in_flight, captures
         # What captured work uses. A capture of ours takes its own list away; the first list is for others' captures.
         self._captured: list[list[object]] = [[]]
-        self._repeating: dict[Launch, object] = {}  # what repeated launches use. No event follows them yet.
+        self._repeating: dict[Hashable, object] = {}  # what repeated launches use. No event follows them yet.
         with on_device(index):
             if foreign is not None:
                 self.native = _adopt(foreign, index)
@@ -58,7 +58,7 @@ class CudaQueue:
             repeating, self._repeating = self._repeating, {}
             self._in_flight.add(self.native, (objects, repeating))
 
-    def hold_again(self, launch: Launch, objects: object) -> None:
+    def hold_again(self, launch: Hashable, objects: object) -> None:
         """The same for a repeated launch. The next `hold`, or the end of this queue, records its event."""
         if len(self._repeating) < self._room:
             self._repeating[launch] = objects
@@ -70,12 +70,12 @@ class CudaQueue:
         if self._repeating and not self.is_capturing():
             self.hold(None)
 
-    def hold_kernels(self, leases: tuple[object, ...]) -> None:
-        """Keep kernels loaded for the graph that is being recorded, as CUDA does not."""
+    def hold_for_graph(self, needs: tuple[object, ...]) -> None:
+        """Keep kernels and their tables for the graph that is being recorded, as CUDA does not."""
         if len(self._captured) > 1:
-            self._captured[-1].append(leases)
+            self._captured[-1].append(needs)
         else:
-            self._captures.keep_for_good(leases)
+            self._captures.keep_for_good(needs)
 
     def is_capturing(self) -> bool:
         """Whether work is being recorded, by us or by another library."""

@@ -77,8 +77,8 @@ class HostLoader:
     def load(self, kernel, binaries):
         return digest(kernel), b"host", self._build(kernel)
 
-    def launcher(self, launches):
-        def work():
+    def launcher(self, launches, tables):
+        def work(tables=tables):  # which keeps them
             for run_grid, launch, params in launches:
                 status = run_grid(params.ctypes.data, launch.blocks, launch.threads, launch.shared_bytes)
                 assert status == 0, f"{launch.path} {'deadlocks' if status == 1 else 'overruns its shared memory'}"

@@ -39,8 +39,8 @@ class HopperLoader(HostLoader):
         model = '#include "ptx/wgmma.cuh"\n' if calls else ""
         return super().load(kernel._replace(generated=model + generated), binaries)
 
-    def launcher(self, launches):
-        return super().launcher([(run_grid, launch, _aligned(params)) for run_grid, launch, params in launches])
+    def launcher(self, launches, tables):
+        return super().launcher([(run_grid, launch, _aligned(params)) for run_grid, launch, params in launches], tables)
 
     def encode_map(self, spec, host_address):
         assert_the_driver_accepts(spec)

@@ -71,3 +71,26 @@ def test_a_graph_outlives_its_primitive(fresh, whose):
     assert len(fresh.backend._loader._resident) == 3
     graph.launch()
     np.testing.assert_array_equal(dst.read(), ramp(4))
+
+
+@pytest.mark.parametrize("captured", [False, True])
+def test_a_table_outlives_its_primitive_and_stream(fresh, captured):
+    import cupy
+
+    native, src, dst = cupy.cuda.Stream(non_blocking=True), cupy.arange(4, dtype="f4"), cupy.zeros(4, "f4")
+    cupy.cuda.runtime.deviceSynchronize()
+
+    def remap(table):
+        return dnn.Primitive(dnn.ReorderDesc(fresh, src=f32(1, 1, 4), dst=f32(1, 1, 4), spatial_remap=table))
+
+    primitive, stream = remap([3, 2, 1, 0]), dnn.Stream(fresh, native)
+    native.begin_capture() if captured else keep_busy(native)
+    primitive.execute_unchecked(stream, (src.data.ptr, dst.data.ptr))
+    graph = native.end_capture() if captured else None
+    del primitive, stream
+    gc.collect()
+    others = [remap([1, 0, 3, 2]) for _ in range(4)]  # one would get the table's memory, were that free
+    if graph:
+        graph.launch(native)
+    native.synchronize()
+    assert others and dst.get().tolist() == [3, 2, 1, 0]
