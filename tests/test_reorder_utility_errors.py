@@ -134,6 +134,7 @@ def test_bad_files(capsys, cause):
         ("in.npz out.npz --from A3a --to a --dims 7", "expected 3x3, from --dims"),
         ("in.npz out.npz --from A3a --to a --dims 2x3", "expected 1 sizes"),
         ("in.npz out.npz --from A3a --to a --dims v=5", "'v' matches no tensor"),
+        ("in.npz out.npz --from ab --to aB9999999b", "would pad its 6 elements to 19999998"),
         ("in.npz out.npz --from ab --to ba --dtype f8", "--dtype is 'f8'"),
         ("in.npz out.npz --from ab --to ba --dtype bf16", "write .safetensors instead"),
         ("in.npz out.npz --from a --to a --dtype f32", "--dtype cannot convert"),

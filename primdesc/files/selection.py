@@ -19,6 +19,8 @@ from primdesc.problems import Ints
 
 # A reorder that converts nothing only moves bits, so a type that primdesc lacks travels as one of the same width.
 _CARRIERS = {1: DataType.u8, 2: DataType.u16, 4: DataType.s32, 8: DataType.f64}
+# A slab holds whole blocks, so a mistyped block size would fill the memory and then the disk.
+_SMALL_ELEMENTS, _MAX_GROWTH = 2**24, 4096
 
 
 @dataclass(frozen=True)
@@ -96,6 +98,11 @@ def _change(header: Header, recorded: Placement | None, request: Request) -> Cha
     target = Placement(
         MemoryDesc(desc.dims, request.dtype or desc.dtype, request.to_tag),
         _checked_remap(request.spatial_remap, desc, "--spatial-remap"),
+    )
+    size, padded = math.prod(desc.dims), math.prod(target.desc.padded_dims)
+    check(
+        padded <= max(_SMALL_ELEMENTS, _MAX_GROWTH * size),
+        f"{request.to_tag} would pad its {size} elements to {padded}; expected at most {_MAX_GROWTH} times as many",
     )
     shape = layouts.physical_shape(target.desc)
     result = Header.of(header.name, shape, request.dtype.numpy if request.dtype else stored)
