@@ -55,7 +55,6 @@ extern "C" __global__ void __launch_bounds__(Config::threads, 1) conv_halo_data(
   // gathering it needs the registers that hold the sums.
   constexpr bool loads_early = Loader::asynchronous || Config::chunked;
   for (; tile < p.tiles.count; tile += stride) {
-    if (threadIdx.x % team_threads == 0 && set == 0 && cut == 0) look_ahead(p.input.data, p.input_shares, tile);
     Store store(p, runs, columns, p.tiles.origin(tile), outputs);
     for (s32 number = 0; number < p.part_count; ++number) {
       const Part& part = p.parts.at[number];

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "common/window.cuh"
-#include "conv/look_ahead.cuh"
 
 constexpr int piece_bytes = 16;  // eight values: what ldmatrix takes from one address
 

@@ -56,9 +56,6 @@ conv_halo_weights(const __grid_constant__ Params p) {
       const Spot origin = p.tiles.origin(tile);
       DstLoader(p.dst, memory + p.dst.table_at, origin, outputs).load(stage_at(stage), threadIdx.x);
       SrcLoader(p.src, memory + p.src.table_at, origin, inputs).load(stage_at(stage) + p.src_at, threadIdx.x);
-      if (threadIdx.x == 0 && blockIdx.x == member * p.slices.count.value) {
-        look_ahead(p.dst.data, p.dst_shares, tile), look_ahead(p.src.data, p.src_shares, tile);
-      }
     }
     ptx::end_copy_group();
   };

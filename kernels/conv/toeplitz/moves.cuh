@@ -178,3 +178,9 @@ DEVICE void await_tile() {
   }
   __syncthreads();
 }
+
+// Has the L2 cache fetch a share of what the next wave of tiles will read, so that memory works while we multiply.
+DEVICE void look_ahead(const Data* tensor, const Shares& shares, s32 own_share) {
+  const s64 start = (s64(own_share) + shares.ahead) * shares.share, left = shares.bytes - start;
+  if (left > 0) ptx::prefetch((u64(tensor) + 15) / 16 * 16 + start, min(s64(shares.share), left));
+}

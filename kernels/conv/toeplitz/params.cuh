@@ -2,7 +2,6 @@
 #pragma once
 
 #include "common/vector.cuh"
-#include "conv/look_ahead.cuh"
 #include "ptx/global.cuh"
 
 // How a tensor is read or written: eight channels at a time, two columns at a time, or one element at a time.
@@ -38,6 +37,12 @@ struct TapSteps {
 // In bytes, between the rows of a tensor and between the channels of an octet.
 struct ByteSteps {
   s32 row, channel;
+};
+
+// A dense tensor as equal shares of bytes, one for each tile, in about the order in which tiles read them.
+struct Shares {
+  s64 bytes;
+  s32 share, ahead;  // `ahead` is the number of blocks that run at once
 };
 
 // What an operand of a step is read from: channel `lane` of the eight that start at `first`.

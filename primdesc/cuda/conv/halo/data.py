@@ -90,7 +90,6 @@ def _launch(shape: Shape) -> tuple[KernelLaunch, dict[str, bytes]]:
         "grid": fields.dhw(shape.output.grid[1:]),
         "phases": fields.dhw(shape.output.phases),
         "input": halo.field(shape.slots_at),
-        "input_shares": halo.shares(shape.tiles, shape.teams * shape.members),
         "tiles": halo.tile.field(shape.output.grid),
         "slices": packing.field(halo.channels, shape.output_cut, over_inputs=False),
         "parts": array_field("Part", made.parts),

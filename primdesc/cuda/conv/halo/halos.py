@@ -8,7 +8,6 @@ from functools import cached_property
 import numpy as np
 
 from primdesc.cuda import fields
-from primdesc.cuda.conv import look_ahead
 from primdesc.cuda.conv.halo.tiles import RUN, Reach, Tile
 from primdesc.cuda.conv.phases import AxisTaps
 from primdesc.cuda.fields import Field
@@ -201,13 +200,6 @@ class Halo:
         at[3] = column * self._teeth + remainder
         places = at.T * (1, *(reach.slot_step for reach in reaches))
         return np.stack([places @ self._strides, places @ self._units[1:]], 1).astype("u4").tobytes()
-
-    def shares(self, tiles: int, at_once: int) -> Field:
-        """For the tiles after those that the GPU works on `at_once`, if no stride skips pixels."""
-        tensor, reaches = self.source.tensor, self.source.reaches
-        reads_all = all(r.taps.offset_range[1] - r.taps.offset_range[0] + 1 >= r.taps.step for r in reaches)
-        in_order = self.source.is_channels_last or tiles <= at_once * tensor.dims[0]
-        return look_ahead.shares(tensor, tiles, at_once, reads_all and in_order)
 
     def field(self, table_at: int) -> Field:
         """`Halo`, whose `table` starts at this byte of the plan's tables."""

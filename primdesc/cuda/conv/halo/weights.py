@@ -98,8 +98,6 @@ def _launch(shape: Shape, tiles: Rows, table_bytes: int) -> KernelLaunch:
     params = {
         "src": shape.src.field(0),
         "dst": shape.dst.field(shape.src.table_bytes),
-        "src_shares": shape.src.shares(shape.tiles, shape.members),
-        "dst_shares": shape.dst.shares(shape.tiles, shape.members),
         "tiles": shape.src.tile.field(shape.grid),
         "slices": shape.packing.field(shape.src.channels, shape.output_cut, over_inputs=True),
         "tables": fields.pointer(_TABLES, "char"),

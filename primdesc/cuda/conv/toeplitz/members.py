@@ -3,7 +3,6 @@
 import struct
 
 from primdesc.cuda import fields
-from primdesc.cuda.conv import look_ahead
 from primdesc.cuda.conv.toeplitz.boxes import Cover
 from primdesc.cuda.conv.toeplitz.tilings import Tiling
 from primdesc.cuda.conv.toeplitz.view import CHUNK, Axis, Moves, byte_steps, last_tap_bytes
@@ -12,6 +11,7 @@ from primdesc.cuda.plan import Constant
 from primdesc.problems import Tensor
 
 HEADERS = ("common/window.cuh", "conv/toeplitz/params.cuh")
+_MAX_SHARE_BYTES = 2**17
 
 
 def shared_members(tiling: Tiling) -> tuple[dict[str, Constant], dict[str, Field]]:
@@ -76,9 +76,14 @@ def taps(weights: Tensor, flip: bool) -> Field:
 
 
 def shares(tensor: Tensor, tiling: Tiling) -> Field:
-    """For the next wave of tiles, if a wave reads whole images."""
+    """`Shares`. They are empty unless the tensor is dense, and a wave of tiles reads whole images of it."""
+    images, nbytes = tensor.dims[0], tensor.size * tensor.dtype.itemsize
     tiles, ahead = tiling.box.tiles * tiling.channel_tiles, tiling.device.sm_count * tiling.resident_blocks
-    return look_ahead.shares(tensor, tiles, ahead, tiles * tiling.box.images <= ahead * tensor.dims[0])
+    share = -(-nbytes // (16 * tiles)) * 16
+    dense = tensor.strides[0] * images == tensor.size and all(s < tensor.strides[0] for s in tensor.strides[1:])
+    useful = dense and tiles * tiling.box.images <= ahead * images and share <= _MAX_SHARE_BYTES
+    values = (max(nbytes // 16 - 1, 0) * 16, share, ahead) if useful else (0, 0, 0)  # the kernel rounds its start up
+    return Field("Shares", struct.pack("qii", *values))
 
 
 def _integers(ctype: str, *values: int) -> Field:
