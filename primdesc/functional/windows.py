@@ -52,7 +52,7 @@ def pooling_rank(shape: Sequence[int], kernel_size: Any) -> int:
 
 def pooled_size(size: int, kernel: int, stride: int, begin: int, end: int, dilation: int, ceil_mode: bool) -> int:
     """The number of windows along an axis."""
-    count = (size + begin + end - (kernel - 1) * dilation - 1 + (stride - 1) * ceil_mode) // stride + 1
+    count = (size + begin + end - (kernel - 1) * dilation - 1 + (stride - 1 if ceil_mode else 0)) // stride + 1
     return count - 1 if ceil_mode and (count - 1) * stride >= size + begin else count
 
 

@@ -30,6 +30,7 @@ from primdesc.torch import convolution, pooling, softmaxes
 from primdesc.torch.operators import Tensor, autocast_type, dense, has_channels_last, has_our_type, memory_format
 from primdesc.values import as_choice, show
 
+_MODES = tuple(dnn.ConvolutionMode)  # PyTorch 2.11 cannot trace the listing of an enum
 # Of the result, alpha and beta.
 _ACTIVATIONS: dict[str, Callable[[Tensor, float, float], Tensor]] = {
     "clip": lambda x, low, high: nn_functional.hardtanh(x, low, high),
@@ -152,7 +153,7 @@ def _padding(
 def tracked_convolution(input: Tensor, weight: Tensor, bias: Tensor, options: Options) -> Tensor:
     """What `primdesc.functional` does where autograd or autocast must see the call."""
     _check_tensor(weight, "weight")
-    if as_choice(options.mode, "mode", list(dnn.ConvolutionMode)) == "convolution":
+    if as_choice(options.mode, "mode", _MODES) == "convolution":
         weight = weight.flip(list(range(2, weight.ndim)))
     if not input.is_floating_point() and not input.is_complex() and not weight.is_complex():
         input = input.to(weight.dtype if weight.is_floating_point() and has_our_type(input) else torch.float64)
