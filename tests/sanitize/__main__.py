@@ -25,7 +25,7 @@ TOOLS = {
     "racecheck": [],  # the slowest, so the first
     "memcheck": ["--padding=256", "--destroy-on-device-error=kernel", *allowances.MEMCHECK_OPTIONS],
     "initcheck": [],
-    "synccheck": ["--num-cuda-barriers=64"],
+    "synccheck": ["--num-cuda-barriers=128"],  # a block has two for each of up to 32 stages, and one for each warp
 }
 _SUMMARY = re.compile(r"(?:ERROR|RACECHECK) SUMMARY: (\d+) ")
 _PATIENCE_SECONDS = 600

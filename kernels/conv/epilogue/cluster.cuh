@@ -34,13 +34,17 @@ template <int Down, int Across> class Epilogue {
     __syncwarp();  // the compiler makes that an instruction of the whole warp
     if (lane_index() == 0) ptx::mbarrier_arrive_expecting(landed_, (vectors - share) * warp_size * sizeof(Sums));
     __syncwarp();
-    ptx::cluster_arrive_relaxed(), ptx::cluster_wait();
+    ptx::cluster_arrive_relaxed();
   }
 
   template <typename CornerOf> DEVICE void begin(CornerOf) {}
-  DEVICE void drain() {}
+  DEVICE void drain() {
+    if (!has_finished_) ptx::cluster_wait();
+  }
 
   template <typename CornerOf> DEVICE void finish(const Sum (&sums)[Down][Across * 32], CornerOf corner_of) {
+    // For the others' inboxes. Not sooner: under racecheck this also waits until the producer has reached its own wait.
+    ptx::cluster_wait(), has_finished_ = true;
     const u32 rank = blockIdx.x % Config::cluster;
     Sums* const place = inbox_ + rank * share * pitch + lane_index();
 #pragma unroll
@@ -89,4 +93,5 @@ template <int Down, int Across> class Epilogue {
   const Params& p_;
   Sums* const inbox_;
   const u32 landed_;
+  bool has_finished_ = false;
 };
