@@ -150,7 +150,7 @@ def test_every_direction_reaches_past_2_to_the_31_elements(gpu):
     ("keywords", "reason"),
     [
         ({"groups": 1}, "there is 1 group"),
-        ({"src": (1, 64, 9, 9, 9)}, "is for 2-D images"),
+        ({"src": (1, 64, 9, 9, 9)}, r"the depths \(9, 9, 3\) with padding 1; the kernel is for 2-D"),
         ({"src": (1, 288, 9, 9)}, "a group has 72 by 16 channels"),
         ({"kernel": 9}, "do not fit in the registers"),
     ],
