@@ -80,6 +80,7 @@ BAD_FILES = {
     "starts with b'<!DOCTYPE": b"<!DOCTYPE html><title>Not found</title>",
     "for several, use .npz": GOOD["npy"] * 2,
     "not a valid dtype": saved(np.save, MATRIX.astype(ml_dtypes.float8_e5m2)),
+    "elements that are arrays": GOOD["npy"].replace(b"'<f4', ", b"'<1f4',"),
     "no negative size": GOOD["npy"].replace(b"(2, 3), ", b"(-2,-3),"),
     "header of 'notes.txt'": zipped({"w.npy": GOOD["npy"], "notes.txt": "not an array"}),
     "holds 'w' twice": zipped({"w.npy": GOOD["npy"], "w": GOOD["npy"]}),

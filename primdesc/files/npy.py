@@ -130,6 +130,7 @@ def _read_header(stream: IO[bytes], name: str, size: int) -> Header:
     # Version 3 is version 2 with the names of fields in UTF-8, for which NumPy has no public reader.
     check(major in (1, 2) or (major == 3 and not dtype.names), f"{name!r} has .npy version {major}; expected 1 or 2")
     check(not dtype.hasobject, f"{name!r} holds pickled Python objects, which are never loaded; save arrays of numbers")
+    check(not dtype.shape, f"{name!r} has elements that are arrays, {dtype}; expected their axes in its shape")
     check(min(shape, default=0) >= 0, f"{name!r} has shape {show(shape)}; expected no negative size")
     shape = as_ints(shape, f"the shape of {name!r}")
     header, found = Header.of(name, shape, dtype, fortran_order), size - stream.tell()
