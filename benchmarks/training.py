@@ -78,11 +78,12 @@ def trainer(model, batches):
 
 
 def milliseconds(step):
-    """Wall time. Reading a loss waits for the device."""
-    step().item()
-    start = time.perf_counter()
+    """A step's wall time in a run of them, and the host's time to queue one. Reading a loss waits for the device."""
+    start, loss, queued = time.perf_counter(), step(), time.perf_counter()
+    loss.item()
+    warm = time.perf_counter()
     [step() for _ in range(STEPS_A_TURN)][-1].item()
-    return (time.perf_counter() - start) * 1e3 / STEPS_A_TURN
+    return (time.perf_counter() - warm) * 1e3 / STEPS_A_TURN, (queued - start) * 1e3
 
 
 def compare(name, options):
@@ -114,11 +115,11 @@ def compare(name, options):
     steps = [trainer(model, batches) for model in (theirs, ours)]
     their_losses, our_losses = (torch.stack([step() for _ in range(STEPS)]) for step in steps)
     apart = float(((our_losses - their_losses) / their_losses).abs().max())
-    turns = [[milliseconds(step) for step in steps] for _ in range(TURNS)]
-    their_time, our_time = map(statistics.median, zip(*turns, strict=True))
+    turns = [[figure for step in steps for figure in milliseconds(step)] for _ in range(TURNS)]
+    their_time, their_host, our_time, our_host = map(statistics.median, zip(*turns, strict=True))
     print(
         f"{name} {'x'.join(map(str, shape))} {options.layout}: "
-        f"PyTorch {their_time:.2f} ms, converted {our_time:.2f} ms, "
+        f"PyTorch {their_time:.2f} ms (host {their_host:.1f}), converted {our_time:.2f} ms (host {our_host:.1f}), "
         f"{their_time / our_time:.3f}x; {len(report.swapped)} of {len(report)} layers swapped in {seconds:.0f} s; "
         f"loss {their_losses[0]:.3f} to {their_losses[-1]:.3f}, and ours within {apart:.2%} over {STEPS} steps",
         flush=True,

@@ -51,7 +51,7 @@ def convert(model: Any, example: Any = None, only_if_faster: bool = True) -> Rep
             reasons[layer] = verdict if layer in races else "the example did not reach it"
         uses = [call.use for layer in races for call in calls[layer]]
         if only_if_faster and any(use.device.type == "cuda" for use in uses):
-            _spare_the_host(model, example, races, reasons)
+            _keep_what_pays(model, example, races, reasons)
     layers = (_outcome(name, layer, reasons[layer], races.get(layer)) for layer, name in names.items())
     return Report(tuple(layers), _what_was_timed(uses))
 
@@ -142,26 +142,32 @@ def _total(costs: Sequence[Cost]) -> Cost:
     return Cost(sum(cost.device for cost in costs), sum(cost.host for cost in costs))
 
 
-def _spare_the_host(model: Any, example: Any, races: Mapping[Any, Race], reasons: dict[Any, str]) -> None:
-    """Where the GPU waits for Python, faster kernels gain nothing. Give back the layers that win only on the device."""
-    doubtful = [layer for layer, (theirs, ours) in races.items() if type(layer) in THEIRS and max(ours) > max(theirs)]
-    if not doubtful:
-        return
+def _keep_what_pays(model: Any, example: Any, races: Mapping[Any, Race], reasons: dict[Any, str]) -> None:
+    """Where the GPU waits for Python, faster kernels gain nothing and our calls cost more. So the whole model decides.
 
-    def seconds(ours: bool) -> float:
-        for layer in doubtful:
-            _set_class(layer, ours)
+    It is timed with all the swapped layers, with those that win even if the host holds them up, and with none.
+    """
+    swapped = [layer for layer in races if type(layer) in THEIRS]
+    if not swapped:
+        return
+    clear_winners = [layer for layer in swapped if max(races[layer][1]) <= max(races[layer][0])]
+    choices = list(dict.fromkeys(map(frozenset, (swapped, clear_winners, ()))))
+
+    def swap(choice: frozenset[Any]) -> None:
+        for layer in swapped:
+            _set_class(layer, ours=layer in choice)
+
+    def seconds(choice: frozenset[Any]) -> float:
+        swap(choice)
         return measuring.model_seconds(model, example)
 
-    try:  # in turns, as the host's speed drifts
-        with_them, without = map(min, zip(*[(seconds(True), seconds(False)) for _ in range(_TURNS)], strict=True))
-        pays = with_them < without
+    try:
+        turns = [(seconds(choice), choice) for _ in range(_TURNS) for choice in choices]  # the host's speed drifts
+        _, best = min(turns, key=lambda turn: turn[0])
     except RuntimeError:  # no step without a trace is possible, as with reentrant checkpoints; the device decides
-        pays = True
-    for layer in doubtful:
-        _set_class(layer, ours=pays)
-        if not pays:
-            reasons[layer] = "the model waits for the host, where PyTorch is faster"
+        best = choices[0]
+    swap(best)
+    reasons.update(dict.fromkeys(choices[0] - best, "primdesc is faster on the device, but the model is not"))
 
 
 def _outcome(name: str, layer: Any, reason: str, race: Race | None = None) -> LayerReport:

@@ -104,6 +104,23 @@ def test_a_layer_that_wins_only_on_the_device_must_speed_up_the_model(gpu, monke
     assert P.convert(layer, x).swapped == swapped
 
 
+@pytest.mark.parametrize(
+    ("seconds", "ours"),
+    [({0: 3, 1: 2, 2: 1}, [True, True]), ({0: 3, 1: 1, 2: 2}, [True, False]), ({0: 1, 1: 2, 2: 3}, [False, False])],
+)
+def test_the_whole_model_decides_even_on_clear_winners(monkeypatch, seconds, ours):
+    """`seconds` is the model's time, by the number of layers that are swapped."""
+    from primdesc.torch import conversion, measuring
+
+    model, reasons = nn.Sequential(P.Conv1d(2, 2, 1), P.Conv1d(2, 2, 1)), {}
+    costs = ((900, 40), (600, 90)), ((30, 40), (10, 90))
+    races = {layer: [measuring.Cost(*cost) for cost in race] for layer, race in zip(model, costs, strict=True)}
+    monkeypatch.setattr(measuring, "model_seconds", lambda *_: seconds[[*map(type, model)].count(P.Conv1d)])
+    conversion._keep_what_pays(model, None, races, reasons)
+    assert [type(layer) is P.Conv1d for layer in model] == ours
+    assert [layer not in reasons for layer in model] == ours
+
+
 def test_arguments_shared_layers_and_layers_that_are_not_reached(monkeypatch):
     class Model(nn.Module):
         def __init__(self):
