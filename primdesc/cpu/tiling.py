@@ -9,6 +9,8 @@ from primdesc.problems import Ints, Window
 
 _RESULT_ARRAYS = 4  # a result is summed wide, then copied by each step
 _MOST_OVERLAP = 64  # windows that reach into a tile from beyond one edge
+_LONG_LOOP = 128  # a longer inner loop gains NumPy little
+_THICK = 4  # windows along an axis of a tile that shares little with its neighbours
 
 
 class Tile(NamedTuple):
@@ -39,6 +41,9 @@ class Tile(NamedTuple):
         return self.taps_d, self.taps_h, self.taps_w
 
 
+_ONES = Tile._make([1] * len(Tile._fields))
+
+
 def loops(batch: int, groups: int, oc: int, ic: int, spatial: Ints, taps: Ints) -> Tile:
     """The tile of a whole problem. An empty loop counts as 1, so that it can still be stepped through."""
     depth, height, width = spatial
@@ -52,7 +57,7 @@ def gathering_tile(full: Tile, window: Window) -> Tile:
         src = _unfolded_size(window, tile.spatial, tile.taps)
         return _elements(tile, full, src, _RESULT_ARRAYS * math.prod(tile.spatial))
 
-    return _shrink(full, elements, chunks.BUDGET)
+    return _fitting(full, window, elements)
 
 
 def scattering_tile(full: Tile, window: Window, dst_spatial: Ints) -> Tile:
@@ -67,7 +72,7 @@ def scattering_tile(full: Tile, window: Window, dst_spatial: Ints) -> Tile:
     # A tile also computes the windows that overlap its edges, so long filters go in parts.
     axes = zip(full.taps, window.strides, dst_spatial, strict=True)
     d, h, w = (min(k, _MOST_OVERLAP * s) if n > _MOST_OVERLAP else k for k, s, n in axes)
-    return _shrink(full._replace(taps_d=d, taps_h=h, taps_w=w), elements, chunks.BUDGET)
+    return _fitting(full._replace(taps_d=d, taps_h=h, taps_w=w), window, elements)
 
 
 def limit_positions(tile: Tile, limit: int) -> Tile:
@@ -87,10 +92,19 @@ def _elements(tile: Tile, full: Tile, src_per_channel: int, dst_per_channel: int
     return tile.groups * (tile.batch * (ic * src_per_channel + oc * dst_per_channel) + oc * ic * math.prod(tile.taps))
 
 
-def _shrink(tile: Tile, measure: Callable[[Tile], int], limit: int) -> Tile:
-    """Halve loops until the tile fits: each time, the first that saves at least half as much as the best would."""
-    while (size := measure(tile)) > limit and max(tile) > 1:
-        halved = [tile._replace(**{loop: (n + 1) // 2}) for loop, n in tile._asdict().items() if n > 1]
+def _fitting(tile: Tile, window: Window, elements: Callable[[Tile], int]) -> Tile:
+    """Long inner loops are cut before a tile gets thin, as thin ones repeat the work where their windows overlap."""
+    d, h, w = (_THICK * ((k - 1) * dilation + 1) for k, dilation in zip(tile.taps, window.dilations, strict=True))
+    least = tile._replace(batch=1, depth=d, height=h, groups=_LONG_LOOP, width=max(w, _LONG_LOOP))
+    return _shrink(_shrink(tile, elements, chunks.BUDGET, least), elements, chunks.BUDGET)
+
+
+def _shrink(tile: Tile, measure: Callable[[Tile], int], limit: int, least: Tile = _ONES) -> Tile:
+    """Halve loops above `least` until the tile fits: each time, the first that saves half as much as the best would."""
+    while (size := measure(tile)) > limit:
+        loops = zip(tile._fields, tile, least, strict=True)
+        if not (halved := [tile._replace(**{loop: (n + 1) // 2}) for loop, n, low in loops if n > low]):
+            break
         savings = [size - measure(candidate) for candidate in halved]
         tile = next(candidate for candidate, saved in zip(halved, savings, strict=True) if 2 * saved >= max(savings))
     return tile
