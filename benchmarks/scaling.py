@@ -12,6 +12,7 @@ os.environ["OMP_NUM_THREADS"] = "1"  # before NumPy is imported: BLAS's threads 
 
 import contextlib
 import io
+import itertools
 import json
 import sys
 import tempfile
@@ -31,6 +32,7 @@ from primdesc.cuda.planning import planning_engine
 from primdesc.operands import random_operands
 
 MOST_GROWTH = 15
+TURNS = 3  # of the two sizes, as a machine's speed drifts
 CPU = dnn.Engine("cpu")
 H200 = planning_engine(DeviceInfo(sm=90, sm_count=132, shared_bytes=232448))
 LOG_LINE = (
@@ -38,6 +40,8 @@ LOG_LINE = (
     "wei:f32:a:blocked:Acdb8a::f0 dst:f32::blocked:acdb::f0,attr-post-ops:eltwise_relu,alg:convolution_direct,"
     "mb{}_ic64oc64_ih56oh56kh3sh1dh0ph1_iw56ow56kw3sw1dw0pw1,0.25\n"
 )
+
+_BATCHES = itertools.cycle(range(32, 64))
 
 Work = Callable[[], object]
 
@@ -101,7 +105,7 @@ def describing(engine: dnn.Engine, line: str, n: int) -> Callable[[], dnn.Primit
 
 def planning(line: str, n: int) -> Work:
     """Each call has another batch size, so that no planner's cache answers."""
-    calls = iter([describing(H200, f"--mb={batch} {line}", n) for batch in range(32, 40)])
+    calls = iter([describing(H200, f"--mb={next(_BATCHES)} {line}", n) for _ in range(4)])
     return lambda: next(calls)()
 
 
@@ -170,7 +174,8 @@ def main() -> int:
     print("| Job: what grows | Usual | ms | ms at 10x | MB | MB at 10x |\n| --- | --- | --- | --- | --- | --- |")
     for name, (prepare, size) in JOBS.items():
         if wanted in name:
-            (ms, mb), (more_ms, more_mb) = measure(prepare, size), measure(prepare, 10 * size)
+            turns = [(*measure(prepare, size), *measure(prepare, 10 * size)) for _ in range(TURNS)]
+            ms, mb, more_ms, more_mb = map(min, zip(*turns, strict=True))
             print(f"| {name} | {size:,} | {ms:.1f} | {more_ms:.1f} | {mb:.2f} | {more_mb:.2f} |", flush=True)
             worst = max(worst, more_ms / ms, more_mb / mb)
     print(f"The most that anything grew is {worst:.1f}-fold; the limit is {MOST_GROWTH}.")
