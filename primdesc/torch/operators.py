@@ -97,7 +97,7 @@ def autocast_type(tensor: Tensor) -> Any:
 
 def has_our_type(tensor: Tensor) -> bool:
     """Whether primdesc has its type. Any other, such as int64, counts as f64."""
-    return str(tensor.dtype).removeprefix("torch.") in BY_NUMPY_NAME
+    return str(tensor.dtype).removeprefix("torch.") in BY_NUMPY_NAME  # the compiler warns of `type_name`'s cache
 
 
 def has_channels_last(tensor: Tensor) -> bool:
