@@ -6,7 +6,7 @@ from primdesc.arguments import SCRATCHPAD_ALIGNMENT, Argument
 from primdesc.backend import Buffer, Launch, Program
 from primdesc.problems import Ints
 
-_REMEMBERED = 64
+_REMEMBERED = 128  # all the layers of a network that are alike share one program
 
 
 class Launches(dict[Ints, Launch]):

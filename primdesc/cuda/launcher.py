@@ -13,7 +13,6 @@ from cuda.bindings import driver
 from primdesc.cuda.device import DeviceInfo
 from primdesc.cuda.plan import KernelLaunch
 from primdesc.cuda.runtime import checked
-from primdesc.dtypes import Array
 
 _FIRST_DRIVER_THAT_CAPTURES_OVERLAP = 12030
 _LEGACY_STREAM = 1  # what the null stream means to CuPy and PyTorch, whatever `cuda.bindings` is set to
@@ -25,19 +24,18 @@ def can_overlap(device: DeviceInfo, driver_version: int) -> bool:
 
 
 class Call:
-    """One launch of CuPy's `function`, with these params, on any stream of the current GPU."""
+    """One launch of CuPy's `function`, on any stream of the current GPU."""
 
-    __slots__ = ("_arguments", "_handle", "_kept", "_shape")
+    __slots__ = ("_function", "_handle", "_shape")
 
-    def __init__(self, function: Any, launch: KernelLaunch, params: Array, overlaps: bool) -> None:
-        pointer = ctypes.c_void_p(params.ctypes.data)
-        self._handle, self._arguments = driver.CUfunction(function.ptr), ctypes.addressof(pointer)
+    def __init__(self, function: Any, launch: KernelLaunch, overlaps: bool) -> None:
+        self._function, self._handle = function, driver.CUfunction(function.ptr)
         self._shape = launch.blocks, launch.threads, launch.shared_bytes, overlaps
-        self._kept = function, params, pointer
 
-    def launch(self, stream: int) -> None:
-        """`stream` is a handle."""
-        result = driver.cuLaunchKernelEx(_configuration(stream, self._shape), self._handle, self._arguments, 0)
+    def launch(self, stream: int, params: bytes) -> None:
+        """`stream` is a handle. The driver copies `params`."""
+        pointer, configuration = ctypes.c_char_p(params), _configuration(stream, self._shape)
+        result = driver.cuLaunchKernelEx(configuration, self._handle, ctypes.addressof(pointer), 0)
         if result[0]:
             checked(result, "launch a kernel")
 

@@ -2,7 +2,7 @@
 
 import ctypes
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import cupy
@@ -10,7 +10,7 @@ import numpy as np
 from cuda.bindings import driver
 from cupy.cuda import runtime
 
-from primdesc.backend import Buffer, Launch
+from primdesc.backend import Buffer
 from primdesc.cuda import compiler, modules, tensor_map
 from primdesc.cuda.captures import Captures, is_capturing
 from primdesc.cuda.device import DeviceInfo
@@ -18,11 +18,11 @@ from primdesc.cuda.discovery import check_process
 from primdesc.cuda.in_flight import InFlight
 from primdesc.cuda.launcher import Call, can_overlap
 from primdesc.cuda.plan import Kernel, KernelLaunch
+from primdesc.cuda.program import Launcher
 from primdesc.cuda.queue import CudaQueue
 from primdesc.cuda.resident import Lease, ResidentKernels
 from primdesc.cuda.runtime import checked, on_device, switch_to, translate
 from primdesc.cuda.tensor_map import Im2colMap, TensorMap, TiledMap
-from primdesc.dtypes import Array
 
 _PLACEHOLDER_ADDRESS = 2**20
 # Drivers up to CUDA 13.1 set a bit in the second word of a small tensor's map that must be clear (CUTLASS clears it).
@@ -61,20 +61,20 @@ class CudaLoader:
                 for function in surplus:
                     modules.unload(function)
 
-    def launcher(self, launches: list[tuple[Lease, KernelLaunch, Array]], tables: tuple[Buffer, ...]) -> Launch:
-        """A function of a queue that makes these launches, and keeps their tables for as long as they need them."""
-        index, needs = self._index, (*(lease for lease, _, _ in launches), *tables)
+    def launcher(self, launches: list[tuple[Lease, KernelLaunch]], tables: tuple[Buffer, ...]) -> Launcher:
+        """A function that makes these launches, and keeps their tables for as long as they need them."""
+        index, needs = self._index, (*(lease for lease, _ in launches), *tables)
         overlaps = can_overlap(self._device, self._driver_version)
-        calls = [Call(lease.function, launch, params, overlaps) for lease, launch, params in launches]
+        calls = [Call(lease.function, launch, overlaps) for lease, launch in launches]
 
-        def run(queue: CudaQueue) -> None:
+        def run(params: Sequence[bytes], queue: CudaQueue) -> None:
             previous = switch_to(index)  # `on_device`, spelled out, because this is the hottest path
             try:
                 stream = queue.native
                 if queue.can_capture and is_capturing(stream):
                     queue.hold_for_graph(needs)
-                for call in calls:
-                    call.launch(stream.ptr)
+                for i, call in enumerate(calls):
+                    call.launch(stream.ptr, params[i])
                 if tables:
                     queue.hold_again(tables, tables)
             except Exception as error:

@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import struct
-from collections.abc import Callable, Mapping
-from typing import Any, Protocol
-
-import numpy as np
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol, TypeAlias
 
 from primdesc.backend import Arguments, Buffer, Launch
 from primdesc.cuda.plan import Kernel, KernelLaunch, Plan
 from primdesc.cuda.tensor_map import MAP_BYTES, TensorMap
-from primdesc.dtypes import Array
 
 _MAP_ALIGNMENT = 64  # the driver edits a tensor map only at such an address
-_REMEMBERED_ADDRESSES = 32
+_REMEMBERED_ADDRESSES = 128
 _POINTER = struct.Struct("Q")
+
+Launcher: TypeAlias = Callable[[Sequence[bytes], Any], None]  # of each kernel's params, and a queue
 
 
 class Loader(Protocol):
@@ -25,8 +25,8 @@ class Loader(Protocol):
     def load(self, kernel: Kernel, binaries: Mapping[str, bytes]) -> tuple[str, bytes, Any]:
         """The cache key, the binary and a handle for `launcher`."""
 
-    def launcher(self, launches: list[tuple[Any, KernelLaunch, Array]], tables: tuple[Buffer, ...]) -> Launch:
-        """A function of a queue that makes these launches, each (handle, launch, params), and keeps their tables."""
+    def launcher(self, launches: list[tuple[Any, KernelLaunch]], tables: tuple[Buffer, ...]) -> Launcher:
+        """A function that makes these launches, each (handle, launch), and keeps their tables."""
 
     def upload(self, data: bytes) -> Buffer:
         """A copy of `data` on the device."""
@@ -39,30 +39,30 @@ class Loader(Protocol):
 
 
 class Program:
-    """The loaded kernels of a plan, and its params with all but the addresses filled in."""
+    """The loaded kernels of a plan, and its params with all but the addresses filled in.
+
+    In a training step half of all calls come with new addresses, so `bind` is on the hot path.
+    """
 
     def __init__(self, plan: Plan, loader: Loader, binaries: Mapping[str, bytes]) -> None:
-        self._plan, self._loader, self._alignments = plan, loader, plan.alignments
+        self._plan, self._loader = plan, loader
         loaded = [loader.load(launch.kernel, binaries) for launch in plan.launches]
         self.binaries = {key: binary for key, binary, _ in loaded}
-        self._launches = [
-            (handle, launch, _Params(launch, loader))
-            for (_, _, handle), launch in zip(loaded, plan.launches, strict=True)
-        ]
         self._constants = {name: loader.upload(data) for name, data in plan.constants.items()}
+        self._alignments = [(*_place(plan, name), alignment) for name, alignment in plan.alignments]
+        self._params = [_Params(plan, launch, loader) for launch in plan.launches]
+        launches = [(handle, launch) for (_, _, handle), launch in zip(loaded, plan.launches, strict=True)]
+        self._launcher = loader.launcher(launches, tuple(self._constants.values()))
 
     def bind(self, arguments: Arguments) -> Launch:
         """Fix the addresses, or pass them to the fallback if one is not aligned as the plan needs."""
         if self._plan.temporaries and "scratchpad" not in arguments:
             return self._with_own_scratchpad(arguments)
-        everything = {**arguments, **self._constants}
-        for name, offset in self._plan.temporary_offsets[0].items():
-            everything[name] = _buffer(arguments["scratchpad"]).skip(offset)
-        for name, alignment in self._alignments:
-            if _buffer(everything[name]).address % alignment:
+        everything: Mapping[str, Any] = {**arguments, **self._constants}
+        for name, skip, alignment in self._alignments:
+            if (everything[name].address + skip) % alignment:
                 return self._fallback.bind(arguments)
-        launches = [(handle, launch, params.filled(everything)) for handle, launch, params in self._launches]
-        return self._loader.launcher(launches, tuple(self._constants.values()))
+        return functools.partial(self._launcher, tuple([params.filled(everything) for params in self._params]))
 
     def _with_own_scratchpad(self, arguments: Arguments) -> Launch:
         """Each call borrows one, so that streams never share it. The pool mostly lends the same address again."""
@@ -85,53 +85,52 @@ class Program:
         return Program(self._plan.fallback, self._loader, {})
 
 
+def _place(plan: Plan, name: str) -> tuple[str, int]:
+    """The buffer that holds a kernel's argument, and the bytes before it there."""
+    return ("scratchpad", plan.temporary_offsets[0][name]) if name in plan.temporaries else (name, 0)
+
+
 class _Params:
     """The bytes of one launch's params, and the places in them that take an argument."""
 
-    def __init__(self, launch: KernelLaunch, loader: Loader) -> None:
+    def __init__(self, plan: Plan, launch: KernelLaunch, loader: Loader) -> None:
         offsets, size = launch.offsets
         self._template = bytearray(size)
-        self._places: list[tuple[str, int, Callable[[int], bytes]]] = []  # argument, offset, bytes for an address
+        self._places: list[tuple[str, int, int, Callable[[int], bytes]]] = []  # `_place`, offset, bytes for an address
         for name, member in launch.params.items():
             self._template[offsets[name] : offsets[name] + len(member.data)] = member.data
             if member.argument is not None:
                 encode = _map_encoder(member.tensor_map, loader) if member.tensor_map else _POINTER.pack
-                self._places.append((member.argument, offsets[name], encode))
+                self._places.append((*_place(plan, member.argument), offsets[name], encode))
 
-    def filled(self, arguments: Arguments) -> Array:
+    def filled(self, arguments: Arguments) -> bytes:
         params = self._template.copy()
-        for name, offset, encode in self._places:
+        for name, skip, offset, encode in self._places:
             value = arguments[name]
             if isinstance(value, Buffer):
-                data = encode(value.address)
+                data = encode(value.address + skip)
             else:  # a Scalar: no address, then the s32 or f32
                 data = struct.pack("Qi" if isinstance(value, int) else "Qf", 0, value)
             params[offset : offset + len(data)] = data
-        return np.frombuffer(params, np.uint8)
+        return bytes(params)
 
 
 def _map_encoder(spec: TensorMap, loader: Loader) -> Callable[[int], bytes]:
     """A function from an address to the bytes of a tensor map that points at it."""
-    blank, blank_address = _aligned_map()
-    loader.encode_map(spec, blank_address)
+    blank = _edited_map(bytes(MAP_BYTES), lambda at: loader.encode_map(spec, at))
 
     @functools.lru_cache(maxsize=_REMEMBERED_ADDRESSES)
     def pointing_at(address: int) -> bytes:
-        copy, copy_address = _aligned_map()
-        copy[:] = blank
-        loader.point_map(spec, copy_address, address)
-        return copy.tobytes()
+        return _edited_map(blank, lambda at: loader.point_map(spec, at, address))
 
     return pointing_at
 
 
-def _buffer(value: Buffer | float) -> Buffer:
-    assert isinstance(value, Buffer)
-    return value
-
-
-def _aligned_map() -> tuple[Array, int]:
-    raw = np.zeros(MAP_BYTES + _MAP_ALIGNMENT, np.uint8)
-    address = raw.ctypes.data
-    skip = -address % _MAP_ALIGNMENT
-    return raw[skip : skip + MAP_BYTES], address + skip
+def _edited_map(data: bytes, edit: Callable[[int], None]) -> bytes:
+    """`edit` is given the host address of a copy of `data`."""
+    room = bytearray(MAP_BYTES + _MAP_ALIGNMENT)
+    start = ctypes.addressof(ctypes.c_char.from_buffer(room))
+    skip = -start % _MAP_ALIGNMENT
+    room[skip : skip + MAP_BYTES] = data
+    edit(start + skip)
+    return bytes(room[skip : skip + MAP_BYTES])

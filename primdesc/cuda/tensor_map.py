@@ -3,6 +3,7 @@
 A row of a tile is 32, 64 or 128 bytes of the innermost axis, and is swizzled over that span in shared memory.
 """
 
+import functools
 from dataclasses import dataclass, field
 
 from primdesc.problems import Ints, Tensor
@@ -26,7 +27,7 @@ class TensorMap:
     box: Ints
     rounds_to_tf32: bool = field(default=False, kw_only=True)  # otherwise TMA only moves bits
 
-    @property
+    @functools.cached_property
     def span_bytes(self) -> int:
         """From the first byte to the last."""
         outer = zip(self.dims[1:], self.stride_bytes, strict=True)

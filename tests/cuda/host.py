@@ -68,6 +68,14 @@ def build_for_host(kernel):
         return entry_of(library)
 
 
+def _aligned(params):
+    """A copy at the address that tensor maps ask for, as the driver makes one."""
+    room = np.zeros(len(params) + 64, np.uint8)
+    copy = room[-room.ctypes.data % 64 :][: len(params)]
+    copy[:] = np.frombuffer(params, np.uint8)
+    return copy
+
+
 class HostLoader:
     """Runs kernels, with the very params that a GPU would get, on host memory."""
 
@@ -78,12 +86,12 @@ class HostLoader:
         return digest(kernel), b"host", self._build(kernel)
 
     def launcher(self, launches, tables):
-        def work(tables=tables):  # which keeps them
-            for run_grid, launch, params in launches:
+        def work(all_params, tables=tables):  # which keeps them
+            for (run_grid, launch), params in zip(launches, map(_aligned, all_params), strict=True):
                 status = run_grid(params.ctypes.data, launch.blocks, launch.threads, launch.shared_bytes)
                 assert status == 0, f"{launch.path} {'deadlocks' if status == 1 else 'overruns its shared memory'}"
 
-        return lambda queue: queue.submit(work)
+        return lambda params, queue: queue.submit(functools.partial(work, params))
 
     def upload(self, data):
         array = np.frombuffer(data, np.uint8).copy()

@@ -9,8 +9,6 @@ import functools
 import re
 import struct
 
-import numpy as np
-
 import primdesc as dnn
 from primdesc.cuda.program import Program
 from primdesc.cuda.tensor_map import Im2colMap
@@ -25,22 +23,11 @@ def _call_the_model(instruction):
     return f"ptx::wgmma_on_host<{', '.join(arguments)}>(d, a, b);"
 
 
-def _aligned(params):
-    """A copy at the address that tensor maps ask for, as the driver makes one."""
-    room = np.zeros(params.size + 64, np.uint8)
-    copy = room[-room.ctypes.data % 64 :][: params.size]
-    copy[:] = params
-    return copy
-
-
 class HopperLoader(HostLoader):
     def load(self, kernel, binaries):
         generated, calls = _INSTRUCTION.subn(_call_the_model, kernel.generated)
         model = '#include "ptx/wgmma.cuh"\n' if calls else ""
         return super().load(kernel._replace(generated=model + generated), binaries)
-
-    def launcher(self, launches, tables):
-        return super().launcher([(run_grid, launch, _aligned(params)) for run_grid, launch, params in launches], tables)
 
     def encode_map(self, spec, host_address):
         assert_the_driver_accepts(spec)
