@@ -136,6 +136,12 @@ def test_a_problem_that_fails_does_not_stop_the_others(tmp_path, capsys):
     report = Report.load(tmp_path / "out")
     assert ([result.name for result in report.results], len(report.failures)) == (["small"], 1)
 
+    (result,) = report.results
+    rerun = result.model_copy(update={"source": too_large, "name": "huge"})
+    Report(system=report.system, rates=report.rates, results=[rerun]).save(tmp_path / "again")
+    assert main(["bench", "--merge", str(tmp_path / "out"), str(tmp_path / "again")]) == 0
+    assert main(["bench", "--merge", str(tmp_path / "again"), str(tmp_path / "out")]) == 1
+
 
 def test_merge_keeps_the_later_result_and_summarises(tmp_path, capsys):
     first = write_report(tmp_path / "a", ("one", 99, 1, 0), ("two", 10, 40, 1e-3))

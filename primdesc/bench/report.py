@@ -153,6 +153,11 @@ def _keyed(results: Sequence[Result]) -> Iterator[tuple[Hashable, Result]]:
         yield (key, seen[key]), result
 
 
+def failure_of(source: str, settings: Settings, name: str, error: object = "") -> str:
+    """An entry of `Report.failures`."""
+    return f"{source}: {settings}: {name}: {error}"
+
+
 def merge(paths: Sequence[Path]) -> Report:
     """The reports as one. Where a layer was run twice with the same settings, the later file's result stands."""
     reports = [Report.load(path) for path in paths]
@@ -162,10 +167,14 @@ def merge(paths: Sequence[Path]) -> Report:
             earlier = system.setdefault(key, value)
             check(value == earlier, f"{path}: {key} is {value!r}; expected {earlier!r}, as in the earlier reports")
     results = {key: result for report in reports for key, result in _keyed(report.results)}
+    failures: list[str] = []
+    for report in reports:
+        made_good = tuple(failure_of(result.source, result.settings, result.name) for result in report.results)
+        failures = [failure for failure in failures if not failure.startswith(made_good)] + report.failures
     return Report(
         system=system,
         rates=[rates for report in reports for rates in report.rates],
         results=list(results.values()),
-        failures=[failure for report in reports for failure in report.failures],
+        failures=failures,
         skipped=list(dict.fromkeys(skip for report in reports for skip in report.skipped)),
     )

@@ -10,7 +10,7 @@ from dataclasses import replace
 import primdesc as dnn
 from primdesc.bench import plot
 from primdesc.bench.jobs import Skip
-from primdesc.bench.report import Report, Result, check_replaceable, merge, title
+from primdesc.bench.report import Report, Result, check_replaceable, failure_of, merge, title
 from primdesc.bench.runner import Runner
 from primdesc.bench.schedule import Section, schedule
 from primdesc.bench.table import Table, preamble, skips, summary
@@ -133,7 +133,7 @@ def _measure_section(
                 results.append(result)
                 show(table.row(result))
         except (dnn.DeviceError, MemoryError) as error:  # the other problems are still worth their time
-            runner.report.failures.append(f"{section.source}: {trial.settings}: {trial.problem.label}: {error}")
+            runner.report.failures.append(failure_of(section.source, trial.settings, trial.problem.label, error))
             progress.say(f"FAILED {runner.report.failures[-1]}")
         progress.advance()
     return results
