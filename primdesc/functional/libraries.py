@@ -173,6 +173,7 @@ class Jax(Library):
             f"{name} is traced by JAX; expected values: inside jit, grad or vmap, call through jax.pure_callback",
         )
         check(len(array.devices()) == 1, f"{name} is spread over {len(array.devices())} devices; expected one")
+        check(isinstance(array.dtype, np.dtype), f"{name} holds {array.dtype}; expected real numbers")
         array.block_until_ready()
         return np.asarray(array) if array.device.platform == "cpu" else _imported(array, name)
 

@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as nn_functional
 
 import primdesc as dnn
+from primdesc.enums import FpMathMode
 from primdesc.errors import InvalidArgumentError, check
 from primdesc.functional import complex_numbers
 from primdesc.functional.arrays import is_channels_last
@@ -27,10 +28,19 @@ from primdesc.functional.windows import (
 )
 from primdesc.ops.geometry import Padding
 from primdesc.torch import convolution, pooling, softmaxes
-from primdesc.torch.operators import Tensor, autocast_type, dense, has_channels_last, has_our_type, memory_format
+from primdesc.torch.operators import (
+    Tensor,
+    autocast_type,
+    check_tensor,
+    dense,
+    has_channels_last,
+    has_our_type,
+    memory_format,
+)
 from primdesc.values import as_choice, show
 
-_MODES = tuple(dnn.ConvolutionMode)  # PyTorch 2.11 cannot trace the listing of an enum
+# PyTorch 2.11 cannot trace the listing of an enum.
+_MODES, _FPMATHS = tuple(dnn.ConvolutionMode), tuple(FpMathMode)
 # Of the result, alpha and beta.
 _ACTIVATIONS: dict[str, Callable[[Tensor, float, float], Tensor]] = {
     "clip": lambda x, low, high: nn_functional.hardtanh(x, low, high),
@@ -78,10 +88,10 @@ def conv_transpose(
 
 
 def _convolve(input: Tensor, weight: Tensor, bias: Tensor, *options: Any) -> Tensor:
-    _check_tensor(input, "input")
-    _check_tensor(weight, "weight")
+    check_tensor(input, "input")
+    check_tensor(weight, "weight")
     if bias is not None:
-        _check_tensor(bias, "bias")
+        check_tensor(bias, "bias")
     if input.ndim == weight.ndim - 1 and 3 <= weight.ndim <= 5:
         return _convolve(input[None], weight, bias, *options)[0]
     form = input.shape, input.stride(), weight.shape, weight.stride(), *options
@@ -152,7 +162,8 @@ def _padding(
 
 def tracked_convolution(input: Tensor, weight: Tensor, bias: Tensor, options: Options) -> Tensor:
     """What `primdesc.functional` does where autograd or autocast must see the call."""
-    _check_tensor(weight, "weight")
+    check_tensor(weight, "weight")
+    as_choice(options.fpmath, "fpmath", _FPMATHS)  # PyTorch's own setting decides
     if as_choice(options.mode, "mode", _MODES) == "convolution":
         weight = weight.flip(list(range(2, weight.ndim)))
     if not input.is_floating_point() and not input.is_complex() and not weight.is_complex():
@@ -187,7 +198,7 @@ def log_softmax(input: Tensor, dim: int | None = -1, dtype: Any = None) -> Tenso
 
 
 def _softmax(input: Tensor, dim: int | None, log: bool, dtype: Any) -> Tensor:
-    _check_tensor(input, "input")
+    check_tensor(input, "input")
     if not input.ndim:
         return _softmax(input[None], dim, log, dtype)[0]
     if dtype is None:
@@ -209,7 +220,7 @@ def max_pool(
     return_indices: bool = False,
 ) -> Any:
     """`max_pool1d`, `max_pool2d` or `max_pool3d`. An input with no batch axis needs a `kernel_size` for each axis."""
-    _check_tensor(input, "input")
+    check_tensor(input, "input")
     rank = pooling_rank(input.shape, kernel_size)
     kernel, stride, padding, dilation = window(rank, kernel_size, stride, padding, dilation)
     training = return_indices or (input.requires_grad and torch.is_grad_enabled())
@@ -230,7 +241,7 @@ def avg_pool(
     divisor_override: int | None = None,
 ) -> Tensor:
     """`avg_pool1d`, `avg_pool2d` or `avg_pool3d`. An input with no batch axis needs a `kernel_size` for each axis."""
-    _check_tensor(input, "input")
+    check_tensor(input, "input")
     rank = pooling_rank(input.shape, kernel_size)
     kernel, stride, begin, dilation = window(rank, kernel_size, stride, padding, 1)
     if divisor_override is None:
@@ -253,8 +264,3 @@ def _pool(input: Tensor, rank: int, *options: Any) -> tuple[Tensor, Tensor]:
     channels_last = has_channels_last(batched)
     result, workspace = pooling.forward(dense(batched, channels_last), *options, channels_last)
     return result if batched is input else result[0], workspace
-
-
-def _check_tensor(value: object, name: str) -> None:
-    if not isinstance(value, torch.Tensor):
-        raise InvalidArgumentError(f"{name} is a {type(value).__name__}; expected a torch.Tensor")

@@ -7,7 +7,7 @@ from torch import nn
 from primdesc.errors import InvalidArgumentError
 from primdesc.functional.windows import per_axis
 from primdesc.torch import functions
-from primdesc.torch.operators import Tensor
+from primdesc.torch.operators import Tensor, check_tensor
 
 
 class _Conv:
@@ -42,6 +42,7 @@ class _AvgPool:
 
 
 def _checked(input: Tensor, rank: int) -> Tensor:
+    check_tensor(input, "input")
     if input.ndim - rank not in (1, 2):
         raise InvalidArgumentError(f"input has shape {tuple(input.shape)}; expected {rank + 1} or {rank + 2} axes")
     return input

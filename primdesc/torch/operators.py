@@ -7,6 +7,7 @@ import torch
 from torch.autograd import forward_ad
 
 from primdesc.dtypes import BY_NUMPY_NAME
+from primdesc.errors import InvalidArgumentError
 from primdesc.functional.arrays import is_channels_last
 
 Tensor: TypeAlias = Any
@@ -85,6 +86,15 @@ def _is_observed() -> bool:
     """Whether a dispatch mode, a function transform or the JIT's tracer has to see each op."""
     state = torch._C
     return bool(state._len_torch_dispatch_stack() or state._are_functorch_transforms_active() or state._is_tracing())
+
+
+def check_tensor(value: object, name: str) -> None:
+    """Refuse all but a tensor with a shape and strides."""
+    if not isinstance(value, torch.Tensor):
+        raise InvalidArgumentError(f"{name} is a {type(value).__name__}; expected a torch.Tensor")
+    if value.is_nested or value.layout != torch.strided:
+        kind = "nested" if value.is_nested else value.layout
+        raise InvalidArgumentError(f"{name} is {kind}; expected a strided tensor")
 
 
 def autocast_type(tensor: Tensor) -> Any:

@@ -235,6 +235,8 @@ def test_a_jax_array_is_no_out_and_a_tracer_no_input(cpu):
         F.softmax(X, out=arrays(X))
     with invalid("pure_callback"):
         arrays.jax.jit(F.softmax)(X)
+    with invalid("input holds key<"):
+        F.softmax(arrays.jax.random.split(arrays.jax.random.key(0)))
 
 
 READ_ONLY = np.broadcast_to(np.float32(0), WANT.shape)
