@@ -17,7 +17,7 @@ _SECOND_PASS_MICROSECONDS = 1.6
 _RESIDUAL_NANOSECONDS = 250  # for 1024 results that each read an operand, an element at a time
 _SCATTER_NANOSECONDS = 750  # for 1024 narrow stores to merged phases, which lie apart
 _SPLIT_MICROSECONDS = 0.0135  # that each split adds, however few sums it has
-_FEW_CHANNELS, _FEW_CHANNELS_SLOWDOWN = 16, 1.14  # tensor cores then wait for loads of a few bytes from each pixel
+_FEW_CHANNELS, _FEW_CHANNELS_SLOWDOWN = 16, 1.35  # tensor cores then wait for loads of a few bytes from each pixel
 
 
 class Rates(NamedTuple):

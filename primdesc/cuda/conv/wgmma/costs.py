@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-from primdesc.cuda.conv.epilogue import Epilogue
 from primdesc.cuda.conv.wgmma.pipeline import SLICE, Pipeline, slice_channels
 
 _LINE_BYTES = 128
+_SHORT_SUM_STEPS = 32
 
 
 class Workload(NamedTuple):
@@ -28,6 +28,7 @@ class Workload(NamedTuple):
     stored_lines: float = 0.0  # the cache lines that an item writes to, once for each store
     idle_sms: int = 0
     repeated_rows: float = 0.0  # of `load_rows`, those that another tap of the same step has only just asked for
+    stores_a_matrix: bool = False  # the results are whole rows in memory, with no pixels or taps to find
 
 
 class Costs(NamedTuple):
@@ -58,6 +59,8 @@ class Costs(NamedTuple):
     store_in_cluster: float = 0.577
     cluster: float = 0.357  # its launch and its barriers
     cluster_block: float = 0.0292  # more for each of its blocks, when every SM is busy
+    cluster_step: float = 0.1  # and for each step of a long sum
+    store_matrix: float = 0.5
     store_by_rows: float = 1.5
     store_slowly: float = 2.45
     memory: float = 0.225  # an MB from or to device memory
@@ -92,7 +95,7 @@ def microseconds(work: Workload, costs: Costs = H200) -> float:
     slabs = tiling.group_rows * tiling.group_columns / 64**2
     if epilogue.cluster > 1:  # what limits it is the SM's link to the others
         slabs = tiling.m * tiling.n / 64**2 * (1 - 1 / epilogue.cluster)
-    store = costs.tile + _slab_cost(epilogue, costs) * slabs
+    store = costs.tile + _slab_cost(work, costs) * slabs
     later_turn = together(main, (main + store) / 2) if tiling.arrangement == "p" else main + store
     on_sm = main + store + (turns - 1) * later_turn + work.imbalance * step
     on_link = turns * (work.steps * load + work.stored_lines * costs.line / 100)  # which loads and stores share
@@ -100,7 +103,9 @@ def microseconds(work: Workload, costs: Costs = H200) -> float:
     in_memory = work.memory_bytes * costs.memory / 1e6 + costs.exposed * (min(main, 8 * step) + store)
     in_memory += work.items * work.stored_lines * _LINE_BYTES * costs.written / 1e6
     around = (work.launches - 1) * costs.extra_launch
-    around += (costs.cluster + costs.cluster_block * epilogue.cluster * busy) * (epilogue.cluster > 1)
+    if epilogue.cluster > 1:
+        late_steps = max(work.steps - _SHORT_SUM_STEPS, 0)
+        around += costs.cluster + (costs.cluster_block * epilogue.cluster + costs.cluster_step * late_steps) * busy
     around += work.splits * costs.split + work.streamed_bytes * costs.streaming / 1e6
     around += (work.partial_bytes * costs.partial + work.staged_bytes * costs.staging) / 1e6
     return costs.launch + around + together(max(on_sm, on_link), in_memory, work.rereads * costs.reread)
@@ -120,7 +125,8 @@ def slice_loads(channels: int) -> float:
     return channels // width + (1 + 3 * (1 - channels % width / width) if channels % width else 0)
 
 
-def _slab_cost(epilogue: Epilogue, costs: Costs) -> float:
+def _slab_cost(work: Workload, costs: Costs) -> float:
+    epilogue = work.pipeline.epilogue
     if epilogue.by_tma:
         return {1024: costs.store_bytes, 2048: costs.store, 4096: costs.store_wide}[epilogue.slab_bytes]
     if epilogue.cluster > 1:
@@ -129,4 +135,6 @@ def _slab_cost(epilogue: Epilogue, costs: Costs) -> float:
         return costs.store_scattered
     if epilogue.sliced:
         return costs.store_sliced + costs.store_vector * 32 / epilogue.sliced.width
+    if work.stores_a_matrix:
+        return costs.store_matrix
     return costs.store_slowly if epilogue.slow_because else costs.store_by_rows

@@ -142,7 +142,10 @@ def _workload(gemm: _Gemm, pipeline: Pipeline, splits: int) -> Workload:
     overlaps = gemm.tap_slices == 1 and conv.window.kernel[2] > conv.window.strides[2]
     work = Workload(pipeline, items, math.ceil(gemm.steps / splits), rows, 2 * elements)
     return work._replace(
-        copies=copies, straddling_rows=straddling, repeated_rows=overlaps * max(pipeline.tiling.n - 2 * SLICE, 0)
+        copies=copies,
+        straddling_rows=straddling,
+        repeated_rows=overlaps * max(pipeline.tiling.n - 2 * SLICE, 0),
+        stores_a_matrix=conv.window.taps == 1 and conv.weights.strides[2] == 1 and not conv.weights.blocks,
     )
 
 
