@@ -56,6 +56,24 @@ def test_weights_that_stay_in_shared_memory_serve_later_tiles(any_hopper, make):
     case.check(any_hopper, impl=impl)
 
 
+@pytest.mark.parametrize("direction", ["forward", "backward_data"])
+@pytest.mark.parametrize(("groups", "kernel"), [(1, (1, 3)), (2, 1)])
+def test_weights_with_ragged_rows_may_go_through_an_aligned_copy(any_hopper, direction, groups, kernel):
+    case = DIRECTIONS[direction](layer((2, 72 * groups, 5, 7), 88 * groups, kernel, groups=groups))
+    impl = f"{GEMM}:64x64p+weights"
+    desc = case.desc(any_hopper, impl=impl)
+    assert "channels in multiples of 16" in desc.explain()
+    read = desc.resolved.choice.plan.launches[-1].params["b"].tensor_map
+    assert {stride % 128 for size, stride in zip(read.dims[1:], read.stride_bytes, strict=True) if size > 1} == {0}
+    case.check(any_hopper, impl=impl)
+
+
+@pytest.mark.parametrize(("images", "channels", "is_copied"), [(64, 200, True), (1, 200, False), (64, 208, False)])
+def test_ragged_rows_are_copied_only_for_a_large_layer(images, channels, is_copied):
+    desc = layer((images, channels, 28, 28), 256, 3, padding=1).desc(planning_engine(H200))
+    assert desc.query("variant").endswith("+weights") == is_copied
+
+
 @pytest.mark.parametrize("seed", range(60))
 def test_random_layers_on_wgmma(hopper, seed):
     check_random_layer(hopper, GEMM, seed, dtype=("f16", "bf16")[seed % 5 == 0])

@@ -14,7 +14,7 @@ from primdesc.cuda.conv.limits import MAX_COUNT
 from primdesc.cuda.conv.operands import K_INNERMOST, N_INNERMOST, PIXEL_ROWS, Operand, in_place, temporary
 from primdesc.cuda.device import DeviceInfo
 from primdesc.cuda.plan import KernelLaunch
-from primdesc.cuda.tensor_map import ALIGNMENT
+from primdesc.cuda.tensor_map import ALIGNMENT, ROW_BYTES
 from primdesc.problems import ConvProblem, Ints, ReorderProblem, Tensor
 
 # On an H200.
@@ -106,15 +106,19 @@ def _copying_weights(given: Restated) -> Restated | None:
         conv = with_groups_axis(conv)
     weights, backward = conv.weights, conv.direction == "backward_data"
     best, transposed = (N_INNERMOST, K_INNERMOST) if backward else (K_INNERMOST, N_INNERMOST)
-    may_transpose = weights.dtype.itemsize == 2 and conv.direction != "backward_weights"
+    is_read, itemsize = conv.direction != "backward_weights", weights.dtype.itemsize
+    may_transpose = itemsize == 2 and is_read
     is_depthwise = conv.groups > 1 and 1 in (conv.group_ic, conv.group_oc) and not weights.blocks
-    if is_depthwise or in_place(weights, best) or (may_transpose and in_place(weights, transposed)):
+    own = in_place(weights, best) or (may_transpose and in_place(weights, transposed))
+    if is_depthwise or (own and not (own.has_ragged_rows and is_read)):
         return None
     if may_transpose and backward and weights.strides[2] < weights.strides[1]:
         best = transposed  # which keeps the copy's runs long
-    copy = temporary(f"copy of {weights.name}", weights, best)
-    move = _reorder(copy.tensor, weights) if conv.direction == "backward_weights" else _reorder(weights, copy.tensor)
-    advice = f"give it the layout 'any', with channels in multiples of {ALIGNMENT // weights.dtype.itemsize}"
+    in_lines = is_read and weights.dims[best[0][0]] * itemsize > ROW_BYTES  # every tile reads them again
+    copy = temporary(f"copy of {weights.name}", weights, best, ROW_BYTES if in_lines else ALIGNMENT)
+    move = _reorder(weights, copy.tensor) if is_read else _reorder(copy.tensor, weights)
+    multiple = (_SECTOR_BYTES if own else ALIGNMENT) // itemsize
+    advice = f"give it the layout 'any', with channels in multiples of {multiple}"
     return given.through(replace(conv, weights=copy.tensor), weights.name, copy, move, advice)
 
 

@@ -34,6 +34,12 @@ class Operand(NamedTuple):
         """The first fields of a `TensorMap`."""
         return self.tensor.name, self.tensor.dtype.itemsize, self.dims, self.stride_bytes
 
+    @property
+    def has_ragged_rows(self) -> bool:
+        """Whether its rows are longer than a cache line, and some start within a sector."""
+        is_long = self.dims[0] * self.tensor.dtype.itemsize > ROW_BYTES
+        return is_long and self.straddling(ROW_BYTES // self.tensor.dtype.itemsize) > 1
+
     def straddling(self, channels: int, offset: int = 0) -> float:
         """The share of its rows of `channels` that lie in two cache lines. They also start at multiples of `offset`.
 
@@ -51,8 +57,8 @@ def in_place(tensor: Tensor, groups: list[Ints]) -> Operand | None:
     return Operand(tensor, *axes) if axes else None
 
 
-def temporary(name: str, like: Tensor, groups: list[Ints]) -> Operand:
-    """A temporary with the dims and type of `like`, laid out for a map whose axes are `groups`."""
+def temporary(name: str, like: Tensor, groups: list[Ints], alignment: int = ALIGNMENT) -> Operand:
+    """A temporary with the dims and type of `like`, for a map whose axes are `groups`. `alignment` is its rows'."""
     strides, size, itemsize = [0] * len(like.dims), 1, like.dtype.itemsize
     dims, stride_bytes = [], []
     for group in groups:
@@ -61,6 +67,6 @@ def temporary(name: str, like: Tensor, groups: list[Ints]) -> Operand:
             strides[axis] = size if like.dims[axis] > 1 else 0
             size *= like.dims[axis]
         dims.append(size * itemsize // stride_bytes[-1])
-        size += -size % (ALIGNMENT // itemsize)  # the gap after the channels is outside the map
+        size += -size % (alignment // itemsize)  # the gap after the channels is outside the map
     tensor = replace(like, name=name, padded_dims=like.dims, strides=tuple(strides), blocks=())
     return Operand(tensor, tuple(dims), tuple(stride_bytes[1:]), nbytes=size * itemsize)
