@@ -1,6 +1,7 @@
 """`convert`: swapping a model's layers for ours, where that pays."""
 
 import contextlib
+import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -17,7 +18,7 @@ from primdesc.values import as_bool, show
 
 Race = tuple[Cost, Cost]  # PyTorch's, and ours
 
-_TURNS = 3  # of the whole model
+_TURNS = 7  # of the whole model
 
 
 def convert(model: Any, example: Any = None, only_if_faster: bool = True) -> Report:
@@ -162,8 +163,9 @@ def _keep_what_pays(model: Any, example: Any, races: Mapping[Any, Race], reasons
         return measuring.model_seconds(model, example)
 
     try:
-        turns = [(seconds(choice), choice) for _ in range(_TURNS) for choice in choices]  # the host's speed drifts
-        _, best = min(turns, key=lambda turn: turn[0])
+        # The host's speed changes by a third from one second to the next, so only times of one turn are compared.
+        turns = [{choice: seconds(choice) for choice in choices} for _ in range(_TURNS)]
+        best = min(choices, key=lambda choice: statistics.median(turn[choice] / turn[frozenset()] for turn in turns))
     except RuntimeError:  # no step without a trace is possible, as with reentrant checkpoints; the device decides
         best = choices[0]
     swap(best)

@@ -121,6 +121,15 @@ def test_the_whole_model_decides_even_on_clear_winners(monkeypatch, seconds, our
     assert [layer not in reasons for layer in model] == ours
 
 
+def test_one_lucky_time_does_not_swap_a_layer_that_slows_the_model(monkeypatch):
+    from primdesc.torch import conversion, measuring
+
+    layer, host = P.Conv1d(2, 2, 1), itertools.chain([0.6], itertools.repeat(1))
+    monkeypatch.setattr(measuring, "model_seconds", lambda *_: next(host) * (1.2 if type(layer) is P.Conv1d else 1))
+    conversion._keep_what_pays(layer, None, {layer: (measuring.Cost(30, 40), measuring.Cost(10, 90))}, {})
+    assert type(layer) is nn.Conv1d
+
+
 def test_arguments_shared_layers_and_layers_that_are_not_reached(monkeypatch):
     class Model(nn.Module):
         def __init__(self):
