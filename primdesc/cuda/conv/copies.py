@@ -11,7 +11,7 @@ from primdesc.cuda import reorder
 from primdesc.cuda.conv import borders
 from primdesc.cuda.conv.groups import with_groups_axis
 from primdesc.cuda.conv.limits import MAX_COUNT
-from primdesc.cuda.conv.operands import K_INNERMOST, N_INNERMOST, PIXEL_ROWS, Operand, in_place, temporary
+from primdesc.cuda.conv.operands import K_INNERMOST, N_INNERMOST, PIXEL_ROWS, SECTOR_BYTES, Operand, in_place, temporary
 from primdesc.cuda.device import DeviceInfo
 from primdesc.cuda.plan import KernelLaunch
 from primdesc.cuda.tensor_map import ALIGNMENT, ROW_BYTES
@@ -20,7 +20,6 @@ from primdesc.problems import ConvProblem, Ints, ReorderProblem, Tensor
 # On an H200.
 _LAUNCH_MICROSECONDS = 1.8
 _BYTES_PER_MICROSECOND = 4.1e6
-_SECTOR_BYTES = 32
 
 
 class Move(NamedTuple):
@@ -114,10 +113,11 @@ def _copying_weights(given: Restated) -> Restated | None:
         return None
     if may_transpose and backward and weights.strides[2] < weights.strides[1]:
         best = transposed  # which keeps the copy's runs long
-    in_lines = is_read and weights.dims[best[0][0]] * itemsize > ROW_BYTES  # every tile reads them again
-    copy = temporary(f"copy of {weights.name}", weights, best, ROW_BYTES if in_lines else ALIGNMENT)
+    copy = temporary(f"copy of {weights.name}", weights, best)
+    if is_read and copy.has_long_rows:  # every tile reads them again, so each starts a cache line
+        copy = temporary(copy.tensor.name, weights, best, ROW_BYTES)
     move = _reorder(weights, copy.tensor) if is_read else _reorder(copy.tensor, weights)
-    multiple = (_SECTOR_BYTES if own else ALIGNMENT) // itemsize
+    multiple = (SECTOR_BYTES if own else ALIGNMENT) // itemsize
     advice = f"give it the layout 'any', with channels in multiples of {multiple}"
     return given.through(replace(conv, weights=copy.tensor), weights.name, copy, move, advice)
 
@@ -193,13 +193,13 @@ def _share_of_a_copy(tensor: Tensor) -> float:
     run_bytes = _run(tensor) * tensor.dtype.itemsize
     if run_bytes % ALIGNMENT == 0:
         return 1
-    return 0.45 if run_bytes < _SECTOR_BYTES and tensor.strides[1] == 1 else 0.8
+    return 0.45 if run_bytes < SECTOR_BYTES and tensor.strides[1] == 1 else 0.8
 
 
 def _bytes_an_element(tensor: Tensor) -> int:
     """With the gap to the next, which memory moves too."""
     strides = (*tensor.strides, *(block.stride for block in tensor.blocks))
-    return min(min(filter(None, strides), default=1) * tensor.dtype.itemsize, _SECTOR_BYTES)
+    return min(min(filter(None, strides), default=1) * tensor.dtype.itemsize, SECTOR_BYTES)
 
 
 def _run(tensor: Tensor) -> int:

@@ -13,7 +13,7 @@ PIXEL_ROWS: list[Ints] = [(1,), (0, 2, 3, 4), ()]
 K_INNERMOST: list[Ints] = [(2,), (3, 4, 5), (1,), (0,)]
 N_INNERMOST: list[Ints] = [(1,), (3, 4, 5), (2,), (0,)]
 
-_SECTOR_BYTES = 32
+SECTOR_BYTES = 32  # the least that memory moves
 
 
 class ProblemOnCopies(ConvProblem):
@@ -35,10 +35,14 @@ class Operand(NamedTuple):
         return self.tensor.name, self.tensor.dtype.itemsize, self.dims, self.stride_bytes
 
     @property
+    def has_long_rows(self) -> bool:
+        """Whether they are longer than a cache line."""
+        return self.dims[0] * self.tensor.dtype.itemsize > ROW_BYTES
+
+    @property
     def has_ragged_rows(self) -> bool:
-        """Whether its rows are longer than a cache line, and some start within a sector."""
-        is_long = self.dims[0] * self.tensor.dtype.itemsize > ROW_BYTES
-        return is_long and self.straddling(ROW_BYTES // self.tensor.dtype.itemsize) > 1
+        """Whether its rows are long, and some start within a sector."""
+        return self.has_long_rows and self.straddling(ROW_BYTES // self.tensor.dtype.itemsize) > 1
 
     def straddling(self, channels: int, offset: int = 0) -> float:
         """The share of its rows of `channels` that lie in two cache lines. They also start at multiples of `offset`.
@@ -48,7 +52,7 @@ class Operand(NamedTuple):
         itemsize = self.tensor.dtype.itemsize
         strides = (stride for size, stride in zip(self.dims[1:], self.stride_bytes, strict=True) if size > 1)
         alignment = math.gcd(channels * itemsize, offset * itemsize, *strides)
-        return (channels * itemsize - alignment) / ROW_BYTES * (1 + (alignment < _SECTOR_BYTES))
+        return (channels * itemsize - alignment) / ROW_BYTES * (1 + (alignment < SECTOR_BYTES))
 
 
 def in_place(tensor: Tensor, groups: list[Ints]) -> Operand | None:
