@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-import primdesc as dnn
 from primdesc.cli import main
 
 resource = pytest.importorskip("resource")
@@ -61,7 +60,7 @@ def test_a_full_disk(capsys, output, room):
 @pytest.mark.parametrize(("name", "output"), [("SIGINT", "out.npz"), ("SIGTERM", "out.npy"), ("SIGKILL", "in.npy")])
 def test_a_signal(name, output):
     arguments, number = command(output), signal.Signals[name]
-    before, environment = files(), {**os.environ, "PYTHONPATH": str(Path(dnn.__file__).parent.parent)}
+    before, environment = files(), {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
 
     done = subprocess.run([sys.executable, "-c", INTERRUPTED, f"{number:d}", *arguments], env=environment, check=False)
 
