@@ -69,7 +69,6 @@ def main() -> None:
         print(dnn.Engine("gpu").info["name"])
     except dnn.DeviceError as error:
         sys.exit(str(error))
-    os.environ["CUDA_CACHE_DISABLE"] = "1"  # NVRTC also keeps results in the driver's cache, which would hide its time
     for case in CASES:
         with tempfile.TemporaryDirectory() as cache:
             variant, cold, compiled, _ = in_new_process(cache, first_use, case)

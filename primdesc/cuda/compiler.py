@@ -49,7 +49,7 @@ def compile_kernel(kernel: Kernel, arch: str) -> Compiled:
     """Run NVRTC."""
     headers = _sources(kernel)
     names = [name.encode() for name in headers]
-    source, options = headers[kernel.path], [option.encode() for option in _options(arch)]
+    source, options = headers[kernel.path], [option.encode() for option in _options(arch) + _uncached()]
     program = _value(nvrtc.nvrtcCreateProgram(source, kernel.entry.encode(), len(names), [*headers.values()], names))
     try:
         (failed,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
@@ -79,6 +79,11 @@ def _options(arch: str) -> list[str]:
         "--ptxas-options=-v",
         f"-DWATCHDOG={watchdog}",
     ]
+
+
+def _uncached() -> list[str]:
+    """From 12.9, NVRTC would keep a second copy in the driver's cache, and gives no report for one that it finds."""
+    return ["--no-cache"] if tuple(map(int, nvrtc_version().split("."))) >= (12, 9) else []
 
 
 @functools.cache

@@ -7,6 +7,7 @@ import pickle
 import shutil
 import subprocess
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -44,6 +45,22 @@ def test_a_second_use_compiles_nothing():
     assert compiled_by(lambda: compiler.cubin_of(kernel_for(), "sm_80")) == 1
     assert compiled_by(lambda: compiler.cubin_of(kernel_for(), "sm_80")) == 0
     assert compiler.cubin_of(kernel_for(), "sm_80").startswith(b"\x7fELF")
+
+
+def test_the_drivers_cache_does_not_hide_the_compilers_report(gpu):
+    for _ in range(2):
+        assert "0 bytes spill stores" in compiler.compile_kernel(kernel_for(), "sm_80").log
+
+
+@pytest.mark.parametrize(("version", "knows_it"), [("12.1", False), ("12.8", False), ("12.9", True), ("13.0", True)])
+def test_only_a_compiler_with_a_cache_is_told_not_to_use_it(monkeypatch, version, knows_it):
+    """The others refuse the option."""
+    monkeypatch.setattr(compiler, "nvrtc_version", lambda: version)
+    compile_program = mock.Mock(return_value=(compiler.nvrtc.nvrtcResult.NVRTC_ERROR_COMPILATION,))
+    monkeypatch.setattr(compiler.nvrtc, "nvrtcCompileProgram", compile_program)
+    with pytest.raises(dnn.DeviceError, match=f"NVRTC {version} cannot compile"):
+        compiler.compile_kernel(kernel_for(), "sm_80")
+    assert (b"--no-cache" in compile_program.call_args.args[2]) == knows_it
 
 
 @pytest.mark.parametrize("damage", [lambda data: data[:-100], lambda data: b"", lambda data: b"x" + data[1:]])
