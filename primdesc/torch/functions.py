@@ -9,7 +9,6 @@ import torch
 import torch.nn.functional as nn_functional
 
 import primdesc as dnn
-from primdesc.enums import FpMathMode
 from primdesc.errors import InvalidArgumentError, check
 from primdesc.functional import complex_numbers
 from primdesc.functional.arrays import is_channels_last
@@ -40,7 +39,7 @@ from primdesc.torch.operators import (
 from primdesc.values import as_choice, show
 
 # PyTorch 2.11 cannot trace the listing of an enum.
-_MODES, _FPMATHS = tuple(dnn.ConvolutionMode), tuple(FpMathMode)
+_MODES, _FPMATHS = tuple(dnn.ConvolutionMode), tuple(dnn.FpMathMode)
 # Of the result, alpha and beta.
 _ACTIVATIONS: dict[str, Callable[[Tensor, float, float], Tensor]] = {
     "clip": lambda x, low, high: nn_functional.hardtanh(x, low, high),
