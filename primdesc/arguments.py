@@ -1,7 +1,7 @@
 """The arguments of `execute`: what a descriptor declares, and the checks on what a caller passes."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -12,9 +12,11 @@ from primdesc.backend import Queue
 from primdesc.engine import Engine
 from primdesc.errors import InvalidArgumentError, check
 from primdesc.memory.desc import MemoryDesc
+from primdesc.memory.exchange import tensor_behind
 from primdesc.memory.memory import Memory
 from primdesc.memory.transfer import Region
 from primdesc.problems import Tensor
+from primdesc.torch_writes import Written
 from primdesc.values import as_float, as_int, show
 
 _NAME = re.compile(
@@ -123,6 +125,17 @@ def _serves_as(name: str, have: MemoryDesc, want: MemoryDesc, is_array: bool) ->
         return False
     # An array has no offset0, and the strides of an empty one mean nothing.
     return not want.span_bytes or have.as_tensor(name) == want.as_tensor(name)
+
+
+def torch_tensors(given: Mapping[str, Any], names: Iterable[str]) -> Written:
+    """The PyTorch tensors that the arguments of these names are, or wrap."""
+    tensors = {}
+    for name in names:
+        value = given[name]
+        tensor = value.torch_tensor if isinstance(value, Memory) else tensor_behind(value)
+        if tensor is not None:
+            tensors[name] = tensor
+    return tensors
 
 
 def check_overlaps(expected: Mapping[str, Argument], located: Mapping[str, Region | float], any_layout: bool) -> None:

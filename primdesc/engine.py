@@ -12,6 +12,7 @@ from primdesc.cpu.backend import CpuBackend
 from primdesc.cuda import discovery
 from primdesc.enums import EngineKind
 from primdesc.errors import InvalidArgumentError, check
+from primdesc.torch_writes import Written, announce
 from primdesc.values import Immutable, as_bool, as_choice, as_instance, as_int
 
 _cpu_backend = functools.cache(CpuBackend)
@@ -70,13 +71,18 @@ class Engine(Immutable):
 class Graph:
     """The work that `Stream.capture` recorded. It keeps the arguments of that work alive."""
 
+    _stream: Stream
+
     def __init__(self) -> None:
         self._replay: Callable[[], None] | None = None
+        self._written: dict[str, Any] = {}
 
     def launch(self) -> None:
         """Queue the recorded work on the stream that recorded it."""
         if self._replay is None:
             raise InvalidArgumentError("the graph has no work: its capture has not ended, or has failed")
+        if self._written:
+            self._stream.will_write(self._written)
         self._replay()
 
 
@@ -91,7 +97,12 @@ class Stream:
         self.engine = as_instance(engine, "engine", Engine)
         check(not as_bool(own, "own") or foreign is None, "both foreign and own=True are given; expected only one")
         self.queue: Queue = engine.backend.queue(foreign, own)
-        self.is_capturing = False  # true inside a `capture` block
+        self._graph: Graph | None = None
+
+    @property
+    def is_capturing(self) -> bool:
+        """Whether this is inside a `capture` block."""
+        return self._graph is not None
 
     @property
     def native(self) -> Any:
@@ -102,12 +113,22 @@ class Stream:
         """Block until the work queued so far is done."""
         self.queue.wait()
 
+    def will_write(self, written: Written) -> None:
+        """Tell autograd that the work queued next writes these tensors: now, or at each launch if it is captured."""
+        if self._graph is None:
+            announce(written)
+            return
+        recorded = self._graph._written
+        for name, tensor in written.items():
+            recorded[f"{name}, output {len(recorded)} of the graph,"] = tensor
+
     @contextlib.contextmanager
     def capture(self) -> Iterator[Graph]:
         """Record the work queued inside the `with` block instead of running it. On a GPU that is a CUDA graph."""
         graph = Graph()
+        graph._stream = self
         self.queue.begin_capture()
-        self.is_capturing = True
+        self._graph = graph
         try:
             yield graph
         except BaseException:
@@ -115,7 +136,7 @@ class Stream:
                 self.queue.end_capture()
             raise
         finally:
-            self.is_capturing = False
+            self._graph = None
         graph._replay = self.queue.end_capture()
 
     def __repr__(self) -> str:

@@ -20,6 +20,7 @@ class Launches(dict[Ints, Launch]):
     ) -> None:
         self._program, self._numbers = program, numbers
         tensors = [(i, name, expected[name]) for i, name in enumerate(names) if name in expected.keys() - numbers]
+        self.outputs = [name for _, name, argument in tensors if argument.is_output]
         self._spans = [(i, name, argument.desc.span_bytes) for i, name, argument in tensors]
         self._alignments = [
             (i, SCRATCHPAD_ALIGNMENT if name == "scratchpad" else argument.desc.dtype.itemsize)

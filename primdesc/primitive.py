@@ -11,7 +11,7 @@ from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
 from primdesc import blob, verbose
-from primdesc.arguments import check_overlaps, locate
+from primdesc.arguments import check_overlaps, locate, torch_tensors
 from primdesc.backend import Arguments, Buffer, Launch, Program, Queue
 from primdesc.descriptor import PrimitiveDesc
 from primdesc.engine import Engine, Stream
@@ -21,6 +21,7 @@ from primdesc.fingerprints import READERS
 from primdesc.launches import Launches
 from primdesc.memory.transfer import Region, run_staged
 from primdesc.problems import Ints
+from primdesc.torch_writes import Written
 from primdesc.values import Immutable, as_instance
 
 Located = Mapping[str, Region | float]
@@ -85,13 +86,14 @@ class Primitive(Immutable):
         key = tuple(args), forms
         launches = self._checked.get(key)
         launch = None if launches is None else launches.get(addresses) or launches.add_if_plain(addresses)
-        if launch is None:
+        if launches is None or launch is None:
             located, staged = self._check(args, stream.queue if isinstance(stream, Stream) else None)
             if staged or None in forms:
-                self._bound(located, staged)(stream)
+                self._bound(args, located, staged)(stream)
                 return
-            launch = self._remember(key, located).add(addresses)
-        self._run(launch, stream)
+            launches = self._remember(key, located)
+            launch = launches.add(addresses)
+        self._run(launch, stream, torch_tensors(args, launches.outputs))
         if launch is self._latest[0]:
             stream.queue.hold_again(launch, owners)
         else:
@@ -100,13 +102,13 @@ class Primitive(Immutable):
 
     def bind(self, /, **args: Any) -> Callable[[Stream], None]:
         """Check the arguments once, and return a function of a stream that executes with them."""
-        return self._bound(*self._check(args))
+        return self._bound(args, *self._check(args))
 
     def execute_unchecked(self, stream: Stream, addresses: tuple[int, ...]) -> None:
         """For frameworks: queue the work on the address of each of `desc.arguments`' first element, in that order.
 
-        The caller answers for what lies there, and keeps it allocated until the work is done. A reorder cannot run in
-        place or between engines this way.
+        The caller answers for what lies there, keeps it allocated until the work is done, and tells autograd what is
+        written. A reorder cannot run in place or between engines this way.
         """
         self._run(self._unchecked.get(addresses) or self._add_unchecked(addresses), stream)
 
@@ -122,9 +124,11 @@ class Primitive(Immutable):
             raise InvalidArgumentError(f"addresses are {addresses}; expected one for each of {', '.join(names)}")
         return self._unchecked.add(addresses)
 
-    def _run(self, launch: Launch, stream: Stream) -> None:
+    def _run(self, launch: Launch, stream: Stream, written: Written | None = None) -> None:
         if not isinstance(stream, Stream) or stream.engine.backend is not self._backend:
             self._check_stream(stream)
+        if written:
+            stream.will_write(written)
         if verbose.state.watches_execution:
             verbose.execute(self.desc, stream, lambda: launch(stream.queue))
         else:
@@ -164,23 +168,24 @@ class Primitive(Immutable):
             staged["src"] = src
         return staged
 
-    def _bound(self, located: Located, staged: Mapping[str, Region]) -> Callable[[Stream], None]:
+    def _bound(self, args: Mapping[str, Any], located: Located, staged: Mapping[str, Region]) -> Callable[[Stream], None]:
         buffers = {name: where.buffer if isinstance(where, Region) else where for name, where in located.items()}
-        return self._staged_run(buffers, staged) if staged else self._direct_run(buffers)
+        written = torch_tensors(args, [name for name in located if self.desc.resolved.arguments[name].is_output])
+        return self._staged_run(buffers, staged, written) if staged else self._direct_run(buffers, written)
 
-    def _staged_run(self, buffers: Arguments, staged: Mapping[str, Region]) -> Callable[[Stream], None]:
+    def _staged_run(self, buffers: Arguments, staged: Mapping[str, Region], written: Written) -> Callable[[Stream], None]:
         scratchpad, engine = buffers.get("scratchpad"), self.desc.resolved.runs_on
         temporary = scratchpad if isinstance(scratchpad, Buffer) else None
         return lambda stream: self._run(
-            lambda _: run_staged(self._program, engine, stream, buffers, staged, temporary), stream
+            lambda _: run_staged(self._program, engine, stream, buffers, staged, temporary), stream, written
         )
 
-    def _direct_run(self, buffers: Arguments) -> Callable[[Stream], None]:
+    def _direct_run(self, buffers: Arguments, written: Written) -> Callable[[Stream], None]:
         launch, has_run = self._program.bind(buffers), False
 
         def run(stream: Stream) -> None:
             nonlocal has_run
-            self._run(launch, stream)
+            self._run(launch, stream, written)
             if has_run:
                 stream.queue.hold_again(launch, buffers)
             else:

@@ -6,6 +6,7 @@ is imported here on the chance that it is needed: whoever holds its array has im
 
 import contextlib
 import sys
+import weakref
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ from primdesc.problems import Ints
 from primdesc.values import show
 
 _TORCH_TYPES = {f"torch.{name}": dtype for name, dtype in BY_NUMPY_NAME.items()}
+_tensors_behind: dict[int, Any] = {}  # by the id of an array that `note_alias` was given
 
 
 class ArrayView(NamedTuple):
@@ -72,6 +74,17 @@ def gpu_of(array: Any) -> int | None:
     return array.device.id if _is_a(array, "cupy", "ndarray") else None
 
 
+def tensor_behind(array: Any) -> Any:
+    """The PyTorch tensor that a write to `array` changes, or None."""
+    return array if _is_a(array, "torch", "Tensor") else _tensors_behind.get(id(array))
+
+
+def note_alias(array: Any, tensor: Any) -> None:
+    """Remember that a NumPy or CuPy array shows the memory of a PyTorch tensor, for as long as the array lives."""
+    _tensors_behind[id(array)] = tensor
+    weakref.finalize(array, _tensors_behind.pop, id(array))
+
+
 @allocating()
 def plain_copy(array: Any, name: str) -> Any:
     """A row-major array of one of our types, for values that cannot be used where they lie."""
@@ -103,6 +116,8 @@ def _numpy_like(array: Any, address: int, gpu: int | None, writable: bool) -> Ar
 
 def _torch_view(tensor: Any, name: str) -> ArrayView:
     device, torch = tensor.device, sys.modules["torch"]
+    if tensor.is_nested:
+        raise InvalidArgumentError(f"{name} is a nested tensor; expected one with a shape: pad it, or pass its parts")
     if device.type not in ("cpu", "cuda") or tensor.layout != torch.strided:
         raise InvalidArgumentError(f"{name} is {tensor.layout} on {device}; expected a strided CPU or CUDA tensor")
     if tensor.is_neg():

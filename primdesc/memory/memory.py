@@ -16,6 +16,7 @@ from primdesc.memory.desc import MemoryDesc
 from primdesc.memory.exhaustion import allocating
 from primdesc.memory.tags import parse_tag_for
 from primdesc.problems import Ints
+from primdesc.torch_writes import announce
 from primdesc.values import Immutable, as_instance
 
 
@@ -30,6 +31,7 @@ class Memory(Immutable):
     engine: Engine
     writable: bool
     region: transfer.Region
+    torch_tensor: Any = None  # the PyTorch tensor whose memory this is, if any
     _bytes: Buffer
 
     def __init__(self, desc: MemoryDesc, engine: Engine, buffer: Any = None) -> None:
@@ -50,6 +52,7 @@ class Memory(Immutable):
         size = _contiguous_bytes(view)
         check(size >= needed, f"buffer has {size} bytes; expected at least {needed} for {desc}")
         self._fill(desc, engine, Buffer(view.address, needed, view.owner), view.writable, "buffer")
+        vars(self)["torch_tensor"] = exchange.tensor_behind(buffer)
 
     @classmethod
     def wrap(cls, array: Any, axes: str | None = None) -> Memory:
@@ -79,6 +82,7 @@ class Memory(Immutable):
         engine = near if near is not None and view.gpu == gpu_index(near) else _engine_of(view)
         memory = cls.__new__(cls)
         memory._fill(desc, engine, Buffer(view.address, desc.span_bytes, view.owner), view.writable, name)
+        vars(memory)["torch_tensor"] = exchange.tensor_behind(array)
         return memory
 
     def _fill(self, desc: MemoryDesc, engine: Engine, data: Buffer, writable: bool, name: str) -> None:
@@ -101,6 +105,8 @@ class Memory(Immutable):
         flat = self.engine.backend.flat_array(self._bytes, DataType.u8 if self.desc.is_zero else self.desc.dtype)
         if isinstance(flat, np.ndarray) and not self.writable:
             flat.flags.writeable = False
+        if self.torch_tensor is not None:  # for the submemories that are made of it
+            exchange.note_alias(flat, self.torch_tensor)
         return flat
 
     def write(self, array: Any, stream: Stream | None = None) -> None:
@@ -113,6 +119,8 @@ class Memory(Immutable):
         if self.desc.is_zero and not source.region.buffer.nbytes:
             return
         check(source.desc.dims == self.desc.dims, f"array has shape {source.desc.dims}; expected {self.desc.dims}")
+        if self.torch_tensor is not None:
+            (stream.will_write if isinstance(stream, Stream) else announce)({"the memory": self.torch_tensor})
         transfer.copy(self.region, source.region, stream)
 
     def read(self, stream: Stream | None = None) -> Array:
