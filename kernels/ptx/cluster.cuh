@@ -31,4 +31,11 @@ DEVICE void send(u32 to, u32 barrier, const f32* x) {
                ::"r"(to), "r"(barrier), "f"(x[0]), "f"(x[1]), "f"(x[2]), "f"(x[3]) : "memory");
 }
 
+// Makes what other blocks sent visible to this thread, once it has seen the barrier's phase end. Their bytes are
+// counted with a release at the cluster's scope, and `mbarrier_try_wait` acquires only at the block's.
+DEVICE void acquire_sent(u32 barrier, u32 parity) {
+  asm volatile("{.reg .pred p; mbarrier.test_wait.parity.acquire.cluster.shared::cta.b64 p, [%0], %1;}"
+               ::"r"(barrier), "r"(parity) : "memory");
+}
+
 }  // namespace ptx

@@ -59,6 +59,7 @@ template <int Down, int Across> class Epilogue {
     }
     __syncwarp();
     wait_for_phase(landed_, 0);
+    ptx::acquire_sent(landed_, 0);
 
 #pragma unroll 1
     for (u32 item = lane_index(); item < 8 * runs; item += warp_size) {
