@@ -1,6 +1,6 @@
 """What planners know of a GPU."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 RESERVED_BYTES = 1024  # of an SM's shared memory, which the system takes for each block
 
@@ -12,11 +12,17 @@ class DeviceInfo:
     sm: int  # the compute capability, as in sm_90
     sm_count: int
     shared_bytes: int  # the most shared memory that a block can ask for
+    # The most blocks of a cluster, from sm_90 on. A cache blob is named by the repr, and does not depend on this.
+    max_cluster: int = field(default=8, repr=False)
 
     @property
     def arch(self) -> str:
         """The compiler's target. wgmma needs sm_90a, whose code runs on sm_90 alone."""
         return "sm_90a" if self.sm == 90 else f"sm_{self.sm}"
+
+    def allows_cluster(self, blocks: int) -> bool:
+        """Whether this many blocks can be launched as one cluster."""
+        return self.sm >= 90 and blocks <= self.max_cluster
 
     def blocks_that_fit(self, shared_bytes: int) -> int:
         """How many blocks with this much shared memory an SM has room for."""

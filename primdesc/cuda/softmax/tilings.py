@@ -86,7 +86,7 @@ def tilings(work: Work, device: DeviceInfo) -> list[Tiling]:
     """The legal tilings, best first. The number of rows decides only the depth of a team, which compiles nothing."""
     side_by_side = min(WARP, 1 << log2_above(work.columns))
     across = min(side_by_side, 1 << log2_above(_LINE_BYTES * work.inputs // work.vector_bytes))
-    clusters = [Tiling(across, THREADS // across, blocks) for blocks in _CLUSTERS if device.sm >= 90]
+    clusters = [Tiling(across, THREADS // across, blocks) for blocks in _CLUSTERS if device.allows_cluster(blocks)]
     once = [t for t in (_in_a_block(work, across, device), *clusters) if t.shared_bytes(work) <= device.shared_bytes]
     # With two blocks on an SM, one loads while the other computes. Failing that, a smaller tile waits less.
     half = device.shared_bytes_each(2)
