@@ -125,8 +125,8 @@ class Tiling:
         room = self.device.sm_count * self.resident_blocks / self.channel_tiles
         if not self.one_launch:
             return max(min(int(room), self.box.tiles), 1)
-        most = min(room * _CLUSTER_REACH, self.box.tiles) if self.device.sm >= 90 else 1
-        return max((size for size in _CLUSTERS if size <= most), default=1)
+        most = min(room * _CLUSTER_REACH, self.box.tiles)
+        return max((size for size in _CLUSTERS if size <= most and self.device.allows_cluster(size)), default=1)
 
     @property
     def cluster(self) -> int:

@@ -61,7 +61,7 @@ def cluster_sizes(tiles: int, steps: int, device: DeviceInfo) -> list[int]:
     return [
         size
         for size, unused in _UNUSED_SMS.items()
-        if tiles * size <= device.sm_count - unused and size * _MIN_SPLIT_STEPS <= steps
+        if device.allows_cluster(size) and tiles * size <= device.sm_count - unused and size * _MIN_SPLIT_STEPS <= steps
     ]
 
 
