@@ -4,9 +4,11 @@
 
 PYTHON ?= python3
 
-# Drivers run CUDA 13 from version 580, and CUDA 12.1 from 530. CUDA is cuda13, cuda12, or empty with no such driver.
-CUDA ?= $(shell nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>/dev/null \
-	| awk -F. 'NR == 1 && /^[0-9]/ && $$1 >= 530 { print ($$1 >= 580 ? "cuda13" : "cuda12") }')
+# Drivers run CUDA 13 from version 580, and CUDA 12.1 from 530. The kernels need compute capability 7.0, and CUDA 13
+# needs 7.5, which leaves out the V100. CUDA is cuda13, cuda12, or empty with no such driver and card.
+CUDA ?= $(shell nvidia-smi --query-gpu=driver_version,compute_cap --format=csv,noheader 2>/dev/null \
+	| awk -F, '/^[0-9]/ && $$2 !~ /^ *[1-6]\./ { driver = int($$1); if ($$2 ~ /^ *7\.[0-4]/) volta = 1 } \
+	END { if (driver >= 530) print (driver >= 580 && !volta ? "cuda13" : "cuda12") }')
 
 # Most of an install's time would go into bytecode that is never imported. So Python writes it, on first import.
 unexport PYTHONDONTWRITEBYTECODE

@@ -19,7 +19,7 @@ _cpu_backend = functools.cache(CpuBackend)
 
 
 class Engine(Immutable):
-    """A device: `Engine("cpu")` or `Engine("gpu", index)`. `Engine()` is the GPU where one is usable, else the CPU.
+    """A device: `Engine("cpu")` or `Engine("gpu", index)`. `Engine()` is the first usable GPU, else the CPU.
 
     Engines of one device are equal and share their state, so making one is cheap. A pickle of `Engine()` chooses
     again where it is loaded, so a cluster's workers use the GPUs that they have.
@@ -28,13 +28,15 @@ class Engine(Immutable):
     kind: EngineKind
     index: int
     backend: Backend
-    _is_automatic = False
+    _automatic_index: int | None = None  # the `index` that came with no `kind`
 
     def __init__(self, kind: str | None = None, index: int = 0) -> None:
+        index = as_int(index, "index", low=0)
         if kind is None:
-            vars(self)["_is_automatic"] = True
-            kind = "gpu" if discovery.count() else "cpu"
-        kind, index = as_choice(kind, "kind", list(EngineKind)), as_int(index, "index", low=0)
+            vars(self)["_automatic_index"] = index
+            gpu = discovery.first_usable()
+            kind, index = ("cpu", index) if gpu is None else ("gpu", index or gpu)
+        kind = as_choice(kind, "kind", list(EngineKind))
         check(kind == "gpu" or index == 0, f"index is {index}; expected 0, the only CPU engine")
         vars(self).update(kind=kind, index=index, backend=discovery.backend(index) if kind == "gpu" else _cpu_backend())
 
@@ -65,7 +67,7 @@ class Engine(Immutable):
         return f"Engine('gpu', {self.index})" if self.kind == "gpu" else "Engine('cpu')"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Engine, (None if self._is_automatic else self.kind.value, self.index)
+        return Engine, (self.kind.value, self.index) if self._automatic_index is None else (None, self._automatic_index)
 
 
 class Graph:

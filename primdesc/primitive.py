@@ -168,12 +168,16 @@ class Primitive(Immutable):
             staged["src"] = src
         return staged
 
-    def _bound(self, args: Mapping[str, Any], located: Located, staged: Mapping[str, Region]) -> Callable[[Stream], None]:
+    def _bound(
+        self, args: Mapping[str, Any], located: Located, staged: Mapping[str, Region]
+    ) -> Callable[[Stream], None]:
         buffers = {name: where.buffer if isinstance(where, Region) else where for name, where in located.items()}
         written = torch_tensors(args, [name for name in located if self.desc.resolved.arguments[name].is_output])
         return self._staged_run(buffers, staged, written) if staged else self._direct_run(buffers, written)
 
-    def _staged_run(self, buffers: Arguments, staged: Mapping[str, Region], written: Written) -> Callable[[Stream], None]:
+    def _staged_run(
+        self, buffers: Arguments, staged: Mapping[str, Region], written: Written
+    ) -> Callable[[Stream], None]:
         scratchpad, engine = buffers.get("scratchpad"), self.desc.resolved.runs_on
         temporary = scratchpad if isinstance(scratchpad, Buffer) else None
         return lambda stream: self._run(

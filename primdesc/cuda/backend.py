@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import cupy
@@ -11,6 +12,7 @@ from cupy.cuda import runtime
 from primdesc.backend import Buffer, Implementation
 from primdesc.cuda import compiler
 from primdesc.cuda.captures import Captures, is_capturing
+from primdesc.cuda.clusters import largest_cluster
 from primdesc.cuda.device import DeviceInfo
 from primdesc.cuda.implementations import IMPLEMENTATIONS
 from primdesc.cuda.in_flight import InFlight
@@ -28,28 +30,35 @@ CAPTURE_PATIENCE_SECONDS = 30.0  # the capturing thread may itself be waiting fo
 
 
 class CudaBackend:
-    """Memory comes from CuPy's pool, and streams are CuPy's."""
+    """Memory comes from CuPy's pool, and streams are CuPy's. Making one, and its `info`, create no context."""
 
     def __init__(self, index: int) -> None:
-        with on_device(index):
-            properties = runtime.getDeviceProperties(index)
-            driver = runtime.driverGetVersion()
+        properties, driver = runtime.getDeviceProperties(index), runtime.driverGetVersion()
         self._index, self._in_flight, self._captures = index, InFlight(index), Captures()
-        self.device = DeviceInfo(
+        self._properties = DeviceInfo(
             sm=properties["major"] * 10 + properties["minor"],
             sm_count=properties["multiProcessorCount"],
             shared_bytes=properties["sharedMemPerBlockOptin"],
         )
         self.info = {
             "name": properties["name"].decode(),
-            "architecture": f"sm_{self.device.sm}",
-            "SMs": str(self.device.sm_count),
+            "architecture": f"sm_{self._properties.sm}",
+            "SMs": str(self._properties.sm_count),
             "memory": f"{properties['totalGlobalMem'] / 2**30:.0f} GiB",
             "driver": f"CUDA {driver // 1000}.{driver % 1000 // 10}",
             "nvrtc": compiler.nvrtc_version(),
             "cupy": cupy.__version__,
         }
-        self._loader = CudaLoader(index, self.device, self._in_flight, self._captures)
+        self._loader = CudaLoader(index, self._properties, self._in_flight, self._captures)
+
+    @functools.cached_property
+    def device(self) -> DeviceInfo:
+        """What planners receive. The size of a cluster takes a context to find, so it waits until they ask."""
+        if self._properties.sm < 90:
+            return self._properties
+        with on_device(self._index, keeps_green=False):
+            size = self._in_flight.with_room(functools.partial(largest_cluster, self._properties))
+        return replace(self._properties, max_cluster=size)
 
     def implementations(self, problem: Problem) -> Sequence[Implementation]:
         """Those for this kind of problem, fastest first."""
@@ -87,7 +96,7 @@ class CudaBackend:
 
     def synchronize(self) -> None:
         """Block until every stream of the device is done, and every capture of another thread."""
-        with on_device(self._index):
+        with on_device(self._index, keeps_green=False):
             if self._captures.in_this_thread():
                 raise _cannot_wait("this thread")
             with self._captures.kept_out(CAPTURE_PATIENCE_SECONDS) as is_clear:

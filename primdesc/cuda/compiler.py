@@ -8,6 +8,7 @@ import functools
 import hashlib
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,6 +22,7 @@ _PACKAGE = Path(__file__).resolve().parent.parent
 # A wheel has the kernels inside the package, and a checkout has them beside it.
 KERNELS = _PACKAGE / "kernels" if (_PACKAGE / "kernels" / "common").is_dir() else _PACKAGE.parent / "kernels"
 _INCLUDE = re.compile(rb'#include "([^"]+)"')
+_TEGRA = (72, 87, 88, 101)  # these run no cubin but their own
 
 
 class Compiled(NamedTuple):
@@ -46,17 +48,21 @@ def cache_key(kernel: Kernel, arch: str) -> str:
 
 
 def compile_kernel(kernel: Kernel, arch: str) -> Compiled:
-    """Run NVRTC."""
-    headers = _sources(kernel)
-    names = [name.encode() for name in headers]
-    source, options = headers[kernel.path], [option.encode() for option in _options(arch) + _uncached()]
-    program = _value(nvrtc.nvrtcCreateProgram(source, kernel.entry.encode(), len(names), [*headers.values()], names))
+    """Compile the kernel, whatever the cache holds."""
+    return compile_sources(kernel.path, _sources(kernel), arch)
+
+
+def compile_sources(path: str, sources: Mapping[str, bytes], arch: str) -> Compiled:
+    """Run NVRTC on the source named `path`, which may include the others."""
+    names, options = [name.encode() for name in sources], [option.encode() for option in _options(arch) + _uncached()]
+    title = path.removesuffix(".cu").replace("/", "_").encode()
+    program = _value(nvrtc.nvrtcCreateProgram(sources[path], title, len(names), [*sources.values()], names))
     try:
         (failed,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
         log = _text(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog, program).rstrip(b"\0").decode()
         if failed:
             _check_memory(failed)
-            raise DeviceError(f"NVRTC {nvrtc_version()} cannot compile {kernel.path} for {arch}:\n{log}")
+            raise DeviceError(f"NVRTC {nvrtc_version()} cannot compile {path} for {arch}:\n{log}")
         return Compiled(_text(nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN, program), log)
     finally:
         nvrtc.nvrtcDestroyProgram(program)
@@ -69,10 +75,28 @@ def nvrtc_version() -> str:
     return f"{major}.{minor}"
 
 
+def target_for(arch: str) -> str | None:
+    """The target that NVRTC has for a GPU of this architecture, or None if it has none whose code runs there.
+
+    A GPU that is newer than NVRTC runs the code of the first of its family, as sm_103 does that of sm_100.
+    """
+    sm = int(arch.removeprefix("sm_").removesuffix("a"))
+    if sm in supported_sms():
+        return arch
+    first = sm - sm % 10
+    return f"sm_{first}" if first in supported_sms() and sm not in _TEGRA else None
+
+
+@functools.cache
+def supported_sms() -> tuple[int, ...]:
+    """The compute capabilities that this NVRTC knows."""
+    return tuple(_value(nvrtc.nvrtcGetSupportedArchs()))
+
+
 def _options(arch: str) -> list[str]:
     watchdog = int(os.environ.get("PRIMDESC_WATCHDOG", "") not in ("", "0"))
     return [
-        f"-arch={arch}",
+        f"-arch={target_for(arch) or arch}",
         "-std=c++17",
         "-default-device",
         "-fmad=false",  # steps round as on the CPU; a kernel that wants a fused multiply-add writes fma

@@ -46,13 +46,13 @@ class InFlight:
         with self._lock:
             while self._entries and self._entries[0][0].done:
                 self._spare_events.append(self._entries.popleft()[0])
-            event = self._spare_events.pop() if self._spare_events else cupy.cuda.Event(disable_timing=True)
+            event = self._spare_events.pop() if self._spare_events else self._new_event()
             event.record(stream)
             self._entries.append((event, stream, objects))
 
     def add_from_finalizer(self, stream: Any, objects: object) -> None:
         """`add` for code that may interrupt any other, so it only appends."""
-        event = cupy.cuda.Event(disable_timing=True)
+        event = self._new_event()
         event.record(stream)
         self._entries.append((event, stream, objects))
 
@@ -76,6 +76,10 @@ class InFlight:
             self._drain()
             cupy.get_default_memory_pool().free_all_blocks()  # for the driver's own allocations
             return allocate()
+
+    def _new_event(self) -> Any:
+        with on_device(self._index, keeps_green=False):
+            return cupy.cuda.Event(disable_timing=True)
 
     def _drain(self) -> None:
         with self._lock:

@@ -10,17 +10,18 @@ from typing import Any
 
 from cuda.bindings import driver
 
+from primdesc.cuda.contexts import LEGACY_STREAM, checked
 from primdesc.cuda.device import DeviceInfo
+from primdesc.cuda.machine_code import accesses_before_the_wait
 from primdesc.cuda.plan import KernelLaunch
-from primdesc.cuda.runtime import checked
 
 _FIRST_DRIVER_THAT_CAPTURES_OVERLAP = 12030
-_LEGACY_STREAM = 1  # what the null stream means to CuPy and PyTorch, whatever `cuda.bindings` is set to
 
 
-def can_overlap(device: DeviceInfo, driver_version: int) -> bool:
-    """Whether a launch may start early, in a CUDA graph too."""
-    return device.sm >= 90 and driver_version >= _FIRST_DRIVER_THAT_CAPTURES_OVERLAP
+def can_overlap(device: DeviceInfo, driver_version: int, cubin: bytes, entry: str) -> bool:
+    """Whether this kernel may start early, in a CUDA graph too. Not if its machine code touches memory too soon."""
+    has_support = device.sm >= 90 and driver_version >= _FIRST_DRIVER_THAT_CAPTURES_OVERLAP
+    return has_support and not accesses_before_the_wait(cubin, entry)
 
 
 class Call:
@@ -49,6 +50,6 @@ def _configuration(stream: int, shape: tuple[int, int, int, bool]) -> Any:
     made = driver.CUlaunchConfig()
     made.gridDimX, made.gridDimY, made.gridDimZ = max(blocks, 1), 1, 1
     made.blockDimX, made.blockDimY, made.blockDimZ = threads, 1, 1
-    made.sharedMemBytes, made.hStream = shared_bytes, stream or _LEGACY_STREAM
+    made.sharedMemBytes, made.hStream = shared_bytes, stream or LEGACY_STREAM
     made.attrs, made.numAttrs = [early], int(overlaps)
     return made

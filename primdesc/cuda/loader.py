@@ -13,6 +13,7 @@ from cupy.cuda import runtime
 from primdesc.backend import Buffer
 from primdesc.cuda import compiler, modules, tensor_map
 from primdesc.cuda.captures import Captures, is_capturing
+from primdesc.cuda.contexts import checked, switch_to
 from primdesc.cuda.device import DeviceInfo
 from primdesc.cuda.discovery import check_process
 from primdesc.cuda.in_flight import InFlight
@@ -21,7 +22,7 @@ from primdesc.cuda.plan import Kernel, KernelLaunch
 from primdesc.cuda.program import Launcher
 from primdesc.cuda.queue import CudaQueue
 from primdesc.cuda.resident import Lease, ResidentKernels
-from primdesc.cuda.runtime import checked, on_device, switch_to, translate
+from primdesc.cuda.runtime import on_device, translate
 from primdesc.cuda.tensor_map import Im2colMap, TensorMap, TiledMap
 
 _PLACEHOLDER_ADDRESS = 2**20
@@ -35,9 +36,13 @@ class CudaLoader:
     def __init__(self, index: int, device: DeviceInfo, in_flight: InFlight, captures: Captures) -> None:
         self._index, self._device, self._in_flight, self._captures = index, device, in_flight, captures
         self._resident = ResidentKernels()
-        with on_device(index):
-            self._driver_version = runtime.driverGetVersion()
-            self._uploads = cupy.cuda.Stream(non_blocking=True)  # the current stream may be busy, or capturing
+        self._driver_version = runtime.driverGetVersion()
+
+    @functools.cached_property
+    def _uploads(self) -> Any:
+        """A stream of our own, as the current one may be busy, or capturing."""
+        with on_device(self._index, keeps_green=False):
+            return cupy.cuda.Stream(non_blocking=True)
 
     def load(self, kernel: Kernel, binaries: Mapping[str, bytes]) -> tuple[str, bytes, Lease]:
         """The cache key, the cubin and the loaded kernel."""
@@ -49,12 +54,13 @@ class CudaLoader:
             if self._resident.is_crowded:
                 self._unload_surplus()
             load = functools.partial(modules.load, cubin, kernel.entry, self._device.shared_bytes)
-            lease = self._in_flight.with_room(functools.partial(self._resident.add, key, cubin, load))
+            with on_device(self._index, keeps_green=False):
+                lease = self._in_flight.with_room(functools.partial(self._resident.add, key, cubin, load))
         return key, lease.cubin, lease
 
     def _unload_surplus(self) -> None:
         """Unloading would spoil a capture, so during one it is left to a later load."""
-        with on_device(self._index), self._captures.kept_out(seconds=0) as is_clear:
+        with on_device(self._index, keeps_green=False), self._captures.kept_out(seconds=0) as is_clear:
             if is_clear and not self._captures.in_this_thread():
                 surplus = self._resident.take_surplus()
                 runtime.deviceSynchronize()  # their last launches may still be queued
@@ -64,11 +70,11 @@ class CudaLoader:
     def launcher(self, launches: list[tuple[Lease, KernelLaunch]], tables: tuple[Buffer, ...]) -> Launcher:
         """A function that makes these launches, and keeps their tables for as long as they need them."""
         index, needs = self._index, (*(lease for lease, _ in launches), *tables)
-        overlaps = can_overlap(self._device, self._driver_version)
-        calls = [Call(lease.function, launch, overlaps) for lease, launch in launches]
+        overlaps = functools.partial(can_overlap, self._device, self._driver_version)
+        calls = [Call(lease.function, launch, overlaps(lease.cubin, launch.kernel.entry)) for lease, launch in launches]
 
         def run(params: Sequence[bytes], queue: CudaQueue) -> None:
-            previous = switch_to(index)  # `on_device`, spelled out, because this is the hottest path
+            undo = switch_to(index)  # `on_device`, spelled out, because this is the hottest path
             try:
                 stream = queue.native
                 if queue.can_capture and is_capturing(stream):
@@ -81,15 +87,15 @@ class CudaLoader:
                 translate(error, index)
                 raise
             finally:
-                if previous != index:
-                    runtime.setDevice(previous)
+                if undo is not None:
+                    undo()
 
         return run
 
     def upload(self, data: bytes) -> Buffer:
         """A copy of `data` on the device, ready for any stream."""
         source, stream = np.frombuffer(data, np.uint8), self._uploads
-        with on_device(self._index), stream:
+        with on_device(self._index, keeps_green=False), stream:
             memory = self._in_flight.with_room(functools.partial(cupy.cuda.alloc, len(data)))
             runtime.memcpyAsync(memory.ptr, source.ctypes.data, len(data), runtime.memcpyHostToDevice, stream.ptr)
             stream.synchronize()

@@ -12,6 +12,7 @@ import cupy
 from cupy.cuda import runtime
 
 from primdesc.backend import Buffer
+from primdesc.cuda.contexts import switch_to
 from primdesc.cuda.runtime import on_device
 
 # Measured on an H200.
@@ -33,6 +34,7 @@ def copy(index: int, stream: Any, target: Buffer, source: Buffer, to_device: boo
     threads = min(_MAX_THREADS, os.cpu_count() or 1, len(starts))
 
     def copy_chunks(thread: int) -> None:
+        switch_to(index)  # for good: the thread is ours, and its event is destroyed after the block
         with on_device(index):
             pinned, arrival = cupy.cuda.alloc_pinned_memory(_CHUNK_BYTES), cupy.cuda.Event(disable_timing=True)
 
@@ -47,5 +49,6 @@ def copy(index: int, stream: Any, target: Buffer, source: Buffer, to_device: boo
                 fill(pinned.ptr, source.address + start, nbytes)
                 drain(target.address + start, pinned.ptr, nbytes)
 
+    stream.synchronize()  # in a green context, the default stream is not the one that the other threads mean by it
     with ThreadPoolExecutor(threads) as pool:
         list(pool.map(copy_chunks, range(threads)))

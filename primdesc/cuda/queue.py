@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import sys
+import weakref
 from collections.abc import Callable, Hashable
 from types import SimpleNamespace
 from typing import Any
@@ -25,6 +26,9 @@ _MAX_REPEATING = 4096
 class CudaQueue:
     """One stream of one GPU."""
 
+    native: Any
+    _is_own = False
+
     def __init__(self, index: int, in_flight: InFlight, captures: Captures, foreign: object, own: bool) -> None:
         self._index, self._in_flight, self._captures = index, in_flight, captures
         # What captured work uses. A capture of ours takes its own list away; the first list is for others' captures.
@@ -35,6 +39,7 @@ class CudaQueue:
                 self.native = _adopt(foreign, index)
             else:
                 self.native = cupy.cuda.Stream(non_blocking=True) if own else cupy.cuda.get_current_stream()
+        self._is_own = own
         self.can_capture: bool = self.native.ptr not in DEFAULT_STREAMS
         # Whether an event can be recorded on it later: a bare handle may have been destroyed by then.
         lasts = self.native.ptr != _PER_THREAD_STREAM and not (isinstance(foreign, int) and foreign)
@@ -52,7 +57,7 @@ class CudaQueue:
     def hold(self, objects: object) -> None:
         """Keep `objects` alive until the work queued so far is done, or if it is being recorded, with the graph."""
         with on_device(self._index):
-            if self.is_capturing():
+            if is_capturing(self.native):
                 self._captured[-1].append(objects)
                 return
             repeating, self._repeating = self._repeating, {}
@@ -79,12 +84,15 @@ class CudaQueue:
 
     def is_capturing(self) -> bool:
         """Whether work is being recorded, by us or by another library."""
-        return self.can_capture and is_capturing(self.native)
+        if not self.can_capture:
+            return False
+        with on_device(self._index):
+            return is_capturing(self.native)
 
     def with_temporary(self, nbytes: int, work: Callable[[Buffer], None]) -> None:
         """Lend `work` a buffer for what it queues here."""
         with on_device(self._index):
-            if self.is_capturing():  # the pool knows nothing of graphs, so let the graph own the memory
+            if is_capturing(self.native):  # the pool knows nothing of graphs, so let the graph own the memory
                 address = runtime.mallocAsync(max(nbytes, 1), self.native.ptr)
                 try:
                     work(Buffer(address, nbytes, None))
@@ -132,22 +140,31 @@ class CudaQueue:
         self._room += _MAX_REPEATING
         try:
             with on_device(self._index):
-                graph = self.native.end_capture()
+                graphs = [self.native.end_capture()]
         finally:
             self._captures.end(self)
 
         def launch() -> None:
             with on_device(self._index):
-                graph.launch(self.native)
-            self.hold((graph, used))
+                graphs[0].launch(self.native)
+            self.hold((graphs[0], used))
 
+        weakref.finalize(launch, _drop_on_device, self._index, graphs).atexit = False
         return launch
 
     def __del__(self) -> None:
-        if self._repeating and not sys.is_finalizing():
+        if (self._repeating or self._is_own) and not sys.is_finalizing():
             with contextlib.suppress(DeviceError), on_device(self._index):  # as in a forked child
-                if not self.is_capturing():
+                if self._repeating and not self.is_capturing():
                     self._in_flight.add_from_finalizer(self.native, self._repeating)
+                if self._is_own:
+                    del self.native  # for the reason of `_drop_on_device`
+
+
+def _drop_on_device(index: int, objects: list[Any]) -> None:
+    """CuPy destroys its objects through the runtime, which gives a thread that has no context one on GPU 0."""
+    with contextlib.suppress(DeviceError), on_device(index):
+        objects.clear()
 
 
 def _adopt(foreign: Any, index: int) -> Any:

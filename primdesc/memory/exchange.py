@@ -5,6 +5,7 @@ is imported here on the chance that it is needed: whoever holds its array has im
 """
 
 import contextlib
+import math
 import sys
 import weakref
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from primdesc.backend import Queue
+from primdesc.cuda import discovery
 from primdesc.dtypes import BY_NUMPY_NAME, DataType, from_numpy
 from primdesc.errors import Error, InvalidArgumentError, check
 from primdesc.memory import dlpack
@@ -19,6 +21,7 @@ from primdesc.memory.exhaustion import allocating
 from primdesc.problems import Ints
 from primdesc.values import show
 
+_LAST_DEFAULT_STREAM = 2  # handles up to this one mean another stream on each GPU
 _TORCH_TYPES = {f"torch.{name}": dtype for name, dtype in BY_NUMPY_NAME.items()}
 _tensors_behind: dict[int, Any] = {}  # by the id of an array that `note_alias` was given
 
@@ -74,6 +77,14 @@ def gpu_of(array: Any) -> int | None:
     return array.device.id if _is_a(array, "cupy", "ndarray") else None
 
 
+def on_gpu(index: int) -> contextlib.AbstractContextManager[None]:
+    """A block in which CuPy works on this GPU. CuPy's own `Device` would create a context on the one that it left."""
+    discovery.check_started()
+    from primdesc.cuda.runtime import on_device
+
+    return on_device(index)
+
+
 def tensor_behind(array: Any) -> Any:
     """The PyTorch tensor that a write to `array` changes, or None."""
     return array if _is_a(array, "torch", "Tensor") else _tensors_behind.get(id(array))
@@ -100,7 +111,7 @@ def plain_copy(array: Any, name: str) -> Any:
         raise InvalidArgumentError(f"{name} is {show(array)}; expected an array of numbers: {failure}") from None
     native = values.dtype.newbyteorder("=") if values.dtype.byteorder in "<>" else values.dtype
     check(from_numpy(native) or native.kind in "biuf", f"{name} holds {values.dtype}; expected real numbers")
-    with contextlib.nullcontext() if isinstance(values, np.ndarray) else values.device:
+    with contextlib.nullcontext() if isinstance(values, np.ndarray) else on_gpu(values.device.id):
         return values.astype(native if from_numpy(native) else np.float64, order="C")
 
 
@@ -136,18 +147,50 @@ def _foreign_view(array: Any, name: str, queue: Queue | None) -> ArrayView:
     is_jax = _is_a(array, "jax", "Array")  # immutable, though its DLPack capsule does not say so
     if is_jax:
         array.block_until_ready()
-    device = array.__dlpack_device__()[0] if hasattr(array, "__dlpack_device__") else None
+    device, gpu = array.__dlpack_device__() if hasattr(array, "__dlpack_device__") else (None, 0)
     interface = None if is_jax or device in dlpack.HOST else getattr(array, "__cuda_array_interface__", None)
     if device in dlpack.HOST:
         shared, writable = (np.asarray(array), False) if is_jax else dlpack.from_host(array)  # DLPack would lose bf16
     elif device in dlpack.CUDA:
-        shared, writable = dlpack.from_gpu(array, queue)
+        with on_gpu(gpu):
+            shared, writable = dlpack.from_gpu(array, queue)
     else:
         check(
             interface, f"{name} is {show(array)}; expected a CPU or CUDA array with DLPack or __cuda_array_interface__"
         )
-        import cupy
-
-        shared, writable = cupy.asarray(array), True
+        return _interface_view(array, interface, name, queue)
     read_only = is_jax or (interface is not None and interface["data"][1])
     return view_of(shared, name)._replace(writable=writable and not read_only, owner=(shared, array))
+
+
+def _interface_view(array: Any, interface: Any, name: str, queue: Queue | None) -> ArrayView:
+    """Read `__cuda_array_interface__` itself, as CuPy would copy an array that is not on the current GPU."""
+    missing = [key for key in ("data", "shape", "typestr") if key not in interface]
+    check(not missing, f"{name} has no {' or '.join(missing)} in its __cuda_array_interface__")
+    check(interface.get("mask") is None, f"{name} is a masked array; expected a plain one")
+    (address, read_only), kind = interface["data"], np.dtype(interface["typestr"])
+    shape, itemsize = tuple(map(int, interface["shape"])), max(kind.itemsize, 1)
+    row_major = [itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    strides = tuple(map(int, interface.get("strides") or row_major))
+    check(len(strides) == len(shape), f"{name} has shape {shape} and strides {strides}; expected one for each axis")
+
+    discovery.check_started()
+    from primdesc.cuda import array_interface
+
+    address = int(address or 0)
+    gpu = array_interface.gpu_of(address)
+    if gpu is None:
+        check(0 in shape, f"{name} starts at {address:#x}; expected an address that CUDA has allocated or registered")
+        gpu = array_interface.current_gpu()
+    elif (stream := interface.get("stream")) is not None and not _needs_no_wait(stream, queue):
+        array_interface.wait_for(stream, gpu)
+    return ArrayView(
+        address, shape, strides, itemsize, from_numpy(kind) or DataType.undef, kind, gpu, not read_only, array
+    )
+
+
+def _needs_no_wait(stream: int, queue: Queue | None) -> bool:
+    """Whether the queue is that very stream, or is being captured, in which case it may not wait for other work."""
+    if queue is None or queue.native is None:
+        return False
+    return (stream > _LAST_DEFAULT_STREAM and stream == queue.native.ptr) or queue.is_capturing()
