@@ -81,12 +81,22 @@ template <typename T> DEVICE Vector<f32, lanes> widened(const Vector<T, lanes>& 
   return Config::staged ? result : widen_all<f32>(x);
 }
 
-// One over the divisor of the average at dst position `o`. Where there is no such position, it is still finite.
-DEVICE Reciprocal reciprocal_at(const Params& p, Dhw o) {
-  if (Config::whole_windows) return Reciprocal(D::kernel * H::kernel * W::kernel);
+// What values are multiplied by as they are summed for an average.
+DEVICE f32 term_scale() { return scale_of_terms<Input>(D::kernel * H::kernel * W::kernel); }
+
+// The reduction of one tap, as a row takes it in.
+template <bool Scaled, typename Reduction> DEVICE auto term_of(const Reduction& x) {
+  if constexpr (Scaled && may_overflow_sum<Input>) return typename Reduction::Terms{x.value, term_scale()};
+  else return x;
+}
+
+// One over the divisor of the average at dst position `o`, for a sum of terms that were multiplied by `scale`.
+// Where there is no such position, it is still finite.
+DEVICE Reciprocal reciprocal_at(const Params& p, Dhw o, f32 scale) {
+  if (Config::whole_windows) return Reciprocal(D::kernel * H::kernel * W::kernel * scale);
   const auto taps = [](auto axis, s32 at, s32 end) {
     const s32 skipped = Config::algorithm == Pooling::avg_exclude_padding ? axis.taps_before(at, 0) : 0;
     return axis.kernel == 1 ? 1 : max(axis.taps_before(at, end) - skipped, 1);
   };
-  return Reciprocal(taps(D{}, o.d, p.counted.d) * taps(H{}, o.h, p.counted.h) * taps(W{}, o.w, p.counted.w));
+  return Reciprocal(taps(D{}, o.d, p.counted.d) * taps(H{}, o.h, p.counted.h) * taps(W{}, o.w, p.counted.w) * scale);
 }

@@ -44,9 +44,10 @@ DEVICE void pool_backward(const Params& p, Dhw q, Cursor<Input> diff_dst, Cursor
             }
           });
         } else {
-          if (!Config::whole_windows) gradient.value = reciprocal_at(p, o).times(gradient.value);
+          if (!Config::whole_windows) gradient.value = reciprocal_at(p, o, 1).times(gradient.value);
+          const auto term = term_of<Config::whole_windows>(gradient);
 #pragma unroll
-          for (int x = 0; x < W::outputs; ++x) row.at[x].merge(gradient, 0, usable & (W::tap(q.w, w, x) >= 0));
+          for (int x = 0; x < W::outputs; ++x) row.at[x].merge(term, 0, usable & (W::tap(q.w, w, x) >= 0));
         }
       }
       for_each_output([&](int z, int y, int x) {
@@ -59,6 +60,6 @@ DEVICE void pool_backward(const Params& p, Dhw q, Cursor<Input> diff_dst, Cursor
     if (!is_inside(first_output(q) + Dhw{z, y, x}, p.output_sizes)) return;
     const auto& sum = sums[z][y][x].value;
     const bool divides_last = !is_max && Config::whole_windows;
-    diff_src.store({z, y, x}, narrow_all<Output>(divides_last ? reciprocal_at(p, {}).times(sum) : sum));
+    diff_src.store({z, y, x}, narrow_all<Output>(divides_last ? reciprocal_at(p, {}, term_scale()).times(sum) : sum));
   });
 }

@@ -47,12 +47,12 @@ DEVICE void pool_forward(const Params& p, Dhw q, Cursor<Input> src, Cursor<Outpu
 #pragma unroll(W::unroll)
       for (int w = 0; w < W::span; w += W::step) {
         const bool inside = is_inside(first + Dhw{d, h, w}, sizes);
-        const Reduction value = reduction_of(src.load({d, h, w}, inside, p.neutral));
+        const auto value = term_of<!is_max>(reduction_of(src.load({d, h, w}, inside, p.neutral)));
 #pragma unroll
         for (int x = 0; x < W::outputs; ++x) {
           const s32 kw = W::tap(q.w, w, x);
           const bool usable = W::is_always_inside(kw) || is_usable(first.w + w, sizes.w);
-          if (kw == 0 && W::unrolled) row.at[x] = either(usable, value, empty);
+          if (kw == 0 && W::unrolled) row.at[x] = either<Reduction>(usable, value, empty);
           else if (kw >= 0) row.at[x].merge(value, kw, usable);
         }
       }
@@ -77,7 +77,7 @@ DEVICE void pool_forward(const Params& p, Dhw q, Cursor<Input> src, Cursor<Outpu
       const Dhw o = first_output(q) + Dhw{0, y, x};
       if (!is_inside(o, p.output_sizes)) continue;
       auto result = windows[y].at[x].values();
-      if constexpr (!is_max) result = reciprocal_at(p, o).times(result);
+      if constexpr (!is_max) result = reciprocal_at(p, o, term_scale()).times(result);
 #pragma unroll
       for (int i = 0; i < lanes; ++i) result.at[i] = apply_steps(p, result.at[i], index_of(i, o));
       dst.store({0, y, x}, narrow_all<Output>(result));

@@ -60,6 +60,14 @@ template <typename T, int Lanes> struct PairedMaximum {
   static DEVICE u32 select(u32 mask, u32 ones, u32 zeros) { return (ones & mask) | (zeros & ~mask); }
 };
 
+template <typename T> constexpr bool may_overflow_sum = is_same<T, f32> || is_same<T, bf16>;
+
+// The power of two by which `count` values of type T are multiplied, so that their sum in f32 cannot overflow.
+template <typename T> DEVICE f32 scale_of_terms(u32 count) {
+  if (!may_overflow_sum<T>) return 1;
+  return __uint_as_float(0x7F000000 - (__float_as_uint(f32(2 * count - 1)) & 0x7F800000));  // at most 1 / count
+}
+
 template <int Lanes> struct Sum {
   Vector<f32, Lanes> value;
 
@@ -68,6 +76,26 @@ template <int Lanes> struct Sum {
   DEVICE void merge(const Sum& later, u32, bool usable) {
 #pragma unroll
     for (int i = 0; i < Lanes; ++i) value.at[i] = usable ? value.at[i] + later.value.at[i] : value.at[i];
+  }
+
+  // Values that are yet to be scaled. A multiply-add does that in the time of the addition alone.
+  struct Terms {
+    Vector<f32, Lanes> value;
+    f32 scale;
+
+    DEVICE operator Sum() const {
+      Sum sum;
+#pragma unroll
+      for (int i = 0; i < Lanes; ++i) sum.value.at[i] = value.at[i] * scale;
+      return sum;
+    }
+  };
+
+  DEVICE void merge(const Terms& later, u32, bool usable) {
+#pragma unroll
+    for (int i = 0; i < Lanes; ++i) {
+      value.at[i] = usable ? fmaf(later.value.at[i], later.scale, value.at[i]) : value.at[i];
+    }
   }
 };
 

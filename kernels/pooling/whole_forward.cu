@@ -5,7 +5,7 @@
 #include "pooling/whole.cuh"
 #include "pooling/whole_result.cuh"
 
-using Src = decltype(Params::src)::Type;
+using Src = Config::Src;
 constexpr int lanes = Config::lanes, channels = Config::in_rows ? 1 : lanes;
 
 extern "C" __global__ void __launch_bounds__(Config::threads, Config::blocks_per_sm)
@@ -20,6 +20,7 @@ pooling_whole_forward(const __grid_constant__ Params p) {
   const s32 first = member.part * p.part_length - (Config::in_rows ? misalignment(item) : 0);
   const s32 end = member.is_idle ? first : min(first + p.part_length, p.length);
 
+  const f32 scale = scale_of_terms<Src>(p.length);
   auto results = repeated<channels>(Partial::empty());
 #pragma unroll 1
   for (s32 start = first + member.rank * width; start < end; start += Config::loads * step) {
@@ -34,7 +35,9 @@ pooling_whole_forward(const __grid_constant__ Params p) {
 #pragma unroll
       for (int i = 0; i < lanes; ++i) {
         const u32 position = start + j * step + (Config::in_rows ? i : 0);
-        if (!Config::in_rows || position < u32(p.length)) results.at[i % channels].take_later(values.at[i], position);
+        if (!Config::in_rows || position < u32(p.length)) {
+          results.at[i % channels].take_later(values.at[i], position, scale);
+        }
       }
     }
   }

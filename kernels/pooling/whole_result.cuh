@@ -14,8 +14,9 @@ struct alignas(8) Partial {
   // If nothing is larger than -infinity, tap 0 is the winner indeed.
   static DEVICE Partial empty() { return {is_max ? -infinity() : 0.0f, 0}; }
 
-  DEVICE void take_later(f32 x, u32 its_tap) {
-    if constexpr (!is_max) value += x;
+  // An average sums its terms times `scale`, which is `scale_of_terms` of the image.
+  DEVICE void take_later(f32 x, u32 its_tap, f32 scale) {
+    if constexpr (!is_max) value = may_overflow_sum<Config::Src> ? fmaf(x, scale, value) : value + x;
     else if (beats(x, value)) *this = {x, its_tap};
   }
 
@@ -30,7 +31,8 @@ struct alignas(8) Partial {
 
   DEVICE void write(const Params& p, s64 image, s64 channel) const {
     const Index<5> at = {image, channel};
-    const f32 result = is_max ? value : Reciprocal(p.length).times(Vector<f32, 1>{value}).at[0];
+    const Reciprocal reciprocal(p.length * scale_of_terms<Config::Src>(p.length));
+    const f32 result = is_max ? value : reciprocal.times(Vector<f32, 1>{value}).at[0];
     p.dst.write(at, apply_steps(p, result, at));
     if (Config::has_workspace) p.workspace[at] = tap;
   }

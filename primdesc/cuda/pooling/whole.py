@@ -152,7 +152,12 @@ def _plan(pool: PoolingProblem, device: DeviceInfo, src: View, in_rows: bool, la
 
 
 def _config(pool: PoolingProblem) -> dict[str, Constant]:
-    return {"threads": _THREADS, "algorithm": f"Pooling::{pool.algorithm}", "has_workspace": bool(pool.workspace)}
+    return {
+        "threads": _THREADS,
+        "algorithm": f"Pooling::{pool.algorithm}",
+        "has_workspace": bool(pool.workspace),
+        "Src": pool.src.dtype,
+    }
 
 
 def _backward_rows(pool: PoolingProblem, device: DeviceInfo, src: View) -> Plan:
