@@ -16,7 +16,7 @@ from primdesc.arguments import Argument, Signature, check_name
 from primdesc.attributes import Attr
 from primdesc.engine import Engine
 from primdesc.enums import PrimitiveKind
-from primdesc.errors import InvalidArgumentError, UnimplementedError, check
+from primdesc.errors import InvalidArgumentError, UnimplementedError, check, check_implemented
 from primdesc.memory.desc import ZERO, MemoryDesc
 from primdesc.problems import Problem
 from primdesc.values import Immutable, as_bool, as_instance, is_sequence, refuse_unknown, show
@@ -113,6 +113,7 @@ class PrimitiveDesc(Immutable):
         runs_on = runs_on or engine
         if impl is not None:
             as_instance(impl, "impl", str)
+        _check_s64_is_kept(problem, signature, attr)
         choice = dispatch.choose(runs_on.backend, problem, impl)
         resolved = Resolved(engine, runs_on, attr, problem, choice, signature.arguments, facts, staging_bytes)
         vars(self)["_resolved"] = resolved.with_scratchpad()
@@ -261,6 +262,21 @@ class PrimitiveDesc(Immutable):
     def __reduce__(self) -> tuple[Any, ...]:
         """A plan suits one device, so a pickle holds the arguments, and loading it plans again."""
         return functools.partial(type(self), **vars(self).get("_keywords", {})), ()
+
+
+def _check_s64_is_kept(problem: Problem, signature: Signature, attr: Attr) -> None:
+    """Refuse to make s64 of s64 by way of f64, which has 53 bits, unless a scale asks for floating-point maths."""
+    if problem.output.dtype != "s64" or problem.math == "s64" or attr.scales:
+        return
+    read = {name: argument.desc.dtype for name, argument in signature.arguments.items() if not argument.is_output}
+    read |= {step.operand.name: step.operand.dtype for step in problem.steps if step.operand}
+    for name, dtype in read.items():
+        check_implemented(
+            dtype != "s64",
+            f"{name} is read as s64, and {problem.output.name} would be computed from it in f64, which loses bits "
+            "beyond 2^53; expected another type for one of them, or a reorder or forward max pooling with no "
+            "post-ops or zero points",
+        )
 
 
 def _logical_bytes(argument: Argument) -> int:

@@ -22,6 +22,7 @@ class DataType(StrEnum):
     bf16 = "bf16"
     f8_e5m2 = "f8_e5m2"
     f8_e4m3 = "f8_e4m3"
+    s64 = "s64"
     s32 = "s32"
     s16 = "s16"
     u16 = "u16"
@@ -63,10 +64,10 @@ class DataType(StrEnum):
 
     @property
     def limits(self) -> tuple[float, float]:
-        """The lowest and the highest finite value."""
+        """The lowest and the highest finite value. Those of an integer type are ints, and so exact."""
         if self.is_integer:
             info = np.iinfo(self.numpy)
-            return float(info.min), float(info.max)
+            return int(info.min), int(info.max)
         return -_LARGEST[self], _LARGEST[self]
 
 
@@ -78,6 +79,7 @@ _STORAGE = {  # NumPy's name, and the bytes
     DataType.bf16: ("bfloat16", 2),
     DataType.f8_e5m2: ("float8_e5m2", 1),
     DataType.f8_e4m3: ("float8_e4m3fn", 1),
+    DataType.s64: ("int64", 8),
     DataType.s32: ("int32", 4),
     DataType.s16: ("int16", 2),
     DataType.u16: ("uint16", 2),
@@ -121,7 +123,7 @@ def as_dtype(value: object, name: str = "dtype") -> DataType:
     elif isinstance(value, np.dtype):
         found = from_numpy(value)
     elif isinstance(value, type) and issubclass(value, np.generic):
-        found = BY_NUMPY_NAME.get(value.__name__)
+        found = BY_NUMPY_NAME.get("int64" if value is np.longlong else value.__name__)
     if found is None:
         raise InvalidArgumentError(f"{name} is {value!r}; expected one of {', '.join(_BY_NAME)}, or its NumPy type")
     return found

@@ -82,6 +82,8 @@ class Step:
     - `prelu`: `x if x > 0 else x * operand`;
     - `sum`: `x + alpha * (operand - beta)`, where the operand is the output's old content.
 
+    With `by_inverse`, a `div` is `x * (1 / operand)`, which may round differently. Every implementation obeys it.
+
     The operand has the output's rank, and each of its dims is the output's or 1. It may be the output itself.
     """
 
@@ -89,12 +91,19 @@ class Step:
     operand: Tensor | None = None
     alpha: float = 0.0
     beta: float = 0.0
+    by_inverse: bool = False
 
 
 def math_type(*tensors: Tensor) -> DataType:
     """The type that steps and float sums are computed in: f32, or f64 where f32 cannot hold the data."""
-    wide = any(tensor.dtype in (DataType.f64, DataType.s32) for tensor in tensors)
+    wide = any(tensor.dtype in (DataType.f64, DataType.s64, DataType.s32) for tensor in tensors)
     return DataType.f64 if wide else DataType.f32
+
+
+def _carrier_type(source: Tensor, target: Tensor) -> DataType:
+    """The type in which values go from `source` to `target` where nothing is computed, so that none is lost."""
+    needs_s64 = source.dtype.is_integer and DataType.s64 in (source.dtype, target.dtype)
+    return DataType.s64 if needs_s64 else math_type(source, target)
 
 
 @dataclass(frozen=True)
@@ -221,8 +230,9 @@ class PoolingProblem:
 
     @property
     def math(self) -> DataType:
-        """The type of the steps."""
-        return math_type(self.src, self.dst)
+        """The type of the windows and the steps. It is s64 only for a forward maximum with no steps."""
+        computes = self.steps or self.backward or self.algorithm != "max"
+        return (math_type if computes else _carrier_type)(self.src, self.dst)
 
     @property
     def lowest(self) -> float:
@@ -277,8 +287,8 @@ class ReorderProblem:
 
     @property
     def math(self) -> DataType:
-        """The type of the steps."""
-        return math_type(self.input, self.output)
+        """The type of the values between the two tensors. It is s64 only where there are no steps."""
+        return (math_type if self.steps else _carrier_type)(self.input, self.output)
 
     @property
     def flops(self) -> int:

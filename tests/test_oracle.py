@@ -15,7 +15,7 @@ def test_rounding_agrees_with_ml_dtypes(dtype):
     patterns = np.random.default_rng(0).integers(2**32, size=100_000, dtype=np.uint32)
     values = np.concatenate([patterns, patterns & np.uint32(0xFFFFF000)]).view(np.float32)  # the latter have ties
     with np.errstate(all="ignore"):
-        want = (values.astype(np.float16) if dtype.startswith("f8") else values).astype(oracle.NUMPY[dtype])
+        want = values.astype(oracle.NUMPY[dtype])
     np.testing.assert_array_equal(oracle.convert(values, dtype), oracle.decode(want))
 
 

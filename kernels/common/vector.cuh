@@ -78,13 +78,9 @@ template <typename Math, typename T, int N> DEVICE Vector<Math, N> widen_all(con
   return result;
 }
 
-// 1 in the byte of each of two f16 that is too large for fp8. The code after the largest finite one is the
-// unsaturated result: infinity, or NaN where the type has no infinity.
-template <typename T> DEVICE u16 fp8_overflows(u32 halves) {
-  const auto at_least = [&](u32 bits) { return (halves & 0x7FFF7FFF) + (0x8000 - bits) * 0x10001; };  // in the signs
-  constexpr u32 first_too_large = is_same<T, f8_e4m3> ? 0x5F41 : 0x7B80, first_nan = 0x7C01;
-  const u32 signs = at_least(first_too_large) & ~at_least(first_nan);
-  return (signs >> 15 & 1) | (signs >> 23 & 0x100);
+// Whether `x` rounds to more than the largest finite value. The tie goes to the even code: down in e4m3, up in e5m2.
+template <typename T> DEVICE bool overflows_fp8(f32 x) {
+  return is_same<T, f8_e4m3> ? fabs(x) > 464.0f : fabs(x) >= 61440.0f;
 }
 
 // `narrow` of each element. Only the bits that spell a NaN may differ.
@@ -100,8 +96,10 @@ DEVICE Vector<T, N> narrow_all(const Vector<Math, N>& x) {
     Vector<u16, N / 2> pairs;
 #pragma unroll
     for (int i = 0; i < N / 2; ++i) {
-      const u32 halves = ptx::round_pair<f16>(x.at[2 * i], x.at[2 * i + 1]);
-      pairs.at[i] = ptx::round_to_fp8_pair<T>(halves) + (SaturateFp8 ? 0 : fp8_overflows<T>(halves));
+      const f32 low = x.at[2 * i], high = x.at[2 * i + 1];
+      pairs.at[i] = ptx::round_to_fp8_pair<T>(low, high);
+      // The code after the largest finite one is the unsaturated result.
+      if constexpr (!SaturateFp8) pairs.at[i] += overflows_fp8<T>(low) + (overflows_fp8<T>(high) << 8);
     }
     return bit_cast<Vector<T, N>>(pairs);
   } else if constexpr (in_pairs && N % 4 == 0 && (is_same<T, s8> || is_same<T, u8>)) {

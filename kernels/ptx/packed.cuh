@@ -26,12 +26,12 @@ template <typename T> DEVICE u32 round_to_bytes(const f32* x) {
   return pack(x[0], x[1], pack(x[2], x[3], 0));
 }
 
-// Two f16 as fp8. Infinity and overflow give the largest finite value. Needs `converts_fp8`.
-template <typename T> DEVICE u16 round_to_fp8_pair(u32 halves) {
-  u16 result;
-  if constexpr (is_same<T, f8_e4m3>) asm("cvt.rn.satfinite.e4m3x2.f16x2 %0, %1;" : "=h"(result) : "r"(halves));
-  else asm("cvt.rn.satfinite.e5m2x2.f16x2 %0, %1;" : "=h"(result) : "r"(halves));
-  return result;
+// Two values as fp8. Infinity and overflow give the largest finite value. Needs `converts_fp8`.
+template <typename T> DEVICE u16 round_to_fp8_pair(f32 low, f32 high) {
+  u16 pair;
+  if constexpr (is_same<T, f8_e4m3>) asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
+  else asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
+  return pair;
 }
 
 // Two fp8 as f16. Needs `converts_fp8`.

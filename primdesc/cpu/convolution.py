@@ -37,7 +37,8 @@ def run(problem: ConvProblem, arguments: Arguments) -> None:
         output.store(box, total.astype(problem.accumulator.numpy, copy=False))  # from 64 bits, s32 wraps
     output.clear_padding()
     if problem.diff_bias and problem.bias_source:
-        _sum_channels(View(problem.bias_source, arguments), Output(problem.diff_bias, arguments, problem.math))
+        diff_bias = Output(problem.diff_bias, arguments, DataType.f64)  # so that the sum is rounded once
+        _sum_channels(View(problem.bias_source, arguments), diff_bias)
 
 
 def _sum_channels(source: View, diff_bias: Output) -> None:

@@ -39,7 +39,8 @@ def _forward(problem: PoolingProblem, src: View, workspace: View | None, dst: Ou
     window, math = problem.window, problem.math.numpy
     tile = tiling.gathering_tile(_loops(problem), window)
     order = windows.working_order(problem.src, tile.groups)
-    fill = -np.inf if problem.algorithm == "max" else 0
+    least = problem.math.limits[0] if problem.math.is_integer else -np.inf
+    fill = least if problem.algorithm == "max" else 0
 
     @functools.lru_cache(maxsize=1)  # the maximum and its tap are found in the same windows
     def read(box: Box, taps: Box) -> Array:
@@ -59,9 +60,9 @@ def _forward(problem: PoolingProblem, src: View, workspace: View | None, dst: Ou
         first_inside, count = _taps_within(window, box[2:], whole(problem.src.dims[2:]))
         if workspace:
             winners = (_first_tap_holding(maximum, read(box, taps), _tap_numbers(window, taps)) for taps in parts)
-            # The padding ties with a maximum of -inf, and must not win.
-            workspace.write(box, np.where(maximum == -np.inf, first_inside, functools.reduce(np.minimum, winners)))
-        dst.store(box, maximum if count.all() else np.where(count, maximum, problem.lowest))
+            # The padding ties with a maximum of the least value, and must not win.
+            workspace.write(box, np.where(maximum == least, first_inside, functools.reduce(np.minimum, winners)))
+        dst.store(box, maximum if count.all() else np.where(count, maximum, math.type(problem.lowest)))
 
 
 def _backward(problem: PoolingProblem, diff_dst: View, workspace: View | None, diff_src: Output) -> None:

@@ -80,6 +80,8 @@ def _apply(step: Step, x: Array, operand: Array | None) -> Array:
         result = _ELTWISE[step.op](x, alpha, beta)
     elif step.op == "sum":
         result = x + operand if (alpha, beta) == (1, 0) else x + alpha * (operand - beta)
+    elif step.by_inverse:
+        result = x * (1 / operand)
     else:
         result = _BINARY[step.op](x, operand)
     return np.asarray(result, x.dtype)  # comparisons give bools

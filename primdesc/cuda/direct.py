@@ -72,8 +72,7 @@ def bias_gradient(conv: ConvProblem, device: DeviceInfo) -> tuple[KernelLaunch, 
         "diff_dst": fields.tensor(conv.bias_source),
         "diff_bias": fields.tensor(conv.diff_bias),
     }
-    wide = conv.diff_bias.dtype in (DataType.f64, DataType.s32)
-    config = {"Math": DataType.f64 if wide else conv.math}
+    config = {"Math": DataType.f64}  # so that the sum is rounded once
     return launch("conv/direct_bias.cu", device, _padded_size(conv.diff_bias) * _WARP, config, params)
 
 

@@ -43,7 +43,9 @@ def dhw(values: Ints) -> Field:
 
 
 def number(value: float, dtype: DataType) -> Field:
-    """An f32 or f64. A value beyond f32 becomes infinite."""
+    """An f32, f64 or s64. A value beyond f32 becomes infinite."""
+    if dtype == DataType.s64:
+        return s64(int(value))
     if dtype == DataType.f64:
         return Field("f64", struct.pack("d", value))
     finite = abs(value) < 2.0**128 - 2.0**103

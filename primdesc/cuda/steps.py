@@ -49,6 +49,8 @@ def chain(
 
 def _function(step: Step) -> str:
     """The name in common/steps.cuh. The two commonest steps have a cheaper form."""
+    if step.by_inverse:
+        return "mul_by_inverse"
     if step.op == "relu" and step.alpha != 0:
         return "leaky_relu"
     return "add" if (step.op, step.alpha, step.beta) == ("sum", 1, 0) else step.op

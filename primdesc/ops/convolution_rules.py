@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from primdesc.arguments import Signature
 from primdesc.attributes import Attr, Binary, Eltwise, Prelu, Sum
+from primdesc.dtypes import DataType
 from primdesc.enums import Algorithm, PaddingMode, PrimitiveKind
 from primdesc.errors import InvalidArgumentError, UnimplementedError, check, check_implemented
 from primdesc.memory.desc import MemoryDesc
@@ -181,7 +182,7 @@ def _layouts(request: Request, dims: Ints) -> tuple[MemoryDesc, MemoryDesc, Memo
     src_name, weights_name, bias_name, dst_name = NAMES[request.direction]
     if dst is None:
         check(not weights.dtype.is_integer, f"dst is omitted; expected it for {weights.dtype} weights, for its type")
-        dst = MemoryDesc(dims, weights.dtype if src.dtype.is_integer else src.dtype, "any")
+        dst = MemoryDesc(dims, result_type(src.dtype, weights.dtype), "any")
     check_dims(dst, dst_name, dims, f"{src_name}, {weights_name} and the geometry")
     if bias is not None:
         check_dims(bias, bias_name, dims[1:2], weights_name)
@@ -196,6 +197,17 @@ def _layouts(request: Request, dims: Ints) -> tuple[MemoryDesc, MemoryDesc, Memo
         order = (0, *(axis + 1 for axis in order)) if request.has_groups_axis else order
         weights = MemoryDesc(weights.dims, weights.dtype, str(Tag(order)))
     return following(src, dst), weights, bias, following(dst, src)
+
+
+def result_type(src: DataType, weights: DataType) -> DataType:
+    """The type of a convolution's result with float `weights`, unless the user names another. It holds all of `src`.
+
+    Float data keeps its type. Integers take that of the weights, widened as NumPy's promotion would widen it.
+    """
+    if not src.is_integer:
+        return src
+    narrowest = {1: DataType.f16, 2: DataType.f32}.get(src.itemsize, DataType.f64)
+    return weights if weights.itemsize >= narrowest.itemsize else narrowest
 
 
 def _wants_output_channels_last(request: Request) -> bool:
@@ -245,7 +257,8 @@ def _with_attr(problem: ConvProblem, request: Request, signature: Signature, bia
         chain.append(Step("mul", steps.masked_operand(signature, "weights_scale", dst.dims, by_channel)))
     if bias is not None:
         chain.append(Step("add", bias.pick((None, 0, None, None, None)).broadcast()))
-    problem = replace(problem, steps=(*chain, *post_ops, *steps.dst_steps(signature, attr, dst.dims)))
+    last = steps.dst_steps(signature, attr, dst.dims, invert_scale=True)
+    problem = replace(problem, steps=(*chain, *post_ops, *last))
     if "src" not in attr.zero_points:
         return problem
     zero_point = steps.masked_operand(signature, "src_zero_point", src.dims, attr.zero_points["src"])

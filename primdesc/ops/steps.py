@@ -43,11 +43,16 @@ def src_scale_steps(signature: Signature, attr: Attr, dims: Ints) -> list[Step]:
     return [Step("mul", masked_operand(signature, "src_scale", dims, attr.scales["src"]))]
 
 
-def dst_steps(signature: Signature, attr: Attr, dims: Ints) -> list[Step]:
-    """The last steps: divide by the dst scale, and add the dst zero point."""
+def dst_steps(signature: Signature, attr: Attr, dims: Ints, invert_scale: bool = False) -> list[Step]:
+    """The last steps: divide by the dst scale, and add the dst zero point.
+
+    With `invert_scale`, a single scale is inverted once and then multiplies, as in oneDNN. Convolutions ask for that,
+    because a division for each result would take their tensor-core kernels longer than its store.
+    """
     steps = []
     if "dst" in attr.scales:
-        steps.append(Step("div", masked_operand(signature, "dst_scale", dims, attr.scales["dst"])))
+        scale = masked_operand(signature, "dst_scale", dims, attr.scales["dst"])
+        steps.append(Step("div", scale, by_inverse=invert_scale and scale.size == 1))
     if "dst" in attr.zero_points:
         steps.append(Step("add", masked_operand(signature, "dst_zero_point", dims, attr.zero_points["dst"])))
     return steps

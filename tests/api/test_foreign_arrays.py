@@ -73,8 +73,8 @@ def test_a_views_buffer_ends_at_its_last_element(engine):
 
 @pytest.mark.parametrize(
     "array",
-    [ramp(4).astype(">f4"), np.ones(4, np.int64), np.ones(4, np.complex64), np.ones(4, "f4, u1")["f0"], [1.0, 2.0]],
-    ids=["big-endian", "int64", "complex", "stride in no whole elements", "list"],
+    [ramp(4).astype(">f4"), np.ones(4, np.uint64), np.ones(4, np.complex64), np.ones(4, "f4, u1")["f0"], [1.0, 2.0]],
+    ids=["big-endian", "uint64", "complex", "stride in no whole elements", "list"],
 )
 def test_what_no_descriptor_states_is_refused(array):
     with invalid():

@@ -46,7 +46,7 @@ def test_types_by_name_or_by_numpy_type(name, numpy):
     assert desc == dnn.MemoryDesc((3,), numpy) == dnn.MemoryDesc((3,), numpy.type)
 
 
-@pytest.mark.parametrize("dtype", ["f8", "s64", np.int64, np.complex64, np.dtype(">f4"), ml_dtypes.float8_e4m3, None])
+@pytest.mark.parametrize("dtype", ["f8", "u64", np.uint64, np.complex64, np.dtype(">f4"), ml_dtypes.float8_e4m3, None])
 def test_other_types_are_refused(dtype):
     with invalid("dtype"):
         dnn.MemoryDesc((3,), dtype)

@@ -7,6 +7,8 @@ from tests import oracle
 from tests.conformance.data import arrays, as_case, each_case
 
 FILE = "onednn/numerics.json"
+# oneDNN rounds to fp8 through f16, and we round once. By case: inputs, oneDNN's results for them, and ours.
+ROUNDED_TWICE = {"reorder_convert-d264a5": [(61439, np.inf, 57344), (1.1251, 1.0, 1.25)]}
 
 
 def recorded(case, name):
@@ -35,6 +37,10 @@ def inputs_of(case):
 def assert_conforms(case, outputs):
     for name, limits in case["outputs"].items():
         got, want = outputs[name], recorded(case, name)
+        for value, theirs, ours in ROUNDED_TWICE.get(case["id"], ()):
+            differs = recorded(case, "src") == np.float32(value)
+            assert want[differs].tolist() == [theirs]
+            want[differs] = ours
         np.testing.assert_allclose(got, want, limits["rtol"], limits["atol"], err_msg=name, strict=True)
         if "max_inexact" in limits:
             assert np.count_nonzero(got != want) <= limits["max_inexact"]

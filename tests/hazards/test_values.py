@@ -97,7 +97,7 @@ def test_every_bit_pattern_is_converted_as_the_oracle_does(engine, source, targe
     ("dtype", "values", "want"),
     [
         ("f8_e5m2", [1.125, 1.375, 1e6], [1, 1.5, np.inf]),
-        ("f8_e4m3", [1.0626, 464, 465, np.inf], [1, 448, np.nan, np.nan]),
+        ("f8_e4m3", [1.0626, 464, 465, np.inf], [1.125, 448, np.nan, np.nan]),
         ("f16", [65519, 65520], [65504, np.inf]),
         ("bf16", [2.0**-130], [2.0**-130]),
         ("s8", [2.5, 3.5, -2.7, 300, np.nan], [2, 4, -3, 127, 0]),

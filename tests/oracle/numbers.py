@@ -10,6 +10,7 @@ NUMPY = {
     "bf16": np.dtype(ml_dtypes.bfloat16),
     "f8_e5m2": np.dtype(ml_dtypes.float8_e5m2),
     "f8_e4m3": np.dtype(ml_dtypes.float8_e4m3fn),
+    "s64": np.dtype(np.int64),
     "s32": np.dtype(np.int32),
     "s16": np.dtype(np.int16),
     "u16": np.dtype(np.uint16),
@@ -27,7 +28,6 @@ FORMATS = {
 }
 FLOATS = tuple(FORMATS)
 INTEGERS = tuple(dtype for dtype in NUMPY if dtype not in FORMATS)
-ROUNDED_FIRST_TO = {"bf16": "f32", "f8_e5m2": "f16", "f8_e4m3": "f16"}
 
 
 def limits(dtype):
@@ -39,14 +39,12 @@ def limits(dtype):
 
 @np.errstate(all="ignore")
 def convert(values, dtype, saturate_fp8=False):
-    """`values` rounded half to even to `dtype`. Every primitive but the reorder saturates fp8."""
+    """`values` rounded once, half to even, to `dtype`. Every primitive but the reorder saturates fp8."""
     values = np.asarray(values).astype(np.float64)
     if dtype in INTEGERS:
         return np.where(np.isnan(values), 0.0, np.clip(np.rint(values), *limits(dtype)))
     if saturate_fp8 and dtype.startswith("f8"):
         values = np.clip(values, *limits(dtype))
-    if dtype in ROUNDED_FIRST_TO:
-        values = convert(values, ROUNDED_FIRST_TO[dtype])
     bits, smallest, largest = FORMATS[dtype]
     spacing = np.ldexp(1.0, np.maximum(np.frexp(values)[1] - bits, smallest))
     rounded = np.rint(values / spacing) * spacing
@@ -57,7 +55,9 @@ def convert(values, dtype, saturate_fp8=False):
 @np.errstate(all="ignore")
 def encode(values, dtype):
     """An array of `dtype` that holds `values`, rounded."""
-    return convert(values, dtype).astype(NUMPY[dtype])
+    rounded = convert(values, dtype)
+    stored = rounded.astype(NUMPY[dtype])
+    return np.where(rounded == 2.0**63, 2**63 - 1, stored) if dtype == "s64" else stored  # float64 lacks that limit
 
 
 @np.errstate(all="ignore")

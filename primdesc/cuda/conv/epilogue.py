@@ -192,11 +192,7 @@ def _results(
     target: Target, prefetched: Tensor | None
 ) -> tuple[dict[str, Constant], dict[str, Field], tuple[str, ...]]:
     """What all epilogues share: `result_of(params, sum, element)` and all that it reads."""
-    steps = chain(
-        [unrolling.cheaper(step) for step in target.steps],
-        target.math,
-        operand_field=lambda operand: operand_field(operand, prefetched),
-    )
+    steps = chain(target.steps, target.math, operand_field=lambda operand: operand_field(operand, prefetched))
     params, exact = {"output": target.field, **steps.params}, "sum"
     if target.zero_point_sums:
         params["zero_point_sums"], exact = target.zero_point_sums, "s32(u32(sum) - p.zero_point_sums.read(at))"

@@ -1,11 +1,8 @@
 """What a chain of steps costs if an epilogue repeats it for every accumulator."""
 
-from dataclasses import replace
-
 from primdesc.cuda.conv.step_operands import pixel_strides
 from primdesc.cuda.conv.target import Target
-from primdesc.cuda.steps import may_be_number
-from primdesc.problems import Step, Tensor
+from primdesc.problems import Tensor
 
 # A long chain would cost compile time and instruction cache. These are rough counts; any other step counts 2.
 _INSTRUCTIONS = {"logistic": 6, "swish": 7, "gelu_tanh": 11, "exp": 8, "sqrt": 12, "div": 12, "tanh": 16}
@@ -13,12 +10,6 @@ _INSTRUCTIONS |= {"gelu_erf": 26, "elu": 26, "log": 24, "soft_relu": 50, "mish":
 _PER_PIXEL_INSTRUCTIONS = 16  # such an operand also takes registers, of which there are enough for one
 _RAGGED_INSTRUCTIONS = 16  # so do addresses that are clamped channel by channel
 _MAX_LIGHT_INSTRUCTIONS, _MAX_UNROLLED_INSTRUCTIONS = 16, 36
-
-
-def cheaper(step: Step) -> Step:
-    """One dst scale is inverted once, as oneDNN does: a division for each result would take longer than its store."""
-    is_dst_scale = step.op == "div" and step.operand is not None and may_be_number(step.operand)
-    return replace(step, op="mul_by_inverse") if is_dst_scale else step
 
 
 def why_rolled(target: Target, loaded: list[Tensor]) -> str:
@@ -38,4 +29,5 @@ def is_heavy(target: Target, loaded: list[Tensor], ragged: bool = False) -> bool
 
 def _instructions(target: Target, loaded: list[Tensor]) -> int:
     per_pixel = sum(any(pixel_strides(operand)) for operand in loaded) + bool(target.zero_point_sums)
-    return sum(_INSTRUCTIONS.get(cheaper(step).op, 2) for step in target.steps) + per_pixel * _PER_PIXEL_INSTRUCTIONS
+    steps = sum(_INSTRUCTIONS.get("mul" if step.by_inverse else step.op, 2) for step in target.steps)
+    return steps + per_pixel * _PER_PIXEL_INSTRUCTIONS

@@ -50,7 +50,8 @@ def dhw_divisors(values: Ints) -> Field:
 
 def require_f32_math(pool: PoolingProblem) -> None:
     """Refuse the types that f32 cannot hold, and problems with nothing to compute."""
-    require(pool.math == DataType.f32, f"the types are {pool.src.dtype} and {pool.dst.dtype}; expected no f64 or s32")
+    types = f"{pool.src.dtype} and {pool.dst.dtype}"
+    require(pool.math == DataType.f32, f"the types are {types}; expected no f64, s64 or s32")
     require(pool.src.size and pool.dst.size, f"the dims are {pool.src.dims} and {pool.dst.dims}, and one is empty")
 
 

@@ -21,8 +21,8 @@ template <typename T> u32 round_to_bytes(const f32* x) {
   return result;
 }
 
-template <typename T> u16 round_to_fp8_pair(u32 halves) {
-  return narrow<T>(widen(f16{u16(halves)})).bits | narrow<T>(widen(f16{u16(halves >> 16)})).bits << 8;
+template <typename T> u16 round_to_fp8_pair(f32 low, f32 high) {
+  return narrow<T>(low).bits | narrow<T>(high).bits << 8;
 }
 
 template <typename T> u32 widen_fp8_pair(u16 pair) {
