@@ -6,7 +6,8 @@ from primdesc.errors import InvalidArgumentError, check
 from primdesc.functional.arrays import check_out, is_channels_last
 from primdesc.functional.libraries import Array, known, type_name
 
-_WIDE_TYPES = ("int64", "uint64", "float64", "float128", "complex128", "complex256")
+# Those that complex64 cannot hold.
+_WIDE_TYPES = ("int32", "uint32", "int64", "uint64", "float64", "float128", "complex128", "complex256")
 
 
 def is_complex(array: Array) -> bool:

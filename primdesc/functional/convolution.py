@@ -11,6 +11,7 @@ from primdesc.functional.calls import Site, run
 from primdesc.functional.libraries import Array, known, type_name
 from primdesc.functional.windows import Sizes, per_axis, spatial_rank, split_output_padding
 from primdesc.memory.exhaustion import allocating
+from primdesc.ops.convolution_rules import result_type
 from primdesc.ops.geometry import Padding, check_window_fits, output_sizes, transposed_sizes
 from primdesc.values import as_int
 
@@ -172,7 +173,7 @@ def _describe(site: Site, *fields: Any) -> dnn.PrimitiveDesc:
         "padding": options.padding if isinstance(options.padding, str) else per_axis(options.padding, rank, "padding"),
         "dilation": per_axis(options.dilation, rank, "dilation"),
     }
-    dtype = "s32" if weights.dtype.is_integer else weights.dtype if src.dtype.is_integer else src.dtype
+    dtype = "s32" if weights.dtype.is_integer else result_type(src.dtype, weights.dtype)
     dims = _result_dims(src, weights, options, dnn.ConvolutionGeometry(**arguments))
     if options.transposed:
         arguments["output_padding"] = options.output_padding

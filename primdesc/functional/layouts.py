@@ -9,6 +9,7 @@ from primdesc.functional.arrays import finish, output_memory, usable
 from primdesc.functional.calls import Site, blocked_reorder, run
 from primdesc.functional.libraries import Array, Jax, Library, known, requested_type, type_name
 from primdesc.memory.exhaustion import allocating
+from primdesc.memory.unsigned import from_uint64
 from primdesc.values import as_instance, show
 
 _TORCH_FORMATS = {"torch.contiguous_format": "abx", "torch.channels_last": "acdb", "torch.channels_last_3d": "acdeb"}
@@ -37,6 +38,9 @@ def reorder(
         or isinstance(layout, dnn.MemoryDesc),
         f"input holds {input.dtype}; expected one of primdesc's types, or a dtype to convert it to",
     )
+    if type_name(input.dtype) == "uint64":
+        with allocating():
+            input, library = known(from_uint64(input, _target_type(layout, dtype, out), "input"), "input")
     if source is None and not _is_blocked(layout):
         if isinstance(library, Jax) and out is None:  # its arrays have no strides
             _target(dnn.MemoryDesc(input.shape or (1,), "u8"), layout, None)
@@ -79,6 +83,12 @@ def _is_blocked(layout: object) -> bool:
     if isinstance(layout, dnn.MemoryDesc):
         return bool(layout.inner_blocks or layout.leading_block)
     return isinstance(layout, str) and any(map(str.isdigit, layout))
+
+
+def _target_type(layout: Any, dtype: Any, out: Array) -> dnn.DataType:
+    if dtype is not None:
+        return requested_type(dtype)
+    return (layout if out is None else output_memory(out).desc).dtype
 
 
 def _target(src: dnn.MemoryDesc, layout: Any, dtype: Any) -> dnn.MemoryDesc:

@@ -8,17 +8,28 @@ import primdesc as dnn
 from primdesc.errors import check
 from primdesc.functional.arrays import check_out, result_tag, without_out
 from primdesc.functional.calls import Site, run
-from primdesc.functional.libraries import Array, known
-from primdesc.functional.windows import Sizes, padding_of_whole_windows, per_axis, pooled_sizes, pooling_rank
+from primdesc.functional.layouts import reorder
+from primdesc.functional.libraries import Array, Library, known, type_name
+from primdesc.functional.windows import (
+    Sizes,
+    padding_ends,
+    padding_of_whole_windows,
+    per_axis,
+    pooled_sizes,
+    pooling_rank,
+)
 from primdesc.memory.exhaustion import allocating
+from primdesc.ops.geometry import Padding
 from primdesc.values import as_bool, as_int, as_ints
+
+_TOP_BIT = -(2**63)
 
 
 def max_pool(
     input: Array,
     kernel_size: Sizes,
     stride: Sizes | None = None,
-    padding: Sizes = 0,
+    padding: Padding = 0,
     dilation: Sizes = 1,
     ceil_mode: bool = False,
     return_indices: bool = False,
@@ -27,7 +38,8 @@ def max_pool(
 ) -> Array:
     """The maximum of each window of `input` (N, C, ...), over 1 to 3 spatial axes. A NaN is kept.
 
-    With `return_indices` it also returns where each maximum lies, as an index into the flattened spatial axes.
+    `padding` may also be `"same"`, `"valid"` or a (begin, end) pair for each axis. With `return_indices` it also
+    returns where each maximum lies, as an index into the flattened spatial axes.
     """
     input, library = known(input, "input")
     if library.is_tracked(input):
@@ -36,27 +48,44 @@ def max_pool(
         without_out(out)
         return functions.max_pool(input, kernel_size, stride, padding, dilation, ceil_mode, return_indices)
     options = "max", kernel_size, stride, padding, dilation, ceil_mode, return_indices, None
-    result, *workspace = _pool(input, options, out)
+    if type_name(input.dtype) == "uint64":
+        result, *workspace = _max_pool_uint64(input, library, options, out)
+    else:
+        result, *workspace = _pool(input, options, out)
     if not return_indices:
         return result
     rank = pooling_rank(input.shape, kernel_size)
-    geometry = window(rank, kernel_size, stride, padding, dilation)
+    sizes = input.shape[-rank:]
+    kernel, stride, begin, dilation = window(rank, kernel_size, stride, padding, dilation)
+    if not all(type(entry) is int for entry in begin):  # which spares the usual call the making of a geometry
+        begin = padding_ends(padding, sizes, kernel, stride, dilation)[0]
     with allocating():
-        return result, flat_indices(workspace[0], input.shape[-rank:], *geometry)
+        return result, flat_indices(workspace[0], sizes, kernel, stride, begin, dilation)
+
+
+@allocating()
+def _max_pool_uint64(input: Array, library: Library, options: tuple[Any, ...], out: Array) -> list[Array]:
+    """With their top bit flipped, uint64 values are s64 values in the same order."""
+    flipped, *workspace = _pool(library.copy(input, dnn.DataType.s64) ^ _TOP_BIT, options, None)
+    result = library.copy(flipped ^ _TOP_BIT, "uint64")
+    return [result if out is None else reorder(result, out=out), *workspace]
 
 
 def avg_pool(
     input: Array,
     kernel_size: Sizes,
     stride: Sizes | None = None,
-    padding: Sizes = 0,
+    padding: Padding = 0,
     ceil_mode: bool = False,
     count_include_pad: bool = True,
     divisor_override: int | None = None,
     *,
     out: Array = None,
 ) -> Array:
-    """The mean of each window of `input` (N, C, ...), over 1 to 3 spatial axes, or its sum over `divisor_override`."""
+    """The mean of each window of `input` (N, C, ...), over 1 to 3 spatial axes, or its sum over `divisor_override`.
+
+    `padding` is as in `max_pool`. The result has the input's type, except that int64 gives f64.
+    """
     input, library = known(input, "input")
     if library.is_tracked(input):
         from primdesc.torch import functions
@@ -99,16 +128,18 @@ def _pool(input: Array, options: tuple[Any, ...], out: Array) -> list[Array]:
 def _describe(site: Site, algorithm: str, *options: Any) -> dnn.PrimitiveDesc:
     *given, ceil_mode, return_indices, divisor = options
     src, ceil_mode = site.tensors["src"], as_bool(ceil_mode, "ceil_mode")
-    names = "kernel_size", "stride", "padding", "dilation"
-    kernel, stride, begin, dilation = (
-        as_ints(values, name, low=int(name != "padding"))
-        for name, values in zip(names, window(src.ndims - 2, *given), strict=True)
+    kernel, stride, _, dilation = window(src.ndims - 2, *given)
+    kernel, stride, dilation = (
+        as_ints(values, name, low=1)
+        for name, values in {"kernel_size": kernel, "stride": stride, "dilation": dilation}.items()
     )
-    end, post_ops = begin, []
+    begin, end = padding_ends(given[2], src.dims[2:], kernel, stride, dilation)
+    post_ops = []
     if divisor is not None:
         check(as_int(divisor, "divisor_override"), "divisor_override is 0; expected another integer")
-        axes = zip(src.dims[2:], kernel, stride, begin, strict=True)
-        end, ceil_mode = tuple(padding_of_whole_windows(*axis, ceil_mode) for axis in axes), False
+        axes = zip(src.dims[2:], kernel, stride, begin, end, strict=True)
+        end = tuple(padding_of_whole_windows(n, k, s, b, ceil_mode, e) for n, k, s, b, e in axes)
+        ceil_mode = False
         post_ops = [dnn.Eltwise("linear", math.prod(kernel) / divisor)]
     geometry = algorithm, kernel, stride, begin, end, dilation, ceil_mode
     return describe(site, *geometry, result_tag(src), as_bool(return_indices, "return_indices"), post_ops)
@@ -134,10 +165,11 @@ def describe(
     check(
         min(sizes) > 0, f"kernel_size is {tuple(kernel)}; expected it to fit the input {src.dims[2:]} and its padding"
     )
+    dtype = "f64" if src.dtype == "s64" and algorithm != "max" else src.dtype
     return dnn.PoolingForwardDesc(
         site.engine,
         src=src,
-        dst=site.tensors.get("dst") or dnn.MemoryDesc((*src.dims[:2], *sizes), src.dtype, tag),
+        dst=site.tensors.get("dst") or dnn.MemoryDesc((*src.dims[:2], *sizes), dtype, tag),
         geometry=geometry,
         ceil_mode=ceil_mode,
         prop_kind="forward_training" if training else "forward_inference",

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from primdesc.errors import InvalidArgumentError
+from primdesc.ops.geometry import ConvolutionGeometry
 from primdesc.values import is_sequence, show
 
 Sizes = int | Sequence[int]
@@ -50,6 +51,15 @@ def pooling_rank(shape: Sequence[int], kernel_size: Any) -> int:
     return rank
 
 
+def padding_ends(
+    padding: Any, sizes: Sequence[int], kernel: Sequence[int], stride: Sequence[int], dilation: Sequence[int]
+) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """The padding at the beginning of each axis, and that at its end, however a descriptor would take it."""
+    padding = padding if isinstance(padding, str) else per_axis(padding, len(sizes), "padding")
+    window = ConvolutionGeometry(stride, padding, dilation).resolved(tuple(sizes), tuple(kernel))[1]
+    return window.pad_begin, window.pad_end
+
+
 def pooled_size(size: int, kernel: int, stride: int, begin: int, end: int, dilation: int, ceil_mode: bool) -> int:
     """The number of windows along an axis."""
     count = (size + begin + end - (kernel - 1) * dilation - 1 + (stride - 1 if ceil_mode else 0)) // stride + 1
@@ -63,10 +73,13 @@ def pooled_sizes(sizes: Sequence[int], window: Sequence[Sequence[int]], ceil_mod
     ]
 
 
-def padding_of_whole_windows(size: int, kernel: int, stride: int, padding: int, ceil_mode: bool) -> int:
-    """The padding at the end under which no window overhangs, so that all have one divisor."""
-    count = pooled_size(size, kernel, stride, padding, padding, 1, ceil_mode)
-    return max(padding, (count - 1) * stride + kernel - size - padding)
+def padding_of_whole_windows(
+    size: int, kernel: int, stride: int, begin: int, ceil_mode: bool, end: int | None = None
+) -> int:
+    """The padding at the end under which no window overhangs, so that all have one divisor. `end` is the given one."""
+    end = begin if end is None else end
+    count = pooled_size(size, kernel, stride, begin, end, 1, ceil_mode)
+    return max(end, (count - 1) * stride + kernel - size - begin)
 
 
 def split_output_padding(

@@ -143,6 +143,46 @@ def test_integer_images_and_weights_give_floats_and_int8_gives_s32():
         np.testing.assert_array_equal(F.conv(image, weights), want.astype(dtype), strict=True)
 
 
+@pytest.mark.parametrize(
+    ("data", "taps", "result"),
+    [
+        *[("u8", "f16", "f16"), ("u8", "bf16", "bf16"), ("u8", "f8_e4m3", "f16"), ("s8", "f8_e5m2", "f16")],
+        *[("u16", "f16", "f32"), ("s16", "bf16", "f32"), ("u16", "f64", "f64"), ("s32", "f32", "f64")],
+        *[("s32", "f16", "f64"), ("s64", "f16", "f64"), ("f32", "f16", "f32"), ("bf16", "f8_e4m3", "bf16")],
+    ],
+)
+def test_the_result_of_a_convolution_holds_its_input(data, taps, result):
+    x, w = oracle.encode([[oracle.limits(data)]], data), np.ones((1, 1, 1), oracle.NUMPY[taps])
+    for function in F.conv, F.conv_transpose:
+        np.testing.assert_array_equal(function(x, w), x.astype(oracle.NUMPY[result]), strict=True)
+    src, weights = (dnn.Memory.wrap(array).desc for array in (x, w))
+    assert dnn.ConvolutionForwardDesc(dnn.Engine("cpu"), src=src, weights=weights).dst_desc.dtype == result
+
+
+@pytest.mark.parametrize("x", [np.int64([[[1, 2]]]), np.uint32([[[1, 2]]]), [[[1, 2]]], np.array([[[False, True]]])])
+def test_wide_integers_bools_and_lists_give_f64(x):
+    for result in F.avg_pool(x, 2), F.softmax(x), F.conv(x, np.float32([[[1]]])), F.conv(x, [[[1]]]):
+        assert result.dtype == np.float64
+    assert F.avg_pool(x, 2).item() == np.mean(x)
+
+
+@pytest.mark.parametrize(
+    ("padding", "pairs"), [("same", [(1, 1), (0, 1)]), ("valid", [(0, 0)] * 2), ([(2, 0), 1], [(2, 0), (1, 1)])]
+)
+def test_pooling_takes_the_padding_that_its_descriptor_does(engine, padding, pairs):
+    x, window = harness.to_engine(X, engine), oracle.Window.over(X.shape[2:], 3, strides=2, padding=pairs)
+    maxima, where = map(harness.to_host, F.max_pool(x, 3, 2, padding, return_indices=True))
+    np.testing.assert_array_equal(maxima, oracle.pooling.forward(X, window, "pooling_max"))
+    picked = np.take_along_axis(X.reshape(2, 4, -1), where.reshape(2, 4, -1), 2)
+    np.testing.assert_array_equal(picked.reshape(maxima.shape), maxima)
+    for options, want in (
+        ({}, oracle.pooling.forward(X, window, "pooling_avg_include_padding")),
+        ({"count_include_pad": False}, oracle.pooling.forward(X, window, "pooling_avg_exclude_padding")),
+        ({"divisor_override": 2}, oracle.pooling.window_sums(X, window) / 2),
+    ):
+        np.testing.assert_allclose(harness.to_host(F.avg_pool(x, 3, 2, padding, **options)), want, atol=1e-6)
+
+
 @pytest.mark.parametrize("padding_mode", ["reflect", "replicate", "circular", "symmetric"])
 def test_borders_flipped_taps_and_an_activation(engine, padding_mode):
     x, w = harness.to_engine(X, engine), harness.to_engine(W, engine)
@@ -161,8 +201,9 @@ def test_complex_convolution_conjugates_nothing(arrays):
     np.testing.assert_array_equal(arrays.values(F.conv(arrays(X), arrays(w))), WANT + 1j * correlated(X, w.imag))
 
 
-def test_64_bit_integers_keep_their_precision_against_complex_weights():
-    assert F.conv([[2**24 + 1]], [[[1j]]]).tolist() == [[(2**24 + 1) * 1j]]
+def test_wide_integers_keep_their_precision_against_complex_weights():
+    for dtype in np.int32, np.uint32, np.int64:
+        assert F.conv(np.array([[2**24 + 1]], dtype), np.complex64([[[1j]]])).tolist() == [[(2**24 + 1) * 1j]]
 
 
 def test_blocked_layouts_have_their_physical_shape_and_come_back(arrays):
@@ -268,10 +309,12 @@ READ_ONLY = np.broadcast_to(np.float32(0), WANT.shape)
         (lambda: F.softmax(X, dtype="f17"), ["'f17'"]),
         (lambda: F.softmax(np.ma.masked_less(X, 0)), ["masked"]),
         (lambda: F.max_pool(X, 9), ["kernel_size is (9, 9)"]),
+        (lambda: F.max_pool(X, 2, padding="full"), ["'full'"]),
+        (lambda: F.avg_pool(X, 2, padding=[(1, 2, 3), 0]), ["padding", "(1, 2, 3)"]),
         (lambda: F.max_pool(X, 2.5), ["kernel_size", "2.5"]),
         (lambda: F.max_pool(X[0, 0, 0], 2), ["input has shape (6,)"]),
         (lambda: F.avg_pool(X, 2, divisor_override=0), ["divisor_override is 0"]),
-        (lambda: F.reorder(X.astype(np.int64), "nhwc"), ["int64", "dtype"]),
+        (lambda: F.reorder(X > 0, "nhwc"), ["bool", "dtype"]),
         (lambda: F.conv(X[:, :3] + 0j, W), ["6 channels", "counts as two"]),
         (lambda: F.reorder(X, "any"), ["layout is 'any'"]),
         (lambda: F.reorder(X, "nhwc", out=np.empty_like(X)), ["out is", "acdb"]),
