@@ -11,7 +11,7 @@ from primdesc.dtypes import DataType, as_dtype
 from primdesc.errors import InvalidArgumentError, check, check_implemented
 
 _TENSORS = {"src": "src", "src0": "src", "wei": "weights", "dst": "dst"}
-_FOREIGN_TYPES = re.compile(r"[su]4|[su]2|s64|f4_e\dm\d|e8m0|boolean")
+_FOREIGN_TYPES = re.compile(r"[su]4|[su]2|f4_e\dm\d|e8m0|boolean")
 _ELTWISE_ALIASES = {"gelu": "gelu_tanh", "srelu": "soft_relu", "soft_relu_v2": "soft_relu", "srelu_v2": "soft_relu"}
 _ELTWISE = {algorithm.short for algorithm in dnn.Algorithm.family("eltwise")}
 _BINARY = {algorithm.short for algorithm in dnn.Algorithm.family("binary")}

@@ -14,7 +14,7 @@ from primdesc.memory.exhaustion import allocating
 
 @allocating()
 def usable(value: object, name: str) -> Array:
-    """`value`, or a view or a copy that a `MemoryDesc` can state. Other real types, such as int64, become f64."""
+    """`value`, or a view or a copy that a `MemoryDesc` can state. Other real types, such as bool, become f64."""
     array, library = known(value, name)
     if isinstance(library, Jax):
         return usable(library.lend(array, name), name)

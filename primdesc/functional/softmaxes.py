@@ -11,7 +11,10 @@ from primdesc.values import as_int
 
 
 def softmax(input: Array, dim: int | None = -1, dtype: Any = None, *, out: Array = None) -> Array:
-    """Softmax along `dim`. `dtype` is by default the input's, or f32 for integers. It may run in place."""
+    """Softmax along `dim`. `dtype` is by default the input's, f64 for int64, or f32 for other integers.
+
+    It may run in place.
+    """
     return _softmax(input, dim, False, dtype, out)
 
 
@@ -45,7 +48,8 @@ def describe(site: Site, dim: int, log: bool, dtype: Any) -> dnn.PrimitiveDesc:
     """The recipe of both."""
     src = site.tensors["src"]
     wanted = None if dtype is None else requested_type(dtype)
-    dst = site.tensors.get("dst") or src.like(dtype=wanted or ("f32" if src.dtype.is_integer else src.dtype))
+    default = "f64" if src.dtype == "s64" else "f32" if src.dtype.is_integer else src.dtype
+    dst = site.tensors.get("dst") or src.like(dtype=wanted or default)
     check(wanted in (None, dst.dtype), f"dtype is {wanted}; expected that of out, {dst.dtype}")
     return dnn.SoftmaxForwardDesc(
         site.engine,

@@ -18,6 +18,7 @@ from primdesc.dtypes import BY_NUMPY_NAME, DataType, from_numpy
 from primdesc.errors import Error, InvalidArgumentError, check
 from primdesc.memory import dlpack
 from primdesc.memory.exhaustion import allocating
+from primdesc.memory.unsigned import from_uint64
 from primdesc.problems import Ints
 from primdesc.values import show
 
@@ -97,13 +98,15 @@ def note_alias(array: Any, tensor: Any) -> None:
 
 
 @allocating()
-def plain_copy(array: Any, name: str) -> Any:
-    """A row-major array of one of our types, for values that cannot be used where they lie."""
+def plain_copy(array: Any, name: str, target: DataType | None = None) -> Any:
+    """A row-major array of one of our types, for values on their way to `target` that cannot be used where they lie."""
     if _is_a(array, "torch", "Tensor"):
         check(not array.is_complex(), f"{name} holds {array.dtype}; expected real numbers")
         array = array.detach().resolve_neg()
         view_of(array, name)  # a copy is no cure for a tensor whose elements are not there
         array = array.contiguous()
+        if str(array.dtype) == "torch.uint64":
+            return from_uint64(array, target, name)
         return array if str(array.dtype) in _TORCH_TYPES else array.double()
     try:
         values = array if _is_a(array, "cupy", "ndarray") else np.asarray(array)
@@ -112,6 +115,8 @@ def plain_copy(array: Any, name: str) -> Any:
     native = values.dtype.newbyteorder("=") if values.dtype.byteorder in "<>" else values.dtype
     check(from_numpy(native) or native.kind in "biuf", f"{name} holds {values.dtype}; expected real numbers")
     with contextlib.nullcontext() if isinstance(values, np.ndarray) else on_gpu(values.device.id):
+        if native.name == "uint64":
+            return from_uint64(values.ravel(), target, name).reshape(values.shape)
         return values.astype(native if from_numpy(native) else np.float64, order="C")
 
 

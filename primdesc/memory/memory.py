@@ -115,7 +115,7 @@ class Memory(Immutable):
         With no `stream` it waits for earlier work, and is done when it returns.
         """
         self.check_writable("the memory")
-        source = readable(array, "array", near=self.engine)
+        source = readable(array, "array", near=self.engine, target=self.desc.dtype)
         if self.desc.is_zero and not source.region.buffer.nbytes:
             return
         check(source.desc.dims == self.desc.dims, f"array has shape {source.desc.dims}; expected {self.desc.dims}")
@@ -147,17 +147,17 @@ class Memory(Immutable):
         raise InvalidArgumentError(f"{self} cannot be pickled or copied; store its .desc and what .read() returns")
 
 
-def readable(array: Any, name: str, near: Engine | None = None) -> Memory:
+def readable(array: Any, name: str, near: Engine | None = None, target: DataType | None = None) -> Memory:
     """The values of `array` as a `Memory`: shared where they can be, else copied on their own device."""
     try:
         return Memory.of(array, name, near=near)
     except InvalidArgumentError:
         if (gpu := exchange.gpu_of(array)) is None:
-            return Memory.of(exchange.plain_copy(array, name), name, near=near)
+            return Memory.of(exchange.plain_copy(array, name, target), name, near=near)
     # The array's library copies on its own current stream, which is in no order with the caller's.
     backend = Engine("gpu", gpu).backend
     backend.synchronize()
-    copy = exchange.plain_copy(array, name)
+    copy = exchange.plain_copy(array, name, target)
     backend.synchronize()
     return Memory.of(copy, name, near=near)
 
@@ -168,7 +168,7 @@ def reorder(source: Any, desc: MemoryDesc | str, engine: Engine | None = None, s
     `desc` is a descriptor, or a tag that keeps the dims and type. The result is on `engine`, by default that of
     `source`. With no `stream` the call waits for earlier work, and is done when it returns.
     """
-    values = readable(source, "source")
+    values = readable(source, "source", target=desc.dtype if isinstance(desc, MemoryDesc) else None)
     if isinstance(desc, str):
         desc = MemoryDesc(values.desc.dims, values.desc.dtype, desc)
     as_instance(desc, "desc", MemoryDesc)

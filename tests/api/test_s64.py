@@ -5,6 +5,7 @@ import pytest
 
 import primdesc as dnn
 from primdesc import functional as F
+from primdesc.cli import main
 from tests import harness, oracle
 from tests.api.common import invalid
 from tests.cuda.host import host_engine
@@ -125,3 +126,8 @@ def test_pytorchs_tensors_are_shared_and_kept():
         assert (F.max_pool(x, 2).dtype, F.max_pool(x, 2).item()) == (x.dtype, 2**53 + 1)
         assert F.max_pool(x, 2, out=torch.zeros(1, 1, 1, dtype=torch.int64)).item() == 2**53 + 1
         assert dnn.reorder(x, dnn.MemoryDesc(x.shape, "s64")).read().tolist() == signed.tolist()
+
+
+@pytest.mark.parametrize("problem", ["--reorder --sdt s64 --ddt s32 2x8x4x4", "--pool --dt s64 --alg max ic2ih4kh2ph2"])
+def test_the_benchmark_takes_it(problem):
+    assert main(["bench", *problem.split(), "--engine", "cpu", "--check-only"]) == 0

@@ -77,7 +77,11 @@ def anything(kind: Random, size: Random, direction: Direction) -> Fields:
     }
     if direction == D:
         fields["diff_dst"] = parts.any_view(kind, kind.choice(FLOATS), rank + 2, is_input=True)
-    return _pooling(kind, direction, fields)
+    fields = _pooling(kind, direction, fields)
+    if direction == F and kind.random() < 0.15:  # s64 stays s64 only in a plain maximum
+        fields |= {name: fields[name].model_copy(update={"dtype": "s64"}) for name in ("src", "dst")}
+        fields["options"]["algorithm"], fields["post_ops"] = "pooling_max", ()
+    return fields
 
 
 REGIMES = (

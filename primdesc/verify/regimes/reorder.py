@@ -13,8 +13,8 @@ _TAGS = ("abx", "axb", "aBx8b", "aBx16b", "ABx8b8a", "ABx4b16a4b", "xba")
 
 
 def _types(kind: Random) -> list[str]:
-    src = kind.choice(ALL_TYPES)
-    return [src, kind.choice((src, kind.choice(ALL_TYPES)))]
+    src, other = kind.choices((*ALL_TYPES, "s64"), k=2)
+    return [src, kind.choice((src, other))]
 
 
 def _reorder(kind: Random, size: Random, dims: Ints, src: View, dst: View, masks: Ints = (0,)) -> Fields:
@@ -23,7 +23,7 @@ def _reorder(kind: Random, size: Random, dims: Ints, src: View, dst: View, masks
         integers = [name for name, view in (("src", src), ("dst", dst)) if view.dtype[0] in "su"]
         fields["scales"] = {name: kind.choice(masks) for name in ("src", "dst")}
         fields["zero_points"] = {name: kind.choice(masks) for name in integers}
-    if kind.random() < 0.25:
+    if kind.random() < 0.25 and dst.dtype != "s64":  # a sum would lose bits, and is refused
         fields["post_ops"] = (PostOp(name="sum", alpha=kind.choice((1, -0.5))),)
     elif size.random() < 0.2:
         fields["in_place"] = "src"
