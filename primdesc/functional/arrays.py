@@ -67,6 +67,25 @@ def without_out(out: object) -> None:
     )
 
 
+def into(out: Array, result: Array) -> Array:
+    """The result of a call that PyTorch has seen, copied into `out=` if that is given. Indices may come with it."""
+    if out is None:
+        return result
+    if isinstance(result, tuple):
+        return into(out, result[0]), *result[1:]
+    check(not result.requires_grad, "out is given; expected none where a tensor requires a gradient")
+    library = known(result, "the result")[1]
+    check(isinstance(out, library.xp.Tensor), f"out is a {type(out).__name__}; expected a torch.Tensor")
+    check(out.shape == result.shape, f"out has shape {tuple(out.shape)}; expected {tuple(result.shape)}")
+    check(
+        library.xp.can_cast(result.dtype, out.dtype) and (out.is_floating_point() or out.dtype == result.dtype),
+        f"out holds {out.dtype}; expected a type for {result.dtype}, since PyTorch makes this copy",
+    )
+    if out.requires_grad:
+        library.will_write(out)
+    return out.copy_(result)
+
+
 def is_channels_last(shape: Sequence[Any], strides: Sequence[Any]) -> bool:
     """Whether the channels are the fastest axis. As in PyTorch, the stride of an axis of size 1 tells too."""
     return bool(0 < strides[1] < strides[-1] or (shape[1] == 1 and strides[1] == 1 and strides[0] > 1))

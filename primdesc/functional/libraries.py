@@ -106,7 +106,9 @@ class _Torch(Library):
     scratchpad = "user"  # from PyTorch's allocator
 
     def __init__(self, xp: Any) -> None:
-        self.xp, self.address = xp, xp.Tensor.data_ptr
+        from primdesc.torch.gate import is_plain
+
+        self.xp, self.address, self.is_plain = xp, xp.Tensor.data_ptr, is_plain
 
     def streams(self, engine: dnn.Engine) -> Callable[[], dnn.Stream]:
         if engine.kind == "cpu":
@@ -139,14 +141,15 @@ class _Torch(Library):
         return self.xp.arange(count, device=like.device)
 
     def is_tracked(self, *arrays: Array) -> bool:
-        torch = self.xp
-        if torch.compiler.is_compiling() or torch.autograd.forward_ad._current_level >= 0:
+        torch, first = self.xp, arrays[0]
+        tensors = [array for array in arrays if isinstance(LIBRARIES[type(array)], _Torch)]  # a weight may be NumPy's
+        if torch.compiler.is_dynamo_compiling() or not self.is_plain(*tensors):
             return True
         if torch.is_grad_enabled():
-            for array in arrays:
-                if getattr(array, "requires_grad", False):
+            for tensor in tensors:
+                if tensor.requires_grad:
                     return True
-        return bool(torch.is_autocast_enabled("cuda" if arrays[0].is_cuda else "cpu") and arrays[0].is_floating_point())
+        return bool(torch.is_autocast_enabled("cuda" if first.is_cuda else "cpu") and first.is_floating_point())
 
     def will_write(self, out: Array) -> None:
         if out.requires_grad and self.xp.is_grad_enabled():  # it would keep the gradient of its old values
@@ -188,7 +191,7 @@ class Jax(Library):
 class _Libraries(dict[type, Library | None]):
     def __missing__(self, kind: type) -> Library | None:
         torch, cupy, jax = map(sys.modules.get, ("torch", "cupy", "jax"))
-        if torch and issubclass(kind, torch.Tensor):
+        if torch and issubclass(kind, (torch.Tensor, torch.fx.Proxy)):
             self[kind] = _Torch(torch)
         elif cupy and issubclass(kind, cupy.ndarray):
             self[kind] = _Cupy(cupy)

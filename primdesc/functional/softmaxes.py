@@ -4,7 +4,7 @@ from typing import Any
 
 import primdesc as dnn
 from primdesc.errors import check
-from primdesc.functional.arrays import check_out, without_out
+from primdesc.functional.arrays import check_out, into
 from primdesc.functional.calls import Site, run
 from primdesc.functional.libraries import Array, known, requested_type
 from primdesc.values import as_int
@@ -30,12 +30,11 @@ def implicit_dim(ndim: int) -> int:
 
 def _softmax(input: Array, dim: int | None, log: bool, dtype: Any, out: Array) -> Array:
     input, library = known(input, "input")
-    dim = implicit_dim(input.ndim) if dim is None else dim
     if library.is_tracked(input):
-        from primdesc.torch import functions
+        from primdesc.torch.functions import tracked_softmax
 
-        without_out(out)
-        return (functions.log_softmax if log else functions.softmax)(input, dim, dtype)
+        return into(out, tracked_softmax(input, dim, log, dtype))
+    dim = implicit_dim(input.ndim) if dim is None else dim
     if input.ndim:
         return run(describe, (dim, log, dtype), out, src=input)[0]
     if out is not None:

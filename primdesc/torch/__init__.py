@@ -1,7 +1,8 @@
 """primdesc inside PyTorch: differentiable functions, layers, and `convert`, which swaps a model's layers for ours.
 
 The work runs on PyTorch's current stream, in memory from its allocator. Importing this registers the custom ops
-`torch.ops.primdesc.*`, through which `torch.compile` and `torch.export` see it.
+`torch.ops.primdesc.*`, through which `torch.compile` sees it. Under any other tracer or transform, PyTorch
+does the work.
 """
 
 from primdesc.torch.conversion import convert, revert

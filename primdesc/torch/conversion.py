@@ -2,10 +2,13 @@
 
 import contextlib
 import statistics
-from collections.abc import Iterator, Mapping, Sequence
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
+from torch.nn.modules.lazy import LazyModuleMixin
+from torch.nn.utils.parametrize import is_parametrized, type_before_parametrizations
 
 import primdesc as dnn
 from primdesc.errors import InvalidArgumentError, check
@@ -28,8 +31,8 @@ def convert(model: Any, example: Any = None, only_if_faster: bool = True) -> Rep
 
     `example` is the model's input, a tuple of its arguments, or a dict of its keywords. With it, each layer is timed
     both ways as the model calls it, and with `only_if_faster` it is left alone where PyTorch is faster. So call this
-    as you will run the model: under the same autocast, and under `no_grad` for inference. The model's buffers and
-    gradients, and the random generators, are left as they were. Without `example`, every layer that can be is swapped.
+    as you will run the model: under the same autocast, and under `no_grad` for inference. The model's state, the
+    example and the random generators are left as they were. Without `example`, every layer that can be is swapped.
     """
     _check_model(model)
     only_if_faster = as_bool(only_if_faster, "only_if_faster")
@@ -58,10 +61,32 @@ def convert(model: Any, example: Any = None, only_if_faster: bool = True) -> Rep
 
 
 def revert(model: Any) -> None:
-    """Give every layer of `model` that runs on primdesc back to PyTorch."""
+    """Give every layer of `model` that runs on primdesc back to PyTorch. It keeps its hooks and parametrizations."""
     _check_model(model)
     for layer in model.modules():
         _set_class(layer, ours=False)
+
+
+def _fusing(fuser: Callable[..., Any]) -> Callable[..., Any]:
+    """One of PyTorch's fusers, for a sequence that starts with a layer of ours.
+
+    A convolution that has absorbed a batch norm stays ours. One inside a container for quantization is PyTorch's.
+    """
+
+    def fuse(is_qat: bool, layer: Any, *rest: Any) -> Any:
+        _set_class(layer, ours=False)
+        fused = fuser(is_qat, layer, *rest)
+        _set_class(fused, ours=True)
+        return fused
+
+    return fuse
+
+
+# `fuse_modules` looks a sequence up by its exact classes. PyTorch has deprecated it, so the table may be gone.
+_FUSERS = getattr(
+    sys.modules.get("torch.ao.quantization.fuser_method_mappings"), "_DEFAULT_OP_LIST_TO_FUSER_METHOD", {}
+)
+_FUSERS.update({(OURS[first], *rest): _fusing(fuser) for (first, *rest), fuser in _FUSERS.items() if first in OURS})
 
 
 def _check_model(model: object) -> None:
@@ -75,16 +100,20 @@ def _check_model(model: object) -> None:
 def _set_class(layer: Any, ours: bool) -> None:
     if kind := (OURS if ours else THEIRS).get(type(layer)):
         layer.__class__ = kind
+    elif not ours and is_parametrized(layer) and (kind := THEIRS.get(type_before_parametrizations(layer))):
+        # A parametrization derives a class from the layer's. Deep copies share it, so it is replaced and not changed.
+        layer.__class__ = type(type(layer).__name__, (kind,), dict(vars(type(layer))))
 
 
 @contextlib.contextmanager
 def _restored_on_failure(layers: Sequence[Any]) -> Iterator[None]:
-    were_ours = [type(layer) in THEIRS for layer in layers]
+    kinds = [type(layer) for layer in layers]
     try:
         yield
     except BaseException:
-        for layer, ours in zip(layers, were_ours, strict=True):
-            _set_class(layer, ours)
+        for layer, kind in zip(layers, kinds, strict=True):
+            if not issubclass(kind, LazyModuleMixin):  # its first call has given it parameters, and another class
+                layer.__class__ = kind
         raise
 
 

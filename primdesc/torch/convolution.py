@@ -1,7 +1,8 @@
 """The custom ops of convolution, plain or transposed. The gradient of each of the three is made of the other two."""
 
+import os
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
@@ -10,53 +11,38 @@ from primdesc.errors import InvalidArgumentError, check
 from primdesc.functional.calls import Site, run
 from primdesc.functional.convolution import transposed_view
 from primdesc.functional.libraries import requested_type
-from primdesc.torch.operators import Operator, Tensor, autocast_type, dense, empty, has_channels_last, tag
+from primdesc.torch import fallbacks
+from primdesc.torch.formats import dense_gradient, empty, tag
+from primdesc.torch.gate import Tensor
+from primdesc.torch.geometry import Geometry
+from primdesc.torch.operators import Operator, autocast_type
 
 _GEOMETRY = (
     "int[] stride, int[] padding, int[] padding_end, int[] dilation, int groups, bool transposed, str padding_mode, "
     "bool channels_last"
 )
-
-
-class Geometry(NamedTuple):
-    """The last arguments of each op. PyTorch's `output_padding` is taken off `padding_end`."""
-
-    stride: Sequence[int]
-    padding: Sequence[int]
-    padding_end: Sequence[int]
-    dilation: Sequence[int]
-    groups: int
-    transposed: bool
-    padding_mode: str
-    channels_last: bool  # the format of the result
-
-    def result_shape(self, input: Sequence[int], weight: Sequence[int]) -> tuple[int, ...]:
-        """That of the forward pass."""
-        axes = zip(input[2:], weight[2:], self.stride, self.padding, self.padding_end, self.dilation, strict=True)
-        if self.transposed:
-            sizes = [(n - 1) * s + (k - 1) * d + 1 - begin - end for n, k, s, begin, end, d in axes]
-        else:
-            sizes = [(n + begin + end - (k - 1) * d - 1) // s + 1 for n, k, s, begin, end, d in axes]
-        return input[0], weight[1] * self.groups if self.transposed else weight[0], *sizes
-
-    def options(self, site: Site, fpmath: str) -> dict[str, Any]:
-        """The keywords of a descriptor."""
-        padding = list(zip(self.padding, self.padding_end, strict=True))
-        geometry = dnn.ConvolutionGeometry(self.stride, padding, self.dilation)
-        attr = site.attr(fpmath=fpmath)
-        return {"geometry": geometry, "groups": self.groups, "padding_mode": self.padding_mode, "attr": attr}
-
-
 _GROUPS, _TRANSPOSED, _CHANNELS_LAST = map(Geometry._fields.index, ("groups", "transposed", "channels_last"))
 _NO_GRADIENTS = (None,) * len(Geometry._fields)
 
 
+def _options(geometry: Geometry, site: Site, fpmath: str) -> dict[str, Any]:
+    """The keywords of a descriptor."""
+    padding = list(zip(geometry.padding, geometry.padding_end, strict=True))
+    return {
+        "geometry": dnn.ConvolutionGeometry(geometry.stride, padding, geometry.dilation),
+        "groups": geometry.groups,
+        "padding_mode": geometry.padding_mode,
+        "attr": site.attr(fpmath=fpmath),
+    }
+
+
 def _fpmath(data: Tensor) -> str:
-    """TF32 exactly where PyTorch would let cuDNN use it."""
+    """TF32 exactly where PyTorch would call cuDNN and let it use TF32, and NVIDIA's variable does not forbid it."""
     if data.dtype != torch.float32 or not data.is_cuda:
         return "strict"
     cudnn = torch.backends.cudnn
-    return "tf32" if (cudnn.conv.fp32_precision == "tf32" if hasattr(cudnn, "conv") else cudnn.allow_tf32) else "strict"
+    is_allowed = cudnn.enabled and cudnn.conv.fp32_precision == "tf32"
+    return "tf32" if is_allowed and os.environ.get("NVIDIA_TF32_OVERRIDE") != "0" else "strict"
 
 
 def _weights(weight: Tensor, data: Tensor, geometry: Sequence[Any]) -> Tensor:
@@ -71,7 +57,7 @@ def _describe_forward(
 ) -> dnn.PrimitiveDesc:
     geometry, src = Geometry(*fields), site.tensors["src"]
     check(held.is_floating_point, f"input holds {held}; expected a floating-point type")
-    options = geometry.options(site, fpmath)
+    options = _options(geometry, site, fpmath)
     dims = geometry.result_shape(src.dims, weight_shape)
     check(
         min(dims[2:]) > 0,
@@ -87,6 +73,10 @@ def _describe_forward(
 def _forward(input: Tensor, weight: Tensor, bias: Tensor, *geometry: Any) -> Tensor:
     options = weight.shape, input.dtype, _fpmath(input), *geometry  # `run` would make f64 of int64
     return run(_describe_forward, options, src=input, weights=_weights(weight, input, geometry), bias=bias)[0]
+
+
+def _fallback_forward(input: Tensor, weight: Tensor, bias: Tensor, *geometry: Any) -> Tensor:
+    return fallbacks.convolution(input, weight, bias, Geometry(*geometry))
 
 
 def _fake_forward(input: Tensor, weight: Tensor, bias: Tensor, *geometry: Any) -> Tensor:
@@ -108,10 +98,14 @@ def _eager_forward(ctx: Any, input: Tensor, weight: Tensor, bias: Tensor, *geome
     return _forward(input, cast[0] if cast else weight, bias, *geometry)
 
 
+def _bias_gradient(gradient: Tensor, weight: Tensor) -> Tensor:
+    return gradient.sum([0, *range(2, gradient.ndim)], dtype=weight.dtype)
+
+
 def _forward_gradient(ctx: Any, gradient: Tensor) -> tuple[Tensor, ...]:
     (input, weight, *cast), geometry = ctx.saved_tensors, ctx.geometry
     needs_input, needs_weight, needs_bias = ctx.needs_input_grad[:3]
-    gradient = dense(gradient, geometry[_CHANNELS_LAST])
+    gradient = dense_gradient(gradient, geometry[_CHANNELS_LAST])
     of_input = of_weight = of_bias = None
     if needs_input:
         weights = cast[0] if cast and not torch.is_grad_enabled() else weight  # a second derivative needs the leaf
@@ -119,7 +113,7 @@ def _forward_gradient(ctx: Any, gradient: Tensor) -> tuple[Tensor, ...]:
     if needs_weight:
         of_weight, of_bias = backward_weights(gradient, input, weight, needs_bias, *geometry)
     elif needs_bias:
-        of_bias = gradient.sum([0, *range(2, gradient.ndim)], dtype=weight.dtype)
+        of_bias = _bias_gradient(gradient, weight)
     return of_input, of_weight, of_bias if needs_bias else None, *_NO_GRADIENTS
 
 
@@ -127,12 +121,17 @@ def _describe_data(site: Site, input_shape: Sequence[int], fpmath: str, *fields:
     geometry = Geometry(*fields)
     diff_src = dnn.MemoryDesc(input_shape, site.tensors["diff_dst"].dtype, tag(geometry.channels_last))
     kind = dnn.DeconvolutionBackwardDataDesc if geometry.transposed else dnn.ConvolutionBackwardDataDesc
-    return kind(site.engine, diff_src=diff_src, **site.tensors, **geometry.options(site, fpmath))
+    return kind(site.engine, diff_src=diff_src, **site.tensors, **_options(geometry, site, fpmath))
 
 
 def _data(gradient: Tensor, weight: Tensor, input_shape: Sequence[int], *geometry: Any) -> Tensor:
     options = input_shape, _fpmath(gradient), *geometry
     return run(_describe_data, options, diff_dst=gradient, weights=_weights(weight, gradient, geometry))[0]
+
+
+def _fallback_data(gradient: Tensor, weight: Tensor, input_shape: Sequence[int], *geometry: Any) -> Tensor:
+    input = empty(weight, input_shape, geometry[_CHANNELS_LAST], gradient.dtype)
+    return fallbacks.convolution_gradient(gradient, input, weight, Geometry(*geometry), of_input=True)
 
 
 def _fake_data(gradient: Tensor, weight: Tensor, input_shape: Sequence[int], *geometry: Any) -> Tensor:
@@ -141,37 +140,41 @@ def _fake_data(gradient: Tensor, weight: Tensor, input_shape: Sequence[int], *ge
 
 def _data_gradient(ctx: Any, outer: Tensor) -> tuple[Tensor, ...]:
     (gradient, weight), geometry = ctx.saved_tensors, ctx.geometry
-    outer = dense(outer, geometry[_CHANNELS_LAST])
+    outer = dense_gradient(outer, geometry[_CHANNELS_LAST])
     of_gradient = forward(outer, weight, None, *geometry) if ctx.needs_input_grad[0] else None
     of_weight = backward_weights(gradient, outer, weight, False, *geometry)[0] if ctx.needs_input_grad[1] else None
     return of_gradient, of_weight, None, *_NO_GRADIENTS
 
 
 def _describe_weights(
-    site: Site, shape: Sequence[int], dtype: Any, is_last: bool, bias: bool, fpmath: str, *fields: Any
+    site: Site, shape: Sequence[int], dtype: Any, bias: bool, fpmath: str, *fields: Any
 ) -> dnn.PrimitiveDesc:
     geometry, dtype = Geometry(*fields), requested_type(dtype)
-    diff_weights = dnn.MemoryDesc(shape, dtype, tag(is_last))
+    diff_weights = dnn.MemoryDesc(shape, dtype, tag(geometry.channels_last))
     if geometry.transposed:
         dims = geometry.groups, shape[1], shape[0] // geometry.groups, *shape[2:]
-        diff_weights = dnn.MemoryDesc(dims, dtype, "acxb" if is_last else "acbx")
+        diff_weights = dnn.MemoryDesc(dims, dtype, "acxb" if geometry.channels_last else "acbx")
     diff_bias = dnn.MemoryDesc(site.tensors["diff_dst"].dims[1:2], dtype) if bias else None
     kind = dnn.DeconvolutionBackwardWeightsDesc if geometry.transposed else dnn.ConvolutionBackwardWeightsDesc
-    options = geometry.options(site, fpmath)
+    options = _options(geometry, site, fpmath)
     return kind(site.engine, diff_weights=diff_weights, diff_bias=diff_bias, **site.tensors, **options)
 
 
 def _weights_and_bias(gradient: Tensor, input: Tensor, weight: Tensor, bias: bool, *geometry: Any) -> Any:
-    options = weight.shape, weight.dtype, has_channels_last(weight), bias, _fpmath(input), *geometry
+    options = weight.shape, weight.dtype, bias, _fpmath(input), *geometry
     of_weight, *of_bias = run(_describe_weights, options, diff_dst=gradient, src=input)
     if geometry[_TRANSPOSED]:
         of_weight = of_weight.swapaxes(1, 2).view(weight.shape).detach()
     return of_weight, of_bias[0] if bias else weight.new_empty(0)
 
 
+def _fallback_weights(gradient: Tensor, input: Tensor, weight: Tensor, bias: bool, *geometry: Any) -> Any:
+    of_weight = fallbacks.convolution_gradient(gradient, input, weight.detach(), Geometry(*geometry), of_input=False)
+    return of_weight, _bias_gradient(gradient, weight) if bias else weight.new_empty(0)
+
+
 def _fake_weights(gradient: Tensor, input: Tensor, weight: Tensor, bias: bool, *geometry: Any) -> Any:
-    of_bias = weight.new_empty(gradient.shape[1] if bias else 0)
-    return empty(weight, weight.shape, has_channels_last(weight)), of_bias
+    return empty(weight, weight.shape, geometry[_CHANNELS_LAST]), weight.new_empty(gradient.shape[1] if bias else 0)
 
 
 def _weights_gradient(ctx: Any, outer: Tensor, outer_bias: Tensor) -> tuple[Tensor, ...]:
@@ -188,15 +191,15 @@ def _cast(input: Tensor, *rest: Any) -> tuple[Any, ...]:
 
 forward = Operator(
     f"convolution(Tensor input, Tensor weight, Tensor? bias, {_GEOMETRY}) -> Tensor",
-    *(_forward, _fake_forward, _save, _forward_gradient, _eager_forward),
+    *(_forward, _fallback_forward, _fake_forward, _save, _forward_gradient, _eager_forward),
 )
 backward_data = Operator(
     f"convolution_backward_data(Tensor gradient, Tensor weight, SymInt[] input_shape, {_GEOMETRY}) -> Tensor",
-    *(_data, _fake_data, _save, _data_gradient),
+    *(_data, _fallback_data, _fake_data, _save, _data_gradient),
 )
 backward_weights = Operator(
     f"convolution_backward_weights(Tensor gradient, Tensor input, Tensor weight, bool bias, {_GEOMETRY}) "
     "-> (Tensor, Tensor)",
-    *(_weights_and_bias, _fake_weights, _save, _weights_gradient),
+    *(_weights_and_bias, _fallback_weights, _fake_weights, _save, _weights_gradient),
 )
 forward.under_autocast(_cast)

@@ -1,42 +1,24 @@
 """Differentiable functions with the arguments of `torch.nn.functional`, for any number of spatial axes."""
 
-import functools
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
 import torch.nn.functional as nn_functional
+from torch.fx import Proxy
 
 import primdesc as dnn
-from primdesc.errors import InvalidArgumentError, check
+from primdesc.errors import InvalidArgumentError
 from primdesc.functional import complex_numbers
-from primdesc.functional.arrays import is_channels_last
 from primdesc.functional.convolution import Options, as_post_op
 from primdesc.functional.libraries import requested_type
-from primdesc.functional.pooling import flat_indices, window
 from primdesc.functional.softmaxes import implicit_dim
-from primdesc.functional.windows import (
-    Sizes,
-    are_integers,
-    padding_of_whole_windows,
-    per_axis,
-    pooling_rank,
-    spatial_rank,
-    split_output_padding,
-)
+from primdesc.functional.windows import Sizes, are_integers, pooling_rank, spatial_rank
 from primdesc.ops.geometry import Padding
-from primdesc.torch import convolution, pooling, softmaxes
-from primdesc.torch.operators import (
-    Tensor,
-    autocast_type,
-    check_tensor,
-    dense,
-    has_channels_last,
-    has_our_type,
-    memory_format,
-)
-from primdesc.values import as_choice, show
+from primdesc.torch import calls, fallbacks, geometry, pooling
+from primdesc.torch.gate import Tensor
+from primdesc.torch.operators import check_tensor, our_type
+from primdesc.values import as_choice
 
 # PyTorch 2.11 cannot trace the listing of an enum.
 _MODES, _FPMATHS = tuple(dnn.ConvolutionMode), tuple(dnn.FpMathMode)
@@ -86,95 +68,72 @@ def conv_transpose(
     return _convolve(input, weight, bias, stride, padding, dilation, groups, True, output_padding, "zeros")
 
 
+def _recorded(function: Callable[..., Any], *arguments: Any) -> Tensor | None:
+    """Under `torch.fx.symbolic_trace`, which knows no shapes, the call as one node of the graph. Otherwise None."""
+    for argument in arguments:
+        if isinstance(argument, Proxy):
+            return argument.tracer.create_proxy("call_function", function, arguments, {})
+    return None
+
+
 def _convolve(input: Tensor, weight: Tensor, bias: Tensor, *options: Any) -> Tensor:
+    if (result := calls.convolve(input, weight, bias, *options)) is not None:
+        return result
+    if (node := _recorded(_convolve, input, weight, bias, *options)) is not None:
+        return node
+    _check_operands(input, weight, bias)
+    if input.ndim == spatial_rank(input.shape, weight.shape) + 1:
+        return _convolve(input[None], weight, bias, *options).squeeze(0)
+    if weight.is_complex() and not input.is_complex():
+        input = input.to(torch.promote_types(input.dtype, torch.complex64))
+    if not input.is_floating_point() and not input.is_complex():
+        raise InvalidArgumentError(f"input holds {input.dtype}; expected a floating-point type")
+    return fallbacks.convolution(
+        input, weight, bias, geometry.of_convolution(input.shape, weight.shape, options, False)
+    )
+
+
+def _check_operands(input: Tensor, weight: Tensor, bias: Tensor) -> None:
     check_tensor(input, "input")
     check_tensor(weight, "weight")
     if bias is not None:
         check_tensor(bias, "bias")
-    if input.ndim == weight.ndim - 1 and 3 <= weight.ndim <= 5:
-        return _convolve(input[None], weight, bias, *options)[0]
-    form = input.shape, input.stride(), weight.shape, weight.stride(), *options
-    try:
-        geometry, zeros = _geometry(*form) if torch.compiler.is_compiling() else _remembered_geometry(*form)
-    except TypeError:  # an option is a list, or a size is symbolic
-        geometry, zeros = _geometry(*form)
-    if input.is_complex() or weight.is_complex():
-        with torch.autocast(input.device.type, enabled=False):
-            return complex_numbers.convolve(
-                lambda *real: _convolve(*real, *options), input, weight, bias, geometry.transposed, None
+    for tensor in weight, bias:
+        if tensor is not None and tensor.device != input.device:
+            raise InvalidArgumentError(
+                f"weight or bias is on {tensor.device}; expected it where the input is, {input.device}"
             )
-
-    if zeros:
-        input = nn_functional.pad(input, zeros)
-    dtype = autocast_type(input)
-    if dtype is not None and dtype != input.dtype:
-        input = input.to(dtype, memory_format=memory_format(input, geometry.channels_last))
-    return convolution.forward(dense(input, geometry.channels_last), weight, bias, *geometry)
-
-
-def _geometry(
-    shape: Sequence[int], strides: Sequence[int], kernel: Sequence[int], kernel_strides: Sequence[int], *options: Any
-) -> tuple[convolution.Geometry, tuple[int, ...]]:
-    """For an input and a weight of these forms. With it, the zeros to pad the input with first, if any."""
-    stride, padding, dilation, groups, transposed, output_padding, padding_mode = options
-    rank = spatial_rank(shape, kernel)
-    stride, dilation = per_axis(stride, rank, "stride"), per_axis(dilation, rank, "dilation")
-    begin, end = _padding(padding, shape[2:], kernel[2:], stride, dilation, transposed)
-    zeros: tuple[int, ...] = ()
-    if transposed:
-        counts, extra = split_output_padding(per_axis(output_padding, rank, "output_padding"), stride, dilation)
-        end = tuple([pad - more for pad, more in zip(end, extra, strict=True)])
-        zeros = tuple([pad for count in reversed(counts) for pad in (0, count)]) if any(counts) else ()
-    # As in PyTorch, either tensor asks for channels last.
-    channels_last = rank > 1 and (is_channels_last(shape, strides) or is_channels_last(kernel, kernel_strides))
-    return convolution.Geometry(stride, begin, end, dilation, groups, transposed, padding_mode, channels_last), zeros
-
-
-_remembered_geometry = functools.lru_cache(maxsize=4096, typed=True)(_geometry)
-
-
-def _padding(
-    padding: Any, sizes: Sequence[int], kernel: Sequence[int], stride: Any, dilation: Any, transposed: bool
-) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    """That at the beginning and that at the end."""
-    if not isinstance(padding, str):
-        entries = per_axis(padding, len(kernel), "padding")
-        if all([type(entry) is int for entry in entries]):  # noqa: C419 (faster than a generator)
-            return entries, entries
-        pairs = [per_axis(entry, 2, "an entry of padding") for entry in entries]
-        if not all(are_integers(*pair) for pair in pairs):
-            raise InvalidArgumentError(f"padding is {show(padding)}; expected integers, 'same' or 'valid'")
-        return tuple([pair[0] for pair in pairs]), tuple([pair[1] for pair in pairs])
-    if padding not in ("same", "valid"):
-        raise InvalidArgumentError(f"padding is {padding!r}; expected numbers, 'same' or 'valid'")
-    if not are_integers(*stride, *dilation):
-        raise InvalidArgumentError(f"stride is {stride} and dilation is {dilation}; expected integers")
-    totals = []
-    for size, k, s, d in zip(sizes, kernel, stride, dilation, strict=True):
-        last = s if transposed or s <= 1 else int(size - 1) % s + 1  # the positions under the last stride
-        totals.append(max((k - 1) * d + 1 - last, 0) if padding == "same" else 0)
-    begin = tuple([total // 2 for total in totals])
-    if transposed and padding == "same":  # the result is the input times the stride, even for a shorter kernel
-        totals = [(k - 1) * d + 1 - s for k, s, d in zip(kernel, stride, dilation, strict=True)]
-    return begin, tuple([total - first for total, first in zip(totals, begin, strict=True)])
 
 
 def tracked_convolution(input: Tensor, weight: Tensor, bias: Tensor, options: Options) -> Tensor:
-    """What `primdesc.functional` does where autograd or autocast must see the call."""
+    """What `primdesc.functional` does where PyTorch must see the call."""
+    if (node := _recorded(tracked_convolution, input, weight, bias, options)) is not None:
+        return node
+    check_tensor(input, "input")
     check_tensor(weight, "weight")
     as_choice(options.fpmath, "fpmath", _FPMATHS)  # PyTorch's own setting decides
     if as_choice(options.mode, "mode", _MODES) == "convolution":
         weight = weight.flip(list(range(2, weight.ndim)))
+    is_exact = weight.dtype == torch.int8 and input.dtype in (torch.int8, torch.uint8)
     if not input.is_floating_point() and not input.is_complex() and not weight.is_complex():
-        input = input.to(weight.dtype if weight.is_floating_point() and has_our_type(input) else torch.float64)
-    geometry = options.stride, options.padding, options.dilation, options.groups, options.transposed
-    result = _convolve(input, weight, bias, *geometry, options.output_padding, options.padding_mode)
-    if options.activation is None:
-        return result
-    if result.is_complex():
-        complex_numbers.refuse_activation(options.activation)
-    name, alpha, beta = _spelled_out(options.activation)
-    return _ACTIVATIONS[name](result, alpha, beta) if name in _ACTIVATIONS else getattr(torch, name)(result)
+        input = input.to(torch.float64 if is_exact else _float_type(input, weight))
+    window = options.stride, options.padding, options.dilation, options.groups, options.transposed
+    result = _convolve(input, weight, bias, *window, options.output_padding, options.padding_mode)
+    if options.activation is not None:
+        if result.is_complex():
+            complex_numbers.refuse_activation(options.activation)
+        name, alpha, beta = _spelled_out(options.activation)
+        result = _ACTIVATIONS[name](result, alpha, beta) if name in _ACTIVATIONS else getattr(torch, name)(result)
+    return fallbacks.rounded(result, torch.int32) if is_exact else result
+
+
+def _float_type(input: Tensor, weight: Tensor) -> Any:
+    """The type of a convolution of integers: as in NumPy, that of the weights, widened until it holds the input."""
+    if our_type(input) is None or input.dtype.itemsize > 2:
+        return torch.float64
+    if not weight.is_floating_point():
+        return torch.float32
+    return weight.dtype if input.dtype.itemsize == 1 else torch.promote_types(weight.dtype, torch.float32)
 
 
 def _spelled_out(activation: str | dnn.Eltwise) -> tuple[str, float, float]:
@@ -197,69 +156,70 @@ def log_softmax(input: Tensor, dim: int | None = -1, dtype: Any = None) -> Tenso
 
 
 def _softmax(input: Tensor, dim: int | None, log: bool, dtype: Any) -> Tensor:
+    if (node := _recorded(_softmax, input, dim, log, dtype)) is not None:
+        return node
     check_tensor(input, "input")
-    if not input.ndim:
-        return _softmax(input[None], dim, log, dtype)[0]
-    if dtype is None:
-        dtype = softmaxes.result_type(input)
-    elif not isinstance(dtype, torch.dtype):
+    if dtype is not None and not isinstance(dtype, torch.dtype):
         dtype = getattr(torch, requested_type(dtype).numpy_name)
-    if not dtype.is_floating_point:
-        raise InvalidArgumentError(f"the result would hold {dtype}; expected a floating-point input or dtype")
-    return softmaxes.forward(input, implicit_dim(input.ndim) if dim is None else dim, log, dtype)
+    if not (dtype or input.dtype).is_floating_point:
+        raise InvalidArgumentError(
+            f"the result would hold {dtype or input.dtype}; expected a floating-point input or dtype"
+        )
+    dim = implicit_dim(input.ndim) if dim is None else dim
+    result = calls.softmax(input, dim, log, dtype)
+    return fallbacks.softmax(input, dim, log, dtype) if result is None else result
+
+
+def tracked_softmax(input: Tensor, dim: int | None, log: bool, dtype: Any) -> Tensor:
+    """What `primdesc.functional` does where PyTorch must see the call. Unlike `softmax`, it takes integers."""
+    if (node := _recorded(tracked_softmax, input, dim, log, dtype)) is not None:
+        return node
+    if dtype is None and not input.is_floating_point() and not input.is_complex():
+        dtype = torch.float64 if our_type(input) is None or input.dtype == torch.int64 else torch.float32
+    return _softmax(input, dim, log, dtype)
 
 
 def max_pool(
     input: Tensor,
     kernel_size: Sizes,
     stride: Sizes | None = None,
-    padding: Sizes = 0,
+    padding: Padding = 0,
     dilation: Sizes = 1,
     ceil_mode: bool = False,
     return_indices: bool = False,
 ) -> Any:
     """`max_pool1d`, `max_pool2d` or `max_pool3d`. An input with no batch axis needs a `kernel_size` for each axis."""
-    check_tensor(input, "input")
-    rank = pooling_rank(input.shape, kernel_size)
-    kernel, stride, padding, dilation = window(rank, kernel_size, stride, padding, dilation)
-    training = return_indices or (input.requires_grad and torch.is_grad_enabled())
-    result, workspace = _pool(input, rank, training, "max", kernel, stride, padding, padding, dilation, ceil_mode)
-    if not return_indices:
-        return result
-    indices = flat_indices(workspace, input.shape[-rank:], kernel, stride, padding, dilation)
-    return result, indices.reshape(result.shape)
+    return _pool(input, return_indices, None, "max", kernel_size, stride, padding, dilation, ceil_mode)
 
 
 def avg_pool(
     input: Tensor,
     kernel_size: Sizes,
     stride: Sizes | None = None,
-    padding: Sizes = 0,
+    padding: Padding = 0,
     ceil_mode: bool = False,
     count_include_pad: bool = True,
     divisor_override: int | None = None,
 ) -> Tensor:
     """`avg_pool1d`, `avg_pool2d` or `avg_pool3d`. An input with no batch axis needs a `kernel_size` for each axis."""
+    if divisor_override is not None and not (are_integers(divisor_override) and divisor_override != 0):
+        raise InvalidArgumentError(f"divisor_override is {divisor_override!r}; expected an integer other than 0")
+    algorithm = "avg_include_padding" if count_include_pad else "avg_exclude_padding"
+    return _pool(input, False, divisor_override, algorithm, kernel_size, stride, padding, 1, ceil_mode)
+
+
+def _pool(input: Tensor, return_indices: bool, divisor: int | None, *options: Any) -> Any:
+    if (node := _recorded(_pool, input, return_indices, divisor, *options)) is not None:
+        return node
     check_tensor(input, "input")
-    rank = pooling_rank(input.shape, kernel_size)
-    kernel, stride, begin, dilation = window(rank, kernel_size, stride, padding, 1)
-    if divisor_override is None:
-        algorithm = "avg_include_padding" if count_include_pad else "avg_exclude_padding"
-        return _pool(input, rank, False, algorithm, kernel, stride, begin, begin, dilation, ceil_mode)[0]
-    check(divisor_override, "divisor_override is 0; expected another integer")
-    if not (are_integers(divisor_override, *kernel, *stride, *begin) and min(stride) > 0):
-        raise InvalidArgumentError(
-            f"kernel_size is {kernel}, stride is {stride}, padding is {begin} and divisor_override is "
-            f"{divisor_override!r}; expected integers, and a positive stride"
-        )
-    axes = zip(input.shape[-rank:], kernel, stride, begin, strict=True)
-    end = tuple([int(padding_of_whole_windows(*axis, ceil_mode)) for axis in axes])
-    means = _pool(input, rank, False, "avg_include_padding", kernel, stride, begin, end, dilation, False)[0]
-    return means * (math.prod(kernel) / divisor_override)
-
-
-def _pool(input: Tensor, rank: int, *options: Any) -> tuple[Tensor, Tensor]:
-    batched = input if input.ndim == rank + 2 else input[None]
-    channels_last = has_channels_last(batched)
-    result, workspace = pooling.forward(dense(batched, channels_last), *options, channels_last)
-    return result if batched is input else result[0], workspace
+    algorithm, kernel_size = options[:2]
+    if not input.is_floating_point():
+        input = input.to(pooling.result_type(input, algorithm))
+    # Our kernels have no divisor, and scaling a mean that has been rounded would not give the sum.
+    if divisor is None and (result := calls.pool(input, return_indices, *options)) is not None:
+        return result
+    sizes = input.shape[-pooling_rank(input.shape, kernel_size) :]
+    window = geometry.of_pooling(sizes, options, False)
+    if algorithm == "max":
+        return fallbacks.max_pool(input, window, return_indices)
+    return fallbacks.avg_pool(input, window, divisor)

@@ -1,51 +1,115 @@
-"""Subclasses of PyTorch's layers that run our kernels. They add no state, so a layer can change its class in place."""
+"""Subclasses of PyTorch's layers that run our kernels. They add no state, so a layer can change its class in place.
 
-from typing import Any
+A call that our kernels do not take goes to the method of PyTorch's class.
+"""
 
+from typing import Any, NoReturn
+
+import torch
 from torch import nn
 
-from primdesc.errors import InvalidArgumentError
+from primdesc.errors import InvalidArgumentError, UnimplementedError
+from primdesc.functional.softmaxes import implicit_dim
 from primdesc.functional.windows import per_axis
-from primdesc.torch import functions
-from primdesc.torch.operators import Tensor, check_tensor
+from primdesc.torch import calls, functions
+from primdesc.torch.gate import Tensor, is_plain
+from primdesc.torch.operators import check_tensor
 
 
-class _Conv:
+class _Layer:
+    def __prepare_scriptable__(self) -> NoReturn:
+        raise UnimplementedError(
+            f"torch.jit.script cannot compile primdesc's {type(self).__name__}; call primdesc.torch.revert(model) first"
+        )
+
+    def _theirs(self: Any, input: Tensor) -> Any:
+        """The layer as one of PyTorch's, for an input that our kernels do not take."""
+        if not isinstance(input, torch.Tensor) and not hasattr(input, "__torch_function__"):  # as fx's proxy has
+            check_tensor(input, "input")
+        return super()
+
+
+class _Convolution(_Layer):
+    def _theirs(self, input: Tensor) -> Any:
+        if isinstance(input, torch.Tensor) and input.is_quantized:
+            raise UnimplementedError(
+                f"the input is quantized, but quantization has passed over primdesc's {type(self).__name__}; "
+                "call primdesc.torch.revert(model) before you prepare the model"
+            )
+        return super()._theirs(input)
+
+
+class _Conv(_Convolution):
     def _conv_forward(self: Any, input: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-        geometry = self.stride, self.padding, self.dilation, self.groups, self.padding_mode
-        return functions.conv(input, weight, bias, *geometry)
+        result = None
+        if _has_floats(input):
+            options = self.stride, self.padding, self.dilation, self.groups, False, 0, self.padding_mode
+            result = calls.convolve(input, weight, bias, *options)
+        return self._theirs(input)._conv_forward(input, weight, bias) if result is None else result
 
 
-class _ConvTranspose:
+class _ConvTranspose(_Convolution):
     def forward(self: Any, input: Tensor, output_size: list[int] | None = None) -> Tensor:
-        window = self.stride, self.padding, self.kernel_size, len(self.kernel_size), self.dilation
-        extra = self._output_padding(input, output_size, *window)
-        geometry = self.stride, self.padding, extra, self.groups, self.dilation
-        return functions.conv_transpose(input, self.weight, self.bias, *geometry)
+        result = None
+        if _has_floats(input) and is_plain(input):
+            window = self.stride, self.padding, self.kernel_size, len(self.kernel_size), self.dilation
+            extra = tuple(self._output_padding(input, output_size, *window))
+            options = self.stride, self.padding, self.dilation, self.groups, True, extra, "zeros"
+            result = calls.convolve(input, self.weight, self.bias, *options)
+        return self._theirs(input).forward(input, output_size) if result is None else result
 
 
-class _MaxPool:
+class _Pool(_Layer):
     _rank: int
 
+    def _kernel(self: Any, input: Tensor) -> tuple[int, ...]:
+        """The kernel's size for each axis, for an input with that many."""
+        if input.ndim - self._rank not in (1, 2):
+            raise InvalidArgumentError(
+                f"input has shape {tuple(input.shape)}; expected {self._rank + 1} or {self._rank + 2} axes"
+            )
+        return per_axis(self.kernel_size, self._rank, "kernel_size")
+
+
+class _MaxPool(_Pool):
     def forward(self: Any, input: Tensor) -> Any:
-        window = per_axis(self.kernel_size, self._rank, "kernel_size"), self.stride, self.padding, self.dilation
-        return functions.max_pool(_checked(input, self._rank), *window, self.ceil_mode, self.return_indices)
+        result = None
+        if _has_floats(input) or (isinstance(input, torch.Tensor) and input.is_cuda):  # where PyTorch takes no integers
+            window = self._kernel(input), self.stride, self.padding, self.dilation, self.ceil_mode
+            result = calls.pool(input, self.return_indices, "max", *window)
+        return self._theirs(input).forward(input) if result is None else result
 
 
-class _AvgPool:
-    _rank: int
+class _AvgPool(_Pool):
+    def forward(self: Any, input: Tensor) -> Tensor:
+        result, divisor = None, getattr(self, "divisor_override", None)
+        if _has_floats(input) and divisor is None:
+            algorithm = "avg_include_padding" if self.count_include_pad else "avg_exclude_padding"
+            window = self._kernel(input), self.stride, self.padding, 1, self.ceil_mode
+            result = calls.pool(input, False, algorithm, *window)
+        elif isinstance(input, torch.Tensor) and input.dtype in _INTEGERS_THAT_ONLY_WE_AVERAGE:
+            options = self._kernel(input), self.stride, self.padding, self.ceil_mode, self.count_include_pad, divisor
+            result = functions.avg_pool(input, *options)
+        return self._theirs(input).forward(input) if result is None else result
+
+
+class _Softmax(_Layer):
+    _log: bool
 
     def forward(self: Any, input: Tensor) -> Tensor:
-        window = per_axis(self.kernel_size, self._rank, "kernel_size"), self.stride, self.padding, self.ceil_mode
-        divisor = getattr(self, "divisor_override", None)
-        return functions.avg_pool(_checked(input, self._rank), *window, self.count_include_pad, divisor)
+        result = None
+        if _has_floats(input) and is_plain(input):  # PyTorch's result and gradient are contiguous
+            dim = implicit_dim(input.ndim) if self.dim is None else self.dim
+            result = calls.softmax(input.contiguous(), dim, self._log, None)
+        return self._theirs(input).forward(input) if result is None else result
 
 
-def _checked(input: Tensor, rank: int) -> Tensor:
-    check_tensor(input, "input")
-    if input.ndim - rank not in (1, 2):
-        raise InvalidArgumentError(f"input has shape {tuple(input.shape)}; expected {rank + 1} or {rank + 2} axes")
-    return input
+_INTEGERS_THAT_ONLY_WE_AVERAGE = torch.uint8, torch.int8, torch.uint16, torch.int16, torch.int32
+
+
+def _has_floats(input: Tensor) -> bool:
+    """PyTorch has rules of its own for integers: it convolves them exactly, and truncates their averages."""
+    return isinstance(input, torch.Tensor) and (input.dtype.is_floating_point or input.dtype.is_complex)
 
 
 class Conv1d(_Conv, nn.Conv1d):
@@ -108,20 +172,16 @@ class AvgPool3d(_AvgPool, nn.AvgPool3d):
     _rank = 3
 
 
-class Softmax(nn.Softmax):
+class Softmax(_Softmax, nn.Softmax):
     """`torch.nn.Softmax` on our kernels."""
 
-    def forward(self, input: Tensor) -> Tensor:
-        """The result is contiguous, as PyTorch's is."""
-        return functions.softmax(input, self.dim).contiguous()
+    _log = False
 
 
-class LogSoftmax(nn.LogSoftmax):
+class LogSoftmax(_Softmax, nn.LogSoftmax):
     """`torch.nn.LogSoftmax` on our kernels."""
 
-    def forward(self, input: Tensor) -> Tensor:
-        """The result is contiguous, as PyTorch's is."""
-        return functions.log_softmax(input, self.dim).contiguous()
+    _log = True
 
 
 _LAYERS = (

@@ -1,14 +1,15 @@
 """Running a model on an example and leaving no trace, and timing its layers as it calls them."""
 
 import contextlib
+import copy
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
-from primdesc.torch.operators import Tensor
+from primdesc.torch.gate import Tensor, is_strided
 
 _CALLS = 4  # in a turn
 _TURNS = 2
@@ -71,21 +72,64 @@ class Call(NamedTuple):
 
 
 def call_model(model: Any, example: Any) -> Any:
-    """A tuple holds the positional arguments, a dict the keywords, and anything else is the one argument."""
+    """A tuple holds the positional arguments, a dict the keywords, and anything else is the one argument.
+
+    The model gets copies of their tensors, since it may work in place.
+    """
+    example = tree_map(_copied, example)
     if isinstance(example, dict):
         return model(**example)
     return model(*example) if isinstance(example, tuple) else model(example)
 
 
+def _copied(value: Any) -> Any:
+    """A copy of a tensor, or of an object that holds tensors, such as a dataclass. Any other value is itself."""
+    if isinstance(value, torch.Tensor):
+        return value.clone()
+    fields = {} if callable(value) else getattr(value, "__dict__", {})
+    if any(isinstance(leaf, torch.Tensor) for leaf in tree_leaves(fields)):
+        value = copy.copy(value)
+        vars(value).update(tree_map_only(torch.Tensor, torch.Tensor.clone, fields))
+    return value
+
+
+class _State:
+    """What one module holds at this moment: its attributes, and the values of its parameters and buffers."""
+
+    def __init__(self, module: Any) -> None:
+        tables = vars(module), module._parameters, module._buffers, module._modules
+        self._tables = [(table, dict(table)) for table in tables]
+        tensors = *module.parameters(recurse=False), *module.buffers(recurse=False)
+        self._values = [
+            (tensor, tensor.data, tensor.detach().clone())
+            for tensor in tensors
+            if not torch.nn.parameter.is_lazy(tensor) and not _is_expanded(tensor)
+        ]
+
+    def restore(self) -> None:
+        for table, entries in self._tables:
+            table.clear()
+            table.update(entries)
+        for tensor, data, values in self._values:
+            with torch.inference_mode(data.is_inference()):
+                tensor.data = data.copy_(values)
+
+
 @contextlib.contextmanager
 def untouched(model: Any) -> Iterator[None]:
-    """Put back the model's buffers, such as running statistics, and the random generators. Let cuDNN autotune."""
-    saved = [
-        (module, name, buffer, buffer.clone())
-        for module in model.modules()
-        for name, buffer in module.named_buffers(recurse=False)
-        if not torch.nn.parameter.is_lazy(buffer)
-    ]
+    """Put back the model's state, such as running statistics, and the random generators. Let cuDNN autotune.
+
+    A lazy module gets its parameters from its first call. It keeps them, with the values that they started from.
+    """
+    states = {module: _State(module) for module in model.modules()}
+    lazy = {module for module in states if isinstance(module, torch.nn.modules.lazy.LazyModuleMixin)}
+
+    def note_first_state(module: Any, _: Any) -> None:
+        if module in lazy:
+            lazy.remove(module)
+            states[module] = _State(module)
+
+    hooks = [module.register_forward_pre_hook(note_first_state) for module in lazy]  # after the one that initializes
     cudnn, autotuned = torch.backends.cudnn, torch.backends.cudnn.benchmark
     gpus = {tensor.device for tensor in (*model.parameters(), *model.buffers()) if tensor.is_cuda}
     if not gpus and torch.cuda.is_initialized():
@@ -96,15 +140,15 @@ def untouched(model: Any) -> Iterator[None]:
             yield
     finally:
         cudnn.benchmark = autotuned
-        for module, name, buffer, values in saved:
-            if not _is_expanded(buffer):
-                buffer.data.copy_(values)
-            setattr(module, name, buffer)
+        for hook in hooks:
+            hook.remove()
+        for state in states.values():
+            state.restore()
 
 
 def _is_expanded(tensor: Tensor) -> bool:
     """Whether elements share an address, in which case PyTorch refuses to copy into it."""
-    steps = zip(tensor.shape, tensor.stride(), strict=True) if tensor.layout == torch.strided else ()
+    steps = zip(tensor.shape, tensor.stride(), strict=True) if is_strided(tensor) else ()
     return any(size > 1 and not stride for size, stride in steps)
 
 
@@ -115,7 +159,7 @@ def observe(model: Any, example: Any, layers: Sequence[Any]) -> dict[Any, list[C
     def note(layer: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         kwargs = dict(kwargs)
         input, *rest = args or [kwargs.pop("input")]
-        if not isinstance(input, torch.Tensor):  # the layer says what it expected
+        if not isinstance(input, torch.Tensor) or not is_strided(input):  # the call will be PyTorch's
             return
         device = input.device
         is_cast = device.type in ("cpu", "cuda") and torch.is_autocast_enabled(device.type)

@@ -8,13 +8,16 @@ import torch
 import primdesc as dnn
 from primdesc.functional.calls import Site, run
 from primdesc.functional.libraries import requested_type
-from primdesc.torch.operators import Operator, Tensor, autocast_type
+from primdesc.torch import fallbacks
+from primdesc.torch.gate import PLAIN_TYPES, Tensor, is_plain
+from primdesc.torch.operators import Operator, autocast_type
 from primdesc.values import as_int
 
 
 def _like(tensor: Tensor, dtype: Any) -> Tensor:
     """An empty tensor with the strides that a result gets: PyTorch decides, so that `fake` agrees by construction."""
-    return torch.empty_like(tensor, dtype=dtype)
+    layout = torch.contiguous_format if tensor.is_contiguous() else torch.preserve_format
+    return torch.empty_like(tensor, dtype=dtype, memory_format=layout)
 
 
 def _result(site: Site, name: str, dtype: Any) -> dnn.MemoryDesc:
@@ -44,7 +47,7 @@ def _save_forward(ctx: Any, inputs: Sequence[Any], output: Tensor) -> None:
 
 def _forward_gradient(ctx: Any, gradient: Tensor) -> tuple[Tensor, ...]:
     (output,) = ctx.saved_tensors
-    if gradient.stride() != output.stride():
+    if (type(gradient) not in PLAIN_TYPES or is_plain(gradient)) and gradient.stride() != output.stride():
         gradient = torch.empty_like(output).copy_(gradient)
     return backward(gradient, output, *ctx.options), None, None, None
 
@@ -75,6 +78,7 @@ def result_type(input: Tensor) -> Any:
 forward = Operator(
     "softmax(Tensor input, int dim, bool log, ScalarType? dtype) -> Tensor",
     lambda input, dim, log, dtype: run(_describe_forward, (dim, log, dtype or input.dtype), src=input)[0],
+    fallbacks.softmax,
     lambda input, dim, log, dtype: _like(input, dtype),
     _save_forward,
     _forward_gradient,
@@ -82,6 +86,7 @@ forward = Operator(
 backward = Operator(
     "softmax_backward(Tensor gradient, Tensor output, int dim, bool log, ScalarType dtype) -> Tensor",
     lambda gradient, output, *options: run(_describe_backward, options, diff_dst=gradient, dst=output)[0],
+    fallbacks.softmax_gradient,
     lambda gradient, output, dim, log, dtype: _like(output, dtype),
     _save_backward,
     _backward_gradient,

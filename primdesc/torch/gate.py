@@ -1,0 +1,79 @@
+"""Which calls primdesc's kernels may take. Every other call is PyTorch's.
+
+A kernel reads and writes memory behind the dispatcher's back. That is right only where the dispatcher would have done
+nothing but autograd and autocast, which we do ourselves. So the gate lists what is allowed, and a kind of tensor or a
+transform that PyTorch adds later goes to PyTorch too.
+"""
+
+import functools
+import operator
+from typing import Any, TypeAlias
+
+import torch
+from torch import _C
+from torch.autograd import forward_ad
+from torch.compiler import is_dynamo_compiling
+from torch.utils._device import DeviceContext
+
+Tensor: TypeAlias = Any
+
+PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
+
+
+def _all_keys_but(*names: str) -> int:
+    """The bits of a dispatch key set that none of these keys sets."""
+    keys = (_C.DispatchKeySet(getattr(_C.DispatchKey, name)) for name in names)
+    return ~functools.reduce(operator.or_, keys).raw_repr()
+
+
+# A tensor has another key if it is batched, sparse, nested, quantized, lazily negated or zero, or on another device.
+_ODD_TENSOR = _all_keys_but(
+    "CPU", "CUDA", "AutogradCPU", "AutogradCUDA", "AutocastCPU", "AutocastCUDA", "ADInplaceOrView"
+)
+# A thread has another key under a function transform, a dispatch mode or the JIT's tracer.
+_ODD_THREAD = _all_keys_but("BackendSelect", "ADInplaceOrView")
+
+
+def is_plain(*tensors: Tensor) -> bool:
+    """Whether these are ordinary CPU or CUDA tensors, or None, and nothing but autograd has to see the call.
+
+    `torch.compile` counts as plain, since it can call our custom ops. `torch.export` does not, because what it makes
+    is meant to run without primdesc.
+    """
+    if forward_ad._current_level >= 0:
+        return False
+    if is_dynamo_compiling():
+        return _is_plain_to_the_compiler(tensors)
+    if _C._dispatch_tls_local_include_set().raw_repr() & _ODD_THREAD:
+        return False
+    for tensor in tensors:
+        if tensor is not None and (
+            type(tensor) not in PLAIN_TYPES or _C._dispatch_keys(tensor).raw_repr() & _ODD_TENSOR
+        ):
+            return False
+    # `torch.set_default_device` is a function mode too, but one that changes only factory functions.
+    modes = _C._len_torch_function_stack()
+    return not modes or (modes == 1 and isinstance(_C._get_function_stack_at(0), DeviceContext))
+
+
+def _is_plain_to_the_compiler(tensors: tuple[Tensor, ...]) -> bool:
+    """The same question, in terms that the compiler can trace."""
+    # Not every version of the compiler gives `is_exporting()` the value of this flag.
+    if torch.compiler._is_exporting_flag or _C._are_functorch_transforms_active():
+        return False
+    for tensor in tensors:
+        if tensor is not None and not (
+            type(tensor) in PLAIN_TYPES and tensor.device.type in ("cpu", "cuda") and is_strided(tensor)
+        ):
+            return False
+    return True
+
+
+def is_strided(tensor: Tensor) -> bool:
+    """Whether it has a shape and strides."""
+    return bool(tensor.layout == torch.strided and not tensor.is_nested)
+
+
+def is_transformed() -> bool:
+    """Whether a transform of `torch.func`, or forward-mode differentiation, is under way."""
+    return bool(forward_ad._current_level >= 0 or _C._are_functorch_transforms_active())
