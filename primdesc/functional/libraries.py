@@ -71,7 +71,7 @@ class Library:
         return self.xp.arange(count)
 
     def is_tracked(self, *arrays: Array) -> bool:
-        """Whether the call must go through `primdesc.torch`."""
+        """Whether the call must go through `primdesc.torch`, so that autograd, autocast or a transform sees it."""
         return False
 
     def will_write(self, out: Array) -> None:
@@ -142,13 +142,16 @@ class _Torch(Library):
 
     def is_tracked(self, *arrays: Array) -> bool:
         torch, first = self.xp, arrays[0]
-        tensors = [array for array in arrays if isinstance(LIBRARIES[type(array)], _Torch)]  # a weight may be NumPy's
-        if torch.compiler.is_dynamo_compiling() or not self.is_plain(*tensors):
+        if torch.compiler.is_dynamo_compiling():
             return True
         if torch.is_grad_enabled():
-            for tensor in tensors:
-                if tensor.requires_grad:
+            for array in arrays:
+                if array is not None and getattr(array, "requires_grad", False) is True:  # a proxy has no truth
                     return True
+        if not self.is_plain(*arrays):  # which a weight of NumPy's is not, though that is no reason
+            tensors = [array for array in arrays if isinstance(LIBRARIES[type(array)], _Torch)]
+            if not self.is_plain(*tensors):
+                return True
         return bool(torch.is_autocast_enabled("cuda" if first.is_cuda else "cpu") and first.is_floating_point())
 
     def will_write(self, out: Array) -> None:

@@ -95,6 +95,8 @@ def _convolve_complex(input: Tensor, weight: Tensor, bias: Tensor, fields: geome
     weight = with_gradient_in(weight, False)
     with torch.autocast(input.device.type, enabled=False):
         result = complex_numbers.convolve(real, input, weight, bias, fields.transposed, None)
+    if 1 in result.shape:  # `contiguous` would keep the stride of such an axis, from which PyTorch reads a format
+        return result.clone(memory_format=memory_format(result, fields.channels_last))
     return dense(result, fields.channels_last)
 
 

@@ -12,7 +12,7 @@ from primdesc.functional.calls import Site, run
 from primdesc.functional.convolution import transposed_view
 from primdesc.functional.libraries import requested_type
 from primdesc.torch import fallbacks
-from primdesc.torch.formats import dense_gradient, empty, tag
+from primdesc.torch.formats import dense_gradient, empty, memory_format, tag
 from primdesc.torch.gate import Tensor
 from primdesc.torch.geometry import Geometry
 from primdesc.torch.operators import Operator, autocast_type
@@ -163,8 +163,9 @@ def _describe_weights(
 def _weights_and_bias(gradient: Tensor, input: Tensor, weight: Tensor, bias: bool, *geometry: Any) -> Any:
     options = weight.shape, weight.dtype, bias, _fpmath(input), *geometry
     of_weight, *of_bias = run(_describe_weights, options, diff_dst=gradient, src=input)
-    if geometry[_TRANSPOSED]:
-        of_weight = of_weight.swapaxes(1, 2).view(weight.shape).detach()
+    if geometry[_TRANSPOSED]:  # its elements lie in PyTorch's order already
+        like = torch.empty(weight.shape, device="meta", memory_format=memory_format(weight, geometry[_CHANNELS_LAST]))
+        of_weight = of_weight.as_strided(like.shape, like.stride()).detach()
     return of_weight, of_bias[0] if bias else weight.new_empty(0)
 
 

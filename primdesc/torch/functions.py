@@ -133,7 +133,8 @@ def _float_type(input: Tensor, weight: Tensor) -> Any:
         return torch.float64
     if not weight.is_floating_point():
         return torch.float32
-    return weight.dtype if input.dtype.itemsize == 1 else torch.promote_types(weight.dtype, torch.float32)
+    narrowest = torch.float16 if input.dtype.itemsize == 1 else torch.float32
+    return weight.dtype if weight.dtype.itemsize >= narrowest.itemsize else narrowest
 
 
 def _spelled_out(activation: str | dnn.Eltwise) -> tuple[str, float, float]:

@@ -23,7 +23,7 @@ PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 def _all_keys_but(*names: str) -> int:
     """The bits of a dispatch key set that none of these keys sets."""
     keys = (_C.DispatchKeySet(getattr(_C.DispatchKey, name)) for name in names)
-    return ~functools.reduce(operator.or_, keys).raw_repr()
+    return ~int(functools.reduce(operator.or_, keys).raw_repr())
 
 
 # A tensor has another key if it is batched, sparse, nested, quantized, lazily negated or zero, or on another device.

@@ -74,9 +74,11 @@ class _Pool(_Layer):
 class _MaxPool(_Pool):
     def forward(self: Any, input: Tensor) -> Any:
         result = None
-        if _has_floats(input) or (isinstance(input, torch.Tensor) and input.is_cuda):  # where PyTorch takes no integers
+        # On a GPU, PyTorch has no kernel for integers.
+        is_ours = _has_floats(input) or (isinstance(input, torch.Tensor) and input.is_cuda)
+        if is_ours and not self.return_indices:  # PyTorch's kernel gives the indices, and ours only the taps
             window = self._kernel(input), self.stride, self.padding, self.dilation, self.ceil_mode
-            result = calls.pool(input, self.return_indices, "max", *window)
+            result = calls.pool(input, False, "max", *window)
         return self._theirs(input).forward(input) if result is None else result
 
 

@@ -1,8 +1,10 @@
 """`primdesc.torch.convert`. Where a decision depends on times, the test supplies them."""
 
 import copy
+import io
 import itertools
 import pickle
+import types
 
 import pytest
 
@@ -175,7 +177,8 @@ def test_each_kind_of_layer_keeps_its_results(layer, shape):
     assert P.convert(layer).swapped == [""]
     got = layer(x)
     torch.testing.assert_close(got, want)
-    assert (got[0] if isinstance(got, tuple) else got).is_contiguous()  # so that the model may `view` it
+    got, want = (result[0] if isinstance(result, tuple) else result for result in (got, want))
+    assert got.stride() == want.stride()  # so that the model may `view` it
 
 
 @pytest.mark.filterwarnings("ignore:.*weight_norm.* is deprecated")
@@ -223,6 +226,98 @@ def test_a_converted_model_is_one_graph_under_autocast(torch_device, model):
     torch.testing.assert_close(*results, rtol=3e-2, atol=3e-2)
     gradients = (torch.autograd.grad(result[:, 0].mean(), model[0].weight) for result in results)
     torch.testing.assert_close(*gradients, rtol=3e-2, atol=3e-3)
+
+
+def test_timing_leaves_lazy_layers_as_they_start():
+    model, x = nn.Sequential(nn.LazyConv2d(2, 1), nn.LazyBatchNorm2d()), torch.randn(2, 3, 4, 4) + 5
+    assert P.convert(model, x, only_if_faster=False).swapped == ["0"]
+    torch.testing.assert_close(model[1].state_dict(), nn.BatchNorm2d(2).state_dict(), rtol=0, atol=0)
+    assert (model[0].in_channels, model[1].num_features, model(x).shape) == (3, 2, (2, 2, 4, 4))
+    assert not any(layer._forward_pre_hooks for layer in model)
+
+
+def test_timing_undoes_whatever_the_model_does_to_itself():
+    class Model(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.table, self.softmax, self.calls = nn.Embedding(4, 3, max_norm=0.1), nn.Softmax(0), 0
+            self.register_buffer("first", None)
+
+        def forward(self, indices):
+            self.calls, self.first = self.calls + 1, indices
+            return self.softmax(self.table(indices))
+
+    model = Model()
+    state, weight = copy.deepcopy(model.state_dict()), model.table.weight
+    P.convert(model, torch.arange(4))
+    torch.testing.assert_close(model.state_dict(), state, rtol=0, atol=0)
+    assert (model.calls, model.table.weight) == (0, weight)
+
+
+@pytest.mark.parametrize(
+    ("pack", "unpack"),
+    [
+        (lambda x: x, lambda x: x),
+        (lambda x: {"batch": [x]}, lambda batch: batch[0]),
+        (lambda x: (types.SimpleNamespace(images=x),), lambda batch: batch.images),
+    ],
+)
+def test_a_model_that_works_in_place_leaves_the_example(torch_device, pack, unpack):
+    class Model(nn.Sequential):
+        def forward(self, batch):
+            return super().forward(unpack(batch))
+
+    x = -torch.ones(1, 2, 3, device=torch_device)
+    P.convert(Model(nn.ReLU(inplace=True), nn.Conv1d(2, 2, 1)).to(torch_device), pack(x))
+    assert x.eq(-1).all()
+
+
+def test_a_layer_that_was_parametrized_after_converting_is_reverted():
+    layer, x = nn.Conv1d(2, 2, 3), torch.randn(1, 2, 5)
+    P.convert(layer)
+    nn.utils.parametrizations.weight_norm(layer)
+    twin = copy.deepcopy(layer)
+    P.revert(layer)
+    assert (isinstance(layer, P.Conv1d), isinstance(twin, P.Conv1d)) == (False, True)
+    torch.testing.assert_close(layer(x), twin(x))
+    assert type(nn.utils.parametrize.remove_parametrizations(layer, "weight")) is nn.Conv1d
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize("names", [["0", "1"], ["0", "1", "2"]])
+def test_fuse_modules(names):
+    model, x = nn.Sequential(nn.Conv2d(2, 3, 3), nn.BatchNorm2d(3), nn.ReLU()), torch.randn(2, 2, 5, 5)
+    model(x)
+    want = model.eval()(x)
+    P.convert(model)
+    fused = torch.ao.quantization.fuse_modules(model, names)
+    torch.testing.assert_close(fused(x), want)
+    assert (type(model[0]), type(fused[1])) == (P.Conv2d, nn.Identity)
+    assert type(fused[0]) is (P.Conv2d if len(names) == 2 else torch.ao.nn.intrinsic.ConvReLU2d)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::UserWarning")
+def test_what_cannot_work_names_revert():
+    model, x = nn.Sequential(P.Conv2d(1, 1, 1)), torch.ones(1, 1, 2, 2)
+    for call in lambda: torch.jit.script(model), lambda: model(torch.quantize_per_tensor(x, 1, 0, torch.quint8)):
+        with pytest.raises(dnn.UnimplementedError, match="revert"):
+            call()
+    P.revert(model)
+    assert torch.equal(torch.jit.script(model)(x), model(x))
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+@pytest.mark.parametrize("dynamo", [False, True])
+def test_onnx_gets_the_graph_of_the_original(dynamo):
+    pytest.importorskip("onnxscript")
+    import onnx
+
+    model, x = nn.Sequential(nn.Conv2d(2, 3, 3), nn.MaxPool2d(2), nn.Softmax(1)).eval(), torch.randn(1, 2, 6, 6)
+    P.convert(model)
+    file = io.BytesIO()
+    program = torch.onnx.export(model, (x,), None if dynamo else file, dynamo=dynamo)
+    graph = (program.model_proto if dynamo else onnx.load_from_string(file.getvalue())).graph
+    assert [node.op_type for node in graph.node] == ["Conv", "MaxPool", "Softmax"]
 
 
 def test_a_failure_leaves_the_model_as_it_was(model):

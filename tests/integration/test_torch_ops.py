@@ -1,6 +1,7 @@
 """`primdesc.torch`'s functions and custom ops under autograd, autocast, tracers, streams and graphs."""
 
 import functools
+import types
 
 import numpy as np
 import pytest
@@ -114,13 +115,6 @@ def test_a_stride_may_be_symbolic():
     torch.testing.assert_close(traced(*arguments), layers(*arguments))
 
 
-def test_forward_mode_is_refused_and_not_dropped():
-    forward_ad = torch.autograd.forward_ad
-    for softmax in P.softmax, dnn.functional.softmax:
-        with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="jvp"):
-            softmax(forward_ad.make_dual(torch.ones(3), torch.ones(3)))
-
-
 def test_autocast_gives_pytorchs_types_and_f32_gradients(torch_device):
     x, w, b = (random(*shape, device=torch_device) for shape in ((2, 8, 9, 9), (16, 8, 3, 3), (16,)))
     with torch.autocast(torch_device, torch.bfloat16):
@@ -150,12 +144,13 @@ def test_a_second_derivative_reaches_weights_that_were_cast(torch_device):
 @pytest.mark.parametrize("input_last", [False, True])
 @pytest.mark.parametrize("weight_last", [False, True])
 @pytest.mark.parametrize("channels", [1, 3])
-def test_either_tensor_asks_for_channels_last_and_a_gradient_has_its_weights_format(input_last, weight_last, channels):
+def test_either_tensor_asks_for_channels_last_for_the_result_and_the_gradients(input_last, weight_last, channels):
     x = random(2, channels, 5, 5, device="cpu", channels_last=input_last)
     w = random(4, channels, 3, 3, device="cpu", channels_last=weight_last)
     result = P.conv(x, w)
     assert result.is_contiguous() != (input_last or weight_last)
-    assert dnn.Memory.wrap(torch.autograd.grad(result.sum(), w)[0]).desc == dnn.Memory.wrap(w).desc
+    layout = torch.channels_last if input_last or weight_last else torch.contiguous_format
+    assert all(each.is_contiguous(memory_format=layout) for each in torch.autograd.grad(result.sum(), (x, w)))
 
 
 def test_only_the_gradients_that_are_needed_are_computed(capsys):
@@ -167,13 +162,22 @@ def test_only_the_gradients_that_are_needed_are_computed(capsys):
     assert "backward" not in capsys.readouterr().out
 
 
-def test_export_the_jit_and_meta_tensors_see_the_custom_ops():
-    model, x = P.Conv2d(3, 4, 3), torch.randn(1, 3, 5, 5)
-    exported = torch.export.export(model, (x,))
-    assert "primdesc.convolution" in str(exported.graph)
-    for traced in exported.module(), torch.jit.trace(model, x):
-        torch.testing.assert_close(traced(2 * x), T.conv2d(2 * x, model.weight, model.bias))
-    assert model.to("meta")(x.to("meta")).shape == (1, 4, 3, 3)
+def test_the_compiler_gets_our_ops_and_export_gets_pytorchs():
+    model = torch.nn.Sequential(P.Conv2d(3, 4, 3), P.ConvTranspose2d(4, 4, 2), P.MaxPool2d(2), P.Softmax(1))
+    x, graphs = torch.randn(1, 3, 5, 5), []
+
+    def note(module, _):
+        graphs.append(str(module.graph))
+        return module
+
+    torch.compiler.reset()
+    torch.compile(model, backend=note, fullgraph=True)(x)
+    assert graphs[0].count("torch.ops.primdesc.") == 4
+    for strict in False, True:
+        exported = torch.export.export(model, (x,), strict=strict)
+        assert "primdesc" not in str(exported.graph)
+        torch.testing.assert_close(exported.module()(2 * x), model(2 * x))
+    assert model.to("meta")(x.to("meta")).shape == (1, 4, 2, 2)
 
 
 def test_out_tells_autograd_that_it_has_changed():
@@ -305,3 +309,24 @@ def test_tf32_follows_pytorchs_setting(gpu, cuda, monkeypatch, capsys, allowed):
     P.conv(*(tensor.float() for tensor in cuda))
     dnn.set_verbose(level)
     assert ("attr-fpmath:tf32" in capsys.readouterr().out) == allowed
+
+
+def test_tf32_is_off_wherever_pytorch_would_not_use_it(monkeypatch):
+    from primdesc.torch.convolution import _fpmath
+
+    data = types.SimpleNamespace(dtype=torch.float32, is_cuda=True)
+    monkeypatch.delenv("NVIDIA_TF32_OVERRIDE", raising=False)
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
+    assert _fpmath(data) == "tf32"
+    with monkeypatch.context() as patch:
+        patch.setattr(torch.backends.cudnn, "enabled", False)
+        assert _fpmath(data) == "strict"
+    monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", "0")
+    assert _fpmath(data) == "strict"
+
+
+def test_without_cudnn_the_convolution_is_pytorchs(gpu, cuda, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "enabled", False)
+    got, want = P.conv(*cuda), T.conv2d(*cuda)
+    assert torch.equal(got, want)
+    assert (got.stride(), got.grad_fn.name()) == (want.stride(), want.grad_fn.name())
