@@ -1,8 +1,8 @@
 """Which calls primdesc's kernels may take. Every other call is PyTorch's.
 
 A kernel reads and writes memory behind the dispatcher's back. That is right only where the dispatcher would have done
-nothing but autograd and autocast, which we do ourselves. So the gate lists what is allowed, and a kind of tensor or a
-transform that PyTorch adds later goes to PyTorch too.
+nothing but autograd and autocast, which we do ourselves. The gate lists the tensors that are allowed, so a kind that
+PyTorch adds later goes to PyTorch too.
 """
 
 import functools
@@ -19,19 +19,11 @@ Tensor: TypeAlias = Any
 
 PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 
-
-def _all_keys_but(*names: str) -> int:
-    """The bits of a dispatch key set that none of these keys sets."""
-    keys = (_C.DispatchKeySet(getattr(_C.DispatchKey, name)) for name in names)
-    return ~int(functools.reduce(operator.or_, keys).raw_repr())
-
-
 # A tensor has another key if it is batched, sparse, nested, quantized, lazily negated or zero, or on another device.
-_ODD_TENSOR = _all_keys_but(
-    "CPU", "CUDA", "AutogradCPU", "AutogradCUDA", "AutocastCPU", "AutocastCUDA", "ADInplaceOrView"
+_PLAIN_KEYS = "CPU", "CUDA", "AutogradCPU", "AutogradCUDA", "AutocastCPU", "AutocastCUDA", "ADInplaceOrView"
+_OTHER_KEYS = ~functools.reduce(
+    operator.or_, [_C.DispatchKeySet(getattr(_C.DispatchKey, name)).raw_repr() for name in _PLAIN_KEYS]
 )
-# A thread has another key under a function transform, a dispatch mode or the JIT's tracer.
-_ODD_THREAD = _all_keys_but("BackendSelect", "ADInplaceOrView")
 
 
 def is_plain(*tensors: Tensor) -> bool:
@@ -44,11 +36,11 @@ def is_plain(*tensors: Tensor) -> bool:
         return False
     if is_dynamo_compiling():
         return _is_plain_to_the_compiler(tensors)
-    if _C._dispatch_tls_local_include_set().raw_repr() & _ODD_THREAD:
+    if _C._len_torch_dispatch_stack() or _C._are_functorch_transforms_active() or _C._is_tracing():
         return False
     for tensor in tensors:
         if tensor is not None and (
-            type(tensor) not in PLAIN_TYPES or _C._dispatch_keys(tensor).raw_repr() & _ODD_TENSOR
+            type(tensor) not in PLAIN_TYPES or _C._dispatch_keys(tensor).raw_repr() & _OTHER_KEYS
         ):
             return False
     # `torch.set_default_device` is a function mode too, but one that changes only factory functions.

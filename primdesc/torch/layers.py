@@ -42,8 +42,12 @@ class _Convolution(_Layer):
 class _Conv(_Convolution):
     def _conv_forward(self: Any, input: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         result = None
-        if _has_floats(input):
-            options = self.stride, self.padding, self.dilation, self.groups, False, 0, self.padding_mode
+        if _has_floats(input) and self.padding_mode != "constant":  # which only assigning to the attribute gives
+            padding = self.padding
+            if self.padding_mode != "zeros":  # PyTorch then goes by this list alone
+                widths = self._reversed_padding_repeated_twice
+                padding = tuple(zip(widths[-2::-2], widths[::-2], strict=True))
+            options = self.stride, padding, self.dilation, self.groups, False, 0, self.padding_mode
             result = calls.convolve(input, weight, bias, *options)
         return self._theirs(input)._conv_forward(input, weight, bias) if result is None else result
 

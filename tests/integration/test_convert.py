@@ -193,6 +193,15 @@ def test_a_weight_that_a_hook_computes_is_timed_and_trains(name):
     torch.testing.assert_close(torch.autograd.grad(layer(x).sum(), list(layer.parameters())), want)
 
 
+@pytest.mark.parametrize("mode", ["circular", "constant"])
+def test_padding_that_was_assigned_later_counts_as_in_pytorch(mode):
+    layer, x = nn.Conv2d(1, 1, 3, padding=(1, 2)), torch.randn(1, 1, 4, 4)
+    layer.padding_mode, layer.padding = mode, (0, 0)
+    want = layer(x)
+    P.convert(layer)
+    torch.testing.assert_close(layer(x), want)
+
+
 def test_an_expanded_buffer_is_no_obstacle():
     layer = nn.Softmax(0)
     layer.register_buffer("taps", torch.ones(1).expand(3))

@@ -229,6 +229,14 @@ def backward_alone(transform):
     return run
 
 
+def checkpointed(f, x, t):
+    """The forward pass is repeated inside a batched backward pass, and must save the same tensors there."""
+    from torch.utils.checkpoint import checkpoint
+
+    result = checkpoint(f, x.requires_grad_(), use_reentrant=False)
+    return torch.autograd.grad(result, x, torch.stack([result.sin(), result.cos()]), is_grads_batched=True)
+
+
 def second_derivative(f, x, t):
     x = x.detach().requires_grad_()
     leaves = x, *f.parameters()
@@ -274,6 +282,7 @@ TRANSFORMS = {
     "vmap of backward": backward_alone(lambda backward, g, h: func.vmap(backward)(torch.stack([g, h]))),
     "make_fx of backward": backward_alone(lambda backward, g, h: traced_by_make_fx(lambda g: backward(g), g, h)),
     "forward_ad of backward": backward_alone(lambda backward, g, h: dual(lambda g: backward(g)[0], g, h)),
+    "batched gradients of a checkpoint": checkpointed,
 }
 
 
