@@ -20,6 +20,7 @@ from primdesc.torch.gate import Tensor
 from primdesc.torch.operators import check_tensor, our_type
 from primdesc.values import as_choice
 
+_TOP_BIT = -(2**63)
 # PyTorch 2.11 cannot trace the listing of an enum.
 _MODES, _FPMATHS = tuple(dnn.ConvolutionMode), tuple(dnn.FpMathMode)
 # Of the result, alpha and beta.
@@ -190,7 +191,12 @@ def max_pool(
     return_indices: bool = False,
 ) -> Any:
     """`max_pool1d`, `max_pool2d` or `max_pool3d`. An input with no batch axis needs a `kernel_size` for each axis."""
-    return _pool(input, return_indices, None, "max", kernel_size, stride, padding, dilation, ceil_mode)
+    options = return_indices, None, "max", kernel_size, stride, padding, dilation, ceil_mode
+    if not isinstance(input, torch.Tensor) or input.dtype != torch.uint64:
+        return _pool(input, *options)
+    flipped = _pool(input.to(torch.int64) ^ _TOP_BIT, *options)  # int64 values in the same order
+    result = ((flipped[0] if return_indices else flipped) ^ _TOP_BIT).to(torch.uint64)
+    return (result, flipped[1]) if return_indices else result
 
 
 def avg_pool(
