@@ -59,14 +59,6 @@ def finish(array: Array) -> None:
     known(array, "array")[1].streams(dnn.Memory.wrap(array).engine)().wait()
 
 
-def without_out(out: object) -> None:
-    """Refuse `out=` in a call that PyTorch tracks."""
-    check(
-        out is None,
-        "out is given; expected none where a tensor requires a gradient, under autocast or in torch.compile",
-    )
-
-
 def into(out: Array, result: Array) -> Array:
     """The result of a call that PyTorch has seen, copied into `out=` if that is given. Indices may come with it."""
     if out is None:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import primdesc as dnn
 from primdesc.errors import InvalidArgumentError, check
 from primdesc.functional import complex_numbers
-from primdesc.functional.arrays import check_out, result_tag, without_out
+from primdesc.functional.arrays import check_out, into, result_tag
 from primdesc.functional.calls import Site, run
 from primdesc.functional.libraries import Array, known, type_name
 from primdesc.functional.windows import Sizes, per_axis, spatial_rank, split_output_padding
@@ -92,8 +92,7 @@ def _convolve(input: Array, weight: Array, bias: Array, options: Options, out: A
     if library.is_tracked(input, weight, bias):
         from primdesc.torch.functions import tracked_convolution
 
-        without_out(out)
-        return tracked_convolution(input, weight, bias, options)
+        return into(out, tracked_convolution(input, weight, bias, options))
     rank = spatial_rank(input.shape, weight.shape)
     if out is not None:
         check_out(out)

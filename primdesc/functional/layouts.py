@@ -32,6 +32,9 @@ def reorder(
         "input requires a gradient, which reorder does not pass on; expected input.detach(), or Tensor.to",
     )
     check(
+        library.is_plain(), "reorder is called under a PyTorch transform or tracer, which cannot see it; use Tensor.to"
+    )
+    check(
         type_name(input.dtype) in BY_NUMPY_NAME
         or dtype is not None
         or out is not None

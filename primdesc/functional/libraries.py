@@ -70,6 +70,10 @@ class Library:
         """The first integers, on the device of `like`."""
         return self.xp.arange(count)
 
+    def is_plain(self, *arrays: Array) -> bool:
+        """Whether no transform or tracer has to see a call on these arrays."""
+        return True
+
     def is_tracked(self, *arrays: Array) -> bool:
         """Whether the call must go through `primdesc.torch`, so that autograd, autocast or a transform sees it."""
         return False
@@ -108,7 +112,10 @@ class _Torch(Library):
     def __init__(self, xp: Any) -> None:
         from primdesc.torch.gate import is_plain
 
-        self.xp, self.address, self.is_plain = xp, xp.Tensor.data_ptr, is_plain
+        self.xp, self.address, self._is_plain = xp, xp.Tensor.data_ptr, is_plain
+
+    def is_plain(self, *arrays: Array) -> bool:
+        return self._is_plain(*arrays)
 
     def streams(self, engine: dnn.Engine) -> Callable[[], dnn.Stream]:
         if engine.kind == "cpu":
@@ -148,9 +155,9 @@ class _Torch(Library):
             for array in arrays:
                 if array is not None and getattr(array, "requires_grad", False) is True:  # a proxy has no truth
                     return True
-        if not self.is_plain(*arrays):  # which a weight of NumPy's is not, though that is no reason
+        if not self._is_plain(*arrays):  # which a weight of NumPy's is not, though that is no reason
             tensors = [array for array in arrays if isinstance(LIBRARIES[type(array)], _Torch)]
-            if not self.is_plain(*tensors):
+            if not self._is_plain(*tensors):
                 return True
         return bool(torch.is_autocast_enabled("cuda" if first.is_cuda else "cpu") and first.is_floating_point())
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import primdesc as dnn
 from primdesc.errors import check
-from primdesc.functional.arrays import check_out, result_tag, without_out
+from primdesc.functional.arrays import check_out, into, result_tag
 from primdesc.functional.calls import Site, run
 from primdesc.functional.layouts import reorder
 from primdesc.functional.libraries import Array, Library, known, type_name
@@ -45,8 +45,7 @@ def max_pool(
     if library.is_tracked(input):
         from primdesc.torch import functions
 
-        without_out(out)
-        return functions.max_pool(input, kernel_size, stride, padding, dilation, ceil_mode, return_indices)
+        return into(out, functions.max_pool(input, kernel_size, stride, padding, dilation, ceil_mode, return_indices))
     options = "max", kernel_size, stride, padding, dilation, ceil_mode, return_indices, None
     if type_name(input.dtype) == "uint64":
         result, *workspace = _max_pool_uint64(input, library, options, out)
@@ -90,8 +89,9 @@ def avg_pool(
     if library.is_tracked(input):
         from primdesc.torch import functions
 
-        without_out(out)
-        return functions.avg_pool(input, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override)
+        return into(
+            out, functions.avg_pool(input, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override)
+        )
     includes = as_bool(count_include_pad, "count_include_pad") or divisor_override is not None
     algorithm = "avg_include_padding" if includes else "avg_exclude_padding"
     return _pool(input, (algorithm, kernel_size, stride, padding, 1, ceil_mode, False, divisor_override), out)[0]

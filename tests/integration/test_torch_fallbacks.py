@@ -181,3 +181,20 @@ def test_a_nested_tensor_is_named(layout):
             call()
     with invalid("weight is nested"):
         F.conv(w, x)
+
+
+def test_every_function_takes_out_for_a_tensor_that_is_pytorchs():
+    x, out = (-1j * torch.arange(4.0).view(1, 1, 4)).conj().imag, torch.empty(1, 1, 2)  # lazily negated
+    assert F.conv(x, torch.ones(1, 1, 3), out=out).tolist() == out.tolist() == [[[3, 6]]]
+    assert F.avg_pool(x, 2, out=out).tolist() == out.tolist() == [[[0.5, 2.5]]]
+    assert F.max_pool(x, 2, return_indices=True, out=out)[1].tolist() == out.tolist() == [[[1, 3]]]
+
+
+def test_uint64_maxima_are_exact_under_a_transform():
+    x = torch.tensor([[[2**63 + 1, 2**63, 5, 2**53 + 1]]], dtype=torch.uint64)
+    assert P.max_pool(x, 2).tolist() == func.vmap(lambda x: F.max_pool(x, 2))(x).tolist() == [[[2**63 + 1, 2**53 + 1]]]
+
+
+def test_reorder_does_not_drop_a_tangent():
+    with invalid("under a PyTorch transform"), torch.autograd.forward_ad.dual_level():
+        F.reorder(torch.autograd.forward_ad.make_dual(torch.ones(2), torch.ones(2)))
