@@ -16,6 +16,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from primdesc.descriptor import PrimitiveDesc
 from primdesc.engine import Engine, Stream
+from primdesc.memory.exchange import on_gpu
 from primdesc.operands import Operands, random_operands
 from primdesc.primitive import Primitive
 
@@ -100,12 +101,13 @@ def time_descriptor(desc: PrimitiveDesc, replays: int = 3) -> float:
 def _device_seconds(stream: Stream, recording: Recording, replays: int) -> list[float]:
     import cupy
 
-    marks = [cupy.cuda.Event() for _ in range(replays + 1)]
-    for mark in marks:
-        recording.replay()
-        mark.record(stream.native)
-    stream.wait()
-    return [cupy.cuda.get_elapsed_time(start, end) * 1e-3 for start, end in itertools.pairwise(marks)]
+    with on_gpu(stream.engine.index):
+        marks = [cupy.cuda.Event() for _ in range(replays + 1)]
+        for mark in marks:
+            recording.replay()
+            mark.record(stream.native)
+        stream.wait()
+        return [cupy.cuda.get_elapsed_time(start, end) * 1e-3 for start, end in itertools.pairwise(marks)]
 
 
 def _wall_seconds(stream: Stream, recording: Recording, replays: int) -> list[float]:

@@ -13,6 +13,7 @@ import numpy as np
 import primdesc as dnn
 from primdesc.dtypes import BY_NUMPY_NAME, as_dtype
 from primdesc.errors import InvalidArgumentError, check
+from primdesc.memory.exchange import on_gpu, view_of
 from primdesc.values import show
 
 Array: TypeAlias = Any
@@ -96,13 +97,13 @@ class _Cupy(Library):
         def on_its_device() -> Array:
             if cuda.runtime.getDevice() == index:
                 return allocate()
-            with cuda.Device(index):
+            with on_gpu(index):
                 return allocate()
 
         return on_its_device
 
     def copy(self, array: Array, dtype: dnn.DataType | str) -> Array:
-        with array.device:
+        with on_gpu(array.device.id):
             return super().copy(array, dtype)
 
 
@@ -235,10 +236,8 @@ def _imported(value: Any, name: str) -> Array:
             return np.asarray(value)
         import cupy
 
-        if kind is None:
-            return cupy.asarray(value)
-        with cupy.cuda.Device(index):
-            return cupy.from_dlpack(value)
+        with on_gpu(index if kind else view_of(value, name).gpu or 0):  # on any other, CuPy would copy
+            return cupy.from_dlpack(value) if kind else cupy.asarray(value)
     except (BufferError, ImportError, RuntimeError, TypeError, ValueError) as failure:
         raise InvalidArgumentError(f"{name} is {show(value)}; expected an array of numbers: {failure}") from None
 
