@@ -211,7 +211,7 @@ class PoolingProblem:
     `avg_include_padding` divides by the taps inside the padded tensor. That is all of them, except where
     `ceil_mode` has added a last window that overhangs `pad_end`.
 
-    `max` takes the first NaN, else the first maximum, in row-major tap order. `workspace`, with the dims of
+    `max` takes the last NaN, else the first maximum, in row-major tap order. `workspace`, with the dims of
     `dst`, holds that tap's flat index. A window with no tap inside `src` gives `lowest` and index 0.
     """
 

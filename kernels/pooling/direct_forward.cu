@@ -1,6 +1,6 @@
 // Any forward pooling, straight from the definition: one thread for each dst element.
 //
-// The maximum is the first NaN, else the first of the largest values; the workspace gets that tap's flat index.
+// The maximum is the last NaN, else the first of the largest values; the workspace gets that tap's flat index.
 #include "generated.cuh"
 
 using Math = Config::Math;
@@ -27,7 +27,7 @@ pooling_direct_forward(const __grid_constant__ Params p) {
     s32 winner = -1;
     if (!is_padding && Config::algorithm == Pooling::max) {
       for_each_value(p, out, [&](Math value, s32 tap) {
-        if (winner < 0 || (result == result && !(value <= result))) result = value, winner = tap;
+        if (winner < 0 || value > result || value != value) result = value, winner = tap;
       });
     } else if (!is_padding) {
       f64 sum = 0;  // a global window can hold millions of values

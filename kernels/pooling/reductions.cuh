@@ -5,8 +5,8 @@
 #include "pooling/view.cuh"
 #include "ptx/packed.cuh"
 
-// The maximum is the first NaN, else the first of the largest values.
-DEVICE bool beats(f32 later, f32 earlier) { return !(later <= earlier) & (earlier == earlier); }
+// The maximum is the last NaN, else the first of the largest values.
+DEVICE bool beats(f32 later, f32 earlier) { return (later > earlier) | (later != later); }
 
 // The maximum, and the number of the tap that holds it.
 template <int Lanes> struct Maximum {
@@ -43,8 +43,9 @@ template <typename T, int Lanes> struct PairedMaximum {
   DEVICE void merge(const PairedMaximum& later, u32 first_tap, bool usable) {
 #pragma unroll
     for (int i = 0; i < Lanes / 2; ++i) {
-      const u32 earlier = value.at[i], may_lose = ptx::pairs_equal<T>(earlier, earlier) & -u32(usable);
-      const u32 wins = ptx::pairs_not_at_most<T>(later.value.at[i], earlier) & may_lose;
+      const u32 earlier = value.at[i];
+      const u32 is_nan = ~ptx::pairs_equal<T>(later.value.at[i], later.value.at[i]);
+      const u32 wins = (ptx::pairs_greater<T>(later.value.at[i], earlier) | is_nan) & -u32(usable);
       tap.at[i] = select(wins, later.tap.at[i] + first_tap * 0x10001, tap.at[i]);
       value.at[i] = select(wins, later.value.at[i], earlier);
     }

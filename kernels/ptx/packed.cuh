@@ -50,11 +50,11 @@ template <typename T> DEVICE u32 pairs_equal(u32 a, u32 b) {
   return mask;
 }
 
-// !(a <= b), which is also true if either side is NaN.
-template <typename T> DEVICE u32 pairs_not_at_most(u32 a, u32 b) {
+// a > b, which is false if either side is NaN.
+template <typename T> DEVICE u32 pairs_greater(u32 a, u32 b) {
   u32 mask;
-  if constexpr (is_same<T, f16>) asm("set.gtu.u32.f16x2 %0, %1, %2;" : "=r"(mask) : "r"(a), "r"(b));
-  else asm("set.gtu.u32.bf16x2 %0, %1, %2;" : "=r"(mask) : "r"(a), "r"(b));
+  if constexpr (is_same<T, f16>) asm("set.gt.u32.f16x2 %0, %1, %2;" : "=r"(mask) : "r"(a), "r"(b));
+  else asm("set.gt.u32.bf16x2 %0, %1, %2;" : "=r"(mask) : "r"(a), "r"(b));
   return mask;
 }
 

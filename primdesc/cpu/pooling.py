@@ -59,9 +59,10 @@ def _forward(problem: PoolingProblem, src: View, workspace: View | None, dst: Ou
         maximum = functools.reduce(np.maximum, (read(box, taps).max(_TAP_AXES) for taps in parts))
         first_inside, count = _taps_within(window, box[2:], whole(problem.src.dims[2:]))
         if workspace:
-            winners = (_first_tap_holding(maximum, read(box, taps), _tap_numbers(window, taps)) for taps in parts)
+            ranks = (_best_rank(maximum, read(box, taps), _tap_numbers(window, taps)) for taps in parts)
+            best = functools.reduce(np.minimum, ranks)
             # The padding ties with a maximum of the least value, and must not win.
-            workspace.write(box, np.where(maximum == least, first_inside, functools.reduce(np.minimum, winners)))
+            workspace.write(box, np.where(maximum == least, first_inside, np.maximum(best, ~best)))
         dst.store(box, maximum if count.all() else np.where(count, maximum, math.type(problem.lowest)))
 
 
@@ -101,12 +102,11 @@ def _tap_numbers(window: Window, taps: Box) -> Array:
     return numbers
 
 
-def _first_tap_holding(maximum: Array, values: Array, numbers: Array) -> Array:
-    """For each window, the lowest of `numbers` whose value is its maximum; a number past all taps if none is."""
-    holds = (values == maximum[_PER_TAP]) | np.isnan(values)  # a window with a NaN has NaN as its maximum
-    none = np.iinfo(np.int64).max
-    first: Array = np.where(holds, numbers, none).min(_TAP_AXES)
-    return first
+def _best_rank(maximum: Array, values: Array, numbers: Array) -> Array:
+    """The lowest rank in each window. A tap that holds the maximum ranks as its number, and a NaN as `~number`."""
+    ranks = np.where(values == maximum[_PER_TAP], numbers, np.iinfo(np.int64).max)
+    best: Array = np.where(np.isnan(values), ~numbers, ranks).min(_TAP_AXES)
+    return best
 
 
 def _taps_within(window: Window, positions: Box, span: Box) -> tuple[Array, Array]:

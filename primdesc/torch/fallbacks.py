@@ -152,8 +152,10 @@ def max_pool_with_taps(input: Tensor, window: Window) -> tuple[Tensor, Tensor]:
     windows = _pad(windows, window.padding, _reach(input.shape[-rank:], window), lowest)
     for kernel, stride, dilation in zip(window.kernel, window.stride, window.dilation, strict=True):
         windows = windows.unfold(-rank, (kernel - 1) * dilation + 1, stride)[..., ::dilation]
-    result, taps = windows.reshape(*windows.shape[:-rank], math.prod(window.kernel)).max(-1)
-    return result.to(input.dtype), taps
+    windows = windows.reshape(*windows.shape[:-rank], math.prod(window.kernel))
+    result, taps = windows.max(-1)
+    last_nan = (windows.isnan() * torch.arange(windows.shape[-1], device=input.device)).amax(-1)
+    return result.to(input.dtype), torch.where(result.isnan(), last_nan, taps)
 
 
 def max_pool_gradient(gradient: Tensor, taps: Tensor, shape: Sequence[int], window: Window) -> Tensor:

@@ -145,8 +145,7 @@ def test_layers_treat_what_is_not_finite_as_pytorch_does(torch_device, special):
     torch.manual_seed(0)
     x = torch.randn(2, 3, 6, 7, device=torch_device)
     x[1, 0, 4, 4] = special
-    if not math.isnan(special):  # among several NaNs in a window, the gradient goes to our first and to PyTorch's last
-        x[0, :, :3, :4] = special
+    x[0, :, :3, :4] = special
     for name, *options in ("MaxPool2d", 3, 2, 1), ("AvgPool2d", 3, 2, 1), ("Softmax", 1), ("LogSoftmax", 3):
         outcomes = []
         for module in P, nn:

@@ -6,13 +6,13 @@ import numpy as np
 
 
 def winners(src, window):
-    """Each window's maximum, and the number of the first tap that holds it: -1 if no tap is inside the tensor."""
+    """Each window's maximum, and the number of its last NaN or first tap that holds it: -1 if no tap is inside the tensor."""
     padded, inside = window.pad(src), window.pad(np.ones(window.input, bool), False)
     best = np.zeros((*src.shape[:2], *window.output))
     winner = np.full(best.shape, -1)
     for number, (_, reads) in enumerate(window.taps()):
         value = padded[reads]
-        wins = inside[reads] & ((winner < 0) | (value > best) | (np.isnan(value) & ~np.isnan(best)))
+        wins = inside[reads] & ((winner < 0) | (value > best) | np.isnan(value))
         best, winner = np.where(wins, value, best), np.where(wins, number, winner)
     return best, winner
 

@@ -38,8 +38,8 @@ template <typename T> u32 pairs_equal(u32 a, u32 b) {
   return test_pairs<T>(a, b, [](f32 x, f32 y) { return x == y; });
 }
 
-template <typename T> u32 pairs_not_at_most(u32 a, u32 b) {
-  return test_pairs<T>(a, b, [](f32 x, f32 y) { return !(x <= y); });
+template <typename T> u32 pairs_greater(u32 a, u32 b) {
+  return test_pairs<T>(a, b, [](f32 x, f32 y) { return x > y; });
 }
 
 template <typename T> u32 max_of_pairs(u32 a, u32 b) {
