@@ -1,4 +1,4 @@
-"""The ways to restate a convolution on channels-last temporaries, and the launches that fill and empty those."""
+"""The ways to restate a convolution on temporaries of other layouts and types, and the launches that move the data."""
 
 import contextlib
 import functools
@@ -10,12 +10,22 @@ from primdesc.backend import Unsupported
 from primdesc.cuda import reorder
 from primdesc.cuda.conv import borders
 from primdesc.cuda.conv.groups import with_groups_axis
-from primdesc.cuda.conv.limits import MAX_COUNT
-from primdesc.cuda.conv.operands import K_INNERMOST, N_INNERMOST, PIXEL_ROWS, SECTOR_BYTES, Operand, in_place, temporary
+from primdesc.cuda.conv.limits import HALF_TYPES, MAX_COUNT, factors
+from primdesc.cuda.conv.operands import (
+    K_INNERMOST,
+    N_INNERMOST,
+    PIXEL_ROWS,
+    SECTOR_BYTES,
+    Operand,
+    ProblemOnCopies,
+    in_place,
+    temporary,
+)
 from primdesc.cuda.device import DeviceInfo
 from primdesc.cuda.plan import KernelLaunch
 from primdesc.cuda.tensor_map import ALIGNMENT, ROW_BYTES
-from primdesc.problems import ConvProblem, Ints, ReorderProblem, Tensor
+from primdesc.dtypes import DataType
+from primdesc.problems import ConvProblem, Ints, ReorderProblem, Step, Tensor
 
 # On an H200.
 _LAUNCH_MICROSECONDS = 1.8
@@ -34,11 +44,12 @@ class Restated:
     """`conv` gives the original's results if it runs between the moves."""
 
     conv: ConvProblem
-    copied: tuple[str, ...] = ()  # the caller's tensors
+    copied: tuple[str, ...] = ()  # the caller's tensors, and the type that the factors are converted to
     before: tuple[Move, ...] = ()
     after: tuple[Move, ...] = ()
     temporaries: tuple[Operand, ...] = ()
     notes: tuple[str, ...] = ()
+    converts: bool = False
 
     @property
     def microseconds(self) -> float:
@@ -51,11 +62,12 @@ class Restated:
         deed = "first writes" if is_written else "first makes"
         return Restated(
             conv,
-            (*self.copied, name),
+            tuple(dict.fromkeys((*self.copied, name))),
             self.before + (move,) * (not is_written),
-            self.after + (move,) * is_written,
+            (move,) * is_written + self.after,
             (*self.temporaries, copy),
             (*self.notes, f"Each call {deed} a {copy.tensor.name}; to avoid that, {advice}."),
+            self.converts,
         )
 
 
@@ -66,20 +78,17 @@ def restatements(conv: ConvProblem) -> list[Restated]:
         conv = replace(conv, border="zeros")
     found = [Restated(conv)]
     if all(0 < tensor.size < MAX_COUNT * tensor.dims[1] for tensor in (conv.src, conv.dst)):
-        for copying in (_copying_src, _copying_dst, _copying_weights):
+        for copying in (_with_border, _converting, _copying_src, _copying_dst, _copying_weights):
             found += filter(None, [copying(each) for each in found])
     return found
 
 
 def _copying_src(given: Restated) -> Restated | None:
     conv = given.conv
-    if conv.border != "zeros":
-        return _with_border(given)
-    if conv.direction == "backward_data":
-        return None if _is_channels_last(conv.src) else _copying_data(given, conv.src)
-    if _is_channels_last(conv.src):
+    if conv.border != "zeros" or _is_channels_last(conv.src):
         return None
-    given = _skipping_unread(given)
+    if conv.direction != "backward_data":
+        given = _skipping_unread(given)
     return _copying_data(given, given.conv.src)
 
 
@@ -89,13 +98,50 @@ def _copying_dst(given: Restated) -> Restated | None:
 
 def _copying_data(given: Restated, tensor: Tensor) -> Restated:
     copy = temporary(f"copy of {tensor.name}", tensor, PIXEL_ROWS)
-    conv = replace(given.conv, src=copy.tensor) if tensor == given.conv.src else replace(given.conv, dst=copy.tensor)
-    if conv.bias_source == tensor:
-        conv = replace(conv, bias_source=copy.tensor)
+    conv = _replacing(given.conv, tensor, copy.tensor)
     advice = f"give it channels last, with channels in multiples of {ALIGNMENT // tensor.dtype.itemsize}"
     if tensor != given.conv.output:
         return given.through(conv, tensor.name, copy, _reorder(tensor, copy.tensor), advice)
     return _with_operands(given.through(conv, tensor.name, copy, _reorder(copy.tensor, tensor), advice), tensor)
+
+
+def _replacing(conv: ConvProblem, tensor: Tensor, copy: Tensor) -> ConvProblem:
+    src, weights, dst = (copy if each == tensor else each for each in (conv.src, conv.weights, conv.dst))
+    bias_source = copy if conv.bias_source == tensor else conv.bias_source
+    return replace(conv, src=src, weights=weights, dst=dst, bias_source=bias_source)
+
+
+def _converting(given: Restated) -> Restated | None:
+    """Both factors get the one type that `_common_type` gives, and the input loses its zero point on the way."""
+    conv, dtype = given.conv, _common_type(given.conv)
+    if all(tensor.dtype == dtype for tensor in factors(conv)) and not conv.input_zero_point:
+        return None
+    with contextlib.suppress(Unsupported):
+        conv = with_groups_axis(conv)
+    zero_point, source = conv.input_zero_point, conv.input
+    conv = ProblemOnCopies(**vars(replace(conv, input_zero_point=None, fpmath="strict")), original_math=conv.math)
+    for tensor in factors(conv):
+        steps = (Step("sub", zero_point),) if zero_point and tensor == source else ()
+        if tensor.dtype == dtype and not steps:
+            continue
+        order = _summed_innermost(conv) if tensor == conv.weights else PIXEL_ROWS
+        copy = temporary(f"converted copy of {tensor.name}", replace(tensor, dtype=dtype), order)
+        conv, move = _replacing(conv, tensor, copy.tensor), _reorder(tensor, copy.tensor, steps)
+        advice = f"use types that a kernel takes in place of {dtype}" if dtype.is_integer else f"give it as {dtype}"
+        given = given.through(conv, dtype, copy, move, advice)
+    return replace(given, converts=True)
+
+
+def _common_type(conv: ConvProblem) -> DataType:
+    """The narrowest type that holds every value of both factors, and whose products are summed as theirs are."""
+    if conv.accumulator != DataType.f32 or conv.input_zero_point:
+        return conv.accumulator
+    wide = {tensor.dtype for tensor in factors(conv) if tensor.dtype.itemsize > 1}  # either half type holds the others
+    return next((half for half in HALF_TYPES if wide <= {half}), DataType.f32)
+
+
+def _summed_innermost(conv: ConvProblem) -> list[Ints]:
+    return N_INNERMOST if conv.direction == "backward_data" else K_INNERMOST
 
 
 def _copying_weights(given: Restated) -> Restated | None:
@@ -109,7 +155,8 @@ def _copying_weights(given: Restated) -> Restated | None:
     may_transpose = itemsize == 2 and is_read
     is_depthwise = conv.groups > 1 and 1 in (conv.group_ic, conv.group_oc) and not weights.blocks
     own = in_place(weights, best) or (may_transpose and in_place(weights, transposed))
-    if is_depthwise or (own and not (own.has_ragged_rows and is_read)):
+    is_a_copy = any(copy.tensor == weights for copy in given.temporaries)
+    if is_depthwise or is_a_copy or (own and not (own.has_ragged_rows and is_read)):
         return None
     if may_transpose and backward and weights.strides[2] < weights.strides[1]:
         best = transposed  # which keeps the copy's runs long
@@ -123,16 +170,18 @@ def _copying_weights(given: Restated) -> Restated | None:
 
 
 def _with_border(given: Restated) -> Restated | None:
+    name, is_written = given.conv.src.name, given.conv.direction == "backward_data"
+    if given.conv.border == "zeros":
+        return None
+    if is_written and given.conv.src.padded_dims != given.conv.src.dims:  # only a reorder zeroes the rest of a block
+        given = _copying_data(given, given.conv.src)
     conv = given.conv
     inner, padded = borders.without_border(conv)
-    is_written = conv.direction == "backward_data"
     if padded.tensor.size >= MAX_COUNT * conv.src.dims[1]:
-        return None
-    if is_written and (conv.accumulator.is_integer or conv.src.padded_dims != conv.src.dims):
         return None
     launches = functools.partial(borders.fold_launches if is_written else borders.pad_launches, conv, padded.tensor)
     move = Move(launches, _microseconds(conv.src, padded.tensor))
-    return given.through(inner, conv.src.name, padded, move, "pad with zeros")
+    return given.through(inner, name, padded, move, "pad with zeros")
 
 
 def _skipping_unread(given: Restated) -> Restated:
@@ -175,10 +224,10 @@ def _is_channels_last(tensor: Tensor) -> bool:
     return in_place(tensor, PIXEL_ROWS) is not None and tensor.padded_dims == tensor.dims
 
 
-def _reorder(source: Tensor, target: Tensor) -> Move:
+def _reorder(source: Tensor, target: Tensor, steps: tuple[Step, ...] = ()) -> Move:
     @functools.cache
     def launches(device: DeviceInfo) -> tuple[KernelLaunch, ...]:
-        return reorder.fastest(ReorderProblem(source, target), device).launches
+        return reorder.fastest(ReorderProblem(source, target, steps), device).launches
 
     return Move(launches, _microseconds(source, target))
 

@@ -63,5 +63,5 @@ def require_f32_sums(conv: ConvProblem) -> None:
 
 
 def scratchpad_limit(conv: ConvProblem) -> int:
-    """The most scratchpad that a plan may ask for: 64 MB, or the problem's own bytes."""
+    """The scratchpad that a plan may ask for, unless more makes it much faster: 64 MB, or the problem's own bytes."""
     return max(_SCRATCHPAD_BYTES, sum(t.size * t.dtype.itemsize for t in (conv.src, conv.weights, conv.dst)))

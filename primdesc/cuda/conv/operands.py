@@ -1,11 +1,12 @@
 """Tensors as TMA reads them: the caller's, or temporaries that are laid out for it."""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from primdesc.cuda.plan import KernelLaunch
 from primdesc.cuda.tensor_map import ALIGNMENT, ROW_BYTES, map_axes
+from primdesc.dtypes import DataType
 from primdesc.problems import ConvProblem, Ints, Tensor
 
 # The axes of a tensor in a map: channels-last data, and `gemm_weights` with K innermost or transposed.
@@ -16,8 +17,16 @@ N_INNERMOST: list[Ints] = [(1,), (3, 4, 5), (2,), (0,)]
 SECTOR_BYTES = 32  # the least that memory moves
 
 
+@dataclass(frozen=True)
 class ProblemOnCopies(ConvProblem):
     """Some of its tensors are temporaries. Its plans need no fallback of their own, as the caller's problem has one."""
+
+    original_math: DataType | None = None
+
+    @property
+    def math(self) -> DataType:
+        """The type of the steps, which does not widen when int8 factors are copied to s32."""
+        return self.original_math or super().math
 
 
 class Operand(NamedTuple):
