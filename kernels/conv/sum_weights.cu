@@ -7,7 +7,7 @@
 #include "common/vector.cuh"
 #include "generated.cuh"
 
-using Sums = Vector<f32, Config::width>;
+using Sums = Vector<Config::Accumulator, Config::width>;
 
 extern "C" __global__ void __launch_bounds__(Config::threads, 4) conv_sum_weights(const __grid_constant__ Params p) {
   ptx::await_earlier_kernels();

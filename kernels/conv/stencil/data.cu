@@ -1,19 +1,21 @@
 // Forward or backward-data convolution on CUDA cores, for groups with one or a few input channels.
 //
-// A block keeps its channels' weights in shared memory as f32, and takes tile after tile. A thread sums one patch of
+// A block keeps its channels' weights in shared memory as `Sum`, and takes tile after tile. A thread sums one patch of
 // each tile in registers, so that an input is loaded and converted once for all the outputs of the patch that read it.
 // Only the terms of the definition are multiplied, those of the padding included.
+#include "conv/definition.cuh"
 #include "conv/stencil/patch.cuh"
 #include "ptx/global.cuh"
 
 using Source = decltype(Params::input);
-using Sums = f32[D::outputs][H::outputs][W::outputs][lanes];
+using Sums = Sum[D::outputs][H::outputs][W::outputs][lanes];
+using Results = Config::Math[D::outputs][H::outputs][W::outputs][lanes];
 
 // The weights are [set of lanes][input channel][chunk][kd][kh][kw][lane], with each row padded to whole vectors.
 constexpr int row_weights = Config::row_weights, chunk_weights = D::chunk * H::chunk * row_weights;
 
-DEVICE f32* weights_of(const Params& p, s32 set) {
-  return reinterpret_cast<f32*>(memory + p.weights_byte) + set * Config::set_weights;
+DEVICE Sum* weights_of(const Params& p, s32 set) {
+  return reinterpret_cast<Sum*>(memory + p.weights_byte) + set * Config::set_weights;
 }
 
 DEVICE void load_weights(const Params& p, s32 first_channel) {
@@ -26,9 +28,9 @@ DEVICE void load_weights(const Params& p, s32 first_channel) {
     const s32 output = Config::depthwise ? 0 : first_channel + channel - group * p.group_outputs.value;
     const Dhw chunk = chunk_at(number % chunks);
     const auto* const from = p.weights.at(group, output, number / chunks, first_tap(chunk));
-    f32* const to = weights_of(p, channel / lanes) + number * chunk_weights + channel % lanes;
-    f32 values[chunk_taps] = {};
-    for_each_tap(chunk, [&](int i, Dhw tap) { values[i] = widen<f32>(from[p.weights.offset(tap)]); });
+    Sum* const to = weights_of(p, channel / lanes) + number * chunk_weights + channel % lanes;
+    Sum values[chunk_taps] = {};
+    for_each_tap(chunk, [&](int i, Dhw tap) { values[i] = widen<Sum>(from[p.weights.offset(tap)]); });
 #pragma unroll
     for (int i = 0; i < chunk_taps; ++i) to[i / W::chunk * row_weights + i % W::chunk * lanes] = values[i];
   }
@@ -45,8 +47,8 @@ template <typename Axis, typename Visit> DEVICE void for_each_chunk(Visit visit)
 }
 
 template <int TapsD, int TapsH, int TapsW>
-DEVICE void add_chunk(const Input& input, const f32* weights, Sums& sums) {
-  Vector<f32, row_weights> rows_of_taps[TapsD][TapsH];
+DEVICE void add_chunk(const Input& input, const Sum* weights, Sums& sums) {
+  Vector<Sum, row_weights> rows_of_taps[TapsD][TapsH];
   for_each_row<TapsD, TapsH, TapsW>(input, [&](const auto& row, int od, int oh, int kd, int kh) {
     auto& taps = rows_of_taps[kd][kh];
     const bool is_first_use = od < D::spread && oh < H::spread;
@@ -56,14 +58,14 @@ DEVICE void add_chunk(const Input& input, const f32* weights, Sums& sums) {
 #pragma unroll
       for (int i = 0; i < W::outputs * lanes; ++i) {
         const int ow = i / lanes, lane = i % lanes, w = W::input(ow, kw);
-        f32& sum = sums[od][oh][ow][lane];
-        if (w >= 0) sum = fma(row.at[w][lane % input_lanes], taps.at[kw * lanes + lane], sum);
+        Sum& sum = sums[od][oh][ow][lane];
+        if (w >= 0) sum = multiply_add(row.at[w][lane % input_lanes], taps.at[kw * lanes + lane], sum);
       }
     }
   });
 }
 
-DEVICE void add_channel(const Input& input, const f32* weights, Sums& sums) {
+DEVICE void add_channel(const Input& input, const Sum* weights, Sums& sums) {
   for_each_chunk<D>([&](s32 d, auto taps_d) {
     for_each_chunk<H>([&](s32 h, auto taps_h) {
       for_each_chunk<W>([&](s32 w, auto taps_w) {
@@ -75,17 +77,18 @@ DEVICE void add_channel(const Input& input, const f32* weights, Sums& sums) {
 }
 
 // All steps come before the first store, so that operands are loaded together, and may be the output itself.
-DEVICE void apply_steps_to_all(const Params& p, const Index<5>& corner, Dhw count, Sums& sums) {
+DEVICE void apply_steps_to_all(const Params& p, const Index<5>& corner, Dhw count, const Sums& sums, Results& results) {
 #pragma unroll
   for (int i = 0; i < D::outputs * H::outputs * W::outputs * lanes; ++i) {
     const Dhw x = {i / lanes / W::outputs / H::outputs, i / lanes / W::outputs % H::outputs, i / lanes % W::outputs};
-    f32& sum = sums[x.d][x.h][x.w][i % lanes];
-    sum = apply_steps(p, sum, PatchElement{corner, count, x, i % lanes});
+    const Config::Math sum = sums[x.d][x.h][x.w][i % lanes];
+    results[x.d][x.h][x.w][i % lanes] = apply_steps(p, sum, PatchElement{corner, count, x, i % lanes});
   }
 }
 
 // Calls `store(exists, lane, position, word)` for each `Lanes` channels or `Columns` positions, as the output's type.
-template <int Lanes, int Columns, typename Store> DEVICE void for_each_word(const Sums& sums, Dhw count, Store store) {
+template <int Lanes, int Columns, typename Store>
+DEVICE void for_each_word(const Results& results, Dhw count, Store store) {
 #pragma unroll
   for (int row = 0; row < D::outputs * H::outputs; ++row) {
     const int d = row / H::outputs, h = row % H::outputs;
@@ -94,9 +97,9 @@ template <int Lanes, int Columns, typename Store> DEVICE void for_each_word(cons
     for (int w = 0; w < W::outputs; w += Columns) {
 #pragma unroll
       for (int lane = 0; lane < lanes; lane += Lanes) {
-        Vector<f32, Lanes * Columns> values;
+        Vector<Config::Math, Lanes * Columns> values;
 #pragma unroll
-        for (int i = 0; i < Lanes * Columns; ++i) values.at[i] = sums[d][h][w + i / Lanes][lane + i % Lanes];
+        for (int i = 0; i < Lanes * Columns; ++i) values.at[i] = results[d][h][w + i / Lanes][lane + i % Lanes];
         const auto narrowed = narrow_all<decltype(Params::output)::Type>(values);
         store(w < columns, lane, Dhw{d, h, w}, bit_cast<typename Access<sizeof(narrowed)>::Type>(narrowed));
       }
@@ -107,14 +110,14 @@ template <int Lanes, int Columns, typename Store> DEVICE void for_each_word(cons
 // Whole planes are put together in shared memory, and leave once the tile is complete.
 template <typename Output>
 DEVICE void store_patch(const Output& output, const Index<5>& corner, const Patch& patch, s32 channel, Dhw count,
-                        const Sums& sums) {
+                        const Results& results) {
   if constexpr (Config::whole_planes) {
     char* const first = memory + output.byte_of(patch.image, channel, patch.first_output());
-    for_each_word<1, 1>(sums, count, [&](bool exists, int lane, Dhw x, auto word) {
+    for_each_word<1, 1>(results, count, [&](bool exists, int lane, Dhw x, auto word) {
       if (exists) *reinterpret_cast<decltype(word)*>(first + lane * output.plane_bytes + output.offset_of(x)) = word;
     });
   } else {
-    for_each_word<Output::lanes, Output::columns>(sums, count, [&](bool exists, int lane, Dhw x, auto word) {
+    for_each_word<Output::lanes, Output::columns>(results, count, [&](bool exists, int lane, Dhw x, auto word) {
       ptx::store_if(exists, output.at(corner, lane, x), word);
     });
   }
@@ -159,8 +162,9 @@ conv_stencil_data(const __grid_constant__ Params p) {
     }
     const Dhw x = patch.position(p, tile), count = patch.count(p, tile);
     const Index<5> corner = {u32(tile.image + patch.image), u32(channel), u32(x.d), u32(x.h), u32(x.w)};
-    apply_steps_to_all(p, corner, count, sums);
-    store_patch(p.output, corner, patch, set * lanes, count, sums);
+    Results results;
+    apply_steps_to_all(p, corner, count, sums, results);
+    store_patch(p.output, corner, patch, set * lanes, count, results);
   };
 
   for_each_tile<false>(p, sharer, first_tile, load, [&](const Tile& tile, s32 buffer) {

@@ -2,7 +2,10 @@
 //
 // A thread sums one element: what the windows gave to its own position, and to each copy of that in the padding.
 // conv/stencil/data.cu does the interior. Expects there to be one, so that no position is repeated at both ends.
+#include "conv/definition.cuh"
 #include "generated.cuh"
+
+using Sum = Config::Accumulator;
 
 struct Extent { s32 size, dst_size, before, after; };
 
@@ -34,7 +37,7 @@ DEVICE void for_each_reader(Extent e, s32 i, Visit visit) {
   }
 }
 
-DEVICE f32 add_channel(const Params& p, const Index<5>& out, s32 input, f32 sum) {
+DEVICE Sum add_channel(const Params& p, const Index<5>& out, s32 input, Sum sum) {
   constexpr Dhw kernel = Config::kernel, stride = Config::strides, dilation = Config::dilations;
   const Extent depth = {p.sizes.d, p.dst_sizes.d, p.before.d, p.after.d};
   const Extent height = {p.sizes.h, p.dst_sizes.h, p.before.h, p.after.h};
@@ -48,7 +51,8 @@ DEVICE f32 add_channel(const Params& p, const Index<5>& out, s32 input, f32 sum)
       const auto* const row = image + d * p.input.strides[2] + h * p.input.strides[3];
       const auto* const taps = filter + p.weights.offset({kd, kh, 0});
       for_each_reader<kernel.w, stride.w, dilation.w>(width, out[4], [&](s32 kw, u32 w) {
-        sum = fma(widen<f32>(row[w * p.input.strides[4]]), widen<f32>(taps[kw * p.weights.pitches.w]), sum);
+        const Sum weight = widen<Sum>(taps[kw * p.weights.pitches.w]);
+        sum = multiply_add(widen<Sum>(row[w * p.input.strides[4]]), weight, sum);
       });
     });
   });
@@ -63,9 +67,9 @@ conv_stencil_rim(const __grid_constant__ Params p) {
     skip(out[2], p.first_skipped.d, p.skipped.d);
     skip(out[3], p.first_skipped.h, p.skipped.h);
     skip(out[4], p.first_skipped.w, p.skipped.w);
-    f32 sum = 0;
+    Sum sum = 0;
 #pragma unroll 1
     for (s32 input = 0; input < p.group_inputs; ++input) sum = add_channel(p, out, input, sum);
-    p.output.write(out, apply_steps(p, sum, out));
+    p.output.write(out, apply_steps(p, Config::Math(sum), out));
   });
 }

@@ -1,9 +1,12 @@
-// Rows of a tile in shared memory, as f32 in registers.
+// Rows of a tile in shared memory, as the type of the sums in registers.
 #pragma once
 
 #include "conv/stencil/staged.cuh"
+#include "generated.cuh"
 #include "ptx/packed.cuh"
 #include "ptx/shared.cuh"
+
+using Sum = Config::Accumulator;
 
 // `load_vector` from shared memory.
 template <int N, typename T> DEVICE Vector<T, N> load_shared(const T* address) {
@@ -18,14 +21,14 @@ template <int N, typename T> DEVICE Vector<T, N> load_shared(const T* address) {
 template <typename T>
 constexpr bool is_small_integer = is_same<T, u8> || is_same<T, s8> || is_same<T, u16> || is_same<T, s16>;
 
-// The same as f32. An integer is put in the low bits of 2^23, as converting it would take the time of eight sums.
-template <int N, typename T> DEVICE Vector<f32, N> load_widened(s32 byte) {
+// The same as `Sum`. For f32, an integer is put in the low bits of 2^23, as converting it takes the time of eight sums.
+template <int N, typename T> DEVICE Vector<Sum, N> load_widened(s32 byte) {
   const auto values = load_shared<N>(reinterpret_cast<const T*>(memory + byte));
-  if constexpr (is_small_integer<T> && (N & (N - 1)) == 0) {
+  if constexpr (is_same<Sum, f32> && is_small_integer<T> && (N & (N - 1)) == 0) {
     constexpr int size = sizeof(T), in_word = N * size < 4 ? N : 4 / size;
     constexpr u32 sign = T(-1) < 0 ? 1u << (8 * size - 1) : 0, signs = sign * (size == 1 ? 0x01010101 : 0x10001);
     const auto words = bit_cast<Vector<typename Access<in_word * size>::Type, N / in_word>>(values);
-    Vector<f32, N> result;
+    Vector<Sum, N> result;
 #pragma unroll
     for (int i = 0; i < N; ++i) {
       const u32 picks = size == 1 ? 0x7440 + i % in_word : 0x7410 + i % in_word * 0x22;
@@ -34,7 +37,7 @@ template <int N, typename T> DEVICE Vector<f32, N> load_widened(s32 byte) {
     }
     return result;
   } else {
-    return widen_all<f32>(values);
+    return widen_all<Sum>(values);
   }
 }
 
@@ -54,9 +57,9 @@ DEVICE Cursor<Source> cursor_at(const Source& source, s32 buffer, s32 image, s32
   return {source, buffer + source.byte_of(image, channel, x), x};
 }
 
-// `Count` positions along W of `Lanes` channels in a staged tile, as f32.
+// `Count` positions along W of `Lanes` channels in a staged tile.
 template <int Count, int Lanes> struct Row {
-  f32 at[Count][Lanes];
+  Sum at[Count][Lanes];
 
   // In a tile of planes, `first` is at a multiple of `Aligned` elements.
   template <int Aligned, typename Source> DEVICE void load(const Cursor<Source>& first) {

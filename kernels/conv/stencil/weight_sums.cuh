@@ -13,7 +13,7 @@ using Gradient = Cursor<decltype(Params::gradient)>;
 
 // [tap][lane], then the sums of diff_dst alone, in whole vectors.
 constexpr int bias_sums = chunk_taps * lanes, sum_count = (bias_sums + Config::has_bias * lanes + 3) / 4 * 4;
-using Sums = Vector<f32, sum_count>;
+using Sums = Vector<Sum, sum_count>;
 
 // What a worker owns.
 struct Share {
@@ -44,7 +44,7 @@ DEVICE void add_positions(const Input& first_input, const Gradient& first_gradie
       input.load<1>(window + Dhw{D::input(0, tap.d), H::input(0, tap.h), W::input(0, tap.w)});
 #pragma unroll
       for (int lane = 0; lane < lanes; ++lane) {
-        f32& sum = sums.at[number * lanes + lane];
+        Sum& sum = sums.at[number * lanes + lane];
         sum = fma(input.at[0][lane % input_lanes], gradient.at[0][lane], sum);
         if (Config::has_bias && number == 0) sums.at[bias_sums + lane] += gradient.at[0][lane];
       }
@@ -54,8 +54,8 @@ DEVICE void add_positions(const Input& first_input, const Gradient& first_gradie
 
 // Leaves the total with team 0. In each round, the upper half of the teams that are left hand over to the lower.
 DEVICE void add_teams(const Params& p, s32 team, s32 threads_apart, bool has_work, Sums& sums) {
-  using Quad = Vector<f32, 4>;
-  f32* const own = reinterpret_cast<f32*>(memory) + threadIdx.x * 4;
+  using Quad = Vector<Sum, 4>;
+  Sum* const own = reinterpret_cast<Sum*>(memory) + threadIdx.x * 4;
 #pragma unroll 1
   for (s32 left = p.teams.value, staying; left > 1; left = staying) {
     staying = (left + 1) / 2;
@@ -129,7 +129,7 @@ template <typename Worker> DEVICE void sum_weights(const Params& p) {
 
   // A NaN may come from an infinity or NaN of src that met such a zero. Then the block starts again, without them.
   const Share own = share_from(Worker::own_channel());
-  f32 total = 0;
+  Sum total = 0;
 #pragma unroll
   for (int i = 0; i < bias_sums; ++i) total += sums.at[i];
   if (own.has_work && p.overhangs && total != total) met_nan = true;

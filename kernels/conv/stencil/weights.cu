@@ -14,7 +14,7 @@ DEVICE void add_patch(const Input& first_input, const Gradient& first_gradient, 
 #pragma unroll
       for (int i = 0; i < W::chunk * lanes; ++i) {
         const int kw = i / lanes, lane = i % lanes;
-        f32& sum = sums.at[(kd * H::chunk + kh) * W::chunk * lanes + i];
+        Sum& sum = sums.at[(kd * H::chunk + kh) * W::chunk * lanes + i];
         sum = fma(row.at[W::input(ow, kw)][lane % input_lanes], gradient.at[ow][lane], sum);
         if (Config::has_bias && is_first_use && kw == 0) sums.at[bias_sums + lane] += gradient.at[ow][lane];
       }

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from primdesc.backend import require
 from primdesc.cuda import fields
 from primdesc.cuda.device import DeviceInfo
-from primdesc.cuda.plan import KernelLaunch
+from primdesc.cuda.plan import Constant, KernelLaunch
 from primdesc.dtypes import DataType
 from primdesc.problems import ConvProblem, Ints, Tensor, Window
 
@@ -20,7 +20,7 @@ _LAUNCH_MICROSECONDS, _BYTES_PER_MICROSECOND = 1.6, 3e6  # on an H200, written a
 
 @dataclass(frozen=True)
 class WeightsSums:
-    """`count` dense f32 tensors of (G, O, I, D, H, W), one after another in the temporary `name`.
+    """`count` dense tensors of (G, O, I, D, H, W), one after another in the temporary `name`.
 
     `order` lists those axes, slowest first. O and I count within a group, and taps are not flipped.
     """
@@ -28,6 +28,7 @@ class WeightsSums:
     conv: ConvProblem
     count: int
     order: Ints = (0, 1, 3, 4, 5, 2)
+    dtype: DataType = DataType.f32
 
     def __post_init__(self) -> None:
         weights = self.conv.weights
@@ -44,12 +45,12 @@ class WeightsSums:
         conv = self.conv
         dims = (conv.groups, conv.group_oc, conv.group_ic, *conv.window.kernel)
         strides = (math.prod(dims[faster] for faster in self.order[self.order.index(axis) + 1 :]) for axis in range(6))
-        return Tensor(self.name, DataType.f32, dims, dims, tuple(strides))
+        return Tensor(self.name, self.dtype, dims, dims, tuple(strides))
 
     @property
     def nbytes(self) -> int:
         """The size of the temporary."""
-        return self.count * self.conv.weights.size * 4
+        return self.count * self.conv.weights.size * self.dtype.itemsize
 
     @property
     def microseconds(self) -> float:
@@ -58,11 +59,11 @@ class WeightsSums:
 
     @property
     def _width(self) -> int:
-        """Four elements at a time, if the weights lie as the sums do."""
-        conv, own = self.conv, self.tensor
+        """16 bytes at a time, if the weights lie as the sums do."""
+        conv, own, width = self.conv, self.tensor, 16 // self.dtype.itemsize
         strides = conv.weights_group_stride, *conv.weights.strides[1:]
         alike = all(dim == 1 or a == b for dim, a, b in zip(own.dims, own.strides, strides, strict=True))
-        return 4 if alike and own.size % 4 == 0 and not conv.flip and not conv.weights.blocks else 1
+        return width if alike and own.size % width == 0 and not conv.flip and not conv.weights.blocks else 1
 
     def sum_launch(self, device: DeviceInfo) -> KernelLaunch:
         """The second pass. More threads share a vector while the GPU has room and each has a few splits to add."""
@@ -79,11 +80,11 @@ class WeightsSums:
             "window": fields.window(conv.window, conv.src, conv.dst),
             "filter": fields.conv_filter(conv),
             "weights": fields.tensor(conv.weights, aligned=min(width * conv.weights.dtype.itemsize, 16)),
-            "partials": fields.pointer(self.name, "f32", aligned=4 * width),
+            "partials": fields.pointer(self.name, self.dtype, aligned=self.dtype.itemsize * width),
             "lanes": fields.divisor(lanes, 32),
             "splits": fields.s32(self.count),
         }
-        config = {"threads": _THREADS, "width": width}
+        config: dict[str, Constant] = {"threads": _THREADS, "width": width, "Accumulator": self.dtype}
         return KernelLaunch("conv/sum_weights.cu", config, params, -(-vectors // lanes), ("conv/filter.cuh",))
 
 

@@ -10,6 +10,7 @@ from primdesc.cuda.conv.stencil.tilings import Stage, Tiling
 from primdesc.cuda.conv.stencil.views import patch_access
 from primdesc.cuda.conv.stencil.whole_planes import WholePlanes
 from primdesc.cuda.device import DeviceInfo
+from primdesc.dtypes import DataType
 
 _WARP, _LINE = 32, 128
 _CHAINED = 1.25  # in backward weights, a thread's multiply-adds wait for each other more
@@ -83,7 +84,7 @@ def workload(tiling: Tiling) -> Workload:
     operands = (step.operand for step in s.conv.steps if step.operand)
     nbytes = sum(t.size * t.dtype.itemsize for t in (s.input, s.output, *operands))
     return Workload(
-        multiply_adds=patches * patch.multiply_adds,
+        multiply_adds=patches * patch.multiply_adds * (1 if s.accumulator == DataType.f32 else 2),  # at half the rate
         sums=patches * (patch.instructions - patch.multiply_adds),
         moves=tiles * (moving + block_warps * 60) + blocks * setup,
         warps=warps * min(blocks, tiling.resident),

@@ -68,7 +68,7 @@ def partial_sums(tiling: Tiling) -> tuple[WeightsSums, ...]:
         return ()
     problems = [conv, bias_as_weights(conv)] if fuses_bias(conv) else [conv]
     order = _AS_WEIGHTS if tiling.aligned else _CHANNELS_LAST
-    return tuple(WeightsSums(problem, tiling.sharers, order) for problem in problems)
+    return tuple(WeightsSums(problem, tiling.sharers, order, conv.accumulator) for problem in problems)
 
 
 def weights_launch(tiling: Tiling, sums: tuple[WeightsSums, ...]) -> KernelLaunch:
@@ -77,7 +77,9 @@ def weights_launch(tiling: Tiling, sums: tuple[WeightsSums, ...]) -> KernelLaunc
     config, params = _shared_by_both(tiling)
     config |= {"has_bias": fuses_bias(conv), "gradient_run": tiling.output.run}
     if sums:
-        weights = views.filters(conv, sums[0].tensor, (1, 0, 0), flip=False)._replace(address_alignment=4)
+        weights = views.filters(conv, sums[0].tensor, (1, 0, 0), flip=False)._replace(
+            address_alignment=conv.accumulator.itemsize
+        )
     else:
         weights = views.filters(conv, conv.weights, conv.weights_group_steps, conv.flip)
     params |= {
@@ -106,6 +108,8 @@ def weights_launch(tiling: Tiling, sums: tuple[WeightsSums, ...]) -> KernelLaunc
 def _shared_by_both(tiling: Tiling) -> tuple[dict[str, Constant], dict[str, Field]]:
     patch, stencil, axes = tiling.patch, tiling.patch.stencil, tiling.input.axes
     config: dict[str, Constant] = {
+        "Accumulator": stencil.accumulator,
+        "Math": stencil.conv.math,
         "threads": tiling.threads,
         "blocks_per_sm": tiling.blocks_by_registers,
         **{name: axis.constant for name, axis in zip("dhw", axes, strict=True)},

@@ -94,7 +94,8 @@ class Patch:
         other = live_rows * (w.outputs if self.stencil.for_weights else min(w.chunk, 8)) * self.lanes
         has_operands = any(step.operand and step.operand.dims[4] > 1 for step in self.stencil.conv.steps)
         extras = self.stencil.for_weights + self.whole_planes + has_operands
-        return self.sums + min(w.span(w.chunk) * self.input_lanes, 40) + min(other, 72) + 30 + 24 * extras
+        values = self.sums + min(w.span(w.chunk) * self.input_lanes, 40) + min(other, 72)
+        return values * self.stencil.conv.math.itemsize // 4 + 30 + 24 * extras
 
     @functools.cached_property
     def instructions(self) -> float:

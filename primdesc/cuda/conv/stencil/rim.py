@@ -54,6 +54,6 @@ def _launch(
         "first_skipped": fields.dhw(first_skipped),
         "skipped": fields.dhw(skipped),
     }
-    config["border"] = f"Border::{conv.border}"
+    config |= {"border": f"Border::{conv.border}", "Accumulator": stencil.accumulator, "Math": conv.math}
     chains = (chain(conv.steps, conv.math),)
     return direct.launch("conv/stencil/rim.cu", device, math.prod(dims), config, params, _HEADERS, chains)

@@ -1,5 +1,6 @@
 """A convolution in any direction as the stencil kernels see it, and the problems that they refuse."""
 
+import functools
 import math
 from dataclasses import dataclass
 
@@ -35,6 +36,15 @@ class Stencil:
     def for_weights(self) -> bool:
         """Whether it is the backward-weights pass."""
         return self.conv.direction == "backward_weights"
+
+    @functools.cached_property
+    def accumulator(self) -> DataType:
+        """The type of the sums. Integers that cannot pass 2^24 are exact in f32, which is faster than s32."""
+        conv = self.conv
+        if not conv.accumulator.is_integer or conv.math != DataType.f32:
+            return conv.accumulator
+        magnitudes = (max(map(abs, tensor.dtype.limits)) for tensor in (conv.input, conv.weights))
+        return DataType.f32 if math.prod(magnitudes) * self.group_inputs * conv.window.taps <= 2**24 else DataType.s32
 
     @property
     def depthwise(self) -> bool:
@@ -99,11 +109,6 @@ def _require_supported(conv: ConvProblem, inputs: int) -> None:
         inputs <= _MAX_GROUP_INPUTS,
         f"a group sums over {inputs} channels, and the kernel takes up to {_MAX_GROUP_INPUTS}",
     )
-    require(conv.math == DataType.f32, f"the sums are {conv.math}, and the kernel's are f32")
-    if conv.weights.dtype.is_integer:
-        magnitudes = (max(map(abs, tensor.dtype.limits)) for tensor in (conv.input, conv.weights))
-        largest_sum = math.prod(magnitudes) * inputs * conv.window.taps
-        require(largest_sum <= 2**24, f"an integer sum can reach {largest_sum:.0f}, and f32 is exact up to 2^24")
     require(conv.input_zero_point is None, "the input has a zero point, and the kernel subtracts none")
     require_whole(conv)
     for tensor in (conv.src, conv.dst):

@@ -113,11 +113,12 @@ class Tiling:
     @property
     def weights_bytes(self) -> int:
         """Outside backward weights, they follow the buffers."""
-        return self.sets * self.patch.set_weights * 4
+        return self.sets * self.patch.set_weights * self.patch.stencil.accumulator.itemsize
 
     def _shared_bytes(self, buffers: int) -> int:
         if self.patch.stencil.for_weights:
-            return max(buffers * self.buffer_bytes, self.threads * (self.patch.sums + self.patch.lanes + 3) * 4)
+            sums = self.threads * (self.patch.sums + self.patch.lanes + 3)
+            return max(buffers * self.buffer_bytes, sums * self.patch.stencil.accumulator.itemsize)
         return buffers * self.buffer_bytes + self.weights_bytes + (self.output.nbytes if self.patch.whole_planes else 0)
 
     @property
@@ -153,7 +154,8 @@ class Tiling:
         if not self.resident or max(self.tiles, self.blocks) >= 2**30:
             return False
         has_sums = stencil.for_weights and self.sharers > 1
-        return not has_sums or 8 * self.sharers * stencil.conv.weights.size < scratchpad_limit(stencil.conv)
+        nbytes = self.sharers * stencil.conv.weights.size * stencil.accumulator.itemsize
+        return not has_sums or 2 * nbytes < scratchpad_limit(stencil.conv)
 
     @property
     def shared_bytes(self) -> int:

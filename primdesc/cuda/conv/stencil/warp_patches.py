@@ -64,6 +64,7 @@ def warp_patch(stencil: Stencil) -> WarpPatch | None:
     """The one that fits the rows best, if the problem suits tensor cores."""
     source, gradient = stencil.input, stencil.output
     halves = source.dtype == gradient.dtype and source.dtype in (DataType.f16, DataType.bf16)
+    halves &= stencil.accumulator == DataType.f32
     if not (stencil.for_weights and stencil.depthwise and halves) or stencil.in_planes or has_planes(gradient):
         return None
     d, h, w = stencil.axes

@@ -10,6 +10,7 @@ from primdesc.cuda.conv.stencil.stencil import Stencil
 from primdesc.cuda.conv.stencil.views import COLUMNS, with_integers
 from primdesc.cuda.fields import Field
 from primdesc.cuda.runs import VECTOR_BYTES, run_length
+from primdesc.dtypes import DataType
 from primdesc.problems import Ints, Tensor
 
 _MAX_POSITIONS = 1600  # of a plane
@@ -72,7 +73,8 @@ def suits_whole_planes(stencil: Stencil) -> bool:
     tensors = stencil.input, stencil.output
     plain = stencil.depthwise and stencil.conv.border == "zeros" and all(a.spacing == 1 for a in stencil.axes)
     narrowest = min(run_length(tensor, COLUMNS) * tensor.dtype.itemsize for tensor in tensors)
-    return plain and all(map(_is_small_and_dense, tensors)) and narrowest < VECTOR_BYTES
+    suits = plain and stencil.accumulator == DataType.f32  # padding is masked by its bits
+    return suits and all(map(_is_small_and_dense, tensors)) and narrowest < VECTOR_BYTES
 
 
 def fewest_planes(stencil: Stencil) -> int:
