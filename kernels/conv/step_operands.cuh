@@ -38,7 +38,7 @@ template <typename T> struct Prefetched {
 
 // What a src zero point adds to an integer sum. It depends on which taps lie in the padding, so along each axis
 // the positions from `first_inner` to `last_inner`, which have none there, share one entry.
-// conv/wgmma/zero_point.cu fills it.
+// conv/zero_point.cu fills it.
 struct ZeroPointSums {
   struct Axis {
     s32 first_inner, last_inner, entries;

@@ -1,7 +1,7 @@
 // The tensor cores of sm_80 and later, driven by one warp. All of its lanes must make each call.
 //
 // One instruction adds the product of 16 rows by 8 columns over 32 bytes of K. Its operands are made of 8x8 matrices
-// of 16-bit values, or 8x4 of TF32: lane i holds word i%4 of row i/4, and rows run along K.
+// of 16-bit values, 8x4 of TF32 or 8x16 of int8: lane i holds word i%4 of row i/4, and rows run along K.
 #pragma once
 
 #include "ptx/shared.cuh"
@@ -39,6 +39,20 @@ template <typename T> DEVICE void mma(f32* sums, const u32* a, const u32* b) {
 
 #undef MMA
 
+#define INTEGER_MMA(type)                                                                                    \
+  asm("mma.sync.aligned.m16n8k32.row.col.s32." type ".s8.s32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, "           \
+      "{%8, %9}, {%0, %1, %2, %3};"                                                                          \
+      : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])                                           \
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
+
+// The same with `a` of u8 or s8, and `b` of s8. The sums wrap.
+template <typename T> DEVICE void mma(s32* sums, const u32* a, const u32* b) {
+  if constexpr (is_same<T, u8>) INTEGER_MMA("u8");
+  else INTEGER_MMA("s8");
+}
+
+#undef INTEGER_MMA
+
 #define HALF_MMA(type)                                                                           \
   asm("mma.sync.aligned.m16n8k8.row.col.f32." type "." type ".f32 {%0, %1, %2, %3}, {%4, %5}, "  \
       "{%6}, {%0, %1, %2, %3};"                                                                  \
@@ -54,8 +68,8 @@ template <typename T, int Chunks> DEVICE void mma_chunks(f32* sums, const u32* a
 #undef HALF_MMA
 
 // Each 16 rows of `a` by each 16 columns of `b`. The order snakes, so that neighbours share an operand.
-template <typename T, int Down, int Across>
-DEVICE void mma_tile(f32 (&sums)[Down][32], const u32 (&a)[Down][4], const u32 (&b)[Across][4]) {
+template <typename T, typename Sum, int Down, int Across>
+DEVICE void mma_tile(Sum (&sums)[Down][32], const u32 (&a)[Down][4], const u32 (&b)[Across][4]) {
 #pragma unroll
   for (int down = 0; down < Down; ++down) {
 #pragma unroll

@@ -1,7 +1,8 @@
-// The gathered GEMM of conv/gathered/gemm.cuh on CUDA cores, for strict f32 and f64: threads add outer products.
+// The gathered GEMM of conv/gathered/gemm.cuh on CUDA cores, for strict f32, f64 and s32: threads add outer products.
 //
 // In shared memory a tile always has a line for each term, so that a thread reads its rows and columns as vectors. An
 // operand that runs the other way in global memory is transposed as it is copied.
+#include "conv/definition.cuh"
 #include "conv/gathered/gemm.cuh"
 
 template <typename Side> struct PaddedTile {
@@ -60,7 +61,7 @@ class FmaMultiplier {
       for (int i = 0; i < Lanes::channels; ++i) {
         const int column = row % 2 ? Lanes::channels - 1 - i : i;
         Input& sum = sums[row / 4][row % 4 * 8 + column];
-        sum = fma(a_[term % 2][row / 4].at[row % 4], b_[term % 2][column / run].at[column % run], sum);
+        sum = multiply_add(a_[term % 2][row / 4].at[row % 4], b_[term % 2][column / run].at[column % run], sum);
       }
     }
   }

@@ -1,6 +1,7 @@
-// The gathered GEMM of conv/gathered/gemm.cuh on tensor cores, by mma.sync: f16, bf16, or f32 as TF32.
+// The gathered GEMM of conv/gathered/gemm.cuh on tensor cores, by mma.sync: f16, bf16, int8, or f32 as TF32.
 //
-// A tile lies in shared memory the way that it was read, and ldmatrix transposes it where need be.
+// A tile lies in shared memory the way that it was read, and ldmatrix transposes it where need be. It cannot
+// transpose bytes, so int8 operands must be read along the terms.
 #include "conv/gathered/gemm.cuh"
 #include "ptx/mma.cuh"
 
@@ -54,7 +55,7 @@ class MmaMultiplier {
   using Lanes = MatrixLanes;
   static constexpr int slices = Config::terms / (2 * piece_elements);
 
-  f32 sums[down][32] = {};
+  Config::Accumulator sums[down][32] = {};
 
   DEVICE void read(int slice, char* a, char* b) {
 #pragma unroll

@@ -1,11 +1,12 @@
 """The planners of the two gathered kernels: list the tilings and splits that are legal, and rank them."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cache, cached_property, lru_cache
 from typing import NamedTuple
 
 from primdesc.backend import Bound, Unsupported, require
-from primdesc.cuda import fields
+from primdesc.cuda import direct, fields
 from primdesc.cuda.conv.bias import bias_gradient
 from primdesc.cuda.conv.epilogue import SLAB_CHANNELS, SLAB_PIXELS, rows_epilogue
 from primdesc.cuda.conv.gathered import costs, tilings
@@ -14,8 +15,9 @@ from primdesc.cuda.conv.gathered.gemms import as_gemm
 from primdesc.cuda.conv.gathered.places import Places
 from primdesc.cuda.conv.gathered.tilings import Tiling
 from primdesc.cuda.conv.limits import factors, require_countable, require_zero_padding, scratchpad_limit
-from primdesc.cuda.conv.operands import ProblemOnCopies
+from primdesc.cuda.conv.operands import Operand, ProblemOnCopies
 from primdesc.cuda.conv.splits import Splits
+from primdesc.cuda.conv.zero_point import zero_point_sums
 from primdesc.cuda.device import DeviceInfo
 from primdesc.cuda.plan import Constant, KernelLaunch, Plan
 from primdesc.dtypes import DataType
@@ -30,7 +32,7 @@ def mma_plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan | Bound]:
     dtype = factors(conv)[0].dtype
     require(
         _suits_tensor_cores(conv),
-        f"the inputs are {dtype} with fpmath {conv.fpmath}; mma.sync takes f16, bf16, or f32 with fpmath tf32",
+        f"the inputs are {dtype} with fpmath {conv.fpmath}; mma.sync takes f16, bf16, int8, or f32 with fpmath tf32",
     )
     yield from _bounded_plans(conv, device, tensor_cores=True)
 
@@ -64,17 +66,19 @@ def _unaligned_planner(conv: ConvProblem, device: DeviceInfo, tensor_cores: bool
 
 def _suits_tensor_cores(conv: ConvProblem) -> bool:
     dtype = factors(conv)[0].dtype
-    return dtype in (DataType.f16, DataType.bf16) or (dtype == DataType.f32 and conv.fpmath in ("tf32", "any"))
+    is_tf32 = dtype == DataType.f32 and conv.fpmath in ("tf32", "any")
+    return dtype in (DataType.f16, DataType.bf16) or is_tf32 or conv.weights.dtype == DataType.s8
 
 
 def _require_legal(conv: ConvProblem, tensor_cores: bool) -> None:
     a, b = factors(conv)
     require(
-        tensor_cores or a.dtype in (DataType.f32, DataType.f64),
+        tensor_cores or a.dtype in (DataType.f32, DataType.f64) or b.dtype == DataType.s32,
         f"{a.name} is {a.dtype}, and the kernel takes f32 or f64",
     )
-    require(a.dtype == b.dtype, f"{a.name} is {a.dtype} and {b.name} is {b.dtype}; give both one type")
-    sums = DataType.f32 if tensor_cores else a.dtype
+    is_int8 = b.dtype == DataType.s8
+    require(a.dtype == b.dtype or is_int8, f"{a.name} is {a.dtype} and {b.name} is {b.dtype}; give both one type")
+    sums = DataType.s32 if is_int8 else DataType.f32 if tensor_cores else a.dtype
     require(conv.accumulator == sums, f"{conv.output.name} needs sums in {conv.accumulator}, and these are in {sums}")
     require_zero_padding(conv)
     require_countable(conv)
@@ -98,6 +102,15 @@ class _Planner:
         self._dtype = self._gemm.a.tensor.dtype
         self._places = Places(self._gemm)
         self._a, self._b = accesses(self._gemm, tensor_cores, aligned)
+        require(
+            not self._dtype.is_int8 or all(each.along_terms and each.width >= 4 for each in (self._a, self._b)),
+            "int8 operands need the channels that are summed over innermost, in multiples of 4",
+        )
+        self._tables: list[Operand] = []
+        if conv.input_zero_point:
+            sums, table = zero_point_sums(conv)
+            self._gemm = replace(self._gemm, target=replace(self._gemm.target, zero_point_sums=sums))
+            self._tables.append(table)
         self._bias = bias_gradient(conv, device) if conv.diff_bias else Plan("", ())
         self._sum_bytes = conv.accumulator.itemsize
         self._resident, self._plan = cache(self._count_resident), cache(self._make_plan)
@@ -120,9 +133,10 @@ class _Planner:
 
     def _family(self) -> tuple[tilings.Tiers, costs.Rates]:
         if not self._tensor_cores:
-            return (tilings.FMA_F32, costs.FMA_F32) if self._dtype == DataType.f32 else (tilings.FMA_F64, costs.FMA_F64)
+            rates = costs.FMA_F32 if self._dtype == DataType.f32 else costs.FMA_F64  # s32 too has half the rate
+            return tilings.FMA_F64 if self._dtype == DataType.f64 else tilings.FMA_F32, rates
         wide = min(self._a.width, self._b.width) * self._dtype.itemsize == 16 and self._places.bits == 32
-        rates = costs.MMA_TF32 if self._dtype == DataType.f32 else costs.MMA_16_BIT
+        rates = costs.MMA_TF32 if self._dtype == DataType.f32 else costs.MMA_16_BIT  # not fitted to int8
         return tilings.MMA_WIDE_LOADS if wide else tilings.MMA_NARROW_LOADS, rates
 
     def _shared_bytes(self, tiling: Tiling) -> int:
@@ -154,6 +168,7 @@ class _Planner:
         tiers, rates = self._family()
         model = costs.CostModel(gemm, self._a, self._b, rates, device)
         room = scratchpad_limit(self._conv) - self._bias.scratchpad_bytes - _GAP_BYTES
+        room -= sum(table.nbytes for table in self._tables)
         most_splits = 1 if gemm.phase_taps else room // Splits(gemm.target, 1).nbytes
         for tiling in filter(None, map(self._best_of, tiers)):
             # Split not at all, or so as to give each SM one block, or whole waves of them.
@@ -165,7 +180,8 @@ class _Planner:
 
     def _make_plan(self, choice: _Choice) -> Plan:
         tiling, splits = choice.tiling, Splits(self._gemm.target, choice.splits)
-        launches, temporaries = [self._launch(tiling, splits)], {}
+        launches = [*(launch for table in self._tables for launch in table.launches), self._launch(tiling, splits)]
+        temporaries = {table.tensor.name: table.nbytes for table in self._tables}
         unit = "tensor cores, by mma.sync" if self._tensor_cores else "CUDA cores"
         a_bytes, b_bytes = (access.width * self._dtype.itemsize for access in (self._a, self._b))
         summary = (
@@ -185,6 +201,8 @@ class _Planner:
         """For a misaligned tensor, single elements."""
         if not self._aligned or isinstance(self._conv, ProblemOnCopies):
             return None
+        if self._dtype.is_int8:
+            return next(direct.convolution(self._conv, self._device))
         return next(_unaligned_planner(self._conv, self._device, self._tensor_cores).plans())
 
     def _launch(self, tiling: Tiling, splits: Splits) -> KernelLaunch:

@@ -21,7 +21,7 @@ from primdesc.cuda.conv.wgmma.im2col import Unfolded, reader
 from primdesc.cuda.conv.wgmma.merged_phases import may_merge, merged_phases
 from primdesc.cuda.conv.wgmma.pipeline import SLICE, Pipeline, slice_channels
 from primdesc.cuda.conv.wgmma.ranking import Candidate, cluster_sizes, split_counts
-from primdesc.cuda.conv.wgmma.zero_point import zero_point_sums
+from primdesc.cuda.conv.zero_point import zero_point_sums
 from primdesc.cuda.device import DeviceInfo
 from primdesc.cuda.plan import KernelLaunch
 from primdesc.cuda.tensor_map import ALIGNMENT, TiledMap

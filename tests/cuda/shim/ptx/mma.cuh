@@ -43,14 +43,16 @@ template <typename T, int Chunks> void mma_chunks(f32* sums, const u32* a, const
   mma<T>(sums, whole_a, whole_b);
 }
 
-template <typename T, int Down, int Across>
-void mma_tile(f32 (&sums)[Down][32], const u32 (&a)[Down][4], const u32 (&b)[Across][4]) {
+template <typename T, typename Sum, int Down, int Across>
+void mma_tile(Sum (&sums)[Down][32], const u32 (&a)[Down][4], const u32 (&b)[Across][4]) {
   constexpr int per_word = 4 / sizeof(T);
-  struct { f32 a[Down][4][per_word], b[2 * Across][2][per_word]; } mine;
-  const auto widen_all = [](const void* words, void* values, int count) {
-    for (int i = 0; i < count; ++i) static_cast<f32*>(values)[i] = ::widen<f32>(static_cast<const T*>(words)[i]);
+  struct { Sum a[Down][4][per_word], b[2 * Across][2][per_word]; } mine;
+  const auto widen_all = [](const auto* elements, void* values, int count) {
+    for (int i = 0; i < count; ++i) static_cast<Sum*>(values)[i] = ::widen<Sum>(elements[i]);
   };
-  widen_all(a, mine.a, Down * 4 * per_word), widen_all(b, mine.b, Across * 4 * per_word);
+  widen_all(reinterpret_cast<const T*>(a), mine.a, Down * 4 * per_word);
+  if constexpr (sizeof(T) == 1) widen_all(reinterpret_cast<const s8*>(b), mine.b, Across * 4 * per_word);
+  else widen_all(reinterpret_cast<const T*>(b), mine.b, Across * 4 * per_word);
   const int lane = threadIdx.x % 32;
   shim::with_all_lanes(mine, [&](auto of) {
     for (int word = 0; word < 4; ++word) {

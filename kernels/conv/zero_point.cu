@@ -15,7 +15,7 @@ DEVICE u32 tap_total(const Params& p, s64 oc, s64 kd, s64 kh, s64 kw) {
 }
 
 extern "C" __global__ void __launch_bounds__(Config::threads, 2)
-conv_wgmma_zero_point(const __grid_constant__ Params p) {
+conv_zero_point(const __grid_constant__ Params p) {
   ptx::await_earlier_kernels();
   extern __shared__ __align__(1024) char memory[];
   u32* const totals = reinterpret_cast<u32*>(memory);

@@ -1,4 +1,4 @@
-"""The planner of kernels/conv/wgmma/zero_point.cu, which lets tensor cores take a src with a zero point."""
+"""The planner of kernels/conv/zero_point.cu, which lets tensor cores take a src with a zero point."""
 
 import math
 import struct
@@ -44,7 +44,5 @@ def zero_point_sums(conv: ConvProblem) -> tuple[Field, Operand]:
         "filter": fields.conv_filter(conv),
     }
     headers = "conv/filter.cuh", "conv/step_operands.cuh"
-    launch = KernelLaunch(
-        "conv/wgmma/zero_point.cu", {"threads": _THREADS}, params, channels, headers, (), 4 * window.taps
-    )
+    launch = KernelLaunch("conv/zero_point.cu", {"threads": _THREADS}, params, channels, headers, (), 4 * window.taps)
     return sums, Operand(Tensor(name, DataType.s32, (count,), (count,), (1,)), (), (), (launch,), 4 * count)
