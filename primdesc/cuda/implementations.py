@@ -15,6 +15,7 @@ from primdesc.cuda.pooling import whole as pooling_whole
 from primdesc.cuda.reorder import copy as copy_reorder
 from primdesc.cuda.reorder import tiled as tiled_reorder
 from primdesc.cuda.softmax import lanes, slabs, teams
+from primdesc.cuda.unblocking import unblocked
 from primdesc.problems import ConvProblem, PoolingProblem, Problem, ReorderProblem, SoftmaxProblem
 
 _Planner = Callable[[Any, DeviceInfo], Iterable[Any]]
@@ -46,15 +47,21 @@ IMPLEMENTATIONS: dict[type, tuple[Implementation, ...]] = {
         last=direct.convolution,
     ),
     PoolingProblem: _listed(
-        Implementation("cuda:whole_image", pooling_whole.plans),
-        Implementation("cuda:tiles", pooling_tiles.plans),
-        Implementation("cuda:vectors", pooling_vectors.plans),
+        *unblocked(
+            Implementation("cuda:whole_image", pooling_whole.plans),
+            Implementation("cuda:tiles", pooling_tiles.plans),
+            Implementation("cuda:vectors", pooling_vectors.plans),
+            last=direct.pooling,
+        ),
         last=direct.pooling,
     ),
     SoftmaxProblem: _listed(
-        Implementation("cuda:lanes", lanes.plans),
-        Implementation("cuda:slabs", slabs.plans),
-        Implementation("cuda:teams", teams.plans),
+        *unblocked(
+            Implementation("cuda:lanes", lanes.plans),
+            Implementation("cuda:slabs", slabs.plans),
+            Implementation("cuda:teams", teams.plans),
+            last=direct.softmax,
+        ),
         last=direct.softmax,
     ),
     ReorderProblem: _listed(
