@@ -5,8 +5,17 @@
 
 using Math = Config::Math;
 
-// Calls `visit(value, tap)` for the taps of `out` that lie inside src, in row-major order.
-template <typename Visit> DEVICE void for_each_value(const Params& p, const Index<5>& out, Visit visit) {
+// Calls `visit(value, tap)` for the taps of `out` that lie inside src, in row-major order. After
+// pooling/direct_parts.cu, each call stands for a range of them.
+template <typename P, typename Visit> DEVICE void for_each_value(const P& p, const Index<5>& out, Visit visit) {
+  if constexpr (Config::has_parts) {
+#pragma unroll 4
+    for (s32 part = 0; part < p.parts; ++part) {
+      const Index<6> at = {out[0], out[1], out[2], out[3], out[4], part};
+      if (p.winners[at] >= 0) visit(p.partials[at], p.winners[at]);
+    }
+    return;
+  }
   const auto& [d, h, w] = p.window;
   const TapRange ds = d.taps_within(out[2], 0, d.src_size), hs = h.taps_within(out[3], 0, h.src_size),
                  ws = w.taps_within(out[4], 0, w.src_size);
@@ -14,7 +23,7 @@ template <typename Visit> DEVICE void for_each_value(const Params& p, const Inde
     for (s32 kh = hs.first; kh < hs.end; ++kh)
       for (s32 kw = ws.first; kw < ws.end; ++kw) {
         const Index<5> in = {out[0], out[1], d.position(out[2], kd), h.position(out[3], kh), w.position(out[4], kw)};
-        visit(p.src.read<Math>(in), (kd * s32(h.kernel) + kh) * s32(w.kernel) + kw);
+        visit(p.src.template read<Math>(in), (kd * s32(h.kernel) + kh) * s32(w.kernel) + kw);
       }
 }
 
@@ -31,7 +40,7 @@ pooling_direct_forward(const __grid_constant__ Params p) {
       });
     } else if (!is_padding) {
       f64 sum = 0;  // a global window can hold millions of values
-      for_each_value(p, out, [&](Math value, s32) { sum += value; });
+      for_each_value(p, out, [&](f64 value, s32) { sum += value; });
       result = sum / divisor<Config::algorithm>(p.window, out[2], out[3], out[4]);
     }
     p.dst.write(out, is_padding ? Math(0) : apply_steps(p, result, out));

@@ -16,6 +16,9 @@ from primdesc.problems import ConvProblem, PoolingProblem, ReorderProblem, Softm
 _THREADS = 256
 _WARP = 32
 _BLOCKS_PER_SM = 64  # enough to even out the tail; beyond that, threads loop
+_THREADS_PER_SM, _MIN_PARTS = 2048, 8  # windows are cut into parts until the GPU has so many threads
+_PARTS_ORDER = (1, 4, 3, 2, 0, 5)  # innermost first: channels last, and one such tensor for each part
+_POOLING_HEADERS = ("pooling/divisor.cuh",)
 
 
 def launch(
@@ -93,8 +96,33 @@ def pooling(pool: PoolingProblem, device: DeviceInfo) -> Iterator[Plan]:
     }
     path = "pooling/direct_backward.cu" if pool.backward else "pooling/direct_forward.cu"
     chains = (chain(pool.steps, pool.math),)
-    launches = launch(path, device, _padded_size(pool.output), config, params, ("pooling/divisor.cuh",), chains)
-    yield Plan("one thread for each output element.", launches)
+    plan, parts = _window_parts(pool, device)
+    config, params = config | {"has_parts": bool(parts)}, params | parts
+    launches = launch(path, device, _padded_size(pool.output), config, params, _POOLING_HEADERS, chains)
+    yield plan.then(Plan("", launches))
+
+
+def _window_parts(pool: PoolingProblem, device: DeviceInfo) -> tuple[Plan, dict[str, Field]]:
+    """The pass of kernels/pooling/direct_parts.cu if windows are large and few, and the params that hold its results."""
+    taps = math.prod(map(min, pool.window.kernel, pool.src.dims[2:]))
+    parts = min(math.isqrt(taps), device.sm_count * _THREADS_PER_SM // max(pool.dst.size, 1))
+    if pool.backward or parts < _MIN_PARTS or not pool.dst.size:
+        return Plan("one thread for each output element.", ()), {}
+    dims = (*pool.dst.dims, parts)
+    strides = tuple(math.prod(dims[inner] for inner in _PARTS_ORDER[: _PARTS_ORDER.index(axis)]) for axis in range(6))
+    partials = Tensor("partial results", pool.math if pool.algorithm == "max" else DataType.f64, dims, dims, strides)
+    winners = replace(partials, name="partial winners", dtype=DataType.s32)
+    results = {"partials": fields.tensor(partials), "winners": fields.tensor(winners), "parts": fields.s32(parts)}
+    config: dict[str, Constant] = {"Partial": partials.dtype, "algorithm": f"Pooling::{pool.algorithm}"}
+    params = {
+        "walk": fields.walk(partials),
+        "window": fields.window(pool.window, pool.src, pool.dst),
+        "src": fields.tensor(pool.src),
+        **results,
+    }
+    launches = launch("pooling/direct_parts.cu", device, partials.size, config, params, _POOLING_HEADERS)
+    temporaries = {tensor.name: tensor.size * tensor.dtype.itemsize for tensor in (partials, winners)}
+    return Plan(f"one thread for each of {parts} parts of a window.", launches, temporaries=temporaries), results
 
 
 def softmax(problem: SoftmaxProblem, device: DeviceInfo) -> Iterator[Plan]:
