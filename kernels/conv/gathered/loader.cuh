@@ -30,8 +30,8 @@ template <typename T, typename Int, typename Side, typename Tile, int Threads, i
   static constexpr bool asynchronous = bytes >= 4 && !(Tile::transposes && Side::width > 1);
 
   // `outers` and `terms` are the places of the tile. The latter has an entry for every `Granule` terms.
-  template <int Granule>
-  DEVICE void start(const Gathered<T, Int>& operand, const Place<Int>* outers, const Place<Int>* terms, char* tile) {
+  template <int Granule, typename Own>  // which differs from `T` only for s8 weights beside u8 data
+  DEVICE void start(const Gathered<Own, Int>& operand, const Place<Int>* outers, const Place<Int>* terms, char* tile) {
     if (is_idle()) return;
     // All places are read first, since the compiler moves no load from shared memory above a copy to it.
     Place<Int> in_line[along], of_line[across];
