@@ -7,8 +7,8 @@
 extern "C" __global__ void __launch_bounds__(Config::threads, 2)
 pooling_direct_parts(const __grid_constant__ Params p) {
   ptx::await_earlier_kernels();
-  const auto& [d, h, w] = p.window;
   for_each(p.walk, [&](const Index<6>& at) {  // the index of dst, and then the part
+    const auto& [d, h, w] = p.window;
     const TapRange ds = d.taps_within(at[2], 0, d.src_size), hs = h.taps_within(at[3], 0, h.src_size),
                    ws = w.taps_within(at[4], 0, w.src_size);
     const s64 height = hs.count(), width = ws.count(), taps = ds.count() * height * width;
