@@ -24,6 +24,7 @@ from primdesc.dtypes import DataType
 from primdesc.problems import ConvProblem
 
 _MIN_SPLIT_STEPS = 2
+_INT8_MARGIN = 3  # the model is not fitted to int8, which must be this much faster by it to beat a family that is
 _GAP_BYTES = 256  # at most, between two temporaries
 
 
@@ -136,7 +137,7 @@ class _Planner:
             rates = costs.FMA_F32 if self._dtype == DataType.f32 else costs.FMA_F64  # s32 too has half the rate
             return tilings.FMA_F64 if self._dtype == DataType.f64 else tilings.FMA_F32, rates
         wide = min(self._a.width, self._b.width) * self._dtype.itemsize == 16 and self._places.bits == 32
-        rates = costs.MMA_TF32 if self._dtype == DataType.f32 else costs.MMA_16_BIT  # not fitted to int8
+        rates = costs.MMA_TF32 if self._dtype == DataType.f32 else costs.MMA_16_BIT
         return tilings.MMA_WIDE_LOADS if wide else tilings.MMA_NARROW_LOADS, rates
 
     def _shared_bytes(self, tiling: Tiling) -> int:
@@ -170,13 +171,14 @@ class _Planner:
         room = scratchpad_limit(self._conv) - self._bias.scratchpad_bytes - _GAP_BYTES
         room -= sum(table.nbytes for table in self._tables)
         most_splits = 1 if gemm.phase_taps else room // Splits(gemm.target, 1).nbytes
+        margin = _INT8_MARGIN if self._dtype.is_int8 else 1
         for tiling in filter(None, map(self._best_of, tiers)):
             # Split not at all, or so as to give each SM one block, or whole waves of them.
             steps, tiles, resident = self._steps(tiling), model.tiles(tiling), self._resident(tiling)
             wanted = (device.sm_count * blocks // tiles for blocks in (0, 1, resident, 2 * resident, 3 * resident))
             counts = {max(min(splits, most_splits, steps // _MIN_SPLIT_STEPS), 1) for splits in wanted}
             for splits in {-(-steps // -(-steps // count)) for count in counts}:  # none is left without a step
-                yield _Choice(model.microseconds(tiling, resident, splits), tiling, splits)
+                yield _Choice(margin * model.microseconds(tiling, resident, splits), tiling, splits)
 
     def _make_plan(self, choice: _Choice) -> Plan:
         tiling, splits = choice.tiling, Splits(self._gemm.target, choice.splits)

@@ -95,7 +95,7 @@ class Patch:
         has_operands = any(step.operand and step.operand.dims[4] > 1 for step in self.stencil.conv.steps)
         extras = self.stencil.for_weights + self.whole_planes + has_operands
         values = self.sums + min(w.span(w.chunk) * self.input_lanes, 40) + min(other, 72)
-        return values * self.stencil.conv.math.itemsize // 4 + 30 + 24 * extras
+        return (values + 15) * self.stencil.conv.math.itemsize // 4 + 15 + 24 * extras
 
     @functools.cached_property
     def instructions(self) -> float:
