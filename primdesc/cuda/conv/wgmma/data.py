@@ -55,7 +55,7 @@ def _require_types(conv: ConvProblem) -> None:
     a, b = conv.input.dtype, conv.weights.dtype
     if a == b == DataType.f32:
         require(conv.fpmath in ("tf32", "any"), "the data is f32; allow tensor cores with Attr(fpmath='tf32')")
-    elif not (a.is_fp8 and b.is_fp8) and not b.is_integer:
+    elif not (a.is_fp8 and b.is_fp8) and not b.is_int8:
         require_half_types(conv, ", both fp8, both 8-bit integers, or both f32 with TF32")
     require_f32_sums(conv)
 
