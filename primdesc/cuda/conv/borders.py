@@ -9,8 +9,9 @@ from primdesc.cuda.conv.target import Target, grid_field
 from primdesc.cuda.device import DeviceInfo
 from primdesc.cuda.fields import Field
 from primdesc.cuda.plan import Constant, KernelLaunch
+from primdesc.cuda.steps import chain
 from primdesc.cuda.tensor_map import ALIGNMENT
-from primdesc.problems import ConvProblem, Tensor
+from primdesc.problems import ConvProblem, Step, Tensor, Window
 
 _WARP = 32
 _HEADERS = "common/window.cuh", "conv/output.cuh"
@@ -29,17 +30,26 @@ def without_border(conv: ConvProblem) -> tuple[ConvProblem, Operand]:
 
 
 def pad_launches(conv: ConvProblem, padded: Tensor, device: DeviceInfo) -> tuple[KernelLaunch, ...]:
-    """From src to the temporary."""
-    src, width = conv.src, ALIGNMENT // conv.src.dtype.itemsize
+    """From src to the temporary. If that has a wider type, the zero point is subtracted in it."""
+    src, width = conv.src, ALIGNMENT // padded.dtype.itemsize
+    on_input = [Step("sub", conv.input_zero_point)] if padded.dtype != src.dtype else []
     multiples = (src.dims[1], src.strides[0], *src.strides[2:])
     vectors = src.strides[1] == 1 and not src.blocks and not any(number % width for number in multiples)
     threads, config, params = _pieces(conv, padded, padded)
     params |= {
-        "src": fields.tensor(src, ALIGNMENT if vectors else 1),
+        "src": fields.tensor(src, width * src.dtype.itemsize if vectors else 1),
         "padded": fields.pointer(padded.name, padded.dtype, ALIGNMENT, writable=True),
         "channels": fields.s32(src.dims[1]),
     }
-    return direct.launch("conv/pad.cu", device, threads, {**config, "vectors": vectors}, params, _HEADERS)
+    config |= {"Padded": padded.dtype, "vectors": vectors}
+    chains = (chain(on_input, conv.math, "input_steps"),)
+    return direct.launch("conv/pad.cu", device, threads, config, params, _HEADERS, chains)
+
+
+def zero_point_launches(conv: ConvProblem, copy: Tensor, device: DeviceInfo) -> tuple[KernelLaunch, ...]:
+    """From the input to a wider copy without the zero point. A reorder would saturate an s32, which must wrap."""
+    point = Window((1, 1, 1), (1, 1, 1), (1, 1, 1), (0, 0, 0), (0, 0, 0))
+    return pad_launches(replace(conv, src=conv.input, window=point, border="zeros"), copy, device)
 
 
 def fold_launches(conv: ConvProblem, padded: Tensor, device: DeviceInfo) -> tuple[KernelLaunch, ...]:

@@ -25,7 +25,7 @@ from primdesc.cuda.device import DeviceInfo
 from primdesc.cuda.plan import KernelLaunch
 from primdesc.cuda.tensor_map import ALIGNMENT, ROW_BYTES
 from primdesc.dtypes import DataType
-from primdesc.problems import ConvProblem, Ints, ReorderProblem, Step, Tensor
+from primdesc.problems import ConvProblem, Ints, ReorderProblem, Tensor
 
 # On an H200.
 _LAUNCH_MICROSECONDS = 1.8
@@ -114,20 +114,21 @@ def _replacing(conv: ConvProblem, tensor: Tensor, copy: Tensor) -> ConvProblem:
 def _converting(given: Restated) -> Restated | None:
     """Both factors get the one type that `_common_type` gives, and the input loses its zero point on the way."""
     conv, dtype = given.conv, _common_type(given.conv)
-    if all(tensor.dtype == dtype for tensor in factors(conv)) and not conv.input_zero_point:
+    if all(tensor.dtype == dtype for tensor in factors(conv)):
         return None
     with contextlib.suppress(Unsupported):
         conv = with_groups_axis(conv)
-    zero_point, source = conv.input_zero_point, conv.input
+    original = conv
     conv = ProblemOnCopies(**vars(replace(conv, input_zero_point=None, fpmath="strict")), original_math=conv.math)
-    for tensor in factors(conv):
-        steps = (Step("sub", zero_point),) if zero_point and tensor == source else ()
-        if tensor.dtype == dtype and not steps:
+    for tensor in factors(original):
+        if tensor.dtype == dtype:
             continue
-        order = _summed_innermost(conv) if tensor == conv.weights else PIXEL_ROWS
+        order = _summed_innermost(conv) if tensor == original.weights else PIXEL_ROWS
         copy = temporary(f"converted copy of {tensor.name}", replace(tensor, dtype=dtype), order)
-        conv, move = _replacing(conv, tensor, copy.tensor), _reorder(tensor, copy.tensor, steps)
-        advice = f"use types that a kernel takes in place of {dtype}" if dtype.is_integer else f"give it as {dtype}"
+        conv, move = _replacing(conv, tensor, copy.tensor), _reorder(tensor, copy.tensor)
+        if original.input_zero_point and tensor == original.input:
+            move = move._replace(launches=functools.partial(borders.zero_point_launches, original, copy.tensor))
+        advice = "use no zero point, and channels in multiples of 4" if dtype.is_integer else f"give it as {dtype}"
         given = given.through(conv, dtype, copy, move, advice)
     return replace(given, converts=True)
 
@@ -224,10 +225,10 @@ def _is_channels_last(tensor: Tensor) -> bool:
     return in_place(tensor, PIXEL_ROWS) is not None and tensor.padded_dims == tensor.dims
 
 
-def _reorder(source: Tensor, target: Tensor, steps: tuple[Step, ...] = ()) -> Move:
+def _reorder(source: Tensor, target: Tensor) -> Move:
     @functools.cache
     def launches(device: DeviceInfo) -> tuple[KernelLaunch, ...]:
-        return reorder.fastest(ReorderProblem(source, target, steps), device).launches
+        return reorder.fastest(ReorderProblem(source, target), device).launches
 
     return Move(launches, _microseconds(source, target))
 
