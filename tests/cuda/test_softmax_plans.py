@@ -74,7 +74,7 @@ def test_the_fallback_needs_no_alignment():
 
 @pytest.mark.parametrize(
     ("case", "reason"),
-    [(softmax(IMAGES, 3, tag="nChw8c"), "padded on the axes [1]"), (softmax((0, 5)), "nothing to read")],
+    [(softmax((2, 19, 8, 8), 3, tag="nChw8c"), "padded on the axes [1]"), (softmax((0, 5)), "nothing to read")],
 )
 def test_the_direct_kernel_takes_what_is_refused(case, reason):
     desc = case.desc(planning_engine(H200))

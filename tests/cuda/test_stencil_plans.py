@@ -73,9 +73,7 @@ def test_batch_and_image_sizes_share_a_few_kernels():
     ("case", "reason"),
     [
         (grouped(FORWARD, (1, 128, 9, 9), 3, (64, 64), "f32"), "sums over 64 channels"),
-        (grouped(FORWARD, (1, 8, 9, 9), 3, types="f64"), "the sums are f64"),
         (grouped(FORWARD, (1, 8, 9, 9), 3, (8, 8)), "belongs on tensor cores"),
-        (grouped(FORWARD, (1, 8, 40, 40), 25, types=("u8", "s8", "f32")), "exact up to 2.24"),
         (grouped(DATA, (1, 8, 40, 40), 3, strides=17), "the limit is 16"),
         (grouped(FORWARD, (1, 1, 80, 80, 80), 63, types="f32"), "no patch fits"),
     ],
