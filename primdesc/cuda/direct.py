@@ -103,7 +103,7 @@ def pooling(pool: PoolingProblem, device: DeviceInfo) -> Iterator[Plan]:
 
 
 def _window_parts(pool: PoolingProblem, device: DeviceInfo) -> tuple[Plan, dict[str, Field]]:
-    """The pass of kernels/pooling/direct_parts.cu if windows are large and few, and the params that hold its results."""
+    """The pass of kernels/pooling/direct_parts.cu if windows are large and few, and the params of its results."""
     taps = math.prod(map(min, pool.window.kernel, pool.src.dims[2:]))
     parts = min(math.isqrt(taps), device.sm_count * _THREADS_PER_SM // max(pool.dst.size, 1))
     if pool.backward or parts < _MIN_PARTS or not pool.dst.size:
