@@ -182,7 +182,7 @@ def test_a_spatial_remap_gathers_and_is_undone():
 )
 def test_dtype_converts_only_what_is_reordered(values, dtype, want):
     np.savez("in.npz", matrix=values.reshape(2, 2), vector=values)
-    reorder(f"in.npz out.safetensors --from ab --to ba --dtype {dtype}")
+    reorder(f"in.npz out.safetensors --from ab --to ba --dtype {dtype} --allow-loss")
     out = load_file("out.safetensors")
     assert_same(out["matrix"], want.reshape(2, 2).T)
     assert_same(out["vector"], values)
@@ -282,7 +282,7 @@ def test_every_tensor_of_a_safetensors_output_is_aligned():
 def test_a_dry_run_lists_every_tensor_and_writes_nothing(checkpoint, capsys):
     reorder("in.safetensors out.safetensors --from oihw --to OIhw16i16o --dtype bf16 --dry-run")
     lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
-    assert {"stem.weight 20x3x3x3 f32 -> 2x1x3x3x16x16 bf16", "steps scalar s64 unchanged"} < set(lines)
+    assert {"stem.weight 20x3x3x3 f32 -> 2x1x3x3x16x16 bf16", "mask 3 bool unchanged"} < set(lines)
     assert lines[len(checkpoint)].startswith("Would write out.safetensors: 3 reordered to OIhw16i16o, 3 unchanged")
     assert os.listdir() == ["in.safetensors"]
 

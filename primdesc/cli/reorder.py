@@ -1,10 +1,8 @@
 """Change the layout or type of the tensors in a .npy, .npz or .safetensors file."""
 
 import argparse
-import contextlib
-import signal
-import sys
-import threading
+import collections
+import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
@@ -44,7 +42,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the dims without padding, such as 64x3x7x7, of blocked tensors that have no record; may be repeated",
     )
     add("--spatial-remap", metavar="LIST", help="for each spatial position of the result, the one it takes: 3,2,1,0")
-    add("--dry-run", action="store_true", help="list what would become of each tensor, and write nothing")
+    add(
+        "--allow-loss",
+        action="store_true",
+        help="write even if values overflow, saturate, lose their fractions, underflow, or are dropped as padding",
+    )
+    add(
+        "--dry-run",
+        action="store_true",
+        help="check, list what would become of each tensor, and write nothing",
+    )
 
 
 def run(options: argparse.Namespace) -> int:
@@ -53,24 +60,11 @@ def run(options: argparse.Namespace) -> int:
     formats.check_output(options.output)
     record.check_replaceable(options.output)
     try:
-        with _unwinding_if_terminated(), formats.opened(options.input) as contents:
-            _reorder(contents, request, options.output, options.dry_run)
+        with formats.opened(options.input) as contents:
+            _reorder(contents, request, options.input, options.output, options.dry_run)
     except InvalidArgumentError as failure:
         raise InvalidArgumentError(f"{options.input}: {failure}") from None
     return 0
-
-
-@contextlib.contextmanager
-def _unwinding_if_terminated() -> Iterator[None]:
-    """Left to itself, SIGTERM ends Python at once, and the unfinished output would stay on the disk."""
-    if threading.current_thread() is not threading.main_thread() or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
-        yield
-        return
-    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
 def _request(options: argparse.Namespace) -> Request:
@@ -83,23 +77,32 @@ def _request(options: argparse.Namespace) -> Request:
         patterns=options.match,
         dims=[(pattern or "*", integers(sizes, "--dims", "64x3x7x7")) for pattern, _, sizes in dims],
         spatial_remap=None if remap is None else integers(remap, "--spatial-remap", "3,2,1,0"),
+        allows_loss=options.allow_loss,
     )
 
 
-def _reorder(contents: Contents, request: Request, output: Path, dry_run: bool) -> None:
-    recorded = record.read(contents.metadata)
+def _reorder(contents: Contents, request: Request, source: Path, output: Path, dry_run: bool) -> None:
+    recorded = record.read(contents)
     changes = select([tensor.header for tensor in contents.tensors], recorded, request)
-    results = [_result(tensor, changes.get(tensor.header.name), output) for tensor in contents.tensors]
-    formats.check_storable(output, [result.header for result in results])
+    placements = {**recorded, **{name: change.target for name, change in changes.items()}}
+    present = {header.name: placements[header.name] for header, _ in contents.tensors if header.name in placements}
+    comments = {name: record.comment(each) for name, each in present.items()} if _takes_comments(source, output) else {}
+    results = [
+        _result(tensor, changes.get(name), request, output)._replace(comment=comments.get(name, ""))
+        for tensor in contents.tensors
+        for name in [tensor.header.name]
+    ]
+    formats.check_storable(output, results)
     nbytes = sum(result.header.nbytes for result in results)
 
     if dry_run:
+        for header, pieces, _ in results:
+            if header.name in changes and changes[header.name].may_lose and not request.allows_loss:
+                collections.deque(pieces, maxlen=0)  # making the pieces checks them
         _print_plan(contents, changes)
     else:
-        placements = {**recorded, **{name: change.target for name, change in changes.items()}}
-        present = {header.name: placements[header.name] for header, _ in results if header.name in placements}
         with tqdm(total=nbytes, unit="B", unit_scale=True, leave=False, disable=None) as bar:  # only on a terminal
-            counted = [Outgoing(header, _counting(pieces, bar)) for header, pieces in results]
+            counted = [result._replace(pieces=_counting(result.pieces, bar)) for result in results]
             formats.save(output, counted, record.written(contents.metadata, present), contents.compressed)
 
     print(
@@ -112,9 +115,16 @@ def _reorder(contents: Contents, request: Request, output: Path, dry_run: bool) 
         print(f"A {output.suffix} file has no place for the metadata of the input.")
 
 
-def _result(tensor: Stored, change: Change | None, output: Path) -> Outgoing:
+def _takes_comments(source: Path, output: Path) -> bool:
+    """Not every reader but NumPy's takes a comment in a .npy, so that has one only where a second run would do harm."""
+    if output.suffix.lower() == ".npy":
+        return os.path.exists(output) and os.path.samefile(source, output)
+    return not formats.holds_metadata(output)
+
+
+def _result(tensor: Stored, change: Change | None, request: Request, output: Path) -> Outgoing:
     if change:
-        return Outgoing(change.result, reordered(tensor, change))
+        return Outgoing(change.result, reordered(tensor, change, request.allows_loss))
     return tensor.normalised() if formats.holds_metadata(output) else tensor.unchanged()
 
 

@@ -9,7 +9,7 @@ from typing import IO
 from primdesc.errors import Error, InvalidArgumentError, check
 from primdesc.files import npy, safetensors
 from primdesc.files.replacing import replacing
-from primdesc.files.tensors import Contents, Header, Outgoing
+from primdesc.files.tensors import Contents, Outgoing
 
 SUFFIXES = (".npy", ".npz", ".safetensors")
 _PICKLE = b"\x80"
@@ -39,14 +39,19 @@ def check_output(path: Path) -> None:
     check(os.path.isfile(path) or not os.path.exists(path), f"the output is {path}, which is not an ordinary file")
 
 
-def check_storable(path: Path, headers: Sequence[Header]) -> None:
+def check_storable(path: Path, tensors: Sequence[Outgoing]) -> None:
     """Refuse tensors that the format of `path` cannot hold."""
     check(
-        path.suffix.lower() != ".npy" or len(headers) == 1,
-        f"there are {len(headers)} tensors, and a .npy holds one; write .npz or .safetensors instead",
+        path.suffix.lower() != ".npy" or len(tensors) == 1,
+        f"there are {len(tensors)} tensors, and a .npy holds one; write .npz or .safetensors instead",
     )
-    for header in headers:
+    for header, _, comment in tensors:
         (safetensors if holds_metadata(path) else npy).check_storable(header)
+        check(
+            len(comment) <= npy.MAX_COMMENT_BYTES.get(path.suffix.lower(), 0),
+            f"the record of {header.name!r} has {len(comment)} bytes, which a {path.suffix} cannot hold; "
+            "write .safetensors instead",
+        )
 
 
 def save(path: Path, tensors: Sequence[Outgoing], metadata: Mapping[str, str], compressed: bool) -> None:

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import io
 import os
+import re
 import tokenize
 import warnings
 import zipfile
@@ -24,7 +25,10 @@ ZIP_MAGIC = b"PK"
 MAX_HEADER_BYTES = 10_000  # NumPy's own limit
 MAX_EXPANSION = 1032  # deflate's own limit
 MAX_NAME_BYTES = 2**16 - 1 - len(".npy")  # zip's own limit
+MAX_COMMENT_BYTES = {".npy": MAX_HEADER_BYTES - 1000, ".npz": 2**16 - 1}
 
+_PREFIX_BYTES = len(MAGIC) + 4  # in version 1.0: then come the version and the header's length
+_HEADER_COMMENT = re.compile(rb"\} # ([ -~]*)\n\Z")
 _ENTRY_SIGNATURE = b"PK\x01\x02"
 # What zipfile raises on damage. The last two: a feature that it lacks, and a password.
 _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, OSError, ValueError, NotImplementedError, RuntimeError)
@@ -37,12 +41,14 @@ def read_npy(file: IO[bytes], name: str) -> Contents:
     size = file.seek(0, os.SEEK_END)
     file.seek(0)
     header, start = _read_header(file, name, size), file.tell()
+    file.seek(0)
+    comment = _HEADER_COMMENT.search(file.read(start))
 
     def at_start() -> contextlib.AbstractContextManager[Readable]:
         file.seek(start)
         return contextlib.nullcontext(file)
 
-    return Contents([Stored(header, at_start)])
+    return Contents([Stored(header, at_start)], comments={name: comment[1].decode()} if comment else {})
 
 
 def read_npz(file: IO[bytes]) -> Contents:
@@ -65,7 +71,8 @@ def read_npz(file: IO[bytes]) -> Contents:
         with _zip_errors(), archive.open(member) as stream:
             header, start = _read_header(stream, name, member.file_size), stream.tell()
         tensors[name] = Stored(header, functools.partial(_open_member, archive, member, start))
-    return Contents([*tensors.values()], compressed=any(member.compress_type for member in members))
+    comments = {name: member.comment.decode(errors="replace") for name, member in zip(tensors, members, strict=True)}
+    return Contents([*tensors.values()], compressed=any(member.compress_type for member in members), comments=comments)
 
 
 def check_storable(header: Header) -> None:
@@ -81,20 +88,26 @@ def check_storable(header: Header) -> None:
 
 
 def write_npy(file: IO[bytes], tensor: Outgoing) -> None:
-    """Write one array."""
+    """Write one array. Its header is a Python literal, so NumPy reads past a comment at its end."""
     _, shape, dtype, _, fortran_order = tensor.header
     fields = {"descr": npy_format.dtype_to_descr(np.dtype(dtype)), "fortran_order": fortran_order, "shape": shape}
-    npy_format.write_array_header_1_0(file, fields)
+    if tensor.comment:
+        text = f"{fields} # {tensor.comment}"
+        text += " " * (-(_PREFIX_BYTES + len(text) + 1) % npy_format.ARRAY_ALIGN) + "\n"
+        file.write(npy_format.magic(1, 0) + len(text).to_bytes(2, "little") + text.encode("latin-1"))
+    else:
+        npy_format.write_array_header_1_0(file, fields)
     for piece in tensor.pieces:
         file.write(piece.view(np.uint8).data)
 
 
 def write_npz(file: IO[bytes], tensors: Sequence[Outgoing], compressed: bool) -> None:
-    """Write the arrays in the order given."""
+    """Write the arrays in the order given. Comments go in the archive's directory, where no reader of arrays looks."""
     with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED if compressed else zipfile.ZIP_STORED) as archive:
         for tensor in tensors:
             with archive.open(f"{tensor.header.name}.npy", "w", force_zip64=True) as member:
-                write_npy(member, tensor)
+                write_npy(member, tensor._replace(comment=""))
+            archive.infolist()[-1].comment = tensor.comment.encode()
 
 
 def _check_members(members: Sequence[zipfile.ZipInfo], size: int) -> None:

@@ -1,4 +1,7 @@
-"""The record of layouts in a safetensors file's metadata. Later releases must keep reading each version of it."""
+"""The record of layouts. Later releases must keep reading each version of it.
+
+A safetensors file has one in its metadata. In NumPy's files each array has its own, as a comment.
+"""
 
 import contextlib
 import json
@@ -10,11 +13,15 @@ from pydantic import BaseModel, StrictInt, ValidationError
 
 from primdesc.errors import InvalidArgumentError, check
 from primdesc.files import formats
+from primdesc.files.tensors import Contents
 from primdesc.memory.desc import MemoryDesc
 from primdesc.problems import Ints
 
 KEY = "primdesc"
 VERSION = 1
+
+_COMMENT_START = f"{KEY} "
+_OWN = ""  # what a comment calls its array, which may be renamed
 
 
 class Placement(NamedTuple):
@@ -33,14 +40,28 @@ class _Version1(_Versioned, extra="forbid"):
     spatial_remaps: dict[str, tuple[StrictInt, ...]] = {}
 
 
-def read(metadata: Mapping[str, str]) -> dict[str, Placement]:
+def read(contents: Contents) -> dict[str, Placement]:
     """The placement of each tensor that has been reordered."""
-    if KEY not in metadata:
-        return {}
+    return {
+        name if owner is None else owner: placement
+        for owner, text in _texts(contents).items()
+        for name, placement in _parsed(text).items()
+    }
+
+
+def _texts(contents: Contents) -> dict[str | None, str]:
+    """Each record of a file, by the array that it belongs to, or by None for that of the whole file."""
+    if KEY in contents.metadata:
+        return {None: contents.metadata[KEY]}
+    ours = {name: text for name, text in contents.comments.items() if text.startswith(_COMMENT_START)}
+    return {name: text.removeprefix(_COMMENT_START) for name, text in ours.items()}
+
+
+def _parsed(text: str) -> dict[str, Placement]:
     try:
-        version = _Versioned.model_validate_json(metadata[KEY]).version
+        version = _Versioned.model_validate_json(text).version
         check(version == VERSION, f"the record of layouts has version {version}; this release reads version {VERSION}")
-        record = _Version1.model_validate_json(metadata[KEY])
+        record = _Version1.model_validate_json(text)
     except ValidationError as failure:
         first = failure.errors()[0]
         where = ".".join(map(str, (KEY, *first["loc"])))
@@ -55,16 +76,25 @@ def check_replaceable(path: Path) -> None:
     """Refuse an output whose record is of a later release, which this one could not make again."""
     version = VERSION
     with contextlib.suppress(InvalidArgumentError, ValidationError), formats.opened(path) as contents:
-        version = _Versioned.model_validate_json(contents.metadata.get(KEY, "")).version
+        version = max([VERSION, *(_Versioned.model_validate_json(text).version for text in _texts(contents).values())])
     check(version <= VERSION, f"the output {path} has version {version} of the record of layouts, and is left as it is")
 
 
 def written(metadata: Mapping[str, str], placements: Mapping[str, Placement]) -> dict[str, str]:
     """`metadata`, with its record replaced."""
+    return {**metadata, KEY: _text(placements)}
+
+
+def comment(placement: Placement) -> str:
+    """The record of one array of a NumPy file."""
+    return _COMMENT_START + _text({_OWN: placement})
+
+
+def _text(placements: Mapping[str, Placement]) -> str:
     record = {"version": VERSION, "descriptors": {name: desc.model_dump() for name, (desc, _) in placements.items()}}
     if remaps := {name: remap for name, (_, remap) in placements.items() if remap}:
         record["spatial_remaps"] = remaps
-    return {**metadata, KEY: json.dumps(record, separators=(",", ":"))}
+    return json.dumps(record, separators=(",", ":"))
 
 
 def _dense_desc(name: str, stored: Mapping[str, Any]) -> MemoryDesc:

@@ -89,7 +89,7 @@ def write(file: IO[bytes], tensors: Sequence[Outgoing], metadata: Mapping[str, s
     tensors = sorted(tensors, key=lambda tensor: -getattr(tensor.header.dtype, "itemsize", 1))
     table: dict[str, Any] = {_METADATA: dict(metadata)} if metadata else {}
     end = 0
-    for (name, shape, dtype, nbytes, _), _ in tensors:
+    for (name, shape, dtype, nbytes, _), *_ in tensors:
         type_name = dtype if isinstance(dtype, str) else _NAMES[dtype]
         table[name] = {"dtype": type_name, "shape": shape, "data_offsets": (end, end + nbytes)}
         end += nbytes

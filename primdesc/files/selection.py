@@ -17,7 +17,7 @@ from primdesc.memory.desc import MemoryDesc
 from primdesc.memory.tags import MAX_NDIMS, parse_tag
 from primdesc.problems import Ints
 
-# A reorder that converts nothing only moves bits, so a type that primdesc lacks travels as one of the same width.
+# A change of layout only moves bits, so a type that primdesc lacks travels as one of the same width.
 _CARRIERS = {1: DataType.u8, 2: DataType.u16, 4: DataType.s32, 8: DataType.f64}
 # A slab holds whole blocks, so a mistyped block size would fill the memory and then the disk.
 _SMALL_ELEMENTS, _MAX_GROWTH = 2**24, 4096
@@ -33,6 +33,7 @@ class Request:
     patterns: Sequence[str] = ()
     dims: Sequence[tuple[str, Ints]] = ()  # for the names that each pattern matches; the first match counts
     spatial_remap: Ints | None = None
+    allows_loss: bool = False
 
 
 class Change(NamedTuple):
@@ -41,8 +42,13 @@ class Change(NamedTuple):
     source: Placement
     target: Placement
     result: Header
-    widens: bool  # whether its values must first become f64, because primdesc lacks their type
+    converts: bool  # whether its type changes
     guesses_dims: bool  # whether nothing said how much of its blocks is padding
+
+    @property
+    def may_lose(self) -> bool:
+        """Whether only the data can show that nothing is lost."""
+        return self.converts or self.source.desc.padded_dims != self.source.desc.dims
 
 
 def select(headers: Sequence[Header], recorded: Mapping[str, Placement], request: Request) -> dict[str, Change]:
@@ -91,9 +97,13 @@ def _misfit(header: Header, recorded: Placement | None, request: Request) -> str
 def _change(header: Header, recorded: Placement | None, request: Request) -> Change:
     check(isinstance(header.dtype, np.dtype), f"it holds {header.dtype}, which can be copied but not reordered")
     stored = native(np.dtype(header.dtype))
-    widens = not from_numpy(stored) and request.dtype is not None
+    converts = request.dtype is not None and request.dtype != from_numpy(stored)
+    check(
+        not converts or from_numpy(stored) or stored.kind in "biuf",
+        f"it holds {stored}, which --dtype cannot convert; expected real numbers",
+    )
     dims = next((dims for pattern, dims in request.dims if fnmatchcase(header.name, pattern)), None)
-    desc = _source_desc(header.shape, _working_type(stored, widens), recorded, request.from_tag, dims)
+    desc = _source_desc(header.shape, _carrier(stored), recorded, request.from_tag, dims)
     source = Placement(desc, _checked_remap(recorded and recorded.spatial_remap, desc, "its recorded remap"))
     target = Placement(
         MemoryDesc(desc.dims, request.dtype or desc.dtype, request.to_tag),
@@ -106,13 +116,10 @@ def _change(header: Header, recorded: Placement | None, request: Request) -> Cha
     )
     shape = layouts.physical_shape(target.desc)
     result = Header.of(header.name, shape, request.dtype.numpy if request.dtype else stored)
-    return Change(source, target, result, widens, not recorded and dims is None and len(header.shape) > desc.ndims)
+    return Change(source, target, result, converts, not recorded and dims is None and len(header.shape) > desc.ndims)
 
 
-def _working_type(stored: np.dtype[Any], widens: bool) -> DataType:
-    if widens:
-        check(stored.kind in "biuf", f"it holds {stored}, which --dtype cannot convert; expected real numbers")
-        return DataType.f64
+def _carrier(stored: np.dtype[Any]) -> DataType:
     check(stored.itemsize in _CARRIERS, f"it holds {stored}; expected elements of 1, 2, 4 or 8 bytes")
     return from_numpy(stored) or _CARRIERS[stored.itemsize]
 

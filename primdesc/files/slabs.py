@@ -12,16 +12,24 @@ import numpy as np
 import primdesc as dnn
 from primdesc import layouts
 from primdesc.dtypes import Array
+from primdesc.files.conversion import converted, refusal
 from primdesc.files.selection import Change
-from primdesc.files.tensors import Stored
+from primdesc.files.tensors import Stored, spelled
 from primdesc.problems import Ints
 
 SLAB_BYTES = 1 << 24
 
 
-def reordered(tensor: Stored, change: Change) -> Iterator[Array]:
-    """The result, as consecutive flat pieces."""
-    src, dst, remap = change.source.desc, change.target.desc, _relative_remap(change)
+def reordered(tensor: Stored, change: Change, allows_loss: bool) -> Iterator[Array]:
+    """Make the result in consecutive flat pieces. Unless that is allowed, a loss of data raises on the way."""
+    pieces = _moved(tensor, change, allows_loss)
+    return converted(tensor.header.name, pieces, change.target.desc.dtype, allows_loss) if change.converts else pieces
+
+
+def _moved(tensor: Stored, change: Change, allows_loss: bool) -> Iterator[Array]:
+    """Change the layout alone, and keep every bit of every element."""
+    src, remap = change.source.desc, _relative_remap(change)
+    dst = change.target.desc.like(dtype=src.dtype)
     if not src.nbytes:
         return
     engine = dnn.Engine("cpu")
@@ -34,16 +42,23 @@ def reordered(tensor: Stored, change: Change) -> Iterator[Array]:
     streams = _slowest_axis(src) == axis
     held = src.like(_with(src.dims, axis, step)) if streams else src
     pieces = tensor.values(held.nbytes // held.dtype.itemsize)
+    checks_padding = src.padded_dims != src.dims and not allows_loss
+    dropped = 0  # the values other than 0 that were read, less those that were written
 
     for start in range(0, dst.dims[axis], step):
         if streams or start == 0:
-            piece = next(pieces).astype(np.float64) if change.widens else next(pieces)
+            piece = next(pieces)
+            dropped += int(np.count_nonzero(piece)) if checks_padding else 0
         dims = _with(dst.dims, axis, min(step, dst.dims[axis] - start))
         part = src.like(dims) if streams else src.submemory(dims, _with((0,) * src.ndims, axis, start))
         result = dnn.Memory(dst.like(dims), engine)
         primitive = dnn.Primitive(dnn.ReorderDesc(engine, src=part, dst=result.desc, spatial_remap=remap))
         primitive.execute(stream, src=dnn.Memory(part, engine, piece), dst=result)
-        yield result.buffer
+        moved = result.buffer.view(piece.dtype)
+        dropped -= int(np.count_nonzero(moved)) if checks_padding else 0
+        yield moved
+    if dropped:
+        raise refusal(tensor.header.name, f"dims {spelled(src.dims)} drop {dropped} values other than 0 as padding")
 
 
 def _slowest_axis(desc: dnn.MemoryDesc) -> int | None:

@@ -44,6 +44,7 @@ class Outgoing(NamedTuple):
 
     header: Header
     pieces: Iterable[Array]
+    comment: str = ""  # in ASCII, for NumPy's files
 
 
 class Stored(NamedTuple):
@@ -101,6 +102,7 @@ class Contents:
     tensors: Sequence[Stored]
     metadata: Mapping[str, str] = field(default_factory=dict)
     compressed: bool = False
+    comments: Mapping[str, str] = field(default_factory=dict)  # on the arrays of NumPy's files, by name
 
 
 def native(dtype: np.dtype[Any]) -> np.dtype[Any]:

@@ -60,6 +60,21 @@ def test_a_reordered_npy():
     np.testing.assert_array_equal(np.load("again.npy"), np.load(sample), strict=True)
 
 
+@pytest.mark.parametrize("name", ["record_version_1.npy", "record_version_1.npz"])
+def test_the_record_in_numpys_files(name):
+    assert main(["reorder", str(SAMPLES / name), "back.npy", "--to=oihw"]) == 0
+    np.testing.assert_array_equal(np.load("back.npy"), np.arange(1, 61, dtype="f2").reshape(5, 3, 2, 2), strict=True)
+
+
+@pytest.mark.parametrize("name", ["record_version_1.npy", "record_version_1.npz"])
+def test_a_later_record_in_numpys_files_is_refused_and_kept(capsys, name):
+    later = (SAMPLES / name).read_bytes().replace(b'primdesc {"version":1', b'primdesc {"version":2')
+    Path(name).write_bytes(later)
+    assert main(["reorder", str(SAMPLES / name), name, "--to=oihw"]) == 2
+    assert main(["reorder", name, "back.npy", "--to=oihw"]) == 2
+    assert (capsys.readouterr().err.count("has version 2"), Path(name).read_bytes()) == (2, later)
+
+
 def test_a_report_of_format_2():
     assert main(["bench", "--merge", str(SAMPLES / "bench_v2.json"), "--json=merged"]) == 0
     report = Report.load(Path("merged"))

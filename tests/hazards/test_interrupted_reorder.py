@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from primdesc.cli import main
+from primdesc.files.replacing import replacing
 
 resource = pytest.importorskip("resource")
 
@@ -19,8 +20,10 @@ import os, sys
 from primdesc.cli import main, reorder
 
 def interrupted(pieces, bar):
-    yield next(iter(pieces))[:5000]
-    os.kill(os.getpid(), int(sys.argv[1]))
+    for piece in pieces:
+        yield piece[:5000]
+        os.kill(os.getpid(), int(sys.argv[1]))
+        yield piece[5000:]
 
 reorder._counting = interrupted
 sys.exit(main(sys.argv[2:]))
@@ -57,14 +60,44 @@ def test_a_full_disk(capsys, output, room):
     assert files() == before
 
 
-@pytest.mark.parametrize(("name", "output"), [("SIGINT", "out.npz"), ("SIGTERM", "out.npy"), ("SIGKILL", "in.npy")])
+def interrupted(name, arguments, disposition=signal.SIG_DFL):
+    """Give the status of the command, which starts with that disposition of the signal."""
+    number, environment = signal.Signals[name], {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
+    line = [sys.executable, "-c", INTERRUPTED, f"{number:d}", *arguments]
+    prepare = None if name == "SIGKILL" else lambda: signal.signal(number, disposition)
+    return subprocess.run(line, env=environment, preexec_fn=prepare, check=False).returncode
+
+
+@pytest.mark.parametrize(("name", "output"), [("SIGINT", "out.npz"), ("SIGHUP", "out.npy"), ("SIGKILL", "in.npy")])
 def test_a_signal(name, output):
     arguments, number = command(output), signal.Signals[name]
-    before, environment = files(), {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
-
-    done = subprocess.run([sys.executable, "-c", INTERRUPTED, f"{number:d}", *arguments], env=environment, check=False)
-
-    assert done.returncode == (-number if name == "SIGKILL" else 128 + number)
+    before = files()
+    assert interrupted(name, arguments) == (-number if name == "SIGKILL" else 128 + number)
     left = files()
     assert {name: left.pop(name) for name in before} == before
     assert [Path(name).suffix for name in left] == [".partial"] * (name == "SIGKILL")  # which allows no last act
+
+
+def test_a_signal_that_is_ignored_stays_so():
+    assert interrupted("SIGHUP", command("out.npy"), signal.SIG_IGN) == 0
+    np.testing.assert_array_equal(np.load("out.npy"), np.load("in.npy").T)
+
+
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGQUIT", "SIGUSR1", "SIGUSR2", "SIGXCPU", "SIGVTALRM", "SIGRTMIN"])
+def test_every_terminating_signal_cleans_up_and_gets_its_default_back(name):
+    number, before = getattr(signal, name, signal.SIGTERM), files()
+    earlier = signal.signal(number, signal.SIG_DFL)
+    try:
+        with pytest.raises(SystemExit) as leaving, replacing(Path("in.npy")):
+            assert callable(signal.getsignal(number))  # or it would end the tests
+            signal.raise_signal(number)
+        assert (leaving.value.code, signal.getsignal(number), files()) == (128 + number, signal.SIG_DFL, before)
+    finally:
+        signal.signal(number, earlier)
+
+
+def test_resizing_the_terminal_changes_nothing():
+    with replacing(Path("out")) as file:
+        signal.raise_signal(signal.SIGWINCH)
+        file.write(b"whole")
+    assert Path("out").read_bytes() == b"whole"
