@@ -35,8 +35,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    """The status is 1 for any failure, and where there is no GPU to check."""
-    from primdesc.verify import survey
+    """The status is 1 for any failure, for an implementation that never ran, and where there is no GPU to check."""
+    from primdesc.verify import coverage, survey
     from primdesc.verify.campaign import Campaign
     from primdesc.verify.regimes import all_series
     from primdesc.verify.report import Report
@@ -49,16 +49,20 @@ def run(options: argparse.Namespace) -> int:
     check(not (replayed and options.only), "both --replay and --only are given; expected only one")
     target = _target(options.gpu)
     report = Report(target.name, None if replayed else options.seed)
-    if not (replayed or options.impl):
-        report.expect(options.only or _OPERATIONS)
     if options.json:
         _check_writable(options.json)
 
     def plan(workers: Workers) -> Sequence[Sequence["Planned"]]:
         if replayed:
             return _selected([[survey.planned(target.planner(), replayed)]], options.impl)
-        surveys = [workers.gather(survey.survey, target.planner, s) for s in all_series(options.seed, options.only)]
-        return _selected([done.result() for done in surveys], options.impl)
+        surveys = [workers.gather(coverage.covering, target.planner, s) for s in all_series(options.seed, options.only)]
+        chosen = _selected([done.result() for done in surveys], options.impl)
+        expected = coverage.implementations_on(coverage.device_of(target.planner), options.only or _OPERATIONS)
+        if options.impl:  # a tiling belongs to the operations in which it was found, and a whole implementation to all
+            found = {(p.trial.operation, e.implementation) for series in chosen for p in series for e in p.executions}
+            expected = [names for names in expected if names in found or names[1] == options.impl]
+        report.expect(expected)
+        return chosen
 
     for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):  # the workers fill the cores as they are
         os.environ.setdefault(name, "1")
@@ -68,7 +72,7 @@ def run(options: argparse.Namespace) -> int:
         if report.problems:
             print(report.table())
             _save(report, options.json)
-    return 1 if report.failures else 0
+    return 1 if report.failures or report.left_out else 0
 
 
 def _target(index: int) -> "Target":

@@ -6,17 +6,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from primdesc.cuda.implementations import IMPLEMENTATIONS
-from primdesc.problems import ConvProblem, PoolingProblem, ReorderProblem, SoftmaxProblem
 from primdesc.verify.survey import Execution, Planned
 from primdesc.verify.trial import Trial
 
-_PROBLEMS = {
-    "convolution": ConvProblem,
-    "pooling": PoolingProblem,
-    "softmax": SoftmaxProblem,
-    "reorder": ReorderProblem,
-}
 _LINE = "{:<12} {:<19} {:>7} {:>11} {:>10} {:>7} {:>8}"
 
 
@@ -60,15 +52,21 @@ class Report:
     seconds: float = 0.0
     rows: dict[tuple[str, str], Row] = field(default_factory=lambda: collections.defaultdict(Row))
     failures: list[Failure] = field(default_factory=list)
+    _awaited: set[tuple[str, str]] = field(default_factory=set, init=False)
 
-    def expect(self, operations: Iterable[str]) -> None:
-        """Give each of their implementations a row, so that one that never runs is seen."""
-        for operation in operations:
-            self.rows.update({(operation, each.name): Row() for each in IMPLEMENTATIONS[_PROBLEMS[operation]]})
+    def expect(self, implementations: Iterable[tuple[str, str]]) -> None:
+        """Give each (operation, implementation) a row, and make it a failure that its kernels never run."""
+        self._awaited = set(implementations)
+        self.rows.update({names: Row() for names in self._awaited})
+
+    @property
+    def left_out(self) -> list[str]:
+        """The expected implementations that a complete run did not test."""
+        return [" ".join(names) for names in sorted(self._awaited)] if self.is_complete else []
 
     def row(self, planned: Planned, execution: Execution) -> Row:
         """The counts that an execution belongs to."""
-        return self.rows[planned.trial.primitive.removeprefix("de"), execution.implementation]
+        return self.rows[planned.trial.operation, execution.implementation]
 
     def count(self, planned: Planned, execution: Execution, fault: str | None) -> None:
         """Add the outcome of one execution."""
@@ -77,6 +75,8 @@ class Report:
         row.executions += not execution.falls_back
         row.variants[execution.variant] += 1
         row.failed += fault is not None
+        if execution.runs_own_kernels:
+            self._awaited.discard((planned.trial.operation, execution.implementation))
 
     @property
     def executions(self) -> int:
@@ -90,7 +90,9 @@ class Report:
             lines.append(
                 _LINE.format(*names, len(row.variants), row.executions, row.fallbacks, row.failed, row.not_run)
             )
-        verdict = f"{len(self.failures)} FAILED" if self.failures else "no mismatch"
+        lines += [f"FAILED {names}: its kernels never ran, so they are not checked" for names in self.left_out]
+        failed = len(self.failures) + len(self.left_out)
+        verdict = f"{failed} FAILED" if failed else "no mismatch"
         totals = f"{self.executions} executions of {self.kernels} kernels on {self.problems} problems"
         if not self.is_complete:
             totals = f"Stopped early, after {self.executions} executions"
@@ -108,5 +110,6 @@ class Report:
                 {"operation": operation, "name": name, **vars(row)}
                 for (operation, name), row in sorted(self.rows.items())
             ],
+            "left_out": self.left_out,
             "failures": [{"variant": f.variant, "fault": f.fault, "replay": f.command} for f in self.failures],
         }

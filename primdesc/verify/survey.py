@@ -24,6 +24,11 @@ class Execution(NamedTuple):
     kernels: tuple[Kernel, ...]  # the ones that it launches
     loads: tuple[Kernel, ...]  # the ones that it needs compiled
 
+    @property
+    def runs_own_kernels(self) -> bool:
+        """Whether it tests its implementation. An empty problem launches nothing."""
+        return bool(self.kernels) and not self.falls_back
+
 
 class Planned(NamedTuple):
     """A trial and all its plans, or the error that a planner raised."""

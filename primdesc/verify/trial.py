@@ -99,6 +99,11 @@ class Trial(FrozenModel):
     seed: NonNegativeInt = 0  # of the values
 
     @property
+    def operation(self) -> str:
+        """The primitive whose kernels it runs: for a deconvolution, the convolution."""
+        return self.primitive.removeprefix("de")
+
+    @property
     def line(self) -> str:
         """What `model_validate_json` reads."""
         return self.model_dump_json(exclude_defaults=True)

@@ -57,6 +57,20 @@ def test_a_crash_is_reported_and_every_other_plan_is_run_and_counted(run, sound,
     assert f"{plans.total() - 2} executions of {report['kernels']} kernels on 3 problems" in capsys.readouterr().out
 
 
+def images(kind, size, direction):
+    return {"primitive": "reorder", "dims": (2, 3, 40), "src": View(), "dst": View(tag="acb")}
+
+
+def test_a_run_that_leaves_out_an_implementation_fails(run, sound, monkeypatch, capsys):
+    monkeypatch.setitem(regimes.REGIMES, "reorder", (regimes.Regime(images, ("forward",), 1, 0, ("cuda:copy",)),))
+    status, report = run(sound)
+    assert (status, report["failures"], report["left_out"]) == (1, [], ["reorder cuda:copy"])
+    out = capsys.readouterr().out
+    assert "FAILED reorder cuda:copy: its kernels never ran" in out and "no mismatch" not in out
+    status, report = run(sound, "--impl=cuda:tiled")
+    assert (status, report["left_out"]) == (0, [])
+
+
 def test_a_worker_that_hangs_is_ended():
     with Workers(1, patience_seconds=0.2) as workers, pytest.raises(WorkerFailed, match="hung"):
         workers.gather(time.sleep, 600).result()

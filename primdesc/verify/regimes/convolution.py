@@ -184,17 +184,17 @@ def anything(kind: Random, size: Random, direction: Direction) -> Fields:
 
 
 REGIMES = (
-    Regime(narrow, (W, F, D), 50, 2),
-    Regime(grouped, (W, F), 40, 2),
-    Regime(large_depthwise, (W, F), 40, 4),
-    Regime(dense, (W, F, D), 50, 2),
-    Regime(depthwise, (W, F, D), 40, 2),
+    Regime(narrow, (W, F, D), 50, 2, aims=("cuda:halo",)),
+    Regime(grouped, (W, F), 40, 2, aims=("cuda:narrow_groups",)),
+    Regime(large_depthwise, (W, F), 40, 4, aims=("cuda:toeplitz",)),
+    Regime(dense, (W, F, D), 50, 2, aims=("cuda:wgmma", "cuda:mma")),
+    Regime(depthwise, (W, F, D), 40, 2, aims=("cuda:stencil",)),
     Regime(transposed, (F,), 40, 2),
     Regime(bordered, (F, D), 30, 0),
-    Regime(pointwise, (F, D), 160, 2),
+    Regime(pointwise, (F, D), 160, 2, aims=("cuda:pointwise",)),
     Regime(images, (F,), 30, 2),
-    Regime(floats, (F, D, W), 50, 1),
+    Regime(floats, (F, D, W), 50, 1, aims=("cuda:fma",)),
     Regime(int8, (F,), 30, 1),
     Regime(fp8, (F,), 30, 1),
-    Regime(anything, (F, D, W) * 2, 24, 0),
+    Regime(anything, (F, D, W) * 2, 24, 0, aims=("cuda:direct",)),
 )

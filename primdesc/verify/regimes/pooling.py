@@ -85,9 +85,9 @@ def anything(kind: Random, size: Random, direction: Direction) -> Fields:
 
 
 REGIMES = (
-    Regime(planes, (F, F, D, D), 50, 1),
-    Regime(pixels, (F, F, D, D), 40, 1),
-    Regime(whole_planes, (F, D), 90, 2),
-    Regime(whole_pixels, (F, D), 90, 2),
-    Regime(anything, (F, D) * 2, 24, 1),
+    Regime(planes, (F, F, D, D), 50, 1, aims=("cuda:tiles",)),
+    Regime(pixels, (F, F, D, D), 40, 1, aims=("cuda:vectors",)),
+    Regime(whole_planes, (F, D), 90, 2, aims=("cuda:whole_image",)),
+    Regime(whole_pixels, (F, D), 90, 2, aims=("cuda:whole_image",)),
+    Regime(anything, (F, D) * 2, 24, 1, aims=("cuda:direct",)),
 )

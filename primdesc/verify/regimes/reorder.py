@@ -56,7 +56,7 @@ def anything(kind: Random, size: Random, direction: Direction) -> Fields:
 
 
 REGIMES = (
-    Regime(copies, (F,) * 3, 100, 2),
-    Regime(transposes, (F,) * 5, 40, 2),
-    Regime(anything, (F,) * 4, 24, 1),
+    Regime(copies, (F,) * 3, 100, 2, aims=("cuda:copy",)),
+    Regime(transposes, (F,) * 5, 40, 2, aims=("cuda:tiled",)),
+    Regime(anything, (F,) * 4, 24, 1, aims=("cuda:direct",)),
 )

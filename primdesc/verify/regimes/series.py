@@ -28,6 +28,12 @@ class Regime(NamedTuple):
     directions: tuple[Direction, ...]  # a series for each
     trials: int  # the most in a series
     spare_kernels: int  # that a series may compile beyond those of its first two trials
+    aims: tuple[str, ...] = ()  # the implementations that each series must run, where the card has them
+
+    @property
+    def least_executions(self) -> int:
+        """How often a series must run each of `aims`."""
+        return self.trials // 2
 
 
 class Series(NamedTuple):

@@ -58,9 +58,9 @@ def anything(kind: Random, size: Random, direction: Direction) -> Fields:
 
 
 REGIMES = (
-    Regime(vector_rows, (F, D), 150, 1),
-    Regime(odd_rows, (F, D), 150, 2),
-    Regime(long_rows, (F, D), 30, 3),
-    Regime(channels, (F, D), 40, 2),
-    Regime(anything, (F, D), 24, 1),
+    Regime(vector_rows, (F, D), 150, 1, aims=("cuda:lanes",)),
+    Regime(odd_rows, (F, D), 150, 2, aims=("cuda:slabs",)),
+    Regime(long_rows, (F, D), 30, 3, aims=("cuda:teams",)),
+    Regime(channels, (F, D), 40, 2, aims=("cuda:teams",)),
+    Regime(anything, (F, D), 24, 1, aims=("cuda:direct",)),
 )

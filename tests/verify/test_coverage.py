@@ -1,0 +1,71 @@
+"""Every seed runs every implementation that the card has. This plans alone, and needs no GPU.
+
+For whole runs of more seeds, on every card: python -m tests.verify.test_coverage FIRST_SEED LAST_SEED
+"""
+
+import collections
+import functools
+import sys
+
+import pytest
+
+from primdesc.cuda.device import DeviceInfo
+from primdesc.cuda.planning import planning_engine
+from primdesc.verify import coverage
+from primdesc.verify.regimes import REGIMES, all_series
+from primdesc.verify.trial import Trial, View
+from tests.cuda.host import A100, H200
+
+CARDS = {
+    "T4": DeviceInfo(75, 40, 65536),
+    "A100": A100,
+    "RTX 3090": DeviceInfo(86, 82, 101376),
+    "L4": DeviceInfo(89, 58, 101376),
+    "H200": H200,
+    "a slice of an H200": DeviceInfo(90, 16, 232448),
+    "B200": DeviceInfo(100, 148, 232448),
+    "RTX 5090": DeviceInfo(120, 170, 101376),
+}
+
+
+def executions(device, all_of):
+    planner = functools.partial(planning_engine, device)
+    return collections.Counter(
+        (each.trial.operation, execution.implementation)
+        for series in all_of
+        for each in coverage.covering(planner, series)
+        for execution in each.executions
+        if execution.runs_own_kernels
+    )
+
+
+def test_each_implementation_is_the_aim_of_a_regime():
+    aims = {(operation, aim) for operation, regimes in REGIMES.items() for regime in regimes for aim in regime.aims}
+    assert aims == set(coverage.implementations_on(H200, REGIMES))
+
+
+@pytest.mark.parametrize("card", CARDS)
+def test_a_card_is_excused_only_from_what_its_planners_refuse(card):
+    halves = {name: View(dtype="f16", tag="axb") for name in ("src", "weights", "dst")}
+    layer = Trial(primitive="convolution", dims=(2, 64, 8, 8), channels=64, kernel=(1, 1), **halves)
+    on_h200, accepted = (set(layer.desc(planning_engine(each)).implementations()) for each in (H200, CARDS[card]))
+    assert {"cuda:wgmma", "cuda:pointwise"} < on_h200
+    assert accepted == on_h200 & {name for _, name in coverage.implementations_on(CARDS[card], ["convolution"])}
+
+
+def test_a_kind_that_misses_its_aim_is_drawn_again():
+    series = next(each for each in all_series(20261231) if "cuda:pointwise" in each.regime.aims)
+    series = series._replace(regime=series.regime._replace(trials=20))
+    first_draw = series._replace(regime=series.regime._replace(aims=()))
+    names = "convolution", "cuda:pointwise"
+    assert executions(H200, [first_draw])[names] == 0
+    assert executions(H200, [series])[names] >= 10
+
+
+if __name__ == "__main__":
+    for seed in range(int(sys.argv[1]), int(sys.argv[2]) + 1):
+        for card, device in CARDS.items():
+            counts = executions(device, all_series(seed))
+            least, names = min((counts[names], names) for names in coverage.implementations_on(device, REGIMES))
+            print(f"Seed {seed} on {card}: the fewest executions are {least}, of {' '.join(names)}", flush=True)
+            assert least >= 20
