@@ -174,6 +174,25 @@ def test_what_primdesc_lacks_is_skipped_and_counted(capsys):
         assert reason in out
 
 
+def test_a_line_that_cannot_be_read_costs_only_the_problems_that_depend_on_it(capsys):
+    write(f"ic4oc6ih7\n{CONV}nfirst\n--attr-new=1 {CONV}\n--reset --dt=f32,float {CONV}\n--reset {CONV}nlast")
+    assert main(["bench", "--batch=batch", "--engine=cpu", "--no-peer", "--json=out"]) == 2
+    report = Report.load(Path("out"))
+    assert [result.name for result in report.results] == ["first", "last"]
+    assert [skip.where for skip in report.skipped] == ["batch:1", "batch:3", "batch:3", "batch:4"]
+    assert "batch:1: problem 'ic4oc6ih7': kh is missing" in capsys.readouterr().err
+
+
+def test_the_corners_of_benchdnns_geometry_run_and_are_right():
+    write(
+        """--conv --dir=FWD_B,BWD_D,BWD_W ic4oc6iw2kw3sw2 --deconv g1mb1ic1iw25oc2kw5pd0
+        --pool --dir=FWD_D,BWD_D --alg=max,avg_p mb1ic8_ih3oh3_kh3ph1_dh2dw2 ic4iw9ow3kw3sw2pw0 ic4iw2kw3sw2"""
+    )
+    assert main(["bench", "--batch=batch", "--engine=cpu", "--no-peer", "--check", "--json=out"]) == 0
+    report = Report.load(Path("out"))
+    assert (len(report.results), report.skipped) == (18, [])
+
+
 def test_each_batch_file_has_the_driver_that_precedes_it():
     write("ic4oc4iw5kw3", "a")
     assert main(["bench", "--conv", "--batch=a", "--deconv", "--batch=a", "--no-peer", "--json=out"]) == 0

@@ -28,6 +28,22 @@ def test_omitted_entries_are_deduced(spatial, axes):
     assert list(parse_layer("ic4oc6" + spatial).axes) == axes
 
 
+@pytest.mark.parametrize(
+    ("text", "kind", "meaning"),
+    [
+        ("mb1ic8_ih3oh3_kh3ph1_dh2dw2", {"pooling": True}, "mb1ic8_ih3oh3kh3ph1dh2_iw3ow3kw3pw1dw2"),
+        ("ic8ih9kh3dd1dw2", {"pooling": True}, "ic8ih9kh3"),
+        ("g1mb1ic1iw25oc2kw5pd0", {"transposed": True}, "mb1ic1oc2iw25ow29kw5"),
+        ("ic4oc6_sd1sh1dd0dh0ph0_iw9kw3", {}, "ic4oc6iw9kw3"),
+        ("ic4oc6id0od0kd0ih7oh0kh3sh2sw1pw0", {}, "ic4oc6ih7kh3sh2"),
+        ("ic4oc6ih7kh3ih8", {}, "ic4oc6ih8kh3"),
+        ("ic4oc6iw2kw3sw2", {}, "ic4oc6iw2ow1kw3sw2pw0"),
+    ],
+)
+def test_keys_that_state_nothing_or_repeat_mean_what_they_do_in_benchdnn(text, kind, meaning):
+    assert parse_layer(text, **kind) == parse_layer(meaning, **kind)
+
+
 def test_channels_count_all_groups_and_the_batch_defaults_to_two():
     layer = parse_layer("g2_ic4_oc6_ih7kh3")
     assert (layer.src_dims, layer.weights_dims, layer.dst_dims) == ((2, 4, 7, 7), (6, 2, 3, 3), (2, 6, 5, 5))
@@ -56,7 +72,6 @@ def test_the_name_is_the_rest_and_may_end_in_a_count(label, name, count):
         ("ic4oc6ih7kh3sw2", "iw is missing"),
         ("ic4oc6", "no spatial axis"),
         ("ic4oc6id7kd3ih7kh3", "both the h and the w entries"),
-        ("ic4oc6ih7kh3ih8", "ih is given twice"),
         ("ic4oc6ih7kh3sh0", "sh is 0"),
         ("ic4oc6ih7kh3ph-1", "cannot read 'ph-1'"),
         ("ic4oc6ih7.5kh3", r"cannot read '\.5kh3'"),

@@ -104,6 +104,21 @@ def test_every_line_is_replayed_or_counted_with_its_reason(log, capsys, tmp_path
         assert reason in out
 
 
+def test_host_scalars_and_an_operand_with_strides_are_replayed(cpu, log):
+    tensors = "src:u8::blocked:acb::f0 wei:s8:a:blocked:abc::f0 dst:s8::blocked:acb::f0"
+    attributes = (
+        "attr-scales:src0:0:f32:host_scalar+wei:1:f32 attr-zero-points:src0:0:s32:host_scalar "
+        "attr-post-ops:binary_add:f32:7:abc:100x10x1+eltwise_relu"
+    )
+    line = f"exec,cpu,convolution,ref,forward_inference,{tensors},{attributes},alg:convolution_direct,ic4oc6iw7kw3,1"
+    path = log(f"onednn_verbose,v1,primitive,{line}")
+    (job,) = read_log(path).jobs
+    post_ops = [dnn.Binary("add", dnn.MemoryDesc((2, 6, 5), "f32", strides=(100, 10, 1))), dnn.Eltwise("relu")]
+    expected = dnn.Attr({"src": 0, "weights": 1}, {"src": 0}, post_ops, scratchpad="user")
+    assert describe(cpu, job.problem, job.settings).attr == expected
+    assert main(["bench", "--log", str(path), "--engine=cpu", "--no-peer", "--check"]) == 0
+
+
 def test_a_file_with_nothing_to_replay_says_so(log, capsys):
     with invalid("holds no line", "PRIMDESC_VERBOSE=1"):
         read_log(log("epoch 1"))

@@ -19,8 +19,15 @@ _BINARY = {algorithm.short for algorithm in dnn.Algorithm.family("binary")}
 
 def data_type(name: str) -> DataType:
     """Ours of this name. One that only oneDNN has is unimplemented, and any other name is invalid."""
-    check_implemented(not _FOREIGN_TYPES.fullmatch(name), f"primdesc has no type {name}")
+    check_implemented(
+        name in DataType.__members__ or not _FOREIGN_TYPES.fullmatch(name), f"primdesc has no type {name}"
+    )
     return as_dtype(name)
+
+
+def is_strides(tag: str) -> bool:
+    """Whether strides, as in 120x24x8x2, stand for the tag."""
+    return bool(re.fullmatch(r"[0-9]{1,19}(x[0-9]{1,19})*", tag))
 
 
 @dataclass(frozen=True)
@@ -58,7 +65,9 @@ class Attributes:
 
 
 def _entries(text: str) -> list[list[str]]:
-    return [entry.split(":") for entry in re.split(r"(?<![0-9][eE])\+", text) if entry]  # 1e+9 is one number
+    return [
+        entry.split(":") for entry in re.split(r"(?<![0-9][eE])\+|\+(?![0-9])", text) if entry
+    ]  # 1e+9 is one number
 
 
 def _mask(policy: str, ndims: int) -> int:
@@ -84,7 +93,7 @@ def _masks(text: str, option: str, dtype: str, ndims: int, has_groups_axis: bool
         if tensor == "wei" and (rest[0] == "per_oc" or (mask == 3 and not has_groups_axis)):
             mask = 3 if has_groups_axis else 1
         for detail in rest[1:]:
-            is_plain = detail in ("", dtype) or re.fullmatch(r"[-+.0-9e]+\*?", detail)
+            is_plain = detail in ("", "*", "host_scalar", dtype) or re.fullmatch(r"[-+.0-9e]+\*?", detail)
             check_implemented(is_plain, f"{option} has {detail}; primdesc has only {dtype} values, with no groups")
         yield _TENSORS[tensor], mask
 
@@ -115,10 +124,16 @@ def _post_op(entry: list[str], dims: tuple[int, ...]) -> Iterator[PostOp]:
         yield dnn.Prelu(_mask(fields("common")[0], len(dims)))
     elif name in _BINARY:
         check(given, f"post-op {name!r} has no type; expected {name}:DT[:POLICY[:TAG]], as in {name}:f32:per_oc")
-        dtype, policy, tag = fields("", "common", "any")
+        dtype, policy, tag, strides = fields("", "common", "any", "")
         mask = _mask(policy, len(dims))
         shape = [dim if mask >> axis & 1 else 1 for axis, dim in enumerate(dims)]
-        yield dnn.Binary(name, dnn.MemoryDesc(shape, data_type(dtype), "a" if tag != "any" and len(dims) == 1 else tag))
+        if strides:  # a log gives them after the tag, for a view
+            check(is_strides(strides), f"post-op {':'.join(entry)!r} has {strides!r}; expected strides, as in 24x8x1")
+            check_implemented(tag.isalpha(), f"post-op {name} has a view of a blocked layout")
+            operand = dnn.MemoryDesc(shape, data_type(dtype), strides=[int(stride) for stride in strides.split("x")])
+        else:
+            operand = dnn.MemoryDesc(shape, data_type(dtype), "a" if tag != "any" and len(dims) == 1 else tag)
+        yield dnn.Binary(name, operand)
     elif name in _ELTWISE or name in ("brelu", "bounded_relu", "logsigmoid"):
         alpha, beta, factor = map(number, fields("0", "0", "1"))
         older = {"brelu": ("clip", 0, alpha), "bounded_relu": ("clip", 0, alpha), "logsigmoid": ("soft_relu", -1, 0)}

@@ -7,7 +7,8 @@ from dataclasses import replace
 from typing import Any
 
 import primdesc as dnn
-from primdesc.bench.layers import Layer
+from primdesc.bench.attributes import is_strides
+from primdesc.bench.layers import Axis, Layer
 from primdesc.bench.settings import Settings
 from primdesc.bench.shapes import POOLING_ALGORITHMS, SOFTMAX_ALGORITHMS, Pooling, Problem, Reorder, Softmax
 from primdesc.errors import check, check_implemented
@@ -52,11 +53,6 @@ def tag_for_rank(tag: str, ndims: int) -> str:
     return tag.replace("x", "".join(axis for axis in "abcdefghijkl"[:ndims] if axis not in tag.lower()))
 
 
-def is_strides(tag: str) -> bool:
-    """Whether strides, as in 120x24x8x2, stand for the tag."""
-    return bool(re.fullmatch(r"[0-9]{1,19}(x[0-9]{1,19})*", tag))
-
-
 def _tensor(dims: tuple[int, ...], dtype: str, tag: str) -> dnn.MemoryDesc:
     if is_strides(tag):
         return dnn.MemoryDesc(dims, dtype, strides=[int(stride) for stride in tag.split("x")])
@@ -82,9 +78,14 @@ def _attr(settings: Settings, output: tuple[int, ...], has_groups_axis: bool = F
 def _geometry(layer: Layer) -> dict[str, Any]:
     return {
         "strides": [axis.stride for axis in layer.axes],
-        "padding": [(axis.pad_begin, max(axis.pad_end, 0)) for axis in layer.axes],
+        "padding": [(axis.pad_begin, _pad_end(axis)) for axis in layer.axes],
         "dilation": [axis.dilation for axis in layer.axes],
     }
+
+
+def _pad_end(axis: Axis) -> int:
+    """Unused inputs at the end need negative padding only where there are enough of them for one more window."""
+    return axis.pad_end if axis.pad_end <= -axis.stride else max(axis.pad_end, 0)
 
 
 def _convolution(engine: dnn.Engine, layer: Layer, settings: Settings) -> dnn.PrimitiveDesc:

@@ -10,8 +10,7 @@ from typing import Annotated, Any, NamedTuple
 import pydantic
 
 import primdesc as dnn
-from primdesc.bench.attributes import Attributes, data_type
-from primdesc.bench.descriptors import is_strides
+from primdesc.bench.attributes import Attributes, data_type, is_strides
 from primdesc.bench.layers import ShapeRefused, parse_layer
 from primdesc.bench.options import DRIVERS, UNSUPPORTED, Options
 from primdesc.bench.selection import Selection, pattern, with_batch
@@ -70,6 +69,7 @@ class Batch:
     jobs: list[Job] = field(default_factory=list)
     skipped: list[Skip] = field(default_factory=list)
     is_mixed: bool = False  # whether it gives settings of its own, so that they may differ from job to job
+    errors: list[str] = field(default_factory=list)  # of the words that could not be read, each with its file and line
 
     def add(self, text: str, options: Options, where: str = "") -> None:
         """Add a problem under each combination. What benchdnn can state and primdesc cannot is skipped."""
@@ -84,14 +84,16 @@ class Batch:
         )
         defaults, values = _choices(options)
         selection = Selection(pattern(options.get("match"), "--match"))
+        jobs = []  # added only once every combination has been read
         for each in itertools.product(*values.values()):
             chosen = {name: value or defaults[name] for name, value in zip(values, each, strict=True)}
             try:
                 problem = _problem(text, driver, chosen)
                 if selection.keeps(problem):
-                    self.jobs.append(Job(problem, _settings(driver, chosen, "as-written" in options), where))
+                    jobs.append(Job(problem, _settings(driver, chosen, "as-written" in options), where))
             except (dnn.UnimplementedError, ShapeRefused) as refusal:
                 self.skipped.append(Skip(where, text, str(refusal)))
+        self.jobs += jobs
 
 
 def count_jobs(options: Options) -> int:
@@ -119,7 +121,7 @@ def _one_of(options: Options, name: str, choices: Collection[str]) -> str:
     given = options[name].lower()
     if name == "alg":
         given = re.sub(r"^((de)?convolution|pooling|softmax)_", "", given)
-        check_implemented(given != "accurate_inf_as_zero", f"primdesc has no algorithm {options[name]}")
+        check_implemented(not given.endswith("inf_as_zero"), f"primdesc has no algorithm {options[name]}")
         given = _ALGORITHM_ALIASES.get(given, given)
     found = [choice for choice in choices if choice.lower() == given]
     check(found, f"--{name} is {options[name]!r}; expected one of {', '.join(choices)}")

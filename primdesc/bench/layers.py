@@ -10,6 +10,7 @@ import numpy as np
 from primdesc.errors import InvalidArgumentError, check
 
 _ENTRY = re.compile(r"_?(g|mb|ic|oc|[ioksdp][dhw])([0-9]{1,18})_?")
+_IMPLIED = {"i": 0, "o": 0, "k": 0, "s": 1, "d": 0, "p": 0}  # by a key's first letter, the value that states nothing
 _COUNTED_NAME = re.compile(r"(.*)\*([1-9][0-9]{0,8})")
 
 
@@ -103,7 +104,7 @@ def parse_layer(text: str, pooling: bool = False, transposed: bool = False) -> L
             check_shape(
                 entries[key] % groups == 0, f"{key} is {entries[key]}; expected a multiple of the {groups} groups"
             )
-        axes = _axes(entries, transposed)
+        axes = _axes(entries, pooling, transposed)
     except InvalidArgumentError as error:
         raise type(error)(f"problem {shape if isinstance(error, ShapeRefused) else text!r}: {error}") from None
     return Layer(entries.get("mb", 2), groups, entries["ic"], entries["oc"], axes, *split_label(label), transposed)
@@ -123,43 +124,47 @@ def _entries(shape: str) -> dict[str, int]:
         match = _ENTRY.match(shape, position)
         if match is None:
             raise InvalidArgumentError(f"cannot read {shape[position:]!r}; expected a key and a number, as in ih56")
-        key, value = match[1], int(match[2])
-        check_shape(entries.get(key, value) == value, f"{key} is given twice")
-        check_shape(value > 0 or key[0] in "dp", f"{key} is 0; expected 1 or more")
-        entries[key] = value
+        entries[match[1]] = int(match[2])  # of a key that is given twice, the last counts
         position = match.end()
+    for key, value in entries.items():
+        check_shape(value or re.fullmatch("[iokdp][dhw]", key), f"{key} is 0; expected 1 or more")
     return entries
 
 
-def _axes(entries: dict[str, int], transposed: bool) -> tuple[Axis, ...]:
+def _axes(entries: dict[str, int], pooling: bool, transposed: bool) -> tuple[Axis, ...]:
     """One axis for `w` keys alone, two with `h` keys and three with `d` keys. Axes with no keys copy the first."""
-    given = [letter for letter in "dhw" if any(key[1:] == letter for key in entries if key != "mb")]
+    # As in benchdnn, a key such as `pd0` or `sd1` makes no axis, and in a pooling no dilation does.
+    telling = {kind: implied for kind, implied in _IMPLIED.items() if not (pooling and kind == "d")}
+    given = [
+        letter for letter in "dhw" if any(entries.get(kind + letter, none) != none for kind, none in telling.items())
+    ]
     check(given, "it has no spatial axis; expected an input and a kernel size, as in ih56kh3")
     check(given not in (["d", "h"], ["d", "w"]), "a 3-D problem gives both the h and the w entries, or neither")
     letters = "dhw"["dhw".index(given[0]) :]
-    return tuple(_axis(entries, letter if letter in given else given[0], transposed) for letter in letters)
+    return tuple(_axis(entries, letter if letter in given else given[0], pooling, transposed) for letter in letters)
 
 
-def _axis(entries: dict[str, int], letter: str, transposed: bool) -> Axis:
+def _axis(entries: dict[str, int], letter: str, pooling: bool, transposed: bool) -> Axis:
     for key in ("i" + letter, "k" + letter):
-        check(key in entries, f"{key} is missing; each axis needs an input and a kernel size")
+        check(entries.get(key), f"{key} is missing; each axis needs an input and a kernel size")
     size, kernel = entries["i" + letter], entries["k" + letter]
     stride, dilation = entries.get("s" + letter, 1), entries.get("d" + letter, 0) + 1
     extent = (kernel - 1) * dilation + 1
     output, begin = entries.get("o" + letter), entries.get("p" + letter)
-    if output is None:
+    if not output:
         begin = begin or 0
         padded = size + 2 * begin
-        check_shape(
-            transposed or extent <= padded, f"k{letter} spans {extent}; expected at most the padded input, {padded}"
-        )
-        output = (size - 1) * stride + extent - 2 * begin if transposed else (padded - extent) // stride + 1
+        # benchdnn's division truncates, so a kernel that overhangs by less than a stride gives one output.
+        fits = transposed or extent < padded + stride
+        check_shape(fits, f"k{letter} spans {extent}; expected at most the padded input, {padded}")
+        output = (size - 1) * stride + extent - 2 * begin if transposed else max(padded - extent, 0) // stride + 1
         check_shape(output > 0, f"p{letter} is {begin}, which leaves no output")
     wide, narrow = (output, size) if transposed else (size, output)
     total = (narrow - 1) * stride + extent - wide
     begin = math.trunc(total / 2) if begin is None else begin
+    most_unused = stride if pooling else stride - 1  # of the last inputs
     check_shape(
-        begin >= 0 and total - begin > -stride,
+        begin >= 0 and begin - total <= most_unused,
         f"o{letter} is {output}; too {'large' if transposed else 'small'} for i{letter}{size} at a stride of {stride}",
     )
     return Axis(size, output, kernel, stride, dilation, begin, total - begin)

@@ -1,16 +1,18 @@
 """Problem lists: those that come with primdesc, the user's own, and benchdnn's batch files."""
 
+import contextlib
 import os
 import re
 from pathlib import Path
 
 from primdesc.bench import logs
 from primdesc.bench.batch_files import BatchFile, load
-from primdesc.bench.jobs import Batch, check_job_count, count_jobs
+from primdesc.bench.jobs import Batch, Skip, check_job_count, count_jobs
 from primdesc.bench.layers import Layer
 from primdesc.bench.options import DRIVERS, OTHER_DRIVERS, Options, is_setting, with_option
 from primdesc.bench.shapes import Problem
 from primdesc.errors import InvalidArgumentError, check
+from primdesc.values import show
 
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).with_name("problems").glob("*.txt"))}
 
@@ -29,6 +31,8 @@ def read_layers(source: str) -> list[Layer]:
 def read_problems(source: str, options: Options = _NO_OPTIONS) -> list[Problem]:
     """The same for any kind of problem, without its settings. One that primdesc cannot state is invalid here."""
     batch = read_source(source, options)
+    for error in batch.errors:
+        raise InvalidArgumentError(error)
     for skip in batch.skipped:
         raise InvalidArgumentError(f"{skip.where or skip.problem}: {skip.reason}")
     return list(dict.fromkeys(job.problem for job in batch.jobs))
@@ -49,13 +53,18 @@ def read_source(source: str, options: Options = _NO_OPTIONS) -> Batch:
 
 
 def read_list(path: Path, options: Options = _NO_OPTIONS) -> Batch:
-    """The jobs of a file: problems and options between white space, with `#` comments and `\\` continuation."""
+    """The jobs of a file: problems and options between white space, with `#` comments and `\\` continuation.
+
+    A word that cannot be read costs only the problems that depend on it, and is an error here if that is all of them.
+    """
     if os.path.isfile(path) and logs.is_log(path):
         return logs.read_log(path)
     file = load(path)
     initial = {**_implied_driver(path), **options}
     _check_size(file, initial)
     batch = _batch_of(file, initial)
+    if batch.errors and not batch.jobs:
+        raise InvalidArgumentError(batch.errors[0])
     check(batch.jobs or batch.skipped, f"{path}: it holds no problems")
     return batch
 
@@ -79,9 +88,13 @@ class _Options:
         driver = self.current.get("driver", "conv")
         if word == "--reset":
             self.current = with_option(self._initial, f"--{driver}")
-        else:
+            return
+        try:
             self.current = with_option(self.current, word)
-            self.has_settings |= is_setting(word, driver)
+        except InvalidArgumentError:
+            self.current = {**self.current, "unreadable": word}
+            raise
+        self.has_settings |= is_setting(word, driver)
 
 
 def _check_size(file: BatchFile, initial: Options) -> None:
@@ -91,7 +104,8 @@ def _check_size(file: BatchFile, initial: Options) -> None:
     def take(word: str, _: str) -> None:
         nonlocal total, each
         if word.startswith("-"):
-            options.take(word)
+            with contextlib.suppress(InvalidArgumentError):  # making the jobs reports it
+                options.take(word)
             each = 0
         else:
             each = each or count_jobs(options.current)
@@ -105,10 +119,16 @@ def _batch_of(file: BatchFile, initial: Options) -> Batch:
     options, batch = _Options(initial), Batch()
 
     def take(word: str, where: str) -> None:
-        if word.startswith("-"):
-            options.take(word)
-        else:
-            batch.add(word, options.current, where)
+        try:
+            if word.startswith("-"):
+                options.take(word)
+            elif option := options.current.get("unreadable"):
+                batch.skipped.append(Skip(where, word, f"it follows {show(option)}, which cannot be read"))
+            else:
+                batch.add(word, options.current, where)
+        except InvalidArgumentError as error:
+            batch.errors.append(f"{where}: {error}")
+            batch.skipped.append(Skip(where, word, str(error)))
 
     file.walk(take)
     batch.is_mixed = options.has_settings

@@ -216,8 +216,10 @@ def _attributes(text: str) -> dict[str, str]:
     options = {"attr-post-ops": older[1].strip(";").replace(";", "+")} if older else {}
     for word in re.split(r"[ ;]+", text.replace(older[0], "") if older else text):
         name, _, value = word.partition(":")
-        if name in ("attr-scales", "attr-zero-points", "attr-post-ops", "attr-fpmath", "attr-acc-mode"):
+        if name in ("attr-scales", "attr-zero-points", "attr-post-ops", "attr-fpmath"):
             options[name] = value
+        elif name in ("attr-acc-mode", "attr-acc"):
+            options["attr-acc-mode"] = value
         else:
             is_harmless = name in ("", "attr-scratchpad", "scratchpad_mode", "attr-deterministic")
             check_implemented(is_harmless, f"primdesc has nothing like the attribute {name}")

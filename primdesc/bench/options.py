@@ -6,8 +6,9 @@ from typing import TypeAlias
 
 from primdesc.errors import check
 
-# For each option its values between commas. Three keys are no options: "driver"; "conv-stag", a convolution's layout
-# where none is given; and "as-written", without which an 8-bit convolution with no attribute gets the usual scales.
+# For each option its values between commas. Four keys are no options: "driver"; "conv-stag", a convolution's layout
+# where none is given; "as-written", without which an 8-bit convolution with no attribute gets the usual scales; and
+# "unreadable", an option that is in force and that could not be read.
 Options: TypeAlias = Mapping[str, str]
 
 _ATTRIBUTES = {"attr-scales": "", "attr-zero-points": "", "attr-post-ops": "", "attr-fpmath": "strict"}
@@ -70,10 +71,10 @@ UNSUPPORTED: Mapping[str, tuple[str, ...]] = {
 }
 # Options on how benchdnn itself runs and reports, and attributes that leave the result as it is.
 _IGNORED = re.compile(
-    r"allow-enum-tags-only|allow-unimpl|attr-deterministic|attr-same-pd-check|attr-scratchpad|canonical|check-ref-impl"
-    r"|cold-cache|cpu-isa-hints|ctx-(init|exe)|def-scales|engine|execution-mode|fast-ref(-gpu)?|fix-times-per-prb"
-    r"|(global-)?(skip-)?impl|max-ms-per-prb|mem-check|memory-kind|mode(-modifier)?|num-streams|perf-template"
-    r"|repeats-per-prb|scratchpad|start|stream-kind|summary|verbose"
+    r"allow-enum-tags-only|allow-unimpl|attr-deterministic|attr-same-pd-check|attr-scratchpad|buffer-prefix|canonical"
+    r"|check-ref-impl|cold-cache|cpu-isa-hints|ctx-(init|exe)|def-scales|engine|execution-mode|fast-ref(-gpu)?"
+    r"|fix-times-per-prb|(global-)?(skip-)?impl|max-ms-per-prb|mem-check|memory-kind|mode(-modifier)?|num-streams"
+    r"|perf-template|repeats-per-prb|scratchpad|start|stream-kind|summary|verbose"
 )
 _KNOWN = {"match", "cfg", *UNSUPPORTED, *(name for options in DRIVERS.values() for name in options)}
 

@@ -1,5 +1,6 @@
 """All that a run will time. Describing compiles nothing, so bad options show before any wait."""
 
+import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -55,10 +56,15 @@ class Section:
             return
         forward = None
         if not settings.is_forward and not isinstance(problem, Layer):
-            forward = describe(engine, problem, replace(settings, direction="FWD_D", inplace=False))
+            try:
+                forward = describe(engine, problem, replace(settings, direction="FWD_D", inplace=False))
+            except (dnn.UnimplementedError, dnn.InvalidArgumentError) as refusal:
+                self.skipped += [(impl, Skip(job.where, problem.label, f"its forward: {refusal}")) for impl in descs]
+                return
         trial = Trial(problem, settings, descs, forward, None, job.logged_us, self.is_mixed)
         if not trial.suits_torch and settings.attributes is None and settings.is_plain:
-            trial = replace(trial, f16=describe(engine, problem, replace(settings, dtype="f16")))
+            with contextlib.suppress(dnn.UnimplementedError, dnn.InvalidArgumentError):  # it then has no contender
+                trial = replace(trial, f16=describe(engine, problem, replace(settings, dtype="f16")))
         self.trials.append(trial)
 
     def descriptors(self) -> Iterator[dnn.PrimitiveDesc]:

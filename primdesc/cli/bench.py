@@ -24,17 +24,23 @@ _SHARE_SPENT_SAVING = 0.05  # the report is written whole, which in a run of tho
 
 
 def run(options: argparse.Namespace) -> int:
-    """Measure or merge. The status is 1 if a problem fails, or its result is wrong or varies between runs."""
+    """Measure or merge. The status is 1 if a problem fails, or its result is wrong or varies between runs.
+
+    Otherwise it is 2 if a list has a line that cannot be read. The rest of that list has then run.
+    """
     if options.plot:
         plot.check_can_draw(options.plot)
     if options.json:
         _check_json(options)
-    report = _merge(options) if options.merge else _measure(options)
+    report, errors = (_merge(options), []) if options.merge else _measure(options)
     if report.skipped:
         print(skips(report.skipped))
     if options.plot and report.results:
         plot.save(report, options.plot)
-    return int(bool(report.failures) or any(result.is_wrong or not result.repeatable for result in report.results))
+    if errors:
+        print(f"primdesc bench: {errors[0]}" + f" (and {len(errors) - 1} more)" * (len(errors) > 1), file=sys.stderr)
+    has_failed = report.failures or any(result.is_wrong or not result.repeatable for result in report.results)
+    return 1 if has_failed else 2 if errors else 0
 
 
 def _check_json(options: argparse.Namespace) -> None:
@@ -46,7 +52,8 @@ def _check_json(options: argparse.Namespace) -> None:
     check_replaceable(options.json)
 
 
-def _measure(options: argparse.Namespace) -> Report:
+def _measure(options: argparse.Namespace) -> tuple[Report, list[str]]:
+    """Give the report, and the errors of the lines that could not be read."""
     check(not (options.tune and options.impl), "--tune times every implementation, so it takes no --impl")
     engine = dnn.Engine(options.engine)
     sources = batches(options, engine)
@@ -67,7 +74,7 @@ def _measure(options: argparse.Namespace) -> Report:
                 labels = [skip.problem for refuser, skip in section.skipped if refuser == impl and not section.is_mixed]
                 heading = title(section.source, replace(section.settings, impl=impl), section.is_mixed)
                 progress.say(_summary(heading, [result for result in results if result.settings.impl == impl], labels))
-    return runner.report
+    return runner.report, list(dict.fromkeys(error for batch in sources.values() for error in batch.errors))
 
 
 def _give_up(skipped: Sequence[Skip]) -> None:
@@ -132,7 +139,7 @@ def _measure_section(
             for result in runner.run(section.source, trial):
                 results.append(result)
                 show(table.row(result))
-        except (dnn.DeviceError, MemoryError) as error:  # the other problems are still worth their time
+        except (dnn.Error, MemoryError) as error:  # the other problems are still worth their time
             runner.report.failures.append(failure_of(section.source, trial.settings, trial.problem.label, error))
             progress.say(f"FAILED {runner.report.failures[-1]}")
         progress.advance()
