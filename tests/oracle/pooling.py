@@ -6,7 +6,7 @@ import numpy as np
 
 
 def winners(src, window):
-    """Each window's maximum, and the number of its last NaN or first tap that holds it: -1 if no tap is inside the tensor."""
+    """Each window's maximum, and its tap: the last NaN, else the first to hold it, or -1 if no tap is inside."""
     padded, inside = window.pad(src), window.pad(np.ones(window.input, bool), False)
     best = np.zeros((*src.shape[:2], *window.output))
     winner = np.full(best.shape, -1)
