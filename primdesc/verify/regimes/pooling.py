@@ -68,7 +68,7 @@ def anything(kind: Random, size: Random, direction: Direction) -> Fields:
     options["padding"] = [
         [min(end, reach) for end in ends] for ends, reach in zip(options["padding"], reaches, strict=True)
     ]
-    fields = {
+    fields: Fields = {
         "dims": (size.randint(1, 3), size.randint(1, 12), *parts.spatial_sizes(size, rank, 600, 4)),
         "kernel": kernel,
         "options": options | {"ceil_mode": size.random() < 0.3},
