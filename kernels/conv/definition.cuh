@@ -1,7 +1,7 @@
 // One sum of a forward or backward-data convolution, straight from the definition.
 //
 // Forward, an element gathers the taps of its window. Backward, it gathers from every window that read it, so no
-// zero is multiplied. A fast kernel that does multiply zero weights comes here for any sum that turned out NaN.
+// zero is multiplied. It stops at a NaN, which no further term can change.
 #pragma once
 
 #include "conv/filter.cuh"
@@ -24,10 +24,12 @@ DEVICE Sum sum_by_definition(const P& p, const Index<5>& out, Read read) {
 
   Sum sum = 0;
   for_each_term(p.window.d, out[2], [&](s64 kd, s64 d) {
+    if (is_nan(sum)) return;
     for_each_term(p.window.h, out[3], [&](s64 kh, s64 h) {
+      if (is_nan(sum)) return;
       for_each_term(p.window.w, out[4], [&](s64 kw, s64 w) {
 #pragma unroll 1
-        for (s64 c = 0; c < inputs; ++c) {
+        for (s64 c = 0; c < inputs && !is_nan(sum); ++c) {
           const s64 oc = Backward ? c : channel, ic = Backward ? channel : c;
           const Sum weight = p.weights.template read<Sum>(p.filter.index(p.window, group, oc, ic, kd, kh, kw));
           sum = multiply_add<Sum>(read(Index<5>{out[0], group * inputs + c, d, h, w}), weight, sum);

@@ -3,6 +3,15 @@
 
 #include "common/window.cuh"
 
+// The window, with what a kernel that repairs its sums must know of the pass when it is compiled.
+template <bool Backward, bool Dilated, Border Outside> struct PassWindow : Window {
+  static constexpr bool backward = Backward, dilated = Dilated;
+  static constexpr Border border = Outside;
+};
+
+template <typename T> DEVICE bool is_nan(T x) { return x != x; }
+template <typename T, typename Sum> DEVICE void set(T& stored, Sum sum) { stored = narrow<T>(sum); }
+
 struct Filter {
   Divisor<s64> group_oc, group_ic;
   s64 group_steps[3];  // how far the (G, O, I) index moves from one group to the next

@@ -4,6 +4,7 @@
 // by 64 channels, which is what it holds of 64 columns of a matrix instruction.
 #pragma once
 
+#include "conv/filter.cuh"
 #include "conv/step_operands.cuh"
 
 constexpr int slab_pixels = 16, slab_channels = 64;

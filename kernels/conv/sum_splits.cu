@@ -4,10 +4,22 @@
 // stand in teams, each on the same few neighbouring vectors of channels. The teams share out the splits, so that a
 // small output with many splits still fills the GPU.
 #include "common/vector.cuh"
+#include "conv/repair.cuh"
 #include "generated.cuh"
 
 using Sum = Config::Accumulator;
 using Sums = Vector<Sum, Config::store_width>;
+
+// Merged phases multiply zero weights. An output that is split has few sums, so each NaN is simply redone.
+template <typename P> DEVICE void repair_sums(const P& p, Sums& sums, s32 line, s32 x, s32 channel) {
+  if constexpr (Config::repairs) {
+#pragma unroll
+    for (int i = 0; i < Config::store_width; ++i) {
+      Index<5> out;
+      if (is_nan(sums.at[i]) && p.output.locate(line, x, channel + i, out)) sums.at[i] = repair::redo<Sum>(p, out);
+    }
+  }
+}
 
 extern "C" __global__ void __launch_bounds__(Config::threads, 2) conv_sum_splits(const __grid_constant__ Params p) {
   ptx::await_earlier_kernels();
@@ -32,5 +44,6 @@ extern "C" __global__ void __launch_bounds__(Config::threads, 2) conv_sum_splits
     }
   }
   const s32 x = row < p.rows ? p.line_width.take_digit(row) : p.line_width.value;
+  repair_sums(p, total, row, x, channel);
   results_at(p, total.at, row, x, channel).store();
 }

@@ -6,6 +6,7 @@
 
 #include "common/warp.cuh"
 #include "conv/epilogue/results.cuh"
+#include "conv/repair.cuh"
 
 // Where a lane's 32 sums lie in a slab, as matrix instructions leave them. Each pair is two neighbouring channels.
 struct MatrixLanes {
@@ -26,21 +27,48 @@ template <int Down, int Across, typename Lanes = MatrixLanes> class Epilogue {
   template <typename CornerOf> DEVICE void begin(CornerOf) {}
   DEVICE void drain() {}
 
-  // Unrolled, slabs share the arithmetic that finds their pixels. Rolled, a long chain of steps is compiled once.
   template <typename CornerOf> DEVICE void finish(const Sum (&sums)[Down][Across * 32], CornerOf corner_of) {
-#pragma unroll(Config::unrolls ? Down * Across : 1)
+    if constexpr (Config::repairs) {
+      if (ptx::in_any_lane(repair::has_nan<Down * Across * 32>(&sums[0][0]))) return send<true>(sums, corner_of);
+    }
+    send<false>(sums, corner_of);
+  }
+
+ private:
+  // Unrolled, slabs share the arithmetic that finds their pixels. Rolled, a long chain of steps is compiled once.
+  template <bool Repairs, typename CornerOf> DEVICE void send(const Sum (&sums)[Down][Across * 32], CornerOf corner_of) {
+#pragma unroll(Config::unrolls && !Repairs ? Down * Across : 1)
     for (int slab = 0; slab < Down * Across; ++slab) {
 #pragma unroll
       for (int each = 0; each < Down * Across; ++each) {  // registers can be indexed only by constants
         if (each == slab) park(&sums[each / Across][each % Across * 32]);
       }
+      if constexpr (Repairs) repair_parked(p_, corner_of(slab / Across, slab % Across));
       __syncwarp();
       store(corner_of(slab / Across, slab % Across));
       __syncwarp();
     }
   }
 
- private:
+  // The phases are side by side, so a slab holds some or all channels of its pixels in each of a few phases.
+  template <typename P> DEVICE void repair_parked(const P& p, Corner corner) const {
+    const auto& output = p.output;
+    if (corner.channel >= output.channels) return;
+    const s32 size = output.phase_channels.value, first_phase = output.phase_channels.quotient(corner.channel);
+    const s32 last_phase = output.phase_channels.quotient(min(corner.channel + slab_channels, output.channels) - 1);
+    s32 line = corner.line;
+    const s32 first = output.take_group(line);
+    const auto first_column = [&](u32 number) -> s32 { return (first_phase + number / slab_pixels) * size; };
+    const auto locate = [&](u32 number, Index<5>& out) {
+      return output.locate(corner.line, corner.x + number % slab_pixels, first_column(number), out);
+    };
+    const auto sum_at = [&](u32 number, s32 channel) {
+      const u32 column = first_column(number) + channel - first - corner.channel;
+      return column < slab_channels ? parked(byte_of(number % slab_pixels, column)) : nullptr;
+    };
+    repair::staged_sums<Sum, 2>(p, (last_phase - first_phase + 1) * slab_pixels, first, first + size, locate, sum_at);
+  }
+
   // Runs of four channels are swizzled, so that parking and both orders of taking out spread over the banks.
   static DEVICE u32 byte_of(u32 pixel, u32 channel) {
     const u32 run = channel / 4 ^ channel / 32 ^ (pixel % 4 * 2 + pixel / 4 % 2);

@@ -7,7 +7,7 @@
 // that is too large comes in chunks instead, of its channels or of its taps along D.
 //
 // Tables from the planner say where each step of K lies in the halo, and which weights go with it. They hold zeros
-// between the groups of a pack and after the last tap, so a sum that turns out NaN is redone by the definition.
+// between the groups of a pack and after the last tap, so a sum that turns out NaN is repaired.
 //
 // Takes f16 and bf16, in any layout.
 #include "conv/halo/data_weights.cuh"

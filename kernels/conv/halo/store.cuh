@@ -4,7 +4,7 @@
 // tables. The columns of B are in such an order that a lane holds whole vectors, so it stores them itself.
 #pragma once
 
-#include "conv/definition.cuh"
+#include "conv/repair.cuh"
 #include "generated.cuh"
 #include "ptx/global.cuh"
 #include "ptx/hints.cuh"
@@ -31,7 +31,8 @@ struct alignas(16) Column {
 
 class Store {
   using Dst = Config::Dst;
-  static constexpr int width = Config::store_width, vectors = Config::columns / 4 / width, rows = 2 * Config::down;
+  static constexpr int width = Config::store_width, rows = 2 * Config::down;
+  static constexpr int row_sums = Config::columns / 4, vectors = row_sums / width;
   using Values = Vector<Dst, width>;
   using Word = Access<sizeof(Dst)>::Type;
   using Bits = Vector<Word, width>;
@@ -50,8 +51,9 @@ class Store {
   }
 
   // For one part after another.
-  DEVICE void finish(const Sums& sums) {
-    Config::repairs && has_nan(sums) ? by_definition() : from(sums);
+  DEVICE void finish(Sums& sums) {
+    const bool in_doubt = Config::repairs && ptx::in_any_lane(repair::has_nan<rows * row_sums>(&sums[0][0]));
+    in_doubt && !settle(sums) ? by_definition() : from(sums);
     columns_ += columns;
     __syncwarp();
   }
@@ -130,14 +132,32 @@ class Store {
     }
   }
 
-  static DEVICE bool has_nan(const Sums& sums) {
-    bool found = false;
-#pragma unroll
-    for (int i = 0; i < Config::down * Config::columns / 2; i += 2) {
-      const f32 a = (&sums[0][0])[i], b = (&sums[0][0])[i + 1];
-      found |= (a != a) | (b != b);
+  // Sets the lane's sums, if each of them is known to be NaN or has no terms. For a whole warp.
+  DEVICE bool settle(Sums& sums) const {
+    const bool nan_weights = repair::weights_are_nan(p_, channels_.first, channels_.end);
+    repair::Verdicts verdicts = {};
+    u64 empty = 0;
+    u32 judged = ~0u;  // the group and the phase that `verdicts` are for
+#pragma unroll 1
+    for (u32 i = 0; i < row_sums && !verdicts.unknown; ++i) {
+      const Column column = column_of(i / width);
+      if (column.channel >= channels_.end - channels_.first) continue;
+      // If a vector goes on into the next pixel, there is one group, and this counts the pixels instead.
+      const u32 group = repair::group_outputs(p_).quotient(u32(channels_.first + column.channel + i % width));
+      if ((group << 15 | column.phase) != judged) {
+        judged = group << 15 | column.phase;
+        verdicts = repair::judge<rows>(p_, Config::spans_pixels ? 0 : group, nan_weights, [&](int row, Index<5>& out) {
+          return out = index(run_of(row), column, i % width), exists(run_of(row), column);
+        });
+      }
+      empty |= u64(verdicts.empty) << i * rows;
     }
-    return found;
+#pragma unroll
+    for (int number = 0; number < rows * row_sums; ++number) {
+      const int i = number / rows, row = number % rows;
+      sums[row / 2][i / 2 * 4 + row % 2 * 2 + i % 2] = empty >> number & 1 ? 0 : not_a_number();
+    }
+    return !verdicts.unknown;
   }
 
   DEVICE void by_definition() const {
@@ -151,8 +171,7 @@ class Store {
       for (int i = 0; i < width; ++i) {
 #pragma unroll
         for (int j = 1; j < width; ++j) own[j - 1] = own[j];  // registers can be indexed only by constants
-        const auto read = [&](const Index<5>& in) { return p_.input_tensor.read<f32>(in); };
-        own[width - 1] = sum_by_definition<f32, Config::backward, Config::border>(p_, index(run, column, i), read);
+        own[width - 1] = repair::redo<f32>(p_, index(run, column, i));
       }
       store(run, column, results(run, column, own, residual(run, column)));
     }

@@ -8,7 +8,10 @@
 // in a ring of stages. At the end, the block writes one of the partial sums that conv/sum_weights.cu adds up; what
 // lies between the groups of a pack is dropped.
 //
+// Where a tile overhangs diff_dst, its zeros meet real pixels of src, so sums that turn out NaN are repaired.
+//
 // Takes f16 and bf16, in any layout.
+#include "conv/repair_weights.cuh"
 #include "generated.cuh"
 #include "ptx/copy.cuh"
 #include "ptx/warp.cuh"
@@ -19,9 +22,11 @@ using DstLoader = HaloLoader<Config::threads, decltype(Params::dst)>;
 // A row of sums: where it goes in the partial sums, its input channel, and the columns that are of its group.
 struct alignas(16) WeightsRow { s32 offset, channel, first_column, end_column; };
 
-DEVICE void store(const Params& p, const Sums& sums, const WeightsRow* rows, f32* partial, Channels inputs,
+// Returns whether one of the sums was NaN.
+DEVICE bool store(const Params& p, const Sums& sums, const WeightsRow* rows, f32* partial, Channels inputs,
                   Channels outputs) {
   partial += outputs.first * p.column_stride;
+  bool met_nan = false;
 #pragma unroll
   for (int i = 0; i < 2 * Config::down; ++i) {
     const WeightsRow row = rows[i / 2 * 64 + 16 * team_warp() + i % 2 * 8 + lane_index() / 4];
@@ -30,9 +35,29 @@ DEVICE void store(const Params& p, const Sums& sums, const WeightsRow* rows, f32
     for (int j = 0; j < Config::columns / 4; ++j) {
       const s32 column = j / 2 * 8 + lane_index() % 4 * 2 + j % 2;
       const f32 sum = sums[i / 2][j / 2 * 4 + i % 2 * 2 + j % 2];
-      if (column >= row.first_column && column < end) partial[column * p.column_stride + row.offset] = sum;
+      const bool exists = column >= row.first_column && column < end;
+      if (exists) partial[column * p.column_stride + row.offset] = sum;
+      met_nan |= exists & is_nan(sum);
     }
   }
+  return met_nan;
+}
+
+DEVICE void repair_sums(const Params& p, bool met_nan, s32 member, s32 members, Channels inputs, Channels outputs) {
+  const auto sum_at = [&](s32 oc, s32 ic, Dhw tap) {
+    const s64 number = (tap.d * p.window.h.kernel + tap.h) * p.window.w.kernel + tap.w;
+    const s64 in_column = number * p.filter.group_ic.value + p.filter.group_ic.remainder(ic);
+    return p.partials + member * p.split_stride + oc * p.column_stride + in_column;
+  };
+  const Spot size = p.tiles.size;
+  const auto locate = [&](s32 tile, u32 i, Index<5>& out) {
+    const Spot origin = p.tiles.origin(tile), sizes = p.dst.sizes;
+    const u32 line = i / size.w, plane = line / size.h;
+    out = {origin.n + plane / size.d, 0, origin.d + plane % size.d, origin.h + line % size.h, origin.w + i % size.w};
+    return out[0] < sizes.n && out[2] < sizes.d && out[3] < sizes.h && out[4] < sizes.w;
+  };
+  repair::stored_weights(p, met_nan, {outputs.first, outputs.end}, {inputs.first, inputs.end}, sum_at,
+                         {member, members, p.tiles.count, size.n * size.d * size.h * size.w}, locate);
 }
 
 // Shared memory holds the tables, then in each stage diff_dst and src.
@@ -80,5 +105,6 @@ conv_halo_weights(const __grid_constant__ Params p) {
   }
   f32* const partial = p.partials + member * p.split_stride + input_cut * p.slices.inputs.in_cut;
   const WeightsRow* const rows = static_cast<const WeightsRow*>(p.rows) + 64 * first_tile;
-  store(p, sums, rows, partial, inputs, {outputs.first + first_column, outputs.end});
+  const bool met_nan = store(p, sums, rows, partial, inputs, {outputs.first + first_column, outputs.end});
+  if (p.overhangs) repair_sums(p, met_nan, member, members, inputs, outputs);
 }

@@ -5,7 +5,7 @@
 // serves all taps along H, whose sums stay in registers until their last row has passed. Strided backward data has sums
 // for each phase. A step has no branch, so that its copies and stores are issued between its products.
 //
-// A holds zeros wherever the window is of another group, so a sum that turns out NaN is redone by the definition.
+// A holds zeros wherever the window is of another group, so a sum that turns out NaN is repaired.
 //
 // Takes 2-D, channels-last f16 and bf16 whose pixels are 16-byte aligned, and pads with zeros.
 #include "conv/narrow_groups/store.cuh"

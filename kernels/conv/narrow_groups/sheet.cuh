@@ -30,9 +30,6 @@ template <typename T> struct Sheet {
     return {period.quotient(from_first), period.remainder(from_first)};
   }
   DEVICE bool has(Pixel at) const { return (at.image < images) & (at.x < width); }
-  DEVICE f32 read(Pixel at, s32 y, s32 channel) const {
-    return widen<f32>(data[at.image * image_stride + y * row_stride + s64(at.x) * pixel_stride + channel]);
-  }
 };
 
 // A tile is some rows of one strip of the grid.

@@ -2,8 +2,8 @@
 // pass through shared memory, and whole lines leave it. They pass as f32 if there are steps to apply.
 #pragma once
 
-#include "conv/definition.cuh"
 #include "conv/narrow_groups/stream.cuh"
+#include "conv/repair.cuh"
 #include "ptx/global.cuh"
 
 // Those of one row of the grid: for each phase along H, each along W, and each run.
@@ -45,14 +45,12 @@ class Outbox {
   }
 
   DEVICE void put(const Sums& sums) const {
-    bool has_nan = false;
 #pragma unroll
     for (int number = 0; number < pairs; ++number) {
       const Vector<f32, 2> pair = {sums[number / 2][number % 2], sums[number / 2][number % 2 + 2]};
-      has_nan |= (pair.at[0] != pair.at[0]) | (pair.at[1] != pair.at[1]);
       if (Config::warp_outputs == 16 || channel_ != no_channel) store_vector(place(number), narrow_all<Staged>(pair));
     }
-    if (Config::repairs && has_nan) repair();
+    if (Config::repairs && ptx::in_any_lane(repair::has_nan<2 * pairs>(&sums[0][0]))) repair_box();
   }
 
  private:
@@ -77,29 +75,37 @@ class Outbox {
   static DEVICE int prefetched_at(int phase) { return Down::step * halo_bytes + phase * slots * slot_bytes; }
   DEVICE char* box(int phase) const { return memory + box_ + (Config::stages * stage_bytes + phase * row_bytes); }
 
+  // Where a row of a box has a channel of the set.
+  static DEVICE u32 byte_of(u32 slot, u32 channel) {
+    const u32 line = channel % 8 / line_values;
+    const u32 piece = (slot * lines + line) * slot_bytes + piece_byte<spacing, 4>(slot, channel / 8 ^ line);
+    return piece + channel % line_values * sizeof(Staged);
+  }
+
   // All of a lane's slots swizzle alike.
   DEVICE Staged* place(int number) const {
     const Pair pair(number);
-    const u32 line = channel_ % 8 / line_values, first = Pair(0).slot;
-    const u32 own = (first * lines + line) * slot_bytes + piece_byte<spacing, 4>(first, channel_ / 8 ^ line);
+    const u32 first = Pair(0).slot;
     const int further = (pair.run * 8 * Across::phases + (pair.slot - first)) * lines * slot_bytes;
-    return reinterpret_cast<Staged*>(box(pair.down) + (own + channel_ % line_values * sizeof(Staged)) + further);
+    return reinterpret_cast<Staged*>(box(pair.down) + byte_of(first, channel_) + further);
   }
 
-  DEVICE void repair() const {
-    const s32 first_channel = share_.channel - 8 * Own::piece() + channel_;
-    if (channel_ == no_channel || first_channel >= p_.output.channels) return;
-#pragma unroll 1
-    for (int number = 0; number < 2 * pairs; ++number) {
-      const Pair pair(number / 2);
-      const auto pixel = p_.output.pixel(share_.column + pair.run * 8 * Across::phases + pair.slot);
-      const s32 y = share_.y + pair.down;
-      Staged* const sum = place(number / 2) + number % 2;
-      if (!p_.output.has(pixel) || !has_row(y) || widen<f32>(*sum) == widen<f32>(*sum)) continue;
-      const Index<5> at = {pixel.image, first_channel + number % 2, 0, y, pixel.x};
-      const auto read = [&](const Index<5>& in) { return p_.input_tensor.read<f32>(in); };
-      *sum = narrow<Staged>(sum_by_definition<f32, Config::backward, Border::zeros>(p_, at, read));
-    }
+  // The sums that this warp has put.
+  DEVICE void repair_box() const {
+    constexpr int pixels = Down::phases * slots;
+    const s32 set_start = share_.channel - 8 * Own::piece(), first = set_start + threadIdx.x / 32 * Config::warp_outputs;
+    const s32 end = min(first + Config::warp_outputs, p_.output.channels);
+    if (first >= end) return;
+    const auto locate = [&](u32 number, Index<5>& out) {
+      const auto pixel = p_.output.pixel(share_.column + number % slots);
+      const s32 y = share_.y + number / slots;
+      return out = {pixel.image, 0, 0, max(y, 0), pixel.x}, p_.output.has(pixel) & has_row(y);
+    };
+    const auto sum_at = [&](u32 number, s32 channel) {
+      const u32 byte = byte_of(number % slots, channel - set_start);
+      return reinterpret_cast<Staged*>(box(number / slots) + byte);
+    };
+    repair::staged_sums<f32, pixels < 32 ? 2 : 4>(p_, pixels, first, end, locate, sum_at);
   }
 
   // Operands are read even for a piece that does not exist, so there they are read from the nearest that does.

@@ -5,10 +5,11 @@
 // a row of src serves all taps along H. At the end, the block writes one of the partial sums that a second pass adds
 // up, or the weights themselves if it is alone; what lies between the groups is dropped.
 //
-// The gaps of diff_dst are zeros that meet real pixels of src, so a sum that turns out NaN is redone by the definition.
+// The gaps of diff_dst are zeros that meet real pixels of src, so a sum that turns out NaN is repaired.
 //
 // Takes 2-D, channels-last f16 and bf16 whose pixels are 16-byte aligned, and pads with zeros.
 #include "conv/narrow_groups/stream.cuh"
+#include "conv/repair_weights.cuh"
 #include "ptx/copy.cuh"
 #include "ptx/mma.cuh"
 
@@ -71,44 +72,49 @@ DEVICE void add_tile(const Params& p, Sums& sums, s32 set, Strips::Tile tile, Sq
   ptx::await_copy_groups<0>(), __syncthreads();
 }
 
+// Where the block stores the sum for the first tap of a pair of channels, which count within their group.
+DEVICE Config::Dst* first_tap(const Params& p, s32 member, s32 group, s32 output, s32 input) {
+  const WeightsSteps& steps = p.weights_steps;
+  const s32 offset = steps.first + group * steps.group + output * steps.output + input * steps.input;
+  return p.sums + (member * p.split_stride + offset);
+}
+
+DEVICE s32 tap_offset(const Params& p, int down, int across) {
+  return down * p.weights_steps.down + across * p.weights_steps.across;
+}
+
 // One of the eight pairs of channels that a lane has for each tap.
 struct Place {
-  s32 output, input;
   bool exists;
-  Config::Dst* first_tap;
+  Config::Dst* sums;
 
   DEVICE Place(const Params& p, s32 member, s32 set, Square square, int i) {
     const s32 in_set = 8 * square.outputs + i / 2 % 2 * 8 + threadIdx.x % 32 / 4;
-    output = set * p.dst.set_channels + in_set;
-    input = set * p.src.set_channels + 8 * square.inputs + i / 4 * 8 + threadIdx.x % 4 * 2 + i % 2;
+    const s32 output = set * p.dst.set_channels + in_set;
+    const s32 input = set * p.src.set_channels + 8 * square.inputs + i / 4 * 8 + threadIdx.x % 4 * 2 + i % 2;
     s32 group = output;
     const s32 own_output = p.group_outputs.take_digit(group), own_input = input - group * p.group_inputs;
     exists = in_set < p.dst.set_channels && output < p.dst.channels && u32(own_input) < u32(p.group_inputs);
-    const WeightsSteps& steps = p.weights_steps;
-    const s32 offset = steps.first + group * steps.group + own_output * steps.output + own_input * steps.input;
-    first_tap = p.sums + (member * p.split_stride + offset);
-  }
-
-  DEVICE Config::Dst* at(const Params& p, int down, int across) const {
-    return first_tap + (down * p.weights_steps.down + across * p.weights_steps.across);
+    sums = first_tap(p, member, group, own_output, own_input);
   }
 };
 
-DEVICE f32 by_definition(const Params& p, s32 member, const Place& place, int down, int across) {
-  f32 sum = 0;
-  for (s32 number = member; number < p.tiles; number += p.members) {
+DEVICE void repair_sums(const Params& p, bool met_nan, s32 member, s32 set) {
+  const auto channels = [&](const auto& sheet) {
+    return repair::Range{set * sheet.set_channels, min((set + 1) * sheet.set_channels, sheet.channels)};
+  };
+  const auto sum_at = [&](s32 oc, s32 ic, Dhw tap) {
+    const s32 output = p.group_outputs.take_digit(oc), group = oc;
+    return first_tap(p, member, group, output, ic - group * p.group_inputs) + tap_offset(p, tap.h, tap.w);
+  };
+  const auto locate = [&](s32 number, u32 i, Index<5>& out) {
     const Strips::Tile tile = p.strips.tile(number);
-#pragma unroll 1
-    for (s32 i = 0; i < tile.rows * strip_pixels; ++i) {
-      const auto pixel = p.dst.pixel(tile.strip * strip_pixels + i % strip_pixels);
-      const s32 row = tile.first_row + i / strip_pixels;
-      const s32 y = p.src.top + row * Down::step + Down::offset(down);
-      const s32 x = p.src.left + pixel.x * Across::step + Across::offset(across);
-      if (!p.dst.has(pixel) || u32(y) >= u32(p.src.height) || u32(x) >= u32(p.src.width)) continue;
-      sum = fma(p.dst.read(pixel, row, place.output), p.src.read({pixel.image, x}, y, place.input), sum);
-    }
-  }
-  return sum;
+    const auto pixel = p.dst.pixel(tile.strip * strip_pixels + i % strip_pixels);
+    out = {pixel.image, 0, 0, tile.first_row + i / strip_pixels, pixel.x};
+    return p.dst.has(pixel) && i / strip_pixels < tile.rows;
+  };
+  repair::stored_weights(p, met_nan, channels(p.dst), channels(p.src), sum_at,
+                         {member, p.members, p.tiles, p.strips.tile_rows * strip_pixels}, locate);
 }
 
 extern "C" __global__ void __launch_bounds__(Config::threads, Config::blocks_per_sm)
@@ -123,7 +129,7 @@ conv_narrow_groups_weights(const __grid_constant__ Params p) {
   for (s32 tile = member; tile < p.tiles; tile += p.members) add_tile(p, sums, set, p.strips.tile(tile), square);
 
   constexpr int width = Config::vector_inputs, taps = Down::taps * Across::taps;
-  bool has_nan = false;
+  bool met_nan = false;
 #pragma unroll
   for (int i = 0; i < 8; i += width) {
     const Place place(p, member, set, square, i);
@@ -133,17 +139,9 @@ conv_narrow_groups_weights(const __grid_constant__ Params p) {
       Vector<f32, width> own;
 #pragma unroll
       for (int j = 0; j < width; ++j) own.at[j] = sums[tap / Across::taps][tap % Across::taps][i + j];
-      has_nan |= (own.at[0] != own.at[0]) | (own.at[width - 1] != own.at[width - 1]);
-      store_vector(place.at(p, tap / Across::taps, tap % Across::taps), narrow_all<Config::Dst>(own));
+      met_nan |= is_nan(own.at[0]) | is_nan(own.at[width - 1]);
+      store_vector(place.sums + tap_offset(p, tap / Across::taps, tap % Across::taps), narrow_all<Config::Dst>(own));
     }
   }
-  if (!has_nan) return;
-#pragma unroll 1
-  for (int number = 0; number < 8 * taps; ++number) {
-    const int down = number / 8 / Across::taps, across = number / 8 % Across::taps;
-    const Place place(p, member, set, square, number % 8);
-    Config::Dst* const sum = place.at(p, down, across);
-    if (!place.exists || widen<f32>(*sum) == widen<f32>(*sum)) continue;
-    *sum = narrow<Config::Dst>(by_definition(p, member, place, down, across));
-  }
+  repair_sums(p, met_nan, member, set);
 }

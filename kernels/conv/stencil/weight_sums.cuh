@@ -6,6 +6,7 @@
 // blocks share the tiles, each writes partial sums of its own.
 #pragma once
 
+#include "conv/repair_weights.cuh"
 #include "conv/stencil/patch.cuh"
 #include "generated.cuh"
 
@@ -29,28 +30,6 @@ struct Share {
     return cursor_at(p.gradient, buffer, patch.image, channel, patch.first_output());
   }
 };
-
-// Adds only the `count` positions of a patch that diff_dst has, one at a time.
-DEVICE void add_positions(const Input& first_input, const Gradient& first_gradient, Dhw count, Sums& sums) {
-#pragma unroll 1
-  for (u32 i = 0; i < D::outputs * H::outputs * W::outputs; ++i) {
-    const Dhw x = {s32(i / W::outputs / H::outputs), s32(i / W::outputs % H::outputs), s32(i % W::outputs)};
-    if (x.d >= count.d || x.h >= count.h || x.w >= count.w) continue;
-    Row<1, lanes> gradient;
-    gradient.load<1>(first_gradient + x);
-    const Input window = first_input + Dhw{x.d * D::step, x.h * H::step, x.w * W::step};
-    for_each_tap({}, [&](int number, Dhw tap) {
-      Row<1, input_lanes> input;
-      input.load<1>(window + Dhw{D::input(0, tap.d), H::input(0, tap.h), W::input(0, tap.w)});
-#pragma unroll
-      for (int lane = 0; lane < lanes; ++lane) {
-        f32& sum = sums.at[number * lanes + lane];
-        sum = fma(input.at[0][lane % input_lanes], gradient.at[0][lane], sum);
-        if (Config::has_bias && number == 0) sums.at[bias_sums + lane] += gradient.at[0][lane];
-      }
-    });
-  }
-}
 
 // Leaves the total with team 0. In each round, the upper half of the teams that are left hand over to the lower.
 DEVICE void add_teams(const Params& p, s32 team, s32 threads_apart, bool has_work, Sums& sums) {
@@ -93,12 +72,35 @@ DEVICE void store_sums(const P& p, s32 sharer, s32 channel, s32 input, Dhw chunk
   }
 }
 
-// The whole kernel. A `Worker` has `threads` threads and `channels` channels, of which this thread reports those from
-// `own_channel()` on, if that is not negative. Its `add_tile` multiplies the zeros past the end of diff_dst with src.
-template <typename Worker> DEVICE void sum_weights(const Params& p) {
-  __shared__ bool met_nan;
-  if (threadIdx.x == 0) met_nan = false;
+// The zeros past the end of diff_dst meet real pixels of src.
+template <typename Worker> DEVICE void repair_sums(const Params& p, bool met_nan, s32 sharer, s32 part, s32 first_channel) {
+  const repair::Range outputs = {first_channel, min(first_channel + p.block_outputs, p.outputs)};
+  const repair::Range inputs = {first_input_channel(p, outputs.first),
+                                first_input_channel(p, outputs.end - 1) + Config::group_inputs};
+  const auto sum_at = [&](s32 oc, s32 ic, Dhw tap) {
+    const s32 group = group_of(p, oc), input = ic - group * Config::group_inputs;
+    const s32 outer_set = p.inner_sets.quotient((oc - first_channel) / Worker::channels);
+    const s32 chunk = (tap.d / D::chunk * H::chunks + tap.h / H::chunk) * W::chunks + tap.w / W::chunk;
+    const u32 share = (outer_set * Config::group_inputs + input) * chunks + chunk - part * p.part_shares;
+    auto* const sum = p.weights.at(group, oc - group * p.group_outputs.value, input, tap);
+    return share < u32(p.part_shares) ? sum + s64(sharer) * p.sharer_stride : nullptr;
+  };
+  constexpr u32 patch_pixels = D::outputs * H::outputs * W::outputs;
+  const auto locate = [&](s32 number, u32 i, Index<5>& out) {
+    const Tile tile = tile_at(p, number);
+    const Patch patch = patch_at(p, i / patch_pixels);
+    const Dhw first = patch.position(p, tile);
+    out = {tile.image + patch.image, 0, first.d + i / W::outputs / H::outputs % D::outputs * p.d.spacing.value,
+           first.h + i / W::outputs % H::outputs * p.h.spacing.value, first.w + i % W::outputs * p.w.spacing.value};
+    return out[0] < p.input.images && out[2] < p.d.end && out[3] < p.h.end && out[4] < p.w.end;
+  };
+  repair::stored_weights(p, met_nan, outputs, inputs, sum_at,
+                         {sharer, p.sharers, p.tiles, s32(p.tile_patches * patch_pixels)}, locate);
+}
 
+// The whole kernel. A `Worker` has `threads` threads and `channels` channels, of which this thread reports those from
+// `own_channel()` on, if that is not negative.
+template <typename Worker> DEVICE void sum_weights(const Params& p) {
   // Where a block has too few workers for all the sums of its channels, `p.parts` blocks share them out.
   s32 sharer = blockIdx.x, number = threadIdx.x / Worker::threads;
   const s32 part = p.parts.take_digit(sharer), first_channel = p.channel_tiles.take_digit(sharer) * p.block_outputs;
@@ -127,25 +129,12 @@ template <typename Worker> DEVICE void sum_weights(const Params& p) {
   for_each_tile<true>(p, sharer, first_tile, load, add_tile);
   Sums sums = worker.sums();
 
-  // A NaN may come from an infinity or NaN of src that met such a zero. Then the block starts again, without them.
   const Share own = share_from(Worker::own_channel());
   f32 total = 0;
 #pragma unroll
   for (int i = 0; i < bias_sums; ++i) total += sums.at[i];
-  if (own.has_work && p.overhangs && total != total) met_nan = true;
-  __syncthreads();
-  if (met_nan) {
-    sums = {};
-    for_each_tile<false>(p, sharer, start_first_tile(p, sharer, load), load, [&](const Tile& tile, s32 buffer) {
-#pragma unroll 1
-      for (s32 i = own.has_work ? team : p.tile_patches; i < p.tile_patches; i += p.teams.value) {
-        const Patch patch = patch_at(p, i);
-        if (!patch.exists(p, tile)) continue;
-        add_positions(own.input_at(p, buffer, patch), own.gradient_at(p, buffer, patch), patch.count(p, tile), sums);
-      }
-    });
-    __syncthreads();
-  }
+  __syncthreads();  // the teams hand over their sums where the tiles were
   add_teams(p, team, p.inner_sets.value * Worker::threads, own.has_work, sums);
   if (own.has_work && team == 0) store_sums(p, sharer, first_channel + own.channel, input, own.chunk, sums);
+  if (p.overhangs) repair_sums<Worker>(p, own.has_work && is_nan(total), sharer, part, first_channel);
 }

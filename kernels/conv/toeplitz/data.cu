@@ -77,25 +77,43 @@ DEVICE void add_products(const Params& p, const Reader& reader, const u32 (&firs
   }
 }
 
+// The first tap by which the output at `place` reads the input, and not the padding before it.
+DEVICE s32 first_inside(const TileAxis& axis, const Span& span, s32 place, s32 kernel) {
+  const s32 before = max(-span.input_position(axis, place), 0);
+  return min(Config::dilated ? axis.phases.quotient(before + axis.phases.value - 1) : before, kernel - 1);
+}
+
 // The same sums without the zeros of the bands, which spread a NaN or an infinity over a row of a strip.
-DEVICE void sum_tap_by_tap(const Params& p, const Tile& tile, const Strip& own, u32 turn, Sums& sums) {
+//
+// Each goes round its taps from the first that reads the input, and the warp stops once all are NaN. So a tensor that is
+// full of NaN takes one tap.
+DEVICE void sum_tap_by_tap(const Params& p, const Tile& tile, u32 turn, Sums& sums) {
+  constexpr u32 depth = Config::kernel_d, height = Config::kernel_h, width = Config::kernel_w;
+  const auto wrapped = [](u32 tap, u32 kernel) { return min(tap, tap - kernel); };
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
-    const auto of_strip = [&](s32 value) { return ptx::from_lane(value, lane_index() / 4 + i / 2 * 8); };
-    const Strip strip = {of_strip(own.image), of_strip(own.d), of_strip(own.h), of_strip(own.w)};
+    const s32 number = lane_index() / 4 + i / 2 * 8, own_column = lane_index() % 4 * 2 + i % 2;
+    const Strip strip = strip_at(p, tile, number);
+    const s32 rows = output_column(p, tile, number, tile.channel + warp_channel(turn), own_column).rows;
+    const Dhw first = {first_inside(p.d, tile.d, strip.d, depth), first_inside(p.h, tile.h, strip.h, height + Config::rows),
+                       first_inside(p.w, tile.w, 8 * strip.w + own_column, width)};
 #pragma unroll
     for (int r = 0; r < Config::rows; ++r) sums[r][i] = 0;
+    bool is_open = rows > 0;
 #pragma unroll 1
-    for (u32 tap = 0; tap < Config::kernel_d * entries * Config::kernel_h; ++tap) {
-      const u32 kh = tap % Config::kernel_h, entry = tap / Config::kernel_h, kw = entry % entries;
-      const u32 x = lane_index() % 4 * 2 + i % 2 + kw - p.skipped_columns;
-      if (kw == Config::kernel_w || x >= 8 * Config::reach) continue;
-      const Column column = column_of(p, tile, strip, turn, entry / entries, x / 8);
-      const Data weight = ptx::shared_at<Data>(slot_address(p, turn, warp_index()) + entry * entry_bytes + 4 * kh + 2);
+    for (u32 tap = 0; tap < depth * height * width && ptx::in_any_lane(is_open); ++tap) {
+      const u32 kw = wrapped(first.w + tap % width, width), kd = wrapped(first.d + tap / width / height, depth);
+      const u32 x = own_column + kw - p.skipped_columns;
+      if (x >= 8 * Config::reach) continue;
+      const Column column = column_of(p, tile, strip, turn, kd, x / 8);
+      const u32 taps = slot_address(p, turn, warp_index()) + (kd * entries + kw) * entry_bytes + 2;
+      is_open = false;
 #pragma unroll
       for (int r = 0; r < Config::rows; ++r) {
+        const u32 kh = wrapped(min(u32(max(first.h - r, 0)), height - 1) + tap / width % height, height);
         const Data input = ptx::shared_at<Data>(column.chunk(r + kh) + x % 8 * 2);
-        sums[r][i] = fma(widen<f32>(input), widen<f32>(weight), sums[r][i]);
+        sums[r][i] = fma(widen<f32>(input), widen<f32>(ptx::shared_at<Data>(taps + 4 * kh)), sums[r][i]);
+        is_open |= (r < rows) & !is_nan(sums[r][i]);
       }
     }
   }
@@ -114,7 +132,7 @@ DEVICE void sum_channel(const Params& p, const Reader& reader, const u32 (&first
   f32 total = sums[Config::rows - 1][0] + sums[Config::rows - 1][2];
 #pragma unroll
   for (int r = 0; r < Config::rows - 1; r += Config::kernel_h) total += sums[r][0] + sums[r][2];
-  if (ptx::in_any_lane(!(fabs(total) < infinity()))) sum_tap_by_tap(p, reader.tile, reader.strip, turn, sums);
+  if (ptx::in_any_lane(!(fabs(total) < infinity()))) sum_tap_by_tap(p, reader.tile, turn, sums);
 }
 
 // A small filter waits in registers for the planes, so that the two cost one trip to memory.

@@ -6,6 +6,7 @@
 // A block takes every `p.splits`-th tile of its channels. The warp that owns a channel adds each tile's diagonals to
 // the channel's table, in a fixed order. `p.output` and `p.bias` go by (split, channel), and are partial sums, or
 // with one split the gradients themselves. The blocks of a cluster make one split between them. `p.input` is src.
+#include "conv/repair_weights.cuh"
 #include "conv/toeplitz/moves.cuh"
 #include "ptx/cluster.cuh"
 #include "ptx/global.cuh"
@@ -144,48 +145,40 @@ DEVICE void merge_tables(const Params& p, u32 rank) {
   ptx::cluster_arrive();
 }
 
-// A partial sum for one tap, without the zeros that fill a tile, which turn an infinity in src into a NaN.
-DEVICE f32 sum_pixel_by_pixel(const Params& p, s32 split, s32 channel, s32 kd, s32 kh, s32 kw) {
-  const auto source = [](const TileAxis& axis, s32 output, s32 k) { return source_of(axis, Span{output}, k); };
-  f32 sum = 0;
-#pragma unroll 1
-  for (s32 number = split; number < p.tiles; number += p.splits / Config::cluster) {
-#pragma unroll 1
-    for (int i = 0; i < tile_strips * 8; ++i) {
-      const OutputColumn column = output_column(p, tile_at(p, 0, number), i / 8, channel, i % 8);
-      Index<5> out = column.top;
-      const u32 z = source(p.d, out[2], kd), x = source(p.w, out[4], kw);
-#pragma unroll 1
-      for (int r = 0; r < column.rows; ++r, out[3] += dilation(p.h)) {
-        const u32 y = source(p.h, out[3], kh);
-        if (z >= p.d.input_size || y >= p.h.input_size || x >= p.w.input_size) continue;
-        sum = fma(p.input.read<f32>({out[0], channel, z, y, x}), p.diff_dst.read<f32>(out), sum);
-      }
-    }
-  }
-  return sum;
+using Result = decltype(Params::output)::Type;
+
+DEVICE Result* result_at(const Params& p, s32 split, u32 channel, Dhw tap) {
+  Result* const top = ptx::advance(&p.output[{split, channel}], p.taps.offset(tap.d, tap.w), 1);
+  return ptx::advance(top, tap.h, p.taps.steps.h);
 }
 
-// Stores the taps of one channel that share their kd and kw.
-DEVICE void store_column(const Params& p, s32 split, u32 channel, u32 slot, u32 kd, u32 kw) {
-  using Result = decltype(p.output)::Type;
-  Result* const top = ptx::advance(&p.output[{split, channel}], p.taps.offset(kd, kw), 1);
-  const u32 diagonal = s32(kw) - p.skipped_columns - 8 * Config::first_group;
+// Stores the taps of one channel that share their kd and kw, and returns whether one of them is NaN.
+DEVICE bool store_column(const Params& p, s32 split, u32 channel, u32 slot, s32 kd, s32 kw) {
+  const u32 diagonal = kw - p.skipped_columns - 8 * Config::first_group;
   const bool kept = diagonal < 8 * Config::groups;  // other taps meet only padding
-  const auto sum_of = [&](int kh) {
-    return kept ? ptx::shared_at<f32>(slot + 4 * (kd * slice_sums + kh * 8 * Config::groups + diagonal)) : 0.0f;
-  };
-  f32 total = 0;
+  bool met_nan = false;
 #pragma unroll
   for (int kh = 0; kh < Config::kernel_h; ++kh) {
-    const f32 sum = sum_of(kh);
-    *ptx::advance(top, kh, p.taps.steps.h) = narrow<Result>(sum), total += sum;
+    const f32 sum = kept ? ptx::shared_at<f32>(slot + 4 * (kd * slice_sums + kh * 8 * Config::groups + diagonal)) : 0;
+    *result_at(p, split, channel, {kd, kh, kw}) = narrow<Result>(sum), met_nan |= is_nan(sum);
   }
-#pragma unroll 1
-  for (int kh = 0; total != total && kh < Config::kernel_h; ++kh) {
-    if (sum_of(kh) == sum_of(kh)) continue;
-    *ptx::advance(top, kh, p.taps.steps.h) = narrow<Result>(sum_pixel_by_pixel(p, split, channel, kd, kh, kw));
-  }
+  return met_nan;
+}
+
+// The zeros that fill a tile of diff_dst meet real pixels of src.
+DEVICE void repair_sums(const Params& p, bool met_nan, s32 split, s32 first_channel, u32 rank) {
+  const repair::Range channels = {first_channel, min(first_channel + Config::channels, p.channels)};
+  const auto sum_at = [&](s32 channel, s32, Dhw tap) {
+    return (channel - first_channel) % Config::cluster == rank ? result_at(p, split, channel, tap) : nullptr;
+  };
+  constexpr u32 columns = 8 * tile_strips;
+  const auto locate = [&](s32 tile, u32 i, Index<5>& out) {
+    const OutputColumn column = output_column(p, tile_at(p, 0, tile), i % columns / 8, 0, i % 8);
+    out = column.top, out[3] += i / columns * dilation(p.h);
+    return s32(i / columns) < column.rows;
+  };
+  repair::stored_weights(p, met_nan, channels, channels, sum_at,
+                         {split, p.splits / Config::cluster, p.tiles, columns * Config::rows}, locate);
 }
 
 extern "C" __global__ void __launch_bounds__(Config::threads, Config::resident_blocks) CLUSTER_DIMS
@@ -226,16 +219,18 @@ conv_toeplitz_weights(const __grid_constant__ Params p) {
 
   if constexpr (Config::cluster > 1) merge_tables(p, rank);
   __syncthreads();
+  bool met_nan = false;
   share_out<Config::channels / Config::cluster * Config::kernel_d * Config::kernel_w>([&](u32 number) {
     const u32 kw = number % Config::kernel_w, kd = number / Config::kernel_w % Config::kernel_d;
     const u32 within = number / Config::kernel_w / Config::kernel_d * Config::cluster + rank;
     const u32 channel = first_channel + within, slot = channel_address(p, within);
     if (channel >= p.channels) return;
-    store_column(p, split, channel, slot, kd, kw);
+    met_nan |= store_column(p, split, channel, slot, kd, kw);
     if (Config::has_bias && kd + kw == 0) {
       const f32* const sums = &ptx::shared_at<f32>(slot) + bias_sums;
       p.bias.write({split, channel}, sums[0] + sums[1] + sums[2] + sums[3]);
     }
   });
+  repair_sums(p, met_nan, split, first_channel, rank);
   if constexpr (Config::cluster > 1) ptx::cluster_wait();  // until the others have read our tables
 }

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from primdesc.cuda import fields
 from primdesc.cuda.conv import unrolling
 from primdesc.cuda.conv.operands import Operand
+from primdesc.cuda.conv.repair import repair_params
 from primdesc.cuda.conv.sliced import Sliced, sliced
 from primdesc.cuda.conv.step_operands import lying_as, operand_field, pixel_strides
 from primdesc.cuda.conv.target import Target, flattened
@@ -179,9 +180,11 @@ def direct_epilogue(target: Target, max_width: int) -> Epilogue:
     while any(number % width for number in (target.dims[1], *pixel_strides(dst))):
         width //= 2
     config, params, functions = _results(target, None)
+    if target.repairs:
+        params |= repair_params(target.repairs)
     reads_operands = bool(target.zero_point_sums) or any(step.operand for step in target.steps)
     return Epilogue(
-        {**config, "store_width": width, "reads_operands": reads_operands},
+        {**config, "store_width": width, "reads_operands": reads_operands, "repairs": bool(target.repairs)},
         {"dst": fields.tensor(dst, aligned=width * dst.dtype.itemsize), **params},
         (*functions, '#include "conv/epilogue/results.cuh"'),
         slab_bytes=0,

@@ -90,6 +90,11 @@ def phase_counts(axes: Sequence[AxisTaps]) -> Ints:
     return tuple(len(axis.runs) for axis in axes)
 
 
+def phases_differ(axes: Sequence[AxisTaps]) -> bool:
+    """Whether one phase reads a pixel that another does not, so that merging them takes zero weights."""
+    return any(len({(run.taps, run.first_offset) for run in axis.runs}) > 1 for axis in axes)
+
+
 def taps_by_phase(axes: Sequence[AxisTaps]) -> list[int]:
     """The number of taps of each phase, in the order of the runs."""
     return [math.prod(run.taps for run in runs) for runs in itertools.product(*(axis.runs for axis in axes))]

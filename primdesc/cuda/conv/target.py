@@ -30,6 +30,7 @@ class Target:
     line_rank: int = 4
     phases: Ints = (1, 1, 1)
     merged: bool = False
+    repairs: ConvProblem | None = None  # the problem, if merging its phases has made zero weights
     owns_gaps: bool = False  # whether the gap after each pixel's channels may be overwritten
     zero_point_sums: Field | None = None  # `ZeroPointSums`, to subtract from each sum
     flat: bool = False  # see `flattened`

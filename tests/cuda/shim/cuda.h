@@ -21,6 +21,13 @@ struct alignas(8) float2 { float x, y; };
 struct alignas(16) float4 { float x, y, z, w; };
 
 inline void __syncthreads() { shim::block->barrier.wait(); }
+inline int __syncthreads_or(int condition) {
+  static thread_local int any;
+  any = 0, __syncthreads();
+  any |= condition, __syncthreads();
+  const int result = any;
+  return __syncthreads(), result;
+}
 inline void __syncwarp() { shim::warp().barrier.wait(); }
 
 template <typename T> T min(T a, T b) { return b < a ? b : a; }

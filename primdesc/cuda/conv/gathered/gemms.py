@@ -175,8 +175,8 @@ def _phases_differ(conv: ConvProblem) -> Ints:
 def _merges_phases(conv: ConvProblem) -> bool:
     """Whether strided backward data makes its phases columns of one GEMM, so that they share their loads.
 
-    Where phases differ, that multiplies some zero weights, which spread an infinity or a NaN by a stride. So it is
-    then kept to few channels, and to strides that have no other way.
+    Where phases differ, that multiplies some zero weights. So it is then kept to few channels, and to strides that
+    have no other way.
     """
     window = conv.window
     axes = zip(window.kernel, window.strides, window.extents, strict=True)
@@ -189,7 +189,7 @@ def _merged_gemm(conv: ConvProblem) -> Gemm:
     """Phase `f` of grid position `j` reads the input at `j + highest - i`, with tap `f + first_tap + i * stride`."""
     window, sign = conv.window, -1 if conv.flip else 1
     target = Target(conv.output, conv.accumulator, conv.math, conv.steps, groups=conv.groups)
-    target = replace(target, phases=window.strides, merged=True)
+    target = replace(target, phases=window.strides, merged=True, repairs=conv if _phases_differ(conv) else None)
     taps, input_origins, tap_origins = [], [], []
     for kernel, stride, pad in zip(window.kernel, window.strides, window.pad_begin, strict=True):
         highest = -(-pad // stride)

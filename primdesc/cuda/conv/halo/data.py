@@ -11,6 +11,7 @@ from primdesc.cuda.conv.halo.data_shapes import Cut, Shape, cuts
 from primdesc.cuda.conv.halo.data_tables import tables
 from primdesc.cuda.conv.halo.halos import PIECE_BYTES
 from primdesc.cuda.conv.halo.products import HEADERS, array_field, descriptors
+from primdesc.cuda.conv.repair import repair_params
 from primdesc.cuda.conv.step_operands import operand_field
 from primdesc.cuda.device import DeviceInfo
 from primdesc.cuda.plan import KernelLaunch, Plan
@@ -67,8 +68,6 @@ def _launch(shape: Shape) -> tuple[KernelLaunch, dict[str, bytes]]:
         "chunked": shape.chunks > 1,
         "weights_access": f"WeightsAccess::{access}",
         "repairs": made.has_zeros,
-        "backward": conv.direction == "backward_data",
-        "border": f"Border::{conv.border}",
     }
     numbers = {
         "table_bytes": len(made.shared),
@@ -82,6 +81,7 @@ def _launch(shape: Shape) -> tuple[KernelLaunch, dict[str, bytes]]:
         "part_count": shape.parts,
     }
     params = {
+        **repair_params(conv),
         **steps.params,
         "dst": fields.tensor(conv.output, aligned=vector_bytes),
         "residual": fields.pointer((residual or conv.output).name, "void", aligned=vector_bytes),
@@ -103,16 +103,13 @@ def _launch(shape: Shape) -> tuple[KernelLaunch, dict[str, bytes]]:
         "set_stride": fields.s64(packing.packs * packing.pack * strides.group),
         "cut_stride": fields.s64(shape.output_cut * strides.output),
         **{name: fields.s32(number) for name, number in numbers.items()},
-        "input_tensor": fields.tensor(conv.input),
-        "window": fields.window(conv.window, conv.src, conv.dst),
-        "filter": fields.conv_filter(conv),
     }
     launch = KernelLaunch(
         "conv/halo/data.cu",
         config,
         params,
         shape.slices * shape.members,
-        (*HEADERS, "conv/filter.cuh", "conv/step_operands.cuh"),
+        (*HEADERS, "conv/step_operands.cuh"),
         (*product.functions(conv.input.dtype, False, shape.device), steps.function),
         shape.halos_at + shape.teams * shape.buffers * halo.nbytes,
     )

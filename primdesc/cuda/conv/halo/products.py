@@ -13,7 +13,7 @@ from primdesc.cuda.plan import Constant
 from primdesc.dtypes import Array, DataType
 
 TEAM_THREADS, TILE_ROWS = 128, 64
-HEADERS = ("conv/halo/params.cuh", "common/vector.cuh")
+HEADERS = ("conv/halo/params.cuh", "common/vector.cuh", "conv/filter.cuh")
 _COLUMNS = (96, 64, 48, 32, 24, 16, 8)
 
 

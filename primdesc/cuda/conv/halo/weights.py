@@ -14,6 +14,7 @@ from primdesc.cuda.conv.halo.products import HEADERS, TEAM_THREADS, array_field,
 from primdesc.cuda.conv.halo.tiles import RUN
 from primdesc.cuda.conv.halo.weights_rows import Rows, overreach, rows
 from primdesc.cuda.conv.halo.weights_shapes import MAX_RUNS, Shape, shapes
+from primdesc.cuda.conv.repair import repair_params
 from primdesc.cuda.device import DeviceInfo
 from primdesc.cuda.fields import Field
 from primdesc.cuda.plan import KernelLaunch, Plan
@@ -94,6 +95,7 @@ def _launch(shape: Shape, tiles: Rows, table_bytes: int) -> KernelLaunch:
         "stage_bytes": stage_bytes,
         "src_at": shape.dst.nbytes,
         "column_stride": shape.sums.tensor.strides[1],
+        "overhangs": any(size % own for size, own in zip(shape.grid, shape.src.tile, strict=True)),
     }
     params = {
         "src": shape.src.field(0),
@@ -106,6 +108,7 @@ def _launch(shape: Shape, tiles: Rows, table_bytes: int) -> KernelLaunch:
         "partials": fields.pointer(shape.sums.name, "f32", aligned=4, writable=True),
         "split_stride": fields.s64(conv.weights.size),
         **{name: fields.s32(number) for name, number in numbers.items()},
+        **repair_params(conv),
     }
     functions = product.functions(conv.src.dtype, True, shape.device)
     shared_bytes = shape.stages_at + shape.stages * stage_bytes + overreach(shape.src)

@@ -12,6 +12,7 @@ from primdesc.cuda.conv.limits import require_dense, require_half_types
 from primdesc.cuda.conv.narrow_groups.costs import microseconds
 from primdesc.cuda.conv.narrow_groups.shapes import SIDE, Shape, data_crew, shapes, weights_crew
 from primdesc.cuda.conv.narrow_groups.sheets import PIECE, SLOT_CHANNELS, Sheets, WeightsSteps
+from primdesc.cuda.conv.repair import repair_params
 from primdesc.cuda.conv.splits import Splits
 from primdesc.cuda.conv.step_operands import operand_field
 from primdesc.cuda.conv.target import Target
@@ -95,7 +96,7 @@ def _launch(
     return KernelLaunch(
         path,
         {"threads": 32 * shape.crew.warps, **sheets.config, **sizes, **config},
-        {**common, **params},
+        {**repair_params(sheets.conv), **common, **params},
         shape.sets * shape.members,
         ("conv/narrow_groups/sheet.cuh", "conv/filter.cuh"),
         functions,
@@ -132,9 +133,6 @@ def _data_launch(shape: Shape) -> KernelLaunch:
         **steps.params,
         "prefetched": fields.pointer((prefetched or output).name, output.dtype, aligned=16 if prefetched else 1),
         "held": fields.pointer((held or output).name, (held or output).dtype),
-        "input_tensor": fields.tensor(conv.input),
-        "window": fields.window(conv.window, conv.src, conv.dst),
-        "filter": fields.conv_filter(conv),
     }
     return _launch("conv/narrow_groups/data.cu", shape, config, params, steps.function)
 

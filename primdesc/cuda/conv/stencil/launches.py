@@ -3,6 +3,7 @@
 import math
 
 from primdesc.cuda import fields
+from primdesc.cuda.conv.repair import repair_params
 from primdesc.cuda.conv.stencil import views
 from primdesc.cuda.conv.stencil.axes import ceil_div
 from primdesc.cuda.conv.stencil.tilings import Tiling
@@ -88,6 +89,7 @@ def weights_launch(tiling: Tiling, sums: tuple[WeightsSums, ...]) -> KernelLaunc
         "part_shares": fields.s32(ceil_div(tiling.shares, tiling.parts)),
         "tile_patches": fields.s32(math.prod(tiling.shape)),
         "overhangs": fields.s32(tiling.overhangs),
+        **repair_params(conv),
     }
     if conv.diff_bias and fuses_bias(conv):
         params["bias"] = fields.tensor(sums[1].tensor.pick((0,)) if sums else conv.diff_bias)
@@ -97,7 +99,7 @@ def weights_launch(tiling: Tiling, sums: tuple[WeightsSums, ...]) -> KernelLaunc
         config,
         params,
         tiling.blocks,
-        _HEADERS,
+        (*_HEADERS, "conv/filter.cuh"),
         (),
         tiling.shared_bytes,
     )

@@ -10,7 +10,7 @@ from primdesc.cuda.fields import Field
 from primdesc.cuda.plan import Constant
 from primdesc.problems import Tensor
 
-HEADERS = ("common/window.cuh", "conv/toeplitz/params.cuh")
+HEADERS = ("conv/filter.cuh", "conv/toeplitz/params.cuh")
 _MAX_SHARE_BYTES = 2**17
 
 

@@ -4,12 +4,14 @@ from dataclasses import replace
 
 from primdesc.cuda import fields
 from primdesc.cuda.conv.bias import bias_gradient
+from primdesc.cuda.conv.repair import repair_params
 from primdesc.cuda.conv.toeplitz import members
 from primdesc.cuda.conv.toeplitz.tilings import Tiling
+from primdesc.cuda.conv.toeplitz.view import View
 from primdesc.cuda.conv.weights_sums import WeightsSums, bias_as_weights
 from primdesc.cuda.plan import KernelLaunch, Plan
 from primdesc.dtypes import DataType
-from primdesc.problems import ConvProblem, Tensor, math_type
+from primdesc.problems import ConvProblem, Tensor, Window, math_type
 
 _NO_BIAS = fields.tensor(Tensor("", DataType.f32, (1, 1), (1, 1), (0, 0)))._replace(argument=None)
 
@@ -37,6 +39,7 @@ def weights_plan(conv: ConvProblem, tiling: Tiling) -> Plan:
         "diff_dst": members.moved(view.output, view.output_moves),
         "output": fields.tensor(weights.pick((0, 1))),
         "bias": fields.tensor(bias) if bias else _NO_BIAS,
+        **repair_params(_as_viewed(conv, view)),
     }
     blocks = splits * tiling.channel_tiles
     first = KernelLaunch("conv/toeplitz/weights.cu", config, params, blocks, members.HEADERS, (), tiling.shared_bytes)
@@ -49,6 +52,13 @@ def weights_plan(conv: ConvProblem, tiling: Tiling) -> Plan:
     if conv.diff_bias is None or as_weights:
         return plan
     return plan.then(bias_gradient(conv, tiling.device))
+
+
+def _as_viewed(conv: ConvProblem, view: View) -> ConvProblem:
+    """The same problem, with its axes in the kernel's order."""
+    dilations, pads = tuple(axis.dilation for axis in view.axes), tuple(axis.pad for axis in view.axes)
+    window = Window(view.kernel, (1, 1, 1), dilations, pads, (0, 0, 0))
+    return replace(conv, src=view.input, dst=view.output, window=window)
 
 
 def second_pass_microseconds(conv: ConvProblem, tiling: Tiling) -> float:

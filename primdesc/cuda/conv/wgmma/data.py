@@ -11,7 +11,7 @@ from primdesc.cuda.conv.epilogue import cluster_epilogue, fastest_epilogue
 from primdesc.cuda.conv.groups import group_inputs, with_groups_axis
 from primdesc.cuda.conv.limits import require_f32_sums, require_half_types
 from primdesc.cuda.conv.operands import K_INNERMOST, N_INNERMOST, Operand, in_place
-from primdesc.cuda.conv.phases import axis_taps, gemm_weights, taps_by_phase, taps_field
+from primdesc.cuda.conv.phases import axis_taps, gemm_weights, phases_differ, taps_by_phase, taps_field
 from primdesc.cuda.conv.sliced import Sliced
 from primdesc.cuda.conv.splits import Splits
 from primdesc.cuda.conv.target import data_target, grid_field
@@ -45,7 +45,8 @@ def candidates(conv: ConvProblem, device: DeviceInfo) -> Iterator[Candidate]:
     yield from _tilings(gemm, device)
     if may_merge(conv, axes):
         taps, merged = merged_phases(conv, axes, K_INNERMOST, device)
-        target = replace(target, merged=True)
+        has_zeros = phases_differ(axes) and not conv.accumulator.is_integer
+        target = replace(target, merged=True, repairs=conv if has_zeros else None)
         yield from _tilings(replace(gemm, axes=taps, weights=merged, target=target, transposed=False), device)
     elif not target.is_phased and not conv.accumulator.is_integer:
         yield from _split_tilings(gemm, device)

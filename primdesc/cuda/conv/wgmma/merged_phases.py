@@ -14,8 +14,7 @@ _MAX_CHANNELS = 32  # above this, one phase fills more than half the columns of 
 
 
 def may_merge(conv: ConvProblem, axes: Sequence[AxisTaps]) -> bool:
-    """Merging multiplies some zero weights, which spread an infinity or a NaN by a pixel. So it is kept to where it
-    pays, and where every pixel is reached by some tap."""
+    """Merging multiplies some zero weights, so it is kept to few channels, and to phases that all have taps."""
     every_phase_has_taps = all(run.taps for axis in axes for run in axis.runs)
     has_few_channels = conv.groups == 1 and conv.group_ic <= _MAX_CHANNELS
     return math.prod(phase_counts(axes)) > 1 and has_few_channels and every_phase_has_taps

@@ -1,0 +1,132 @@
+"""A NaN or an infinity in either factor of a convolution reaches only the outputs that it is a term of."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+from tests import oracle
+from tests.cuda.compiling import assert_compiles_cleanly
+from tests.cuda.host import A100, H200, host_engine, planning_engine
+from tests.cuda.host_hopper import hopper_on_host
+from tests.cuda.plans import variants
+from tests.cuda.problems import NAMES, layer
+
+PLANAR = ("abx",) * 3
+
+# Keywords of `layer`. Sizes are odd, so that tiles overhang, and strides leave pixels that no tap reaches.
+LAYERS = {
+    "stem": dict(src=(2, 3, 17, 22), channels=16, kernel=7, strides=2, padding=3),
+    "stem_unpadded": dict(src=(2, 3, 12, 20), channels=24, kernel=3, strides=2, dtype="bf16"),
+    "stem_f32": dict(src=(2, 3, 17, 22), channels=40, kernel=7, strides=2, padding=3, dtype="f32"),
+    "stem_tf32": dict(src=(2, 4, 12, 15), channels=16, kernel=3, strides=2, dtype="f32", fpmath="tf32"),
+    "stem_f64": dict(src=(1, 2, 11, 9), channels=5, kernel=5, strides=3, padding=1, dtype="f64", tags=PLANAR),
+    "long_stride": dict(src=(2, 9, 107), channels=8, kernel=41, strides=35, padding=3, dtype="f32"),
+    "skipping": dict(src=(2, 12, 10, 13), channels=8, kernel=1, strides=2),
+    "dilated_stride": dict(src=(2, 8, 15, 18), channels=16, kernel=3, strides=2, dilation=3, padding=2),
+    "dense": dict(src=(2, 40, 7, 11), channels=72, kernel=3, padding=1),
+    "reflected": dict(src=(2, 3, 9, 13), channels=16, kernel=3, padding=1, padding_mode="reflect", tags=PLANAR),
+    "few_outputs": dict(src=(1, 24, 9, 19), channels=3, kernel=3, padding=1, mode="convolution"),
+    "upsampling": dict(src=(2, 3, 12, 18), channels=32, kernel=4, strides=2, padding=1, family="Deconvolution"),
+    "volume": dict(src=(1, 2, 5, 6, 11), channels=8, kernel=3, strides=(2, 1, 2), padding=(1, 0, 1)),
+    "pointwise": dict(src=(2, 20, 5, 7), channels=36, kernel=1),
+    "groups": dict(src=(3, 16, 6, 9), channels=16, kernel=3, groups=4, padding=1),
+    "groups_strided": dict(src=(2, 48, 10, 12), channels=48, kernel=3, groups=2, strides=2, mode="convolution"),
+    "groups_odd": dict(src=(2, 24, 7, 9), channels=40, kernel=(2, 3), groups=8, strides=2, dilation=(1, 3), padding=3),
+    "groups_wide": dict(src=(2, 32, 5, 9), channels=32, kernel=3, groups=2, dilation=2, padding=1, dtype="bf16"),
+    "groups_f32": dict(src=(2, 6, 9, 12), channels=80, kernel=3, groups=2, strides=2, dtype="f32"),
+    "depthwise": dict(src=(3, 16, 9, 13), channels=16, kernel=5, groups=16, padding=2),
+    "depthwise_strided": dict(src=(3, 16, 10, 13), channels=16, kernel=3, groups=16, strides=2),
+    "depthwise_tiny": dict(src=(5, 8, 3, 2), channels=8, kernel=(7, 5), groups=8, padding=(3, 2), mode="convolution"),
+    "depthwise_dilated": dict(src=(2, 10, 11, 14), channels=10, kernel=3, groups=10, dilation=2, tags=PLANAR),
+    "depthwise_circular": dict(src=(2, 8, 9, 11), channels=8, kernel=3, groups=8, padding=1, padding_mode="circular"),
+    "depthwise_signal": dict(src=(3, 8, 45), channels=8, kernel=11, groups=8, padding=10, dtype="bf16"),
+    "depthwise_volume": dict(src=(1, 8, 4, 5, 9), channels=8, kernel=3, groups=8, padding=1),
+    "filter_bank": dict(src=(1, 2, 19, 23), channels=12, kernel=5, padding=2, dtype="f32", tags=PLANAR),
+}
+IMPLEMENTATIONS = ("wgmma", "mma", "fma", "halo", "narrow_groups", "pointwise", "stencil", "toeplitz", "direct")
+
+
+def plantings(values, rng):
+    """Copies of `values` with one value that is not finite, with a few, and with many."""
+    corners = list(itertools.product(*({0, size - 1} for size in values.shape)))
+    near_the_end = [tuple(max(size - 1 - rng.integers(3), 0) for size in values.shape) for _ in range(2)]
+    anywhere = [tuple(rng.integers(values.shape)) for _ in range(3)]
+    for places, kinds in (
+        ([corners[-1]], [np.nan]),
+        ([corners[-1]], [np.inf]),
+        (near_the_end, [-np.inf]),
+        ([corners[0], corners[rng.integers(len(corners))], *anywhere], [np.inf, np.nan]),
+    ):
+        planted = values.astype(float)
+        for place, kind in zip(places, itertools.cycle(kinds)):
+            planted[place] = kind
+        yield planted
+    yield np.full(values.shape, np.nan)
+    yield rng.choice([np.nan, np.inf, -np.inf, 1.0], values.shape)
+    yield np.where(np.indices(values.shape)[1] % 5 == 3, np.nan, values)
+    yield np.where(np.indices(values.shape)[-1] > 0, np.nan, np.inf)
+
+
+def definition(case, inputs, name):
+    """The sums with no product of padding, where only the factor `name` is not finite and the other is positive."""
+
+    def sums(values):
+        (result,) = case.expected(inputs | {name: values.astype(float)}).values()
+        return result
+
+    x = inputs[name]
+    result = sums(np.where(np.isfinite(x), x, 0))
+    with np.errstate(invalid="ignore"):
+        for kind, places in ((np.inf, x == np.inf), (-np.inf, x == -np.inf), (np.nan, np.isnan(x))):
+            result = result + np.where(sums(places) > 0, kind, 0)
+    return result
+
+
+def meets_padding(direction, keywords, inputs, name):
+    """The outputs in which a value that is not finite may be multiplied by a zero of the padding."""
+    case = layer(direction, **keywords)
+    scatters = direction == ("BackwardData" if case.family == "Convolution" else "Forward")
+    if not scatters or name != "weights":  # the oracle multiplies the padding of src
+        return np.isnan(*case.expected(inputs).values())
+    # This pass pads its input, so a tap counts at every position of its phase, as it does where the input is larger.
+    window = {key: keywords[key] for key in ("strides", "padding", "dilation") if key in keywords}
+    window = oracle.Window.over(keywords["src"][2:], keywords["kernel"], **window)
+    axes = zip(window.padding, window.strides, window.kernel, window.dilation, strict=True)
+    wider = layer(direction, **keywords | {"padding": [pad + s * k * d for (pad, _), s, k, d in axes]})
+    (data,) = set(inputs) - {name}
+    factors = {data: np.ones(wider.keywords[data].dims), name: 1.0 - np.isfinite(inputs[name])}
+    has_term = np.greater(*wider.expected(factors).values(), 0)
+    (real,), (all_of_them,) = (each.expected(factors | {data: np.ones(each.keywords[data].dims)}).values() for each in (case, wider))
+    return has_term & (real < all_of_them)
+
+
+def check(engine, direction, keywords, impls):
+    case, rng = layer(direction, **keywords), np.random.default_rng(0)
+    descs = {impl: case.desc(engine, impl=impl) for impl in impls}
+    positive = {name: 1.0 + (values > 0) for name, values in case.inputs(descs[impls[0]]).items()}
+    for name, values in positive.items():
+        for number, planted in enumerate(plantings(values, rng)):
+            inputs = positive | {name: planted}
+            want, may_be_nan = definition(case, inputs, name), meets_padding(direction, keywords, inputs, name)
+            for impl, desc in descs.items():
+                ((output, got),) = case.run(engine, inputs, desc).items()
+                rounded = oracle.convert(want, str(desc.arg_desc(output).dtype))
+                expected = np.where(may_be_nan & np.isnan(got), np.nan, rounded)
+                np.testing.assert_array_equal(got, expected, f"{impl}, planting {number} in {name}")
+
+
+def spread(case, engine, impl, count):
+    """The first variant of `impl`, the first with merged phases, and others from all over its list."""
+    if f"cuda:{impl}" not in {":".join(each.split(":")[:2]) for each in case.desc(engine).variants()}:
+        return []
+    names = variants(case, engine, f"cuda:{impl}")
+    merged = [name for name in names if "merged" in name]
+    return list(dict.fromkeys(names[:: -(-len(names) // count)] + merged[:1]))
+
+
+@pytest.mark.parametrize("direction", NAMES)
+@pytest.mark.parametrize("name", LAYERS)
+def test_every_implementation(gpu, name, direction):
+    case = layer(direction, **LAYERS[name])
+    check(gpu, direction, LAYERS[name], [each for impl in IMPLEMENTATIONS for each in spread(case, gpu, impl, 2)])
