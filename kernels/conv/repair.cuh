@@ -10,6 +10,7 @@
 
 #include "common/warp.cuh"
 #include "conv/definition.cuh"
+#include "ptx/hints.cuh"
 
 namespace repair {
 
@@ -110,26 +111,33 @@ DEVICE void staged_sums(const P& p, u32 pixels, s32 first, s32 end, Locate locat
   __syncwarp();
   const bool nan_weights = weights_are_nan(p, first, end);
   const s32 size = group_outputs(p).value, first_group = group_outputs(p).quotient(u32(first));
-  const u32 batches = pixels / Count;
+  const u32 batches = pixels / Count, lane = ptx::kept(lane_index());  // or the kernel's own loop holds registers for this
+  bool in_doubt = false;
 #pragma unroll 1
-  for (u32 item = lane_index(); s32(first_group + item / batches) * size < end; item += warp_size) {
+  for (u32 item = lane; s32(first_group + item / batches) * size < end; item += warp_size) {
     const s32 group = first_group + item / batches, first_pixel = item % batches * Count;
     const auto locate_own = [&](int i, Index<5>& out) { return locate(first_pixel + i, out); };
-    auto [empty, unknown] = judge<Count>(p, group, nan_weights, locate_own);
+    const Verdicts verdicts = judge<Count>(p, group, nan_weights, locate_own);
+    in_doubt |= verdicts.unknown != 0;
 #pragma unroll 1
-    for (s32 i = 0; (empty | unknown) >> i; ++i) {
-      if (((empty | unknown) >> i & 1) == 0) continue;
-      Index<5> out;
-      locate_own(i, out);
-#pragma unroll 1
-      for (s32 channel = max(group * size, first); channel < min((group + 1) * size, end); ++channel) {
+    for (s32 channel = max(group * size, first); verdicts.empty && channel < min((group + 1) * size, end); ++channel) {
+#pragma unroll
+      for (int i = 0; i < Count; ++i) {
         auto* const sum = sum_at(first_pixel + i, channel);
-        out[1] = channel;
-        if (sum && is_nan(widen<f32>(*sum))) set(*sum, empty >> i & 1 ? Sum(0) : redo<Sum>(p, out));
+        if (sum && verdicts.empty >> i & 1) *sum = {};
       }
     }
   }
   __syncwarp();
+  if (!ptx::in_any_lane(in_doubt)) return;
+#pragma unroll 1
+  for (u32 item = lane; s32(first + item / pixels) < end; item += warp_size) {
+    auto* const sum = sum_at(item % pixels, first + item / pixels);
+    Index<5> out;
+    if (!sum || !is_nan(widen<f32>(*sum)) || !locate(item % pixels, out)) continue;
+    out[1] = first + item / pixels;
+    set(*sum, redo<Sum>(p, out));
+  }
 }
 
 }  // namespace repair

@@ -7,7 +7,7 @@ import pytest
 
 from tests import oracle
 from tests.cuda.compiling import assert_compiles_cleanly
-from tests.cuda.host import A100, H200, host_engine, planning_engine
+from tests.cuda.host import H200, planning_engine
 from tests.cuda.host_hopper import hopper_on_host
 from tests.cuda.plans import variants
 from tests.cuda.problems import NAMES, layer
@@ -96,9 +96,9 @@ def meets_padding(direction, keywords, inputs, name):
     wider = layer(direction, **keywords | {"padding": [pad + s * k * d for (pad, _), s, k, d in axes]})
     (data,) = set(inputs) - {name}
     factors = {data: np.ones(wider.keywords[data].dims), name: 1.0 - np.isfinite(inputs[name])}
-    has_term = np.greater(*wider.expected(factors).values(), 0)
-    (real,), (all_of_them,) = (each.expected(factors | {data: np.ones(each.keywords[data].dims)}).values() for each in (case, wider))
-    return has_term & (real < all_of_them)
+    (with_padding,) = wider.expected(factors).values()
+    (without,) = case.expected(factors | {data: np.ones(inputs[data].shape)}).values()
+    return with_padding > without
 
 
 def check(engine, direction, keywords, impls):
@@ -123,6 +123,35 @@ def spread(case, engine, impl, count):
     names = variants(case, engine, f"cuda:{impl}")
     merged = [name for name in names if "merged" in name]
     return list(dict.fromkeys(names[:: -(-len(names) // count)] + merged[:1]))
+
+
+# A few of the kernels that repair their sums. Each takes seconds on the host.
+REPAIRS = [
+    ("stem_f32", "BackwardData", "fma"),
+    ("skipping", "BackwardData", "halo"),
+    ("stem_unpadded", "BackwardWeights", "halo"),
+    ("groups", "Forward", "narrow_groups"),
+    ("depthwise_strided", "BackwardWeights", "stencil"),
+]
+
+
+@pytest.mark.parametrize(("name", "direction", "impl"), REPAIRS)
+def test_repairs_on_the_host(name, direction, impl):
+    check(hopper_on_host(), direction, LAYERS[name], [f"cuda:{impl}"])
+
+
+@pytest.mark.parametrize("direction", NAMES)
+@pytest.mark.parametrize("name", ["stem_unpadded", "groups_odd", "depthwise_circular", "upsampling"])
+def test_the_cpu(cpu, name, direction):
+    check(cpu, direction, LAYERS[name], [None])
+
+
+@pytest.mark.parametrize("impl", ["wgmma", "mma"])
+def test_merged_phases_repair_within_their_registers(impl):
+    case, engine = layer("BackwardData", (64, 3, 224, 224), 64, 7, strides=2, padding=3), planning_engine(H200)
+    desc = case.desc(engine, impl=f"cuda:{impl}")
+    assert desc.resolved.choice.plan.launches[-1].config["repairs"]
+    assert_compiles_cleanly(desc)
 
 
 @pytest.mark.parametrize("direction", NAMES)

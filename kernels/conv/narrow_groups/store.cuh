@@ -93,7 +93,8 @@ class Outbox {
   // The sums that this warp has put.
   DEVICE void repair_box() const {
     constexpr int pixels = Down::phases * slots;
-    const s32 set_start = share_.channel - 8 * Own::piece(), first = set_start + threadIdx.x / 32 * Config::warp_outputs;
+    const s32 set_start = ptx::kept(share_.channel) - 8 * Own::piece();  // so that none of this is done ahead
+    const s32 first = set_start + threadIdx.x / 32 * Config::warp_outputs;
     const s32 end = min(first + Config::warp_outputs, p_.output.channels);
     if (first >= end) return;
     const auto locate = [&](u32 number, Index<5>& out) {

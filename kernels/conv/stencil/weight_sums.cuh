@@ -9,6 +9,7 @@
 #include "conv/repair_weights.cuh"
 #include "conv/stencil/patch.cuh"
 #include "generated.cuh"
+#include "ptx/hints.cuh"
 
 using Gradient = Cursor<decltype(Params::gradient)>;
 
@@ -73,7 +74,9 @@ DEVICE void store_sums(const P& p, s32 sharer, s32 channel, s32 input, Dhw chunk
 }
 
 // The zeros past the end of diff_dst meet real pixels of src.
-template <typename Worker> DEVICE void repair_sums(const Params& p, bool met_nan, s32 sharer, s32 part, s32 first_channel) {
+template <typename Worker> DEVICE void repair_sums(const Params& p, bool met_nan) {
+  s32 sharer = ptx::kept(blockIdx.x);  // afresh, so that the main loop holds no register for this
+  const s32 part = p.parts.take_digit(sharer), first_channel = p.channel_tiles.take_digit(sharer) * p.block_outputs;
   const repair::Range outputs = {first_channel, min(first_channel + p.block_outputs, p.outputs)};
   const repair::Range inputs = {first_input_channel(p, outputs.first),
                                 first_input_channel(p, outputs.end - 1) + Config::group_inputs};
@@ -136,5 +139,5 @@ template <typename Worker> DEVICE void sum_weights(const Params& p) {
   __syncthreads();  // the teams hand over their sums where the tiles were
   add_teams(p, team, p.inner_sets.value * Worker::threads, own.has_work, sums);
   if (own.has_work && team == 0) store_sums(p, sharer, first_channel + own.channel, input, own.chunk, sums);
-  if (p.overhangs) repair_sums<Worker>(p, own.has_work && is_nan(total), sharer, part, first_channel);
+  if (p.overhangs) repair_sums<Worker>(p, own.has_work && is_nan(total));
 }

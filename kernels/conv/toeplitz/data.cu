@@ -77,10 +77,16 @@ DEVICE void add_products(const Params& p, const Reader& reader, const u32 (&firs
   }
 }
 
-// The first tap by which the output at `place` reads the input, and not the padding before it.
-DEVICE s32 first_inside(const TileAxis& axis, const Span& span, s32 place, s32 kernel) {
+// The first tap by which the output at `place` reads the input, and not the padding before it. It may be past the last.
+DEVICE s32 first_inside(const TileAxis& axis, const Span& span, s32 place) {
   const s32 before = max(-span.input_position(axis, place), 0);
-  return min(Config::dilated ? axis.phases.quotient(before + axis.phases.value - 1) : before, kernel - 1);
+  return Config::dilated ? axis.phases.quotient(before + axis.phases.value - 1) : before;
+}
+
+// The tap `count` places on from `first`, going round.
+DEVICE u32 rotated(u32 first, u32 count, u32 taps) {
+  const u32 tap = min(first, taps - 1) + count;
+  return min(tap, tap - taps);
 }
 
 // The same sums without the zeros of the bands, which spread a NaN or an infinity over a row of a strip.
@@ -89,31 +95,32 @@ DEVICE s32 first_inside(const TileAxis& axis, const Span& span, s32 place, s32 k
 // full of NaN takes one tap.
 DEVICE void sum_tap_by_tap(const Params& p, const Tile& tile, u32 turn, Sums& sums) {
   constexpr u32 depth = Config::kernel_d, height = Config::kernel_h, width = Config::kernel_w;
-  const auto wrapped = [](u32 tap, u32 kernel) { return min(tap, tap - kernel); };
-#pragma unroll
-  for (int i = 0; i < 4; ++i) {
-    const s32 number = lane_index() / 4 + i / 2 * 8, own_column = lane_index() % 4 * 2 + i % 2;
+#pragma unroll 1
+  for (u32 i = 0; i < 4; ++i) {
+    const u32 lane = ptx::kept(lane_index());  // or all of this is worked out ahead, for finite inputs too
+    const s32 number = lane / 4 + i / 2 * 8, own_column = lane % 4 * 2 + i % 2;
     const Strip strip = strip_at(p, tile, number);
     const s32 rows = output_column(p, tile, number, tile.channel + warp_channel(turn), own_column).rows;
-    const Dhw first = {first_inside(p.d, tile.d, strip.d, depth), first_inside(p.h, tile.h, strip.h, height + Config::rows),
-                       first_inside(p.w, tile.w, 8 * strip.w + own_column, width)};
+    const s32 first_d = first_inside(p.d, tile.d, strip.d), first_h = first_inside(p.h, tile.h, strip.h);
+    const s32 first_w = first_inside(p.w, tile.w, 8 * strip.w + own_column);
 #pragma unroll
-    for (int r = 0; r < Config::rows; ++r) sums[r][i] = 0;
+    for (auto& row : sums) row[0] = row[1], row[1] = row[2], row[2] = row[3], row[3] = 0;  // registers have no index
     bool is_open = rows > 0;
 #pragma unroll 1
     for (u32 tap = 0; tap < depth * height * width && ptx::in_any_lane(is_open); ++tap) {
-      const u32 kw = wrapped(first.w + tap % width, width), kd = wrapped(first.d + tap / width / height, depth);
+      const u32 kd = rotated(first_d, tap / width / height, depth), kw = rotated(first_w, tap % width, width);
       const u32 x = own_column + kw - p.skipped_columns;
       if (x >= 8 * Config::reach) continue;
       const Column column = column_of(p, tile, strip, turn, kd, x / 8);
       const u32 taps = slot_address(p, turn, warp_index()) + (kd * entries + kw) * entry_bytes + 2;
+      const s32 top = ptx::kept(first_h);
       is_open = false;
 #pragma unroll
       for (int r = 0; r < Config::rows; ++r) {
-        const u32 kh = wrapped(min(u32(max(first.h - r, 0)), height - 1) + tap / width % height, height);
+        const u32 kh = rotated(max(top - r, 0), tap / width % height, height);
         const Data input = ptx::shared_at<Data>(column.chunk(r + kh) + x % 8 * 2);
-        sums[r][i] = fma(widen<f32>(input), widen<f32>(ptx::shared_at<Data>(taps + 4 * kh)), sums[r][i]);
-        is_open |= (r < rows) & !is_nan(sums[r][i]);
+        sums[r][3] = fma(widen<f32>(input), widen<f32>(ptx::shared_at<Data>(taps + 4 * kh)), sums[r][3]);
+        is_open |= (r < rows) & !is_nan(sums[r][3]);
       }
     }
   }
