@@ -1,9 +1,9 @@
 // Repairs the sums of a forward or backward-data pass whose products hold zero weights that the problem does not have:
 // between the groups of a pack, or where a phase lacks a tap. Such a zero turns an input that is not finite into NaN.
 //
-// So only a sum that is NaN can be wrong, and it is redone by the definition. That is slow, and loss scaling fills whole
-// tensors with NaN. One input that is NaN, and is a term of an output, proves that the output is right as it is. It does
-// so for all channels of the group, and a thread looks for several at once.
+// So only a sum that is NaN can be wrong, and it is redone by the definition. That is slow, and loss scaling fills
+// whole tensors with NaN. One input that is NaN, and is a term of an output, proves that the output is right as it is.
+// It does so for all channels of the group, and a thread looks at several pixels at once.
 //
 // primdesc/cuda/conv/repair.py has the members of `Params` that this reads.
 #pragma once
@@ -111,7 +111,8 @@ DEVICE void staged_sums(const P& p, u32 pixels, s32 first, s32 end, Locate locat
   __syncwarp();
   const bool nan_weights = weights_are_nan(p, first, end);
   const s32 size = group_outputs(p).value, first_group = group_outputs(p).quotient(u32(first));
-  const u32 batches = pixels / Count, lane = ptx::kept(lane_index());  // or the kernel's own loop holds registers for this
+  const u32 batches = pixels / Count;
+  const u32 lane = ptx::kept(lane_index());  // or the kernel's main loop holds registers for what follows from it
   bool in_doubt = false;
 #pragma unroll 1
   for (u32 item = lane; s32(first_group + item / batches) * size < end; item += warp_size) {

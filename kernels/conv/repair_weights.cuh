@@ -1,6 +1,6 @@
-// Repairs the sums of a backward-weights pass whose tiles overhang diff_dst. The zeros that fill a tile meet real pixels
-// of src, and turn one that is not finite into NaN. They do so in a whole row of sums: those of one input channel and
-// one tap, with all the block's output channels of that group.
+// Repairs the sums of a backward-weights pass whose tiles overhang diff_dst. The zeros that fill a tile meet real
+// pixels of src, and turn one that is not finite into NaN. They do so in a whole row of sums: those of one input
+// channel and one tap, with all the block's output channels of that group.
 //
 // So only a row that is all NaN can be wrong, and it is redone by the definition. That is slow, and loss scaling fills
 // whole tensors with NaN. One term that is NaN, even of another block's pixels, proves that a weight is NaN anyway.
@@ -31,7 +31,7 @@ template <Border border> DEVICE Range readers(const WindowAxis& axis, s32 tap) {
 // Whether `read(pixel)` is NaN for one of a few pixels on a diagonal through these positions of all images.
 template <typename Read> DEVICE bool finds_nan(s32 images, Range d, Range h, Range w, Read read) {
   constexpr int most_pixels = 32;  // enough where half the values are infinities
-  const auto next = [](s64 position, Range range) { return s32(position) + 1 < range.end ? s32(position) + 1 : range.first; };
+  const auto next = [](s32 position, Range range) { return position + 1 < range.end ? position + 1 : range.first; };
   Index<5> at = {0, 0, d.first, h.first, w.first};
 #pragma unroll 1
   for (int i = 0; i < most_pixels; ++i) {

@@ -14,35 +14,40 @@ from tests.cuda.problems import NAMES, layer
 
 PLANAR = ("abx",) * 3
 
+
+def arguments(src, channels, kernel, **keywords):
+    return {"src": src, "channels": channels, "kernel": kernel, **keywords}
+
+
 # Keywords of `layer`. Sizes are odd, so that tiles overhang, and strides leave pixels that no tap reaches.
 LAYERS = {
-    "stem": dict(src=(2, 3, 17, 22), channels=16, kernel=7, strides=2, padding=3),
-    "stem_unpadded": dict(src=(2, 3, 12, 20), channels=24, kernel=3, strides=2, dtype="bf16"),
-    "stem_f32": dict(src=(2, 3, 17, 22), channels=40, kernel=7, strides=2, padding=3, dtype="f32"),
-    "stem_tf32": dict(src=(2, 4, 12, 15), channels=16, kernel=3, strides=2, dtype="f32", fpmath="tf32"),
-    "stem_f64": dict(src=(1, 2, 11, 9), channels=5, kernel=5, strides=3, padding=1, dtype="f64", tags=PLANAR),
-    "long_stride": dict(src=(2, 9, 107), channels=8, kernel=41, strides=35, padding=3, dtype="f32"),
-    "skipping": dict(src=(2, 12, 10, 13), channels=8, kernel=1, strides=2),
-    "dilated_stride": dict(src=(2, 8, 15, 18), channels=16, kernel=3, strides=2, dilation=3, padding=2),
-    "dense": dict(src=(2, 40, 7, 11), channels=72, kernel=3, padding=1),
-    "reflected": dict(src=(2, 3, 9, 13), channels=16, kernel=3, padding=1, padding_mode="reflect", tags=PLANAR),
-    "few_outputs": dict(src=(1, 24, 9, 19), channels=3, kernel=3, padding=1, mode="convolution"),
-    "upsampling": dict(src=(2, 3, 12, 18), channels=32, kernel=4, strides=2, padding=1, family="Deconvolution"),
-    "volume": dict(src=(1, 2, 5, 6, 11), channels=8, kernel=3, strides=(2, 1, 2), padding=(1, 0, 1)),
-    "pointwise": dict(src=(2, 20, 5, 7), channels=36, kernel=1),
-    "groups": dict(src=(3, 16, 6, 9), channels=16, kernel=3, groups=4, padding=1),
-    "groups_strided": dict(src=(2, 48, 10, 12), channels=48, kernel=3, groups=2, strides=2, mode="convolution"),
-    "groups_odd": dict(src=(2, 24, 7, 9), channels=40, kernel=(2, 3), groups=8, strides=2, dilation=(1, 3), padding=3),
-    "groups_wide": dict(src=(2, 32, 5, 9), channels=32, kernel=3, groups=2, dilation=2, padding=1, dtype="bf16"),
-    "groups_f32": dict(src=(2, 6, 9, 12), channels=80, kernel=3, groups=2, strides=2, dtype="f32"),
-    "depthwise": dict(src=(3, 16, 9, 13), channels=16, kernel=5, groups=16, padding=2),
-    "depthwise_strided": dict(src=(3, 16, 10, 13), channels=16, kernel=3, groups=16, strides=2),
-    "depthwise_tiny": dict(src=(5, 8, 3, 2), channels=8, kernel=(7, 5), groups=8, padding=(3, 2), mode="convolution"),
-    "depthwise_dilated": dict(src=(2, 10, 11, 14), channels=10, kernel=3, groups=10, dilation=2, tags=PLANAR),
-    "depthwise_circular": dict(src=(2, 8, 9, 11), channels=8, kernel=3, groups=8, padding=1, padding_mode="circular"),
-    "depthwise_signal": dict(src=(3, 8, 45), channels=8, kernel=11, groups=8, padding=10, dtype="bf16"),
-    "depthwise_volume": dict(src=(1, 8, 4, 5, 9), channels=8, kernel=3, groups=8, padding=1),
-    "filter_bank": dict(src=(1, 2, 19, 23), channels=12, kernel=5, padding=2, dtype="f32", tags=PLANAR),
+    "stem": arguments((2, 3, 17, 22), 16, 7, strides=2, padding=3),
+    "stem_unpadded": arguments((2, 3, 12, 20), 24, 3, strides=2, dtype="bf16"),
+    "stem_f32": arguments((2, 3, 17, 22), 40, 7, strides=2, padding=3, dtype="f32"),
+    "stem_tf32": arguments((2, 4, 12, 15), 16, 3, strides=2, dtype="f32", fpmath="tf32"),
+    "stem_f64": arguments((1, 2, 11, 9), 5, 5, strides=3, padding=1, dtype="f64", tags=PLANAR),
+    "long_stride": arguments((2, 9, 107), 8, 41, strides=35, padding=3, dtype="f32"),
+    "skipping": arguments((2, 12, 10, 13), 8, 1, strides=2),
+    "dilated_stride": arguments((2, 8, 15, 18), 16, 3, strides=2, dilation=3, padding=2),
+    "dense": arguments((2, 40, 7, 11), 72, 3, padding=1),
+    "reflected": arguments((2, 3, 9, 13), 16, 3, padding=1, padding_mode="reflect", tags=PLANAR),
+    "few_outputs": arguments((1, 24, 9, 19), 3, 3, padding=1, mode="convolution"),
+    "upsampling": arguments((2, 3, 12, 18), 32, 4, strides=2, padding=1, family="Deconvolution"),
+    "volume": arguments((1, 2, 5, 6, 11), 8, 3, strides=(2, 1, 2), padding=(1, 0, 1)),
+    "pointwise": arguments((2, 20, 5, 7), 36, 1),
+    "groups": arguments((3, 16, 6, 9), 16, 3, groups=4, padding=1),
+    "groups_strided": arguments((2, 48, 10, 12), 48, 3, groups=2, strides=2, mode="convolution"),
+    "groups_odd": arguments((2, 24, 7, 9), 40, (2, 3), groups=8, strides=2, dilation=(1, 3), padding=3),
+    "groups_wide": arguments((2, 32, 5, 9), 32, 3, groups=2, dilation=2, padding=1, dtype="bf16"),
+    "groups_f32": arguments((2, 6, 9, 12), 80, 3, groups=2, strides=2, dtype="f32"),
+    "depthwise": arguments((3, 16, 9, 13), 16, 5, groups=16, padding=2),
+    "depthwise_strided": arguments((3, 16, 10, 13), 16, 3, groups=16, strides=2),
+    "depthwise_tiny": arguments((5, 8, 3, 2), 8, (7, 5), groups=8, padding=(3, 2), mode="convolution"),
+    "depthwise_dilated": arguments((2, 10, 11, 14), 10, 3, groups=10, dilation=2, tags=PLANAR),
+    "depthwise_circular": arguments((2, 8, 9, 11), 8, 3, groups=8, padding=1, padding_mode="circular"),
+    "depthwise_signal": arguments((3, 8, 45), 8, 11, groups=8, padding=10, dtype="bf16"),
+    "depthwise_volume": arguments((1, 8, 4, 5, 9), 8, 3, groups=8, padding=1),
+    "filter_bank": arguments((1, 2, 19, 23), 12, 5, padding=2, dtype="f32", tags=PLANAR),
 }
 IMPLEMENTATIONS = ("wgmma", "mma", "fma", "halo", "narrow_groups", "pointwise", "stencil", "toeplitz", "direct")
 

@@ -36,7 +36,8 @@ template <int Down, int Across, typename Lanes = MatrixLanes> class Epilogue {
 
  private:
   // Unrolled, slabs share the arithmetic that finds their pixels. Rolled, a long chain of steps is compiled once.
-  template <bool Repairs, typename CornerOf> DEVICE void send(const Sum (&sums)[Down][Across * 32], CornerOf corner_of) {
+  template <bool Repairs, typename CornerOf>
+  DEVICE void send(const Sum (&sums)[Down][Across * 32], CornerOf corner_of) {
 #pragma unroll(Config::unrolls && !Repairs ? Down * Across : 1)
     for (int slab = 0; slab < Down * Across; ++slab) {
 #pragma unroll

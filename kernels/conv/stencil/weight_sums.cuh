@@ -32,6 +32,28 @@ struct Share {
   }
 };
 
+// What a block owns. Where it has too few workers for all the sums of its channels, `p.parts` blocks share them out.
+struct Block {
+  s32 sharer, part, first_channel;
+
+  DEVICE Block(const Params& p, s32 number) : sharer(number) {
+    part = p.parts.take_digit(sharer), first_channel = p.channel_tiles.take_digit(sharer) * p.block_outputs;
+  }
+
+  // That of a thread's worker, from the channel `offset` on.
+  template <typename Worker> DEVICE Share share_of(const Params& p, u32 thread, s32 offset) const {
+    s32 number = thread / Worker::threads;
+    const s32 inner_set = p.inner_sets.take_digit(number), team = p.teams.take_digit(number);
+    const u32 outer = part * p.part_shares + number, outer_set = outer / chunks / Config::group_inputs;
+    const s32 input = outer / chunks % Config::group_inputs;
+    const s32 channel = (outer_set * p.inner_sets.value + inner_set) * Worker::channels + offset;
+    const bool exists = channel < p.block_outputs && first_channel + channel < p.outputs;
+    return {team, input, chunk_at(outer % chunks), channel,
+            first_input_channel(p, first_channel + channel) - first_input_channel(p, first_channel) + input,
+            offset >= 0 && number < p.part_shares && exists};
+  }
+};
+
 // Leaves the total with team 0. In each round, the upper half of the teams that are left hand over to the lower.
 DEVICE void add_teams(const Params& p, s32 team, s32 threads_apart, bool has_work, Sums& sums) {
   using Quad = Vector<f32, 4>;
@@ -74,9 +96,8 @@ DEVICE void store_sums(const P& p, s32 sharer, s32 channel, s32 input, Dhw chunk
 }
 
 // The zeros past the end of diff_dst meet real pixels of src.
-template <typename Worker> DEVICE void repair_sums(const Params& p, bool met_nan) {
-  s32 sharer = ptx::kept(blockIdx.x);  // afresh, so that the main loop holds no register for this
-  const s32 part = p.parts.take_digit(sharer), first_channel = p.channel_tiles.take_digit(sharer) * p.block_outputs;
+template <typename Worker> DEVICE void repair_sums(const Params& p, const Block& block, bool met_nan) {
+  const s32 sharer = block.sharer, first_channel = block.first_channel;
   const repair::Range outputs = {first_channel, min(first_channel + p.block_outputs, p.outputs)};
   const repair::Range inputs = {first_input_channel(p, outputs.first),
                                 first_input_channel(p, outputs.end - 1) + Config::group_inputs};
@@ -84,7 +105,7 @@ template <typename Worker> DEVICE void repair_sums(const Params& p, bool met_nan
     const s32 group = group_of(p, oc), input = ic - group * Config::group_inputs;
     const s32 outer_set = p.inner_sets.quotient((oc - first_channel) / Worker::channels);
     const s32 chunk = (tap.d / D::chunk * H::chunks + tap.h / H::chunk) * W::chunks + tap.w / W::chunk;
-    const u32 share = (outer_set * Config::group_inputs + input) * chunks + chunk - part * p.part_shares;
+    const u32 share = (outer_set * Config::group_inputs + input) * chunks + chunk - block.part * p.part_shares;
     auto* const sum = p.weights.at(group, oc - group * p.group_outputs.value, input, tap);
     return share < u32(p.part_shares) ? sum + s64(sharer) * p.sharer_stride : nullptr;
   };
@@ -101,43 +122,34 @@ template <typename Worker> DEVICE void repair_sums(const Params& p, bool met_nan
                          {sharer, p.sharers, p.tiles, s32(p.tile_patches * patch_pixels)}, locate);
 }
 
-// The whole kernel. A `Worker` has `threads` threads and `channels` channels, of which this thread reports those from
-// `own_channel()` on, if that is not negative.
-template <typename Worker> DEVICE void sum_weights(const Params& p) {
-  // Where a block has too few workers for all the sums of its channels, `p.parts` blocks share them out.
-  s32 sharer = blockIdx.x, number = threadIdx.x / Worker::threads;
-  const s32 part = p.parts.take_digit(sharer), first_channel = p.channel_tiles.take_digit(sharer) * p.block_outputs;
-  const s32 first_input = first_input_channel(p, first_channel);
-  const Loader<decltype(Params::input)> inputs{p.input, first_input};
-  const Loader<decltype(Params::gradient)> gradients{p.gradient, first_channel};
-  const auto load = [&](const Tile& tile, s32 buffer) {
-    inputs.start(tile, corner_of_input(p, tile), buffer);
-    gradients.start(tile, tile.offset, buffer);
-  };
-  const Tile first_tile = start_first_tile(p, sharer, load);
-
-  const s32 inner_set = p.inner_sets.take_digit(number), team = p.teams.take_digit(number);
-  const u32 outer = part * p.part_shares + number, outer_set = outer / chunks / Config::group_inputs;
-  const s32 input = outer / chunks % Config::group_inputs;
-  const auto share_from = [&](s32 offset) {
-    const s32 channel = (outer_set * p.inner_sets.value + inner_set) * Worker::channels + offset;
-    const bool exists = channel < p.block_outputs && first_channel + channel < p.outputs;
-    return Share{team, input, chunk_at(outer % chunks), channel,
-                 first_input_channel(p, first_channel + channel) - first_input + input,
-                 offset >= 0 && number < p.part_shares && exists};
-  };
-
-  Worker worker(p, share_from(0));
-  const auto add_tile = [&](const Tile& tile, s32 buffer) { worker.add_tile(p, tile, buffer); };
-  for_each_tile<true>(p, sharer, first_tile, load, add_tile);
-  Sums sums = worker.sums();
-
-  const Share own = share_from(Worker::own_channel());
+template <typename Worker> DEVICE void finish(const Params& p, Sums sums) {
+  const Block block(p, ptx::kept(blockIdx.x));  // afresh, so that the main loop holds no registers for this
+  const Share own = block.share_of<Worker>(p, ptx::kept(threadIdx.x), Worker::own_channel());
   f32 total = 0;
 #pragma unroll
   for (int i = 0; i < bias_sums; ++i) total += sums.at[i];
   __syncthreads();  // the teams hand over their sums where the tiles were
-  add_teams(p, team, p.inner_sets.value * Worker::threads, own.has_work, sums);
-  if (own.has_work && team == 0) store_sums(p, sharer, first_channel + own.channel, input, own.chunk, sums);
-  if (p.overhangs) repair_sums<Worker>(p, own.has_work && is_nan(total));
+  add_teams(p, own.team, p.inner_sets.value * Worker::threads, own.has_work, sums);
+  if (own.has_work && own.team == 0) {
+    store_sums(p, block.sharer, block.first_channel + own.channel, own.input, own.chunk, sums);
+  }
+  if (p.overhangs) repair_sums<Worker>(p, block, own.has_work && is_nan(total));
+}
+
+// The whole kernel. A `Worker` has `threads` threads and `channels` channels, of which this thread reports those from
+// `own_channel()` on, if that is not negative.
+template <typename Worker> DEVICE void sum_weights(const Params& p) {
+  const Block block(p, blockIdx.x);
+  const Loader<decltype(Params::input)> inputs{p.input, first_input_channel(p, block.first_channel)};
+  const Loader<decltype(Params::gradient)> gradients{p.gradient, block.first_channel};
+  const auto load = [&](const Tile& tile, s32 buffer) {
+    inputs.start(tile, corner_of_input(p, tile), buffer);
+    gradients.start(tile, tile.offset, buffer);
+  };
+  const Tile first_tile = start_first_tile(p, block.sharer, load);
+
+  Worker worker(p, block.share_of<Worker>(p, threadIdx.x, 0));
+  const auto add_tile = [&](const Tile& tile, s32 buffer) { worker.add_tile(p, tile, buffer); };
+  for_each_tile<true>(p, block.sharer, first_tile, load, add_tile);
+  finish<Worker>(p, worker.sums());
 }

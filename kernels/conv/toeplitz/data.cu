@@ -91,8 +91,8 @@ DEVICE u32 rotated(u32 first, u32 count, u32 taps) {
 
 // The same sums without the zeros of the bands, which spread a NaN or an infinity over a row of a strip.
 //
-// Each goes round its taps from the first that reads the input, and the warp stops once all are NaN. So a tensor that is
-// full of NaN takes one tap.
+// Each goes round its taps from the first that reads the input, and the warp stops once all are NaN. So a tensor
+// that is full of NaN takes one tap.
 DEVICE void sum_tap_by_tap(const Params& p, const Tile& tile, u32 turn, Sums& sums) {
   constexpr u32 depth = Config::kernel_d, height = Config::kernel_h, width = Config::kernel_w;
 #pragma unroll 1

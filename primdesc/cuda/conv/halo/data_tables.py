@@ -32,7 +32,9 @@ def tables(shape: Shape) -> Tables:
     order, vector_starts = _column_order(product.columns, shape.store_width)
     loaded = np.arange(0, product.columns, PIECE) if shape.weights_access == "across_columns" else order
     parts, a_steps, weights, columns, first_step, b_start = [], [], [], [], 0, 0
-    has_zeros = packing.pack > 1 or (shape.output.merged and phases_differ(shape.output.axes)) or halo.source.loads_spare_taps
+    has_zeros = (
+        packing.pack > 1 or (shape.output.merged and phases_differ(shape.output.axes)) or halo.source.loads_spare_taps
+    )
     for numbers in itertools.product(*(range(len(reach.offsets)) for reach in reaches)):
         pieces, at, is_real = _pieces(shape, numbers)
         has_zeros |= not is_real.all()
