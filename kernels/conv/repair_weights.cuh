@@ -10,6 +10,7 @@
 
 #include "common/warp.cuh"
 #include "conv/filter.cuh"
+#include "ptx/hints.cuh"
 
 namespace repair {
 
@@ -58,12 +59,12 @@ template <typename P> struct SumsRow {
     outputs = {max(first, block_outputs.first), min(first + size, block_outputs.end)};
   }
 
-  // The element of src that this row multiplies by a pixel of diff_dst, or false for a zero of the padding.
-  DEVICE bool locate_source(const Index<5>& out, Index<5>& in) const {
+  // What this row multiplies by a pixel of diff_dst, which may be a zero of the padding.
+  DEVICE f32 source_of(const Index<5>& out) const {
     const auto source = [](const WindowAxis& axis, s64 o, s32 k) { return axis.source<border>(axis.position(o, k)); };
-    in = {out[0], ic, source(p.window.d, out[2], tap.d), source(p.window.h, out[3], tap.h),
-          source(p.window.w, out[4], tap.w)};
-    return (in[2] | in[3] | in[4]) >= 0;
+    const s64 d = source(p.window.d, out[2], tap.d), h = source(p.window.h, out[3], tap.h);
+    const s64 w = source(p.window.w, out[4], tap.w);
+    return (d | h | w) >= 0 ? p.src_tensor.template read<f32>({out[0], ic, d, h, w}) : 0.0f;
   }
 
   // Whether it must be redone. A row whose tap meets only padding is cleared instead.
@@ -71,10 +72,7 @@ template <typename P> struct SumsRow {
     const Range d = readers<border>(p.window.d, tap.d), h = readers<border>(p.window.h, tap.h);
     const Range w = readers<border>(p.window.w, tap.w);
     const bool is_empty = d.first == d.end || h.first == h.end || w.first == w.end;
-    const auto read = [&](const Index<5>& out) {
-      Index<5> in;
-      return locate_source(out, in), p.src_tensor.template read<f32>(in);
-    };
+    const auto read = [&](const Index<5>& out) { return source_of(out); };
     if (!is_empty && finds_nan(p.image_count, d, h, w, read)) return false;
 #pragma unroll 1
     for (s32 oc = outputs.first; oc < outputs.end; ++oc) {
@@ -86,16 +84,16 @@ template <typename P> struct SumsRow {
   }
 
   // One of its sums, for a whole warp.
-  template <typename Locate> DEVICE f32 redo(s32 oc, TileShare tiles, Locate locate) const {
+  template <typename Locate> DEVICE f32 redo(s32 oc, s32 lane, TileShare tiles, Locate locate) const {
     f32 sum = 0;
 #pragma unroll 1
     for (s32 tile = tiles.first; tile < tiles.end; tile += tiles.step) {
 #pragma unroll 1
-      for (s32 first = 0, i = lane_index(); first < tiles.pixels; first += warp_size, i += warp_size) {
-        Index<5> out, in;
-        if (i < tiles.pixels && locate(tile, i, out) && locate_source(out, in)) {
+      for (s32 first = 0, i = lane; first < tiles.pixels; first += warp_size, i += warp_size) {
+        Index<5> out;
+        if (i < tiles.pixels && locate(tile, i, out)) {
           out[1] = oc;
-          sum = fma(p.src_tensor.template read<f32>(in), p.dst_tensor.template read<f32>(out), sum);
+          sum = fma(source_of(out), p.dst_tensor.template read<f32>(out), sum);
         }
         if (ptx::in_any_lane(is_nan(sum))) return warp_sum(sum);
       }
@@ -112,11 +110,12 @@ template <typename P, typename SumAt, typename Locate>
 DEVICE void stored_weights(const P& p, bool met_nan, Range outputs, Range inputs, SumAt sum_at, TileShare tiles,
                            Locate locate) {
   if (!__syncthreads_or(met_nan)) return;
+  const u32 thread = ptx::kept(threadIdx.x), own_lane = thread % warp_size;  // so that the main loop keeps neither
 
   // A NaN of diff_dst reaches every weight of its channel, as a term or as a product of the padding.
   bool in_doubt = false;
 #pragma unroll 1
-  for (s32 oc = outputs.first + threadIdx.x; oc < outputs.end; oc += blockDim.x) {
+  for (s32 oc = outputs.first + thread; oc < outputs.end; oc += blockDim.x) {
     const auto all = [](const WindowAxis& axis) { return Range{0, s32(axis.dst_size)}; };
     const auto read = [&](Index<5> out) { return out[1] = oc, p.dst_tensor.template read<f32>(out); };
     in_doubt |= !finds_nan(p.image_count, all(p.window.d), all(p.window.h), all(p.window.w), read);
@@ -127,8 +126,8 @@ DEVICE void stored_weights(const P& p, bool met_nan, Range outputs, Range inputs
   const u32 warps = blockDim.x / warp_size;
   const u32 rows = (inputs.end - inputs.first) * u32(p.window.d.kernel * p.window.h.kernel * p.window.w.kernel);
 #pragma unroll 1
-  for (u32 first = threadIdx.x / warp_size; first < rows; first += blockDim.x) {
-    const u32 own = first + lane_index() * warps;
+  for (u32 first = thread / warp_size; first < rows; first += blockDim.x) {
+    const u32 own = first + own_lane * warps;
     in_doubt = own < rows && SumsRow<P>(p, own, outputs, inputs).stays_in_doubt(sum_at);
     if (!ptx::in_any_lane(in_doubt)) continue;
 #pragma unroll 1
@@ -139,8 +138,8 @@ DEVICE void stored_weights(const P& p, bool met_nan, Range outputs, Range inputs
       for (s32 oc = row.outputs.first; oc < row.outputs.end; ++oc) {
         auto* const sum = sum_at(oc, row.ic, row.tap);
         if (!sum) continue;
-        const f32 total = row.redo(oc, tiles, locate);
-        if (lane_index() == lane) set(*sum, total);
+        const f32 total = row.redo(oc, own_lane, tiles, locate);
+        if (own_lane == lane) set(*sum, total);
       }
     }
   }

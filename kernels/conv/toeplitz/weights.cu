@@ -10,6 +10,7 @@
 #include "conv/toeplitz/moves.cuh"
 #include "ptx/cluster.cuh"
 #include "ptx/global.cuh"
+#include "ptx/hints.cuh"
 #include "ptx/mma.cuh"
 #include "ptx/packed.cuh"
 #include "ptx/shared.cuh"
@@ -166,7 +167,10 @@ DEVICE bool store_column(const Params& p, s32 split, u32 channel, u32 slot, s32 
 }
 
 // The zeros that fill a tile of diff_dst meet real pixels of src.
-DEVICE void repair_sums(const Params& p, bool met_nan, s32 split, s32 first_channel, u32 rank) {
+DEVICE void repair_sums(const Params& p, bool met_nan) {
+  const u32 block = ptx::kept(blockIdx.x), rank = block % Config::cluster;  // afresh, to spare the main loop registers
+  s32 split = block / Config::cluster;
+  const s32 first_channel = p.channel_tiles.take_digit(split) * Config::channels;
   const repair::Range channels = {first_channel, min(first_channel + Config::channels, p.channels)};
   const auto sum_at = [&](s32 channel, s32, Dhw tap) {
     return (channel - first_channel) % Config::cluster == rank ? result_at(p, split, channel, tap) : nullptr;
@@ -231,6 +235,6 @@ conv_toeplitz_weights(const __grid_constant__ Params p) {
       p.bias.write({split, channel}, sums[0] + sums[1] + sums[2] + sums[3]);
     }
   });
-  repair_sums(p, met_nan, split, first_channel, rank);
+  repair_sums(p, met_nan);
   if constexpr (Config::cluster > 1) ptx::cluster_wait();  // until the others have read our tables
 }
