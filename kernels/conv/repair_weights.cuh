@@ -84,12 +84,12 @@ template <typename P> struct SumsRow {
   }
 
   // One of its sums, for a whole warp.
-  template <typename Locate> DEVICE f32 redo(s32 oc, s32 lane, TileShare tiles, Locate locate) const {
+  template <typename Locate> DEVICE f32 redo(s32 oc, TileShare tiles, Locate locate) const {
     f32 sum = 0;
 #pragma unroll 1
     for (s32 tile = tiles.first; tile < tiles.end; tile += tiles.step) {
 #pragma unroll 1
-      for (s32 first = 0, i = lane; first < tiles.pixels; first += warp_size, i += warp_size) {
+      for (s32 first = 0, i = lane_index(); first < tiles.pixels; first += warp_size, i += warp_size) {
         Index<5> out;
         if (i < tiles.pixels && locate(tile, i, out)) {
           out[1] = oc;
@@ -110,7 +110,7 @@ template <typename P, typename SumAt, typename Locate>
 DEVICE void stored_weights(const P& p, bool met_nan, Range outputs, Range inputs, SumAt sum_at, TileShare tiles,
                            Locate locate) {
   if (!__syncthreads_or(met_nan)) return;
-  const u32 thread = ptx::kept(threadIdx.x), own_lane = thread % warp_size;  // so that the main loop keeps neither
+  const u32 thread = ptx::kept(threadIdx.x), own_lane = thread % warp_size;  // afresh, which spares registers
 
   // A NaN of diff_dst reaches every weight of its channel, as a term or as a product of the padding.
   bool in_doubt = false;
@@ -138,7 +138,7 @@ DEVICE void stored_weights(const P& p, bool met_nan, Range outputs, Range inputs
       for (s32 oc = row.outputs.first; oc < row.outputs.end; ++oc) {
         auto* const sum = sum_at(oc, row.ic, row.tap);
         if (!sum) continue;
-        const f32 total = row.redo(oc, own_lane, tiles, locate);
+        const f32 total = row.redo(oc, tiles, locate);
         if (own_lane == lane) set(*sum, total);
       }
     }

@@ -47,6 +47,7 @@ LAYERS = {
     "depthwise_circular": arguments((2, 8, 9, 11), 8, 3, groups=8, padding=1, padding_mode="circular"),
     "depthwise_signal": arguments((3, 8, 45), 8, 11, groups=8, padding=10, dtype="bf16"),
     "depthwise_volume": arguments((1, 8, 4, 5, 9), 8, 3, groups=8, padding=1),
+    "large_filters": arguments((1, 32, 16, 19), 3, 11, padding=1, dtype="f32"),
     "filter_bank": arguments((1, 2, 19, 23), 12, 5, padding=2, dtype="f32", tags=PLANAR),
 }
 IMPLEMENTATIONS = ("wgmma", "mma", "fma", "halo", "narrow_groups", "pointwise", "stencil", "toeplitz", "direct")

@@ -123,12 +123,12 @@ template <typename Worker> DEVICE void repair_sums(const Params& p, const Block&
 }
 
 template <typename Worker> DEVICE void finish(const Params& p, Sums sums) {
+  __syncthreads();  // the teams hand over their sums where the tiles were
   const Block block(p, ptx::kept(blockIdx.x));  // afresh, so that the main loop holds no registers for this
   const Share own = block.share_of<Worker>(p, ptx::kept(threadIdx.x), Worker::own_channel());
   f32 total = 0;
 #pragma unroll
   for (int i = 0; i < bias_sums; ++i) total += sums.at[i];
-  __syncthreads();  // the teams hand over their sums where the tiles were
   add_teams(p, own.team, p.inner_sets.value * Worker::threads, own.has_work, sums);
   if (own.has_work && own.team == 0) {
     store_sums(p, block.sharer, block.first_channel + own.channel, own.input, own.chunk, sums);
