@@ -77,25 +77,50 @@ DEVICE void add_products(const Params& p, const Reader& reader, const u32 (&firs
   }
 }
 
+// The first tap by which the output at `place` reads the input, and not the padding before it. It may be past the last.
+DEVICE s32 first_inside(const TileAxis& axis, const Span& span, s32 place) {
+  const s32 before = max(-span.input_position(axis, place), 0);
+  return Config::dilated ? axis.phases.quotient(before + axis.phases.value - 1) : before;
+}
+
+// The tap `count` places on from `first`, going round.
+DEVICE u32 rotated(u32 first, u32 count, u32 taps) {
+  const u32 tap = min(first, taps - 1) + count;
+  return min(tap, tap - taps);
+}
+
 // The same sums without the zeros of the bands, which spread a NaN or an infinity over a row of a strip.
-DEVICE void sum_tap_by_tap(const Params& p, const Tile& tile, const Strip& own, u32 turn, Sums& sums) {
-#pragma unroll
-  for (int i = 0; i < 4; ++i) {
-    const auto of_strip = [&](s32 value) { return ptx::from_lane(value, lane_index() / 4 + i / 2 * 8); };
-    const Strip strip = {of_strip(own.image), of_strip(own.d), of_strip(own.h), of_strip(own.w)};
-#pragma unroll
-    for (int r = 0; r < Config::rows; ++r) sums[r][i] = 0;
+//
+// Each goes round its taps from the first that reads the input, and the warp stops once all are NaN. So a tensor
+// that is full of NaN takes one tap.
+DEVICE void sum_tap_by_tap(const Params& p, const Tile& tile, u32 turn, Sums& sums) {
+  constexpr u32 depth = Config::kernel_d, height = Config::kernel_h, width = Config::kernel_w;
 #pragma unroll 1
-    for (u32 tap = 0; tap < Config::kernel_d * entries * Config::kernel_h; ++tap) {
-      const u32 kh = tap % Config::kernel_h, entry = tap / Config::kernel_h, kw = entry % entries;
-      const u32 x = lane_index() % 4 * 2 + i % 2 + kw - p.skipped_columns;
-      if (kw == Config::kernel_w || x >= 8 * Config::reach) continue;
-      const Column column = column_of(p, tile, strip, turn, entry / entries, x / 8);
-      const Data weight = ptx::shared_at<Data>(slot_address(p, turn, warp_index()) + entry * entry_bytes + 4 * kh + 2);
+  for (u32 i = 0; i < 4; ++i) {
+    const u32 lane = ptx::kept(lane_index());  // or all of this is worked out ahead, for finite inputs too
+    const s32 number = lane / 4 + i / 2 * 8, own_column = lane % 4 * 2 + i % 2;
+    const Strip strip = strip_at(p, tile, number);
+    const s32 rows = output_column(p, tile, number, tile.channel + warp_channel(turn), own_column).rows;
+    const s32 first_d = first_inside(p.d, tile.d, strip.d), first_h = first_inside(p.h, tile.h, strip.h);
+    const s32 first_w = first_inside(p.w, tile.w, 8 * strip.w + own_column);
+#pragma unroll
+    for (auto& row : sums) row[0] = row[1], row[1] = row[2], row[2] = row[3], row[3] = 0;  // registers have no index
+    bool is_open = rows > 0;
+#pragma unroll 1
+    for (u32 tap = 0; tap < depth * height * width && ptx::in_any_lane(is_open); ++tap) {
+      const u32 kd = rotated(first_d, tap / width / height, depth), kw = rotated(first_w, tap % width, width);
+      const u32 x = own_column + kw - p.skipped_columns;
+      if (x >= 8 * Config::reach) continue;
+      const Column column = column_of(p, tile, strip, turn, kd, x / 8);
+      const u32 taps = slot_address(p, turn, warp_index()) + (kd * entries + kw) * entry_bytes + 2;
+      const s32 top = ptx::kept(first_h);
+      is_open = false;
 #pragma unroll
       for (int r = 0; r < Config::rows; ++r) {
+        const u32 kh = rotated(max(top - r, 0), tap / width % height, height);
         const Data input = ptx::shared_at<Data>(column.chunk(r + kh) + x % 8 * 2);
-        sums[r][i] = fma(widen<f32>(input), widen<f32>(weight), sums[r][i]);
+        sums[r][3] = fma(widen<f32>(input), widen<f32>(ptx::shared_at<Data>(taps + 4 * kh)), sums[r][3]);
+        is_open |= (r < rows) & !is_nan(sums[r][3]);
       }
     }
   }
@@ -114,7 +139,7 @@ DEVICE void sum_channel(const Params& p, const Reader& reader, const u32 (&first
   f32 total = sums[Config::rows - 1][0] + sums[Config::rows - 1][2];
 #pragma unroll
   for (int r = 0; r < Config::rows - 1; r += Config::kernel_h) total += sums[r][0] + sums[r][2];
-  if (ptx::in_any_lane(!(fabs(total) < infinity()))) sum_tap_by_tap(p, reader.tile, reader.strip, turn, sums);
+  if (ptx::in_any_lane(!(fabs(total) < infinity()))) sum_tap_by_tap(p, reader.tile, turn, sums);
 }
 
 // A small filter waits in registers for the planes, so that the two cost one trip to memory.

@@ -19,6 +19,7 @@ from primdesc.problems import ConvProblem
 INSTRUCTION_K_BYTES = 32
 _L2_BYTES = 50 * 2**20
 _MIN_BUSY_SHARE = 0.95  # of the SMs
+_MAX_UNPROMOTED_TERMS = 8192  # each instruction may drop 2**-13 of the sum, and 256 of them half a step of e4m3
 
 
 @dataclass(frozen=True)
@@ -55,8 +56,10 @@ class DataGemm:
 
     @property
     def promotes(self) -> bool:
-        """Whether each step's sum is added in f32: fp8 tensor cores are precise enough only for an fp8 result."""
-        return self.conv.input.dtype.is_fp8 and not self.conv.output.dtype.is_fp8
+        """Whether each step's sum is added in f32: fp8 tensor cores are precise enough only for short fp8 sums."""
+        conv = self.conv
+        is_long = group_inputs(conv) * conv.window.taps > _MAX_UNPROMOTED_TERMS
+        return conv.input.dtype.is_fp8 and (is_long or not conv.output.dtype.is_fp8)
 
     def pipeline(self, tiling: Tiling, epilogue: Epilogue, device: DeviceInfo) -> Pipeline:
         """For this input."""
