@@ -66,7 +66,7 @@ def test_long_fp8_sums_keep_their_precision_for_a_wide_dst(hopper):
 def test_a_long_fp8_sum_does_not_stall_for_an_fp8_dst(hopper):
     case = conv((1, 4096, 4, 4), 16, 3, "f8_e4m3", dst=("f8_e4m3", "axb"), scales={"dst": 0})
     inputs = {name: np.ones(values.shape) for name, values in case.inputs(case.desc(hopper)).items()}
-    case.check(hopper, impl=f"{GEMM}:64x32p", inputs=inputs | {"dst_scale": np.array([128.0])})
+    case.check(hopper, impl=GEMM, inputs=inputs | {"dst_scale": np.array([128.0])})
 
 
 @pytest.mark.parametrize("strides", [1, 2])
