@@ -14,10 +14,10 @@ from functools import partial
 from typing import Any
 
 import primdesc as dnn
-from primdesc.cuda.conv.limits import factors
-from primdesc.cuda.device import DeviceInfo
-from primdesc.cuda.planning import planning_engine
-from primdesc.problems import ConvProblem, PoolingProblem
+from primdesc.cuda.plan.device import DeviceInfo
+from primdesc.engine.planning import planning_engine
+from primdesc.ir.tensor import ConvProblem, PoolingProblem
+from primdesc.ops.convolution.cuda.limits import factors
 
 CARDS = {
     "A100": DeviceInfo(sm=80, sm_count=108, shared_bytes=166912),

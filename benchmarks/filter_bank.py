@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 
 import primdesc as dnn
-from primdesc import timing
-from primdesc.dtypes import Array
+from primdesc.base.dtypes import Array
+from primdesc.core import timing
 
 SIDE, FILTERS, KERNEL = 256, 12, (5, 9, 9)
 PADDING = tuple(taps // 2 for taps in KERNEL)

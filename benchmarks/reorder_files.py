@@ -20,7 +20,7 @@ import numpy as np
 from safetensors import safe_open
 from safetensors.numpy import save_file
 
-from primdesc.dtypes import Array
+from primdesc.base.dtypes import Array
 
 LIMIT_MB = 300
 MODEL = "timm/resnet50.a1_in1k"

@@ -19,7 +19,7 @@ import primdesc as dnn
 from examples.resnet import IMAGE_SIZE, MODELS, Array, Checkpoint, ResNet, load_checkpoint, load_image, preprocess
 from primdesc.bench import time_descriptor
 from primdesc.bench.peer import TORCH_TYPES, Peer
-from primdesc.timing import Recording, fill_graph, race, timing_stream
+from primdesc.core.timing import Recording, fill_graph, race, timing_stream
 
 F32_LOGIT_TOLERANCE = 1e-3  # absolute
 TIMED_LOGIT_TOLERANCE = 1e-2  # of the largest logit: two f16 networks round differently at each of 53 layers

@@ -25,11 +25,12 @@ from pathlib import Path
 import numpy as np
 
 import primdesc as dnn
-from primdesc import cli, tuning_file
+from primdesc import cli
 from primdesc.bench import describe, read_source
-from primdesc.cuda.device import DeviceInfo
-from primdesc.cuda.planning import planning_engine
-from primdesc.operands import random_operands
+from primdesc.core import tuning_file
+from primdesc.core.operands import random_operands
+from primdesc.cuda.plan.device import DeviceInfo
+from primdesc.engine.planning import planning_engine
 
 MOST_GROWTH = 15
 TURNS = 3  # of the two sizes, as a machine's speed drifts

@@ -13,9 +13,9 @@ import statistics
 from pathlib import Path
 
 import primdesc as dnn
-from primdesc import dispatch
 from primdesc.bench import Layer, Settings, describe, read_layers
-from primdesc.timing import compiling, microseconds, record, rotating_operands, timing_stream
+from primdesc.core import dispatch
+from primdesc.core.timing import compiling, microseconds, record, rotating_operands, timing_stream
 
 
 def candidates(engine: dnn.Engine, layer: Layer, settings: Settings, within: float) -> list[dnn.PrimitiveDesc]:

@@ -4,12 +4,8 @@ import importlib
 from typing import TYPE_CHECKING
 
 from primdesc import layouts
-from primdesc.attributes import Attr, Binary, Eltwise, Prelu, Sum
-from primdesc.cuda.cache import kernel_cache_info
-from primdesc.descriptor import PrimitiveDesc
-from primdesc.dtypes import DataType
-from primdesc.engine import Engine, Graph, Stream
-from primdesc.enums import (
+from primdesc.base.dtypes import DataType
+from primdesc.base.enums import (
     Algorithm,
     ConvolutionMode,
     EngineKind,
@@ -19,10 +15,17 @@ from primdesc.enums import (
     PropKind,
     ScratchpadMode,
 )
-from primdesc.errors import DeviceError, Error, InvalidArgumentError, OutOfMemoryError, UnimplementedError
+from primdesc.base.errors import DeviceError, Error, InvalidArgumentError, OutOfMemoryError, UnimplementedError
+from primdesc.core.attributes import Attr, Binary, Eltwise, Prelu, Sum
+from primdesc.core.descriptor import PrimitiveDesc
+from primdesc.core.geometry import ConvolutionGeometry, PoolingGeometry
+from primdesc.core.primitive import Primitive
+from primdesc.core.verbose import set_verbose
+from primdesc.cuda.jit.cache import kernel_cache_info
+from primdesc.engine.engine import Engine, Graph, Stream
 from primdesc.memory.desc import MemoryDesc
 from primdesc.memory.memory import Memory, reorder
-from primdesc.ops.convolution import (
+from primdesc.ops.convolution.desc import (
     ConvolutionBackwardDataDesc,
     ConvolutionBackwardWeightsDesc,
     ConvolutionForwardDesc,
@@ -30,15 +33,12 @@ from primdesc.ops.convolution import (
     DeconvolutionBackwardWeightsDesc,
     DeconvolutionForwardDesc,
 )
-from primdesc.ops.geometry import ConvolutionGeometry, PoolingGeometry
-from primdesc.ops.pooling import PoolingBackwardDesc, PoolingForwardDesc
-from primdesc.ops.reorder import ReorderDesc
-from primdesc.ops.softmax import SoftmaxBackwardDesc, SoftmaxForwardDesc
-from primdesc.primitive import Primitive
-from primdesc.verbose import set_verbose
+from primdesc.ops.pooling.desc import PoolingBackwardDesc, PoolingForwardDesc
+from primdesc.ops.reorder.desc import ReorderDesc
+from primdesc.ops.softmax.desc import SoftmaxBackwardDesc, SoftmaxForwardDesc
 
 if TYPE_CHECKING:
-    from primdesc.tuning import tune
+    from primdesc.core.tuning import tune
 
 __version__ = "0.1.0"
 
@@ -97,5 +97,5 @@ if not TYPE_CHECKING:  # where it would make every misspelt name pass
         if name in ("functional", "torch"):
             return importlib.import_module(f"primdesc.{name}")
         if name == "tune":
-            return importlib.import_module("primdesc.tuning").tune
+            return importlib.import_module("primdesc.core.tuning").tune
         raise AttributeError(f"module 'primdesc' has no attribute {name!r}")

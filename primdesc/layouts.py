@@ -4,10 +4,10 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from primdesc.errors import check
+from primdesc.base.errors import check
+from primdesc.base.values import as_instance, as_int, as_ints, show
 from primdesc.memory.desc import MemoryDesc
 from primdesc.memory.tags import MAX_NDIMS, parse_tag
-from primdesc.values import as_instance, as_int, as_ints, show
 
 __all__ = ["TFLITE", "PhysicalAxis", "from_physical_shape", "physical_axes", "physical_shape", "resolve", "tflite"]
 

@@ -70,7 +70,9 @@ def test_a_family_of_convolution_kernels_is_used_by_no_other_nor_by_what_they_sh
         for name, other in OWN_IMPORTS + INCLUDES
         if "conv" in re.split("[./]", name) and family_of(other) not in (None, family_of(name))
     }
-    assert strays == {"primdesc.cuda.conv.fallback"}  # the gathered kernels take any pointer, for every family
+    assert strays == {
+        "primdesc.ops.convolution.cuda.fallback"
+    }  # the gathered kernels take any pointer, for every family
 
 
 def test_planning_imports_no_gpu_library():
@@ -79,7 +81,7 @@ def test_planning_imports_no_gpu_library():
         new = IMPORTS.get(unread.pop(), set()) - reached
         reached |= new
         unread += new
-    assert "primdesc.cuda.conv.wgmma.data" in reached
+    assert "primdesc.ops.convolution.cuda.wgmma.data" in reached
     assert not {name.partition(".")[0] for name in reached} & {"cuda", "cupy", "torch"}
 
 

@@ -1,4 +1,4 @@
-// Tensors of any layout, and ways to go through their elements. primdesc/cuda/fields.py fills these structs.
+// Tensors of any layout, and ways to go through their elements. primdesc/cuda/plan/fields.py fills these structs.
 #pragma once
 
 #include "common/convert.cuh"

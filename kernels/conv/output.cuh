@@ -1,4 +1,4 @@
-// How the GEMM kernels see their output. primdesc/cuda/conv/target.py fills these structs.
+// How the GEMM kernels see their output. primdesc/ops/convolution/cuda/target.py fills these structs.
 //
 // The output is lines of `width` pixels by `channels`. A warp finishes it a slab at a time: 16 pixels of one line
 // by 64 channels, which is what it holds of 64 columns of a matrix instruction.

@@ -5,7 +5,7 @@
 // whole tensors with NaN. One input that is NaN, and is a term of an output, proves that the output is right as it is.
 // It does so for all channels of the group, and a thread looks at several pixels at once.
 //
-// primdesc/cuda/conv/repair.py has the members of `Params` that this reads.
+// primdesc/ops/convolution/cuda/repair.py has the members of `Params` that this reads.
 #pragma once
 
 #include "common/warp.cuh"

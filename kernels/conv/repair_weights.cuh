@@ -5,7 +5,7 @@
 // So only a row that is all NaN can be wrong, and it is redone by the definition. That is slow, and loss scaling fills
 // whole tensors with NaN. One term that is NaN, even of another block's pixels, proves that a weight is NaN anyway.
 //
-// primdesc/cuda/conv/repair.py has the members of `Params` that this reads.
+// primdesc/ops/convolution/cuda/repair.py has the members of `Params` that this reads.
 #pragma once
 
 #include "common/warp.cuh"

@@ -1,5 +1,5 @@
 // One axis of a patch: the few neighbouring outputs that a thread computes, so that it loads what they share once.
-// primdesc/cuda/pooling/patches.py says the same in Python.
+// primdesc/ops/pooling/cuda/patches.py says the same in Python.
 #pragma once
 
 #include "common/types.cuh"

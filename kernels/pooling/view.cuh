@@ -1,4 +1,4 @@
-// How the fast pooling kernels see a tensor. primdesc/cuda/pooling/views.py fills these structs.
+// How the fast pooling kernels see a tensor. primdesc/ops/pooling/cuda/views.py fills these structs.
 #pragma once
 
 #include "common/tensor.cuh"

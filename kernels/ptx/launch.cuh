@@ -5,7 +5,7 @@
 
 namespace ptx {
 
-// From sm_90 on, a kernel is launched while the one before it ends (primdesc/cuda/launcher.py). This returns once that
+// From sm_90 on, a kernel is launched while the one before it ends (primdesc/cuda/runtime/launcher.py). This returns once that
 // one has ended and its writes are visible. Every thread calls it before it touches global memory. The compiler
 // may still move an `__ldg` above it; the launcher sees that in the machine code, and starts such a kernel in its turn.
 DEVICE void await_earlier_kernels() {

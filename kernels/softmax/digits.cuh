@@ -1,4 +1,4 @@
-// Numbers the rows of a softmax. primdesc/cuda/softmax/view.py makes the axis the first index, and fills this struct.
+// Numbers the rows of a softmax. primdesc/ops/softmax/cuda/view.py makes the axis the first index, and fills this struct.
 #pragma once
 
 #include "common/tensor.cuh"

@@ -11,7 +11,7 @@ from primdesc.bench.descriptors import describe
 from primdesc.bench.layers import Layer, parse_layer
 from primdesc.bench.lists import read_layers, read_problems, read_source
 from primdesc.bench.settings import Settings
-from primdesc.timing import time_descriptor
+from primdesc.core.timing import time_descriptor
 
 __all__ = [
     "Layer",

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import primdesc as dnn
-from primdesc.attributes import PostOp
-from primdesc.dtypes import DataType, as_dtype
-from primdesc.errors import InvalidArgumentError, check, check_implemented
+from primdesc.base.dtypes import DataType, as_dtype
+from primdesc.base.errors import InvalidArgumentError, check, check_implemented
+from primdesc.core.attributes import PostOp
 
 _TENSORS = {"src": "src", "src0": "src", "wei": "weights", "dst": "dst"}
 _FOREIGN_TYPES = re.compile(r"[su]4|[su]2|f4_e\dm\d|e8m0|boolean")

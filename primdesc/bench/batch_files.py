@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from primdesc import text
-from primdesc.errors import InvalidArgumentError, check
-from primdesc.values import show
+from primdesc.base import text
+from primdesc.base.errors import InvalidArgumentError, check
+from primdesc.base.values import show
 
 MAX_DEPTH = 64
 MAX_WORDS = 10_000_000

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 import primdesc as dnn
+from primdesc.base.dtypes import Array
 from primdesc.bench import reference
-from primdesc.dtypes import Array
-from primdesc.operands import Operands
+from primdesc.core.operands import Operands
 
 _erf = np.vectorize(math.erf, otypes=[float])
 

@@ -7,11 +7,11 @@ from dataclasses import replace
 from typing import Any
 
 import primdesc as dnn
+from primdesc.base.errors import check, check_implemented
 from primdesc.bench.attributes import is_strides
 from primdesc.bench.layers import Axis, Layer
 from primdesc.bench.settings import Settings
 from primdesc.bench.shapes import POOLING_ALGORITHMS, SOFTMAX_ALGORITHMS, Pooling, Problem, Reorder, Softmax
-from primdesc.errors import check, check_implemented
 
 MAX_REVERSED = 2**22
 

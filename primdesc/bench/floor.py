@@ -12,8 +12,8 @@ import primdesc as dnn
 from primdesc.bench.layers import Layer
 from primdesc.bench.settings import Settings
 from primdesc.bench.shapes import Pooling, Problem
-from primdesc.operands import on_stream, random_memory
-from primdesc.timing import Recording, microseconds
+from primdesc.core.operands import on_stream, random_memory
+from primdesc.core.timing import Recording, microseconds
 
 if TYPE_CHECKING:
     from primdesc.bench.peer import Peer

@@ -10,6 +10,8 @@ from typing import Annotated, Any, NamedTuple
 import pydantic
 
 import primdesc as dnn
+from primdesc.base.errors import check, check_implemented
+from primdesc.base.values import MAX_INT
 from primdesc.bench.attributes import Attributes, data_type, is_strides
 from primdesc.bench.layers import ShapeRefused, parse_layer
 from primdesc.bench.options import DRIVERS, UNSUPPORTED, Options
@@ -24,8 +26,6 @@ from primdesc.bench.shapes import (
     Softmax,
     parse_shape,
 )
-from primdesc.errors import check, check_implemented
-from primdesc.values import MAX_INT
 
 MAX_JOBS = 5_000_000
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from primdesc.errors import InvalidArgumentError, check
+from primdesc.base.errors import InvalidArgumentError, check
 
 _ENTRY = re.compile(r"_?(g|mb|ic|oc|[ioksdp][dhw])([0-9]{1,18})_?")
 _IMPLIED = {"i": 0, "o": 0, "k": 0, "s": 1, "d": 0, "p": 0}  # by a key's first letter, the value that states nothing

@@ -5,14 +5,14 @@ import os
 import re
 from pathlib import Path
 
+from primdesc.base.errors import InvalidArgumentError, check
+from primdesc.base.values import show
 from primdesc.bench import logs
 from primdesc.bench.batch_files import BatchFile, load
 from primdesc.bench.jobs import Batch, Skip, check_job_count, count_jobs
 from primdesc.bench.layers import Layer
 from primdesc.bench.options import DRIVERS, OTHER_DRIVERS, Options, is_setting, with_option
 from primdesc.bench.shapes import Problem
-from primdesc.errors import InvalidArgumentError, check
-from primdesc.values import show
 
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).with_name("problems").glob("*.txt"))}
 

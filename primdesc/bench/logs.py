@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import NamedTuple, TextIO
 
 import primdesc as dnn
+from primdesc.base.errors import InvalidArgumentError, check, check_implemented
+from primdesc.base.text import encoding_of
 from primdesc.bench.jobs import Batch, Skip
 from primdesc.bench.options import Options
-from primdesc.errors import InvalidArgumentError, check, check_implemented
-from primdesc.text import encoding_of
 
 MAX_LINE = 2**16
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import TypeAlias
 
-from primdesc.errors import check
+from primdesc.base.errors import check
 
 # For each option its values between commas. Four keys are no options: "driver"; "conv-stag", a convolution's layout
 # where none is given; "as-written", without which an 8-bit convolution with no attribute gets the usual scales; and

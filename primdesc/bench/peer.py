@@ -14,8 +14,8 @@ from primdesc.bench import torch_calls
 from primdesc.bench.settings import Settings
 from primdesc.bench.shapes import Problem
 from primdesc.bench.torch_tensors import TORCH_TYPES, Tensor, excess_error, logical
-from primdesc.operands import Operands
-from primdesc.timing import Recording, fill_graph, microseconds
+from primdesc.core.operands import Operands
+from primdesc.core.timing import Recording, fill_graph, microseconds
 
 __all__ = ["TORCH_TYPES", "Peer"]
 

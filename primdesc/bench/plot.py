@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from primdesc.base.errors import InvalidArgumentError, check
+from primdesc.base.failures import writing_errors
 from primdesc.bench.report import Report, Result
-from primdesc.errors import InvalidArgumentError, check
-from primdesc.files.failures import writing_errors
 
 FORMATS = (".png", ".svg", ".pdf")
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import primdesc as dnn
-from primdesc.dtypes import Array
+from primdesc.base.dtypes import Array
 
 Values = Mapping[str, Array]  # by argument name, in logical order
 

@@ -1,7 +1,7 @@
 """Runs that show whether a primitive writes all of its outputs, and the same bits each time."""
 
 import primdesc as dnn
-from primdesc.operands import Operands, on_stream
+from primdesc.core.operands import Operands, on_stream
 
 # The input that each output of a softmax replaces.
 _IN_PLACE = {"dst": "src", "diff_src": "diff_dst"}

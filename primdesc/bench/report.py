@@ -11,14 +11,14 @@ from typing import Annotated, Literal
 
 import pydantic
 
-from primdesc import text
+from primdesc.base import text
+from primdesc.base.errors import InvalidArgumentError, UnimplementedError, check
+from primdesc.base.failures import writing_errors
+from primdesc.base.replacing import replacing
+from primdesc.base.values import MAX_INT
 from primdesc.bench.floor import Rates
 from primdesc.bench.jobs import Count, Skip, Text
 from primdesc.bench.settings import Settings
-from primdesc.errors import InvalidArgumentError, UnimplementedError, check
-from primdesc.files.failures import writing_errors
-from primdesc.files.replacing import replacing
-from primdesc.values import MAX_INT
 
 # The error allowed beyond the rounding of the result, by the narrowest type that a kernel may compute with.
 # Hopper's fp8 tensor cores keep only about 14 bits of a sum.

@@ -13,9 +13,9 @@ from primdesc.bench import checking, floor, repeats
 from primdesc.bench.layers import Layer
 from primdesc.bench.report import Report, Result, tolerance
 from primdesc.bench.schedule import Trial
-from primdesc.operands import Operands, adapted, random_operands
-from primdesc.timing import Recording, race, record, rotating_operands, timing_stream
-from primdesc.tuning import candidates
+from primdesc.core.operands import Operands, adapted, random_operands
+from primdesc.core.timing import Recording, race, record, rotating_operands, timing_stream
+from primdesc.core.tuning import candidates
 
 if TYPE_CHECKING:
     from primdesc.bench.peer import Peer

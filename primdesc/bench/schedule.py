@@ -10,7 +10,7 @@ from primdesc.bench.jobs import Batch, Job, Skip
 from primdesc.bench.layers import Layer
 from primdesc.bench.settings import Settings
 from primdesc.bench.shapes import Problem, Reorder
-from primdesc.tuning import candidates
+from primdesc.core.tuning import candidates
 
 
 @dataclass(frozen=True)

@@ -3,10 +3,10 @@
 import re
 from dataclasses import dataclass, replace
 
+from primdesc.base.errors import InvalidArgumentError
+from primdesc.base.values import show
 from primdesc.bench.layers import Layer
 from primdesc.bench.shapes import Pooling, Problem
-from primdesc.errors import InvalidArgumentError
-from primdesc.values import show
 
 # Nearly every spelled-out problem has these, so a user who asks for `dw` or `pw` means a name.
 _BARE_KEY = re.compile(r"mb|[io]c|[ioksdp][hw]")

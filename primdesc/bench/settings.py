@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from primdesc.base.dtypes import DataType
+from primdesc.base.errors import check
 from primdesc.bench.attributes import Attributes, data_type
-from primdesc.dtypes import DataType
-from primdesc.errors import check
 
 # benchdnn's names.
 DIRECTIONS = {

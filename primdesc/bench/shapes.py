@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from primdesc.base.errors import check
 from primdesc.bench.layers import Layer, check_shape, split_label
-from primdesc.errors import check
 
 SOFTMAX_ALGORITHMS = {"SOFTMAX": "softmax_accurate", "LOGSOFTMAX": "softmax_log"}
 POOLING_ALGORITHMS = {

@@ -13,7 +13,7 @@ from primdesc.bench.layers import Layer
 from primdesc.bench.settings import Settings
 from primdesc.bench.shapes import Pooling, Problem, Reorder, Softmax
 from primdesc.bench.torch_tensors import Tensor, digits, logical, padded
-from primdesc.operands import Operands
+from primdesc.core.operands import Operands
 
 Call: TypeAlias = "partial[Tensor]"
 Tensors: TypeAlias = Mapping[str, Tensor]

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import primdesc as dnn
+from primdesc.base.errors import InvalidArgumentError, check
 from primdesc.bench import plot
 from primdesc.bench.jobs import Skip
 from primdesc.bench.report import Report, Result, check_replaceable, failure_of, merge, title
@@ -15,8 +16,7 @@ from primdesc.bench.runner import Runner
 from primdesc.bench.schedule import Section, schedule
 from primdesc.bench.table import Table, preamble, skips, summary
 from primdesc.cli.bench_options import add_arguments, batches, values
-from primdesc.errors import InvalidArgumentError, check
-from primdesc.timing import compiling
+from primdesc.core.timing import compiling
 
 __all__ = ["add_arguments", "run"]
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import primdesc as dnn
+from primdesc.base.errors import check
 from primdesc.bench.jobs import Batch
 from primdesc.bench.layers import Layer
 from primdesc.bench.lists import BUILT_IN, read_list, read_source
@@ -16,7 +17,6 @@ from primdesc.bench.options import DRIVERS, Options, with_option
 from primdesc.bench.selection import Selection, pattern, with_batch
 from primdesc.bench.settings import DIRECTIONS
 from primdesc.bench.shapes import Pooling, Problem, Reorder, Softmax
-from primdesc.errors import check
 
 # Those that a list may set too, with the name of their value and their help.
 _SHARED = {

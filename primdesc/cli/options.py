@@ -3,9 +3,9 @@
 import re
 
 import primdesc as dnn
-from primdesc.dtypes import BY_NUMPY_NAME, as_dtype
-from primdesc.errors import check
-from primdesc.values import show
+from primdesc.base.dtypes import BY_NUMPY_NAME, as_dtype
+from primdesc.base.errors import check
+from primdesc.base.values import show
 
 LAYOUT_HELP = "a tag such as nhwc or OIhw16i16o, or a TFLite name with any group size, such as OSpatialIOGroupI4O4:2"
 

@@ -10,9 +10,9 @@ import numpy as np
 from tqdm import tqdm
 
 from primdesc import layouts
+from primdesc.base.dtypes import Array, from_numpy
+from primdesc.base.errors import InvalidArgumentError
 from primdesc.cli.options import LAYOUT_HELP, data_type, integers
-from primdesc.dtypes import Array, from_numpy
-from primdesc.errors import InvalidArgumentError
 from primdesc.files import formats, record
 from primdesc.files.selection import Change, Request, select
 from primdesc.files.slabs import reordered

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import primdesc as dnn
-from primdesc.errors import check
-from primdesc.files.failures import writing_errors
-from primdesc.values import as_int, show
+from primdesc.base.errors import check
+from primdesc.base.failures import writing_errors
+from primdesc.base.values import as_int, show
 
 if TYPE_CHECKING:  # they import every planner, which the other commands should not wait for
     from primdesc.verify.report import Report

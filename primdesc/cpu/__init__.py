@@ -1,1 +1,1 @@
-"""The CPU engine: NumPy over chunks of bounded size. `backend.py` is the way in."""
+"""The CPU engine: NumPy over chunks of bounded size. It knows no operation."""

@@ -12,12 +12,12 @@ from importlib import metadata
 
 import numpy as np
 
-from primdesc.backend import Arguments, Buffer, Implementation, Launch
+from primdesc.base.dtypes import Array, DataType
+from primdesc.base.errors import OutOfMemoryError, check
 from primdesc.cpu import buffers
 from primdesc.cpu.queue import CpuQueue
-from primdesc.dtypes import Array, DataType
-from primdesc.errors import OutOfMemoryError, check
-from primdesc.problems import ConvProblem, PoolingProblem, Problem, ReorderProblem, SoftmaxProblem
+from primdesc.ir.backend import Arguments, Buffer, Implementation, Launch
+from primdesc.ir.tensor import ConvProblem, PoolingProblem, Problem, ReorderProblem, SoftmaxProblem
 
 # For each kind of problem: the module that runs it, which is imported on first use, and how `explain()` puts that.
 _ROUTINES: dict[type, tuple[str, str]] = {

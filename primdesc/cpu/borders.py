@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from primdesc.base.dtypes import Array
 from primdesc.cpu.chunks import split
-from primdesc.dtypes import Array
 
 
 def source_indices(positions: range, size: int, border: str) -> Array:

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from primdesc.backend import Buffer
-from primdesc.dtypes import Array
-from primdesc.errors import OutOfMemoryError
+from primdesc.base.dtypes import Array
+from primdesc.base.errors import OutOfMemoryError
+from primdesc.ir.backend import Buffer
 
 ALIGNMENT_BYTES = 64
 

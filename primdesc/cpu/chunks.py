@@ -4,8 +4,8 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import TypeAlias
 
-from primdesc.dtypes import Array
-from primdesc.problems import Ints, Tensor
+from primdesc.base.dtypes import Array
+from primdesc.ir.tensor import Ints, Tensor
 
 Box: TypeAlias = tuple[range, ...]  # a run of consecutive indices on each axis
 

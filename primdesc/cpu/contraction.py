@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from primdesc.dtypes import Array
+from primdesc.base.dtypes import Array
 
 
 def contract(formula: str, left: Array, right: Array, order: str) -> Array:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from primdesc.dtypes import Array, DataType
+from primdesc.base.dtypes import Array, DataType
 
 
 def convert(values: Array, dtype: DataType, saturate_fp8: bool = True) -> Array:

@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from primdesc.dtypes import Array
+from primdesc.base.dtypes import Array
 
 _NODES_PER_UNIT = 128  # a power of two, so that the distance to a node is exact
 _LIMIT = 6  # from here on, erf rounds to 1 in f64

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from primdesc.backend import Buffer
+from primdesc.base.errors import InvalidArgumentError, check
 from primdesc.cpu.buffers import allocate, as_bytes
-from primdesc.errors import InvalidArgumentError, check
+from primdesc.ir.backend import Buffer
 
 Work = Callable[[], object]
 

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import numpy.typing as npt
 
-from primdesc.backend import Arguments, Buffer
+from primdesc.base.dtypes import Array
 from primdesc.cpu.buffers import as_elements
 from primdesc.cpu.chunks import Box, memory_order, select, shape_of, whole
 from primdesc.cpu.conversion import convert
-from primdesc.dtypes import Array
-from primdesc.problems import Ints, Tensor
+from primdesc.ir.backend import Arguments, Buffer
+from primdesc.ir.tensor import Ints, Tensor
 
 
 def filled(shape: Ints, order: Ints, dtype: npt.DTypeLike, value: float | None = None) -> Array:

@@ -1,1 +1,1 @@
-"""The GPU engine. Planning and compiling need no GPU; only `runtime` and its users import CuPy."""
+"""The GPU engine, and the pipelines that operations share. It knows no operation."""

@@ -4,19 +4,19 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
-from primdesc.backend import Implementation, require
-from primdesc.cuda import direct
-from primdesc.cuda.conv import gathered, halo, narrow_groups, pointwise, stencil, toeplitz, wgmma
-from primdesc.cuda.conv.staging import staged
-from primdesc.cuda.device import DeviceInfo
-from primdesc.cuda.pooling import tiles as pooling_tiles
-from primdesc.cuda.pooling import vectors as pooling_vectors
-from primdesc.cuda.pooling import whole as pooling_whole
-from primdesc.cuda.reorder import copy as copy_reorder
-from primdesc.cuda.reorder import tiled as tiled_reorder
-from primdesc.cuda.softmax import lanes, slabs, teams
-from primdesc.cuda.unblocking import unblocked
-from primdesc.problems import ConvProblem, PoolingProblem, Problem, ReorderProblem, SoftmaxProblem
+from primdesc.cuda.map import copy as copy_reorder
+from primdesc.cuda.map import tiled as tiled_reorder
+from primdesc.cuda.plan import direct
+from primdesc.cuda.plan.device import DeviceInfo
+from primdesc.cuda.plan.unblocking import unblocked
+from primdesc.ir.backend import Implementation, require
+from primdesc.ir.tensor import ConvProblem, PoolingProblem, Problem, ReorderProblem, SoftmaxProblem
+from primdesc.ops.convolution.cuda import gathered, halo, narrow_groups, pointwise, stencil, toeplitz, wgmma
+from primdesc.ops.convolution.cuda.staging import staged
+from primdesc.ops.pooling.cuda import tiles as pooling_tiles
+from primdesc.ops.pooling.cuda import vectors as pooling_vectors
+from primdesc.ops.pooling.cuda import whole as pooling_whole
+from primdesc.ops.softmax.cuda import lanes, slabs, teams
 
 _Planner = Callable[[Any, DeviceInfo], Iterable[Any]]
 

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 import primdesc as dnn
-from primdesc.dtypes import Array, DataType, from_numpy
-from primdesc.errors import InvalidArgumentError
+from primdesc.base.dtypes import Array, DataType, from_numpy
+from primdesc.base.errors import InvalidArgumentError
 
 CHUNK_ELEMENTS = 1 << 18
 

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO
 
-from primdesc.errors import Error, InvalidArgumentError, check
+from primdesc.base.errors import Error, InvalidArgumentError, check
+from primdesc.base.replacing import replacing
 from primdesc.files import npy, safetensors
-from primdesc.files.replacing import replacing
 from primdesc.files.tensors import Contents, Outgoing
 
 SUFFIXES = (".npy", ".npz", ".safetensors")

@@ -15,9 +15,9 @@ from typing import IO
 import numpy as np
 from numpy.lib import format as npy_format
 
-from primdesc.errors import InvalidArgumentError, check
+from primdesc.base.errors import InvalidArgumentError, check
+from primdesc.base.values import as_ints, show
 from primdesc.files.tensors import Contents, Header, Outgoing, Readable, Stored
-from primdesc.values import as_ints, show
 
 MAGIC = b"\x93NUMPY"
 ZIP_MAGIC = b"PK"

@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel, StrictInt, ValidationError
 
-from primdesc.errors import InvalidArgumentError, check
+from primdesc.base.errors import InvalidArgumentError, check
 from primdesc.files import formats
 from primdesc.files.tensors import Contents
+from primdesc.ir.tensor import Ints
 from primdesc.memory.desc import MemoryDesc
-from primdesc.problems import Ints
 
 KEY = "primdesc"
 VERSION = 1

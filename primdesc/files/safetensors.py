@@ -14,9 +14,9 @@ import ml_dtypes
 import numpy as np
 from pydantic import BaseModel, Field, StrictInt, StrictStr, ValidationError
 
-from primdesc.errors import InvalidArgumentError, check
+from primdesc.base.errors import InvalidArgumentError, check
+from primdesc.base.values import MAX_ARRAY_NDIMS, MAX_INT
 from primdesc.files.tensors import Contents, Header, Outgoing, Readable, Stored, spelled
-from primdesc.values import MAX_ARRAY_NDIMS, MAX_INT
 
 SIZE_BYTES = 8
 _MAX_HEADER_BYTES = 100_000_000  # the format's own limit

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from primdesc import layouts
-from primdesc.dtypes import DataType, from_numpy
-from primdesc.errors import InvalidArgumentError, check
+from primdesc.base.dtypes import DataType, from_numpy
+from primdesc.base.errors import InvalidArgumentError, check
 from primdesc.files.record import Placement
 from primdesc.files.tensors import Header, native, spelled
+from primdesc.ir.tensor import Ints
 from primdesc.memory.desc import MemoryDesc
 from primdesc.memory.tags import MAX_NDIMS, parse_tag
-from primdesc.problems import Ints
 
 # A change of layout only moves bits, so a type that primdesc lacks travels as one of the same width.
 _CARRIERS = {1: DataType.u8, 2: DataType.u16, 4: DataType.s32, 8: DataType.f64}

@@ -11,11 +11,11 @@ import numpy as np
 
 import primdesc as dnn
 from primdesc import layouts
-from primdesc.dtypes import Array
+from primdesc.base.dtypes import Array
 from primdesc.files.conversion import converted, refusal
 from primdesc.files.selection import Change
 from primdesc.files.tensors import Stored, spelled
-from primdesc.problems import Ints
+from primdesc.ir.tensor import Ints
 
 SLAB_BYTES = 1 << 24
 

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
-from primdesc.dtypes import Array
-from primdesc.errors import check
-from primdesc.problems import Ints
+from primdesc.base.dtypes import Array
+from primdesc.base.errors import check
+from primdesc.ir.tensor import Ints
 
 PIECE_BYTES = 1 << 22
 

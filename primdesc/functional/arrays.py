@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import primdesc as dnn
-from primdesc.dtypes import BY_NUMPY_NAME
-from primdesc.errors import InvalidArgumentError, check
-from primdesc.fingerprints import READERS
+from primdesc.base.dtypes import BY_NUMPY_NAME
+from primdesc.base.errors import InvalidArgumentError, check
+from primdesc.core.fingerprints import READERS
 from primdesc.functional.libraries import LIBRARIES, Array, Jax, known, type_name
 from primdesc.memory.exchange import view_of
 from primdesc.memory.exhaustion import allocating

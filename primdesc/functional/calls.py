@@ -10,13 +10,13 @@ from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 import primdesc as dnn
-from primdesc.errors import InvalidArgumentError, check
-from primdesc.fingerprints import READERS
+from primdesc.base.errors import InvalidArgumentError, check
+from primdesc.base.values import is_sequence, show
+from primdesc.core.fingerprints import READERS
+from primdesc.core.timing import compiling
 from primdesc.functional.arrays import finish, output_memory, usable
 from primdesc.functional.libraries import LIBRARIES, Array, Jax, Library, known
 from primdesc.memory import exhaustion
-from primdesc.timing import compiling
-from primdesc.values import is_sequence, show
 
 _CAPACITY = 4096
 _CALLERS_NAMES = {"src": "input", "weights": "weight"}

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from primdesc.errors import InvalidArgumentError, check
+from primdesc.base.errors import InvalidArgumentError, check
 from primdesc.functional.arrays import check_out, is_channels_last
 from primdesc.functional.libraries import Array, known, type_name
 

@@ -4,16 +4,16 @@ import functools
 from typing import Any, NamedTuple
 
 import primdesc as dnn
-from primdesc.errors import InvalidArgumentError, check
+from primdesc.base.errors import InvalidArgumentError, check
+from primdesc.base.values import as_int
+from primdesc.core.geometry import Padding, check_window_fits, output_sizes, transposed_sizes
 from primdesc.functional import complex_numbers
 from primdesc.functional.arrays import check_out, into, result_tag
 from primdesc.functional.calls import Site, run
 from primdesc.functional.libraries import Array, known, type_name
 from primdesc.functional.windows import Sizes, per_axis, spatial_rank, split_output_padding
 from primdesc.memory.exhaustion import allocating
-from primdesc.ops.convolution_rules import result_type
-from primdesc.ops.geometry import Padding, check_window_fits, output_sizes, transposed_sizes
-from primdesc.values import as_int
+from primdesc.ops.convolution.rules import result_type
 
 # PyTorch's names for what oneDNN calls otherwise.
 _ACTIVATIONS: dict[str, tuple[Any, ...]] = {

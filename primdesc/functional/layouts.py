@@ -3,14 +3,14 @@
 from typing import Any
 
 import primdesc as dnn
-from primdesc.dtypes import BY_NUMPY_NAME
-from primdesc.errors import check
+from primdesc.base.dtypes import BY_NUMPY_NAME
+from primdesc.base.errors import check
+from primdesc.base.values import as_instance, show
 from primdesc.functional.arrays import finish, output_memory, usable
 from primdesc.functional.calls import Site, blocked_reorder, run
 from primdesc.functional.libraries import Array, Jax, Library, known, requested_type, type_name
 from primdesc.memory.exhaustion import allocating
 from primdesc.memory.unsigned import from_uint64
-from primdesc.values import as_instance, show
 
 _TORCH_FORMATS = {"torch.contiguous_format": "abx", "torch.channels_last": "acdb", "torch.channels_last_3d": "acdeb"}
 

@@ -11,10 +11,10 @@ from typing import Any, TypeAlias
 import numpy as np
 
 import primdesc as dnn
-from primdesc.dtypes import BY_NUMPY_NAME, as_dtype
-from primdesc.errors import InvalidArgumentError, check
+from primdesc.base.dtypes import BY_NUMPY_NAME, as_dtype
+from primdesc.base.errors import InvalidArgumentError, check
+from primdesc.base.values import show
 from primdesc.memory.exchange import on_gpu, view_of
-from primdesc.values import show
 
 Array: TypeAlias = Any
 

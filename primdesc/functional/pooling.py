@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import primdesc as dnn
-from primdesc.errors import check
+from primdesc.base.errors import check
+from primdesc.base.values import as_bool, as_int, as_ints
+from primdesc.core.geometry import Padding
 from primdesc.functional.arrays import check_out, into, result_tag
 from primdesc.functional.calls import Site, run
 from primdesc.functional.layouts import reorder
@@ -19,8 +21,6 @@ from primdesc.functional.windows import (
     pooling_rank,
 )
 from primdesc.memory.exhaustion import allocating
-from primdesc.ops.geometry import Padding
-from primdesc.values import as_bool, as_int, as_ints
 
 _TOP_BIT = -(2**63)
 

@@ -3,11 +3,11 @@
 from typing import Any
 
 import primdesc as dnn
-from primdesc.errors import check
+from primdesc.base.errors import check
+from primdesc.base.values import as_int
 from primdesc.functional.arrays import check_out, into
 from primdesc.functional.calls import Site, run
 from primdesc.functional.libraries import Array, known, requested_type
-from primdesc.values import as_int
 
 
 def softmax(input: Array, dim: int | None = -1, dtype: Any = None, *, out: Array = None) -> Array:

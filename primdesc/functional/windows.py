@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from primdesc.errors import InvalidArgumentError
-from primdesc.ops.geometry import ConvolutionGeometry
-from primdesc.values import is_sequence, show
+from primdesc.base.errors import InvalidArgumentError
+from primdesc.base.values import is_sequence, show
+from primdesc.core.geometry import ConvolutionGeometry
 
 Sizes = int | Sequence[int]
 

@@ -9,13 +9,13 @@ from typing import Any
 
 from pydantic import model_serializer, model_validator
 
-from primdesc.dtypes import DataType, as_dtype
-from primdesc.errors import InvalidArgumentError, check, check_implemented
+from primdesc.base.dtypes import DataType, as_dtype
+from primdesc.base.errors import InvalidArgumentError, check, check_implemented
+from primdesc.base.values import MAX_INT, FrozenModel, as_instance, as_ints, refuse_unknown, show
+from primdesc.ir.tensor import Ints, Tensor
 from primdesc.memory.layout import Layout
 from primdesc.memory.stored import VERSION, StoredDesc, layout_fields
 from primdesc.memory.tags import MAX_NDIMS, AxisBlock, Tag, parse_tag, parse_tag_for
-from primdesc.problems import Ints, Tensor
-from primdesc.values import MAX_INT, FrozenModel, as_instance, as_ints, refuse_unknown, show
 
 
 class MemoryDesc(FrozenModel):

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from primdesc.backend import Queue
+from primdesc.ir.backend import Queue
 
 HOST = (1, 3)  # ordinary and pinned memory
 CUDA = (2, 13)  # device and managed memory

@@ -12,15 +12,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from primdesc.backend import Queue
-from primdesc.cuda import discovery
-from primdesc.dtypes import BY_NUMPY_NAME, DataType, from_numpy
-from primdesc.errors import Error, InvalidArgumentError, check
+from primdesc.base.dtypes import BY_NUMPY_NAME, DataType, from_numpy
+from primdesc.base.errors import Error, InvalidArgumentError, check
+from primdesc.base.values import show
+from primdesc.engine import discovery
+from primdesc.ir.backend import Queue
+from primdesc.ir.tensor import Ints
 from primdesc.memory import dlpack
 from primdesc.memory.exhaustion import allocating
 from primdesc.memory.unsigned import from_uint64
-from primdesc.problems import Ints
-from primdesc.values import show
 
 _LAST_DEFAULT_STREAM = 2  # handles up to this one mean another stream on each GPU
 _TORCH_TYPES = {f"torch.{name}": dtype for name, dtype in BY_NUMPY_NAME.items()}
@@ -81,7 +81,7 @@ def gpu_of(array: Any) -> int | None:
 def on_gpu(index: int) -> contextlib.AbstractContextManager[None]:
     """A block in which CuPy works on this GPU. CuPy's own `Device` would create a context on the one that it left."""
     discovery.check_started()
-    from primdesc.cuda.runtime import on_device
+    from primdesc.cuda.runtime.current import on_device
 
     return on_device(index)
 
@@ -180,7 +180,7 @@ def _interface_view(array: Any, interface: Any, name: str, queue: Queue | None) 
     check(len(strides) == len(shape), f"{name} has shape {shape} and strides {strides}; expected one for each axis")
 
     discovery.check_started()
-    from primdesc.cuda import array_interface
+    from primdesc.cuda.runtime import array_interface
 
     address = int(address or 0)
     gpu = array_interface.gpu_of(address)

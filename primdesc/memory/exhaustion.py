@@ -4,7 +4,7 @@ import contextlib
 import functools
 from collections.abc import Iterator
 
-from primdesc.errors import OutOfMemoryError
+from primdesc.base.errors import OutOfMemoryError
 
 # NumPy and PyTorch give these failures no class of their own.
 _MESSAGES = ("array is too big", "can't allocate memory", "Storage size calculation overflowed")

@@ -6,9 +6,9 @@ import itertools
 import math
 from typing import NamedTuple
 
-from primdesc.errors import check, check_implemented
+from primdesc.base.errors import check, check_implemented
+from primdesc.ir.tensor import Block, Ints
 from primdesc.memory.tags import MAX_BLOCKS, Tag, channels_last
-from primdesc.problems import Block, Ints
 
 
 class Layout(NamedTuple):

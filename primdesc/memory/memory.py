@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from primdesc.backend import Buffer, Queue
-from primdesc.dtypes import Array, DataType
-from primdesc.engine import Engine, Stream
-from primdesc.errors import InvalidArgumentError, check
+from primdesc.base.dtypes import Array, DataType
+from primdesc.base.errors import InvalidArgumentError, check
+from primdesc.base.values import Immutable, as_instance
+from primdesc.engine.engine import Engine, Stream
+from primdesc.engine.torch_writes import announce
+from primdesc.ir.backend import Buffer, Queue
+from primdesc.ir.tensor import Ints
 from primdesc.memory import exchange, transfer
 from primdesc.memory.desc import MemoryDesc
 from primdesc.memory.exhaustion import allocating
 from primdesc.memory.tags import parse_tag_for
-from primdesc.problems import Ints
-from primdesc.torch_writes import announce
-from primdesc.values import Immutable, as_instance
 
 
 class Memory(Immutable):
@@ -95,7 +95,7 @@ class Memory(Immutable):
 
     @functools.cached_property
     def fingerprint(self) -> tuple[Any, int, object]:
-        """See `primdesc.fingerprints`."""
+        """See `primdesc.core.fingerprints`."""
         form = self.desc.dtype, self.desc.layout, self.engine.backend, self.writable
         return form, self.region.buffer.address, self._bytes
 

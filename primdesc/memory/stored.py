@@ -4,10 +4,10 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, StrictInt, StrictStr
 
-from primdesc.errors import check
+from primdesc.base.errors import check
+from primdesc.base.values import as_int, as_ints, show
 from primdesc.memory.layout import Layout, order_of
 from primdesc.memory.tags import Tag, parse_tag_for
-from primdesc.values import as_int, as_ints, show
 
 VERSION = 1
 

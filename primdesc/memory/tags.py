@@ -4,8 +4,8 @@ import functools
 import re
 from typing import NamedTuple
 
-from primdesc.errors import InvalidArgumentError
-from primdesc.values import show
+from primdesc.base.errors import InvalidArgumentError
+from primdesc.base.values import show
 
 LETTERS = "abcdefghijkl"
 MAX_NDIMS = len(LETTERS)

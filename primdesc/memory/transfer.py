@@ -8,13 +8,13 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from primdesc import dispatch
-from primdesc.backend import Arguments, Backend, Buffer, Program
-from primdesc.engine import Engine, Stream
-from primdesc.errors import check
+from primdesc.base.errors import check
+from primdesc.base.values import as_instance
+from primdesc.core import dispatch
+from primdesc.engine.engine import Engine, Stream
+from primdesc.ir.backend import Arguments, Backend, Buffer, Program
+from primdesc.ir.tensor import ReorderProblem
 from primdesc.memory.desc import MemoryDesc
-from primdesc.problems import ReorderProblem
-from primdesc.values import as_instance
 
 _ALIGNMENT = 256
 

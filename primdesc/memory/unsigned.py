@@ -3,8 +3,8 @@
 import sys
 from typing import Any
 
-from primdesc.dtypes import DataType
-from primdesc.errors import check
+from primdesc.base.dtypes import DataType
+from primdesc.base.errors import check
 
 _S64_MAX = 2**63 - 1
 

@@ -1,1 +1,1 @@
-"""The primitive descriptors: each validates what the user gave into one canonical problem."""
+"""The operations. Each folder holds all that is particular to one."""

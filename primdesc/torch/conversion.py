@@ -11,13 +11,13 @@ from torch.nn.modules.lazy import LazyModuleMixin
 from torch.nn.utils.parametrize import is_parametrized, type_before_parametrizations
 
 import primdesc as dnn
-from primdesc.errors import InvalidArgumentError, check
+from primdesc.base.errors import InvalidArgumentError, check
+from primdesc.base.values import as_bool, show
 from primdesc.functional.calls import rehearsal
 from primdesc.torch import measuring
 from primdesc.torch.layers import OURS, THEIRS
 from primdesc.torch.measuring import Call, Cost
 from primdesc.torch.report import LayerReport, Report
-from primdesc.values import as_bool, show
 
 Race = tuple[Cost, Cost]  # PyTorch's, and ours
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 import primdesc as dnn
-from primdesc.errors import InvalidArgumentError, check
+from primdesc.base.errors import InvalidArgumentError, check
 from primdesc.functional.calls import Site, run
 from primdesc.functional.convolution import transposed_view
 from primdesc.functional.libraries import requested_type

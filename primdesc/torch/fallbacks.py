@@ -10,7 +10,7 @@ from typing import Any
 import torch
 import torch.nn.functional as nn_functional
 
-from primdesc.errors import InvalidArgumentError
+from primdesc.base.errors import InvalidArgumentError
 from primdesc.functional.pooling import flat_indices
 from primdesc.torch.gate import Tensor
 from primdesc.torch.geometry import Geometry, Window

@@ -8,17 +8,17 @@ import torch.nn.functional as nn_functional
 from torch.fx import Proxy
 
 import primdesc as dnn
-from primdesc.errors import InvalidArgumentError
+from primdesc.base.errors import InvalidArgumentError
+from primdesc.base.values import as_choice
+from primdesc.core.geometry import Padding
 from primdesc.functional import complex_numbers
 from primdesc.functional.convolution import Options, as_post_op
 from primdesc.functional.libraries import requested_type
 from primdesc.functional.softmaxes import implicit_dim
 from primdesc.functional.windows import Sizes, are_integers, pooling_rank, spatial_rank
-from primdesc.ops.geometry import Padding
 from primdesc.torch import calls, fallbacks, geometry, pooling
 from primdesc.torch.gate import Tensor
 from primdesc.torch.operators import check_tensor, our_type
-from primdesc.values import as_choice
 
 _TOP_BIT = -(2**63)
 # PyTorch 2.11 cannot trace the listing of an enum.

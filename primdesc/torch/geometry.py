@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from primdesc.errors import InvalidArgumentError
+from primdesc.base.errors import InvalidArgumentError
+from primdesc.base.values import as_bool, show
 from primdesc.functional.windows import are_integers, per_axis, pooled_sizes, spatial_rank, split_output_padding
-from primdesc.values import as_bool, show
 
 
 class Geometry(NamedTuple):

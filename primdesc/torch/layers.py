@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import torch
 from torch import nn
 
-from primdesc.errors import InvalidArgumentError, UnimplementedError
+from primdesc.base.errors import InvalidArgumentError, UnimplementedError
 from primdesc.functional.softmaxes import implicit_dim
 from primdesc.functional.windows import per_axis
 from primdesc.torch import calls, functions

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch.compiler import is_dynamo_compiling
 
-from primdesc.dtypes import BY_NUMPY_NAME
-from primdesc.errors import InvalidArgumentError
+from primdesc.base.dtypes import BY_NUMPY_NAME
+from primdesc.base.errors import InvalidArgumentError
 from primdesc.torch.gate import PLAIN_TYPES, Tensor, is_plain, is_strided, is_transformed
 
 _LIBRARY = torch.library.Library("primdesc", "DEF")

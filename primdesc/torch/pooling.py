@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 import primdesc as dnn
-from primdesc.errors import check
+from primdesc.base.errors import check
 from primdesc.functional import pooling
 from primdesc.functional.calls import Site, run
 from primdesc.torch import fallbacks

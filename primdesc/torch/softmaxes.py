@@ -6,12 +6,12 @@ from typing import Any
 import torch
 
 import primdesc as dnn
+from primdesc.base.values import as_int
 from primdesc.functional.calls import Site, run
 from primdesc.functional.libraries import requested_type
 from primdesc.torch import fallbacks
 from primdesc.torch.gate import PLAIN_TYPES, Tensor, is_plain
 from primdesc.torch.operators import Operator, autocast_type
-from primdesc.values import as_int
 
 
 def _like(tensor: Tensor, dtype: Any) -> Tensor:

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import primdesc as dnn
-from primdesc.backend import Buffer
-from primdesc.dtypes import Array, DataType
-from primdesc.errors import check
-from primdesc.problems import Ints
+from primdesc.base.dtypes import Array, DataType
+from primdesc.base.errors import check
+from primdesc.ir.backend import Buffer
+from primdesc.ir.tensor import Ints
 from primdesc.verify.inputs import inputs_of
 from primdesc.verify.trial import Trial
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from primdesc.cuda.plan import Kernel
+from primdesc.cuda.plan.plan import Kernel
 from primdesc.verify import check, survey
 from primdesc.verify.report import Failure, Report
 from primdesc.verify.shrink import shrink

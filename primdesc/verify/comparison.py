@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import primdesc as dnn
-from primdesc.dtypes import Array
-from primdesc.problems import PoolingProblem, SoftmaxProblem
+from primdesc.base.dtypes import Array
+from primdesc.ir.tensor import PoolingProblem, SoftmaxProblem
 from primdesc.verify.arena import Arena, Slot
 
 # Steps that are exact on small integers. A trial divides only by a scale, which is a power of two.

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import primdesc as dnn
-from primdesc.cuda.device import DeviceInfo
 from primdesc.cuda.implementations import IMPLEMENTATIONS
-from primdesc.problems import ConvProblem, PoolingProblem, ReorderProblem, SoftmaxProblem
+from primdesc.cuda.plan.device import DeviceInfo
+from primdesc.ir.tensor import ConvProblem, PoolingProblem, ReorderProblem, SoftmaxProblem
 from primdesc.verify.regimes import Series
 from primdesc.verify.survey import Planned, survey
 

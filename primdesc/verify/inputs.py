@@ -3,8 +3,8 @@
 import numpy as np
 
 import primdesc as dnn
+from primdesc.base.dtypes import Array
 from primdesc.cpu.conversion import convert
-from primdesc.dtypes import Array
 from primdesc.verify.trial import Trial
 
 # Convolutions sum thousands of products. The others take more values, so that a wrong element seldom equals the right.

@@ -5,7 +5,7 @@ from random import Random
 from typing import Any, NamedTuple
 
 import primdesc as dnn
-from primdesc.cuda.plan import Kernel, Plan
+from primdesc.cuda.plan.plan import Kernel, Plan
 from primdesc.verify.arena import Slot, slots_of
 from primdesc.verify.regimes import Series
 from primdesc.verify.trial import Trial, View

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import primdesc as dnn
-from primdesc.cuda.plan import Kernel
-from primdesc.cuda.planning import planning_engine
+from primdesc.cuda.plan.plan import Kernel
+from primdesc.engine.planning import planning_engine
 
 
 class Target(NamedTuple):
@@ -21,7 +21,7 @@ class Target(NamedTuple):
 def gpu_target(index: int) -> Target:
     """Raises `DeviceError` where that GPU is not usable."""
     engine = dnn.Engine("gpu", index)
-    from primdesc.cuda.compiler import cubin_of  # NVRTC is there only with a GPU
+    from primdesc.cuda.jit.compiler import cubin_of  # NVRTC is there only with a GPU
 
     device: Any = engine.backend.device
     return Target(

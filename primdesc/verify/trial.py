@@ -8,9 +8,9 @@ from typing import Any, Literal
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 import primdesc as dnn
-from primdesc.errors import check
-from primdesc.problems import Ints
-from primdesc.values import FrozenModel
+from primdesc.base.errors import check
+from primdesc.base.values import FrozenModel
+from primdesc.ir.tensor import Ints
 
 Primitive = Literal["convolution", "deconvolution", "pooling", "softmax", "reorder"]
 Direction = Literal["forward", "backward_data", "backward_weights"]

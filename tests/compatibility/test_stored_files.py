@@ -17,7 +17,7 @@ from primdesc.bench.attributes import Attributes
 from primdesc.bench.jobs import Skip
 from primdesc.bench.report import Report
 from primdesc.cli import main
-from tests.api.common import SOFTMAX, f32, invalid
+from tests.common import SOFTMAX, f32, invalid
 from tests.fuzz.seeds import SAMPLES, TENSORS, safetensors
 
 DESCRIPTORS = [

@@ -5,8 +5,8 @@ import os
 import re
 from unittest import mock
 
-from primdesc.cuda import compiler
-from primdesc.cuda.machine_code import accesses_before_the_wait
+from primdesc.cuda.jit import compiler
+from primdesc.cuda.jit.machine_code import accesses_before_the_wait
 
 # The kernels fit their registers under the version that the extra `nvrtc` pins. A machine with a GPU gets another,
 # which may spill a few of them.

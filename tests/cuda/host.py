@@ -10,11 +10,11 @@ from pathlib import Path
 import numpy as np
 
 import primdesc as dnn
-from primdesc.backend import Buffer
-from primdesc.cuda import planning
-from primdesc.cuda.compiler import KERNELS
-from primdesc.cuda.device import DeviceInfo
-from primdesc.cuda.program import Program
+from primdesc.cuda.jit.compiler import KERNELS
+from primdesc.cuda.plan.device import DeviceInfo
+from primdesc.cuda.runtime.program import Program
+from primdesc.engine import planning
+from primdesc.ir.backend import Buffer
 
 SHIM = Path(__file__).with_name("shim")
 A100 = DeviceInfo(sm=80, sm_count=108, shared_bytes=166912)

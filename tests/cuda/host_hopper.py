@@ -10,8 +10,8 @@ import re
 import struct
 
 import primdesc as dnn
-from primdesc.cuda.program import Program
-from primdesc.cuda.tensor_map import Im2colMap
+from primdesc.cuda.plan.tensor_map import Im2colMap
+from primdesc.cuda.runtime.program import Program
 from tests.cuda.host import H200, HostLoader, PlanningBackend
 
 _INSTRUCTION = re.compile(r'asm volatile\("wgmma\.mma_async[\w.]*\.(\w+)\.(\w+) .*?(?:, 1, 1, (\d), (\d))?;"\n.*\);')

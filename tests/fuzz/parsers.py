@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 import primdesc as dnn
-from primdesc import blob, layouts, tuning_file
+from primdesc import layouts
+from primdesc.base.errors import check
 from primdesc.bench import parse_layer
 from primdesc.bench.lists import read_list
 from primdesc.bench.logs import read_log
@@ -20,8 +21,8 @@ from primdesc.bench.report import Report
 from primdesc.bench.schedule import schedule
 from primdesc.bench.shapes import parse_shape
 from primdesc.cli import bench, reorder
-from primdesc.cuda import cache
-from primdesc.errors import check
+from primdesc.core import blob, tuning_file
+from primdesc.cuda.jit import cache
 from primdesc.files import formats
 from tests.fuzz import mutations, seeds
 

@@ -86,7 +86,7 @@ def _surroundings() -> Iterator[None]:
             contextlib.chdir(folder),
             mock.patch.dict(os.environ, PRIMDESC_CACHE_DIR=folder, PRIMDESC_TUNING_FILE=""),
             mock.patch("os.fsync", lambda _: None),
-            mock.patch("primdesc.tuning_file._log.disabled", True),
+            mock.patch("primdesc.core.tuning_file._log.disabled", True),
             warnings.catch_warnings(action="error"),
         ):
             yield

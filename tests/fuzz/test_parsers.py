@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 import primdesc as dnn
+from primdesc.base.errors import check
 from primdesc.bench.report import Report
 from primdesc.cli import main
-from primdesc.errors import check
 from tests.fuzz import mutations, running, seeds
 from tests.fuzz.parsers import PARSERS, Parser
 

@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 
 import primdesc as dnn
-from primdesc import tuning_file
 from primdesc.bench.lists import read_list
 from primdesc.bench.logs import read_log
 from primdesc.bench.report import Report
+from primdesc.core import tuning_file
 from tests.fuzz import seeds
 
 LIST = b"\n--reset --conv\n".join(seeds.BATCHES[:5] + seeds.BATCHES[6:]).decode()

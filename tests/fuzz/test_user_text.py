@@ -102,7 +102,7 @@ def test_names_in_files_name_no_file(tmp_path):
 
 
 def test_a_cache_entry_is_named_by_a_digest(tmp_path, monkeypatch):
-    from primdesc.cuda import compiler
+    from primdesc.cuda.jit import compiler
 
     monkeypatch.setenv("PRIMDESC_CACHE_DIR", str(tmp_path))
     *_, reorder = descriptors(planning_engine(H200), Marked)

@@ -4,7 +4,8 @@ import functools
 
 from cuda.bindings import driver as real
 
-from primdesc.cuda import array_interface, contexts, discovery
+from primdesc.cuda.runtime import array_interface, contexts
+from primdesc.engine import discovery
 
 OK, NO_CONTEXT = real.CUresult.CUDA_SUCCESS, real.CUresult.CUDA_ERROR_INVALID_CONTEXT
 # A context's handle is one of these, plus the index of its GPU.

@@ -5,7 +5,7 @@ import pytest
 
 import primdesc as dnn
 from primdesc import functional
-from tests.api.common import f32, invalid, ramp
+from tests.common import f32, invalid, ramp
 
 torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")

@@ -14,10 +14,10 @@ import pytest
 
 import primdesc as dnn
 from benchmarks import concurrency
-from primdesc.cuda import cache, compiler
-from primdesc.cuda.precompile import precompile
+from primdesc.cuda.jit import cache, compiler
+from primdesc.cuda.jit.precompile import precompile
 from tests import harness
-from tests.api.common import CONV, f32, output_of
+from tests.common import CONV, f32, output_of
 from tests.cuda.host import A100, planning_engine
 
 KEY = "a" * 64
@@ -188,7 +188,7 @@ def test_a_cache_that_is_listed_only_now_and_then_stays_near_its_bound(folder, m
 
 
 def test_eight_processes_share_one_empty_cache(folder):
-    command, environment = [sys.executable, "-m", "primdesc.cuda.precompile"], {**os.environ}
+    command, environment = [sys.executable, "-m", "primdesc.cuda.jit.precompile"], {**os.environ}
     environment["PYTHONPATH"] = os.pathsep.join(sys.path)
     processes = [subprocess.Popen(command, stdin=subprocess.PIPE, env=environment) for _ in range(8)]
     for process in processes:
@@ -206,7 +206,7 @@ def test_eight_processes_on_one_empty_cache_agree_on_the_gpu(gpu, folder):
 
 
 def test_precompiled_kernels_are_found(monkeypatch):
-    monkeypatch.setattr("primdesc.cuda.precompile._usable_cores", lambda: 2)
+    monkeypatch.setattr("primdesc.cuda.jit.precompile._usable_cores", lambda: 2)
     kernels = [kernel_for(dtype) for dtype in ("f32", "f16", "bf16", "s8")]
     precompile(kernels, "sm_80")
     assert compiled_by(lambda: [compiler.cubin_of(kernel, "sm_80") for kernel in kernels]) == 0

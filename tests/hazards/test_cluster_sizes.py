@@ -7,11 +7,11 @@ import pytest
 from cuda.bindings import driver
 
 import primdesc as dnn
-from primdesc import dispatch
-from primdesc.cuda import clusters
+from primdesc.core import dispatch
+from primdesc.cuda.runtime import clusters
 from tests.cases import Case
 from tests.cuda.host import H200, planning_engine
-from tests.cuda.problems import backward_weights, conv, layer
+from tests.ops.convolution.cuda.problems import backward_weights, conv, layer
 
 CASES = {
     "softmax/teams.cu": Case("SoftmaxForward", src=dnn.MemoryDesc((4, 65536), "f16"), axis=1),

@@ -3,8 +3,8 @@
 import pytest
 
 import primdesc as dnn
-from primdesc.cuda.contexts import switch_to
-from tests.api.common import output_of
+from primdesc.cuda.runtime.contexts import switch_to
+from tests.common import output_of
 from tests.hazards.fake_driver import GREEN, OWN, PRIMARY
 
 

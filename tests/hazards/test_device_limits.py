@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import primdesc as dnn
-from primdesc import dispatch
-from primdesc.cuda.device import DeviceInfo
+from primdesc.core import dispatch
+from primdesc.cuda.plan.device import DeviceInfo
 from tests.cases import Case
 from tests.cuda.host import A100, H200, planning_engine
 from tests.cuda.host_hopper import assert_the_driver_accepts

@@ -14,9 +14,10 @@ import pytest
 
 import primdesc as dnn
 from primdesc import cli
-from primdesc.cuda import compiler, discovery
-from primdesc.cuda.device import DeviceInfo
-from tests.api.common import SOFTMAX
+from primdesc.cuda.jit import compiler
+from primdesc.cuda.plan.device import DeviceInfo
+from primdesc.engine import discovery
+from tests.common import SOFTMAX
 from tests.cuda.host import planning_engine
 
 KNOWN = {
@@ -52,7 +53,9 @@ def machine(monkeypatch):
         monkeypatch.setattr(discovery.forks, "in_child", lambda action: action)
         monkeypatch.setattr(compiler, "supported_sms", lambda: KNOWN[nvrtc])
         monkeypatch.setattr(compiler, "nvrtc_version", lambda: nvrtc)
-        monkeypatch.setitem(sys.modules, "primdesc.cuda.backend", SimpleNamespace(CudaBackend=lambda index: object()))
+        monkeypatch.setitem(
+            sys.modules, "primdesc.cuda.runtime.backend", SimpleNamespace(CudaBackend=lambda index: object())
+        )
 
     return install
 

@@ -5,8 +5,8 @@ import pytest
 
 import primdesc as dnn
 from tests import harness
-from tests.api.common import execute, f32, invalid, ramp
 from tests.cases import Case
+from tests.common import execute, f32, invalid, ramp
 from tests.hazards.problems import BACKWARD_DATA, FORWARD, assert_all_give, on_every_implementation, pooling, softmax
 
 # One channel of f32 suits few of the fast kernels, so each case also runs on many, which it treats alike.

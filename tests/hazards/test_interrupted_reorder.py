@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from primdesc.base.replacing import replacing
 from primdesc.cli import main
-from primdesc.files.replacing import replacing
 
 resource = pytest.importorskip("resource")
 

@@ -9,8 +9,8 @@ import pytest
 import primdesc as dnn
 from primdesc.memory import dlpack
 from tests import harness
-from tests.api.common import CONV, OnlyDLPack, copy, execute, f32, invalid, ramp
 from tests.cases import Case
+from tests.common import CONV, OnlyDLPack, copy, execute, f32, invalid, ramp
 from tests.hazards.problems import DIRECTIONS, FORWARD, convolution, on_every_implementation, pooling, reorder, softmax
 
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import primdesc as dnn
-from primdesc.cuda import resident
-from tests.api.common import f32, keep_busy, ramp
+from primdesc.cuda.runtime import resident
+from tests.common import f32, keep_busy, ramp
 
 TYPES = "f16", "bf16", "s8", "u8"
 

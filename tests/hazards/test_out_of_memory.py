@@ -14,10 +14,10 @@ from cuda.bindings import nvrtc
 
 import primdesc as dnn
 from primdesc import functional
-from primdesc.cuda import compiler
+from primdesc.cuda.jit import compiler
 from primdesc.memory.exhaustion import allocating
 from tests import harness
-from tests.api.common import CONV, execute, f32, keep_busy, output_of, ramp
+from tests.common import CONV, execute, f32, keep_busy, output_of, ramp
 from tests.cuda.host import A100, planning_engine
 
 IMPOSSIBLE = 2**54  # elements
@@ -174,7 +174,7 @@ def test_a_large_copy_does_without_pinned_memory(gpu, monkeypatch):
     def fail(nbytes):
         raise cupy.cuda.runtime.CUDARuntimeError(2)
 
-    monkeypatch.setattr("primdesc.cuda.pinned.MIN_BYTES", 1)
+    monkeypatch.setattr("primdesc.cuda.runtime.pinned.MIN_BYTES", 1)
     monkeypatch.setattr(cupy.cuda, "alloc_pinned_memory", fail)
     np.testing.assert_array_equal(dnn.reorder(ramp(4), "a", gpu).read(), ramp(4))
 

@@ -5,8 +5,8 @@ import pytest
 
 import primdesc as dnn
 from tests import harness, oracle
-from tests.api.common import execute, f32, invalid, ramp
 from tests.cases import Case
+from tests.common import execute, f32, invalid, ramp
 
 DIMS = (3, 20, 33, 35)
 

@@ -10,7 +10,7 @@ import pytest
 
 import primdesc as dnn
 from tests import harness
-from tests.api.common import OnlyDLPack, f32, invalid, keep_busy, ramp
+from tests.common import OnlyDLPack, f32, invalid, keep_busy, ramp
 
 COUNT = 1 << 16
 
@@ -95,7 +95,7 @@ def test_a_view_that_must_be_copied_first_is_copied_after_the_streams_work(gpu):
 
 
 def test_what_repeated_calls_hold_is_bounded(gpu, monkeypatch):
-    monkeypatch.setattr("primdesc.cuda.queue._MAX_REPEATING", 4)
+    monkeypatch.setattr("primdesc.cuda.runtime.queue._MAX_REPEATING", 4)
     first, second, copy, held = dnn.Stream(gpu), dnn.Stream(gpu, own=True), copier(gpu, 4), []
     for _ in range(30):
         src = harness.to_engine(ramp(4), gpu)

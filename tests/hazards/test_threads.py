@@ -10,7 +10,7 @@ import pytest
 import primdesc as dnn
 from benchmarks import concurrency
 from tests import harness
-from tests.api.common import REORDER, f32, invalid, memories, output_of, ramp
+from tests.common import REORDER, f32, invalid, memories, output_of, ramp
 
 needs_fork = pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
 
@@ -68,7 +68,7 @@ def test_a_read_in_one_thread_does_not_spoil_the_capture_of_another(engine):
 
 
 def test_a_capture_that_waits_for_such_a_read_does_not_hang(gpu, monkeypatch):
-    monkeypatch.setattr("primdesc.cuda.backend.CAPTURE_PATIENCE_SECONDS", 0.01)
+    monkeypatch.setattr("primdesc.cuda.runtime.backend.CAPTURE_PATIENCE_SECONDS", 0.01)
     memory = dnn.Memory(f32(4), gpu)
     with ThreadPoolExecutor(1) as pool, invalid("another thread", "stream="), dnn.Stream(gpu, own=True).capture():
         pool.submit(memory.read).result()

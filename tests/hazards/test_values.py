@@ -5,8 +5,8 @@ import pytest
 
 import primdesc as dnn
 from tests import oracle
-from tests.api.common import f32
 from tests.cases import Case
+from tests.common import f32
 from tests.hazards.problems import FORWARD, assert_all_give, convolution, on_every_implementation, pooling, reorder
 
 each_layout = pytest.mark.parametrize("tag", ["abx", "axb"])

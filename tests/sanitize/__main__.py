@@ -14,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import primdesc as dnn
-from primdesc.cuda.precompile import precompile
+from primdesc.cuda.jit.precompile import precompile
 from primdesc.verify.regimes import all_series
 from primdesc.verify.target import gpu_target
 from primdesc.verify.workers import Workers

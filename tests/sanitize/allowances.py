@@ -8,7 +8,7 @@ PIECE_BYTES = 16
 _READ_IN_PIECES = {  # by kernel, the members of its params
     "pooling/tiles.cu": ("input", "workspace"),
     "pooling/whole_forward.cu": ("src",),
-    "reorder/tiled.cu": ("input",),
+    "map/tiled.cu": ("input",),
 }
 
 

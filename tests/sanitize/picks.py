@@ -5,7 +5,7 @@ import itertools
 import re
 from typing import NamedTuple
 
-from primdesc.cuda.compiler import KERNELS
+from primdesc.cuda.jit.compiler import KERNELS
 from primdesc.verify.survey import Execution, survey
 from primdesc.verify.trial import Trial
 

@@ -12,11 +12,11 @@ from pathlib import Path
 from unittest import mock
 
 import primdesc as dnn
-from primdesc.backend import Bound
 from primdesc.cli import main
-from primdesc.cuda.compiler import KERNELS
-from primdesc.cuda.planning import PlanningBackend
-from primdesc.cuda.program import Program
+from primdesc.cuda.jit.compiler import KERNELS
+from primdesc.cuda.runtime.program import Program
+from primdesc.engine.planning import PlanningBackend
+from primdesc.ir.backend import Bound
 from primdesc.verify.target import Target
 from tests.cuda import host
 from tests.cuda.host_hopper import HopperLoader

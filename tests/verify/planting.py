@@ -3,7 +3,7 @@
 import shutil
 from typing import NamedTuple
 
-from primdesc.cuda.compiler import KERNELS
+from primdesc.cuda.jit.compiler import KERNELS
 from tests.verify.on_host import host_target
 
 
@@ -22,7 +22,7 @@ class Fault(NamedTuple):
 
 
 HALO_OFF_BY_ONE = Fault("conv/halo/load.cuh", "min(sizes.w - first_.w, most.w)", "min(sizes.w - first_.w + 1, most.w)")
-DROPPED_TAIL = Fault("reorder/copy.cu", "j < piece.elements; ++j", "j < piece.elements - 1; ++j")
+DROPPED_TAIL = Fault("map/copy.cu", "j < piece.elements; ++j", "j < piece.elements - 1; ++j")
 LONG_TAIL = Fault("pooling/tiles.cu", "if (tail + member < length)", "if (tail + member <= length)")
-PADDING_NOT_ZEROED = Fault("reorder/direct.cu", "return void(p.output[out] = Out{});", "return;")
-CRASH = Fault("reorder/copy.cu", "if (piece.elements == width) {", "if (piece.elements == width) { __builtin_trap();")
+PADDING_NOT_ZEROED = Fault("map/direct.cu", "return void(p.output[out] = Out{});", "return;")
+CRASH = Fault("map/copy.cu", "if (piece.elements == width) {", "if (piece.elements == width) { __builtin_trap();")

@@ -9,8 +9,8 @@ import sys
 
 import pytest
 
-from primdesc.cuda.device import DeviceInfo
-from primdesc.cuda.planning import planning_engine
+from primdesc.cuda.plan.device import DeviceInfo
+from primdesc.engine.planning import planning_engine
 from primdesc.verify import coverage
 from primdesc.verify.regimes import REGIMES, all_series
 from primdesc.verify.trial import Trial, View

@@ -1,4 +1,4 @@
-// How the halo kernels cut up a problem. primdesc/cuda/conv/halo/ fills these structs.
+// How the halo kernels cut up a problem. primdesc/ops/convolution/cuda/halo/ fills these structs.
 #pragma once
 
 #include "common/window.cuh"

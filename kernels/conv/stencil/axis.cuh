@@ -1,4 +1,4 @@
-// One axis of a stencil: what is compiled in, and how tiles are laid along it. See primdesc/cuda/conv/stencil/axes.py.
+// One axis of a stencil: what is compiled in, and how tiles are laid along it. See primdesc/ops/convolution/cuda/stencil/axes.py.
 #pragma once
 
 #include "common/tensor.cuh"

@@ -1,4 +1,4 @@
-// The tensors that a stencil's threads reach in global memory. primdesc/cuda/conv/stencil/views.py fills these structs.
+// The tensors that a stencil's threads reach in global memory. primdesc/ops/convolution/cuda/stencil/views.py fills these structs.
 #pragma once
 
 #include "common/tensor.cuh"

@@ -1,4 +1,4 @@
-// The members of `Params` in the Toeplitz kernels. primdesc/cuda/conv/toeplitz/members.py fills them.
+// The members of `Params` in the Toeplitz kernels. primdesc/ops/convolution/cuda/toeplitz/members.py fills them.
 #pragma once
 
 #include "common/vector.cuh"

@@ -1,4 +1,4 @@
-// The taps that a forward or backward-data GEMM sums over. primdesc/cuda/conv/phases.py derives them.
+// The taps that a forward or backward-data GEMM sums over. primdesc/ops/convolution/cuda/phases.py derives them.
 //
 // Along an axis, grid position j of a phase reads the input at j*step + first_offset + i*offset_step, and weighs it
 // with tap first_tap + i*tap_step, for each i below `count`. A forward pass has one phase.

@@ -4,7 +4,7 @@ import math
 from random import Random
 from typing import Any
 
-from primdesc.problems import Ints
+from primdesc.ir.tensor import Ints
 from primdesc.verify.trial import PostOp, View
 
 HALVES = ("f16", "bf16")

@@ -3,7 +3,7 @@
 import math
 from random import Random
 
-from primdesc.problems import Ints
+from primdesc.ir.tensor import Ints
 from primdesc.verify.regimes import parts
 from primdesc.verify.regimes.parts import ALL_TYPES
 from primdesc.verify.regimes.series import F, Fields, Regime

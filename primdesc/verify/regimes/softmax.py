@@ -2,7 +2,7 @@
 
 from random import Random
 
-from primdesc.problems import Ints
+from primdesc.ir.tensor import Ints
 from primdesc.verify.regimes import parts
 from primdesc.verify.regimes.parts import ALL_FLOATS, FLOATS
 from primdesc.verify.regimes.series import D, F, Fields, Regime

@@ -1,0 +1,1 @@
+"""What all primitives share: attributes, descriptors, dispatch, execution, logs and tuning."""

@@ -1,0 +1,109 @@
+"""Choosing an implementation for a problem, and saying why."""
+
+import heapq
+import itertools
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from primdesc.base.errors import UnimplementedError
+from primdesc.core import tuning_file
+from primdesc.ir.backend import Backend, Bound, Implementation, Plan, Unsupported
+from primdesc.ir.tensor import Problem
+
+
+class Choice(NamedTuple):
+    """An implementation and one of its plans."""
+
+    name: str
+    plan: Plan
+    tuned: bool = False  # whether it came from the tuning file
+
+    @property
+    def variant(self) -> str:
+        """What `impl=` takes to get this very plan."""
+        return f"{self.name}:{self.plan.variant}" if self.plan.variant else self.name
+
+
+class Refusal(NamedTuple):
+    """Why an implementation does not run a problem."""
+
+    name: str
+    reason: str
+
+
+def answers(backend: Backend, problem: Problem) -> Iterator[Choice | Refusal]:
+    """Every plan, fastest first, and every refusal. Plans are made only as they are asked for.
+
+    Implementations count in their listed order, except that neighbours whose plans have an estimate go by that.
+    """
+    rivals: list[Iterator[Any]] = []
+    for implementation in backend.implementations(problem):
+        rest = _answers(implementation, problem, backend.device)
+        first = next(rest, Refusal(implementation.name, "it has no plan for this problem"))
+        if isinstance(first, Refusal):
+            yield first
+        elif isinstance(first, Bound) or first.plan.microseconds is not None:
+            rivals.append(itertools.chain([first], rest))
+        else:
+            yield from _by_estimate(*rivals)
+            yield from _by_estimate(itertools.chain([first], rest))
+    yield from _by_estimate(*rivals)
+
+
+def _by_estimate(*rivals: Iterator[Choice | Refusal | Bound]) -> Iterator[Choice | Refusal]:
+    def estimate(answer: Choice | Refusal | Bound) -> float:
+        timed = answer.plan if isinstance(answer, Choice) else answer
+        return 0.0 if isinstance(timed, Refusal) else timed.microseconds or 0.0
+
+    return (answer for answer in heapq.merge(*rivals, key=estimate) if not isinstance(answer, Bound))
+
+
+def _answers(implementation: Implementation, problem: Problem, device: object) -> Iterator[Choice | Refusal | Bound]:
+    try:
+        for plan in implementation.plans(problem, device):
+            yield plan if isinstance(plan, Bound) else Choice(implementation.name, plan)
+    except Unsupported as refusal:
+        yield Refusal(implementation.name, str(refusal))
+
+
+def choose(backend: Backend, problem: Problem, impl: str | None = None) -> Choice:
+    """The fastest of the plans that `impl` names. With no `impl`, a stored winner, or else the fastest of all."""
+    if impl is None:
+        winner = tuning_file.winner(backend, problem)
+        if winner and (tuned := _named(backend, problem, winner)):  # a later release may not have that plan
+            return tuned._replace(tuned=True)
+        chosen = next((answer for answer in answers(backend, problem) if isinstance(answer, Choice)), None)
+    else:
+        chosen = _named(backend, problem, impl)
+    if chosen:
+        return chosen
+    wanted = "no implementation" if impl is None else f"impl is {impl!r}, and nothing of that name"
+    verdicts = (
+        f"{answer.name} accepts it" if isinstance(answer, Choice) else f"{answer.name} refuses: {answer.reason}"
+        for answer in answers(backend, problem)
+    )
+    raise UnimplementedError("; ".join([f"{wanted} runs this problem", *dict.fromkeys(verdicts)]))
+
+
+def _named(backend: Backend, problem: Problem, impl: str) -> Choice | None:
+    """The best plan of the implementation `impl`, or the very plan that it names."""
+    for implementation in backend.implementations(problem):
+        if f"{impl}:".startswith(f"{implementation.name}:"):
+            for answer in _answers(implementation, problem, backend.device):
+                if isinstance(answer, Choice) and impl in (answer.name, answer.variant):
+                    return answer
+    return None
+
+
+def explain(backend: Backend, problem: Problem, chosen: Choice) -> str:
+    """Which plan runs, and what became of each implementation that is listed as faster."""
+    lines = [f"{chosen.name} runs it: {chosen.plan.summary}"]
+    if chosen.tuned:
+        lines.append(f"Tuning chose {chosen.variant}, and stored it in {tuning_file.path()}.")
+    accepts = "accepts it too, but lost the tuning." if chosen.tuned else "accepts it too; leave out impl= to get it."
+    faster: dict[str, str] = {}
+    for answer in answers(backend, problem):
+        if isinstance(answer, Choice) and answer.name == chosen.name:
+            break
+        faster.setdefault(answer.name, accepts if isinstance(answer, Choice) else f"refuses: {answer.reason}.")
+    return "\n".join([*lines, *(f"{name} {verdict}" for name, verdict in faster.items())])

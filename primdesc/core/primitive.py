@@ -1,0 +1,208 @@
+"""`Primitive`: a descriptor's kernels, ready to run.
+
+Arguments are checked in full once. A later call whose arguments have the same form is recognised by their fingerprints.
+"""
+
+from __future__ import annotations
+
+import functools
+import time
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any
+
+from primdesc.base.enums import PrimitiveKind
+from primdesc.base.errors import InvalidArgumentError, check
+from primdesc.base.values import Immutable, as_instance
+from primdesc.core import blob, verbose
+from primdesc.core.arguments import check_overlaps, locate, torch_tensors
+from primdesc.core.descriptor import PrimitiveDesc
+from primdesc.core.fingerprints import READERS
+from primdesc.core.launches import Launches
+from primdesc.engine.engine import Engine, Stream
+from primdesc.engine.torch_writes import Written
+from primdesc.ir.backend import Arguments, Buffer, Launch, Program, Queue
+from primdesc.ir.tensor import Ints
+from primdesc.memory.transfer import Region, run_staged
+
+Located = Mapping[str, Region | float]
+
+_REMEMBERED_FORMS = 16
+
+
+class Primitive(Immutable):
+    """Compiles or loads the kernels of `desc`, from `cache_blob` if that is given.
+
+    One primitive may run on several streams and threads at once. `Primitive()` is empty and tests false.
+    """
+
+    _desc: PrimitiveDesc | None = None
+    _program: Program
+    _engines: Mapping[str, tuple[Engine, ...]]  # where each argument may be
+    _backend: object = None  # that of the usual stream
+    _checked: dict[Hashable, Launches]  # by the names and forms of arguments that have passed the checks
+    _latest: list[Launch | None]  # what `execute` launched last
+
+    def __init__(self, desc: PrimitiveDesc | None = None, cache_blob: bytes | None = None) -> None:
+        vars(self).update(_checked={}, _latest=[None])
+        if desc is None and cache_blob is None:
+            return
+        desc = as_instance(desc, "desc", PrimitiveDesc)
+        resolved, start = desc.resolved, time.perf_counter()
+        binaries = {} if cache_blob is None else blob.unpack(cache_blob, desc.query("cache_blob_id"))
+        backend = resolved.runs_on.backend
+        program = backend.build(resolved.choice.plan, binaries)
+        engines = {
+            name: (resolved.runs_on,) if argument.is_output else (resolved.engine, resolved.runs_on)
+            for name, argument in resolved.arguments.items()
+        }
+        engines["src"] = (resolved.engine,)
+        vars(self).update(_desc=desc, _program=program, _engines=engines, _backend=backend)
+        verbose.created(desc, time.perf_counter() - start)
+
+    @property
+    def desc(self) -> PrimitiveDesc:
+        """The descriptor that it was made from."""
+        if self._desc is None:
+            raise InvalidArgumentError("this Primitive is empty; expected one made from a descriptor")
+        return self._desc
+
+    @property
+    def kind(self) -> PrimitiveKind:
+        """The operation."""
+        return self.desc.kind
+
+    @property
+    def cache_blob(self) -> bytes:
+        """Bytes that let `Primitive(desc, cache_blob)` skip compiling, for this problem on this kind of device."""
+        return blob.pack(self.desc.query("cache_blob_id"), self._program.binaries)
+
+    def execute(self, stream: Stream, **args: Any) -> None:
+        """Queue the work on `stream`. Each argument is a `Memory`, or an array in logical order whose layout matches.
+
+        The call may return before the work is done; the arguments are kept alive until then.
+        """
+        prints = [READERS[type(value)](value) for value in args.values()]
+        forms, addresses, owners = zip(*prints, strict=True) if prints else ((), (), ())
+        key = tuple(args), forms
+        launches = self._checked.get(key)
+        launch = None if launches is None else launches.get(addresses) or launches.add_if_plain(addresses)
+        if launches is None or launch is None:
+            located, staged = self._check(args, stream.queue if isinstance(stream, Stream) else None)
+            if staged or None in forms:
+                self._bound(args, located, staged)(stream)
+                return
+            launches = self._remember(key, located)
+            launch = launches.add(addresses)
+        self._run(launch, stream, torch_tensors(args, launches.outputs))
+        if launch is self._latest[0]:
+            stream.queue.hold_again(launch, owners)
+        else:
+            self._latest[0] = launch
+            stream.queue.hold(owners)
+
+    def bind(self, /, **args: Any) -> Callable[[Stream], None]:
+        """Check the arguments once, and return a function of a stream that executes with them."""
+        return self._bound(args, *self._check(args))
+
+    def execute_unchecked(self, stream: Stream, addresses: tuple[int, ...]) -> None:
+        """For frameworks: queue the work on the address of each of `desc.arguments`' first element, in that order.
+
+        The caller answers for what lies there, keeps it allocated until the work is done, and tells autograd what is
+        written. A reorder cannot run in place or between engines this way.
+        """
+        self._run(self._unchecked.get(addresses) or self._add_unchecked(addresses), stream)
+
+    @functools.cached_property
+    def _unchecked(self) -> Launches:
+        resolved = self.desc.resolved
+        check(resolved.engine == resolved.runs_on, "this reorder is between engines; expected execute or bind for it")
+        return Launches(self._program, resolved.arguments, list(resolved.arguments), {})
+
+    def _add_unchecked(self, addresses: Ints) -> Launch:
+        names = self.desc.resolved.arguments
+        if len(addresses) != len(names):
+            raise InvalidArgumentError(f"addresses are {addresses}; expected one for each of {', '.join(names)}")
+        return self._unchecked.add(addresses)
+
+    def _run(self, launch: Launch, stream: Stream, written: Written | None = None) -> None:
+        if not isinstance(stream, Stream) or stream.engine.backend is not self._backend:
+            self._check_stream(stream)
+        if written:
+            stream.will_write(written)
+        if verbose.state.watches_execution:
+            verbose.execute(self.desc, stream, lambda: launch(stream.queue))
+        else:
+            launch(stream.queue)
+
+    def _check_stream(self, stream: object) -> None:
+        resolved = self.desc.resolved
+        if not isinstance(stream, Stream) or stream.engine not in (resolved.engine, resolved.runs_on):
+            raise InvalidArgumentError(f"stream is {stream!r}; expected a Stream on {resolved.engine}")
+
+    def _check(self, args: Mapping[str, Any], queue: Queue | None = None) -> tuple[Located, dict[str, Region]]:
+        """Where the arguments lie, and those that must be staged."""
+        resolved = self.desc.resolved
+        located = locate(resolved.arguments, args, self._engines, queue)
+        staged = self._staged(located) if self.kind == "reorder" else {}
+        optional = () if staged or resolved.choice.plan.scratchpad_bytes else ("scratchpad",)
+        for name, argument in resolved.arguments.items():
+            if name not in located and name not in optional:
+                raise InvalidArgumentError(f"{name} is missing; expected {argument.desc}")
+        check_overlaps(resolved.arguments, located, any_layout=self.kind == "reorder")
+        return located, staged
+
+    def _remember(self, key: tuple[tuple[str, ...], Hashable], located: Located) -> Launches:
+        if len(self._checked) >= _REMEMBERED_FORMS:
+            self._checked.clear()
+        expected = {name: self.desc.resolved.arguments[name] for name in located}
+        numbers = {name: where for name, where in located.items() if not isinstance(where, Region)}
+        return self._checked.setdefault(key, Launches(self._program, expected, key[0], numbers))
+
+    def _staged(self, located: Located) -> dict[str, Region]:
+        """The inputs of a reorder that must be copied first: those on the other engine, and a src that dst replaces."""
+        resolved = self.desc.resolved
+        regions = {name: where for name, where in located.items() if isinstance(where, Region)}
+        staged = {name: region for name, region in regions.items() if region.engine != resolved.runs_on}
+        src, dst = regions.get("src"), regions.get("dst")
+        if src and dst and resolved.scratchpad_bytes and src.buffer.address == dst.buffer.address:
+            staged["src"] = src
+        return staged
+
+    def _bound(
+        self, args: Mapping[str, Any], located: Located, staged: Mapping[str, Region]
+    ) -> Callable[[Stream], None]:
+        buffers = {name: where.buffer if isinstance(where, Region) else where for name, where in located.items()}
+        written = torch_tensors(args, [name for name in located if self.desc.resolved.arguments[name].is_output])
+        return self._staged_run(buffers, staged, written) if staged else self._direct_run(buffers, written)
+
+    def _staged_run(
+        self, buffers: Arguments, staged: Mapping[str, Region], written: Written
+    ) -> Callable[[Stream], None]:
+        scratchpad, engine = buffers.get("scratchpad"), self.desc.resolved.runs_on
+        temporary = scratchpad if isinstance(scratchpad, Buffer) else None
+        return lambda stream: self._run(
+            lambda _: run_staged(self._program, engine, stream, buffers, staged, temporary), stream, written
+        )
+
+    def _direct_run(self, buffers: Arguments, written: Written) -> Callable[[Stream], None]:
+        launch, has_run = self._program.bind(buffers), False
+
+        def run(stream: Stream) -> None:
+            nonlocal has_run
+            self._run(launch, stream, written)
+            if has_run:
+                stream.queue.hold_again(launch, buffers)
+            else:
+                stream.queue.hold(buffers)
+                has_run = True
+
+        return run
+
+    def __bool__(self) -> bool:
+        return self._desc is not None
+
+    def __repr__(self) -> str:
+        return f"Primitive({self._desc or ''})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Primitive, (self._desc,)

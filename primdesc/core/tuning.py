@@ -1,0 +1,68 @@
+"""`tune`: time the plans of a descriptor, and keep the fastest. Nothing else in the library ever times anything."""
+
+import threading
+from collections.abc import Sequence
+
+from primdesc.base import forks
+from primdesc.base.values import as_instance
+from primdesc.core import tuning_file
+from primdesc.core.attributes import Attr
+from primdesc.core.descriptor import PrimitiveDesc
+from primdesc.core.operands import adapted
+from primdesc.core.timing import Recording, compiling, microseconds, race, record, rotating_operands
+from primdesc.engine.engine import Stream
+
+_GENERAL = "cuda:direct"  # takes every problem, and can take a thousand times as long
+_FINALISTS = 3
+_NOISE = 1.01  # a plan must beat the default one by more than this
+
+_one_at_a_time = threading.Lock()  # two threads would time each other's kernels
+
+
+@forks.in_child
+def _renew_lock() -> None:
+    global _one_at_a_time
+    _one_at_a_time = threading.Lock()
+
+
+def tune(desc: PrimitiveDesc) -> PrimitiveDesc:
+    """A descriptor like `desc` on the fastest of its `variants()`, whatever `impl=` it was made with.
+
+    The plans are timed on random data of their own. The winner is stored in the tuning file, from which descriptors
+    of the same problem on the same kind of device take it from now on, unless they are given `impl=`.
+    """
+    as_instance(desc, "desc", PrimitiveDesc)
+    contenders = candidates(desc)
+    tuning_file.check_usable()
+    if len(contenders) > 1:
+        with _one_at_a_time:
+            best, time = _fastest(contenders)
+        tuning_file.store(desc.resolved.runs_on.backend, desc.resolved.problem, best.query("variant"), time)
+    return desc.replace(impl=None)
+
+
+def candidates(desc: PrimitiveDesc) -> list[PrimitiveDesc]:
+    """The descriptors that `tune` times, the default choice first.
+
+    They take their scratchpad as an argument, because in a CUDA graph its allocation would count against them.
+    """
+    attr = Attr(**{**dict(desc.attr), "scratchpad": "user"})
+    every = desc.replace(engine=desc.resolved.runs_on, attr=attr, impl=None).alternatives()
+    return [other for other in every if other.query("impl_info") != _GENERAL] or every
+
+
+def _fastest(descs: Sequence[PrimitiveDesc]) -> tuple[PrimitiveDesc, float]:
+    """A short heat of all, then a final in which the best few and the default take turns."""
+    default = descs[0]
+    stream = Stream(default.engine, own=True)
+    with compiling(descs):
+        operand_sets = rotating_operands(stream, default)
+
+    def recorded(desc: PrimitiveDesc) -> Recording:
+        return record(stream, desc, [adapted(stream, operands, desc) for operands in operand_sets])
+
+    ranked = sorted(descs, key=lambda desc: microseconds(stream, recorded(desc), replays=1))
+    finalists = list(dict.fromkeys([default, *ranked[:_FINALISTS]]))
+    times = dict(zip(finalists, race(stream, [recorded(desc) for desc in finalists]), strict=True))
+    best = min(times, key=lambda desc: times[desc] * (1 if desc is default else _NOISE))
+    return best, times[best]

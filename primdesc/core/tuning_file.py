@@ -1,0 +1,142 @@
+"""The JSON file of tuned winners. Unlike the kernel cache it holds hours of work, so it is never discarded.
+
+Readers take no lock, because the file is only ever replaced whole. Writers take turns through a lock file beside it.
+"""
+
+import contextlib
+import functools
+import json
+import logging
+import os
+import shutil
+import stat
+import sys
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from primdesc.base import text
+from primdesc.base.errors import InvalidArgumentError
+from primdesc.base.values import show
+from primdesc.core.tuning_keys import device_key, problem_key
+from primdesc.cuda.jit import cache
+from primdesc.ir.backend import Backend
+from primdesc.ir.tensor import Problem
+
+FORMAT, VERSION = "primdesc tuning", 1
+
+_log = logging.getLogger(__name__)
+
+
+def path() -> Path:
+    """`PRIMDESC_TUNING_FILE`, or `tuning.json` in the folder of the kernel cache."""
+    return Path(os.environ.get("PRIMDESC_TUNING_FILE") or cache.directory() / "tuning.json")
+
+
+def winner(backend: Backend, problem: Problem) -> str | None:
+    """The stored variant, if any. It costs one `stat` unless the file has changed, and never fails."""
+    file = path()
+    try:
+        status = file.stat()
+    except OSError:
+        return None
+    devices = _usable_devices(file, (status.st_ino, status.st_mtime_ns, status.st_size))
+    entries = devices.get(device_key(backend.info))
+    entry = entries.get(problem_key(problem)) if entries else None
+    return str(entry["variant"]) if entry else None
+
+
+def check_usable() -> None:
+    """Refuse, before any time is spent, a file to which `store` could add nothing."""
+    with _locked() as file:
+        _read(file)
+
+
+def store(backend: Backend, problem: Problem, variant: str, microseconds: float) -> None:
+    """Add or replace one winner, and keep all else, whichever process wrote it."""
+    with _locked() as file:
+        content = _read(file)
+        entries = content["devices"].setdefault(device_key(backend.info), {})
+        entries[problem_key(problem)] = {"variant": variant, "microseconds": round(microseconds, 2)}
+        draft = file.with_name(file.name + ".draft")
+        try:
+            with draft.open("w", encoding="utf-8") as out:
+                out.write(json.dumps(content, indent=2) + "\n")
+                out.flush()
+                os.fsync(out.fileno())  # or a crash could leave the new name on an empty file
+            if file.exists():
+                shutil.copymode(file, draft)
+            draft.replace(file)
+        finally:
+            draft.unlink(missing_ok=True)
+    _usable_devices.cache_clear()
+
+
+@functools.lru_cache(maxsize=1)
+def _usable_devices(file: Path, stamp: object) -> Mapping[str, Mapping[str, Any]]:
+    try:
+        return dict(_read(file)["devices"])
+    except (InvalidArgumentError, OSError) as error:
+        _log.warning("No tuned kernels are used: %s", error)
+        return {}
+
+
+def _read(file: Path) -> dict[str, Any]:
+    """The checked content. A file that is missing or blank has no entries."""
+    raw = text.read_bytes(file) if _exists(file) else b""
+    if not raw.decode(text.encoding_of(raw), "replace").strip():
+        return {"format": FORMAT, "version": VERSION, "devices": {}}
+    try:
+        content = json.loads(raw)
+    except (ValueError, RecursionError) as error:
+        raise _unusable(file, f"is not valid JSON ({error})") from None
+    if not isinstance(content, dict) or content.get("format") != FORMAT:
+        raise _unusable(file, f'holds something else: it lacks "format": "{FORMAT}"')
+    if content.get("version") != VERSION:
+        raise _unusable(file, f"has version {show(content.get('version'))}, and this primdesc reads only {VERSION}")
+    try:
+        for entries in content["devices"].values():
+            if not all(isinstance(entry["variant"], str) for entry in entries.values()):
+                raise TypeError
+    except (AttributeError, KeyError, TypeError):
+        raise _unusable(file, 'is damaged: expected "devices", each with problems that have a "variant"') from None
+    return content
+
+
+def _exists(file: Path) -> bool:
+    try:
+        mode = file.stat().st_mode
+    except FileNotFoundError:
+        return False
+    if not stat.S_ISREG(mode):
+        raise _unusable(file, "is not a regular file")
+    return True
+
+
+@contextlib.contextmanager
+def _locked() -> Iterator[Path]:
+    """The file behind any links, for this writer alone. The system drops the lock if its process dies."""
+    file = Path(os.path.realpath(path()))
+    try:
+        if _exists(file) and not os.access(file, os.W_OK):
+            raise _unusable(file, "is read-only")
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with file.with_name(file.name + ".lock").open("a") as lock, contextlib.ExitStack() as stack:
+            if sys.platform == "win32":
+                import msvcrt
+
+                msvcrt.locking(lock.fileno(), msvcrt.LK_LOCK, 1)
+            else:
+                import fcntl
+
+                fcntl.flock(lock, fcntl.LOCK_EX)
+                stack.callback(fcntl.flock, lock, fcntl.LOCK_UN)  # closing is not enough if a forked child has it open
+            yield file
+    except OSError as error:
+        raise _unusable(file, f"cannot be updated ({error.strerror})") from None
+
+
+def _unusable(file: Path, cause: str) -> InvalidArgumentError:
+    return InvalidArgumentError(
+        f"the tuning file {file} {cause}. It is left as it is; move it away, or set PRIMDESC_TUNING_FILE to another"
+    )

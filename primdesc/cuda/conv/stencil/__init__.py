@@ -1,5 +1,0 @@
-"""`cuda:stencil`: convolution where a group has one or a few channels, from a halo in shared memory."""
-
-from primdesc.cuda.conv.stencil.plans import plans
-
-__all__ = ["plans"]

@@ -1,0 +1,1 @@
+"""The compiler and its caches. It needs NVRTC, and no GPU."""

@@ -1,0 +1,1 @@
+"""What planners build plans from. All of it is plain data, and needs no GPU."""

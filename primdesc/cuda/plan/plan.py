@@ -1,0 +1,145 @@
+"""`Plan`: what a planner decides, as plain data. Nothing here needs a GPU."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, cast
+
+from primdesc.base.dtypes import DataType
+from primdesc.cuda.plan.fields import Field
+
+Constant = bool | int | DataType | str  # a DataType becomes a type alias, and a str is a C++ expression
+
+_TEMPORARY_ALIGNMENT = 256
+_COMMON_HEADERS = "common/tensor.cuh", "common/functions.cuh", "ptx/launch.cuh"
+
+
+class Kernel(NamedTuple):
+    """All that decides a binary: a file of `kernels/`, and the text of the `generated.cuh` that it includes."""
+
+    path: str
+    generated: str
+
+    @property
+    def entry(self) -> str:
+        """The name of the `__global__` function: that of its file, as in conv/direct.cu and `conv_direct`."""
+        return self.path.removesuffix(".cu").replace("/", "_")
+
+
+@dataclass(frozen=True)
+class KernelLaunch:
+    """One launch. `config` holds what changes the instructions; sizes go in `params`, so problems share binaries.
+
+    `config` must have `threads`. If it has a `cluster` of several blocks, the kernel's `CLUSTER_DIMS` declares that.
+    """
+
+    path: str
+    config: Mapping[str, Constant]
+    params: Mapping[str, Field]
+    blocks: int
+    headers: tuple[str, ...] = ()  # those that declare the types of `config` and `params`
+    functions: tuple[str, ...] = ()  # generated C++, which may use both
+    shared_bytes: int = 0
+
+    @property
+    def threads(self) -> int:
+        """The size of a block."""
+        return int(self.config["threads"])
+
+    @functools.cached_property
+    def offsets(self) -> tuple[Mapping[str, int], int]:
+        """Where C++ puts each member of `Params`, and the size of the struct."""
+        offsets, size = {}, 0
+        for name, member in self.params.items():
+            offsets[name] = size + -size % member.alignment
+            size = offsets[name] + len(member.data)
+        return offsets, size + -size % max(member.alignment for member in self.params.values())
+
+    @functools.cached_property
+    def kernel(self) -> Kernel:
+        """The binary that this launch needs."""
+        lines = [
+            "#pragma once",
+            "#define CLUSTER_DIMS" + " __cluster_dims__(Config::cluster, 1, 1)" * (self.config.get("cluster", 1) != 1),
+            *(f'#include "{header}"' for header in (*_COMMON_HEADERS, *self.headers)),
+            "struct Config {",
+            *(f"  {_declaration(name, value)};" for name, value in self.config.items()),
+            "};",
+            "struct Params {",
+            *(f"  {member.ctype} {name};" for name, member in self.params.items()),
+            "};",
+            *(f"static_assert(sizeof(Params::{name}) == {len(m.data)});" for name, m in self.params.items()),
+            f"static_assert(sizeof(Params) == {self.offsets[1]});",
+            *self.functions,
+        ]
+        return Kernel(self.path, "\n".join(lines) + "\n")
+
+
+def _declaration(name: str, value: Constant) -> str:
+    if isinstance(value, DataType):
+        return f"using {name} = {value}"
+    return f"static constexpr auto {name} = {str(value).lower() if isinstance(value, bool) else value}"
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Launches, in order, and the memory that they need beside the primitive's arguments.
+
+    Pointers come later than plans. If an address turns out not to meet `alignments`, `fallback` runs instead.
+    Temporaries need none: a scratchpad is always aligned to 16 bytes.
+    """
+
+    summary: str
+    launches: tuple[KernelLaunch, ...]
+    variant: str = ""
+    temporaries: Mapping[str, int] = field(default_factory=dict)  # bytes of the scratchpad, by argument name
+    constants: Mapping[str, bytes] = field(default_factory=dict)  # tables, uploaded once, by argument name
+    fallback: Plan | None = None
+    microseconds: float | None = None  # a cost model's estimate, by which kernel families are weighed
+    workload: object = None  # what that was estimated from, for fitting the model
+
+    def then(self, other: Plan) -> Plan:
+        """This plan, followed by the launches of `other`."""
+        return replace(
+            self,
+            launches=self.launches + other.launches,
+            temporaries={**self.temporaries, **other.temporaries},
+            microseconds=self.microseconds and self.microseconds + (other.microseconds or 0),
+        )
+
+    @property
+    def alignments(self) -> set[tuple[str, int]]:
+        """(argument, bytes) for each address that must be aligned beyond its element type."""
+        members = (member for launch in self.launches for member in launch.params.values())
+        return {(m.argument, m.address_alignment) for m in members if m.argument and m.address_alignment > 1}
+
+    @functools.cached_property
+    def temporary_offsets(self) -> tuple[Mapping[str, int], int]:
+        """Where each temporary starts in the scratchpad, and where the last one ends."""
+        offsets, size = {}, 0
+        for name, nbytes in self.temporaries.items():
+            offsets[name] = size + -size % _TEMPORARY_ALIGNMENT
+            size = offsets[name] + nbytes
+        return offsets, size
+
+    @property
+    def scratchpad_bytes(self) -> int:
+        """Enough for this plan and for its fallback."""
+        return max(self.temporary_offsets[1], self.fallback.scratchpad_bytes if self.fallback else 0)
+
+
+def deferred(make: Callable[[], Plan]) -> Plan:
+    """A fallback that is planned when it is first looked at, as few are ever needed. It must have no temporaries."""
+    return cast(Plan, _Deferred(make))
+
+
+class _Deferred:
+    scratchpad_bytes = 0
+
+    def __init__(self, make: Callable[[], Plan]) -> None:
+        self._make = functools.cache(make)
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(self._make(), name)

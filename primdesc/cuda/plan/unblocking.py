@@ -1,0 +1,79 @@
+"""Lets the fast pooling and softmax kernels run on blocked layouts that all of them refuse, through plain copies."""
+
+import contextlib
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from primdesc.cuda import map as reorder
+from primdesc.cuda.plan.device import DeviceInfo
+from primdesc.cuda.plan.plan import KernelLaunch, Plan
+from primdesc.ir.backend import Implementation, Unsupported
+from primdesc.ir.tensor import PoolingProblem, ReorderProblem, SoftmaxProblem, Tensor
+
+_Problem = PoolingProblem | SoftmaxProblem
+_Planner = Callable[[Any, DeviceInfo], Iterable[Any]]
+
+_MIN_ELEMENTS = 2**14  # with fewer, the one launch of the direct kernel is over sooner than three
+
+
+def unblocked(*implementations: Implementation, last: _Planner) -> Iterator[Implementation]:
+    """The same implementations, which turn to copies if none takes a problem as it is. `last` takes any pointer."""
+    planners = [planner for _, planner in implementations]
+    return (Implementation(name, partial(_plans, planner, planners, last)) for name, planner in implementations)
+
+
+def _plans(
+    planner: _Planner, rivals: Sequence[_Planner], last: _Planner, problem: _Problem, device: DeviceInfo
+) -> Iterator[Plan]:
+    try:
+        yield from planner(problem, device)
+        return
+    except Unsupported:
+        blocked = {member: value for member, value in vars(problem).items() if _is_blocked(value)}
+        is_large = any(tensor.size >= _MIN_ELEMENTS for tensor in blocked.values())
+        if not is_large or any(_accepts(rival, problem, device) for rival in rivals):
+            raise
+    copies: dict[str, Any] = {member: _channels_last(tensor) for member, tensor in blocked.items()}
+    fills = isinstance(problem, PoolingProblem) and not problem.backward
+    before: tuple[KernelLaunch, ...] = ()
+    after: tuple[KernelLaunch, ...] = ()
+    for member, tensor in blocked.items():
+        if tensor == problem.output or (fills and member == "workspace"):
+            after += reorder.fastest(ReorderProblem(copies[member], tensor), device).launches
+        else:
+            before += reorder.fastest(ReorderProblem(tensor, copies[member]), device).launches
+    names = [tensor.name for tensor in blocked.values()]
+    for inner in planner(replace(problem, **copies), device):
+        yield replace(
+            inner,
+            summary=f"{inner.summary} Each call copies {' and '.join(names)}; to avoid that, use a plain layout.",
+            launches=before + inner.launches + after,
+            variant="+".join((inner.variant, *names)),
+            temporaries={
+                **{copy.name: copy.size * copy.dtype.itemsize for copy in copies.values()},
+                **inner.temporaries,
+            },
+            fallback=next(iter(last(problem, device))),
+        )
+
+
+def _is_blocked(value: object) -> bool:
+    return isinstance(value, Tensor) and (bool(value.blocks) or value.padded_dims != value.dims)
+
+
+def _accepts(planner: _Planner, problem: _Problem, device: DeviceInfo) -> bool:
+    with contextlib.suppress(Unsupported):
+        return next(iter(planner(problem, device)), None) is not None
+    return False
+
+
+def _channels_last(tensor: Tensor) -> Tensor:
+    """A dense temporary with the same dims and type."""
+    dims = tensor.dims
+    order = sorted(range(len(dims)), key=lambda axis: axis == 1)
+    strides = (math.prod(dims[inner] for inner in order[order.index(axis) + 1 :]) for axis in range(len(dims)))
+    steps = tuple(stride if dim > 1 else 0 for dim, stride in zip(dims, strides, strict=True))
+    return Tensor(f"copy of {tensor.name}", tensor.dtype, dims, dims, steps)

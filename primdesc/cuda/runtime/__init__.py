@@ -1,0 +1,1 @@
+"""Contexts, streams and launches. Nothing else in the engine calls CuPy or the driver."""

@@ -1,0 +1,1 @@
+"""Engines and streams, and finding the devices behind them."""

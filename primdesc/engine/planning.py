@@ -1,0 +1,31 @@
+"""An engine that plans for a GPU without touching one."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+from primdesc.cpu.backend import CpuBackend
+from primdesc.cuda.implementations import IMPLEMENTATIONS
+from primdesc.cuda.plan.device import DeviceInfo
+from primdesc.engine.engine import Engine
+from primdesc.ir.backend import Implementation
+from primdesc.ir.tensor import Problem
+
+
+class PlanningBackend(CpuBackend):
+    """Host memory, with the GPU's implementations for `device`. It is for descriptors alone."""
+
+    device: Any
+
+    def __init__(self, device: DeviceInfo) -> None:
+        self.device = device
+
+    def implementations(self, problem: Problem) -> Sequence[Implementation]:
+        """Those for this kind of problem, fastest first."""
+        return IMPLEMENTATIONS[type(problem)]
+
+
+@functools.cache
+def planning_engine(device: DeviceInfo) -> Engine:
+    """Its descriptors have the plans that they would have on `device`."""
+    return Engine.from_backend(PlanningBackend(device), "cpu")

@@ -1,0 +1,147 @@
+"""What an engine must provide. `primdesc.cpu` and `primdesc.cuda` each have one `Backend`.
+
+The way through is problem -> `Plan` -> `Program` -> launch.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+from primdesc.base.dtypes import DataType
+from primdesc.ir.tensor import Problem
+
+
+class Unsupported(Exception):
+    """One implementation cannot run a valid problem. Dispatch catches it and keeps the reason."""
+
+
+def require(condition: object, reason: str) -> None:
+    """Refuse the problem unless `condition` holds. The reason names the value, the limit and the way out."""
+    if not condition:
+        raise Unsupported(reason)
+
+
+class Buffer(NamedTuple):
+    """Bytes on an engine, and the object that keeps them allocated."""
+
+    address: int
+    nbytes: int
+    owner: object
+
+    def skip(self, nbytes: int) -> Buffer:
+        """What is left after the first `nbytes`."""
+        return Buffer(self.address + nbytes, max(self.nbytes - nbytes, 0), self.owner)
+
+
+# By argument name. Each buffer starts at its tensor's first element. A one-element operand may be a number.
+Arguments: TypeAlias = Mapping[str, Buffer | float]
+
+
+class Plan(Protocol):
+    """How one implementation would run one problem, as plain data."""
+
+    @property
+    def variant(self) -> str:
+        """Tells this plan from the implementation's others; empty where it has one."""
+
+    @property
+    def summary(self) -> str:
+        """In words, for `explain()`."""
+
+    @property
+    def microseconds(self) -> float | None:
+        """A cost model's estimate, or None where the order of the implementations decides."""
+
+    @property
+    def scratchpad_bytes(self) -> int:
+        """The size of the `scratchpad` argument that the program expects."""
+
+
+class Bound(NamedTuple):
+    """Among plans: none that follows is faster than this. Dispatch asks for them only if they might still win."""
+
+    microseconds: float
+
+
+class Implementation(NamedTuple):
+    """A name, and a pure function of (problem, device) that gives plans, best first, or raises `Unsupported`."""
+
+    name: str
+    plans: Callable[[Any, Any], Iterable[Plan | Bound]]
+
+
+class Queue(Protocol):
+    """An in-order queue of work."""
+
+    @property
+    def native(self) -> Any:
+        """The CuPy stream, or None on the CPU."""
+
+    def wait(self) -> None:
+        """Block until all work is done."""
+
+    def hold(self, objects: object) -> None:
+        """Keep `objects` alive until the work queued so far is done."""
+
+    def hold_again(self, launch: Launch, objects: object) -> None:
+        """The same for a launch that is being repeated. It costs less, and may keep them until the next `hold`."""
+
+    def is_capturing(self) -> bool:
+        """Whether work is being recorded, by us or by another library."""
+
+    def with_temporary(self, nbytes: int, work: Callable[[Buffer], None]) -> None:
+        """Lend `work` a buffer for what it queues here."""
+
+    def copy(self, target: Buffer, source: Buffer) -> None:
+        """Copy all of `source`. On a GPU queue, either may be host memory."""
+
+    def begin_capture(self) -> None:
+        """Record work from now on, and do not run it."""
+
+    def end_capture(self) -> Callable[[], None]:
+        """Stop recording. The result queues the recorded work each time it is called."""
+
+
+Launch: TypeAlias = Callable[[Any], None]  # of a Queue of the same backend
+
+
+class Program(Protocol):
+    """A plan made ready to run. It has no mutable state, so streams and threads may share it."""
+
+    @property
+    def binaries(self) -> Mapping[str, bytes]:
+        """The compiled kernels by cache key."""
+
+    def bind(self, arguments: Arguments) -> Launch:
+        """Fix the addresses. With no `scratchpad` among them, each launch borrows what it needs from its queue."""
+
+
+class Backend(Protocol):
+    """One device."""
+
+    @property
+    def device(self) -> object:
+        """The frozen facts that planners receive."""
+
+    @property
+    def info(self) -> Mapping[str, str]:
+        """Facts for people, `name` among them."""
+
+    def implementations(self, problem: Problem) -> Sequence[Implementation]:
+        """Those for this kind of problem, fastest first."""
+
+    def build(self, plan: Any, binaries: Mapping[str, bytes]) -> Program:
+        """Compile or load the plan's kernels, taking those in `binaries` as they are."""
+
+    def allocate(self, nbytes: int) -> Buffer:
+        """Zeroed memory, ready for any queue."""
+
+    def flat_array(self, buffer: Buffer, dtype: DataType) -> Any:
+        """The buffer as a NumPy or CuPy array, with no copy."""
+
+    def queue(self, foreign: object = None, own: bool = False) -> Queue:
+        """The current queue, a foreign one, or a new one."""
+
+    def synchronize(self) -> None:
+        """Block until every queue of the device is done."""

@@ -1,0 +1,77 @@
+"""The gradient of a bias in two passes: kernels/conv/bias_sums.cu, then the sum of its splits."""
+
+import math
+from dataclasses import replace
+
+from primdesc.cuda.plan import direct, fields
+from primdesc.cuda.plan.device import DeviceInfo
+from primdesc.cuda.plan.plan import Constant, KernelLaunch, Plan
+from primdesc.cuda.plan.runs import lowest_stride, run_length
+from primdesc.ir.tensor import ConvProblem, Tensor
+from primdesc.ops.convolution.cuda.limits import MAX_COUNT
+from primdesc.ops.convolution.cuda.splits import Splits
+from primdesc.ops.convolution.cuda.target import bias_target, grid_field
+
+_THREADS = 256
+_MAX_LANES, _MAX_WIDTH = 32, 8
+_BLOCKS_PER_SM = 4
+_MIN_LOADS = 4  # by each thread
+_LAUNCHES_MICROSECONDS, _BYTES_PER_MICROSECOND = 3.4, 3.7e6  # on an H200
+
+
+def bias_gradient(conv: ConvProblem, device: DeviceInfo) -> Plan:
+    """The launches that write `conv.diff_bias`, for any problem that has one. They ask no alignment of a tensor."""
+    assert conv.diff_bias is not None
+    assert conv.bias_source is not None
+    source = _with_long_rows(conv.bias_source)
+    if (
+        not source.size
+        or source.size // source.dims[1] >= MAX_COUNT
+        or conv.diff_bias.padded_dims != conv.diff_bias.dims
+    ):
+        return Plan("one warp for each channel.", direct.bias_gradient(conv, device))
+
+    channels, pixels = source.dims[1], source.size // source.dims[1]
+    along_channels = channels > 1 and lowest_stride(source, 1) < (lowest_stride(source, 4) or math.inf)
+    width = min(run_length(source, 1 if along_channels else 4), _MAX_WIDTH)
+    columns, pixel_width = (channels // width, 1) if along_channels else (channels, width)
+    channel_tiles = -(-columns // (_MAX_LANES if along_channels else 1))
+    lanes = -(-columns // channel_tiles)
+    round_pixels = _THREADS // lanes * pixel_width
+    rounds = -(-pixels // round_pixels)
+    split_rounds = max(-(-rounds // max(device.sm_count * _BLOCKS_PER_SM // channel_tiles, 1)), _MIN_LOADS)
+    splits = Splits(bias_target(conv), -(-rounds // split_rounds))
+
+    sums = splits.final.accumulator
+    config: dict[str, Constant] = {"threads": _THREADS, "Input": source.dtype, "Accumulator": sums}
+    config |= {"width": width, "along_channels": along_channels}
+    params = {
+        "diff_dst": fields.tensor(source),
+        "partials": fields.pointer(splits.name, sums, aligned=sums.itemsize, writable=True),
+        "grid": grid_field(source.dims[2:]),
+        "lanes": fields.divisor(lanes, 32),
+        "channel_tiles": fields.divisor(channel_tiles, 32),
+        "channels": fields.s32(channels),
+        "pixels": fields.s32(pixels),
+        "split_pixels": fields.s32(split_rounds * round_pixels),
+        "row_stride": fields.s32(splits.row_stride),
+    }
+    first = KernelLaunch("conv/bias_sums.cu", config, params, channel_tiles * splits.count, ("conv/output.cuh",))
+    return Plan(
+        f"sums of {splits.count} ranges of pixels, added in a second pass.",
+        (first, splits.sum_launch(device, aligned=False)),
+        temporaries={splits.name: splits.nbytes},
+        microseconds=_LAUNCHES_MICROSECONDS + source.size * source.dtype.itemsize / _BYTES_PER_MICROSECOND,
+    )
+
+
+def _with_long_rows(tensor: Tensor) -> Tensor:
+    """The same elements, with H and then D made part of W where they continue it."""
+    if any(block.axis > 1 for block in tensor.blocks):
+        return tensor
+    dims, strides = list(tensor.dims), list(tensor.strides)
+    for axis in (3, 2):
+        if dims[4] == 1 or strides[axis] == dims[4] * strides[4]:
+            strides[4] = strides[axis] if dims[4] == 1 else strides[4]
+            dims[4], dims[axis], strides[axis] = dims[4] * dims[axis], 1, 0
+    return replace(tensor, dims=tuple(dims), strides=tuple(strides))

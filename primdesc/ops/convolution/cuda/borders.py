@@ -1,0 +1,77 @@
+"""The planners of kernels/conv/pad.cu and fold.cu, which stand between a border and a kernel that knows only zeros."""
+
+from dataclasses import replace
+
+from primdesc.cuda.plan import direct, fields
+from primdesc.cuda.plan.device import DeviceInfo
+from primdesc.cuda.plan.expression import chain
+from primdesc.cuda.plan.fields import Field
+from primdesc.cuda.plan.plan import Constant, KernelLaunch
+from primdesc.cuda.plan.tensor_map import ALIGNMENT
+from primdesc.ir.tensor import ConvProblem, Step, Tensor, Window
+from primdesc.ops.convolution.cuda.epilogue import direct_epilogue
+from primdesc.ops.convolution.cuda.operands import PIXEL_ROWS, Operand, temporary
+from primdesc.ops.convolution.cuda.target import Target, grid_field
+
+_WARP = 32
+_HEADERS = "common/window.cuh", "conv/output.cuh"
+
+
+def without_border(conv: ConvProblem) -> tuple[ConvProblem, Operand]:
+    """The same sums over a temporary that holds src with its padding. Backward, it holds raw sums, and has no steps."""
+    window, src = conv.window, conv.src
+    margins = zip(src.dims[2:], window.pad_begin, window.pad_end, strict=True)
+    like = replace(src, dims=(*src.dims[:2], *(size + begin + max(end, 0) for size, begin, end in margins)))
+    if conv.direction == "backward_data":
+        conv, like = replace(conv, steps=()), replace(like, dtype=conv.accumulator)
+    padded = temporary(f"padded copy of {src.name}", like, PIXEL_ROWS)
+    window = replace(window, pad_begin=(0, 0, 0), pad_end=tuple(min(end, 0) for end in window.pad_end))
+    return replace(conv, src=padded.tensor, window=window, border="zeros"), padded
+
+
+def pad_launches(conv: ConvProblem, padded: Tensor, device: DeviceInfo) -> tuple[KernelLaunch, ...]:
+    """From src to the temporary. If that has a wider type, the zero point is subtracted in it."""
+    src, width = conv.src, ALIGNMENT // padded.dtype.itemsize
+    on_input = [Step("sub", conv.input_zero_point)] if padded.dtype != src.dtype else []
+    multiples = (src.dims[1], src.strides[0], *src.strides[2:])
+    vectors = src.strides[1] == 1 and not src.blocks and not any(number % width for number in multiples)
+    threads, config, params = _pieces(conv, padded, padded)
+    params |= {
+        "src": fields.tensor(src, width * src.dtype.itemsize if vectors else 1),
+        "padded": fields.pointer(padded.name, padded.dtype, ALIGNMENT, writable=True),
+        "channels": fields.s32(src.dims[1]),
+    }
+    config |= {"Padded": padded.dtype, "vectors": vectors}
+    chains = (chain(on_input, conv.math, "input_steps"),)
+    return direct.launch("conv/pad.cu", device, threads, config, params, _HEADERS, chains)
+
+
+def zero_point_launches(conv: ConvProblem, copy: Tensor, device: DeviceInfo) -> tuple[KernelLaunch, ...]:
+    """From the input to a wider copy without the zero point. A reorder would saturate an s32, which must wrap."""
+    point = Window((1, 1, 1), (1, 1, 1), (1, 1, 1), (0, 0, 0), (0, 0, 0))
+    return pad_launches(replace(conv, src=conv.input, window=point, border="zeros"), copy, device)
+
+
+def fold_launches(conv: ConvProblem, padded: Tensor, device: DeviceInfo) -> tuple[KernelLaunch, ...]:
+    """From the temporary to diff_src."""
+    target = Target(conv.src, conv.accumulator, conv.math, conv.steps)
+    epilogue = direct_epilogue(target, ALIGNMENT // padded.dtype.itemsize)
+    threads, config, params = _pieces(conv, padded, conv.src)
+    params |= {"padded": fields.tensor(padded, ALIGNMENT), **epilogue.params}
+    (launch,) = direct.launch("conv/fold.cu", device, threads, config | epilogue.config, params, _HEADERS)
+    return (replace(launch, functions=epilogue.functions),)
+
+
+def _pieces(conv: ConvProblem, padded: Tensor, written: Tensor) -> tuple[int, dict[str, Constant], dict[str, Field]]:
+    """The threads, and what conv/pieces.cuh needs."""
+    along_channels = conv.src.strides[1] == 1
+    pixels, pieces = written.size // written.dims[1], -(-padded.dims[1] * padded.dtype.itemsize // ALIGNMENT)
+    count = pieces * (pixels if along_channels else pixels + -pixels % _WARP)
+    params = {
+        "count": fields.s64(count),
+        "pixel_pieces": fields.divisor(pieces),
+        "window": fields.window(conv.window, conv.src, conv.dst),
+        "grid": grid_field(written.dims[2:]),
+        "pixels": fields.s32(pixels),
+    }
+    return count, {"along_channels": along_channels, "border": f"Border::{conv.border}"}, params

@@ -1,0 +1,259 @@
+"""The ways to restate a convolution on temporaries of other layouts and types, and the launches that move the data."""
+
+import contextlib
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from primdesc.base.dtypes import DataType
+from primdesc.cuda import map as reorder
+from primdesc.cuda.plan.device import DeviceInfo
+from primdesc.cuda.plan.plan import KernelLaunch
+from primdesc.cuda.plan.tensor_map import ALIGNMENT, ROW_BYTES
+from primdesc.ir.backend import Unsupported
+from primdesc.ir.tensor import ConvProblem, Ints, ReorderProblem, Tensor
+from primdesc.ops.convolution.cuda import borders
+from primdesc.ops.convolution.cuda.groups import with_groups_axis
+from primdesc.ops.convolution.cuda.limits import HALF_TYPES, MAX_COUNT, factors
+from primdesc.ops.convolution.cuda.operands import (
+    K_INNERMOST,
+    N_INNERMOST,
+    PIXEL_ROWS,
+    SECTOR_BYTES,
+    Operand,
+    ProblemOnCopies,
+    in_place,
+    temporary,
+)
+
+# On an H200.
+_LAUNCH_MICROSECONDS = 1.8
+_BYTES_PER_MICROSECOND = 4.1e6
+
+
+class Move(NamedTuple):
+    """From one of the caller's tensors to a temporary, or back."""
+
+    launches: Callable[[DeviceInfo], tuple[KernelLaunch, ...]]
+    microseconds: float
+
+
+@dataclass(frozen=True)
+class Restated:
+    """`conv` gives the original's results if it runs between the moves."""
+
+    conv: ConvProblem
+    copied: tuple[str, ...] = ()  # the caller's tensors, and the type that the factors are converted to
+    before: tuple[Move, ...] = ()
+    after: tuple[Move, ...] = ()
+    temporaries: tuple[Operand, ...] = ()
+    notes: tuple[str, ...] = ()
+    converts: bool = False
+
+    @property
+    def microseconds(self) -> float:
+        """Of the moves."""
+        return sum(move.microseconds for move in self.before + self.after)
+
+    def through(self, conv: ConvProblem, name: str, copy: Operand, move: Move, advice: str) -> "Restated":
+        """With `copy` in the place of the tensor `name`, which makes the problem `conv`."""
+        is_written = copy.tensor.name == conv.output.name
+        deed = "first writes" if is_written else "first makes"
+        return Restated(
+            conv,
+            tuple(dict.fromkeys((*self.copied, name))),
+            self.before + (move,) * (not is_written),
+            (move,) * is_written + self.after,
+            (*self.temporaries, copy),
+            (*self.notes, f"Each call {deed} a {copy.tensor.name}; to avoid that, {advice}."),
+            self.converts,
+        )
+
+
+@functools.lru_cache(maxsize=8)
+def restatements(conv: ConvProblem) -> list[Restated]:
+    """The problem as it is, and with each choice of its awkward tensors copied. The last has all of them copied."""
+    if not any(pad > 0 for pad in conv.window.pad_begin + conv.window.pad_end):
+        conv = replace(conv, border="zeros")
+    found = [Restated(conv)]
+    if all(0 < tensor.size < MAX_COUNT * tensor.dims[1] for tensor in (conv.src, conv.dst)):
+        for copying in (_with_border, _converting, _copying_src, _copying_dst, _copying_weights):
+            found += filter(None, [copying(each) for each in found])
+    return found
+
+
+def _copying_src(given: Restated) -> Restated | None:
+    conv = given.conv
+    if conv.border != "zeros" or _is_channels_last(conv.src):
+        return None
+    if conv.direction != "backward_data":
+        given = _skipping_unread(given)
+    return _copying_data(given, given.conv.src)
+
+
+def _copying_dst(given: Restated) -> Restated | None:
+    return None if _is_channels_last(given.conv.dst) else _copying_data(given, given.conv.dst)
+
+
+def _copying_data(given: Restated, tensor: Tensor) -> Restated:
+    copy = temporary(f"copy of {tensor.name}", tensor, PIXEL_ROWS)
+    conv = _replacing(given.conv, tensor, copy.tensor)
+    advice = f"give it channels last, with channels in multiples of {ALIGNMENT // tensor.dtype.itemsize}"
+    if tensor != given.conv.output:
+        return given.through(conv, tensor.name, copy, _reorder(tensor, copy.tensor), advice)
+    return _with_operands(given.through(conv, tensor.name, copy, _reorder(copy.tensor, tensor), advice), tensor)
+
+
+def _replacing(conv: ConvProblem, tensor: Tensor, copy: Tensor) -> ConvProblem:
+    src, weights, dst = (copy if each == tensor else each for each in (conv.src, conv.weights, conv.dst))
+    bias_source = copy if conv.bias_source == tensor else conv.bias_source
+    return replace(conv, src=src, weights=weights, dst=dst, bias_source=bias_source)
+
+
+def _converting(given: Restated) -> Restated | None:
+    """Both factors get the one type that `_common_type` gives, and the input loses its zero point on the way."""
+    conv, dtype = given.conv, _common_type(given.conv)
+    if all(tensor.dtype == dtype for tensor in factors(conv)):
+        return None
+    with contextlib.suppress(Unsupported):
+        conv = with_groups_axis(conv)
+    original = conv
+    conv = ProblemOnCopies(**vars(replace(conv, input_zero_point=None, fpmath="strict")), original_math=conv.math)
+    for tensor in factors(original):
+        if tensor.dtype == dtype:
+            continue
+        order = _summed_innermost(conv) if tensor == original.weights else PIXEL_ROWS
+        copy = temporary(f"converted copy of {tensor.name}", replace(tensor, dtype=dtype), order)
+        conv, move = _replacing(conv, tensor, copy.tensor), _reorder(tensor, copy.tensor)
+        if original.input_zero_point and tensor == original.input:
+            move = move._replace(launches=functools.partial(borders.zero_point_launches, original, copy.tensor))
+        advice = "use no zero point, and channels in multiples of 4" if dtype.is_integer else f"give it as {dtype}"
+        given = given.through(conv, dtype, copy, move, advice)
+    return replace(given, converts=True)
+
+
+def _common_type(conv: ConvProblem) -> DataType:
+    """The narrowest type that holds every value of both factors, and whose products are summed as theirs are."""
+    if conv.accumulator != DataType.f32 or conv.input_zero_point:
+        return conv.accumulator
+    wide = {tensor.dtype for tensor in factors(conv) if tensor.dtype.itemsize > 1}  # either half type holds the others
+    return next((half for half in HALF_TYPES if wide <= {half}), DataType.f32)
+
+
+def _summed_innermost(conv: ConvProblem) -> list[Ints]:
+    return N_INNERMOST if conv.direction == "backward_data" else K_INNERMOST
+
+
+def _copying_weights(given: Restated) -> Restated | None:
+    """The channels that are summed over go innermost. Groups of one such channel are left as they are."""
+    conv = given.conv
+    with contextlib.suppress(Unsupported):
+        conv = with_groups_axis(conv)
+    weights, backward = conv.weights, conv.direction == "backward_data"
+    best, transposed = (N_INNERMOST, K_INNERMOST) if backward else (K_INNERMOST, N_INNERMOST)
+    is_read, itemsize = conv.direction != "backward_weights", weights.dtype.itemsize
+    may_transpose = itemsize == 2 and is_read
+    is_depthwise = conv.groups > 1 and 1 in (conv.group_ic, conv.group_oc) and not weights.blocks
+    own = in_place(weights, best) or (may_transpose and in_place(weights, transposed))
+    is_a_copy = any(copy.tensor == weights for copy in given.temporaries)
+    if is_depthwise or is_a_copy or (own and not (own.has_ragged_rows and is_read)):
+        return None
+    if may_transpose and backward and weights.strides[2] < weights.strides[1]:
+        best = transposed  # which keeps the copy's runs long
+    copy = temporary(f"copy of {weights.name}", weights, best)
+    if is_read and copy.has_long_rows:  # every tile reads them again, so each starts a cache line
+        copy = temporary(copy.tensor.name, weights, best, ROW_BYTES)
+    move = _reorder(weights, copy.tensor) if is_read else _reorder(copy.tensor, weights)
+    multiple = (SECTOR_BYTES if own else ALIGNMENT) // itemsize
+    advice = f"give it the layout 'any', with channels in multiples of {multiple}"
+    return given.through(replace(conv, weights=copy.tensor), weights.name, copy, move, advice)
+
+
+def _with_border(given: Restated) -> Restated | None:
+    name, is_written = given.conv.src.name, given.conv.direction == "backward_data"
+    if given.conv.border == "zeros":
+        return None
+    if is_written and given.conv.src.padded_dims != given.conv.src.dims:  # only a reorder zeroes the rest of a block
+        given = _copying_data(given, given.conv.src)
+    conv = given.conv
+    inner, padded = borders.without_border(conv)
+    if padded.tensor.size >= MAX_COUNT * conv.src.dims[1]:
+        return None
+    launches = functools.partial(borders.fold_launches if is_written else borders.pad_launches, conv, padded.tensor)
+    move = Move(launches, _microseconds(conv.src, padded.tensor))
+    return given.through(inner, name, padded, move, "pad with zeros")
+
+
+def _skipping_unread(given: Restated) -> Restated:
+    """Along an axis with one tap and no padding, src becomes only the positions that the stride reaches."""
+    conv, window = given.conv, given.conv.window
+    src = conv.src
+    for i, axis in enumerate((2, 3, 4)):
+        is_plain = all(block.axis != axis for block in src.blocks)
+        if window.kernel[i] == 1 and window.pad_begin[i] == 0 and window.pad_end[i] <= 0 and is_plain:
+            size = conv.dst.dims[axis]
+            src = replace(src, dims=_with(src.dims, axis, size), padded_dims=_with(src.padded_dims, axis, size))
+            src = replace(src, strides=_with(src.strides, axis, src.strides[axis] * window.strides[i] * (size > 1)))
+            window = replace(window, strides=_with(window.strides, i, 1), pad_end=_with(window.pad_end, i, 0))
+    return replace(given, conv=replace(conv, src=src, window=window))
+
+
+def _with(values: Ints, index: int, value: int) -> Ints:
+    return (*values[:index], value, *values[index + 1 :])
+
+
+def _with_operands(given: Restated, output: Tensor) -> Restated:
+    """Operands as large as a copied output are copied too, and its old content goes to the output's own copy."""
+    for operand in dict.fromkeys(step.operand for step in given.conv.steps if step.operand):
+        copy = replace(given.conv.output, dtype=operand.dtype)
+        if operand.name == output.name:
+            move = _reorder(output, given.conv.output)
+            given = replace(given, before=(*given.before, move))
+        elif operand.dims == output.dims and not _is_channels_last(operand):
+            own = temporary(f"copy of {operand.name}", operand, PIXEL_ROWS)
+            copy, move = own.tensor, _reorder(operand, own.tensor)
+            given = replace(given, before=(*given.before, move), temporaries=(*given.temporaries, own))
+        else:
+            continue
+        steps = (replace(step, operand=copy) if step.operand == operand else step for step in given.conv.steps)
+        given = replace(given, conv=replace(given.conv, steps=tuple(steps)))
+    return given
+
+
+def _is_channels_last(tensor: Tensor) -> bool:
+    return in_place(tensor, PIXEL_ROWS) is not None and tensor.padded_dims == tensor.dims
+
+
+def _reorder(source: Tensor, target: Tensor) -> Move:
+    @functools.cache
+    def launches(device: DeviceInfo) -> tuple[KernelLaunch, ...]:
+        return reorder.fastest(ReorderProblem(source, target), device).launches
+
+    return Move(launches, _microseconds(source, target))
+
+
+def _microseconds(source: Tensor, target: Tensor) -> float:
+    nbytes = sum(tensor.size * _bytes_an_element(tensor) for tensor in (source, target))
+    return _LAUNCH_MICROSECONDS + nbytes / (_BYTES_PER_MICROSECOND * min(map(_share_of_a_copy, (source, target))))
+
+
+def _share_of_a_copy(tensor: Tensor) -> float:
+    """Of its bandwidth. Runs that are no whole vectors are slower, and more so if they are a pixel's few channels."""
+    run_bytes = _run(tensor) * tensor.dtype.itemsize
+    if run_bytes % ALIGNMENT == 0:
+        return 1
+    return 0.45 if run_bytes < SECTOR_BYTES and tensor.strides[1] == 1 else 0.8
+
+
+def _bytes_an_element(tensor: Tensor) -> int:
+    """With the gap to the next, which memory moves too."""
+    strides = (*tensor.strides, *(block.stride for block in tensor.blocks))
+    return min(min(filter(None, strides), default=1) * tensor.dtype.itemsize, SECTOR_BYTES)
+
+
+def _run(tensor: Tensor) -> int:
+    """The contiguous elements along the channels, or else along the pixels."""
+    if tensor.blocks:
+        return tensor.blocks[0].size
+    return (tensor.dims[1] if tensor.strides[1] == 1 else tensor.strides[1]) if 1 in tensor.strides else 1

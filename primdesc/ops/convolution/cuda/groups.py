@@ -1,0 +1,39 @@
+"""Two views of grouped weights, whichever way the user gave them."""
+
+from dataclasses import replace
+
+from primdesc.ir.backend import require
+from primdesc.ir.tensor import ConvProblem, Tensor
+
+
+def group_inputs(conv: ConvProblem) -> int:
+    """The channels of a group that a forward or backward-data pass sums over."""
+    return conv.input.dims[1] // conv.groups
+
+
+def with_groups_axis(conv: ConvProblem) -> ConvProblem:
+    """The same problem, with weights (G, OC/G, IC/G, D, H, W) even if one channel axis spanned all groups."""
+    weights = conv.weights
+    if weights.dims[0] == conv.groups:
+        return conv
+    require(not weights.blocks, f"{weights.name} has blocks and no groups axis; use a plain layout")
+    dims = (conv.groups, conv.group_oc, conv.group_ic, *weights.dims[3:])
+    group_stride = conv.weights_group_stride
+    strides = tuple(stride * (dim > 1) for dim, stride in zip(dims, (group_stride, *weights.strides[1:]), strict=True))
+    return replace(conv, weights=replace(weights, dims=dims, padded_dims=dims, strides=strides))
+
+
+def with_groups_folded(conv: ConvProblem) -> tuple[Tensor, int]:
+    """The weights as (OC, IC, D, H, W), and the one of the first two axes that spans all groups."""
+    weights = conv.weights
+    if weights.dims[0] == 1 and not any(block.axis == 0 for block in weights.blocks):
+        return weights.pick((1, 2, 3, 4, 5)), int(conv.weights_group_steps[2] > 0)
+    follows = [weights.strides[0] == weights.dims[i] * weights.strides[i] or weights.dims[i] == 1 for i in (1, 2)]
+    require(
+        any(follows) and not weights.blocks,
+        f"the groups of {weights.name} do not continue one of its channel axes; use a layout such as gohwi",
+    )
+    axis, dims, strides = follows.index(True), list(weights.dims[1:]), list(weights.strides[1:])
+    strides[axis] = strides[axis] if dims[axis] > 1 else weights.strides[0]
+    dims[axis] *= conv.groups
+    return replace(weights, dims=tuple(dims), padded_dims=tuple(dims), strides=tuple(strides)), axis

@@ -1,0 +1,67 @@
+"""What the fast kernels ask of a convolution."""
+
+from primdesc.base.dtypes import DataType
+from primdesc.ir.backend import require
+from primdesc.ir.tensor import ConvProblem, Tensor
+
+HALF_TYPES = (DataType.f16, DataType.bf16)
+MAX_COUNT = 2**31 - 2**12  # kernels count pixels and channels in s32, and a last tile overhangs
+_SCRATCHPAD_BYTES = 64 * 10**6
+
+
+def require_dense(conv: ConvProblem) -> None:
+    """Refuse groups, borders, and what `require_countable` does."""
+    require(conv.groups == 1, f"there are {conv.groups} groups, and the kernel takes only 1")
+    require_zero_padding(conv)
+    require_countable(conv)
+
+
+def require_zero_padding(conv: ConvProblem) -> None:
+    """Refuse every other border."""
+    require(conv.border == "zeros", f"padding_mode is {conv.border}, and the kernel pads only with zeros")
+
+
+def require_whole(conv: ConvProblem) -> None:
+    """Refuse empty tensors and padded outputs."""
+    for tensor in (conv.src, conv.dst):
+        require(tensor.size, f"{tensor.name} has dims {tensor.dims}, and is empty")
+    for tensor in filter(None, (conv.output, conv.diff_bias)):
+        require(tensor.padded_dims == tensor.dims, f"{tensor.name} has partly filled blocks; use a layout without")
+
+
+def require_countable(conv: ConvProblem) -> None:
+    """Refuse sizes beyond 31 bits, and what `require_whole` does."""
+    require_whole(conv)
+    window = conv.window
+    padded = (
+        sum(axis) for axis in zip(conv.src.dims[2:], window.pad_begin, window.strides, window.extents, strict=True)
+    )
+    pixels = (tensor.size // tensor.dims[1] for tensor in (conv.src, conv.dst))
+    largest = max(*pixels, *padded, *window.pad_end, conv.weights.size)
+    require(largest < MAX_COUNT, f"there are {largest} pixels or weights, and the kernel counts them in 31 bits")
+
+
+def factors(conv: ConvProblem) -> tuple[Tensor, Tensor]:
+    """The two tensors that this direction multiplies."""
+    return (conv.src, conv.dst) if conv.direction == "backward_weights" else (conv.input, conv.weights)
+
+
+def require_half_types(conv: ConvProblem, or_else: str = "") -> None:
+    """Refuse operands that are not both f16 or both bf16, and sums that f32 cannot hold."""
+    a, b = factors(conv)
+    require(
+        a.dtype == b.dtype and a.dtype in HALF_TYPES,
+        f"{a.name} is {a.dtype} and {b.name} is {b.dtype}; make both f16 or both bf16{or_else}",
+    )
+    require_f32_sums(conv)
+
+
+def require_f32_sums(conv: ConvProblem) -> None:
+    """Refuse an output that asks for more than the tensor cores give."""
+    output = conv.output
+    require(conv.accumulator != DataType.f64, f"{output.name} is {output.dtype}, which needs f64 sums; use f32")
+
+
+def scratchpad_limit(conv: ConvProblem) -> int:
+    """The scratchpad that a plan may ask for, unless more makes it much faster: 64 MB, or the problem's own bytes."""
+    return max(_SCRATCHPAD_BYTES, sum(t.size * t.dtype.itemsize for t in (conv.src, conv.weights, conv.dst)))

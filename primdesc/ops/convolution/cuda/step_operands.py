@@ -1,0 +1,41 @@
+"""How the fast kernels read the operands of their steps: see kernels/conv/step_operands.cuh."""
+
+from collections.abc import Sequence
+
+from primdesc.cuda.plan import fields
+from primdesc.cuda.plan.expression import may_be_number
+from primdesc.cuda.plan.fields import Field
+from primdesc.ir.tensor import Ints, Step, Tensor
+
+
+def lying_as(output: Tensor, steps: Sequence[Step]) -> Tensor | None:
+    """The first operand that has the output's offsets, so that threads can prefetch it as they store."""
+
+    def layout(tensor: Tensor) -> tuple[object, ...]:
+        read = tensor.broadcast()
+        return read.dtype.itemsize, read.dims, read.strides, read.blocks
+
+    return next((s.operand for s in steps if s.operand and layout(s.operand) == layout(output)), None)
+
+
+def operand_field(operand: Tensor, prefetched: Tensor | None) -> Field:
+    """`Prefetched` for the operand that the kernel brings in itself, else `_loaded_operand`."""
+    return Field(f"Prefetched<{operand.dtype}>", b"\0", 1) if operand == prefetched else _loaded_operand(operand)
+
+
+def _loaded_operand(operand: Tensor) -> Field:
+    """`Scalar`, `PerChannel`, `PerPixel`, or for any other layout `Tensor`."""
+    if may_be_number(operand):
+        return fields.scalar(operand)
+    if operand.blocks or operand.strides[1] > 1:
+        return fields.tensor(operand)
+    address, strides = fields.pointer(operand.name, operand.dtype), pixel_strides(operand)
+    if operand.strides[1] == 1 and not any(strides):
+        return address._replace(ctype=f"PerChannel<{operand.dtype}>")
+    data = address.data + b"".join(fields.s64(stride).data for stride in strides)
+    return address._replace(ctype=f"PerPixel<{operand.dtype}, {operand.strides[1]}>", data=data)
+
+
+def pixel_strides(tensor: Tensor) -> Ints:
+    """Those of N, D, H and W."""
+    return tensor.strides[:1] + tensor.strides[2:]

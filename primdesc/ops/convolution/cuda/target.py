@@ -1,0 +1,127 @@
+"""Where the results of a convolution's GEMM go: see kernels/conv/output.cuh."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+
+from primdesc.base.dtypes import DataType
+from primdesc.cuda.plan import fields
+from primdesc.cuda.plan.fields import Field
+from primdesc.ir.tensor import ConvProblem, Ints, Step, Tensor
+from primdesc.ops.convolution.cuda.groups import with_groups_folded
+from primdesc.ops.convolution.cuda.phases import AxisTaps, phase_counts
+
+
+@dataclass(frozen=True)
+class Target:
+    """A 5-D tensor seen as lines of pixels by channels, and the steps on the way to it.
+
+    A line runs over the last `line_rank` of the axes (N, D, H, W). With `phases`, pixels are those of `grid`, and
+    the phase is the line, or with `merged` the high digit of the channel. With `groups`, which divide the tensor along
+    `group_axis`, each line is there once for every group.
+    """
+
+    tensor: Tensor
+    accumulator: DataType
+    math: DataType
+    steps: tuple[Step, ...] = ()
+    line_rank: int = 4
+    phases: Ints = (1, 1, 1)
+    merged: bool = False
+    repairs: ConvProblem | None = None  # the problem, if merging its phases has made zero weights
+    owns_gaps: bool = False  # whether the gap after each pixel's channels may be overwritten
+    zero_point_sums: Field | None = None  # `ZeroPointSums`, to subtract from each sum
+    flat: bool = False  # see `flattened`
+    groups: int = 1
+    group_axis: int = 1
+
+    @cached_property
+    def dims(self) -> Ints:
+        """Those of one group."""
+        return tuple(dim // self.groups if i == self.group_axis else dim for i, dim in enumerate(self.tensor.dims))
+
+    @property
+    def is_phased(self) -> bool:
+        """Whether there is more than one phase."""
+        return self.phases != (1, 1, 1)
+
+    @cached_property
+    def grid(self) -> Ints:
+        """The (D, H, W) sizes of one phase."""
+        return tuple(-(-size // count) for size, count in zip(self.dims[2:], self.phases, strict=True))
+
+    @cached_property
+    def width(self) -> int:
+        """The pixels of a line."""
+        return math.prod((self.dims[0], *self.grid)[-self.line_rank :])
+
+    @property
+    def lines(self) -> int:
+        """Their number, for one phase."""
+        return math.prod((self.dims[0], *self.grid)[: -self.line_rank]) * self.groups
+
+    @cached_property
+    def channels(self) -> int:
+        """The columns of the GEMM."""
+        return self.dims[1] * (math.prod(self.phases) if self.merged else 1)
+
+    @property
+    def map_groups(self) -> list[Ints]:
+        """The axes of a tensor map over it: channel, pixel of a line, and line."""
+        pixel_axes = (0, 2, 3, 4)
+        return [(1,), pixel_axes[-self.line_rank :], pixel_axes[: -self.line_rank]]
+
+    @cached_property
+    def field(self) -> Field:
+        """`Output`."""
+        phased = "none" if not self.is_phased else "by_channel" if self.merged else "by_line"
+        members = [fields.s32(self.channels), fields.s32(self.width), grid_field(self.grid), grid_field(self.phases)]
+        members += [fields.dhw(self.dims[2:]), fields.divisor(self.dims[1], 32), fields.divisor(self.groups, 32)]
+        members.append(fields.s32(self.dims[self.group_axis]))
+        ctype = f"Output<Phases::{phased}, {str(self.flat).lower()}, {self.group_axis if self.groups > 1 else -1}>"
+        return Field(ctype, b"".join(member.data for member in members), 4)
+
+
+@lru_cache(maxsize=64)
+def grid_field(sizes: Ints) -> Field:
+    """`Grid`."""
+    return Field("Grid", b"".join(fields.divisor(size, 32).data for size in sizes), 4)
+
+
+def data_target(conv: ConvProblem, axes: Sequence[AxisTaps]) -> Target:
+    """The output of a forward or backward-data pass: one line of all its pixels, or one for each phase."""
+    return Target(conv.output, conv.accumulator, conv.math, conv.steps, phases=phase_counts(axes), groups=conv.groups)
+
+
+def weights_target(conv: ConvProblem) -> Target:
+    """diff_weights, with a line for each tap, a pixel for each output channel, and the input channels."""
+    weights, axis = with_groups_folded(conv)
+    tensor = weights.pick((2, 1, 3, 4, 0))
+    return Target(tensor, conv.accumulator, conv.math, line_rank=1, groups=conv.groups, group_axis=axis or 4)
+
+
+def bias_target(conv: ConvProblem) -> Target:
+    """diff_bias, as one pixel."""
+    assert conv.diff_bias is not None
+    tensor = conv.diff_bias.pick((None, 0, None, None, None))
+    return Target(tensor, conv.accumulator, DataType.f64 if tensor.dtype == DataType.s32 else conv.math)
+
+
+def flattened(target: Target) -> Target:
+    """Where all its tensors space their pixels evenly, a target that finds a pixel by its number, with no division."""
+
+    def flat(tensor: Tensor) -> Tensor | None:
+        axes = [(target.tensor.dims[i], tensor.strides[i]) for i in (4, 3, 2, 0) if target.tensor.dims[i] > 1]
+        even = all(outer == size * inner for (size, inner), (_, outer) in itertools.pairwise(axes))
+        strides = (0, tensor.strides[1], 0, 0, axes[0][1] if axes else 0)
+        return replace(tensor, strides=strides) if even and not tensor.blocks and tensor.strides[1] <= 1 else None
+
+    tensor = flat(target.tensor)
+    operands = {step.operand: flat(step.operand) for step in target.steps if step.operand}
+    needs_index = target.is_phased or target.zero_point_sums or (target.groups > 1 and target.group_axis != 1)
+    if needs_index or tensor is None or None in operands.values():
+        return target
+    steps = tuple(replace(step, operand=step.operand and operands[step.operand]) for step in target.steps)
+    return replace(target, tensor=tensor, steps=steps, flat=True)

@@ -1,0 +1,109 @@
+"""The two ways to unfold a convolution's input as it is loaded: a tensor map, within its limits, or copies."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from primdesc.cuda.plan import fields
+from primdesc.cuda.plan.tensor_map import ALIGNMENT, CORNER_BITS, MAX_STEP, Im2colMap
+from primdesc.ir.backend import Unsupported, require
+from primdesc.ir.tensor import ConvProblem, Ints, Tensor
+from primdesc.ops.convolution.cuda.limits import require_zero_padding
+from primdesc.ops.convolution.cuda.operands import Operand, in_place
+from primdesc.ops.convolution.cuda.phases import AxisTaps
+from primdesc.ops.convolution.cuda.sliced import Sliced, sliced
+
+
+class Unfolding(NamedTuple):
+    """For each of (D, H, W): the first base pixel, the last one counted from the input's last pixel, and the step.
+
+    The map has only the last `rank` of the three, as its limits tighten with its rank.
+    """
+
+    lower: Ints
+    upper: Ints
+    steps: Ints
+    rank: int
+
+
+class Unfolded(NamedTuple):
+    """An input that TMA loads."""
+
+    operand: Operand
+    lower: Ints
+    upper: Ints
+    steps: Ints
+    rank: int
+    note: str = ""
+
+    def straddling(self, channels: int, group_channels: int) -> float:
+        """The share of its rows of `channels` that lie in two cache lines."""
+        return self.operand.straddling(channels, group_channels)
+
+    def field(self, channels: int, pixels: int, rounds_to_tf32: bool = False) -> fields.Field:
+        """The map that loads `channels` of `pixels` base pixels."""
+        lower, upper, steps = (values[::-1][: self.rank] for values in (self.lower, self.upper, self.steps))
+        box = channels, pixels
+        spec = Im2colMap(*self.operand.map_fields, box, lower, upper, steps, rounds_to_tf32=rounds_to_tf32)
+        return fields.tensor_map(spec)
+
+
+def reader(conv: ConvProblem, tensor: Tensor, axes: Sequence[AxisTaps], may_use_tma: bool = True) -> Unfolded | Sliced:
+    """The way to read `tensor` for these taps: by TMA if it can. Refuses what copies cannot read either."""
+    try:
+        require(may_use_tma, f"TMA needs {tensor.name} channels last, with evenly spaced pixels")
+        return _by_tma(conv, tensor, axes)
+    except Unsupported:
+        if way := _by_copies(conv, tensor, axes):
+            return way
+        raise
+
+
+def _by_tma(conv: ConvProblem, tensor: Tensor, axes: Sequence[AxisTaps]) -> Unfolded:
+    require_zero_padding(conv)
+    unfolded, channels = unfolding(tensor, axes), tensor.dims[1] // conv.groups
+    operand = in_place(tensor, [(1,), *((4 - axis,) for axis in range(unfolded.rank)), (0,)])
+    require(operand, f"TMA needs {tensor.name} channels last, with pixels aligned to {ALIGNMENT} bytes")
+    require(
+        conv.groups == 1 or channels * tensor.dtype.itemsize % ALIGNMENT == 0,
+        f"a group of {tensor.name} has {channels} channels, and TMA needs a multiple of {ALIGNMENT} bytes",
+    )
+    assert operand
+    return Unfolded(operand, *unfolded)
+
+
+def _by_copies(conv: ConvProblem, tensor: Tensor, axes: Sequence[AxisTaps]) -> Sliced | None:
+    """A border is read through one reflection or period at most, and its adjoint is no such read."""
+    sizes = tensor.dims[2:]
+    if conv.border != "zeros":
+        margins = zip(conv.window.pad_begin, conv.window.pad_end, sizes, strict=True)
+        if conv.direction == "backward_data" or any(max(begin, end) >= size for begin, end, size in margins):
+            return None
+    unmoved = [(a.grid, a.step, a.offset_range) == (size, 1, (0, 0)) for a, size in zip(axes, sizes, strict=True)]
+    way = sliced(tensor, tensor.dims[1] // conv.groups, unmoved)
+    return way and way._replace(border=conv.border)
+
+
+def unfolding(tensor: Tensor, axes: Sequence[AxisTaps]) -> Unfolding:
+    """How TMA reads `tensor` for these taps. Refuses what it cannot."""
+    lower, highest = zip(*(axis.offset_range for axis in axes), strict=True)
+    steps = tuple(axis.step if axis.grid > 1 else 1 for axis in axes)
+    require(max(steps) <= MAX_STEP, f"strides are {steps}, and TMA steps by at most {MAX_STEP}")
+    upper, reach, idle = [], [], []
+    for size, axis, step, low, high in zip(tensor.dims[2:], axes, steps, lower, highest, strict=True):
+        last = (axis.grid - 1) * step + low - (size - 1)
+        upper.append(max(last, min(last + step - 1, 0)))  # short of a step beyond the last means the same
+        reach.append(high - low)
+        idle.append((size, axis.grid, low, high) == (1, 1, 0, 0))
+
+    def fits(rank: int) -> bool:
+        half = 2 ** (CORNER_BITS[rank] - 1)
+        return all(-half <= corner < half for corner in (*lower, *upper)) and max(reach) < 2 * half - 1
+
+    # A 1-D problem shares the 2-D kernel unless it needs the wider limits.
+    rank = 3 if not idle[0] else 1 if idle[1] and not fits(2) else 2
+    require(
+        fits(rank),
+        f"the taps reach from {lower} to {highest} around a pixel and the window ends {tuple(upper)} from the edge, "
+        f"and in {rank}-D TMA takes margins below {2 ** (CORNER_BITS[rank] - 1)}; use less padding or dilation",
+    )
+    return Unfolding(lower, tuple(upper), steps, rank)

@@ -1,0 +1,42 @@
+"""The planner of kernels/conv/wgmma/merge_phases.cu: all phases of backward data side by side, for few src channels."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from primdesc.cuda.plan import direct, fields
+from primdesc.cuda.plan.device import DeviceInfo
+from primdesc.ir.tensor import ConvProblem, Ints
+from primdesc.ops.convolution.cuda.operands import Operand, temporary
+from primdesc.ops.convolution.cuda.phases import AxisTaps, TapRun, gemm_weights, phase_counts
+
+_MAX_CHANNELS = 32  # above this, one phase fills more than half the columns of a tile
+
+
+def may_merge(conv: ConvProblem, axes: Sequence[AxisTaps]) -> bool:
+    """Merging multiplies some zero weights, so it is kept to few channels, and to phases that all have taps."""
+    every_phase_has_taps = all(run.taps for axis in axes for run in axis.runs)
+    has_few_channels = conv.groups == 1 and conv.group_ic <= _MAX_CHANNELS
+    return math.prod(phase_counts(axes)) > 1 and has_few_channels and every_phase_has_taps
+
+
+def merged_phases(
+    conv: ConvProblem, axes: Sequence[AxisTaps], groups: list[Ints], device: DeviceInfo
+) -> tuple[tuple[AxisTaps, ...], Operand]:
+    """The taps of the one dense problem, and its weights, laid out for a map whose axes are `groups`."""
+    lower, highest = zip(*(axis.offset_range for axis in axes), strict=True)
+    kernel = tuple(high - low + 1 for low, high in zip(lower, highest, strict=True))
+    dims = (1, math.prod(phase_counts(axes)) * conv.group_ic, conv.group_oc, *kernel)
+    merged = temporary("merged weights", replace(gemm_weights(conv), dims=dims), groups)
+    params = {
+        "walk": fields.walk(merged.tensor),
+        "merged": fields.tensor(merged.tensor, aligned=16),
+        "weights": fields.tensor(conv.weights),
+        "window": fields.window(conv.window, conv.src, conv.dst),
+        "filter": fields.conv_filter(conv),
+        "lower": fields.dhw(lower),
+    }
+    launches = direct.launch("conv/wgmma/merge_phases.cu", device, merged.tensor.size, {}, params, ("conv/filter.cuh",))
+    runs = (TapRun(0, size, 0, low) for size, low in zip(kernel, lower, strict=True))
+    taps = tuple(AxisTaps(axis.grid, 1, 1, 1, (run,)) for axis, run in zip(axes, runs, strict=True))
+    return taps, merged._replace(launches=launches)

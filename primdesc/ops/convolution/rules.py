@@ -1,0 +1,265 @@
+"""The one validation behind the six convolution and deconvolution descriptors."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from primdesc.base.dtypes import DataType
+from primdesc.base.enums import Algorithm, PaddingMode, PrimitiveKind
+from primdesc.base.errors import InvalidArgumentError, UnimplementedError, check, check_implemented
+from primdesc.base.values import as_choice, as_int
+from primdesc.core import geometry as geo
+from primdesc.core import post_ops as steps
+from primdesc.core.arguments import Signature
+from primdesc.core.attributes import Attr, Binary, Eltwise, Prelu, Sum
+from primdesc.core.checks import check_dims, following
+from primdesc.core.geometry import ConvolutionGeometry
+from primdesc.ir.tensor import ConvProblem, Ints, Step, Tensor, Window
+from primdesc.memory.desc import MemoryDesc
+from primdesc.memory.tags import Tag, channels_last
+
+Direction = Literal["forward", "backward_data", "backward_weights"]
+
+# The argument names of src, weights, bias and dst in each direction.
+NAMES: Mapping[Direction, tuple[str, str, str, str]] = {
+    "forward": ("src", "weights", "bias", "dst"),
+    "backward_data": ("diff_src", "weights", "bias", "diff_dst"),
+    "backward_weights": ("src", "diff_weights", "diff_bias", "diff_dst"),
+}
+_TRANSPOSED: Mapping[Direction, Direction] = {
+    "forward": "backward_data",
+    "backward_data": "forward",
+    "backward_weights": "backward_weights",
+}
+_MAX_FOLDED, _MAX_FOLDED_RATIO = 2**22, 1000  # the larger counts
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the user asked for. The tensors are named by their place in the user's forward pass."""
+
+    family: PrimitiveKind
+    direction: Direction
+    src: MemoryDesc
+    weights: MemoryDesc
+    bias: MemoryDesc | None
+    dst: MemoryDesc | None
+    geometry: ConvolutionGeometry
+    groups: object
+    padding_mode: object
+    algorithm: object
+    output_padding: object
+    attr: Attr
+
+    @property
+    def has_groups_axis(self) -> bool:
+        """Whether the weights are [G, O/G, I/G, ...]."""
+        return self.weights.ndims == self.src.ndims + 1
+
+
+def validate(request: Request) -> tuple[ConvProblem, Signature, dict[str, Any]]:
+    """The canonical problem, its arguments and the answers to queries. Shapes are checked before attributes."""
+    algorithm = as_choice(request.algorithm, "algorithm", Algorithm.family(request.family), request.family + "_")
+    border = as_choice(request.padding_mode, "padding_mode", list(PaddingMode))
+    groups, channels = _channels(request)
+    geometry, window, sizes = (_deconvolution_sizes if request.family == "deconvolution" else _sizes)(request)
+    src, weights, bias, dst = _layouts(request, (request.src.dims[0], channels, *sizes))
+    _check_types(request, dst)
+    bordered = (dst if request.family == "deconvolution" else src).dims[2:]
+    check(border == "zeros" or all(bordered), f"padding_mode is {border!r}; expected no empty axis in {bordered}")
+
+    signature, direction = Signature(), request.direction
+    src_name, weights_name, bias_name, dst_name = NAMES[direction]
+    data_axes = geo.axes_3d(src.ndims)
+    weights_axes = geo.axes_3d(weights.ndims, 3) if request.has_groups_axis else (None, *data_axes)
+    problem = ConvProblem(
+        direction,
+        signature.tensor(src_name, src, direction == "backward_data").pick(data_axes),
+        signature.tensor(weights_name, weights, direction == "backward_weights").pick(weights_axes),
+        signature.tensor(dst_name, dst, direction == "forward").pick(data_axes),
+        geo.window_3d(window),
+        groups,
+        flip=geometry.mode == "convolution",
+        border=border.value,
+        fpmath=request.attr.fpmath.value,
+    )
+    bias_tensor = None if bias is None else signature.tensor(bias_name, bias, direction == "backward_weights")
+    problem = _with_attr(problem, request, signature, bias_tensor)
+    if request.family == "deconvolution":
+        swapped = problem.weights.pick((0, 2, 1, 3, 4, 5))
+        problem = replace(problem, direction=_TRANSPOSED[direction], src=problem.dst, weights=swapped, dst=problem.src)
+    if problem.direction == "backward_data" and border != "zeros":
+        _check_foldable(bordered, window)
+
+    check_implemented(algorithm.short != "winograd", f"algorithm is {algorithm}; only {request.family}_direct exists")
+    facts = {"alg_kind": Algorithm(f"{request.family}_direct"), "groups": groups, "padding_mode": border}
+    return problem, signature, {**facts, **geo.window_facts(geometry, window)}
+
+
+def _check_foldable(sizes: Ints, window: Window) -> None:
+    """The gradient of a border is gathered from every position of the padding, whether or not a tap reads it."""
+    padded = math.prod(map(sum, zip(sizes, window.pad_begin, window.pad_end, strict=True)))
+    most = max(_MAX_FOLDED, _MAX_FOLDED_RATIO * math.prod(sizes))
+    check(
+        padded <= most,
+        f"padding is {window.pad_begin} and {window.pad_end}, so {sizes} has {padded} positions with its border; "
+        f"expected at most {most}, or padding_mode 'zeros'",
+    )
+
+
+def _channels(request: Request) -> tuple[int, int]:
+    """The number of groups, and of dst channels."""
+    src, weights = request.src, request.weights
+    src_name, weights_name, _, _ = NAMES[request.direction]
+    geo.spatial_ndims(src.ndims, src_name)
+    check(
+        weights.ndims - src.ndims in (0, 1),
+        f"{weights_name} has dims {weights.dims}; expected rank {src.ndims}, or {src.ndims + 1} with a groups axis",
+    )
+    if 0 in weights.dims:
+        error = UnimplementedError if request.family == "deconvolution" else InvalidArgumentError  # as in oneDNN
+        raise error(f"{weights_name} has dims {weights.dims}; expected no empty axis")
+    groups = None if request.groups is None else as_int(request.groups, "groups", low=1)
+    if request.has_groups_axis:
+        check(groups in (None, weights.dims[0]), f"groups is {groups}; expected that of the weights {weights.dims}")
+        groups, channels, group_ic = weights.dims[0], weights.dims[0] * weights.dims[1], weights.dims[2]
+    else:
+        groups, channels, group_ic = groups or 1, weights.dims[0], weights.dims[1]
+        check(channels % groups == 0, f"groups is {groups}; expected a divisor of the {channels} output channels")
+    check(
+        src.dims[1] == groups * group_ic,
+        f"{src_name} has {src.dims[1]} channels; expected {groups * group_ic}, "
+        f"from {weights_name} {weights.dims} in {groups} group{'s' * (groups > 1)}",
+    )
+    return groups, channels
+
+
+def _resolved(request: Request, sizes: Ints) -> tuple[ConvolutionGeometry, Window]:
+    geometry, window = request.geometry.resolved(sizes, request.weights.dims[-len(sizes) :])
+    check(
+        all(end > -stride for end, stride in zip(window.pad_end, window.strides, strict=True)),
+        f"padding at the end is {window.pad_end}; expected more than minus the strides {window.strides}",
+    )
+    return geometry, window
+
+
+def _sizes(request: Request) -> tuple[ConvolutionGeometry, Window, Ints]:
+    """The resolved geometry of a convolution, and the spatial sizes of dst."""
+    sizes = request.src.dims[2:]
+    geometry, window = _resolved(request, sizes)
+    outputs = geo.output_sizes(sizes, window)
+    geo.check_window_fits(sizes, window, outputs, dst_given=request.dst is not None)
+    return geometry, window, outputs
+
+
+def _deconvolution_sizes(request: Request) -> tuple[ConvolutionGeometry, Window, Ints]:
+    """The same for a deconvolution, whose dst may have any size that a convolution would take to src's."""
+    sizes = request.src.dims[2:]
+    extra = geo.per_axis(request.output_padding, "output_padding", low=0)
+    extra = extra if isinstance(extra, tuple) else (extra,) * len(sizes)
+    _, window = _resolved(request, sizes)
+    check(
+        len(extra) == len(sizes) and all(more < stride for more, stride in zip(extra, window.strides, strict=True)),
+        f"output_padding is {extra}; expected one for each axis, below the strides {window.strides}",
+    )
+    is_same = request.geometry.padding == "same"
+    check(not (is_same and any(extra)), f"output_padding is {extra}; expected 0 with padding 'same'")
+    outputs = geo.transposed_sizes(sizes, window, extra, is_same)
+
+    if request.dst is None:
+        check(min(outputs) > 0, f"dst would have spatial size {outputs}; expected less padding")
+    elif request.dst.ndims == request.src.ndims and not any(extra):
+        given = request.dst.dims[2:]
+        if geo.output_sizes(given, _resolved(request, given)[1]) == sizes:
+            outputs = given
+    return *_resolved(request, outputs), outputs
+
+
+def _layouts(request: Request, dims: Ints) -> tuple[MemoryDesc, MemoryDesc, MemoryDesc | None, MemoryDesc]:
+    """src, weights, bias and dst with `any` resolved: one data tensor follows the other, else all is channels last."""
+    src, weights, bias, dst = request.src, request.weights, request.bias, request.dst
+    src_name, weights_name, bias_name, dst_name = NAMES[request.direction]
+    if dst is None:
+        check(not weights.dtype.is_integer, f"dst is omitted; expected it for {weights.dtype} weights, for its type")
+        dst = MemoryDesc(dims, result_type(src.dtype, weights.dtype), "any")
+    check_dims(dst, dst_name, dims, f"{src_name}, {weights_name} and the geometry")
+    if bias is not None:
+        check_dims(bias, bias_name, dims[1:2], weights_name)
+        bias = MemoryDesc(bias.dims, bias.dtype) if bias.is_any else bias
+
+    if src.is_any and dst.is_any:
+        src = MemoryDesc(src.dims, src.dtype, str(Tag(channels_last(src.ndims))))
+    if weights.is_any:
+        order = channels_last(src.ndims)
+        if _wants_output_channels_last(request):
+            order = (1, *order[1:-1], 0)
+        order = (0, *(axis + 1 for axis in order)) if request.has_groups_axis else order
+        weights = MemoryDesc(weights.dims, weights.dtype, str(Tag(order)))
+    return following(src, dst), weights, bias, following(dst, src)
+
+
+def result_type(src: DataType, weights: DataType) -> DataType:
+    """The type of a convolution's result with float `weights`, unless the user names another. It holds all of `src`.
+
+    Float data keeps its type. Integers take that of the weights, widened as NumPy's promotion would widen it.
+    """
+    if not src.is_integer:
+        return src
+    narrowest = {1: DataType.f16, 2: DataType.f32}.get(src.itemsize, DataType.f64)
+    return weights if weights.itemsize >= narrowest.itemsize else narrowest
+
+
+def _wants_output_channels_last(request: Request) -> bool:
+    """Tensor cores want the channels that are summed over innermost, and can transpose only 16-bit types."""
+    dtype = request.weights.dtype
+    on_tensor_cores = dtype.itemsize == 1 or (dtype == "f32" and request.attr.fpmath in ("tf32", "any"))
+    return request.direction == "backward_data" and on_tensor_cores
+
+
+def _check_types(request: Request, dst: MemoryDesc) -> None:
+    src_name, weights_name, _, dst_name = NAMES[request.direction]
+    weights = request.weights.dtype
+    if request.direction == "backward_weights":
+        check(
+            not weights.is_integer and not dst.dtype.is_integer,
+            f"{weights_name} is {weights} and {dst_name} is {dst.dtype}; expected floating-point gradients",
+        )
+        return
+    name, read = (src_name, request.src.dtype) if request.direction == "forward" else (dst_name, dst.dtype)
+    check(
+        not weights.is_integer or (weights == "s8" and read.is_int8),
+        f"weights are {weights} and {name} is {read}; expected float weights, or s8 weights with s8 or u8 data",
+    )
+
+
+def _with_attr(problem: ConvProblem, request: Request, signature: Signature, bias: Tensor | None) -> ConvProblem:
+    """The problem with its bias, scales, zero points and post-ops."""
+    attr, name = request.attr, f"{request.family} {request.direction}"
+    output, axes = problem.output.name, geo.axes_3d(request.src.ndims)
+    allowed = () if request.direction == "backward_weights" else (Sum, Eltwise, Binary, Prelu)
+    post_ops = steps.pick_axes(steps.post_op_steps(signature, attr, output, name, allowed), axes)
+    if request.direction != "forward":
+        steps.check_masks(attr, name, {}, {})
+        return replace(problem, steps=post_ops, diff_bias=bias, bias_source=bias and problem.dst)
+
+    src, dst = problem.src, problem.dst
+    quantised = any(t.dtype.is_integer or t.dtype.is_fp8 for t in (src, problem.weights, dst))
+    scales = {"src": [0], "weights": [0, 3 if request.has_groups_axis else 1], "dst": [0, 2]} if quantised else {}
+    zero_points = {"src": [0, 2]} if src.dtype.is_integer else {}
+    if src.dtype.is_integer or dst.dtype.is_integer:
+        zero_points["dst"] = [0, 2]
+    steps.check_masks(attr, f"{name} from {src.dtype} to {dst.dtype}", scales, zero_points)
+
+    chain = steps.src_scale_steps(signature, attr, dst.dims)
+    if "weights" in attr.scales:
+        by_channel = 2 if attr.scales["weights"] else 0
+        chain.append(Step("mul", steps.masked_operand(signature, "weights_scale", dst.dims, by_channel)))
+    if bias is not None:
+        chain.append(Step("add", bias.pick((None, 0, None, None, None)).broadcast()))
+    last = steps.dst_steps(signature, attr, dst.dims, invert_scale=True)
+    problem = replace(problem, steps=(*chain, *post_ops, *last))
+    if "src" not in attr.zero_points:
+        return problem
+    zero_point = steps.masked_operand(signature, "src_zero_point", src.dims, attr.zero_points["src"])
+    return replace(problem, input_zero_point=zero_point)

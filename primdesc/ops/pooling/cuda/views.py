@@ -1,0 +1,90 @@
+"""Tensors as the fast pooling kernels see them: see kernels/pooling/view.cuh."""
+
+import math
+import struct
+from typing import NamedTuple
+
+import numpy as np
+
+from primdesc.base.dtypes import DataType
+from primdesc.cuda.plan import fields
+from primdesc.cuda.plan.fields import Field
+from primdesc.cuda.plan.runs import VECTOR_BYTES
+from primdesc.ir.backend import require
+from primdesc.ir.tensor import Ints, PoolingProblem, Tensor
+
+MAX_COUNT = 2**30  # of anything that a kernel counts in 32 bits, with room for a block or a window past the end
+_MAX_LANES = 8  # each takes several registers
+
+
+class View(NamedTuple):
+    """A tensor as (image, group, d, h, w, inner), where a group is `inner` channels that lie side by side."""
+
+    tensor: Tensor
+    inner: int
+    image_stride: int
+    group_stride: int
+    strides: Ints
+
+    @property
+    def groups(self) -> int:
+        """In one image."""
+        return self.tensor.dims[1] // self.inner
+
+    @property
+    def sizes(self) -> Ints:
+        """Along D, H and W."""
+        return self.tensor.dims[2:]
+
+    def field(self, lanes: int = 1) -> Field:
+        """`View`, whose vectors of `lanes` elements must be aligned."""
+        data = struct.pack("3q3i4x", 0, self.image_stride, self.group_stride, *self.strides)
+        aligned = min(lanes * self.tensor.dtype.itemsize, VECTOR_BYTES) if lanes > 1 else 1
+        return Field(f"View<{self.tensor.dtype}>", data, argument=self.tensor.name, address_alignment=aligned)
+
+
+def dhw_divisors(values: Ints) -> Field:
+    """`DhwDivisors`."""
+    return Field("DhwDivisors", b"".join(fields.divisor(value, 32).data for value in values), 4)
+
+
+def require_f32_math(pool: PoolingProblem) -> None:
+    """Refuse the types that f32 cannot hold, and problems with nothing to compute."""
+    types = f"{pool.src.dtype} and {pool.dst.dtype}"
+    require(pool.math == DataType.f32, f"the types are {types}; expected no f64, s64 or s32")
+    require(pool.src.size and pool.dst.size, f"the dims are {pool.src.dims} and {pool.dst.dims}, and one is empty")
+
+
+def adjacent_channels(*tensors: Tensor) -> int:
+    """The largest `inner` that all of these can be viewed with."""
+    for t in tensors:
+        require(t.padded_dims == t.dims, f"{t.name} is padded from {t.dims} to {t.padded_dims}; expected whole blocks")
+    inner = math.gcd(*(t.blocks[0].size if t.blocks else t.dims[1] if t.strides[1] == 1 else 1 for t in tensors))
+    for t in tensors:
+        require(
+            t.blocks in ((), ((1, inner, 1),)),
+            f"{t.name} has the blocks {t.blocks}; expected at most one, of channels, and the same in every tensor",
+        )
+    return inner
+
+
+def view(tensor: Tensor, inner: int) -> View:
+    """`inner` is `adjacent_channels`, or a divisor of it if the tensor has no blocks."""
+    strides = tensor.strides[2:]
+    require(max(strides) < MAX_COUNT, f"{tensor.name} has the spatial strides {strides}; expected under {MAX_COUNT}")
+    group_stride = tensor.strides[1] * (1 if tensor.blocks else inner) if tensor.dims[1] > inner else 0
+    return View(tensor, inner, tensor.strides[0], group_stride, strides)
+
+
+def widest_lanes(pool: PoolingProblem, *views: View) -> int:
+    """The most channels to a thread that keep every vector of these views aligned."""
+    most = min(VECTOR_BYTES // max(pool.src.dtype.itemsize, pool.dst.dtype.itemsize), _MAX_LANES)
+    return math.gcd(most, *(n for v in views for n in (v.inner, v.image_stride, v.group_stride, *v.strides)))
+
+
+def neutral(pool: PoolingProblem) -> Field:
+    """A word of the input elements that change no result."""
+    dtype = pool.src.dtype
+    least = dtype.limits[0] if dtype.is_integer or dtype == DataType.f8_e4m3 else -math.inf
+    value = least if pool.algorithm == "max" and not pool.backward else 0
+    return Field("u32", np.full(4 // dtype.itemsize, value).astype(dtype.numpy).tobytes(), 4)

@@ -1,0 +1,187 @@
+"""The planner of kernels/pooling/whole_*.cu: a window that covers each whole image, as in global pooling."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from primdesc.cuda.plan import fields
+from primdesc.cuda.plan.device import DeviceInfo
+from primdesc.cuda.plan.expression import chain
+from primdesc.cuda.plan.fields import Field
+from primdesc.cuda.plan.plan import Constant, KernelLaunch, Plan
+from primdesc.cuda.plan.runs import VECTOR_BYTES
+from primdesc.ir.backend import require
+from primdesc.ir.tensor import PoolingProblem, Tensor
+from primdesc.ops.pooling.cuda.patches import tensors
+from primdesc.ops.pooling.cuda.views import (
+    MAX_COUNT,
+    View,
+    adjacent_channels,
+    neutral,
+    require_f32_math,
+    view,
+    widest_lanes,
+)
+
+_THREADS = 256
+_WARP = 32
+_HEADERS = "pooling/divisor.cuh", "pooling/view.cuh"
+_PARTIAL_BYTES = 8
+_LINE_BYTES = 128
+_MAX_LOADS = 256  # by one thread, which keeps its f32 sum short
+# Measured on an H200: the loads of a thread and the threads of an SM that are aimed at, and the stores of a thread.
+_ROW_AIMS, _COLUMN_AIMS = (8, 1024), (24, 512)
+_ROW_STORES, _COLUMN_STORES = 4, 12
+
+
+class _Teams(NamedTuple):
+    """How threads share the items: see kernels/pooling/whole.cuh."""
+
+    src: View
+    in_rows: bool
+    lanes: int
+    items: int
+    team: int
+    parts: int
+    part_length: int
+
+    @property
+    def blocks(self) -> int:
+        return -(-self.items * self.parts * self.team // _THREADS)
+
+    def params(self, length: int) -> dict[str, Field]:
+        require(self.blocks * _THREADS < 2**31, f"it takes {self.blocks * _THREADS} threads; expected under 2**31")
+        return {
+            "src": self.src.field(1 if self.in_rows else self.lanes),
+            "length": fields.s32(length),
+            "teams": fields.s32(self.items * self.parts),
+            "log2_team": fields.s32(self.team.bit_length() - 1),
+            "part_length": fields.s32(self.part_length),
+            "parts": fields.divisor(self.parts, 32),
+            "vectors": fields.divisor(1 if self.in_rows else self.src.inner // self.lanes, 32),
+            "groups": fields.divisor(self.src.groups, 32),
+        }
+
+
+def plans(pool: PoolingProblem, device: DeviceInfo) -> Iterator[Plan]:
+    """One plan, with a fallback for pointers that are not aligned."""
+    require_f32_math(pool)
+    w, sizes = pool.window, pool.src.dims[2:]
+    require(
+        w.kernel == w.extents == sizes and not any(w.pad_begin + w.pad_end),
+        f"the window is {w.extents} with padding {w.pad_begin} and {w.pad_end}; expected the whole image {sizes}, bare",
+    )
+    require(w.taps < MAX_COUNT, f"an image has {w.taps} positions; expected under {MAX_COUNT}")
+    require(pool.dst.size < MAX_COUNT, f"{pool.dst.name} has {pool.dst.size} elements; expected under {MAX_COUNT}")
+    require(pool.dst.padded_dims == pool.dst.dims, f"{pool.dst.name} is padded to {pool.dst.padded_dims}; expected not")
+    src = _flattened(view(pool.src, adjacent_channels(pool.src)))
+    in_rows = src.inner == 1 and src.strides[2] == 1
+    if in_rows and pool.backward:
+        yield _backward_rows(pool, device, src)
+    else:
+        lanes = VECTOR_BYTES // pool.src.dtype.itemsize if in_rows else widest_lanes(pool, src)
+        yield _plan(pool, device, src, in_rows, lanes)
+
+
+def _flattened(src: View) -> View:
+    """With the step from each position to the next as the stride of W."""
+    axes = [(size, stride) for size, stride in zip(src.sizes, src.strides, strict=True) if size > 1][::-1]
+    step = axes[0][1] if axes else src.inner
+    require(
+        all(stride == step * math.prod(size for size, _ in axes[:i]) for i, (_, stride) in enumerate(axes)),
+        f"{src.tensor.name} has the spatial strides {src.strides}; expected its positions to be evenly spaced",
+    )
+    return src._replace(strides=(0, 0, step))
+
+
+def _teams(pool: PoolingProblem, device: DeviceInfo, src: View, in_rows: bool, lanes: int) -> _Teams:
+    width = lanes if in_rows else 1
+    items = pool.dst.size // (1 if in_rows else lanes)
+    accesses = -(-(pool.window.taps + width - 1) // width)  # a row may start anywhere in a vector
+    vectors = 1 if in_rows else src.inner // lanes
+    if pool.backward:
+        team = max(_WARP >> (vectors - 1).bit_length(), 1)
+        parts = -(-accesses // (team * _COLUMN_STORES))
+    else:
+        loads, threads_per_sm = _ROW_AIMS if in_rows else _COLUMN_AIMS
+        wanted = -(-device.sm_count * threads_per_sm // items)  # threads to an item
+        side_by_side = min(_LINE_BYTES // (lanes * pool.src.dtype.itemsize), vectors, _WARP)  # teams in a warp
+        team = min(max(accesses // loads, min(wanted, accesses // 2), 2 if in_rows else 1), _WARP // side_by_side)
+        team = 1 << team.bit_length() - 1
+        parts = max(min(wanted // team, accesses // (team * 8)), -(-accesses // (team * _MAX_LOADS)))
+    part = -(-accesses // (parts * team)) * team
+    return _Teams(src, in_rows, lanes, items, team, -(-accesses // part), part * width)
+
+
+def _plan(pool: PoolingProblem, device: DeviceInfo, src: View, in_rows: bool, lanes: int) -> Plan:
+    teams, length = _teams(pool, device, src, in_rows, lanes), pool.window.taps
+    fallback = _plan(pool, device, src, False, 1) if lanes > 1 and not in_rows else None
+    item = "channel" if in_rows else f"vector of {lanes} channels"
+    summary = f"{teams.team * teams.parts} threads share each {item} of an image."
+    steps = chain(pool.steps, pool.math)
+    config: dict[str, Constant] = {**_config(pool), "in_rows": in_rows, "lanes": lanes}
+    results = {"dst": fields.tensor(pool.dst), "workspace": fields.tensor(tensors(pool)[2]), **steps.params}
+    params = teams.params(length) | results
+    if pool.backward:
+        launch = KernelLaunch("pooling/whole_backward.cu", config, params, teams.blocks, _HEADERS)
+        return Plan(summary, (launch,), fallback=fallback)
+
+    in_parts = teams.parts > 1
+    partials = fields.pointer("partials", "void", writable=True)._replace(argument="partials" if in_parts else None)
+    config |= {
+        "blocks_per_sm": 2,
+        "loads": 4 if teams.part_length // (lanes if in_rows else 1) <= 4 * teams.team else 8,
+        "in_parts": in_parts,
+    }
+    params |= {"partials": partials, "neutral": neutral(pool)}
+    first = KernelLaunch("pooling/whole_forward.cu", config, params, teams.blocks, _HEADERS, (steps.function,))
+    if not in_parts:
+        return Plan(summary, (first,), fallback=fallback)
+    params = {
+        **results,
+        "partials": partials,
+        "length": fields.s32(length),
+        "count": fields.s32(pool.dst.size),
+        "parts": fields.s32(teams.parts),
+        "channels": fields.divisor(pool.dst.dims[1], 32),
+    }
+    blocks = -(-pool.dst.size * _WARP // _THREADS)
+    finish = KernelLaunch("pooling/whole_finish.cu", _config(pool), params, blocks, _HEADERS, (steps.function,))
+    temporaries = {"partials": pool.dst.size * teams.parts * _PARTIAL_BYTES}
+    return Plan(summary, (first, finish), temporaries=temporaries, fallback=fallback)
+
+
+def _config(pool: PoolingProblem) -> dict[str, Constant]:
+    return {
+        "threads": _THREADS,
+        "algorithm": f"Pooling::{pool.algorithm}",
+        "has_workspace": bool(pool.workspace),
+        "Src": pool.src.dtype,
+    }
+
+
+def _backward_rows(pool: PoolingProblem, device: DeviceInfo, src: View) -> Plan:
+    length, workspace = pool.window.taps, tensors(pool)[2]
+    for tensor, row in ((pool.src, length), (pool.dst, 1), (workspace, 1)):
+        require(_has_dense_rows(tensor, row), f"{tensor.name} has the strides {tensor.strides}; expected it dense")
+
+    def plan(lanes: int, fallback: Plan | None) -> Plan:
+        config = {**_config(pool), "lanes": lanes, "stores": _ROW_STORES, "DiffSrc": pool.src.dtype}
+        params = {
+            "diff_src": fields.pointer(pool.src.name, pool.src.dtype, lanes * pool.src.dtype.itemsize, writable=True),
+            "diff_dst": fields.pointer(pool.dst.name, pool.dst.dtype),
+            "workspace": fields.pointer(workspace.name, workspace.dtype),
+            "length": fields.divisor(length),
+            "rows": fields.s64(pool.dst.size),
+        }
+        blocks = -(-pool.src.size // (lanes * _ROW_STORES * _THREADS))
+        launch = KernelLaunch("pooling/whole_backward_rows.cu", config, params, blocks, _HEADERS)
+        return Plan(f"a thread writes {_ROW_STORES} vectors of {lanes} elements.", (launch,), fallback=fallback)
+
+    return plan(min(VECTOR_BYTES // pool.src.dtype.itemsize, 1 << length.bit_length() - 1), plan(1, None))
+
+
+def _has_dense_rows(tensor: Tensor, row: int) -> bool:
+    """Whether each channel of each image starts `row` elements after the one before."""
+    images, channels = tensor.dims[:2]
+    return not tensor.blocks and tensor.strides[:2] == (channels * row * (images > 1), row * (channels > 1))

@@ -1,0 +1,1 @@
+"""Reorder, which is the engine's copy with scales and zero points."""

@@ -1,1 +1,0 @@
-"""The public API, statement by statement."""

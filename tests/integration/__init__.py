@@ -1,1 +1,0 @@
-"""primdesc inside the programs that people already have."""

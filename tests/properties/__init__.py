@@ -1,1 +1,0 @@
-"""Seeded random problems, compared element by element with the oracle."""
