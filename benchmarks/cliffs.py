@@ -16,8 +16,9 @@ from typing import Any
 import primdesc as dnn
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.engine.planning import planning_engine
-from primdesc.ir.tensor import ConvProblem, PoolingProblem
 from primdesc.ops.convolution.cuda.limits import factors
+from primdesc.ops.convolution.problem import ConvProblem
+from primdesc.ops.pooling.problem import PoolingProblem
 
 CARDS = {
     "A100": DeviceInfo(sm=80, sm_count=108, shared_bytes=166912),

@@ -5,7 +5,7 @@ import math
 import numbers
 import operator
 import reprlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from enum import StrEnum
 from typing import Any, NoReturn, Self, TypeVar
 
@@ -36,6 +36,11 @@ _SHORT.maxtuple = _SHORT.maxlist = 16
 def show(value: object) -> str:
     """`repr`, cut to a length that suits a message."""
     return _SHORT.repr(value)
+
+
+def joined(numbers: Iterable[int], between: str = ",") -> str:
+    """Write numbers in a row, as in `1,2` or `3x3`."""
+    return between.join(map(str, numbers))
 
 
 def as_int(value: Any, name: str, low: int = -MAX_INT, high: int = MAX_INT) -> int:

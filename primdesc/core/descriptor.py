@@ -18,7 +18,7 @@ from primdesc.core import dispatch, verbose
 from primdesc.core.arguments import Argument, Signature, check_name
 from primdesc.core.attributes import Attr
 from primdesc.engine.engine import Engine
-from primdesc.ir.tensor import Problem
+from primdesc.ir.problem import Problem
 from primdesc.memory.desc import ZERO, MemoryDesc
 
 P = ParamSpec("P")

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 from primdesc.base.errors import UnimplementedError
 from primdesc.core import tuning_file
-from primdesc.ir.backend import Backend, Bound, Implementation, Plan, Unsupported
-from primdesc.ir.tensor import Problem
+from primdesc.ir.backend import Backend
+from primdesc.ir.implementation import Bound, Implementation, Plan, Unsupported
+from primdesc.ir.problem import Problem
 
 
 class Choice(NamedTuple):

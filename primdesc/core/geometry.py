@@ -18,7 +18,8 @@ from primdesc.base.values import (
     is_sequence,
     show,
 )
-from primdesc.ir.tensor import Ints, Window
+from primdesc.ir.tensor import Ints
+from primdesc.ir.window import Window
 
 PerAxis: TypeAlias = int | Sequence[int]
 Padding: TypeAlias = int | str | Sequence[int | Sequence[int]]

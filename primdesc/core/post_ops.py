@@ -7,7 +7,8 @@ from primdesc.base.errors import check, check_implemented
 from primdesc.core.arguments import Signature
 from primdesc.core.attributes import Attr, Binary, Eltwise, Prelu, Sum
 from primdesc.core.checks import following
-from primdesc.ir.tensor import Ints, Step, Tensor
+from primdesc.ir.expression import Step
+from primdesc.ir.tensor import Ints, Tensor
 from primdesc.memory.desc import MemoryDesc
 from primdesc.memory.tags import Tag, channels_last
 

@@ -21,7 +21,7 @@ from primdesc.base.values import show
 from primdesc.core.tuning_keys import device_key, problem_key
 from primdesc.cuda.jit import cache
 from primdesc.ir.backend import Backend
-from primdesc.ir.tensor import Problem
+from primdesc.ir.problem import Problem
 
 FORMAT, VERSION = "primdesc tuning", 1
 

@@ -4,19 +4,12 @@ These texts are a stored format. One that changes orphans the winners stored und
 and none is left to `repr`.
 """
 
-import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
-from primdesc.ir.tensor import (
-    ConvProblem,
-    PoolingProblem,
-    Problem,
-    ReorderProblem,
-    SoftmaxProblem,
-    Step,
-    Tensor,
-    Window,
-)
+from primdesc.base.values import joined
+from primdesc.ir.expression import Step
+from primdesc.ir.problem import Problem
+from primdesc.ir.tensor import Tensor
 
 
 def device_key(info: Mapping[str, str]) -> str:
@@ -26,43 +19,14 @@ def device_key(info: Mapping[str, str]) -> str:
 
 def problem_key(problem: Problem) -> str:
     """All that a kernel's speed may depend on. The numbers in post-ops are left out."""
-    tensors: tuple[Tensor | None, ...]
-    match problem:
-        case ConvProblem():
-            head = f"convolution {problem.direction} groups={problem.groups} {_window(problem.window)}"
-            head += f" border={problem.border} fpmath={problem.fpmath}" + " flipped" * problem.flip
-            tensors = problem.src, problem.weights, problem.dst, problem.input_zero_point, problem.diff_bias
-        case PoolingProblem():
-            direction = "backward" if problem.backward else "forward"
-            head = f"pooling {direction} {problem.algorithm} {_window(problem.window)}"
-            tensors = problem.src, problem.dst, problem.workspace
-        case SoftmaxProblem():
-            direction = "backward" if problem.forward_dst else "forward"
-            head = f"{'log_softmax' if problem.log else 'softmax'} {direction} axis={problem.axis}"
-            tensors = problem.input, problem.output, problem.forward_dst
-        case ReorderProblem():
-            head = "reorder"
-            if problem.spatial_remap is not None:
-                head += f" remap={hashlib.sha256(_joined(problem.spatial_remap).encode()).hexdigest()[:12]}"
-            tensors = problem.input, problem.output
+    head, tensors = problem.tuning_key
     return "; ".join([head, *(_tensor(tensor) for tensor in tensors if tensor), *map(_step, problem.steps)])
-
-
-def _window(window: Window) -> str:
-    return (
-        f"kernel={_joined(window.kernel, 'x')} strides={_joined(window.strides)} dilation={_joined(window.dilations)} "
-        f"padding={_joined(window.pad_begin)}+{_joined(window.pad_end)}"
-    )
 
 
 def _tensor(tensor: Tensor) -> str:
     blocks = "".join(f" block={block.axis}:{block.size}:{block.stride}" for block in tensor.blocks)
-    return f"{tensor.name} {tensor.dtype} {_joined(tensor.dims, 'x')} strides={_joined(tensor.strides)}{blocks}"
+    return f"{tensor.name} {tensor.dtype} {joined(tensor.dims, 'x')} strides={joined(tensor.strides)}{blocks}"
 
 
 def _step(step: Step) -> str:
     return f"{step.op} {_tensor(step.operand)}" if step.operand else step.op
-
-
-def _joined(numbers: Iterable[int], between: str = ",") -> str:
-    return between.join(map(str, numbers))

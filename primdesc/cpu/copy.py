@@ -1,4 +1,4 @@
-"""Reorder: a copy between layouts and types, through steps."""
+"""The CPU's copy between layouts and types, through steps."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -9,15 +9,17 @@ from primdesc.base.dtypes import Array
 from primdesc.cpu.chunks import Box, boxes, elementwise_shape, memory_order, shape_of
 from primdesc.cpu.conversion import convert
 from primdesc.cpu.expression import Chain
+from primdesc.cpu.plan import in_numpy
 from primdesc.cpu.tensors import View
 from primdesc.ir.backend import Arguments
-from primdesc.ir.tensor import Ints, ReorderProblem
+from primdesc.ir.copy import CopyProblem
+from primdesc.ir.tensor import Ints
 
 # Indices of the input's fastest axis in a chunk, so that a transposition uses the whole of each cache line it reads.
 _INPUT_RUN = 64
 
 
-def run(problem: ReorderProblem, arguments: Arguments) -> None:
+def run(problem: CopyProblem, arguments: Arguments) -> None:
     """Execute the problem."""
     output = View(problem.output, arguments)
     steps = Chain(problem.steps[problem.input_steps :], arguments)
@@ -30,7 +32,7 @@ def run(problem: ReorderProblem, arguments: Arguments) -> None:
     output.clear_padding()
 
 
-def _input_chunks(problem: ReorderProblem, arguments: Arguments, dtype: np.dtype[Any]) -> Iterator[tuple[Box, Array]]:
+def _input_chunks(problem: CopyProblem, arguments: Arguments, dtype: np.dtype[Any]) -> Iterator[tuple[Box, Array]]:
     """Each box of the output, with the input's values for it after the input's steps."""
     source = View(problem.input, arguments)
     steps = Chain(problem.steps[: problem.input_steps], arguments)
@@ -54,3 +56,6 @@ def _remap(box: Box, dims: Ints, table: Ints) -> tuple[Array, ...]:
     # Looked up one by one, because an array of the whole table would grow with the image.
     sources = np.array([table[position] for position in positions.ravel().tolist()])
     return np.unravel_index(sources.reshape(shape_of(box)), dims)
+
+
+IMPLEMENTATIONS = in_numpy(run, "NumPy copies between strided views, a chunk at a time")

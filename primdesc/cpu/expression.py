@@ -12,7 +12,8 @@ from primdesc.cpu.conversion import convert
 from primdesc.cpu.erf import erf
 from primdesc.cpu.tensors import View
 from primdesc.ir.backend import Arguments
-from primdesc.ir.tensor import Step, Tensor
+from primdesc.ir.expression import Step
+from primdesc.ir.tensor import Tensor
 
 
 def _logistic(x: Array) -> Any:

@@ -5,7 +5,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from primdesc.cpu import chunks
-from primdesc.ir.tensor import Ints, Window
+from primdesc.ir.tensor import Ints
+from primdesc.ir.window import Window
 
 _RESULT_ARRAYS = 4  # a result is summed wide, then copied by each step
 _MOST_OVERLAP = 64  # windows that reach into a tile from beyond one edge

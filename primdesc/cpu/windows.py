@@ -14,7 +14,8 @@ from primdesc.base.dtypes import Array
 from primdesc.cpu.borders import source_indices
 from primdesc.cpu.chunks import Box, memory_order, overlap, select, shape_of, whole
 from primdesc.cpu.tensors import View, filled
-from primdesc.ir.tensor import Ints, Tensor, Window
+from primdesc.ir.tensor import Ints, Tensor
+from primdesc.ir.window import Window
 
 CHANNELS_FIRST: Ints = (0, 1, 2, 3, 4)
 CHANNELS_LAST: Ints = (0, 2, 3, 4, 1)

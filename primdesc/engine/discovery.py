@@ -10,13 +10,14 @@ from typing import Any, NamedTuple
 
 from primdesc.base import forks
 from primdesc.base.errors import DeviceError, check
+from primdesc.cuda.runtime import process
+from primdesc.cuda.runtime.process import check_process, note_fork
 from primdesc.ir.backend import Backend
 
 _ATTRIBUTE_MAJOR, _ATTRIBUTE_MINOR = 75, 76  # the driver's numbers for the parts of a compute capability
 _FIRST_SM = 70  # the kernels take their parameters as `__grid_constant__`
 _FIRST_SM_OF_CUDA_13 = 75
 
-_is_forked = False  # whether this process was forked after CUDA had started
 _backends: dict[int, Backend] = {}
 
 
@@ -27,7 +28,7 @@ class _Survey(NamedTuple):
 
 def count() -> int:
     """The number of GPUs up to the last that is usable. They keep CUDA's numbers, so an earlier one may not be."""
-    obstacles = () if _is_forked else _survey().obstacles
+    obstacles = () if process.is_forked else _survey().obstacles
     return max((index + 1 for index, obstacle in enumerate(obstacles) if not obstacle), default=0)
 
 
@@ -35,7 +36,7 @@ def first_usable() -> int | None:
     """The GPU that `Engine()` means. Someone who has a GPU and a CUDA extra is told if they do not fit each other."""
     if count():
         return _survey().obstacles.index("")
-    if not _is_forked and (obstacles := _survey().obstacles):
+    if not process.is_forked and (obstacles := _survey().obstacles):
         warnings.warn(f"primdesc uses the CPU, as the GPU is not usable: {obstacles[0]}", RuntimeWarning, stacklevel=3)
     return None
 
@@ -62,15 +63,6 @@ def check_started() -> None:
         raise DeviceError(f"the GPU is not usable: {failure}")
 
 
-def check_process() -> None:
-    """CUDA does not survive a fork, and its errors there do not say so."""
-    if _is_forked:
-        raise DeviceError(
-            "the GPU cannot be used in a process that was forked after CUDA had started; "
-            "use the 'spawn' start method, as in multiprocessing.get_context('spawn')"
-        )
-
-
 def import_cupy() -> Any:
     """CuPy's import fails if it cannot make a folder for its own kernels. If so, it is told to keep them in memory."""
     try:
@@ -78,11 +70,6 @@ def import_cupy() -> Any:
     except OSError:
         os.environ.update(CUPY_CACHE_DIR=os.path.dirname(__file__), CUPY_CACHE_IN_MEMORY="1")  # it need only exist
     return importlib.import_module("cupy")
-
-
-def _note_fork() -> None:
-    global _is_forked
-    _is_forked = True
 
 
 @functools.cache
@@ -105,7 +92,7 @@ def _survey() -> _Survey:
             f"the NVIDIA driver shows no device (status {status:d}); check nvidia-smi and CUDA_VISIBLE_DEVICES, "
             "and in a child process use the 'spawn' start method"
         )
-    forks.in_child(_note_fork)
+    forks.in_child(note_fork)
     sms = [_compute_capability(driver, index) for index in range(devices.value)]
     if max(sms) < _FIRST_SM:
         return _Survey(_obstacle(max(sms), major))

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from primdesc.cpu.backend import CpuBackend
-from primdesc.cuda.implementations import IMPLEMENTATIONS
+from primdesc.cuda.map import plan_copy
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.engine.engine import Engine
-from primdesc.ir.backend import Implementation
-from primdesc.ir.tensor import Problem
+from primdesc.ir.copy import CopyProblem
+from primdesc.ir.implementation import Implementation, Plan
+from primdesc.ir.problem import Problem
 
 
 class PlanningBackend(CpuBackend):
@@ -22,7 +23,11 @@ class PlanningBackend(CpuBackend):
 
     def implementations(self, problem: Problem) -> Sequence[Implementation]:
         """Those for this kind of problem, fastest first."""
-        return IMPLEMENTATIONS[type(problem)]
+        return problem.implementations("cuda")
+
+    def plan_copy(self, problem: CopyProblem) -> Plan:
+        """Return the best plan for a copy."""
+        return plan_copy(problem, self.device)
 
 
 @functools.cache

@@ -5,21 +5,13 @@ The way through is problem -> `Plan` -> `Program` -> launch.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from primdesc.base.dtypes import DataType
-from primdesc.ir.tensor import Problem
-
-
-class Unsupported(Exception):
-    """One implementation cannot run a valid problem. Dispatch catches it and keeps the reason."""
-
-
-def require(condition: object, reason: str) -> None:
-    """Refuse the problem unless `condition` holds. The reason names the value, the limit and the way out."""
-    if not condition:
-        raise Unsupported(reason)
+from primdesc.ir.copy import CopyProblem
+from primdesc.ir.implementation import Implementation, Plan
+from primdesc.ir.problem import Problem
 
 
 class Buffer(NamedTuple):
@@ -36,39 +28,6 @@ class Buffer(NamedTuple):
 
 # By argument name. Each buffer starts at its tensor's first element. A one-element operand may be a number.
 Arguments: TypeAlias = Mapping[str, Buffer | float]
-
-
-class Plan(Protocol):
-    """How one implementation would run one problem, as plain data."""
-
-    @property
-    def variant(self) -> str:
-        """Tells this plan from the implementation's others; empty where it has one."""
-
-    @property
-    def summary(self) -> str:
-        """In words, for `explain()`."""
-
-    @property
-    def microseconds(self) -> float | None:
-        """A cost model's estimate, or None where the order of the implementations decides."""
-
-    @property
-    def scratchpad_bytes(self) -> int:
-        """The size of the `scratchpad` argument that the program expects."""
-
-
-class Bound(NamedTuple):
-    """Among plans: none that follows is faster than this. Dispatch asks for them only if they might still win."""
-
-    microseconds: float
-
-
-class Implementation(NamedTuple):
-    """A name, and a pure function of (problem, device) that gives plans, best first, or raises `Unsupported`."""
-
-    name: str
-    plans: Callable[[Any, Any], Iterable[Plan | Bound]]
 
 
 class Queue(Protocol):
@@ -130,6 +89,9 @@ class Backend(Protocol):
 
     def implementations(self, problem: Problem) -> Sequence[Implementation]:
         """Those for this kind of problem, fastest first."""
+
+    def plan_copy(self, problem: CopyProblem) -> Plan:
+        """Return the best plan for a copy."""
 
     def build(self, plan: Any, binaries: Mapping[str, bytes]) -> Program:
         """Compile or load the plan's kernels, taking those in `binaries` as they are."""

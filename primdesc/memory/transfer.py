@@ -10,10 +10,9 @@ from typing import NamedTuple
 
 from primdesc.base.errors import check
 from primdesc.base.values import as_instance
-from primdesc.core import dispatch
 from primdesc.engine.engine import Engine, Stream
 from primdesc.ir.backend import Arguments, Backend, Buffer, Program
-from primdesc.ir.tensor import ReorderProblem
+from primdesc.ir.copy import CopyProblem
 from primdesc.memory.desc import MemoryDesc
 
 _ALIGNMENT = 256
@@ -103,7 +102,7 @@ def copy(target: Region, source: Region, stream: Stream | None) -> None:
         stream.queue.hold((target, source))
         return
 
-    problem = ReorderProblem(source.desc.as_tensor("src"), target.desc.as_tensor("dst"))
+    problem = CopyProblem(source.desc.as_tensor("src"), target.desc.as_tensor("dst"))
     program = _program(target.engine.backend, problem)  # type: ignore[arg-type]  # backends hash by identity
     arguments = {"src": source.buffer, "dst": target.buffer}
     if overlap or target.engine != source.engine:
@@ -122,9 +121,9 @@ def _check_not_capturing(stream: Stream) -> None:
 
 
 @functools.lru_cache(maxsize=256)
-def _program(backend: Backend, problem: ReorderProblem) -> Program:
+def _program(backend: Backend, problem: CopyProblem) -> Program:
     """Remembered, because planning takes longer than a small copy does."""
-    return backend.build(dispatch.choose(backend, problem).plan, {})
+    return backend.build(backend.plan_copy(problem), {})
 
 
 def _same_bytes(target: Region, source: Region) -> bool:

@@ -7,7 +7,8 @@ import numpy as np
 
 import primdesc as dnn
 from primdesc.base.dtypes import Array
-from primdesc.ir.tensor import PoolingProblem, SoftmaxProblem
+from primdesc.ops.pooling.problem import PoolingProblem
+from primdesc.ops.softmax.problem import SoftmaxProblem
 from primdesc.verify.arena import Arena, Slot
 
 # Steps that are exact on small integers. A trial divides only by a scale, which is a power of two.

@@ -5,13 +5,16 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import primdesc as dnn
-from primdesc.cuda.implementations import IMPLEMENTATIONS
 from primdesc.cuda.plan.device import DeviceInfo
-from primdesc.ir.tensor import ConvProblem, PoolingProblem, ReorderProblem, SoftmaxProblem
+from primdesc.ir.problem import Problem
+from primdesc.ops.convolution.problem import ConvProblem
+from primdesc.ops.pooling.problem import PoolingProblem
+from primdesc.ops.reorder.problem import ReorderProblem
+from primdesc.ops.softmax.problem import SoftmaxProblem
 from primdesc.verify.regimes import Series
 from primdesc.verify.survey import Planned, survey
 
-_PROBLEMS = {
+_PROBLEMS: dict[str, type[Problem]] = {
     "convolution": ConvProblem,
     "pooling": PoolingProblem,
     "softmax": SoftmaxProblem,
@@ -22,7 +25,9 @@ _MAX_DRAWS = 40  # of a series' kind, so that a planner that refuses everything 
 
 def implementations_on(device: DeviceInfo, operations: Iterable[str]) -> list[tuple[str, str]]:
     """List each (operation, implementation) that the card has."""
-    listed = [(operation, each.name) for operation in operations for each in IMPLEMENTATIONS[_PROBLEMS[operation]]]
+    listed = [
+        (operation, each.name) for operation in operations for each in _PROBLEMS[operation].implementations("cuda")
+    ]
     return [(operation, name) for operation, name in listed if _has(device, name)]
 
 

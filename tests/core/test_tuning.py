@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import pickle
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,8 +14,8 @@ import pytest
 import primdesc as dnn
 from primdesc.cli import main
 from primdesc.core import timing, tuning, tuning_file
-from primdesc.cpu.backend import CpuBackend, NumpyPlan
-from primdesc.ir.backend import Implementation
+from primdesc.cpu.backend import CpuBackend
+from primdesc.ir.implementation import Implementation
 
 SAMPLE = Path(__file__).parents[1] / "samples/tuning_v1.json"
 VARIANTS = {"cuda:tiled": ("small", "large"), "cuda:split": ("2", "4", "8"), "cuda:direct": ("",)}
@@ -34,7 +35,11 @@ class SeveralPlans(CpuBackend):
         def planner(name):
             def plans(problem, device):
                 self.planned.append(name)
-                return [NumpyPlan(problem, v, int(v) * 256 if v.isdigit() else 0) for v in self._variants[name]]
+                (plan,) = problem.implementations("cpu")[0].plans(problem, device)
+                return [
+                    replace(plan, variant=v, scratchpad_bytes=int(v) * 256 if v.isdigit() else 0)
+                    for v in self._variants[name]
+                ]
 
             return Implementation(name, plans)
 

@@ -16,7 +16,7 @@ from primdesc.cli import main
 from primdesc.cuda.jit.compiler import KERNELS
 from primdesc.cuda.runtime.program import Program
 from primdesc.engine.planning import PlanningBackend
-from primdesc.ir.backend import Bound
+from primdesc.ir.implementation import Bound
 from primdesc.verify.target import Target
 from tests.cuda import host
 from tests.cuda.host_hopper import HopperLoader

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import primdesc as dnn
-from primdesc.cuda.implementations import IMPLEMENTATIONS
+from primdesc.ir.problem import Problem
 from primdesc.verify.arena import Arena
 from primdesc.verify.comparison import Reference
 from primdesc.verify.regimes import all_series
@@ -25,7 +25,7 @@ def test_every_series_has_valid_trials_that_survive_their_lines(seed, cpu):
         again = Trial.model_validate_json(trial.line)
         assert (again.line, again.desc(cpu)) == (trial.line, desc)
         kinds.add(type(desc.resolved.problem))
-    assert kinds == set(IMPLEMENTATIONS)
+    assert kinds == set(Problem.__subclasses__())
 
 
 @pytest.mark.parametrize(

@@ -1,21 +1,31 @@
-"""Planning a reorder: axes become `digits`, those are cut into `tiles`, and threads go over a tile in `sweeps`."""
+"""The GPU's copy: an expression over a tensor in one layout, written in another.
+
+Axes become `digits`, those are cut into `tiles`, and threads go over a tile in `sweeps`.
+"""
 
 import contextlib
+from typing import cast
 
-from primdesc.cuda.map import copy, tiled
-from primdesc.cuda.plan import direct
+from primdesc.cuda.map import copy, direct, tiled
 from primdesc.cuda.plan.device import DeviceInfo
+from primdesc.cuda.plan.listing import listed
 from primdesc.cuda.plan.plan import Plan
-from primdesc.ir.backend import Unsupported
-from primdesc.ir.tensor import ReorderProblem
+from primdesc.ir.copy import CopyProblem
+from primdesc.ir.implementation import Implementation, Unsupported
+
+IMPLEMENTATIONS = listed(
+    Implementation("cuda:copy", copy.plans),
+    Implementation("cuda:tiled", tiled.plans),
+    last=direct.plans,
+)
 
 
-def fastest(problem: ReorderProblem, device: DeviceInfo) -> Plan:
-    """The best plan for any reorder, for planners that stage an operand.
+def plan_copy(problem: CopyProblem, device: DeviceInfo) -> Plan:
+    """Return the best plan for any copy.
 
     It has no temporaries, and constants only with `spatial_remap`. Its fallback, if it has one, needs no alignment.
     """
-    for planner in (copy.plans, tiled.plans):
+    for implementation in IMPLEMENTATIONS[:-1]:
         with contextlib.suppress(Unsupported):
-            return next(planner(problem, device))
-    return next(direct.reorder(problem, device))
+            return cast(Plan, next(iter(implementation.plans(problem, device))))
+    return next(direct.plans(problem, device))

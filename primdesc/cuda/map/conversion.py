@@ -9,7 +9,8 @@ from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.expression import chain, may_be_number
 from primdesc.cuda.plan.fields import Field
 from primdesc.cuda.plan.plan import Constant
-from primdesc.ir.tensor import Ints, ReorderProblem, Tensor
+from primdesc.ir.copy import CopyProblem
+from primdesc.ir.tensor import Ints, Tensor
 
 # Where bits are kept, one kernel serves all the types of a size.
 _STAND_INS = {dtype.itemsize: dtype for dtype in (DataType.u8, DataType.u16, DataType.f32, DataType.f64)}
@@ -23,13 +24,13 @@ class Conversion(NamedTuple):
     function: str
 
 
-def varying_operands(problem: ReorderProblem) -> list[Tensor]:
+def varying_operands(problem: CopyProblem) -> list[Tensor]:
     """Those that need an offset of their own."""
     operands = [step.operand for step in problem.steps if step.operand]
     return list(dict.fromkeys(t.broadcast() for t in operands if not may_be_number(t) and not _is_output(problem, t)))
 
 
-def conversion_of(problem: ReorderProblem, widths: Ints) -> Conversion:
+def conversion_of(problem: CopyProblem, widths: Ints) -> Conversion:
     """For a kernel that reads the input and writes the output in vectors of these widths."""
     operands = varying_operands(problem)
 
@@ -61,5 +62,5 @@ def conversion_of(problem: ReorderProblem, widths: Ints) -> Conversion:
     return Conversion(config, params, steps.function)
 
 
-def _is_output(problem: ReorderProblem, operand: Tensor) -> bool:
+def _is_output(problem: CopyProblem, operand: Tensor) -> bool:
     return operand.broadcast() == replace(problem.output, dtype=operand.dtype).broadcast()

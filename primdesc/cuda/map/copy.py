@@ -10,8 +10,8 @@ from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.plan import KernelLaunch, Plan
 from primdesc.cuda.plan.runs import VECTOR_BYTES
-from primdesc.ir.backend import require
-from primdesc.ir.tensor import ReorderProblem
+from primdesc.ir.copy import CopyProblem
+from primdesc.ir.implementation import require
 
 _MAX_VECTORS = 2**31 - 2**16  # they are numbered in 32 bits, those of the last block too
 # Measured on an H200.
@@ -19,7 +19,7 @@ _THREADS, _LOADS_IN_FLIGHT = 128, 2
 _MIN_RUN_BYTES = 128
 
 
-def plans(problem: ReorderProblem, device: DeviceInfo) -> Iterator[Plan]:
+def plans(problem: CopyProblem, device: DeviceInfo) -> Iterator[Plan]:
     """With 16 bytes of the wider type in a vector. Its fallback moves single elements."""
     source, target = problem.input, problem.output
     require(target.size, f"dims are {target.dims}; there is nothing to copy")
@@ -43,7 +43,7 @@ def plans(problem: ReorderProblem, device: DeviceInfo) -> Iterator[Plan]:
     yield replace(_plan(problem, loops, width), fallback=_plan(problem, loops, 1))
 
 
-def _plan(problem: ReorderProblem, loops: Loops, width: int) -> Plan:
+def _plan(problem: CopyProblem, loops: Loops, width: int) -> Plan:
     run, *others = loops.digits
     run_vectors = -(-run.size // width)
     vectors = run_vectors * math.prod(digit.size for digit in others)

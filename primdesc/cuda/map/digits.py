@@ -11,8 +11,9 @@ from typing import NamedTuple
 
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.fields import Field
-from primdesc.ir.backend import require
-from primdesc.ir.tensor import Ints, ReorderProblem, Tensor
+from primdesc.ir.copy import CopyProblem
+from primdesc.ir.implementation import require
+from primdesc.ir.tensor import Ints, Tensor
 
 INPUT, OUTPUT = 0, 1  # as indices of `Digit.offsets`; the operands follow
 _MAX_DIGITS = 8
@@ -64,7 +65,7 @@ def digits_field(digits: Sequence[KernelDigit], step_type: str, sums: int) -> Fi
     return Field(f"Digits<{step_type}, {sums}>", data, struct.calcsize(code))
 
 
-def loops_of(problem: ReorderProblem, operands: Sequence[Tensor]) -> Loops:
+def loops_of(problem: CopyProblem, operands: Sequence[Tensor]) -> Loops:
     """The fewest loops that cover the output with its padding."""
     output, tensors = problem.output, (problem.input, problem.output, *operands)
     places = [_place_values(tensors, axis, padded) for axis, padded in enumerate(output.padded_dims)]

@@ -11,7 +11,7 @@ from primdesc.cuda.map.sweeps import Sweep, choose_sweep, choose_swizzle
 from primdesc.cuda.map.tiles import Tile, memory_order
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.fields import Field
-from primdesc.ir.backend import require
+from primdesc.ir.implementation import require
 from primdesc.ir.tensor import Ints
 
 _MAX_LIMITS = 6

@@ -13,8 +13,9 @@ from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.plan import KernelLaunch, Plan
 from primdesc.cuda.plan.runs import VECTOR_BYTES
-from primdesc.ir.backend import require
-from primdesc.ir.tensor import Ints, ReorderProblem
+from primdesc.ir.copy import CopyProblem
+from primdesc.ir.implementation import require
+from primdesc.ir.tensor import Ints
 
 _MAX_WIDTH = 8
 # Measured on an H200.
@@ -24,7 +25,7 @@ _TILES_PER_SM = 4  # a small tensor gets smaller tiles, so that there are as man
 _RESIDENT, _RESIDENT_WITH_STEPS = 1024, 256  # threads on an SM, which bounds their registers
 
 
-def plans(problem: ReorderProblem, device: DeviceInfo) -> Iterator[Plan]:
+def plans(problem: CopyProblem, device: DeviceInfo) -> Iterator[Plan]:
     """With the widest vectors that the layouts allow, and then with none, which needs no alignment."""
     require(problem.output.size, f"dims are {problem.output.dims}; there is nothing to tile")
     loops = loops_of(problem, varying_operands(problem))
@@ -37,7 +38,7 @@ def plans(problem: ReorderProblem, device: DeviceInfo) -> Iterator[Plan]:
     yield replace(scalar, variant="elements")
 
 
-def _check_remap(problem: ReorderProblem, loops: Loops) -> None:
+def _check_remap(problem: CopyProblem, loops: Loops) -> None:
     """The kernel remaps one digit, inside the tile."""
     positions = len(problem.spatial_remap or ())
     if positions < 2:
@@ -54,7 +55,7 @@ def _check_remap(problem: ReorderProblem, loops: Loops) -> None:
     )
 
 
-def _plan(problem: ReorderProblem, device: DeviceInfo, loops: Loops, max_widths: Ints) -> Plan:
+def _plan(problem: CopyProblem, device: DeviceInfo, loops: Loops, max_widths: Ints) -> Plan:
     source, target = problem.input, problem.output
     itemsizes = source.dtype.itemsize, target.dtype.itemsize
     share = math.prod(target.padded_dims) * max(itemsizes) // (device.sm_count * _TILES_PER_SM)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+WARP = 32  # threads
 RESERVED_BYTES = 1024  # of an SM's shared memory, which the system takes for each block
 
 

@@ -6,7 +6,8 @@ from typing import NamedTuple
 from primdesc.base.dtypes import DataType
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.fields import Field
-from primdesc.ir.tensor import Step, Tensor
+from primdesc.ir.expression import Step
+from primdesc.ir.tensor import Tensor
 
 
 class Chain(NamedTuple):

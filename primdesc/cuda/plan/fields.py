@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from primdesc.base.dtypes import DataType
 from primdesc.cuda.plan.tensor_map import ALIGNMENT, MAP_BYTES, TensorMap
-from primdesc.ir.tensor import ConvProblem, Ints, Tensor, Window
+from primdesc.ir.tensor import Ints, Tensor
+from primdesc.ir.window import Window
 
 
 class Field(NamedTuple):
@@ -103,9 +104,3 @@ def window(w: Window, src: Tensor, dst: Tensor) -> Field:
     sizes = zip(src.dims[2:], dst.dims[2:], w.kernel, w.pad_begin, w.pad_end, strict=True)
     axes = zip(sizes, w.strides, w.dilations, strict=True)
     return Field("Window", b"".join(_s64(*plain) + divisor(s).data + divisor(d).data for plain, s, d in axes))
-
-
-def conv_filter(conv: ConvProblem) -> Field:
-    """`Filter`."""
-    channels = divisor(conv.group_oc).data + divisor(conv.group_ic).data
-    return Field("Filter", channels + _s64(*conv.weights_group_steps, conv.flip))

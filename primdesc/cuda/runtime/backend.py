@@ -11,8 +11,8 @@ from cupy.cuda import runtime
 
 from primdesc.base.dtypes import DataType
 from primdesc.base.errors import InvalidArgumentError, OutOfMemoryError, check
-from primdesc.cuda.implementations import IMPLEMENTATIONS
 from primdesc.cuda.jit import compiler
+from primdesc.cuda.map import plan_copy
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.plan import Plan
 from primdesc.cuda.runtime.captures import Captures, is_capturing
@@ -22,8 +22,10 @@ from primdesc.cuda.runtime.in_flight import InFlight
 from primdesc.cuda.runtime.loader import CudaLoader
 from primdesc.cuda.runtime.program import Program
 from primdesc.cuda.runtime.queue import CudaQueue
-from primdesc.ir.backend import Buffer, Implementation
-from primdesc.ir.tensor import Problem
+from primdesc.ir.backend import Buffer
+from primdesc.ir.copy import CopyProblem
+from primdesc.ir.implementation import Implementation
+from primdesc.ir.problem import Problem
 
 _MAX_BYTES = 2**62  # past this, CuPy's rounding may overflow
 CAPTURE_PATIENCE_SECONDS = 30.0  # the capturing thread may itself be waiting for this one
@@ -62,7 +64,11 @@ class CudaBackend:
 
     def implementations(self, problem: Problem) -> Sequence[Implementation]:
         """Those for this kind of problem, fastest first."""
-        return IMPLEMENTATIONS[type(problem)]
+        return problem.implementations("cuda")
+
+    def plan_copy(self, problem: CopyProblem) -> Plan:
+        """Return the best plan for a copy."""
+        return plan_copy(problem, self.device)
 
     def build(self, plan: Plan, binaries: Mapping[str, bytes]) -> Program:
         """Compile or load the plan's kernels."""

@@ -12,7 +12,7 @@ from typing import Any
 from cuda.bindings import driver
 
 from primdesc.base.errors import DeviceError, OutOfMemoryError
-from primdesc.engine.discovery import check_process
+from primdesc.cuda.runtime.process import check_process
 
 LEGACY_STREAM = 1  # what the null stream means to CuPy and PyTorch, whatever `cuda.bindings` is set to
 OUT_OF_MEMORY = 2  # in both the runtime's and the driver's numbering

@@ -21,10 +21,10 @@ from primdesc.cuda.runtime.contexts import checked, switch_to
 from primdesc.cuda.runtime.current import on_device, translate
 from primdesc.cuda.runtime.in_flight import InFlight
 from primdesc.cuda.runtime.launcher import Call, can_overlap
+from primdesc.cuda.runtime.process import check_process
 from primdesc.cuda.runtime.program import Launcher
 from primdesc.cuda.runtime.queue import CudaQueue
 from primdesc.cuda.runtime.resident import Lease, ResidentKernels
-from primdesc.engine.discovery import check_process
 from primdesc.ir.backend import Buffer
 
 _PLACEHOLDER_ADDRESS = 2**20

@@ -16,9 +16,11 @@ from primdesc.cpu import borders, tiling, windows
 from primdesc.cpu.chunks import Box, boxes, elementwise_shape, select, shape_of, split, whole
 from primdesc.cpu.contraction import contract
 from primdesc.cpu.expression import Output
+from primdesc.cpu.plan import in_numpy
 from primdesc.cpu.tensors import View, filled
 from primdesc.ir.backend import Arguments
-from primdesc.ir.tensor import ConvProblem, Ints, Tensor
+from primdesc.ir.tensor import Ints, Tensor
+from primdesc.ops.convolution.problem import ConvProblem
 
 _FORWARD = "ngidhwzyx,goizyx->ngodhw"
 _BACKWARD_DATA = "ngodhw,goizyx->ngidhwzyx"
@@ -260,3 +262,6 @@ class _BackwardWeights(_Pass):
             if all(kept):
                 kept_dst, kept_src = select(dst, positions, kept), select(src, positions + taps, kept + tap)
                 sums[...] = self.multiply(_BACKWARD_WEIGHTS, kept_dst, kept_src)
+
+
+IMPLEMENTATIONS = in_numpy(run, "BLAS matrix products over tiles of unfolded windows")

@@ -15,9 +15,12 @@ from primdesc.core.arguments import Signature
 from primdesc.core.attributes import Attr, Binary, Eltwise, Prelu, Sum
 from primdesc.core.checks import check_dims, following
 from primdesc.core.geometry import ConvolutionGeometry
-from primdesc.ir.tensor import ConvProblem, Ints, Step, Tensor, Window
+from primdesc.ir.expression import Step
+from primdesc.ir.tensor import Ints, Tensor
+from primdesc.ir.window import Window
 from primdesc.memory.desc import MemoryDesc
 from primdesc.memory.tags import Tag, channels_last
+from primdesc.ops.convolution.problem import ConvProblem
 
 Direction = Literal["forward", "backward_data", "backward_weights"]
 

@@ -9,9 +9,12 @@ from primdesc.base.dtypes import Array
 from primdesc.cpu import tiling, windows
 from primdesc.cpu.chunks import Box, boxes, shape_of, whole
 from primdesc.cpu.expression import Output
+from primdesc.cpu.plan import in_numpy
 from primdesc.cpu.tensors import View, filled
 from primdesc.ir.backend import Arguments
-from primdesc.ir.tensor import Ints, PoolingProblem, Window
+from primdesc.ir.tensor import Ints
+from primdesc.ir.window import Window
+from primdesc.ops.pooling.problem import PoolingProblem
 
 _TAP_AXES = (5, 6, 7)  # of an array of windows
 _PER_TAP = (..., None, None, None)  # spreads a value of dst over its window
@@ -129,3 +132,6 @@ def _divisors(problem: PoolingProblem, positions: Box) -> Array:
         axes = zip(sizes, window.pad_begin, window.pad_end, strict=True)
         counted = tuple(range(-begin, size + end) for size, begin, end in axes)
     return _taps_within(window, positions, counted)[1].clip(min=1)
+
+
+IMPLEMENTATIONS = in_numpy(run, "NumPy reductions over tiles of unfolded windows")

@@ -14,8 +14,10 @@ from primdesc.core.checks import check_dims, checked_hint, engine_and_attr, foll
 from primdesc.core.descriptor import PrimitiveDesc, constructor
 from primdesc.core.geometry import Padding, PerAxis, PoolingGeometry
 from primdesc.engine.engine import Engine
-from primdesc.ir.tensor import Ints, PoolingProblem, Window
+from primdesc.ir.tensor import Ints
+from primdesc.ir.window import Window
 from primdesc.memory.desc import MemoryDesc
+from primdesc.ops.pooling.problem import PoolingProblem
 
 _MAX_TAPS = 2**31 - 1  # the workspace holds a tap's index as s32
 

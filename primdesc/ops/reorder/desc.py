@@ -12,9 +12,11 @@ from primdesc.core.attributes import Attr, Sum
 from primdesc.core.checks import check_dims, engine_and_attr, required
 from primdesc.core.descriptor import PrimitiveDesc, constructor
 from primdesc.engine.engine import Engine
-from primdesc.ir.tensor import Ints, ReorderProblem, Step
+from primdesc.ir.expression import Step
+from primdesc.ir.tensor import Ints
 from primdesc.memory.desc import MemoryDesc
 from primdesc.memory.transfer import staging_offsets
+from primdesc.ops.reorder.problem import ReorderProblem
 
 
 class ReorderDesc(PrimitiveDesc):

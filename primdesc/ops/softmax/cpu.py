@@ -12,9 +12,10 @@ import numpy as np
 from primdesc.base.dtypes import Array
 from primdesc.cpu.chunks import Box, boxes, elementwise_shape, split
 from primdesc.cpu.expression import Output
+from primdesc.cpu.plan import in_numpy
 from primdesc.cpu.tensors import View
 from primdesc.ir.backend import Arguments
-from primdesc.ir.tensor import SoftmaxProblem
+from primdesc.ops.softmax.problem import SoftmaxProblem
 
 # Rows that fit a chunk have one piece, which all passes then share.
 _remember_last = functools.lru_cache(maxsize=1)
@@ -72,3 +73,6 @@ def _backward(problem: SoftmaxProblem, pieces: list[Box], diff_dst: View, dst: V
             diff_src.store(box, gradient(box) - np.exp(result(box)) * total)
         else:
             diff_src.store(box, result(box) * (gradient(box) - total))
+
+
+IMPLEMENTATIONS = in_numpy(run, "NumPy reductions over chunks of rows")

@@ -9,8 +9,8 @@ from primdesc.core.attributes import Attr, Binary, Eltwise
 from primdesc.core.checks import check_dims, checked_hint, engine_and_attr, following, forward_kind, optional, required
 from primdesc.core.descriptor import PrimitiveDesc, constructor
 from primdesc.engine.engine import Engine
-from primdesc.ir.tensor import SoftmaxProblem
 from primdesc.memory.desc import MemoryDesc
+from primdesc.ops.softmax.problem import SoftmaxProblem
 
 
 class SoftmaxForwardDesc(PrimitiveDesc):

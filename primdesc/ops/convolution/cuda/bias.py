@@ -3,14 +3,16 @@
 import math
 from dataclasses import replace
 
-from primdesc.cuda.plan import direct, fields
+from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.plan import Constant, KernelLaunch, Plan
 from primdesc.cuda.plan.runs import lowest_stride, run_length
-from primdesc.ir.tensor import ConvProblem, Tensor
+from primdesc.ir.tensor import Tensor
+from primdesc.ops.convolution.cuda import direct
 from primdesc.ops.convolution.cuda.limits import MAX_COUNT
 from primdesc.ops.convolution.cuda.splits import Splits
 from primdesc.ops.convolution.cuda.target import bias_target, grid_field
+from primdesc.ops.convolution.problem import ConvProblem
 
 _THREADS = 256
 _MAX_LANES, _MAX_WIDTH = 32, 8

@@ -2,16 +2,19 @@
 
 from dataclasses import replace
 
-from primdesc.cuda.plan import direct, fields
+from primdesc.cuda.plan import fields, grid_stride
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.expression import chain
 from primdesc.cuda.plan.fields import Field
 from primdesc.cuda.plan.plan import Constant, KernelLaunch
 from primdesc.cuda.plan.tensor_map import ALIGNMENT
-from primdesc.ir.tensor import ConvProblem, Step, Tensor, Window
+from primdesc.ir.expression import Step
+from primdesc.ir.tensor import Tensor
+from primdesc.ir.window import Window
 from primdesc.ops.convolution.cuda.epilogue import direct_epilogue
 from primdesc.ops.convolution.cuda.operands import PIXEL_ROWS, Operand, temporary
 from primdesc.ops.convolution.cuda.target import Target, grid_field
+from primdesc.ops.convolution.problem import ConvProblem
 
 _WARP = 32
 _HEADERS = "common/window.cuh", "conv/output.cuh"
@@ -43,7 +46,7 @@ def pad_launches(conv: ConvProblem, padded: Tensor, device: DeviceInfo) -> tuple
     }
     config |= {"Padded": padded.dtype, "vectors": vectors}
     chains = (chain(on_input, conv.math, "input_steps"),)
-    return direct.launch("conv/pad.cu", device, threads, config, params, _HEADERS, chains)
+    return grid_stride.launch("conv/pad.cu", device, threads, config, params, _HEADERS, chains)
 
 
 def zero_point_launches(conv: ConvProblem, copy: Tensor, device: DeviceInfo) -> tuple[KernelLaunch, ...]:
@@ -58,7 +61,7 @@ def fold_launches(conv: ConvProblem, padded: Tensor, device: DeviceInfo) -> tupl
     epilogue = direct_epilogue(target, ALIGNMENT // padded.dtype.itemsize)
     threads, config, params = _pieces(conv, padded, conv.src)
     params |= {"padded": fields.tensor(padded, ALIGNMENT), **epilogue.params}
-    (launch,) = direct.launch("conv/fold.cu", device, threads, config | epilogue.config, params, _HEADERS)
+    (launch,) = grid_stride.launch("conv/fold.cu", device, threads, config | epilogue.config, params, _HEADERS)
     return (replace(launch, functions=epilogue.functions),)
 
 

@@ -7,12 +7,13 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from primdesc.base.dtypes import DataType
-from primdesc.cuda import map as reorder
+from primdesc.cuda.map import plan_copy
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.plan import KernelLaunch
 from primdesc.cuda.plan.tensor_map import ALIGNMENT, ROW_BYTES
-from primdesc.ir.backend import Unsupported
-from primdesc.ir.tensor import ConvProblem, Ints, ReorderProblem, Tensor
+from primdesc.ir.copy import CopyProblem
+from primdesc.ir.implementation import Unsupported
+from primdesc.ir.tensor import Ints, Tensor
 from primdesc.ops.convolution.cuda import borders
 from primdesc.ops.convolution.cuda.groups import with_groups_axis
 from primdesc.ops.convolution.cuda.limits import HALF_TYPES, MAX_COUNT, factors
@@ -26,6 +27,7 @@ from primdesc.ops.convolution.cuda.operands import (
     in_place,
     temporary,
 )
+from primdesc.ops.convolution.problem import ConvProblem
 
 # On an H200.
 _LAUNCH_MICROSECONDS = 1.8
@@ -228,7 +230,7 @@ def _is_channels_last(tensor: Tensor) -> bool:
 def _reorder(source: Tensor, target: Tensor) -> Move:
     @functools.cache
     def launches(device: DeviceInfo) -> tuple[KernelLaunch, ...]:
-        return reorder.fastest(ReorderProblem(source, target), device).launches
+        return plan_copy(CopyProblem(source, target), device).launches
 
     return Move(launches, _microseconds(source, target))
 

@@ -2,12 +2,12 @@
 
 import functools
 
-from primdesc.cuda.plan import direct
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.plan import Plan, deferred
-from primdesc.ir.tensor import ConvProblem
+from primdesc.ops.convolution.cuda import direct
 from primdesc.ops.convolution.cuda.gathered import unaligned_plan
 from primdesc.ops.convolution.cuda.operands import ProblemOnCopies
+from primdesc.ops.convolution.problem import ConvProblem
 
 
 @functools.lru_cache(maxsize=8)
@@ -17,6 +17,6 @@ def unaligned_fallback(conv: ConvProblem, device: DeviceInfo) -> Plan:
         return Plan("", ())
 
     def make() -> Plan:
-        return unaligned_plan(conv, device) or next(direct.convolution(conv, device))
+        return unaligned_plan(conv, device) or next(direct.plans(conv, device))
 
     return make() if conv.direction == "backward_weights" else deferred(make)

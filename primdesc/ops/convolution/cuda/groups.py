@@ -1,9 +1,12 @@
 """Two views of grouped weights, whichever way the user gave them."""
 
+import struct
 from dataclasses import replace
 
-from primdesc.ir.backend import require
-from primdesc.ir.tensor import ConvProblem, Tensor
+from primdesc.cuda.plan.fields import Field, divisor
+from primdesc.ir.implementation import require
+from primdesc.ir.tensor import Tensor
+from primdesc.ops.convolution.problem import ConvProblem
 
 
 def group_inputs(conv: ConvProblem) -> int:
@@ -37,3 +40,9 @@ def with_groups_folded(conv: ConvProblem) -> tuple[Tensor, int]:
     strides[axis] = strides[axis] if dims[axis] > 1 else weights.strides[0]
     dims[axis] *= conv.groups
     return replace(weights, dims=tuple(dims), padded_dims=tuple(dims), strides=tuple(strides)), axis
+
+
+def conv_filter(conv: ConvProblem) -> Field:
+    """Return the `Filter` of kernels/conv/filter.cuh."""
+    channels = divisor(conv.group_oc).data + divisor(conv.group_ic).data
+    return Field("Filter", channels + struct.pack("4q", *conv.weights_group_steps, conv.flip))

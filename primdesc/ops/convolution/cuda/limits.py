@@ -1,8 +1,9 @@
 """What the fast kernels ask of a convolution."""
 
 from primdesc.base.dtypes import DataType
-from primdesc.ir.backend import require
-from primdesc.ir.tensor import ConvProblem, Tensor
+from primdesc.ir.implementation import require
+from primdesc.ir.tensor import Tensor
+from primdesc.ops.convolution.problem import ConvProblem
 
 HALF_TYPES = (DataType.f16, DataType.bf16)
 MAX_COUNT = 2**31 - 2**12  # kernels count pixels and channels in s32, and a last tile overhangs

@@ -7,7 +7,8 @@ from typing import NamedTuple
 from primdesc.base.dtypes import DataType
 from primdesc.cuda.plan.plan import KernelLaunch
 from primdesc.cuda.plan.tensor_map import ALIGNMENT, ROW_BYTES, map_axes
-from primdesc.ir.tensor import ConvProblem, Ints, Tensor
+from primdesc.ir.tensor import Ints, Tensor
+from primdesc.ops.convolution.problem import ConvProblem
 
 # The axes of a tensor in a map: channels-last data, and `gemm_weights` with K innermost or transposed.
 PIXEL_ROWS: list[Ints] = [(1,), (0, 2, 3, 4), ()]

@@ -11,8 +11,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from primdesc.cuda.plan.fields import Field
-from primdesc.ir.backend import require
-from primdesc.ir.tensor import ConvProblem, Ints, Tensor
+from primdesc.ir.implementation import require
+from primdesc.ir.tensor import Ints, Tensor
+from primdesc.ops.convolution.problem import ConvProblem
 
 _TABLE_SIZES = (1, 4, 32)  # phases an axis; a kernel is compiled for the first that is enough
 

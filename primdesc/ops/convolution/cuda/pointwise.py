@@ -7,13 +7,14 @@ from dataclasses import dataclass
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.plan import Constant, KernelLaunch, Plan
-from primdesc.ir.backend import require
-from primdesc.ir.tensor import ConvProblem, Tensor
+from primdesc.ir.implementation import require
+from primdesc.ir.tensor import Tensor
 from primdesc.ops.convolution.cuda.epilogue import Epilogue, unrolled_steps
 from primdesc.ops.convolution.cuda.fallback import unaligned_fallback
 from primdesc.ops.convolution.cuda.limits import require_dense, require_half_types
 from primdesc.ops.convolution.cuda.phases import gemm_weights
 from primdesc.ops.convolution.cuda.target import Target, flattened
+from primdesc.ops.convolution.problem import ConvProblem
 
 _MAX_CHANNELS, _MAX_WEIGHTS = 256, 128 * 128
 _MAX_LOADS = 64  # for a pixel

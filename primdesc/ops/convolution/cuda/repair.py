@@ -2,7 +2,8 @@
 
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.fields import Field
-from primdesc.ir.tensor import ConvProblem
+from primdesc.ops.convolution.cuda.groups import conv_filter
+from primdesc.ops.convolution.problem import ConvProblem
 
 
 def repair_params(conv: ConvProblem) -> dict[str, Field]:
@@ -11,7 +12,7 @@ def repair_params(conv: ConvProblem) -> dict[str, Field]:
     dilated = conv.direction != "backward_weights" and max(conv.window.dilations) > 1
     ctype = f"PassWindow<{str(backward).lower()}, {str(dilated).lower()}, Border::{conv.border}>"
     window = fields.window(conv.window, conv.src, conv.dst)._replace(ctype=ctype)
-    params = {"window": window, "filter": fields.conv_filter(conv)}
+    params = {"window": window, "filter": conv_filter(conv)}
     if conv.direction != "backward_weights":
         return params | {"input_tensor": fields.tensor(conv.input), "weights": fields.tensor(conv.weights)}
     tensors = {"src_tensor": fields.tensor(conv.src), "dst_tensor": fields.tensor(conv.dst)}

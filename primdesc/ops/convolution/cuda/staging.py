@@ -14,12 +14,12 @@ from typing import Any
 
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.plan import Plan
-from primdesc.ir.backend import Bound, Implementation, Unsupported
-from primdesc.ir.tensor import ConvProblem
+from primdesc.ir.implementation import Bound, Implementation, Unsupported
 from primdesc.ops.convolution.cuda.copies import Restated, restatements
 from primdesc.ops.convolution.cuda.fallback import unaligned_fallback
 from primdesc.ops.convolution.cuda.limits import scratchpad_limit
 from primdesc.ops.convolution.cuda.operands import ProblemOnCopies
+from primdesc.ops.convolution.problem import ConvProblem
 
 Planner = Callable[[ConvProblem, DeviceInfo], Iterable[Any]]
 

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.expression import may_be_number
 from primdesc.cuda.plan.fields import Field
-from primdesc.ir.tensor import Ints, Step, Tensor
+from primdesc.ir.expression import Step
+from primdesc.ir.tensor import Ints, Tensor
 
 
 def lying_as(output: Tensor, steps: Sequence[Step]) -> Tensor | None:

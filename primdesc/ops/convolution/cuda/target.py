@@ -9,9 +9,11 @@ from functools import cached_property, lru_cache
 from primdesc.base.dtypes import DataType
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.fields import Field
-from primdesc.ir.tensor import ConvProblem, Ints, Step, Tensor
+from primdesc.ir.expression import Step
+from primdesc.ir.tensor import Ints, Tensor
 from primdesc.ops.convolution.cuda.groups import with_groups_folded
 from primdesc.ops.convolution.cuda.phases import AxisTaps, phase_counts
+from primdesc.ops.convolution.problem import ConvProblem
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,11 @@ from primdesc.base.dtypes import DataType
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.plan import Constant, KernelLaunch
-from primdesc.ir.backend import require
-from primdesc.ir.tensor import ConvProblem, Ints, Tensor, Window
+from primdesc.ir.implementation import require
+from primdesc.ir.tensor import Ints, Tensor
+from primdesc.ir.window import Window
+from primdesc.ops.convolution.cuda.groups import conv_filter
+from primdesc.ops.convolution.problem import ConvProblem
 
 _THREADS = 256
 _MIN_ELEMENTS = 16  # of a block: two sectors of memory
@@ -78,7 +81,7 @@ class WeightsSums:
         params = {
             "walk": fields.walk(self.tensor),
             "window": fields.window(conv.window, conv.src, conv.dst),
-            "filter": fields.conv_filter(conv),
+            "filter": conv_filter(conv),
             "weights": fields.tensor(conv.weights, aligned=min(width * conv.weights.dtype.itemsize, 16)),
             "partials": fields.pointer(self.name, self.dtype, aligned=self.dtype.itemsize * width),
             "lanes": fields.divisor(lanes, 32),

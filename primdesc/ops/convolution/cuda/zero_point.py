@@ -8,9 +8,11 @@ from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.expression import any_operand
 from primdesc.cuda.plan.fields import Field
 from primdesc.cuda.plan.plan import KernelLaunch
-from primdesc.ir.backend import require
-from primdesc.ir.tensor import ConvProblem, Tensor
+from primdesc.ir.implementation import require
+from primdesc.ir.tensor import Tensor
+from primdesc.ops.convolution.cuda.groups import conv_filter
 from primdesc.ops.convolution.cuda.operands import Operand
+from primdesc.ops.convolution.problem import ConvProblem
 
 _THREADS = 256
 _MAX_TAPS = 8192  # each has a total in shared memory
@@ -41,7 +43,7 @@ def zero_point_sums(conv: ConvProblem) -> tuple[Field, Operand]:
         "zero_point": any_operand(conv.input_zero_point),
         "weights": fields.tensor(conv.weights),
         "window": fields.window(window, conv.src, conv.dst),
-        "filter": fields.conv_filter(conv),
+        "filter": conv_filter(conv),
     }
     headers = "conv/filter.cuh", "conv/step_operands.cuh"
     launch = KernelLaunch("conv/zero_point.cu", {"threads": _THREADS}, params, channels, headers, (), 4 * window.taps)

@@ -13,9 +13,10 @@ from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.expression import chain
 from primdesc.cuda.plan.fields import Field
 from primdesc.cuda.plan.plan import Constant, KernelLaunch
-from primdesc.ir.backend import require
-from primdesc.ir.tensor import Ints, PoolingProblem, Tensor
+from primdesc.ir.implementation import require
+from primdesc.ir.tensor import Ints, Tensor
 from primdesc.ops.pooling.cuda.views import MAX_COUNT, neutral, require_f32_math
+from primdesc.ops.pooling.problem import PoolingProblem
 
 _MAX_TAPS = 4096  # one thread sums them in f32, and a tap's number has 16 bits
 _MAX_EXTENT = 2**14  # times the stride, it stays within 32 bits

@@ -16,10 +16,11 @@ from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.fields import Field
 from primdesc.cuda.plan.plan import Constant, Plan
 from primdesc.cuda.plan.runs import VECTOR_BYTES
-from primdesc.ir.backend import require
-from primdesc.ir.tensor import Ints, PoolingProblem, Tensor
+from primdesc.ir.implementation import require
+from primdesc.ir.tensor import Ints, Tensor
 from primdesc.ops.pooling.cuda.patches import Patch, require_small_window, tensors
 from primdesc.ops.pooling.cuda.views import MAX_COUNT, View, adjacent_channels, dhw_divisors, view
+from primdesc.ops.pooling.problem import PoolingProblem
 
 _MAX_TILE_BYTES = 84 * 1024
 _MIN_TILE_BYTES = 8 * 1024

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.plan import Constant, Plan
-from primdesc.ir.backend import require
-from primdesc.ir.tensor import PoolingProblem
+from primdesc.ir.implementation import require
 from primdesc.ops.pooling.cuda.patches import Patch, require_small_window, tensors
 from primdesc.ops.pooling.cuda.views import MAX_COUNT, adjacent_channels, dhw_divisors, view, widest_lanes
+from primdesc.ops.pooling.problem import PoolingProblem
 
 # Measured on an H200, as are the shapes of patches.
 _THREADS = 128

@@ -10,8 +10,9 @@ from primdesc.base.dtypes import DataType
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.fields import Field
 from primdesc.cuda.plan.runs import VECTOR_BYTES
-from primdesc.ir.backend import require
-from primdesc.ir.tensor import Ints, PoolingProblem, Tensor
+from primdesc.ir.implementation import require
+from primdesc.ir.tensor import Ints, Tensor
+from primdesc.ops.pooling.problem import PoolingProblem
 
 MAX_COUNT = 2**30  # of anything that a kernel counts in 32 bits, with room for a block or a window past the end
 _MAX_LANES = 8  # each takes several registers

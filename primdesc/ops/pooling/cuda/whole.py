@@ -10,8 +10,8 @@ from primdesc.cuda.plan.expression import chain
 from primdesc.cuda.plan.fields import Field
 from primdesc.cuda.plan.plan import Constant, KernelLaunch, Plan
 from primdesc.cuda.plan.runs import VECTOR_BYTES
-from primdesc.ir.backend import require
-from primdesc.ir.tensor import PoolingProblem, Tensor
+from primdesc.ir.implementation import require
+from primdesc.ir.tensor import Tensor
 from primdesc.ops.pooling.cuda.patches import tensors
 from primdesc.ops.pooling.cuda.views import (
     MAX_COUNT,
@@ -22,6 +22,7 @@ from primdesc.ops.pooling.cuda.views import (
     view,
     widest_lanes,
 )
+from primdesc.ops.pooling.problem import PoolingProblem
 
 _THREADS = 256
 _WARP = 32

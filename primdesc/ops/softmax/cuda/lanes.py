@@ -6,8 +6,7 @@ from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.expression import chain
 from primdesc.cuda.plan.plan import KernelLaunch, Plan
-from primdesc.ir.backend import require
-from primdesc.ir.tensor import SoftmaxProblem
+from primdesc.ir.implementation import require
 from primdesc.ops.softmax.cuda import teams
 from primdesc.ops.softmax.cuda.tilings import WARP
 from primdesc.ops.softmax.cuda.vectors import Vectors, full_width, has_neutral, overhang, widest
@@ -20,6 +19,7 @@ from primdesc.ops.softmax.cuda.view import (
     row_count,
     tensor_fields,
 )
+from primdesc.ops.softmax.problem import SoftmaxProblem
 
 _THREADS = 128
 # Measured on an H200. A short row has a lane for each vector, and a thread takes two rows; a longer one shares.

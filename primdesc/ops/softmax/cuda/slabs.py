@@ -8,8 +8,8 @@ from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.expression import chain
 from primdesc.cuda.plan.plan import KernelLaunch, Plan
 from primdesc.cuda.plan.runs import VECTOR_BYTES
-from primdesc.ir.backend import require
-from primdesc.ir.tensor import SoftmaxProblem, Tensor
+from primdesc.ir.implementation import require
+from primdesc.ir.tensor import Tensor
 from primdesc.ops.softmax.cuda import teams
 from primdesc.ops.softmax.cuda.tilings import WARP
 from primdesc.ops.softmax.cuda.vectors import full_width, overhang, widest
@@ -22,6 +22,7 @@ from primdesc.ops.softmax.cuda.view import (
     row_count,
     tensor_fields,
 )
+from primdesc.ops.softmax.problem import SoftmaxProblem
 
 _THREADS = 128
 _CAPACITIES = (4, 8, 13, 17, 21, 25, 33)  # elements in the registers of a thread; each is a kernel

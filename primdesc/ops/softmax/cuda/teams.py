@@ -8,11 +8,11 @@ from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.expression import chain
 from primdesc.cuda.plan.fields import Field
 from primdesc.cuda.plan.plan import KernelLaunch, Plan
-from primdesc.ir.backend import require
-from primdesc.ir.tensor import SoftmaxProblem
+from primdesc.ir.implementation import require
 from primdesc.ops.softmax.cuda.tilings import THREADS, WARP, Tiling, Work, tilings
 from primdesc.ops.softmax.cuda.vectors import Vectors, boundary, widest
 from primdesc.ops.softmax.cuda.view import arithmetic, by_rows, digits_field, log2_above, tensor_fields
+from primdesc.ops.softmax.problem import SoftmaxProblem
 
 _MAX_BLOCKS = 2**31 - 1
 _SUMMARIES = "summaries"

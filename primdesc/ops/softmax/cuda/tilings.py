@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 from primdesc.cuda.plan.device import DeviceInfo
-from primdesc.ir.tensor import SoftmaxProblem
 from primdesc.ops.softmax.cuda.vectors import Vectors, overhang
 from primdesc.ops.softmax.cuda.view import inputs, log2_above, row_count
+from primdesc.ops.softmax.problem import SoftmaxProblem
 
 WARP = 32
 THREADS = 256

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from primdesc.base.dtypes import DataType
 from primdesc.cuda.plan.runs import VECTOR_BYTES, lowest_stride
-from primdesc.ir.tensor import SoftmaxProblem
 from primdesc.ops.softmax.cuda.view import data_tensors
+from primdesc.ops.softmax.problem import SoftmaxProblem
 
 _MAX_WIDTH = 8  # across rows, each element needs a summary in registers
 _LINE_VECTORS = 8

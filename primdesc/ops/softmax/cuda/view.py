@@ -10,8 +10,9 @@ from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.fields import Field
 from primdesc.cuda.plan.plan import Constant
 from primdesc.cuda.plan.runs import VECTOR_BYTES
-from primdesc.ir.backend import require
-from primdesc.ir.tensor import Ints, SoftmaxProblem, Tensor
+from primdesc.ir.implementation import require
+from primdesc.ir.tensor import Ints, Tensor
+from primdesc.ops.softmax.problem import SoftmaxProblem
 
 
 class _Digit(NamedTuple):

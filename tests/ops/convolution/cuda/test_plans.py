@@ -12,7 +12,7 @@ import primdesc as dnn
 from primdesc.bench import Settings, describe, parse_layer, read_layers
 from primdesc.core import dispatch
 from primdesc.cuda.plan import fields
-from primdesc.ir.backend import Bound, Unsupported
+from primdesc.ir.implementation import Bound, Unsupported
 from primdesc.ops.convolution.cuda import gathered, halo, stencil, toeplitz
 from primdesc.ops.convolution.cuda.limits import scratchpad_limit
 from primdesc.ops.convolution.cuda.phases import axis_taps

@@ -5,7 +5,7 @@ import pytest
 
 import primdesc as dnn
 from primdesc.cuda.plan.device import DeviceInfo
-from primdesc.ir.backend import Unsupported
+from primdesc.ir.implementation import Unsupported
 from primdesc.ops.convolution.cuda import toeplitz
 from tests import oracle
 from tests.cases import Case

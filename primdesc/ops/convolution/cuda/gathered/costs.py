@@ -6,10 +6,10 @@ from collections import Counter
 from typing import NamedTuple
 
 from primdesc.cuda.plan.device import DeviceInfo
-from primdesc.ir.tensor import ConvProblem
 from primdesc.ops.convolution.cuda.gathered.access import Access
 from primdesc.ops.convolution.cuda.gathered.gemms import Gemm, counts_pixels
 from primdesc.ops.convolution.cuda.gathered.tilings import Tiling
+from primdesc.ops.convolution.problem import ConvProblem
 
 _FEWEST_COLUMNS = 8
 _LAUNCH_MICROSECONDS = 1.4

@@ -4,7 +4,7 @@ import struct
 
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.fields import Field
-from primdesc.ir.backend import require
+from primdesc.ir.implementation import require
 from primdesc.ops.convolution.cuda.gathered.gemms import MAX_PHASES, Gemm, Number, Operand, count
 
 

@@ -6,11 +6,11 @@ from functools import cache, cached_property, lru_cache
 from typing import NamedTuple
 
 from primdesc.base.dtypes import DataType
-from primdesc.cuda.plan import direct, fields
+from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.plan import Constant, KernelLaunch, Plan
-from primdesc.ir.backend import Bound, Unsupported, require
-from primdesc.ir.tensor import ConvProblem
+from primdesc.ir.implementation import Bound, Unsupported, require
+from primdesc.ops.convolution.cuda import direct
 from primdesc.ops.convolution.cuda.bias import bias_gradient
 from primdesc.ops.convolution.cuda.epilogue import SLAB_CHANNELS, SLAB_PIXELS, rows_epilogue
 from primdesc.ops.convolution.cuda.gathered import costs, tilings
@@ -22,6 +22,7 @@ from primdesc.ops.convolution.cuda.limits import factors, require_countable, req
 from primdesc.ops.convolution.cuda.operands import Operand, ProblemOnCopies
 from primdesc.ops.convolution.cuda.splits import Splits
 from primdesc.ops.convolution.cuda.zero_point import zero_point_sums
+from primdesc.ops.convolution.problem import ConvProblem
 
 _MIN_SPLIT_STEPS = 2
 _INT8_MARGIN = 3  # the model is not fitted to int8, which must be this much faster by it to beat a family that is
@@ -204,7 +205,7 @@ class _Planner:
         if not self._aligned or isinstance(self._conv, ProblemOnCopies):
             return None
         if self._dtype.is_int8:
-            return next(direct.convolution(self._conv, self._device))
+            return next(direct.plans(self._conv, self._device))
         return next(_unaligned_planner(self._conv, self._device, self._tensor_cores).plans())
 
     def _launch(self, tiling: Tiling, splits: Splits) -> KernelLaunch:

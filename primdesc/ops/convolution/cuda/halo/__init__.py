@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.plan import Plan
-from primdesc.ir.backend import Bound
-from primdesc.ir.tensor import ConvProblem
+from primdesc.ir.implementation import Bound
 from primdesc.ops.convolution.cuda.halo import data, weights
 from primdesc.ops.convolution.cuda.halo.limits import require_legal
+from primdesc.ops.convolution.problem import ConvProblem
 
 
 def plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan | Bound]:

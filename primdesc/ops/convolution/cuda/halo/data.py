@@ -7,8 +7,7 @@ from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.expression import chain
 from primdesc.cuda.plan.plan import KernelLaunch, Plan
-from primdesc.ir.backend import Bound, require
-from primdesc.ir.tensor import ConvProblem
+from primdesc.ir.implementation import Bound, require
 from primdesc.ops.convolution.cuda.fallback import unaligned_fallback
 from primdesc.ops.convolution.cuda.halo import costs
 from primdesc.ops.convolution.cuda.halo.data_shapes import Cut, Shape, cuts
@@ -17,6 +16,7 @@ from primdesc.ops.convolution.cuda.halo.halos import PIECE_BYTES
 from primdesc.ops.convolution.cuda.halo.products import HEADERS, array_field, descriptors
 from primdesc.ops.convolution.cuda.repair import repair_params
 from primdesc.ops.convolution.cuda.step_operands import operand_field
+from primdesc.ops.convolution.problem import ConvProblem
 
 _TABLES, _WEIGHTS_TABLE = "halo tables", "table of weights"
 

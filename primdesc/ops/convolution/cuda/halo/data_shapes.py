@@ -8,7 +8,6 @@ from functools import cached_property
 from typing import NamedTuple
 
 from primdesc.cuda.plan.device import DeviceInfo
-from primdesc.ir.tensor import ConvProblem
 from primdesc.ops.convolution.cuda.halo import costs
 from primdesc.ops.convolution.cuda.halo.halos import PIECE, PIECE_BYTES, Halo
 from primdesc.ops.convolution.cuda.halo.outputs import Output, outputs
@@ -16,6 +15,7 @@ from primdesc.ops.convolution.cuda.halo.products import TEAM_THREADS, TILE_ROWS,
 from primdesc.ops.convolution.cuda.halo.slices import Packing, packings
 from primdesc.ops.convolution.cuda.halo.tiles import RUN, best_slabs
 from primdesc.ops.convolution.cuda.halo.weights_strides import WeightsStrides
+from primdesc.ops.convolution.problem import ConvProblem
 
 _MAX_SUMS = 64  # registers of a thread
 _LIGHT_SUMS = 32  # with no more, six teams fit instead of four

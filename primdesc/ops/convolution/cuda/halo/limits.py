@@ -1,8 +1,9 @@
 """What both halo kernels ask of a convolution."""
 
-from primdesc.ir.backend import require
-from primdesc.ir.tensor import ConvProblem, Tensor
+from primdesc.ir.implementation import require
+from primdesc.ir.tensor import Tensor
 from primdesc.ops.convolution.cuda.limits import require_countable, require_half_types
+from primdesc.ops.convolution.problem import ConvProblem
 
 _MAX_NARROW_SIDE = 96  # wider layers reuse each load enough in a GEMM, and their weights leave no room for a halo
 _MAX_INDEX = 2**30

@@ -8,8 +8,7 @@ from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.fields import Field
 from primdesc.cuda.plan.plan import KernelLaunch, Plan
-from primdesc.ir.backend import Bound, require
-from primdesc.ir.tensor import ConvProblem
+from primdesc.ir.implementation import Bound, require
 from primdesc.ops.convolution.cuda.bias import bias_gradient
 from primdesc.ops.convolution.cuda.fallback import unaligned_fallback
 from primdesc.ops.convolution.cuda.halo import costs
@@ -19,6 +18,7 @@ from primdesc.ops.convolution.cuda.halo.tiles import RUN
 from primdesc.ops.convolution.cuda.halo.weights_rows import Rows, overreach, rows
 from primdesc.ops.convolution.cuda.halo.weights_shapes import MAX_RUNS, Shape, shapes
 from primdesc.ops.convolution.cuda.repair import repair_params
+from primdesc.ops.convolution.problem import ConvProblem
 
 _TABLES, _ROWS = "halo tables", "table of rows"
 

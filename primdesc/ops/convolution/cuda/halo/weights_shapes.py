@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from primdesc.cuda.plan.device import DeviceInfo
-from primdesc.ir.tensor import ConvProblem, Ints
+from primdesc.ir.tensor import Ints
 from primdesc.ops.convolution.cuda.halo import costs
 from primdesc.ops.convolution.cuda.halo.halos import PIECE, Halo, Source
 from primdesc.ops.convolution.cuda.halo.products import TILE_ROWS, Product, column_counts, operand_halo
@@ -17,6 +17,7 @@ from primdesc.ops.convolution.cuda.halo.weights_rows import overreach, row_tiles
 from primdesc.ops.convolution.cuda.limits import scratchpad_limit
 from primdesc.ops.convolution.cuda.phases import axis_taps, single_taps
 from primdesc.ops.convolution.cuda.weights_sums import WeightsSums
+from primdesc.ops.convolution.problem import ConvProblem
 
 MAX_RUNS = 64
 _MAX_TEAMS = 4

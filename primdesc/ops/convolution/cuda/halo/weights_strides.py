@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from primdesc.base.dtypes import Array
-from primdesc.ir.tensor import ConvProblem, Ints
+from primdesc.ir.tensor import Ints
 from primdesc.ops.convolution.cuda.halo.halos import PIECE, Source
 from primdesc.ops.convolution.cuda.halo.slices import Packing
 from primdesc.ops.convolution.cuda.phases import gemm_weights
+from primdesc.ops.convolution.problem import ConvProblem
 
 
 class WeightsStrides(NamedTuple):

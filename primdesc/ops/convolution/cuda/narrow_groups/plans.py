@@ -10,8 +10,8 @@ from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.expression import chain
 from primdesc.cuda.plan.fields import Field
 from primdesc.cuda.plan.plan import Constant, KernelLaunch, Plan
-from primdesc.ir.backend import Bound, require
-from primdesc.ir.tensor import ConvProblem, Tensor
+from primdesc.ir.implementation import Bound, require
+from primdesc.ir.tensor import Tensor
 from primdesc.ops.convolution.cuda.bias import bias_gradient
 from primdesc.ops.convolution.cuda.fallback import unaligned_fallback
 from primdesc.ops.convolution.cuda.limits import require_dense, require_half_types
@@ -23,6 +23,7 @@ from primdesc.ops.convolution.cuda.splits import Splits
 from primdesc.ops.convolution.cuda.step_operands import operand_field
 from primdesc.ops.convolution.cuda.target import Target
 from primdesc.ops.convolution.cuda.weights_sums import WeightsSums
+from primdesc.ops.convolution.problem import ConvProblem
 
 _MAX_STRIDE = 4
 _MAX_INDEX = 2**30

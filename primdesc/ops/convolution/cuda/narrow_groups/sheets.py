@@ -10,7 +10,8 @@ from primdesc.base.dtypes import DataType
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.fields import Field
 from primdesc.cuda.plan.plan import Constant
-from primdesc.ir.tensor import ConvProblem, Tensor
+from primdesc.ir.tensor import Tensor
+from primdesc.ops.convolution.problem import ConvProblem
 
 PIECE, SLOT_CHANNELS, SLOT_BYTES = 8, 64, 128
 

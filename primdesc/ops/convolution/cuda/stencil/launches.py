@@ -6,12 +6,13 @@ from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.expression import chain, may_be_number
 from primdesc.cuda.plan.fields import Field
 from primdesc.cuda.plan.plan import Constant, KernelLaunch
-from primdesc.ir.tensor import ConvProblem, Tensor
+from primdesc.ir.tensor import Tensor
 from primdesc.ops.convolution.cuda.repair import repair_params
 from primdesc.ops.convolution.cuda.stencil import views
 from primdesc.ops.convolution.cuda.stencil.axes import ceil_div
 from primdesc.ops.convolution.cuda.stencil.tilings import Tiling
 from primdesc.ops.convolution.cuda.weights_sums import WeightsSums, bias_as_weights
+from primdesc.ops.convolution.problem import ConvProblem
 
 _HEADERS = ("conv/stencil/axis.cuh", "conv/stencil/whole_planes.cuh", "conv/stencil/views.cuh")
 # Orders of partial sums. In that of plain weights they are added in vectors, which the other order does not ask for.

@@ -5,11 +5,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from primdesc.base.dtypes import DataType
-from primdesc.cuda.plan import direct
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.plan import Plan, deferred
-from primdesc.ir.backend import Bound, require
-from primdesc.ir.tensor import ConvProblem
+from primdesc.ir.implementation import Bound, require
+from primdesc.ops.convolution.cuda import direct
 from primdesc.ops.convolution.cuda.bias import bias_gradient
 from primdesc.ops.convolution.cuda.stencil import costs, launches
 from primdesc.ops.convolution.cuda.stencil.candidates import candidates
@@ -17,6 +16,7 @@ from primdesc.ops.convolution.cuda.stencil.rim import rim
 from primdesc.ops.convolution.cuda.stencil.staged import Staged
 from primdesc.ops.convolution.cuda.stencil.stencil import as_stencil
 from primdesc.ops.convolution.cuda.stencil.tilings import Tiling
+from primdesc.ops.convolution.problem import ConvProblem
 
 
 def plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan | Bound]:
@@ -59,7 +59,7 @@ def _fallback(tiling: Tiling) -> Plan:
     by_elements = replace(tiling, patch=replace(tiling.patch, whole_planes=False), aligned=False)
     if tiling.aligned and by_elements.fits:
         return plan_of(by_elements)
-    return next(direct.convolution(tiling.patch.stencil.conv, tiling.device))
+    return next(direct.plans(tiling.patch.stencil.conv, tiling.device))
 
 
 def _summary(tiling: Tiling) -> str:

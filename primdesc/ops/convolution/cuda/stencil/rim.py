@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from primdesc.cuda.plan import direct, fields
+from primdesc.cuda.plan import fields, grid_stride
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.expression import chain
 from primdesc.cuda.plan.plan import KernelLaunch
@@ -56,4 +56,4 @@ def _launch(
     }
     config |= {"border": f"Border::{conv.border}", "Accumulator": stencil.accumulator, "Math": conv.math}
     chains = (chain(conv.steps, conv.math),)
-    return direct.launch("conv/stencil/rim.cu", device, math.prod(dims), config, params, _HEADERS, chains)
+    return grid_stride.launch("conv/stencil/rim.cu", device, math.prod(dims), config, params, _HEADERS, chains)

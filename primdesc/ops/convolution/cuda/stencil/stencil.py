@@ -6,10 +6,11 @@ from dataclasses import dataclass
 
 from primdesc.base.dtypes import DataType
 from primdesc.cuda.plan.runs import lowest_stride
-from primdesc.ir.backend import require
-from primdesc.ir.tensor import ConvProblem, Tensor
+from primdesc.ir.implementation import require
+from primdesc.ir.tensor import Tensor
 from primdesc.ops.convolution.cuda.limits import require_whole
 from primdesc.ops.convolution.cuda.stencil.axes import Axis
+from primdesc.ops.convolution.problem import ConvProblem
 
 _MAX_GROUP_INPUTS = 32  # beyond that, a GEMM reuses its operands better
 _MAX_POSITION = 2**29  # a border's period is twice a size, and tiles overhang

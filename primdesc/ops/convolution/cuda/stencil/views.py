@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.fields import Field
 from primdesc.cuda.plan.runs import run_length
-from primdesc.ir.backend import require
-from primdesc.ir.tensor import ConvProblem, Tensor
+from primdesc.ir.implementation import require
+from primdesc.ir.tensor import Tensor
 from primdesc.ops.convolution.cuda.stencil.axes import PatchAxis
+from primdesc.ops.convolution.problem import ConvProblem
 
 CHANNELS, COLUMNS = 1, 4  # axes of a data tensor
 

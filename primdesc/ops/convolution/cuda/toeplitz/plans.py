@@ -9,12 +9,13 @@ from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.expression import chain, may_be_number
 from primdesc.cuda.plan.fields import Field
 from primdesc.cuda.plan.plan import KernelLaunch, Plan, deferred
-from primdesc.ir.backend import Bound, require
-from primdesc.ir.tensor import ConvProblem, Tensor
+from primdesc.ir.implementation import Bound, require
+from primdesc.ir.tensor import Tensor
 from primdesc.ops.convolution.cuda.toeplitz import costs, members
 from primdesc.ops.convolution.cuda.toeplitz.tilings import Tiling, tilings
 from primdesc.ops.convolution.cuda.toeplitz.view import CHUNK, in_octets, view_of
 from primdesc.ops.convolution.cuda.toeplitz.weights import second_pass_microseconds, weights_plan
+from primdesc.ops.convolution.problem import ConvProblem
 
 
 def plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan | Bound]:

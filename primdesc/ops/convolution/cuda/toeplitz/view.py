@@ -6,9 +6,11 @@ from typing import Literal, NamedTuple
 
 from primdesc.base.dtypes import DataType
 from primdesc.cuda.plan.runs import lowest_stride, run_length
-from primdesc.ir.backend import require
-from primdesc.ir.tensor import ConvProblem, Ints, Step, Tensor
+from primdesc.ir.expression import Step
+from primdesc.ir.implementation import require
+from primdesc.ir.tensor import Ints, Tensor
 from primdesc.ops.convolution.cuda.limits import MAX_COUNT, require_half_types, require_whole
+from primdesc.ops.convolution.problem import ConvProblem
 
 CHUNK = 8  # columns, or channels, that are moved together
 Moves = Literal["octets", "pairs", "elements"]

@@ -5,13 +5,16 @@ from dataclasses import replace
 from primdesc.base.dtypes import DataType
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.plan import KernelLaunch, Plan
-from primdesc.ir.tensor import ConvProblem, Tensor, Window, math_type
+from primdesc.ir.problem import math_type
+from primdesc.ir.tensor import Tensor
+from primdesc.ir.window import Window
 from primdesc.ops.convolution.cuda.bias import bias_gradient
 from primdesc.ops.convolution.cuda.repair import repair_params
 from primdesc.ops.convolution.cuda.toeplitz import members
 from primdesc.ops.convolution.cuda.toeplitz.tilings import Tiling
 from primdesc.ops.convolution.cuda.toeplitz.view import View
 from primdesc.ops.convolution.cuda.weights_sums import WeightsSums, bias_as_weights
+from primdesc.ops.convolution.problem import ConvProblem
 
 _NO_BIAS = fields.tensor(Tensor("", DataType.f32, (1, 1), (1, 1), (0, 0)))._replace(argument=None)
 

@@ -10,8 +10,7 @@ from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.plan import KernelLaunch
 from primdesc.cuda.plan.tensor_map import ALIGNMENT, TiledMap
-from primdesc.ir.backend import require
-from primdesc.ir.tensor import ConvProblem
+from primdesc.ir.implementation import require
 from primdesc.ops.convolution.cuda.epilogue import cluster_epilogue, fastest_epilogue
 from primdesc.ops.convolution.cuda.groups import group_inputs, with_groups_axis
 from primdesc.ops.convolution.cuda.limits import require_f32_sums, require_half_types
@@ -27,6 +26,7 @@ from primdesc.ops.convolution.cuda.wgmma.merged_phases import may_merge, merged_
 from primdesc.ops.convolution.cuda.wgmma.pipeline import SLICE, Pipeline, slice_channels
 from primdesc.ops.convolution.cuda.wgmma.ranking import Candidate, cluster_sizes, split_counts
 from primdesc.ops.convolution.cuda.zero_point import zero_point_sums
+from primdesc.ops.convolution.problem import ConvProblem
 
 _MIN_STEPS_FOR_EIGHT_BLOCKS = 64  # a layer has clusters of one size
 

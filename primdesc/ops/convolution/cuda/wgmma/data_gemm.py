@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.tensor_map import ROW_BYTES
-from primdesc.ir.tensor import ConvProblem
 from primdesc.ops.convolution.cuda.epilogue import Epilogue
 from primdesc.ops.convolution.cuda.groups import group_inputs
 from primdesc.ops.convolution.cuda.operands import Operand
@@ -15,6 +14,7 @@ from primdesc.ops.convolution.cuda.target import Target
 from primdesc.ops.convolution.cuda.wgmma.costs import Workload, slice_loads, unshared_rows
 from primdesc.ops.convolution.cuda.wgmma.im2col import Unfolded
 from primdesc.ops.convolution.cuda.wgmma.pipeline import SLICE, Pipeline, Tiling, slice_channels
+from primdesc.ops.convolution.problem import ConvProblem
 
 INSTRUCTION_K_BYTES = 32
 _L2_BYTES = 50 * 2**20

@@ -5,12 +5,13 @@ from typing import NamedTuple
 
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.tensor_map import ALIGNMENT, CORNER_BITS, MAX_STEP, Im2colMap
-from primdesc.ir.backend import Unsupported, require
-from primdesc.ir.tensor import ConvProblem, Ints, Tensor
+from primdesc.ir.implementation import Unsupported, require
+from primdesc.ir.tensor import Ints, Tensor
 from primdesc.ops.convolution.cuda.limits import require_zero_padding
 from primdesc.ops.convolution.cuda.operands import Operand, in_place
 from primdesc.ops.convolution.cuda.phases import AxisTaps
 from primdesc.ops.convolution.cuda.sliced import Sliced, sliced
+from primdesc.ops.convolution.problem import ConvProblem
 
 
 class Unfolding(NamedTuple):

@@ -4,11 +4,13 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from primdesc.cuda.plan import direct, fields
+from primdesc.cuda.plan import fields, grid_stride
 from primdesc.cuda.plan.device import DeviceInfo
-from primdesc.ir.tensor import ConvProblem, Ints
+from primdesc.ir.tensor import Ints
+from primdesc.ops.convolution.cuda.groups import conv_filter
 from primdesc.ops.convolution.cuda.operands import Operand, temporary
 from primdesc.ops.convolution.cuda.phases import AxisTaps, TapRun, gemm_weights, phase_counts
+from primdesc.ops.convolution.problem import ConvProblem
 
 _MAX_CHANNELS = 32  # above this, one phase fills more than half the columns of a tile
 
@@ -33,10 +35,12 @@ def merged_phases(
         "merged": fields.tensor(merged.tensor, aligned=16),
         "weights": fields.tensor(conv.weights),
         "window": fields.window(conv.window, conv.src, conv.dst),
-        "filter": fields.conv_filter(conv),
+        "filter": conv_filter(conv),
         "lower": fields.dhw(lower),
     }
-    launches = direct.launch("conv/wgmma/merge_phases.cu", device, merged.tensor.size, {}, params, ("conv/filter.cuh",))
+    launches = grid_stride.launch(
+        "conv/wgmma/merge_phases.cu", device, merged.tensor.size, {}, params, ("conv/filter.cuh",)
+    )
     runs = (TapRun(0, size, 0, low) for size, low in zip(kernel, lower, strict=True))
     taps = tuple(AxisTaps(axis.grid, 1, 1, 1, (run,)) for axis, run in zip(axes, runs, strict=True))
     return taps, merged._replace(launches=launches)

@@ -8,11 +8,11 @@ from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.fields import Field
 from primdesc.cuda.plan.plan import Constant, KernelLaunch
 from primdesc.cuda.plan.tensor_map import ROW_BYTES
-from primdesc.ir.backend import require
-from primdesc.ir.tensor import ConvProblem
+from primdesc.ir.implementation import require
 from primdesc.ops.convolution.cuda.epilogue import Epilogue
 from primdesc.ops.convolution.cuda.limits import require_countable
 from primdesc.ops.convolution.cuda.wgmma_instruction import wgmma_function
+from primdesc.ops.convolution.problem import ConvProblem
 
 SLICE = 64  # rows of A or columns of B
 MIN_STAGES = 3

@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.plan import KernelLaunch, Plan
-from primdesc.ir.backend import Bound, require
-from primdesc.ir.tensor import ConvProblem
+from primdesc.ir.implementation import Bound, require
 from primdesc.ops.convolution.cuda.fallback import unaligned_fallback
 from primdesc.ops.convolution.cuda.limits import scratchpad_limit
 from primdesc.ops.convolution.cuda.operands import Operand
 from primdesc.ops.convolution.cuda.splits import Splits
 from primdesc.ops.convolution.cuda.wgmma.costs import Workload, microseconds
 from primdesc.ops.convolution.cuda.wgmma.pipeline import MIN_STAGES
+from primdesc.ops.convolution.problem import ConvProblem
 
 _MAX_ITEMS = 2**30
 _GAPS_BYTES = 1024  # at most, between the temporaries

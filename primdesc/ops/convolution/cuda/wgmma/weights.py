@@ -9,7 +9,6 @@ from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.plan import Constant, KernelLaunch, Plan
 from primdesc.cuda.plan.tensor_map import ROW_BYTES, TiledMap
-from primdesc.ir.tensor import ConvProblem
 from primdesc.ops.convolution.cuda.bias import bias_gradient
 from primdesc.ops.convolution.cuda.epilogue import Epilogue, cluster_epilogue, fastest_epilogue
 from primdesc.ops.convolution.cuda.limits import require_half_types
@@ -22,6 +21,7 @@ from primdesc.ops.convolution.cuda.wgmma.costs import Workload, slice_loads, uns
 from primdesc.ops.convolution.cuda.wgmma.im2col import Unfolded, reader
 from primdesc.ops.convolution.cuda.wgmma.pipeline import SLICE, Pipeline, Tiling, slice_channels
 from primdesc.ops.convolution.cuda.wgmma.ranking import Candidate, cluster_sizes, split_counts
+from primdesc.ops.convolution.problem import ConvProblem
 
 # Rows are output channels, and columns are input channels of one tap after another.
 TILINGS = (

@@ -1,4 +1,4 @@
-"""Lets the fast pooling and softmax kernels run on blocked layouts that all of them refuse, through plain copies."""
+"""Lets an operation's fast kernels run on blocked layouts that all of them refuse, through plain copies."""
 
 import contextlib
 import math
@@ -7,13 +7,13 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from primdesc.cuda import map as reorder
+from primdesc.cuda.map import plan_copy
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.plan import KernelLaunch, Plan
-from primdesc.ir.backend import Implementation, Unsupported
-from primdesc.ir.tensor import PoolingProblem, ReorderProblem, SoftmaxProblem, Tensor
+from primdesc.ir.copy import CopyProblem
+from primdesc.ir.implementation import Implementation, Unsupported
+from primdesc.ir.tensor import Tensor
 
-_Problem = PoolingProblem | SoftmaxProblem
 _Planner = Callable[[Any, DeviceInfo], Iterable[Any]]
 
 _MIN_ELEMENTS = 2**14  # with fewer, the one launch of the direct kernel is over sooner than three
@@ -26,7 +26,7 @@ def unblocked(*implementations: Implementation, last: _Planner) -> Iterator[Impl
 
 
 def _plans(
-    planner: _Planner, rivals: Sequence[_Planner], last: _Planner, problem: _Problem, device: DeviceInfo
+    planner: _Planner, rivals: Sequence[_Planner], last: _Planner, problem: Any, device: DeviceInfo
 ) -> Iterator[Plan]:
     try:
         yield from planner(problem, device)
@@ -37,14 +37,13 @@ def _plans(
         if not is_large or any(_accepts(rival, problem, device) for rival in rivals):
             raise
     copies: dict[str, Any] = {member: _channels_last(tensor) for member, tensor in blocked.items()}
-    fills = isinstance(problem, PoolingProblem) and not problem.backward
     before: tuple[KernelLaunch, ...] = ()
     after: tuple[KernelLaunch, ...] = ()
     for member, tensor in blocked.items():
-        if tensor == problem.output or (fills and member == "workspace"):
-            after += reorder.fastest(ReorderProblem(copies[member], tensor), device).launches
+        if tensor in problem.outputs:
+            after += plan_copy(CopyProblem(copies[member], tensor), device).launches
         else:
-            before += reorder.fastest(ReorderProblem(tensor, copies[member]), device).launches
+            before += plan_copy(CopyProblem(tensor, copies[member]), device).launches
     names = [tensor.name for tensor in blocked.values()]
     for inner in planner(replace(problem, **copies), device):
         yield replace(
@@ -64,7 +63,7 @@ def _is_blocked(value: object) -> bool:
     return isinstance(value, Tensor) and (bool(value.blocks) or value.padded_dims != value.dims)
 
 
-def _accepts(planner: _Planner, problem: _Problem, device: DeviceInfo) -> bool:
+def _accepts(planner: _Planner, problem: Any, device: DeviceInfo) -> bool:
     with contextlib.suppress(Unsupported):
         return next(iter(planner(problem, device)), None) is not None
     return False

@@ -1,0 +1,33 @@
+"""The implementation cuda:direct, which follows the definition and takes every copy."""
+
+import struct
+from collections.abc import Iterator
+
+from primdesc.cuda.plan import fields
+from primdesc.cuda.plan.device import DeviceInfo
+from primdesc.cuda.plan.expression import chain
+from primdesc.cuda.plan.grid_stride import launch
+from primdesc.cuda.plan.plan import Constant, Plan
+from primdesc.ir.copy import CopyProblem
+
+
+def plans(problem: CopyProblem, device: DeviceInfo) -> Iterator[Plan]:
+    """One thread for each output element."""
+    remap = problem.spatial_remap or ()
+    config: dict[str, Constant] = {
+        "Math": problem.math,
+        "rank": len(problem.output.dims),
+        "remaps": bool(remap),
+        "keeps_bits": not problem.steps and problem.input.dtype == problem.output.dtype,
+    }
+    params = {
+        "walk": fields.walk(problem.output),
+        "input": fields.tensor(problem.input),
+        "output": fields.tensor(problem.output),
+        "remap": fields.pointer("remap", "s64")._replace(argument="remap" if remap else None),
+    }
+    on_input, on_output = problem.steps[: problem.input_steps], problem.steps[problem.input_steps :]
+    chains = chain(on_input, problem.math, "input_steps"), chain(on_output, problem.math)
+    launches = launch("map/direct.cu", device, problem.output.padded_size, config, params, chains=chains)
+    constants = {"remap": struct.pack(f"{len(remap)}q", *remap)} if remap else {}
+    yield Plan("one thread for each output element.", launches, constants=constants)

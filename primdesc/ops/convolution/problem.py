@@ -1,0 +1,104 @@
+"""The canonical form of a convolution or deconvolution."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from primdesc.base.dtypes import DataType
+from primdesc.ir.expression import Step
+from primdesc.ir.problem import Problem, math_type
+from primdesc.ir.tensor import Ints, Tensor
+from primdesc.ir.window import Window
+
+
+@dataclass(frozen=True)
+class ConvProblem(Problem):
+    """A convolution between `src` (N, IC, D, H, W) and `dst` (N, OC, D, H, W), in one direction.
+
+    The fields name positions in the forward convolution, so in a backward pass some hold gradients. A
+    deconvolution has the roles swapped: its forward pass is `backward_data` here, and `dst` is what it reads.
+
+    `weights` is (G, OC/G, IC/G, D, H, W). Where the user gave no groups axis, its first dim is 1 and one channel
+    axis spans all groups: see `weights_group_steps`.
+
+    `border` says what a tap outside `src` reads, with NumPy's meanings; the backward passes are its exact adjoints.
+    `flip` reverses the taps of the weights. `input_zero_point` (1, C or 1, 1, 1, 1) is subtracted from the input
+    as it is read, and zero padding stays 0. `diff_bias` (C,) is the sum of `bias_source` over all other axes.
+    """
+
+    package = "primdesc.ops.convolution"
+
+    direction: Literal["forward", "backward_data", "backward_weights"]
+    src: Tensor
+    weights: Tensor
+    dst: Tensor
+    window: Window
+    groups: int = 1
+    flip: bool = False
+    border: str = "zeros"  # or reflect, replicate, circular, symmetric
+    steps: tuple[Step, ...] = ()
+    input_zero_point: Tensor | None = None
+    diff_bias: Tensor | None = None
+    bias_source: Tensor | None = None
+    fpmath: str = "strict"
+
+    @property
+    def input(self) -> Tensor:
+        """The data tensor that a forward or backward-data pass reads."""
+        return self.dst if self.direction == "backward_data" else self.src
+
+    @property
+    def output(self) -> Tensor:
+        """The tensor that this direction writes."""
+        return {"forward": self.dst, "backward_data": self.src, "backward_weights": self.weights}[self.direction]
+
+    @property
+    def outputs(self) -> tuple[Tensor, ...]:
+        """Backward weights may also write diff_bias."""
+        return (self.output, self.diff_bias) if self.diff_bias else (self.output,)
+
+    @property
+    def group_ic(self) -> int:
+        """Channels of `src` in a group."""
+        return self.src.dims[1] // self.groups
+
+    @property
+    def group_oc(self) -> int:
+        """Channels of `dst` in a group."""
+        return self.dst.dims[1] // self.groups
+
+    @property
+    def weights_group_steps(self) -> Ints:
+        """How far the (G, O, I) index of the weights moves from one group to the next."""
+        if self.weights.dims[0] == self.groups:
+            return 1, 0, 0
+        return (0, self.group_oc, 0) if self.weights.dims[1] > self.group_oc else (0, 0, self.group_ic)
+
+    @property
+    def weights_group_stride(self) -> int:
+        """The same in elements, for weights without blocks."""
+        return sum(step * stride for step, stride in zip(self.weights_group_steps, self.weights.strides, strict=False))
+
+    @property
+    def math(self) -> DataType:
+        """The type of the steps."""
+        return math_type(self.src, self.weights, self.dst)
+
+    @property
+    def accumulator(self) -> DataType:
+        """The type of the sum: s32, which wraps, for integer weights."""
+        return DataType.s32 if self.weights.dtype.is_integer else self.math
+
+    @property
+    def flops(self) -> int:
+        """Two for each multiply-add of the definition, padding included."""
+        return 2 * self.dst.size * self.group_ic * self.window.taps
+
+    @property
+    def tuning_key(self) -> tuple[str, Sequence[Tensor | None]]:
+        """This text is a stored format."""
+        text = f"convolution {self.direction} groups={self.groups} {self.window.tuning_key}"
+        text += f" border={self.border} fpmath={self.fpmath}" + " flipped" * self.flip
+        return text, (self.src, self.weights, self.dst, self.input_zero_point, self.diff_bias)

@@ -1,0 +1,5 @@
+"""A reorder runs on the engine's own copy."""
+
+from primdesc.cuda.map import IMPLEMENTATIONS
+
+__all__ = ["IMPLEMENTATIONS"]

@@ -1,0 +1,23 @@
+"""The canonical form of a reorder."""
+
+import hashlib
+from collections.abc import Sequence
+
+from primdesc.base.values import joined
+from primdesc.ir.copy import CopyProblem
+from primdesc.ir.problem import Problem
+from primdesc.ir.tensor import Tensor
+
+
+class ReorderProblem(CopyProblem, Problem):
+    """A copy that a user has asked for, and so can be tuned, or given an implementation by name."""
+
+    package = "primdesc.ops.reorder"
+
+    @property
+    def tuning_key(self) -> tuple[str, Sequence[Tensor | None]]:
+        """This text is a stored format."""
+        text = "reorder"
+        if self.spatial_remap is not None:
+            text += f" remap={hashlib.sha256(joined(self.spatial_remap).encode()).hexdigest()[:12]}"
+        return text, (self.input, self.output)

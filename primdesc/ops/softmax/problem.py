@@ -1,0 +1,45 @@
+"""The canonical form of a softmax."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from primdesc.base.dtypes import DataType
+from primdesc.ir.expression import Step
+from primdesc.ir.problem import Problem, math_type
+from primdesc.ir.tensor import Tensor
+
+
+@dataclass(frozen=True)
+class SoftmaxProblem(Problem):
+    """Softmax along `axis`, from `input` to `output`, which may be the same memory.
+
+    Backward, they are diff_dst and diff_src, and `forward_dst` is the result of the forward pass.
+    """
+
+    package = "primdesc.ops.softmax"
+
+    log: bool
+    axis: int
+    input: Tensor
+    output: Tensor
+    forward_dst: Tensor | None = None
+    steps: tuple[Step, ...] = ()
+
+    @property
+    def math(self) -> DataType:
+        """The type of the exponentials and the steps."""
+        return math_type(self.input, self.output, self.forward_dst or self.input)
+
+    @property
+    def flops(self) -> int:
+        """Forward: compare, subtract, exp, add, scale. Backward: multiply, add, subtract, multiply."""
+        return self.input.size * (5 if self.forward_dst is None else 4)
+
+    @property
+    def tuning_key(self) -> tuple[str, Sequence[Tensor | None]]:
+        """This text is a stored format."""
+        direction = "backward" if self.forward_dst else "forward"
+        text = f"{'log_softmax' if self.log else 'softmax'} {direction} axis={self.axis}"
+        return text, (self.input, self.output, self.forward_dst)
