@@ -69,3 +69,18 @@ def small_floors(monkeypatch):
     """The benchmark measures its rates on little data."""
     monkeypatch.setattr("primdesc.bench.floor._COPY_BYTES", {"cpu": 1 << 20, "gpu": 1 << 20})
     monkeypatch.setattr("primdesc.bench.floor._CPU_MATMUL_SIZE", 64)
+
+
+@pytest.fixture(params=["host", "gpu"])
+def device(request):
+    """An engine that runs the kernels. The host has one SM, so its blocks take many tiles."""
+    from tests.cuda.host import host_engine
+
+    return host_engine() if request.param == "host" else request.getfixturevalue("gpu")
+
+
+@pytest.fixture
+def hopper(gpu):
+    if gpu.info["architecture"] != "sm_90":
+        pytest.skip("wgmma needs sm_90")
+    return gpu

@@ -1,11 +1,10 @@
-// The steps between a primitive's raw result and its output: post-ops, bias, scales and zero points.
-// Each is named as in primdesc/ir/tensor.py. The chain of a problem, `apply_steps`, is generated from these.
+// The operations of an expression, named as in primdesc/ir/expression.py. The generated `evaluate` calls them.
 #pragma once
 
 #include "common/convert.cuh"
 #include "ptx/scalar.cuh"
 
-namespace step {
+namespace op {
 
 DEVICE f32 larger(f32 a, f32 b) { return ptx::max_or_nan(a, b); }
 DEVICE f32 smaller(f32 a, f32 b) { return ptx::min_or_nan(a, b); }
@@ -46,8 +45,7 @@ ELTWISE(swish, x * sigmoid(alpha * x))
 ELTWISE(tanh, ::tanh(x))
 
 #define BINARY(name, expression) \
-  template <typename T>          \
-  DEVICE T name(T x, T y, [[maybe_unused]] T alpha, [[maybe_unused]] T beta) { return expression; }
+  template <typename T> DEVICE T name(T x, T y) { return expression; }
 
 BINARY(add, x + y)
 BINARY(sub, x - y)
@@ -63,9 +61,10 @@ BINARY(lt, x < y)
 BINARY(eq, x == y)
 BINARY(ne, x != y)
 BINARY(prelu, x > 0 ? x : x * y)
-BINARY(sum, x + alpha * (y - beta))
+
+template <typename T> DEVICE T sum(T x, T y, T alpha, T beta) { return x + alpha * (y - beta); }
 
 #undef ELTWISE
 #undef BINARY
 
-}  // namespace step
+}  // namespace op

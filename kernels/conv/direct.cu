@@ -12,8 +12,8 @@ conv_direct(const __grid_constant__ Params p) {
   ptx::await_earlier_kernels();
   for_each(p.walk, [&](const Index<5>& out) {
     if (p.walk.is_padding(out)) return p.output.write(out, Math(0));
-    const auto read = [&](const Index<5>& in) { return apply_input_steps(p, p.input.read<Sum>(in), in); };
+    const auto read = [&](const Index<5>& in) { return evaluate_prologue(p, p.input.read<Sum>(in), in); };
     const Sum sum = sum_by_definition<Sum, Config::backward, Config::border>(p, out, read);
-    p.output.write(out, apply_steps(p, Math(sum), out));
+    p.output.write(out, evaluate(p, Math(sum), out));
   });
 }

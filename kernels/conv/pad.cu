@@ -16,7 +16,7 @@ DEVICE Vector<Padded, width> converted(const Params& p, const Vector<Source, wid
     auto results = widen_all<Padded>(values);
 #pragma unroll
     for (int i = 0; i < width; ++i) {
-      results.at[i] = apply_input_steps(p, results.at[i], Index<5>{0, min(channel + i, p.channels - 1)});
+      results.at[i] = evaluate_prologue(p, results.at[i], Index<5>{0, min(channel + i, p.channels - 1)});
     }
     return results;
   }

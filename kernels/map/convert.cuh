@@ -20,7 +20,7 @@ DEVICE Vector<Out, N> converted(const Params& p, const Vector<In, N>& values, Lo
   } else {
     auto x = widen_all<Config::Math>(values);
 #pragma unroll
-    for (int i = 0; i < N; ++i) x.at[i] = apply_steps(p, x.at[i], locate(i));
+    for (int i = 0; i < N; ++i) x.at[i] = evaluate(p, x.at[i], locate(i));
     return narrow_all<Out, false>(x);
   }
 }

@@ -21,7 +21,7 @@ DEVICE At source(const Params& p, At at) {
 
 template <typename Out, typename In> DEVICE Out converted(const Params& p, In value, const At& in, const At& out) {
   if constexpr (Config::keeps_bits) return value;
-  else return narrow<Out, false>(apply_steps(p, apply_input_steps(p, widen<Config::Math>(value), in), out));
+  else return narrow<Out, false>(evaluate(p, evaluate_prologue(p, widen<Config::Math>(value), in), out));
 }
 
 extern "C" __global__ void __launch_bounds__(Config::threads, 2)

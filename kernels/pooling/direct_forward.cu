@@ -43,7 +43,7 @@ pooling_direct_forward(const __grid_constant__ Params p) {
       for_each_value(p, out, [&](f64 value, s32) { sum += value; });
       result = sum / divisor<Config::algorithm>(p.window, out[2], out[3], out[4]);
     }
-    p.dst.write(out, is_padding ? Math(0) : apply_steps(p, result, out));
+    p.dst.write(out, is_padding ? Math(0) : evaluate(p, result, out));
     if (Config::has_workspace) p.workspace[out] = winner < 0 ? 0 : winner;
   });
 }

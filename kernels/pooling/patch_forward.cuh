@@ -79,7 +79,7 @@ DEVICE void pool_forward(const Params& p, Dhw q, Cursor<Input> src, Cursor<Outpu
       auto result = windows[y].at[x].values();
       if constexpr (!is_max) result = reciprocal_at(p, o, term_scale()).times(result);
 #pragma unroll
-      for (int i = 0; i < lanes; ++i) result.at[i] = apply_steps(p, result.at[i], index_of(i, o));
+      for (int i = 0; i < lanes; ++i) result.at[i] = evaluate(p, result.at[i], index_of(i, o));
       dst.store({0, y, x}, narrow_all<Output>(result));
       if constexpr (Config::has_workspace) workspace.store({0, y, x}, winning_taps(windows[y].at[x], empty, o));
     }

@@ -33,7 +33,7 @@ struct alignas(8) Partial {
     const Index<5> at = {image, channel};
     const Reciprocal reciprocal(p.length * scale_of_terms<Config::Src>(p.length));
     const f32 result = is_max ? value : reciprocal.times(Vector<f32, 1>{value}).at[0];
-    p.dst.write(at, apply_steps(p, result, at));
+    p.dst.write(at, evaluate(p, result, at));
     if (Config::has_workspace) p.workspace[at] = tap;
   }
 };

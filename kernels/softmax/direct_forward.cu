@@ -17,7 +17,7 @@ softmax_direct_forward(const __grid_constant__ Params p) {
 
     for_each_in_row(row, 0, p.length, [&](const At& at) {
       const Math shifted = p.input.read<Math>(at) - highest;
-      p.output.write(at, apply_steps(p, Config::log ? shifted - log_sum : exp(shifted) / sum, at));
+      p.output.write(at, evaluate(p, Config::log ? shifted - log_sum : exp(shifted) / sum, at));
     });
   });
 }

@@ -72,7 +72,7 @@ extern "C" __global__ void __launch_bounds__(Config::threads) softmax_lanes(cons
       for (int i = 0; i < width; ++i) {
         const int held = slot * width + i;
         at[0] = position(slot) + i;
-        result.at[i] = is_padding(held) ? 0 : apply_steps(p, results.at[held], at);
+        result.at[i] = is_padding(held) ? 0 : evaluate(p, results.at[held], at);
       }
       store_vector(address(p.output, start, position(slot)), narrow_all<Output>(result));
     }

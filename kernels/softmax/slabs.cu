@@ -62,7 +62,7 @@ extern "C" __global__ void __launch_bounds__(Config::threads) softmax_slabs(cons
 #pragma unroll
     for (int i = 0; i < Config::capacity; ++i) {
       at[0] = position + i;
-      if (i < count) output[offset + i * columns] = narrow<Output>(apply_steps(p, results.at[i], at));
+      if (i < count) output[offset + i * columns] = narrow<Output>(evaluate(p, results.at[i], at));
     }
   }
   __syncthreads();

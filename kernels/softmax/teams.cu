@@ -82,7 +82,7 @@ DEVICE void write(const Params& p, const Share& share, const Held& held, const S
 #pragma unroll
     for (int i = 0; i < width; ++i) {
       const bool is_inside = !is_edge || share.is_inside(slot, i);
-      x.at[i] = is_inside ? apply_steps(p, results[i / along].of(x.at[i], y.at[i]), share.at(slot, i)) : 0;
+      x.at[i] = is_inside ? evaluate(p, results[i / along].of(x.at[i], y.at[i]), share.at(slot, i)) : 0;
     }
     return narrow_all<Output>(x);
   };

@@ -199,7 +199,7 @@ class PrimitiveDesc(Immutable):
     def _bytes_read_back(self) -> int:
         """A `Sum` reads the output before it is written."""
         problem = self.resolved.problem
-        summed = any(step.op == "sum" for step in problem.steps)
+        summed = any(node.op == "sum" for node in problem.expression.nodes)
         return problem.output.size * problem.output.dtype.itemsize if summed else 0
 
     def _cache_blob_id(self) -> bytes:
@@ -269,7 +269,7 @@ def _check_s64_is_kept(problem: Problem, signature: Signature, attr: Attr) -> No
     if problem.output.dtype != "s64" or problem.math == "s64" or attr.scales:
         return
     read = {name: argument.desc.dtype for name, argument in signature.arguments.items() if not argument.is_output}
-    read |= {step.operand.name: step.operand.dtype for step in problem.steps if step.operand}
+    read |= {operand.name: operand.dtype for operand in problem.expression.operands}
     for name, dtype in read.items():
         check_implemented(
             dtype != "s64",

@@ -1,13 +1,13 @@
-"""From attributes to the steps that follow a primitive's raw result."""
+"""From attributes to the expression that follows a primitive's raw result."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from primdesc.base.errors import check, check_implemented
 from primdesc.core.arguments import Signature
 from primdesc.core.attributes import Attr, Binary, Eltwise, Prelu, Sum
 from primdesc.core.checks import following
-from primdesc.ir.expression import Step
+from primdesc.ir.expression import IDENTITY, Expression, step
 from primdesc.ir.tensor import Ints, Tensor
 from primdesc.memory.desc import MemoryDesc
 from primdesc.memory.tags import Tag, channels_last
@@ -37,54 +37,54 @@ def masked_operand(signature: Signature, name: str, dims: Ints, mask: int) -> Te
     return signature.flat(name, MemoryDesc(masked_dims(dims, mask, name), "f32" if name.endswith("_scale") else "s32"))
 
 
-def src_scale_steps(signature: Signature, attr: Attr, dims: Ints) -> list[Step]:
-    """The multiplication by the src scale, if there is one."""
+def src_scaling(signature: Signature, attr: Attr, dims: Ints) -> Expression:
+    """Return the multiplication by the src scale, if there is one."""
     if "src" not in attr.scales:
-        return []
-    return [Step("mul", masked_operand(signature, "src_scale", dims, attr.scales["src"]))]
+        return IDENTITY
+    return step("mul", masked_operand(signature, "src_scale", dims, attr.scales["src"]))
 
 
-def dst_steps(signature: Signature, attr: Attr, dims: Ints, invert_scale: bool = False) -> list[Step]:
-    """The last steps: divide by the dst scale, and add the dst zero point.
+def dst_scaling(signature: Signature, attr: Attr, dims: Ints, invert_scale: bool = False) -> Expression:
+    """Return what comes last: divide by the dst scale, and add the dst zero point.
 
     With `invert_scale`, a single scale is inverted once and then multiplies, as in oneDNN. Convolutions ask for that,
     because a division for each result would take their tensor-core kernels longer than its store.
     """
-    steps = []
+    expression = IDENTITY
     if "dst" in attr.scales:
         scale = masked_operand(signature, "dst_scale", dims, attr.scales["dst"])
-        steps.append(Step("div", scale, by_inverse=invert_scale and scale.size == 1))
+        expression += step("div", scale, by_inverse=invert_scale and scale.size == 1)
     if "dst" in attr.zero_points:
-        steps.append(Step("add", masked_operand(signature, "dst_zero_point", dims, attr.zero_points["dst"])))
-    return steps
+        expression += step("add", masked_operand(signature, "dst_zero_point", dims, attr.zero_points["dst"]))
+    return expression
 
 
-def post_op_steps(
+def expression_of(
     signature: Signature, attr: Attr, output: str, primitive: str, allowed: tuple[type, ...]
-) -> list[Step]:
-    """The steps of the post-ops on the argument `output`. `allowed` lists the kinds that `primitive` takes."""
-    dst, steps = signature.arguments[output].desc, []
+) -> Expression:
+    """Return the post-ops on the argument `output`. `allowed` lists the kinds that `primitive` takes."""
+    dst, expression = signature.arguments[output].desc, IDENTITY
     for index, op in enumerate(attr.post_ops):
         name = f"post_op_{index}"
         takes = " and ".join(kind.__name__ for kind in allowed) or "no post-ops"
         check_implemented(isinstance(op, allowed), f"post-op {index} is {op!r}; {primitive} takes {takes}")
         match op:
             case Eltwise():
-                steps.append(Step(op.algorithm.short, None, op.alpha, op.beta))
+                expression += step(op.algorithm.short, None, op.alpha, op.beta)
             case Binary():
                 operand = signature.input(name, _binary_operand(op.src1, dst, name), may_be=output)
-                steps.append(Step(op.algorithm.short, operand.broadcast()))
+                expression += step(op.algorithm.short, operand.broadcast())
             case Prelu():
                 weights = MemoryDesc(masked_dims(dst.dims, op.mask, name), "f32", str(Tag(channels_last(dst.ndims))))
-                steps.append(Step("prelu", signature.input(name, weights).broadcast()))
+                expression += step("prelu", signature.input(name, weights).broadcast())
             case Sum():
-                steps += _sum_steps(op, dst.as_tensor(output))
-    return steps
+                expression += _sum_of(op, dst.as_tensor(output))
+    return expression
 
 
-def pick_axes(steps: Iterable[Step], axes: Sequence[int | None]) -> tuple[Step, ...]:
-    """The steps for an output that has been through `Tensor.pick(axes)`."""
-    return tuple(replace(step, operand=step.operand.pick(axes)) if step.operand else step for step in steps)
+def pick_axes(expression: Expression, axes: Sequence[int | None]) -> Expression:
+    """Return the expression for an output that has been through `Tensor.pick(axes)`."""
+    return expression.with_tensors(lambda tensor: tensor.pick(axes))
 
 
 def _binary_operand(src1: MemoryDesc, dst: MemoryDesc, name: str) -> MemoryDesc:
@@ -97,7 +97,7 @@ def _binary_operand(src1: MemoryDesc, dst: MemoryDesc, name: str) -> MemoryDesc:
     return following(src1, dst)
 
 
-def _sum_steps(op: Sum, dst: Tensor) -> list[Step]:
+def _sum_of(op: Sum, dst: Tensor) -> Expression:
     dtype = op.dtype or dst.dtype
     check_implemented(
         dtype.itemsize == dst.dtype.itemsize, f"Sum reads dst as {dtype}; expected a type as wide as {dst.dtype}"
@@ -106,5 +106,5 @@ def _sum_steps(op: Sum, dst: Tensor) -> list[Step]:
         op.zero_point == 0 or dtype.is_integer, f"Sum has zero point {op.zero_point}; expected 0 on {dtype} data"
     )
     if op.scale == 0:  # the old content may be NaN, and must then not be read
-        return []
-    return [Step("sum", replace(dst, dtype=dtype).broadcast(), op.scale, op.zero_point)]
+        return IDENTITY
+    return step("sum", replace(dst, dtype=dtype).broadcast(), op.scale, op.zero_point)

@@ -4,10 +4,10 @@ These texts are a stored format. One that changes orphans the winners stored und
 and none is left to `repr`.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from primdesc.base.values import joined
-from primdesc.ir.expression import Step
+from primdesc.ir.expression import Expression
 from primdesc.ir.problem import Problem
 from primdesc.ir.tensor import Tensor
 
@@ -20,7 +20,7 @@ def device_key(info: Mapping[str, str]) -> str:
 def problem_key(problem: Problem) -> str:
     """All that a kernel's speed may depend on. The numbers in post-ops are left out."""
     head, tensors = problem.tuning_key
-    return "; ".join([head, *(_tensor(tensor) for tensor in tensors if tensor), *map(_step, problem.steps)])
+    return "; ".join([head, *(_tensor(tensor) for tensor in tensors if tensor), *_operations(problem.expression)])
 
 
 def _tensor(tensor: Tensor) -> str:
@@ -28,5 +28,13 @@ def _tensor(tensor: Tensor) -> str:
     return f"{tensor.name} {tensor.dtype} {joined(tensor.dims, 'x')} strides={joined(tensor.strides)}{blocks}"
 
 
-def _step(step: Step) -> str:
-    return f"{step.op} {_tensor(step.operand)}" if step.operand else step.op
+def _operations(expression: Expression) -> Iterator[str]:
+    """Name each operation with the tensors that it loads or stores, and with any values that are not the last one."""
+    loads = {number: node.tensor for number, node in enumerate(expression.nodes, start=1) if node.op == "load"}
+    last = 0
+    for number, node in enumerate(expression.nodes, start=1):
+        if number not in loads:
+            tensors = (tensor for tensor in (*map(loads.get, node.arguments), node.tensor) if tensor)
+            values = tuple(value for value in node.arguments if value not in loads)
+            yield " ".join([node.op, *map(_tensor, tensors), *[f"of={joined(values)}"] * (values != (last,))])
+            last = number

@@ -1,4 +1,4 @@
-"""The CPU's copy between layouts and types, through steps."""
+"""The CPU's copy between layouts and types, through an expression."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -8,7 +8,7 @@ import numpy as np
 from primdesc.base.dtypes import Array
 from primdesc.cpu.chunks import Box, boxes, elementwise_shape, memory_order, shape_of
 from primdesc.cpu.conversion import convert
-from primdesc.cpu.expression import Chain
+from primdesc.cpu.expression import Evaluator
 from primdesc.cpu.plan import in_numpy
 from primdesc.cpu.tensors import View
 from primdesc.ir.backend import Arguments
@@ -22,32 +22,32 @@ _INPUT_RUN = 64
 def run(problem: CopyProblem, arguments: Arguments) -> None:
     """Execute the problem."""
     output = View(problem.output, arguments)
-    steps = Chain(problem.steps[problem.input_steps :], arguments)
-    keeps_bits = not problem.steps and problem.input.dtype == problem.output.dtype
+    epilogue = Evaluator(problem.epilogue, arguments)
+    keeps_bits = not problem.expression and problem.input.dtype == problem.output.dtype
     dtype = problem.input.dtype if keeps_bits else problem.math
     for box, values in _input_chunks(problem, arguments, dtype.numpy):
         if not keeps_bits:
-            values = convert(steps.on_box(values, box), problem.output.dtype, saturate_fp8=False)
+            values = convert(epilogue.on_box(values, box), problem.output.dtype, saturate_fp8=False)
         output.write(box, values)
     output.clear_padding()
 
 
 def _input_chunks(problem: CopyProblem, arguments: Arguments, dtype: np.dtype[Any]) -> Iterator[tuple[Box, Array]]:
-    """Each box of the output, with the input's values for it after the input's steps."""
+    """Each box of the output, with the input's values for it after the prologue."""
     source = View(problem.input, arguments)
-    steps = Chain(problem.steps[: problem.input_steps], arguments)
+    prologue = Evaluator(problem.prologue, arguments)
     dims = problem.output.dims
     shape = elementwise_shape(problem.output, memory_order(problem.input)[-1], _INPUT_RUN)
     if problem.spatial_remap is None:
         for box in boxes(dims, shape):
-            yield box, steps.on_box(source.read(box, dtype), box)
+            yield box, prologue.on_box(source.read(box, dtype), box)
         return
     for spatial in boxes(dims[2:], shape[2:]):
         remapped = _remap(spatial, dims[2:], problem.spatial_remap)
         for leading in boxes(dims[:2], shape[:2]):
             batch, channels = np.ix_(*leading, *[[0]] * len(spatial))[:2]
             index = (batch, channels, *remapped)
-            yield leading + spatial, steps.on_gathered(source.gather(index, dtype), index)
+            yield leading + spatial, prologue.on_gathered(source.gather(index, dtype), index)
 
 
 def _remap(box: Box, dims: Ints, table: Ints) -> tuple[Array, ...]:

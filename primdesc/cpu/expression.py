@@ -1,4 +1,4 @@
-"""The elementwise steps between a primitive's raw result and its output."""
+"""An expression in NumPy, over a box of elements at a time."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -12,7 +12,7 @@ from primdesc.cpu.conversion import convert
 from primdesc.cpu.erf import erf
 from primdesc.cpu.tensors import View
 from primdesc.ir.backend import Arguments
-from primdesc.ir.expression import Step
+from primdesc.ir.expression import IDENTITY, Expression, Node
 from primdesc.ir.tensor import Tensor
 
 
@@ -74,37 +74,50 @@ _BINARY: dict[str, Callable[[Array, Array], Any]] = {
 }
 
 
-def _apply(step: Step, x: Array, operand: Array | None) -> Array:
-    """One step, in the type of `x`. It never changes `x`, which may be the memory of an input."""
-    alpha, beta = x.dtype.type(step.alpha), x.dtype.type(step.beta)
-    if operand is None:
-        result = _ELTWISE[step.op](x, alpha, beta)
-    elif step.op == "sum":
-        result = x + operand if (alpha, beta) == (1, 0) else x + alpha * (operand - beta)
-    elif step.by_inverse:
-        result = x * (1 / operand)
-    else:
-        result = _BINARY[step.op](x, operand)
-    return np.asarray(result, x.dtype)  # comparisons give bools
+def _apply(node: Node, x: Array, y: Array | None = None) -> Any:
+    """Compute one operation in the type of `x`. It never changes an argument, which may be the memory of an input."""
+    alpha, beta = x.dtype.type(node.alpha), x.dtype.type(node.beta)
+    if y is None:
+        return _ELTWISE[node.op](x, alpha, beta)
+    if node.op == "sum":
+        return x + y if (alpha, beta) == (1, 0) else x + alpha * (y - beta)
+    return x * (1 / y) if node.by_inverse else _BINARY[node.op](x, y)
 
 
-class Chain:
-    """Steps with their operands at their addresses."""
+class Evaluator:
+    """An expression whose tensors have addresses."""
 
-    def __init__(self, steps: Sequence[Step], arguments: Arguments) -> None:
-        self._steps = [(step, View(step.operand, arguments) if step.operand else None) for step in steps]
+    def __init__(self, expression: Expression, arguments: Arguments) -> None:
+        self._expression = expression
+        self._views = {node.tensor: View(node.tensor, arguments) for node in expression.nodes if node.tensor}
+        self._last_reader = {value: i for i, node in enumerate(expression.nodes, 1) for value in node.arguments}
+        self._last_reader[expression.result] = 0
 
     def on_box(self, x: Array, box: Box) -> Array:
-        """Run the steps on the values of a box."""
-        for step, operand in self._steps:
-            x = _apply(step, x, operand.read_broadcast(box, x.dtype) if operand else None)
-        return x
+        """Return the result for the values of a box, and write that box of the other outputs."""
+
+        def access(view: View, stored: Array | None = None) -> Array:
+            if stored is None:
+                return view.read_broadcast(box, x.dtype)
+            view.write(box, convert(np.broadcast_to(stored, x.shape), view.tensor.dtype))
+            return stored
+
+        return self._evaluate(x, access)
 
     def on_gathered(self, x: Array, index: Sequence[Array]) -> Array:
-        """Run the steps on values that were gathered from `index`."""
-        for step, operand in self._steps:
-            x = _apply(step, x, operand.gather_broadcast(index, x.dtype) if operand else None)
-        return x
+        """Return the result for values that were gathered from `index`. There may be no stores."""
+        return self._evaluate(x, lambda view: view.gather_broadcast(index, x.dtype))
+
+    def _evaluate(self, x: Array, access: Callable[..., Array]) -> Array:
+        """Each value is dropped after its last use, so that a long chain takes no more memory than a short one."""
+        values = {0: x}
+        for number, node in enumerate(self._expression.nodes, start=1):
+            arguments = [values[value] for value in node.arguments]
+            result = access(self._views[node.tensor], *arguments) if node.tensor else _apply(node, *arguments)
+            values = {value: array for value, array in values.items() if self._last_reader.get(value) != number}
+            values[number] = np.asarray(result, x.dtype)  # comparisons give bools
+        result = values[self._expression.result]
+        return result if result.shape == x.shape else np.broadcast_to(result, x.shape)
 
 
 class Output(View):
@@ -113,12 +126,12 @@ class Output(View):
     Store each box once, when it is complete: an operand may be this very memory, and must show its old content.
     """
 
-    def __init__(self, tensor: Tensor, arguments: Arguments, math: DataType, steps: Sequence[Step] = ()) -> None:
+    def __init__(self, tensor: Tensor, arguments: Arguments, math: DataType, expression: Expression = IDENTITY) -> None:
         super().__init__(tensor, arguments)
         self._math = math.numpy
-        self._chain = Chain(steps, arguments)
+        self._evaluator = Evaluator(expression, arguments)
 
     def store(self, box: Box, raw: Array) -> None:
-        """Round `raw` to the math type, run the steps, round to the tensor's type, and write."""
-        values = self._chain.on_box(raw.astype(self._math, copy=False), box)
+        """Round `raw` to the math type, evaluate the expression, round to the tensor's type, and write."""
+        values = self._evaluator.on_box(raw.astype(self._math, copy=False), box)
         self.write(box, convert(values, self.tensor.dtype))

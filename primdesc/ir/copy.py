@@ -2,35 +2,41 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
 
 from primdesc.base.dtypes import DataType
-from primdesc.ir.expression import Step
+from primdesc.ir.expression import IDENTITY, Expression
 from primdesc.ir.problem import carrier_type, math_type
 from primdesc.ir.tensor import Ints, Tensor
 
 
 @dataclass(frozen=True)
 class CopyProblem:
-    """A copy between tensors of equal dims, through `steps`. With no steps and equal types, bits are kept.
+    """A copy between tensors of equal dims, through two expressions. With neither and equal types, bits are kept.
 
     With `spatial_remap`, position `u` of the output's flattened axes from 2 on holds the input's position
-    `spatial_remap[u]`. Operands of steps before `input_steps` are indexed like the input, the rest like the output.
+    `spatial_remap[u]`. The prologue's operands are indexed like the input, and the epilogue's like the output.
     The two tensors share memory only where each element keeps its address.
     """
 
     input: Tensor
     output: Tensor
-    steps: tuple[Step, ...] = ()
-    input_steps: int = 0
+    prologue: Expression = IDENTITY
+    epilogue: Expression = IDENTITY
     spatial_remap: Ints | None = None
+
+    @functools.cached_property
+    def expression(self) -> Expression:
+        """The prologue and then the epilogue."""
+        return self.prologue + self.epilogue
 
     @property
     def math(self) -> DataType:
-        """The type of the values between the two tensors. It is s64 only where there are no steps."""
-        return (math_type if self.steps else carrier_type)(self.input, self.output)
+        """The type of the values between the two tensors. It is s64 only where nothing is computed."""
+        return (math_type if self.expression else carrier_type)(self.input, self.output)
 
     @property
     def flops(self) -> int:
-        """One for each step."""
-        return self.input.size * len(self.steps)
+        """There is one for each operation on each element."""
+        return self.input.size * len(self.expression.operations)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, ClassVar, Literal
 
 from primdesc.base.dtypes import DataType
-from primdesc.ir.expression import Step
+from primdesc.ir.expression import Expression
 from primdesc.ir.implementation import Implementation
 from primdesc.ir.tensor import Tensor
 
@@ -34,7 +34,7 @@ class Problem(abc.ABC):
             """The main tensor that is written."""
 
         @property
-        def expression(self) -> tuple[Step, ...]:
+        def expression(self) -> Expression:
             """What is computed elementwise on the way to `output`."""
 
     @property

@@ -56,12 +56,12 @@ class Reference:
         problem, terms, floor = desc.resolved.problem, 0, 1.0
         if isinstance(problem, SoftmaxProblem):
             terms = problem.input.dims[problem.axis]
-            if not problem.log and not problem.steps:  # the errors are as small as the probabilities
+            if not problem.log and not problem.expression:  # the errors are as small as the probabilities
                 dst = self._slots["dst"]
                 floor = float(dst.elements(self._image)[dst.offsets()].astype(np.float64).max(initial=0))
         elif isinstance(problem, PoolingProblem) and problem.algorithm != "max":
             terms = problem.window.taps if problem.backward else 0
-        elif _EXACT_STEPS.issuperset(step.op for step in problem.steps):
+        elif _EXACT_STEPS.issuperset(node.op for node in problem.expression.operations):
             return None
         return Tolerance(float(np.finfo(problem.math.numpy).eps) * (_ROUNDINGS + terms / 4), floor)
 

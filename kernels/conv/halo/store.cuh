@@ -94,7 +94,7 @@ class Store {
     Vector<f32, width> values;
 #pragma unroll
     for (int i = 0; i < width; ++i) {
-      values.at[i] = apply_steps(p_, sums[i], Element{index(run, column, i), residual.at[i]});
+      values.at[i] = evaluate(p_, sums[i], Element{index(run, column, i), residual.at[i]});
     }
     return narrow_all<Dst>(values);
   }

@@ -138,7 +138,7 @@ class Outbox {
       }
 #pragma unroll
       for (int i = 0; i < 8; ++i) {
-        sums.at[i] = apply_steps(p_, sums.at[i], ElementWithHeld{{index(pass, i), prefetched.at[i]}, held_[i]});
+        sums.at[i] = evaluate(p_, sums.at[i], ElementWithHeld{{index(pass, i), prefetched.at[i]}, held_[i]});
       }
       return narrow_all<Dst>(sums);
     }

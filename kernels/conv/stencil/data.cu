@@ -77,12 +77,12 @@ DEVICE void add_channel(const Input& input, const Sum* weights, Sums& sums) {
 }
 
 // All steps come before the first store, so that operands are loaded together, and may be the output itself.
-DEVICE void apply_steps_to_all(const Params& p, const Index<5>& corner, Dhw count, const Sums& sums, Results& results) {
+DEVICE void evaluate_all(const Params& p, const Index<5>& corner, Dhw count, const Sums& sums, Results& results) {
 #pragma unroll
   for (int i = 0; i < D::outputs * H::outputs * W::outputs * lanes; ++i) {
     const Dhw x = {i / lanes / W::outputs / H::outputs, i / lanes / W::outputs % H::outputs, i / lanes % W::outputs};
     const Config::Math sum = sums[x.d][x.h][x.w][i % lanes];
-    results[x.d][x.h][x.w][i % lanes] = apply_steps(p, sum, PatchElement{corner, count, x, i % lanes});
+    results[x.d][x.h][x.w][i % lanes] = evaluate(p, sum, PatchElement{corner, count, x, i % lanes});
   }
 }
 
@@ -163,7 +163,7 @@ conv_stencil_data(const __grid_constant__ Params p) {
     const Dhw x = patch.position(p, tile), count = patch.count(p, tile);
     const Index<5> corner = {u32(tile.image + patch.image), u32(channel), u32(x.d), u32(x.h), u32(x.w)};
     Results results;
-    apply_steps_to_all(p, corner, count, sums, results);
+    evaluate_all(p, corner, count, sums, results);
     store_patch(p.output, corner, patch, set * lanes, count, results);
   };
 

@@ -70,6 +70,6 @@ conv_stencil_rim(const __grid_constant__ Params p) {
     Sum sum = 0;
 #pragma unroll 1
     for (s32 input = 0; input < p.group_inputs; ++input) sum = add_channel(p, out, input, sum);
-    p.output.write(out, apply_steps(p, Config::Math(sum), out));
+    p.output.write(out, evaluate(p, Config::Math(sum), out));
   });
 }

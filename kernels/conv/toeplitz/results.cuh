@@ -25,7 +25,7 @@ DEVICE void write_strips(const Params& p, const Tile& tile, u32 turn, Sums& sums
   if constexpr (Config::finishes_early) {
     const OctetElement at = {{0, min(tile.channel + warp_channel(turn), u32(p.channels - 1)), 0, 0, 0}, 0};
 #pragma unroll
-    for (int i = 0; i < 4 * Config::rows; ++i) sums[i / 4][i % 4] = apply_steps(p, sums[i / 4][i % 4], at);
+    for (int i = 0; i < 4 * Config::rows; ++i) sums[i / 4][i % 4] = evaluate(p, sums[i / 4][i % 4], at);
   }
   __syncwarp();  // all lanes have read the plane
 #pragma unroll
@@ -56,7 +56,7 @@ DEVICE Vector<Result, 8> read_octet(const Params& p, u32 address, const OutputCo
     for (int c = 0; c < 8; ++c) {
       const u32 a = low[c / 2], b = high[c / 2], sum = c % 2 ? ptx::join_halves<1>(a, b) : ptx::join_halves<0>(a, b);
       at.lane = Config::whole_octets ? c : min(c, p.channels - 1 - s32(at.first[1]));
-      values.at[c] = apply_steps(p, __uint_as_float(sum), at);
+      values.at[c] = evaluate(p, __uint_as_float(sum), at);
     }
     return narrow_all<Result>(values);
   }
@@ -109,7 +109,7 @@ DEVICE void store_pairs(const Params& p, const Tile& tile, u32 turn, const Sums&
     for (int r = 0; r < Config::rows; ++r) {
       OctetElement at = row_of(p, column, r < column.rows ? r : 0);
 #pragma unroll
-      for (int x = 0; x < 2; ++x, ++at.first[4]) results[r].at[x] = apply_steps(p, sums[r][2 * half + x], at);
+      for (int x = 0; x < 2; ++x, ++at.first[4]) results[r].at[x] = evaluate(p, sums[r][2 * half + x], at);
     }
     Dst* pair = &p.output[column.top];
 #pragma unroll

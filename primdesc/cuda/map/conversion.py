@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from primdesc.base.dtypes import DataType
 from primdesc.cuda.plan import fields
-from primdesc.cuda.plan.expression import chain, may_be_number
+from primdesc.cuda.plan.expression import lower, may_be_number
 from primdesc.cuda.plan.fields import Field
 from primdesc.cuda.plan.plan import Constant
 from primdesc.ir.copy import CopyProblem
@@ -26,7 +26,7 @@ class Conversion(NamedTuple):
 
 def varying_operands(problem: CopyProblem) -> list[Tensor]:
     """Those that need an offset of their own."""
-    operands = [step.operand for step in problem.steps if step.operand]
+    operands = problem.expression.operands
     return list(dict.fromkeys(t.broadcast() for t in operands if not may_be_number(t) and not _is_output(problem, t)))
 
 
@@ -42,7 +42,7 @@ def conversion_of(problem: CopyProblem, widths: Ints) -> Conversion:
         ctype = f"VaryingOperand<{operand.dtype}, {operands.index(operand.broadcast())}>"
         return Field(ctype, bytes(8), argument=operand.name)
 
-    keeps_bits = not problem.steps and problem.input.dtype == problem.output.dtype
+    keeps_bits = not problem.expression and problem.input.dtype == problem.output.dtype
     types = [_STAND_INS[t.dtype.itemsize] if keeps_bits else t.dtype for t in (problem.input, problem.output)]
     aligned = [width * dtype.itemsize if width > 1 else 1 for width, dtype in zip(widths, types, strict=True)]
     config: dict[str, Constant] = {
@@ -51,15 +51,15 @@ def conversion_of(problem: CopyProblem, widths: Ints) -> Conversion:
         "Math": problem.math,
         "keeps_bits": keeps_bits,
         "operands": len(operands),
-        "reads_output": any(step.operand and _is_output(problem, step.operand) for step in problem.steps),
+        "reads_output": any(_is_output(problem, operand) for operand in problem.expression.operands),
     }
-    steps = chain(problem.steps, problem.math, operand_field=operand_field)
+    lowered = lower(problem.expression, problem.math, operand_field=operand_field)
     params = {
         "input": fields.pointer(problem.input.name, types[0], aligned[0]),
         "output": fields.pointer(problem.output.name, types[1], aligned[1], writable=True),
-        **steps.params,
+        **lowered.params,
     }
-    return Conversion(config, params, steps.function)
+    return Conversion(config, params, lowered.function)
 
 
 def _is_output(problem: CopyProblem, operand: Tensor) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.device import DeviceInfo
-from primdesc.cuda.plan.expression import chain
+from primdesc.cuda.plan.expression import lower
 from primdesc.cuda.plan.grid_stride import launch
 from primdesc.cuda.plan.plan import Constant, Plan
 from primdesc.ir.copy import CopyProblem
@@ -18,7 +18,7 @@ def plans(problem: CopyProblem, device: DeviceInfo) -> Iterator[Plan]:
         "Math": problem.math,
         "rank": len(problem.output.dims),
         "remaps": bool(remap),
-        "keeps_bits": not problem.steps and problem.input.dtype == problem.output.dtype,
+        "keeps_bits": not problem.expression and problem.input.dtype == problem.output.dtype,
     }
     params = {
         "walk": fields.walk(problem.output),
@@ -26,8 +26,7 @@ def plans(problem: CopyProblem, device: DeviceInfo) -> Iterator[Plan]:
         "output": fields.tensor(problem.output),
         "remap": fields.pointer("remap", "s64")._replace(argument="remap" if remap else None),
     }
-    on_input, on_output = problem.steps[: problem.input_steps], problem.steps[problem.input_steps :]
-    chains = chain(on_input, problem.math, "input_steps"), chain(on_output, problem.math)
-    launches = launch("map/direct.cu", device, problem.output.padded_size, config, params, chains=chains)
+    expressions = lower(problem.prologue, problem.math, "evaluate_prologue"), lower(problem.epilogue, problem.math)
+    launches = launch("map/direct.cu", device, problem.output.padded_size, config, params, expressions=expressions)
     constants = {"remap": struct.pack(f"{len(remap)}q", *remap)} if remap else {}
     yield Plan("one thread for each output element.", launches, constants=constants)

@@ -50,7 +50,7 @@ def _check_remap(problem: CopyProblem, loops: Loops) -> None:
         "spatial_remap needs the spatial axes side by side, in order and with no padding, in both tensors",
     )
     require(
-        all(math.prod(step.operand.dims[2:]) == 1 for step in problem.steps[: problem.input_steps] if step.operand),
+        all(math.prod(operand.dims[2:]) == 1 for operand in problem.prologue.operands),
         "src has scales or zero points that vary along the axes of spatial_remap; they must not",
     )
 
@@ -59,7 +59,9 @@ def _plan(problem: CopyProblem, device: DeviceInfo, loops: Loops, max_widths: In
     source, target = problem.input, problem.output
     itemsizes = source.dtype.itemsize, target.dtype.itemsize
     share = math.prod(target.padded_dims) * max(itemsizes) // (device.sm_count * _TILES_PER_SM)
-    is_busy = problem.steps or target.padded_dims != target.dims  # a larger tile then spreads the cost of its tables
+    is_busy = (
+        problem.expression or target.padded_dims != target.dims
+    )  # a larger tile then spreads the cost of its tables
     tile_bytes = min(max(share, _MIN_TILE_BYTES), _TILE_BYTES * (2 if is_busy else 1))
     tile = choose_tile(loops.digits, itemsizes, max_widths, tile_bytes // max(itemsizes))
     geometry = geometry_of(loops, tile, itemsizes[INPUT], _THREADS)
@@ -71,7 +73,7 @@ def _plan(problem: CopyProblem, device: DeviceInfo, loops: Loops, max_widths: In
     conversion, remap = conversion_of(problem, tile.widths), problem.spatial_remap or ()
     config = {
         "threads": _THREADS,
-        "blocks_per_sm": (_RESIDENT_WITH_STEPS if problem.steps else _RESIDENT) // _THREADS,
+        "blocks_per_sm": (_RESIDENT_WITH_STEPS if problem.expression else _RESIDENT) // _THREADS,
         "in_width": tile.widths[INPUT],
         "out_width": tile.widths[OUTPUT],
         "remaps": bool(remap),

@@ -1,17 +1,17 @@
-"""A chain of steps as C++: one generated function, and the members of `Params` that it reads."""
+"""An expression as C++: one generated function, and the members of `Params` that it reads."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 from primdesc.base.dtypes import DataType
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.fields import Field
-from primdesc.ir.expression import Step
+from primdesc.ir.expression import Expression, Node
 from primdesc.ir.tensor import Tensor
 
 
-class Chain(NamedTuple):
-    """Only the order of the steps and their operands' types are compiled in; alpha and beta are run-time values."""
+class Lowered(NamedTuple):
+    """Only the graph and the types of its tensors are compiled in. Alpha and beta are run-time values."""
 
     function: str
     params: dict[str, Field]
@@ -27,31 +27,41 @@ def any_operand(operand: Tensor) -> Field:
     return fields.scalar(operand) if may_be_number(operand) else fields.tensor(operand)
 
 
-def chain(
-    steps: Sequence[Step], math: DataType, name: str = "steps", operand_field: Callable[[Tensor], Field] = any_operand
-) -> Chain:
-    """`T apply_<name>(params, T x, at)`, where `at` is whatever the operands' `read` takes."""
-    params, lines = {}, []
-    for index, step in enumerate(steps):
-        prefix, arguments = f"{name}{index}_", ["x"]
-        if step.operand:
-            params[prefix + "operand"] = operand_field(step.operand)
-            arguments.append(f"p.{prefix}operand.template read<T>(at)")
-        if step.operand and _function(step) != "sum":
-            arguments += ["T(0)", "T(0)"]
+def lower(
+    expression: Expression,
+    math: DataType,
+    name: str = "evaluate",
+    operand_field: Callable[[Tensor], Field] = any_operand,
+) -> Lowered:
+    """Generate `T name(params, T x, at)`, where `at` is whatever the operands' `read` takes.
+
+    A store writes at `at`, so only a kernel that passes each element's index exactly once can have one.
+    """
+    params, lines = {}, [f"template <typename T, typename At> DEVICE T {name}(const Params& p, T v0, const At& at) {{"]
+    for number, node in enumerate(expression.nodes, start=1):
+        member, arguments = f"{name}{number}", [f"v{value}" for value in node.arguments]
+        if node.tensor and node.op == "load":
+            params[member] = operand_field(node.tensor)
+            value = f"p.{member}.template read<T>(at)"
+        elif node.tensor:
+            params[member] = fields.tensor(node.tensor)
+            lines.append(f"  p.{member}.write(at, {arguments[0]});")
+            value = arguments[0]
         else:
-            params[prefix + "alpha"] = fields.number(step.alpha, math)
-            params[prefix + "beta"] = fields.number(step.beta, math)
-            arguments += [f"p.{prefix}alpha", f"p.{prefix}beta"]
-        lines.append(f"  x = step::{_function(step)}({', '.join(arguments)});")
-    head = f"template <typename T, typename At> DEVICE T apply_{name}(const Params& p, T x, const At& at) {{"
-    return Chain("\n".join([head, *lines, "  return x;", "}"]), params)
+            function = _function(node)
+            if len(arguments) == 1 or function == "sum":
+                params[f"{member}_alpha"] = fields.number(node.alpha, math)
+                params[f"{member}_beta"] = fields.number(node.beta, math)
+                arguments += [f"p.{member}_alpha", f"p.{member}_beta"]
+            value = f"op::{function}({', '.join(arguments)})"
+        lines.append(f"  const T v{number} = {value};")
+    return Lowered("\n".join([*lines, f"  return v{expression.result};", "}"]), params)
 
 
-def _function(step: Step) -> str:
-    """The name in common/functions.cuh. The two commonest steps have a cheaper form."""
-    if step.by_inverse:
+def _function(node: Node) -> str:
+    """Name the function of common/functions.cuh. The two commonest operations have a cheaper form."""
+    if node.by_inverse:
         return "mul_by_inverse"
-    if step.op == "relu" and step.alpha != 0:
+    if node.op == "relu" and node.alpha != 0:
         return "leaky_relu"
-    return "add" if (step.op, step.alpha, step.beta) == ("sum", 1, 0) else step.op
+    return "add" if (node.op, node.alpha, node.beta) == ("sum", 1, 0) else node.op

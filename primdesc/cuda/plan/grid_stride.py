@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from primdesc.cuda.plan.device import DeviceInfo
-from primdesc.cuda.plan.expression import Chain
+from primdesc.cuda.plan.expression import Lowered
 from primdesc.cuda.plan.fields import Field
 from primdesc.cuda.plan.plan import Constant, KernelLaunch
 
@@ -18,10 +18,10 @@ def launch(
     config: Mapping[str, Constant],
     params: Mapping[str, Field],
     headers: tuple[str, ...] = (),
-    chains: tuple[Chain, ...] = (),
+    expressions: tuple[Lowered, ...] = (),
 ) -> tuple[KernelLaunch, ...]:
     """The launch that has work for `threads` threads, or none if there is no work."""
     blocks = min(-(-threads // _THREADS), device.sm_count * _BLOCKS_PER_SM)
-    members = {**params, **{name: member for c in chains for name, member in c.params.items()}}
-    functions = tuple(c.function for c in chains)
+    members = {**params, **{name: member for c in expressions for name, member in c.params.items()}}
+    functions = tuple(c.function for c in expressions)
     return (KernelLaunch(path, {"threads": _THREADS, **config}, members, blocks, headers, functions),) * bool(blocks)

@@ -152,8 +152,8 @@ class CudaQueue:
         weakref.finalize(launch, _drop_on_device, self._index, graphs).atexit = False
         return launch
 
-    def __del__(self) -> None:
-        if (self._repeating or self._is_own) and not sys.is_finalizing():
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:  # at exit, `sys` may be gone
+        if (self._repeating or self._is_own) and not is_finalizing():
             with contextlib.suppress(DeviceError), on_device(self._index):  # as in a forked child
                 if self._repeating and not self.is_capturing():
                     self._in_flight.add_from_finalizer(self.native, self._repeating)

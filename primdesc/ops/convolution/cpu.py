@@ -34,7 +34,7 @@ _POSITIONS_PER_PRODUCT = 1 << 14
 def run(problem: ConvProblem, arguments: Arguments) -> None:
     """Execute the problem."""
     direction = {"forward": _Forward, "backward_data": _BackwardData, "backward_weights": _BackwardWeights}
-    output = Output(problem.output, arguments, problem.math, problem.steps)
+    output = Output(problem.output, arguments, problem.math, problem.expression)
     for box, total in direction[problem.direction](problem, arguments).results():
         output.store(box, total.astype(problem.accumulator.numpy, copy=False))  # from 64 bits, s32 wraps
     output.clear_padding()

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from primdesc.base.dtypes import DataType
-from primdesc.ir.expression import Step
+from primdesc.ir.expression import IDENTITY, Expression
 from primdesc.ir.problem import Problem, math_type
 from primdesc.ir.tensor import Ints, Tensor
 from primdesc.ir.window import Window
@@ -38,7 +38,7 @@ class ConvProblem(Problem):
     groups: int = 1
     flip: bool = False
     border: str = "zeros"  # or reflect, replicate, circular, symmetric
-    steps: tuple[Step, ...] = ()
+    expression: Expression = IDENTITY
     input_zero_point: Tensor | None = None
     diff_bias: Tensor | None = None
     bias_source: Tensor | None = None

@@ -10,12 +10,12 @@ from primdesc.base.enums import Algorithm, PaddingMode, PrimitiveKind
 from primdesc.base.errors import InvalidArgumentError, UnimplementedError, check, check_implemented
 from primdesc.base.values import as_choice, as_int
 from primdesc.core import geometry as geo
-from primdesc.core import post_ops as steps
+from primdesc.core import post_ops
 from primdesc.core.arguments import Signature
 from primdesc.core.attributes import Attr, Binary, Eltwise, Prelu, Sum
 from primdesc.core.checks import check_dims, following
 from primdesc.core.geometry import ConvolutionGeometry
-from primdesc.ir.expression import Step
+from primdesc.ir.expression import step
 from primdesc.ir.tensor import Ints, Tensor
 from primdesc.ir.window import Window
 from primdesc.memory.desc import MemoryDesc
@@ -241,10 +241,10 @@ def _with_attr(problem: ConvProblem, request: Request, signature: Signature, bia
     attr, name = request.attr, f"{request.family} {request.direction}"
     output, axes = problem.output.name, geo.axes_3d(request.src.ndims)
     allowed = () if request.direction == "backward_weights" else (Sum, Eltwise, Binary, Prelu)
-    post_ops = steps.pick_axes(steps.post_op_steps(signature, attr, output, name, allowed), axes)
+    fused = post_ops.pick_axes(post_ops.expression_of(signature, attr, output, name, allowed), axes)
     if request.direction != "forward":
-        steps.check_masks(attr, name, {}, {})
-        return replace(problem, steps=post_ops, diff_bias=bias, bias_source=bias and problem.dst)
+        post_ops.check_masks(attr, name, {}, {})
+        return replace(problem, expression=fused, diff_bias=bias, bias_source=bias and problem.dst)
 
     src, dst = problem.src, problem.dst
     quantised = any(t.dtype.is_integer or t.dtype.is_fp8 for t in (src, problem.weights, dst))
@@ -252,17 +252,17 @@ def _with_attr(problem: ConvProblem, request: Request, signature: Signature, bia
     zero_points = {"src": [0, 2]} if src.dtype.is_integer else {}
     if src.dtype.is_integer or dst.dtype.is_integer:
         zero_points["dst"] = [0, 2]
-    steps.check_masks(attr, f"{name} from {src.dtype} to {dst.dtype}", scales, zero_points)
+    post_ops.check_masks(attr, f"{name} from {src.dtype} to {dst.dtype}", scales, zero_points)
 
-    chain = steps.src_scale_steps(signature, attr, dst.dims)
+    first = post_ops.src_scaling(signature, attr, dst.dims)
     if "weights" in attr.scales:
         by_channel = 2 if attr.scales["weights"] else 0
-        chain.append(Step("mul", steps.masked_operand(signature, "weights_scale", dst.dims, by_channel)))
+        first += step("mul", post_ops.masked_operand(signature, "weights_scale", dst.dims, by_channel))
     if bias is not None:
-        chain.append(Step("add", bias.pick((None, 0, None, None, None)).broadcast()))
-    last = steps.dst_steps(signature, attr, dst.dims, invert_scale=True)
-    problem = replace(problem, steps=(*chain, *post_ops, *last))
+        first += step("add", bias.pick((None, 0, None, None, None)).broadcast())
+    last = post_ops.dst_scaling(signature, attr, dst.dims, invert_scale=True)
+    problem = replace(problem, expression=first + fused + last)
     if "src" not in attr.zero_points:
         return problem
-    zero_point = steps.masked_operand(signature, "src_zero_point", src.dims, attr.zero_points["src"])
+    zero_point = post_ops.masked_operand(signature, "src_zero_point", src.dims, attr.zero_points["src"])
     return replace(problem, input_zero_point=zero_point)

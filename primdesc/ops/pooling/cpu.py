@@ -22,7 +22,7 @@ _PER_TAP = (..., None, None, None)  # spreads a value of dst over its window
 
 def run(problem: PoolingProblem, arguments: Arguments) -> None:
     """Execute the problem."""
-    output = Output(problem.output, arguments, problem.math, problem.steps)
+    output = Output(problem.output, arguments, problem.math, problem.expression)
     workspace = View(problem.workspace, arguments) if problem.workspace else None
     if problem.backward:
         _backward(problem, View(problem.dst, arguments), workspace, output)

@@ -7,7 +7,7 @@ from primdesc.base.enums import PrimitiveKind, PropKind
 from primdesc.base.errors import InvalidArgumentError, check, check_implemented
 from primdesc.base.values import as_bool
 from primdesc.core import geometry as geo
-from primdesc.core import post_ops as steps
+from primdesc.core import post_ops
 from primdesc.core.arguments import Signature
 from primdesc.core.attributes import Attr, Binary, Eltwise
 from primdesc.core.checks import check_dims, checked_hint, engine_and_attr, following, forward_kind, optional, required
@@ -71,9 +71,9 @@ class PoolingForwardDesc(PrimitiveDesc):
         if problem.algorithm == "max" and prop_kind == "forward_training":
             workspace = signature.output("workspace", dst.like(dtype="u8" if window.taps <= 255 else "s32"))
             problem = replace(problem, workspace=workspace.pick(axes))
-        post_ops = steps.post_op_steps(signature, attr, "dst", "pooling", (Eltwise, Binary))
-        steps.check_masks(attr, "pooling", {}, {})
-        problem = replace(problem, steps=steps.pick_axes(post_ops, axes))
+        fused = post_ops.expression_of(signature, attr, "dst", "pooling", (Eltwise, Binary))
+        post_ops.check_masks(attr, "pooling", {}, {})
+        problem = replace(problem, expression=post_ops.pick_axes(fused, axes))
         self._resolve(engine, problem, signature, attr, impl, {"prop_kind": prop_kind, **facts})
 
 
@@ -131,8 +131,8 @@ class PoolingBackwardDesc(PrimitiveDesc):
         if problem.algorithm == "max":
             workspace = signature.input("workspace", _workspace_of(hint, facts["geometry"], dims))
             problem = replace(problem, workspace=workspace.pick(axes))
-        steps.post_op_steps(signature, attr, "diff_src", "pooling backward", ())
-        steps.check_masks(attr, "pooling backward", {}, {})
+        post_ops.expression_of(signature, attr, "diff_src", "pooling backward", ())
+        post_ops.check_masks(attr, "pooling backward", {}, {})
         self._resolve(engine, problem, signature, attr, impl, {"prop_kind": PropKind.backward_data, **facts})
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from primdesc.base.dtypes import DataType
-from primdesc.ir.expression import Step
+from primdesc.ir.expression import IDENTITY, Expression
 from primdesc.ir.problem import Problem, carrier_type, math_type
 from primdesc.ir.tensor import Tensor
 from primdesc.ir.window import Window
@@ -31,7 +31,7 @@ class PoolingProblem(Problem):
     dst: Tensor
     window: Window
     workspace: Tensor | None = None
-    steps: tuple[Step, ...] = ()
+    expression: Expression = IDENTITY
 
     @property
     def output(self) -> Tensor:
@@ -46,7 +46,7 @@ class PoolingProblem(Problem):
     @property
     def math(self) -> DataType:
         """The type of the windows and the steps. It is s64 only for a forward maximum with no steps."""
-        computes = self.steps or self.backward or self.algorithm != "max"
+        computes = self.expression or self.backward or self.algorithm != "max"
         return (math_type if computes else carrier_type)(self.src, self.dst)
 
     @property

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from primdesc.base.enums import PrimitiveKind
 from primdesc.base.errors import check, check_implemented
 from primdesc.base.values import as_instance, as_ints, show
-from primdesc.core import post_ops as steps
+from primdesc.core import post_ops
 from primdesc.core.arguments import Signature
 from primdesc.core.attributes import Attr, Sum
 from primdesc.core.checks import check_dims, engine_and_attr, required
 from primdesc.core.descriptor import PrimitiveDesc, constructor
 from primdesc.engine.engine import Engine
-from primdesc.ir.expression import Step
+from primdesc.ir.expression import IDENTITY, step
 from primdesc.ir.tensor import Ints
 from primdesc.memory.desc import MemoryDesc
 from primdesc.memory.transfer import staging_offsets
@@ -52,14 +52,14 @@ class ReorderDesc(PrimitiveDesc):
         signature = Signature()
         tensors = signature.input("src", src, may_be="dst"), signature.output("dst", dst)
         _check_attr(attr, {"src": src, "dst": dst})
-        on_input = []
+        prologue = IDENTITY
         if "src" in attr.zero_points:
-            operand = steps.masked_operand(signature, "src_zero_point", src.dims, attr.zero_points["src"])
-            on_input.append(Step("sub", operand))
-        on_input += steps.src_scale_steps(signature, attr, src.dims)
-        on_output = steps.post_op_steps(signature, attr, "dst", "a reorder", (Sum,))
-        on_output += steps.dst_steps(signature, attr, dst.dims)
-        problem = ReorderProblem(*tensors, (*on_input, *on_output), len(on_input), remap)
+            operand = post_ops.masked_operand(signature, "src_zero_point", src.dims, attr.zero_points["src"])
+            prologue = step("sub", operand)
+        prologue += post_ops.src_scaling(signature, attr, src.dims)
+        epilogue = post_ops.expression_of(signature, attr, "dst", "a reorder", (Sum,))
+        epilogue += post_ops.dst_scaling(signature, attr, dst.dims)
+        problem = ReorderProblem(*tensors, prologue, epilogue, remap)
 
         facts = {"reorder_src_engine": engine, "reorder_dst_engine": dst_engine, "spatial_remap": remap}
         staging = _staging_bytes(problem, signature, crosses=engine != dst_engine)

@@ -24,7 +24,7 @@ _remember_last = functools.lru_cache(maxsize=1)
 def run(problem: SoftmaxProblem, arguments: Arguments) -> None:
     """Execute the problem."""
     source = View(problem.input, arguments)
-    output = Output(problem.output, arguments, problem.math, problem.steps)
+    output = Output(problem.output, arguments, problem.math, problem.expression)
     forward_dst = View(problem.forward_dst, arguments) if problem.forward_dst else None
     for pieces in _rows(problem):
         if forward_dst is None:

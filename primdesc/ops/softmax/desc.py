@@ -3,7 +3,7 @@
 from primdesc.base.enums import Algorithm, PrimitiveKind, PropKind
 from primdesc.base.errors import check
 from primdesc.base.values import as_choice, as_int
-from primdesc.core import post_ops as steps
+from primdesc.core import post_ops
 from primdesc.core.arguments import Signature
 from primdesc.core.attributes import Attr, Binary, Eltwise
 from primdesc.core.checks import check_dims, checked_hint, engine_and_attr, following, forward_kind, optional, required
@@ -43,16 +43,12 @@ class SoftmaxForwardDesc(PrimitiveDesc):
 
         signature = Signature()
         tensors = signature.input("src", src, may_be="dst"), signature.output("dst", dst)
-        post_ops = steps.post_op_steps(signature, attr, "dst", "softmax", (Eltwise, Binary))
+        fused = post_ops.expression_of(signature, attr, "dst", "softmax", (Eltwise, Binary))
         quantised = src.dtype.is_int8 or dst.dtype.is_int8 or dst.dtype.is_fp8
         scales = {"src": [0], "dst": [0]} if quantised else {}
-        steps.check_masks(attr, f"softmax from {src.dtype} to {dst.dtype}", scales, {})
-        chain = (
-            *steps.src_scale_steps(signature, attr, dst.dims),
-            *post_ops,
-            *steps.dst_steps(signature, attr, dst.dims),
-        )
-        problem = SoftmaxProblem(algorithm == "softmax_log", axis, *tensors, steps=chain)
+        post_ops.check_masks(attr, f"softmax from {src.dtype} to {dst.dtype}", scales, {})
+        first, last = post_ops.src_scaling(signature, attr, dst.dims), post_ops.dst_scaling(signature, attr, dst.dims)
+        problem = SoftmaxProblem(algorithm == "softmax_log", axis, *tensors, expression=first + fused + last)
         self._resolve(engine, problem, signature, attr, impl, facts)
 
 
@@ -102,8 +98,8 @@ class SoftmaxBackwardDesc(PrimitiveDesc):
             signature.output("diff_src", diff_src),
             signature.input("dst", dst),
         )
-        steps.post_op_steps(signature, attr, "diff_src", "softmax backward", ())
-        steps.check_masks(attr, "softmax backward", {}, {})
+        post_ops.expression_of(signature, attr, "diff_src", "softmax backward", ())
+        post_ops.check_masks(attr, "softmax backward", {}, {})
         facts = {"prop_kind": PropKind.backward_data, "alg_kind": algorithm, "axis": axis}
         self._resolve(engine, problem, signature, attr, impl, facts)
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from primdesc.base.dtypes import DataType
-from primdesc.ir.expression import Step
+from primdesc.ir.expression import IDENTITY, Expression
 from primdesc.ir.problem import Problem, math_type
 from primdesc.ir.tensor import Tensor
 
@@ -25,7 +25,7 @@ class SoftmaxProblem(Problem):
     input: Tensor
     output: Tensor
     forward_dst: Tensor | None = None
-    steps: tuple[Step, ...] = ()
+    expression: Expression = IDENTITY
 
     @property
     def math(self) -> DataType:

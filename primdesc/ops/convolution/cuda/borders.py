@@ -4,11 +4,11 @@ from dataclasses import replace
 
 from primdesc.cuda.plan import fields, grid_stride
 from primdesc.cuda.plan.device import DeviceInfo
-from primdesc.cuda.plan.expression import chain
+from primdesc.cuda.plan.expression import lower
 from primdesc.cuda.plan.fields import Field
 from primdesc.cuda.plan.plan import Constant, KernelLaunch
 from primdesc.cuda.plan.tensor_map import ALIGNMENT
-from primdesc.ir.expression import Step
+from primdesc.ir.expression import IDENTITY, step
 from primdesc.ir.tensor import Tensor
 from primdesc.ir.window import Window
 from primdesc.ops.convolution.cuda.epilogue import direct_epilogue
@@ -26,7 +26,7 @@ def without_border(conv: ConvProblem) -> tuple[ConvProblem, Operand]:
     margins = zip(src.dims[2:], window.pad_begin, window.pad_end, strict=True)
     like = replace(src, dims=(*src.dims[:2], *(size + begin + max(end, 0) for size, begin, end in margins)))
     if conv.direction == "backward_data":
-        conv, like = replace(conv, steps=()), replace(like, dtype=conv.accumulator)
+        conv, like = replace(conv, expression=IDENTITY), replace(like, dtype=conv.accumulator)
     padded = temporary(f"padded copy of {src.name}", like, PIXEL_ROWS)
     window = replace(window, pad_begin=(0, 0, 0), pad_end=tuple(min(end, 0) for end in window.pad_end))
     return replace(conv, src=padded.tensor, window=window, border="zeros"), padded
@@ -35,7 +35,7 @@ def without_border(conv: ConvProblem) -> tuple[ConvProblem, Operand]:
 def pad_launches(conv: ConvProblem, padded: Tensor, device: DeviceInfo) -> tuple[KernelLaunch, ...]:
     """From src to the temporary. If that has a wider type, the zero point is subtracted in it."""
     src, width = conv.src, ALIGNMENT // padded.dtype.itemsize
-    on_input = [Step("sub", conv.input_zero_point)] if padded.dtype != src.dtype else []
+    on_input = step("sub", conv.input_zero_point) if padded.dtype != src.dtype else IDENTITY
     multiples = (src.dims[1], src.strides[0], *src.strides[2:])
     vectors = src.strides[1] == 1 and not src.blocks and not any(number % width for number in multiples)
     threads, config, params = _pieces(conv, padded, padded)
@@ -45,8 +45,8 @@ def pad_launches(conv: ConvProblem, padded: Tensor, device: DeviceInfo) -> tuple
         "channels": fields.s32(src.dims[1]),
     }
     config |= {"Padded": padded.dtype, "vectors": vectors}
-    chains = (chain(on_input, conv.math, "input_steps"),)
-    return grid_stride.launch("conv/pad.cu", device, threads, config, params, _HEADERS, chains)
+    expressions = (lower(on_input, conv.math, "evaluate_prologue"),)
+    return grid_stride.launch("conv/pad.cu", device, threads, config, params, _HEADERS, expressions)
 
 
 def zero_point_launches(conv: ConvProblem, copy: Tensor, device: DeviceInfo) -> tuple[KernelLaunch, ...]:
@@ -57,7 +57,7 @@ def zero_point_launches(conv: ConvProblem, copy: Tensor, device: DeviceInfo) -> 
 
 def fold_launches(conv: ConvProblem, padded: Tensor, device: DeviceInfo) -> tuple[KernelLaunch, ...]:
     """From the temporary to diff_src."""
-    target = Target(conv.src, conv.accumulator, conv.math, conv.steps)
+    target = Target(conv.src, conv.accumulator, conv.math, conv.expression)
     epilogue = direct_epilogue(target, ALIGNMENT // padded.dtype.itemsize)
     threads, config, params = _pieces(conv, padded, conv.src)
     params |= {"padded": fields.tensor(padded, ALIGNMENT), **epilogue.params}

@@ -207,7 +207,8 @@ def _with(values: Ints, index: int, value: int) -> Ints:
 
 def _with_operands(given: Restated, output: Tensor) -> Restated:
     """Operands as large as a copied output are copied too, and its old content goes to the output's own copy."""
-    for operand in dict.fromkeys(step.operand for step in given.conv.steps if step.operand):
+    copies: dict[Tensor, Tensor] = {}
+    for operand in dict.fromkeys(given.conv.expression.operands):
         copy = replace(given.conv.output, dtype=operand.dtype)
         if operand.name == output.name:
             move = _reorder(output, given.conv.output)
@@ -218,9 +219,9 @@ def _with_operands(given: Restated, output: Tensor) -> Restated:
             given = replace(given, before=(*given.before, move), temporaries=(*given.temporaries, own))
         else:
             continue
-        steps = (replace(step, operand=copy) if step.operand == operand else step for step in given.conv.steps)
-        given = replace(given, conv=replace(given.conv, steps=tuple(steps)))
-    return given
+        copies[operand] = copy
+    expression = given.conv.expression.with_tensors(lambda tensor: copies.get(tensor, tensor))
+    return replace(given, conv=replace(given.conv, expression=expression))
 
 
 def _is_channels_last(tensor: Tensor) -> bool:

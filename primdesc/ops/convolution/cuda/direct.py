@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from primdesc.base.dtypes import DataType
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.device import WARP, DeviceInfo
-from primdesc.cuda.plan.expression import chain
+from primdesc.cuda.plan.expression import lower
 from primdesc.cuda.plan.grid_stride import launch
 from primdesc.cuda.plan.plan import Constant, KernelLaunch, Plan
-from primdesc.ir.expression import Step
+from primdesc.ir.expression import IDENTITY, step
 from primdesc.ops.convolution.cuda.groups import conv_filter
 from primdesc.ops.convolution.problem import ConvProblem
 
@@ -31,9 +31,9 @@ def plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan]:
         return
     config |= {"Accumulator": conv.accumulator, "backward": conv.direction == "backward_data"}
     params |= {"input": fields.tensor(conv.input), "output": fields.tensor(conv.output)}
-    on_input = [Step("sub", conv.input_zero_point)] if conv.input_zero_point else []
-    chains = chain(on_input, conv.math, "input_steps"), chain(conv.steps, conv.math)
-    launches = launch("conv/direct.cu", device, outputs, config, params, headers, chains)
+    on_input = step("sub", conv.input_zero_point) if conv.input_zero_point else IDENTITY
+    expressions = lower(on_input, conv.math, "evaluate_prologue"), lower(conv.expression, conv.math)
+    launches = launch("conv/direct.cu", device, outputs, config, params, headers, expressions)
     yield Plan("one thread for each output element, on CUDA cores.", launches)
 
 

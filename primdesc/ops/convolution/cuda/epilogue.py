@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 
 from primdesc.cuda.plan import fields
-from primdesc.cuda.plan.expression import chain
+from primdesc.cuda.plan.expression import lower
 from primdesc.cuda.plan.fields import Field
 from primdesc.cuda.plan.plan import Constant
 from primdesc.cuda.plan.tensor_map import ALIGNMENT, ROW_BYTES, Im2colMap, TiledMap, map_axes
@@ -69,7 +69,7 @@ def warpgroup_epilogue(target: Target, spare_channels: int = 0) -> Epilogue | No
 
 def cluster_epilogue(target: Target, blocks: int, columns: int) -> Epilogue | None:
     """For a cluster of `blocks` that have split K, with `columns` to a warp. None if the steps cannot be unrolled."""
-    if unrolling.why_rolled(target, [step.operand for step in target.steps if step.operand]):
+    if unrolling.why_rolled(target, target.expression.operands):
         return None
     direct = direct_epilogue(target, math.gcd(8, columns // blocks // 4))
     return replace(
@@ -93,7 +93,7 @@ def _tma_epilogue(target: Target, spare_channels: int) -> Epilogue | None:
     overruns = target.channels * itemsize % ALIGNMENT and not target.owns_gaps
     if dst_map is None or overruns or (spare_channels and itemsize == 1):
         return None
-    prefetched = next((step.operand for step in target.steps if slab_map(step.operand)), None)
+    prefetched = next((operand for operand in target.expression.operands if slab_map(operand)), None)
     boxes = _boxes(target, prefetched, box_channels, spare_channels, "conv/epilogue/tma.cuh")
     straddling = Operand(target.tensor, dst_map.dims, dst_map.stride_bytes).straddling(box_channels)
     params = {
@@ -116,7 +116,7 @@ def _sliced_epilogue(target: Target, spare_channels: int) -> Epilogue | None:
     if way is None or target.merged:
         return None
 
-    prefetched = lying_as(target.tensor, target.steps)
+    prefetched = lying_as(target.tensor, target.expression)
     boxes = _boxes(target, prefetched, SLAB_CHANNELS - spare_channels, spare_channels, "conv/epilogue/slices.cuh")
     straddling = way.straddling(SLAB_CHANNELS - spare_channels, target.channels)
     params = {"dst": way.field, "prefetched": fields.pointer((prefetched or dst).name, "u16", aligned=2 * way.width)}
@@ -125,8 +125,8 @@ def _sliced_epilogue(target: Target, spare_channels: int) -> Epilogue | None:
 
 def unrolled_steps(target: Target) -> tuple[Epilogue, Tensor | None] | None:
     """Only `result_of`, and the operand that the kernel must prefetch. None if the steps cannot be unrolled."""
-    prefetched = lying_as(target.tensor, target.steps)
-    loaded = [step.operand for step in target.steps if step.operand and step.operand != prefetched]
+    prefetched = lying_as(target.tensor, target.expression)
+    loaded = [operand for operand in target.expression.operands if operand != prefetched]
     if unrolling.why_rolled(target, loaded):
         return None
     config, params, functions = _results(target, prefetched)
@@ -136,7 +136,7 @@ def unrolled_steps(target: Target) -> tuple[Epilogue, Tensor | None] | None:
 
 def _boxes(target: Target, prefetched: Tensor | None, channels: int, spare: int, header: str) -> Epilogue | None:
     """What conv/epilogue/boxes.cuh needs for boxes of `channels`, or None if the steps cannot be unrolled."""
-    loaded = [step.operand for step in target.steps if step.operand and step.operand != prefetched]
+    loaded = [operand for operand in target.expression.operands if operand != prefetched]
     if unrolling.why_rolled(target, loaded):
         return None
     config, params, functions = _results(target, prefetched)
@@ -154,7 +154,7 @@ def _boxes(target: Target, prefetched: Tensor | None, channels: int, spare: int,
 
 def rows_epilogue(target: Target, max_width: int = 8) -> Epilogue:
     """For any GPU and any target: `Epilogue` of conv/epilogue/rows.cuh. With `max_width` 1 it needs no alignment."""
-    loaded = [step.operand for step in target.steps if step.operand]
+    loaded = target.expression.operands
     rolled = unrolling.why_rolled(target, loaded)
     direct = direct_epilogue(target, 1 if rolled else max_width)  # a vector would repeat the chain for each channel
     width = int(direct.config["store_width"])
@@ -182,7 +182,7 @@ def direct_epilogue(target: Target, max_width: int) -> Epilogue:
     config, params, functions = _results(target, None)
     if target.repairs:
         params |= repair_params(target.repairs)
-    reads_operands = bool(target.zero_point_sums) or any(step.operand for step in target.steps)
+    reads_operands = bool(target.zero_point_sums) or bool(target.expression.operands)
     return Epilogue(
         {**config, "store_width": width, "reads_operands": reads_operands, "repairs": bool(target.repairs)},
         {"dst": fields.tensor(dst, aligned=width * dst.dtype.itemsize), **params},
@@ -195,16 +195,16 @@ def _results(
     target: Target, prefetched: Tensor | None
 ) -> tuple[dict[str, Constant], dict[str, Field], tuple[str, ...]]:
     """What all epilogues share: `result_of(params, sum, element)` and all that it reads."""
-    steps = chain(target.steps, target.math, operand_field=lambda operand: operand_field(operand, prefetched))
-    params, exact = {"output": target.field, **steps.params}, "sum"
+    lowered = lower(target.expression, target.math, operand_field=lambda operand: operand_field(operand, prefetched))
+    params, exact = {"output": target.field, **lowered.params}, "sum"
     if target.zero_point_sums:
         params["zero_point_sums"], exact = target.zero_point_sums, "s32(u32(sum) - p.zero_point_sums.read(at))"
     result_of = (
         "DEVICE Config::Math result_of(const Params& p, Config::Accumulator sum, const Element& at) {\n"
-        f"  return apply_steps(p, Config::Math({exact}), at);\n}}"
+        f"  return evaluate(p, Config::Math({exact}), at);\n}}"
     )
     config: dict[str, Constant] = {"Dst": target.tensor.dtype, "Math": target.math, "Accumulator": target.accumulator}
-    return config, params, (steps.function, result_of)
+    return config, params, (lowered.function, result_of)
 
 
 def _slab_map(target: Target, tensor: Tensor, box_channels: int) -> TiledMap | None:

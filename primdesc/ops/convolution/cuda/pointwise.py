@@ -115,7 +115,7 @@ def _layer(conv: ConvProblem) -> _Layer:
         max(conv.weights.strides) < _MAX_PIXELS // _MAX_CHANNELS, f"{conv.weights.name} is too sparse; make it dense"
     )
     pitches = _pitch(conv.input), _pitch(output)
-    unrolled = unrolled_steps(Target(output, conv.accumulator, conv.math, conv.steps))
+    unrolled = unrolled_steps(Target(output, conv.accumulator, conv.math, conv.expression))
     require(unrolled, "the post-ops are too costly to unroll, or have operands that are not channels last")
     assert unrolled
     layer = _Layer(conv, *pitches, *unrolled)

@@ -1,22 +1,20 @@
 """How the fast kernels read the operands of their steps: see kernels/conv/step_operands.cuh."""
 
-from collections.abc import Sequence
-
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.expression import may_be_number
 from primdesc.cuda.plan.fields import Field
-from primdesc.ir.expression import Step
+from primdesc.ir.expression import Expression
 from primdesc.ir.tensor import Ints, Tensor
 
 
-def lying_as(output: Tensor, steps: Sequence[Step]) -> Tensor | None:
+def lying_as(output: Tensor, expression: Expression) -> Tensor | None:
     """The first operand that has the output's offsets, so that threads can prefetch it as they store."""
 
     def layout(tensor: Tensor) -> tuple[object, ...]:
         read = tensor.broadcast()
         return read.dtype.itemsize, read.dims, read.strides, read.blocks
 
-    return next((s.operand for s in steps if s.operand and layout(s.operand) == layout(output)), None)
+    return next((operand for operand in expression.operands if layout(operand) == layout(output)), None)
 
 
 def operand_field(operand: Tensor, prefetched: Tensor | None) -> Field:

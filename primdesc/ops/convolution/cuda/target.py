@@ -9,7 +9,7 @@ from functools import cached_property, lru_cache
 from primdesc.base.dtypes import DataType
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.fields import Field
-from primdesc.ir.expression import Step
+from primdesc.ir.expression import IDENTITY, Expression
 from primdesc.ir.tensor import Ints, Tensor
 from primdesc.ops.convolution.cuda.groups import with_groups_folded
 from primdesc.ops.convolution.cuda.phases import AxisTaps, phase_counts
@@ -28,7 +28,7 @@ class Target:
     tensor: Tensor
     accumulator: DataType
     math: DataType
-    steps: tuple[Step, ...] = ()
+    expression: Expression = IDENTITY
     line_rank: int = 4
     phases: Ints = (1, 1, 1)
     merged: bool = False
@@ -94,7 +94,9 @@ def grid_field(sizes: Ints) -> Field:
 
 def data_target(conv: ConvProblem, axes: Sequence[AxisTaps]) -> Target:
     """The output of a forward or backward-data pass: one line of all its pixels, or one for each phase."""
-    return Target(conv.output, conv.accumulator, conv.math, conv.steps, phases=phase_counts(axes), groups=conv.groups)
+    return Target(
+        conv.output, conv.accumulator, conv.math, conv.expression, phases=phase_counts(axes), groups=conv.groups
+    )
 
 
 def weights_target(conv: ConvProblem) -> Target:
@@ -121,9 +123,9 @@ def flattened(target: Target) -> Target:
         return replace(tensor, strides=strides) if even and not tensor.blocks and tensor.strides[1] <= 1 else None
 
     tensor = flat(target.tensor)
-    operands = {step.operand: flat(step.operand) for step in target.steps if step.operand}
+    operands = {operand: flat(operand) for operand in target.expression.operands}
     needs_index = target.is_phased or target.zero_point_sums or (target.groups > 1 and target.group_axis != 1)
     if needs_index or tensor is None or None in operands.values():
         return target
-    steps = tuple(replace(step, operand=step.operand and operands[step.operand]) for step in target.steps)
-    return replace(target, tensor=tensor, steps=steps, flat=True)
+    expression = target.expression.with_tensors(lambda operand: operands[operand] or operand)
+    return replace(target, tensor=tensor, expression=expression, flat=True)

@@ -17,7 +17,7 @@ def why_rolled(target: Target, loaded: list[Tensor]) -> str:
     for operand in loaded:
         if operand.blocks or operand.strides[1] > 1:
             return f"give {operand.name} channels last"
-    in_f64 = target.steps and target.math.itemsize > target.accumulator.itemsize
+    in_f64 = target.expression and target.math.itemsize > target.accumulator.itemsize
     costly = in_f64 or _instructions(target, loaded) > _MAX_UNROLLED_INSTRUCTIONS
     return "use fewer or cheaper post-ops" if costly else ""
 
@@ -29,5 +29,5 @@ def is_heavy(target: Target, loaded: list[Tensor], ragged: bool = False) -> bool
 
 def _instructions(target: Target, loaded: list[Tensor]) -> int:
     per_pixel = sum(any(pixel_strides(operand)) for operand in loaded) + bool(target.zero_point_sums)
-    steps = sum(_INSTRUCTIONS.get("mul" if step.by_inverse else step.op, 2) for step in target.steps)
+    steps = sum(_INSTRUCTIONS.get("mul" if node.by_inverse else node.op, 2) for node in target.expression.operations)
     return steps + per_pixel * _PER_PIXEL_INSTRUCTIONS

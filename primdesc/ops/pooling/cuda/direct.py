@@ -7,7 +7,7 @@ from dataclasses import replace
 from primdesc.base.dtypes import DataType
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.device import DeviceInfo
-from primdesc.cuda.plan.expression import chain
+from primdesc.cuda.plan.expression import lower
 from primdesc.cuda.plan.fields import Field
 from primdesc.cuda.plan.grid_stride import launch
 from primdesc.cuda.plan.plan import Constant, Plan
@@ -35,10 +35,10 @@ def plans(pool: PoolingProblem, device: DeviceInfo) -> Iterator[Plan]:
         "lowest": fields.number(pool.lowest, pool.math),
     }
     path = "pooling/direct_backward.cu" if pool.backward else "pooling/direct_forward.cu"
-    chains = (chain(pool.steps, pool.math),)
+    expressions = (lower(pool.expression, pool.math),)
     plan, parts = _window_parts(pool, device)
     config, params = config | {"has_parts": bool(parts)}, params | parts
-    launches = launch(path, device, pool.output.padded_size, config, params, _POOLING_HEADERS, chains)
+    launches = launch(path, device, pool.output.padded_size, config, params, _POOLING_HEADERS, expressions)
     yield plan.then(Plan("", launches))
 
 

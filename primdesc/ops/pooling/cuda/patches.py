@@ -10,7 +10,7 @@ from typing import NamedTuple
 from primdesc.base.dtypes import DataType
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.device import DeviceInfo
-from primdesc.cuda.plan.expression import chain
+from primdesc.cuda.plan.expression import lower
 from primdesc.cuda.plan.fields import Field
 from primdesc.cuda.plan.plan import Constant, KernelLaunch
 from primdesc.ir.implementation import require
@@ -145,7 +145,7 @@ class Patch:
         shared_bytes: int = 0,
     ) -> KernelLaunch:
         """A launch with these members, and those that kernels/pooling/patch.cuh and its two directions read."""
-        pool, steps = self.pool, chain(self.pool.steps, self.pool.math)
+        pool, lowered = self.pool, lower(self.pool.expression, self.pool.math)
         compares_pairs = pool.src.dtype == DataType.f16 or (pool.src.dtype == DataType.bf16 and device.sm >= 90)
         counted = _counted_ends(pool)
         common: dict[str, Constant] = {
@@ -163,9 +163,9 @@ class Patch:
         source, output, _ = tensors(pool)
         sizes = {"input_sizes": source.dims[2:], "output_sizes": output.dims[2:], "counted": counted}
         members = {**params, **{name: fields.dhw(values) for name, values in sizes.items()}}
-        members |= {"neutral": neutral(pool), **steps.params}
+        members |= {"neutral": neutral(pool), **lowered.params}
         headers = "pooling/divisor.cuh", "pooling/patch_axis.cuh", "pooling/view.cuh"
-        return KernelLaunch(path, {**config, **common}, members, blocks, headers, (steps.function,), shared_bytes)
+        return KernelLaunch(path, {**config, **common}, members, blocks, headers, (lowered.function,), shared_bytes)
 
 
 def tensors(pool: PoolingProblem) -> tuple[Tensor, Tensor, Tensor]:

@@ -39,7 +39,7 @@ def _best_shape(pool: PoolingProblem, lanes: int) -> tuple[int, int]:
 
 def _blocks_per_sm(patch: Patch) -> int:
     """As many as leave a thread the registers that it needs."""
-    is_plain = not patch.pool.steps and patch.pool.src.dtype.itemsize > 1 and all(patch.unrolled)
+    is_plain = not patch.pool.expression and patch.pool.src.dtype.itemsize > 1 and all(patch.unrolled)
     return 6 if is_plain and patch.loads <= 15 and patch.outputs <= 4 else 4
 
 

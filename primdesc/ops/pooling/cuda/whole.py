@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.device import DeviceInfo
-from primdesc.cuda.plan.expression import chain
+from primdesc.cuda.plan.expression import lower
 from primdesc.cuda.plan.fields import Field
 from primdesc.cuda.plan.plan import Constant, KernelLaunch, Plan
 from primdesc.cuda.plan.runs import VECTOR_BYTES
@@ -119,9 +119,9 @@ def _plan(pool: PoolingProblem, device: DeviceInfo, src: View, in_rows: bool, la
     fallback = _plan(pool, device, src, False, 1) if lanes > 1 and not in_rows else None
     item = "channel" if in_rows else f"vector of {lanes} channels"
     summary = f"{teams.team * teams.parts} threads share each {item} of an image."
-    steps = chain(pool.steps, pool.math)
+    lowered = lower(pool.expression, pool.math)
     config: dict[str, Constant] = {**_config(pool), "in_rows": in_rows, "lanes": lanes}
-    results = {"dst": fields.tensor(pool.dst), "workspace": fields.tensor(tensors(pool)[2]), **steps.params}
+    results = {"dst": fields.tensor(pool.dst), "workspace": fields.tensor(tensors(pool)[2]), **lowered.params}
     params = teams.params(length) | results
     if pool.backward:
         launch = KernelLaunch("pooling/whole_backward.cu", config, params, teams.blocks, _HEADERS)
@@ -135,7 +135,7 @@ def _plan(pool: PoolingProblem, device: DeviceInfo, src: View, in_rows: bool, la
         "in_parts": in_parts,
     }
     params |= {"partials": partials, "neutral": neutral(pool)}
-    first = KernelLaunch("pooling/whole_forward.cu", config, params, teams.blocks, _HEADERS, (steps.function,))
+    first = KernelLaunch("pooling/whole_forward.cu", config, params, teams.blocks, _HEADERS, (lowered.function,))
     if not in_parts:
         return Plan(summary, (first,), fallback=fallback)
     params = {
@@ -147,7 +147,7 @@ def _plan(pool: PoolingProblem, device: DeviceInfo, src: View, in_rows: bool, la
         "channels": fields.divisor(pool.dst.dims[1], 32),
     }
     blocks = -(-pool.dst.size * _WARP // _THREADS)
-    finish = KernelLaunch("pooling/whole_finish.cu", _config(pool), params, blocks, _HEADERS, (steps.function,))
+    finish = KernelLaunch("pooling/whole_finish.cu", _config(pool), params, blocks, _HEADERS, (lowered.function,))
     temporaries = {"partials": pool.dst.size * teams.parts * _PARTIAL_BYTES}
     return Plan(summary, (first, finish), temporaries=temporaries, fallback=fallback)
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.device import WARP, DeviceInfo
-from primdesc.cuda.plan.expression import chain
+from primdesc.cuda.plan.expression import lower
 from primdesc.cuda.plan.grid_stride import launch
 from primdesc.cuda.plan.plan import Constant, Plan
 from primdesc.ops.softmax.problem import SoftmaxProblem
@@ -25,5 +25,5 @@ def plans(problem: SoftmaxProblem, device: DeviceInfo) -> Iterator[Plan]:
         params["forward_dst"] = fields.tensor(problem.forward_dst)
     path = "softmax/direct_backward.cu" if problem.forward_dst else "softmax/direct_forward.cu"
     rows = output.padded_size // max(output.padded_dims[axis], 1)
-    launches = launch(path, device, rows * WARP, config, params, chains=(chain(problem.steps, problem.math),))
+    launches = launch(path, device, rows * WARP, config, params, expressions=(lower(problem.expression, problem.math),))
     yield Plan("one warp for each row.", launches)

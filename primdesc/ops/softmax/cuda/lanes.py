@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.device import DeviceInfo
-from primdesc.cuda.plan.expression import chain
+from primdesc.cuda.plan.expression import lower
 from primdesc.cuda.plan.plan import KernelLaunch, Plan
 from primdesc.ir.implementation import require
 from primdesc.ops.softmax.cuda import teams
@@ -47,7 +47,7 @@ def plans(problem: SoftmaxProblem, device: DeviceInfo) -> Iterator[Plan]:
 
 
 def _launch(view: SoftmaxProblem, lanes: int, slots: int, rows: int) -> KernelLaunch:
-    width, steps = full_width(view), chain(view.steps, view.math)
+    width, lowered = full_width(view), lower(view.expression, view.math)
     config = arithmetic(view) | {
         "threads": _THREADS,
         "width": width,
@@ -64,4 +64,4 @@ def _launch(view: SoftmaxProblem, lanes: int, slots: int, rows: int) -> KernelLa
     }
     blocks = -(-row_count(view) * lanes // (_THREADS * rows))
     headers = ("softmax/digits.cuh",)
-    return KernelLaunch("softmax/lanes.cu", config, params | steps.params, blocks, headers, (steps.function,))
+    return KernelLaunch("softmax/lanes.cu", config, params | lowered.params, blocks, headers, (lowered.function,))

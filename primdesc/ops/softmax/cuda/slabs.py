@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.device import DeviceInfo
-from primdesc.cuda.plan.expression import chain
+from primdesc.cuda.plan.expression import lower
 from primdesc.cuda.plan.plan import KernelLaunch, Plan
 from primdesc.cuda.plan.runs import VECTOR_BYTES
 from primdesc.ir.implementation import require
@@ -89,7 +89,7 @@ def _launch(view: SoftmaxProblem, lanes: int, tile_rows: int) -> KernelLaunch:
         "capacity": next(capacity for capacity in _CAPACITIES if capacity >= run),
         "columns": columns > 1,
     }
-    steps = chain(view.steps, view.math)
+    lowered = lower(view.expression, view.math)
     params = tensor_fields(view, VECTOR_BYTES) | {
         "digits": digits_field(view.output.dims[1:]),
         "rows": fields.s64(rows),
@@ -104,9 +104,9 @@ def _launch(view: SoftmaxProblem, lanes: int, tile_rows: int) -> KernelLaunch:
     return KernelLaunch(
         "softmax/slabs.cu",
         config,
-        params | steps.params,
+        params | lowered.params,
         -(-rows // tile_rows),
         headers=("softmax/digits.cuh",),
-        functions=(steps.function,),
+        functions=(lowered.function,),
         shared_bytes=shared_bytes,
     )

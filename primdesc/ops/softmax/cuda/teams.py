@@ -5,9 +5,10 @@ from dataclasses import replace
 
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.device import DeviceInfo
-from primdesc.cuda.plan.expression import chain
+from primdesc.cuda.plan.expression import lower
 from primdesc.cuda.plan.fields import Field
 from primdesc.cuda.plan.plan import KernelLaunch, Plan
+from primdesc.ir.expression import IDENTITY
 from primdesc.ir.implementation import require
 from primdesc.ops.softmax.cuda.tilings import THREADS, WARP, Tiling, Work, tilings
 from primdesc.ops.softmax.cuda.vectors import Vectors, boundary, widest
@@ -42,7 +43,7 @@ def _plan(view: SoftmaxProblem, vectors: Vectors, tiling: Tiling) -> Plan:
         return Plan(summary, (_launch(view, vectors, tiling),), tiling.name)
     vector_columns = work.outer * tiling.strips(work) * tiling.across
     launches = (
-        _launch(replace(view, steps=()), vectors, tiling, writes=False),
+        _launch(replace(view, expression=IDENTITY), vectors, tiling, writes=False),
         _merge(view, vector_columns * vectors.width // vectors.along, tiling.parts),
         _launch(view, vectors, tiling, summarises=False),
     )
@@ -78,7 +79,7 @@ def _launch(
         "summarises": summarises,
         "writes": writes,
     }
-    steps, slots = chain(view.steps, view.math), tiling.slots(work)
+    lowered, slots = lower(view.expression, view.math), tiling.slots(work)
     params = tensor_fields(view, vectors.width) | {
         "digits": digits_field((tiling.strips(work), *dims[2:]) if vectors.columns else dims[1:]),
         "summaries": _summaries_field(tiling.reads_twice),
@@ -97,10 +98,10 @@ def _launch(
     return KernelLaunch(
         "softmax/teams.cu",
         config,
-        params | steps.params,
+        params | lowered.params,
         tiling.blocks(work),
         headers=("softmax/digits.cuh",),
-        functions=(steps.function,),
+        functions=(lowered.function,),
         shared_bytes=tiling.shared_bytes(work),
     )
 

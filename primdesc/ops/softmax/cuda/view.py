@@ -3,7 +3,6 @@
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 from primdesc.cuda.plan import fields
@@ -26,7 +25,7 @@ def by_rows(problem: SoftmaxProblem) -> SoftmaxProblem:
     require(output.size > 0, f"the dims are {output.dims}, so there is nothing to read")
     padded = [a for a, dim in enumerate(output.dims) if a != axis and output.padded_dims[a] != dim]
     require(not padded, f"{output.name} is padded on the axes {padded}, and only the softmax axis may be")
-    tensors = [*data_tensors(problem), *(step.operand for step in problem.steps if step.operand)]
+    tensors = [*data_tensors(problem), *problem.expression.operands]
     digits = [digit for a, dim in enumerate(output.dims) if a != axis for digit in _digits(tensors, a, dim)]
     digits = _merged(sorted(digits)) or [_Digit((0,) * len(tensors), 1)]
 
@@ -38,9 +37,9 @@ def by_rows(problem: SoftmaxProblem) -> SoftmaxProblem:
         blocks = tuple(block for block in row.blocks if block.axis == 0)
         return Tensor(tensor.name, tensor.dtype, dims, padded_dims, (row.strides[0], *strides), blocks)
 
-    steps = tuple(replace(step, operand=step.operand and viewed(step.operand)) for step in problem.steps)
+    expression = problem.expression.with_tensors(viewed)
     forward_dst = problem.forward_dst and viewed(problem.forward_dst)
-    return SoftmaxProblem(problem.log, 0, viewed(problem.input), viewed(output), forward_dst, steps)
+    return SoftmaxProblem(problem.log, 0, viewed(problem.input), viewed(output), forward_dst, expression)
 
 
 def _digits(tensors: Sequence[Tensor], axis: int, dim: int) -> list[_Digit]:

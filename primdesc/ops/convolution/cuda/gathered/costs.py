@@ -63,7 +63,7 @@ class CostModel:
         b_size = gemm.b.tensor.size * (self._groups if counts_pixels(gemm.a.outer) else 1)
         read = min(gemm.a.tensor.size, gemm.rows * all_terms) + min(b_size, gemm.columns * all_terms)
         output = gemm.target.tensor
-        residuals = [s.operand for s in gemm.target.steps if s.operand and s.operand.size == output.size]
+        residuals = [operand for operand in gemm.target.expression.operands if operand.size == output.size]
         self._bytes = read * self._itemsize + sum(t.size * t.dtype.itemsize for t in (output, *residuals))
         self._store = rates.store + _RESIDUAL_NANOSECONDS * len(residuals)
         target = gemm.target

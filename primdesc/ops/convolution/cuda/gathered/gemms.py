@@ -189,7 +189,7 @@ def _merges_phases(conv: ConvProblem) -> bool:
 def _merged_gemm(conv: ConvProblem) -> Gemm:
     """Phase `f` of grid position `j` reads the input at `j + highest - i`, with tap `f + first_tap + i * stride`."""
     window, sign = conv.window, -1 if conv.flip else 1
-    target = Target(conv.output, conv.accumulator, conv.math, conv.steps, groups=conv.groups)
+    target = Target(conv.output, conv.accumulator, conv.math, conv.expression, groups=conv.groups)
     has_zeros = _phases_differ(conv) and not conv.accumulator.is_integer
     target = replace(target, phases=window.strides, merged=True, repairs=conv if has_zeros else None)
     taps, input_origins, tap_origins = [], [], []

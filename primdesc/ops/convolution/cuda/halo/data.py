@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.device import DeviceInfo
-from primdesc.cuda.plan.expression import chain
+from primdesc.cuda.plan.expression import lower
 from primdesc.cuda.plan.plan import KernelLaunch, Plan
 from primdesc.ir.implementation import Bound, require
 from primdesc.ops.convolution.cuda.fallback import unaligned_fallback
@@ -55,7 +55,7 @@ def _plan(shape: Shape, microseconds: float) -> Plan:
 def _launch(shape: Shape) -> tuple[KernelLaunch, dict[str, bytes]]:
     conv, packing, product, halo = shape.conv, shape.packing, shape.product, shape.halo
     residual, vector_bytes = shape.output.residual, shape.store_width * conv.output.dtype.itemsize
-    steps = chain(conv.steps, conv.math, operand_field=lambda operand: operand_field(operand, residual))
+    lowered = lower(conv.expression, conv.math, operand_field=lambda operand: operand_field(operand, residual))
     made, strides, access = tables(shape), shape.weights_strides, shape.weights_access
     config = {
         "threads": shape.threads,
@@ -82,7 +82,7 @@ def _launch(shape: Shape) -> tuple[KernelLaunch, dict[str, bytes]]:
     }
     params = {
         **repair_params(conv),
-        **steps.params,
+        **lowered.params,
         "dst": fields.tensor(conv.output, aligned=vector_bytes),
         "residual": fields.pointer((residual or conv.output).name, "void", aligned=vector_bytes),
         "sizes": fields.dhw(conv.output.dims[2:]),
@@ -110,7 +110,7 @@ def _launch(shape: Shape) -> tuple[KernelLaunch, dict[str, bytes]]:
         params,
         shape.slices * shape.members,
         (*HEADERS, "conv/step_operands.cuh"),
-        (*product.functions(conv.input.dtype, False, shape.device), steps.function),
+        (*product.functions(conv.input.dtype, False, shape.device), lowered.function),
         shape.halos_at + shape.teams * shape.buffers * halo.nbytes,
     )
     return launch, {_TABLES: made.shared, _WEIGHTS_TABLE: made.weights.tobytes()}

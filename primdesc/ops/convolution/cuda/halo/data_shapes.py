@@ -134,7 +134,7 @@ class Shape:
     def threads(self) -> int:
         """As many as the registers allow."""
         is_light = self.product.registers <= _LIGHT_SUMS and (self.halo.copy_bytes > 2 or self.halo.source.fold > 1)
-        operands = (step.operand for step in self.conv.steps if step.operand not in (None, self.output.residual))
+        operands = (operand for operand in self.conv.expression.operands if operand != self.output.residual)
         is_light &= all(operand.size == operand.dims[1] for operand in operands if operand)
         return TEAM_THREADS * (_MAX_TEAMS if is_light and self.conv.border == "zeros" else 4)
 
@@ -162,7 +162,7 @@ class Shape:
     def workload(self) -> costs.Workload:
         """For the cost model."""
         conv, output, width = self.conv, self.conv.output, self.store_width
-        residuals = sum(bool(step.operand and step.operand.size == output.size) for step in conv.steps)
+        residuals = sum(operand.size == output.size for operand in conv.expression.operands)
         values = self.parts * self.product.registers
         waves = -(-self.slices * self.members // self.device.sm_count)
         weights, is_gathered = waves * self.weights_pieces, self.weights_access == "singly"

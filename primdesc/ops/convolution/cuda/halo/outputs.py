@@ -65,13 +65,13 @@ class Output:
         conv, output = self.conv, self.conv.output
         is_dense = output.strides[1] <= 1 and output.strides[4] == output.dims[1] and not output.blocks
         is_whole = conv.groups == 1 and output.dims[4] % self.phases[2] == 0
-        reads_operands = any(step.operand for step in conv.steps)
+        reads_operands = bool(conv.expression.operands)
         return self.merged and is_dense and is_whole and output.dims[1] % PIECE > 0 and not reads_operands
 
     @cached_property
     def residual(self) -> Tensor | None:
         """The first operand of the steps that lies as the output does."""
-        return lying_as(self.conv.output, self.conv.steps)
+        return lying_as(self.conv.output, self.conv.expression)
 
     def store_width(self, columns: int, channels: int) -> int:
         """The widest vectors that are always contiguous and aligned, where parts start at multiples of `channels`."""

@@ -7,7 +7,7 @@ from dataclasses import replace
 from primdesc.base.dtypes import DataType
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.device import DeviceInfo
-from primdesc.cuda.plan.expression import chain
+from primdesc.cuda.plan.expression import lower
 from primdesc.cuda.plan.fields import Field
 from primdesc.cuda.plan.plan import Constant, KernelLaunch, Plan
 from primdesc.ir.implementation import Bound, require
@@ -108,13 +108,13 @@ def _launch(
 def _data_launch(shape: Shape) -> KernelLaunch:
     sheets, crew, conv, output = shape.sheets, shape.crew, shape.sheets.conv, shape.sheets.conv.output
     prefetched = sheets.prefetched
-    operands = (step.operand for step in conv.steps if step.operand)
+    operands = conv.expression.operands
     held = next((operand for operand in operands if operand.strides == (0, 1, 0, 0, 0) and not operand.blocks), None)
 
     def field(operand: Tensor) -> Field:
         return Field("Held", bytes(1), 1) if operand == held else operand_field(operand, prefetched)
 
-    steps = chain(conv.steps, conv.math, operand_field=field)
+    lowered = lower(conv.expression, conv.math, operand_field=field)
     vector_inputs, vector_outputs = sheets.weights_vectors
     config: dict[str, Constant] = {
         "Dst": conv.output.dtype,
@@ -131,11 +131,11 @@ def _data_launch(shape: Shape) -> KernelLaunch:
         **dict(zip(("input", "output"), sheets.fields(crew.groups), strict=True)),
         "weights_steps": WeightsSteps.of(conv).field,
         "weights": fields.tensor(conv.weights, aligned=2 * vector_inputs * vector_outputs),
-        **steps.params,
+        **lowered.params,
         "prefetched": fields.pointer((prefetched or output).name, output.dtype, aligned=16 if prefetched else 1),
         "held": fields.pointer((held or output).name, (held or output).dtype),
     }
-    return _launch("conv/narrow_groups/data.cu", shape, config, params, steps.function)
+    return _launch("conv/narrow_groups/data.cu", shape, config, params, lowered.function)
 
 
 def _with_weights(plan: Plan, shape: Shape, device: DeviceInfo) -> Plan:

@@ -125,14 +125,14 @@ class Sheets:
     def prefetched(self) -> Tensor | None:
         """The first operand of a step that is laid out as a 16-bit output is, such as a residual."""
         output = self.conv.output
-        operands = (step.operand for step in self.conv.steps if step.operand and output.dtype.itemsize == 2)
+        operands = (operand for operand in self.conv.expression.operands if output.dtype.itemsize == 2)
         return next((operand for operand in operands if replace(operand, name=output.name) == output), None)
 
     @cached_property
     def staged(self) -> DataType:
         """The type in which the sums of a data pass go through shared memory."""
         dtype = self.conv.output.dtype
-        return dtype if dtype.itemsize == 2 and not self.conv.steps else DataType.f32
+        return dtype if dtype.itemsize == 2 and not self.conv.expression else DataType.f32
 
     @property
     def for_weights(self) -> bool:

@@ -81,7 +81,7 @@ def workload(tiling: Tiling) -> Workload:
         setup = block_warps * 250 + warps * patch.sums * (3 + 2 * tiling.teams.bit_length())
     else:
         setup = block_warps * 150 + ceil_div(tiling.channels * patch.chunks, _WARP) * (40 + 5 * patch.chunk_taps)
-    operands = (step.operand for step in s.conv.steps if step.operand)
+    operands = s.conv.expression.operands
     nbytes = sum(t.size * t.dtype.itemsize for t in (s.input, s.output, *operands))
     return Workload(
         multiply_adds=patches * patch.multiply_adds * (1 if s.accumulator == DataType.f32 else 2),  # at half the rate
@@ -114,7 +114,7 @@ def _loading(stage: Stage, threads: int) -> tuple[float, ...]:
 def _storing(tiling: Tiling) -> tuple[float, ...]:
     """The same for a tile of the output, and of operands like it."""
     patch, output = tiling.patch, tiling.patch.stencil.output
-    residuals = sum(step.operand is not None and step.operand.dims[4] > 1 for step in patch.stencil.conv.steps)
+    residuals = sum(operand.dims[4] > 1 for operand in patch.stencil.conv.expression.operands)
     if patch.whole_planes:  # each thread reads an operand from a line of its own
         instructions, lines = _loading(tiling.output, tiling.threads)
         return instructions, lines * (1 + residuals * _LINE // output.dtype.itemsize)

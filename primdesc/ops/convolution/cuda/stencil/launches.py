@@ -3,7 +3,7 @@
 import math
 
 from primdesc.cuda.plan import fields
-from primdesc.cuda.plan.expression import chain, may_be_number
+from primdesc.cuda.plan.expression import lower, may_be_number
 from primdesc.cuda.plan.fields import Field
 from primdesc.cuda.plan.plan import Constant, KernelLaunch
 from primdesc.ir.tensor import Tensor
@@ -30,7 +30,7 @@ def data_launch(tiling: Tiling) -> KernelLaunch:
     def operand(tensor: Tensor) -> Field:
         return fields.scalar(tensor) if may_be_number(tensor) else view(tensor, math.prod(tensor.dims[2:]) > 1)
 
-    steps = chain(conv.steps, conv.math, operand_field=operand)
+    lowered = lower(conv.expression, conv.math, operand_field=operand)
     config, params = _shared_by_both(tiling)
     config |= {"row_weights": patch.row_weights, "set_weights": patch.set_weights, "whole_planes": patch.whole_planes}
     weights_byte = tiling.buffers * tiling.buffer_bytes
@@ -45,7 +45,7 @@ def data_launch(tiling: Tiling) -> KernelLaunch:
         "output": output,
         "weights": views.filters(conv, conv.weights, conv.weights_group_steps, flip),
         "weights_byte": fields.s32(weights_byte),
-        **steps.params,
+        **lowered.params,
     }
     return KernelLaunch(
         "conv/stencil/data.cu",
@@ -53,7 +53,7 @@ def data_launch(tiling: Tiling) -> KernelLaunch:
         params,
         tiling.blocks,
         _HEADERS,
-        (steps.function,),
+        (lowered.function,),
         tiling.shared_bytes,
     )
 

@@ -92,7 +92,7 @@ class Patch:
         d, h, w = self.axes
         live_rows = min(d.chunk * h.chunk, d.outputs * h.outputs if d.chunk == 1 else d.outputs * h.chunk * h.outputs)
         other = live_rows * (w.outputs if self.stencil.for_weights else min(w.chunk, 8)) * self.lanes
-        has_operands = any(step.operand and step.operand.dims[4] > 1 for step in self.stencil.conv.steps)
+        has_operands = any(operand.dims[4] > 1 for operand in self.stencil.conv.expression.operands)
         extras = self.stencil.for_weights + self.whole_planes + has_operands
         values = self.sums + min(w.span(w.chunk) * self.input_lanes, 40) + min(other, 72)
         return (values + 15) * self.stencil.conv.math.itemsize // 4 + 15 + 24 * extras
@@ -112,7 +112,12 @@ class Patch:
         chunk += d.chunk * h.chunk * ceil_div(self.row_weights, 4) + 4
         taps = s.group_inputs * math.prod(a.axis.kernel for a in self.axes)
         stores = self.outputs / (1 if self.whole_planes else math.prod(patch_access(s.output, self.lanes, w)))
-        return chunk * taps / self.chunk_taps + self.outputs * (0.7 + 2 * len(s.conv.steps)) + 3 * stores + 60
+        return (
+            chunk * taps / self.chunk_taps
+            + self.outputs * (0.7 + 2 * len(s.conv.expression.operations))
+            + 3 * stores
+            + 60
+        )
 
     @property
     def multiply_adds(self) -> int:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from primdesc.cuda.plan import fields, grid_stride
 from primdesc.cuda.plan.device import DeviceInfo
-from primdesc.cuda.plan.expression import chain
+from primdesc.cuda.plan.expression import lower
 from primdesc.cuda.plan.plan import KernelLaunch
 from primdesc.ir.tensor import Ints
 from primdesc.ops.convolution.cuda.stencil.stencil import Stencil
@@ -55,5 +55,5 @@ def _launch(
         "skipped": fields.dhw(skipped),
     }
     config |= {"border": f"Border::{conv.border}", "Accumulator": stencil.accumulator, "Math": conv.math}
-    chains = (chain(conv.steps, conv.math),)
-    return grid_stride.launch("conv/stencil/rim.cu", device, math.prod(dims), config, params, _HEADERS, chains)
+    expressions = (lower(conv.expression, conv.math),)
+    return grid_stride.launch("conv/stencil/rim.cu", device, math.prod(dims), config, params, _HEADERS, expressions)

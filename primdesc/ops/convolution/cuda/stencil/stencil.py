@@ -114,7 +114,7 @@ def _require_supported(conv: ConvProblem, inputs: int) -> None:
     require_whole(conv)
     for tensor in (conv.src, conv.dst):
         require(all(block.axis for block in tensor.blocks), f"{tensor.name} has blocks of images; use a layout without")
-    for tensor in (conv.src, conv.weights, conv.dst, *(step.operand for step in conv.steps if step.operand)):
+    for tensor in (conv.src, conv.weights, conv.dst, *conv.expression.operands):
         first_spatial = len(tensor.dims) - 3
         blocked = any(block.axis >= first_spatial for block in tensor.blocks)
         require(not blocked, f"{tensor.name} has blocks on a spatial axis; use a layout without")

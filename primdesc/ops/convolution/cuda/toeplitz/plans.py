@@ -6,7 +6,7 @@ from dataclasses import replace
 from primdesc.base.dtypes import DataType
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.device import DeviceInfo
-from primdesc.cuda.plan.expression import chain, may_be_number
+from primdesc.cuda.plan.expression import lower, may_be_number
 from primdesc.cuda.plan.fields import Field
 from primdesc.cuda.plan.plan import KernelLaunch, Plan, deferred
 from primdesc.ir.implementation import Bound, require
@@ -71,7 +71,7 @@ def _data_launch(tiling: Tiling) -> KernelLaunch:
             return fields.tensor(operand)
         return member._replace(ctype=f"{kind}<{member.ctype}>")
 
-    steps = chain(view.steps, DataType.f32, operand_field=operand_field)
+    lowered = lower(view.expression, DataType.f32, operand_field=operand_field)
     config, params = members.shared_members(tiling)
     config |= {"Dst": view.output.dtype, "finishes_early": view.strip_sets == 1}
     params |= {
@@ -79,9 +79,9 @@ def _data_launch(tiling: Tiling) -> KernelLaunch:
         "taps": members.taps(view.weights, view.flip),
         "weights": fields.tensor(view.weights.pick((0,))),
         "output": members.moved(view.output, view.output_moves),
-        **steps.params,
+        **lowered.params,
     }
-    blocks, functions = tiling.splits * tiling.channel_tiles, (steps.function,)
+    blocks, functions = tiling.splits * tiling.channel_tiles, (lowered.function,)
     return KernelLaunch(
         "conv/toeplitz/data.cu", config, params, blocks, members.HEADERS, functions, tiling.shared_bytes
     )

@@ -1,12 +1,12 @@
 """A depthwise problem as the Toeplitz kernels see it: which axes are rows and columns, and what each one reads."""
 
 import functools
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from primdesc.base.dtypes import DataType
 from primdesc.cuda.plan.runs import lowest_stride, run_length
-from primdesc.ir.expression import Step
+from primdesc.ir.expression import Expression
 from primdesc.ir.implementation import require
 from primdesc.ir.tensor import Ints, Tensor
 from primdesc.ops.convolution.cuda.limits import MAX_COUNT, require_half_types, require_whole
@@ -61,7 +61,7 @@ class View:
     weights: Tensor
     tap_axes: tuple[int | None, ...]  # where D, H and W are in the problem's own weights
     axes: tuple[Axis, ...]
-    steps: tuple[Step, ...]
+    expression: Expression
     border: str
     flip: bool
     for_weights: bool
@@ -131,7 +131,7 @@ class View:
     @functools.cached_property
     def pixel_operands(self) -> list[Tensor]:
         """The operands of steps that do not go by the channel alone."""
-        return [step.operand for step in self.steps if step.operand and step.operand.size > step.operand.dims[1]]
+        return [operand for operand in self.expression.operands if operand.size > operand.dims[1]]
 
     @functools.cached_property
     def strip_sets(self) -> int:
@@ -190,7 +190,7 @@ def view_of(conv: ConvProblem) -> View:
         conv.weights.pick(weights_axes),
         tap_axes,
         tuple(axes[axis] for axis in order[2:]),
-        tuple(replace(step, operand=step.operand and step.operand.pick(order)) for step in conv.steps),
+        conv.expression.with_tensors(lambda operand: operand.pick(order)),
         conv.border,
         conv.flip != backward,
         conv.direction == "backward_weights",

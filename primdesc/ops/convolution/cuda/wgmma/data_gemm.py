@@ -124,7 +124,7 @@ class DataGemm:
         """A tenth more where channels-first tiles make runs of only one cache line, on which memory is slower."""
         conv, output = self.conv, self.conv.output
         unfolded = self.target.width * sum(taps_by_phase(self.axes)) * conv.input.dims[1]
-        has_residual = any(step.operand and step.operand.size == output.size for step in conv.steps)
+        has_residual = any(operand.size == output.size for operand in conv.expression.operands)
         nbytes = (min(conv.input.size, unfolded) + conv.weights.size) * conv.input.dtype.itemsize
         nbytes += output.size * (1 + has_residual) * output.dtype.itemsize
         has_short_runs = tiling.m == SLICE and isinstance(self.input, Sliced) and self.input.along_pixels
