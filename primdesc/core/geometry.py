@@ -7,6 +7,7 @@ from typing import Any, Literal, Self, TypeAlias, TypeVar
 
 from primdesc.base.enums import Algorithm, ConvolutionMode
 from primdesc.base.errors import InvalidArgumentError, check
+from primdesc.base.integers import ceil_div
 from primdesc.base.values import (
     MAX_ARRAY_NDIMS,
     FrozenModel,
@@ -53,7 +54,7 @@ class _Geometry(FrozenModel):
         window = Window(kernel, geometry.strides, geometry.dilation, (), ())
         if geometry.padding == "same":
             axes = zip(sizes, window.strides, window.extents, strict=True)
-            totals = [max((-(-size // s) - 1) * s + extent - size, 0) if size else 0 for size, s, extent in axes]
+            totals = [max((ceil_div(size, s) - 1) * s + extent - size, 0) if size else 0 for size, s, extent in axes]
             geometry = geometry.model_copy(update={"padding": [(total // 2, total - total // 2) for total in totals]})
         assert isinstance(geometry.padding, tuple)
         begin, end = zip(*geometry.padding, strict=True)

@@ -4,6 +4,7 @@ import numpy as np
 
 from primdesc.base.dtypes import Array
 from primdesc.base.errors import OutOfMemoryError
+from primdesc.base.integers import round_up
 from primdesc.ir.backend import Buffer
 
 ALIGNMENT_BYTES = 64
@@ -16,7 +17,7 @@ def allocate(nbytes: int) -> Buffer:
     except (MemoryError, ValueError, OverflowError) as error:  # the last two: more than an address space holds
         raise OutOfMemoryError(f"cannot allocate {nbytes} bytes of host memory") from error
     address = block.ctypes.data
-    return Buffer(address + -address % ALIGNMENT_BYTES, nbytes, block)
+    return Buffer(round_up(address, ALIGNMENT_BYTES), nbytes, block)
 
 
 class _Exporter:

@@ -7,6 +7,7 @@ import math
 from typing import NamedTuple
 
 from primdesc.base.errors import check, check_implemented
+from primdesc.base.integers import ceil_div, round_up
 from primdesc.ir.tensor import Block, Ints
 from primdesc.memory.tags import MAX_BLOCKS, Tag, channels_last
 
@@ -27,7 +28,7 @@ class Layout(NamedTuple):
     @staticmethod
     def dense(dims: Ints, tag: Tag) -> Layout:
         """The layout that `tag` names."""
-        counts = [-(-dim // tag.block_size(axis)) for axis, dim in enumerate(dims)]
+        counts = [ceil_div(dim, tag.block_size(axis)) for axis, dim in enumerate(dims)]
         strides = [0] * len(dims)
         stride = math.prod(size for _, size in tag.inner_blocks)
         for axis in reversed(tag.order):
@@ -54,7 +55,7 @@ class Layout(NamedTuple):
             f"blocks are {self.tag.blocks}; expected at most {MAX_BLOCKS}, each (axis, positive size)",
         )
         for axis, (dim, padded) in enumerate(zip(self.dims, self.padded_dims, strict=True)):
-            most = dim + -dim % self.tag.block_size(axis)
+            most = round_up(dim, self.tag.block_size(axis))
             check(dim <= padded <= most, f"padded dim {axis} is {padded}; expected from {dim} to {most}")
         if 0 in self.dims:
             return self
@@ -76,7 +77,7 @@ class Layout(NamedTuple):
 
     def counts(self) -> Ints:
         """For each axis, the number of positions that its stride steps through."""
-        return tuple(-(-padded // self.tag.block_size(axis)) for axis, padded in enumerate(self.padded_dims))
+        return tuple(ceil_div(padded, self.tag.block_size(axis)) for axis, padded in enumerate(self.padded_dims))
 
     def blocks(self) -> tuple[Block, ...]:
         """The blocks with their strides, in the order in which they take digits from an index."""
@@ -92,7 +93,7 @@ class Layout(NamedTuple):
         left, axes = list(self.padded_dims), []
         for axis, size, stride in self.blocks():
             axes.append((min(size, left[axis]), stride))  # a submemory may hold part of one block
-            left[axis] = -(-left[axis] // size)
+            left[axis] = ceil_div(left[axis], size)
         return [axis for axis in (*axes, *zip(left, self.strides, strict=True)) if axis[0] != 1]
 
     def span(self) -> int:

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from primdesc.base.errors import check
+from primdesc.base.integers import round_up
 from primdesc.base.values import as_instance
 from primdesc.engine.engine import Engine, Stream
 from primdesc.ir.backend import Arguments, Backend, Buffer, Program
@@ -36,7 +37,7 @@ def staging_offsets(sizes: Iterable[int]) -> list[int]:
     """Where each staged input starts in the temporary, and then the temporary's size."""
     offsets = [0]
     for size in sizes:
-        offsets[-1] += -offsets[-1] % _ALIGNMENT
+        offsets[-1] = round_up(offsets[-1], _ALIGNMENT)
         offsets.append(offsets[-1] + size)
     return offsets
 

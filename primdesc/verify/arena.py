@@ -11,6 +11,7 @@ import numpy as np
 import primdesc as dnn
 from primdesc.base.dtypes import Array, DataType
 from primdesc.base.errors import check
+from primdesc.base.integers import round_up
 from primdesc.ir.backend import Buffer
 from primdesc.ir.tensor import Ints
 from primdesc.verify.inputs import inputs_of
@@ -113,4 +114,4 @@ class Arena:
 
 
 def _aligned(offset: int) -> int:
-    return offset + -offset % ALIGNMENT
+    return round_up(offset, ALIGNMENT)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
+from primdesc.base.integers import ceil_div
 from primdesc.cuda.map.conversion import conversion_of, varying_operands
 from primdesc.cuda.map.digits import KernelDigit, Loops, digits_field, loops_of
 from primdesc.cuda.plan import fields
@@ -45,7 +46,7 @@ def plans(problem: CopyProblem, device: DeviceInfo) -> Iterator[Plan]:
 
 def _plan(problem: CopyProblem, loops: Loops, width: int) -> Plan:
     run, *others = loops.digits
-    run_vectors = -(-run.size // width)
+    run_vectors = ceil_div(run.size, width)
     vectors = run_vectors * math.prod(digit.size for digit in others)
     require(vectors <= _MAX_VECTORS, f"there are {problem.output.size} elements; a copy takes up to {_MAX_VECTORS}")
     conversion = conversion_of(problem, (width, width))
@@ -57,6 +58,6 @@ def _plan(problem: CopyProblem, loops: Loops, width: int) -> Plan:
         "run_length": fields.s64(run.size),
         "runs": digits_field([KernelDigit(digit.size, digit.offsets) for digit in others], "s64", 2),
     }
-    blocks, headers = -(-vectors // (_THREADS * _LOADS_IN_FLIGHT)), ("map/digits.cuh", "map/operands.cuh")
+    blocks, headers = ceil_div(vectors, _THREADS * _LOADS_IN_FLIGHT), ("map/digits.cuh", "map/operands.cuh")
     launch = KernelLaunch("map/copy.cu", config, params, blocks, headers, (conversion.function,))
     return Plan(f"runs of {run.size} elements, {width} at a time.", (launch,))

@@ -9,6 +9,7 @@ import struct
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from primdesc.base.integers import round_up
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.fields import Field
 from primdesc.ir.copy import CopyProblem
@@ -97,7 +98,7 @@ def _place_values(tensors: Sequence[Tensor], axis: int, size: int) -> list[int]:
     values = sorted(places)
     for low, high in itertools.pairwise(values):
         require(high % low == 0, f"axis {axis} has blocks of {low} and {high}; one must divide the other")
-    return [*values, size + -size % values[-1]]
+    return [*values, round_up(size, values[-1])]
 
 
 def _merged(digits: Sequence[Digit]) -> tuple[Digit, ...]:

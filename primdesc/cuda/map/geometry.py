@@ -6,6 +6,7 @@ import struct
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from primdesc.base.integers import ceil_div, round_up
 from primdesc.cuda.map.digits import INPUT, OUTPUT, KernelDigit, Limit, Loops, digits_field
 from primdesc.cuda.map.sweeps import Sweep, choose_sweep, choose_swizzle
 from primdesc.cuda.map.tiles import Tile, memory_order
@@ -38,7 +39,7 @@ def geometry_of(loops: Loops, tile: Tile, input_itemsize: int, threads: int) -> 
     read, write = (choose_sweep(digits[side], tile.widths[side], threads) for side in (INPUT, OUTPUT))
 
     sizes = read.length // read.vector, read.row_count, write.length, write.row_count
-    *starts, entries = itertools.accumulate((size + -size % _TABLE_ALIGNMENT for size in sizes), initial=0)
+    *starts, entries = itertools.accumulate((round_up(size, _TABLE_ALIGNMENT) for size in sizes), initial=0)
     spans = [(start, start + size) for start, size in zip(starts, sizes, strict=True)]
     sums, origins = 3 + operands, 2 + _MAX_LIMITS + operands
     tables = [digits_field(part, "u32", sums) for part in (read.columns, read.rows, write.columns, write.rows)]
@@ -46,7 +47,7 @@ def geometry_of(loops: Loops, tile: Tile, input_itemsize: int, threads: int) -> 
     tiles = math.prod(digit.size for digit in grid)
     require(tiles < 2**31, f"there are {tiles} tiles; a grid has fewer than 2^31")
     tile_bytes = math.prod(tile.extents) * input_itemsize
-    tile_bytes += -tile_bytes % _LINE_BYTES
+    tile_bytes = round_up(tile_bytes, _LINE_BYTES)
     params = {
         "entries": fields.s32(entries),
         "tile_bytes": fields.s32(tile_bytes),
@@ -119,7 +120,7 @@ def _grid(loops: Loops, extents: Ints) -> list[KernelDigit]:
         digit, extent = loops.digits[d], extents[d]
         if extent < digit.size:
             steps = *digit.offsets[:2], *digit.coordinates, *unused, *digit.offsets[2:]
-            grid.append(KernelDigit(-(-digit.size // extent), tuple(step * extent for step in steps)))
+            grid.append(KernelDigit(ceil_div(digit.size, extent), tuple(step * extent for step in steps)))
     return grid
 
 

@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from primdesc.base.integers import ceil_div
 from primdesc.cuda.map.digits import KernelDigit
 
 _SHARED_BYTE = 1  # as in `Sum` of map/tiling.cuh
@@ -52,7 +53,7 @@ def choose_sweep(digits: Sequence[KernelDigit], vector: int, threads: int) -> Sw
         length = cut[0]
         vectors, rows = length // vector, volume // length
         width = min(vectors, threads)
-        turns = -(-vectors // width) * -(-rows // (threads // width))
+        turns = ceil_div(vectors, width) * ceil_div(rows, threads // width)
         return turns * threads * (_VECTOR_COST + _ELEMENT_COST * vector) + (length + rows) * _ENTRY_COST
 
     _, d, low = min((cut for cut in _cuts(digits) if cut[0] % vector == 0), key=cost)

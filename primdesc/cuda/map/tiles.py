@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from primdesc.base.integers import round_up
 from primdesc.cuda.map.digits import INPUT, OUTPUT, Digit
 from primdesc.ir.tensor import Ints
 
@@ -51,7 +52,7 @@ def choose_tile(digits: Sequence[Digit], itemsizes: Ints, max_widths: Ints, elem
         if d is None:
             break
         size = digits[d].size
-        grown = 2 * extents[d] if size > 3 * extents[d] else size + -size % units[d]
+        grown = 2 * extents[d] if size > 3 * extents[d] else round_up(size, units[d])
         if math.prod(extents) // extents[d] * grown > _SLACK * elements:
             break
         extents[d] = grown

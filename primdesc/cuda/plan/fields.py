@@ -8,6 +8,7 @@ import struct
 from typing import NamedTuple
 
 from primdesc.base.dtypes import DataType
+from primdesc.base.integers import ceil_div
 from primdesc.cuda.plan.tensor_map import ALIGNMENT, MAP_BYTES, TensorMap
 from primdesc.ir.tensor import Ints, Tensor
 from primdesc.ir.window import Window
@@ -57,7 +58,7 @@ def divisor(value: int, bits: int = 64) -> Field:
     """`Divisor`: n // value is (2 * n * multiplier) >> (bits + shift) for every n below 2**(bits - 1)."""
     value = max(value, 1)  # an empty axis is never divided by
     shift = (value - 1).bit_length()
-    multiplier = -(-(1 << (bits - 1 + shift)) // value)
+    multiplier = ceil_div(1 << bits - 1 + shift, value)
     return Field(f"Divisor<s{bits}>", struct.pack("3Q" if bits == 64 else "3I", value, multiplier, shift), bits // 8)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from primdesc.base.integers import ceil_div
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.expression import Lowered
 from primdesc.cuda.plan.fields import Field
@@ -21,7 +22,7 @@ def launch(
     expressions: tuple[Lowered, ...] = (),
 ) -> tuple[KernelLaunch, ...]:
     """The launch that has work for `threads` threads, or none if there is no work."""
-    blocks = min(-(-threads // _THREADS), device.sm_count * _BLOCKS_PER_SM)
+    blocks = min(ceil_div(threads, _THREADS), device.sm_count * _BLOCKS_PER_SM)
     members = {**params, **{name: member for c in expressions for name, member in c.params.items()}}
     functions = tuple(c.function for c in expressions)
     return (KernelLaunch(path, {"threads": _THREADS, **config}, members, blocks, headers, functions),) * bool(blocks)

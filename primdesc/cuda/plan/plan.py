@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple, cast
 
 from primdesc.base.dtypes import DataType
+from primdesc.base.integers import round_up
 from primdesc.cuda.plan.fields import Field
 
 Constant = bool | int | DataType | str  # a DataType becomes a type alias, and a str is a C++ expression
@@ -53,9 +54,9 @@ class KernelLaunch:
         """Where C++ puts each member of `Params`, and the size of the struct."""
         offsets, size = {}, 0
         for name, member in self.params.items():
-            offsets[name] = size + -size % member.alignment
+            offsets[name] = round_up(size, member.alignment)
             size = offsets[name] + len(member.data)
-        return offsets, size + -size % max(member.alignment for member in self.params.values())
+        return offsets, round_up(size, max(member.alignment for member in self.params.values()))
 
     @functools.cached_property
     def kernel(self) -> Kernel:
@@ -120,7 +121,7 @@ class Plan:
         """Where each temporary starts in the scratchpad, and where the last one ends."""
         offsets, size = {}, 0
         for name, nbytes in self.temporaries.items():
-            offsets[name] = size + -size % _TEMPORARY_ALIGNMENT
+            offsets[name] = round_up(size, _TEMPORARY_ALIGNMENT)
             size = offsets[name] + nbytes
         return offsets, size
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 import primdesc as dnn
-from primdesc.cuda.map import fastest
+from primdesc.cuda.map import plan_copy
 from primdesc.cuda.map.digits import loops_of
 from primdesc.cuda.plan.device import DeviceInfo
 from tests.cuda.compiling import assert_compiles_cleanly
@@ -20,7 +20,7 @@ def problem_of(case):
 
 
 def launch_of(case):
-    (launch,) = fastest(problem_of(case), H200).launches
+    (launch,) = plan_copy(problem_of(case), H200).launches
     return launch
 
 
@@ -77,7 +77,7 @@ def test_sizes_ranks_layouts_and_types_of_one_size_share_a_kernel():
 
 
 def test_the_fallback_needs_no_alignment():
-    plan = fastest(problem_of(reorder(IMAGES, "nchw", "nhwc")), H200)
+    plan = plan_copy(problem_of(reorder(IMAGES, "nchw", "nhwc")), H200)
     assert plan.alignments == {("src", 16), ("dst", 16)}
     assert plan.fallback.alignments == set()
 
@@ -85,7 +85,7 @@ def test_the_fallback_needs_no_alignment():
 def test_another_planner_may_pad_an_axis_that_has_no_block():
     problem = problem_of(reorder((8, 3, 64, 64), "nchw", (64 * 64 * 8, 1, 64 * 8, 8)))
     padded = replace(problem.output, name="staged", padded_dims=(8, 8, 64, 64))
-    assert fastest(replace(problem, output=padded), H200).alignments == {("src", 16), ("staged", 16)}
+    assert plan_copy(replace(problem, output=padded), H200).alignments == {("src", 16), ("staged", 16)}
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 
+from primdesc.base.integers import ceil_div
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.plan import Constant, KernelLaunch, Plan
@@ -37,12 +38,12 @@ def bias_gradient(conv: ConvProblem, device: DeviceInfo) -> Plan:
     along_channels = channels > 1 and lowest_stride(source, 1) < (lowest_stride(source, 4) or math.inf)
     width = min(run_length(source, 1 if along_channels else 4), _MAX_WIDTH)
     columns, pixel_width = (channels // width, 1) if along_channels else (channels, width)
-    channel_tiles = -(-columns // (_MAX_LANES if along_channels else 1))
-    lanes = -(-columns // channel_tiles)
+    channel_tiles = ceil_div(columns, _MAX_LANES if along_channels else 1)
+    lanes = ceil_div(columns, channel_tiles)
     round_pixels = _THREADS // lanes * pixel_width
-    rounds = -(-pixels // round_pixels)
-    split_rounds = max(-(-rounds // max(device.sm_count * _BLOCKS_PER_SM // channel_tiles, 1)), _MIN_LOADS)
-    splits = Splits(bias_target(conv), -(-rounds // split_rounds))
+    rounds = ceil_div(pixels, round_pixels)
+    split_rounds = max(ceil_div(rounds, max(device.sm_count * _BLOCKS_PER_SM // channel_tiles, 1)), _MIN_LOADS)
+    splits = Splits(bias_target(conv), ceil_div(rounds, split_rounds))
 
     sums = splits.final.accumulator
     config: dict[str, Constant] = {"threads": _THREADS, "Input": source.dtype, "Accumulator": sums}

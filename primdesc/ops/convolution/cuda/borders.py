@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from primdesc.base.integers import ceil_div, round_up
 from primdesc.cuda.plan import fields, grid_stride
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.expression import lower
@@ -68,8 +69,8 @@ def fold_launches(conv: ConvProblem, padded: Tensor, device: DeviceInfo) -> tupl
 def _pieces(conv: ConvProblem, padded: Tensor, written: Tensor) -> tuple[int, dict[str, Constant], dict[str, Field]]:
     """The threads, and what conv/pieces.cuh needs."""
     along_channels = conv.src.strides[1] == 1
-    pixels, pieces = written.size // written.dims[1], -(-padded.dims[1] * padded.dtype.itemsize // ALIGNMENT)
-    count = pieces * (pixels if along_channels else pixels + -pixels % _WARP)
+    pixels, pieces = written.size // written.dims[1], ceil_div(padded.dims[1] * padded.dtype.itemsize, ALIGNMENT)
+    count = pieces * (pixels if along_channels else round_up(pixels, _WARP))
     params = {
         "count": fields.s64(count),
         "pixel_pieces": fields.divisor(pieces),

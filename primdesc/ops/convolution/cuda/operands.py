@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from primdesc.base.dtypes import DataType
+from primdesc.base.integers import round_up
 from primdesc.cuda.plan.plan import KernelLaunch
 from primdesc.cuda.plan.tensor_map import ALIGNMENT, ROW_BYTES, map_axes
 from primdesc.ir.tensor import Ints, Tensor
@@ -81,6 +82,6 @@ def temporary(name: str, like: Tensor, groups: list[Ints], alignment: int = ALIG
             strides[axis] = size if like.dims[axis] > 1 else 0
             size *= like.dims[axis]
         dims.append(size * itemsize // stride_bytes[-1])
-        size += -size % (alignment // itemsize)  # the gap after the channels is outside the map
+        size = round_up(size, alignment // itemsize)  # the gap after the channels is outside the map
     tensor = replace(like, name=name, padded_dims=like.dims, strides=tuple(strides), blocks=())
     return Operand(tensor, tuple(dims), tuple(stride_bytes[1:]), nbytes=size * itemsize)

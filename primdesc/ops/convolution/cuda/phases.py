@@ -10,6 +10,7 @@ import struct
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from primdesc.base.integers import ceil_div
 from primdesc.cuda.plan.fields import Field
 from primdesc.ir.implementation import require
 from primdesc.ir.tensor import Ints, Tensor
@@ -83,7 +84,7 @@ def _backward_axis(size: int, kernel: int, stride: int, dilation: int, pad: int)
             phase, last_tap // tap_spacing + 1, last_tap, (phase + pad - last_tap * dilation) // stride
         )
     longest_first = tuple(sorted(runs.values(), key=lambda run: -run.taps))
-    return AxisTaps(-(-size // stride), 1, -tap_spacing, tap_spacing * dilation // stride, longest_first)
+    return AxisTaps(ceil_div(size, stride), 1, -tap_spacing, tap_spacing * dilation // stride, longest_first)
 
 
 def phase_counts(axes: Sequence[AxisTaps]) -> Ints:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from primdesc.base.integers import round_up
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.plan import Constant, KernelLaunch, Plan
@@ -72,7 +73,7 @@ class _Layer:
     def staged_weights(self) -> int:
         """With the zeros that fill the last step and chunk."""
         dealt = 32 if self.load_width == 8 else 16
-        return (self.inputs + -self.inputs % dealt) * (self.outputs + -self.outputs % _CHUNK)
+        return (round_up(self.inputs, dealt)) * (round_up(self.outputs, _CHUNK))
 
 
 def plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan]:

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 from primdesc.base.dtypes import DataType
+from primdesc.base.integers import round_up
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.plan import KernelLaunch
@@ -35,7 +36,7 @@ class Splits:
     @property
     def row_stride(self) -> int:
         """In elements."""
-        return self.final.channels + -self.final.channels % (_PITCH_BYTES // self.final.accumulator.itemsize)
+        return round_up(self.final.channels, _PITCH_BYTES // self.final.accumulator.itemsize)
 
     @property
     def nbytes(self) -> int:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
 from primdesc.base.dtypes import DataType
+from primdesc.base.integers import ceil_div
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.fields import Field
 from primdesc.ir.expression import IDENTITY, Expression
@@ -52,7 +53,7 @@ class Target:
     @cached_property
     def grid(self) -> Ints:
         """The (D, H, W) sizes of one phase."""
-        return tuple(-(-size // count) for size, count in zip(self.dims[2:], self.phases, strict=True))
+        return tuple(ceil_div(size, count) for size, count in zip(self.dims[2:], self.phases, strict=True))
 
     @cached_property
     def width(self) -> int:

@@ -7,6 +7,7 @@ import math
 from dataclasses import dataclass, replace
 
 from primdesc.base.dtypes import DataType
+from primdesc.base.integers import ceil_div
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.plan import Constant, KernelLaunch
@@ -88,7 +89,7 @@ class WeightsSums:
             "splits": fields.s32(self.count),
         }
         config: dict[str, Constant] = {"threads": _THREADS, "width": width, "Accumulator": self.dtype}
-        return KernelLaunch("conv/sum_weights.cu", config, params, -(-vectors // lanes), ("conv/filter.cuh",))
+        return KernelLaunch("conv/sum_weights.cu", config, params, ceil_div(vectors, lanes), ("conv/filter.cuh",))
 
 
 def bias_as_weights(conv: ConvProblem) -> ConvProblem:

@@ -4,6 +4,7 @@ import math
 import struct
 
 from primdesc.base.dtypes import DataType
+from primdesc.base.integers import ceil_div
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.expression import any_operand
 from primdesc.cuda.plan.fields import Field
@@ -31,7 +32,7 @@ def zero_point_sums(conv: ConvProblem) -> tuple[Field, Operand]:
     for size, outputs, stride, pad, extent in zip(
         conv.src.dims[2:], conv.dst.dims[2:], window.strides, window.pad_begin, window.extents, strict=True
     ):
-        first, last = -(-pad // stride), min((size + pad - extent) // stride, outputs - 1)
+        first, last = ceil_div(pad, stride), min((size + pad - extent) // stride, outputs - 1)
         axes.append((first, last, outputs - (last - first)) if first <= last else (0, 0, outputs))
     count = math.prod(entries for _, _, entries in axes) * channels
     require(count < 2**31, f"the src zero point needs a table of {count} sums, and the limit is 2**31")

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from primdesc.base.dtypes import DataType
+from primdesc.base.integers import ceil_div
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.expression import lower
@@ -56,7 +57,7 @@ class Axis(NamedTuple):
     @property
     def loads(self) -> int:
         """How many inputs it reads."""
-        return -(-self.span // self.step)
+        return ceil_div(self.span, self.step)
 
     def first_input(self, patch: int) -> int:
         """Where a patch starts to read."""
@@ -67,7 +68,7 @@ class Axis(NamedTuple):
     def reach(self, patches: int) -> int:
         """The most inputs that neighbouring patches span."""
         outputs = (patches - 1) * self.outputs
-        return self.span + (-(-outputs // self.stride) if self.backward else outputs * self.stride)
+        return self.span + (ceil_div(outputs, self.stride) if self.backward else outputs * self.stride)
 
     def constant(self, unrolled: bool) -> str:
         """As a member of `Config`."""
@@ -128,7 +129,9 @@ class Patch:
     @property
     def counts(self) -> Ints:
         """How many patches cover the output, along each axis."""
-        return tuple(-(-size // axis.outputs) for size, axis in zip(self.pool.output.dims[2:], self.axes, strict=True))
+        return tuple(
+            ceil_div(size, axis.outputs) for size, axis in zip(self.pool.output.dims[2:], self.axes, strict=True)
+        )
 
     @property
     def name(self) -> str:

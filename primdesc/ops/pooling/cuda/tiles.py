@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from primdesc.base.integers import ceil_div
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.fields import Field
@@ -128,7 +129,7 @@ class _Tiler:
             self.views[0], reads, [step // axis.stride for step, axis in zip(read_steps, axes, strict=True)]
         )
         stores = self.patch.outputs * self._passes(self.views[1], writes, [axis.outputs for axis in axes])
-        warps = self._blocks(tile) * -(-self._items(tile) // _WARP)
+        warps = self._blocks(tile) * ceil_div(self._items(tile), _WARP)
         return self._cost(tile) / 2 + warps * (_PATCH_COST_BYTES + self.lanes * (loads + stores) * _PASS_COST_BYTES)
 
     def _passes(self, v: View, stage: _Stage, steps: list[int]) -> float:
@@ -149,12 +150,12 @@ class _Tiler:
         blocks = self._blocks(tile)
         require(blocks < 2**31, f"there are {blocks} tiles; expected under 2**31")
 
-        sets = -(-self.groups // (lanes * tile.groups))
-        turns = -(-blocks // (device.sm_count * _BLOCKS_PER_SM * _WAVES))
+        sets = ceil_div(self.groups, lanes * tile.groups)
+        turns = ceil_div(blocks, device.sm_count * _BLOCKS_PER_SM * _WAVES)
         # Blocks that share a box take its sets by turns, which must be a multiple of 16 bytes apart in every tensor.
         set_strides = [lanes * tile.groups * v.group_stride for v in self.views]
         unit = VECTOR_BYTES // math.gcd(VECTOR_BYTES, *set_strides)
-        sharers = min(-(-sets // (turns * unit)) * unit, sets)
+        sharers = min(ceil_div(sets, turns * unit) * unit, sets)
         blocks = blocks // sets * sharers
         members, first_byte = {}, 0
         for name, v, stage in zip(("input", "output", "workspace"), self.views, self._stages(tile), strict=True):
@@ -202,7 +203,7 @@ class _Tiler:
 
         d, h, w = self.counts
         if self._bytes(_Tile(self.counts)) <= budget:
-            yield from grown(-(-self.groups // self.lanes), self.counts)
+            yield from grown(ceil_div(self.groups, self.lanes), self.counts)
             return
         yield from grown(d, (None, h, w))
         for depth in dict.fromkeys(_evenly(d, most) for most in (1, 4)):
@@ -233,8 +234,8 @@ class _Tiler:
         runs = self.lanes * (d if split_d else 1) * (h if split_h else 1)
         pitches = pitch_d, pitch_h, v.inner
         before, after = (sum(map(operator.mul, side, pitches)) * is_read for side in self.overhangs)
-        margin = -(-before // piece)
-        pieces = margin + -(-(self.lanes * lane_pitch + after) // piece) + 1
+        margin = ceil_div(before, piece)
+        pieces = margin + ceil_div(self.lanes * lane_pitch + after, piece) + 1
         return _Stage(pitches, lane_pitch, runs, pieces * VECTOR_BYTES, margin * VECTOR_BYTES, is_read)
 
     def _splits(self, tile: _Tile) -> tuple[bool, bool]:
@@ -246,10 +247,10 @@ class _Tiler:
         return sum(stage.nbytes * (1 + stage.is_read) for stage in self._stages(tile))
 
     def _tiles(self, tile: _Tile) -> Ints:
-        return tuple(-(-count // n) for count, n in zip(self.counts, tile.patches, strict=True))
+        return tuple(ceil_div(count, n) for count, n in zip(self.counts, tile.patches, strict=True))
 
     def _blocks(self, tile: _Tile) -> int:
-        return self.images * -(-self.groups // (self.lanes * tile.groups)) * math.prod(self._tiles(tile))
+        return self.images * ceil_div(self.groups, self.lanes * tile.groups) * math.prod(self._tiles(tile))
 
     def _cost(self, tile: _Tile) -> int:
         copying = sum(stage.nbytes + stage.runs * _RUN_COST_BYTES for stage in self._stages(tile))
@@ -258,7 +259,7 @@ class _Tiler:
 
 def _evenly(total: int, most: int) -> int:
     """The size of the fewest equal parts of `total` that are at most `most`."""
-    return -(-total // -(-total // most))
+    return ceil_div(total, ceil_div(total, most))
 
 
 def _staged(v: View, stage: _Stage, tile: _Tile, first_byte: int, buffer_bytes: int, turn_lanes: int) -> Field:

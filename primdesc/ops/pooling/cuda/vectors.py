@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 
+from primdesc.base.integers import ceil_div
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.plan import Constant, Plan
@@ -63,6 +64,6 @@ def _plan(patch: Patch, device: DeviceInfo, inner: int, lanes: int, fallback: Pl
         "patches": dhw_divisors(patch.counts),
         "groups": fields.divisor(views[0].groups, 32),
     }
-    launch = patch.launch("pooling/vectors.cu", device, config, params, -(-count // _THREADS))
+    launch = patch.launch("pooling/vectors.cu", device, config, params, ceil_div(count, _THREADS))
     summary = f"a thread computes {patch.name} positions of {lanes} channels, straight from global memory."
     return Plan(summary, (launch,), patch.name, fallback=fallback)

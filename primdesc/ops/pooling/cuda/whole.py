@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from primdesc.base.integers import ceil_div
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.expression import lower
@@ -48,7 +49,7 @@ class _Teams(NamedTuple):
 
     @property
     def blocks(self) -> int:
-        return -(-self.items * self.parts * self.team // _THREADS)
+        return ceil_div(self.items * self.parts * self.team, _THREADS)
 
     def params(self, length: int) -> dict[str, Field]:
         require(self.blocks * _THREADS < 2**31, f"it takes {self.blocks * _THREADS} threads; expected under 2**31")
@@ -98,20 +99,20 @@ def _flattened(src: View) -> View:
 def _teams(pool: PoolingProblem, device: DeviceInfo, src: View, in_rows: bool, lanes: int) -> _Teams:
     width = lanes if in_rows else 1
     items = pool.dst.size // (1 if in_rows else lanes)
-    accesses = -(-(pool.window.taps + width - 1) // width)  # a row may start anywhere in a vector
+    accesses = ceil_div(pool.window.taps + width - 1, width)  # a row may start anywhere in a vector
     vectors = 1 if in_rows else src.inner // lanes
     if pool.backward:
         team = max(_WARP >> (vectors - 1).bit_length(), 1)
-        parts = -(-accesses // (team * _COLUMN_STORES))
+        parts = ceil_div(accesses, team * _COLUMN_STORES)
     else:
         loads, threads_per_sm = _ROW_AIMS if in_rows else _COLUMN_AIMS
-        wanted = -(-device.sm_count * threads_per_sm // items)  # threads to an item
+        wanted = ceil_div(device.sm_count * threads_per_sm, items)  # threads to an item
         side_by_side = min(_LINE_BYTES // (lanes * pool.src.dtype.itemsize), vectors, _WARP)  # teams in a warp
         team = min(max(accesses // loads, min(wanted, accesses // 2), 2 if in_rows else 1), _WARP // side_by_side)
         team = 1 << team.bit_length() - 1
-        parts = max(min(wanted // team, accesses // (team * 8)), -(-accesses // (team * _MAX_LOADS)))
-    part = -(-accesses // (parts * team)) * team
-    return _Teams(src, in_rows, lanes, items, team, -(-accesses // part), part * width)
+        parts = max(min(wanted // team, accesses // (team * 8)), ceil_div(accesses, team * _MAX_LOADS))
+    part = ceil_div(accesses, parts * team) * team
+    return _Teams(src, in_rows, lanes, items, team, ceil_div(accesses, part), part * width)
 
 
 def _plan(pool: PoolingProblem, device: DeviceInfo, src: View, in_rows: bool, lanes: int) -> Plan:
@@ -146,7 +147,7 @@ def _plan(pool: PoolingProblem, device: DeviceInfo, src: View, in_rows: bool, la
         "parts": fields.s32(teams.parts),
         "channels": fields.divisor(pool.dst.dims[1], 32),
     }
-    blocks = -(-pool.dst.size * _WARP // _THREADS)
+    blocks = ceil_div(pool.dst.size * _WARP, _THREADS)
     finish = KernelLaunch("pooling/whole_finish.cu", _config(pool), params, blocks, _HEADERS, (lowered.function,))
     temporaries = {"partials": pool.dst.size * teams.parts * _PARTIAL_BYTES}
     return Plan(summary, (first, finish), temporaries=temporaries, fallback=fallback)
@@ -175,7 +176,7 @@ def _backward_rows(pool: PoolingProblem, device: DeviceInfo, src: View) -> Plan:
             "length": fields.divisor(length),
             "rows": fields.s64(pool.dst.size),
         }
-        blocks = -(-pool.src.size // (lanes * _ROW_STORES * _THREADS))
+        blocks = ceil_div(pool.src.size, lanes * _ROW_STORES * _THREADS)
         launch = KernelLaunch("pooling/whole_backward_rows.cu", config, params, blocks, _HEADERS)
         return Plan(f"a thread writes {_ROW_STORES} vectors of {lanes} elements.", (launch,), fallback=fallback)
 

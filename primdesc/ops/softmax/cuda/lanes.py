@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from primdesc.base.integers import ceil_div
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.expression import lower
@@ -41,7 +42,7 @@ def plans(problem: SoftmaxProblem, device: DeviceInfo) -> Iterator[Plan]:
     most = _SHORT_VECTORS if view.input.blocks else WARP * _LONG_SLOTS  # many lanes would scatter over the blocks
     require(count <= most, f"rows have {count * width} elements, and it takes at most {most * width}")
     slots, rows = (1, _SHORT_ROWS) if count <= _SHORT_VECTORS else (_LONG_SLOTS, 1)
-    lanes = 1 << log2_above(-(-count // slots))
+    lanes = 1 << log2_above(ceil_div(count, slots))
     summary = f"{lanes} lanes on each row, which is read once, in vectors of {width}, and stays in registers."
     yield Plan(summary, (_launch(view, lanes, slots, rows),), fallback=teams.unaligned_plan(view, device))
 
@@ -62,6 +63,6 @@ def _launch(view: SoftmaxProblem, lanes: int, slots: int, rows: int) -> KernelLa
         "padded_length": fields.s32(view.output.padded_dims[0]),
         "log_lanes": fields.s32(log2_above(lanes)),
     }
-    blocks = -(-row_count(view) * lanes // (_THREADS * rows))
+    blocks = ceil_div(row_count(view) * lanes, _THREADS * rows)
     headers = ("softmax/digits.cuh",)
     return KernelLaunch("softmax/lanes.cu", config, params | lowered.params, blocks, headers, (lowered.function,))

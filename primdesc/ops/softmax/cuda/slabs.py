@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 
+from primdesc.base.integers import ceil_div
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.expression import lower
@@ -40,7 +41,7 @@ def plans(problem: SoftmaxProblem, device: DeviceInfo) -> Iterator[Plan]:
     require(not _suits_vectors(view), "the layout suits vectors, so regrouping it would only cost time")
 
     itemsizes = [tensor.dtype.itemsize for tensor in data_tensors(view)]
-    lanes = 1 << log2_above(-(-length // _CAPACITIES[-1]))
+    lanes = 1 << log2_above(ceil_div(length, _CAPACITIES[-1]))
     rows = _nearest_multiple(_TILE_BYTES / (length * max(itemsizes)), _THREADS // lanes)
     whole_vectors = columns * VECTOR_BYTES // math.gcd(VECTOR_BYTES, length * columns * min(itemsizes))
     rows = _nearest_multiple(rows, whole_vectors)
@@ -83,7 +84,7 @@ def _is_slabs(tensor: Tensor, columns: int) -> bool:
 def _launch(view: SoftmaxProblem, lanes: int, tile_rows: int) -> KernelLaunch:
     length, columns, rows = view.input.dims[0], _columns(view.input), row_count(view)
     forward_dst_offset, output_offset, shared_bytes = _shared_memory(view, tile_rows)
-    run = length if lanes == 1 else -(-length // lanes) | 1  # odd, so that lanes start in different banks
+    run = length if lanes == 1 else ceil_div(length, lanes) | 1  # odd, so that lanes start in different banks
     config = arithmetic(view) | {
         "threads": _THREADS,
         "capacity": next(capacity for capacity in _CAPACITIES if capacity >= run),
@@ -105,7 +106,7 @@ def _launch(view: SoftmaxProblem, lanes: int, tile_rows: int) -> KernelLaunch:
         "softmax/slabs.cu",
         config,
         params | lowered.params,
-        -(-rows // tile_rows),
+        ceil_div(rows, tile_rows),
         headers=("softmax/digits.cuh",),
         functions=(lowered.function,),
         shared_bytes=shared_bytes,

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from primdesc.base.integers import ceil_div
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.expression import lower
@@ -108,7 +109,7 @@ def _launch(
 
 def _merge(view: SoftmaxProblem, rows: int, parts: int) -> KernelLaunch:
     """Teams as deep as the parts are many, then as wide as a block allows."""
-    depth = min(THREADS, 1 << log2_above(-(-parts // 4)))
+    depth = min(THREADS, 1 << log2_above(ceil_div(parts, 4)))
     across = min(WARP, THREADS // depth)
     params = {
         "summaries": _summaries_field(),
@@ -118,4 +119,4 @@ def _merge(view: SoftmaxProblem, rows: int, parts: int) -> KernelLaunch:
         "log_depth": fields.s32(log2_above(depth)),
     }
     config = arithmetic(view) | {"threads": THREADS}
-    return KernelLaunch("softmax/merge.cu", config, params, -(-rows * depth // THREADS))
+    return KernelLaunch("softmax/merge.cu", config, params, ceil_div(rows * depth, THREADS))

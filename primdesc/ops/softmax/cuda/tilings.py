@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from primdesc.base.integers import ceil_div
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.ops.softmax.cuda.vectors import Vectors, overhang
 from primdesc.ops.softmax.cuda.view import inputs, log2_above, row_count
@@ -36,9 +37,9 @@ class Work(NamedTuple):
         """The work on a problem from `by_rows`."""
         neighbours = view.input.dims[1] if vectors.columns else 1
         return cls(
-            length=-(-(view.input.dims[0] + overhang(view, vectors)) // vectors.along),
+            length=ceil_div(view.input.dims[0] + overhang(view, vectors), vectors.along),
             block=view.input.blocks[0].size // vectors.along if view.input.blocks and not vectors.columns else 0,
-            columns=-(-neighbours // vectors.width),
+            columns=ceil_div(neighbours, vectors.width),
             outer=row_count(view) // neighbours,
             inputs=len(inputs(view)),
             vector_bytes=vectors.width * sum(tensor.dtype.itemsize for tensor in inputs(view)),
@@ -62,15 +63,15 @@ class Tiling(NamedTuple):
 
     def slots(self, work: Work) -> int:
         """Vectors that a thread holds."""
-        return -(-work.length // (self.depth * self.parts))
+        return ceil_div(work.length, self.depth * self.parts)
 
     def strips(self, work: Work) -> int:
         """Teams side by side."""
-        return -(-work.columns // self.across)
+        return ceil_div(work.columns, self.across)
 
     def blocks(self, work: Work) -> int:
         """The size of the grid."""
-        return -(-work.outer * self.strips(work) * self.across * self.depth // THREADS) * self.parts
+        return ceil_div(work.outer * self.strips(work) * self.across * self.depth, THREADS) * self.parts
 
     def tile_bytes(self, work: Work) -> int:
         """The shared memory for the slots of a block."""
@@ -94,7 +95,7 @@ def tilings(work: Work, device: DeviceInfo) -> list[Tiling]:
 
     depth, tile_bytes = THREADS // side_by_side, min(_SPLIT_TILE_BYTES, half)
     slots = min(_MAX_SPLIT_SLOTS, tile_bytes // (THREADS * work.vector_bytes))
-    split = Tiling(side_by_side, depth, -(-work.length // (depth * slots)), reads_twice=True)
+    split = Tiling(side_by_side, depth, ceil_div(work.length, depth * slots), reads_twice=True)
     return [*once, split] if split.parts > 1 else once
 
 

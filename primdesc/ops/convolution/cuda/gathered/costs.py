@@ -5,6 +5,7 @@ import math
 from collections import Counter
 from typing import NamedTuple
 
+from primdesc.base.integers import ceil_div
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.ops.convolution.cuda.gathered.access import Access
 from primdesc.ops.convolution.cuda.gathered.gemms import Gemm, counts_pixels
@@ -77,12 +78,12 @@ class CostModel:
 
     def tiles(self, tiling: Tiling) -> int:
         """The blocks of one split."""
-        return -(-self._rows // tiling.rows) * -(-self._columns // tiling.columns) * self._phases * self._groups
+        return ceil_div(self._rows, tiling.rows) * ceil_div(self._columns, tiling.columns) * self._phases * self._groups
 
     def microseconds(self, tiling: Tiling, resident: int, splits: int) -> float:
         """With `resident` blocks on an SM at once."""
         rates, terms, rows, columns = self._rates, tiling.step_bytes // self._itemsize, tiling.rows, tiling.columns
-        steps = sum(-(-n // (terms * splits)) * phases for n, phases in self._phases_by_terms.items()) / self._phases
+        steps = sum(ceil_div(n, terms * splits) * phases for n, phases in self._phases_by_terms.items()) / self._phases
         copies = terms * (rows / self._a.width + columns / self._b.width) / 32
         loading = copies * rates.copy + (rows + columns) * tiling.step_bytes / 1024 * rates.load
         products = rows * columns * terms / 1024 * rates.product
@@ -90,11 +91,11 @@ class CostModel:
         work = steps * step + rows * columns / 1024 * self._store
         alone = work + rates.block_latency + steps * rates.step_latency
 
-        waves, left = divmod(-(-self.tiles(tiling) * splits // self._device.sm_count), resident)
+        waves, left = divmod(ceil_div(self.tiles(tiling) * splits, self._device.sm_count), resident)
         nanoseconds = waves * _overlapped(resident * work, alone)
         if left:
             nanoseconds += _overlapped((left + bool(waves) * rates.crowding * (resident - left)) * work, alone)
-        longest = -(-max(self._phases_by_terms) // (terms * splits))  # the steps of the phase with the most taps
+        longest = ceil_div(max(self._phases_by_terms), terms * splits)  # the steps of the phase with the most taps
         nanoseconds = max(nanoseconds, alone + (longest - steps) * (step + rates.step_latency))
         time = _overlapped(nanoseconds / 1000, self._bytes / rates.bytes_per_microsecond) * self._slowdown
         if splits > 1:

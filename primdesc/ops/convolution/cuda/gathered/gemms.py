@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from primdesc.base.integers import ceil_div
 from primdesc.ir.implementation import require
 from primdesc.ir.tensor import Ints, Tensor
 from primdesc.ops.convolution.cuda.groups import group_inputs, with_groups_axis, with_groups_folded
@@ -194,9 +195,9 @@ def _merged_gemm(conv: ConvProblem) -> Gemm:
     target = replace(target, phases=window.strides, merged=True, repairs=conv if has_zeros else None)
     taps, input_origins, tap_origins = [], [], []
     for kernel, stride, pad in zip(window.kernel, window.strides, window.pad_begin, strict=True):
-        highest = -(-pad // stride)
+        highest = ceil_div(pad, stride)
         first_tap = pad - highest * stride
-        taps.append(-(-(kernel - first_tap) // stride))
+        taps.append(ceil_div(kernel - first_tap, stride))
         input_origins.append((highest,))
         tap_origins.append((kernel - 1 - first_tap if conv.flip else first_tap,))
     a = Operand(

@@ -6,6 +6,7 @@ from functools import cache, cached_property, lru_cache
 from typing import NamedTuple
 
 from primdesc.base.dtypes import DataType
+from primdesc.base.integers import ceil_div, round_up
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.plan import Constant, KernelLaunch, Plan
@@ -146,7 +147,7 @@ class _Planner:
         return max(tiling.shared_bytes(self._dtype.itemsize, self._places.bits, not self._tensor_cores), parked)
 
     def _steps(self, tiling: Tiling) -> int:
-        return -(-self._gemm.terms * self._dtype.itemsize // tiling.step_bytes)
+        return ceil_div(self._gemm.terms * self._dtype.itemsize, tiling.step_bytes)
 
     def _count_resident(self, tiling: Tiling) -> int:
         return tiling.blocks_per_sm(self._shared_bytes(tiling), self._device)
@@ -157,7 +158,7 @@ class _Planner:
         rows_are_channels = self._conv.direction == "backward_weights"
 
         def waste(tiling: Tiling) -> tuple[int, float]:
-            covered = (columns + -columns % tiling.columns) * (rows + -rows % tiling.rows if rows_are_channels else 1)
+            covered = (round_up(columns, tiling.columns)) * (round_up(rows, tiling.rows) if rows_are_channels else 1)
             return covered, tiling.resident / self._resident(tiling)
 
         legal = (
@@ -178,7 +179,7 @@ class _Planner:
             steps, tiles, resident = self._steps(tiling), model.tiles(tiling), self._resident(tiling)
             wanted = (device.sm_count * blocks // tiles for blocks in (0, 1, resident, 2 * resident, 3 * resident))
             counts = {max(min(splits, most_splits, steps // _MIN_SPLIT_STEPS), 1) for splits in wanted}
-            for splits in {-(-steps // -(-steps // count)) for count in counts}:  # none is left without a step
+            for splits in {ceil_div(steps, ceil_div(steps, count)) for count in counts}:  # none is left without a step
                 yield _Choice(margin * model.microseconds(tiling, resident, splits), tiling, splits)
 
     def _make_plan(self, choice: _Choice) -> Plan:
@@ -236,7 +237,7 @@ class _Planner:
             config[f"{name}_width"] = access.width
             config[f"{name}_along_terms"] = access.along_terms
             config[f"{name}_bounded"] = bool(operand.bounded)
-        row_tiles, column_tiles = -(-gemm.rows // tiling.rows), -(-gemm.columns // tiling.columns)
+        row_tiles, column_tiles = ceil_div(gemm.rows, tiling.rows), ceil_div(gemm.columns, tiling.columns)
         params = {
             **self._places.params(a.width, b.width),
             **epilogue.params,
@@ -244,7 +245,7 @@ class _Planner:
             "column_tiles": fields.divisor(column_tiles, 32),
             "groups": fields.divisor(gemm.target.groups, 32),
             "phase_count": fields.divisor(gemm.phases, 32),
-            "split_steps": fields.s32(-(-self._steps(tiling) // splits.count)),
+            "split_steps": fields.s32(ceil_div(self._steps(tiling), splits.count)),
         }
         blocks = row_tiles * column_tiles * gemm.target.groups * gemm.phases * splits.count
         require(blocks < 2**31, f"there are {blocks} tiles, and a grid holds fewer than 2^31")

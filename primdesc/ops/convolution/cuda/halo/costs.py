@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from primdesc.base.integers import ceil_div
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.ops.convolution.cuda.halo.halos import Halo
 from primdesc.ops.convolution.cuda.halo.products import TEAM_THREADS, Product
@@ -75,15 +76,16 @@ def microseconds(work: Workload, costs: Costs = H200) -> float:
     waits = work.steps * costs.step_latency + work.waits * costs.copy_latency + work.parts * costs.part_latency
     waits += (work.stores + work.operand_loads) * costs.store_latency
     for halo in work.halos:
-        each = -(-halo.slots * halo.copies // (work.teams * TEAM_THREADS))
+        each = ceil_div(halo.slots * halo.copies, work.teams * TEAM_THREADS)
         shared += halo.loads * (costs.gather if halo.copy_bytes == 2 else costs.copy)
         shared += halo.slots * costs.slot + work.teams * costs.halo
         waits += (
-            each * costs.issue_latency + (halo.copy_bytes == 2) * -(-each // _GATHERS_IN_FLIGHT) * costs.gather_latency
+            each * costs.issue_latency
+            + (halo.copy_bytes == 2) * ceil_div(each, _GATHERS_IN_FLIGHT) * costs.gather_latency
         )
 
     busy = work.tiles * (work.teams * products + shared)
-    alone = -(-work.tiles // work.at_once) * (products + shared + waits)
+    alone = ceil_div(work.tiles, work.at_once) * (products + shared + waits)
     times = busy, alone, work.memory_bytes * costs.memory / 1e3
     around = costs.launch + work.copied_weights * costs.copied_weight + work.gathered_weights * costs.gathered_weight
     if work.partial_bytes:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
+from primdesc.base.integers import ceil_div, round_up
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.ops.convolution.cuda.halo import costs
 from primdesc.ops.convolution.cuda.halo.halos import PIECE, PIECE_BYTES, Halo
@@ -66,7 +67,7 @@ class Shape:
         """The halos of a tile."""
         if self.chunk_planes:
             return len(self.output.source.reaches[0].offsets[0])
-        return -(-self.packing.packs * self.packing.inputs // self.halo.channels)
+        return ceil_div(self.packing.packs * self.packing.inputs, self.halo.channels)
 
     @property
     def pack_pieces(self) -> int:
@@ -77,7 +78,7 @@ class Shape:
     def phase_steps(self) -> list[int]:
         """The steps of K in each phase, for one chunk."""
         phases = itertools.product(*(reach.offsets for reach in self.halo.source.reaches))
-        return [-(-math.prod(map(len, offsets)) * self.pack_pieces // 2) for offsets in phases]
+        return [ceil_div(math.prod(map(len, offsets)) * self.pack_pieces, 2) for offsets in phases]
 
     @property
     def parts(self) -> int:
@@ -97,7 +98,7 @@ class Shape:
     @property
     def slices(self) -> int:
         """Of the channels."""
-        return self.packing.sets * -(-self.packing.packs * self.packing.outputs // self.output_cut)
+        return self.packing.sets * ceil_div(self.packing.packs * self.packing.outputs, self.output_cut)
 
     @property
     def tiles(self) -> int:
@@ -123,7 +124,7 @@ class Shape:
     @property
     def weights_at(self) -> int:
         """After the tables."""
-        return -(-(self.slots_at + self.halo.table_bytes) // 128) * 128
+        return round_up(self.slots_at + self.halo.table_bytes, 128)
 
     @property
     def halos_at(self) -> int:
@@ -164,7 +165,7 @@ class Shape:
         conv, output, width = self.conv, self.conv.output, self.store_width
         residuals = sum(operand.size == output.size for operand in conv.expression.operands)
         values = self.parts * self.product.registers
-        waves = -(-self.slices * self.members // self.device.sm_count)
+        waves = ceil_div(self.slices * self.members, self.device.sm_count)
         weights, is_gathered = waves * self.weights_pieces, self.weights_access == "singly"
         return costs.Workload(
             self.device,
@@ -172,7 +173,7 @@ class Shape:
             self.steps,
             teams=1,
             halos=(self.halo,) * self.chunks,
-            tiles=waves * -(-self.tiles // self.members),
+            tiles=waves * ceil_div(self.tiles, self.members),
             at_once=self.teams,
             memory_bytes=2 * conv.input.size + (1 + residuals) * output.size * output.dtype.itemsize,
             waits=self.chunks * (self.halo.copy_bytes > 2) / self.buffers**2,
@@ -229,9 +230,9 @@ def cuts(conv: ConvProblem, device: DeviceInfo) -> Iterator[Cut]:
 
 def _fitting(device: DeviceInfo, output: Output, packing: Packing, product: Product) -> Iterator[Shape]:
     """With all of a pack's outputs in a block, or some; and with a whole halo, or chunks of it."""
-    all_parts = -(-packing.outputs * output.merged_phases // product.columns)
+    all_parts = ceil_div(packing.outputs * output.merged_phases, product.columns)
     halos = list(_halos(output, packing.packs * packing.inputs, product.down))
-    for column_parts in {all_parts} if output.merged or packing.packs > 1 else {all_parts, -(-all_parts // 2), 1}:
+    for column_parts in {all_parts} if output.merged or packing.packs > 1 else {all_parts, ceil_div(all_parts, 2), 1}:
         for halo in halos:
             shape = Shape(device, output, packing, product, column_parts, halo)
             is_short = shape.parts <= (_MAX_PARTS if shape.chunks == 1 else 1) and sum(shape.phase_steps) <= _MAX_STEPS

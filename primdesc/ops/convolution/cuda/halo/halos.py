@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from primdesc.base.dtypes import Array
+from primdesc.base.integers import ceil_div, round_up
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.fields import Field
 from primdesc.ir.tensor import Ints, Tensor
@@ -111,7 +112,7 @@ class Halo:
     @property
     def pieces(self) -> int:
         """Of the channels."""
-        return -(-self.channels // PIECE)
+        return ceil_div(self.channels, PIECE)
 
     @property
     def slot_bytes(self) -> int:
@@ -126,12 +127,12 @@ class Halo:
     @property
     def sheets(self) -> int:
         """The last may be partly used."""
-        return -(-self.pieces * PIECE_BYTES // self.slot_bytes)
+        return ceil_div(self.pieces * PIECE_BYTES, self.slot_bytes)
 
     @property
     def nbytes(self) -> int:
         """A multiple of the 1024 after which wgmma's swizzles repeat."""
-        return -(-self.sheets * self.slots * self.slot_bytes // 1024) * 1024
+        return round_up(self.sheets * self.slots * self.slot_bytes, 1024)
 
     @property
     def copies(self) -> int:

@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from primdesc.base.dtypes import Array
+from primdesc.base.integers import ceil_div
 from primdesc.ir.tensor import Ints, Tensor
 from primdesc.ops.convolution.cuda.halo.halos import PIECE, Source
 from primdesc.ops.convolution.cuda.halo.tiles import Tile
@@ -129,4 +130,4 @@ def _widened(axis: AxisTaps, factor: int) -> AxisTaps:
         for run in axis.runs
         for copy in range(factor)
     )
-    return axis._replace(grid=-(-axis.grid // factor), step=axis.step * factor, runs=tuple(runs))
+    return axis._replace(grid=ceil_div(axis.grid, factor), step=axis.step * factor, runs=tuple(runs))

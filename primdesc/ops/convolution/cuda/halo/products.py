@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from primdesc.base.dtypes import Array, DataType
+from primdesc.base.integers import ceil_div, round_up
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.fields import Field
 from primdesc.cuda.plan.plan import Constant
@@ -47,13 +48,13 @@ class Product(NamedTuple):
 
 def column_counts(wanted: int) -> list[int]:
     """The widths of products that cover `wanted` columns with few left idle, widest first."""
-    padded = {columns: wanted + -wanted % columns for columns in _COLUMNS if columns >= min(wanted, 32)}
+    padded = {columns: round_up(wanted, columns) for columns in _COLUMNS if columns >= min(wanted, 32)}
     return [columns for columns in padded if padded[columns] <= 1.15 * min(padded.values())]
 
 
 def operand_halo(source: Source, tile: Tile, channels: int, copy_bytes: int, transposed: bool) -> Halo:
     """A halo that tensor cores can read as A: slots of one piece, or of 2, 4 or 8 with whole steps of K in them."""
-    pieces = -(-channels // PIECE)
+    pieces = ceil_div(channels, PIECE)
     if pieces == 1:
         return Halo(source, tile, channels, copy_bytes, 1)
     pieces += pieces % 2
@@ -71,5 +72,5 @@ def descriptors(start: Array | int, leading: Array | int = 0, stride: Array | in
 def array_field(ctype: str, entries: Array, length: int = 0) -> Field:
     """A `Vector` of at least `length` of these, filled up to whole pieces."""
     entry_bytes = entries[0].nbytes
-    nbytes = -(-max(len(entries), length) * entry_bytes // PIECE_BYTES) * PIECE_BYTES
+    nbytes = round_up(max(len(entries), length) * entry_bytes, PIECE_BYTES)
     return Field(f"Vector<{ctype}, {nbytes // entry_bytes}>", entries.tobytes().ljust(nbytes, b"\0"), PIECE_BYTES)

@@ -4,6 +4,7 @@ import math
 import struct
 from typing import NamedTuple
 
+from primdesc.base.integers import ceil_div
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.fields import Field
 from primdesc.ops.convolution.cuda.halo.halos import PIECE
@@ -35,14 +36,14 @@ class Packing(NamedTuple):
     @property
     def sets(self) -> int:
         """The last may be short."""
-        return -(-self.groups // (self.pack * self.packs))
+        return ceil_div(self.groups, self.pack * self.packs)
 
     def field(self, input_cut: int, output_cut: int, over_inputs: bool) -> Field:
         """`Slices`, for cuts of this many channels. Unless `over_inputs`, a block takes all cuts of its inputs."""
         data, cuts = b"", []
         for group, cut in ((self.group_inputs, input_cut), (self.group_outputs, output_cut)):
             in_set = self.packs * self.pack * group
-            cuts.append(-(-in_set // cut))
+            cuts.append(ceil_div(in_set, cut))
             data += struct.pack("3i", self.groups * group, in_set, cut) + fields.divisor(cuts[-1], 32).data
         return Field("Slices", data + fields.divisor(self.sets * math.prod(cuts[not over_inputs :]), 32).data, 4)
 
@@ -58,7 +59,7 @@ def packings(groups: int, inputs: int, outputs: int) -> list[Packing]:
     aligned = PIECE // math.gcd(PIECE, inputs, outputs)
     unit = aligned if aligned * widest <= _MAX_PACK_CHANNELS else 1
     pack = min(unit * max(_STEP_CHANNELS // (unit * widest), 1), groups)
-    count = -(-groups // pack)
+    count = ceil_div(groups, pack)
     most = max(_SET_CHANNELS // (pack * widest), 1) if pack % aligned == 0 == pack * inputs % _STEP_CHANNELS else 1
-    evenly = -(-count // -(-count // most))
+    evenly = ceil_div(count, ceil_div(count, most))
     return [Packing(groups, inputs, outputs, pack, packs) for packs in dict.fromkeys((evenly, 1))]

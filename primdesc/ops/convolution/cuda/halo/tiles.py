@@ -7,6 +7,7 @@ import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from primdesc.base.integers import ceil_div
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.fields import Field
 from primdesc.ir.tensor import Ints
@@ -71,7 +72,7 @@ class Tile(NamedTuple):
 
     def counts(self, grid: Ints) -> Ints:
         """The tiles along each axis of an output of (N, D, H, W)."""
-        return tuple(-(-size // own) for size, own in zip(grid, self, strict=True))
+        return tuple(ceil_div(size, own) for size, own in zip(grid, self, strict=True))
 
     def halo(self, reaches: tuple[Reach, ...]) -> Ints:
         """The images, planes, rows and columns of slots that it reads."""
@@ -111,7 +112,7 @@ def _cost(tile: Tile, grid: Ints, reaches: tuple[Reach, ...]) -> int:
 
 
 def _tiles(grid: Ints, runs: int) -> Iterator[Tile]:
-    images, planes, lines, across = *grid[:3], -(-grid[3] // RUN)
+    images, planes, lines, across = *grid[:3], ceil_div(grid[3], RUN)
     yield Tile(1, 1, 1, RUN * runs)
     for w in _sizes(across, runs):
         for d in _sizes(planes, runs // w):
@@ -124,4 +125,4 @@ def _sizes(size: int, most: int, only_large: bool = False) -> set[int]:
     """Powers of two, and the sizes that cut `size` as often but evenly."""
     limits = [1 << bits for bits in range(most.bit_length()) if 1 << bits < 2 * size]
     limits = [*limits[-2 * only_large :], min(most, size)]
-    return {*limits, *(-(-size // -(-size // limit)) for limit in limits)}
+    return {*limits, *(ceil_div(size, ceil_div(size, limit)) for limit in limits)}

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from primdesc.base.dtypes import Array
+from primdesc.base.integers import ceil_div
 from primdesc.ops.convolution.cuda.halo.halos import PIECE, PIECE_BYTES, Halo
 from primdesc.ops.convolution.cuda.halo.products import descriptors
 
@@ -27,9 +28,9 @@ def _lines(halo: Halo) -> tuple[int, int]:
     counts = [len(reach.offsets[0]) for reach in reaches]
     taps = counts[0] * counts[1] * counts[2]
     if each <= 2:
-        return -1, -(-taps * halo.sheets // each)
+        return -1, ceil_div(taps * halo.sheets, each)
     even = (axis for axis in range(3) if axis < 2 or reaches[2].stride == 1)
-    return min(((axis, taps // counts[axis] * -(-counts[axis] // each)) for axis in even), key=lambda pair: pair[1])
+    return min(((axis, taps // counts[axis] * ceil_div(counts[axis], each)) for axis in even), key=lambda pair: pair[1])
 
 
 def row_tiles(halo: Halo) -> int:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from primdesc.base.integers import ceil_div, round_up
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.ir.tensor import Ints
 from primdesc.ops.convolution.cuda.halo import costs
@@ -65,7 +66,7 @@ class Shape:
     @property
     def stages_at(self) -> int:
         """After the tables of slots."""
-        return -(-(self.src.table_bytes + self.dst.table_bytes) // 1024) * 1024
+        return round_up(self.src.table_bytes + self.dst.table_bytes, 1024)
 
     @cached_property
     def stages(self) -> int:
@@ -83,7 +84,7 @@ class Shape:
         """Of the channels."""
         packing = self.packing
         cuts = (packing.inputs, self.src.channels), (packing.outputs, self.output_cut)
-        return packing.sets * math.prod(-(-channels // cut) for channels, cut in cuts)
+        return packing.sets * math.prod(ceil_div(channels, cut) for channels, cut in cuts)
 
     @property
     def tiles(self) -> int:
@@ -103,14 +104,14 @@ class Shape:
     @cached_property
     def workload(self) -> costs.Workload:
         """For the cost model."""
-        blocks = -(-self.slices * self.members // self.device.sm_count)
+        blocks = ceil_div(self.slices * self.members, self.device.sm_count)
         return costs.Workload(
             self.device,
             self.product,
             self.steps,
             self.teams,
             halos=(self.src, self.dst),
-            tiles=blocks * -(-self.tiles // self.members),
+            tiles=blocks * ceil_div(self.tiles, self.members),
             at_once=min(blocks, self.blocks_per_sm),
             memory_bytes=2 * (self.conv.src.size + self.conv.dst.size),
             waits=(self.stages == 2) / 2,
@@ -140,12 +141,12 @@ def _teamed(
     (src, dst), grid = sources, (conv.dst.dims[0], *conv.dst.dims[2:])
     tiles = dict.fromkeys(best_tile(grid, src.reaches, runs, multiple=2) for runs in _TILE_RUNS)
     halos = [operand_halo(src, tile, cut, src.copy_bytes(packing.inputs), True) for tile in tiles]
-    count, all_columns = row_tiles(halos[0]), -(-packing.outputs // columns)
+    count, all_columns = row_tiles(halos[0]), ceil_div(packing.outputs, columns)
     dst_bytes, slot_pieces = dst.copy_bytes(packing.outputs), math.gcd(64, columns) // PIECE
     gathers = 2 in (halos[0].copy_bytes, dst_bytes)
     for row_teams in range(1, _MAX_TEAMS + 1):
-        product = Product(-(-count // row_teams), columns)
-        column_teams = -(-all_columns // -(-all_columns // (_MAX_TEAMS // row_teams)))
+        product = Product(ceil_div(count, row_teams), columns)
+        column_teams = ceil_div(all_columns, ceil_div(all_columns, _MAX_TEAMS // row_teams))
         fits = product.registers + gathers * _GATHER_REGISTERS <= _REGISTERS[row_teams * column_teams]
         is_even = (row_teams - 1) * product.down < count and product.down <= _MAX_DOWN
         if fits and is_even and (all_columns == 1 or packing.pack == 1):

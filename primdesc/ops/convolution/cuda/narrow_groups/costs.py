@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from primdesc.base.integers import ceil_div
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.ops.convolution.cuda.narrow_groups.shapes import Shape
 from primdesc.ops.convolution.cuda.narrow_groups.sheets import SLOT_BYTES
@@ -34,8 +35,8 @@ _PLACE_NANOSECONDS = 0.017  # of each weight, in a second pass that must find it
 def microseconds(shape: Shape, device: DeviceInfo, costs: Costs = H200) -> float:
     """Each wave of blocks takes the longest of three: the busiest SM's work, a block's waits, and device memory."""
     sheets, crew, conv = shape.sheets, shape.crew, shape.sheets.conv
-    tiles, blocks = -(-shape.tiles // shape.members), shape.sets * shape.members
-    steps = min(shape.rows + sheets.down.lag, -(-sheets.tensors[0].dims[3] // sheets.down.step) + 0.5)
+    tiles, blocks = ceil_div(shape.tiles, shape.members), shape.sets * shape.members
+    steps = min(shape.rows + sheets.down.lag, ceil_div(sheets.tensors[0].dims[3], sheets.down.step) + 0.5)
     products = steps * shape.runs * conv.window.taps * crew.products * costs.product
     grid_bytes = shape.rows * shape.grid_bytes * (1 if sheets.for_weights else sheets.staged.itemsize / 2)
     lines = (steps * sheets.halo_bytes(shape.runs) + grid_bytes) / SLOT_BYTES * costs.line
@@ -54,7 +55,7 @@ def microseconds(shape: Shape, device: DeviceInfo, costs: Costs = H200) -> float
     )
 
     def wave(count: int) -> float:
-        on_sm = -(-count // device.sm_count)
+        on_sm = ceil_div(count, device.sm_count)
         times = on_sm * busy, alone, memory * count / blocks
         return (
             on_sm * once

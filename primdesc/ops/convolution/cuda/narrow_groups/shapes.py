@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from primdesc.base.integers import ceil_div
 from primdesc.cuda.plan.device import RESERVED_BYTES, DeviceInfo
 from primdesc.ops.convolution.cuda.narrow_groups.sheets import PIECE, SLOT_BYTES, Sheets
 
@@ -32,8 +33,10 @@ def data_crew(sheets: Sheets) -> Crew | None:
     for groups, own in itertools.product(sheets.set_sizes(), range(SIDE, 0, -2)):
         if groups * outputs % own == 0 and groups * outputs <= 4 * own:
             firsts = range(0, groups * outputs, own)
-            window = max(-(-(first + own) // outputs) * inputs - first // outputs * inputs // 4 * 4 for first in firsts)
-            crews.append(Crew(groups, len(firsts), -(-window // SIDE), own))
+            window = max(
+                ceil_div(first + own, outputs) * inputs - first // outputs * inputs // 4 * 4 for first in firsts
+            )
+            crews.append(Crew(groups, len(firsts), ceil_div(window, SIDE), own))
     return min(crews, key=lambda crew: (crew.warps * crew.products + 4) / crew.groups, default=None)
 
 
@@ -42,7 +45,7 @@ def weights_crew(sheets: Sheets) -> Crew | None:
     inputs, outputs = sheets.group_channels
     for groups in sheets.set_sizes():
         spans = (
-            [range(group * size // SIDE, -(-(group + 1) * size // SIDE)) for size in (outputs, inputs)]
+            [range(group * size // SIDE, ceil_div((group + 1) * size, SIDE)) for size in (outputs, inputs)]
             for group in range(groups)
         )
         squares = sorted({(output, input_) for rows, columns in spans for output in rows for input_ in columns})
@@ -65,12 +68,12 @@ class Shape(NamedTuple):
     @property
     def sets(self) -> int:
         """The last may be short."""
-        return -(-self.sheets.conv.groups // self.crew.groups)
+        return ceil_div(self.sheets.conv.groups, self.crew.groups)
 
     @property
     def tiles(self) -> int:
         """Of each set."""
-        return self.sheets.strips(self.runs) * -(-self.sheets.down.grid // self.rows)
+        return self.sheets.strips(self.runs) * ceil_div(self.sheets.down.grid, self.rows)
 
     @property
     def name(self) -> str:
@@ -137,7 +140,7 @@ def _cuts(shape: Shape, at_once: int) -> Iterator[Shape]:
     height, strips = shape.sheets.down.grid, shape.sheets.strips(shape.runs)
     room = max(at_once // shape.sets, 1)
     counts = {max(room // strips, 1), math.ceil(room / strips), math.ceil(2 * room / strips)}
-    for rows in {-(-height // count) for count in counts}:
+    for rows in {ceil_div(height, count) for count in counts}:
         cut = shape._replace(rows=rows)
         yield cut._replace(members=min(cut.tiles, room) if shape.sheets.for_weights else cut.tiles)
     if shape.sheets.for_weights:

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from primdesc.base.dtypes import DataType
+from primdesc.base.integers import ceil_div
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.fields import Field
 from primdesc.cuda.plan.plan import Constant
@@ -33,7 +34,7 @@ class Slide(NamedTuple):
         stride, pad, span = window.strides[axis], window.pad_begin[axis], window.extents[axis] - 1
         if conv.direction != "backward_data":
             return cls(stride, 1, span, conv.dst.dims[2 + axis], -pad, 0)
-        grid = -(-(conv.src.dims[2 + axis] + pad % stride) // stride)
+        grid = ceil_div(conv.src.dims[2 + axis] + pad % stride, stride)
         return cls(1, stride, span // stride, grid, pad // stride - span // stride, -(pad % stride))
 
     @property
@@ -112,7 +113,7 @@ class Sheets:
         """Positions of the grid from one image to the next, so that no tap reaches into a neighbour."""
         across, width = self.across, self.tensors[0].dims[4]
         inputs = max(width - min(across.input_start, 0), across.input_start + across.inputs(across.grid))
-        return max(across.grid, -(-inputs // across.step))
+        return max(across.grid, ceil_div(inputs, across.step))
 
     @cached_property
     def weights_vectors(self) -> tuple[int, int]:
@@ -148,7 +149,7 @@ class Sheets:
 
     def strips(self, runs: int) -> int:
         """How many cover the grid, if each has this many runs of eight pixels."""
-        return -(-((self.conv.src.dims[0] - 1) * self.period + self.across.grid) // (PIECE * runs))
+        return ceil_div((self.conv.src.dims[0] - 1) * self.period + self.across.grid, PIECE * runs)
 
     def halo_bytes(self, runs: int) -> int:
         """The rows of one step."""

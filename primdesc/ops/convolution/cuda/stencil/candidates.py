@@ -6,10 +6,11 @@ import math
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+from primdesc.base.integers import ceil_div
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.ir.tensor import Ints
 from primdesc.ops.convolution.cuda.stencil import costs
-from primdesc.ops.convolution.cuda.stencil.axes import PatchAxis, ceil_div, even_share
+from primdesc.ops.convolution.cuda.stencil.axes import PatchAxis, even_share
 from primdesc.ops.convolution.cuda.stencil.patch import Patch
 from primdesc.ops.convolution.cuda.stencil.patches import patches, whole_plane_patches
 from primdesc.ops.convolution.cuda.stencil.stencil import Stencil

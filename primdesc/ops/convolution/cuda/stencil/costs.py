@@ -5,8 +5,8 @@ from collections import Counter
 from typing import NamedTuple
 
 from primdesc.base.dtypes import DataType
+from primdesc.base.integers import ceil_div
 from primdesc.cuda.plan.device import DeviceInfo
-from primdesc.ops.convolution.cuda.stencil.axes import ceil_div
 from primdesc.ops.convolution.cuda.stencil.patch import Patch
 from primdesc.ops.convolution.cuda.stencil.tilings import Stage, Tiling
 from primdesc.ops.convolution.cuda.stencil.views import patch_access

@@ -2,6 +2,7 @@
 
 import math
 
+from primdesc.base.integers import ceil_div
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.expression import lower, may_be_number
 from primdesc.cuda.plan.fields import Field
@@ -9,7 +10,6 @@ from primdesc.cuda.plan.plan import Constant, KernelLaunch
 from primdesc.ir.tensor import Tensor
 from primdesc.ops.convolution.cuda.repair import repair_params
 from primdesc.ops.convolution.cuda.stencil import views
-from primdesc.ops.convolution.cuda.stencil.axes import ceil_div
 from primdesc.ops.convolution.cuda.stencil.tilings import Tiling
 from primdesc.ops.convolution.cuda.weights_sums import WeightsSums, bias_as_weights
 from primdesc.ops.convolution.problem import ConvProblem

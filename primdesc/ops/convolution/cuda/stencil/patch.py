@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from primdesc.base.dtypes import DataType
+from primdesc.base.integers import ceil_div
 from primdesc.cuda.plan.runs import VECTOR_BYTES
-from primdesc.ops.convolution.cuda.stencil.axes import PatchAxis, ceil_div
+from primdesc.ops.convolution.cuda.stencil.axes import PatchAxis
 from primdesc.ops.convolution.cuda.stencil.stencil import Stencil
 from primdesc.ops.convolution.cuda.stencil.views import patch_access
 

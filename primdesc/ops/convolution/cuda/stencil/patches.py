@@ -5,7 +5,8 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from primdesc.ops.convolution.cuda.stencil.axes import Axis, PatchAxis, ceil_div, even_share
+from primdesc.base.integers import ceil_div
+from primdesc.ops.convolution.cuda.stencil.axes import Axis, PatchAxis, even_share
 from primdesc.ops.convolution.cuda.stencil.patch import Patch
 from primdesc.ops.convolution.cuda.stencil.stencil import Stencil
 

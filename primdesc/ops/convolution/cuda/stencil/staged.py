@@ -4,11 +4,12 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from primdesc.base.integers import ceil_div, round_up
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.fields import Field
 from primdesc.cuda.plan.runs import VECTOR_BYTES, run_length
 from primdesc.ir.tensor import Ints, Tensor
-from primdesc.ops.convolution.cuda.stencil.axes import PatchAxis, ceil_div
+from primdesc.ops.convolution.cuda.stencil.axes import PatchAxis
 from primdesc.ops.convolution.cuda.stencil.stencil import has_planes
 from primdesc.ops.convolution.cuda.stencil.views import CHANNELS, COLUMNS, require_offset, with_integers
 
@@ -105,7 +106,7 @@ def _period(size: int, border: str) -> int:
 
 
 def _whole_vectors(nbytes: int) -> int:
-    return nbytes + -nbytes % VECTOR_BYTES
+    return round_up(nbytes, VECTOR_BYTES)
 
 
 def _padded(row_bytes: int, unit: int, rows: int, taken: int) -> int:

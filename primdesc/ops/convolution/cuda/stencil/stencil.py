@@ -5,6 +5,7 @@ import math
 from dataclasses import dataclass
 
 from primdesc.base.dtypes import DataType
+from primdesc.base.integers import round_up
 from primdesc.cuda.plan.runs import lowest_stride
 from primdesc.ir.implementation import require
 from primdesc.ir.tensor import Tensor
@@ -96,7 +97,7 @@ def _interior(conv: ConvProblem, index: int) -> tuple[int, int]:
     }[conv.border]
     require(low + high < size, f"the {conv.border} border repeats all {size} positions of an axis of diff_src")
     unit = _LONG_ROW_UNIT if conv.src.strides[2 + index] == 1 and size - low - high >= 32 * _LONG_ROW_UNIT else 1
-    return low + -low % unit, (size - high) // unit * unit if high else size
+    return round_up(low, unit), (size - high) // unit * unit if high else size
 
 
 def has_planes(tensor: Tensor) -> bool:

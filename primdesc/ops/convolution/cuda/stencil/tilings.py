@@ -4,10 +4,11 @@ import functools
 import math
 from dataclasses import dataclass
 
+from primdesc.base.integers import ceil_div
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.ir.tensor import Ints, Tensor
 from primdesc.ops.convolution.cuda.limits import scratchpad_limit
-from primdesc.ops.convolution.cuda.stencil.axes import Axis, PatchAxis, ceil_div
+from primdesc.ops.convolution.cuda.stencil.axes import Axis, PatchAxis
 from primdesc.ops.convolution.cuda.stencil.patch import Patch
 from primdesc.ops.convolution.cuda.stencil.staged import Staged, staged
 from primdesc.ops.convolution.cuda.stencil.stencil import has_planes

@@ -4,7 +4,8 @@ import functools
 from dataclasses import dataclass
 
 from primdesc.base.dtypes import DataType
-from primdesc.ops.convolution.cuda.stencil.axes import PatchAxis, ceil_div, even_share
+from primdesc.base.integers import ceil_div
+from primdesc.ops.convolution.cuda.stencil.axes import PatchAxis, even_share
 from primdesc.ops.convolution.cuda.stencil.patch import Patch
 from primdesc.ops.convolution.cuda.stencil.stencil import Stencil, has_planes
 

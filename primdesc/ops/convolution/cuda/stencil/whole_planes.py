@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from primdesc.base.dtypes import DataType
+from primdesc.base.integers import round_up
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.fields import Field
 from primdesc.cuda.plan.runs import VECTOR_BYTES, run_length
@@ -41,7 +42,7 @@ class WholePlanes(NamedTuple):
 
     def _margin(self, positions: Sequence[int]) -> int:
         nbytes = sum(max(count, 0) * pitch for count, pitch in zip(positions, self.pitches[1:], strict=True))
-        return nbytes + -nbytes % VECTOR_BYTES
+        return round_up(nbytes, VECTOR_BYTES)
 
     @property
     def _before(self) -> int:

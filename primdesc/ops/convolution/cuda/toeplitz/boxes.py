@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from primdesc.base.integers import ceil_div
 from primdesc.ir.tensor import Ints
 from primdesc.ops.convolution.cuda.toeplitz.view import CHUNK, View
 
@@ -75,9 +76,9 @@ def _fewest_passes(counts: Ints, steps: Ints) -> tuple[int, int]:
 
 def _cover(phases: int, outputs: int, strip: int, reach: int, inside: tuple[int, int], most: int) -> Cover:
     """Tiles of equal size, with up to `most` strips of `strip` outputs that each read `reach` places."""
-    needed = -(-outputs // strip)
-    tiles = -(-needed // most)
-    strips, (first, end) = -(-needed // tiles), inside
+    needed = ceil_div(outputs, strip)
+    tiles = ceil_div(needed, most)
+    strips, (first, end) = ceil_div(needed, tiles), inside
     size = strips * strip
     # The tile that reads the most is the last to start in the padding, or the one after it.
     starts = (min(tile, tiles - 1) * size for tile in (first // size, first // size + 1))
@@ -89,16 +90,16 @@ def _cover(phases: int, outputs: int, strip: int, reach: int, inside: tuple[int,
 def _boxes(view: View, rows: int) -> Iterator[Box]:
     d, h, w = view.axes
     first, end = (place - view.skipped_columns for place in w.inside)
-    chunks, inside = -(-w.outputs // CHUNK), (first // CHUNK, -(-end // CHUNK))
+    chunks, inside = ceil_div(w.outputs, CHUNK), (first // CHUNK, ceil_div(end, CHUNK))
     for most in {min(most, chunks) for most in (16, 8, 5, 4, 2, 1)}:
         across = _cover(w.dilation, chunks, 1, view.reach, inside, most)
         room = STRIPS // across.strips
         for share in (1, 2, 4) if d.kernel > 1 else (1,):  # of the room, to leave some for slices
             down = _cover(h.dilation, h.outputs, rows, h.kernel, h.inside, max(room // share, 1))
             deep = _cover(d.dilation, d.outputs, 1, d.kernel, d.inside, room // down.strips)
-            groups = -(-view.input.dims[0] // (room // down.strips // deep.strips))
+            groups = ceil_div(view.input.dims[0], room // down.strips // deep.strips)
             tiles = groups * math.prod(cover.phases * cover.tiles for cover in (deep, down, across))
-            yield Box(rows, -(-view.input.dims[0] // groups), deep, down, across, tiles)
+            yield Box(rows, ceil_div(view.input.dims[0], groups), deep, down, across, tiles)
 
 
 def best_box(view: View, rows: int) -> Box:

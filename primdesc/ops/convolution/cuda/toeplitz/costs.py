@@ -2,6 +2,7 @@
 
 import math
 
+from primdesc.base.integers import ceil_div
 from primdesc.ir.tensor import Tensor
 from primdesc.ops.convolution.cuda.toeplitz.boxes import STRIPS
 from primdesc.ops.convolution.cuda.toeplitz.tilings import Tiling
@@ -37,8 +38,8 @@ _UNHIDDEN = 0.248  # the share of a block's own latency that other blocks never 
 def microseconds(tiling: Tiling) -> float:
     """Of the first launch."""
     view = tiling.view
-    blocks = -(-tiling.splits * tiling.channel_tiles // tiling.device.sm_count)  # on the busiest SM
-    tiles = blocks * -(-tiling.box.tiles // tiling.splits)
+    blocks = ceil_div(tiling.splits * tiling.channel_tiles, tiling.device.sm_count)  # on the busiest SM
+    tiles = blocks * ceil_div(tiling.box.tiles, tiling.splits)
     work = tiling.channels * (_arithmetic(tiling) + _moves(tiling))
     table = tiling.channels * math.prod(view.kernel) * _TAP
     busy = tiles * (work + tiling.warps * tiling.rounds * _ROUND) + blocks * table

@@ -2,6 +2,7 @@
 
 import struct
 
+from primdesc.base.integers import ceil_div
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.fields import Field
 from primdesc.cuda.plan.plan import Constant
@@ -79,7 +80,7 @@ def shares(tensor: Tensor, tiling: Tiling) -> Field:
     """`Shares`. They are empty unless the tensor is dense, and a wave of tiles reads whole images of it."""
     images, nbytes = tensor.dims[0], tensor.size * tensor.dtype.itemsize
     tiles, ahead = tiling.box.tiles * tiling.channel_tiles, tiling.device.sm_count * tiling.resident_blocks
-    share = -(-nbytes // (16 * tiles)) * 16
+    share = ceil_div(nbytes, 16 * tiles) * 16
     dense = tensor.strides[0] * images == tensor.size and all(s < tensor.strides[0] for s in tensor.strides[1:])
     useful = dense and tiles * tiling.box.images <= ahead * images and share <= _MAX_SHARE_BYTES
     values = (max(nbytes // 16 - 1, 0) * 16, share, ahead) if useful else (0, 0, 0)  # the kernel rounds its start up
@@ -91,7 +92,7 @@ def _integers(ctype: str, *values: int) -> Field:
 
 
 def _small_divisor(value: int) -> Field:
-    return _integers("SmallDivisor", value, -value, -(-(2**21) // value))
+    return _integers("SmallDivisor", value, -value, ceil_div(2**21, value))
 
 
 def _axis(axis: Axis, cover: Cover) -> Field:

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from primdesc.base.integers import ceil_div
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.ops.convolution.cuda.limits import MAX_COUNT
 from primdesc.ops.convolution.cuda.toeplitz.boxes import BANK_CHUNKS, STRIPS, Box, best_box
@@ -36,20 +37,20 @@ class Tiling:
     @functools.cached_property
     def channel_tiles(self) -> int:
         """The blocks that cover the channels."""
-        return -(-self.view.input.dims[1] // self.channels)
+        return ceil_div(self.view.input.dims[1], self.channels)
 
     @property
     def zeros_bytes(self) -> int:
         """Enough for a column of chunks that starts in any bank."""
-        return (-(-(self.box.rows + self.view.kernel[1] - 1) // BANK_CHUNKS) + 1) * BANK_CHUNKS * CHUNK_BYTES
+        return (ceil_div(self.box.rows + self.view.kernel[1] - 1, BANK_CHUNKS) + 1) * BANK_CHUNKS * CHUNK_BYTES
 
     @functools.cached_property
     def table_bytes(self) -> int:
         """The taps, or the sums of their gradients and of the bias's."""
         depth, rows, columns = self.view.kernel
         if self.view.for_weights:
-            return depth * -(-rows * len(self.view.diagonal_groups) // 4) * 128 + CHUNK_BYTES
-        return -(-depth * (columns + 1) * (rows | 1) // 4) * CHUNK_BYTES
+            return depth * ceil_div(rows * len(self.view.diagonal_groups), 4) * 128 + CHUNK_BYTES
+        return ceil_div(depth * (columns + 1) * (rows | 1), 4) * CHUNK_BYTES
 
     @functools.cached_property
     def _plane_end(self) -> int:
@@ -90,7 +91,7 @@ class Tiling:
         view, rows = self.view, self.box.rows
         alive = min(rows, view.kernel[1])
         if view.for_weights:
-            needed = 30 + 2 * rows + alive * 4 * -(-view.reach // 2)
+            needed = 30 + 2 * rows + alive * 4 * ceil_div(view.reach, 2)
         else:
             needed = 20 + 4 * rows + 2 * alive + 14 * (view.kernel[1] > 9) + 18 * (view.kernel[1] > 16)
         lean = view.border == "zeros" and self.device.sm == 90 and self.channels < 32
@@ -157,9 +158,9 @@ class Tiling:
         """The shortest runs that take the fewest rounds."""
         box, teams = self.box, self.warps * self.warp_teams
         columns = box.plane_chunks // box.h.stored
-        rounds = -(-columns * -(-box.h.stored // self._most_run_rows) // teams)
-        run_rows = -(-box.h.stored // (rounds * teams // columns))
-        return -(-box.h.stored // run_rows), rounds
+        rounds = ceil_div(columns * ceil_div(box.h.stored, self._most_run_rows), teams)
+        run_rows = ceil_div(box.h.stored, rounds * teams // columns)
+        return ceil_div(box.h.stored, run_rows), rounds
 
     @property
     def rounds(self) -> int:
@@ -174,7 +175,7 @@ class Tiling:
     @property
     def run_rows(self) -> int:
         """The rows of each run."""
-        return -(-self.box.h.stored // self.column_runs)
+        return ceil_div(self.box.h.stored, self.column_runs)
 
     @property
     def run_class(self) -> range:

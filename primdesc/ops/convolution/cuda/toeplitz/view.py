@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from primdesc.base.dtypes import DataType
+from primdesc.base.integers import ceil_div
 from primdesc.cuda.plan.runs import lowest_stride, run_length
 from primdesc.ir.expression import Expression
 from primdesc.ir.implementation import require
@@ -37,7 +38,7 @@ class Axis(NamedTuple):
     @property
     def outputs(self) -> int:
         """In the longest phase."""
-        return -(-self.output_size // self.dilation)
+        return ceil_div(self.output_size, self.dilation)
 
     @property
     def inside(self) -> tuple[int, int]:
@@ -109,7 +110,7 @@ class View:
 
     def _reach(self, skipped: int) -> int:
         w = self.axes[2]
-        return -(-(min(min(CHUNK, w.outputs) + w.kernel - 1, w.inside[1]) - skipped) // CHUNK)
+        return ceil_div(min(min(CHUNK, w.outputs) + w.kernel - 1, w.inside[1]) - skipped, CHUNK)
 
     def rows_read(self, rows: int) -> range:
         """The input rows under a strip of `rows`, less those that are padding under every strip."""

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from primdesc.base.integers import ceil_div
 from primdesc.ops.convolution.cuda.wgmma.pipeline import SLICE, Pipeline, slice_channels
 
 _LINE_BYTES = 128
@@ -83,7 +84,7 @@ def microseconds(work: Workload, costs: Costs = H200) -> float:
     def together(*times: float) -> float:
         return float(sum(time**costs.overlap for time in times) ** (1 / costs.overlap))
 
-    turns = -(-work.items // (device.sm_count - work.idle_sms))
+    turns = ceil_div(work.items, device.sm_count - work.idle_sms)
     busy = work.items / (turns * device.sm_count)
     multiply = costs.multiply * tiling.m * tiling.n * k_bytes / 128**3 * (1 + costs.throttling * busy)
     multiply *= 1 + costs.narrow * max(128 / tiling.group_columns - 1, 0)

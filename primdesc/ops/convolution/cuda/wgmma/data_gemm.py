@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+from primdesc.base.integers import round_up
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.tensor_map import ROW_BYTES
 from primdesc.ops.convolution.cuda.epilogue import Epilogue
@@ -52,7 +53,7 @@ class DataGemm:
     @property
     def short_k_bytes(self) -> int:
         """What the last step of a tap multiplies."""
-        return (self.channel_bytes + -self.channel_bytes % INSTRUCTION_K_BYTES - 1) % self.k_bytes + 1
+        return (round_up(self.channel_bytes, INSTRUCTION_K_BYTES) - 1) % self.k_bytes + 1
 
     @property
     def promotes(self) -> bool:

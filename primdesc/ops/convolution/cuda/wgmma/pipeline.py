@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from primdesc.base.dtypes import DataType
+from primdesc.base.integers import round_up
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.fields import Field
 from primdesc.cuda.plan.plan import Constant, KernelLaunch
@@ -72,7 +73,7 @@ class Pipeline(NamedTuple):
     @property
     def b_bytes(self) -> int:
         """A slice of K for B."""
-        return (self.tiling.n + -self.tiling.n % SLICE) * self.k_bytes
+        return (round_up(self.tiling.n, SLICE)) * self.k_bytes
 
     @property
     def stage_bytes(self) -> int:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from primdesc.base.integers import ceil_div
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.plan import KernelLaunch, Plan
 from primdesc.ir.implementation import Bound, require
@@ -53,7 +54,7 @@ class Candidate(NamedTuple):
 def split_counts(tiles: int, steps: int, device: DeviceInfo) -> list[int]:
     """The numbers of splits, above 1, that fill whole waves of SMs. None leaves a split empty."""
     wanted = (min(waves * device.sm_count // tiles, steps // least) for waves, least in _MIN_STEPS_BY_WAVES.items())
-    return sorted({-(-steps // -(-steps // count)) for count in wanted if count > 1})
+    return sorted({ceil_div(steps, ceil_div(steps, count)) for count in wanted if count > 1})
 
 
 def cluster_sizes(tiles: int, steps: int, device: DeviceInfo) -> list[int]:
