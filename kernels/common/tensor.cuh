@@ -14,7 +14,7 @@ template <typename Int> struct Divisor {
   DEVICE Int remainder(Int n) const { return n - quotient(n) * value; }
 
   // Splits the lowest digit off `n`.
-  DEVICE Int take_digit(Int& n) const {
+  DEVICE Int divmod(Int& n) const {
     const Int digit = remainder(n);
     n = quotient(n);
     return digit;
@@ -43,7 +43,7 @@ template <typename T, int Rank, int... BlockAxes> struct Tensor {
   DEVICE T& operator[](Index<Rank> index) const {
     s64 offset = 0;
     [[maybe_unused]] int block = 0;
-    ((offset += blocks[block].size.take_digit(index[BlockAxes]) * blocks[block].stride, ++block), ...);
+    ((offset += blocks[block].size.divmod(index[BlockAxes]) * blocks[block].stride, ++block), ...);
 #pragma unroll
     for (int axis = 0; axis < Rank; ++axis) offset += index[axis] * strides[axis];
     return data[offset];

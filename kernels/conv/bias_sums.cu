@@ -1,5 +1,5 @@
 // The first pass of a bias gradient: a block sums a range of the pixels of diff_dst for some channels, and stores one
-// row of the partial sums that conv/sum_splits.cu adds up.
+// row of the partial sums that gemm/split_k.cu adds up.
 //
 // A thread loads vectors of `Config::width` channels, or of that many pixels of one channel. If the tensor's address
 // is not aligned for them, it loads their elements one by one, and the result is the same.
@@ -47,7 +47,7 @@ extern "C" __global__ void __launch_bounds__(Config::threads, 3) conv_bias_sums(
   // The block's threads stand in `teams` rows of `lanes`: across are channels, and down are pixels.
   s32 split = blockIdx.x, team = threadIdx.x;
   const s32 lanes = p.lanes.value, teams = p.lanes.quotient(Config::threads);
-  const s32 channel = (p.channel_tiles.take_digit(split) * lanes + p.lanes.take_digit(team)) * thread_channels;
+  const s32 channel = (p.channel_tiles.divmod(split) * lanes + p.lanes.divmod(team)) * thread_channels;
 
   Sums sums = {};
   if (team < teams && channel < p.channels) {

@@ -11,7 +11,7 @@ template <int Width, typename Visit> DEVICE void for_each_piece(const Params& p,
     s64 rest = number;
     const s32 lane = Config::along_channels ? 0 : rest % 32;
     if (!Config::along_channels) rest /= 32;
-    const s32 piece = p.pixel_pieces.take_digit(rest), pixel = Config::along_channels ? rest : rest * 32 + lane;
+    const s32 piece = p.pixel_pieces.divmod(rest), pixel = Config::along_channels ? rest : rest * 32 + lane;
     if (pixel < p.pixels) visit(pixel, piece * Width);
   }
 }

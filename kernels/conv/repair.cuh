@@ -64,7 +64,7 @@ template <typename P> DEVICE bool weights_are_nan(const P& p, s32 first, s32 end
   for (u32 number = lane_index(); number < count && !has_number; number += warp_size) {
     const u32 tap = number % taps;
     s64 group = first + number / taps;
-    const s64 own = group_outputs(p).take_digit(group), oc = backward ? 0 : own, ic = backward ? own : 0;
+    const s64 own = group_outputs(p).divmod(group), oc = backward ? 0 : own, ic = backward ? own : 0;
     const Index<6> at = p.filter.index(p.window, group, oc, ic, tap / across / down, tap / across % down, tap % across);
     has_number = !is_nan(p.weights.template read<f32>(at));
   }

@@ -1,5 +1,5 @@
 // The second pass of the families that sum weights in registers: adds the partial sums in a fixed order, and stores the
-// weights. Unlike conv/sum_splits.cu, it has no steps, and needs no rows of channels: the sums may lie in any order.
+// weights. Unlike gemm/split_k.cu, it has no steps, and needs no rows of channels: the sums may lie in any order.
 //
 // The partial sums are [split][element], and `p.walk` says which weight an element is. A block takes a few
 // neighbouring vectors of elements, and its threads share out their splits. Vectors are wider than one element only

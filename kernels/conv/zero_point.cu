@@ -1,4 +1,4 @@
-// What a src zero point adds to the sums of an int8 convolution: `ZeroPointSums` of conv/step_operands.cuh.
+// What a src zero point adds to the sums of an int8 convolution: `ZeroPointSums` of epilogue/operands.cuh.
 //
 // Tensor cores multiply the raw src, with zeros for padding. So the true sum is theirs, less zero_point * weight
 // over the taps that lie inside src. One block takes an output channel: first each tap's total, then the entries.

@@ -14,12 +14,12 @@ struct Piece {
 
 DEVICE Piece piece_of(const Params& p, s32 number) {
   const bool exists = number < p.vectors;
-  const s64 first = s64(p.run_vectors.take_digit(number)) * width;
+  const s64 first = s64(p.run_vectors.divmod(number)) * width;
   Piece piece{p.input + first, p.output + first, exists ? s32(min(p.run_length - first, s64(width))) : 0};
 #pragma unroll 1
   for (int d = 0; d < p.runs.rank; ++d) {
     const auto& digit = p.runs.digits[d];
-    const s32 value = digit.size.take_digit(number);
+    const s32 value = digit.size.divmod(number);
     piece.input += value * digit.steps[0], piece.output += value * digit.steps[1];
   }
   return piece;

@@ -36,7 +36,7 @@ DEVICE void find_origins(const Params& p, Shared shared) {
 #pragma unroll 1
   for (int d = 0; d < p.grid.rank; ++d) {
     const auto& digit = p.grid.digits[d];
-    origin += digit.size.take_digit(tile) * digit.steps[which];
+    origin += digit.size.divmod(tile) * digit.steps[which];
   }
   const bool is_limit = which >= first_limit_origin && which < first_operand_origin;
   shared.origin()[which] = is_limit ? p.limits.at[which - first_limit_origin].counter_at(origin) : origin;
@@ -55,7 +55,7 @@ DEVICE void fill_tables(const Params& p, Shared shared) {
 #pragma unroll 1
     for (int d = 0; d < table.rank; ++d) {
       const auto& digit = table.digits[d];
-      const u32 value = digit.size.take_digit(position);
+      const u32 value = digit.size.divmod(position);
       u32 source = value;
       if constexpr (Config::remaps) source = digit.is_remapped ? p.remap[value] : value;
 #pragma unroll
@@ -69,7 +69,7 @@ DEVICE void fill_tables(const Params& p, Shared shared) {
 // Calls `visit(column, first row)` for each of this thread's columns, which are `Entries` apart in the table.
 template <int Entries, typename Visit> DEVICE void for_each_column(const Sweep& sweep, Visit visit) {
   s32 row = threadIdx.x;
-  const s32 first = sweep.first_column + sweep.width.take_digit(row) * Entries;
+  const s32 first = sweep.first_column + sweep.width.divmod(row) * Entries;
   if (row >= sweep.height) return;
 #pragma unroll 1
   for (s32 column = first; column < sweep.end_column; column += sweep.width.value * Entries) {

@@ -119,7 +119,7 @@ pooling_tiles(const __grid_constant__ Params p) {
   ptx::await_earlier_kernels();
   s32 number = blockIdx.x;
   const Dhw tile = take_position<Config::has_depth>(p.tiles, number);
-  const s32 set_groups = lanes * p.lane_groups, first_group = p.sharers.take_digit(number) * set_groups, image = number;
+  const s32 set_groups = lanes * p.lane_groups, first_group = p.sharers.divmod(number) * set_groups, image = number;
   const auto turn_at = [&](u32 number, s32 group) {
     return Turn{number, group, min(p.groups - group - team_lane() * p.lane_groups, p.lane_groups)};
   };
@@ -140,7 +140,7 @@ pooling_tiles(const __grid_constant__ Params p) {
   };
 
   const auto pool = [&](s32 item) {
-    const s32 inner = Config::has_inner ? p.inner.take_digit(item) : 0;
+    const s32 inner = Config::has_inner ? p.inner.divmod(item) : 0;
     const Dhw q = first + take_position<Config::has_depth>(p.patches, item);
     const s32 group = item;
     if (!is_inside(first_output(q), p.output_sizes)) return;
@@ -152,7 +152,7 @@ pooling_tiles(const __grid_constant__ Params p) {
       pool_forward(p, q, from, to, workspace.cursor(turn, group, inner, first_output(q)), [&](int lane, Dhw o) {
         // Lanes past the last group are never copied out. Groups run on through the images where those are dense.
         s64 channel = s64(min(turn.group + lane * p.lane_groups + group, p.groups - 1)) * p.inner.value + inner;
-        const s64 within_image = p.channels.take_digit(channel);
+        const s64 within_image = p.channels.divmod(channel);
         return Index<5>{image + channel, within_image, o.d, o.h, o.w};
       });
     }

@@ -10,9 +10,9 @@ pooling_vectors(const __grid_constant__ Params p) {
   ptx::await_earlier_kernels();
   s32 number = blockIdx.x * Config::threads + threadIdx.x;
   if (number >= p.count) return;
-  const s32 inner = p.vectors.take_digit(number) * lanes;
+  const s32 inner = p.vectors.divmod(number) * lanes;
   const Dhw q = take_position<Config::has_depth>(p.patches, number);
-  const s32 group = p.groups.take_digit(number), image = number;
+  const s32 group = p.groups.divmod(number), image = number;
 
   const auto cursor = [&](const auto& view, Dhw first) {
     return cursor_at(view.at(image, group, first) + inner, view.strides, 1);

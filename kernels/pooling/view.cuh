@@ -8,8 +8,8 @@ struct DhwDivisors { Divisor<s32> d, h, w; };
 
 // Splits the three lowest digits off `number`.
 template <bool HasDepth> DEVICE Dhw take_position(const DhwDivisors& sizes, s32& number) {
-  const s32 w = sizes.w.take_digit(number), h = sizes.h.take_digit(number);
-  return {HasDepth ? sizes.d.take_digit(number) : 0, h, w};
+  const s32 w = sizes.w.divmod(number), h = sizes.h.divmod(number);
+  return {HasDepth ? sizes.d.divmod(number) : 0, h, w};
 }
 
 // A tensor as (image, group, d, h, w, inner): a group is `inner` channels that lie side by side. So channels first

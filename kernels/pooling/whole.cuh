@@ -21,8 +21,8 @@ struct Member {
     s32 number = Config::in_rows ? thread >> p.log2_team : thread / warp_size * teams + (thread & (teams - 1));
     rank = Config::in_rows ? thread & ((1 << p.log2_team) - 1) : thread % warp_size >> (5 - p.log2_team);
     is_idle = number >= p.teams;
-    inner = Config::in_rows ? 0 : p.vectors.take_digit(number) * Config::lanes;
-    part = p.parts.take_digit(number), group = p.groups.take_digit(number), image = number;
+    inner = Config::in_rows ? 0 : p.vectors.divmod(number) * Config::lanes;
+    part = p.parts.divmod(number), group = p.groups.divmod(number), image = number;
   }
 
   template <typename T> DEVICE T* item_of(const View<T>& view) const { return view.at(image, group, {}) + inner; }

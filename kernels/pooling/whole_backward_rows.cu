@@ -20,7 +20,7 @@ pooling_whole_backward_rows(const __grid_constant__ Params p) {
 #pragma unroll
   for (int j = 0; j < Config::stores; ++j) {
     s64 row = first_element(j);
-    const s32 position = p.length.take_digit(row);
+    const s32 position = p.length.divmod(row);
     next_row[j] = length - position;
 #pragma unroll
     for (int k = 0; k < 2; ++k) {

@@ -1,5 +1,5 @@
 // Warpgroup matrix multiplication, all but the instruction itself, whose operand list varies with the tile:
-// primdesc/ops/convolution/cuda/wgmma_instruction.py generates it. All 128 threads of a warpgroup make each call.
+// primdesc/cuda/gemm/wgmma_instruction.py generates it. All 128 threads of a warpgroup make each call.
 //
 // A warp holds 16 rows of the 64. Lane i has, for each 8 columns, four accumulators: columns 2*(i%4) and the
 // next, first of row i/4, then of row i/4 + 8.

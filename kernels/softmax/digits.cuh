@@ -10,7 +10,7 @@ template <int Rank> struct Digits {
   DEVICE Index<Rank> operator[](s64 number) const {
     Index<Rank> index{};
 #pragma unroll
-    for (int i = 1; i < Rank - 1; ++i) index[i] = sizes[i - 1].take_digit(number);
+    for (int i = 1; i < Rank - 1; ++i) index[i] = sizes[i - 1].divmod(number);
     index[Rank - 1] = number;
     return index;
   }

@@ -119,7 +119,7 @@ softmax_teams(const __grid_constant__ Params p) {
 
   // The second reading goes backwards, to start with what the first has left in the L2 cache.
   s32 group = Config::summarises ? blockIdx.x : gridDim.x - 1 - blockIdx.x;
-  const u32 part = p.parts.take_digit(group);
+  const u32 part = p.parts.divmod(group);
   const s64 team_number = team.number(group);
   const Share share(p, team, team_number, part);
   load(p, share, held);

@@ -93,10 +93,10 @@ template <typename Multiplier> DEVICE void gathered_gemm(const Params& p, char* 
 
   // Blocks that run together share rows of A.
   s32 split = blockIdx.x;
-  const s32 column = p.column_tiles.take_digit(split) * tile_columns;
-  const s32 group = Config::grouped ? p.groups.take_digit(split) : 0;
-  const s32 phase = Config::phased ? p.phase_count.take_digit(split) : 0;
-  const s32 row = p.row_tiles.take_digit(split) * tile_rows;
+  const s32 column = p.column_tiles.divmod(split) * tile_columns;
+  const s32 group = Config::grouped ? p.groups.divmod(split) : 0;
+  const s32 phase = Config::phased ? p.phase_count.divmod(split) : 0;
+  const s32 row = p.row_tiles.divmod(split) * tile_rows;
   const Terms terms(p, phase, split);
 
   tables.fill_outers(p, group, row, column);

@@ -24,8 +24,8 @@ struct Radix {
   Divisor<s32> sizes[3];
 
   DEVICE Digits digits(s32 number) const {
-    const s32 first = sizes[0].take_digit(number), second = sizes[1].take_digit(number);
-    const s32 third = sizes[2].take_digit(number);
+    const s32 first = sizes[0].divmod(number), second = sizes[1].divmod(number);
+    const s32 third = sizes[2].divmod(number);
     return {first, second, third, number};
   }
 };

@@ -27,8 +27,8 @@ extern "C" __global__ void __launch_bounds__(Config::threads, 1) conv_halo_data(
   u32 halo = p.halos_at + team * Config::buffers * p.halo_bytes;
   u32 next_halo = halo + (Config::buffers - 1) * p.halo_bytes;
 
-  s32 member = blockIdx.x, set = p.slices.count.take_digit(member);
-  const s32 cut = p.slices.outputs.cuts.take_digit(set), members = p.slices.count.quotient(gridDim.x);
+  s32 member = blockIdx.x, set = p.slices.count.divmod(member);
+  const s32 cut = p.slices.outputs.cuts.divmod(set), members = p.slices.count.quotient(gridDim.x);
   const s32 chunks = Config::chunked ? p.chunks : 1, stride = p.teams * members;
   const Channels outputs = p.slices.outputs.channels(set, cut);
   s32 tile = team < p.teams ? team * members + member : p.tiles.count;

@@ -108,8 +108,8 @@ template <int Threads, typename H> class HaloLoader {
 #pragma unroll
       for (int i = 0; i < in_flight; ++i) {
         s32 slot = min(number + i * Threads, count - 1), piece = 0;
-        if (!H::folded_channels && H::adjacent) piece = halo_.copies.take_digit(slot);
-        if (!H::folded_channels && !H::adjacent) piece = slot, slot = halo_.slots.take_digit(piece);
+        if (!H::folded_channels && H::adjacent) piece = halo_.copies.divmod(slot);
+        if (!H::folded_channels && !H::adjacent) piece = slot, slot = halo_.slots.divmod(piece);
         const u16* const first = data + 8 * piece * (H::adjacent ? 1 : halo_.block_stride);
         pieces[i] = gather_piece(first, table_[slot], channels_.first + 8 * piece);
         places[i] = H::folded_channels ? to + slot * piece_bytes

@@ -14,7 +14,7 @@ struct Tiles {
   s32 count;
 
   DEVICE Spot origin(s32 tile) const {
-    const s32 at_w = w.take_digit(tile), at_h = h.take_digit(tile), at_d = d.take_digit(tile);
+    const s32 at_w = w.divmod(tile), at_h = h.divmod(tile), at_d = d.divmod(tile);
     return {tile * size.n, at_d * size.d, at_h * size.h, at_w * size.w};
   }
 };

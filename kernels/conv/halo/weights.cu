@@ -69,8 +69,8 @@ conv_halo_weights(const __grid_constant__ Params p) {
   const s32 first_tile = team % Config::row_teams * Config::down;
   const s32 first_column = team / Config::row_teams * Config::columns;
 
-  s32 member = blockIdx.x, set = p.slices.count.take_digit(member);
-  const s32 input_cut = p.slices.inputs.cuts.take_digit(set), output_cut = p.slices.outputs.cuts.take_digit(set);
+  s32 member = blockIdx.x, set = p.slices.count.divmod(member);
+  const s32 input_cut = p.slices.inputs.cuts.divmod(set), output_cut = p.slices.outputs.cuts.divmod(set);
   const Channels inputs = p.slices.inputs.channels(set, input_cut);
   const Channels outputs = p.slices.outputs.channels(set, output_cut);
   const s32 members = p.slices.count.quotient(gridDim.x);

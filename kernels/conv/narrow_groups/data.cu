@@ -29,7 +29,7 @@ class LoadedWeights {
       const int k = number / vectors, vector = number % vectors;
       const int row = by_outputs ? 0 : vector * width / 4, column = by_outputs ? vector : vector * width % 4;
       s32 group = set * p.output.set_channels + output + row;
-      const s32 own_output = p.group_outputs.take_digit(group);
+      const s32 own_output = p.group_outputs.divmod(group);
       const s32 own_input = set * p.input.set_channels + input + 16 * k + column - group * p.group_inputs;
       const s32 offset = group * steps.group + own_output * steps.output + own_input * steps.input;
       const bool exists = has_output & (u32(own_input) < u32(p.group_inputs));
@@ -93,7 +93,7 @@ extern "C" __global__ void __launch_bounds__(Config::threads, Config::blocks_per
 conv_narrow_groups_data(const __grid_constant__ Params p) {
   ptx::await_earlier_kernels();
   s32 number = blockIdx.x;
-  const s32 set = p.strips.sets.take_digit(number);
+  const s32 set = p.strips.sets.divmod(number);
   const Strips::Tile tile = p.strips.tile(number);
 
   const s32 first_output = threadIdx.x / 32 * Config::warp_outputs, in_warp = threadIdx.x % 32 / 4 * 2;

@@ -2,7 +2,7 @@
 // by side, with gaps that serve both neighbours as padding. Narrow images therefore fill a product as wide ones do.
 #pragma once
 
-#include "conv/step_operands.cuh"
+#include "epilogue/operands.cuh"
 
 // Along one axis, position `j` of the grid has `phases` outputs, and tap `k` adds the input at `j * step + offset(k)`
 // to the one numbered `phase(k)`. Padding only shifts the sheets, so it changes no instruction.
@@ -40,7 +40,7 @@ struct Strips {
   struct Tile { s32 strip, first_row, rows; };
 
   DEVICE Tile tile(s32 number) const {
-    const s32 strip = strips.take_digit(number), first_row = number * tile_rows;
+    const s32 strip = strips.divmod(number), first_row = number * tile_rows;
     return {strip, first_row, min(tile_rows, height - first_row)};
   }
 };

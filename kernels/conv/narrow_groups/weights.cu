@@ -93,7 +93,7 @@ struct Place {
     const s32 output = set * p.dst.set_channels + in_set;
     const s32 input = set * p.src.set_channels + 8 * square.inputs + i / 4 * 8 + threadIdx.x % 4 * 2 + i % 2;
     s32 group = output;
-    const s32 own_output = p.group_outputs.take_digit(group), own_input = input - group * p.group_inputs;
+    const s32 own_output = p.group_outputs.divmod(group), own_input = input - group * p.group_inputs;
     exists = in_set < p.dst.set_channels && output < p.dst.channels && u32(own_input) < u32(p.group_inputs);
     sums = first_tap(p, member, group, own_output, own_input);
   }
@@ -104,7 +104,7 @@ DEVICE void repair_sums(const Params& p, bool met_nan, s32 member, s32 set) {
     return repair::Range{set * sheet.set_channels, min((set + 1) * sheet.set_channels, sheet.channels)};
   };
   const auto sum_at = [&](s32 oc, s32 ic, Dhw tap) {
-    const s32 output = p.group_outputs.take_digit(oc), group = oc;
+    const s32 output = p.group_outputs.divmod(oc), group = oc;
     return first_tap(p, member, group, output, ic - group * p.group_inputs) + tap_offset(p, tap.h, tap.w);
   };
   const auto locate = [&](s32 number, u32 i, Index<5>& out) {
@@ -121,7 +121,7 @@ extern "C" __global__ void __launch_bounds__(Config::threads, Config::blocks_per
 conv_narrow_groups_weights(const __grid_constant__ Params p) {
   ptx::await_earlier_kernels();
   s32 member = blockIdx.x;
-  const s32 set = p.strips.sets.take_digit(member);
+  const s32 set = p.strips.sets.divmod(member);
   const u32 digit = u64(p.squares) >> threadIdx.x / 32 * 4;
   const Square square = {digit / 4 % 4 * 2, digit % 4 * 2};
 

@@ -41,8 +41,8 @@ struct TileAxis {
 
   // Splits a tile's number along this axis off `number`, and gives the distance of its first output from `first`.
   template <typename Axis> DEVICE s32 take_tile(s32& number) const {
-    s32 tile = tiles.take_digit(number);
-    const s32 lattice = spacing.take_digit(tile);
+    s32 tile = tiles.divmod(number);
+    const s32 lattice = spacing.divmod(tile);
     return lattice + tile * patches.value * Axis::outputs * spacing.value;
   }
 

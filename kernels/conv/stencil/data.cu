@@ -134,15 +134,15 @@ extern "C" __global__ void __launch_bounds__(Config::threads, Config::blocks_per
 conv_stencil_data(const __grid_constant__ Params p) {
   ptx::await_earlier_kernels();
   s32 sharer = blockIdx.x, number = threadIdx.x;
-  const s32 first_channel = p.channel_tiles.take_digit(sharer) * p.block_outputs;
+  const s32 first_channel = p.channel_tiles.divmod(sharer) * p.block_outputs;
   const Loader<Source> loader{p.input, first_input_channel(p, first_channel)};
   const auto load = [&](const Tile& tile, s32 buffer) { loader.start(tile, corner_of_input(p, tile), buffer); };
   const Tile first_tile = start_first_tile(p, sharer, load);
   load_weights(p, first_channel);
 
   // Neighbouring threads have neighbouring sets of lanes where channels lie side by side, else neighbouring patches.
-  const s32 inner_set = p.inner_sets.take_digit(number);
-  const s32 team = p.teams.take_digit(number);
+  const s32 inner_set = p.inner_sets.divmod(number);
+  const s32 team = p.teams.divmod(number);
   const Patch patch = patch_at(p, team);
   const s32 set = number * p.inner_sets.value + inner_set, channel = first_channel + set * lanes;
   const bool has_work = set * lanes < p.block_outputs && channel < p.outputs;

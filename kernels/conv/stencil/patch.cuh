@@ -55,8 +55,8 @@ struct Patch {
 };
 
 DEVICE Patch patch_at(const Params& p, s32 number) {
-  const s32 w = p.w.patches.take_digit(number), h = p.h.patches.take_digit(number);
-  const s32 d = Config::has_depth ? p.d.patches.take_digit(number) : 0;
+  const s32 w = p.w.patches.divmod(number), h = p.h.patches.divmod(number);
+  const s32 d = Config::has_depth ? p.d.patches.divmod(number) : 0;
   return {number, {d, h, w}};
 }
 

@@ -43,7 +43,7 @@ DEVICE Sum add_channel(const Params& p, const Index<5>& out, s32 input, Sum sum)
   const Extent height = {p.sizes.h, p.dst_sizes.h, p.before.h, p.after.h};
   const Extent width = {p.sizes.w, p.dst_sizes.w, p.before.w, p.after.w};
   s32 group = out[1];
-  const s32 output = p.group_outputs.take_digit(group);
+  const s32 output = p.group_outputs.divmod(group);
   const auto* const image = &p.input[{out[0], group * p.group_inputs + input, 0, 0, 0}];
   const auto* const filter = p.weights.at(group, output, input, {});
   for_each_reader<kernel.d, stride.d, dilation.d>(depth, out[2], [&](s32 kd, u32 d) {

@@ -58,7 +58,7 @@ template <typename TensorType, int Inner, int Piece, bool HasDepth, Border borde
 
   DEVICE Column column_at(s32 item, s32 first_channel) const {
     s32 number = u32(item) / pixel_pieces;
-    const s32 w = columns.take_digit(number) * piece_columns, h = parts.take_digit(number);
+    const s32 w = columns.divmod(number) * piece_columns, h = parts.divmod(number);
     Column column = column_of(number, first_channel, u32(item) % pixel_pieces, h, w);
     column.from = item < items ? column.from : nullptr;
     return column;
@@ -88,8 +88,8 @@ template <typename TensorType, int Inner, int Piece, bool HasDepth, Border borde
 
   // `number` counts slices, then planes, then images.
   DEVICE Column column_of(s32 number, s32 first_channel, s32 piece, s32 h, s32 w) const {
-    const s32 d = HasDepth ? slices.take_digit(number) : 0;
-    const s32 channel = Inner == 1 ? planes.take_digit(number) : piece * Piece;
+    const s32 d = HasDepth ? slices.divmod(number) : 0;
+    const s32 channel = Inner == 1 ? planes.divmod(number) : piece * Piece;
     const Type* const from = &tensor[{u32(number), u32(first_channel + channel), 0, 0, 0}];
     return {first_channel + channel < channels ? from : nullptr, byte_of(number, channel, {d, h, w}), number,
             {d * spacing.d, h * spacing.h, w * spacing.w}};

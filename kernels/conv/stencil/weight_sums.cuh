@@ -37,13 +37,13 @@ struct Block {
   s32 sharer, part, first_channel;
 
   DEVICE Block(const Params& p, s32 number) : sharer(number) {
-    part = p.parts.take_digit(sharer), first_channel = p.channel_tiles.take_digit(sharer) * p.block_outputs;
+    part = p.parts.divmod(sharer), first_channel = p.channel_tiles.divmod(sharer) * p.block_outputs;
   }
 
   // That of a thread's worker, from the channel `offset` on.
   template <typename Worker> DEVICE Share share_of(const Params& p, u32 thread, s32 offset) const {
     s32 number = thread / Worker::threads;
-    const s32 inner_set = p.inner_sets.take_digit(number), team = p.teams.take_digit(number);
+    const s32 inner_set = p.inner_sets.divmod(number), team = p.teams.divmod(number);
     const u32 outer = part * p.part_shares + number, outer_set = outer / chunks / Config::group_inputs;
     const s32 input = outer / chunks % Config::group_inputs;
     const s32 channel = (outer_set * p.inner_sets.value + inner_set) * Worker::channels + offset;

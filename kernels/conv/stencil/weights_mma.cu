@@ -27,8 +27,8 @@ struct Warp {
   DEVICE Warp(const Params& p, const Share& share) : has_work(share.has_work) {
     const auto patch = [&](s32 k) {  // neighbours lie above each other
       s32 number = share.team * 16 + k;
-      const s32 h = p.h.patches.take_digit(number), w = p.w.patches.take_digit(number);
-      const s32 d = Config::has_depth ? p.d.patches.take_digit(number) : 0;
+      const s32 h = p.h.patches.divmod(number), w = p.w.patches.divmod(number);
+      const s32 d = Config::has_depth ? p.d.patches.divmod(number) : 0;
       return Patch{number, {d, h, w}};
     };
     input_byte = (share.input_at(p, 0, patch(lane() % 16)) + Dhw{0, 0, lane() / 16}).byte;

@@ -55,7 +55,7 @@ template <typename TensorType, bool HasDepth> struct WholePlanes {
 #pragma unroll 2
     for (s32 piece = threadIdx.x; piece < pieces; piece += Threads) {
       s32 own_image = piece;
-      const s32 byte = image_pieces.take_digit(own_image) * 16;
+      const s32 byte = image_pieces.divmod(own_image) * 16;
       if (image + own_image >= images || byte >= run_bytes) continue;
       copy(first + u32(own_image) * stride + byte, first_byte + own_image * image_bytes + byte);
     }

@@ -160,7 +160,7 @@ extern "C" __global__ void __launch_bounds__(Config::threads, Config::resident_b
 conv_toeplitz_data(const __grid_constant__ Params p) {
   ptx::await_earlier_kernels();
   s32 number = blockIdx.x;
-  const s32 channel = p.channel_tiles.take_digit(number) * Config::channels;
+  const s32 channel = p.channel_tiles.divmod(number) * Config::channels;
   const Tile tile = tile_at(p, channel, number);
   load_tile(p, tile);
   const u32 first_bands[2] = {ptx::kept(band_address(p, 0, 0)), ptx::kept(band_address(p, 0, 1))};

@@ -127,9 +127,9 @@ using PlaneRun = Run<Config::input_moves, Config::least_run_rows, Config::most_r
 DEVICE void fetch_planes(const Params& p, const Tile& tile, s32 first, PlaneRun& run) {
   constexpr Moves moves = Config::input_moves;
   s32 image = min(s32(first + lane_team()), p.runs - 1);
-  const s32 w = p.w.stored.take_digit(image);
-  const s32 own_h = p.column_runs.take_digit(image) * p.run_rows, h = min(own_h, p.h.stored.value - p.run_rows);
-  const s32 d = Config::has_depth ? p.d.stored.take_digit(image) : 0;
+  const s32 w = p.w.stored.divmod(image);
+  const s32 own_h = p.column_runs.divmod(image) * p.run_rows, h = min(own_h, p.h.stored.value - p.run_rows);
+  const s32 d = Config::has_depth ? p.d.stored.divmod(image) : 0;
   const u32 x = source_of(p.w, tile.w, (tile.w.first_stored + w) * 8 + lane_column<moves>() + p.skipped_columns);
   const u32 z = Config::has_depth ? source_of(p.d, tile.d, tile.d.first_stored + d) : 0;
   const u32 n = tile.image + image, channel = tile.channel + lane_channel<moves>();

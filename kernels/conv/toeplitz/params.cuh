@@ -11,7 +11,7 @@ enum class Moves { octets, pairs, elements };
 struct SmallDivisor {
   s32 value, negated, multiplier;
 
-  DEVICE s32 take_digit(s32& n) const {
+  DEVICE s32 divmod(s32& n) const {
     const s32 whole = n;
     n = u32(n) * multiplier >> 21;
     return whole + n * negated;

@@ -75,8 +75,8 @@ struct Tile {
 // Tiles are numbered with W fastest, and N slowest.
 DEVICE Tile tile_at(const Params& p, s32 channel, s32 number) {
   const auto span = [&](const TileAxis& axis, int strip_size) {
-    const s32 phase = Config::dilated ? axis.phases.take_digit(number) : 0;
-    const s32 first = axis.tiles.take_digit(number) * axis.strips.value * strip_size;
+    const s32 phase = Config::dilated ? axis.phases.divmod(number) : 0;
+    const s32 first = axis.tiles.divmod(number) * axis.strips.value * strip_size;
     return Span{phase, first, min(max(first, axis.least_stored), axis.most_stored)};
   };
   const Span w = span(p.w, 1), h = span(p.h, Config::rows), d = Config::has_depth ? span(p.d, 1) : Span{};
@@ -89,8 +89,8 @@ struct Strip {
 };
 
 DEVICE Strip strip_at(const Params& p, const Tile& tile, s32 number) {
-  const s32 w = p.w.strips.take_digit(number), h = p.h.strips.take_digit(number);
-  const s32 d = Config::has_depth ? p.d.strips.take_digit(number) : 0;
+  const s32 w = p.w.strips.divmod(number), h = p.h.strips.divmod(number);
+  const s32 d = Config::has_depth ? p.d.strips.divmod(number) : 0;
   return {number, tile.d.first_output + d, tile.h.first_output + h * Config::rows, tile.w.first_output + w};
 }
 

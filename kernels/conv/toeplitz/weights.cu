@@ -170,7 +170,7 @@ DEVICE bool store_column(const Params& p, s32 split, u32 channel, u32 slot, s32 
 DEVICE void repair_sums(const Params& p, bool met_nan) {
   const u32 block = ptx::kept(blockIdx.x), rank = block % Config::cluster;  // afresh, to spare the main loop registers
   s32 split = block / Config::cluster;
-  const s32 first_channel = p.channel_tiles.take_digit(split) * Config::channels;
+  const s32 first_channel = p.channel_tiles.divmod(split) * Config::channels;
   const repair::Range channels = {first_channel, min(first_channel + Config::channels, p.channels)};
   const auto sum_at = [&](s32 channel, s32, Dhw tap) {
     return (channel - first_channel) % Config::cluster == rank ? result_at(p, split, channel, tap) : nullptr;
@@ -190,7 +190,7 @@ conv_toeplitz_weights(const __grid_constant__ Params p) {
   ptx::await_earlier_kernels();
   const u32 rank = blockIdx.x % Config::cluster;
   s32 split = blockIdx.x / Config::cluster;
-  const s32 first_channel = p.channel_tiles.take_digit(split) * Config::channels;
+  const s32 first_channel = p.channel_tiles.divmod(split) * Config::channels;
   Tile tile = tile_at(p, first_channel, split + rank);
   PlaneRun planes;
   if constexpr (Config::overlaps) fetch_planes(p, tile, 0, planes);

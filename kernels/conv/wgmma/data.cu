@@ -28,7 +28,7 @@ struct ImplicitGemm {
     }
     turn -= p.whole_turns;
     phase = turn * gridDim.x + (turn % 2 ? gridDim.x - 1 - blockIdx.x : blockIdx.x);
-    tile = p.tiles.value - p.last_tiles.value + p.last_tiles.take_digit(phase);
+    tile = p.tiles.value - p.last_tiles.value + p.last_tiles.divmod(phase);
     return p.has_last_tiles && phase < p.parts.value;
   }
 
@@ -40,12 +40,12 @@ struct ImplicitGemm {
       if (turn > 0) return false;
       tile = blockIdx.x / Config::cluster, part = blockIdx.x % Config::cluster;
     } else {
-      tile = p.tiles.take_digit(part);
+      tile = p.tiles.divmod(part);
       if (part >= p.parts.value) return false;
     }
     // Channels vary fastest from tile to tile, so that SMs that run side by side share their input in L2.
-    work.channel = p.channel_tiles.take_digit(tile) * tile_n;
-    work.group = Config::grouped ? p.groups.take_digit(tile) : 0, work.pixel = tile * tile_m;
+    work.channel = p.channel_tiles.divmod(tile) * tile_n;
+    work.group = Config::grouped ? p.groups.divmod(tile) : 0, work.pixel = tile * tile_m;
     const Index<5> run = Config::phased ? p.output.phases.index(part) : Index<5>{};
     work.d = p.taps.d.runs[run[2]], work.h = p.taps.h.runs[run[3]], work.w = p.taps.w.runs[run[4]];
     work.steps = work.d.count * work.h.count * work.w.count * p.tap_steps.value, work.first_step = 0;
@@ -67,7 +67,7 @@ struct ImplicitGemm {
   // Calls `load(offset, tap, slice)` for each step. A step can take under 200 cycles, so the inner loop only adds.
   template <typename Load> static DEVICE void for_each_step(const Params& p, const Work& work, Load load) {
     s32 d = work.first_step, h = 0, w = 0, slice = 0;
-    if (Config::splits) slice = p.tap_steps.take_digit(d), w = p.kernel.w.take_digit(d), h = p.kernel.h.take_digit(d);
+    if (Config::splits) slice = p.tap_steps.divmod(d), w = p.kernel.w.divmod(d), h = p.kernel.h.divmod(d);
     for (s32 left = work.steps; left > 0; w = 0, h = h + 1 < work.h.count ? h + 1 : 0, d += h == 0) {
       Dhw offset = {work.d.first_offset + d * p.taps.d.offset_step - p.lower.d,
                     work.h.first_offset + h * p.taps.h.offset_step - p.lower.h,

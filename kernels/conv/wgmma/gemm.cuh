@@ -3,7 +3,7 @@
 // One block stays on each SM. A producer warp fills a ring of stages by TMA, each a slice of K for A and for B;
 // consumer warpgroups drain it with wgmma, and then run the epilogue. Padding and the overhang of a last tile need
 // no branch, because TMA reads zeros outside a tensor. If TMA cannot describe an operand, the whole producer
-// warpgroup copies it by cp.async (`Config::copies`): see conv/sliced.cuh.
+// warpgroup copies it by cp.async (`Config::copies`): see common/sliced.cuh.
 //
 // Cooperative consumers share a tile, one above the other or side by side. Pingpong consumers take turns with whole
 // tiles, so that one's epilogue runs under the other's main loop.
@@ -21,7 +21,7 @@
 
 #include "common/pipeline.cuh"
 #include "common/swizzle.cuh"
-#include "conv/sliced.cuh"
+#include "common/sliced.cuh"
 #include "generated.cuh"
 #include "ptx/barrier.cuh"
 #include "ptx/cluster.cuh"

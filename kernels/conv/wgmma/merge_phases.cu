@@ -17,9 +17,9 @@ conv_wgmma_merge_phases(const __grid_constant__ Params p) {
   ptx::await_earlier_kernels();
   for_each(p.walk, [&](const Index<6>& at) {
     s64 phase = at[1];
-    const s64 ic = p.filter.group_ic.take_digit(phase);
-    const s64 kw = tap_at(p.window.w, p.window.w.stride.take_digit(phase), at[5] + p.lower.w);
-    const s64 kh = tap_at(p.window.h, p.window.h.stride.take_digit(phase), at[4] + p.lower.h);
+    const s64 ic = p.filter.group_ic.divmod(phase);
+    const s64 kw = tap_at(p.window.w, p.window.w.stride.divmod(phase), at[5] + p.lower.w);
+    const s64 kh = tap_at(p.window.h, p.window.h.stride.divmod(phase), at[4] + p.lower.h);
     const s64 kd = tap_at(p.window.d, phase, at[3] + p.lower.d);
     p.merged[at] = {};
     if (kd >= 0 && kh >= 0 && kw >= 0) p.merged[at] = p.weights[p.filter.index(p.window, 0, at[2], ic, kd, kh, kw)];

@@ -31,9 +31,9 @@ struct WeightsGemm {
   // Splits vary slowest, so that SMs that run side by side read the same pixels.
   static DEVICE bool find(const Params& p, s32 turn, Work& work) {
     work.split = (turn * gridDim.x + blockIdx.x) / Config::cluster;
-    work.slice = p.tiles_across.take_digit(work.split) * b_slices;
-    work.oc = p.tiles_down.take_digit(work.split) * tile_m;
-    work.group = Config::grouped ? p.groups.take_digit(work.split) : 0;
+    work.slice = p.tiles_across.divmod(work.split) * b_slices;
+    work.oc = p.tiles_down.divmod(work.split) * tile_m;
+    work.group = Config::grouped ? p.groups.divmod(work.split) : 0;
     work.split = work.split * Config::cluster + blockIdx.x % Config::cluster;
     if (work.split >= p.splits) return false;
     work.pixel = work.split * p.split_steps * Config::tile_k;
@@ -60,7 +60,7 @@ struct WeightsGemm {
 #pragma unroll
     for (int i = 0; i < b_slices; ++i) {
       s32 tap = min(work.slice + i, p.slices - 1);
-      ic[i] = first_ic + p.tap_slices.take_digit(tap) * 64;
+      ic[i] = first_ic + p.tap_slices.divmod(tap) * 64;
       const Index<5> k = p.kernel.index(p.flip ? p.tap_count - 1 - tap : tap);
       offsets[i] = {s32(k[2]) * p.dilations.d, s32(k[3]) * p.dilations.h, s32(k[4]) * p.dilations.w};
     }
@@ -108,7 +108,7 @@ struct WeightsGemm {
   static DEVICE Corner corner(const Params& p, const Work& work, int row, int column) {
     s32 tap = work.slice + column / 64;
     if (tap >= p.slices) return {0, p.output.width, 0};
-    const s32 ic = p.tap_slices.take_digit(tap) * 64;
+    const s32 ic = p.tap_slices.divmod(tap) * 64;
     const s32 line = work.split / Config::cluster * p.tap_count + tap;
     return {ic, work.oc + row, Config::grouped ? line * p.groups.value + work.group : line};
   }

@@ -4,6 +4,8 @@ import math
 from dataclasses import replace
 
 from primdesc.base.integers import ceil_div
+from primdesc.cuda.epilogue.target import grid_field
+from primdesc.cuda.gemm.split_k import Splits
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.plan import Constant, KernelLaunch, Plan
@@ -11,8 +13,7 @@ from primdesc.cuda.plan.runs import lowest_stride, run_length
 from primdesc.ir.tensor import Tensor
 from primdesc.ops.convolution.cuda import direct
 from primdesc.ops.convolution.cuda.limits import MAX_COUNT
-from primdesc.ops.convolution.cuda.splits import Splits
-from primdesc.ops.convolution.cuda.target import bias_target, grid_field
+from primdesc.ops.convolution.cuda.targets import bias_target
 from primdesc.ops.convolution.problem import ConvProblem
 
 _THREADS = 256
@@ -59,7 +60,7 @@ def bias_gradient(conv: ConvProblem, device: DeviceInfo) -> Plan:
         "split_pixels": fields.s32(split_rounds * round_pixels),
         "row_stride": fields.s32(splits.row_stride),
     }
-    first = KernelLaunch("conv/bias_sums.cu", config, params, channel_tiles * splits.count, ("conv/output.cuh",))
+    first = KernelLaunch("conv/bias_sums.cu", config, params, channel_tiles * splits.count, ("epilogue/output.cuh",))
     return Plan(
         f"sums of {splits.count} ranges of pixels, added in a second pass.",
         (first, splits.sum_launch(device, aligned=False)),

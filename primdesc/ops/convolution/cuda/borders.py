@@ -3,22 +3,22 @@
 from dataclasses import replace
 
 from primdesc.base.integers import ceil_div, round_up
+from primdesc.cuda.epilogue.stores import direct_epilogue
+from primdesc.cuda.epilogue.target import Target, grid_field
 from primdesc.cuda.plan import fields, grid_stride
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.expression import lower
 from primdesc.cuda.plan.fields import Field
+from primdesc.cuda.plan.operands import PIXEL_ROWS, Operand, temporary
 from primdesc.cuda.plan.plan import Constant, KernelLaunch
 from primdesc.cuda.plan.tensor_map import ALIGNMENT
 from primdesc.ir.expression import IDENTITY, step
 from primdesc.ir.tensor import Tensor
 from primdesc.ir.window import Window
-from primdesc.ops.convolution.cuda.epilogue import direct_epilogue
-from primdesc.ops.convolution.cuda.operands import PIXEL_ROWS, Operand, temporary
-from primdesc.ops.convolution.cuda.target import Target, grid_field
 from primdesc.ops.convolution.problem import ConvProblem
 
 _WARP = 32
-_HEADERS = "common/window.cuh", "conv/output.cuh"
+_HEADERS = "common/window.cuh", "epilogue/output.cuh"
 
 
 def without_border(conv: ConvProblem) -> tuple[ConvProblem, Operand]:

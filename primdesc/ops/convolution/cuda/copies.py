@@ -9,6 +9,7 @@ from typing import NamedTuple
 from primdesc.base.dtypes import DataType
 from primdesc.cuda.map import plan_copy
 from primdesc.cuda.plan.device import DeviceInfo
+from primdesc.cuda.plan.operands import K_INNERMOST, N_INNERMOST, PIXEL_ROWS, SECTOR_BYTES, Operand, in_place, temporary
 from primdesc.cuda.plan.plan import KernelLaunch
 from primdesc.cuda.plan.tensor_map import ALIGNMENT, ROW_BYTES
 from primdesc.ir.copy import CopyProblem
@@ -16,17 +17,7 @@ from primdesc.ir.implementation import Unsupported
 from primdesc.ir.tensor import Ints, Tensor
 from primdesc.ops.convolution.cuda import borders
 from primdesc.ops.convolution.cuda.groups import with_groups_axis
-from primdesc.ops.convolution.cuda.limits import HALF_TYPES, MAX_COUNT, factors
-from primdesc.ops.convolution.cuda.operands import (
-    K_INNERMOST,
-    N_INNERMOST,
-    PIXEL_ROWS,
-    SECTOR_BYTES,
-    Operand,
-    ProblemOnCopies,
-    in_place,
-    temporary,
-)
+from primdesc.ops.convolution.cuda.limits import HALF_TYPES, MAX_COUNT, ProblemOnCopies, factors
 from primdesc.ops.convolution.problem import ConvProblem
 
 # On an H200.

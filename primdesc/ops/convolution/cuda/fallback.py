@@ -6,7 +6,7 @@ from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.plan import Plan, deferred
 from primdesc.ops.convolution.cuda import direct
 from primdesc.ops.convolution.cuda.gathered import unaligned_plan
-from primdesc.ops.convolution.cuda.operands import ProblemOnCopies
+from primdesc.ops.convolution.cuda.limits import ProblemOnCopies
 from primdesc.ops.convolution.problem import ConvProblem
 
 

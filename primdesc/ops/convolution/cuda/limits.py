@@ -1,5 +1,7 @@
 """What the fast kernels ask of a convolution."""
 
+from dataclasses import dataclass
+
 from primdesc.base.dtypes import DataType
 from primdesc.ir.implementation import require
 from primdesc.ir.tensor import Tensor
@@ -66,3 +68,15 @@ def require_f32_sums(conv: ConvProblem) -> None:
 def scratchpad_limit(conv: ConvProblem) -> int:
     """The scratchpad that a plan may ask for, unless more makes it much faster: 64 MB, or the problem's own bytes."""
     return max(_SCRATCHPAD_BYTES, sum(t.size * t.dtype.itemsize for t in (conv.src, conv.weights, conv.dst)))
+
+
+@dataclass(frozen=True)
+class ProblemOnCopies(ConvProblem):
+    """Some of its tensors are temporaries. Its plans need no fallback of their own, as the caller's problem has one."""
+
+    original_math: DataType | None = None
+
+    @property
+    def math(self) -> DataType:
+        """The type of the steps, which does not widen when int8 factors are copied to s32."""
+        return self.original_math or super().math

@@ -5,16 +5,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from primdesc.base.integers import round_up
+from primdesc.cuda.epilogue.stores import Epilogue, unrolled_steps
+from primdesc.cuda.epilogue.target import Target, flattened
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.plan import Constant, KernelLaunch, Plan
 from primdesc.ir.implementation import require
 from primdesc.ir.tensor import Tensor
-from primdesc.ops.convolution.cuda.epilogue import Epilogue, unrolled_steps
 from primdesc.ops.convolution.cuda.fallback import unaligned_fallback
 from primdesc.ops.convolution.cuda.limits import require_dense, require_half_types
 from primdesc.ops.convolution.cuda.phases import gemm_weights
-from primdesc.ops.convolution.cuda.target import Target, flattened
 from primdesc.ops.convolution.problem import ConvProblem
 
 _MAX_CHANNELS, _MAX_WEIGHTS = 256, 128 * 128
@@ -170,5 +170,5 @@ def _launch(layer: _Layer, down: int, warps: int, shared_bytes: int, device: Dev
         **layer.epilogue.params,
     }
     blocks = min(math.ceil(layer.pixels / (down * _ROWS)), device.sm_count)
-    headers, functions = ("conv/output.cuh",), layer.epilogue.functions
+    headers, functions = ("epilogue/output.cuh",), layer.epilogue.functions
     return KernelLaunch("conv/pointwise.cu", config, params, blocks, headers, functions, shared_bytes)

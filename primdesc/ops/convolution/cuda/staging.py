@@ -17,8 +17,7 @@ from primdesc.cuda.plan.plan import Plan
 from primdesc.ir.implementation import Bound, Implementation, Unsupported
 from primdesc.ops.convolution.cuda.copies import Restated, restatements
 from primdesc.ops.convolution.cuda.fallback import unaligned_fallback
-from primdesc.ops.convolution.cuda.limits import scratchpad_limit
-from primdesc.ops.convolution.cuda.operands import ProblemOnCopies
+from primdesc.ops.convolution.cuda.limits import ProblemOnCopies, scratchpad_limit
 from primdesc.ops.convolution.problem import ConvProblem
 
 Planner = Callable[[ConvProblem, DeviceInfo], Iterable[Any]]

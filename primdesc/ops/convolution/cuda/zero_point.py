@@ -8,11 +8,11 @@ from primdesc.base.integers import ceil_div
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.expression import any_operand
 from primdesc.cuda.plan.fields import Field
+from primdesc.cuda.plan.operands import Operand
 from primdesc.cuda.plan.plan import KernelLaunch
 from primdesc.ir.implementation import require
 from primdesc.ir.tensor import Tensor
 from primdesc.ops.convolution.cuda.groups import conv_filter
-from primdesc.ops.convolution.cuda.operands import Operand
 from primdesc.ops.convolution.problem import ConvProblem
 
 _THREADS = 256
@@ -46,6 +46,6 @@ def zero_point_sums(conv: ConvProblem) -> tuple[Field, Operand]:
         "window": fields.window(window, conv.src, conv.dst),
         "filter": conv_filter(conv),
     }
-    headers = "conv/filter.cuh", "conv/step_operands.cuh"
+    headers = "conv/filter.cuh", "epilogue/operands.cuh"
     launch = KernelLaunch("conv/zero_point.cu", {"threads": _THREADS}, params, channels, headers, (), 4 * window.taps)
     return sums, Operand(Tensor(name, DataType.s32, (count,), (count,), (1,)), (), (), (launch,), 4 * count)

@@ -6,11 +6,12 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from primdesc.base.integers import ceil_div
+from primdesc.cuda.epilogue.target import Target
 from primdesc.ir.implementation import require
 from primdesc.ir.tensor import Ints, Tensor
 from primdesc.ops.convolution.cuda.groups import group_inputs, with_groups_axis, with_groups_folded
 from primdesc.ops.convolution.cuda.phases import axis_taps, gemm_weights
-from primdesc.ops.convolution.cuda.target import Target, data_target
+from primdesc.ops.convolution.cuda.targets import data_target
 from primdesc.ops.convolution.problem import ConvProblem
 
 MAX_PHASES = 16  # along an axis: the size of `PhaseTaps`

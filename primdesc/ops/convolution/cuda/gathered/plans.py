@@ -7,21 +7,27 @@ from typing import NamedTuple
 
 from primdesc.base.dtypes import DataType
 from primdesc.base.integers import ceil_div, round_up
+from primdesc.cuda.epilogue.stores import SLAB_CHANNELS, SLAB_PIXELS, rows_epilogue
+from primdesc.cuda.gemm.split_k import Splits
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.device import DeviceInfo
+from primdesc.cuda.plan.operands import Operand
 from primdesc.cuda.plan.plan import Constant, KernelLaunch, Plan
 from primdesc.ir.implementation import Bound, Unsupported, require
 from primdesc.ops.convolution.cuda import direct
 from primdesc.ops.convolution.cuda.bias import bias_gradient
-from primdesc.ops.convolution.cuda.epilogue import SLAB_CHANNELS, SLAB_PIXELS, rows_epilogue
 from primdesc.ops.convolution.cuda.gathered import costs, tilings
 from primdesc.ops.convolution.cuda.gathered.access import accesses
 from primdesc.ops.convolution.cuda.gathered.gemms import as_gemm
 from primdesc.ops.convolution.cuda.gathered.places import Places
 from primdesc.ops.convolution.cuda.gathered.tilings import Tiling
-from primdesc.ops.convolution.cuda.limits import factors, require_countable, require_zero_padding, scratchpad_limit
-from primdesc.ops.convolution.cuda.operands import Operand, ProblemOnCopies
-from primdesc.ops.convolution.cuda.splits import Splits
+from primdesc.ops.convolution.cuda.limits import (
+    ProblemOnCopies,
+    factors,
+    require_countable,
+    require_zero_padding,
+    scratchpad_limit,
+)
 from primdesc.ops.convolution.cuda.zero_point import zero_point_sums
 from primdesc.ops.convolution.problem import ConvProblem
 
@@ -250,5 +256,5 @@ class _Planner:
         blocks = row_tiles * column_tiles * gemm.target.groups * gemm.phases * splits.count
         require(blocks < 2**31, f"there are {blocks} tiles, and a grid holds fewer than 2^31")
         path = "conv/gathered/mma.cu" if self._tensor_cores else "conv/gathered/fma.cu"
-        headers = ("conv/output.cuh", "conv/gathered/places.cuh")
+        headers = ("epilogue/output.cuh", "conv/gathered/places.cuh")
         return KernelLaunch(path, config, params, blocks, headers, epilogue.functions, shared_bytes)

@@ -3,6 +3,7 @@
 import heapq
 from collections.abc import Iterator
 
+from primdesc.cuda.epilogue.operands import operand_field
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.expression import lower
@@ -15,7 +16,6 @@ from primdesc.ops.convolution.cuda.halo.data_tables import tables
 from primdesc.ops.convolution.cuda.halo.halos import PIECE_BYTES
 from primdesc.ops.convolution.cuda.halo.products import HEADERS, array_field, descriptors
 from primdesc.ops.convolution.cuda.repair import repair_params
-from primdesc.ops.convolution.cuda.step_operands import operand_field
 from primdesc.ops.convolution.problem import ConvProblem
 
 _TABLES, _WEIGHTS_TABLE = "halo tables", "table of weights"
@@ -109,7 +109,7 @@ def _launch(shape: Shape) -> tuple[KernelLaunch, dict[str, bytes]]:
         config,
         params,
         shape.slices * shape.members,
-        (*HEADERS, "conv/step_operands.cuh"),
+        (*HEADERS, "epilogue/operands.cuh"),
         (*product.functions(conv.input.dtype, False, shape.device), lowered.function),
         shape.halos_at + shape.teams * shape.buffers * halo.nbytes,
     )

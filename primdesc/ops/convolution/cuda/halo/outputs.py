@@ -9,11 +9,11 @@ import numpy as np
 
 from primdesc.base.dtypes import Array
 from primdesc.base.integers import ceil_div
+from primdesc.cuda.epilogue.operands import lying_as
 from primdesc.ir.tensor import Ints, Tensor
 from primdesc.ops.convolution.cuda.halo.halos import PIECE, Source
 from primdesc.ops.convolution.cuda.halo.tiles import Tile
 from primdesc.ops.convolution.cuda.phases import AxisTaps, axis_taps, phase_counts
-from primdesc.ops.convolution.cuda.step_operands import lying_as
 from primdesc.ops.convolution.problem import ConvProblem
 
 _WIDENINGS = ((1, 1, 1), (1, 2, 1), (1, 4, 1), (2, 2, 1))

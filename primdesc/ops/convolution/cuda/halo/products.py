@@ -6,12 +6,12 @@ import numpy as np
 
 from primdesc.base.dtypes import Array, DataType
 from primdesc.base.integers import ceil_div, round_up
+from primdesc.cuda.gemm.wgmma_instruction import wgmma_function
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.fields import Field
 from primdesc.cuda.plan.plan import Constant
 from primdesc.ops.convolution.cuda.halo.halos import PIECE, PIECE_BYTES, Halo, Source
 from primdesc.ops.convolution.cuda.halo.tiles import Tile
-from primdesc.ops.convolution.cuda.wgmma_instruction import wgmma_function
 
 TEAM_THREADS, TILE_ROWS = 128, 64
 HEADERS = ("conv/halo/params.cuh", "common/vector.cuh", "conv/filter.cuh")

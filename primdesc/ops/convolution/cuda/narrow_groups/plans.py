@@ -5,6 +5,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from primdesc.base.dtypes import DataType
+from primdesc.cuda.epilogue.operands import operand_field
+from primdesc.cuda.epilogue.target import Target
+from primdesc.cuda.gemm.split_k import Splits
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.expression import lower
@@ -19,9 +22,6 @@ from primdesc.ops.convolution.cuda.narrow_groups.costs import microseconds
 from primdesc.ops.convolution.cuda.narrow_groups.shapes import SIDE, Shape, data_crew, shapes, weights_crew
 from primdesc.ops.convolution.cuda.narrow_groups.sheets import PIECE, SLOT_CHANNELS, Sheets, WeightsSteps
 from primdesc.ops.convolution.cuda.repair import repair_params
-from primdesc.ops.convolution.cuda.splits import Splits
-from primdesc.ops.convolution.cuda.step_operands import operand_field
-from primdesc.ops.convolution.cuda.target import Target
 from primdesc.ops.convolution.cuda.weights_sums import WeightsSums
 from primdesc.ops.convolution.problem import ConvProblem
 

@@ -6,19 +6,20 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from primdesc.base.dtypes import DataType
+from primdesc.cuda.epilogue.stores import cluster_epilogue, fastest_epilogue
+from primdesc.cuda.epilogue.target import grid_field
+from primdesc.cuda.gemm.split_k import Splits
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.device import DeviceInfo
+from primdesc.cuda.plan.operands import K_INNERMOST, N_INNERMOST, Operand, in_place
 from primdesc.cuda.plan.plan import KernelLaunch
+from primdesc.cuda.plan.sliced import Sliced
 from primdesc.cuda.plan.tensor_map import ALIGNMENT, TiledMap
 from primdesc.ir.implementation import require
-from primdesc.ops.convolution.cuda.epilogue import cluster_epilogue, fastest_epilogue
 from primdesc.ops.convolution.cuda.groups import group_inputs, with_groups_axis
 from primdesc.ops.convolution.cuda.limits import require_f32_sums, require_half_types
-from primdesc.ops.convolution.cuda.operands import K_INNERMOST, N_INNERMOST, Operand, in_place
 from primdesc.ops.convolution.cuda.phases import axis_taps, gemm_weights, phases_differ, taps_by_phase, taps_field
-from primdesc.ops.convolution.cuda.sliced import Sliced
-from primdesc.ops.convolution.cuda.splits import Splits
-from primdesc.ops.convolution.cuda.target import data_target, grid_field
+from primdesc.ops.convolution.cuda.targets import data_target
 from primdesc.ops.convolution.cuda.wgmma.data_gemm import INSTRUCTION_K_BYTES, DataGemm
 from primdesc.ops.convolution.cuda.wgmma.data_tilings import LARGE, SMALL, is_usable, whole_tilings
 from primdesc.ops.convolution.cuda.wgmma.im2col import Unfolded, reader

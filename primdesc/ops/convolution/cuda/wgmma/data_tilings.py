@@ -7,8 +7,8 @@ is all that a channels-last layer builds at any batch and image size.
 import functools
 import math
 
+from primdesc.cuda.epilogue.stores import Epilogue, rows_epilogue, warpgroup_epilogue
 from primdesc.cuda.plan.tensor_map import ROW_BYTES
-from primdesc.ops.convolution.cuda.epilogue import Epilogue, rows_epilogue, warpgroup_epilogue
 from primdesc.ops.convolution.cuda.phases import taps_by_phase
 from primdesc.ops.convolution.cuda.wgmma.data_gemm import DataGemm
 from primdesc.ops.convolution.cuda.wgmma.im2col import Unfolded

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from primdesc.cuda.plan import fields
+from primdesc.cuda.plan.operands import Operand, in_place
+from primdesc.cuda.plan.sliced import Sliced, sliced
 from primdesc.cuda.plan.tensor_map import ALIGNMENT, CORNER_BITS, MAX_STEP, Im2colMap
 from primdesc.ir.implementation import Unsupported, require
 from primdesc.ir.tensor import Ints, Tensor
 from primdesc.ops.convolution.cuda.limits import require_zero_padding
-from primdesc.ops.convolution.cuda.operands import Operand, in_place
 from primdesc.ops.convolution.cuda.phases import AxisTaps
-from primdesc.ops.convolution.cuda.sliced import Sliced, sliced
 from primdesc.ops.convolution.problem import ConvProblem
 
 

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 from primdesc.cuda.plan import fields, grid_stride
 from primdesc.cuda.plan.device import DeviceInfo
+from primdesc.cuda.plan.operands import Operand, temporary
 from primdesc.ir.tensor import Ints
 from primdesc.ops.convolution.cuda.groups import conv_filter
-from primdesc.ops.convolution.cuda.operands import Operand, temporary
 from primdesc.ops.convolution.cuda.phases import AxisTaps, TapRun, gemm_weights, phase_counts
 from primdesc.ops.convolution.problem import ConvProblem
 

@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 from primdesc.base.dtypes import DataType
 from primdesc.base.integers import round_up
+from primdesc.cuda.epilogue.stores import Epilogue
+from primdesc.cuda.gemm.wgmma_instruction import wgmma_function
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.fields import Field
 from primdesc.cuda.plan.plan import Constant, KernelLaunch
 from primdesc.cuda.plan.tensor_map import ROW_BYTES
 from primdesc.ir.implementation import require
-from primdesc.ops.convolution.cuda.epilogue import Epilogue
 from primdesc.ops.convolution.cuda.limits import require_countable
-from primdesc.ops.convolution.cuda.wgmma_instruction import wgmma_function
 from primdesc.ops.convolution.problem import ConvProblem
 
 SLICE = 64  # rows of A or columns of B
@@ -137,7 +137,7 @@ class Pipeline(NamedTuple):
             {**common, **self.epilogue.config, **config},
             dict(members),
             blocks,
-            ("conv/output.cuh", "conv/sliced.cuh", "conv/wgmma/taps.cuh", "ptx/tma.cuh", "ptx/wgmma.cuh"),
+            ("epilogue/output.cuh", "common/sliced.cuh", "conv/wgmma/taps.cuh", "ptx/tma.cuh", "ptx/wgmma.cuh"),
             (wgmma_function(*types, tiling.group_columns, transposed), *self.epilogue.functions),
             shared_bytes,
         )

@@ -5,18 +5,19 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from primdesc.cuda.epilogue.stores import Epilogue, cluster_epilogue, fastest_epilogue
+from primdesc.cuda.epilogue.target import grid_field
+from primdesc.cuda.gemm.split_k import Splits
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.device import DeviceInfo
+from primdesc.cuda.plan.operands import PIXEL_ROWS, in_place
 from primdesc.cuda.plan.plan import Constant, KernelLaunch, Plan
+from primdesc.cuda.plan.sliced import Sliced
 from primdesc.cuda.plan.tensor_map import ROW_BYTES, TiledMap
 from primdesc.ops.convolution.cuda.bias import bias_gradient
-from primdesc.ops.convolution.cuda.epilogue import Epilogue, cluster_epilogue, fastest_epilogue
 from primdesc.ops.convolution.cuda.limits import require_half_types
-from primdesc.ops.convolution.cuda.operands import PIXEL_ROWS, in_place
 from primdesc.ops.convolution.cuda.phases import axis_taps, single_taps
-from primdesc.ops.convolution.cuda.sliced import Sliced
-from primdesc.ops.convolution.cuda.splits import Splits
-from primdesc.ops.convolution.cuda.target import bias_target, grid_field, weights_target
+from primdesc.ops.convolution.cuda.targets import bias_target, weights_target
 from primdesc.ops.convolution.cuda.wgmma.costs import Workload, slice_loads, unshared_rows
 from primdesc.ops.convolution.cuda.wgmma.im2col import Unfolded, reader
 from primdesc.ops.convolution.cuda.wgmma.pipeline import SLICE, Pipeline, Tiling, slice_channels

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "common/warp.cuh"
-#include "conv/epilogue/results.cuh"
+#include "epilogue/results.cuh"
 #include "conv/repair.cuh"
 
 // Where a lane's 32 sums lie in a slab, as matrix instructions leave them. Each pair is two neighbouring channels.

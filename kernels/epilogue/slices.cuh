@@ -1,11 +1,11 @@
 // The fast way out of the accumulators for a 16-bit output that TMA cannot write: channels first, in blocks, or with
 // pixels that are not 16-byte aligned. A warpgroup lays each box out in shared memory in the order of the output, and
-// stores it as a slice of conv/sliced.cuh.
+// stores it as a slice of common/sliced.cuh.
 //
 // A prefetched operand has the output's layout. A thread brings in the very vectors that it later takes out.
 #pragma once
 
-#include "conv/epilogue/boxes.cuh"
+#include "epilogue/boxes.cuh"
 #include "ptx/barrier.cuh"
 #include "ptx/copy.cuh"
 #include "ptx/global.cuh"

@@ -1,15 +1,13 @@
 """Tensors as TMA reads them: the caller's, or temporaries that are laid out for it."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
-from primdesc.base.dtypes import DataType
 from primdesc.base.integers import round_up
 from primdesc.cuda.plan.plan import KernelLaunch
 from primdesc.cuda.plan.tensor_map import ALIGNMENT, ROW_BYTES, map_axes
 from primdesc.ir.tensor import Ints, Tensor
-from primdesc.ops.convolution.problem import ConvProblem
 
 # The axes of a tensor in a map: channels-last data, and `gemm_weights` with K innermost or transposed.
 PIXEL_ROWS: list[Ints] = [(1,), (0, 2, 3, 4), ()]
@@ -17,18 +15,6 @@ K_INNERMOST: list[Ints] = [(2,), (3, 4, 5), (1,), (0,)]
 N_INNERMOST: list[Ints] = [(1,), (3, 4, 5), (2,), (0,)]
 
 SECTOR_BYTES = 32  # the least that memory moves
-
-
-@dataclass(frozen=True)
-class ProblemOnCopies(ConvProblem):
-    """Some of its tensors are temporaries. Its plans need no fallback of their own, as the caller's problem has one."""
-
-    original_math: DataType | None = None
-
-    @property
-    def math(self) -> DataType:
-        """The type of the steps, which does not widen when int8 factors are copied to s32."""
-        return self.original_math or super().math
 
 
 class Operand(NamedTuple):

@@ -5,7 +5,7 @@
 #include "common/swizzle.cuh"
 #include "common/vector.cuh"
 #include "common/warp.cuh"
-#include "conv/output.cuh"
+#include "epilogue/output.cuh"
 #include "ptx/shared.cuh"
 
 using Bits = Access<sizeof(Config::Dst)>::Type;

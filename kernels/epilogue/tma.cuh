@@ -6,7 +6,7 @@
 #pragma once
 
 #include "common/pipeline.cuh"
-#include "conv/epilogue/boxes.cuh"
+#include "epilogue/boxes.cuh"
 #include "ptx/barrier.cuh"
 #include "ptx/shared.cuh"
 #include "ptx/tma.cuh"

@@ -1,4 +1,4 @@
-"""How the fast kernels read the operands of their steps: see kernels/conv/step_operands.cuh."""
+"""How the fast kernels read the operands of their steps: see kernels/epilogue/operands.cuh."""
 
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.expression import may_be_number

@@ -1,5 +1,5 @@
 // How the fast convolution kernels read the operands of their steps.
-// primdesc/ops/convolution/cuda/step_operands.py picks among these.
+// primdesc/cuda/epilogue/operands.py picks among these.
 #pragma once
 
 #include "common/tensor.cuh"

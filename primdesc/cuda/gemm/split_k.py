@@ -1,16 +1,16 @@
-"""Split-K without atomics: a GEMM writes partial sums to the scratchpad, and kernels/conv/sum_splits.cu adds them."""
+"""Split-K without atomics: a GEMM writes partial sums to the scratchpad, and kernels/gemm/split_k.cu adds them."""
 
 import math
 from dataclasses import dataclass
 
 from primdesc.base.dtypes import DataType
 from primdesc.base.integers import round_up
+from primdesc.cuda.epilogue.stores import direct_epilogue
+from primdesc.cuda.epilogue.target import Target
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.plan import KernelLaunch
 from primdesc.ir.tensor import Tensor
-from primdesc.ops.convolution.cuda.epilogue import direct_epilogue
-from primdesc.ops.convolution.cuda.target import Target
 
 _THREADS = 256
 _PITCH_BYTES = 32
@@ -74,4 +74,4 @@ class Splits:
         }
         blocks = math.ceil(vectors * team / _THREADS)
         config = {"threads": _THREADS, **epilogue.config}
-        return KernelLaunch("conv/sum_splits.cu", config, params, blocks, ("conv/output.cuh",), epilogue.functions)
+        return KernelLaunch("gemm/split_k.cu", config, params, blocks, ("epilogue/output.cuh",), epilogue.functions)

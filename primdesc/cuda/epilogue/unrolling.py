@@ -1,8 +1,8 @@
 """What a chain of steps costs if an epilogue repeats it for every accumulator."""
 
+from primdesc.cuda.epilogue.operands import pixel_strides
+from primdesc.cuda.epilogue.target import Target
 from primdesc.ir.tensor import Tensor
-from primdesc.ops.convolution.cuda.step_operands import pixel_strides
-from primdesc.ops.convolution.cuda.target import Target
 
 # A long chain would cost compile time and instruction cache. These are rough counts; any other step counts 2.
 _INSTRUCTIONS = {"logistic": 6, "swish": 7, "gelu_tanh": 11, "exp": 8, "sqrt": 12, "div": 12, "tanh": 16}

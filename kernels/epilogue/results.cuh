@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/vector.cuh"
-#include "conv/output.cuh"
+#include "epilogue/output.cuh"
 #include "ptx/global.cuh"
 
 // `Config::store_width` neighbouring channels of one pixel. The planner makes them contiguous and aligned.

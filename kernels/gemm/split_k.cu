@@ -21,12 +21,12 @@ template <typename P> DEVICE void repair_sums(const P& p, Sums& sums, s32 line, 
   }
 }
 
-extern "C" __global__ void __launch_bounds__(Config::threads, 2) conv_sum_splits(const __grid_constant__ Params p) {
+extern "C" __global__ void __launch_bounds__(Config::threads, 2) gemm_split_k(const __grid_constant__ Params p) {
   ptx::await_earlier_kernels();
   __shared__ Sums totals[Config::threads];
   const s32 lanes = p.lanes.value, teams = p.lanes.quotient(Config::threads), team = p.lanes.quotient(threadIdx.x);
   s32 row = blockIdx.x * lanes + p.lanes.remainder(threadIdx.x);
-  const s32 channel = p.row_vectors.take_digit(row) * Config::store_width;
+  const s32 channel = p.row_vectors.divmod(row) * Config::store_width;
   const Sum* const first = p.partials + s64(row) * p.row_stride + channel;
 
   Sums total = {};
@@ -43,7 +43,7 @@ extern "C" __global__ void __launch_bounds__(Config::threads, 2) conv_sum_splits
       add_to(total, load_vector<Config::store_width>(totals[threadIdx.x + other * lanes].at));
     }
   }
-  const s32 x = row < p.rows ? p.line_width.take_digit(row) : p.line_width.value;
+  const s32 x = row < p.rows ? p.line_width.divmod(row) : p.line_width.value;
   repair_sums(p, total, row, x, channel);
   results_at(p, total.at, row, x, channel).store();
 }

@@ -1,11 +1,11 @@
-// How the GEMM kernels see their output. primdesc/ops/convolution/cuda/target.py fills these structs.
+// How the GEMM kernels see their output. primdesc/cuda/epilogue/target.py fills these structs.
 //
 // The output is lines of `width` pixels by `channels`. A warp finishes it a slab at a time: 16 pixels of one line
 // by 64 channels, which is what it holds of 64 columns of a matrix instruction.
 #pragma once
 
 #include "conv/filter.cuh"
-#include "conv/step_operands.cuh"
+#include "epilogue/operands.cuh"
 
 constexpr int slab_pixels = 16, slab_channels = 64;
 
@@ -17,7 +17,7 @@ struct Grid {
   Divisor<s32> d, h, w;
 
   DEVICE Index<5> index(s32 pixel, s32 channel = 0) const {
-    const s32 at_w = w.take_digit(pixel), at_h = h.take_digit(pixel), at_d = d.take_digit(pixel);
+    const s32 at_w = w.divmod(pixel), at_h = h.divmod(pixel), at_d = d.divmod(pixel);
     return {pixel, channel, at_d, at_h, at_w};
   }
 };
@@ -36,7 +36,7 @@ template <Phases phased, bool Flat, int GroupAxis> struct Output {
   s32 group_size;  // along the axis
 
   // Splits the group off `line`, and returns where it starts along its axis.
-  DEVICE s32 take_group(s32& line) const { return GroupAxis < 0 ? 0 : groups.take_digit(line) * group_size; }
+  DEVICE s32 take_group(s32& line) const { return GroupAxis < 0 ? 0 : groups.divmod(line) * group_size; }
 
   // The element at this place, or false if there is none.
   DEVICE bool locate(s32 line, s32 x, s32 channel, Index<5>& at) const {

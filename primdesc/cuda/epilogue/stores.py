@@ -1,27 +1,27 @@
-"""How a GEMM gets from its accumulators to its target: see kernels/conv/epilogue/."""
+"""How a GEMM gets from its accumulators to its target: see kernels/epilogue/."""
 
 import math
 from dataclasses import dataclass, replace
 
+from primdesc.cuda.epilogue import unrolling
+from primdesc.cuda.epilogue.operands import lying_as, operand_field, pixel_strides
+from primdesc.cuda.epilogue.target import Target, flattened
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.expression import lower
 from primdesc.cuda.plan.fields import Field
+from primdesc.cuda.plan.operands import Operand
 from primdesc.cuda.plan.plan import Constant
+from primdesc.cuda.plan.sliced import Sliced, sliced
 from primdesc.cuda.plan.tensor_map import ALIGNMENT, ROW_BYTES, Im2colMap, TiledMap, map_axes
 from primdesc.ir.tensor import Tensor
-from primdesc.ops.convolution.cuda import unrolling
-from primdesc.ops.convolution.cuda.operands import Operand
 from primdesc.ops.convolution.cuda.repair import repair_params
-from primdesc.ops.convolution.cuda.sliced import Sliced, sliced
-from primdesc.ops.convolution.cuda.step_operands import lying_as, operand_field, pixel_strides
-from primdesc.ops.convolution.cuda.target import Target, flattened
 
 SLAB_PIXELS, SLAB_CHANNELS = 16, 64
 
 
 @dataclass(frozen=True)
 class Epilogue:
-    """The epilogue's share of a launch. A kernel also needs the header conv/output.cuh, and `Config::warp_bytes`."""
+    """The epilogue's share of a launch. A kernel also needs the header epilogue/output.cuh, and `Config::warp_bytes`."""
 
     config: dict[str, Constant]
     params: dict[str, Field]
@@ -75,7 +75,7 @@ def cluster_epilogue(target: Target, blocks: int, columns: int) -> Epilogue | No
     return replace(
         direct,
         config={**direct.config, "cluster": blocks},
-        functions=(*direct.functions, '#include "conv/epilogue/cluster.cuh"'),
+        functions=(*direct.functions, '#include "epilogue/cluster.cuh"'),
         slab_bytes=SLAB_PIXELS * (SLAB_CHANNELS + 2) * target.accumulator.itemsize,
         cluster=blocks,
     )
@@ -94,7 +94,7 @@ def _tma_epilogue(target: Target, spare_channels: int) -> Epilogue | None:
     if dst_map is None or overruns or (spare_channels and itemsize == 1):
         return None
     prefetched = next((operand for operand in target.expression.operands if slab_map(operand)), None)
-    boxes = _boxes(target, prefetched, box_channels, spare_channels, "conv/epilogue/tma.cuh")
+    boxes = _boxes(target, prefetched, box_channels, spare_channels, "epilogue/tma.cuh")
     straddling = Operand(target.tensor, dst_map.dims, dst_map.stride_bytes).straddling(box_channels)
     params = {
         "dst_map": fields.tensor_map(dst_map),
@@ -117,7 +117,7 @@ def _sliced_epilogue(target: Target, spare_channels: int) -> Epilogue | None:
         return None
 
     prefetched = lying_as(target.tensor, target.expression)
-    boxes = _boxes(target, prefetched, SLAB_CHANNELS - spare_channels, spare_channels, "conv/epilogue/slices.cuh")
+    boxes = _boxes(target, prefetched, SLAB_CHANNELS - spare_channels, spare_channels, "epilogue/slices.cuh")
     straddling = way.straddling(SLAB_CHANNELS - spare_channels, target.channels)
     params = {"dst": way.field, "prefetched": fields.pointer((prefetched or dst).name, "u16", aligned=2 * way.width)}
     return boxes and replace(boxes, params=params | boxes.params, sliced=way, straddling=straddling)
@@ -135,7 +135,7 @@ def unrolled_steps(target: Target) -> tuple[Epilogue, Tensor | None] | None:
 
 
 def _boxes(target: Target, prefetched: Tensor | None, channels: int, spare: int, header: str) -> Epilogue | None:
-    """What conv/epilogue/boxes.cuh needs for boxes of `channels`, or None if the steps cannot be unrolled."""
+    """What epilogue/boxes.cuh needs for boxes of `channels`, or None if the steps cannot be unrolled."""
     loaded = [operand for operand in target.expression.operands if operand != prefetched]
     if unrolling.why_rolled(target, loaded):
         return None
@@ -153,7 +153,7 @@ def _boxes(target: Target, prefetched: Tensor | None, channels: int, spare: int,
 
 
 def rows_epilogue(target: Target, max_width: int = 8) -> Epilogue:
-    """For any GPU and any target: `Epilogue` of conv/epilogue/rows.cuh. With `max_width` 1 it needs no alignment."""
+    """For any GPU and any target: `Epilogue` of epilogue/rows.cuh. With `max_width` 1 it needs no alignment."""
     loaded = target.expression.operands
     rolled = unrolling.why_rolled(target, loaded)
     direct = direct_epilogue(target, 1 if rolled else max_width)  # a vector would repeat the chain for each channel
@@ -164,7 +164,7 @@ def rows_epilogue(target: Target, max_width: int = 8) -> Epilogue:
     return replace(
         direct,
         config={**direct.config, **config},
-        functions=(*direct.functions, '#include "conv/epilogue/rows.cuh"'),
+        functions=(*direct.functions, '#include "epilogue/rows.cuh"'),
         slab_bytes=SLAB_PIXELS * SLAB_CHANNELS * target.accumulator.itemsize,
         is_heavy=config["unrolls"] and unrolling.is_heavy(target, loaded),
         slow_because=rolled or narrow,
@@ -173,7 +173,7 @@ def rows_epilogue(target: Target, max_width: int = 8) -> Epilogue:
 
 
 def direct_epilogue(target: Target, max_width: int) -> Epilogue:
-    """Only `results_at` of conv/epilogue/results.cuh, for threads that hold up to `max_width` channels each."""
+    """Only `results_at` of epilogue/results.cuh, for threads that hold up to `max_width` channels each."""
     target = flattened(target)
     dst = target.tensor
     width = min(max_width, 16 // dst.dtype.itemsize) if dst.strides[1] == 1 and not dst.blocks else 1
@@ -186,7 +186,7 @@ def direct_epilogue(target: Target, max_width: int) -> Epilogue:
     return Epilogue(
         {**config, "store_width": width, "reads_operands": reads_operands, "repairs": bool(target.repairs)},
         {"dst": fields.tensor(dst, aligned=width * dst.dtype.itemsize), **params},
-        (*functions, '#include "conv/epilogue/results.cuh"'),
+        (*functions, '#include "epilogue/results.cuh"'),
         slab_bytes=0,
     )
 

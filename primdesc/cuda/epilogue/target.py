@@ -1,8 +1,7 @@
-"""Where the results of a convolution's GEMM go: see kernels/conv/output.cuh."""
+"""Where the results of a convolution's GEMM go: see kernels/epilogue/output.cuh."""
 
 import itertools
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
@@ -12,8 +11,6 @@ from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.fields import Field
 from primdesc.ir.expression import IDENTITY, Expression
 from primdesc.ir.tensor import Ints, Tensor
-from primdesc.ops.convolution.cuda.groups import with_groups_folded
-from primdesc.ops.convolution.cuda.phases import AxisTaps, phase_counts
 from primdesc.ops.convolution.problem import ConvProblem
 
 
@@ -91,27 +88,6 @@ class Target:
 def grid_field(sizes: Ints) -> Field:
     """`Grid`."""
     return Field("Grid", b"".join(fields.divisor(size, 32).data for size in sizes), 4)
-
-
-def data_target(conv: ConvProblem, axes: Sequence[AxisTaps]) -> Target:
-    """The output of a forward or backward-data pass: one line of all its pixels, or one for each phase."""
-    return Target(
-        conv.output, conv.accumulator, conv.math, conv.expression, phases=phase_counts(axes), groups=conv.groups
-    )
-
-
-def weights_target(conv: ConvProblem) -> Target:
-    """diff_weights, with a line for each tap, a pixel for each output channel, and the input channels."""
-    weights, axis = with_groups_folded(conv)
-    tensor = weights.pick((2, 1, 3, 4, 0))
-    return Target(tensor, conv.accumulator, conv.math, line_rank=1, groups=conv.groups, group_axis=axis or 4)
-
-
-def bias_target(conv: ConvProblem) -> Target:
-    """diff_bias, as one pixel."""
-    assert conv.diff_bias is not None
-    tensor = conv.diff_bias.pick((None, 0, None, None, None))
-    return Target(tensor, conv.accumulator, DataType.f64 if tensor.dtype == DataType.s32 else conv.math)
 
 
 def flattened(target: Target) -> Target:

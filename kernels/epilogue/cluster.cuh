@@ -7,7 +7,7 @@
 
 #include "common/pipeline.cuh"
 #include "common/warp.cuh"
-#include "conv/epilogue/results.cuh"
+#include "epilogue/results.cuh"
 #include "ptx/barrier.cuh"
 #include "ptx/cluster.cuh"
 #include "ptx/shared.cuh"

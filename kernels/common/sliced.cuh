@@ -1,5 +1,5 @@
 // A 16-bit tensor that TMA cannot describe, moved between global and shared memory by the threads of a warpgroup.
-// primdesc/ops/convolution/cuda/sliced.py fills this struct.
+// primdesc/cuda/plan/sliced.py fills this struct.
 //
 // They move a slice at a time: 64 pixels by up to 64 channels, in vectors of `Width` elements. In shared memory the
 // slice keeps the order that it has in the tensor, in swizzled rows as TMA would leave them: `AlongPixels` has a row

@@ -1,4 +1,4 @@
-"""16-bit tensors that threads move by slices, where TMA cannot: see kernels/conv/sliced.cuh."""
+"""16-bit tensors that threads move by slices, where TMA cannot: see kernels/common/sliced.cuh."""
 
 import math
 import struct

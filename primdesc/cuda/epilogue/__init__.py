@@ -1,0 +1,1 @@
+"""How a kernel gets from its accumulators, through an expression, to its output."""

@@ -1,0 +1,1 @@
+"""The mainloops of a matrix product, and split-K."""
