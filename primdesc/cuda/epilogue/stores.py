@@ -21,7 +21,7 @@ SLAB_PIXELS, SLAB_CHANNELS = 16, 64
 
 @dataclass(frozen=True)
 class Epilogue:
-    """The epilogue's share of a launch. A kernel also needs the header epilogue/output.cuh, and `Config::warp_bytes`."""
+    """The epilogue's share of a launch. A kernel also needs epilogue/output.cuh, and `Config::warp_bytes`."""
 
     config: dict[str, Constant]
     params: dict[str, Field]
