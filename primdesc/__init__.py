@@ -40,7 +40,7 @@ from primdesc.ops.softmax.desc import SoftmaxBackwardDesc, SoftmaxForwardDesc
 if TYPE_CHECKING:
     from primdesc.core.tuning import tune
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Algorithm",

@@ -25,6 +25,8 @@ class Draw(random.Random):
     def __init__(self, seed, kind, device, dtype):
         super().__init__(f"{kind} {seed}")
         torch.manual_seed(seed)
+        if (kind, device, dtype) == ("MaxPool", "cuda", torch.float64):
+            dtype = torch.float32  # PyTorch's channels-last f64 kernel can fault on a misaligned address
         self.device, self.dtype, self.rank = device, dtype, self.choice([1, 2, 2, 3])
         groups = self.choice([1, 1, 2])
         channels = groups * self.choice([1, 2, 3])
@@ -298,7 +300,7 @@ class Model(nn.Module):
 def check_transform(name, draw):
     x, t = draw.x.contiguous(), torch.randn(draw.x.shape, dtype=draw.dtype, device=draw.device)
     got, want = (TRANSFORMS[name](Model(layer), x.clone(), t) for layer in (draw.converted, draw.layer))
-    assert_same(got, want, draw.name, 1e-13, strides=False)
+    assert_same(got, want, draw.name, 1e-13 if draw.dtype == torch.float64 else 1e-6, strides=False)
 
 
 @pytest.mark.parametrize("name", TRANSFORMS)

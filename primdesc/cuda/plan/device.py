@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from primdesc.cuda.cost.profile import REFERENCE, Profile
+
 WARP = 32  # threads
 RESERVED_BYTES = 1024  # of an SM's shared memory, which the system takes for each block
 
@@ -13,8 +15,9 @@ class DeviceInfo:
     sm: int  # the compute capability, as in sm_90
     sm_count: int
     shared_bytes: int  # the most shared memory that a block can ask for
-    # The most blocks of a cluster, from sm_90 on. A cache blob is named by the repr, and does not depend on this.
-    max_cluster: int = field(default=8, repr=False)
+    # A cache blob is named by the repr, and does not depend on these two.
+    max_cluster: int = field(default=8, repr=False)  # the most blocks of a cluster, from sm_90 on
+    profile: Profile = field(default=REFERENCE, repr=False)
 
     @property
     def arch(self) -> str:

@@ -9,6 +9,7 @@ from typing import NamedTuple, cast
 
 from primdesc.base.dtypes import DataType
 from primdesc.base.integers import round_up
+from primdesc.cuda.cost.model import Estimate
 from primdesc.cuda.plan.fields import Field
 
 Constant = bool | int | DataType | str  # a DataType becomes a type alias, and a str is a C++ expression
@@ -99,7 +100,8 @@ class Plan:
     constants: Mapping[str, bytes] = field(default_factory=dict)  # tables, uploaded once, by argument name
     fallback: Plan | None = None
     microseconds: float | None = None  # a cost model's estimate, by which kernel families are weighed
-    workload: object = None  # what that was estimated from, for fitting the model
+    estimate: Estimate | None = None  # the main kernel's part of that, for the fitter
+    workload: object = None  # TODO goes once every family gives `estimate`
 
     def then(self, other: Plan) -> Plan:
         """This plan, followed by the launches of `other`."""

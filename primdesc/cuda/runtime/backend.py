@@ -11,6 +11,7 @@ from cupy.cuda import runtime
 
 from primdesc.base.dtypes import DataType
 from primdesc.base.errors import InvalidArgumentError, OutOfMemoryError, check
+from primdesc.cuda.cost.profile import Profile
 from primdesc.cuda.jit import compiler
 from primdesc.cuda.map import plan_copy
 from primdesc.cuda.plan.device import DeviceInfo
@@ -37,10 +38,12 @@ class CudaBackend:
     def __init__(self, index: int) -> None:
         properties, driver = runtime.getDeviceProperties(index), runtime.driverGetVersion()
         self._index, self._in_flight, self._captures = index, InFlight(index), Captures()
+        sm = properties["major"] * 10 + properties["minor"]
         self._properties = DeviceInfo(
-            sm=properties["major"] * 10 + properties["minor"],
+            sm=sm,
             sm_count=properties["multiProcessorCount"],
             shared_bytes=properties["sharedMemPerBlockOptin"],
+            profile=Profile.from_attributes(sm, cupy.cuda.Device(index).attributes),
         )
         self.info = {
             "name": properties["name"].decode(),

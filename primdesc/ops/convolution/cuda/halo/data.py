@@ -49,7 +49,7 @@ def _plan(shape: Shape, microseconds: float) -> Plan:
     )
     summary += f" A product covers {shape.output.merged_phases} neighbouring pixels." * shape.output.merged
     fallback = unaligned_fallback(shape.conv, shape.device)
-    return Plan(summary, (launch,), shape.name, {}, constants, fallback, microseconds, shape.workload)
+    return Plan(summary, (launch,), shape.name, {}, constants, fallback, microseconds)
 
 
 def _launch(shape: Shape) -> tuple[KernelLaunch, dict[str, bytes]]:

@@ -44,7 +44,6 @@ def plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan | Bound]:
             {_TABLES: tables, _ROWS: _row_table(shape, tiles)},
             unaligned_fallback(conv, device),
             microseconds,
-            shape.workload,
         )
         yield plan.then(bias_gradient(conv, device)) if conv.diff_bias else plan
 
