@@ -50,7 +50,7 @@ def plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan | Bound]:
             f"tensor cores with the {kept} of narrow groups in registers, sliding down "
             f"strips of {PIECE * shape.runs} pixels by {crew.groups} groups, {shape.rows} rows at a time."
         )
-        plan = Plan(summary, (), shape.name, {}, {}, unaligned_fallback(conv, device), estimate, shape)
+        plan = Plan(summary, (), shape.name, {}, {}, unaligned_fallback(conv, device), estimate)
         yield (
             _with_weights(plan, shape, device) if sheets.for_weights else replace(plan, launches=(_data_launch(shape),))
         )
