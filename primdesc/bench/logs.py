@@ -8,11 +8,12 @@ import statistics
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple, TextIO
+from typing import NamedTuple
+
+import webencodings
 
 import primdesc as dnn
 from primdesc.base.errors import InvalidArgumentError, check, check_implemented
-from primdesc.base.text import encoding_of
 from primdesc.bench.jobs import Batch, Skip
 from primdesc.bench.options import Options
 
@@ -38,7 +39,7 @@ _DIRECTIONS = {
     "backward_weights": "BWD_W",
     "undef": "FWD_I",
 }
-_SNIFFED_CHARACTERS = 1 << 20
+_SNIFFED_PIECES = 32  # of MAX_LINE bytes
 
 
 @dataclass
@@ -66,16 +67,16 @@ class _Tensor(NamedTuple):
 
 def is_log(path: Path) -> bool:
     """Whether the file has a verbose line near its start, outside a list's comments."""
-    with contextlib.suppress(OSError), _opened(path) as file:
-        return any(_LINE.search(line.partition("#")[0]) for line in file.read(_SNIFFED_CHARACTERS).splitlines())
+    with contextlib.suppress(OSError):
+        start = "".join(itertools.islice(_text_pieces(path), _SNIFFED_PIECES))
+        return any(_LINE.search(line.partition("#")[0]) for line in start.splitlines())
     return False
 
 
 def read_log(path: Path) -> Batch:
     """A job for each distinct execution, with how often it ran. A log of creations alone gives those. `-` is stdin."""
     try:
-        with _opened(path) as file:
-            executions, creations, others = _grouped(_lines(file))
+        executions, creations, others = _grouped(_numbered_lines(path))
     except OSError as error:
         raise InvalidArgumentError(f"{path}: {error.strerror}") from None
     check(
@@ -93,21 +94,25 @@ def read_log(path: Path) -> Batch:
     return batch
 
 
-@contextlib.contextmanager
-def _opened(path: Path) -> Iterator[TextIO]:
-    """A program's own output lies between the lines, in any encoding."""
+def _text_pieces(path: Path) -> Iterator[str]:
+    """Yield the text of a file or a pipe. A program's own output lies between the lines, in any encoding."""
     with open(0 if str(path) == "-" else path, "rb", closefd=str(path) != "-") as file:
-        yield io.TextIOWrapper(file, encoding_of(file.peek(2)), errors="replace")
+        pieces, _ = webencodings.iter_decode(iter(lambda: file.read(MAX_LINE), b""), "utf-8", "replace")
+        yield from map(io.IncrementalNewlineDecoder(None, translate=True).decode, pieces)
 
 
-def _lines(file: TextIO) -> Iterator[tuple[int, str]]:
-    """Each line with its number. Where a line break was lost between threads, each verbose line counts.
+def _lines(path: Path) -> Iterator[str]:
+    """Yield each line, or the end of a very long one: a verbose line may follow a dump that has no line break."""
+    rest = ""
+    for piece in _text_pieces(path):
+        *lines, rest = (rest[-MAX_LINE:] + piece).split("\n")
+        yield from lines
+    yield rest
 
-    Of a very long line only the end is kept: a verbose line may follow a dump that has no line break.
-    """
-    for number, line in enumerate(iter(lambda: file.readline(MAX_LINE), ""), start=1):
-        while not line.endswith("\n") and (more := file.readline(MAX_LINE)):
-            line = (line + more)[-MAX_LINE:]
+
+def _numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
+    """Yield each line with its number. Where a line break was lost between threads, each verbose line counts."""
+    for number, line in enumerate(_lines(path), start=1):
         starts = [match.start() for match in _START.finditer(line)][1:]
         for start, end in itertools.pairwise([0, *starts, len(line)]):
             yield number, line[start:end].strip()
