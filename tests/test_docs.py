@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from docs import api
 from docs.pictures import draw
 from primdesc.cli import main
 
@@ -50,6 +51,11 @@ def test_links_lead_to_a_file_and_a_heading(name):
 @pytest.mark.parametrize("name", draw.PICTURES)
 def test_a_picture_shows_what_its_descriptor_says(name):
     assert (ROOT / f"docs/pictures/{name}.svg").read_text() == draw.svg(*draw.PICTURES[name])
+
+
+def test_the_api_reference_is_built_from_todays_docstrings():
+    pytest.importorskip("torch")
+    assert (ROOT / "docs/api.md").read_text() == api.page(), "run python -m docs.api"
 
 
 @pytest.mark.parametrize("name", ["primdesc", "primdesc.functional", "primdesc.torch", "primdesc.bench"])

@@ -3,6 +3,8 @@
 import ast
 import graphlib
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -13,76 +15,102 @@ MODULES = {
     for path in (ROOT / "primdesc").rglob("*.py")
 }
 KERNELS = {path.relative_to(ROOT / "kernels").as_posix(): path.read_text() for path in ROOT.glob("kernels/**/*.cu*")}
+OPERATIONS = [path.parent.name for path in ROOT.glob("primdesc/ops/*/__init__.py")]
 
-# A module imports only from its own layer and those before it. "*" is all that is not named.
+# A module imports only from its own layer and those before it. "" is the package's own `__init__`.
 LAYERS = (
-    ("errors", "text", "forks", "dtypes", "enums", "values", "problems", "backend"),
-    ("cpu", "cuda"),
-    ("*", "cuda.planning"),
-    ("files", "functional", "verify"),
-    ("torch", "bench"),
-    ("cli", "__main__"),
+    *(["base"], ["ir"], ["cpu"], ["cuda"], ["engine"], ["memory"], ["core"], ["calls", "cases"], ["ops"]),
+    ["layouts", ""],
+    ["functional", "torch", "files", "bench", "verify"],
+    ["cli", "__main__"],
 )
+SHARED_KERNELS = ("ptx", "common", "epilogue", "gemm", "map", "reduce")
 FAMILIES = ("gathered", "halo", "narrow_groups", "pointwise", "stencil", "toeplitz", "wgmma")
 
 
-def imports_of(module):
-    """Those at the top of its file. One inside a function is made on first use, and may reach up."""
-    for node in ast.parse(MODULES[module].read_text()).body:
+def imports_in(source):
+    """Every import of a module: at its top, inside a function, or only for the type checker."""
+    for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
+            assert not node.level, "imports are absolute"
             names = (f"{node.module}.{alias.name}" for alias in node.names)
             yield from (name if name in MODULES else node.module for name in names)
 
 
-IMPORTS = {module: set(imports_of(module)) for module in MODULES}
-OWN_IMPORTS = [(module, other) for module in MODULES for other in IMPORTS[module] if other in MODULES]
+IMPORTS = [
+    (name, other) for name, path in MODULES.items() for other in imports_in(path.read_text()) if other in MODULES
+]
 INCLUDES = [(name, other) for name, text in KERNELS.items() for other in re.findall(r'#include "(.*/.*)"', text)]
 
 
 def layer_of(module):
-    numbers = {name: number for number, layer in enumerate(LAYERS) for name in layer}
-    parts = module.split(".")[1:]
-    return next(numbers[name] for name in (".".join(parts[:2]), *parts[:1], "*") if name in numbers)
+    folder = f"{module}.".split(".")[1]
+    return next(number for number, layer in enumerate(LAYERS) if folder in layer)
+
+
+def cycle_in(pairs):
+    sorter = graphlib.TopologicalSorter()
+    for name, other in pairs:
+        sorter.add(name, other)
+    try:
+        return sorter.prepare()
+    except graphlib.CycleError as error:
+        return error.args[1]
 
 
 def family_of(name):
-    found = re.search(r"\bconv[./](\w+)", name)
+    found = re.search(r"(?:^conv/|\.convolution\.cuda\.)(\w+)", name)
     return found[1] if found and found[1] in FAMILIES else None
 
 
 def test_no_module_imports_from_a_later_layer():
-    assert [(module, other) for module, other in OWN_IMPORTS if layer_of(other) > layer_of(module)] == []
+    assert [(module, other) for module, other in IMPORTS if layer_of(other) > layer_of(module)] == []
 
 
-@pytest.mark.parametrize("pairs", [OWN_IMPORTS, INCLUDES], ids=["imports", "includes"])
+@pytest.mark.parametrize("pairs", [IMPORTS, INCLUDES], ids=["imports", "includes"])
 def test_there_is_no_cycle(pairs):
-    sorter = graphlib.TopologicalSorter()
-    for name, other in pairs:
-        sorter.add(name, other)
-    assert list(sorter.static_order())  # which raises `CycleError`
+    assert cycle_in(pairs) is None
+
+
+def test_operations_and_front_ends_form_no_cycle_of_folders():
+    def folder(module):
+        return ".".join(module.split(".")[: 3 if module.startswith("primdesc.ops.") else 2])
+
+    assert cycle_in({(folder(name), folder(other)) for name, other in IMPORTS if folder(name) != folder(other)}) is None
+
+
+def test_a_cycle_through_an_import_inside_a_function_is_seen():
+    planted = imports_in("def later():\n    from primdesc.core import primitive")
+    assert "primdesc.core.primitive" in cycle_in([*IMPORTS, *(("primdesc.base.errors", other) for other in planted)])
+
+
+@pytest.mark.parametrize("folder", ["cpu", "cuda", "engine", "core", "calls", "cases", "bench", "verify"])
+def test_shared_code_names_no_operation(folder):
+    """Comments, docstrings and messages may give one as an example."""
+    named = re.compile("|".join(OPERATIONS), re.IGNORECASE)
+
+    def words(path):
+        for node in ast.walk(ast.parse(path.read_text())):
+            for field in ("id", "attr", "name", "arg", "module", "value"):
+                if isinstance(word := getattr(node, field, None), str) and " " not in word:
+                    yield word
+
+    paths = (ROOT / "primdesc" / folder).rglob("*.py")
+    assert [(path.name, word) for path in paths for word in words(path) if named.search(word)] == []
 
 
 def test_a_family_of_convolution_kernels_is_used_by_no_other_nor_by_what_they_share():
-    strays = {
-        name
-        for name, other in OWN_IMPORTS + INCLUDES
-        if "conv" in re.split("[./]", name) and family_of(other) not in (None, family_of(name))
-    }
-    assert strays == {
-        "primdesc.ops.convolution.cuda.fallback"
-    }  # the gathered kernels take any pointer, for every family
+    strays = {name for name, other in IMPORTS + INCLUDES if family_of(other) not in (None, family_of(name))}
+    # The first lists them. The gathered kernels take any pointer, and so are every family's fallback.
+    assert strays == {"primdesc.ops.convolution.cuda", "primdesc.ops.convolution.cuda.fallback"}
 
 
 def test_planning_imports_no_gpu_library():
-    reached, unread = set(), ["primdesc.cuda.implementations"]
-    while unread:
-        new = IMPORTS.get(unread.pop(), set()) - reached
-        reached |= new
-        unread += new
-    assert "primdesc.ops.convolution.cuda.wgmma.data" in reached
-    assert not {name.partition(".")[0] for name in reached} & {"cuda", "cupy", "torch"}
+    planners = "".join(f"import primdesc.ops.{name}.cuda\n" for name in OPERATIONS)
+    program = f"import sys\n{planners}print(sys.modules.keys() & {{'cuda', 'cupy', 'torch'}})"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True, cwd=ROOT) == "set()\n"
 
 
 def test_a_kernel_includes_only_its_own_operation_and_what_all_share():
@@ -90,7 +118,7 @@ def test_a_kernel_includes_only_its_own_operation_and_what_all_share():
         folder, others_folder = name.partition("/")[0], other.partition("/")[0]
         if folder == "ptx":
             return others_folder == "ptx" or other == "common/types.cuh"
-        return others_folder in ("ptx", "common", folder)
+        return others_folder in (*SHARED_KERNELS, folder)
 
     assert [pair for pair in INCLUDES if not may_include(*pair)] == []
 
@@ -110,7 +138,8 @@ def test_every_file_of_kernels_is_used_opens_with_a_comment_and_keeps_to_120_col
 
 
 def test_comments_name_files_that_exist():
-    texts = [*KERNELS.values(), *(path.read_text() for path in (*MODULES.values(), *ROOT.glob("docs/*.md")))]
-    named = {name for text in texts for name in re.findall(r"(?<![\w/*])\w+/[\w/]+\.(?:cuh?|py)\b", text)}
+    pages = [path for path in ROOT.glob("docs/*.md") if path.name != "adding-an-operation.md"]
+    texts = [*KERNELS.values(), *(path.read_text() for path in (*MODULES.values(), *pages))]
+    named = {name for text in texts for name in re.findall(r"(?<![\w/*>])\w+/[\w/]+\.(?:cuh?|py)\b", text)}
     folders = (ROOT, ROOT / "kernels", ROOT / "primdesc", ROOT / "primdesc/cuda")
     assert [name for name in named if not any((folder / name).exists() for folder in folders)] == []

@@ -35,3 +35,6 @@ class DeviceInfo:
     def shared_bytes_each(self, blocks: int) -> int:
         """The most shared memory of a block, if an SM is to hold this many."""
         return (self.shared_bytes + RESERVED_BYTES) // blocks - RESERVED_BYTES
+
+
+H200 = DeviceInfo(sm=90, sm_count=132, shared_bytes=232448)  # the card to which the cost models are fitted

@@ -1,0 +1,99 @@
+"""Fitting the constants of all cost models together, so that their estimates can be compared. It needs SciPy."""
+
+import dataclasses
+import inspect
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.optimize import least_squares
+
+from primdesc.cuda.cost.model import Costs, Estimate
+
+_Vector: TypeAlias = NDArray[np.float64]
+Constants: TypeAlias = Mapping[tuple[type[Costs], str], float]  # by the class that declares each, and its name
+
+_LEVEL_WEIGHT = 0.3  # an error that all plans of a problem share changes no choice, so it counts less
+_PRIOR_WEIGHT = 0.3  # keeps a constant that few problems exercise near its present value
+_OUTLIER = 0.05  # a relative error beyond this counts linearly
+_STEP = 1e-4
+
+
+class Timing(NamedTuple):
+    """One plan of a problem, as planned for the reference card and as measured on it."""
+
+    estimate: Estimate
+    around: float  # the estimated microseconds of the passes before and after its main kernel
+    measured: float
+
+
+def constants_of(problems: Sequence[Sequence[Timing]]) -> Constants:
+    """Return the present constants of the models that these timings use."""
+    models = dict.fromkeys(type(timing.estimate.costs) for timings in problems for timing in timings)
+    return {key: getattr(*key) for model in models for key in _keys(model)}
+
+
+def predicted(timings: Sequence[Timing], constants: Constants) -> _Vector:
+    """Return the microseconds that these constants give for each plan."""
+    models = {type(timing.estimate.costs) for timing in timings}
+    costs = {model: model(**{key[1]: constants[key] for key in _keys(model)}) for model in models}
+    return np.array([around + costs[type(model)].microseconds(work) for (_, model, work), around, _ in timings])
+
+
+def losses(problems: Sequence[Sequence[Timing]], constants: Constants) -> list[float]:
+    """Return, for each problem, the time of the plan that these constants choose over that of the fastest."""
+    return [
+        timings[predicted(timings, constants).argmin()].measured / min(timing.measured for timing in timings)
+        for timings in problems
+    ]
+
+
+def fit(problems: Sequence[Sequence[Timing]]) -> Constants:
+    """Return the constants that best predict the timings, by robust least squares on logarithms."""
+    present = constants_of(problems)
+    start = np.log(list(present.values()))
+    timings = [timing for timings in problems for timing in timings]
+    measured = np.log([timing.measured for timing in timings])
+    counts = np.array([len(timings) for timings in problems])
+    users = [[i for i, t in enumerate(timings) if isinstance(t.estimate.costs, model)] for model, _ in present]
+
+    def constants(logs: _Vector) -> Constants:
+        return dict(zip(present, np.exp(logs).tolist(), strict=True))
+
+    def weighted(errors: _Vector) -> _Vector:
+        levels = np.add.reduceat(errors, np.cumsum(counts) - counts).T / counts
+        return np.asarray(errors - (1 - _LEVEL_WEIGHT) * np.repeat(levels.T, counts, axis=0))
+
+    def residuals(logs: _Vector) -> _Vector:
+        errors = np.log(predicted(timings, constants(logs))) - measured
+        return np.concatenate([weighted(errors), _PRIOR_WEIGHT * (logs - start)])
+
+    def jacobian(logs: _Vector) -> _Vector:
+        """Take finite differences, each over only the plans that depend on its constant."""
+        times, slopes = predicted(timings, constants(logs)), np.zeros((len(timings), len(logs)))
+        for column, (rows, step) in enumerate(zip(users, _STEP * np.eye(len(logs)), strict=True)):
+            moved = predicted([timings[row] for row in rows], constants(logs + step))
+            slopes[rows, column] = np.log(moved / times[rows]) / _STEP
+        return np.concatenate([weighted(slopes), _PRIOR_WEIGHT * np.eye(len(logs))])
+
+    found = least_squares(residuals, start, jacobian, loss="soft_l1", f_scale=_OUTLIER, max_nfev=15).x
+    return {key: float(f"{value:.3g}") for key, value in constants(found).items()}
+
+
+def write(constants: Constants) -> None:
+    """Replace the default of each constant in the source of its class."""
+    for model in {model for model, _ in constants}:
+        path = Path(inspect.getfile(model))
+        old = new = inspect.getsource(model)
+        for name in inspect.get_annotations(model):
+            new = re.sub(rf"(?m)^(    {name}: \w+ = )\S+", rf"\g<1>{constants[model, name]:g}", new)
+        path.write_text(path.read_text().replace(old, new))
+
+
+def _keys(model: type[Costs]) -> list[tuple[type[Costs], str]]:
+    """Name each field by the class that gives its default, so that models share those which they inherit."""
+    names = (field.name for field in dataclasses.fields(model))
+    return [(next(base for base in model.__mro__ if name in vars(base)), name) for name in names]
