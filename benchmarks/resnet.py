@@ -18,7 +18,8 @@ import torch
 import primdesc as dnn
 from examples.resnet import IMAGE_SIZE, MODELS, Array, Checkpoint, ResNet, load_checkpoint, load_image, preprocess
 from primdesc.bench import time_descriptor
-from primdesc.bench.peer import TORCH_TYPES, Peer
+from primdesc.bench.peer import Peer
+from primdesc.cases.peer import TORCH_TYPES
 from primdesc.core.timing import Recording, fill_graph, race, timing_stream
 
 F32_LOGIT_TOLERANCE = 1e-3  # absolute

@@ -100,7 +100,7 @@ def describing(engine: dnn.Engine, line: str, n: int) -> Callable[[], dnn.Primit
     """A line of a list, with `n` for `{n}`, and that many post-ops for `{chain}`."""
     chain = "+".join((["add:f32:per_oc", "relu", "mul:f16:per_tensor"] * 10)[:n])
     Path("list").write_text(line.format(n=n, chain=chain))
-    (job,) = read_source("list", {"dt": "f32" if engine is CPU else "f16", "conv-stag": "axb"}).jobs
+    (job,) = read_source("list", {"dt": "f32" if engine is CPU else "f16", "stag": "axb"}).jobs
     return partial(describe, engine, job.problem, job.settings)
 
 

@@ -9,6 +9,7 @@ Inputs are small integers and scales are powers of two, so that most results are
 import numpy as np
 
 import primdesc as dnn
+from primdesc.cases import case
 from tests import harness, oracle
 
 INPUTS = {
@@ -28,20 +29,23 @@ def short_name(post_op):
 
 
 def small_integers(desc, rng, bound=2):
-    """Random integers up to `bound` that a memory of `desc` can hold."""
+    """Return random integers up to `bound` that a memory of `desc` can hold."""
     low = 0 if str(desc.dtype).startswith("u") else -bound
     shape = [min(dim, 1) if stride == 0 else dim for dim, stride in zip(desc.dims, desc.strides, strict=True)]
     return np.broadcast_to(oracle.convert(rng.integers(low, bound + 1, shape), str(desc.dtype)), desc.dims)
 
 
-class Case:
-    """The name of a descriptor without `Desc`, its keywords, and those of `Attr`. A `hint` is another `Case`."""
+class Case(case.Case):
+    """The product's case, with the oracle's answer to it.
+
+    It takes the name of a descriptor without `Desc`, its keywords, and those of `Attr`. A `hint` is another `Case`.
+    """
 
     def __init__(self, name, **keywords):
+        attributes = {key: keywords.pop(key) for key in ATTRIBUTES if key in keywords}
+        super().__init__(getattr(dnn, f"{name}Desc"), keywords, attributes)
         self.name = name
-        self.attributes = {key: keywords.pop(key) for key in ATTRIBUTES if key in keywords}
-        self.keywords = keywords
-        self.post_ops = self.attributes.get("post_ops", ())
+        self.post_ops = attributes.get("post_ops", ())
         self.direction = next(direction for direction in INPUTS if name.endswith(direction))
         self.family = name.removesuffix(self.direction) or name
 
@@ -50,20 +54,11 @@ class Case:
         return f"Case({self.name!r}, {keywords})"
 
     def but(self, **changes):
-        """The same problem with other values for some keywords."""
+        """Return the same problem with other values for some keywords."""
         return Case(self.name, **(self.keywords | self.attributes | changes))
 
-    def desc(self, engine, **extra):
-        """The primitive descriptor."""
-        keywords = self.keywords | extra
-        if "hint" in self.keywords:
-            keywords["hint"] = self.keywords["hint"].desc(engine)
-        if self.attributes:
-            keywords["attr"] = dnn.Attr(**self.attributes)
-        return getattr(dnn, f"{self.name}Desc")(engine, **keywords)
-
     def inputs(self, desc, seed=0, bound=2):
-        """Random values for all that `desc` reads."""
+        """Return random values for all that `desc` reads."""
         rng = np.random.default_rng(seed)
         names = [name for name in INPUTS[self.direction] if self.keywords.get(name) is not None]
         names += [f"{name}_zero_point" for name in self.attributes.get("zero_points", ())]
@@ -79,27 +74,26 @@ class Case:
             dst = oracle.softmax.forward(inputs["dst"], self._get("axis", -1), self._get("algorithm"))
             inputs["dst"] = oracle.convert(dst, str(desc.dst_desc.dtype))
         if self.name == "PoolingBackward":
-            inputs["src"] = small_integers(self.keywords["hint"].keywords["src"], rng, bound)
+            inputs["src"] = small_integers(self.hint.keywords["src"], rng, bound)
         return inputs
 
     def run(self, engine, inputs, desc=None, **options):
-        """The product's outputs. Backward pooling takes `src`, and runs its hint on it for the workspace."""
+        """Return the product's outputs. Backward pooling takes `src`, and runs its hint on it for the workspace."""
         if self.name == "PoolingBackward":
             inputs = dict(inputs)
-            forward = self.keywords["hint"].run(engine, {"src": inputs.pop("src")})
+            forward = self.hint.run(engine, {"src": inputs.pop("src")})
             if "workspace" in forward:
                 inputs["workspace"] = forward["workspace"]
         return harness.run(desc or self.desc(engine), engine, inputs, **options)
 
     @np.errstate(all="ignore")
     def expected(self, inputs):
-        """The oracle's outputs, before they are rounded to their types."""
+        """Return the oracle's outputs, before they are rounded to their types."""
         inputs = {name: oracle.decode(values) for name, values in inputs.items()}
         if self.direction == "BackwardWeights":
             return self._weights_gradients(inputs)
         output = "dst" if self.direction in ("Forward", "Reorder") else "diff_src"
-        compute = {"Softmax": self._softmax, "Pooling": self._pooling, "Reorder": self._reorder}
-        x = compute.get(self.family, self._convolution)(inputs)
+        x = getattr(self, f"_{self.family.lower()}")(inputs)
         for i, post_op in enumerate(self.post_ops):
             x = self._post_op(x, post_op, inputs.get(f"post_op_{i}"), inputs.get(output), output)
         return {output: oracle.quantize(x, *self._quantization("dst", x.shape, inputs))}
@@ -123,13 +117,13 @@ class Case:
 
     @property
     def tolerance(self):
-        """Zero where small integers give an exact result, else what f32 arithmetic may lose on values near 1."""
+        """The tolerance: zero where small integers give an exact result, else what f32 may lose on values near 1."""
         exact = self.family != "Softmax" and "avg" not in self._get("algorithm", "")
         algorithms = {short_name(op) for op in self.post_ops if isinstance(op, dnn.Eltwise | dnn.Binary)}
         return 0.0 if exact and algorithms <= EXACT_POST_OPS else 1e-5
 
     def _given(self):
-        return (self.keywords["hint"].keywords if "hint" in self.keywords else {}) | self.keywords
+        return (self.hint.keywords if self.hint else {}) | self.keywords
 
     def _get(self, key, default=None):
         return self._given().get(key, default)
@@ -139,7 +133,7 @@ class Case:
         return None if desc is None else desc.dims
 
     def _quantization(self, tensor, dims, inputs):
-        """The scale and the zero point, shaped to broadcast against `dims`."""
+        """Return the scale and the zero point, shaped to broadcast against `dims`."""
         return [
             oracle.expand(inputs.get(f"{tensor}_{kind}", default), self.attributes.get(key, {}).get(tensor, 0), dims)
             for key, kind, default in (("scales", "scale", 1.0), ("zero_points", "zero_point", 0.0))
@@ -168,6 +162,8 @@ class Case:
             return module.backward_data(inputs["diff_dst"], weights, window)
         dst = module.forward(self._real("src", inputs), weights, window)
         return dst + oracle.expand(inputs["bias"], 2, dst.shape) if "bias" in inputs else dst
+
+    _deconvolution = _convolution
 
     def _weights_gradients(self, inputs):
         module = getattr(oracle, self.family.lower())

@@ -57,7 +57,7 @@ def transposes(kind):
 
 
 def output_of(program):
-    """What it prints in a new process, after `CPU_PROGRAM`."""
+    """Return what it prints in a new process, after `CPU_PROGRAM`."""
     root = Path(dnn.__file__).parent.parent
     done = subprocess.run([sys.executable, "-c", CPU_PROGRAM + program], capture_output=True, text=True, cwd=root)
     assert done.returncode == 0, done.stderr
@@ -65,7 +65,7 @@ def output_of(program):
 
 
 def memories(case, desc, engine, seed=0):
-    """A `Memory` for each argument of a forward problem, and the dst that they should give."""
+    """Return a `Memory` for each argument of a forward problem, and the dst that they should give."""
     inputs = case.inputs(desc, seed)
     names = dict.fromkeys([*inputs, *harness.output_names(desc)])
     tensors = {name: harness.Tensor(desc.arg_desc(name), engine, inputs.get(name)).memory for name in names}

@@ -15,7 +15,7 @@ def one_of(rng, options):
 
 
 def integers(rng, low, high, count):
-    """A tuple of `count` Python integers, `high` included."""
+    """Draw a tuple of `count` Python integers, `high` included."""
     return tuple(rng.integers(low, high + 1, count).tolist())
 
 
@@ -29,7 +29,7 @@ def tag(rng, ndims, blocks=0, leading=False):
 
 
 def layout(rng, dims, dtype, kinds=LAYOUT_KINDS):
-    """A memory descriptor of one of `kinds`, to which "any" and, for inputs, "broadcast" may be added."""
+    """Draw a memory descriptor of one of `kinds`, to which "any" and, for inputs, "broadcast" may be added."""
     kind, ndims = one_of(rng, kinds), len(dims)
     if kind == "any":
         return dnn.MemoryDesc(dims, dtype, "any")
@@ -59,7 +59,7 @@ def input_layout(rng, dims, dtype):
 
 
 def window(rng, ndims):
-    """Spatial sizes, a kernel and the keywords of a geometry that has at least one output."""
+    """Draw spatial sizes, a kernel and the keywords of a geometry that has at least one output."""
     kernel, strides, dilation = integers(rng, 1, 3, ndims), integers(rng, 1, 3, ndims), integers(rng, 1, 2, ndims)
     padding = [(int(rng.integers(0, 4)), int(rng.integers(1 - stride, 4))) for stride in strides]
     sizes = tuple(
@@ -70,7 +70,7 @@ def window(rng, ndims):
 
 
 def convolution(rng, family, direction, types=("f32", "f32", "f32"), kinds=("plain",), **keywords):
-    """A convolution or deconvolution of any rank and grouping. `types` are those of src, weights and dst."""
+    """Draw a convolution or deconvolution of any rank and grouping. `types` are those of src, weights and dst."""
     sizes, kernel, geometry = window(rng, int(rng.integers(1, 4)))
     spatial = [sizes, oracle.Window.over(sizes, kernel, **geometry).output]
     src_sizes, dst_sizes = spatial if family == "Convolution" else spatial[::-1]
@@ -100,7 +100,7 @@ def convolution(rng, family, direction, types=("f32", "f32", "f32"), kinds=("pla
 
 
 def pooling(rng, algorithm, types=("f32", "f32")):
-    """A forward pooling, each of whose windows has a tap inside the tensor."""
+    """Draw a forward pooling, each of whose windows has a tap inside the tensor."""
     while True:
         sizes, kernel, geometry = window(rng, int(rng.integers(1, 4)))
         geometry["ceil_mode"] = bool(rng.random() < 0.4) and all(end >= 0 for _, end in geometry["padding"])
@@ -121,7 +121,7 @@ def binary(rng, dims, algorithms):
 
 
 def exact_post_ops(rng, dims):
-    """One to four post-ops of all kinds, which f32 computes exactly from small integers."""
+    """Draw one to four post-ops of all kinds, which f32 computes exactly from small integers."""
     makers = (
         lambda: dnn.Sum(one_of(rng, (1.0, 0.5, -2.0))),
         lambda: dnn.Eltwise("relu", one_of(rng, (0.0, 0.25))),
@@ -135,7 +135,7 @@ def exact_post_ops(rng, dims):
 
 
 def continuous_post_ops(rng, dims):
-    """Up to two post-ops that softmax and pooling take, and that do not magnify a rounding error."""
+    """Draw up to two post-ops that softmax and pooling take, and that do not magnify a rounding error."""
     makers = (
         lambda: dnn.Eltwise("linear", 2.0, -1.0),
         lambda: dnn.Eltwise("tanh"),
@@ -145,5 +145,5 @@ def continuous_post_ops(rng, dims):
 
 
 def generator(*keys):
-    """A generator seeded by all of a test's parameters, so that no two tests draw the same problems."""
+    """Return a generator seeded by all of a test's parameters, so that no two tests draw the same problems."""
     return np.random.default_rng(list(repr(keys).encode()))

@@ -17,14 +17,14 @@ JUNK_BYTE = 0x5A
 
 
 def layout_of(desc):
-    """The oracle's layout for a memory descriptor."""
+    """Return the oracle's layout for a memory descriptor."""
     if desc.leading_block:
         return oracle.Layout.from_tag(desc.dims, desc.tag)
     return oracle.Layout(desc.dims, desc.padded_dims, desc.strides, desc.inner_blocks, desc.offset0)
 
 
 def to_engine(array, engine):
-    """A dense copy of a NumPy array, in the engine's array library."""
+    """Return a dense copy of a NumPy array, in the engine's array library."""
     if engine.kind == "cpu":
         return np.array(array, order="C")
     import cupy
@@ -35,12 +35,12 @@ def to_engine(array, engine):
 
 
 def to_host(array):
-    """A NumPy copy of a NumPy or CuPy array."""
+    """Return a NumPy copy of a NumPy or CuPy array."""
     return array.copy() if isinstance(array, np.ndarray) else array.get()
 
 
 def memory(values, engine, dtype="f32", tag=None):
-    """A `Memory` that holds `values`."""
+    """Return a `Memory` that holds `values`."""
     return Tensor(dnn.MemoryDesc(np.shape(values), dtype, tag), engine, values).memory
 
 
@@ -84,7 +84,7 @@ class Tensor:
         assert changed.size == 0, f"{changed.size} stray bytes were written to {name}, the first at {changed[0]}"
 
     def values(self):
-        """The elements as float64, in logical order."""
+        """Return the elements as float64, in logical order."""
         return oracle.decode(self._elements(to_host(self.bytes))[self.offsets])
 
 
@@ -98,7 +98,7 @@ def _aligned_copy(raw, engine):
 
 
 def output_names(desc):
-    """The arguments that the primitive writes, the scratchpad aside."""
+    """Return the arguments that the primitive writes, the scratchpad aside."""
     names = {"backward_data": ["diff_src"], "backward_weights": ["diff_weights", "diff_bias"]}.get(
         desc.query("prop_kind"), ["dst", "workspace"]
     )

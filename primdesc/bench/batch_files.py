@@ -46,7 +46,7 @@ class BatchFile:
 
 
 def load(path: Path) -> BatchFile:
-    """The file, with all that it includes."""
+    """Return the file, with all that it includes."""
     return _Loader().load(path)
 
 
@@ -81,8 +81,8 @@ class _Loader:
         nested = None
         if word.startswith("--batch="):
             name = word.removeprefix("--batch=")
-            places = (folder / name for folder in (file.path.parent, *self._folders, Path()))
-            nested = self.load(next(filter(os.path.isfile, places), file.path.parent / name))
+            paths = (folder / name for folder in (file.path.parent, *self._folders, Path()))
+            nested = self.load(next(filter(os.path.isfile, paths), file.path.parent / name))
             file.size, file.depth = file.size + nested.size, max(file.depth, nested.depth + 1)
         file.entries.append((number, nested or word))
         file.size += 1
@@ -90,7 +90,7 @@ class _Loader:
 
 
 def _joined_lines(content: str) -> Iterator[tuple[int, str]]:
-    """Each line with its continuations, and the number of the first."""
+    """Yield each line with its continuations, and the number of the first."""
     first, parts = 1, []
     for number, line in enumerate([*map(str.strip, _LINE_END.split(content)), ""], start=1):
         if line.endswith("\\") and "#" not in line:

@@ -1,19 +1,22 @@
 """Judging a primitive's outputs by the reference, with no PyTorch and no kernel of ours."""
 
 import math
+import operator
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 import primdesc as dnn
 from primdesc.base.dtypes import Array
-from primdesc.bench import reference
+from primdesc.cases.reference import Values, quantization
 from primdesc.core.operands import Operands
+from primdesc.ops.registry import operations
 
 _erf = np.vectorize(math.erf, otypes=[float])
 
-# Of x, alpha and beta.
+# Each is a function of x, alpha and beta. They share no code with either engine.
 _ELTWISE: Mapping[str, Callable[[Array, float, float], Any]] = {
     "abs": lambda x, a, b: np.abs(x),
     "clip": np.clip,
@@ -37,51 +40,37 @@ _ELTWISE: Mapping[str, Callable[[Array, float, float], Any]] = {
     "swish": lambda x, a, b: np.exp(-np.logaddexp(0, -a * x)) * x,
     "tanh": lambda x, a, b: np.tanh(x),
 }
-_BINARY = {  # NumPy's names
-    "add": "add",
-    "sub": "subtract",
-    "mul": "multiply",
-    "div": "divide",
-    "max": "maximum",
-    "min": "minimum",
-    "ge": "greater_equal",
-    "gt": "greater",
-    "le": "less_equal",
-    "lt": "less",
-    "eq": "equal",
-    "ne": "not_equal",
-}
-_SIGNIFICAND_BITS = {"f64": 53, "f32": 24, "f16": 11, "bf16": 8, "f8_e4m3": 4, "f8_e5m2": 3}
-_SMALLEST_EXPONENT = {"f64": -1022, "f32": -126, "f16": -14, "bf16": -126, "f8_e4m3": -6, "f8_e5m2": -14}
+_BINARY = {"div": np.divide, "max": np.maximum, "min": np.minimum}  # the others have their names in `operator`
 
 
 @np.errstate(all="ignore")
 def error(desc: dnn.PrimitiveDesc, operands: Operands, outputs: Operands, tolerance: float) -> float:
-    """The largest error of `outputs` beyond the rounding to their type. `operands` are as the run found them.
+    """Return the largest error of `outputs` beyond the rounding to their type. `operands` are as the run found them.
 
     A post-op may jump, or magnify an error, so any result that follows from a nearly right sum counts as right.
     """
-    values = {name: _logical(memory) for name, memory in operands.items() if name not in ("scratchpad", "workspace")}
+    values = {name: _logical(memory) for name, memory in operands.items() if name != "scratchpad"}
     errors = []
-    for name, raw in reference.raw_outputs(desc, values).items():
-        margins: list[Any] = [0.0]
-        if desc.attr.post_ops and name in ("dst", "diff_src"):
-            margin = tolerance / 4 * (np.abs(raw) + _typical(raw, outputs[name].desc.dtype))
-            margins += [-margin, margin]
-        allowed = [_finished(desc, raw + margin, name, values, operands) for margin in margins]
+    for name, raw in operations()[desc.kind].reference(desc, values).items():
+        allowed = [raw]
+        if name == desc.resolved.problem.output.name:
+            if desc.attr.post_ops:
+                margin = tolerance / 4 * (np.abs(raw) + _typical(raw, outputs[name].desc.dtype))
+                allowed += [raw - margin, raw + margin]
+            allowed = [_finished(desc, each, name, values, operands) for each in allowed]
         errors.append(_excess(outputs[name], np.stack(allowed)))
     return float(np.max(errors))
 
 
 def _stored(memory: dnn.Memory, dtype: dnn.DataType | None = None) -> Array:
-    """The elements as f64, with their padding, found by the definition of the layout."""
+    """Return the elements as f64, with their padding, found by the definition of the layout."""
     flat, tensor = memory.buffer.view("uint8"), memory.desc.as_tensor("")
     flat = (flat if isinstance(flat, np.ndarray) else flat.get()).view((dtype or tensor.dtype).numpy)
     indices = list(np.ix_(*map(np.arange, tensor.padded_dims)))
     offsets: Any = memory.desc.offset0
     for axis, size, stride in tensor.blocks:
-        indices[axis], digit = np.divmod(indices[axis], size)
-        offsets = offsets + digit * stride
+        indices[axis], inner = np.divmod(indices[axis], size)
+        offsets = offsets + inner * stride
     return np.asarray(flat[sum(map(np.multiply, indices, tensor.strides), offsets)], np.float64)
 
 
@@ -89,31 +78,31 @@ def _logical(memory: dnn.Memory, dtype: dnn.DataType | None = None) -> Array:
     return _stored(memory, dtype)[tuple(map(slice, memory.desc.dims))]
 
 
-def _finished(desc: dnn.PrimitiveDesc, x: Array, name: str, values: reference.Values, operands: Operands) -> Array:
-    if name not in ("dst", "diff_src"):
-        return x
+def _finished(desc: dnn.PrimitiveDesc, x: Array, name: str, values: Values, operands: Operands) -> Array:
+    """Apply the post-ops, the scale and the zero point to the values `x` of the main output."""
     for index, op in enumerate(desc.attr.post_ops):
         if isinstance(op, dnn.Eltwise):
             x = _ELTWISE[op.algorithm.short](x, op.alpha, op.beta)
         elif isinstance(op, dnn.Binary):
-            x = 1.0 * getattr(np, _BINARY[op.algorithm.short])(x, values[f"post_op_{index}"])
+            function = _BINARY.get(op.algorithm.short) or getattr(operator, op.algorithm.short)
+            x = 1.0 * function(x, values[f"post_op_{index}"])
         elif isinstance(op, dnn.Prelu):
             x = np.where(x > 0, x, x * values[f"post_op_{index}"])
         elif op.scale:
             x = x + op.scale * (_logical(operands[name], op.dtype) - op.zero_point)
-    scale, zero_point = reference.quantization(desc, values, name, x.shape)
+    scale, zero_point = quantization(desc, values, name, x.shape)
     return np.asarray(x / scale + zero_point)
 
 
 def _typical(values: Array, dtype: dnn.DataType) -> float:
-    """The mean magnitude, without what lies at the end of the range, such as the maximum of an empty window."""
+    """Return the mean magnitude, without what lies at the end of the range, as the maximum of an empty window does."""
     magnitudes = np.abs(values)
     ordinary = magnitudes[magnitudes < (np.inf if dtype.itemsize == 1 else min(dtype.limits[1], 1e38))]
     return float(ordinary.mean()) if ordinary.any() else 1.0
 
 
 def _excess(output: dnn.Memory, allowed: Array) -> float:
-    """The worst element's distance from the allowed values, less its rounding, over its magnitude plus the mean one."""
+    """Return the worst distance from the allowed values, less its rounding, over its magnitude plus the mean one."""
     dtype, stored = output.desc.dtype, _stored(output)
     found = stored[tuple(map(slice, output.desc.dims))]
     if np.count_nonzero(stored) != np.count_nonzero(found):  # padding must be zero
@@ -125,6 +114,7 @@ def _excess(output: dnn.Memory, allowed: Array) -> float:
     nearest = found.clip(allowed.min(0), allowed.max(0))
     rounding: Any = 0.5
     if not dtype.is_integer:
-        rounding = np.abs(nearest).clip(min=2.0 ** _SMALLEST_EXPONENT[dtype]) * 2.0 ** -_SIGNIFICAND_BITS[dtype]
+        info = ml_dtypes.finfo(dtype.numpy)
+        rounding = np.abs(nearest).clip(min=float(info.smallest_normal)) * float(info.eps) / 2
     excess = (np.abs(found - nearest) - rounding).clip(min=0) / (np.abs(nearest) + typical)
     return float(np.where(is_free, 0, excess).max())

@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 import primdesc as dnn
-from primdesc.bench.layers import Layer
-from primdesc.bench.settings import Settings
-from primdesc.bench.shapes import Pooling, Problem
+from primdesc.cases.settings import Settings
 from primdesc.core.operands import on_stream, random_memory
 from primdesc.core.timing import Recording, microseconds
 
@@ -24,14 +21,14 @@ _CPU_MATMUL_SIZE = 1024
 
 @dataclass(frozen=True)
 class Rates:
-    """What the device reached in this run."""
+    """The rates that the device reached in this run."""
 
     copy_bytes_per_second: float  # read and written
     matmul_flops_per_second: float | None  # on a GPU the matmul is the peer's, so without one only bytes count
     arithmetic: str = ""  # of the matmul
 
     def floor_microseconds(self, nbytes: int, flops: int) -> float:
-        """The least time that the work could take at these rates."""
+        """Return the least time that the work could take at these rates."""
         arithmetic = flops / self.matmul_flops_per_second if self.matmul_flops_per_second else 0
         return max(nbytes / self.copy_bytes_per_second, arithmetic) * 1e6
 
@@ -42,27 +39,15 @@ class Rates:
         return f"{copy}, {self.arithmetic} matmul {self.matmul_flops_per_second / 1e9:,.0f} GFLOP/s"
 
 
-def bytes_moved(problem: Problem, desc: dnn.PrimitiveDesc) -> int:
-    """The bytes of all arguments, less those of src that lie between the taps."""
-    nbytes: int = desc.query("bytes")
-    layer = problem.shape if isinstance(problem, Pooling) else problem
-    if not isinstance(layer, Layer) or layer.transposed or desc.src_desc.is_zero:
-        return nbytes
-    unread = math.prod(axis.input for axis in layer.axes) - math.prod(axis.inputs_read for axis in layer.axes)
-    return nbytes - int(layer.batch * layer.in_channels * unread * desc.src_desc.dtype.itemsize)
-
-
-def arithmetic_of(problem: Problem, settings: Settings) -> str:
-    """The kind of matmul that bounds the problem, or nothing where only bytes do."""
-    if not isinstance(problem, Layer):
-        return ""
+def arithmetic_of(settings: Settings) -> str:
+    """Return the kind of matmul that bounds a GEMM under these settings."""
     if settings.types.weights.itemsize == 1:
         return "8-bit"
     return "tf32" if settings.types.weights == "f32" and settings.allows_tf32 else settings.types.weights.value
 
 
 def copy_rate(stream: dnn.Stream) -> float:
-    """Bytes read and written in a second by a large copy."""
+    """Return the bytes read and written in a second by a large copy."""
     desc = dnn.MemoryDesc((_COPY_BYTES[stream.engine.kind] // 4,), "f32")
     source, target = random_memory(stream, desc), dnn.Memory(desc, stream.engine)
 
@@ -74,7 +59,7 @@ def copy_rate(stream: dnn.Stream) -> float:
 
 
 def matmul_rate(stream: dnn.Stream, arithmetic: str, peer: Peer | None) -> float | None:
-    """FLOPs in a second of a large matrix product. 8-bit tensor cores are taken to be twice as fast as f16."""
+    """Return the FLOPs in a second of a large matrix product. 8-bit types are taken to be twice as fast as f16."""
     if not arithmetic:
         return None
     if stream.engine.kind == "cpu":
@@ -83,6 +68,6 @@ def matmul_rate(stream: dnn.Stream, arithmetic: str, peer: Peer | None) -> float
         return 2 * size**3 / microseconds(stream, Recording(lambda: left @ right)) * 1e6
     if peer is None:
         return None
-    return (
-        2 * peer.matmul_flops_per_second("f16") if arithmetic == "8-bit" else peer.matmul_flops_per_second(arithmetic)
-    )
+    if arithmetic == "8-bit":
+        return 2 * peer.matmul_flops_per_second("f16")
+    return peer.matmul_flops_per_second(arithmetic)

@@ -3,40 +3,24 @@
 import itertools
 import math
 import re
-from collections.abc import Collection
 from dataclasses import dataclass, field
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, NamedTuple
 
 import pydantic
 
-import primdesc as dnn
-from primdesc.base.errors import check, check_implemented
+from primdesc.base.errors import UnimplementedError, check, check_implemented
 from primdesc.base.values import MAX_INT
-from primdesc.bench.attributes import Attributes, data_type, is_strides
-from primdesc.bench.layers import ShapeRefused, parse_layer
-from primdesc.bench.options import DRIVERS, UNSUPPORTED, Options
-from primdesc.bench.selection import Selection, pattern, with_batch
-from primdesc.bench.settings import Settings, parse_types
-from primdesc.bench.shapes import (
-    POOLING_ALGORITHMS,
-    SOFTMAX_ALGORITHMS,
-    Pooling,
-    Problem,
-    Reorder,
-    Softmax,
-    parse_shape,
-)
+from primdesc.bench.options import AS_WRITTEN, FPMATH, OWN_DEFAULTS, UNSUPPORTED, driver_of, options_of
+from primdesc.bench.selection import Selection, pattern
+from primdesc.cases.attributes import Attributes
+from primdesc.cases.layers import ShapeRefused
+from primdesc.cases.operation import Operation
+from primdesc.cases.options import Option, Options
+from primdesc.cases.settings import Settings, parse_types
+from primdesc.cases.shapes import ListedProblem
+from primdesc.ops.registry import drivers
 
 MAX_JOBS = 5_000_000
-
-_ALGORITHM_ALIASES = {
-    "winograd": "wino",
-    "accurate": "softmax",
-    "log": "logsoftmax",
-    "avg": "avg_np",
-    "avg_exclude_padding": "avg_np",
-    "avg_include_padding": "avg_p",
-}
 
 # As a report holds them. A file's name need not be UTF-8, and JSON must.
 Count = Annotated[int, pydantic.Field(gt=0, le=MAX_INT)]
@@ -46,7 +30,7 @@ Text = Annotated[str, pydantic.PlainSerializer(lambda text: text.encode(errors="
 class Job(NamedTuple):
     """A problem, and the settings to run it under."""
 
-    problem: Problem
+    problem: ListedProblem
     settings: Settings
     where: str = ""  # its file and line
     logged_us: float | None = None  # its median time in a verbose log
@@ -74,31 +58,28 @@ class Batch:
     def add(self, text: str, options: Options, where: str = "") -> None:
         """Add a problem under each combination. What benchdnn can state and primdesc cannot is skipped."""
         check_job_count(count_jobs(options))
-        driver = options.get("driver", "conv")
-        if driver not in DRIVERS:
-            self.skipped.append(Skip(where, text, f"primdesc has no {driver} primitive"))
+        operation = drivers().get(driver_of(options))
+        if operation is None:
+            self.skipped.append(Skip(where, text, f"primdesc has no {driver_of(options)} primitive"))
             return
-        check(
-            not text[0].isdigit() or driver in ("softmax", "reorder"),
-            f"problem {text!r}: dims alone need --softmax or --reorder",
-        )
-        defaults, values = _choices(options)
-        selection = Selection(pattern(options.get("match"), "--match"))
+        needed = " or ".join(f"--{name}" for name, each in drivers().items() if each.takes_dims)
+        check(operation.takes_dims or not text[0].isdigit(), f"problem {text!r}: dims alone need {needed}")
+        selection, values = Selection(pattern(options.get("match"), "--match")), _values(options)
         jobs = []  # added only once every combination has been read
-        for each in itertools.product(*values.values()):
-            chosen = {name: value or defaults[name] for name, value in zip(values, each, strict=True)}
+        for combination in itertools.product(*values.values()):
             try:
-                problem = _problem(text, driver, chosen)
+                chosen = _checked(operation, dict(zip(values, combination, strict=True)))
+                problem = _problem(operation, text, chosen)
                 if selection.keeps(problem):
-                    jobs.append(Job(problem, _settings(driver, chosen, "as-written" in options), where))
-            except (dnn.UnimplementedError, ShapeRefused) as refusal:
+                    jobs.append(Job(problem, _settings(operation, chosen, AS_WRITTEN in options), where))
+            except (UnimplementedError, ShapeRefused) as refusal:
                 self.skipped.append(Skip(where, text, str(refusal)))
         self.jobs += jobs
 
 
 def count_jobs(options: Options) -> int:
-    """How many combinations a problem has under these options."""
-    return math.prod(map(len, _choices(options)[1].values()))
+    """Return how many combinations a problem has under these options."""
+    return math.prod(map(len, _values(options).values()))
 
 
 def check_job_count(count: int) -> None:
@@ -106,64 +87,31 @@ def check_job_count(count: int) -> None:
     check(count <= MAX_JOBS, f"problems and options multiply into {count} runs or more; expected at most {MAX_JOBS}")
 
 
-def _choices(options: Options) -> tuple[Options, dict[str, Collection[str]]]:
-    """The default and the values of each option that the driver has."""
-    driver = options.get("driver", "conv")
-    if driver not in DRIVERS:
-        return {}, {}
-    defaults = {**DRIVERS[driver], **{name: "" for name in UNSUPPORTED if name in options}}
-    if driver in ("conv", "deconv"):
-        defaults["stag"] = options.get("conv-stag", defaults["stag"])
-    return defaults, {name: dict.fromkeys(options.get(name, default).split(",")) for name, default in defaults.items()}
+def _values(options: Options) -> dict[str, list[str]]:
+    """Return the values of each option that the driver has. An empty one stands for the default."""
+    if driver_of(options) not in drivers():
+        return {}
+    taken = options_of(drivers()[driver_of(options)]) | {name: Option("") for name in UNSUPPORTED if name in options}
+    values = {}
+    for name, option in taken.items():
+        default = (OWN_DEFAULTS in options and option.own_default) or option.default
+        values[name] = [value or default for value in dict.fromkeys(options.get(name, "").split(","))]
+    return values
 
 
-def _one_of(options: Options, name: str, choices: Collection[str]) -> str:
-    given = options[name].lower()
-    if name == "alg":
-        given = re.sub(r"^((de)?convolution|pooling|softmax)_", "", given)
-        check_implemented(not given.endswith("inf_as_zero"), f"primdesc has no algorithm {options[name]}")
-        given = _ALGORITHM_ALIASES.get(given, given)
-    found = [choice for choice in choices if choice.lower() == given]
-    check(found, f"--{name} is {options[name]!r}; expected one of {', '.join(choices)}")
-    return found[0]
+def _checked(operation: Operation, chosen: Options) -> Options:
+    prefix, options = f"({operation.kind}|{operation.family})_", options_of(operation)
+    return {**chosen, **{name: option.checked(name, chosen[name], prefix) for name, option in options.items()}}
 
 
-def _tags(options: Options, *names: str) -> list[str]:
-    """The layouts of these tensors. `--strides`, such as `120x24x8x2::`, replaces a tag."""
-    strides = options["strides"].split(":") if options["strides"] else [""] * len(names)
-    check(
-        len(strides) == len(names) and all(re.fullmatch(r"([0-9]+(x[0-9]+)*)?", each) for each in strides),
-        f"--strides is {options['strides']!r}; expected {len(names)} lists between colons, each empty or as in 24x8x1",
-    )
-    return [
-        each or ("any" if options[name] == "undef" else options[name])
-        for each, name in zip(strides, names, strict=True)
-    ]
-
-
-def _problem(text: str, driver: str, options: Options) -> Problem:
+def _problem(operation: Operation, text: str, options: Options) -> ListedProblem:
     batch = options.get("mb", "0")
     check(re.fullmatch(r"[0-9]{1,18}", batch), f"--mb is {batch!r}; expected a batch size, or 0")
-    problem: Problem
-    if driver in ("conv", "deconv"):
-        problem = parse_layer(text, transposed=driver == "deconv")
-    elif driver == "pool":
-        algorithm = _one_of(options, "alg", POOLING_ALGORITHMS)
-        problem = Pooling(parse_layer(text, pooling=True), algorithm, options["tag"], options["pool-dtag"])
-    elif driver == "reorder":
-        src, dst = _tags(options, "stag", "dtag")
-        problem = Reorder(parse_shape(text), src, dst, _one_of(options, "remap", ("none", "reverse")))
-    else:
-        shape, (src, dst) = parse_shape(text), _tags(options, "stag", "dtag")
-        check(re.fullmatch(r"-?[0-9]{1,2}", options["axis"]), f"--axis is {options['axis']!r}; expected a number")
-        axis, rank = int(options["axis"]), len(shape.dims)
-        if not -rank <= axis < rank:
-            raise ShapeRefused(f"--axis is {axis}; expected {-rank} to {rank - 1}, for {rank} dims")
-        problem = Softmax(shape, axis % rank, _one_of(options, "alg", SOFTMAX_ALGORITHMS), src, dst)
-    return with_batch(problem, int(batch))
+    problem = operation.problem(text, options)
+    return problem.with_batch(int(batch)) if int(batch) else problem
 
 
-def _settings(driver: str, options: Options, as_written: bool) -> Settings:
+def _settings(operation: Operation, options: Options, as_written: bool) -> Settings:
     for name, harmless in UNSUPPORTED.items():
         check_implemented(options.get(name, "").lower() in harmless, f"primdesc has nothing like --{name}")
     dtype = options["dt"]
@@ -174,24 +122,6 @@ def _settings(driver: str, options: Options, as_written: bool) -> Settings:
     attributes.check_syntax()
     direction = options.get("dir", "FWD_I").upper()
     check_implemented(direction != "BWD_DW", "direction is BWD_DW; primdesc has BWD_D and BWD_W apart")
-    shared: dict[str, Any] = {
-        "dtype": dtype,
-        "direction": direction,
-        "attributes": attributes if attributes or as_written else None,
-    }
-    if driver not in ("conv", "deconv"):
-        inplace = driver == "softmax" and _one_of(options, "inplace", ("false", "true")) == "true"
-        return Settings(tag="", inplace=inplace, **shared)
-
-    check_implemented(_one_of(options, "alg", ("DIRECT", "AUTO", "WINO")) != "WINO", "primdesc has no Winograd")
-    src, weights, dst = _tags(options, "stag", "wtag", "dtag")
-    return Settings(
-        tag=src,
-        weights_tag=weights,
-        dst_tag="" if dst in (src, "any") and not is_strides(src) else dst,
-        bias_dtype="" if options["bia-dt"] == "undef" else data_type(options["bia-dt"]),
-        fpmath=_one_of({"attr-fpmath": options["attr-fpmath"].partition(":")[0]}, "attr-fpmath", list(dnn.FpMathMode)),
-        mode=_one_of(options, "conv-mode", list(dnn.ConvolutionMode)),
-        padding_mode=_one_of(options, "padding-mode", list(dnn.PaddingMode)),
-        **shared,
-    )
+    fpmath = FPMATH.checked("attr-fpmath", options["attr-fpmath"].partition(":")[0]) if operation.is_gemm else "strict"
+    given = attributes if attributes or as_written else None
+    return operation.settings(options, Settings(dtype, direction=direction, fpmath=fpmath, attributes=given))

@@ -10,26 +10,28 @@ from primdesc.base.values import show
 from primdesc.bench import logs
 from primdesc.bench.batch_files import BatchFile, load
 from primdesc.bench.jobs import Batch, Skip, check_job_count, count_jobs
-from primdesc.bench.layers import Layer
-from primdesc.bench.options import DRIVERS, OTHER_DRIVERS, Options, is_setting, with_option
-from primdesc.bench.shapes import Problem
+from primdesc.bench.options import DRIVER, UNREADABLE, driver_of, is_driver, is_setting, with_option
+from primdesc.cases.layers import Layer
+from primdesc.cases.options import Options
+from primdesc.cases.shapes import ListedProblem
+from primdesc.ops.registry import operations
 
-BUILT_IN = {path.stem: path for path in sorted(Path(__file__).with_name("problems").glob("*.txt"))}
+BUILT_IN = {path.stem: path for each in operations().values() for path in sorted(each.folder.glob("lists/*.txt"))}
 
 _LOOKS_LIKE_A_PROBLEM = re.compile(r"([a-z]{1,2}[0-9]+_?){2}|[0-9]+(x|n|$)")
 _NO_OPTIONS: Options = {}
 
 
 def read_layers(source: str) -> list[Layer]:
-    """The convolution layers of a file, of a built-in list such as `resnet50`, or of one problem written out."""
+    """Return the convolution layers of a file, of a built-in list such as `resnet50`, or of one problem."""
     problems = read_problems(source)
     layers = [problem for problem in problems if isinstance(problem, Layer)]
     check(len(layers) == len(problems), f"{source!r} holds other problems than convolutions; use read_problems")
     return layers
 
 
-def read_problems(source: str, options: Options = _NO_OPTIONS) -> list[Problem]:
-    """The same for any kind of problem, without its settings. One that primdesc cannot state is invalid here."""
+def read_problems(source: str, options: Options = _NO_OPTIONS) -> list[ListedProblem]:
+    """Return the problems of any kind in a file, a built-in list or a text. All must be ones that primdesc has."""
     batch = read_source(source, options)
     for error in batch.errors:
         raise InvalidArgumentError(error)
@@ -39,7 +41,7 @@ def read_problems(source: str, options: Options = _NO_OPTIONS) -> list[Problem]:
 
 
 def read_source(source: str, options: Options = _NO_OPTIONS) -> Batch:
-    """The jobs of a file, of a built-in list, or of one problem. `options` are those in force at the start."""
+    """Return the jobs of a file, of a built-in list, or of one problem. `options` are in force at the start."""
     path = Path(source)
     if found := path if os.path.isfile(path) else BUILT_IN.get(source.removesuffix(".txt")):
         return read_list(found, options)
@@ -53,7 +55,7 @@ def read_source(source: str, options: Options = _NO_OPTIONS) -> Batch:
 
 
 def read_list(path: Path, options: Options = _NO_OPTIONS) -> Batch:
-    """The jobs of a file: problems and options between white space, with `#` comments and `\\` continuation.
+    """Return the jobs of a file: problems and options between white space, with `#` comments and `\\` continuation.
 
     A word that cannot be read costs only the problems that depend on it, and is an error here if that is all of them.
     """
@@ -70,35 +72,35 @@ def read_list(path: Path, options: Options = _NO_OPTIONS) -> Batch:
 
 
 def _implied_driver(path: Path) -> Options:
-    """benchdnn's own files do not state their driver, but are called inputs/<driver>/test_<driver>_ci and the like."""
+    """Return the driver that a name such as inputs/<driver>/test_<driver>_ci implies, as benchdnn's files have."""
     named = re.match(r"(?:test|harness)_([a-z]+)_", path.name)
     folder = path.resolve().parent
     driver = folder.name if folder.parent.name == "inputs" else named and named[1]
-    return {"driver": driver} if driver and driver in {*DRIVERS, *OTHER_DRIVERS} else {}
+    return {DRIVER: driver} if driver and is_driver(driver) else {}
 
 
 class _Options:
-    """Those in force. As in benchdnn, what a nested file sets stays after it."""
+    """The options in force. As in benchdnn, what a nested file sets stays after it."""
 
     def __init__(self, initial: Options) -> None:
         self._initial = self.current = initial
         self.has_settings = False
 
     def take(self, word: str) -> None:
-        driver = self.current.get("driver", "conv")
+        driver = driver_of(self.current)
         if word == "--reset":
             self.current = with_option(self._initial, f"--{driver}")
             return
         try:
             self.current = with_option(self.current, word)
         except InvalidArgumentError:
-            self.current = {**self.current, "unreadable": word}
+            self.current = {**self.current, UNREADABLE: word}
             raise
         self.has_settings |= is_setting(word, driver)
 
 
 def _check_size(file: BatchFile, initial: Options) -> None:
-    """Counting jobs is far quicker than making them."""
+    """Refuse a list that has too many jobs. Counting them is far quicker than making them."""
     options, total, each = _Options(initial), 0, 0
 
     def take(word: str, _: str) -> None:
@@ -122,7 +124,7 @@ def _batch_of(file: BatchFile, initial: Options) -> Batch:
         try:
             if word.startswith("-"):
                 options.take(word)
-            elif option := options.current.get("unreadable"):
+            elif option := options.current.get(UNREADABLE):
                 batch.skipped.append(Skip(where, word, f"it follows {show(option)}, which cannot be read"))
             else:
                 batch.add(word, options.current, where)

@@ -5,17 +5,18 @@ import io
 import itertools
 import re
 import statistics
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
 
 import webencodings
 
 import primdesc as dnn
 from primdesc.base.errors import InvalidArgumentError, check, check_implemented
 from primdesc.bench.jobs import Batch, Skip
-from primdesc.bench.options import Options
+from primdesc.bench.options import AS_WRITTEN, DRIVER
+from primdesc.cases.options import LoggedTensor, Options
+from primdesc.ops.registry import operations
 
 MAX_LINE = 2**16
 
@@ -29,8 +30,6 @@ _TENSOR = re.compile(
     r"(?P<name>[a-z_]+?)[:_](?P<dtype>undef|b?f[0-9]\w*|[su][0-9]+|e8m0):(?P<flags>\w*):(?P<kind>\w*):(?P<tag>\w*):"
     r"(?:(?P<strides>[0-9x]*):)?(?P<extra>.*)"
 )
-_DRIVERS = {"convolution": "conv", "deconvolution": "deconv", "pooling": "pool", "softmax": "softmax"}
-_DRIVERS |= {"logsoftmax": "softmax", "reorder": "reorder"}
 _DIRECTIONS = {
     "forward_training": "FWD_D",
     "forward_inference": "FWD_I",
@@ -44,7 +43,7 @@ _SNIFFED_PIECES = 32  # of MAX_LINE bytes
 
 @dataclass
 class _Lines:
-    """Those that say the same."""
+    """The lines of a log that say the same."""
 
     first: int
     text: str
@@ -55,18 +54,8 @@ class _Lines:
 _ByFields = dict[tuple[str, ...], _Lines]
 
 
-class _Tensor(NamedTuple):
-    dtype: str
-    layout: str  # a tag, or strides
-    was_any: bool
-
-    @property
-    def asked(self) -> str:
-        return "any" if self.was_any else self.layout
-
-
 def is_log(path: Path) -> bool:
-    """Whether the file has a verbose line near its start, outside a list's comments."""
+    """Return whether the file has a verbose line near its start, outside a list's comments."""
     with contextlib.suppress(OSError):
         start = "".join(itertools.islice(_text_pieces(path), _SNIFFED_PIECES))
         return any(_LINE.search(line.partition("#")[0]) for line in start.splitlines())
@@ -74,7 +63,7 @@ def is_log(path: Path) -> bool:
 
 
 def read_log(path: Path) -> Batch:
-    """A job for each distinct execution, with how often it ran. A log of creations alone gives those. `-` is stdin."""
+    """Return a job for each distinct execution, or in a log with none for each creation. `-` is standard input."""
     try:
         executions, creations, others = _grouped(_numbered_lines(path))
     except OSError as error:
@@ -119,7 +108,7 @@ def _numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
 
 
 def _grouped(numbered: Iterable[tuple[int, str]]) -> tuple[_ByFields, _ByFields, dict[str, _Lines]]:
-    """Executions and creations by their fields, and the other lines by why they are of no use."""
+    """Return executions and creations by their fields, and the other lines by why they are of no use."""
     executions: _ByFields = {}
     creations: _ByFields = {}
     others: dict[str, _Lines] = {}
@@ -164,39 +153,17 @@ def _add(batch: Batch, fields: tuple[str, ...], lines: _Lines, where: str) -> No
     batch.skipped += [Skip(where, text, skip.reason, lines.count) for skip in single.skipped]
 
 
-def _options(primitive: str, prop_kind: str, tensors_text: str, attributes: str, auxiliary: str) -> Options:
-    driver = _DRIVERS.get(primitive.removesuffix("_v2"), "")
-    check_implemented(driver, f"primdesc has no {primitive} primitive")
+def _options(primitive: str, prop_kind: str, tensors: str, attributes: str, auxiliary: str) -> Options:
+    name = primitive.removesuffix("_v2")
+    found = [operation for kind, operation in operations().items() if name == kind or name in operation.logged_aliases]
+    check_implemented(found, f"primdesc has no {primitive} primitive")
     check(prop_kind in _DIRECTIONS, f"prop_kind is {prop_kind!r}; expected one of {', '.join(_DIRECTIONS)}")
-    details = {name: value for name, _, value in (word.partition(":") for word in auxiliary.split())}
-    check_implemented("spatial_remap" not in details, "the log does not hold the table of its spatial_remap")
-    options = {"driver": driver, "as-written": "", "dir": _DIRECTIONS[prop_kind], **_attributes(attributes)}
-    names = {"alg": "alg", "axis": "axis", "mode": "conv-mode", "padding_mode": "padding-mode"}
-    options |= {names[name]: value for name, value in details.items() if name in names}
-    if primitive == "logsoftmax":
-        options["alg"] = "LOGSOFTMAX"
-
-    tensors = _tensors(tensors_text)
-    src, dst = _first(tensors, "src", "diff_src", "data"), _first(tensors, "dst", "diff_dst", "data")
-    if driver == "pool":
-        layouts = {"tag": src.layout, "pool-dtag": "" if dst.asked in ("any", src.layout) else dst.layout}
-    elif driver in ("softmax", "reorder"):
-        layouts = {"stag": src.layout, "dtag": dst.asked}
-    else:
-        weights, bias = _first(tensors, "wei", "diff_wei"), tensors.get("bia") or tensors.get("diff_bia")
-        types = [src.dtype, weights.dtype, dst.dtype]
-        options |= {"dt": types[0] if len(set(types)) == 1 else ":".join(types), "bia-dt": bias.dtype if bias else ""}
-        return options | {"stag": src.asked, "wtag": weights.asked, "dtag": dst.asked}
-    return options | layouts | {"dt": ":".join(dict.fromkeys([src.dtype, dst.dtype]))}
+    details = {key: value for key, _, value in (word.partition(":") for word in auxiliary.split())}
+    options = {DRIVER: found[0].driver, AS_WRITTEN: "", "dir": _DIRECTIONS[prop_kind], **_attributes(attributes)}
+    return {**options, **found[0].logged_options(_tensors(tensors), details), **found[0].logged_aliases.get(name, {})}
 
 
-def _first(tensors: Mapping[str, _Tensor], *names: str) -> _Tensor:
-    found = [tensors[name] for name in names if name in tensors]
-    check(found, f"its tensors are {', '.join(tensors) or 'none'}; expected {names[0]} among them")
-    return found[0]
-
-
-def _tensors(text: str) -> dict[str, _Tensor]:
+def _tensors(text: str) -> dict[str, LoggedTensor]:
     tensors = {}
     for word in text.split():
         match = _TENSOR.fullmatch(word)
@@ -212,7 +179,7 @@ def _tensors(text: str) -> dict[str, _Tensor]:
         )
         is_blocked = any(map(str.isdigit, match["tag"]))
         check_implemented(is_chosen or not (is_blocked and match["strides"]), "it has a view of a blocked layout")
-        tensors[match["name"]] = _Tensor(match["dtype"], match["strides"] or match["tag"], is_chosen)
+        tensors[match["name"]] = LoggedTensor(match["dtype"], match["strides"] or match["tag"], is_chosen)
     return tensors
 
 

@@ -1,59 +1,27 @@
-"""benchdnn's options, such as `--softmax --axis=1`. A list may set them, as the command may."""
+"""The options in force while a list is read. A list may set them, as the command may."""
 
 import re
 from collections.abc import Mapping
-from typing import TypeAlias
 
-from primdesc.base.errors import check
+from primdesc.base.enums import FpMathMode
+from primdesc.base.errors import InvalidArgumentError, check
+from primdesc.cases.operation import Operation
+from primdesc.cases.options import Option, Options, choices
+from primdesc.ops.registry import drivers
 
-# For each option its values between commas. Four keys are no options: "driver"; "conv-stag", a convolution's layout
-# where none is given; "as-written", without which an 8-bit convolution with no attribute gets the usual scales; and
-# "unreadable", an option that is in force and that could not be read.
-Options: TypeAlias = Mapping[str, str]
+# `Options` hold each option's values between commas. They also hold these keys, which are no options.
+DRIVER = "driver"
+AS_WRITTEN = "as-written"  # without it, an 8-bit layer that has no attribute gets the usual scales
+OWN_DEFAULTS = "own-defaults"  # puts each `Option.own_default` in force
+UNREADABLE = "unreadable"  # an option that is in force and that could not be read
 
-_ATTRIBUTES = {"attr-scales": "", "attr-zero-points": "", "attr-post-ops": "", "attr-fpmath": "strict"}
-_CONVOLUTION = {
-    "dt": "f32",
-    "bia-dt": "undef",
-    "stag": "any",
-    "wtag": "any",
-    "dtag": "any",
-    "strides": "",
-    "dir": "FWD_B",
-    "alg": "DIRECT",
-    "mb": "0",
-    "conv-mode": "cross_correlation",  # this and the next are ours
-    "padding-mode": "zeros",
-    **_ATTRIBUTES,
-}
-_TWO_TYPES = {"dt": "f32", "sdt": "", "ddt": "", "strides": "", **_ATTRIBUTES}
+FPMATH = Option("strict", values=choices(*FpMathMode))
+_TYPES = Option("f32")
+_ATTRIBUTES = {f"attr-{name}": Option("") for name in ("scales", "zero-points", "post-ops")}
+_ATTRIBUTES["attr-fpmath"] = Option(FPMATH.default)  # a value may have more after a colon
 
-# The options of each driver, and benchdnn's defaults.
-DRIVERS: Mapping[str, Options] = {
-    "conv": _CONVOLUTION,
-    "deconv": _CONVOLUTION,
-    "softmax": {
-        "dir": "FWD_D",
-        "axis": "1",
-        "alg": "SOFTMAX",
-        "stag": "abx",
-        "dtag": "any",
-        "inplace": "false",
-        "mb": "0",
-        **_TWO_TYPES,
-    },
-    "reorder": {"stag": "abx", "dtag": "abx", "remap": "none", **_TWO_TYPES},
-    "pool": {"dir": "FWD_D", "dt": "f32", "alg": "max", "tag": "nchw", "pool-dtag": "", "mb": "0", **_ATTRIBUTES},
-}
-# Those that are part of a problem. The rest are settings, under which any problem may run.
-_OF_A_PROBLEM = {
-    "softmax": {"axis", "alg", "stag", "dtag"},
-    "reorder": {"stag", "dtag", "remap"},
-    "pool": {"alg", "tag", "pool-dtag"},
-}
-
-# benchdnn's drivers of primitives that primdesc does not have.
-OTHER_DRIVERS = frozenset(
+# The drivers of benchdnn. Those that the registry lacks have their problems skipped.
+_BENCHDNN_DRIVERS = frozenset(
     {"binary", "bnorm", "brgemm", "concat", "eltwise", "gnorm", "graph", "ip", "lnorm", "lrn", "matmul", "prelu"}
     | {"reduction", "resampling", "rnn", "sdpa", "self", "shuffle", "sum", "zeropad"}
 )
@@ -74,32 +42,50 @@ _IGNORED = re.compile(
     r"allow-enum-tags-only|allow-unimpl|attr-deterministic|attr-same-pd-check|attr-scratchpad|buffer-prefix|canonical"
     r"|check-ref-impl|cold-cache|cpu-isa-hints|ctx-(init|exe)|def-scales|engine|execution-mode|fast-ref(-gpu)?"
     r"|fix-times-per-prb|(global-)?(skip-)?impl|max-ms-per-prb|mem-check|memory-kind|mode(-modifier)?|num-streams"
-    r"|perf-template|repeats-per-prb|scratchpad|start|stream-kind|summary|verbose"
+    r"|perf-template|repeats-per-prb|scratchpad|start|stream-kind|summary|verbose|-v[0-9]+"
 )
-_KNOWN = {"match", "cfg", *UNSUPPORTED, *(name for options in DRIVERS.values() for name in options)}
+
+
+def options_of(operation: Operation) -> dict[str, Option]:
+    """Return every option that an operation's driver takes. The values of the first vary slowest."""
+    return {"dt": _TYPES, **operation.setting_options, **operation.problem_options, **_ATTRIBUTES}
+
+
+def driver_of(options: Options) -> str:
+    """Return the driver that is in force."""
+    return options.get(DRIVER) or next(iter(drivers()))
+
+
+def is_driver(name: str) -> bool:
+    """Return whether primdesc or benchdnn has a driver of this name."""
+    return name in drivers() or name in _BENCHDNN_DRIVERS
 
 
 def with_option(options: Options, word: str) -> Options:
-    """`options` after a word of a list, such as `--pool` or `--alg=max`."""
+    """Return `options` as they are after a word of a list, such as `--pool` or `--alg=max`."""
     name, equals, value = word.removeprefix("--").partition("=")
-    driver = options.get("driver", "conv")
-    if not equals and (name in DRIVERS or name in OTHER_DRIVERS):
-        return {**{key: text for key, text in options.items() if key != "alg" or name == driver}, "driver": name}
-    if driver in OTHER_DRIVERS or _IGNORED.fullmatch(name) or re.fullmatch(r"-v[0-9]+", word):
+    driver = driver_of(options)
+    if not equals and is_driver(name):
+        return {**{key: text for key, text in options.items() if key != "alg" or name == driver}, DRIVER: name}
+    if driver not in drivers() or _IGNORED.fullmatch(name):
         return options
-    check(name in _KNOWN, f"{word!r} is no option; --{driver} takes {', '.join(f'--{o}=' for o in DRIVERS[driver])}")
+    if not _is_known(name):
+        taken = ", ".join(f"--{each}=" for each in options_of(drivers()[driver]))
+        raise InvalidArgumentError(f"{word!r} is no option; --{driver} takes {taken}")
     check(equals, f"{word!r} has no value; expected --{name}=VALUE, with no space")
     if name == "cfg":  # the older form of --dt, as in u8s8f32
-        name, value = (
-            "dt",
-            re.sub(r"(?<=[0-9])(?=b?f[0-9]|[su][0-9])", ":", re.sub(r"_(wino|full|no_limits)", "", value)),
-        )
-    if name == "dt":
-        options = {key: text for key, text in options.items() if key not in ("sdt", "ddt")}
-    return {**options, name: value}
+        types = re.sub(r"_(wino|full|no_limits)", "", value)
+        name, value = "dt", re.sub(r"(?<=[0-9])(?=b?f[0-9]|[su][0-9])", ":", types)
+    replaced = ("sdt", "ddt") if name == "dt" else ()
+    return {**{key: text for key, text in options.items() if key not in replaced}, name: value}
 
 
 def is_setting(word: str, driver: str) -> bool:
-    """Whether this option of a list changes more than the problem itself."""
+    """Return whether this option of a list changes more than the problem itself."""
     name = word.removeprefix("--").partition("=")[0]
-    return name in _KNOWN and name not in {"match", "mb", *_OF_A_PROBLEM.get(driver, ())}
+    of_problem = drivers()[driver].problem_options if driver in drivers() else ()
+    return _is_known(name) and name not in {"match", "mb", *of_problem}
+
+
+def _is_known(name: str) -> bool:
+    return name in ("match", "cfg", *UNSUPPORTED) or any(name in options_of(each) for each in drivers().values())

@@ -1,7 +1,4 @@
-"""PyTorch as the contender to beat and as the judge of results. On a GPU its convolutions are autotuned cuDNN's.
-
-Importing this module imports PyTorch.
-"""
+"""PyTorch, with cuDNN autotuned, as the contender and as the judge of results. Importing this imports PyTorch."""
 
 import contextlib
 import functools
@@ -10,20 +7,16 @@ from collections.abc import Callable, Iterator, Sequence
 import torch
 
 import primdesc as dnn
-from primdesc.bench import torch_calls
-from primdesc.bench.settings import Settings
-from primdesc.bench.shapes import Problem
-from primdesc.bench.torch_tensors import TORCH_TYPES, Tensor, excess_error, logical
+from primdesc.bench.descriptors import operation_of
+from primdesc.cases.peer import TORCH_TYPES, Tensor, blocked_view, logical, padded
+from primdesc.cases.settings import Settings
+from primdesc.cases.shapes import ListedProblem
 from primdesc.core.operands import Operands
 from primdesc.core.timing import Recording, fill_graph, microseconds
-
-__all__ = ["TORCH_TYPES", "Peer"]
 
 
 class Peer:
     """PyTorch on one of our streams, so that one clock times both contenders."""
-
-    can_solve = staticmethod(torch_calls.can_solve)
 
     def __init__(self, stream: dnn.Stream) -> None:
         self.stream = stream
@@ -38,11 +31,11 @@ class Peer:
             torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
 
     def current(self) -> contextlib.AbstractContextManager[object]:
-        """A context in which PyTorch works on our stream."""
+        """Return a context in which PyTorch works on our stream."""
         return torch.cuda.stream(self._torch_stream) if self.on_gpu else contextlib.nullcontext()
 
     def record(self, calls: Sequence[Callable[[], Tensor]]) -> Recording:
-        """The calls in turn; on a GPU as a CUDA graph, once cuDNN has tuned."""
+        """Record the calls in turn; on a GPU as a CUDA graph, once cuDNN has tuned."""
         calls = fill_graph(self.stream, calls)
         if not self.on_gpu:
             calls[0]()  # a refusal comes here, and not in the midst of the timing
@@ -64,11 +57,11 @@ class Peer:
         return Recording(replay, len(calls), keep_alive=(calls, outputs))
 
     def record_problem(
-        self, problem: Problem, settings: Settings, operand_sets: Sequence[Operands], compiled: bool = False
+        self, problem: ListedProblem, settings: Settings, operand_sets: Sequence[Operands], compiled: bool = False
     ) -> Recording:
-        """The problem on each set of operands in turn, eagerly or through `torch.compile`."""
+        """Record the problem on each set of operands in turn, eagerly or through `torch.compile`."""
         with self.current():
-            calls = [torch_calls.timed_call(problem, settings, operands) for operands in operand_sets]
+            calls = [operation_of(problem).peer.timed_call(problem, settings, operands) for operands in operand_sets]
         if compiled:
             torch.compiler.reset()  # or it would give up after a few shapes, and run eagerly
             eager = calls[0].func
@@ -77,30 +70,32 @@ class Peer:
         with _setting(torch.backends.cudnn, "allow_tf32", settings.allows_tf32):
             return self.record(calls)
 
-    def judge(self, problem: Problem, settings: Settings, operands: Operands) -> Callable[[Operands], float]:
-        """A function from our outputs to their largest `excess_error`.
+    def judge(self, problem: ListedProblem, settings: Settings, operands: Operands) -> Callable[[Operands], float]:
+        """Return a function from our outputs to their largest `_excess_error`.
 
         The exact values come from PyTorch's own kernels in a wider type. cuDNN has no part in them: its f16 sums can
         be less accurate than ours, and each new shape would cost it time.
         """
+        wide = torch.float64 if max(dtype.itemsize for dtype in settings.types) > 2 else torch.float32
         with self.current(), _setting(torch.backends.cudnn, "enabled", False):
-            exact = torch_calls.exact_outputs(problem, settings, operands)
+            tensors = {name: logical(memory).to(wide) for name, memory in operands.items() if name != "scratchpad"}
+            exact = operation_of(problem).peer.exact_outputs(problem, settings, tensors)
 
         def error(outputs: Operands) -> float:
             with self.current():
-                return float(torch.tensor([excess_error(outputs[name], exact[name]) for name in exact]).max())
+                return float(torch.tensor([_excess_error(outputs[name], exact[name]) for name in exact]).max())
 
         return error
 
     def error(self, ours: dnn.Memory, call: Callable[[], Tensor]) -> float:
-        """The largest difference of any element from the call's result, over that result's largest magnitude."""
+        """Return the largest difference of any element from the call's result, over that one's largest magnitude."""
         self.stream.wait()
         with self.current():
             expected = call()
             return float((logical(ours) - expected).abs().max()) / (float(expected.abs().max()) or 1.0)
 
     def matmul_flops_per_second(self, arithmetic: str) -> float:
-        """The rate of a large matrix product of random data on the GPU, in a float type or `tf32`."""
+        """Return the rate of a large matrix product of random data on the GPU, in a float type or `tf32`."""
         size = 4096 if arithmetic in ("f32", "f64") else 8192
         with self.current():
             dtype = TORCH_TYPES[arithmetic.removeprefix("t")]
@@ -123,6 +118,24 @@ class Peer:
 
             cupy.get_default_memory_pool().free_all_blocks()
             torch.cuda.empty_cache()
+
+
+def _excess_error(ours: dnn.Memory, exact: Tensor) -> float:
+    """Return the worst element's error beyond the rounding to its type, over its magnitude plus the mean magnitude.
+
+    So small elements count, an 8-bit result is held to the right rounding, and padding must be zero.
+    """
+    dtype = ours.desc.dtype
+    exact = padded(exact.reshape(ours.desc.dims), ours.desc)
+    if dtype.is_integer or dtype.is_fp8:  # these saturate
+        exact = exact.clamp(*dtype.limits)
+    magnitude, rounding = exact.abs(), 0.5
+    if not dtype.is_integer:
+        info = torch.finfo(TORCH_TYPES[dtype])
+        rounding = magnitude.clamp(min=info.smallest_normal).mul_(info.eps / 2)
+    found = blocked_view(ours).to(exact.dtype).reshape(exact.shape)
+    excess = (found - exact).abs_().sub_(rounding).clamp_(min=0)
+    return float(excess.div_(magnitude + (float(magnitude.mean()) or 1.0)).max())
 
 
 @contextlib.contextmanager

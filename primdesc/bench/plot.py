@@ -31,7 +31,7 @@ def check_can_draw(path: Path) -> None:
 
 
 def draw(report: Report) -> Any:
-    """A Matplotlib figure, with a panel for each table."""
+    """Return a Matplotlib figure, with a panel for each table."""
     from matplotlib.figure import Figure
 
     groups = report.groups()
@@ -48,7 +48,6 @@ def draw(report: Report) -> Any:
 
 def save(report: Report, path: Path) -> None:
     """Write the figure in the format that the name ends in."""
-    check(report.results, "there is no result to plot")
     with writing_errors(path):
         draw(report).savefig(path, dpi=110, facecolor="white")
 
@@ -64,9 +63,9 @@ def _draw_panel(panel: Any, title: str, results: Sequence[Result], labelled: boo
     panel.scatter([r.floor_us for r in results], rows, 90, _FLOOR, marker="|", label="floor")
     for peer in dict.fromkeys(result.peer for result in results if result.peer_us):
         raced = [(row, r) for row, r in enumerate(results) if r.peer == peer and r.peer_us]
-        places, theirs, ours = zip(*((row, r.peer_us, r.time_us) for row, r in raced), strict=True)
-        panel.hlines(places, ours, theirs, "#bbbbbb", zorder=0)
-        panel.scatter(theirs, places, 22, _PEER, marker="s" if peer != "our f16" else "^", label=peer)
+        raced_rows, theirs, ours = zip(*((row, r.peer_us, r.time_us) for row, r in raced), strict=True)
+        panel.hlines(raced_rows, ours, theirs, "#bbbbbb", zorder=0)
+        panel.scatter(theirs, raced_rows, 22, _PEER, marker="s" if peer != "our f16" else "^", label=peer)
         title += f"; {statistics.geometric_mean(r.speedup or 1 for _, r in raced):.2f}x {peer}"
     if logged := [(r.logged_us, row) for row, r in enumerate(results) if r.logged_us]:
         panel.scatter(*zip(*logged, strict=True), 22, "#009e73", marker="D", label="in the log")

@@ -18,12 +18,9 @@ from primdesc.base.replacing import replacing
 from primdesc.base.values import MAX_INT
 from primdesc.bench.floor import Rates
 from primdesc.bench.jobs import Count, Skip, Text
-from primdesc.bench.settings import Settings
-
-# The error allowed beyond the rounding of the result, by the narrowest type that a kernel may compute with.
-# Hopper's fp8 tensor cores keep only about 14 bits of a sum.
-TOLERANCES = {"f8_e4m3": 4e-2, "f8_e5m2": 4e-2, "bf16": 4e-2, "f16": 1e-2, "tf32": 1e-2, "f32": 1e-3, "f64": 1e-9}
-_REORDER_TOLERANCE = 1e-6  # f64 may be rounded twice on its way to 16 bits
+from primdesc.cases.operation import Operation
+from primdesc.cases.settings import Settings
+from primdesc.ops.registry import operations
 
 FORMAT = 2
 
@@ -31,20 +28,12 @@ _Time = Annotated[float, pydantic.Field(ge=1e-12, le=1e18)]  # so that ratios of
 _Bytes = Annotated[int, pydantic.Field(ge=0, le=MAX_INT)]
 
 
-def tolerance(kind: str, settings: Settings) -> float:
-    """The largest error of a right result. Integers are scaled in f32."""
-    if kind == "reorder":
-        return _REORDER_TOLERANCE
-    names = [*settings.types, *["tf32"] * settings.allows_tf32, *["f32"] * bool(settings.attributes)]
-    return max(TOLERANCES.get(name, TOLERANCES["f32"]) for name in names)
-
-
 class Result(pydantic.BaseModel, frozen=True, ser_json_inf_nan="strings"):
     """One problem, measured. What was not measured is None."""
 
     source: Text = ""  # its list
     is_mixed: bool = False  # whether that gives settings of its own
-    kind: str = "convolution"
+    kind: str = ""
     name: Text
     problem: str
     count: Count
@@ -74,9 +63,19 @@ class Result(pydantic.BaseModel, frozen=True, ser_json_inf_nan="strings"):
         return self.floor_us / self.time_us
 
     @property
+    def scratchpad_megabytes(self) -> float:
+        """The size of the scratchpad in MB."""
+        return self.scratchpad_bytes / 1e6
+
+    @property
+    def operation(self) -> Operation:
+        """The operation of its kind, or the defaults for a kind that only a later release has."""
+        return operations().get(self.kind) or Operation()
+
+    @property
     def tolerance(self) -> float:
         """The largest error of a right result."""
-        return tolerance(self.kind, self.settings)
+        return self.operation.tolerance(self.settings)
 
     @property
     def is_wrong(self) -> bool:
@@ -85,7 +84,7 @@ class Result(pydantic.BaseModel, frozen=True, ser_json_inf_nan="strings"):
 
 
 def title(source: str, settings: Settings, is_mixed: bool) -> str:
-    """That of a table or a summary."""
+    """Return the title of a table or a summary."""
     return source + f" on {settings.impl}" * bool(settings.impl) if is_mixed else f"{source}: {settings}"
 
 
@@ -100,7 +99,7 @@ class Report(pydantic.BaseModel, ser_json_inf_nan="strings"):
     skipped: list[Skip] = []
 
     def groups(self) -> dict[str, list[Result]]:
-        """The results that belong in one table, by its title."""
+        """Return the results that belong in one table, by its title."""
         groups: dict[str, list[Result]] = {}
         for result in self.results:
             groups.setdefault(title(result.source, result.settings, result.is_mixed), []).append(result)
@@ -145,7 +144,7 @@ def check_replaceable(path: Path) -> None:
 
 
 def _keyed(results: Sequence[Result]) -> Iterator[tuple[Hashable, Result]]:
-    """Each with what identifies it in another run. A list may state one problem several times, and each counts."""
+    """Yield each result with what identifies it in another run. A problem that a list repeats counts each time."""
     seen: collections.Counter[Hashable] = collections.Counter()
     for result in results:
         key = result.source, result.settings, result.name, result.problem
@@ -154,12 +153,12 @@ def _keyed(results: Sequence[Result]) -> Iterator[tuple[Hashable, Result]]:
 
 
 def failure_of(source: str, settings: Settings, name: str, error: object = "") -> str:
-    """An entry of `Report.failures`."""
+    """Return an entry of `Report.failures`."""
     return f"{source}: {settings}: {name}: {error}"
 
 
 def merge(paths: Sequence[Path]) -> Report:
-    """The reports as one. Where a layer was run twice with the same settings, the later file's result stands."""
+    """Return the reports as one. Where a problem was run twice with the same settings, the later result stands."""
     reports = [Report.load(path) for path in paths]
     system: dict[str, str] = {}
     for path, report in zip(paths, reports, strict=True):

@@ -1,4 +1,4 @@
-"""Measures problems beside the peer."""
+"""Measuring problems beside the peer."""
 
 from __future__ import annotations
 
@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Literal, TypeAlias
 
 import primdesc as dnn
 from primdesc.bench import checking, floor, repeats
-from primdesc.bench.layers import Layer
-from primdesc.bench.report import Report, Result, tolerance
-from primdesc.bench.schedule import Trial
+from primdesc.bench.descriptors import operation_of
+from primdesc.bench.jobs import Job
+from primdesc.bench.report import Report, Result
+from primdesc.bench.schedule import Contest
 from primdesc.core.operands import Operands, adapted, random_operands
 from primdesc.core.timing import Recording, race, record, rotating_operands, timing_stream
 from primdesc.core.tuning import candidates
@@ -36,54 +37,53 @@ class Runner:
         versions = {"primdesc": dnn.__version__, **(self._peer.versions if self._peer else {})}
         self.report = Report(system={**engine.info, **versions}, rates=[], results=[])
 
-    def rates(self, trial: Trial) -> floor.Rates:
-        """Those behind the trial's floor, measured when they are first needed."""
-        arithmetic, known = floor.arithmetic_of(trial.problem, trial.settings), self.report.rates
+    def rates(self, job: Job) -> floor.Rates:
+        """Return the rates behind a job's floor, which are measured when they are first needed."""
+        arithmetic = floor.arithmetic_of(job.settings) if operation_of(job.problem).is_gemm else ""
+        known = self.report.rates
         if not any(rates.arithmetic == arithmetic for rates in known):
             copy = known[0].copy_bytes_per_second if known else floor.copy_rate(self._stream)
             known.append(floor.Rates(copy, floor.matmul_rate(self._stream, arithmetic, self._peer), arithmetic))
         return next(rates for rates in known if rates.arithmetic == arithmetic)
 
-    def peer_name(self, trial: Trial) -> str | None:
-        """What the trial is timed beside."""
-        if trial.f16:
+    def peer_name(self, contest: Contest) -> str | None:
+        """Return the name of what a contest's descriptors are timed beside."""
+        job, operation = contest.job, operation_of(contest.job.problem)
+        if contest.f16:
             return "our f16"
-        if (
-            self._peer is None
-            or self._role == "judge"
-            or not (trial.suits_torch and self._peer.can_solve(trial.problem))
-        ):
+        if self._peer is None or self._role == "judge" or not operation.suits_torch(job.settings):
             return None
-        return "cuDNN" if self._peer.on_gpu and isinstance(trial.problem, Layer) else "PyTorch"
+        if operation.peer is None or not operation.peer.can_solve(job.problem):
+            return None
+        return str(operation.peer.gpu_library) if self._peer.on_gpu else "PyTorch"
 
-    def run(self, source: str, trial: Trial) -> Iterator[Result]:
+    def run(self, source: str, contest: Contest) -> Iterator[Result]:
         """Time and check each implementation. The first takes turns with the peer, whose time serves for the rest."""
-        stream, peer, problem, settings = self._stream, self._peer, trial.problem, trial.settings
-        if peer:
-            peer.make_room()
-        operand_sets = self._operands(trial)
-        judge = self._peers_judge(trial, operand_sets[-1])
-        rivals, descs = self._rivals(trial, operand_sets), trial.descs
+        stream, job, in_place = self._stream, contest.job, contest.case.in_place
+        problem, settings, operation = job.problem, job.settings, operation_of(job.problem)
+        if self._peer:
+            self._peer.make_room()
+        operand_sets = self._operands(contest)
+        judge = self._peers_judge(contest, operand_sets[-1])
+        rivals, descs = self._rivals(contest, operand_sets), contest.descs
         if settings.tuned:
-            rivals["untuned_us"] = self._record(trial, candidates(descs[None])[0], operand_sets)[0]
+            rivals["untuned_us"] = self._record(candidates(descs[None])[0], operand_sets, in_place)[0]
             descs = {None: dnn.tune(descs[None])}
         rival_times: dict[str, float] = {}
         for impl, desc in descs.items():
-            ours, last = self._record(trial, desc, operand_sets)
-            outputs = repeats.run_once(stream, desc, last, settings.inplace)
+            ours, last = self._record(desc, operand_sets, in_place)
+            outputs = repeats.run_once(stream, desc, last, in_place)
             error = judge(outputs) if judge else None
-            if judge is None and (self._by_reference or peer):
-                error = checking.error(desc, {**operand_sets[-1], **last}, outputs, tolerance(desc.kind, settings))
-            is_steady = repeats.repeats_leave_the_same(desc) and not settings.inplace
-            # The timing fills the outputs in `last`.
-            again = last if is_steady else repeats.run_once(stream, desc, last, settings.inplace)
+            if judge is None and (self._by_reference or self._peer):
+                error = checking.error(desc, {**operand_sets[-1], **last}, outputs, operation.tolerance(settings))
+            is_steady = repeats.repeats_leave_the_same(desc) and not in_place
+            again = last if is_steady else repeats.run_once(stream, desc, last, in_place)  # the timing fills `last`
             *their_times, time_us = race(stream, [*rivals.values(), ours])
             rival_times.update(zip(rivals, their_times, strict=True))
             rivals = {}
-            nbytes = floor.bytes_moved(problem, desc)
             result = Result(
                 source=source,
-                is_mixed=trial.is_mixed,
+                is_mixed=contest.is_mixed,
                 kind=desc.kind,
                 name=problem.label,
                 problem=problem.problem,
@@ -92,9 +92,9 @@ class Runner:
                 implementation=desc.query("variant"),
                 stored=desc.resolved.choice.tuned,
                 time_us=time_us,
-                floor_us=self.rates(trial).floor_microseconds(nbytes, desc.query("flops")),
-                peer=self.peer_name(trial) if "peer_us" in rival_times else None,
-                logged_us=trial.logged_us,
+                floor_us=self.rates(job).floor_microseconds(operation.bytes_moved(problem, desc), desc.query("flops")),
+                peer=self.peer_name(contest) if "peer_us" in rival_times else None,
+                logged_us=job.logged_us,
                 error=error,
                 repeatable=repeats.same_bits(stream, outputs, again),
                 nbytes=desc.query("bytes"),
@@ -104,44 +104,42 @@ class Runner:
             self.report.results.append(result)
             yield result
 
-    def _peers_judge(self, trial: Trial, operands: Operands) -> Callable[[Operands], float] | None:
-        """PyTorch judges on the device, which is far faster than the reference."""
-        problem, settings = trial.problem, trial.settings
-        if self._by_reference or self._peer is None or not self._peer.can_solve(problem):
+    def _peers_judge(self, contest: Contest, operands: Operands) -> Callable[[Operands], float] | None:
+        """Return PyTorch's judge, if it can be one. It works on the device, far faster than the reference."""
+        job, operation = contest.job, operation_of(contest.job.problem)
+        if self._by_reference or self._peer is None or not (operation.peer and operation.peer.can_judge(job.problem)):
             return None
-        is_usual = not getattr(problem, "transposed", False) and (trial.f16 is None or settings.weights_tag == "any")
-        if is_usual and (trial.suits_torch or trial.f16):
-            with _unless_torch_refuses(trial):
-                return self._peer.judge(problem, settings, operands)
+        if operation.suits_torch(job.settings) or (contest.f16 and job.settings.weights_tag == "any"):
+            with _unless_torch_refuses(job):
+                return self._peer.judge(job.problem, job.settings, operands)
         return None
 
-    def _record(self, trial: Trial, desc: dnn.PrimitiveDesc, shared: list[Operands]) -> tuple[Recording, Operands]:
-        """Our calls, and the arguments of the last as they are out of place."""
+    def _record(
+        self, desc: dnn.PrimitiveDesc, shared: list[Operands], in_place: str | None
+    ) -> tuple[Recording, Operands]:
+        """Return our calls, and the arguments of the last as they are out of place."""
         own = [adapted(self._stream, operands, desc) for operands in shared]
-        timed = [repeats.in_place(desc, operands) for operands in own] if trial.settings.inplace else own
-        return record(self._stream, desc, timed), own[-1]
+        return record(self._stream, desc, [repeats.aliased(desc, operands, in_place) for operands in own]), own[-1]
 
-    def _operands(self, trial: Trial) -> list[Operands]:
-        """Sets of arguments. Those of a backward softmax or pooling hold the forward pass, its src included."""
-        stream = self._stream
-        operand_sets = rotating_operands(stream, next(iter(trial.descs.values())))
-        if trial.forward:
-            primitive = dnn.Primitive(trial.forward)
+    def _operands(self, contest: Contest) -> list[Operands]:
+        """Return sets of arguments. Where a backward pass reads the forward one, they hold all of that too."""
+        operand_sets = rotating_operands(self._stream, next(iter(contest.descs.values())))
+        if contest.forward:
+            primitive = dnn.Primitive(contest.forward)
             for operands in operand_sets:
-                forward = random_operands(stream, trial.forward)
-                primitive.execute(stream, **forward)
-                operands.update({name: memory for name, memory in forward.items() if name != "scratchpad"})
+                forward = random_operands(self._stream, contest.forward)
+                primitive.execute(self._stream, **forward)
+                operands.update(forward)
         return operand_sets
 
-    def _rivals(self, trial: Trial, operand_sets: list[Operands]) -> dict[str, Recording]:
-        """The other contenders, by the field of `Result` that takes their time."""
-        if trial.f16:
-            return {"peer_us": record(self._stream, trial.f16, rotating_operands(self._stream, trial.f16))}
-        if self._peer is None or self.peer_name(trial) is None:
+    def _rivals(self, contest: Contest, operand_sets: list[Operands]) -> dict[str, Recording]:
+        """Return the other contenders, by the field of `Result` that takes their time."""
+        if contest.f16:
+            return {"peer_us": record(self._stream, contest.f16, rotating_operands(self._stream, contest.f16))}
+        if self._peer is None or self.peer_name(contest) is None:
             return {}
-        arguments = trial.problem, trial.settings, operand_sets
-        rivals = {}
-        with _unless_torch_refuses(trial):
+        arguments, rivals = (contest.job.problem, contest.job.settings, operand_sets), {}
+        with _unless_torch_refuses(contest.job):
             rivals["peer_us"] = self._peer.record_problem(*arguments)
             if self._role == "compiled":
                 rivals["compiled_us"] = self._peer.record_problem(*arguments, compiled=True)
@@ -149,12 +147,12 @@ class Runner:
 
 
 @contextlib.contextmanager
-def _unless_torch_refuses(trial: Trial) -> Iterator[None]:
-    """It lacks some types and shapes on some devices, and says so by a RuntimeError."""
+def _unless_torch_refuses(job: Job) -> Iterator[None]:
+    """Log a RuntimeError, by which PyTorch says that it lacks a type or a shape on this device."""
     try:
         yield
     except RuntimeError as error:
-        _log.warning("PyTorch cannot run %s: %s", trial.problem.label, str(error).partition("\n")[0])
+        _log.warning("PyTorch cannot run %s: %s", job.problem.label, str(error).partition("\n")[0])
 
 
 def _find_peer(stream: dnn.Stream, by_reference: bool) -> Peer | None:

@@ -5,32 +5,25 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import primdesc as dnn
-from primdesc.bench.descriptors import applicable, describe
+from primdesc.bench.descriptors import applicable, describe, operation_of
 from primdesc.bench.jobs import Batch, Job, Skip
-from primdesc.bench.layers import Layer
-from primdesc.bench.settings import Settings
-from primdesc.bench.shapes import Problem, Reorder
+from primdesc.cases.case import Case
+from primdesc.cases.settings import Settings
 from primdesc.core.tuning import candidates
+
+_REFUSALS = dnn.UnimplementedError, dnn.InvalidArgumentError
 
 
 @dataclass(frozen=True)
-class Trial:
-    """One problem on one set of data, for each implementation asked for."""
+class Contest:
+    """The descriptors that are timed for one job, on one set of data."""
 
-    problem: Problem
-    settings: Settings
+    job: Job
+    case: Case
     descs: Mapping[str | None, dnn.PrimitiveDesc]  # by `impl`
-    forward: dnn.PrimitiveDesc | None  # writes the dst or workspace that a backward softmax or pooling reads
+    forward: dnn.PrimitiveDesc | None  # of the case's hint, which writes what a backward pass reads
     f16: dnn.PrimitiveDesc | None  # the contender where PyTorch lacks the types
-    logged_us: float | None = None
-    is_mixed: bool = False
-
-    @property
-    def suits_torch(self) -> bool:
-        """Whether PyTorch has the types and the attributes."""
-        types = set(self.settings.types)
-        has_types = isinstance(self.problem, Reorder) or (len(types) == 1 and types <= {"f16", "bf16", "f32", "f64"})
-        return has_types and self.settings.is_plain
+    is_mixed: bool  # as its `Section` is
 
 
 @dataclass
@@ -40,43 +33,38 @@ class Section:
     source: str
     settings: Settings  # of its first job
     is_mixed: bool = False
-    trials: list[Trial] = field(default_factory=list)
+    contests: list[Contest] = field(default_factory=list)
     skipped: list[tuple[str | None, Skip]] = field(default_factory=list)  # each with the `impl` that refused
 
     def add(self, engine: dnn.Engine, job: Job, impls: Sequence[str | None]) -> None:
         """Describe the problem for each implementation, or note why that refuses."""
-        problem, settings, descs = job.problem, job.settings, {}
+        problem, settings, operation, descs = job.problem, job.settings, operation_of(job.problem), {}
         for impl in impls:
             try:
-                descs[impl] = describe(engine, problem, replace(settings, impl=impl))
-            except (dnn.UnimplementedError, dnn.InvalidArgumentError) as refusal:
+                case = operation.listed_case(problem, settings)
+                forward = case.hint.desc(engine) if case.hint else None
+                descs[impl] = case.desc(engine, impl=impl)
+            except _REFUSALS as refusal:
                 lines = problem.count if self.is_mixed and not problem.name else 1
                 self.skipped.append((impl, Skip(job.where, problem.label, str(refusal), lines)))
         if not descs:
             return
-        forward = None
-        if not settings.is_forward and not isinstance(problem, Layer):
-            try:
-                forward = describe(engine, problem, replace(settings, direction="FWD_D", inplace=False))
-            except (dnn.UnimplementedError, dnn.InvalidArgumentError) as refusal:
-                self.skipped += [(impl, Skip(job.where, problem.label, f"its forward: {refusal}")) for impl in descs]
-                return
-        trial = Trial(problem, settings, descs, forward, None, job.logged_us, self.is_mixed)
-        if not trial.suits_torch and settings.attributes is None and settings.is_plain:
-            with contextlib.suppress(dnn.UnimplementedError, dnn.InvalidArgumentError):  # it then has no contender
-                trial = replace(trial, f16=describe(engine, problem, replace(settings, dtype="f16")))
-        self.trials.append(trial)
+        f16 = None
+        if not operation.suits_torch(settings) and settings.attributes is None and settings.is_plain:
+            with contextlib.suppress(*_REFUSALS):  # it then has no contender
+                f16 = describe(engine, problem, replace(settings, dtype="f16"))
+        self.contests.append(Contest(job, case, descs, forward, f16, self.is_mixed))
 
     def descriptors(self) -> Iterator[dnn.PrimitiveDesc]:
-        """Those whose kernels it needs."""
-        for trial in self.trials:
-            yield from filter(None, [*trial.descs.values(), trial.forward, trial.f16])
-            if trial.settings.tuned:
-                yield from candidates(trial.descs[None])
+        """Yield the descriptors whose kernels it needs."""
+        for contest in self.contests:
+            yield from filter(None, [*contest.descs.values(), contest.forward, contest.f16])
+            if contest.job.settings.tuned:
+                yield from candidates(contest.descs[None])
 
 
 def schedule(engine: dnn.Engine, batches: Mapping[str, Batch], impls: Sequence[str | None] = (None,)) -> list[Section]:
-    """The jobs of each source. Those of one line that differ in nothing that applies to their problem are one."""
+    """Return the sections of each source. Jobs that differ in nothing that applies to their problem are one."""
     sections: list[Section] = []
     for source, batch in batches.items():
         by_settings: dict[Settings | None, Section] = {}

@@ -1,12 +1,12 @@
-"""Which problems of a list to run, and at what batch size."""
+"""Which problems of a list to run."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from primdesc.base.errors import InvalidArgumentError
 from primdesc.base.values import show
-from primdesc.bench.layers import Layer
-from primdesc.bench.shapes import Pooling, Problem
+from primdesc.cases.layers import Layer
+from primdesc.cases.shapes import ListedProblem
 
 # Nearly every spelled-out problem has these, so a user who asks for `dw` or `pw` means a name.
 _BARE_KEY = re.compile(r"mb|[io]c|[ioksdp][hw]")
@@ -15,14 +15,14 @@ _IDLE_WILDCARD = re.compile(r"^\.\*(?![?+*{])|(?<!\\)\.\*$")  # as in benchdnn's
 
 @dataclass(frozen=True)
 class Selection:
-    """Patterns are searched for in a problem's label and in its spelled-out form, where a key alone does not count."""
+    """Patterns to search for in a problem's label and in its spelled-out form, where a key alone does not count."""
 
     match: re.Pattern[str] | None = None
     skip: re.Pattern[str] | None = None
     dense: bool = False
 
-    def keeps(self, problem: Problem) -> bool:
-        """Whether to run it."""
+    def keeps(self, problem: ListedProblem) -> bool:
+        """Return whether the problem is to be run."""
 
         def found(pattern: re.Pattern[str]) -> bool:
             matches = (match for text in (problem.label, problem.problem) for match in pattern.finditer(text))
@@ -35,19 +35,8 @@ class Selection:
 
 
 def pattern(text: str | None, option: str) -> re.Pattern[str] | None:
-    """The regular expression that an option gives, if any."""
+    """Return the regular expression that an option gives, if any."""
     try:
         return re.compile(_IDLE_WILDCARD.sub("", text)) if text else None
     except (re.error, OverflowError, RecursionError, ValueError) as error:
         raise InvalidArgumentError(f"{option} is {show(text)}; expected a regular expression ({error})") from None
-
-
-def with_batch(problem: Problem, batch: int) -> Problem:
-    """The problem with another size of its first axis, or for 0 as it is."""
-    if not batch:
-        return problem
-    if isinstance(problem, Layer):
-        return replace(problem, batch=batch)
-    if isinstance(problem, Pooling):
-        return replace(problem, shape=replace(problem.shape, batch=batch))
-    return replace(problem, shape=replace(problem.shape, dims=(batch, *problem.shape.dims[1:])))

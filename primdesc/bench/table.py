@@ -4,53 +4,50 @@ import collections
 import statistics
 from collections.abc import Iterable, Sequence
 
+from primdesc.base.tables import table_line
 from primdesc.bench.jobs import Skip
 from primdesc.bench.report import Report, Result
 
 _REASONS_SHOWN = 25
+_NUMBER_WIDTH = 10
 
 
 class Table:
-    """Columns wide enough for the given names."""
+    """Columns that are wide enough for the given names."""
 
     def __init__(self, names: Iterable[str], peer: str | None, compiled: bool = False, logged: bool = False) -> None:
-        self._width = max(map(len, ["problem", *names]))
-        self._peer, self._compiled, self._logged = peer or "peer", compiled, logged
+        # By heading, each column of numbers: the attribute of `Result` that it shows, and its format.
+        self._columns = {
+            "ours us": ("time_us", "{:.1f}"),
+            f"{peer or 'peer'} us": ("peer_us", "{:.1f}"),
+            **({"compiled us": ("compiled_us", "{:.1f}")} if compiled else {}),
+            **({"logged us": ("logged_us", "{:.1f}")} if logged else {}),
+            "speed-up": ("speedup", "{:.2f}x"),
+            "floor us": ("floor_us", "{:.1f}"),
+            "share": ("share", "{:.2f}"),
+            "scratch MB": ("scratchpad_megabytes", "{:.1f}"),
+            "error": ("error", "{:.0e}"),
+        }
+        numbers = [f">{max(len(heading), _NUMBER_WIDTH)}" for heading in self._columns]
+        self._formats = [f"<{max(map(len, ['problem', *names]))}", *numbers, ""]
 
     def heading(self) -> str:
-        """The names of the columns."""
-        times = "ours us", f"{self._peer} us", *["compiled us"] * self._compiled, *["logged us"] * self._logged
-        return self._line("problem", *times, "speed-up", "floor us", "share", "scratch MB", "error", "implementation")
+        """Return the line that names the columns."""
+        return table_line(["problem", *self._columns, "implementation"], self._formats)
 
     def row(self, result: Result) -> str:
-        """One problem."""
-        times = (
-            result.time_us,
-            result.peer_us,
-            *[result.compiled_us] * self._compiled,
-            *[result.logged_us] * self._logged,
-        )
-        faults = "  WRONG" * result.is_wrong + "  VARIES" * (not result.repeatable)
-        return self._line(
-            result.name,
-            *("-" if time is None else f"{time:.1f}" for time in times),
-            "-" if result.speedup is None else f"{result.speedup:.2f}x",
-            f"{result.floor_us:.1f}",
-            f"{result.share:.2f}",
-            f"{result.scratchpad_bytes / 1e6:.1f}",
-            "-" if result.error is None else f"{result.error:.0e}",
-            result.implementation + " (tuned)" * result.stored + faults + f"  [{result.settings}]" * result.is_mixed,
-        )
-
-    def _line(self, name: str, *cells: str) -> str:
-        *numbers, last = cells
-        return f"{name:<{self._width}}" + "".join(f" {number:>11}" for number in numbers) + f"  {last}"
+        """Return the line of one problem."""
+        numbers = [(getattr(result, name), form) for name, form in self._columns.values()]
+        notes = " (tuned)" * result.stored + "  WRONG" * result.is_wrong + "  VARIES" * (not result.repeatable)
+        notes += f"  [{result.settings}]" * result.is_mixed
+        cells = ["-" if number is None else form.format(number) for number, form in numbers]
+        return table_line([result.name, *cells, result.implementation + notes], self._formats)
 
 
 def summary(results: Sequence[Result]) -> str:
-    """Geometric means with the worst problem of each, the time of the whole network, and what was checked."""
+    """Return geometric means with the worst problem of each, the whole network's time, and what was checked."""
     peer = next((result.peer for result in results if result.peer), None)
-    has_layers = any(result.kind.endswith("convolution") for result in results)
+    has_layers = any(result.operation.is_gemm for result in results)
     bound = "floor's speed" if has_layers else "copy bandwidth"
     lines = [
         _mean(f"Share of the {bound}", [(result.share, result) for result in results], ""),
@@ -68,23 +65,21 @@ def summary(results: Sequence[Result]) -> str:
 
 
 def skips(skipped: Sequence[Skip]) -> str:
-    """How many problems or lines were not run, for each reason, with the first of each."""
+    """Return how many problems or lines were not run, for each reason, with the first of each."""
     counts: collections.Counter[str] = collections.Counter()
     firsts: dict[str, Skip] = {}
     for skip in skipped:
         counts[skip.reason] += skip.count
         firsts.setdefault(skip.reason, skip)
-    lines = [
-        f"{count:>7}  {reason} (first: {firsts[reason].where or firsts[reason].problem})"
-        for reason, count in counts.most_common(_REASONS_SHOWN)
-    ]
-    if rest := counts.most_common()[_REASONS_SHOWN:]:
-        lines.append(f"{sum(count for _, count in rest):>7}  for {len(rest)} other reasons, which --json lists")
-    return "\n".join([f"Skipped {counts.total()}:", *lines])
+    ranked = counts.most_common()
+    rows = [(n, f"{why} (first: {firsts[why].where or firsts[why].problem})") for why, n in ranked[:_REASONS_SHOWN]]
+    if rest := ranked[_REASONS_SHOWN:]:
+        rows.append((sum(count for _, count in rest), f"for {len(rest)} other reasons, which --json lists"))
+    return "\n".join([f"Skipped {counts.total()}:", *(table_line(row, (">7", "")) for row in rows)])
 
 
 def preamble(report: Report) -> str:
-    """The device and the versions."""
+    """Return the device and the versions."""
     versions = ", ".join(f"{key} {value}" for key, value in report.system.items() if key != "name")
     return f"{report.system.get('name', 'Unknown device')}: {versions}"
 
@@ -122,7 +117,7 @@ def _logged(results: Sequence[Result]) -> str:
 def _checks(results: Sequence[Result]) -> str:
     right = sum(result.error is not None and not result.is_wrong for result in results)
     repeatable = sum(result.repeatable for result in results)
-    scratchpad = f"largest scratchpad {max(result.scratchpad_bytes for result in results) / 1e6:.1f} MB"
+    scratchpad = f"largest scratchpad {max(result.scratchpad_megabytes for result in results):.1f} MB"
     if large := [result for result in results if result.scratchpad_bytes > max(64 << 20, result.nbytes)]:
         scratchpad += _named("; above both 64 MiB and the problem's own bytes", large)
     return f"Of {len(results)}: {right} checked and right, {repeatable} equal bit for bit in two runs; {scratchpad}"

@@ -39,7 +39,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _flush_or_drop_output() -> None:
-    """Python flushes once more at exit, and would report the same failure again."""
+    """Flush the output or drop it: Python flushes once more at exit, and would report the same failure again."""
     try:
         sys.stdout.flush()
     except OSError:

@@ -1,4 +1,4 @@
-"""Time convolution, softmax, reorder and pooling beside cuDNN or PyTorch and the floor, and check their results."""
+"""Time primitives beside cuDNN or PyTorch and the floor, and check their results."""
 
 import argparse
 import os
@@ -6,6 +6,8 @@ import sys
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+
+from tqdm import tqdm
 
 import primdesc as dnn
 from primdesc.base.errors import InvalidArgumentError, check
@@ -53,7 +55,7 @@ def _check_json(options: argparse.Namespace) -> None:
 
 
 def _measure(options: argparse.Namespace) -> tuple[Report, list[str]]:
-    """Give the report, and the errors of the lines that could not be read."""
+    """Return the report, and the errors of the lines that could not be read."""
     check(not (options.tune and options.impl), "--tune times every implementation, so it takes no --impl")
     engine = dnn.Engine(options.engine)
     sources = batches(options, engine)
@@ -61,13 +63,13 @@ def _measure(options: argparse.Namespace) -> tuple[Report, list[str]]:
     sections = schedule(engine, sources, impls)
     refused = [skip for section in sections for _, skip in section.skipped]
     skipped = [skip for batch in sources.values() for skip in batch.skipped] + refused
-    if not any(section.trials for section in sections):
+    if not any(section.contests for section in sections):
         _give_up(skipped)
     with compiling(desc for section in sections for desc in section.descriptors()):
         runner = Runner(engine, options.peer, options.check)  # importing PyTorch takes seconds too
     runner.report.skipped = skipped
     print(preamble(runner.report), flush=True)
-    with _Progress(runner.report, options, sum(len(section.trials) for section in sections)) as progress:
+    with _Progress(runner.report, options, sum(len(section.contests) for section in sections)) as progress:
         for section in sections:
             results = _measure_section(runner, section, options, progress)
             for impl in impls:
@@ -88,8 +90,6 @@ class _Progress:
     """A bar on a terminal, the lines above it, and the JSON file, which an interrupted run leaves up to date."""
 
     def __init__(self, report: Report, options: argparse.Namespace, total: int) -> None:
-        from tqdm import tqdm
-
         self._report, self._path, self._next_save = report, options.json, 0.0
         self._save()
         self._bar = tqdm(total=total, unit="problem", leave=False, disable=None)
@@ -124,24 +124,24 @@ def _measure_section(
         if not options.quiet:
             progress.say(*lines)
 
-    trials, results = section.trials, []
-    show(
-        "", title(section.source, section.settings, section.is_mixed) + f" ({len(trials)} problems)" * (len(trials) > 1)
-    )
-    if not trials:
+    contests, results = section.contests, []
+    count = f" ({len(contests)} problems)" * (len(contests) > 1)
+    show("", title(section.source, section.settings, section.is_mixed) + count)
+    if not contests:
         return []
-    peer = next(filter(None, map(runner.peer_name, trials)), None)
-    logged = any(trial.logged_us for trial in trials)
-    table = Table((trial.problem.label for trial in trials), peer, options.peer == "compiled", logged)
-    show(runner.rates(trials[0]), table.heading())
-    for trial in trials:
+    peer = next(filter(None, map(runner.peer_name, contests)), None)
+    logged = any(contest.job.logged_us for contest in contests)
+    table = Table((contest.job.problem.label for contest in contests), peer, options.peer == "compiled", logged)
+    show(runner.rates(contests[0].job), table.heading())
+    for contest in contests:
         try:
-            for result in runner.run(section.source, trial):
+            for result in runner.run(section.source, contest):
                 results.append(result)
                 show(table.row(result))
         except (dnn.Error, MemoryError) as error:  # the other problems are still worth their time
-            runner.report.failures.append(failure_of(section.source, trial.settings, trial.problem.label, error))
-            progress.say(f"FAILED {runner.report.failures[-1]}")
+            failure = failure_of(section.source, contest.job.settings, contest.job.problem.label, error)
+            runner.report.failures.append(failure)
+            progress.say(f"FAILED {failure}")
         progress.advance()
     return results
 

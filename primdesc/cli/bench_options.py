@@ -9,79 +9,68 @@ from typing import Any
 
 import primdesc as dnn
 from primdesc.base.errors import check
+from primdesc.bench.descriptors import operation_of
 from primdesc.bench.jobs import Batch
-from primdesc.bench.layers import Layer
 from primdesc.bench.lists import BUILT_IN, read_list, read_source
 from primdesc.bench.logs import read_log
-from primdesc.bench.options import DRIVERS, Options, with_option
-from primdesc.bench.selection import Selection, pattern, with_batch
-from primdesc.bench.settings import DIRECTIONS
-from primdesc.bench.shapes import Pooling, Problem, Reorder, Softmax
+from primdesc.bench.options import AS_WRITTEN, DRIVER, OWN_DEFAULTS, options_of, with_option
+from primdesc.bench.selection import Selection, pattern
+from primdesc.cases.options import Options
+from primdesc.cases.settings import DIRECTIONS
+from primdesc.cases.shapes import ListedProblem
+from primdesc.ops.registry import drivers
 
-# Those that a list may set too, with the name of their value and their help.
-_SHARED = {
+# The options of every driver that a list may set too, with the name of their value and their help.
+_COMMON = {
     "dir": ("DIR", f"the direction: {', '.join(DIRECTIONS)} (default: FWD_I)"),
     "dt": ("TYPES", "a type, src:dst or src:weights:dst, as in u8:s8:u8 (default: f16 on a GPU, f32 on the CPU)"),
-    "bia-dt": ("TYPE", "gives a convolution a bias of this type"),
-    "stag": ("TAG", "the layout of src, and by default of a convolution's dst: nhwc (default), nchw, aBx16b, ..."),
-    "wtag": ("TAG", "the layout of the weights (default: any)"),
-    "dtag": ("TAG", "the layout of dst"),
-    "tag": ("TAG", "the layout of a pooling (default: nchw)"),
-    "alg": ("ALG", "SOFTMAX (default) or LOGSOFTMAX; max (default), avg_np or avg_p"),
-    "axis": ("AXIS", "that of a softmax (default: 1)"),
-    "remap": ("REMAP", "none (default), or reverse: a reorder reverses the spatial positions"),
-    "conv-mode": ("MODE", "cross_correlation (default), or convolution, which flips the taps"),
-    "padding-mode": ("MODE", "zeros (default), reflect, replicate, circular or symmetric"),
-    "attr-fpmath": ("MODE", "strict (default) or tf32, for f32 convolutions"),
+    "attr-fpmath": ("MODE", "strict (default) or tf32, for products in f32"),
     "attr-scales": ("SPEC", "as in src:common+wei:per_oc"),
     "attr-zero-points": ("SPEC", "as in src:common+dst:per_dim_1"),
     "attr-post-ops": ("SPEC", "as in sum:0.5+add:f32:per_oc+relu"),
 }
-_SHAPING = ("stag", "wtag", "dtag", "tag", "axis", "remap")
-_DRIVER_OF = {Layer: "conv", Softmax: "softmax", Reorder: "reorder", Pooling: "pool"}
+
+
+def _drivers_options() -> dict[str, str]:
+    """Return the help of each option that only some drivers have: what it means to each of them."""
+    meanings: dict[str, dict[str, list[str]]] = {}
+    for driver, operation in drivers().items():
+        for name, option in options_of(operation).items():
+            if option.help:
+                text = f"{option.help} (default: {option.own_default or option.default})"
+                meanings.setdefault(name, {}).setdefault(text, []).append(driver)
+    return {name: "; ".join(f"{', '.join(each[text])}: {text}" for text in each) for name, each in meanings.items()}
 
 
 class _BatchFile(argparse.Action):
-    """Notes the driver that was named before it, as in `--conv --batch=a --pool --batch=b`."""
+    """The action of `--batch`. It notes the driver that was named before it, as in `--pool --batch=a`."""
 
     def __call__(self, parser: Any, namespace: argparse.Namespace, value: Any, option_string: Any = None) -> None:
         namespace.batch = [*namespace.batch, (Path(value), namespace.driver)]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """Declare them."""
+    """Declare the options."""
     add = parser.add_argument_group("problems").add_argument
-    add(
-        "problems",
-        nargs="*",
-        metavar="PROBLEMS",
-        help=f"a file, a problem such as mb8ic64ih56oc64kh3ph1, or a built-in list: {', '.join(BUILT_IN)}",
-    )
-    add(
-        "--batch", action=_BatchFile, default=[], metavar="FILE", help="a benchdnn batch file, with benchdnn's defaults"
-    )
-    add(
-        "--log",
-        "--replay",
-        action="append",
-        default=[],
-        type=Path,
-        metavar="FILE",
-        help="a verbose log, or - for stdin",
-    )
-    for driver in DRIVERS:
-        add(f"--{driver}", dest="driver", action="store_const", const=driver, help=f"read them as {driver} problems")
+    lists = ", ".join(BUILT_IN)
+    add("problems", nargs="*", metavar="PROBLEMS", help=f"a file, a problem such as mb8ic64ih56oc64kh3ph1, or {lists}")
+    add("--batch", action=_BatchFile, default=[], metavar="FILE", help="a benchdnn batch file, with its defaults")
+    add("--log", "--replay", action="append", default=[], type=Path, metavar="FILE", help="a verbose log; - is stdin")
+    for driver in drivers():
+        add(f"--{driver}", dest=DRIVER, action="store_const", const=driver, help=f"read them as {driver} problems")
     add("--match", metavar="REGEX", help="run only those whose name or problem matches")
     add("--skip", metavar="REGEX", help="leave out those whose name or problem matches")
     add("--dense", action="store_true", help="leave out grouped convolutions")
 
     add = parser.add_argument_group("settings", "Values between commas multiply into all combinations.").add_argument
     add("--mb", default="0", metavar="N", help="replace each problem's batch size; 0 keeps it")
-    for name, (value, text) in _SHARED.items():
+    for name, (value, text) in _COMMON.items():
         add(f"--{name}", dest=name, metavar=value, help=text)
+    for name, text in _drivers_options().items():
+        add(f"--{name}", dest=name, metavar=name.rpartition("-")[2].upper(), help=text)
     add("--sdt", metavar="TYPE", help="the type of src, instead of --dt")
     add("--ddt", metavar="TYPE", help="the type of dst (default: that of src)")
-    add("--inplace", nargs="?", const="true", metavar="BOOL", help="run a softmax in place")
+    add("--inplace", nargs="?", const="true", metavar="BOOL", help="run in place, where the operation can")
     add("--impl", metavar="NAME", help="force an implementation, or `default`; problems that it refuses are skipped")
     add("--fused", action="store_true", help="add bias, residual and ReLU to a forward convolution")
 
@@ -102,12 +91,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def values(text: str) -> list[str]:
-    """Those between commas, each once."""
+    """Return the values between commas, each once."""
     return list(dict.fromkeys(text.split(",")))
 
 
 def batches(options: argparse.Namespace, engine: dnn.Engine) -> dict[str, Batch]:
-    """The selected jobs of each source at each batch size, by the title of their summary."""
+    """Return the selected jobs of each source at each batch size, by the title of their summary."""
     check(  # argparse takes the next word as its value
         re.fullmatch(r"(true|false|,)*", options.inplace or "", re.IGNORECASE),
         f"--inplace is {options.inplace!r}; expected true or false: before a problem, write --inplace=true",
@@ -117,10 +106,10 @@ def batches(options: argparse.Namespace, engine: dnn.Engine) -> dict[str, Batch]
     check(re.fullmatch(r"\d{1,18}(,\d{1,18})*", options.mb), f"--mb is {options.mb}; expected batch sizes, or 0")
     selection = Selection(pattern(options.match, "--match"), pattern(options.skip, "--skip"), options.dense)
     own_type = "f16" if engine.kind == "gpu" else "f32"
-    own = {"dir": "FWD_I", "dt": own_type, "conv-stag": "nhwc", **_given(options, own_type)}
-    benchdnn = {"as-written": "", **_given(options, "f32")}
+    own = {"dir": "FWD_I", "dt": own_type, OWN_DEFAULTS: "", **_given(options, own_type)}
+    benchdnn = {AS_WRITTEN: "", **_given(options, "f32")}
     check(
-        options.problems or options.batch or not benchdnn.keys() - {"as-written"},
+        options.problems or options.batch or not benchdnn.keys() - {AS_WRITTEN},
         "a log states its own settings; expected none but --mb, --impl and --fused",
     )
 
@@ -140,7 +129,7 @@ def batches(options: argparse.Namespace, engine: dnn.Engine) -> dict[str, Batch]
     def selected(batch: Batch, size: int) -> Batch:
         jobs = [
             job._replace(
-                problem=with_batch(job.problem, size),
+                problem=job.problem.with_batch(size) if size else job.problem,
                 settings=replace(job.settings, fused=options.fused, tuned=options.tune),
                 logged_us=None if size else job.logged_us,
             )
@@ -156,20 +145,21 @@ def batches(options: argparse.Namespace, engine: dnn.Engine) -> dict[str, Batch]
     }
 
 
-def _check_used(given: Options, problems: Sequence[Problem]) -> None:
+def _check_used(given: Options, problems: Sequence[ListedProblem]) -> None:
     """Refuse an option that was meant to shape the problems, and that none of them has."""
-    kinds = {type(problem) for problem in problems}
-    taken = [name for name in _SHAPING if any(name in DRIVERS[_DRIVER_OF[kind]] for kind in kinds)]
-    for name in _SHAPING:
-        check(
-            name not in given or name in taken or not problems,
-            f"--{name} applies to none of the problems; they take --{', --'.join(taken)}",
-        )
+    of_problems = {name for operation in drivers().values() for name in operation.problem_options} - {"alg"}
+    shaping = [name for name in _drivers_options() if name in of_problems or name.endswith("tag")]
+    used = {name for operation in set(map(operation_of, problems)) for name in options_of(operation)}
+    taken = ", ".join(f"--{name}" for name in shaping if name in used)
+    for name in shaping:
+        is_idle = problems and name in given and name not in used
+        check(not is_idle, f"--{name} applies to none of the problems; they take {taken}")
 
 
 def _given(options: argparse.Namespace, default_type: str) -> Options:
-    """The options that are in force at the start of a list."""
-    given = {name: value for name in ("driver", "inplace", *_SHARED) if (value := getattr(options, name)) is not None}
+    """Return the options that are in force at the start of a list."""
+    names = DRIVER, "inplace", *_COMMON, *_drivers_options()
+    given = {name: value for name in names if (value := getattr(options, name)) is not None}
     check(not (options.dt and options.sdt), "both --dt and --sdt are given; expected only one")
     if options.sdt or options.ddt:
         types = values(options.dt or options.sdt or default_type)

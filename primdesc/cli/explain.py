@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 import primdesc as dnn
 from primdesc import layouts
+from primdesc.base.tables import table, table_line
 from primdesc.cli.options import LAYOUT_HELP, data_type, integers
 from primdesc.files.tensors import spelled
 from primdesc.layouts import PhysicalAxis
@@ -17,7 +18,7 @@ _FIRST_ROWS = 3
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """The layout and the dims."""
+    """Declare the layout and the dims."""
     parser.add_argument("tag", metavar="TAG", help=LAYOUT_HELP)
     parser.add_argument("dims", metavar="DIMS", help="in logical order (N, C, H, W or O, I, H, W), such as 2x17x5x5")
     parser.add_argument("--dtype", default="f32", metavar="T", help="the type of an element (default: f32)")
@@ -42,8 +43,7 @@ def run(options: argparse.Namespace) -> int:
         "Padding": f"{stored - elements} elements ({1 - elements / stored:.1%})" if stored > elements else "none",
         "Offset": " + ".join(map(_offset_term, indices, _strides(axes))),
     }
-    for title, text in facts.items():
-        print(f"{title:<16}{text}")
+    print(table(list(facts.items()), "<<"))
     if elements:
         print(f"\nMemory, with each element as {','.join(names)}{' and padding as a dot' * (stored > elements)}:\n")
         print("\n".join(_picture(desc, axes)))
@@ -51,7 +51,7 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _axis_names(tag: str, ndims: int) -> Sequence[str]:
-    """The tag's own letter for each logical axis."""
+    """Return the tag's own letter for each logical axis."""
     letters = re.sub(r"[0-9]+[a-z]", "", tag).lower()
     if "x" in letters:
         return LETTERS[:ndims]
@@ -59,7 +59,7 @@ def _axis_names(tag: str, ndims: int) -> Sequence[str]:
 
 
 def _index_formula(physical: PhysicalAxis, names: Sequence[str]) -> str:
-    """The index along one physical axis, as Python."""
+    """Return the index along one physical axis, as Python."""
     return names[physical.axis] + f"//{physical.unit}" * (physical.unit > 1) + f"%{physical.size}" * physical.is_block
 
 
@@ -74,7 +74,7 @@ def _strides(axes: Sequence[PhysicalAxis]) -> list[int]:
 
 
 def _picture(desc: dnn.MemoryDesc, axes: Sequence[PhysicalAxis]) -> Iterator[str]:
-    """Runs of the fastest axis: the first few, those on either side of each slower axis's first step, and the last."""
+    """Yield runs of the fastest axis: the first few, those around each slower axis's first step, and the last."""
     strides, stored = _strides(axes), math.prod(desc.padded_dims)
     run = next((axis.size for axis in reversed(axes) if axis.size > 1), 1)
     edges = {*range(run, _FIRST_ROWS * run, run), *strides, stored}
@@ -91,7 +91,7 @@ def _picture(desc: dnn.MemoryDesc, axes: Sequence[PhysicalAxis]) -> Iterator[str
     columns: Sequence[int | None] = range(run) if run <= room else (*range(room - 2), None, run - 1)
 
     def row(label: object, cells: Sequence[str]) -> str:
-        return f"{label:>{margin}}  {'  '.join(text.ljust(width) for text in cells)}".rstrip()
+        return table_line([label, *cells], [f">{margin}", *[f"<{width}"] * len(cells)])
 
     yield row("offset", ["..." if column is None else f"+{column}" for column in columns])
     for previous, start in zip([-run, *starts], starts, strict=False):

@@ -11,7 +11,7 @@ LAYOUT_HELP = "a tag such as nhwc or OIhw16i16o, or a TFLite name with any group
 
 
 def integers(text: str, name: str, example: str) -> tuple[int, ...]:
-    """Numbers joined by `x` or commas, bare or in the brackets in which Python prints them."""
+    """Read numbers joined by `x` or commas, bare or in the brackets in which Python prints them."""
     parts = re.split(r"[xX,]", text.strip(" ()[]").removesuffix(","))
     check(
         all(re.fullmatch(r"\s*[0-9]{1,19}\s*", part) for part in parts),
@@ -21,5 +21,5 @@ def integers(text: str, name: str, example: str) -> tuple[int, ...]:
 
 
 def data_type(text: str) -> dnn.DataType:
-    """The type that `--dtype` names, by our name or by NumPy's full one."""
+    """Return the type that `--dtype` names, by our name or by NumPy's full one."""
     return as_dtype(BY_NUMPY_NAME.get(text, text), "--dtype")

@@ -5,27 +5,27 @@ import json
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import primdesc as dnn
 from primdesc.base.errors import check
 from primdesc.base.failures import writing_errors
 from primdesc.base.values import as_int, show
+from primdesc.verify import coverage, survey, target
+from primdesc.verify.campaign import Campaign
+from primdesc.verify.recipes import family_of, read_recipe
+from primdesc.verify.report import Report
+from primdesc.verify.series import all_series, families
+from primdesc.verify.survey import Planned
+from primdesc.verify.workers import Workers
 
-if TYPE_CHECKING:  # they import every planner, which the other commands should not wait for
-    from primdesc.verify.report import Report
-    from primdesc.verify.survey import Planned
-    from primdesc.verify.target import Target
-
-_OPERATIONS = ("convolution", "pooling", "softmax", "reorder")
 _MAX_DEFAULT_JOBS = 32
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """The options."""
+    """Declare the options."""
     add = parser.add_argument
     add("--seed", type=int, default=0, help="each seed draws other types, layouts and post-ops (default: 0)")
-    add("--only", choices=_OPERATIONS, action="append", help="this operation alone; it may be repeated")
+    add("--only", choices=families(), action="append", help="this operation alone; it may be repeated")
     add("--replay", metavar="PROBLEM", help="run one problem, as a failure prints it")
     add("--impl", help="run only this implementation or tiling, such as cuda:halo")
     add("--gpu", type=int, default=0, metavar="INDEX", help="which GPU (default: 0)")
@@ -35,31 +35,27 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    """The status is 1 for any failure, for an implementation that never ran, and where there is no GPU to check."""
-    from primdesc.verify import coverage, survey
-    from primdesc.verify.campaign import Campaign
-    from primdesc.verify.regimes import all_series
-    from primdesc.verify.report import Report
-    from primdesc.verify.trial import Trial
-    from primdesc.verify.workers import Workers
-
+    """Run it. The status is 1 for any failure, for an implementation that never ran, and where there is no GPU."""
     jobs = min(os.cpu_count() or 1, _MAX_DEFAULT_JOBS) if options.jobs is None else as_int(options.jobs, "--jobs", 1)
     shrink_seconds = as_int(options.shrink, "--shrink", low=0)
-    replayed = None if options.replay is None else Trial.model_validate_json(options.replay)
+    replayed = None if options.replay is None else read_recipe(options.replay)
     check(not (replayed and options.only), "both --replay and --only are given; expected only one")
-    target = _target(options.gpu)
-    report = Report(target.name, None if replayed else options.seed)
+    try:
+        gpu = target.gpu_target(options.gpu)
+    except dnn.DeviceError as error:
+        raise dnn.DeviceError(f"nothing was checked, as this compares a GPU with the CPU, and {error}") from None
+    report = Report(gpu.name, None if replayed else options.seed)
     if options.json:
         _check_writable(options.json)
 
-    def plan(workers: Workers) -> Sequence[Sequence["Planned"]]:
+    def plan(workers: Workers) -> Sequence[Sequence[Planned]]:
         if replayed:
-            return _selected([[survey.planned(target.planner(), replayed)]], options.impl)
-        surveys = [workers.gather(coverage.covering, target.planner, s) for s in all_series(options.seed, options.only)]
+            return _selected([[survey.planned(gpu.planner(), replayed)]], options.impl)
+        surveys = [workers.gather(coverage.covering, gpu.planner, s) for s in all_series(options.seed, options.only)]
         chosen = _selected([done.result() for done in surveys], options.impl)
-        expected = coverage.implementations_on(coverage.device_of(target.planner), options.only or _OPERATIONS)
+        expected = coverage.implementations_on(coverage.device_of(gpu.planner), options.only or families())
         if options.impl:  # a tiling belongs to the operations in which it was found, and a whole implementation to all
-            found = {(p.trial.operation, e.implementation) for series in chosen for p in series for e in p.executions}
+            found = {(family_of(p.recipe), e.implementation) for each in chosen for p in each for e in p.executions}
             expected = [names for names in expected if names in found or names[1] == options.impl]
         report.expect(expected)
         return chosen
@@ -67,26 +63,17 @@ def run(options: argparse.Namespace) -> int:
     for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):  # the workers fill the cores as they are
         os.environ.setdefault(name, "1")
     try:
-        Campaign(target, report, jobs, 0 if replayed else shrink_seconds).run(plan)
+        Campaign(gpu, report, jobs, 0 if replayed else shrink_seconds).run(plan)
     finally:  # Ctrl-C keeps what was found
         if report.problems:
             print(report.table())
-            _save(report, options.json)
+            if options.json:
+                with writing_errors(options.json):
+                    options.json.write_text(json.dumps(report.as_json(), indent=2) + "\n", encoding="utf-8")
     return 1 if report.failures or report.left_out else 0
 
 
-def _target(index: int) -> "Target":
-    from primdesc.verify.target import gpu_target
-
-    try:
-        return gpu_target(index)
-    except dnn.DeviceError as error:
-        raise dnn.DeviceError(
-            f"nothing was checked, as this command compares a GPU with the CPU, and {error}"
-        ) from None
-
-
-def _selected(all_series: Sequence[Sequence["Planned"]], impl: str | None) -> Sequence[Sequence["Planned"]]:
+def _selected(all_series: Sequence[Sequence[Planned]], impl: str | None) -> Sequence[Sequence[Planned]]:
     if impl is None:
         return all_series
     chosen = [[each.only(impl) for each in series] for series in all_series]
@@ -105,9 +92,3 @@ def _check_writable(path: Path) -> None:
         path.open("a").close()
         if is_new:
             path.unlink()
-
-
-def _save(report: "Report", path: Path | None) -> None:
-    if path:
-        with writing_errors(path):
-            path.write_text(json.dumps(report.as_json(), indent=2) + "\n", encoding="utf-8")

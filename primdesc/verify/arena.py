@@ -1,4 +1,4 @@
-"""`Arena`: all the arguments of a trial in one run of bytes, so that one comparison sees every stray write.
+"""`Arena`: all the arguments of a case in one run of bytes, so that one comparison sees every stray write.
 
 Guard bytes lie between the arguments. Those, the gaps of views, the padding of blocks, outputs and the scratchpad all
 start as poison, which is NaN in every float type, so that a stray read spoils a result.
@@ -12,10 +12,12 @@ import primdesc as dnn
 from primdesc.base.dtypes import Array, DataType
 from primdesc.base.errors import check
 from primdesc.base.integers import round_up
+from primdesc.cases.case import Case
+from primdesc.cases.reference import executed
+from primdesc.cpu.conversion import convert
 from primdesc.ir.backend import Buffer
 from primdesc.ir.tensor import Ints
-from primdesc.verify.inputs import inputs_of
-from primdesc.verify.trial import Trial
+from primdesc.ops.registry import operations
 
 ALIGNMENT = 256
 GUARD_BYTES = 1024
@@ -25,7 +27,7 @@ _JUNK_BYTE = 0x5A  # for outputs: a stray NaN would not show among NaN. In an in
 
 
 class Slot(NamedTuple):
-    """Where an argument lies in the arena."""
+    """The position of an argument in the arena."""
 
     desc: dnn.MemoryDesc
     first: int  # the byte of its first element
@@ -33,33 +35,33 @@ class Slot(NamedTuple):
 
     @property
     def start(self) -> int:
-        """Where its buffer starts."""
+        """The byte at which its buffer starts."""
         return self.first - self.desc.offset0 * self.desc.dtype.itemsize
 
     @property
     def end(self) -> int:
-        """Where its last element ends."""
+        """The byte after its last element."""
         return self.first + self.desc.span_bytes
 
     def elements(self, image: Array) -> Array:
-        """Its part of an arena's bytes as a flat array of its type, which `offsets` indexes."""
+        """Return its part of an arena's bytes as a flat array of its type, which `offsets` indexes."""
         return image[self.first : self.end].view(self.desc.dtype.numpy)
 
     def offsets(self, dims: Ints | None = None) -> Array:
-        """The offset of each element, or with `padded_dims` of the padding too."""
+        """Return the offset of each element, or with `padded_dims` of the padding too."""
         tensor = self.desc.as_tensor("")
         indices: Any = np.ix_(*map(np.arange, dims or self.desc.dims))
         return np.asarray(sum(tensor.offset_along(axis, index) for axis, index in enumerate(indices)))
 
 
-def slots_of(trial: Trial, desc: dnn.PrimitiveDesc) -> dict[str, Slot]:
-    """A place for each argument but the scratchpad, whose size depends on the plan."""
+def slots_of(case: Case, desc: dnn.PrimitiveDesc) -> dict[str, Slot]:
+    """Return a slot for each argument but the scratchpad, whose size depends on the plan."""
     arguments = {name: argument for name, argument in desc.resolved.arguments.items() if name != "scratchpad"}
     shared: tuple[str, ...] = ()
-    if trial.in_place:
-        output = arguments[trial.in_place].may_be if trial.in_place in arguments else None
-        check(output, f"in_place is {trial.in_place!r}; expected an input that may be the output")
-        shared = str(output), trial.in_place
+    if case.in_place:
+        output = arguments[case.in_place].may_be if case.in_place in arguments else None
+        check(output, f"in_place is {case.in_place!r}; expected an input that may be the output")
+        shared = str(output), case.in_place
 
     slots: dict[str, Slot] = {}
     end = 0
@@ -67,7 +69,8 @@ def slots_of(trial: Trial, desc: dnn.PrimitiveDesc) -> dict[str, Slot]:
         tensors = [arguments[name].desc for name in names]
         # In place there may be two types, and the first element of both is at one address.
         widest, lead = max(t.dtype.itemsize for t in tensors), max(t.offset0 for t in tensors)
-        first = _aligned(end + GUARD_BYTES) + (trial.shift_of(names[0]) + lead) * widest
+        shift = case.shifts.get(names[0], case.shifts.get(names[0].removeprefix("diff_"), 0))
+        first = round_up(end + GUARD_BYTES, ALIGNMENT) + (shift + lead) * widest
         slots |= {name: Slot(arguments[name].desc, first, arguments[name].is_output) for name in names}
         end = first + max(tensor.span_bytes for tensor in tensors)
     check(end <= MAX_BYTES, f"the arguments take {end} bytes; expected at most {MAX_BYTES}")
@@ -75,11 +78,12 @@ def slots_of(trial: Trial, desc: dnn.PrimitiveDesc) -> dict[str, Slot]:
 
 
 class Arena:
-    """The bytes before a run, and the running of any plan of the trial on a copy of them."""
+    """The bytes before a run, and the running of any plan of the case on a copy of them."""
 
-    def __init__(self, trial: Trial, desc: dnn.PrimitiveDesc) -> None:
-        self.slots, self.values = slots_of(trial, desc), inputs_of(trial, desc)
-        self.image = np.full(_aligned(max(slot.end for slot in self.slots.values()) + GUARD_BYTES), _NAN_BYTE, np.uint8)
+    def __init__(self, case: Case, desc: dnn.PrimitiveDesc) -> None:
+        self.slots, self.values = slots_of(case, desc), _inputs_of(case, desc)
+        end = max(slot.end for slot in self.slots.values())
+        self.image = np.full(round_up(end + GUARD_BYTES, ALIGNMENT), _NAN_BYTE, np.uint8)
         for slot in self.slots.values():
             if slot.is_output or slot.desc.dtype.is_integer:
                 self.image[slot.start - GUARD_BYTES // 2 : slot.end + GUARD_BYTES // 2] = _JUNK_BYTE
@@ -88,10 +92,10 @@ class Arena:
         for name, values in self.values.items():
             self.slots[name].elements(self.image)[self.slots[name].offsets()] = values
         arguments = desc.resolved.arguments
-        self.numbers = {n: v.item() for n, v in self.values.items() if trial.numbers and arguments[n].takes_number}
+        self.numbers = {n: v.item() for n, v in self.values.items() if case.numbers and arguments[n].takes_number}
 
     def run(self, desc: dnn.PrimitiveDesc) -> tuple[Array, bool]:
-        """The bytes after one execution, and whether it kept within its scratchpad."""
+        """Return the bytes after one execution, and whether it kept within its scratchpad."""
         slots, size, guard = dict(self.slots), self.image.size, np.full(GUARD_BYTES, _JUNK_BYTE, np.uint8)
         scratchpad = desc.scratchpad_desc
         if not scratchpad.is_zero:
@@ -99,7 +103,7 @@ class Arena:
         image = np.concatenate([self.image, np.full(scratchpad.nbytes, _NAN_BYTE, np.uint8), guard])
         engine, primitive, stream = desc.engine, dnn.Primitive(desc), dnn.Stream(desc.engine)
 
-        def execute(copy: Buffer) -> None:  # plain copies go in and out, as a reorder is among the things on trial
+        def execute(copy: Buffer) -> None:  # plain copies go in and out, as a reorder is among what is checked
             on_host, flat = Buffer(image.ctypes.data, image.size, image), engine.backend.flat_array(copy, DataType.u8)
             memories = {
                 name: dnn.Memory(slot.desc, engine, flat[slot.start : slot.end]) for name, slot in slots.items()
@@ -113,5 +117,26 @@ class Arena:
         return image[:size], np.array_equal(image[-GUARD_BYTES:], guard)
 
 
-def _aligned(offset: int) -> int:
-    return round_up(offset, ALIGNMENT)
+def _inputs_of(case: Case, desc: dnn.PrimitiveDesc) -> dict[str, Array]:
+    """Draw small integers, and powers of two for scales, so that sums are exact in any order.
+
+    They are in logical order. An output is among them where a `Sum` reads it.
+    """
+    random, bound = np.random.default_rng(case.seed), operations()[desc.kind].largest_input
+
+    def drawn(desc: dnn.PrimitiveDesc) -> dict[str, Array]:
+        values, has_sum = {}, any(isinstance(op, dnn.Sum) and op.scale for op in desc.attr.post_ops)
+        for name, argument in desc.resolved.arguments.items():
+            dims, dtype = argument.desc.dims, argument.desc.dtype
+            if name.endswith("_scale"):
+                values[name] = np.exp2(random.integers(-2, 2, dims)).astype(np.float32)
+            elif not argument.is_output or (has_sum and name != "scratchpad"):
+                integers = random.integers(int(max(-bound, dtype.limits[0])), bound + 1, dims, np.int32)
+                values[name] = convert(integers.astype(np.float32), dtype)
+        return values
+
+    inputs = drawn(desc)
+    if case.hint:  # what a backward pass reads of the forward one comes from a real run of that
+        forward = case.hint.desc(dnn.Engine("cpu"))
+        inputs |= {name: result for name, result in executed(forward, drawn(forward)).items() if name in inputs}
+    return inputs

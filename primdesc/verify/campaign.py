@@ -9,13 +9,14 @@ from typing import Any
 
 from tqdm import tqdm
 
+from primdesc.cases.recipe import Recipe
 from primdesc.cuda.plan.plan import Kernel
-from primdesc.verify import check, survey
+from primdesc.verify import survey
+from primdesc.verify.comparison import faults
+from primdesc.verify.recipes import case_of, shrink
 from primdesc.verify.report import Failure, Report
-from primdesc.verify.shrink import shrink
 from primdesc.verify.survey import Planned
 from primdesc.verify.target import Target
-from primdesc.verify.trial import Trial
 from primdesc.verify.workers import WorkerFailed, Workers
 
 _MAX_EXECUTORS = 5  # each has a CUDA context, of some hundreds of megabytes
@@ -24,42 +25,41 @@ _MAX_SHRUNK = 4
 
 
 class Campaign:
-    """Runs trials on a target. Each implementation's first failure is printed at once, and again when it is shrunk."""
+    """A run on a target. Each implementation's first failure is printed at once, and again when it is shrunk."""
 
     def __init__(self, target: Target, report: Report, cores: int, shrink_seconds: float) -> None:
         self._target, self._report, self._cores, self._shrink_seconds = target, report, cores, shrink_seconds
-        self._firsts: dict[tuple[str, str, str], int] = {}  # of each kind of failure, its place in the report
+        self._firsts: dict[tuple[str, str, str], int] = {}  # of each kind of failure, its index in the report
         self._lock = threading.Lock()
 
     def run(self, plan: Callable[[Workers], Sequence[Sequence[Planned]]]) -> None:
         """Fill in the report. `plan` gives the series, and may use the workers to do so."""
         start = time.perf_counter()
         try:
-            self._run(plan)
+            with (
+                Workers(min(self._cores, _MAX_EXECUTORS), _PATIENCE_SECONDS) as self._executors,
+                Workers(self._cores, _PATIENCE_SECONDS) as builders,
+            ):
+                self._run(plan(builders), builders)
             self._report.is_complete = True
         finally:
             self._report.seconds = time.perf_counter() - start
 
-    def _run(self, plan: Callable[[Workers], Sequence[Sequence[Planned]]]) -> None:
-        with (
-            Workers(min(self._cores, _MAX_EXECUTORS), _PATIENCE_SECONDS) as self._executors,
-            Workers(self._cores, _PATIENCE_SECONDS) as builders,
-        ):
-            all_series = plan(builders)
-            builds: dict[Kernel, Future[Any]] = {}
-            for kernel in dict.fromkeys(k for series in all_series for each in series for k in each.kernels):
-                builds[kernel] = builders.gather(_compile, self._target, kernel)
-            self._report.problems, self._report.kernels = sum(map(len, all_series)), len(builds)
-            total = sum(len(each.executions) for series in all_series for each in series)
-            print(f"{total} executions on {self._target.name} need {len(builds)} kernels", file=sys.stderr)
+    def _run(self, all_series: Sequence[Sequence[Planned]], builders: Workers) -> None:
+        problems = [each for series in all_series for each in series]
+        kernels = dict.fromkeys(kernel for each in problems for kernel in each.kernels)
+        builds = {kernel: builders.gather(_compile, self._target, kernel) for kernel in kernels}
+        self._report.problems, self._report.kernels = len(problems), len(builds)
+        total = sum(len(each.executions) for each in problems)
+        print(f"{total} executions on {self._target.name} need {len(builds)} kernels", file=sys.stderr)
 
-            with _bar(len(builds), "kernel") as compiled, _bar(total, "execution") as self._progress:
-                for build in builds.values():
-                    build.add_done_callback(lambda _: compiled.update())
-                for done in [self._executors.submit(self._run_series, series, builds) for series in all_series]:
-                    done.result()
-            for done in [self._executors.submit(self._shrink, i) for i in list(self._firsts.values())[:_MAX_SHRUNK]]:
+        with _bar(len(builds), "kernel") as compiled, _bar(total, "execution") as self._progress:
+            for build in builds.values():
+                build.add_done_callback(lambda _: compiled.update())
+            for done in [self._executors.submit(self._run_series, series, builds) for series in all_series]:
                 done.result()
+        for done in [self._executors.submit(self._shrink, i) for i in list(self._firsts.values())[:_MAX_SHRUNK]]:
+            done.result()
 
     def _run_series(self, series: Sequence[Planned], builds: dict[Kernel, Future[Any]]) -> None:
         crashed: set[str] = set()  # a crash costs a new process, so an implementation gets one in a series
@@ -67,15 +67,15 @@ class Campaign:
             for kernel in each.kernels:
                 builds[kernel].exception()  # only waits: a failure to compile comes again, and is reported, on use
             if each.error:
-                self._fail(Failure(each.trial, None, each.error), "")
+                self._fail(Failure(each.recipe, None, each.error), "")
             left = {execution.variant: execution for execution in each.executions}
             while variants := [name for name, execution in left.items() if execution.implementation not in crashed]:
-                for variant, fault, is_crash in self._outcomes(each.trial, variants):
+                for variant, fault, is_crash in self._outcomes(each.recipe, variants):
                     execution = left.pop(variant)
                     with self._lock:
                         self._report.count(each, execution, fault)
                     if fault:
-                        self._fail(Failure(each.trial, variant, fault), execution.implementation)
+                        self._fail(Failure(each.recipe, variant, fault), execution.implementation)
                     if is_crash:
                         crashed.add(execution.implementation)
             with self._lock:
@@ -83,11 +83,11 @@ class Campaign:
                     self._report.row(each, execution).not_run += 1
                 self._progress.update(len(each.executions))
 
-    def _outcomes(self, trial: Trial, variants: Sequence[str]) -> list[tuple[str, str | None, bool]]:
-        """(variant, fault, whether it was a crash) for each of them, up to the first crash."""
+    def _outcomes(self, recipe: Recipe, variants: Sequence[str]) -> list[tuple[str, str | None, bool]]:
+        """Return (variant, fault, whether it was a crash) for each of them, up to the first crash."""
         outcomes: list[tuple[str, str | None, bool]] = []
         try:
-            for fault in self._executors.results(check.faults, self._target.engine, trial, variants):
+            for fault in self._executors.results(faults, self._target.engine, case_of(recipe), variants):
                 outcomes.append((variants[len(outcomes)], fault, False))
         except WorkerFailed as crash:
             outcomes.append((variants[min(len(outcomes), len(variants) - 1)], str(crash), True))
@@ -95,24 +95,24 @@ class Campaign:
 
     def _fail(self, failure: Failure, implementation: str) -> None:
         with self._lock:
-            kind = failure.trial.primitive, failure.trial.direction, implementation
+            kind = failure.recipe.primitive, failure.recipe.direction, implementation
             if kind not in self._firsts:
                 self._firsts[kind] = len(self._report.failures)
                 _say(str(failure))
             self._report.failures.append(failure)
 
     def _shrink(self, index: int) -> None:
-        trial, variant, fault = self._report.failures[index]
+        recipe, variant, fault = self._report.failures[index]
 
-        def fault_of(candidate: Trial) -> str | None:
+        def fault_of(candidate: Recipe) -> str | None:
             found = survey.planned(self._target.planner(), candidate)
             if variant is None:
                 return found.error
             has_it = any(execution.variant == variant for execution in found.executions)
             return self._outcomes(candidate, [variant])[0][1] if has_it else None
 
-        smallest, its_fault = shrink(trial, fault, fault_of, self._shrink_seconds)
-        if smallest != trial:
+        smallest, its_fault = shrink(recipe, fault, fault_of, self._shrink_seconds)
+        if smallest != recipe:
             self._report.failures[index] = Failure(smallest, variant, its_fault)
             _say(f"Shrunk: {self._report.failures[index]}")
 

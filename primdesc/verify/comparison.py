@@ -1,17 +1,19 @@
 """Judging the bytes that a plan left by those that the CPU engine left."""
 
-import importlib
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+import ml_dtypes
 import numpy as np
 
 import primdesc as dnn
 from primdesc.base.dtypes import Array
-from primdesc.ops.pooling.problem import PoolingProblem
-from primdesc.ops.softmax.problem import SoftmaxProblem
-from primdesc.verify.arena import Arena, Slot
+from primdesc.cases.case import Case
+from primdesc.cases.operation import Rounding
+from primdesc.ops.registry import operations
+from primdesc.verify.arena import Arena
 
-# Steps that are exact on small integers. A trial divides only by a scale, which is a power of two.
+# Steps that are exact on small integers. A recipe divides only by a scale, which is a power of two.
 _EXACT_STEPS = frozenset(
     "abs clip clip_v2 linear prelu relu round square sum add sub mul div max min ge gt le lt eq ne".split()  # noqa: SIM905
 )
@@ -25,15 +27,26 @@ class Tolerance(NamedTuple):
     floor: float
 
 
+def faults(engine: Callable[[], dnn.Engine], case: Case, variants: Sequence[str]) -> Iterator[str | None]:
+    """Run each of these variants in turn, and yield what it got wrong, or None."""
+    plans = {desc.query("variant"): desc for desc in case.desc(engine()).alternatives()}
+    on_cpu = case.desc(dnn.Engine("cpu"))
+    arena = Arena(case, on_cpu)
+    reference = Reference(arena, on_cpu)
+    for variant in variants:
+        image, kept_to_scratchpad = arena.run(plans[variant])
+        yield reference.fault_in(image) if kept_to_scratchpad else "it wrote past the end of its scratchpad"
+
+
 class Reference:
-    """The CPU engine's answer to a trial."""
+    """The CPU engine's answer to a case."""
 
     def __init__(self, arena: Arena, desc: dnn.PrimitiveDesc) -> None:
         self._slots, (self._image, _) = arena.slots, arena.run(desc)
         self._tolerance = self._tolerance_of(desc)
 
     def fault_in(self, image: Array) -> str | None:
-        """What is wrong with these bytes, if anything."""
+        """Return what is wrong with these bytes, if anything."""
         if np.array_equal(image, self._image):
             return None
         rest = image.copy()
@@ -45,32 +58,22 @@ class Reference:
                     return fault
                 slot.elements(rest)[offsets] = want
         stray = np.flatnonzero(rest != self._image)
-        return (
-            f"{stray.size} bytes that are no output's elements are wrong, {self._place(stray[0])}"
-            if stray.size
-            else None
-        )
+        if not stray.size:
+            return None
+        byte = stray[0]
+        name, slot = min(self._slots.items(), key=lambda item: max(item[1].first - byte, byte - item[1].end))
+        where = f"at byte {byte - slot.first} of {name}, which spans {slot.desc.span_bytes}"
+        return f"{stray.size} bytes that are no output's elements are wrong, the first {where}"
 
     def _tolerance_of(self, desc: dnn.PrimitiveDesc) -> Tolerance | None:
-        """None where the result must be exact."""
-        problem, terms, floor = desc.resolved.problem, 0, 1.0
-        if isinstance(problem, SoftmaxProblem):
-            terms = problem.input.dims[problem.axis]
-            if not problem.log and not problem.expression:  # the errors are as small as the probabilities
-                dst = self._slots["dst"]
-                floor = float(dst.elements(self._image)[dst.offsets()].astype(np.float64).max(initial=0))
-        elif isinstance(problem, PoolingProblem) and problem.algorithm != "max":
-            terms = problem.window.taps if problem.backward else 0
-        elif _EXACT_STEPS.issuperset(node.op for node in problem.expression.operations):
+        """Return the tolerance of the outputs, or None where they must be exact."""
+        problem = desc.resolved.problem
+        values = {name: slot.elements(self._image)[slot.offsets()] for name, slot in self._slots.items()}
+        rounding = operations()[desc.kind].rounding(desc, values)
+        if rounding is None and _EXACT_STEPS.issuperset(node.op for node in problem.expression.operations):
             return None
+        terms, floor = rounding or Rounding()
         return Tolerance(float(np.finfo(problem.math.numpy).eps) * (_ROUNDINGS + terms / 4), floor)
-
-    def _place(self, byte: int) -> str:
-        def distance(item: tuple[str, Slot]) -> int:
-            return max(item[1].first - byte, byte - item[1].end)
-
-        name, slot = min(self._slots.items(), key=distance)
-        return f"the first at byte {byte - slot.first} of {name}, which spans {slot.desc.span_bytes}"
 
 
 @np.errstate(all="ignore")
@@ -88,8 +91,8 @@ def _wrong_elements(name: str, got: Array, want: Array, tolerance: Tolerance | N
 
 
 def _step(values: Array, dtype: np.dtype[Any]) -> Array | float:
-    """The distance between neighbours of a type, around these values."""
+    """Return the distance between neighbours of a type, around these values."""
     if dtype.kind in "iu":
         return 1.0
-    info = importlib.import_module("ml_dtypes").finfo(dtype)
+    info = ml_dtypes.finfo(dtype)
     return np.asarray(float(info.eps) * np.exp2(np.floor(np.log2(np.abs(values).clip(min=float(info.tiny))))))

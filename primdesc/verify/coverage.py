@@ -6,40 +6,28 @@ from typing import Any
 
 import primdesc as dnn
 from primdesc.cuda.plan.device import DeviceInfo
-from primdesc.ir.problem import Problem
-from primdesc.ops.convolution.problem import ConvProblem
-from primdesc.ops.pooling.problem import PoolingProblem
-from primdesc.ops.reorder.problem import ReorderProblem
-from primdesc.ops.softmax.problem import SoftmaxProblem
-from primdesc.verify.regimes import Series
+from primdesc.ops.registry import operations
+from primdesc.verify.series import Series
 from primdesc.verify.survey import Planned, survey
 
-_PROBLEMS: dict[str, type[Problem]] = {
-    "convolution": ConvProblem,
-    "pooling": PoolingProblem,
-    "softmax": SoftmaxProblem,
-    "reorder": ReorderProblem,
-}
 _MAX_DRAWS = 40  # of a series' kind, so that a planner that refuses everything ends the run with a failure
 
 
-def implementations_on(device: DeviceInfo, operations: Iterable[str]) -> list[tuple[str, str]]:
+def implementations_on(device: DeviceInfo, families: Iterable[str]) -> list[tuple[str, str]]:
     """List each (operation, implementation) that the card has."""
-    listed = [
-        (operation, each.name) for operation in operations for each in _PROBLEMS[operation].implementations("cuda")
-    ]
-    return [(operation, name) for operation, name in listed if _has(device, name)]
+    listed = {family: operations()[family].problem_class.implementations("cuda") for family in families}
+    return [(family, each.name) for family in listed for each in listed[family] if _has(device, each.name)]
 
 
 def _has(device: DeviceInfo, implementation: str) -> bool:
-    """The planners are not asked, because one that wrongly refused everything would then excuse itself."""
+    """Go by the name, because a planner that wrongly refused everything would excuse itself if it were asked."""
     if implementation == "cuda:wgmma":
         return device.sm == 90
     return implementation == "cuda:direct" or device.sm >= 80
 
 
 def device_of(planner: Callable[[], dnn.Engine]) -> DeviceInfo:
-    """Give the card that an engine plans for."""
+    """Return the card that an engine plans for."""
     backend: Any = planner().backend
     device: DeviceInfo = backend.device
     return device
@@ -52,6 +40,6 @@ def covering(planner: Callable[[], dnn.Engine], series: Series) -> Iterator[Plan
         found = list(survey(planner, series._replace(key=f"{series.key} {draw}") if draw else series))
         counts = collections.Counter(e.implementation for each in found for e in each.executions if e.runs_own_kernels)
         is_finding = any(each.error for each in found)
-        if is_finding or all(counts[name] >= series.regime.least_executions for name in aims):
+        if is_finding or all(counts[name] >= series.regime.problems // 2 for name in aims):
             break
     yield from found

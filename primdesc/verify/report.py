@@ -6,16 +6,18 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from primdesc.base.tables import table
+from primdesc.cases.recipe import Recipe
+from primdesc.verify.recipes import family_of
 from primdesc.verify.survey import Execution, Planned
-from primdesc.verify.trial import Trial
 
-_LINE = "{:<12} {:<19} {:>7} {:>11} {:>10} {:>7} {:>8}"
+_HEADINGS = "operation", "implementation", "tilings", "executions", "fallbacks", "failed", "not run"
 
 
 class Failure(NamedTuple):
-    """A plan that got a trial wrong. An error in planning has no variant."""
+    """A plan that got a recipe wrong. An error in planning has no variant."""
 
-    trial: Trial
+    recipe: Recipe
     variant: str | None
     fault: str
 
@@ -23,10 +25,10 @@ class Failure(NamedTuple):
     def command(self) -> str:
         """The line that replays it."""
         impl = ["--impl", self.variant] if self.variant else []
-        return shlex.join(["primdesc", "verify", *impl, "--replay", self.trial.line])
+        return shlex.join(["primdesc", "verify", *impl, "--replay", self.recipe.line])
 
     def __str__(self) -> str:
-        return f"FAILED {self.trial.primitive} {self.variant or 'dispatch'}: {self.fault}\n{self.command}"
+        return f"FAILED {self.recipe.primitive} {self.variant or 'dispatch'}: {self.fault}\n{self.command}"
 
 
 @dataclass
@@ -42,7 +44,7 @@ class Row:
 
 @dataclass
 class Report:
-    """Counts by (operation, implementation). A deconvolution counts as a convolution, whose kernels it runs."""
+    """Counts by (operation, implementation). A problem counts for the operation whose kernels it runs."""
 
     device: str
     seed: int | None
@@ -65,8 +67,8 @@ class Report:
         return [" ".join(names) for names in sorted(self._awaited)] if self.is_complete else []
 
     def row(self, planned: Planned, execution: Execution) -> Row:
-        """The counts that an execution belongs to."""
-        return self.rows[planned.trial.operation, execution.implementation]
+        """Return the counts that an execution belongs to."""
+        return self.rows[family_of(planned.recipe), execution.implementation]
 
     def count(self, planned: Planned, execution: Execution, fault: str | None) -> None:
         """Add the outcome of one execution."""
@@ -76,20 +78,19 @@ class Report:
         row.variants[execution.variant] += 1
         row.failed += fault is not None
         if execution.runs_own_kernels:
-            self._awaited.discard((planned.trial.operation, execution.implementation))
+            self._awaited.discard((family_of(planned.recipe), execution.implementation))
 
     @property
     def executions(self) -> int:
-        """All of them, those on fallbacks too."""
+        """The number of executions, those on fallbacks too."""
         return sum(row.executions + row.fallbacks for row in self.rows.values())
 
     def table(self) -> str:
-        """A line for each implementation, and the totals."""
-        lines = [_LINE.format("operation", "implementation", "tilings", "executions", "fallbacks", "failed", "not run")]
+        """Return a line for each implementation, and the totals."""
+        rows: list[tuple[object, ...]] = [_HEADINGS]
         for names, row in sorted(self.rows.items()):
-            lines.append(
-                _LINE.format(*names, len(row.variants), row.executions, row.fallbacks, row.failed, row.not_run)
-            )
+            rows.append((*names, len(row.variants), row.executions, row.fallbacks, row.failed, row.not_run))
+        lines = [table(rows, "<<>>>>>")]
         lines += [f"FAILED {names}: its kernels never ran, so they are not checked" for names in self.left_out]
         failed = len(self.failures) + len(self.left_out)
         verdict = f"{failed} FAILED" if failed else "no mismatch"
@@ -99,7 +100,7 @@ class Report:
         return "\n".join([*lines, f"{totals} in {self.seconds:.0f} s: {verdict}"])
 
     def as_json(self) -> dict[str, Any]:
-        """All of it, with the executions of each tiling."""
+        """Return the whole report, with the executions of each tiling."""
         totals = {name: getattr(self, name) for name in ("device", "seed", "problems", "kernels", "executions")}
         return {
             "version": 1,

@@ -1,22 +1,23 @@
-"""Planning trials with no GPU, to learn what each will execute and compile."""
+"""Planning recipes with no GPU, to learn what each will execute and compile."""
 
 from collections.abc import Callable, Iterator
 from random import Random
 from typing import Any, NamedTuple
 
 import primdesc as dnn
+from primdesc.cases.recipe import Recipe
 from primdesc.cuda.plan.plan import Kernel, Plan
 from primdesc.verify.arena import Slot, slots_of
-from primdesc.verify.regimes import Series
-from primdesc.verify.trial import Trial, View
+from primdesc.verify.recipes import case_of
+from primdesc.verify.series import Series
 
 _NEIGHBOURS = 5
-_DRAWS_A_TRIAL = 3  # a series gives up after this many times its length
+_DRAWS_A_PROBLEM = 3  # a series gives up after this many times its length
 _ENOUGH_EXECUTIONS = 1100  # of a series: some problems have a hundred plans
 
 
 class Execution(NamedTuple):
-    """One plan of a trial."""
+    """One plan of a recipe."""
 
     variant: str
     implementation: str
@@ -31,33 +32,34 @@ class Execution(NamedTuple):
 
 
 class Planned(NamedTuple):
-    """A trial and all its plans, or the error that a planner raised."""
+    """A recipe and all its plans, or the error that a planner raised."""
 
-    trial: Trial
+    recipe: Recipe
     executions: tuple[Execution, ...] = ()
     error: str | None = None
 
     @property
     def kernels(self) -> list[Kernel]:
-        """All that it needs compiled."""
+        """The kernels that it needs compiled."""
         return list(dict.fromkeys(kernel for execution in self.executions for kernel in execution.loads))
 
     def only(self, impl: str) -> "Planned":
-        """With just the plans that `impl` names: all those of an implementation, or one variant."""
+        """Return it with just the plans that `impl` names: all those of an implementation, or one variant."""
         return self._replace(executions=tuple(e for e in self.executions if impl in (e.implementation, e.variant)))
 
 
-def planned(engine: dnn.Engine, trial: Trial) -> Planned:
-    """Every plan of every implementation that accepts the trial. A primdesc error says that it is not valid."""
-    slots = slots_of(trial, trial.desc(dnn.Engine("cpu")))
+def planned(engine: dnn.Engine, recipe: Recipe) -> Planned:
+    """Return every plan of every implementation that accepts the recipe. If that is not valid, this raises."""
+    case = case_of(recipe)
+    slots = slots_of(case, case.desc(dnn.Engine("cpu")))
     try:
-        return Planned(trial, tuple(_execution(desc, slots) for desc in trial.desc(engine).alternatives()))
+        return Planned(recipe, tuple(_execution(desc, slots) for desc in case.desc(engine).alternatives()))
     except Exception as error:  # the CPU engine takes the problem, so whatever this is, it is a finding
-        return Planned(trial, error=f"planning raised {type(error).__name__}: {error}")
+        return Planned(recipe, error=f"planning raised {type(error).__name__}: {error}")
 
 
 def plans_tried(desc: dnn.PrimitiveDesc, slots: dict[str, Slot]) -> list[Plan]:
-    """The descriptor's plan, and its fallbacks up to the one that runs on arguments at these places."""
+    """Return the descriptor's plan, and its fallbacks up to the one that runs on arguments in these slots."""
     plans: list[Any] = [desc.resolved.choice.plan]
     while any(slots[name].first % nbytes for name, nbytes in plans[-1].alignments if name in slots):
         plans.append(plans[-1].fallback)
@@ -71,39 +73,39 @@ def _execution(desc: dnn.PrimitiveDesc, slots: dict[str, Slot]) -> Execution:
 
 
 def survey(engine: Callable[[], dnn.Engine], series: Series) -> Iterator[Planned]:
-    """The trials of a series.
+    """Yield the problems of a series, planned.
 
     Compiling is what takes the time. So a problem that would take the series past its share of kernels is dropped
     whole, and neighbours of the kept ones are tried in its place. The first two are always kept: one problem, at even
     and at odd pointers.
     """
-    kept: list[Trial] = []
-    neighbours: list[Trial] = []
+    kept: list[Recipe] = []
+    neighbours: list[Recipe] = []
     kernels: set[Kernel] = set()
-    fresh, random = series.trials(), Random(series.key)
+    fresh, random = series.recipes(), Random(series.key)
     budget, executions, plans = series.regime.spare_kernels, 0, 0
-    for _ in range(_DRAWS_A_TRIAL * series.regime.trials):
-        is_fresh, trial = (False, neighbours.pop()) if neighbours else (True, next(fresh))
+    for _ in range(_DRAWS_A_PROBLEM * series.regime.problems):
+        is_fresh, recipe = (False, neighbours.pop()) if neighbours else (True, next(fresh))
         try:
-            found = planned(engine(), trial)
+            found = planned(engine(), recipe)
         except dnn.InvalidArgumentError:  # such as a window that is larger than the image
             continue
         new, plans = set(found.kernels) - kernels, plans + len(found.executions)
         budget += len(new) if len(kept) < 2 else 0
         if len(kernels) + len(new) <= budget:
             kernels, executions = kernels | new, executions + len(found.executions)
-            kept.append(trial)
+            kept.append(recipe)
             yield found
         elif is_fresh:
             neighbours = [_neighbour(random.choice(kept), random) for _ in range(_NEIGHBOURS)]
-        if len(kept) == series.regime.trials or executions >= _ENOUGH_EXECUTIONS or plans >= 2 * _ENOUGH_EXECUTIONS:
+        if len(kept) == series.regime.problems or executions >= _ENOUGH_EXECUTIONS or plans >= 2 * _ENOUGH_EXECUTIONS:
             return
 
 
-def _neighbour(trial: Trial, random: Random) -> Trial:
-    """With other values, at even pointers, and with a batch or one spatial size that differs a little."""
-    dims = [max(dim, 1) for dim in trial.dims]
+def _neighbour(recipe: Recipe, random: Random) -> Recipe:
+    """Return the recipe with other values, even pointers, and a batch or one spatial size that differs a little."""
+    dims = [max(dim, 1) for dim in recipe.dims]
     axis = random.choice([0, *range(2, len(dims))] if random.random() < 0.5 else [0])
     dims[axis] += random.choice([step for step in (-2, -1, 1, 2) if dims[axis] + step > 0])
-    views = {name: view.model_copy(update={"shift": 0}) for name, view in trial if isinstance(view, View)}
-    return trial.model_copy(update={"dims": dims, "seed": random.randrange(10**6), **views})
+    views = {name: view.model_copy(update={"shift": 0}) for name, view in recipe.views.items()}
+    return recipe.model_copy(update={"dims": dims, "seed": random.randrange(10**6), **views})

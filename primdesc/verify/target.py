@@ -10,7 +10,7 @@ from primdesc.engine.planning import planning_engine
 
 
 class Target(NamedTuple):
-    """Only `engine` may start CUDA, which takes device memory in each process."""
+    """A device under test. Only `engine` may start CUDA, which takes device memory in each process."""
 
     name: str
     engine: Callable[[], dnn.Engine]
@@ -19,7 +19,7 @@ class Target(NamedTuple):
 
 
 def gpu_target(index: int) -> Target:
-    """Raises `DeviceError` where that GPU is not usable."""
+    """Return the target of a GPU, or raise `DeviceError` where that is not usable."""
     engine = dnn.Engine("gpu", index)
     from primdesc.cuda.jit.compiler import cubin_of  # NVRTC is there only with a GPU
 

@@ -28,11 +28,11 @@ class Workers:
         return self._threads.submit(function, *arguments)
 
     def gather(self, function: Callable[..., Iterable[T]], *arguments: Any) -> Future[list[T]]:
-        """All the `results` of a function, from the next free process."""
+        """Collect all the `results` of a function, from the next free process."""
         return self.submit(lambda: list(self.results(function, *arguments)))
 
     def results(self, function: Callable[..., Iterable[T]], *arguments: Any) -> Iterator[T]:
-        """What `function` yields in this thread's process, as it comes. It must be read to its end."""
+        """Yield what `function` yields in this thread's process, as it comes. It must be read to its end."""
         process, pipe = self._mine()
         try:
             pipe.send((function, arguments))

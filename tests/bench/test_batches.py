@@ -8,9 +8,9 @@ import pytest
 
 import primdesc as dnn
 from primdesc.bench import checking, describe, parse_layer, repeats
-from primdesc.bench.layers import Axis
 from primdesc.bench.lists import read_list
 from primdesc.bench.report import Report
+from primdesc.cases.layers import Axis
 from primdesc.cli import main
 from primdesc.core.operands import random_operands
 from tests.cli.test_commands import write_report
@@ -111,7 +111,7 @@ def test_attributes_become_ours():
 def test_nested_files_are_found_from_their_includer_and_their_options_last():
     write("--mb=5 ic4ih7kh3", "inputs/common/shapes")
     top = write("--alg=avg_p --batch=../common/shapes\nic4ih9kh3 --reset ic4ih9kh3", "inputs/pool/ci")
-    assert [(job.problem.algorithm, job.problem.shape.batch, job.where) for job in read_list(top).jobs] == [
+    assert [(job.problem["alg"], job.problem.shape.batch, job.where) for job in read_list(top).jobs] == [
         ("avg_p", 5, "inputs/pool/../common/shapes:1"),
         ("avg_p", 5, "inputs/pool/ci:2"),
         ("max", 2, "inputs/pool/ci:2"),
@@ -229,7 +229,7 @@ def test_the_reference_sees_one_wrong_element_of_every_forward_kind(cpu):
         if "diff_dst" in desc.arguments or desc.attr.post_ops[:1] == (dnn.Eltwise("log"),):
             continue
         operands = random_operands(stream, desc)
-        outputs = repeats.run_once(stream, desc, operands, inplace=False)
+        outputs = repeats.run_once(stream, desc, operands, in_place=None)
         wrong = outputs["dst"].read().astype(np.float32)
         place = np.unravel_index(np.abs(wrong).argmin(), wrong.shape)
         wrong[place] += 1 + np.abs(wrong[wrong > -6e4]).mean()

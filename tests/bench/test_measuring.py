@@ -7,7 +7,8 @@ import pytest
 
 import primdesc as dnn
 from primdesc.bench import Settings, describe, parse_layer, read_problems, repeats, time_descriptor
-from primdesc.bench.floor import Rates, bytes_moved
+from primdesc.bench.descriptors import operation_of
+from primdesc.bench.floor import Rates
 from primdesc.bench.jobs import Batch, Job
 from primdesc.bench.runner import Runner
 from primdesc.bench.schedule import schedule
@@ -103,7 +104,8 @@ def test_the_floor_is_the_slower_of_memory_and_arithmetic():
 )
 def test_the_floor_leaves_out_inputs_that_no_tap_reads(cpu, problem, direction, elements):
     layer = parse_layer(problem)
-    assert bytes_moved(layer, describe(cpu, layer, Settings("f32", direction=direction))) == 4 * elements
+    desc = describe(cpu, layer, Settings("f32", direction=direction))
+    assert operation_of(layer).bytes_moved(layer, desc) == 4 * elements
 
 
 @pytest.mark.parametrize("dtype", ["u8:s8:u8", "s8", "f8_e4m3"])
@@ -149,7 +151,7 @@ def test_the_gradient_of_the_weights_stays_far_from_overflow(cpu):
 )
 def test_the_peer_solves_the_same_problem(engine, peer, text, options, settings):
     section = section_of(engine, read_problems(text, options), settings)
-    (result,) = Runner(engine).run("", section.trials[0])
+    (result,) = Runner(engine).run("", section.contests[0])
     assert result.error < result.tolerance / 2
     assert result.repeatable
     assert result.peer_us > 0
@@ -157,14 +159,14 @@ def test_the_peer_solves_the_same_problem(engine, peer, text, options, settings)
 
 @pytest.mark.parametrize("tags", [("nchw", "OhwI2o4i4o"), ("nChw8c", "nhwc"), ("nChw4c", "nChw8c")])
 def test_the_peers_reorder_is_the_same_one(stream, peer, tags):
-    from primdesc.bench import torch_calls, torch_tensors
+    from primdesc.cases.peer import blocked_view
 
     (problem,) = read_problems("8x16x3x2", {**REORDER, "stag": tags[0], "dtag": tags[1]})
     operands = random_operands(stream, describe(stream.engine, problem, Settings("f32")))
     operands["dst"].write(operands["src"])
     with peer.current():
-        theirs = torch_calls.timed_call(problem, Settings("f32"), operands)()
-        assert theirs.flatten().equal(torch_tensors.digits(operands["dst"]).flatten())
+        theirs = operation_of(problem).peer.timed_call(problem, Settings("f32"), operands)()
+        assert theirs.flatten().equal(blocked_view(operands["dst"]).flatten())
 
 
 @pytest.mark.parametrize(
@@ -189,7 +191,7 @@ def test_one_wrong_element_is_a_wrong_result(cpu, monkeypatch, text, options, se
     pytest.importorskip("torch")
     monkeypatch.setattr(repeats, "run_once", spoiled)
     section = section_of(cpu, read_problems(text, options), settings)
-    (result,) = Runner(cpu, "judge", by_reference).run("", section.trials[0])
+    (result,) = Runner(cpu, "judge", by_reference).run("", section.contests[0])
     assert result.is_wrong
     assert not result.repeatable
 
@@ -205,7 +207,7 @@ def test_the_peer_has_tf32_exactly_when_we_may(cpu, monkeypatch):
 
 def test_the_peer_is_timed_once_for_all_implementations(engine, peer):
     section = section_of(engine, [LAYER], Settings(), [None, "cpu:numpy", "cuda:direct"])
-    first, second = Runner(engine).run("", section.trials[0])
+    first, second = Runner(engine).run("", section.contests[0])
     assert first.peer_us == second.peer_us
     assert len(section.skipped) == 1
 
@@ -214,8 +216,7 @@ def test_the_peer_is_timed_once_for_all_implementations(engine, peer):
 @pytest.mark.parametrize("tag", ["nchw", "nhwc"])
 def test_the_peer_keeps_the_layout_where_unit_axes_leave_it_open(cpu, text, tag):
     pytest.importorskip("torch")
-    from primdesc.bench.torch_calls import timed_call
-
     layer, settings = parse_layer(text), Settings("f32", tag)
-    result = timed_call(layer, settings, random_operands(timing_stream(cpu), describe(cpu, layer, settings)))()
+    operands = random_operands(timing_stream(cpu), describe(cpu, layer, settings))
+    result = operation_of(layer).peer.timed_call(layer, settings, operands)()
     assert result.stride(1) == (result[0, 0].numel() if tag == "nchw" else 1)

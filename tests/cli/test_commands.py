@@ -21,6 +21,7 @@ def write_report(path, *results, card="H100", **changes):
     rows = [
         Result(
             source="list",
+            kind="convolution",
             name=name,
             problem="p",
             count=2,
@@ -212,7 +213,7 @@ def test_a_wrong_result_fails_the_run(tmp_path, capsys, error):
         (["--inplace", "softmax", PROBLEM], "--inplace is 'softmax'"),
         ([PROBLEM, "--tune", "--impl", "cpu:numpy"], "takes no --impl"),
         (["8x8"], "need --softmax or --reorder"),
-        (["--softmax", "8x8", "--dir", "BWD_W"], "only a convolution has"),
+        (["--softmax", "8x8", "--dir", "BWD_W"], "which softmax does not have"),
         ([PROBLEM, "--stag", "nwc"], "nwc"),
         ([PROBLEM, "--impl", "nothing"], "impl is 'nothing'"),
         ([PROBLEM, "--no-peer", "--json", "missing/out.json"], "out.json: No such file"),

@@ -19,7 +19,7 @@ from primdesc.bench.lists import read_list
 from primdesc.bench.logs import read_log
 from primdesc.bench.report import Report
 from primdesc.bench.schedule import schedule
-from primdesc.bench.shapes import parse_shape
+from primdesc.cases.shapes import parse_shape
 from primdesc.cli import bench, reorder
 from primdesc.core import blob, tuning_file
 from primdesc.cuda.jit import cache
@@ -67,7 +67,7 @@ def problem(data):
 
 def _describe(batch):
     sections = schedule(CPU, {"input": batch})
-    check(any(section.trials for section in sections), "every problem is refused")
+    check(any(section.contests for section in sections), "every problem is refused")
 
 
 def batch_file(data):

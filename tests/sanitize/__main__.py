@@ -15,7 +15,7 @@ from pathlib import Path
 
 import primdesc as dnn
 from primdesc.cuda.jit.precompile import precompile
-from primdesc.verify.regimes import all_series
+from primdesc.verify.series import all_series
 from primdesc.verify.target import gpu_target
 from primdesc.verify.workers import Workers
 from tests.sanitize import allowances
@@ -38,7 +38,7 @@ def find_sanitizer():
 
 
 def verdict(status, log, is_canary):
-    """What is wrong with a run, or None. A canary is a planted fault, which shows that the tool is at work."""
+    """Return what is wrong with a run, or None. A canary is a planted fault, which shows that the tool is at work."""
     counts = _SUMMARY.findall(log)
     if not counts:
         return f"it ended with status {status} and no summary"
@@ -51,15 +51,8 @@ def verdict(status, log, is_canary):
 def sanitize(sanitizer, tool, what, log):
     """Run one tool on one file of picks, or on the canary. Print the outcome, and return whether it is good."""
     command = [sanitizer, f"--tool={tool}", "--error-exitcode=1", "--show-backtrace=device", *TOOLS[tool]]
-    command += [
-        "--print-limit=1000",
-        "--max-connections=256",
-        sys.executable,
-        "-m",
-        "tests.sanitize.launch",
-        str(what),
-        tool,
-    ]
+    command += ["--print-limit=1000", "--max-connections=256"]
+    command += [sys.executable, "-m", "tests.sanitize.launch", str(what), tool]
     start = time.perf_counter()
     with log.open("w") as output:
         try:

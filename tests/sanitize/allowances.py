@@ -13,7 +13,7 @@ _READ_IN_PIECES = {  # by kernel, the members of its params
 
 
 def read_in_pieces(plan):
-    """The arguments that are allocated and filled to whole, aligned pieces of 16 bytes.
+    """Return the arguments that are allocated and filled to whole, aligned pieces of 16 bytes.
 
     These kernels read a piece whole if they need any of it, and ignore the rest. The piece lies in one page, so the
     read cannot fault, and clipping it would cost instructions in every copy. A read of one byte more is reported.
@@ -27,7 +27,7 @@ def read_in_pieces(plan):
 
 
 def written_unseen(plan):
-    """The arguments that are filled beforehand, because initcheck does not see what TMA stores.
+    """Return the arguments that are filled beforehand, because initcheck does not see what TMA stores.
 
     `primdesc verify` shows that they are written: it starts them as NaN.
     """

@@ -12,7 +12,9 @@ import cupy
 import numpy as np
 
 import primdesc as dnn
+from primdesc.base.integers import round_up
 from primdesc.verify.arena import ALIGNMENT, Arena
+from primdesc.verify.recipes import case_of
 from primdesc.verify.survey import plans_tried
 from tests.sanitize import allowances
 
@@ -33,8 +35,9 @@ TOOLS = ("memcheck", "racecheck", "synccheck", "initcheck")
 
 
 def launch(engine, pick):
-    desc = pick.trial.desc(engine).replace(impl=pick.execution.variant)
-    arena = Arena(pick.trial, desc)
+    case = case_of(pick.recipe)
+    desc = case.desc(engine, impl=pick.execution.variant)
+    arena = Arena(case, desc)
     plan = plans_tried(desc, arena.slots)[-1]
     in_pieces, unseen = allowances.read_in_pieces(plan), allowances.written_unseen(plan)
 
@@ -43,30 +46,26 @@ def launch(engine, pick):
         slots = {name: slot for name, slot in arena.slots.items() if slot.first == first}
         piece = allowances.PIECE_BYTES if in_pieces & slots.keys() else 1
         base = min(slot.start for slot in slots.values()) // ALIGNMENT * ALIGNMENT
-        memory = cupy.empty(rounded_up(max(slot.end for slot in slots.values()), piece) - base, "uint8")
+        memory = cupy.empty(round_up(max(slot.end for slot in slots.values()), piece) - base, "uint8")
         for name, slot in slots.items():
             if name in arena.values or name in in_pieces | unseen:
-                start, end = first // piece * piece, rounded_up(slot.end, piece)
+                start, end = first // piece * piece, round_up(slot.end, piece)
                 memory[start - base : end - base].set(arena.image[start:end])
             arguments[name] = dnn.Memory(slot.desc, engine, memory[slot.start - base :])
 
     if nbytes := desc.scratchpad_desc.nbytes:
-        places = {name: (start, plan.temporaries[name]) for name, start in plan.temporary_offsets[0].items()}
-        if pick.trial.primitive == "reorder":  # in place, it reads a copy of src from there
-            places["src"] = 0, nbytes
-        piece = allowances.PIECE_BYTES if in_pieces & places.keys() else 1
-        arguments["scratchpad"] = scratchpad = cupy.empty(rounded_up(nbytes, piece), "uint8")
-        for start, size in (places[name] for name in (in_pieces | unseen) & places.keys()):
-            part = scratchpad[start : start + rounded_up(size, piece)]
+        parts = {name: (start, plan.temporaries[name]) for name, start in plan.temporary_offsets[0].items()}
+        if pick.recipe.primitive == "reorder":  # in place, it reads a copy of src from there
+            parts["src"] = 0, nbytes
+        piece = allowances.PIECE_BYTES if in_pieces & parts.keys() else 1
+        arguments["scratchpad"] = scratchpad = cupy.empty(round_up(nbytes, piece), "uint8")
+        for start, size in (parts[name] for name in (in_pieces | unseen) & parts.keys()):
+            part = scratchpad[start : start + round_up(size, piece)]
             part.set(np.zeros(part.size, np.uint8))
 
     stream = dnn.Stream(engine)
     dnn.Primitive(desc).execute(stream, **(arguments | arena.numbers))
     stream.wait()
-
-
-def rounded_up(nbytes, unit):
-    return nbytes + -nbytes % unit
 
 
 def main(what, tool):
@@ -76,7 +75,7 @@ def main(what, tool):
         cupy.cuda.runtime.deviceSynchronize()
         return
     for pick in pickle.loads(Path(what).read_bytes()):
-        print(pick.execution.variant, pick.trial.line, flush=True)  # a report follows the line of its launch
+        print(pick.execution.variant, pick.recipe.line, flush=True)  # a report follows the line of its launch
         launch(dnn.Engine("gpu"), pick)
 
 

@@ -75,7 +75,7 @@ def host_target(architecture, binaries, kernels=KERNELS):
 
 
 def verify(target, *arguments):
-    """The command's status, with `target` in the place of the GPU."""
+    """Return the command's status, with `target` in the place of the GPU."""
     with mock.patch("primdesc.verify.target.gpu_target", return_value=target), mock.patch.dict(os.environ):
         return main(["verify", *map(str, arguments)])
 

@@ -13,7 +13,7 @@ class Fault(NamedTuple):
     wrong: str
 
     def target(self, folder):
-        """The host, running kernels that have this fault."""
+        """Return the host, running kernels that have this fault."""
         kernels = shutil.copytree(KERNELS, folder / "kernels")
         source = (kernels / self.file).read_text()
         assert source.count(self.right) == 1, f"{self.file} has changed, so plant this fault anew"

@@ -7,9 +7,12 @@ import time
 import pytest
 
 import primdesc as dnn
+from primdesc.cases.recipe import View
+from primdesc.cases.regimes import Regime
 from primdesc.cli import main
-from primdesc.verify import regimes
-from primdesc.verify.trial import Trial, View
+from primdesc.ops.registry import operations
+from primdesc.verify.recipes import case_of
+from primdesc.verify.series import all_series
 from primdesc.verify.workers import WorkerFailed, Workers
 from tests.verify import planting
 from tests.verify.on_host import verify
@@ -18,13 +21,13 @@ COPY = '{"primitive":"reorder","dims":[3,70]}'
 
 
 def rows_with_tails(kind, size, direction):
-    return {"primitive": "reorder", "dims": (1, 4 * size.randint(50, 90) + 3), "src": View()}
+    return {"dims": (1, 4 * size.randint(50, 90) + 3), "src": View()}
 
 
 @pytest.fixture
 def run(monkeypatch, tmp_path):
     """Runs a series of three reorders, the second at an odd pointer, and gives the status and the JSON."""
-    monkeypatch.setitem(regimes.REGIMES, "reorder", (regimes.Regime(rows_with_tails, ("forward",), 3, 0),))
+    monkeypatch.setattr(operations()["reorder"], "regimes", (Regime(rows_with_tails, ("forward",), 3, 0),))
 
     def run(target, *arguments):
         status = verify(target, "--only=reorder", "--jobs=1", "--json", tmp_path / "report.json", *arguments)
@@ -40,7 +43,7 @@ def test_a_failure_is_shrunk_to_a_line_that_replays_it(run, sound, tmp_path, cap
     assert (status, len(report["failures"])) == (1, 2)
     assert line in capsys.readouterr().out.splitlines()
     arguments = shlex.split(line.removeprefix("primdesc verify"))
-    assert Trial.model_validate_json(arguments[-1]) == Trial(primitive="reorder", dims=(1,))
+    assert arguments[-1] == '{"primitive":"reorder","dims":[1]}'
     assert (verify(faulty, *arguments), verify(sound, *arguments)) == (1, 0)
 
 
@@ -50,19 +53,19 @@ def test_a_crash_is_reported_and_every_other_plan_is_run_and_counted(run, sound,
     assert (status, rows["cuda:copy"]["failed"], rows["cuda:copy"]["not_run"]) == (1, 1, 2)
     assert ["ended the process" in failure["fault"] for failure in report["failures"]] == [True]
 
-    trials = itertools.islice(regimes.all_series(0, ["reorder"])[0].trials(), 3)
-    plans = collections.Counter(variant for trial in trials for variant in trial.desc(sound.engine()).variants())
+    cases = map(case_of, itertools.islice(all_series(0, ["reorder"])[0].recipes(), 3))
+    plans = collections.Counter(variant for case in cases for variant in case.desc(sound.engine()).variants())
     assert {name: n for row in rows.values() for name, n in row["variants"].items()} == {**plans, "cuda:copy": 1}
     assert (rows["cuda:tiled"]["fallbacks"], rows["cuda:direct"]["executions"]) == (1, 3)
     assert f"{plans.total() - 2} executions of {report['kernels']} kernels on 3 problems" in capsys.readouterr().out
 
 
 def images(kind, size, direction):
-    return {"primitive": "reorder", "dims": (2, 3, 40), "src": View(), "dst": View(tag="acb")}
+    return {"dims": (2, 3, 40), "src": View(), "dst": View(tag="acb")}
 
 
 def test_a_run_that_leaves_out_an_implementation_fails(run, sound, monkeypatch, capsys):
-    monkeypatch.setitem(regimes.REGIMES, "reorder", (regimes.Regime(images, ("forward",), 1, 0, ("cuda:copy",)),))
+    monkeypatch.setattr(operations()["reorder"], "regimes", (Regime(images, ("forward",), 1, 0, ("cuda:copy",)),))
     status, report = run(sound)
     assert (status, report["failures"], report["left_out"]) == (1, [], ["reorder cuda:copy"])
     out = capsys.readouterr().out
@@ -81,6 +84,8 @@ def test_a_worker_that_hangs_is_ended():
     [
         (["--replay", "{"], "Invalid JSON"),
         (["--replay", '{"primitive":"softmax","dims":[2],"options":{"impl":"x"}}'], "'impl'"),
+        (["--replay", '{"primitive":"lstm","dims":[2]}'], "primitive is 'lstm'"),
+        (["--replay", '{"primitive":"reorder","dims":[2],"direction":"backward_data"}'], "reorder has only forward"),
         (["--replay", '{"primitive":"convolution","dims":[2]}'], "dims are (2,)"),
         (["--replay", '{"primitive":"softmax","dims":[2],"in_place":"dst"}'], "in_place is 'dst'"),
         (["--replay", '{"primitive":"reorder","dims":[1000000,1000000]}'], "expected at most"),

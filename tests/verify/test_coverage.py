@@ -5,6 +5,7 @@ For whole runs of more seeds, on every card: python -m tests.verify.test_coverag
 
 import collections
 import functools
+import json
 import sys
 
 import pytest
@@ -12,8 +13,8 @@ import pytest
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.engine.planning import planning_engine
 from primdesc.verify import coverage
-from primdesc.verify.regimes import REGIMES, all_series
-from primdesc.verify.trial import Trial, View
+from primdesc.verify.recipes import case_of, read_recipe
+from primdesc.verify.series import all_series, families
 from tests.cuda.host import A100, H200
 
 CARDS = {
@@ -31,7 +32,7 @@ CARDS = {
 def executions(device, all_of):
     planner = functools.partial(planning_engine, device)
     return collections.Counter(
-        (each.trial.operation, execution.implementation)
+        (series.family, execution.implementation)
         for series in all_of
         for each in coverage.covering(planner, series)
         for execution in each.executions
@@ -40,14 +41,15 @@ def executions(device, all_of):
 
 
 def test_each_implementation_is_the_aim_of_a_regime():
-    aims = {(operation, aim) for operation, regimes in REGIMES.items() for regime in regimes for aim in regime.aims}
-    assert aims == set(coverage.implementations_on(H200, REGIMES))
+    aims = {(series.family, aim) for series in all_series(0) for aim in series.regime.aims}
+    assert aims == set(coverage.implementations_on(H200, families()))
 
 
 @pytest.mark.parametrize("card", CARDS)
 def test_a_card_is_excused_only_from_what_its_planners_refuse(card):
-    halves = {name: View(dtype="f16", tag="axb") for name in ("src", "weights", "dst")}
-    layer = Trial(primitive="convolution", dims=(2, 64, 8, 8), channels=64, kernel=(1, 1), **halves)
+    halves = {name: {"dtype": "f16", "tag": "axb"} for name in ("src", "weights", "dst")}
+    sizes = {"dims": (2, 64, 8, 8), "channels": 64, "kernel": (1, 1)}
+    layer = case_of(read_recipe(json.dumps({"primitive": "convolution", **sizes, **halves})))
     on_h200, accepted = (set(layer.desc(planning_engine(each)).implementations()) for each in (H200, CARDS[card]))
     assert {"cuda:wgmma", "cuda:pointwise"} < on_h200
     assert accepted == on_h200 & {name for _, name in coverage.implementations_on(CARDS[card], ["convolution"])}
@@ -55,7 +57,7 @@ def test_a_card_is_excused_only_from_what_its_planners_refuse(card):
 
 def test_a_kind_that_misses_its_aim_is_drawn_again():
     series = next(each for each in all_series(20261231) if "cuda:pointwise" in each.regime.aims)
-    series = series._replace(regime=series.regime._replace(trials=20))
+    series = series._replace(regime=series.regime._replace(problems=20))
     first_draw = series._replace(regime=series.regime._replace(aims=()))
     names = "convolution", "cuda:pointwise"
     assert executions(H200, [first_draw])[names] == 0
@@ -66,6 +68,6 @@ if __name__ == "__main__":
     for seed in range(int(sys.argv[1]), int(sys.argv[2]) + 1):
         for card, device in CARDS.items():
             counts = executions(device, all_series(seed))
-            least, names = min((counts[names], names) for names in coverage.implementations_on(device, REGIMES))
+            least, names = min((counts[names], names) for names in coverage.implementations_on(device, families()))
             print(f"Seed {seed} on {card}: the fewest executions are {least}, of {' '.join(names)}", flush=True)
             assert least >= 20

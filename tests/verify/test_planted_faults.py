@@ -1,4 +1,4 @@
-"""The trials of the default run catch each fault, and pass without it."""
+"""The problems of the default run catch each fault, and pass without it."""
 
 import contextlib
 import itertools
@@ -7,18 +7,19 @@ import numpy as np
 import pytest
 
 import primdesc as dnn
-from primdesc.verify import check
-from primdesc.verify.regimes import all_series
+from primdesc.verify.comparison import faults
+from primdesc.verify.recipes import case_of
+from primdesc.verify.series import all_series
 from tests.verify import planting
 
 
 def executions(engine, operation, regime, impl):
-    """The first plan of `impl` for the first trials of a regime's forward series."""
+    """Yield the first plan of `impl` for the first problems of a regime's forward series."""
     for series in all_series(0, [operation]):
         if (series.regime.draw.__name__, series.direction) == (regime, "forward"):
-            for trial in itertools.islice(series.trials(), 8):
+            for recipe in itertools.islice(series.recipes(), 8):
                 with contextlib.suppress(dnn.InvalidArgumentError, dnn.UnimplementedError):
-                    yield trial, [trial.desc(engine).replace(impl=impl).query("variant")]
+                    yield case_of(recipe), [case_of(recipe).desc(engine, impl=impl).query("variant")]
 
 
 @pytest.mark.parametrize(
@@ -33,12 +34,12 @@ def executions(engine, operation, regime, impl):
 )
 def test_a_planted_fault_is_caught(fault, where, symptom, sound, tmp_path):
     faulty = fault.target(tmp_path)
-    for trial, variants in executions(faulty.engine(), *where):
-        if found := next(check.faults(faulty.engine, trial, variants)):
+    for case, variants in executions(faulty.engine(), *where):
+        if found := next(faults(faulty.engine, case, variants)):
             assert symptom in found
-            assert list(check.faults(sound.engine, trial, variants)) == [None]
+            assert list(faults(sound.engine, case, variants)) == [None]
             return
-    pytest.fail(f"no trial shows {fault}")
+    pytest.fail(f"no case shows {fault}")
 
 
 def test_a_write_past_the_scratchpad_is_caught(monkeypatch):
@@ -51,5 +52,5 @@ def test_a_write_past_the_scratchpad_is_caught(monkeypatch):
         np.lib.stride_tricks.as_strided(scratchpad, (scratchpad.size + 1,))[-1] = 0
 
     monkeypatch.setattr(dnn.Primitive, "execute", overrunning)
-    found = check.faults(lambda: dnn.Engine("cpu"), next(series.trials()), ["cpu:numpy"])
+    found = faults(lambda: dnn.Engine("cpu"), case_of(next(series.recipes())), ["cpu:numpy"])
     assert list(found) == ["it wrote past the end of its scratchpad"]

@@ -1,20 +1,22 @@
 """What a run, a list or a log chooses for a problem beside its shape."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from primdesc.base.dtypes import DataType
 from primdesc.base.errors import check
-from primdesc.bench.attributes import Attributes, data_type
+from primdesc.cases.attributes import Attributes, data_type
 
-# benchdnn's names.
-DIRECTIONS = {
-    "FWD_I": "forward",
-    "FWD_D": "forward for training",
-    "FWD_B": "forward with bias",
-    "BWD_D": "backward data",
-    "BWD_W": "backward weights",
-    "BWD_WB": "backward weights and bias",
+Direction = Literal["forward", "backward_data", "backward_weights"]
+
+# By benchdnn's name, each direction and its title.
+DIRECTIONS: dict[str, tuple[Direction, str]] = {
+    "FWD_I": ("forward", "forward"),
+    "FWD_D": ("forward", "forward for training"),
+    "FWD_B": ("forward", "forward with bias"),
+    "BWD_D": ("backward_data", "backward data"),
+    "BWD_W": ("backward_weights", "backward weights"),
+    "BWD_WB": ("backward_weights", "backward weights and bias"),
 }
 
 
@@ -28,18 +30,18 @@ class Types(NamedTuple):
 
 @dataclass(frozen=True)
 class Settings:
-    """What a problem leaves open."""
+    """The types, layouts, direction and attributes that a problem leaves open. A report stores these fields."""
 
     dtype: str = "f16"  # one type, `src:dst` or `src:weights:dst`
-    tag: str = "nhwc"  # of a convolution's src and dst
-    fused: bool = False  # a forward convolution with bias, residual and ReLU
+    tag: str = "nhwc"  # of a `Layer`'s src and dst
+    fused: bool = False  # gives a forward `Layer` a bias, a residual and ReLU
     impl: str | None = None
     direction: str = "FWD_I"
     fpmath: str = "strict"
-    inplace: bool = False  # a softmax
+    inplace: bool = False
     tuned: bool = False
-    attributes: Attributes | None = None  # with None, an 8-bit convolution has the usual scales
-    # The rest is a convolution's. Strides, as in 120x24x8x2, may stand for any tag.
+    attributes: Attributes | None = None  # with None, an 8-bit `Layer` has the usual scales
+    # The rest is for a `Layer`. Strides, as in 120x24x8x2, may stand for any tag.
     weights_tag: str = "any"
     dst_tag: str = ""  # where it is not `tag`
     bias_dtype: str = ""  # gives it a bias in any direction that can have one
@@ -52,7 +54,7 @@ class Settings:
 
     @property
     def types(self) -> Types:
-        """`dtype`, spelled out."""
+        """The type of each tensor, from `dtype`."""
         return parse_types(self.dtype)
 
     @property
@@ -62,13 +64,13 @@ class Settings:
 
     @property
     def has_bias(self) -> bool:
-        """Whether a convolution has a bias, or its gradient."""
+        """Whether a layer has a bias, or its gradient."""
         asked = self.direction.endswith("B") or bool(self.bias_dtype) or (self.fused and self.is_forward)
         return asked and self.direction != "BWD_D"
 
     @property
     def allows_tf32(self) -> bool:
-        """Whether an f32 convolution may use TF32."""
+        """Whether f32 products may be computed in TF32."""
         return self.fpmath in ("tf32", "any")
 
     @property
@@ -78,12 +80,12 @@ class Settings:
 
     @property
     def prop_kind(self) -> str:
-        """That of a forward descriptor."""
+        """The `prop_kind` of a forward descriptor."""
         return "forward_inference" if self.direction == "FWD_I" else "forward_training"
 
     def __str__(self) -> str:
         words = [
-            DIRECTIONS[self.direction],
+            DIRECTIONS[self.direction][1],
             self.dtype,
             self.fpmath != "strict" and f"{self.fpmath} math",
             self.tag + f" to {self.dst_tag}" * bool(self.dst_tag),
@@ -101,7 +103,7 @@ class Settings:
 
 
 def parse_types(text: str) -> Types:
-    """Weights that are not named have src's type, or s8 with an integer src."""
+    """Read a `Settings.dtype`. Weights that are not named have src's type, or s8 with an integer src."""
     types = [data_type(name) for name in text.split(":")]
     check(len(types) <= 3, f"dtype is {text!r}; expected one type, src:dst or src:weights:dst")
     implied = DataType.s8 if types[0].is_integer else types[0]

@@ -1,13 +1,19 @@
-"""Regimes of reorder."""
+"""Random problems of reorder."""
 
 import math
 from random import Random
 
+from primdesc.cases.recipe import PostOpRecipe, View
+from primdesc.cases.regimes import (
+    ALL_TYPES,
+    FORWARD,
+    Fields,
+    Regime,
+    any_view,
+    spatial_sizes,
+)
+from primdesc.cases.settings import Direction
 from primdesc.ir.tensor import Ints
-from primdesc.verify.regimes import parts
-from primdesc.verify.regimes.parts import ALL_TYPES
-from primdesc.verify.regimes.series import F, Fields, Regime
-from primdesc.verify.trial import Direction, PostOp, View
 
 _TAGS = ("abx", "axb", "aBx8b", "aBx16b", "ABx8b8a", "ABx4b16a4b", "xba")
 
@@ -18,29 +24,29 @@ def _types(kind: Random) -> list[str]:
 
 
 def _reorder(kind: Random, size: Random, dims: Ints, src: View, dst: View, masks: Ints = (0,)) -> Fields:
-    fields: Fields = {"primitive": "reorder", "dims": dims, "src": src, "dst": dst, "numbers": size.random() < 0.5}
+    fields: Fields = {"dims": dims, "src": src, "dst": dst, "numbers": size.random() < 0.5}
     if kind.random() < 0.4:
         integers = [name for name, view in (("src", src), ("dst", dst)) if view.dtype[0] in "su"]
         fields["scales"] = {name: kind.choice(masks) for name in ("src", "dst")}
         fields["zero_points"] = {name: kind.choice(masks) for name in integers}
     if kind.random() < 0.25 and dst.dtype != "s64":  # a sum would lose bits, and is refused
-        fields["post_ops"] = (PostOp(name="sum", alpha=kind.choice((1, -0.5))),)
+        fields["post_ops"] = (PostOpRecipe(name="sum", alpha=kind.choice((1, -0.5))),)
     elif size.random() < 0.2:
         fields["in_place"] = "src"
     return fields
 
 
 def copies(kind: Random, size: Random, direction: Direction) -> Fields:
-    """One layout on both sides, whole or as a slice of a larger tensor."""
+    """Draw one layout on both sides, whole or as a slice of a larger tensor."""
     src, dst = (View(dtype=dtype, after=kind.choice(({}, {1: 16}))) for dtype in _types(kind))
     length = 64 * size.randint(1, 30) if src.after or dst.after else size.randint(1, 2000)
     return _reorder(kind, size, (size.randint(1, 30), length), src, dst)
 
 
 def transposes(kind: Random, size: Random, direction: Direction) -> Fields:
-    """Between the layouts of images and weights, at times with the positions remapped."""
+    """Draw reorders between the layouts of images and weights, at times with the positions remapped."""
     src, dst = (View(dtype=dtype, tag=tag) for dtype, tag in zip(_types(kind), kind.sample(_TAGS, 2), strict=True))
-    dims = (size.randint(1, 20), size.randint(1, 70), *parts.spatial_sizes(size, 2, 100))
+    dims = (size.randint(1, 20), size.randint(1, 70), *spatial_sizes(size, 2, 100))
     fields = _reorder(kind, size, dims, src, dst, masks=(0, 1, 2))
     if kind.random() < 0.25:
         positions = math.prod(dims[2:])
@@ -49,14 +55,14 @@ def transposes(kind: Random, size: Random, direction: Direction) -> Fields:
 
 
 def anything(kind: Random, size: Random, direction: Direction) -> Fields:
-    """Any rank, and any mix of types and layouts."""
+    """Draw any rank, and any mix of types and layouts."""
     rank, (src, dst) = kind.randint(1, 6), _types(kind)
-    views = parts.any_view(kind, src, rank, is_input=True), parts.any_view(kind, dst, rank)
-    return _reorder(kind, size, parts.spatial_sizes(size, rank, 10000), *views, masks=(0, kind.randrange(2**rank)))
+    views = any_view(kind, src, rank, is_input=True), any_view(kind, dst, rank)
+    return _reorder(kind, size, spatial_sizes(size, rank, 10000), *views, masks=(0, kind.randrange(2**rank)))
 
 
 REGIMES = (
-    Regime(copies, (F,) * 3, 100, 2, aims=("cuda:copy",)),
-    Regime(transposes, (F,) * 5, 40, 2, aims=("cuda:tiled",)),
-    Regime(anything, (F,) * 4, 24, 1, aims=("cuda:direct",)),
+    Regime(copies, (FORWARD,) * 3, 100, 2, aims=("cuda:copy",)),
+    Regime(transposes, (FORWARD,) * 5, 40, 2, aims=("cuda:tiled",)),
+    Regime(anything, (FORWARD,) * 4, 24, 1, aims=("cuda:direct",)),
 )

@@ -1,5 +1,6 @@
 import contextlib
 import itertools
+import json
 
 import numpy as np
 import pytest
@@ -8,22 +9,26 @@ import primdesc as dnn
 from primdesc.ir.problem import Problem
 from primdesc.verify.arena import Arena
 from primdesc.verify.comparison import Reference
-from primdesc.verify.regimes import all_series
-from primdesc.verify.trial import PostOp, Trial, View
+from primdesc.verify.recipes import case_of, read_recipe
+from primdesc.verify.series import all_series
+
+
+def case_with(**fields):
+    return case_of(read_recipe(json.dumps(fields)))
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_every_series_has_valid_trials_that_survive_their_lines(seed, cpu):
+def test_every_series_has_valid_recipes_that_survive_their_lines(seed, cpu):
     kinds = set()
     for series in all_series(seed):
-        for trial in itertools.islice(series.trials(), 20):
+        for recipe in itertools.islice(series.recipes(), 20):
             with contextlib.suppress(dnn.InvalidArgumentError):
-                desc = trial.desc(cpu)
+                desc = case_of(recipe).desc(cpu)
                 break
         else:
-            pytest.fail(f"{series.key} has no valid trial")
-        again = Trial.model_validate_json(trial.line)
-        assert (again.line, again.desc(cpu)) == (trial.line, desc)
+            pytest.fail(f"{series.key} has no valid recipe")
+        again = read_recipe(recipe.line)
+        assert (again.line, case_of(again).desc(cpu)) == (recipe.line, desc)
         kinds.add(type(desc.resolved.problem))
     assert kinds == set(Problem.__subclasses__())
 
@@ -34,16 +39,16 @@ def test_every_series_has_valid_trials_that_survive_their_lines(seed, cpu):
         ({"primitive": "reorder", "dims": (50,)}, 0, 1),
         ({"primitive": "pooling", "dims": (1, 1, 50), "kernel": (2,), "options": {"algorithm": "pooling_max"}}, 0, 1),
         ({"primitive": "convolution", "dims": (1, 2, 50), "kernel": (3,)}, 0, 1),
-        ({"primitive": "convolution", "dims": (1, 2, 50), "kernel": (3,), "post_ops": [PostOp(name="tanh")]}, 50, 999),
+        ({"primitive": "convolution", "dims": (1, 2, 50), "kernel": (3,), "post_ops": [{"name": "tanh"}]}, 50, 999),
         ({"primitive": "softmax", "dims": (4, 500)}, 50, 999),
         ({"primitive": "softmax", "dims": (4, 500), "direction": "backward_data"}, 50, 9999),
-        ({"primitive": "softmax", "dims": (4, 500), "dst": View(dtype="bf16")}, 1, 3),
+        ({"primitive": "softmax", "dims": (4, 500), "dst": {"dtype": "bf16"}}, 1, 3),
     ],
 )
 def test_the_tolerance_in_steps_of_the_largest_output(fields, allowed, refused, cpu):
-    trial = Trial(**fields)
-    desc = trial.desc(cpu)
-    arena = Arena(trial, desc)
+    case = case_with(**fields)
+    desc = case.desc(cpu)
+    arena = Arena(case, desc)
     reference, output = Reference(arena, desc), arena.slots[desc.resolved.problem.output.name]
 
     def fault(steps):
@@ -57,10 +62,10 @@ def test_the_tolerance_in_steps_of_the_largest_output(fields, allowed, refused, 
 
 
 def test_a_changed_input_and_a_write_into_a_gap_are_faults(cpu):
-    trial = Trial(primitive="softmax", dims=(4, 5), dst=View(after={1: 2}))
-    arena = Arena(trial, trial.desc(cpu))
-    reference = Reference(arena, trial.desc(cpu))
+    case = case_with(primitive="softmax", dims=(4, 5), dst={"after": {1: 2}})
+    arena = Arena(case, case.desc(cpu))
+    reference = Reference(arena, case.desc(cpu))
     for name, byte in (("src", 3), ("dst", 20), ("dst", -1)):
-        image, _ = arena.run(trial.desc(cpu))
+        image, _ = arena.run(case.desc(cpu))
         image[arena.slots[name].first + byte] ^= 1
         assert f"at byte {byte} of {name}" in reference.fault_in(image)

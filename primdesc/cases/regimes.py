@@ -1,11 +1,24 @@
-"""Random layouts, windows and post-ops, which the regimes share."""
+"""`Regime`, and the random layouts, windows and post-ops that regimes share.
+
+A regime draws series: many sizes of one kind of problem. Sizes reach a kernel at run time, so a series compiles little.
+Hence there are two generators. `kind` starts afresh for each problem, and so repeats its choices: types, layouts,
+post-ops and all else that is compiled in. `size` runs on. What is drawn from `kind` never depends on `size`.
+"""
 
 import math
+from collections.abc import Callable
 from random import Random
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
+from primdesc.cases.recipe import PostOpRecipe, View
+from primdesc.cases.settings import Direction
 from primdesc.ir.tensor import Ints
-from primdesc.verify.trial import PostOp, View
+
+Fields: TypeAlias = dict[str, Any]  # of a `Recipe`
+
+FORWARD: Direction = "forward"
+DGRAD: Direction = "backward_data"
+WGRAD: Direction = "backward_weights"
 
 HALVES = ("f16", "bf16")
 FLOATS = ("f32", *HALVES)
@@ -17,8 +30,18 @@ _BINARY = ("add", "add", "sub", "mul", "max", "min", "ge", "lt", "ne")
 _SMOOTH = ("tanh", "logistic", "swish", "gelu_erf", "gelu_tanh", "elu", "mish", "soft_relu", "hardswish")
 
 
+class Regime(NamedTuple):
+    """A kind of problem, and how much of it a run of `primdesc verify` takes."""
+
+    draw: Callable[[Random, Random, Direction], Fields]  # from `kind`, `size` and a direction
+    directions: tuple[Direction, ...]  # a series for each
+    problems: int  # the most in a series
+    spare_kernels: int  # that a series may compile beyond those of its first two problems
+    aims: tuple[str, ...] = ()  # the implementations that each series must run, where the card has them
+
+
 def usual_view(kind: Random, dtype: str, tag: str) -> View:
-    """Mostly a whole tensor, else a slice of the channels or a crop of the last axes of a larger one."""
+    """Draw mostly a whole tensor, else a slice of the channels or a crop of the last axes of a larger one."""
     if kind.random() < 0.75:
         return View(dtype=dtype, tag=tag)
     if kind.random() < 0.5:
@@ -27,7 +50,7 @@ def usual_view(kind: Random, dtype: str, tag: str) -> View:
 
 
 def any_view(kind: Random, dtype: str, rank: int, is_input: bool = False) -> View:
-    """Axes in any order, with blocks, a leading block, gaps or a parent. An input may repeat along an axis."""
+    """Draw axes in any order, with blocks, a leading block, gaps or a parent. An input may repeat along an axis."""
     order = kind.sample(_AXES[:rank], rank)
     form = kind.choice(("plain", "blocked", "blocked", "leading", "strided", "part", *["repeating"] * is_input))
     if form in ("blocked", "leading"):
@@ -46,44 +69,44 @@ def any_view(kind: Random, dtype: str, rank: int, is_input: bool = False) -> Vie
 
 
 def spatial_sizes(size: Random, rank: int, positions: int, least: int = 1) -> Ints:
-    """Sizes with up to about that many positions. Small ones, where every element is near an edge, are common."""
+    """Draw sizes with up to about that many positions. Small ones, where all is near an edge, are common."""
     longest = max(round(math.pow(positions, 1 / rank)), least)
     return tuple(size.randint(least, size.choice((longest, longest, min(longest, least + 7)))) for _ in range(rank))
 
 
 def any_window(kind: Random, size: Random, rank: int) -> tuple[Ints, dict[str, Any]]:
-    """A kernel, and strides, dilation and padding that differ between the axes and their ends."""
+    """Draw a kernel, and strides, dilation and padding that differ between the axes and their ends."""
     kernel, strides, dilation = (tuple(kind.randint(1, most) for _ in range(rank)) for most in (4, 3, 2))
     padding = [[size.randint(0, 3), size.randint(1 - stride, 3)] for stride in strides]
     return kernel, {"strides": strides, "dilation": dilation, "padding": padding}
 
 
-def exact_post_ops(kind: Random, rank: int, output: View) -> tuple[PostOp, ...]:
-    """Up to three of any sort, which are exact on small integers. They may end in a smooth function."""
+def exact_post_ops(kind: Random, rank: int, output: View) -> tuple[PostOpRecipe, ...]:
+    """Draw up to three post-ops of any sort, which are exact on small integers. They may end in a smooth function."""
     everywhere = 2**rank - 1
     choices = (
-        PostOp(name="sum", alpha=kind.choice((1, 1, 0.5, -2))),
-        PostOp(name="relu", alpha=kind.choice((0, 0, 0.25))),
-        PostOp(name="linear", alpha=kind.choice((0.5, -1)), beta=3),
-        PostOp(name="clip", alpha=-7, beta=9.5),
-        PostOp(name="prelu", mask=kind.choice((0, 2, kind.randint(0, everywhere)))),
-        PostOp(name=kind.choice(_BINARY), operand=View(dtype=output.dtype, tag=output.tag), mask=everywhere),
+        PostOpRecipe(name="sum", alpha=kind.choice((1, 1, 0.5, -2))),
+        PostOpRecipe(name="relu", alpha=kind.choice((0, 0, 0.25))),
+        PostOpRecipe(name="linear", alpha=kind.choice((0.5, -1)), beta=3),
+        PostOpRecipe(name="clip", alpha=-7, beta=9.5),
+        PostOpRecipe(name="prelu", mask=kind.choice((0, 2, kind.randint(0, everywhere)))),
+        PostOpRecipe(name=kind.choice(_BINARY), operand=View(dtype=output.dtype, tag=output.tag), mask=everywhere),
         _binary(kind, rank, kind.choice(_BINARY)),
     )
-    smooth = [PostOp(name=kind.choice(_SMOOTH))] * (kind.random() < 0.15)
+    smooth = [PostOpRecipe(name=kind.choice(_SMOOTH))] * (kind.random() < 0.15)
     return (*kind.sample(choices, kind.choice((0, 1, 2, 2, 3))), *smooth)
 
 
-def continuous_post_ops(kind: Random, rank: int) -> tuple[PostOp, ...]:
-    """Mostly none, else some that softmax and pooling take, and that do not magnify a rounding error."""
+def continuous_post_ops(kind: Random, rank: int) -> tuple[PostOpRecipe, ...]:
+    """Draw mostly no post-op, else eltwise and binary ones that do not magnify a rounding error."""
     choices = (
-        PostOp(name="linear", alpha=2, beta=-1),
-        PostOp(name=kind.choice(_SMOOTH)),
+        PostOpRecipe(name="linear", alpha=2, beta=-1),
+        PostOpRecipe(name=kind.choice(_SMOOTH)),
         _binary(kind, rank, kind.choice(("add", "max"))),
     )
     return tuple(kind.sample(choices, kind.choice((0, 0, 0, 1, 2))))
 
 
-def _binary(kind: Random, rank: int, name: str) -> PostOp:
+def _binary(kind: Random, rank: int, name: str) -> PostOpRecipe:
     operand = View(dtype=kind.choice((*FLOATS, "s8", "u8")), tag=kind.choice(("abx", "axb")) if rank > 2 else "abx")
-    return PostOp(name=name, operand=operand, mask=kind.choice((2, 3, kind.randrange(2**rank))) % 2**rank)
+    return PostOpRecipe(name=name, operand=operand, mask=kind.choice((2, 3, kind.randrange(2**rank))) % 2**rank)

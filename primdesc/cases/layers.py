@@ -1,13 +1,14 @@
-"""Convolution layers in the syntax of oneDNN's benchdnn, such as `mb128ic64ih56oc64oh56kh3ph1n"res2_3x3"*3`."""
+"""Layers with a window, in the syntax of oneDNN's benchdnn, such as `mb128ic64ih56oc64oh56kh3ph1n"res2_3x3"*3`."""
 
 import math
 import re
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from primdesc.base.errors import InvalidArgumentError, check
+from primdesc.memory.desc import MemoryDesc
 
 _ENTRY = re.compile(r"_?(g|mb|ic|oc|[ioksdp][dhw])([0-9]{1,18})_?")
 _IMPLIED = {"i": 0, "o": 0, "k": 0, "s": 1, "d": 0, "p": 0}  # by a key's first letter, the value that states nothing
@@ -59,18 +60,23 @@ class Layer:
     transposed: bool = False  # a deconvolution
 
     @property
+    def driver(self) -> str:
+        """The driver of benchdnn that runs a layer which stands alone in a list."""
+        return "deconv" if self.transposed else "conv"
+
+    @property
     def src_dims(self) -> tuple[int, ...]:
-        """Batch, channels, then space."""
+        """The dims of src: batch, channels, then space."""
         return self.batch, self.in_channels, *(axis.input for axis in self.axes)
 
     @property
     def weights_dims(self) -> tuple[int, ...]:
-        """Output channels, input channels of one group, then taps."""
+        """The dims of the weights: output channels, input channels of one group, then taps."""
         return self.out_channels, self.in_channels // self.groups, *(axis.kernel for axis in self.axes)
 
     @property
     def dst_dims(self) -> tuple[int, ...]:
-        """Batch, channels, then space."""
+        """The dims of dst: batch, channels, then space."""
         return self.batch, self.out_channels, *(axis.output for axis in self.axes)
 
     @property
@@ -86,12 +92,36 @@ class Layer:
 
     @property
     def label(self) -> str:
-        """Its name, or else its shape."""
+        """The layer's name, or else its shape."""
         return self.name or self.problem
+
+    @property
+    def geometry(self) -> dict[str, Any]:
+        """The strides, padding and dilation, as a descriptor's keywords."""
+        # Unused inputs at the end need negative padding only where there are enough of them for one more window.
+        padding = [(a.pad_begin, a.pad_end if a.pad_end <= -a.stride else max(a.pad_end, 0)) for a in self.axes]
+        strides, dilation = [axis.stride for axis in self.axes], [axis.dilation for axis in self.axes]
+        return {"strides": strides, "padding": padding, "dilation": dilation}
+
+    @property
+    def pads_evenly(self) -> bool:
+        """Whether the same padding at both ends gives the output size."""
+        return all(0 <= axis.pad_begin - axis.pad_end < axis.stride for axis in self.axes)
+
+    def unread_bytes(self, src: MemoryDesc) -> int:
+        """Return the bytes of `src` that no tap reaches. Backward data has the zero descriptor, and writes them all."""
+        if self.transposed or src.is_zero:
+            return 0
+        positions = math.prod(axis.input for axis in self.axes) - math.prod(axis.inputs_read for axis in self.axes)
+        return self.batch * self.in_channels * positions * src.dtype.itemsize
+
+    def with_batch(self, batch: int) -> Self:
+        """Return the layer with another batch size."""
+        return replace(self, batch=batch)
 
 
 def parse_layer(text: str, pooling: bool = False, transposed: bool = False) -> Layer:
-    """The layer that one benchdnn problem states, with omitted entries deduced as benchdnn does."""
+    """Return the layer that one benchdnn problem states, with omitted entries deduced as benchdnn does."""
     shape, _, label = text.partition("n")  # no key contains an n
     try:
         entries = _entries(shape)
@@ -111,7 +141,7 @@ def parse_layer(text: str, pooling: bool = False, transposed: bool = False) -> L
 
 
 def split_label(label: str) -> tuple[str, int]:
-    """The name and the count in what follows a problem's `n`."""
+    """Return the name and the count in what follows a problem's `n`."""
     name = label.replace('"', "")
     counted = _COUNTED_NAME.fullmatch(name)
     return (counted[1], int(counted[2])) if counted else (name, 1)
@@ -132,7 +162,7 @@ def _entries(shape: str) -> dict[str, int]:
 
 
 def _axes(entries: dict[str, int], pooling: bool, transposed: bool) -> tuple[Axis, ...]:
-    """One axis for `w` keys alone, two with `h` keys and three with `d` keys. Axes with no keys copy the first."""
+    """Return one axis for `w` keys alone, two with `h` and three with `d`. One with no keys copies the first."""
     # As in benchdnn, a key such as `pd0` or `sd1` makes no axis, and in a pooling no dilation does.
     telling = {kind: implied for kind, implied in _IMPLIED.items() if not (pooling and kind == "d")}
     given = [
