@@ -16,9 +16,9 @@ from primdesc.base.enums import (
     ScratchpadMode,
 )
 from primdesc.base.errors import DeviceError, Error, InvalidArgumentError, OutOfMemoryError, UnimplementedError
+from primdesc.base.version import __version__ as __version__
 from primdesc.core.attributes import Attr, Binary, Eltwise, Prelu, Sum
 from primdesc.core.descriptor import PrimitiveDesc
-from primdesc.core.geometry import ConvolutionGeometry, PoolingGeometry
 from primdesc.core.primitive import Primitive
 from primdesc.core.verbose import set_verbose
 from primdesc.cuda.jit.cache import kernel_cache_info
@@ -33,14 +33,14 @@ from primdesc.ops.convolution.desc import (
     DeconvolutionBackwardWeightsDesc,
     DeconvolutionForwardDesc,
 )
+from primdesc.ops.convolution.geometry import ConvolutionGeometry
 from primdesc.ops.pooling.desc import PoolingBackwardDesc, PoolingForwardDesc
+from primdesc.ops.pooling.geometry import PoolingGeometry
 from primdesc.ops.reorder.desc import ReorderDesc
 from primdesc.ops.softmax.desc import SoftmaxBackwardDesc, SoftmaxForwardDesc
 
 if TYPE_CHECKING:
     from primdesc.core.tuning import tune
-
-__version__ = "0.2.0"
 
 __all__ = [
     "Algorithm",
@@ -93,7 +93,7 @@ __all__ = [
 if not TYPE_CHECKING:  # where it would make every misspelt name pass
 
     def __getattr__(name):
-        """These are imported on first use, so that `import primdesc` stays quick."""
+        """Import the front ends and `tune` on first use, so that `import primdesc` stays quick."""
         if name in ("functional", "torch"):
             return importlib.import_module(f"primdesc.{name}")
         if name == "tune":

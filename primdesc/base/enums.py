@@ -1,22 +1,46 @@
 """oneDNN's enumerations. Every member equals its name, and a name is accepted wherever a member is."""
 
 from enum import StrEnum, auto
+from typing import Self
+
+from primdesc.base.values import as_choice
 
 
-class _Name(StrEnum):
+class Name(StrEnum):
+    """An enumeration whose members equal, and print as, their names."""
+
     def __repr__(self) -> str:
         return repr(self.value)
 
 
-class EngineKind(_Name):
-    """Where an engine computes."""
+class Algorithms(Name):
+    """An enumeration of names that start with a family. A new operation derives its own, in its folder."""
+
+    @classmethod
+    def family(cls, family: str) -> list[Self]:
+        """Return the algorithms of one primitive or post-op, such as `eltwise`."""
+        return [algorithm for algorithm in cls if algorithm.startswith(family + "_")]
+
+    @classmethod
+    def of(cls, family: str, name: object) -> Self:
+        """Return the algorithm of `family` that a user has named, with or without that prefix."""
+        return as_choice(name, "algorithm", cls.family(family), family + "_")
+
+    @property
+    def short(self) -> str:
+        """The name without its family."""
+        return self.value.split("_", 1)[1]
+
+
+class EngineKind(Name):
+    """The kind of device on which an engine computes."""
 
     cpu = auto()
     gpu = auto()
 
 
-class PrimitiveKind(_Name):
-    """The operation of a primitive."""
+class PrimitiveKind(Name):
+    """The operation of a primitive. A descriptor's `kind` equals one of these, or is another plain string."""
 
     convolution = auto()
     deconvolution = auto()
@@ -25,7 +49,7 @@ class PrimitiveKind(_Name):
     reorder = auto()
 
 
-class PropKind(_Name):
+class PropKind(Name):
     """The direction of a primitive."""
 
     forward_training = auto()
@@ -34,15 +58,15 @@ class PropKind(_Name):
     backward_weights = auto()
 
 
-class ConvolutionMode(_Name):
-    """`convolution` flips the taps; `cross_correlation` is what neural networks use."""
+class ConvolutionMode(Name):
+    """The order of the taps: `convolution` flips them, and `cross_correlation` is what neural networks use."""
 
     cross_correlation = auto()
     convolution = auto()
 
 
-class PaddingMode(_Name):
-    """What a tap outside the tensor reads, with NumPy's meanings (`replicate` is its edge, `circular` its wrap)."""
+class PaddingMode(Name):
+    """The rule for a tap outside the tensor, with NumPy's meanings (`replicate` is its edge, `circular` its wrap)."""
 
     zeros = auto()
     reflect = auto()
@@ -51,7 +75,7 @@ class PaddingMode(_Name):
     symmetric = auto()
 
 
-class FpMathMode(_Name):
+class FpMathMode(Name):
     """The narrowest type that f32 data may be computed in. It permits and never forces."""
 
     strict = auto()
@@ -61,15 +85,15 @@ class FpMathMode(_Name):
     any = auto()
 
 
-class ScratchpadMode(_Name):
-    """Who provides a primitive's temporary memory."""
+class ScratchpadMode(Name):
+    """The party that provides a primitive's temporary memory."""
 
     library = auto()
     user = auto()
 
 
-class Algorithm(_Name):
-    """The algorithms of all primitives and post-ops."""
+class Algorithm(Algorithms):
+    """The algorithms of primitives and post-ops. Arguments take these names with or without the family's prefix."""
 
     convolution_direct = auto()
     convolution_auto = auto()
@@ -114,13 +138,3 @@ class Algorithm(_Name):
     binary_lt = auto()
     binary_eq = auto()
     binary_ne = auto()
-
-    @classmethod
-    def family(cls, family: str) -> list["Algorithm"]:
-        """Those of one primitive or post-op, such as `pooling` or `eltwise`."""
-        return [algorithm for algorithm in cls if algorithm.startswith(family + "_")]
-
-    @property
-    def short(self) -> str:
-        """The name without its family."""
-        return self.value.split("_", 1)[1]

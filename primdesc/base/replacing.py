@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import secrets
 import shutil
 import signal
@@ -11,6 +12,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
+PARTIAL_NAME = re.compile(r"primdesc-[0-9a-f]{16}\.partial")  # that of a file that is being written
+
 _HARMLESS = ("SIGCHLD", "SIGCONT", "SIGINFO", "SIGTSTP", "SIGTTIN", "SIGTTOU", "SIGURG", "SIGWINCH")
 # No process can catch the first two. After a handler in Python, the instruction that faulted would run again for ever.
 _UNCATCHABLE = ("SIGKILL", "SIGSTOP", "SIGBUS", "SIGFPE", "SIGILL", "SIGSEGV")
@@ -18,10 +21,14 @@ _TERMINATING = signal.valid_signals() - {getattr(signal, name, None) for name in
 
 
 @contextlib.contextmanager
-def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """A new file that takes the place of `path` once it is complete and on the disk."""
+def replacing(path: Path, catches_signals: bool = True) -> Iterator[IO[bytes]]:
+    """Open a new file that replaces `path`, and takes its permissions, once it is complete and on the disk.
+
+    With `catches_signals`, a signal that ends the process leaves no partial file. That is for commands: code that runs
+    inside a user's program must leave its handlers alone.
+    """
     partial = path.with_name(f"primdesc-{secrets.token_hex(8)}.partial")  # tempfile's files ignore the umask
-    with _removed_if_terminated(partial):
+    with _removed_if_terminated(partial) if catches_signals else contextlib.nullcontext():
         try:
             with partial.open("xb") as file:
                 if path.exists():

@@ -3,6 +3,8 @@
 import codecs
 from pathlib import Path
 
+import webencodings
+
 from primdesc.base.errors import InvalidArgumentError, check
 
 MAX_FILE_BYTES = 2**28
@@ -10,15 +12,14 @@ MAX_FILE_BYTES = 2**28
 _PIECE_BYTES = 2**16
 
 
-def encoding_of(start: bytes) -> str:
-    """That of a file that starts so."""
+def encoding_of(start: bytes) -> str:  # TRANSITIONAL: webencodings.iter_decode
     return "utf-16" if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
 
 
 def decoded(raw: bytes, name: object, errors: str = "strict") -> str:
-    """`raw` as text. `name` is for the message."""
+    """Return the text of a file's bytes. The message of a failure calls the file `name`."""
     try:
-        return raw.decode(encoding_of(raw), errors)
+        return str(webencodings.decode(raw, webencodings.UTF8, errors)[0])
     except UnicodeDecodeError as error:
         line, byte = error.object.count(b"\n", 0, error.start) + 1, error.object[error.start]
         raise InvalidArgumentError(f"{name}:{line}: byte {byte:#04x} is not UTF-8; save it as UTF-8") from None

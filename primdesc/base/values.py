@@ -6,7 +6,6 @@ import numbers
 import operator
 import reprlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from enum import StrEnum
 from typing import Any, NoReturn, Self, TypeVar
 
 import numpy as np
@@ -20,7 +19,7 @@ MAX_INT = 2**63 - 1
 MAX_ARRAY_NDIMS = 64  # NumPy's limit
 
 T = TypeVar("T")
-E = TypeVar("E", bound=StrEnum)
+E = TypeVar("E", bound=str)
 
 
 class _Short(reprlib.Repr):
@@ -38,7 +37,7 @@ def show(value: object) -> str:
     return _SHORT.repr(value)
 
 
-def joined(numbers: Iterable[int], between: str = ",") -> str:
+def joined(numbers: Iterable[object], between: str = ",") -> str:
     """Write numbers in a row, as in `1,2` or `3x3`."""
     return between.join(map(str, numbers))
 

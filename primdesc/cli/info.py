@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from importlib import metadata
 
 import primdesc as dnn
+from primdesc.base.tables import table_line
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,17 +24,12 @@ def run(options: argparse.Namespace) -> int:
         except dnn.DeviceError as error:
             print(f"Engine gpu\n  {error}")
     cache = dnn.kernel_cache_info()
-    _section(
-        "Kernel cache",
-        {
-            "directory": f"{cache.directory} (PRIMDESC_CACHE_DIR sets it)",
-            "kernels": f"{cache.entries}, {cache.nbytes / 1e6:.1f} MB",
-        },
-    )
+    directory = f"{cache.directory} (PRIMDESC_CACHE_DIR sets it)"
+    _section("Kernel cache", {"directory": directory, "kernels": f"{cache.entries}, {cache.nbytes / 1e6:.1f} MB"})
     return 0
 
 
 def _section(title: str, facts: Mapping[str, str]) -> None:
     print(title)
     for key, value in facts.items():
-        print(f"  {key:<13} {value}")
+        print(table_line(("", key, value), ("", "<12", "")))

@@ -12,6 +12,7 @@ from tqdm import tqdm
 from primdesc import layouts
 from primdesc.base.dtypes import Array, from_numpy
 from primdesc.base.errors import InvalidArgumentError
+from primdesc.base.tables import table
 from primdesc.cli.options import LAYOUT_HELP, data_type, integers
 from primdesc.files import formats, record
 from primdesc.files.selection import Change, Request, select
@@ -47,11 +48,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="write even if values overflow, saturate, lose their fractions, underflow, or are dropped as padding",
     )
-    add(
-        "--dry-run",
-        action="store_true",
-        help="check, list what would become of each tensor, and write nothing",
-    )
+    add("--dry-run", action="store_true", help="check, list what would become of each tensor, and write nothing")
 
 
 def run(options: argparse.Namespace) -> int:
@@ -140,9 +137,7 @@ def _print_plan(contents: Contents, changes: Mapping[str, Change]) -> None:
         for header, _ in contents.tensors
         for change in [changes.get(header.name)]
     ]
-    name_width, source_width = (max(len(row[column]) for row in rows) for column in (0, 1))
-    for name, source, result in rows:
-        print(f"{name:<{name_width}}  {source:<{source_width}}  {result}")
+    print(table(rows, "<<<"))
 
 
 def _described(header: Header) -> str:

@@ -1,29 +1,27 @@
 """The arguments of `execute`: what a descriptor declares, and the checks on what a caller passes."""
 
-import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from primdesc.base.errors import InvalidArgumentError, check
-from primdesc.base.values import as_float, as_int, show
+from primdesc.base.values import as_float, as_int
+from primdesc.core.names import ARGUMENTS
+from primdesc.core.staging import Staging
 from primdesc.engine.engine import Engine
 from primdesc.engine.torch_writes import Written
 from primdesc.ir.backend import Queue
-from primdesc.ir.tensor import Tensor
 from primdesc.memory.desc import MemoryDesc
 from primdesc.memory.exchange import tensor_behind
 from primdesc.memory.memory import Memory
 from primdesc.memory.transfer import Region
 
-_NAME = re.compile(
-    r"(diff_)?(src|weights|bias|dst)|workspace|scratchpad|(src|weights|dst)_(scale|zero_point)|post_op_[12]?\d|post_op_3[01]"
-)
 SCRATCHPAD_ALIGNMENT = 16  # kernels keep wider types there, and move them in vectors
 _OVERLAP_WORK: Any = 100_000  # steps of NumPy's exact search, past which two views count as overlapping
+
+Role = Literal["tensor", "post_op", "scale", "zero_point", "scratchpad"]
 
 
 class Argument(NamedTuple):
@@ -32,64 +30,29 @@ class Argument(NamedTuple):
     desc: MemoryDesc
     is_output: bool = False
     may_be: str | None = None  # the output that this input may be, in place
-    takes_number: bool = False
+    role: Role = "tensor"
 
-
-@dataclass
-class Signature:
-    """Collects the arguments while a descriptor validates. Each method returns the tensor for the problem."""
-
-    arguments: dict[str, Argument] = field(default_factory=dict)
-
-    def input(self, name: str, desc: MemoryDesc, may_be: str | None = None) -> Tensor:
-        """Declare a tensor that is read."""
-        self.arguments[name] = Argument(desc, may_be=may_be)
-        return desc.as_tensor(name)
-
-    def output(self, name: str, desc: MemoryDesc) -> Tensor:
-        """Declare a tensor that is written."""
-        desc.check_no_broadcast(name)
-        self.arguments[name] = Argument(desc, is_output=True)
-        return desc.as_tensor(name)
-
-    def tensor(self, name: str, desc: MemoryDesc, is_output: bool) -> Tensor:
-        """Declare either."""
-        return self.output(name, desc) if is_output else self.input(name, desc)
-
-    def flat(self, name: str, shaped: MemoryDesc) -> Tensor:
-        """Declare scales or zero points, which callers pass flat, and the problem sees with the dims of `shaped`."""
-        tensor = shaped.as_tensor(name).broadcast()
-        self.arguments[name] = Argument(MemoryDesc((tensor.size,), shaped.dtype), takes_number=tensor.size == 1)
-        return tensor
-
-
-def check_name(name: object) -> None:
-    """Refuse a name that no primitive has."""
-    if not (isinstance(name, str) and _NAME.fullmatch(name)):
-        raise InvalidArgumentError(
-            f"argument name is {show(name)}; expected src, weights, bias, dst or a diff_ form of them, workspace, "
-            "scratchpad, a scale or zero point such as src_scale, or post_op_<i>"
-        )
+    @property
+    def takes_number(self) -> bool:
+        """Whether a Python number will do, as it does for a single scale or zero point."""
+        return self.role in ("scale", "zero_point") and self.desc.dims == (1,)
 
 
 def locate(
-    expected: Mapping[str, Argument],
-    given: Mapping[str, Any],
-    engines: Mapping[str, tuple[Engine, ...]],
-    queue: Queue | None,
+    expected: Mapping[str, Argument], given: Mapping[str, Any], staging: Staging, queue: Queue | None
 ) -> dict[str, Region | float]:
-    """Where each given argument lies, once it is shown to be what the descriptor declared.
+    """Return where each given argument lies, once it is shown to be what the descriptor declared.
 
     `queue` is the one that will use them, where that is known.
     """
     located: dict[str, Region | float] = {}
     for name, value in given.items():
         if name not in expected:
-            check_name(name)
+            ARGUMENTS.check(name, "argument name")
             if value is not None and not (isinstance(value, Memory) and value.desc.is_zero):
                 raise InvalidArgumentError(f"{name} is given, but this primitive takes only {', '.join(expected)}")
         elif value is not None:
-            located[name] = _locate(name, expected[name], value, engines[name], queue)
+            located[name] = _locate(name, expected[name], value, staging.engines(name), queue)
     return located
 
 
@@ -107,7 +70,7 @@ def _locate(
         raise InvalidArgumentError(f"{name} is the number {value}; expected {argument.desc}")
     memory = Memory.of(value, name, near=engines[0], queue=queue)
     if memory.engine not in engines:
-        raise InvalidArgumentError(f"{name} is on {memory.engine}; expected it on {engines[0]}: move it by a reorder")
+        raise InvalidArgumentError(f"{name} is on {memory.engine}; expected it on {engines[0]}: copy it there first")
     if argument.is_output:
         memory.check_writable(name)
     have, want = memory.desc, argument.desc
@@ -138,12 +101,8 @@ def torch_tensors(given: Mapping[str, Any], names: Iterable[str]) -> Written:
     return tensors
 
 
-def check_overlaps(expected: Mapping[str, Argument], located: Mapping[str, Region | float], any_layout: bool) -> None:
-    """Refuse an output that shares bytes with another argument, other than in place.
-
-    In place is one address and one layout, or with `any_layout` one address alone.
-    """
-    regions = {name: region for name, region in located.items() if isinstance(region, Region)}
+def check_overlaps(expected: Mapping[str, Argument], regions: Mapping[str, Region], staging: Staging) -> None:
+    """Refuse an output that shares bytes with another argument, other than in place."""
     for output, written in regions.items():
         if not expected[output].is_output:
             continue
@@ -151,7 +110,9 @@ def check_overlaps(expected: Mapping[str, Argument], located: Mapping[str, Regio
             if name == output or not written.may_overlap(region):
                 continue
             in_place = expected[name].may_be == output and region.buffer.address == written.buffer.address
-            if in_place and (any_layout or region.desc.as_tensor("") == written.desc.as_tensor("")):
+            if in_place and (
+                staging.changes_layout_in_place or region.desc.as_tensor("") == written.desc.as_tensor("")
+            ):
                 continue
             if _share_bytes(written, region):
                 allowed = ", or to be the very same memory" if expected[name].may_be == output else ""

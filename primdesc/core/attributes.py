@@ -10,8 +10,9 @@ from pydantic import Field, PlainSerializer, PlainValidator
 
 from primdesc.base.dtypes import DataType, as_dtype
 from primdesc.base.enums import Algorithm, FpMathMode, ScratchpadMode
-from primdesc.base.errors import OutOfMemoryError, check
+from primdesc.base.errors import InvalidArgumentError, OutOfMemoryError, check
 from primdesc.base.values import FrozenModel, as_choice, as_float, as_instance, as_int, is_sequence, show
+from primdesc.core.names import SCALED_TENSORS
 from primdesc.memory.desc import MemoryDesc
 from primdesc.memory.tags import MAX_NDIMS
 
@@ -37,7 +38,7 @@ def _as_number(value: object, name: str) -> float:
 
 
 class Sum(FrozenModel):
-    """Adds `scale * (old - zero_point)`, where `old` is the raw content of dst, read as `dtype` if that is given."""
+    """The post-op that adds `scale * (old - zero_point)`, where `old` is dst's content, read as `dtype` if given."""
 
     kind: Literal["sum"] = Field("sum", repr=False)
     scale: _Number
@@ -54,7 +55,7 @@ class Sum(FrozenModel):
 
 
 class Eltwise(FrozenModel):
-    """Applies a function such as `"relu"`. An omitted `alpha` or `beta` takes the function's usual value."""
+    """The post-op that applies a function such as `"relu"`. An omitted `alpha` or `beta` takes its usual value."""
 
     kind: Literal["eltwise"] = Field("eltwise", repr=False)
     algorithm: Algorithm
@@ -62,7 +63,7 @@ class Eltwise(FrozenModel):
     beta: _Number
 
     def __init__(self, algorithm: str, alpha: float | None = None, beta: float | None = None, **other: Any) -> None:
-        chosen = as_choice(algorithm, "algorithm", Algorithm.family("eltwise"), "eltwise_")
+        chosen = Algorithm.of("eltwise", algorithm)
         usual_alpha, usual_beta = _USUAL_ALPHA_BETA.get(chosen, (0.0, 0.0))
         a = usual_alpha if alpha is None else _as_number(alpha, "alpha")
         b = usual_beta if beta is None else _as_number(beta, "beta")
@@ -75,14 +76,14 @@ class Eltwise(FrozenModel):
 
 
 class Binary(FrozenModel):
-    """Combines the result with a tensor of dst's rank, each of whose dims is dst's or 1."""
+    """The post-op that combines the result with `post_op_<i>`: a tensor `src1`, each of whose dims is dst's or 1."""
 
     kind: Literal["binary"] = Field("binary", repr=False)
     algorithm: Algorithm
     src1: MemoryDesc
 
     def __init__(self, algorithm: str, src1: MemoryDesc, **other: Any) -> None:
-        chosen = as_choice(algorithm, "algorithm", Algorithm.family("binary"), "binary_")
+        chosen = Algorithm.of("binary", algorithm)
         if not isinstance(src1, dict):  # a dict is a stored descriptor
             as_instance(src1, "src1", MemoryDesc)
         super().__init__(algorithm=chosen, src1=src1, **other)
@@ -90,7 +91,7 @@ class Binary(FrozenModel):
 
 
 class Prelu(FrozenModel):
-    """Multiplies negative results by f32 weights, which vary along the axes of dst whose bits are set in `mask`."""
+    """The post-op that multiplies negative results by `post_op_<i>`: f32 slopes along dst's axes in `mask`."""
 
     kind: Literal["prelu"] = Field("prelu", repr=False)
     mask: int
@@ -106,10 +107,10 @@ class Masks(Mapping[str, int]):
     """A frozen mapping from tensor name to mask. Bit `d` of a mask means one value for each index of axis `d`."""
 
     def __init__(self, masks: object, name: str) -> None:
-        check(isinstance(masks, Mapping), f"{name} is {show(masks)}; expected a mapping such as {{'src': 0}}")
-        assert isinstance(masks, Mapping)
+        if not isinstance(masks, Mapping):
+            raise InvalidArgumentError(f"{name} is {show(masks)}; expected a mapping such as {{'src': 0}}")
         for tensor in masks:
-            check(tensor in ("src", "weights", "dst"), f"{name} names {show(tensor)}; expected src, weights or dst")
+            SCALED_TENSORS.check(tensor, f"a name in {name}")
         self._masks = {key: as_int(masks[key], f"{name}[{key!r}]", 0, _MAX_MASK) for key in sorted(masks)}
 
     def __getitem__(self, tensor: str) -> int:
@@ -136,7 +137,10 @@ _MasksField = Annotated[
 
 
 class Attr(FrozenModel):
-    """Scales, zero points, post-ops and modes. `scales` and `zero_points` hold masks; the values come at execution.
+    """A primitive's scales, zero points, post-ops, `FpMathMode` and `ScratchpadMode`, as one frozen value.
+
+    `scales` and `zero_points` map a tensor's name to a mask, whose bit `d` means one value for each index of axis `d`.
+    The values come at execution, as `src_scale`, `dst_zero_point` and so on.
 
     The order is: src and weights scales, bias, `post_ops` as listed, division by the dst scale, dst zero point.
     """

@@ -51,6 +51,11 @@ def answers(backend: Backend, problem: Problem) -> Iterator[Choice | Refusal]:
     yield from _by_estimate(*rivals)
 
 
+def choices(backend: Backend, problem: Problem) -> Iterator[Choice]:
+    """Yield every plan, fastest first."""
+    return (answer for answer in answers(backend, problem) if isinstance(answer, Choice))
+
+
 def _by_estimate(*rivals: Iterator[Choice | Refusal | Bound]) -> Iterator[Choice | Refusal]:
     def estimate(answer: Choice | Refusal | Bound) -> float:
         timed = answer.plan if isinstance(answer, Choice) else answer
@@ -73,7 +78,7 @@ def choose(backend: Backend, problem: Problem, impl: str | None = None) -> Choic
         winner = tuning_file.winner(backend, problem)
         if winner and (tuned := _named(backend, problem, winner)):  # a later release may not have that plan
             return tuned._replace(tuned=True)
-        chosen = next((answer for answer in answers(backend, problem) if isinstance(answer, Choice)), None)
+        chosen = next(choices(backend, problem), None)
     else:
         chosen = _named(backend, problem, impl)
     if chosen:

@@ -11,7 +11,7 @@ from primdesc.base.dtypes import Array, DataType
 from primdesc.core.descriptor import PrimitiveDesc
 from primdesc.engine.engine import Engine, Stream
 from primdesc.memory.desc import MemoryDesc
-from primdesc.memory.memory import Memory, reorder
+from primdesc.memory.memory import Memory
 
 Operands: TypeAlias = dict[str, Memory]
 
@@ -23,44 +23,26 @@ _random = np.random.default_rng(0)
 def random_operands(stream: Stream, desc: PrimitiveDesc) -> Operands:
     """A new memory for each argument, with values under which results neither overflow nor vanish."""
     operands = {}
-    for name, tensor in desc.arguments.items():
-        if name in ("workspace", "scratchpad"):
-            operands[name] = Memory(tensor, stream.engine)
-        elif name.endswith("_zero_point"):
-            operands[name] = Memory(tensor, stream.engine)
-            operands[name].write(_random.integers(1, 8, tensor.dims, np.int32), stream)
-        elif name.endswith("_scale"):
-            scales = _scale(desc, name.removesuffix("_scale")) * _random.uniform(0.75, 1.25, tensor.dims)
-            operands[name] = Memory(tensor, stream.engine)
-            operands[name].write(scales.astype(tensor.dtype.numpy), stream)
-        else:
-            operands[name] = random_memory(stream, tensor, _spread(desc, name))
+    for name, (tensor, _, _, role) in desc.resolved.arguments.items():
+        if role in ("tensor", "post_op") and name != "workspace":
+            operands[name] = random_memory(stream, tensor, _stored_magnitude(desc, name))
+            continue
+        memory = operands[name] = Memory(tensor, stream.engine)
+        if role == "zero_point":
+            memory.write(_random.integers(1, 8, tensor.dims, np.int32), stream)
+        elif role == "scale":  # it takes the stored values of its tensor to those that it would hold in f32
+            scaled = name.removesuffix("_scale")
+            scale = desc.typical_magnitude(scaled) / _stored_magnitude(desc, scaled)
+            memory.write((scale * _random.uniform(0.75, 1.25, tensor.dims)).astype(np.float32), stream)
     return operands
 
 
-def _spread(desc: PrimitiveDesc, name: str) -> float:
-    """The root mean square of an argument's stored values."""
-    tensor = desc.arg_desc(name)
-    if tensor.dtype.is_integer:
-        is_scaled = desc.weights_desc.is_zero or f"{name}_scale" in desc.arguments or name == "dst"
-        return _INTEGER_SPREAD.get(tensor.dtype, 64) if is_scaled else 2
-    if name == "weights" and "weights" not in desc.attr.scales:
-        return _weights_spread(desc)
-    if name == "diff_dst" and desc.query("prop_kind") == "backward_weights":
-        # Half way to sums near 1, which would take subnormal f16 values.
-        return float(max(math.prod(tensor.dims) // tensor.dims[1], 1) ** -0.25)
-    return 1.0
-
-
-def _weights_spread(desc: PrimitiveDesc) -> float:
-    """That of float weights under which an output is as large as an input."""
-    dst = desc.diff_dst_desc if desc.dst_desc.is_zero else desc.dst_desc
-    return math.sqrt(dst.dims[1] / math.prod(desc.weights_desc.dims))
-
-
-def _scale(desc: PrimitiveDesc, name: str) -> float:
-    """What takes the stored values of a tensor to those that it would hold in f32."""
-    return (_weights_spread(desc) if name == "weights" else 1) / _spread(desc, name)
+def _stored_magnitude(desc: PrimitiveDesc, name: str) -> float:
+    """Return the root mean square of an argument's stored values. Unscaled integers are small if they meet weights."""
+    dtype, is_scaled = desc.arg_desc(name).dtype, name in desc.attr.scales
+    if dtype.is_integer:
+        return _INTEGER_SPREAD.get(dtype, 64) if is_scaled or name == "dst" or desc.weights_desc.is_zero else 2
+    return 1.0 if is_scaled else desc.typical_magnitude(name)
 
 
 def random_memory(stream: Stream, desc: MemoryDesc, scale: float = 1.0) -> Memory:
@@ -69,11 +51,11 @@ def random_memory(stream: Stream, desc: MemoryDesc, scale: float = 1.0) -> Memor
     Drawing gigabytes on the host would take longer than the timing, so the engine copies random pieces of one stock
     of values.
     """
-    if desc.padded_dims != desc.dims:  # padding must stay zero, which a reorder sees to
-        memory = reorder(random_memory(stream, MemoryDesc(desc.dims, desc.dtype), scale), desc, stream=stream)
+    memory = Memory(desc, stream.engine)
+    if desc.padded_dims != desc.dims:  # padding must stay zero, which `write` sees to
+        memory.write(random_memory(stream, MemoryDesc(desc.dims, desc.dtype), scale), stream)
         stream.wait()
         return memory
-    memory = Memory(desc, stream.engine)
     stock = _stock(stream.engine, desc.dtype, round(math.log2(scale))).buffer
     flat = memory.buffer
     with on_stream(stream):
@@ -91,10 +73,10 @@ def adapted(stream: Stream, operands: Operands, desc: PrimitiveDesc) -> Operands
     for name, tensor in desc.arguments.items():
         if name in operands and operands[name].desc == tensor:
             fitted[name] = operands[name]
-        elif name == "scratchpad":
-            fitted[name] = Memory(tensor, stream.engine)
-        else:
-            fitted[name] = reorder(operands[name], tensor, stream=stream)
+            continue
+        fitted[name] = Memory(tensor, stream.engine)
+        if name != "scratchpad":
+            fitted[name].write(operands[name], stream)
     return fitted
 
 

@@ -10,7 +10,6 @@ import time
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
-from primdesc.base.enums import PrimitiveKind
 from primdesc.base.errors import InvalidArgumentError, check
 from primdesc.base.values import Immutable, as_instance
 from primdesc.core import blob, verbose
@@ -18,7 +17,7 @@ from primdesc.core.arguments import check_overlaps, locate, torch_tensors
 from primdesc.core.descriptor import PrimitiveDesc
 from primdesc.core.fingerprints import READERS
 from primdesc.core.launches import Launches
-from primdesc.engine.engine import Engine, Stream
+from primdesc.engine.engine import Stream
 from primdesc.engine.torch_writes import Written
 from primdesc.ir.backend import Arguments, Buffer, Launch, Program, Queue
 from primdesc.ir.tensor import Ints
@@ -30,14 +29,13 @@ _REMEMBERED_FORMS = 16
 
 
 class Primitive(Immutable):
-    """Compiles or loads the kernels of `desc`, from `cache_blob` if that is given.
+    """The kernels of `desc`, ready to run. They are compiled, or loaded from the disk cache or from `cache_blob`.
 
     One primitive may run on several streams and threads at once. `Primitive()` is empty and tests false.
     """
 
     _desc: PrimitiveDesc | None = None
     _program: Program
-    _engines: Mapping[str, tuple[Engine, ...]]  # where each argument may be
     _backend: object = None  # that of the usual stream
     _checked: dict[Hashable, Launches]  # by the names and forms of arguments that have passed the checks
     _latest: list[Launch | None]  # what `execute` launched last
@@ -51,13 +49,9 @@ class Primitive(Immutable):
         binaries = {} if cache_blob is None else blob.unpack(cache_blob, desc.query("cache_blob_id"))
         backend = resolved.runs_on.backend
         program = backend.build(resolved.choice.plan, binaries)
-        engines = {
-            name: (resolved.runs_on,) if argument.is_output else (resolved.engine, resolved.runs_on)
-            for name, argument in resolved.arguments.items()
-        }
-        engines["src"] = (resolved.engine,)
-        vars(self).update(_desc=desc, _program=program, _engines=engines, _backend=backend)
-        verbose.created(desc, time.perf_counter() - start)
+        vars(self).update(_desc=desc, _program=program, _backend=backend)
+        if verbose.logs("profile_create"):
+            verbose.created(desc.log_fields, time.perf_counter() - start)
 
     @property
     def desc(self) -> PrimitiveDesc:
@@ -67,13 +61,13 @@ class Primitive(Immutable):
         return self._desc
 
     @property
-    def kind(self) -> PrimitiveKind:
-        """The operation."""
+    def kind(self) -> str:
+        """The name of the operation, which equals its `PrimitiveKind`."""
         return self.desc.kind
 
     @property
     def cache_blob(self) -> bytes:
-        """Bytes that let `Primitive(desc, cache_blob)` skip compiling, for this problem on this kind of device."""
+        """The bytes that let `Primitive(desc, cache_blob)` skip compiling, for this problem on this kind of device."""
         return blob.pack(self.desc.query("cache_blob_id"), self._program.binaries)
 
     def execute(self, stream: Stream, **args: Any) -> None:
@@ -105,17 +99,18 @@ class Primitive(Immutable):
         return self._bound(args, *self._check(args))
 
     def execute_unchecked(self, stream: Stream, addresses: tuple[int, ...]) -> None:
-        """For frameworks: queue the work on the address of each of `desc.arguments`' first element, in that order.
+        """Queue the work on raw addresses: that of the first element of each of `desc.arguments`, in that order.
 
-        The caller answers for what lies there, keeps it allocated until the work is done, and tells autograd what is
-        written. A reorder cannot run in place or between engines this way.
+        This is for frameworks. The caller answers for what lies there, keeps it allocated until the work is done, and
+        tells autograd what is written.
+        Nothing is staged this way, so the call cannot change a layout in place, nor cross engines.
         """
         self._run(self._unchecked.get(addresses) or self._add_unchecked(addresses), stream)
 
     @functools.cached_property
     def _unchecked(self) -> Launches:
         resolved = self.desc.resolved
-        check(resolved.engine == resolved.runs_on, "this reorder is between engines; expected execute or bind for it")
+        check(resolved.engine == resolved.runs_on, "this primitive is between engines; expected execute or bind")
         return Launches(self._program, resolved.arguments, list(resolved.arguments), {})
 
     def _add_unchecked(self, addresses: Ints) -> Launch:
@@ -130,7 +125,7 @@ class Primitive(Immutable):
         if written:
             stream.will_write(written)
         if verbose.state.watches_execution:
-            verbose.execute(self.desc, stream, lambda: launch(stream.queue))
+            verbose.execute(self.desc.log_fields, stream, lambda: launch(stream.queue))
         else:
             launch(stream.queue)
 
@@ -140,15 +135,16 @@ class Primitive(Immutable):
             raise InvalidArgumentError(f"stream is {stream!r}; expected a Stream on {resolved.engine}")
 
     def _check(self, args: Mapping[str, Any], queue: Queue | None = None) -> tuple[Located, dict[str, Region]]:
-        """Where the arguments lie, and those that must be staged."""
+        """Check a call's arguments, and return where they lie and which must be staged."""
         resolved = self.desc.resolved
-        located = locate(resolved.arguments, args, self._engines, queue)
-        staged = self._staged(located) if self.kind == "reorder" else {}
+        located = locate(resolved.arguments, args, resolved.staging, queue)
+        regions = {name: where for name, where in located.items() if isinstance(where, Region)}
+        staged = resolved.staging.staged(regions)
         optional = () if staged or resolved.choice.plan.scratchpad_bytes else ("scratchpad",)
         for name, argument in resolved.arguments.items():
             if name not in located and name not in optional:
                 raise InvalidArgumentError(f"{name} is missing; expected {argument.desc}")
-        check_overlaps(resolved.arguments, located, any_layout=self.kind == "reorder")
+        check_overlaps(resolved.arguments, regions, resolved.staging)
         return located, staged
 
     def _remember(self, key: tuple[tuple[str, ...], Hashable], located: Located) -> Launches:
@@ -157,16 +153,6 @@ class Primitive(Immutable):
         expected = {name: self.desc.resolved.arguments[name] for name in located}
         numbers = {name: where for name, where in located.items() if not isinstance(where, Region)}
         return self._checked.setdefault(key, Launches(self._program, expected, key[0], numbers))
-
-    def _staged(self, located: Located) -> dict[str, Region]:
-        """The inputs of a reorder that must be copied first: those on the other engine, and a src that dst replaces."""
-        resolved = self.desc.resolved
-        regions = {name: where for name, where in located.items() if isinstance(where, Region)}
-        staged = {name: region for name, region in regions.items() if region.engine != resolved.runs_on}
-        src, dst = regions.get("src"), regions.get("dst")
-        if src and dst and resolved.scratchpad_bytes and src.buffer.address == dst.buffer.address:
-            staged["src"] = src
-        return staged
 
     def _bound(
         self, args: Mapping[str, Any], located: Located, staged: Mapping[str, Region]

@@ -8,15 +8,16 @@ import functools
 import json
 import logging
 import os
-import shutil
 import stat
-import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
+
+from pydantic import BaseModel, StrictStr, ValidationError
 
 from primdesc.base import text
 from primdesc.base.errors import InvalidArgumentError
+from primdesc.base.replacing import replacing
 from primdesc.base.values import show
 from primdesc.core.tuning_keys import device_key, problem_key
 from primdesc.cuda.jit import cache
@@ -26,6 +27,18 @@ from primdesc.ir.problem import Problem
 FORMAT, VERSION = "primdesc tuning", 1
 
 _log = logging.getLogger(__name__)
+
+
+class _Winner(BaseModel):
+    variant: StrictStr
+
+
+class _Version1(BaseModel):
+    """The fields that must be there, in the order in which their faults are reported. Any others are kept."""
+
+    format: Literal["primdesc tuning"]
+    version: Literal[1]
+    devices: dict[str, dict[str, _Winner]]  # by `device_key`, then by `problem_key`
 
 
 def path() -> Path:
@@ -58,17 +71,8 @@ def store(backend: Backend, problem: Problem, variant: str, microseconds: float)
         content = _read(file)
         entries = content["devices"].setdefault(device_key(backend.info), {})
         entries[problem_key(problem)] = {"variant": variant, "microseconds": round(microseconds, 2)}
-        draft = file.with_name(file.name + ".draft")
-        try:
-            with draft.open("w", encoding="utf-8") as out:
-                out.write(json.dumps(content, indent=2) + "\n")
-                out.flush()
-                os.fsync(out.fileno())  # or a crash could leave the new name on an empty file
-            if file.exists():
-                shutil.copymode(file, draft)
-            draft.replace(file)
-        finally:
-            draft.unlink(missing_ok=True)
+        with replacing(file, catches_signals=False) as new:
+            new.write(json.dumps(content, indent=2).encode() + b"\n")
     _usable_devices.cache_clear()
 
 
@@ -84,22 +88,20 @@ def _usable_devices(file: Path, stamp: object) -> Mapping[str, Mapping[str, Any]
 def _read(file: Path) -> dict[str, Any]:
     """The checked content. A file that is missing or blank has no entries."""
     raw = text.read_bytes(file) if _exists(file) else b""
-    if not raw.decode(text.encoding_of(raw), "replace").strip():
+    if not text.decoded(raw, file, "replace").strip():
         return {"format": FORMAT, "version": VERSION, "devices": {}}
     try:
-        content = json.loads(raw)
+        content: dict[str, Any] = json.loads(raw)
+        _Version1.model_validate(content)
+    except ValidationError as failure:
+        first = failure.errors()[0]
+        if first["loc"] in ((), ("format",)):
+            raise _unusable(file, f'holds something else: it lacks "format": "{FORMAT}"') from None
+        if first["loc"] == ("version",):
+            raise _unusable(file, f"has version {show(content.get('version'))}, and only {VERSION} is read") from None
+        raise _unusable(file, f"is damaged at {show(first['loc'])}: {first['msg']}") from None
     except (ValueError, RecursionError) as error:
         raise _unusable(file, f"is not valid JSON ({error})") from None
-    if not isinstance(content, dict) or content.get("format") != FORMAT:
-        raise _unusable(file, f'holds something else: it lacks "format": "{FORMAT}"')
-    if content.get("version") != VERSION:
-        raise _unusable(file, f"has version {show(content.get('version'))}, and this primdesc reads only {VERSION}")
-    try:
-        for entries in content["devices"].values():
-            if not all(isinstance(entry["variant"], str) for entry in entries.values()):
-                raise TypeError
-    except (AttributeError, KeyError, TypeError):
-        raise _unusable(file, 'is damaged: expected "devices", each with problems that have a "variant"') from None
     return content
 
 
@@ -115,22 +117,15 @@ def _exists(file: Path) -> bool:
 
 @contextlib.contextmanager
 def _locked() -> Iterator[Path]:
-    """The file behind any links, for this writer alone. The system drops the lock if its process dies."""
+    """Lock the file behind any links, and yield its path. The system drops the lock if its process dies."""
+    from filelock import FileLock  # slow to import, and only tuning needs it
+
     file = Path(os.path.realpath(path()))
     try:
         if _exists(file) and not os.access(file, os.W_OK):
             raise _unusable(file, "is read-only")
         file.parent.mkdir(parents=True, exist_ok=True)
-        with file.with_name(file.name + ".lock").open("a") as lock, contextlib.ExitStack() as stack:
-            if sys.platform == "win32":
-                import msvcrt
-
-                msvcrt.locking(lock.fileno(), msvcrt.LK_LOCK, 1)
-            else:
-                import fcntl
-
-                fcntl.flock(lock, fcntl.LOCK_EX)
-                stack.callback(fcntl.flock, lock, fcntl.LOCK_UN)  # closing is not enough if a forked child has it open
+        with FileLock(f"{file}.lock"):
             yield file
     except OSError as error:
         raise _unusable(file, f"cannot be updated ({error.strerror})") from None

@@ -1,23 +1,19 @@
 """`PRIMDESC_VERBOSE`: oneDNN-style lines on standard output, and NVTX ranges for profilers."""
 
-from __future__ import annotations
-
 import contextlib
 import os
-import sys
 import time
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 from primdesc.base.errors import InvalidArgumentError, check
 from primdesc.base.values import show
-from primdesc.core import dispatch, verbose_fields
-
-if TYPE_CHECKING:
-    from primdesc.core.descriptor import PrimitiveDesc
-    from primdesc.engine.engine import Stream
+from primdesc.base.version import __version__
+from primdesc.core import dispatch
+from primdesc.core.resolved import Resolved
+from primdesc.core.verbose_fields import Fields
+from primdesc.engine.engine import Stream
 
 _PROFILE = ("profile_create", "profile_exec")
 _LEVELS = {
@@ -39,7 +35,7 @@ class _State:
     flags: frozenset[str] = frozenset()
     watches_execution: bool = False  # the one thing that the hot path reads
     has_header: bool = False
-    created: set[str] = field(default_factory=set)
+    created: set[Fields] = field(default_factory=set)
 
 
 state = _State()
@@ -64,17 +60,19 @@ def set_verbose(level: str | int) -> str:
     return previous
 
 
+def logs(flag: str) -> bool:
+    """Tell whether the level in force includes `flag`."""
+    return flag in state.flags
+
+
 def refused(kind: str, reason: Exception) -> None:
     """Log why a descriptor could not be made."""
-    if "check" in state.flags:
+    if logs("check"):
         _print(f"create:check,{kind},{reason}")
 
 
-def dispatched(desc: PrimitiveDesc) -> None:
+def dispatched(fields: Fields, resolved: Resolved) -> None:
     """Log the implementations that were passed over for a new descriptor, and the one that was chosen."""
-    if "dispatch" not in state.flags:
-        return
-    resolved = desc.resolved
     verdicts = {}
     for answer in dispatch.answers(resolved.runs_on.backend, resolved.problem):
         if isinstance(answer, dispatch.Refusal):
@@ -83,26 +81,23 @@ def dispatched(desc: PrimitiveDesc) -> None:
             break
     verdicts[resolved.choice.variant] = f"runs it: {resolved.choice.plan.summary}"
     for name, verdict in verdicts.items():
-        _print(f"create:dispatch,{desc.kind},{verbose_fields.fields(desc)._replace(implementation=name)},{verdict}")
+        _print(f"create:dispatch,{resolved.kind},{fields._replace(implementation=name)},{verdict}")
 
 
-def created(desc: PrimitiveDesc, seconds: float) -> None:
+def created(fields: Fields, seconds: float) -> None:
     """Log a new primitive. It counts as a hit if one of an equal descriptor has been logged before."""
-    if "profile_create" in state.flags:
-        fields = str(verbose_fields.fields(desc))
-        _print(f"create:cache_{'hit' if fields in state.created else 'miss'},{fields},{seconds * 1e3:g}")
-        state.created.add(fields)
+    _print(f"create:cache_{'hit' if fields in state.created else 'miss'},{fields},{seconds * 1e3:g}")
+    state.created.add(fields)
 
 
-def execute(desc: PrimitiveDesc, stream: Stream, work: Callable[[], None]) -> None:
+def execute(fields: Fields, stream: Stream, work: Callable[[], None]) -> None:
     """Call `work` inside an NVTX range, and log its time. Work that is only being captured takes none."""
-    fields, logs = verbose_fields.fields(desc), "profile_exec" in state.flags
-    waits = logs and not stream.queue.is_capturing()
+    waits = logs("profile_exec") and not stream.queue.is_capturing()
     if waits:
         stream.wait()
     start = time.perf_counter()
     with contextlib.ExitStack() as ranges:
-        if "nvtx" in state.flags and stream.engine.kind == "gpu":
+        if logs("nvtx") and stream.engine.kind == "gpu":
             from cupy.cuda import nvtx
 
             nvtx.RangePush(f"primdesc {fields.primitive} {fields.prop_kind} {fields.problem} {fields.implementation}")
@@ -110,7 +105,7 @@ def execute(desc: PrimitiveDesc, stream: Stream, work: Callable[[], None]) -> No
         work()
     if waits:
         stream.wait()
-    if logs:
+    if logs("profile_exec"):
         _print(f"exec,{fields},{(time.perf_counter() - start) * 1e3 * waits:g}")
 
 
@@ -118,7 +113,7 @@ def _print(text: str) -> None:
     lines = ["primitive," + text.replace("\n", " ")]
     if not state.has_header:
         state.has_header = True
-        lines[:0] = f"info,primdesc v{sys.modules['primdesc'].__version__}", f"primitive,info,template:{_TEMPLATE}"
+        lines[:0] = f"info,primdesc v{__version__}", f"primitive,info,template:{_TEMPLATE}"
     # One write, so that the lines of several threads stay whole.
     print("".join(f"primdesc_verbose,v1,{line}\n" for line in lines), end="", flush=True)
 

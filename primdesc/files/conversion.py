@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 
-import primdesc as dnn
 from primdesc.base.dtypes import Array, DataType, from_numpy
 from primdesc.base.errors import InvalidArgumentError
+from primdesc.engine.engine import Engine, Stream
+from primdesc.memory.desc import MemoryDesc
+from primdesc.memory.memory import Memory
 
 CHUNK_ELEMENTS = 1 << 18
 
@@ -25,7 +27,7 @@ def refusal(name: str, loss: str) -> InvalidArgumentError:
 
 def converted(name: str, pieces: Iterable[Array], dtype: DataType, allows_loss: bool) -> Iterator[Array]:
     """Convert the flat pieces of the tensor `name`. Underflow is judged on all of it, after the last piece."""
-    stream, underflow = dnn.Stream(dnn.Engine("cpu")), _Underflow()
+    stream, underflow = Stream(Engine("cpu")), _Underflow()
     for piece in pieces:
         for start in range(0, piece.size, CHUNK_ELEMENTS):
             values = piece[start : start + CHUNK_ELEMENTS]
@@ -39,15 +41,15 @@ def converted(name: str, pieces: Iterable[Array], dtype: DataType, allows_loss: 
         raise refusal(name, f"its values are too small for {dtype}, which {loss}")
 
 
-def _convert(stream: dnn.Stream, values: Array, dtype: DataType) -> Array:
+def _convert(stream: Stream, values: Array, dtype: DataType) -> Array:
     if _is_integer(values) and dtype.is_integer:  # never through f64, which lacks some integers of 64 bits
         ours, theirs = np.iinfo(values.dtype), np.iinfo(dtype.numpy)
         return np.clip(values, max(ours.min, theirs.min), min(ours.max, theirs.max)).astype(dtype.numpy)
     if not from_numpy(values.dtype):
         values = values.astype(np.float64)
-    src = dnn.Memory(dnn.MemoryDesc(values.shape, values.dtype), stream.engine, values)
-    dst = dnn.Memory(src.desc.like(dtype=dtype), stream.engine)
-    dnn.Primitive(dnn.ReorderDesc(stream.engine, src=src.desc, dst=dst.desc)).execute(stream, src=src, dst=dst)
+    src = Memory(MemoryDesc(values.shape, values.dtype), stream.engine, values)
+    dst = Memory(src.desc.like(dtype=dtype), stream.engine)
+    dst.write(src, stream)
     result: Array = dst.buffer
     return result
 

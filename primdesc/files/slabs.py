@@ -9,13 +9,17 @@ from collections.abc import Iterator
 
 import numpy as np
 
-import primdesc as dnn
 from primdesc import layouts
 from primdesc.base.dtypes import Array
+from primdesc.core.primitive import Primitive
+from primdesc.engine.engine import Engine, Stream
 from primdesc.files.conversion import converted, refusal
 from primdesc.files.selection import Change
 from primdesc.files.tensors import Stored, spelled
 from primdesc.ir.tensor import Ints
+from primdesc.memory.desc import MemoryDesc
+from primdesc.memory.memory import Memory
+from primdesc.ops.reorder.desc import ReorderDesc
 
 SLAB_BYTES = 1 << 24
 
@@ -32,8 +36,8 @@ def _moved(tensor: Stored, change: Change, allows_loss: bool) -> Iterator[Array]
     dst = change.target.desc.like(dtype=src.dtype)
     if not src.nbytes:
         return
-    engine = dnn.Engine("cpu")
-    stream = dnn.Stream(engine)
+    engine = Engine("cpu")
+    stream = Stream(engine)
     axis = _slowest_axis(dst)
     if axis is None or (remap and axis >= 2):
         axis, step = 0, dst.dims[0]
@@ -51,9 +55,9 @@ def _moved(tensor: Stored, change: Change, allows_loss: bool) -> Iterator[Array]
             dropped += int(np.count_nonzero(piece)) if checks_padding else 0
         dims = _with(dst.dims, axis, min(step, dst.dims[axis] - start))
         part = src.like(dims) if streams else src.submemory(dims, _with((0,) * src.ndims, axis, start))
-        result = dnn.Memory(dst.like(dims), engine)
-        primitive = dnn.Primitive(dnn.ReorderDesc(engine, src=part, dst=result.desc, spatial_remap=remap))
-        primitive.execute(stream, src=dnn.Memory(part, engine, piece), dst=result)
+        result = Memory(dst.like(dims), engine)
+        primitive = Primitive(ReorderDesc(engine, src=part, dst=result.desc, spatial_remap=remap))
+        primitive.execute(stream, src=Memory(part, engine, piece), dst=result)
         moved = result.buffer.view(piece.dtype)
         dropped -= int(np.count_nonzero(moved)) if checks_padding else 0
         yield moved
@@ -61,14 +65,14 @@ def _moved(tensor: Stored, change: Change, allows_loss: bool) -> Iterator[Array]
         raise refusal(tensor.header.name, f"dims {spelled(src.dims)} drop {dropped} values other than 0 as padding")
 
 
-def _slowest_axis(desc: dnn.MemoryDesc) -> int | None:
+def _slowest_axis(desc: MemoryDesc) -> int | None:
     """The axis along which whole blocks are consecutive runs of memory, if there is one."""
     if desc.leading_block:
         return None
     return next((outer.axis for outer in layouts.physical_axes(desc)[: desc.ndims] if outer.size > 1), None)
 
 
-def _slab_size(src: dnn.MemoryDesc, dst: dnn.MemoryDesc, axis: int) -> int:
+def _slab_size(src: MemoryDesc, dst: MemoryDesc, axis: int) -> int:
     """The indices of `axis` in a slab: whole blocks of both layouts, and about `SLAB_BYTES`."""
     unit = math.lcm(*(desc.require_layout("the tensor").tag.block_size(axis) for desc in (src, dst)))
     index_bytes = max(desc.nbytes // desc.padded_dims[axis] for desc in (src, dst))

@@ -1,4 +1,4 @@
-"""`Expression`: a graph of elementwise operations, such as the scales, bias and post-ops after a convolution.
+"""`Expression`: a graph of elementwise operations, such as the scales, bias and post-ops after a GEMM.
 
     silu = Expression((Node("logistic", (0,)), Node("mul", (0, 1))), result=2)   # x * sigmoid(x)
     bias_and_relu = step("add", bias) + step("relu")
@@ -8,7 +8,7 @@ Each engine lowers it in one place: cpu/expression.py and cuda/plan/expression.p
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from primdesc.ir.tensor import Ints, Tensor
@@ -68,6 +68,10 @@ class Expression:
         """Return the same graph on other tensors, or on other views of them."""
         nodes = (replace(node, tensor=change(node.tensor)) if node.tensor else node for node in self.nodes)
         return Expression(tuple(nodes), self.result)
+
+    def pick(self, axes: Sequence[int | None]) -> Expression:
+        """Return the expression for an output that has been through `Tensor.pick(axes)`."""
+        return self.with_tensors(lambda tensor: tensor.pick(axes))
 
     def __add__(self, later: Expression) -> Expression:
         """Compose the two, so that `later` starts from this one's result."""

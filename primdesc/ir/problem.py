@@ -2,30 +2,23 @@
 
 from __future__ import annotations
 
-import abc
 import importlib
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, ClassVar, Literal
+from dataclasses import fields
+from typing import TYPE_CHECKING, Any, Literal, cast
 
 from primdesc.base.dtypes import DataType
-from primdesc.ir.expression import Expression
+from primdesc.ir.expression import IDENTITY, Expression
 from primdesc.ir.implementation import Implementation
 from primdesc.ir.tensor import Tensor
 
 
-class Problem(abc.ABC):
+class Problem:
     """A frozen dataclass that is valid by construction, and free of tags, `any` and defaults.
 
-    A spatial problem is always 3-D, with leading axes of size 1 where the user gave fewer.
+    A subclass needs only its fields, with an `output` among them or as a property. A spatial problem is always 3-D,
+    with leading axes of size 1 where the user gave fewer.
     """
-
-    package: ClassVar[str]  # that of its operation, whose modules `cpu` and `cuda` each have `IMPLEMENTATIONS`
-
-    @classmethod
-    def implementations(cls, engine: Literal["cpu", "cuda"]) -> Sequence[Implementation]:
-        """Return those of one engine, fastest first. They are imported on first use, to keep start-up quick."""
-        listed: Sequence[Implementation] = importlib.import_module(f"{cls.package}.{engine}").IMPLEMENTATIONS
-        return listed
 
     if TYPE_CHECKING:  # a subclass may have these as fields or as properties
 
@@ -35,7 +28,21 @@ class Problem(abc.ABC):
 
         @property
         def expression(self) -> Expression:
-            """What is computed elementwise on the way to `output`."""
+            """The elementwise computation on the way to `output`."""
+
+    else:
+        expression = IDENTITY
+
+    @classmethod
+    def implementations(cls, engine: Literal["cpu", "cuda"]) -> Sequence[Implementation]:
+        """Return `IMPLEMENTATIONS` of the module `engine` beside this class's own, which is imported on first use."""
+        package = cls.__module__.rpartition(".")[0]
+        return cast(Sequence[Implementation], importlib.import_module(f"{package}.{engine}").IMPLEMENTATIONS)
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        """The tensors among the fields, with those of a field that is a tuple of them."""
+        return [tensor for field in fields(cast(Any, self)) for tensor in _tensors_in(getattr(self, field.name))]
 
     @property
     def outputs(self) -> tuple[Tensor, ...]:
@@ -43,23 +50,32 @@ class Problem(abc.ABC):
         return (self.output,)
 
     @property
-    @abc.abstractmethod
     def math(self) -> DataType:
         """The type in which `expression` is computed."""
+        return math_type(*self.tensors)
 
     @property
-    @abc.abstractmethod
     def flops(self) -> int:
-        """The arithmetic operations of the definition."""
+        """The arithmetic operations of the definition, by default one for each result."""
+        return self.output.size
 
     @property
-    @abc.abstractmethod
     def tuning_key(self) -> tuple[str, Sequence[Tensor | None]]:
-        """The parameters, as text, and the tensors that speed may depend on. The tuning file stores them."""
+        """The parameters, as text, and the tensors that speed may depend on.
+
+        The tuning file stores them. The default names the class and its fields, so renaming one orphans the winners.
+        """
+        values = {field.name: getattr(self, field.name) for field in fields(cast(Any, self))}
+        plain = (name for name, value in values.items() if not (isinstance(value, Expression) or _tensors_in(value)))
+        return " ".join([type(self).__name__, *(f"{name}={values[name]}" for name in plain)]), self.tensors
+
+
+def _tensors_in(value: object) -> list[Tensor]:
+    return [each for each in (value if isinstance(value, tuple) else (value,)) if isinstance(each, Tensor)]
 
 
 def math_type(*tensors: Tensor) -> DataType:
-    """The type that steps and float sums are computed in: f32, or f64 where f32 cannot hold the data."""
+    """Return the type of expressions and float sums: f32, or f64 where f32 cannot hold the data."""
     wide = any(tensor.dtype in (DataType.f64, DataType.s64, DataType.s32) for tensor in tensors)
     return DataType.f64 if wide else DataType.f32
 

@@ -95,10 +95,14 @@ def _serves(new, old):
         names = [each.partition("=")[0] for each in listed]
         return names[: names.index("*")] if "*" in names else names[: [*names, "*args"].index("*args") + 1]
 
+    def is_kept(each):
+        """One that was required may get a default. A `TypedDict` does not show the defaults of its keys."""
+        return each in new or each in names or each == "*" or f"{each.partition('=')[0]}=..." in new
+
     names = {each.partition("=")[0] for each in new}
     return (
         positional(new)[: len(positional(old))] == positional(old)
-        and all(each in new or each in names or each == "*" for each in old)  # one that was required may get a default
+        and all(map(is_kept, old))
         and all("=" in each or each in old or each[0] == "*" for each in new)
     )
 

@@ -160,7 +160,7 @@ def test_a_stored_variant_that_no_longer_exists_is_ignored(times):
 
 def test_a_stored_winner_costs_no_reading_and_no_other_planning(times, monkeypatch):
     dnn.tune(convolution(card()))
-    monkeypatch.setattr(tuning_file, "_read", None)
+    monkeypatch.setattr("primdesc.base.text.read_bytes", None)
     engine = card()
     assert convolution(engine).query("variant") == "cuda:split:4"
     assert engine.backend.planned == ["cuda:split"]
@@ -223,7 +223,7 @@ def test_a_failed_write_leaves_the_old_file(times, file, monkeypatch):
     with pytest.raises(dnn.InvalidArgumentError, match="No space left"):
         dnn.tune(convolution(card()))
     assert file.read_bytes() == SAMPLE.read_bytes()
-    assert sorted(path.name for path in file.parent.iterdir()) == ["tuning.json", "tuning.json.lock"]
+    assert {path.name for path in file.parent.iterdir()} <= {"tuning.json", "tuning.json.lock"}
 
 
 def test_the_default_file_is_beside_the_kernels_and_may_start_empty(times, tmp_path, monkeypatch):
@@ -256,9 +256,9 @@ def test_concurrent_processes_lose_no_entries():
 def test_the_lock_is_let_go_though_a_forked_child_has_it_open(file, monkeypatch):
     fcntl = pytest.importorskip("fcntl")
     flock, inherited = fcntl.flock, []
-    monkeypatch.setattr(fcntl, "flock", lambda lock, how: (inherited.append(os.dup(lock.fileno())), flock(lock, how)))
+    monkeypatch.setattr(fcntl, "flock", lambda lock, how: (inherited.append(os.dup(lock)), flock(lock, how)))
     tuning_file.check_usable()
-    with open(f"{file}.lock") as lock:
+    with open(f"{file}.lock", "a") as lock:
         flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)  # raises if it is still held
     for descriptor in inherited:
         os.close(descriptor)

@@ -7,6 +7,7 @@ import sys
 import pytest
 
 import primdesc as dnn
+from primdesc.cli import main
 from tests.cases import Case
 from tests.common import CONV, POOL, REORDER, SOFTMAX, SRC, execute, f32, invalid, memories
 from tests.cuda.host import A100, planning_engine
@@ -76,6 +77,23 @@ def test_a_line_has_onednns_fields(cpu, logged, case, fields):
     (line,) = logged()
     assert line.rpartition(",")[0] == f"exec,cpu,{fields}"
     assert float(line.rpartition(",")[2]) > 0
+
+
+@pytest.mark.parametrize(
+    ("operand", "words"),
+    [
+        (dnn.MemoryDesc((2, 4, 7, 6), "f32", strides=(400, 1, 50, 8)), "15:acdb:400x1x50x8"),
+        (dnn.MemoryDesc((1, 4, 1, 1), "f32", strides=(8, 2, 1, 1)), "2:abcd:8x2x1x1"),
+    ],
+)
+def test_a_strided_binary_operand_replays_with_its_strides(cpu, logged, small_floors, tmp_path, operand, words):
+    dnn.set_verbose(1)
+    run(SOFTMAX.but(post_ops=[dnn.Binary("add", operand)]), cpu)
+    (line,) = logged()
+    assert f",attr-post-ops:binary_add:f32:{words}," in line
+    (tmp_path / "log").write_text(f"primdesc_verbose,v1,primitive,{line}\n")
+    assert main(["bench", "--log", str(tmp_path / "log"), "--engine=cpu", "--no-peer"]) == 0
+    assert any(f"binary_add:f32:{words}," in each for each in logged() if each.startswith("exec"))
 
 
 def test_each_level_logs_its_own_operations(engine, logged):

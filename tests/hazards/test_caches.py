@@ -106,13 +106,13 @@ def test_something_else_in_an_entrys_place_is_a_miss(folder, monkeypatch, intrud
 def test_eviction_takes_abandoned_drafts_and_no_file_of_anyone_else(folder, monkeypatch):
     monkeypatch.setattr(cache, "MAX_BYTES", 0)
     folder.mkdir()
-    theirs, (abandoned, being_written) = ["linux.kernel", "tuning.json"], (f"{KEY}.{n * 16}.draft" for n in "01")
+    theirs, (abandoned, being_written) = ["linux.kernel", "tuning.json"], (f"primdesc-{n * 16}.partial" for n in "01")
     for name in (*theirs, abandoned):
         (folder / name).write_text("old")
         os.utime(folder / name, (0, 0))
     (folder / being_written).write_text("new")
     cache.store(KEY, b"binary")
-    assert sorted(os.listdir(folder)) == [being_written, *theirs]
+    assert sorted(os.listdir(folder)) == sorted([being_written, *theirs])
 
 
 def test_a_tilde_in_the_folders_name_is_the_home_folder(tmp_path, monkeypatch):

@@ -94,30 +94,28 @@ sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))
 
 
 @needs_fork
-def test_a_child_inherits_no_lock_from_a_thread_that_was_inside_primdesc():
+def test_a_child_can_tune_though_another_thread_was_tuning_at_the_fork():
     program = """
 import threading
-from primdesc import tuning
+from primdesc.core import tuning, tuning_file
 
-class Slow:
-    def __getattr__(self, name):  # called from a cached property, which in Python 3.11 holds a lock
-        with tuning._one_at_a_time:
-            inside.set()
-            threading.Event().wait()
+def hang(*_):
+    inside.set()
+    threading.Event().wait()
 
-memory, inside = dnn.Memory.__new__(dnn.Memory), threading.Event()
-vars(memory)["desc"] = Slow()
-threading.Thread(target=lambda: memory.fingerprint, daemon=True).start()
+desc, inside = dnn.SoftmaxForwardDesc(dnn.Engine("cpu"), src=dnn.MemoryDesc((2,), "f32")), threading.Event()
+tuning_file.check_usable = tuning_file.store = lambda *_: None
+tuning.candidates, tuning.compiling, compiling = lambda desc: [desc, desc], hang, tuning.compiling
+threading.Thread(target=dnn.tune, args=[desc], daemon=True).start()
 inside.wait()
 if os.fork() == 0:
     signal.alarm(20)
-    x = dnn.Memory(dnn.MemoryDesc((2,), "f32"), dnn.Engine("cpu"))
-    dnn.Primitive(dnn.SoftmaxForwardDesc(x.engine, src=x.desc)).execute(dnn.Stream(x.engine), src=x, dst=x)
-    print(x.read(), tuning._one_at_a_time.locked(), flush=True)
+    tuning.compiling = compiling
+    print(dnn.tune(desc) == desc, flush=True)
     os._exit(0)
 sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))
 """
-    assert output_of(program) == "[0.5 0.5] False\n"
+    assert output_of(program) == "True\n"
 
 
 @needs_fork

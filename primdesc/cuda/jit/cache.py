@@ -5,11 +5,12 @@ import contextlib
 import hashlib
 import os
 import re
-import secrets
 import stat
 import time
 from pathlib import Path
 from typing import NamedTuple
+
+from primdesc.base.replacing import PARTIAL_NAME, replacing
 
 MAX_BYTES = 512 * 2**20
 
@@ -17,8 +18,8 @@ _EVICTIONS = 128  # while as much is stored as the cache holds
 _DIGEST_BYTES = 32
 _BLOCK_BYTES = 4096  # the least that a file takes of a disk
 # The folder may hold other people's files too, and those are never touched.
-_ENTRY, _DRAFT = re.compile(r"[0-9a-f]{64}\.kernel"), re.compile(r"[0-9a-f]{64}\.[0-9a-f]{16}\.draft")
-_ABANDONED_SECONDS = 3600  # a draft this old was left by a process that was killed
+_ENTRY = re.compile(r"[0-9a-f]{64}\.kernel")
+_ABANDONED_SECONDS = 3600  # a partial file this old was left by a process that was killed
 _counts: collections.Counter[str] = collections.Counter()
 
 
@@ -70,14 +71,10 @@ def load(key: str) -> bytes | None:
 def store(key: str, binary: bytes) -> None:
     """Keep a newly compiled binary. The entry appears whole or not at all, so processes need no lock."""
     _counts["compiled"] += 1
-    draft = directory() / f"{key}.{secrets.token_hex(8)}.draft"
     with contextlib.suppress(OSError):
         directory().mkdir(parents=True, exist_ok=True)
-        try:
-            draft.write_bytes(binary + _seal(key, binary))
-            draft.replace(_path(key))
-        finally:
-            draft.unlink(missing_ok=True)
+        with replacing(_path(key), catches_signals=False) as file:
+            file.write(binary + _seal(key, binary))
     # Listing a full cache takes as long as compiling, so it happens by lot. A key is as good as a random number.
     if int(key[:8], 16) / 16**8 * MAX_BYTES <= _EVICTIONS * max(len(binary), _BLOCK_BYTES):
         _evict()
@@ -102,7 +99,7 @@ def _files(names: re.Pattern[str]) -> list[tuple[str, os.stat_result]]:
 
 
 def _evict() -> None:
-    unwanted = [path for path, status in _files(_DRAFT) if status.st_mtime < time.time() - _ABANDONED_SECONDS]
+    unwanted = [path for path, status in _files(PARTIAL_NAME) if status.st_mtime < time.time() - _ABANDONED_SECONDS]
     kept = 0
     for path, status in sorted(_files(_ENTRY), key=lambda entry: -entry[1].st_mtime):
         kept += max(status.st_size, _BLOCK_BYTES)

@@ -1,42 +1,42 @@
 """Convolution and deconvolution descriptors, in their three directions."""
 
-from typing import Any, TypedDict, Unpack
+import math
+from collections.abc import Mapping
+from typing import Unpack, cast
 
 from primdesc.base.enums import PrimitiveKind, PropKind
 from primdesc.base.errors import check
 from primdesc.base.values import refuse_unknown
-from primdesc.core.attributes import Attr
-from primdesc.core.checks import checked_hint, engine_and_attr, forward_kind, optional, required
+from primdesc.core.checks import checked_hint, forward_kind, optional, required
 from primdesc.core.descriptor import PrimitiveDesc, constructor
-from primdesc.core.geometry import ConvolutionGeometry, Padding, PerAxis, geometry_from
+from primdesc.core.signature import Options, Signature
 from primdesc.engine.engine import Engine
+from primdesc.ir.geometry import WINDOW_QUERIES, Padding, PerAxis
 from primdesc.memory.desc import MemoryDesc
-from primdesc.ops.convolution.rules import NAMES, Direction, Request, validate
-
-_DIRECTIONS: dict[PropKind, Direction] = {
-    PropKind.backward_data: "backward_data",
-    PropKind.backward_weights: "backward_weights",
-}
+from primdesc.ops.convolution.geometry import ConvolutionGeometry
+from primdesc.ops.convolution.problem import ConvProblem, Direction
+from primdesc.ops.convolution.rules import NAMES, Request, validate
 
 
-class ConvolutionOptions(TypedDict, total=False):
-    """The keyword arguments that all six descriptors take. A backward one inherits the rest from its `hint`."""
+class ConvolutionOptions(Options, total=False):
+    """The keyword arguments that all six descriptors take. `ConvolutionForwardDesc` explains them."""
 
-    strides: PerAxis  # 1
-    padding: Padding  # 0; an int, one int or (begin, end) pair for each axis, "valid" or "same"
-    dilation: PerAxis  # 1, which is dense
-    mode: str  # "cross_correlation"
-    geometry: ConvolutionGeometry | None  # instead of the four above
-    groups: int | None  # for weights [O, I/groups, ...] with no groups axis
-    padding_mode: str  # "zeros"
-    output_padding: PerAxis  # 0; deconvolution only
-    algorithm: str  # "convolution_direct" or "deconvolution_direct"
-    attr: Attr | None
-    impl: str | None
-    allow_empty: bool
+    strides: PerAxis
+    padding: Padding
+    dilation: PerAxis
+    mode: str
+    geometry: ConvolutionGeometry | None
+    groups: int | None
+    padding_mode: str
+    output_padding: PerAxis  # only for a deconvolution
+    algorithm: str
 
 
 class _Convolution(PrimitiveDesc):
+    query_names = (*WINDOW_QUERIES, "groups", "padding_mode")
+    scaled_tensors = ("src", "weights", "dst")
+    _direction: Direction
+
     def _describe(
         self,
         engine: object,
@@ -45,47 +45,67 @@ class _Convolution(PrimitiveDesc):
         options: ConvolutionOptions,
         hint: object = None,
     ) -> None:
-        given: dict[str, Any] = dict(options)
-        known = ConvolutionOptions.__annotations__.keys() - (
-            {"output_padding"} if self.kind == "convolution" else set()
-        )
-        refuse_unknown(type(self).__name__, {name: value for name, value in given.items() if name not in known})
-        engine, attr = engine_and_attr(engine, given.get("attr"))
-        forward = checked_hint(hint, ConvolutionForwardDesc if self.kind == "convolution" else DeconvolutionForwardDesc)
-        direction = _DIRECTIONS.get(prop_kind, "forward")
-        src, weights, bias, dst = zip(tensors, NAMES[direction], strict=True)
+        """Validate and plan. `tensors` stand for src, weights, bias and dst in this direction."""
+        is_transposed = self.kind == "deconvolution"
+        if "output_padding" in options and not is_transposed:
+            refuse_unknown(type(self).__name__, {"output_padding": options["output_padding"]})
+        signature = Signature(engine, options)
+        forward = checked_hint(hint, DeconvolutionForwardDesc if is_transposed else ConvolutionForwardDesc)
+        src, weights, bias, dst = zip(tensors, NAMES[self._direction], strict=True)
 
-        def option(name: str, default: object) -> object:
-            if given.get(name) is not None:
-                return given[name]
+        def inherited(name: str, default: object) -> object:
+            if (given := options.get(name)) is not None:
+                return given
             return forward.query(name) if forward else default
 
-        fields = {name: given.get(name) for name in ConvolutionGeometry.model_fields}
         request = Request(
             self.kind,
-            direction,
+            self._direction,
             required(*src),
             required(*weights),
             optional(*bias),
-            optional(*dst) if direction == "forward" else required(*dst),
-            geometry_from(ConvolutionGeometry, given.get("geometry"), fields, forward.geometry if forward else None),
-            option("groups", None),
-            option("padding_mode", "zeros"),
-            given.get("algorithm", "direct"),
-            given.get("output_padding", 0),
-            attr,
+            optional(*dst) if self._direction == "forward" else required(*dst),
+            ConvolutionGeometry.from_keywords(options, forward.geometry if forward else None),
+            inherited("groups", None),
+            inherited("padding_mode", "zeros"),
+            options.get("algorithm", "direct"),
+            options.get("output_padding", 0),
         )
-        if forward and given.get("padding") is None and given.get("geometry") is None:
+        if forward and options.get("padding") is None and options.get("geometry") is None:
             check(  # the hint's "same" was resolved for its own sizes
                 request.src.dims[2:] == forward.src_desc.dims[2:],
                 f"{src[1]} has dims {request.src.dims}; expected the spatial sizes of the hint's src "
                 f"{forward.src_desc.dims}, whose padding it would take: for other sizes, give padding",
             )
-        problem, signature, facts = validate(request)
-        self._resolve(engine, problem, signature, attr, given.get("impl"), {"prop_kind": prop_kind, **facts})
+        problem, facts = validate(request, signature)
+        self._resolve(signature, problem, prop_kind=prop_kind, **facts)
+
+    def typical_magnitude(self, name: str) -> float:
+        _, weights, _, dst = (self.arg_desc(each).dims for each in NAMES[self._direction])
+        if name == "weights":
+            return math.sqrt(dst[1] / math.prod(weights))
+        if name == "diff_dst" and self._direction == "backward_weights":
+            return float(max(math.prod(dst) // dst[1], 1) ** -0.25)  # sums near 1 would take subnormal f16 values
+        return 1.0
+
+    def _logged_tensors(self) -> Mapping[str, str]:
+        return dict(zip(("src", "wei", "bia", "dst"), NAMES[self._direction], strict=True))
+
+    def _logged_auxiliary(self) -> Mapping[str, object]:
+        own = {"mode": self.geometry.mode, "padding_mode": self.query("padding_mode")}  # oneDNN has no words for these
+        unusual = {name: value for name, value in own.items() if value not in ("cross_correlation", "zeros")}
+        return {"alg": self.query("alg_kind"), **unusual}
+
+    def _logged_problem(self) -> str:
+        src, weights, _, dst = (self.arg_desc(name).dims for name in NAMES[self._direction])
+        problem = cast(ConvProblem, self.resolved.problem)
+        groups = f"g{problem.groups}" if problem.groups > 1 or len(weights) > len(src) else ""
+        return f"{groups}mb{src[0]}_ic{src[1]}oc{dst[1]}_{problem.window.in_benchdnn(src[2:], dst[2:])}"
 
 
 class _Forward(_Convolution):
+    _direction = "forward"
+
     @constructor
     def __init__(
         self,
@@ -102,6 +122,8 @@ class _Forward(_Convolution):
 
 
 class _BackwardData(_Convolution):
+    _direction = "backward_data"
+
     @constructor
     def __init__(
         self,
@@ -117,6 +139,8 @@ class _BackwardData(_Convolution):
 
 
 class _BackwardWeights(_Convolution):
+    _direction = "backward_weights"
+
     @constructor
     def __init__(
         self,
@@ -135,20 +159,37 @@ class _BackwardWeights(_Convolution):
 class ConvolutionForwardDesc(_Forward):
     """Convolution over 1 to 3 spatial axes, with weights [O, I/groups, ...] or [G, O/G, I/G, ...].
 
-    An omitted dst has the type, axis order and blocks of src. See `ConvolutionOptions` for the other arguments.
+    - `strides=1`, and `dilation=1`, which is dense: an int, or one for each axis.
+    - `padding=0`: an int, an int or a (begin, end) pair for each axis, `"valid"` or `"same"`.
+    - `mode="cross_correlation"`, or `"convolution"`, which flips the taps.
+    - `geometry`: a `ConvolutionGeometry`, in place of those four.
+    - `groups=1`: the number of groups, for weights that have no groups axis.
+    - `padding_mode="zeros"`: any `PaddingMode`.
+    - `algorithm="direct"`, or `"auto"`, which means the same.
+    - `output_padding` is only for a deconvolution.
+
+    An omitted dst has the axis order and blocks of src, and its type where that is a float. An integer src gives the
+    type of the weights, widened until it holds every value of src. With integer weights, dst must be given.
+    An `any` src or dst follows the other, and where both are `any` they are channels last.
     """
 
     kind = PrimitiveKind.convolution
 
 
 class ConvolutionBackwardDataDesc(_BackwardData):
-    """The gradient of a convolution with respect to src. It takes post-ops, which act on `diff_src`."""
+    """The gradient of a convolution with respect to src. It takes post-ops, which act on `diff_src`.
+
+    The parameters are those of `ConvolutionForwardDesc`. The geometry, groups and padding mode default to `hint`'s.
+    """
 
     kind = PrimitiveKind.convolution
 
 
 class ConvolutionBackwardWeightsDesc(_BackwardWeights):
-    """The gradient of a convolution with respect to its weights, and to its bias if `diff_bias` is given."""
+    """The gradient of a convolution with respect to its weights, and to its bias if `diff_bias` is given.
+
+    The parameters are those of `ConvolutionForwardDesc`. The geometry, groups and padding mode default to `hint`'s.
+    """
 
     kind = PrimitiveKind.convolution
 
@@ -156,19 +197,26 @@ class ConvolutionBackwardWeightsDesc(_BackwardWeights):
 class DeconvolutionForwardDesc(_Forward):
     """Transposed convolution. As in oneDNN, and unlike PyTorch, the weights have the dst channels first.
 
-    `output_padding` lengthens an inferred dst by up to `strides - 1`. With padding `"same"`, dst is src times strides.
+    The parameters are those of `ConvolutionForwardDesc`, but `algorithm` has no `"auto"`. `output_padding=0` lengthens
+    an inferred dst by up to `strides - 1`. With padding `"same"`, dst is src times strides.
     """
 
     kind = PrimitiveKind.deconvolution
 
 
 class DeconvolutionBackwardDataDesc(_BackwardData):
-    """The gradient of a deconvolution with respect to src. It takes post-ops, which act on `diff_src`."""
+    """The gradient of a deconvolution with respect to src. It takes post-ops, which act on `diff_src`.
+
+    The parameters are those of `DeconvolutionForwardDesc`. The geometry, groups and padding mode default to `hint`'s.
+    """
 
     kind = PrimitiveKind.deconvolution
 
 
 class DeconvolutionBackwardWeightsDesc(_BackwardWeights):
-    """The gradient of a deconvolution with respect to its weights, and to its bias if `diff_bias` is given."""
+    """The gradient of a deconvolution with respect to its weights, and to its bias if `diff_bias` is given.
+
+    The parameters are those of `DeconvolutionForwardDesc`. The geometry, groups and padding mode default to `hint`'s.
+    """
 
     kind = PrimitiveKind.deconvolution

@@ -12,6 +12,8 @@ from primdesc.ir.problem import Problem, math_type
 from primdesc.ir.tensor import Ints, Tensor
 from primdesc.ir.window import Window
 
+Direction = Literal["forward", "backward_data", "backward_weights"]
+
 
 @dataclass(frozen=True)
 class ConvProblem(Problem):
@@ -28,9 +30,7 @@ class ConvProblem(Problem):
     as it is read, and zero padding stays 0. `diff_bias` (C,) is the sum of `bias_source` over all other axes.
     """
 
-    package = "primdesc.ops.convolution"
-
-    direction: Literal["forward", "backward_data", "backward_weights"]
+    direction: Direction
     src: Tensor
     weights: Tensor
     dst: Tensor
@@ -98,7 +98,7 @@ class ConvProblem(Problem):
 
     @property
     def tuning_key(self) -> tuple[str, Sequence[Tensor | None]]:
-        """This text is a stored format."""
+        """The parameters and tensors as the tuning file stores them, which must never change."""
         text = f"convolution {self.direction} groups={self.groups} {self.window.tuning_key}"
         text += f" border={self.border} fpmath={self.fpmath}" + " flipped" * self.flip
         return text, (self.src, self.weights, self.dst, self.input_zero_point, self.diff_bias)

@@ -3,26 +3,22 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any
 
 from primdesc.base.dtypes import DataType
-from primdesc.base.enums import Algorithm, PaddingMode, PrimitiveKind
+from primdesc.base.enums import Algorithm, PaddingMode
 from primdesc.base.errors import InvalidArgumentError, UnimplementedError, check, check_implemented
 from primdesc.base.values import as_choice, as_int
-from primdesc.core import geometry as geo
-from primdesc.core import post_ops
-from primdesc.core.arguments import Signature
-from primdesc.core.attributes import Attr, Binary, Eltwise, Prelu, Sum
 from primdesc.core.checks import check_dims, following
-from primdesc.core.geometry import ConvolutionGeometry
+from primdesc.core.signature import Signature
 from primdesc.ir.expression import step
+from primdesc.ir.geometry import per_axis, window_facts
 from primdesc.ir.tensor import Ints, Tensor
-from primdesc.ir.window import Window
+from primdesc.ir.window import Window, axes_3d, spatial_ndims
 from primdesc.memory.desc import MemoryDesc
 from primdesc.memory.tags import Tag, channels_last
-from primdesc.ops.convolution.problem import ConvProblem
-
-Direction = Literal["forward", "backward_data", "backward_weights"]
+from primdesc.ops.convolution.geometry import ConvolutionGeometry, transposed_sizes
+from primdesc.ops.convolution.problem import ConvProblem, Direction
 
 # The argument names of src, weights, bias and dst in each direction.
 NAMES: Mapping[Direction, tuple[str, str, str, str]] = {
@@ -40,9 +36,9 @@ _MAX_FOLDED, _MAX_FOLDED_RATIO = 2**22, 1000  # the larger counts
 
 @dataclass(frozen=True)
 class Request:
-    """What the user asked for. The tensors are named by their place in the user's forward pass."""
+    """The arguments as the user gave them. The tensors are named by their role in the user's forward pass."""
 
-    family: PrimitiveKind
+    family: str
     direction: Direction
     src: MemoryDesc
     weights: MemoryDesc
@@ -53,7 +49,6 @@ class Request:
     padding_mode: object
     algorithm: object
     output_padding: object
-    attr: Attr
 
     @property
     def has_groups_axis(self) -> bool:
@@ -61,34 +56,35 @@ class Request:
         return self.weights.ndims == self.src.ndims + 1
 
 
-def validate(request: Request) -> tuple[ConvProblem, Signature, dict[str, Any]]:
-    """The canonical problem, its arguments and the answers to queries. Shapes are checked before attributes."""
-    algorithm = as_choice(request.algorithm, "algorithm", Algorithm.family(request.family), request.family + "_")
+def validate(request: Request, signature: Signature) -> tuple[ConvProblem, dict[str, Any]]:
+    """Declare the arguments, and return the problem and the answers to queries. Shapes come before attributes."""
+    algorithm = Algorithm.of(request.family, request.algorithm)
     border = as_choice(request.padding_mode, "padding_mode", list(PaddingMode))
     groups, channels = _channels(request)
     geometry, window, sizes = (_deconvolution_sizes if request.family == "deconvolution" else _sizes)(request)
-    src, weights, bias, dst = _layouts(request, (request.src.dims[0], channels, *sizes))
+    src, weights, bias, dst = _layouts(request, (request.src.dims[0], channels, *sizes), signature.attr.fpmath)
     _check_types(request, dst)
     bordered = (dst if request.family == "deconvolution" else src).dims[2:]
     check(border == "zeros" or all(bordered), f"padding_mode is {border!r}; expected no empty axis in {bordered}")
 
-    signature, direction = Signature(), request.direction
+    def declared(name: str, desc: MemoryDesc, written_in: Direction) -> Tensor:
+        return signature.output(name, desc) if direction == written_in else signature.input(name, desc)
+
+    direction, data_axes = request.direction, axes_3d(src.ndims)
     src_name, weights_name, bias_name, dst_name = NAMES[direction]
-    data_axes = geo.axes_3d(src.ndims)
-    weights_axes = geo.axes_3d(weights.ndims, 3) if request.has_groups_axis else (None, *data_axes)
+    weights_axes = axes_3d(weights.ndims, 3) if request.has_groups_axis else (None, *data_axes)
     problem = ConvProblem(
         direction,
-        signature.tensor(src_name, src, direction == "backward_data").pick(data_axes),
-        signature.tensor(weights_name, weights, direction == "backward_weights").pick(weights_axes),
-        signature.tensor(dst_name, dst, direction == "forward").pick(data_axes),
-        geo.window_3d(window),
+        declared(src_name, src, "backward_data").pick(data_axes),
+        declared(weights_name, weights, "backward_weights").pick(weights_axes),
+        declared(dst_name, dst, "forward").pick(data_axes),
+        window.in_3d(),
         groups,
         flip=geometry.mode == "convolution",
         border=border.value,
-        fpmath=request.attr.fpmath.value,
+        fpmath=signature.attr.fpmath.value,
     )
-    bias_tensor = None if bias is None else signature.tensor(bias_name, bias, direction == "backward_weights")
-    problem = _with_attr(problem, request, signature, bias_tensor)
+    problem = _with_attr(problem, request, signature, bias and declared(bias_name, bias, "backward_weights"))
     if request.family == "deconvolution":
         swapped = problem.weights.pick((0, 2, 1, 3, 4, 5))
         problem = replace(problem, direction=_TRANSPOSED[direction], src=problem.dst, weights=swapped, dst=problem.src)
@@ -97,7 +93,7 @@ def validate(request: Request) -> tuple[ConvProblem, Signature, dict[str, Any]]:
 
     check_implemented(algorithm.short != "winograd", f"algorithm is {algorithm}; only {request.family}_direct exists")
     facts = {"alg_kind": Algorithm(f"{request.family}_direct"), "groups": groups, "padding_mode": border}
-    return problem, signature, {**facts, **geo.window_facts(geometry, window)}
+    return problem, facts | window_facts(geometry, window)
 
 
 def _check_foldable(sizes: Ints, window: Window) -> None:
@@ -115,7 +111,7 @@ def _channels(request: Request) -> tuple[int, int]:
     """The number of groups, and of dst channels."""
     src, weights = request.src, request.weights
     src_name, weights_name, _, _ = NAMES[request.direction]
-    geo.spatial_ndims(src.ndims, src_name)
+    spatial_ndims(src.ndims, src_name)
     check(
         weights.ndims - src.ndims in (0, 1),
         f"{weights_name} has dims {weights.dims}; expected rank {src.ndims}, or {src.ndims + 1} with a groups axis",
@@ -151,15 +147,15 @@ def _sizes(request: Request) -> tuple[ConvolutionGeometry, Window, Ints]:
     """The resolved geometry of a convolution, and the spatial sizes of dst."""
     sizes = request.src.dims[2:]
     geometry, window = _resolved(request, sizes)
-    outputs = geo.output_sizes(sizes, window)
-    geo.check_window_fits(sizes, window, outputs, dst_given=request.dst is not None)
+    outputs = window.output_sizes(sizes)
+    window.check_fits(sizes, outputs, dst_given=request.dst is not None)
     return geometry, window, outputs
 
 
 def _deconvolution_sizes(request: Request) -> tuple[ConvolutionGeometry, Window, Ints]:
     """The same for a deconvolution, whose dst may have any size that a convolution would take to src's."""
     sizes = request.src.dims[2:]
-    extra = geo.per_axis(request.output_padding, "output_padding", low=0)
+    extra = per_axis(request.output_padding, "output_padding", low=0)
     extra = extra if isinstance(extra, tuple) else (extra,) * len(sizes)
     _, window = _resolved(request, sizes)
     check(
@@ -168,18 +164,18 @@ def _deconvolution_sizes(request: Request) -> tuple[ConvolutionGeometry, Window,
     )
     is_same = request.geometry.padding == "same"
     check(not (is_same and any(extra)), f"output_padding is {extra}; expected 0 with padding 'same'")
-    outputs = geo.transposed_sizes(sizes, window, extra, is_same)
+    outputs = transposed_sizes(sizes, window, extra, is_same)
 
     if request.dst is None:
         check(min(outputs) > 0, f"dst would have spatial size {outputs}; expected less padding")
     elif request.dst.ndims == request.src.ndims and not any(extra):
         given = request.dst.dims[2:]
-        if geo.output_sizes(given, _resolved(request, given)[1]) == sizes:
+        if _resolved(request, given)[1].output_sizes(given) == sizes:
             outputs = given
     return *_resolved(request, outputs), outputs
 
 
-def _layouts(request: Request, dims: Ints) -> tuple[MemoryDesc, MemoryDesc, MemoryDesc | None, MemoryDesc]:
+def _layouts(request: Request, dims: Ints, fpmath: str) -> tuple[MemoryDesc, MemoryDesc, MemoryDesc | None, MemoryDesc]:
     """src, weights, bias and dst with `any` resolved: one data tensor follows the other, else all is channels last."""
     src, weights, bias, dst = request.src, request.weights, request.bias, request.dst
     src_name, weights_name, bias_name, dst_name = NAMES[request.direction]
@@ -195,7 +191,9 @@ def _layouts(request: Request, dims: Ints) -> tuple[MemoryDesc, MemoryDesc, Memo
         src = MemoryDesc(src.dims, src.dtype, str(Tag(channels_last(src.ndims))))
     if weights.is_any:
         order = channels_last(src.ndims)
-        if _wants_output_channels_last(request):
+        # Tensor cores want the channels that are summed over innermost, and can transpose only 16-bit types.
+        is_tf32 = weights.dtype == "f32" and fpmath in ("tf32", "any")
+        if request.direction == "backward_data" and (weights.dtype.itemsize == 1 or is_tf32):
             order = (1, *order[1:-1], 0)
         order = (0, *(axis + 1 for axis in order)) if request.has_groups_axis else order
         weights = MemoryDesc(weights.dims, weights.dtype, str(Tag(order)))
@@ -211,13 +209,6 @@ def result_type(src: DataType, weights: DataType) -> DataType:
         return src
     narrowest = {1: DataType.f16, 2: DataType.f32}.get(src.itemsize, DataType.f64)
     return weights if weights.itemsize >= narrowest.itemsize else narrowest
-
-
-def _wants_output_channels_last(request: Request) -> bool:
-    """Tensor cores want the channels that are summed over innermost, and can transpose only 16-bit types."""
-    dtype = request.weights.dtype
-    on_tensor_cores = dtype.itemsize == 1 or (dtype == "f32" and request.attr.fpmath in ("tf32", "any"))
-    return request.direction == "backward_data" and on_tensor_cores
 
 
 def _check_types(request: Request, dst: MemoryDesc) -> None:
@@ -238,13 +229,11 @@ def _check_types(request: Request, dst: MemoryDesc) -> None:
 
 def _with_attr(problem: ConvProblem, request: Request, signature: Signature, bias: Tensor | None) -> ConvProblem:
     """The problem with its bias, scales, zero points and post-ops."""
-    attr, name = request.attr, f"{request.family} {request.direction}"
-    output, axes = problem.output.name, geo.axes_3d(request.src.ndims)
-    allowed = () if request.direction == "backward_weights" else (Sum, Eltwise, Binary, Prelu)
-    fused = post_ops.pick_axes(post_ops.expression_of(signature, attr, output, name, allowed), axes)
-    if request.direction != "forward":
-        post_ops.check_masks(attr, name, {}, {})
-        return replace(problem, expression=fused, diff_bias=bias, bias_source=bias and problem.dst)
+    if request.direction == "backward_weights":
+        return replace(problem, diff_bias=bias, bias_source=bias and problem.dst)
+    post_ops = signature.post_ops(problem.output.name).pick(axes_3d(request.src.ndims))
+    if request.direction == "backward_data":
+        return replace(problem, expression=post_ops)
 
     src, dst = problem.src, problem.dst
     quantised = any(t.dtype.is_integer or t.dtype.is_fp8 for t in (src, problem.weights, dst))
@@ -252,17 +241,13 @@ def _with_attr(problem: ConvProblem, request: Request, signature: Signature, bia
     zero_points = {"src": [0, 2]} if src.dtype.is_integer else {}
     if src.dtype.is_integer or dst.dtype.is_integer:
         zero_points["dst"] = [0, 2]
-    post_ops.check_masks(attr, f"{name} from {src.dtype} to {dst.dtype}", scales, zero_points)
+    signature.check_masks(f"{request.family} forward from {src.dtype} to {dst.dtype}", scales, zero_points)
 
-    first = post_ops.src_scaling(signature, attr, dst.dims)
-    if "weights" in attr.scales:
-        by_channel = 2 if attr.scales["weights"] else 0
-        first += step("mul", post_ops.masked_operand(signature, "weights_scale", dst.dims, by_channel))
+    attr = signature.attr
+    expression = signature.scaling("src", dst.dims)
+    expression += signature.scaling("weights", dst.dims, mask=2 if attr.scales.get("weights") else 0)  # on dst's axes
     if bias is not None:
-        first += step("add", bias.pick((None, 0, None, None, None)).broadcast())
-    last = post_ops.dst_scaling(signature, attr, dst.dims, invert_scale=True)
-    problem = replace(problem, expression=first + fused + last)
-    if "src" not in attr.zero_points:
-        return problem
-    zero_point = post_ops.masked_operand(signature, "src_zero_point", src.dims, attr.zero_points["src"])
-    return replace(problem, input_zero_point=zero_point)
+        expression += step("add", bias.pick((None, 0, None, None, None)).broadcast())
+    expression += post_ops + signature.dst_scaling(dst.dims, invert_scale=True)
+    zero_point = signature.masked("src", "zero_point", src.dims) if "src" in attr.zero_points else None
+    return replace(problem, expression=expression, input_zero_point=zero_point)

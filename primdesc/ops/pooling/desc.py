@@ -1,34 +1,71 @@
 """Pooling descriptors."""
 
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, Unpack, cast
 
 from primdesc.base.enums import PrimitiveKind, PropKind
 from primdesc.base.errors import InvalidArgumentError, check, check_implemented
 from primdesc.base.values import as_bool
-from primdesc.core import geometry as geo
-from primdesc.core import post_ops
-from primdesc.core.arguments import Signature
-from primdesc.core.attributes import Attr, Binary, Eltwise
-from primdesc.core.checks import check_dims, checked_hint, engine_and_attr, following, forward_kind, optional, required
+from primdesc.core.attributes import Binary, Eltwise
+from primdesc.core.checks import (
+    check_dims,
+    checked_hint,
+    following,
+    forward_kind,
+    inferred_dst,
+    laid_out,
+    optional,
+    required,
+)
 from primdesc.core.descriptor import PrimitiveDesc, constructor
-from primdesc.core.geometry import Padding, PerAxis, PoolingGeometry
+from primdesc.core.signature import Options, Signature
 from primdesc.engine.engine import Engine
+from primdesc.ir.geometry import WINDOW_QUERIES, Padding, PerAxis, window_facts
 from primdesc.ir.tensor import Ints
-from primdesc.ir.window import Window
+from primdesc.ir.window import Window, axes_3d, spatial_ndims
 from primdesc.memory.desc import MemoryDesc
+from primdesc.ops.pooling.geometry import PoolingGeometry
 from primdesc.ops.pooling.problem import PoolingProblem
 
 _MAX_TAPS = 2**31 - 1  # the workspace holds a tap's index as s32
 
 
-class PoolingForwardDesc(PrimitiveDesc):
+class PoolingOptions(Options, total=False):
+    """The keyword arguments that both descriptors take."""
+
+    algorithm: str | None
+    kernel: PerAxis | None
+    strides: PerAxis | None
+    padding: Padding | None
+    dilation: PerAxis | None
+    geometry: PoolingGeometry | None
+
+
+class _Pooling(PrimitiveDesc):
+    kind = PrimitiveKind.pooling
+    query_names = (*WINDOW_QUERIES, "kernel", "ceil_mode")
+
+    def _logged_auxiliary(self) -> Mapping[str, object]:
+        return {"alg": self.query("alg_kind")}
+
+    def _logged_problem(self) -> str:
+        src, dst = (self.arg_desc(self._logged_tensors()[label]).dims for label in ("src", "dst"))
+        window = cast(PoolingProblem, self.resolved.problem).window
+        return f"mb{src[0]}ic{src[1]}_{window.in_benchdnn(src[2:], dst[2:])}"
+
+
+class PoolingForwardDesc(_Pooling):
     """Max or average pooling over 1 to 3 spatial axes. An omitted or `any` dst follows src.
 
-    `strides` defaults to `kernel`, and `ceil_mode` is PyTorch's. Max pooling for training writes a `workspace`.
-    """
+    - `algorithm`, required: `"max"`, `"avg_include_padding"` or `"avg_exclude_padding"`.
+    - `kernel`, required; `strides`, by default the kernel; `dilation=1`, which is dense: an int, or one for each axis.
+    - `padding=0`: an int, an int or a (begin, end) pair for each axis, `"valid"` or `"same"`.
+    - `geometry`: a `PoolingGeometry`, in place of those five.
+    - `ceil_mode`: round the size of dst up, as PyTorch does.
 
-    kind = PrimitiveKind.pooling
+    Max pooling for training also writes a `workspace`. It takes `Eltwise` and `Binary` post-ops.
+    """
 
     @constructor
     def __init__(
@@ -37,53 +74,31 @@ class PoolingForwardDesc(PrimitiveDesc):
         *,
         src: MemoryDesc | None = None,
         dst: MemoryDesc | None = None,
-        algorithm: str | None = None,
-        kernel: PerAxis | None = None,
-        strides: PerAxis | None = None,
-        padding: Padding | None = None,
-        dilation: PerAxis | None = None,
-        geometry: PoolingGeometry | None = None,
         ceil_mode: bool = False,
         prop_kind: str = "forward_training",
-        attr: Attr | None = None,
-        impl: str | None = None,
-        allow_empty: bool = False,
+        **options: Unpack[PoolingOptions],
     ) -> None:
-        engine, attr = engine_and_attr(engine, attr)
-        src, dst, prop_kind = required(src, "src"), optional(dst, "dst"), forward_kind(prop_kind)
-        src.require_layout("src")
-        fields = {
-            "algorithm": algorithm,
-            "kernel": kernel,
-            "strides": strides,
-            "padding": padding,
-            "dilation": dilation,
-        }
-        geometry = geo.geometry_from(PoolingGeometry, geometry, fields)
+        signature = Signature(engine, options)
+        src, dst, prop_kind = laid_out(src, "src"), optional(dst, "dst"), forward_kind(prop_kind)
+        geometry = PoolingGeometry.from_keywords(options)
         window, dims, facts = _shape(geometry, as_bool(ceil_mode, "ceil_mode"), src, "src", dst is not None)
-        dst = dst or src.like(dims)
-        check_dims(dst, "dst", dims, "src and the geometry")
-        dst = following(dst, src)
+        dst = inferred_dst(dst, src, dims, "src and the geometry")
 
-        signature, axes = Signature(), geo.axes_3d(src.ndims)
+        axes, workspace = axes_3d(src.ndims), None
         tensors = signature.input("src", src).pick(axes), signature.output("dst", dst).pick(axes)
-        problem = PoolingProblem(False, geometry.algorithm.short, *tensors, geo.window_3d(window))
-        if problem.algorithm == "max" and prop_kind == "forward_training":
-            workspace = signature.output("workspace", dst.like(dtype="u8" if window.taps <= 255 else "s32"))
-            problem = replace(problem, workspace=workspace.pick(axes))
-        fused = post_ops.expression_of(signature, attr, "dst", "pooling", (Eltwise, Binary))
-        post_ops.check_masks(attr, "pooling", {}, {})
-        problem = replace(problem, expression=post_ops.pick_axes(fused, axes))
-        self._resolve(engine, problem, signature, attr, impl, {"prop_kind": prop_kind, **facts})
+        if geometry.algorithm == "pooling_max" and prop_kind == "forward_training":
+            workspace = signature.output("workspace", dst.like(dtype="u8" if window.taps <= 255 else "s32")).pick(axes)
+        post_ops = signature.post_ops("dst", (Eltwise, Binary)).pick(axes)
+        problem = PoolingProblem(False, geometry.algorithm.short, *tensors, window.in_3d(), workspace, post_ops)
+        self._resolve(signature, problem, prop_kind=prop_kind, **facts)
 
 
-class PoolingBackwardDesc(PrimitiveDesc):
-    """The gradient of pooling. What is not given comes from `hint`, which max pooling needs for its `workspace`.
+class PoolingBackwardDesc(_Pooling):
+    """The gradient of pooling, with the parameters of `PoolingForwardDesc`.
 
+    Those that are not given come from `hint`, the forward descriptor, which max pooling needs for its `workspace`.
     An `any` diff_src follows the hint's src, and an `any` diff_dst follows diff_src.
     """
-
-    kind = PrimitiveKind.pooling
 
     @constructor
     def __init__(
@@ -92,29 +107,13 @@ class PoolingBackwardDesc(PrimitiveDesc):
         *,
         diff_src: MemoryDesc | None = None,
         diff_dst: MemoryDesc | None = None,
-        algorithm: str | None = None,
-        kernel: PerAxis | None = None,
-        strides: PerAxis | None = None,
-        padding: Padding | None = None,
-        dilation: PerAxis | None = None,
-        geometry: PoolingGeometry | None = None,
         ceil_mode: bool | None = None,
         hint: PoolingForwardDesc | None = None,
-        attr: Attr | None = None,
-        impl: str | None = None,
-        allow_empty: bool = False,
+        **options: Unpack[PoolingOptions],
     ) -> None:
-        engine, attr = engine_and_attr(engine, attr)
-        hint = checked_hint(hint, PoolingForwardDesc)
+        signature, hint = Signature(engine, options), checked_hint(hint, PoolingForwardDesc)
         diff_src, diff_dst = required(diff_src, "diff_src"), required(diff_dst, "diff_dst")
-        fields = {
-            "algorithm": algorithm,
-            "kernel": kernel,
-            "strides": strides,
-            "padding": padding,
-            "dilation": dilation,
-        }
-        geometry = geo.geometry_from(PoolingGeometry, geometry, fields, hint.geometry if hint else None)
+        geometry = PoolingGeometry.from_keywords(options, hint.geometry if hint else None)
         if ceil_mode is None:
             ceil_mode = hint.query("ceil_mode") if hint else False
         window, dims, facts = _shape(geometry, as_bool(ceil_mode, "ceil_mode"), diff_src, "diff_src", True)
@@ -125,15 +124,12 @@ class PoolingBackwardDesc(PrimitiveDesc):
         diff_src = following(diff_src, MemoryDesc(dims, diff_dst.dtype) if model.is_any else model)
         diff_dst = following(diff_dst, diff_src)
 
-        signature, axes = Signature(), geo.axes_3d(diff_src.ndims)
+        axes, workspace = axes_3d(diff_src.ndims), None
         tensors = signature.output("diff_src", diff_src).pick(axes), signature.input("diff_dst", diff_dst).pick(axes)
-        problem = PoolingProblem(True, geometry.algorithm.short, *tensors, geo.window_3d(window))
-        if problem.algorithm == "max":
-            workspace = signature.input("workspace", _workspace_of(hint, facts["geometry"], dims))
-            problem = replace(problem, workspace=workspace.pick(axes))
-        post_ops.expression_of(signature, attr, "diff_src", "pooling backward", ())
-        post_ops.check_masks(attr, "pooling backward", {}, {})
-        self._resolve(engine, problem, signature, attr, impl, {"prop_kind": PropKind.backward_data, **facts})
+        if geometry.algorithm == "pooling_max":
+            workspace = signature.input("workspace", _workspace_of(hint, facts["geometry"], dims)).pick(axes)
+        problem = PoolingProblem(True, geometry.algorithm.short, *tensors, window.in_3d(), workspace)
+        self._resolve(signature, problem, prop_kind=PropKind.backward_data, **facts)
 
 
 def _shape(
@@ -141,7 +137,7 @@ def _shape(
 ) -> tuple[Window, Ints, dict[str, Any]]:
     """The window, the dims of dst, and the answers to queries."""
     sizes = src.dims[2:]
-    kernel = geometry.for_axes(geo.spatial_ndims(src.ndims, name)).kernel
+    kernel = geometry.for_axes(spatial_ndims(src.ndims, name)).kernel
     assert isinstance(kernel, tuple)
     geometry, window = geometry.resolved(sizes, kernel)
     check(window.taps <= _MAX_TAPS, f"kernel is {kernel}; expected at most {_MAX_TAPS} taps")
@@ -149,8 +145,8 @@ def _shape(
         all(end >= -stride for end, stride in zip(window.pad_end, window.strides, strict=True)),
         f"padding at the end is {window.pad_end}; expected at least minus the strides {window.strides}",
     )
-    outputs = _ceil_sizes(sizes, window) if ceil_mode else geo.output_sizes(sizes, window)
-    geo.check_window_fits(sizes, window, outputs, dst_given)
+    outputs = _ceil_sizes(sizes, window) if ceil_mode else window.output_sizes(sizes)
+    window.check_fits(sizes, outputs, dst_given)
     if geometry.algorithm == "pooling_avg_exclude_padding" and all(outputs):
         axes = zip(sizes, window.pad_begin, window.pad_end, window.extents, window.dilations, strict=True)
         check(
@@ -159,13 +155,13 @@ def _shape(
             f"average; expected padding below the kernel's extent {window.extents}, and dilation within {sizes}",
         )
     facts = {"alg_kind": geometry.algorithm, "kernel": kernel, "ceil_mode": ceil_mode}
-    return window, src.dims[:2] + outputs, {**facts, **geo.window_facts(geometry, window)}
+    return window, src.dims[:2] + outputs, {**facts, **window_facts(geometry, window)}
 
 
 def _ceil_sizes(sizes: Ints, window: Window) -> Ints:
     """PyTorch's rule: round up, but drop a last window that would start beyond the input."""
     overhang = tuple(end + stride - 1 for end, stride in zip(window.pad_end, window.strides, strict=True))
-    rounded_up = geo.output_sizes(sizes, replace(window, pad_end=overhang))
+    rounded_up = replace(window, pad_end=overhang).output_sizes(sizes)
     axes = zip(rounded_up, sizes, window.strides, window.pad_begin, strict=True)
     return tuple(count - ((count - 1) * stride >= size + begin) for count, size, stride, begin in axes)
 

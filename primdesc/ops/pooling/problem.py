@@ -23,8 +23,6 @@ class PoolingProblem(Problem):
     `dst`, holds that tap's flat index. A window with no tap inside `src` gives `lowest` and index 0.
     """
 
-    package = "primdesc.ops.pooling"
-
     backward: bool
     algorithm: str  # max, avg_include_padding or avg_exclude_padding
     src: Tensor
@@ -61,6 +59,6 @@ class PoolingProblem(Problem):
 
     @property
     def tuning_key(self) -> tuple[str, Sequence[Tensor | None]]:
-        """This text is a stored format."""
+        """The parameters and tensors as the tuning file stores them, which must never change."""
         direction = "backward" if self.backward else "forward"
         return f"pooling {direction} {self.algorithm} {self.window.tuning_key}", (self.src, self.dst, self.workspace)

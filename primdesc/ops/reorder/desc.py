@@ -1,26 +1,26 @@
 """The reorder descriptor."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Unpack
 
 from primdesc.base.enums import PrimitiveKind
 from primdesc.base.errors import check, check_implemented
 from primdesc.base.values import as_instance, as_ints, show
-from primdesc.core import post_ops
-from primdesc.core.arguments import Signature
-from primdesc.core.attributes import Attr, Sum
-from primdesc.core.checks import check_dims, engine_and_attr, required
+from primdesc.core.attributes import Sum
+from primdesc.core.checks import check_dims, required
 from primdesc.core.descriptor import PrimitiveDesc, constructor
+from primdesc.core.signature import Options, Signature
 from primdesc.engine.engine import Engine
 from primdesc.ir.expression import IDENTITY, step
 from primdesc.ir.tensor import Ints
 from primdesc.memory.desc import MemoryDesc
-from primdesc.memory.transfer import staging_offsets
 from primdesc.ops.reorder.problem import ReorderProblem
+from primdesc.ops.reorder.staging import ReorderStaging
 
 
 class ReorderDesc(PrimitiveDesc):
-    """A copy from `src` on `engine` to `dst` on `dst_engine`, changing layout and type.
+    """A copy from `src` on `engine` to `dst` on `dst_engine`, by default the same one, changing layout and type.
 
     It computes `(src_scale * (src - src_zero_point) + beta * old_dst) / dst_scale + dst_zero_point`, where beta is
     the scale of a `Sum`. Position `u` of dst's flattened spatial axes holds position `spatial_remap[u]` of src's.
@@ -29,6 +29,8 @@ class ReorderDesc(PrimitiveDesc):
     """
 
     kind = PrimitiveKind.reorder
+    query_names = ("reorder_src_engine", "reorder_dst_engine", "spatial_remap")
+    scaled_tensors = ("src", "dst")
 
     @constructor
     def __init__(
@@ -39,31 +41,32 @@ class ReorderDesc(PrimitiveDesc):
         dst: MemoryDesc | None = None,
         dst_engine: Engine | None = None,
         spatial_remap: Sequence[int] | None = None,
-        attr: Attr | None = None,
-        impl: str | None = None,
-        allow_empty: bool = False,
+        **options: Unpack[Options],
     ) -> None:
-        engine, attr = engine_and_attr(engine, attr)
-        dst_engine = engine if dst_engine is None else as_instance(dst_engine, "dst_engine", Engine)
-        src, dst = required(src, "src"), required(dst, "dst")
+        signature, src, dst = Signature(engine, options), required(src, "src"), required(dst, "dst")
+        dst_engine = signature.engine if dst_engine is None else as_instance(dst_engine, "dst_engine", Engine)
         check_dims(dst, "dst", src.dims, "src")
         remap = None if spatial_remap is None else _checked_remap(spatial_remap, src.dims)
 
-        signature = Signature()
-        tensors = signature.input("src", src, may_be="dst"), signature.output("dst", dst)
-        _check_attr(attr, {"src": src, "dst": dst})
-        prologue = IDENTITY
-        if "src" in attr.zero_points:
-            operand = post_ops.masked_operand(signature, "src_zero_point", src.dims, attr.zero_points["src"])
-            prologue = step("sub", operand)
-        prologue += post_ops.src_scaling(signature, attr, src.dims)
-        epilogue = post_ops.expression_of(signature, attr, "dst", "a reorder", (Sum,))
-        epilogue += post_ops.dst_scaling(signature, attr, dst.dims)
+        attr, tensors = signature.attr, (signature.input("src", src, may_be="dst"), signature.output("dst", dst))
+        for tensor in tensors:
+            check(
+                tensor.name not in attr.zero_points or tensor.dtype.is_integer,
+                f"zero_points has {tensor.name}, whose type is {tensor.dtype}; expected an integer type",
+            )
+        check_implemented(
+            len(attr.post_ops) <= 1 and not any(isinstance(op, Sum) and op.zero_point for op in attr.post_ops),
+            f"post_ops is {show(attr.post_ops)}; a reorder takes one Sum, with no zero point",
+        )
+        shift = step("sub", signature.masked("src", "zero_point", src.dims)) if "src" in attr.zero_points else IDENTITY
+        prologue = shift + signature.scaling("src", src.dims)
+        epilogue = signature.post_ops("dst", (Sum,)) + signature.dst_scaling(dst.dims)
         problem = ReorderProblem(*tensors, prologue, epilogue, remap)
-
         facts = {"reorder_src_engine": engine, "reorder_dst_engine": dst_engine, "spatial_remap": remap}
-        staging = _staging_bytes(problem, signature, crosses=engine != dst_engine)
-        self._resolve(engine, problem, signature, attr, impl, facts, dst_engine, staging)
+        self._resolve(signature, problem, ReorderStaging.of(problem, signature, dst_engine), **facts)
+
+    def _logged_auxiliary(self) -> Mapping[str, object]:
+        return {"spatial_remap": 1} if self.query("spatial_remap") else {}
 
 
 def _checked_remap(table: object, dims: Ints) -> Ints:
@@ -72,28 +75,3 @@ def _checked_remap(table: object, dims: Ints) -> Ints:
     remap = as_ints(table, "spatial_remap", 0, positions - 1, longest=positions)
     check(len(remap) == positions, f"spatial_remap is {show(remap)}; expected {positions} entries, for {dims[2:]}")
     return remap
-
-
-def _check_attr(attr: Attr, tensors: dict[str, MemoryDesc]) -> None:
-    for name, desc in tensors.items():
-        check(
-            name not in attr.zero_points or desc.dtype.is_integer,
-            f"zero_points has {name}, whose type is {desc.dtype}; expected an integer type",
-        )
-    check_implemented(
-        "weights" not in {**attr.scales, **attr.zero_points}, "attr names weights; a reorder has only src and dst"
-    )
-    check_implemented(
-        len(attr.post_ops) <= 1 and not any(isinstance(op, Sum) and op.zero_point for op in attr.post_ops),
-        f"post_ops is {show(attr.post_ops)}; a reorder takes one Sum, with no zero point",
-    )
-
-
-def _staging_bytes(problem: ReorderProblem, signature: Signature, crosses: bool) -> int:
-    """Room for a copy of every input that comes from the other engine, or of a src that dst would overwrite."""
-    if crosses:
-        sizes = [argument.desc.span_bytes for argument in signature.arguments.values() if not argument.is_output]
-        return staging_offsets(sizes)[-1]
-    src, dst = problem.input, problem.output
-    stays = (src.strides, src.blocks, src.dtype.itemsize) == (dst.strides, dst.blocks, dst.dtype.itemsize)
-    return 0 if stays and problem.spatial_remap is None else signature.arguments["src"].desc.span_bytes

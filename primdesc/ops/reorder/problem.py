@@ -12,11 +12,9 @@ from primdesc.ir.tensor import Tensor
 class ReorderProblem(CopyProblem, Problem):
     """A copy that a user has asked for, and so can be tuned, or given an implementation by name."""
 
-    package = "primdesc.ops.reorder"
-
     @property
     def tuning_key(self) -> tuple[str, Sequence[Tensor | None]]:
-        """This text is a stored format."""
+        """The parameters and tensors as the tuning file stores them, which must never change."""
         text = "reorder"
         if self.spatial_remap is not None:
             text += f" remap={hashlib.sha256(joined(self.spatial_remap).encode()).hexdigest()[:12]}"

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from primdesc.base.dtypes import DataType
 from primdesc.ir.expression import IDENTITY, Expression
-from primdesc.ir.problem import Problem, math_type
+from primdesc.ir.problem import Problem
 from primdesc.ir.tensor import Tensor
 
 
@@ -18,8 +17,6 @@ class SoftmaxProblem(Problem):
     Backward, they are diff_dst and diff_src, and `forward_dst` is the result of the forward pass.
     """
 
-    package = "primdesc.ops.softmax"
-
     log: bool
     axis: int
     input: Tensor
@@ -28,18 +25,13 @@ class SoftmaxProblem(Problem):
     expression: Expression = IDENTITY
 
     @property
-    def math(self) -> DataType:
-        """The type of the exponentials and the steps."""
-        return math_type(self.input, self.output, self.forward_dst or self.input)
-
-    @property
     def flops(self) -> int:
-        """Forward: compare, subtract, exp, add, scale. Backward: multiply, add, subtract, multiply."""
+        """The operations: compare, subtract, exp, add and scale forward; multiply, add, subtract, multiply backward."""
         return self.input.size * (5 if self.forward_dst is None else 4)
 
     @property
     def tuning_key(self) -> tuple[str, Sequence[Tensor | None]]:
-        """This text is a stored format."""
+        """The parameters and tensors as the tuning file stores them, which must never change."""
         direction = "backward" if self.forward_dst else "forward"
         text = f"{'log_softmax' if self.log else 'softmax'} {direction} axis={self.axis}"
         return text, (self.input, self.output, self.forward_dst)

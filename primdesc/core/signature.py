@@ -1,0 +1,166 @@
+"""`Signature`: the arguments that a descriptor declares while it validates, those of its attributes among them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Literal, TypedDict
+
+from primdesc.base.errors import UnimplementedError, check, check_implemented
+from primdesc.base.values import as_instance, show
+from primdesc.core.arguments import Argument, Role
+from primdesc.core.attributes import Attr, Binary, Eltwise, Prelu, Sum
+from primdesc.engine.engine import Engine
+from primdesc.ir.expression import IDENTITY, Expression, step
+from primdesc.ir.problem import Problem
+from primdesc.ir.tensor import Ints, Tensor
+from primdesc.memory.desc import MemoryDesc
+from primdesc.memory.tags import Tag, channels_last
+
+AllowedMasks = Mapping[str, Sequence[int]]  # by tensor name
+
+_NO_ATTR = Attr()
+
+
+class Options(TypedDict, total=False):
+    """The keyword arguments that every descriptor takes."""
+
+    attr: Attr | None
+    impl: str | None
+    allow_empty: bool
+
+
+class Signature:
+    """A descriptor's engine, options and arguments. Each declaration returns what the problem is to hold.
+
+    A descriptor asks for the attributes that it supports, and `check_complete` refuses all others.
+    """
+
+    def __init__(self, engine: object, options: Options) -> None:
+        attr, impl = options.get("attr"), options.get("impl")
+        self.engine = as_instance(engine, "engine", Engine)
+        self.attr = _NO_ATTR if attr is None else as_instance(attr, "attr", Attr)
+        self.impl = None if impl is None else as_instance(impl, "impl", str)
+        self.arguments: dict[str, Argument] = {}
+        self._takes_post_ops = False
+
+    def input(self, name: str, desc: MemoryDesc, may_be: str | None = None, role: Role = "tensor") -> Tensor:
+        """Declare a tensor that is read. `may_be` names the output that it may share its memory with."""
+        self.arguments[name] = Argument(desc, may_be=may_be, role=role)
+        return desc.as_tensor(name)
+
+    def output(self, name: str, desc: MemoryDesc) -> Tensor:
+        """Declare a tensor that is written."""
+        desc.check_no_broadcast(name)
+        self.arguments[name] = Argument(desc, is_output=True)
+        return desc.as_tensor(name)
+
+    def masked(self, tensor: str, role: Literal["scale", "zero_point"], dims: Ints, mask: int | None = None) -> Tensor:
+        """Declare the scales or zero points of `tensor`. Callers pass them flat, and the problem broadcasts them.
+
+        They vary along the axes of `dims` that `mask` selects, which by default is the one in the attributes.
+        """
+        name = f"{tensor}_{role}"
+        masks, dtype = (self.attr.scales, "f32") if role == "scale" else (self.attr.zero_points, "s32")
+        shaped = MemoryDesc(_masked_dims(dims, masks[tensor] if mask is None else mask, name), dtype).as_tensor(name)
+        self.arguments[name] = Argument(MemoryDesc((shaped.size,), dtype), role=role)
+        return shaped.broadcast()
+
+    def scaling(self, tensor: str, dims: Ints, mask: int | None = None) -> Expression:
+        """Return the multiplication by the scale of an input, if the attributes give it one."""
+        return step("mul", self.masked(tensor, "scale", dims, mask)) if tensor in self.attr.scales else IDENTITY
+
+    def dst_scaling(self, dims: Ints, invert_scale: bool = False) -> Expression:
+        """Return the division by the dst scale and the addition of the dst zero point, which come last.
+
+        With `invert_scale`, a single scale is inverted once and then multiplies, as in oneDNN. That is for tensor-core
+        kernels, in which a division for each result would take longer than its store.
+        """
+        expression = IDENTITY
+        if "dst" in self.attr.scales:
+            scale = self.masked("dst", "scale", dims)
+            expression += step("div", scale, by_inverse=invert_scale and scale.size == 1)
+        if "dst" in self.attr.zero_points:
+            expression += step("add", self.masked("dst", "zero_point", dims))
+        return expression
+
+    def post_ops(self, output: str, allowed: tuple[type, ...] = (Sum, Eltwise, Binary, Prelu)) -> Expression:
+        """Return the post-ops on the argument `output`, and refuse any that is not of the `allowed` kinds."""
+        dst, expression = self.arguments[output].desc, IDENTITY
+        self._takes_post_ops = True
+        for index, op in enumerate(self.attr.post_ops):
+            name, kinds = f"post_op_{index}", " or ".join(kind.__name__ for kind in allowed)
+            check_implemented(isinstance(op, allowed), f"post-op {index} is {op!r}; this primitive takes only {kinds}")
+            match op:
+                case Eltwise():
+                    expression += step(op.algorithm.short, None, op.alpha, op.beta)
+                case Binary():
+                    operand = self.input(name, _binary_operand(op.src1, dst, name), may_be=output, role="post_op")
+                    expression += step(op.algorithm.short, operand.broadcast())
+                case Prelu():
+                    slopes = MemoryDesc(
+                        _masked_dims(dst.dims, op.mask, name), "f32", str(Tag(channels_last(dst.ndims)))
+                    )
+                    expression += step("prelu", self.input(name, slopes, role="post_op").broadcast())
+                case Sum():
+                    expression += _sum_with_old_content(op, dst.as_tensor(output))
+        return expression
+
+    def check_masks(self, primitive: str, scales: AllowedMasks, zero_points: AllowedMasks) -> None:
+        """Refuse scales and zero points other than these. `primitive` describes the problem in the message."""
+        for field, allowed in ("scales", scales), ("zero_points", zero_points):
+            for name, mask in getattr(self.attr, field).items():
+                takes = ", ".join(f"{each} with mask {' or '.join(map(str, allowed[each]))}" for each in allowed)
+                check_implemented(
+                    mask in allowed.get(name, ()),
+                    f"{field} has {name} with mask {mask}; {primitive} takes {takes or 'no ' + field}",
+                )
+
+    def check_complete(self, primitive: str, problem: Problem) -> None:
+        """Refuse attributes that the descriptor never asked for, and a problem that would lose bits of s64."""
+        attr = self.attr
+        if attr.post_ops and not self._takes_post_ops:
+            raise UnimplementedError(f"post_ops is {show(attr.post_ops)}; {primitive} takes no post-ops")
+        for role, masks in ("scale", attr.scales), ("zero_point", attr.zero_points):
+            for name, mask in masks.items():
+                check_implemented(
+                    f"{name}_{role}" in self.arguments,
+                    f"{role}s has {name} with mask {mask}; {primitive} takes no {name}_{role}",
+                )
+        if problem.output.dtype == "s64" and problem.math != "s64" and not attr.scales:  # a scale asks for floats
+            read = {name: argument.desc.dtype for name, argument in self.arguments.items() if not argument.is_output}
+            read |= {operand.name: operand.dtype for operand in problem.expression.operands}
+            for name, dtype in read.items():
+                check_implemented(
+                    dtype != "s64",
+                    f"{name} is read as s64, and {problem.output.name} would be computed from it in f64, which loses "
+                    "bits beyond 2^53; expected another type for one of them, or a primitive that only moves or "
+                    "selects values, with no post-ops or zero points",
+                )
+
+
+def _masked_dims(dims: Ints, mask: int, name: str) -> Ints:
+    """Return `dims` on the axes whose bits are set, and 1 on the others."""
+    check(mask >> len(dims) == 0, f"{name} has mask {mask}; expected bits of the {len(dims)} axes only")
+    return tuple(dim if mask >> axis & 1 else 1 for axis, dim in enumerate(dims))
+
+
+def _binary_operand(src1: MemoryDesc, dst: MemoryDesc, name: str) -> MemoryDesc:
+    check(
+        src1.ndims == dst.ndims and all(dim in (1, whole) for dim, whole in zip(src1.dims, dst.dims, strict=True)),
+        f"{name} has dims {src1.dims}; expected the rank of dst {dst.dims}, and each dim equal to dst's or 1",
+    )
+    if not src1.is_any:
+        return src1
+    return dst.like(dtype=src1.dtype) if src1.dims == dst.dims else MemoryDesc(src1.dims, src1.dtype)
+
+
+def _sum_with_old_content(op: Sum, dst: Tensor) -> Expression:
+    dtype = op.dtype or dst.dtype
+    check_implemented(
+        dtype.itemsize == dst.dtype.itemsize, f"Sum reads dst as {dtype}; expected a type as wide as {dst.dtype}"
+    )
+    check_implemented(
+        op.zero_point == 0 or dtype.is_integer, f"Sum has zero point {op.zero_point}; expected 0 on {dtype} data"
+    )
+    if op.scale == 0:  # the old content may be NaN, and must then not be read
+        return IDENTITY
+    return step("sum", replace(dst, dtype=dtype).broadcast(), op.scale, op.zero_point)
