@@ -1,4 +1,7 @@
 // Any backward pooling: one thread for each diff_src element gathers from every window that read it. No atomics.
+//
+// Config  threads, Math, algorithm
+// Params  walk (over diff_src), window, src and dst (which hold the gradients), workspace
 #include "generated.cuh"
 
 using Math = Config::Math;
@@ -6,11 +9,13 @@ using Math = Config::Math;
 // Calls `visit(k, o)` for each window `o` whose tap `k` is position `i`. Without dilation, it looks at no other tap.
 template <typename Visit> DEVICE void for_each_window(const WindowAxis& axis, s64 i, Visit visit) {
   const bool is_dense = axis.dilation.value == 1;
-  const s64 reach = i + axis.pad_begin, stride = axis.stride.value, step = is_dense ? stride : 1;
+  const s64 reach = i + axis.pad_begin;
+  const s64 stride = axis.stride.value;
   const s64 first = is_dense ? max(axis.stride.remainder(reach), reach - (axis.dst_size - 1) * stride) : 0;
 #pragma unroll 1
-  for (s64 k = first; k < axis.kernel && k * axis.dilation.value <= reach; k += step) {
-    const s64 start = reach - k * axis.dilation.value, o = axis.stride.quotient(start);
+  for (s64 k = first; k < axis.kernel && k * axis.dilation.value <= reach; k += is_dense ? stride : 1) {
+    const s64 start = reach - k * axis.dilation.value;
+    const s64 o = axis.stride.quotient(start);
     if (o * stride == start && o < axis.dst_size) visit(k, o);
   }
 }

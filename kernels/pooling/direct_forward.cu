@@ -1,6 +1,8 @@
 // Any forward pooling, straight from the definition: one thread for each dst element.
 //
-// The maximum is the last NaN, else the first of the largest values; the workspace gets that tap's flat index.
+// Config  threads, Math, algorithm, has_workspace, has_parts (whether pooling/direct_parts.cu has run first)
+// Params  walk (over dst), window, src, dst, workspace, lowest (the maximum of a window with no tap inside src);
+//         with `has_parts`, that kernel's partials, winners and parts
 #include "generated.cuh"
 
 using Math = Config::Math;
@@ -17,8 +19,9 @@ template <typename P, typename Visit> DEVICE void for_each_value(const P& p, con
     return;
   }
   const auto& [d, h, w] = p.window;
-  const TapRange ds = d.taps_within(out[2], 0, d.src_size), hs = h.taps_within(out[3], 0, h.src_size),
-                 ws = w.taps_within(out[4], 0, w.src_size);
+  const TapRange ds = taps_inside(d, out[2]);
+  const TapRange hs = taps_inside(h, out[3]);
+  const TapRange ws = taps_inside(w, out[4]);
   for (s32 kd = ds.first; kd < ds.end; ++kd)
     for (s32 kh = hs.first; kh < hs.end; ++kh)
       for (s32 kw = ws.first; kw < ws.end; ++kw) {
@@ -36,7 +39,9 @@ pooling_direct_forward(const __grid_constant__ Params p) {
     s32 winner = -1;
     if (!is_padding && Config::algorithm == Pooling::max) {
       for_each_value(p, out, [&](Math value, s32 tap) {
-        if (winner < 0 || value > result || value != value) result = value, winner = tap;
+        if (winner >= 0 && !beats(value, result)) return;
+        result = value;
+        winner = tap;
       });
     } else if (!is_padding) {
       f64 sum = 0;  // a global window can hold millions of values

@@ -1,11 +1,17 @@
-// What both directions of pooling a patch need.
+// What both directions need to pool a patch, which is the few neighbouring outputs that one thread computes.
 //
 // A thread works on `lanes` channels at once. They lie side by side in global memory, or apart in a staged tile.
+//
+// Config  those of pooling/reductions.cuh; backward, lanes, staged (whether the tensors are read from shared memory)
+//         d, h, w        a `PatchAxis` each. Without `has_depth`, only position 0 comes up along d
+//         paired         whether 16-bit floats are compared two to a register
+//         whole_windows  whether every window has the same divisor
+// Params  input, output, workspace; input_sizes, output_sizes
+//         counted        the src positions before which a tap counts towards the divisor
+//         neutral        a word of input elements that change no result
 #pragma once
 
-#include "generated.cuh"
 #include "pooling/reductions.cuh"
-#include "ptx/packed.cuh"
 
 using D = decltype(Config::d);
 using H = decltype(Config::h);
@@ -15,7 +21,6 @@ using Output = decltype(Params::output)::Type;
 using Tap = decltype(Params::workspace)::Type;
 
 constexpr int lanes = Config::lanes;
-constexpr bool is_max = Config::algorithm == Pooling::max;
 
 DEVICE Dhw first_input(Dhw q) { return {D::first_input(q.d), H::first_input(q.h), W::first_input(q.w)}; }
 DEVICE Dhw first_output(Dhw q) { return {q.d * D::outputs, q.h * H::outputs, q.w * W::outputs}; }
@@ -43,7 +48,7 @@ template <typename T> struct Cursor {
   }
 
   // Outside the tensor, global memory gives `neutral`. A tile gives what lies beside it, which must not be used.
-  DEVICE Vector<T, lanes> load(Dhw x, bool inside, u32 neutral) const {
+  DEVICE Vector<T, lanes> load(Dhw x, bool inside, decltype(Params::neutral) neutral) const {
     Vector<T, lanes> values;
     if constexpr (Config::staged && Config::paired && is_same<T, Input>) {
       Vector<u32, (lanes + 1) / 2> pairs;
@@ -69,20 +74,18 @@ template <typename T> struct Cursor {
   }
 };
 
-template <typename T> DEVICE Cursor<T> cursor_at(T* origin, Dhw strides, s32 lane_stride) {
-  return {origin, strides, lane_stride};
-}
+template <typename T> DEVICE Cursor<T> cursor_at(T* origin, Dhw strides) { return {origin, strides, 1}; }
 
 // Lanes that were loaded one by one are not worth packing first.
-template <typename T> DEVICE Vector<f32, lanes> widened(const Vector<T, lanes>& x) {
-  Vector<f32, lanes> result;
+template <typename T> DEVICE Vector<Math, lanes> widened(const Vector<T, lanes>& x) {
+  Vector<Math, lanes> result;
 #pragma unroll
-  for (int i = 0; i < lanes; ++i) result.at[i] = widen<f32>(x.at[i]);
-  return Config::staged ? result : widen_all<f32>(x);
+  for (int i = 0; i < lanes; ++i) result.at[i] = widen<Math>(x.at[i]);
+  return Config::staged ? result : widen_all<Math>(x);
 }
 
 // What values are multiplied by as they are summed for an average.
-DEVICE f32 term_scale() { return scale_of_terms<Input>(D::kernel * H::kernel * W::kernel); }
+DEVICE Math term_scale() { return scale_of_terms<Input>(D::kernel * H::kernel * W::kernel); }
 
 // The reduction of one tap, as a row takes it in.
 template <bool Scaled, typename Reduction> DEVICE auto term_of(const Reduction& x) {
@@ -92,7 +95,7 @@ template <bool Scaled, typename Reduction> DEVICE auto term_of(const Reduction& 
 
 // One over the divisor of the average at dst position `o`, for a sum of terms that were multiplied by `scale`.
 // Where there is no such position, it is still finite.
-DEVICE Reciprocal reciprocal_at(const Params& p, Dhw o, f32 scale) {
+DEVICE Reciprocal reciprocal_at(const Params& p, Dhw o, Math scale) {
   if (Config::whole_windows) return Reciprocal(D::kernel * H::kernel * W::kernel * scale);
   const auto taps = [](auto axis, s32 at, s32 end) {
     const s32 skipped = Config::algorithm == Pooling::avg_exclude_padding ? axis.taps_before(at, 0) : 0;

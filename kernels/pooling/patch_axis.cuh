@@ -1,5 +1,4 @@
-// One axis of a patch: the few neighbouring outputs that a thread computes, so that it loads what they share once.
-// primdesc/ops/pooling/cuda/patches.py says the same in Python.
+// One axis of a patch, whose outputs load what they share once. primdesc/ops/pooling/cuda/patches.py mirrors it.
 #pragma once
 
 #include "common/types.cuh"
@@ -10,7 +9,11 @@
 template <bool Backward, int Kernel, int Stride, int Dilation, int Pad, int Overhang, int Outputs, int Span, int Step,
           bool Unrolled>
 struct PatchAxis {
-  static constexpr int kernel = Kernel, pad = Pad, outputs = Outputs, span = Span, step = Step;
+  static constexpr int kernel = Kernel;
+  static constexpr int pad = Pad;
+  static constexpr int outputs = Outputs;
+  static constexpr int span = Span;
+  static constexpr int step = Step;
   static constexpr int extent = (Kernel - 1) * Dilation + 1;
   static constexpr bool unrolled = Unrolled;
   static constexpr int unroll = Unrolled ? Span : 1;

@@ -17,7 +17,8 @@ template <typename Visit> DEVICE void for_each_output(Visit visit) {
 
 DEVICE void pool_backward(const Params& p, Dhw q, Cursor<Input> diff_dst, Cursor<Output> diff_src,
                           Cursor<Tap> workspace) {
-  const Dhw first = first_input(q), sizes = p.input_sizes;
+  const Dhw first = first_input(q);
+  const Dhw sizes = p.input_sizes;
   Gradient sums[D::outputs][H::outputs][W::outputs] = {};
 
 #pragma unroll(D::unroll)
@@ -26,16 +27,19 @@ DEVICE void pool_backward(const Params& p, Dhw q, Cursor<Input> diff_dst, Cursor
     for (int h = 0; h < H::span; ++h) {
       const bool row_usable = (!Config::has_depth || is_usable(first.d + d, sizes.d)) & is_usable(first.h + h, sizes.h);
       // For an average, what this row of windows gives to each column. Adding to -0 compiles to nothing.
-      auto row = repeated<W::outputs>(Gradient{repeated<lanes>(-0.0f)});
+      auto row = repeated<W::outputs>(Gradient{repeated<lanes>(Math(-0.0f))});
 #pragma unroll(W::unroll)
       for (int w = 0; w < W::span; ++w) {
         const Dhw o = first + Dhw{d, h, w};
-        const bool inside = is_inside(o, sizes), usable = is_usable(o.w, sizes.w);
+        const bool inside = is_inside(o, sizes);
+        const bool usable = is_usable(o.w, sizes.w);
         Gradient gradient = {widened(diff_dst.load({d, h, w}, inside, p.neutral))};
         if constexpr (is_max) {
           const auto winners = widen_all<s32>(workspace.load({d, h, w}, inside, p.neutral));
           for_each_output([&](int z, int y, int x) {
-            const s32 kd = D::tap(q.d, d, z), kh = H::tap(q.h, h, y), kw = W::tap(q.w, w, x);
+            const s32 kd = D::tap(q.d, d, z);
+            const s32 kh = H::tap(q.h, h, y);
+            const s32 kw = W::tap(q.w, w, x);
             if ((kd | kh | kw) < 0) return;
             const s32 tap = (kd * H::kernel + kh) * W::kernel + kw;
 #pragma unroll

@@ -31,7 +31,8 @@ template <typename IndexOf>
 DEVICE void pool_forward(const Params& p, Dhw q, Cursor<Input> src, Cursor<Output> dst, Cursor<Tap> workspace,
                          IndexOf index_of) {
   static_assert(Config::backward || D::outputs == 1);
-  const Dhw first = first_input(q), sizes = p.input_sizes;
+  const Dhw first = first_input(q);
+  const Dhw sizes = p.input_sizes;
   auto empty = reduction_of(Words<Input, lanes>(p.neutral).elements());
   using Reduction = decltype(empty);
 
@@ -58,7 +59,8 @@ DEVICE void pool_forward(const Params& p, Dhw q, Cursor<Input> src, Cursor<Outpu
       }
 #pragma unroll
       for (int y = 0; y < H::outputs; ++y) {
-        const s32 kd = D::tap(q.d, d, 0), kh = H::tap(q.h, h, y);
+        const s32 kd = D::tap(q.d, d, 0);
+        const s32 kh = H::tap(q.h, h, y);
         const bool usable = (D::is_always_inside(kd) || is_usable(first.d + d, sizes.d)) &
                             (H::is_always_inside(kh) || is_usable(first.h + h, sizes.h));
 #pragma unroll

@@ -1,19 +1,27 @@
 // What a window is reduced to, for several lanes at once. Each kind takes in later taps with `merge`, if they
 // are `usable`.
+//
+// Config  algorithm, has_workspace, Math (f32 or f64; s64 for a maximum of integers, where no sum is ever computed)
 #pragma once
 
-#include "pooling/view.cuh"
+#include "generated.cuh"
 #include "ptx/packed.cuh"
 
-// The maximum is the last NaN, else the first of the largest values.
-DEVICE bool beats(f32 later, f32 earlier) { return (later > earlier) | (later != later); }
+using Math = Config::Math;
+
+constexpr bool is_max = Config::algorithm == Pooling::max;
+
+DEVICE Math multiply_add(Math a, Math b, Math c) {
+  if constexpr (is_same<Math, f32>) return fmaf(a, b, c);
+  else return fma(f64(a), f64(b), f64(c));
+}
 
 // The maximum, and the number of the tap that holds it.
 template <int Lanes> struct Maximum {
-  Vector<f32, Lanes> value;
+  Vector<Math, Lanes> value;
   Vector<u32, Lanes> tap;
 
-  DEVICE Vector<f32, Lanes> values() const { return value; }
+  DEVICE Vector<Math, Lanes> values() const { return value; }
   DEVICE u32 tap_of(int lane) const { return tap.at[lane]; }
 
   // The taps of `later` are numbered from `first_tap`.
@@ -32,12 +40,13 @@ template <int Lanes> struct Maximum {
   }
 };
 
-// The same for 16-bit floats as they are, two lanes to a register, with fewer than 65536 taps.
+// A `Maximum` of 16-bit floats that are not widened, two lanes to a register. It needs fewer than 65536 taps.
 template <typename T, int Lanes> struct PairedMaximum {
   using Pairs = Vector<u32, Lanes / 2>;
-  Pairs value, tap;
+  Pairs value;
+  Pairs tap;
 
-  DEVICE Vector<f32, Lanes> values() const { return widen_all<f32>(bit_cast<Vector<T, Lanes>>(value)); }
+  DEVICE Vector<Math, Lanes> values() const { return widen_all<Math>(bit_cast<Vector<T, Lanes>>(value)); }
   DEVICE u32 tap_of(int lane) const { return tap.at[lane / 2] >> lane % 2 * 16 & 0xFFFF; }
 
   DEVICE void merge(const PairedMaximum& later, u32 first_tap, bool usable) {
@@ -61,18 +70,18 @@ template <typename T, int Lanes> struct PairedMaximum {
   static DEVICE u32 select(u32 mask, u32 ones, u32 zeros) { return (ones & mask) | (zeros & ~mask); }
 };
 
-template <typename T> constexpr bool may_overflow_sum = is_same<T, f32> || is_same<T, bf16>;
+template <typename T> constexpr bool may_overflow_sum = is_same<Math, f32> && (is_same<T, f32> || is_same<T, bf16>);
 
 // The power of two by which `count` values of type T are multiplied, so that their sum in f32 cannot overflow.
-template <typename T> DEVICE f32 scale_of_terms(u32 count) {
+template <typename T> DEVICE Math scale_of_terms(u32 count) {
   if (!may_overflow_sum<T>) return 1;
   return __uint_as_float(0x7F000000 - (__float_as_uint(f32(2 * count - 1)) & 0x7F800000));  // at most 1 / count
 }
 
 template <int Lanes> struct Sum {
-  Vector<f32, Lanes> value;
+  Vector<Math, Lanes> value;
 
-  DEVICE Vector<f32, Lanes> values() const { return value; }
+  DEVICE Vector<Math, Lanes> values() const { return value; }
 
   DEVICE void merge(const Sum& later, u32, bool usable) {
 #pragma unroll
@@ -81,8 +90,8 @@ template <int Lanes> struct Sum {
 
   // Values that are yet to be scaled. A multiply-add does that in the time of the addition alone.
   struct Terms {
-    Vector<f32, Lanes> value;
-    f32 scale;
+    Vector<Math, Lanes> value;
+    Math scale;
 
     DEVICE operator Sum() const {
       Sum sum;
@@ -95,21 +104,28 @@ template <int Lanes> struct Sum {
   DEVICE void merge(const Terms& later, u32, bool usable) {
 #pragma unroll
     for (int i = 0; i < Lanes; ++i) {
-      value.at[i] = usable ? fmaf(later.value.at[i], later.scale, value.at[i]) : value.at[i];
+      value.at[i] = usable ? multiply_add(later.value.at[i], later.scale, value.at[i]) : value.at[i];
     }
   }
 };
 
-// Divides by a count in two instructions, with 1/count in two parts that are good to 41 bits together. So the mean of
-// equal values is that value, and a tie stays a tie. Both parts are positive, or infinity would become NaN.
+// Divides by a count in two instructions, with 1/count in two parts that together are good to 41 bits in f32, and 72
+// in f64. So the mean of equal values is that value, and a tie stays a tie. Both parts are positive, or infinity would
+// become NaN.
 struct Reciprocal {
-  f32 high, low;
+  Math high;
+  Math low;
 
-  DEVICE explicit Reciprocal(f32 count) : high(__fdividef(1 - 0x1p-21f, count)), low(fmaf(-high, count, 1) * high) {}
+  DEVICE explicit Reciprocal(Math count) : high(__fdividef(1 - 0x1p-21f, count)) {
+    const Math e = multiply_add(-high, count, 1);  // 1/count is high * (1 + e + e^2 + e^3 + ...)
+    low = high * (is_same<Math, f32> ? e : multiply_add(e, multiply_add(e, e, e), e));
+  }
 
-  template <int Lanes> DEVICE Vector<f32, Lanes> times(Vector<f32, Lanes> x) const {
+  DEVICE Math times(Math x) const { return multiply_add(x, high, x * low); }
+
+  template <int Lanes> DEVICE Vector<Math, Lanes> times(Vector<Math, Lanes> x) const {
 #pragma unroll
-    for (int i = 0; i < Lanes; ++i) x.at[i] = fmaf(x.at[i], high, x.at[i] * low);
+    for (int i = 0; i < Lanes; ++i) x.at[i] = times(x.at[i]);
     return x;
   }
 };

@@ -2,6 +2,10 @@
 //
 // Neighbouring threads take the vectors of a group, then the patches along w, h and d, so a block finds most of what
 // its patches share in the L1 cache. Expects every vector to be aligned; with one lane, any strides will do.
+//
+// Config  those of pooling/patch.cuh; threads, blocks_per_sm
+// Params  those of pooling/patch.cuh, whose tensors are `View`s; count (of threads with work);
+//         vectors (in a group), patches (along d, h and w) and groups (in an image), which number the threads
 #include "pooling/patch_backward.cuh"
 #include "pooling/patch_forward.cuh"
 
@@ -12,10 +16,11 @@ pooling_vectors(const __grid_constant__ Params p) {
   if (number >= p.count) return;
   const s32 inner = p.vectors.divmod(number) * lanes;
   const Dhw q = take_position<Config::has_depth>(p.patches, number);
-  const s32 group = p.groups.divmod(number), image = number;
+  const s32 group = p.groups.divmod(number);
+  const s32 image = number;
 
   const auto cursor = [&](const auto& view, Dhw first) {
-    return cursor_at(view.at(image, group, first) + inner, view.strides, 1);
+    return cursor_at(view.at(image, group, first) + inner, view.strides);
   };
   const auto input = cursor(p.input, first_input(q));
   const auto output = cursor(p.output, first_output(q));

@@ -6,9 +6,10 @@
 
 struct DhwDivisors { Divisor<s32> d, h, w; };
 
-// Splits the three lowest digits off `number`.
+// Splits the three fastest coordinates off `number`.
 template <bool HasDepth> DEVICE Dhw take_position(const DhwDivisors& sizes, s32& number) {
-  const s32 w = sizes.w.divmod(number), h = sizes.h.divmod(number);
+  const s32 w = sizes.w.divmod(number);
+  const s32 h = sizes.h.divmod(number);
   return {HasDepth ? sizes.d.divmod(number) : 0, h, w};
 }
 
@@ -34,7 +35,7 @@ template <typename T> struct Staged {
   View<T> view;
   Dhw pitches;
   s32 group_pitch, lane_pitch, first_byte, buffer_bytes;
-  s64 turn_stride;
+  s64 iteration_stride;
 };
 
 // How many elements lie between the last multiple of 16 bytes and `address`.
@@ -47,19 +48,23 @@ template <int N, typename T> DEVICE Vector<T, N> repeated(T x) {
   return result;
 }
 
+template <int Bytes> struct WordOf : Access<Bytes> {};
+template <> struct WordOf<8> { using Type = u64; };
+
 // A vector as whole words. Choosing between these keeps the compiler from taking them apart.
 template <typename T, int N> struct Words {
-  using Word = typename Access<(N * sizeof(T) < 4 ? N * sizeof(T) : 4)>::Type;
+  using Word = typename WordOf<sizeof(T) == 8 ? 8 : (N * sizeof(T) < 4 ? N * sizeof(T) : 4)>::Type;
   static constexpr int count = N * sizeof(T) / sizeof(Word);
 
   Vector<Word, count> words;
 
-  DEVICE explicit Words(u32 each) : words(repeated<count>(Word(each))) {}
+  DEVICE explicit Words(Word each) : words(repeated<count>(each)) {}
   DEVICE Vector<T, N> elements() const { return bit_cast<Vector<T, N>>(words); }
 };
 
 // The vector at `address` if it is `wanted`, else the word `other`, repeated. A constant there compiles poorly.
-template <int N, typename T> DEVICE Vector<T, N> load_or(const T* address, bool wanted, u32 other) {
+template <int N, typename T, typename Filler>
+DEVICE Vector<T, N> load_or(const T* address, bool wanted, Filler other) {
   Words<T, N> result(other);
   using Word = typename Words<T, N>::Word;
   if (wanted) result.words = load_vector<Words<T, N>::count>(reinterpret_cast<const Word*>(address));

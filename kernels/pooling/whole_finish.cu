@@ -1,4 +1,7 @@
 // The end of pooling/whole_forward.cu where it works in parts: a warp merges the parts of one dst element.
+//
+// Config  threads, Src, and those of pooling/reductions.cuh
+// Params  dst, workspace, count (of dst elements), channels, length (positions in an image), partials, parts
 #include "pooling/whole_result.cuh"
 
 extern "C" __global__ void __launch_bounds__(Config::threads) pooling_whole_finish(const __grid_constant__ Params p) {

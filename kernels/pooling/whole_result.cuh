@@ -1,22 +1,22 @@
 // The result of reducing some of the positions of one channel, in any order.
 #pragma once
 
-#include "generated.cuh"
 #include "pooling/reductions.cuh"
 #include "ptx/warp.cuh"
 
-struct alignas(8) Partial {
-  f32 value;
+struct alignas(2 * sizeof(Math)) Partial {
+  Math value;
   u32 tap;
 
-  static constexpr bool is_max = Config::algorithm == Pooling::max;
-
-  // If nothing is larger than -infinity, tap 0 is the winner indeed.
-  static DEVICE Partial empty() { return {is_max ? -infinity() : 0.0f, 0}; }
+  // If nothing is larger than the least value, tap 0 is the winner indeed.
+  static DEVICE Partial empty() {
+    if constexpr (is_same<Math, s64>) return {Math(1ull << 63), 0};
+    else return {Math(is_max ? -infinity() : 0), 0};
+  }
 
   // An average sums its terms times `scale`, which is `scale_of_terms` of the image.
-  DEVICE void take_later(f32 x, u32 its_tap, f32 scale) {
-    if constexpr (!is_max) value = may_overflow_sum<Config::Src> ? fmaf(x, scale, value) : value + x;
+  DEVICE void take_later(Math x, u32 its_tap, Math scale) {
+    if constexpr (!is_max) value = may_overflow_sum<Config::Src> ? multiply_add(x, scale, value) : value + x;
     else if (beats(x, value)) *this = {x, its_tap};
   }
 
@@ -32,7 +32,7 @@ struct alignas(8) Partial {
   DEVICE void write(const Params& p, s64 image, s64 channel) const {
     const Index<5> at = {image, channel};
     const Reciprocal reciprocal(p.length * scale_of_terms<Config::Src>(p.length));
-    const f32 result = is_max ? value : reciprocal.times(Vector<f32, 1>{value}).at[0];
+    const Math result = is_max ? value : reciprocal.times(value);
     p.dst.write(at, evaluate(p, result, at));
     if (Config::has_workspace) p.workspace[at] = tap;
   }

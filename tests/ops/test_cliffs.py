@@ -30,6 +30,15 @@ def test_ordinary_problems_do_not_fall(draw, count):
     assert [words for words, desc in cliffs.planned(draw, count, seed=7) if cliffs.falls_to_direct(desc)] == []
 
 
+@pytest.mark.parametrize("dtype", ["f64", "s32", "s64"])
+@pytest.mark.parametrize("tag", ["abx", "axb", "aBx8b"])
+@pytest.mark.parametrize("window", [RESNET, {}], ids=["3x3", "global"])
+def test_pooling_of_wide_types_does_not_fall(dtype, tag, window):
+    case = pool((32, 64, 56, 56), dtype, tag, **window)
+    for card in cliffs.CARDS.values():
+        assert case.desc(planning_engine(card)).query("impl_info") != "cuda:direct"
+
+
 @pytest.mark.parametrize("card", cliffs.CARDS)
 @pytest.mark.parametrize("src", [(16, 256, 64, 64), (4, 64, 256, 256), (2, 64, 64, 64, 64)])
 def test_the_scratchpad_grows_to_keep_a_border_on_tensor_cores(card, src):
@@ -137,8 +146,8 @@ def test_kernels_compile_cleanly(name):
 
 def test_a_large_window_is_reduced_in_parts(device):
     case = pool((1, 2, 30, 41), "f64", "abx", MAX, kernel=(17, 20), strides=(15, 19), padding=2)
-    assert "parts of a window" in case.desc(device).explain()
-    check_both_ways(case, device, None)
+    assert "parts of a window" in case.desc(device, impl="cuda:direct").explain()
+    check_both_ways(case, device, "cuda:direct")
 
 
 def test_a_large_average_is_summed_in_parts(gpu):

@@ -12,15 +12,16 @@ from primdesc.cuda.plan.fields import Field
 from primdesc.cuda.plan.grid_stride import launch
 from primdesc.cuda.plan.plan import Constant, Plan
 from primdesc.ir.tensor import Tensor
+from primdesc.ops.pooling.cuda.views import tensors
 from primdesc.ops.pooling.problem import PoolingProblem
 
 _THREADS_PER_SM, _MIN_PARTS = 2048, 8  # windows are cut into parts until the GPU has so many threads
 _PARTS_ORDER = (1, 4, 3, 2, 0, 5)  # innermost first: channels last, and one such tensor for each part
-_POOLING_HEADERS = ("pooling/divisor.cuh",)
+_HEADERS = ("pooling/definition.cuh",)
 
 
 def plans(pool: PoolingProblem, device: DeviceInfo) -> Iterator[Plan]:
-    """One thread for each output element."""
+    """Yield the plan with one thread for each output element."""
     config: dict[str, Constant] = {
         "Math": pool.math,
         "algorithm": f"Pooling::{pool.algorithm}",
@@ -31,19 +32,19 @@ def plans(pool: PoolingProblem, device: DeviceInfo) -> Iterator[Plan]:
         "window": fields.window(pool.window, pool.src, pool.dst),
         "src": fields.tensor(pool.src),
         "dst": fields.tensor(pool.dst),
-        "workspace": fields.tensor(pool.workspace or replace(pool.dst, dtype=DataType.u8)),  # a stand-in is not used
+        "workspace": fields.tensor(tensors(pool)[2]),
         "lowest": fields.number(pool.lowest, pool.math),
     }
     path = "pooling/direct_backward.cu" if pool.backward else "pooling/direct_forward.cu"
     expressions = (lower(pool.expression, pool.math),)
     plan, parts = _window_parts(pool, device)
     config, params = config | {"has_parts": bool(parts)}, params | parts
-    launches = launch(path, device, pool.output.padded_size, config, params, _POOLING_HEADERS, expressions)
+    launches = launch(path, device, pool.output.padded_size, config, params, _HEADERS, expressions)
     yield plan.then(Plan("", launches))
 
 
 def _window_parts(pool: PoolingProblem, device: DeviceInfo) -> tuple[Plan, dict[str, Field]]:
-    """The pass of kernels/pooling/direct_parts.cu if windows are large and few, and the params of its results."""
+    """Plan kernels/pooling/direct_parts.cu if windows are large and few, and return the params of its results too."""
     taps = math.prod(map(min, pool.window.kernel, pool.src.dims[2:]))
     parts = min(math.isqrt(taps), device.sm_count * _THREADS_PER_SM // max(pool.dst.size, 1))
     if pool.backward or parts < _MIN_PARTS or not pool.dst.size:
@@ -60,6 +61,6 @@ def _window_parts(pool: PoolingProblem, device: DeviceInfo) -> tuple[Plan, dict[
         "src": fields.tensor(pool.src),
         **results,
     }
-    launches = launch("pooling/direct_parts.cu", device, partials.size, config, params, _POOLING_HEADERS)
+    launches = launch("pooling/direct_parts.cu", device, partials.size, config, params, _HEADERS)
     temporaries = {tensor.name: tensor.size * tensor.dtype.itemsize for tensor in (partials, winners)}
     return Plan(f"one thread for each of {parts} parts of a window.", launches, temporaries=temporaries), results

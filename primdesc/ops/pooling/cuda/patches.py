@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from primdesc.base.dtypes import DataType
@@ -15,8 +16,8 @@ from primdesc.cuda.plan.expression import lower
 from primdesc.cuda.plan.fields import Field
 from primdesc.cuda.plan.plan import Constant, KernelLaunch
 from primdesc.ir.implementation import require
-from primdesc.ir.tensor import Ints, Tensor
-from primdesc.ops.pooling.cuda.views import MAX_COUNT, neutral, require_f32_math
+from primdesc.ir.tensor import Ints
+from primdesc.ops.pooling.cuda.views import HEADERS, MAX_COUNT, neutral, reduction_config, require_elements, tensors
 from primdesc.ops.pooling.problem import PoolingProblem
 
 _MAX_TAPS = 4096  # one thread sums them in f32, and a tap's number has 16 bits
@@ -39,7 +40,7 @@ class Axis(NamedTuple):
 
     @property
     def span(self) -> int:
-        """From the first input that a patch may read to the last."""
+        """The number of inputs from the first that a patch may read to the last."""
         extent = (self.kernel - 1) * self.dilation + 1
         if not self.backward:
             return (self.outputs - 1) * self.stride + extent
@@ -49,43 +50,43 @@ class Axis(NamedTuple):
 
     @property
     def step(self) -> int:
-        """Between the inputs that it reads."""
+        """The distance between the inputs that a patch reads."""
         if self.backward:
             return 1
         return self.dilation if self.outputs == 1 else math.gcd(self.stride, self.dilation)
 
     @property
     def loads(self) -> int:
-        """How many inputs it reads."""
+        """The number of inputs that a patch reads."""
         return ceil_div(self.span, self.step)
 
     def first_input(self, patch: int) -> int:
-        """Where a patch starts to read."""
+        """Return the position at which the patch with this number starts to read."""
         if not self.backward:
             return patch * self.outputs * self.stride - self.pad
         return -(((self.kernel - 1) * self.dilation - self.pad - patch * self.outputs) // self.stride)
 
     def reach(self, patches: int) -> int:
-        """The most inputs that neighbouring patches span."""
+        """Return the most inputs that so many neighbouring patches span."""
         outputs = (patches - 1) * self.outputs
         return self.span + (ceil_div(outputs, self.stride) if self.backward else outputs * self.stride)
 
     def constant(self, unrolled: bool) -> str:
-        """As a member of `Config`."""
+        """Return the axis as a C++ constant for `Config`."""
         arguments = (*self, self.span, self.step, unrolled)
         return f"PatchAxis<{', '.join(str(argument).lower() for argument in arguments)}>{{}}"
 
 
 @dataclass(frozen=True)
 class Patch:
-    """How one thread's outputs and inputs lie along D, H and W."""
+    """The outputs of one thread and the inputs that they need, along D, H and W."""
 
     pool: PoolingProblem
     axes: tuple[Axis, ...]
 
     @classmethod
     def of(cls, pool: PoolingProblem, rows: int, columns: int) -> Patch:
-        """A patch of up to `rows` by `columns` windows, fewer where its code would be too long."""
+        """Return a patch of up to `rows` by `columns` windows, fewer where its code would be too long."""
         w = pool.window
         # Backward, a window is worth a stride of outputs. Past a stride of 3 each thread works out its own taps.
         units = [s if pool.backward and s <= (2 if axis == 0 else 3) else 1 for axis, s in enumerate(w.strides)]
@@ -103,15 +104,15 @@ class Patch:
 
     @property
     def outputs(self) -> int:
-        """In all."""
+        """The number of positions that a thread writes."""
         return math.prod(axis.outputs for axis in self.axes)
 
     @property
     def loads(self) -> int:
-        """In all."""
+        """The number of positions that a thread reads."""
         return math.prod(axis.loads for axis in self.axes)
 
-    @property
+    @functools.cached_property
     def unrolled(self) -> tuple[bool, ...]:
         """For each axis, whether its loop is short enough to unroll, with those inside it."""
         loads = [math.prod(axis.loads for axis in self.axes[first:]) for first in range(3)]
@@ -128,14 +129,14 @@ class Patch:
 
     @property
     def counts(self) -> Ints:
-        """How many patches cover the output, along each axis."""
+        """The number of patches that cover the output along each axis."""
         return tuple(
             ceil_div(size, axis.outputs) for size, axis in zip(self.pool.output.dims[2:], self.axes, strict=True)
         )
 
     @property
     def name(self) -> str:
-        """Its outputs, as in 1x2x2."""
+        """The shape of the outputs as text, such as 1x2x2."""
         return "x".join(str(axis.outputs) for axis in self.axes)
 
     def launch(
@@ -147,39 +148,34 @@ class Patch:
         blocks: int,
         shared_bytes: int = 0,
     ) -> KernelLaunch:
-        """A launch with these members, and those that kernels/pooling/patch.cuh and its two directions read."""
+        """Return a launch with this `config` and `params`, and all that kernels/pooling/patch.cuh reads."""
         pool, lowered = self.pool, lower(self.pool.expression, self.pool.math)
         compares_pairs = pool.src.dtype == DataType.f16 or (pool.src.dtype == DataType.bf16 and device.sm >= 90)
-        counted = _counted_ends(pool)
-        common: dict[str, Constant] = {
-            "algorithm": f"Pooling::{pool.algorithm}",
+        is_paired = compares_pairs and pool.algorithm == "max" and not pool.backward and int(config["lanes"]) % 2 == 0
+        config = {
+            **config,
+            **reduction_config(pool),
             "backward": pool.backward,
             "has_depth": self.has_depth,
-            "has_workspace": pool.workspace is not None,
-            "paired": compares_pairs
-            and pool.algorithm == "max"
-            and not pool.backward
-            and int(config["lanes"]) % 2 == 0,
-            "whole_windows": pool.algorithm == "max" or _windows_are_whole(pool, counted),
+            "paired": is_paired,
+            "whole_windows": pool.algorithm == "max" or _windows_are_whole(pool),
             **{name: axis.constant(u) for name, axis, u in zip("dhw", self.axes, self.unrolled, strict=True)},
         }
-        source, output, _ = tensors(pool)
-        sizes = {"input_sizes": source.dims[2:], "output_sizes": output.dims[2:], "counted": counted}
-        members = {**params, **{name: fields.dhw(values) for name, values in sizes.items()}}
-        members |= {"neutral": neutral(pool), **lowered.params}
-        headers = "pooling/divisor.cuh", "pooling/patch_axis.cuh", "pooling/view.cuh"
-        return KernelLaunch(path, {**config, **common}, members, blocks, headers, (lowered.function,), shared_bytes)
-
-
-def tensors(pool: PoolingProblem) -> tuple[Tensor, Tensor, Tensor]:
-    """The input, the output and the workspace. Where there is none, its stand-in is never used."""
-    workspace = pool.workspace or replace(pool.dst, dtype=DataType.u8)
-    return (pool.dst, pool.src, workspace) if pool.backward else (pool.src, pool.dst, workspace)
+        params = {
+            **params,
+            "input_sizes": fields.dhw(tensors(pool)[0].dims[2:]),
+            "output_sizes": fields.dhw(pool.output.dims[2:]),
+            "counted": fields.dhw(_counted_ends(pool)),
+            "neutral": neutral(pool),
+            **lowered.params,
+        }
+        headers = *HEADERS, "pooling/patch_axis.cuh"
+        return KernelLaunch(path, config, params, blocks, headers, (lowered.function,), shared_bytes)
 
 
 def require_small_window(pool: PoolingProblem) -> None:
     """Refuse what no patch can do."""
-    require_f32_math(pool)
+    require_elements(pool)
     w, sizes = pool.window, pool.src.dims[2:]
     require(w.taps <= _MAX_TAPS, f"the window has {w.taps} taps; expected at most {_MAX_TAPS}, or the whole image")
     longest = max(*w.extents, *w.strides, *w.dilations, *w.pad_begin, *w.pad_end)
@@ -194,21 +190,20 @@ def require_small_window(pool: PoolingProblem) -> None:
 
 
 def _counted_ends(pool: PoolingProblem) -> Ints:
-    """The src positions before which a tap counts towards the divisor."""
+    """Return the src positions before which a tap counts towards the divisor."""
     padding = pool.window.pad_end if pool.algorithm == "avg_include_padding" else (0, 0, 0)
     return tuple(size + pad for size, pad in zip(pool.src.dims[2:], padding, strict=True))
 
 
-def _windows_are_whole(pool: PoolingProblem, counted: Ints) -> bool:
-    """Whether every tap of every window counts."""
-    w = pool.window
-    if pool.algorithm == "avg_exclude_padding" and any(w.pad_begin):
+def _windows_are_whole(pool: PoolingProblem) -> bool:
+    """Return whether every tap of every window counts."""
+    if pool.algorithm == "avg_exclude_padding" and any(pool.window.pad_begin):
         return False
-    return all(end <= limit for end, limit in zip(_ends(pool), counted, strict=True))
+    return all(end <= limit for end, limit in zip(_ends(pool), _counted_ends(pool), strict=True))
 
 
 def _ends(pool: PoolingProblem) -> Ints:
-    """The src position that follows the last window."""
+    """Return the src position that follows the last window, along each axis."""
     w = pool.window
     axes = zip(pool.dst.dims[2:], w.strides, w.extents, w.pad_begin, strict=True)
     return tuple((n - 1) * stride + extent - pad for n, stride, extent, pad in axes)

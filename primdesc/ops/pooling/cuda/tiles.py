@@ -13,19 +13,19 @@ import numpy as np
 
 from primdesc.base.integers import ceil_div
 from primdesc.cuda.plan import fields
-from primdesc.cuda.plan.device import DeviceInfo
+from primdesc.cuda.plan.device import WARP, DeviceInfo
 from primdesc.cuda.plan.fields import Field
 from primdesc.cuda.plan.plan import Constant, Plan
 from primdesc.cuda.plan.runs import VECTOR_BYTES
 from primdesc.ir.implementation import require
 from primdesc.ir.tensor import Ints, Tensor
-from primdesc.ops.pooling.cuda.patches import Patch, require_small_window, tensors
-from primdesc.ops.pooling.cuda.views import MAX_COUNT, View, adjacent_channels, dhw_divisors, view
+from primdesc.ops.pooling.cuda.patches import Patch, require_small_window
+from primdesc.ops.pooling.cuda.views import MAX_COUNT, View, adjacent_channels, dhw_divisors, tensors, view
 from primdesc.ops.pooling.problem import PoolingProblem
 
 _MAX_TILE_BYTES = 84 * 1024
 _MIN_TILE_BYTES = 8 * 1024
-_WARP = _BANKS = 32
+_BANKS = 32
 
 # Measured on an H200.
 _MAX_INNER = 15  # with more adjacent channels, even narrow vectors are faster
@@ -33,6 +33,7 @@ _THREADS = 128
 _BLOCKS_PER_SM = 4
 _TILE_BYTES = 56 * 1024
 _WAVES = 3
+_LANE_BYTES, _NARROW_LANE_BYTES = 8, 16  # of registers for one position in all lanes; planes of narrow types get more
 _ROWS = 4, 6, 3, 2  # of windows in a patch
 _RUN_COST_BYTES = 256  # what the bookkeeping of a run, or of a tile, takes as long as
 _TILE_COST_BYTES = 4096
@@ -41,14 +42,14 @@ _PASS_COST_BYTES = 16
 
 
 class _Tile(NamedTuple):
-    """What a block takes: `patches` along D, H and W, of `groups` groups for each of its lanes."""
+    """The work of a block in one iteration: `patches` along D, H and W, of `groups` groups for each of its lanes."""
 
     patches: Ints
     groups: int = 1
 
 
 class _Stage(NamedTuple):
-    """How a tile of one tensor lies in shared memory."""
+    """The layout of one tensor's tile in shared memory."""
 
     pitches: Ints
     lane_pitch: int
@@ -59,11 +60,11 @@ class _Stage(NamedTuple):
 
 
 def plans(pool: PoolingProblem, device: DeviceInfo) -> Iterator[Plan]:
-    """A plan for each shape of patch, best first."""
+    """Yield a plan for each shape of patch, best first."""
     require_small_window(pool)
     inner = adjacent_channels(*tensors(pool))
     require(
-        inner <= _MAX_INNER and inner * pool.src.dtype.itemsize % 8,
+        inner == 1 or (inner <= _MAX_INNER and inner * pool.src.dtype.itemsize % 8),
         f"{inner} channels lie side by side, which is enough to load them without shared memory",
     )
     views = [_dense_view(tensor, inner) for tensor in tensors(pool)]
@@ -71,7 +72,8 @@ def plans(pool: PoolingProblem, device: DeviceInfo) -> Iterator[Plan]:
     if images == 1 or all(v.image_stride == groups * v.group_stride for v in views):
         images, groups = 1, images * groups
     require(groups < 2**29, f"there are {groups} images times groups of channels; expected under 2**29")
-    lanes = min(4 if pool.src.dtype.itemsize <= 2 and inner == 1 else 2, 1 << groups.bit_length() - 1)
+    lane_bytes = _NARROW_LANE_BYTES if pool.src.dtype.itemsize <= 2 and inner == 1 else _LANE_BYTES
+    lanes = min(lane_bytes // pool.math.itemsize, 1 << groups.bit_length() - 1)
     patches = dict.fromkeys(Patch.of(pool, rows, 1) for rows in _ROWS)
     tilers = [_Tiler(patch, views, images, groups, lanes, device) for patch in patches]
     least = min(tiler.least_bytes for tiler in tilers)
@@ -81,7 +83,7 @@ def plans(pool: PoolingProblem, device: DeviceInfo) -> Iterator[Plan]:
 
 
 def _dense_view(tensor: Tensor, inner: int) -> View:
-    """With the strides of its axes of size 1 filled in."""
+    """Return the view of a dense tensor, with the strides of its axes of size 1 filled in."""
     given = view(tensor, inner)
     d, h, w = given.sizes
     dense = given._replace(group_stride=d * h * w * inner, strides=(h * w * inner, w * inner, inner))
@@ -113,7 +115,7 @@ class _Tiler:
 
     @functools.cached_property
     def tile(self) -> _Tile:
-        """The cheapest that leaves room for several blocks on an SM, and work for every SM."""
+        """The cheapest tile that leaves room for several blocks on an SM, and work for every SM."""
         pool, device = self.patch.pool, self.device
         total = sum(tensor.size * tensor.dtype.itemsize for tensor in (pool.src, pool.dst))
         fair_share = max(total // (device.sm_count * _BLOCKS_PER_SM), _MIN_TILE_BYTES)
@@ -121,7 +123,7 @@ class _Tiler:
         return min(self._candidates(min(budget, _MAX_TILE_BYTES)), key=self._cost)
 
     def total_cost(self) -> float:
-        """That of copying and of pooling. Patches differ in what they share, in idle rows, and in bank conflicts."""
+        """Return the cost of copying and pooling. Patches differ in shared loads, idle rows and bank conflicts."""
         tile, axes = self.tile, self.patch.axes
         reads, writes, _ = self._stages(tile)
         read_steps = [axis.first_input(axis.stride) - axis.first_input(0) for axis in axes]
@@ -129,45 +131,45 @@ class _Tiler:
             self.views[0], reads, [step // axis.stride for step, axis in zip(read_steps, axes, strict=True)]
         )
         stores = self.patch.outputs * self._passes(self.views[1], writes, [axis.outputs for axis in axes])
-        warps = self._blocks(tile) * ceil_div(self._items(tile), _WARP)
+        warps = self._blocks(tile) * ceil_div(self._items(tile), WARP)
         return self._cost(tile) / 2 + warps * (_PATCH_COST_BYTES + self.lanes * (loads + stores) * _PASS_COST_BYTES)
 
     def _passes(self, v: View, stage: _Stage, steps: list[int]) -> float:
-        """How many passes over the banks an access of the first warps takes, if patches lie `steps` apart."""
+        """Return the mean passes over the banks for an access by the first warps, if patches lie `steps` apart."""
         shape = (self.tile.groups, *self.tile.patches, v.inner)
         pitches = (v.group_stride, *map(operator.mul, steps, stage.pitches), 1)
         items = np.arange(min(math.prod(shape), _THREADS))
         words = np.dot(pitches, np.unravel_index(items, shape)) * v.tensor.dtype.itemsize // 4
-        warps = (np.unique(words[first : first + _WARP]) for first in range(0, len(words), _WARP))
+        warps = (np.unique(words[first : first + WARP]) for first in range(0, len(words), WARP))
         return statistics.fmean(np.bincount(warp % _BANKS).max() for warp in warps)
 
     def _items(self, tile: _Tile) -> int:
         return tile.groups * math.prod(tile.patches) * self.views[0].inner
 
     def plan(self) -> Plan:
-        """The plan with `tile`."""
+        """Return the plan that uses `self.tile`."""
         pool, device, tile, lanes, inner = self.patch.pool, self.device, self.tile, self.lanes, self.views[0].inner
         blocks = self._blocks(tile)
         require(blocks < 2**31, f"there are {blocks} tiles; expected under 2**31")
 
         sets = ceil_div(self.groups, lanes * tile.groups)
-        turns = ceil_div(blocks, device.sm_count * _BLOCKS_PER_SM * _WAVES)
-        # Blocks that share a box take its sets by turns, which must be a multiple of 16 bytes apart in every tensor.
+        iterations = ceil_div(blocks, device.sm_count * _BLOCKS_PER_SM * _WAVES)
+        # Blocks that share a box take its sets in rotation. Those of one block must be a multiple of 16 bytes apart.
         set_strides = [lanes * tile.groups * v.group_stride for v in self.views]
         unit = VECTOR_BYTES // math.gcd(VECTOR_BYTES, *set_strides)
-        sharers = min(ceil_div(sets, turns * unit) * unit, sets)
-        blocks = blocks // sets * sharers
-        members, first_byte = {}, 0
+        box_blocks = min(ceil_div(sets, iterations * unit) * unit, sets)
+        blocks = blocks // sets * box_blocks
+        staged, first_byte = {}, 0
         for name, v, stage in zip(("input", "output", "workspace"), self.views, self._stages(tile), strict=True):
-            buffer_bytes = stage.nbytes * (stage.is_read and sharers < sets)
-            members[name] = _staged(v, stage, tile, first_byte + stage.margin_bytes, buffer_bytes, sharers * lanes)
+            buffer_bytes = stage.nbytes * (stage.is_read and box_blocks < sets)
+            staged[name] = _staged(v, stage, tile, first_byte + stage.margin_bytes, buffer_bytes, box_blocks * lanes)
             first_byte += stage.nbytes + buffer_bytes
         params = {
-            **members,
+            **staged,
             "channels": fields.divisor(pool.src.dims[1]),
             "groups": fields.s32(self.groups),
             "lane_groups": fields.s32(tile.groups),
-            "sharers": fields.divisor(sharers, 32),
+            "box_blocks": fields.divisor(box_blocks, 32),
             "tiles": dhw_divisors(self._tiles(tile)),
             "patches": dhw_divisors(tile.patches),
             "inner": fields.divisor(inner, 32),
@@ -191,7 +193,7 @@ class _Tiler:
         return Plan(summary, (launch,), self.patch.name)
 
     def _candidates(self, budget: int) -> Iterator[_Tile]:
-        """Tiles that fit, each grown along one axis as far as it goes."""
+        """Yield tiles that fit the budget, each grown along one axis as far as it goes."""
 
         def grown(total: int, patches: tuple[int | None, ...]) -> Iterator[_Tile]:
             def tile(n: int) -> _Tile:
@@ -223,7 +225,7 @@ class _Tiler:
         piece = VECTOR_BYTES // v.tensor.dtype.itemsize
 
         def apart(length: int, stride: int) -> int:
-            """A pitch that keeps runs of `length` out of each other's pieces, and equals `stride` modulo a piece."""
+            """Return a pitch that keeps runs of `length` in separate pieces, and equals `stride` modulo a piece."""
             return length + piece + (stride - length) % piece
 
         d, h, w = map(min, box, v.sizes)
@@ -239,7 +241,7 @@ class _Tiler:
         return _Stage(pitches, lane_pitch, runs, pieces * VECTOR_BYTES, margin * VECTOR_BYTES, is_read)
 
     def _splits(self, tile: _Tile) -> tuple[bool, bool]:
-        """Whether each slice of a tile is a run of its own, and whether each row is."""
+        """Return whether each slice of a tile is a run of its own, and whether each row is."""
         rows = tile.patches[2] < self.counts[2]
         return rows or tile.patches[1] < self.counts[1], rows
 
@@ -258,20 +260,13 @@ class _Tiler:
 
 
 def _evenly(total: int, most: int) -> int:
-    """The size of the fewest equal parts of `total` that are at most `most`."""
+    """Return the size of the fewest equal parts of `total` that are at most `most`."""
     return ceil_div(total, ceil_div(total, most))
 
 
-def _staged(v: View, stage: _Stage, tile: _Tile, first_byte: int, buffer_bytes: int, turn_lanes: int) -> Field:
-    """`Staged`."""
-    member, group_pitch = v.field(), v.group_stride if tile.groups > 1 else 0
-    data = member.data + struct.pack(
-        "7i4xq",
-        *stage.pitches,
-        group_pitch,
-        stage.lane_pitch,
-        first_byte,
-        buffer_bytes,
-        turn_lanes * tile.groups * v.group_stride,
-    )
-    return member._replace(ctype=f"Staged<{v.tensor.dtype}>", data=data)
+def _staged(v: View, stage: _Stage, tile: _Tile, first_byte: int, buffer_bytes: int, rotation_lanes: int) -> Field:
+    """Return the kernel's `Staged` for one tensor."""
+    viewed, group_pitch = v.field(), v.group_stride if tile.groups > 1 else 0
+    layout = *stage.pitches, group_pitch, stage.lane_pitch, first_byte, buffer_bytes
+    data = viewed.data + struct.pack("7i4xq", *layout, rotation_lanes * tile.groups * v.group_stride)
+    return viewed._replace(ctype=f"Staged<{v.tensor.dtype}>", data=data)

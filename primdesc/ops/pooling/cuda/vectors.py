@@ -8,8 +8,8 @@ from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.plan import Constant, Plan
 from primdesc.ir.implementation import require
-from primdesc.ops.pooling.cuda.patches import Patch, require_small_window, tensors
-from primdesc.ops.pooling.cuda.views import MAX_COUNT, adjacent_channels, dhw_divisors, view, widest_lanes
+from primdesc.ops.pooling.cuda.patches import Patch, require_small_window
+from primdesc.ops.pooling.cuda.views import MAX_COUNT, adjacent_channels, dhw_divisors, tensors, view, widest_lanes
 from primdesc.ops.pooling.problem import PoolingProblem
 
 # Measured on an H200, as are the shapes of patches.
@@ -18,28 +18,29 @@ _GROUP_BYTES = 128  # a block takes so little of each pixel that it holds many n
 
 
 def plans(pool: PoolingProblem, device: DeviceInfo) -> Iterator[Plan]:
-    """A plan for each shape of patch, best first."""
+    """Yield a plan for each shape of patch, best first."""
     require_small_window(pool)
     inner = adjacent_channels(*tensors(pool))
     lanes = widest_lanes(pool, *(view(tensor, inner) for tensor in tensors(pool)))
     shapes = _best_shape(pool, lanes), (1, 1), (2, 1)
+    unaligned = _plan(Patch.of(pool, *_best_shape(pool, 1)), device, inner, 1, None) if lanes > 1 else None
     for patch in dict.fromkeys(Patch.of(pool, *shape) for shape in shapes):
-        unaligned = _plan(Patch.of(pool, *_best_shape(pool, 1)), device, inner, 1, None) if lanes > 1 else None
         yield _plan(patch, device, inner, lanes, unaligned)
 
 
 def _best_shape(pool: PoolingProblem, lanes: int) -> tuple[int, int]:
-    """Rows and columns of windows. More of them pay where windows overlap, or where a thread has few lanes."""
+    """Return the rows and columns of windows in a patch. More pay where windows overlap, or where lanes are few."""
     stride, extent = pool.window.strides[1], pool.window.extents[1]
+    is_narrow = lanes * pool.math.itemsize <= 8
     if stride == 1 and extent > 1:
-        return 4, (2 if lanes <= 2 else 1)
-    if lanes <= 2:
+        return 4, (2 if is_narrow else 1)
+    if is_narrow:
         return 4, 1
     return (2 if extent > stride and not pool.backward else 1), 1
 
 
 def _blocks_per_sm(patch: Patch) -> int:
-    """As many as leave a thread the registers that it needs."""
+    """Return the highest occupancy that leaves a thread the registers that it needs."""
     is_plain = not patch.pool.expression and patch.pool.src.dtype.itemsize > 1 and all(patch.unrolled)
     return 6 if is_plain and patch.loads <= 15 and patch.outputs <= 4 else 4
 

@@ -6,29 +6,18 @@ from typing import NamedTuple
 
 from primdesc.base.integers import ceil_div
 from primdesc.cuda.plan import fields
-from primdesc.cuda.plan.device import DeviceInfo
+from primdesc.cuda.plan.device import WARP, DeviceInfo
 from primdesc.cuda.plan.expression import lower
 from primdesc.cuda.plan.fields import Field
 from primdesc.cuda.plan.plan import Constant, KernelLaunch, Plan
 from primdesc.cuda.plan.runs import VECTOR_BYTES
 from primdesc.ir.implementation import require
 from primdesc.ir.tensor import Tensor
-from primdesc.ops.pooling.cuda.patches import tensors
-from primdesc.ops.pooling.cuda.views import (
-    MAX_COUNT,
-    View,
-    adjacent_channels,
-    neutral,
-    require_f32_math,
-    view,
-    widest_lanes,
-)
+from primdesc.ops.pooling.cuda import views
+from primdesc.ops.pooling.cuda.views import HEADERS, MAX_COUNT, View
 from primdesc.ops.pooling.problem import PoolingProblem
 
 _THREADS = 256
-_WARP = 32
-_HEADERS = "pooling/divisor.cuh", "pooling/view.cuh"
-_PARTIAL_BYTES = 8
 _LINE_BYTES = 128
 _MAX_LOADS = 256  # by one thread, which keeps its f32 sum short
 # Measured on an H200: the loads of a thread and the threads of an SM that are aimed at, and the stores of a thread.
@@ -36,28 +25,28 @@ _ROW_AIMS, _COLUMN_AIMS = (8, 1024), (24, 512)
 _ROW_STORES, _COLUMN_STORES = 4, 12
 
 
-class _Teams(NamedTuple):
-    """How threads share the items: see kernels/pooling/whole.cuh."""
+class _Split(NamedTuple):
+    """The division of the items among subwarps: see kernels/pooling/whole.cuh."""
 
     src: View
     in_rows: bool
     lanes: int
     items: int
-    team: int
+    subwarp: int
     parts: int
     part_length: int
 
     @property
     def blocks(self) -> int:
-        return ceil_div(self.items * self.parts * self.team, _THREADS)
+        return ceil_div(self.items * self.parts * self.subwarp, _THREADS)
 
     def params(self, length: int) -> dict[str, Field]:
         require(self.blocks * _THREADS < 2**31, f"it takes {self.blocks * _THREADS} threads; expected under 2**31")
         return {
             "src": self.src.field(1 if self.in_rows else self.lanes),
             "length": fields.s32(length),
-            "teams": fields.s32(self.items * self.parts),
-            "log2_team": fields.s32(self.team.bit_length() - 1),
+            "subwarps": fields.s32(self.items * self.parts),
+            "log2_subwarp": fields.s32(self.subwarp.bit_length() - 1),
             "part_length": fields.s32(self.part_length),
             "parts": fields.divisor(self.parts, 32),
             "vectors": fields.divisor(1 if self.in_rows else self.src.inner // self.lanes, 32),
@@ -66,8 +55,8 @@ class _Teams(NamedTuple):
 
 
 def plans(pool: PoolingProblem, device: DeviceInfo) -> Iterator[Plan]:
-    """One plan, with a fallback for pointers that are not aligned."""
-    require_f32_math(pool)
+    """Yield one plan, with a fallback for pointers that are not aligned."""
+    views.require_elements(pool)
     w, sizes = pool.window, pool.src.dims[2:]
     require(
         w.kernel == w.extents == sizes and not any(w.pad_begin + w.pad_end),
@@ -76,17 +65,17 @@ def plans(pool: PoolingProblem, device: DeviceInfo) -> Iterator[Plan]:
     require(w.taps < MAX_COUNT, f"an image has {w.taps} positions; expected under {MAX_COUNT}")
     require(pool.dst.size < MAX_COUNT, f"{pool.dst.name} has {pool.dst.size} elements; expected under {MAX_COUNT}")
     require(pool.dst.padded_dims == pool.dst.dims, f"{pool.dst.name} is padded to {pool.dst.padded_dims}; expected not")
-    src = _flattened(view(pool.src, adjacent_channels(pool.src)))
+    src = _flattened(views.view(pool.src, views.adjacent_channels(pool.src)))
     in_rows = src.inner == 1 and src.strides[2] == 1
     if in_rows and pool.backward:
         yield _backward_rows(pool, device, src)
     else:
-        lanes = VECTOR_BYTES // pool.src.dtype.itemsize if in_rows else widest_lanes(pool, src)
+        lanes = VECTOR_BYTES // pool.src.dtype.itemsize if in_rows else views.widest_lanes(pool, src)
         yield _plan(pool, device, src, in_rows, lanes)
 
 
 def _flattened(src: View) -> View:
-    """With the step from each position to the next as the stride of W."""
+    """Return the view with the step from each position to the next as the stride of W."""
     axes = [(size, stride) for size, stride in zip(src.sizes, src.strides, strict=True) if size > 1][::-1]
     step = axes[0][1] if axes else src.inner
     require(
@@ -96,47 +85,47 @@ def _flattened(src: View) -> View:
     return src._replace(strides=(0, 0, step))
 
 
-def _teams(pool: PoolingProblem, device: DeviceInfo, src: View, in_rows: bool, lanes: int) -> _Teams:
+def _split(pool: PoolingProblem, device: DeviceInfo, src: View, in_rows: bool, lanes: int) -> _Split:
     width = lanes if in_rows else 1
     items = pool.dst.size // (1 if in_rows else lanes)
     accesses = ceil_div(pool.window.taps + width - 1, width)  # a row may start anywhere in a vector
     vectors = 1 if in_rows else src.inner // lanes
     if pool.backward:
-        team = max(_WARP >> (vectors - 1).bit_length(), 1)
-        parts = ceil_div(accesses, team * _COLUMN_STORES)
+        subwarp = max(WARP >> (vectors - 1).bit_length(), 1)
+        parts = ceil_div(accesses, subwarp * _COLUMN_STORES)
     else:
         loads, threads_per_sm = _ROW_AIMS if in_rows else _COLUMN_AIMS
         wanted = ceil_div(device.sm_count * threads_per_sm, items)  # threads to an item
-        side_by_side = min(_LINE_BYTES // (lanes * pool.src.dtype.itemsize), vectors, _WARP)  # teams in a warp
-        team = min(max(accesses // loads, min(wanted, accesses // 2), 2 if in_rows else 1), _WARP // side_by_side)
-        team = 1 << team.bit_length() - 1
-        parts = max(min(wanted // team, accesses // (team * 8)), ceil_div(accesses, team * _MAX_LOADS))
-    part = ceil_div(accesses, parts * team) * team
-    return _Teams(src, in_rows, lanes, items, team, ceil_div(accesses, part), part * width)
+        side_by_side = min(_LINE_BYTES // (lanes * pool.src.dtype.itemsize), vectors, WARP)  # subwarps in a warp
+        threads = max(accesses // loads, min(wanted, accesses // 2), 2 if in_rows else 1)
+        subwarp = 1 << min(threads, WARP // side_by_side).bit_length() - 1
+        parts = max(min(wanted // subwarp, accesses // (subwarp * 8)), ceil_div(accesses, subwarp * _MAX_LOADS))
+    part = ceil_div(accesses, parts * subwarp) * subwarp
+    return _Split(src, in_rows, lanes, items, subwarp, ceil_div(accesses, part), part * width)
 
 
 def _plan(pool: PoolingProblem, device: DeviceInfo, src: View, in_rows: bool, lanes: int) -> Plan:
-    teams, length = _teams(pool, device, src, in_rows, lanes), pool.window.taps
+    split, length = _split(pool, device, src, in_rows, lanes), pool.window.taps
     fallback = _plan(pool, device, src, False, 1) if lanes > 1 and not in_rows else None
     item = "channel" if in_rows else f"vector of {lanes} channels"
-    summary = f"{teams.team * teams.parts} threads share each {item} of an image."
+    summary = f"{split.subwarp * split.parts} threads share each {item} of an image."
     lowered = lower(pool.expression, pool.math)
     config: dict[str, Constant] = {**_config(pool), "in_rows": in_rows, "lanes": lanes}
-    results = {"dst": fields.tensor(pool.dst), "workspace": fields.tensor(tensors(pool)[2]), **lowered.params}
-    params = teams.params(length) | results
+    results = {"dst": fields.tensor(pool.dst), "workspace": fields.tensor(views.tensors(pool)[2]), **lowered.params}
+    params = split.params(length) | results
     if pool.backward:
-        launch = KernelLaunch("pooling/whole_backward.cu", config, params, teams.blocks, _HEADERS)
+        launch = KernelLaunch("pooling/whole_backward.cu", config, params, split.blocks, HEADERS)
         return Plan(summary, (launch,), fallback=fallback)
 
-    in_parts = teams.parts > 1
+    in_parts = split.parts > 1
     partials = fields.pointer("partials", "void", writable=True)._replace(argument="partials" if in_parts else None)
     config |= {
         "blocks_per_sm": 2,
-        "loads": 4 if teams.part_length // (lanes if in_rows else 1) <= 4 * teams.team else 8,
+        "loads": 4 if split.part_length // (lanes if in_rows else 1) <= 4 * split.subwarp else 8,
         "in_parts": in_parts,
     }
-    params |= {"partials": partials, "neutral": neutral(pool)}
-    first = KernelLaunch("pooling/whole_forward.cu", config, params, teams.blocks, _HEADERS, (lowered.function,))
+    params |= {"partials": partials, "neutral": views.neutral(pool)}
+    first = KernelLaunch("pooling/whole_forward.cu", config, params, split.blocks, HEADERS, (lowered.function,))
     if not in_parts:
         return Plan(summary, (first,), fallback=fallback)
     params = {
@@ -144,31 +133,26 @@ def _plan(pool: PoolingProblem, device: DeviceInfo, src: View, in_rows: bool, la
         "partials": partials,
         "length": fields.s32(length),
         "count": fields.s32(pool.dst.size),
-        "parts": fields.s32(teams.parts),
+        "parts": fields.s32(split.parts),
         "channels": fields.divisor(pool.dst.dims[1], 32),
     }
-    blocks = ceil_div(pool.dst.size * _WARP, _THREADS)
-    finish = KernelLaunch("pooling/whole_finish.cu", _config(pool), params, blocks, _HEADERS, (lowered.function,))
-    temporaries = {"partials": pool.dst.size * teams.parts * _PARTIAL_BYTES}
+    blocks = ceil_div(pool.dst.size * WARP, _THREADS)
+    finish = KernelLaunch("pooling/whole_finish.cu", _config(pool), params, blocks, HEADERS, (lowered.function,))
+    temporaries = {"partials": pool.dst.size * split.parts * 2 * pool.math.itemsize}
     return Plan(summary, (first, finish), temporaries=temporaries, fallback=fallback)
 
 
 def _config(pool: PoolingProblem) -> dict[str, Constant]:
-    return {
-        "threads": _THREADS,
-        "algorithm": f"Pooling::{pool.algorithm}",
-        "has_workspace": bool(pool.workspace),
-        "Src": pool.src.dtype,
-    }
+    return {"threads": _THREADS, "Src": pool.src.dtype, **views.reduction_config(pool)}
 
 
 def _backward_rows(pool: PoolingProblem, device: DeviceInfo, src: View) -> Plan:
-    length, workspace = pool.window.taps, tensors(pool)[2]
+    length, workspace = pool.window.taps, views.tensors(pool)[2]
     for tensor, row in ((pool.src, length), (pool.dst, 1), (workspace, 1)):
         require(_has_dense_rows(tensor, row), f"{tensor.name} has the strides {tensor.strides}; expected it dense")
 
     def plan(lanes: int, fallback: Plan | None) -> Plan:
-        config = {**_config(pool), "lanes": lanes, "stores": _ROW_STORES, "DiffSrc": pool.src.dtype}
+        config = {**_config(pool), "lanes": lanes, "stores": _ROW_STORES}
         params = {
             "diff_src": fields.pointer(pool.src.name, pool.src.dtype, lanes * pool.src.dtype.itemsize, writable=True),
             "diff_dst": fields.pointer(pool.dst.name, pool.dst.dtype),
@@ -177,13 +161,13 @@ def _backward_rows(pool: PoolingProblem, device: DeviceInfo, src: View) -> Plan:
             "rows": fields.s64(pool.dst.size),
         }
         blocks = ceil_div(pool.src.size, lanes * _ROW_STORES * _THREADS)
-        launch = KernelLaunch("pooling/whole_backward_rows.cu", config, params, blocks, _HEADERS)
+        launch = KernelLaunch("pooling/whole_backward_rows.cu", config, params, blocks, HEADERS)
         return Plan(f"a thread writes {_ROW_STORES} vectors of {lanes} elements.", (launch,), fallback=fallback)
 
     return plan(min(VECTOR_BYTES // pool.src.dtype.itemsize, 1 << length.bit_length() - 1), plan(1, None))
 
 
 def _has_dense_rows(tensor: Tensor, row: int) -> bool:
-    """Whether each channel of each image starts `row` elements after the one before."""
+    """Return whether each channel of each image starts `row` elements after the one before."""
     images, channels = tensor.dims[:2]
     return not tensor.blocks and tensor.strides[:2] == (channels * row * (images > 1), row * (channels > 1))

@@ -65,6 +65,10 @@ CASES = {
     "long_rows": (WHOLE, pool((1, 3, 3, 41, 43), "f32", "abx")),
     "short_columns": (WHOLE, pool((3, 40, 7, 7), "bf16", "axb")),
     "long_columns": (WHOLE, pool((1, 16, 57, 59), "f16", "axb", INCLUDE)),
+    "f64_planes": (TILES, pool((2, 3, 17, 15), "f64", "abx", **RESNET)),
+    "f64_pixels": (VECTORS, pool((2, 6, 7, 9), "f64", "axb", EXCLUDE, **SAME)),
+    "f64_columns": (WHOLE, pool((1, 4, 57, 59), "f64", "axb", INCLUDE)),
+    "s32_pixels": (VECTORS, pool((2, 8, 7, 9), "s32", "axb", **RESNET)),
 }
 
 
@@ -72,6 +76,33 @@ CASES = {
 def test_each_regime(device, name):
     impl, case = CASES[name]
     check_both_ways(case, device, impl)
+
+
+@pytest.mark.parametrize(
+    ("impl", "case"),
+    [
+        (TILES, pool((2, 3, 9, 11), "s64", "abx", **RESNET)),
+        (VECTORS, pool((2, 4, 9, 11), "s64", "axb", **SAME)),
+        (WHOLE, pool((1, 3, 41, 43), "s64", "abx")),
+        (TILES, pool((2, 3, 19, 21), "s32", "abx", EXCLUDE, **SAME)),
+        (VECTORS, pool((2, 4, 19, 21), "s32", "axb", INCLUDE, kernel=7, dst=dnn.MemoryDesc((2, 4, 2, 3), "f64"))),
+    ],
+)
+def test_wide_integers_give_the_bits_of_the_cpu_engine(device, impl, case):
+    """Neighbouring s64 values are one number in f64, and an average must be rounded as a true division is."""
+    src, rng = case.keywords["src"], np.random.default_rng(0)
+    least, most = src.dtype.limits
+    values = most - rng.integers(0, 200, src.dims)
+    values[0, 0], values[0, 1] = least, ~values[0, 1]
+    got = case.run(device, {"src": values}, case.desc(device, impl=impl))
+    np.testing.assert_equal(got, case.run(dnn.Engine("cpu"), {"src": values}))
+
+
+def test_the_last_nan_wins_in_a_window_that_is_reduced_in_parts(device):
+    case, inputs = pool((1, 1, 20, 20), "f32", "abx"), {"src": np.full((1, 1, 20, 20), np.nan)}
+    desc = case.desc(device, impl="cuda:direct")
+    assert "parts of a window" in desc.explain()
+    assert case.run(device, inputs, desc)["workspace"].item() == 399
 
 
 def random_case(seed):
@@ -82,7 +113,7 @@ def random_case(seed):
     sizes = [*drawn.pop("src").dims[2:]]
     sizes[rng.integers(len(sizes))] += int(rng.integers(2000 // np.prod(sizes) + 1))
     tag, channels = draw.one_of(rng, (("abx", 1), ("abx", 7), ("abx", 18), ("axb", 5), ("axb", 24), ("aBx4b", 8)))
-    dtype = draw.one_of(rng, ("f16", "f16", "bf16", "f32", "s8", "f8_e4m3"))
+    dtype = draw.one_of(rng, ("f16", "f16", "bf16", "f32", "s8", "f8_e4m3", "f64", "s32"))
     case = pool((int(rng.integers(1, 4)), channels, *sizes), dtype, tag, **drawn | {"dst": None})
     if seed % 4 == 0:
         case = pool(case.keywords["src"].dims, dtype, tag, algorithm)

@@ -15,6 +15,9 @@ LAYERS = {
     "unet": (TILES, pool((2, 32, 128, 128, 128), "f32", "abx", kernel=2)),
     "global": (WHOLE, pool((128, 2048, 7, 7), "f16", "axb", EXCLUDE)),
     "huge_planes": (TILES, pool((3, 1, 30001, 30001), "f16", "abx", **RESNET)),  # past 2**31 elements
+    "f64_first": (TILES, pool((32, 64, 56, 56), "f64", "abx", **RESNET)),
+    "f64_last": (VECTORS, pool((32, 64, 56, 56), "f64", "axb", EXCLUDE, **SAME)),
+    "s32_global": (WHOLE, pool((128, 2048, 7, 7), "s32", "axb")),
 }
 
 
@@ -49,7 +52,6 @@ def test_another_batch_compiles_nothing(tag):
 @pytest.mark.parametrize(
     ("case", "reason"),
     [
-        (pool((2, 8, 9, 9), "f64", "axb", **RESNET), "expected no f64 or s32"),
         (pool((2, 7, 9, 9), "f16", "aBx8b", **RESNET), "expected whole blocks"),
         (pool((2, 8, 9, 9), "f16", "axb", kernel=2, padding=2), "a window may hold no element"),
         (pool((2, 8, 99, 99), "f16", "axb", kernel=65), "4225 taps"),
