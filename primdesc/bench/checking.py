@@ -5,12 +5,11 @@ import operator
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 import primdesc as dnn
 from primdesc.base.dtypes import Array
-from primdesc.cases.reference import Values, quantization
+from primdesc.cases.reference import Values, float_info, quantization
 from primdesc.core.operands import Operands
 from primdesc.ops.registry import operations
 
@@ -114,7 +113,7 @@ def _excess(output: dnn.Memory, allowed: Array) -> float:
     nearest = found.clip(allowed.min(0), allowed.max(0))
     rounding: Any = 0.5
     if not dtype.is_integer:
-        info = ml_dtypes.finfo(dtype.numpy)
+        info = float_info(dtype.numpy)
         rounding = np.abs(nearest).clip(min=float(info.smallest_normal)) * float(info.eps) / 2
     excess = (np.abs(found - nearest) - rounding).clip(min=0) / (np.abs(nearest) + typical)
     return float(np.where(is_free, 0, excess).max())

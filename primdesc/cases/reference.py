@@ -18,6 +18,13 @@ Values: TypeAlias = Mapping[str, Array]  # by argument name, in logical order
 _NUMPY_MODES = {"reflect": "reflect", "replicate": "edge", "circular": "wrap", "symmetric": "symmetric"}
 
 
+def float_info(dtype: np.dtype[Any]) -> Any:
+    """Return the `finfo` of any float type."""
+    import ml_dtypes  # it is slow to load, and most commands never need it
+
+    return ml_dtypes.finfo(dtype)
+
+
 def executed(desc: PrimitiveDesc, inputs: Values) -> dict[str, Array]:
     """Run a descriptor on these inputs, and return the values of all its arguments."""
     memories = {name: Memory(tensor, desc.engine) for name, tensor in desc.arguments.items()}

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 import primdesc as dnn
 from primdesc.base.dtypes import Array
 from primdesc.cases.case import Case
 from primdesc.cases.operation import Rounding
+from primdesc.cases.reference import float_info
 from primdesc.ops.registry import operations
 from primdesc.verify.arena import Arena
 
@@ -94,5 +94,5 @@ def _step(values: Array, dtype: np.dtype[Any]) -> Array | float:
     """Return the distance between neighbours of a type, around these values."""
     if dtype.kind in "iu":
         return 1.0
-    info = ml_dtypes.finfo(dtype)
+    info = float_info(dtype)
     return np.asarray(float(info.eps) * np.exp2(np.floor(np.log2(np.abs(values).clip(min=float(info.tiny))))))
