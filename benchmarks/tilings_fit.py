@@ -17,11 +17,11 @@ from scipy.optimize import least_squares
 
 import primdesc as dnn
 from primdesc.bench import Settings, describe, parse_layer
+from primdesc.cuda.gemm.wgmma import costs as wgmma_costs
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.plan import Plan
 from primdesc.ops.convolution.cuda import halo, wgmma
 from primdesc.ops.convolution.cuda.halo import costs as halo_costs
-from primdesc.ops.convolution.cuda.wgmma import costs as wgmma_costs
 
 H200 = DeviceInfo(sm=90, sm_count=132, shared_bytes=232448)
 

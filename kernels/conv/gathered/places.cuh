@@ -1,4 +1,4 @@
-// Where the elements of a gathered GEMM's operands lie. primdesc/ops/convolution/cuda/gathered/places.py fills these structs.
+// Where the elements of a gathered GEMM's operands lie. primdesc/cuda/gemm/gathered/layouts.py fills these structs.
 //
 // A row, a column or a term of the GEMM is a number of four digits, such as (w, h, d, image) or (channel, tap w,
 // tap h, tap d). An element's place is linear in the digits, so it is the place of its row or column plus that of its

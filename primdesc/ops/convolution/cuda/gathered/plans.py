@@ -8,6 +8,10 @@ from typing import NamedTuple
 from primdesc.base.dtypes import DataType
 from primdesc.base.integers import ceil_div, round_up
 from primdesc.cuda.epilogue.stores import SLAB_CHANNELS, SLAB_PIXELS, rows_epilogue
+from primdesc.cuda.gemm.gathered import costs, tilings
+from primdesc.cuda.gemm.gathered.access import accesses
+from primdesc.cuda.gemm.gathered.layouts import Places
+from primdesc.cuda.gemm.gathered.tilings import Tiling
 from primdesc.cuda.gemm.split_k import Splits
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.device import DeviceInfo
@@ -16,11 +20,7 @@ from primdesc.cuda.plan.plan import Constant, KernelLaunch, Plan
 from primdesc.ir.implementation import Bound, Unsupported, require
 from primdesc.ops.convolution.cuda import direct
 from primdesc.ops.convolution.cuda.bias import bias_gradient
-from primdesc.ops.convolution.cuda.gathered import costs, tilings
-from primdesc.ops.convolution.cuda.gathered.access import accesses
 from primdesc.ops.convolution.cuda.gathered.gemms import as_gemm
-from primdesc.ops.convolution.cuda.gathered.places import Places
-from primdesc.ops.convolution.cuda.gathered.tilings import Tiling
 from primdesc.ops.convolution.cuda.limits import (
     ProblemOnCopies,
     factors,

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
+from primdesc.cuda.gemm.wgmma.pipeline import require_hopper
+from primdesc.cuda.gemm.wgmma.ranking import ranked
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.plan import Plan
 from primdesc.ir.implementation import Bound, require
 from primdesc.ops.convolution.cuda.wgmma import data, weights
-from primdesc.ops.convolution.cuda.wgmma.pipeline import require_hopper
-from primdesc.ops.convolution.cuda.wgmma.ranking import ranked
 from primdesc.ops.convolution.problem import ConvProblem
 
 _MIN_GROUP_CHANNELS = 8

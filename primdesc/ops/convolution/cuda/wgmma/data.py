@@ -9,6 +9,8 @@ from primdesc.base.dtypes import DataType
 from primdesc.cuda.epilogue.stores import cluster_epilogue, fastest_epilogue
 from primdesc.cuda.epilogue.target import grid_field
 from primdesc.cuda.gemm.split_k import Splits
+from primdesc.cuda.gemm.wgmma.pipeline import SLICE, Pipeline, slice_channels
+from primdesc.cuda.gemm.wgmma.ranking import Candidate, cluster_sizes, split_counts
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.operands import K_INNERMOST, N_INNERMOST, Operand, in_place
@@ -24,8 +26,6 @@ from primdesc.ops.convolution.cuda.wgmma.data_gemm import INSTRUCTION_K_BYTES, D
 from primdesc.ops.convolution.cuda.wgmma.data_tilings import LARGE, SMALL, is_usable, whole_tilings
 from primdesc.ops.convolution.cuda.wgmma.im2col import Unfolded, reader
 from primdesc.ops.convolution.cuda.wgmma.merged_phases import may_merge, merged_phases
-from primdesc.ops.convolution.cuda.wgmma.pipeline import SLICE, Pipeline, slice_channels
-from primdesc.ops.convolution.cuda.wgmma.ranking import Candidate, cluster_sizes, split_counts
 from primdesc.ops.convolution.cuda.zero_point import zero_point_sums
 from primdesc.ops.convolution.problem import ConvProblem
 

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from primdesc.base.integers import round_up
 from primdesc.cuda.epilogue.stores import Epilogue
 from primdesc.cuda.epilogue.target import Target
+from primdesc.cuda.gemm.wgmma.costs import Workload, slice_loads, unshared_rows
+from primdesc.cuda.gemm.wgmma.pipeline import SLICE, Pipeline, Tiling, slice_channels
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.operands import Operand
 from primdesc.cuda.plan.sliced import Sliced
 from primdesc.cuda.plan.tensor_map import ROW_BYTES
 from primdesc.ops.convolution.cuda.groups import group_inputs
 from primdesc.ops.convolution.cuda.phases import AxisTaps, taps_by_phase
-from primdesc.ops.convolution.cuda.wgmma.costs import Workload, slice_loads, unshared_rows
 from primdesc.ops.convolution.cuda.wgmma.im2col import Unfolded
-from primdesc.ops.convolution.cuda.wgmma.pipeline import SLICE, Pipeline, Tiling, slice_channels
 from primdesc.ops.convolution.problem import ConvProblem
 
 INSTRUCTION_K_BYTES = 32

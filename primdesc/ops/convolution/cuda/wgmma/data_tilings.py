@@ -8,11 +8,11 @@ import functools
 import math
 
 from primdesc.cuda.epilogue.stores import Epilogue, rows_epilogue, warpgroup_epilogue
+from primdesc.cuda.gemm.wgmma.pipeline import SLICE, Tiling
 from primdesc.cuda.plan.tensor_map import ROW_BYTES
 from primdesc.ops.convolution.cuda.phases import taps_by_phase
 from primdesc.ops.convolution.cuda.wgmma.data_gemm import DataGemm
 from primdesc.ops.convolution.cuda.wgmma.im2col import Unfolded
-from primdesc.ops.convolution.cuda.wgmma.pipeline import SLICE, Tiling
 
 LARGE, SMALL = Tiling(128, 128, "p"), Tiling(64, 64, "p")
 _DEEP, _NARROW = Tiling(64, 128, "c", consumers=3), Tiling(128, 64, "p")

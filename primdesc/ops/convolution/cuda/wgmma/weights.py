@@ -8,6 +8,9 @@ from dataclasses import dataclass, replace
 from primdesc.cuda.epilogue.stores import Epilogue, cluster_epilogue, fastest_epilogue
 from primdesc.cuda.epilogue.target import grid_field
 from primdesc.cuda.gemm.split_k import Splits
+from primdesc.cuda.gemm.wgmma.costs import Workload, slice_loads, unshared_rows
+from primdesc.cuda.gemm.wgmma.pipeline import SLICE, Pipeline, Tiling, slice_channels
+from primdesc.cuda.gemm.wgmma.ranking import Candidate, cluster_sizes, split_counts
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.operands import PIXEL_ROWS, in_place
@@ -18,10 +21,7 @@ from primdesc.ops.convolution.cuda.bias import bias_gradient
 from primdesc.ops.convolution.cuda.limits import require_half_types
 from primdesc.ops.convolution.cuda.phases import axis_taps, single_taps
 from primdesc.ops.convolution.cuda.targets import bias_target, weights_target
-from primdesc.ops.convolution.cuda.wgmma.costs import Workload, slice_loads, unshared_rows
 from primdesc.ops.convolution.cuda.wgmma.im2col import Unfolded, reader
-from primdesc.ops.convolution.cuda.wgmma.pipeline import SLICE, Pipeline, Tiling, slice_channels
-from primdesc.ops.convolution.cuda.wgmma.ranking import Candidate, cluster_sizes, split_counts
 from primdesc.ops.convolution.problem import ConvProblem
 
 # Rows are output channels, and columns are input channels of one tap after another.

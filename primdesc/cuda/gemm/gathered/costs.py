@@ -6,10 +6,10 @@ from collections import Counter
 from typing import NamedTuple
 
 from primdesc.base.integers import ceil_div
+from primdesc.cuda.gemm.gathered.access import Access
+from primdesc.cuda.gemm.gathered.tilings import Tiling
 from primdesc.cuda.plan.device import DeviceInfo
-from primdesc.ops.convolution.cuda.gathered.access import Access
 from primdesc.ops.convolution.cuda.gathered.gemms import Gemm, counts_pixels
-from primdesc.ops.convolution.cuda.gathered.tilings import Tiling
 from primdesc.ops.convolution.problem import ConvProblem
 
 _FEWEST_COLUMNS = 8

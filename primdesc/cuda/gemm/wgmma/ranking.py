@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 from primdesc.base.integers import ceil_div
 from primdesc.cuda.gemm.split_k import Splits
+from primdesc.cuda.gemm.wgmma.costs import Workload, microseconds
+from primdesc.cuda.gemm.wgmma.pipeline import MIN_STAGES
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.operands import Operand
 from primdesc.cuda.plan.plan import KernelLaunch, Plan
 from primdesc.ir.implementation import Bound, require
 from primdesc.ops.convolution.cuda.fallback import unaligned_fallback
 from primdesc.ops.convolution.cuda.limits import scratchpad_limit
-from primdesc.ops.convolution.cuda.wgmma.costs import Workload, microseconds
-from primdesc.ops.convolution.cuda.wgmma.pipeline import MIN_STAGES
 from primdesc.ops.convolution.problem import ConvProblem
 
 _MAX_ITEMS = 2**30

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from primdesc.base.integers import ceil_div
-from primdesc.ops.convolution.cuda.wgmma.pipeline import SLICE, Pipeline, slice_channels
+from primdesc.cuda.gemm.wgmma.pipeline import SLICE, Pipeline, slice_channels
 
 _LINE_BYTES = 128
 _SHORT_SUM_STEPS = 32
