@@ -1,4 +1,4 @@
-// Forward and backward-data convolution as an implicit GEMM, on the pipeline of conv/wgmma/gemm.cuh:
+// Forward and backward-data convolution as an implicit GEMM, on the pipeline of gemm/wgmma.cuh:
 //
 //   output[pixel, n] = sum over taps and channels c of  input[pixel + offset(tap), c] * weights[n, tap, c]
 //
@@ -8,7 +8,7 @@
 //
 // TMA loads a channels-last input whose pixels are 16-byte aligned, and the producer warps copy any other. Expects
 // weights with c, or if transposed n, innermost.
-#include "conv/wgmma/gemm.cuh"
+#include "gemm/wgmma.cuh"
 #include "ptx/shared.cuh"
 #include "ptx/tma.cuh"
 

@@ -1,4 +1,4 @@
-// Backward-weights convolution as a GEMM, on the pipeline of conv/wgmma/gemm.cuh:
+// Backward-weights convolution as a GEMM, on the pipeline of gemm/wgmma.cuh:
 //
 //   diff_weights[oc, tap, ic] = sum over pixels of  diff_dst[pixel, oc] * src[pixel + offset(tap), ic]
 //
@@ -11,7 +11,7 @@
 //
 // Expects 16-bit src and diff_dst.
 #include "common/swizzle.cuh"
-#include "conv/wgmma/gemm.cuh"
+#include "gemm/wgmma.cuh"
 #include "ptx/shared.cuh"
 #include "ptx/tma.cuh"
 #include "ptx/warp.cuh"

@@ -7,7 +7,7 @@ from primdesc.ops.convolution.cuda.gathered.gemms import Gemm, Number, Operand, 
 
 
 class Access(NamedTuple):
-    """`Side` of kernels/conv/gathered/loader.cuh."""
+    """`Side` of kernels/gemm/gathered/loader.cuh."""
 
     along_terms: bool
     along_pixels: bool

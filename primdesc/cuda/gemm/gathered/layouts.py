@@ -1,4 +1,4 @@
-"""The params that say where a GEMM's elements lie: see kernels/conv/gathered/places.cuh."""
+"""The params that say where a GEMM's elements lie: see kernels/gemm/gathered/layout.cuh."""
 
 import struct
 

@@ -1,4 +1,4 @@
-"""What the planners on kernels/conv/wgmma/gemm.cuh share: tilings, shared memory, and the launch."""
+"""What the planners on kernels/gemm/wgmma.cuh share: tilings, shared memory, and the launch."""
 
 from collections.abc import Mapping
 from typing import NamedTuple

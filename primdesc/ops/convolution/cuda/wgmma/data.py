@@ -23,7 +23,10 @@ from primdesc.ops.convolution.cuda.limits import require_f32_sums, require_half_
 from primdesc.ops.convolution.cuda.phases import axis_taps, gemm_weights, phases_differ, taps_by_phase, taps_field
 from primdesc.ops.convolution.cuda.targets import data_target
 from primdesc.ops.convolution.cuda.wgmma.data_gemm import INSTRUCTION_K_BYTES, DataGemm
-from primdesc.ops.convolution.cuda.wgmma.data_tilings import LARGE, SMALL, is_usable, whole_tilings
+from primdesc.cuda.gemm.wgmma.tilings import LARGE
+from primdesc.cuda.gemm.wgmma.tilings import SMALL
+from primdesc.cuda.gemm.wgmma.tilings import is_usable
+from primdesc.cuda.gemm.wgmma.tilings import whole_tilings
 from primdesc.ops.convolution.cuda.wgmma.im2col import Unfolded, reader
 from primdesc.ops.convolution.cuda.wgmma.merged_phases import may_merge, merged_phases
 from primdesc.ops.convolution.cuda.zero_point import zero_point_sums

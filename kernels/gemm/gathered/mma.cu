@@ -1,8 +1,8 @@
-// The gathered GEMM of conv/gathered/gemm.cuh on tensor cores, by mma.sync: f16, bf16, int8, or f32 as TF32.
+// The gathered GEMM of gemm/gathered/mainloop.cuh on tensor cores, by mma.sync: f16, bf16, int8, or f32 as TF32.
 //
 // A tile lies in shared memory the way that it was read, and ldmatrix transposes it where need be. It cannot
 // transpose bytes, so int8 operands must be read along the terms.
-#include "conv/gathered/gemm.cuh"
+#include "gemm/gathered/mainloop.cuh"
 #include "ptx/mma.cuh"
 
 constexpr int piece_elements = 16 / sizeof(Input);
@@ -79,7 +79,7 @@ class MmaMultiplier {
 };
 
 extern "C" __global__ void __launch_bounds__(Config::threads, Config::resident_blocks)
-conv_gathered_mma(const __grid_constant__ Params p) {
+gemm_gathered_mma(const __grid_constant__ Params p) {
   ptx::await_earlier_kernels();
   extern __shared__ __align__(1024) char memory[];
   gathered_gemm<MmaMultiplier>(p, memory);

@@ -1,5 +1,5 @@
 // A convolution in any direction as a GEMM with gathered loads: result[row, column] = sum over the terms of
-// A[row, term] * B[column, term]. conv/gathered/places.cuh says how those map to tensors.
+// A[row, term] * B[column, term]. gemm/gathered/layout.cuh says how those map to tensors.
 //
 // A block computes one tile of one group, for one phase or one split of the terms. All its threads fill a ring of
 // stages by cp.async, a step of `Config::terms` terms at a time, and all multiply. No index is divided for a copy: the
@@ -8,7 +8,7 @@
 // Expects operands of one type in plain layouts, aligned as their vectors are, and pads with zeros.
 #pragma once
 
-#include "conv/gathered/loader.cuh"
+#include "gemm/gathered/loader.cuh"
 #include "generated.cuh"
 #include "ptx/copy.cuh"
 

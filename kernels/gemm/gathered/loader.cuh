@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/vector.cuh"
-#include "conv/gathered/places.cuh"
+#include "gemm/gathered/layout.cuh"
 #include "ptx/copy.cuh"
 
 // What the planner decides for an operand. Its tile has `Outer` rows of A or columns of B. Vectors of `Width`

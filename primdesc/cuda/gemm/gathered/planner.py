@@ -255,6 +255,6 @@ class _Planner:
         }
         blocks = row_tiles * column_tiles * gemm.target.groups * gemm.phases * splits.count
         require(blocks < 2**31, f"there are {blocks} tiles, and a grid holds fewer than 2^31")
-        path = "conv/gathered/mma.cu" if self._tensor_cores else "conv/gathered/fma.cu"
-        headers = ("epilogue/output.cuh", "conv/gathered/places.cuh")
+        path = "gemm/gathered/mma.cu" if self._tensor_cores else "gemm/gathered/fma.cu"
+        headers = ("epilogue/output.cuh", "gemm/gathered/layout.cuh")
         return KernelLaunch(path, config, params, blocks, headers, epilogue.functions, shared_bytes)

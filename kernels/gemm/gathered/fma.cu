@@ -1,9 +1,9 @@
-// The gathered GEMM of conv/gathered/gemm.cuh on CUDA cores, for strict f32, f64 and s32: threads add outer products.
+// The gathered GEMM of gemm/gathered/mainloop.cuh on CUDA cores, for strict f32, f64 and s32: threads add outer products.
 //
 // In shared memory a tile always has a line for each term, so that a thread reads its rows and columns as vectors. An
 // operand that runs the other way in global memory is transposed as it is copied.
 #include "conv/definition.cuh"
-#include "conv/gathered/gemm.cuh"
+#include "gemm/gathered/mainloop.cuh"
 
 template <typename Side> struct PaddedTile {
   static constexpr bool transposes = Side::along_terms;
@@ -72,7 +72,7 @@ class FmaMultiplier {
 };
 
 extern "C" __global__ void __launch_bounds__(Config::threads, Config::resident_blocks)
-conv_gathered_fma(const __grid_constant__ Params p) {
+gemm_gathered_fma(const __grid_constant__ Params p) {
   ptx::await_earlier_kernels();
   extern __shared__ __align__(1024) char memory[];
   gathered_gemm<FmaMultiplier>(p, memory);
