@@ -3,6 +3,12 @@
 
 #include "ptx/barrier.cuh"
 
+// The named barriers of a GEMM. Consumer warpgroup `i` uses each of these plus `i`.
+namespace barrier_id {
+constexpr int pingpong = 1;   // lets one of two warpgroups into its mainloop
+constexpr int warpgroup = 3;  // joins the warps of one warpgroup
+}  // namespace barrier_id
+
 // With PRIMDESC_WATCHDOG set, as in the tests, a wait that never ends becomes an error instead of a hung GPU.
 DEVICE void wait_for_phase(u32 barrier, u32 parity) {
   for (u32 tries = 0; !ptx::mbarrier_try_wait(barrier, parity); ++tries) {
@@ -11,7 +17,7 @@ DEVICE void wait_for_phase(u32 barrier, u32 parity) {
 }
 
 // Each stage has a barrier `full`, which its bytes complete, and a barrier `empty`, which its consumers complete.
-// Every thread keeps its own place in the ring.
+// Every thread keeps its own position in the ring.
 template <int Stages> class Ring {
  public:
   static constexpr int barrier_bytes = 2 * 8 * Stages;
@@ -29,7 +35,10 @@ template <int Stages> class Ring {
   DEVICE u32 full() const { return full(stage_); }
 
   DEVICE void advance() {
-    if (++stage_ == Stages) stage_ = 0, parity_ ^= 1;
+    if (++stage_ == Stages) {
+      stage_ = 0;
+      parity_ ^= 1;
+    }
   }
   DEVICE void skip(u32 steps) {
     parity_ ^= (stage_ + steps) / Stages % 2;
@@ -50,5 +59,7 @@ template <int Stages> class Ring {
   DEVICE u32 full(u32 stage) const { return barriers_ + 8 * stage; }
   DEVICE u32 empty(u32 stage) const { return barriers_ + 8 * (Stages + stage); }
 
-  u32 barriers_, stage_ = 0, parity_ = 0;
+  u32 barriers_;
+  u32 stage_ = 0;
+  u32 parity_ = 0;
 };

@@ -14,13 +14,16 @@
 constexpr int warpgroup_size = 4 * warp_size;
 
 template <typename T, int Width, bool AlongPixels, Border border> struct Sliced {
-  static constexpr int width = Width, vector_bytes = Width * sizeof(T);
+  static constexpr int width = Width;
+  static constexpr int vector_bytes = Width * sizeof(T);
   static constexpr bool along_pixels = AlongPixels;
   static constexpr s32 outside = -8;  // the offset of a pixel that does not exist; its address is still aligned
 
   T* data;
-  s32 images, image_stride;
-  Dhw sizes, strides;
+  s32 images;
+  s32 image_stride;
+  Dhw sizes;
+  Dhw strides;
   Divisor<s32> block;  // of channels, or 1
   s32 block_stride;
 
@@ -31,7 +34,9 @@ template <typename T, int Width, bool AlongPixels, Border border> struct Sliced 
   }
 
   DEVICE s32 offset_of(s32 image, Dhw at) const {
-    const u32 d = source(at.d, sizes.d), h = source(at.h, sizes.h), w = source(at.w, sizes.w);
+    const u32 d = source(at.d, sizes.d);
+    const u32 h = source(at.h, sizes.h);
+    const u32 w = source(at.w, sizes.w);
     const bool inside = image < images && d < sizes.d && h < sizes.h && w < sizes.w;
     return inside ? s32(u32(image) * image_stride + d * strides.d + h * strides.h + w * strides.w) : outside;
   }
@@ -42,25 +47,29 @@ template <typename T, int Width, bool AlongPixels, Border border> struct Sliced 
   DEVICE void for_each_vector(s32 pixel, s32 first, s32 end, Visit visit) const {
     const u32 thread = threadIdx.x % warpgroup_size;
     if constexpr (AlongPixels) {
-      constexpr u32 lanes = 64 / Width, together = warpgroup_size / lanes;
-      const u32 row = thread / lanes, byte = thread % lanes * vector_bytes;
+      constexpr u32 lanes = 64 / Width;
+      constexpr u32 together = warpgroup_size / lanes;
+      const u32 row = thread / lanes;
+      const u32 byte = thread % lanes * vector_bytes;
       const u32 offset = pixel + (first + row) * block_stride;
       const s32 rows_left = pixel == outside ? 0 : end - first - row;
 #pragma unroll
       for (u32 i = 0; i < Channels; i += together) {
-        const u32 place = swizzled<128>(row + i % 8, byte / 16) + i / 8 * 1024 + byte % 16;
-        visit(place, s32(offset + i * block_stride), s32(i) < rows_left);
+        const u32 to = swizzled<128>(row + i % 8, byte / 16) + i / 8 * 1024 + byte % 16;
+        visit(to, s32(offset + i * block_stride), s32(i) < rows_left);
       }
     } else {  // each warp has 16 rows, and a lane hands its pixel to those that move that row
-      constexpr u32 lanes = Channels / Width, together = warp_size / lanes;
-      const u32 row = thread % warp_size / lanes, byte = thread % lanes * vector_bytes;
+      constexpr u32 lanes = Channels / Width;
+      constexpr u32 together = warp_size / lanes;
+      const u32 row = thread % warp_size / lanes;
+      const u32 byte = thread % lanes * vector_bytes;
       const s32 channel = first + thread % lanes * Width;
       const u32 offset = u32(block.quotient(channel)) * block_stride + block.remainder(channel);
 #pragma unroll
       for (u32 i = 0; i < 16; i += together) {
         const s32 its_pixel = ptx::from_lane(pixel, row + i);
-        const u32 place = swizzled<RowBytes>(row + i % 8, byte / 16) + (thread / warp_size * 16 + i / 8 * 8) * RowBytes;
-        visit(place + byte % 16, s32(offset + its_pixel), channel < end && its_pixel != outside);
+        const u32 to = swizzled<RowBytes>(row + i % 8, byte / 16) + (thread / warp_size * 16 + i / 8 * 8) * RowBytes;
+        visit(to + byte % 16, s32(offset + its_pixel), channel < end && its_pixel != outside);
       }
     }
   }

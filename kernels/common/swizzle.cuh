@@ -13,7 +13,8 @@ template <int RowBytes> DEVICE u32 swizzled(u32 row, u32 piece) {
 // swizzled rows of `KBytes`, or if `Transposed`, which only 16-bit types can be, a row of 128 bytes for each k.
 // A transposed tile of one slice may have shorter rows, which wgmma then reads several times over.
 template <int KBytes, bool Transposed, int TransposedBytes = 128> class SharedOperand {
-  static constexpr u32 row_bytes = Transposed ? TransposedBytes : KBytes, slice_bytes = 64 * KBytes;
+  static constexpr u32 row_bytes = Transposed ? TransposedBytes : KBytes;
+  static constexpr u32 slice_bytes = 64 * KBytes;
   static constexpr u32 across = !Transposed ? 1 : TransposedBytes == 128 ? slice_bytes >> 4 : 0;
   static constexpr u64 swizzle = row_bytes == 128 ? 1 : row_bytes == 64 ? 2 : 3;
 

@@ -3,6 +3,12 @@
 //
 // A thread loads vectors of `Config::width` channels, or of that many pixels of one channel. If the tensor's address
 // is not aligned for them, it loads their elements one by one, and the result is the same.
+//
+// Config  Input, Accumulator, width, along_channels
+// Params  diff_dst, grid, channels, pixels    the input and its sizes
+//         partials, row_stride                the output
+//         lanes, channel_tiles                the threads across the channels of a block, and the blocks across all
+//         split_pixels                        the pixels of a block
 #include "common/vector.cuh"
 #include "generated.cuh"
 
@@ -20,7 +26,7 @@ template <bool Aligned> DEVICE Values load(const Config::Input* address) {
   return values;
 }
 
-// Of the pixels from `first` up to `end`, `step` apart.
+// Sums the pixels from `first` up to `end`, `step` apart.
 template <bool Aligned> DEVICE Sums thread_sums(const Params& p, s32 channel, u32 first, u32 end, u32 step) {
   constexpr int in_flight = Aligned ? 4 : 1;
   Sums sums = {};
@@ -44,26 +50,30 @@ template <bool Aligned> DEVICE Sums thread_sums(const Params& p, s32 channel, u3
 extern "C" __global__ void __launch_bounds__(Config::threads, 3) conv_bias_sums(const __grid_constant__ Params p) {
   ptx::await_earlier_kernels();
   __shared__ Sums totals[Config::threads];
-  // The block's threads stand in `teams` rows of `lanes`: across are channels, and down are pixels.
-  s32 split = blockIdx.x, team = threadIdx.x;
-  const s32 lanes = p.lanes.value, teams = p.lanes.quotient(Config::threads);
-  const s32 channel = (p.channel_tiles.divmod(split) * lanes + p.lanes.divmod(team)) * thread_channels;
+  // The block's threads stand in `rows` of `lanes`: across are channels, and down are pixels.
+  s32 split = blockIdx.x;
+  s32 row = threadIdx.x;
+  const s32 lanes = p.lanes.value;
+  const s32 rows = p.lanes.quotient(Config::threads);
+  const s32 channel = (p.channel_tiles.divmod(split) * lanes + p.lanes.divmod(row)) * thread_channels;
 
   Sums sums = {};
-  if (team < teams && channel < p.channels) {
-    const u32 begin = split * p.split_pixels, end = min(begin + p.split_pixels, u32(p.pixels));
-    const u32 first = begin + team * thread_pixels, step = teams * thread_pixels;
+  if (row < rows && channel < p.channels) {
+    const u32 begin = split * p.split_pixels;
+    const u32 end = min(begin + p.split_pixels, u32(p.pixels));
+    const u32 first = begin + row * thread_pixels;
+    const u32 step = rows * thread_pixels;
     if (u64(p.diff_dst.data) % sizeof(Values) == 0) sums = thread_sums<true>(p, channel, first, end, step);
     else sums = thread_sums<false>(p, channel, first, end, step);
   }
 
-  for (s32 left = teams; left > 1; left = (left + 1) / 2) {  // the upper half of the teams hand over to the lower
+  for (s32 left = rows; left > 1; left = (left + 1) / 2) {  // the upper half of the rows hand over to the lower
     const s32 half = (left + 1) / 2;
-    if (team >= half && team < left) totals[threadIdx.x] = sums;
+    if (row >= half && row < left) totals[threadIdx.x] = sums;
     __syncthreads();
-    if (team + half < left) add_to(sums, Sums(totals[threadIdx.x + half * lanes]));
+    if (row + half < left) add_to(sums, Sums(totals[threadIdx.x + half * lanes]));
   }
-  if (team > 0 || channel >= p.channels) return;
+  if (row > 0 || channel >= p.channels) return;
 #pragma unroll
   for (int i = 0; i < thread_channels; ++i) p.partials[s64(split) * p.row_stride + channel + i] = sums.at[i];
 }

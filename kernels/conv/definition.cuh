@@ -4,19 +4,16 @@
 // zero is multiplied. It stops at a NaN, which no further term can change.
 #pragma once
 
+#include "common/multiply_add.cuh"
 #include "conv/filter.cuh"
-
-template <typename Sum> DEVICE Sum multiply_add(Sum a, Sum b, Sum sum) {
-  if constexpr (is_same<Sum, s32>) return u32(a) * u32(b) + u32(sum);  // wraps
-  else return fma(a, b, sum);
-}
 
 // The sum for the output element `out`. `p` has `window`, `filter` and `weights`, and `read(index)` gives the input.
 template <typename Sum, bool Backward, Border border, typename P, typename Read>
 DEVICE Sum sum_by_definition(const P& p, const Index<5>& out, Read read) {
   const auto& outputs = Backward ? p.filter.group_ic : p.filter.group_oc;
   const s64 inputs = Backward ? p.filter.group_oc.value : p.filter.group_ic.value;
-  const s64 group = outputs.quotient(out[1]), channel = outputs.remainder(out[1]);
+  const s64 group = outputs.quotient(out[1]);
+  const s64 channel = outputs.remainder(out[1]);
   const auto for_each_term = [](const WindowAxis& axis, s64 position, auto visit) {
     if constexpr (Backward) axis.for_each_reader<border>(position, visit);
     else axis.for_each_tap<border>(position, visit);
@@ -30,7 +27,8 @@ DEVICE Sum sum_by_definition(const P& p, const Index<5>& out, Read read) {
       for_each_term(p.window.w, out[4], [&](s64 kw, s64 w) {
 #pragma unroll 1
         for (s64 c = 0; c < inputs && !is_nan(sum); ++c) {
-          const s64 oc = Backward ? c : channel, ic = Backward ? channel : c;
+          const s64 oc = Backward ? c : channel;
+          const s64 ic = Backward ? channel : c;
           const Sum weight = p.weights.template read<Sum>(p.filter.index(p.window, group, oc, ic, kd, kh, kw));
           sum = multiply_add<Sum>(read(Index<5>{out[0], group * inputs + c, d, h, w}), weight, sum);
         }

@@ -1,6 +1,10 @@
 // Any forward or backward-data convolution, straight from the definition: one thread for each output element.
 //
-// Takes every layout, type, border and chain of steps.
+// Takes every layout, type, border and expression.
+//
+// Config  Accumulator, Math, backward, border
+// Params  output, walk                      the output, and the order of its elements
+//         input, weights, window, filter    the convolution
 #include "conv/definition.cuh"
 #include "generated.cuh"
 

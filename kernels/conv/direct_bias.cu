@@ -1,4 +1,8 @@
 // The gradient of a convolution's bias, the sum of diff_dst over all its pixels: one warp for each channel.
+//
+// Config  Math
+// Params  diff_bias, walk     the output, and the order of its elements
+//         diff_dst, pixels    the input, and the order of its pixels
 #include "common/warp.cuh"
 #include "generated.cuh"
 

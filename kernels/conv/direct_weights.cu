@@ -1,6 +1,11 @@
 // Any backward-weights convolution, straight from the definition: one warp for each weight.
 //
 // The lanes share out the dst pixels. The sum can have billions of terms, so it is kept in f64.
+//
+// Config  Math, border
+// Params  weights, walk                the output, and the order of its elements
+//         src, dst, window, filter     the convolution
+//         pixels                       the order of dst's pixels
 #include "common/warp.cuh"
 #include "generated.cuh"
 

@@ -5,7 +5,8 @@
 
 // The window, with what a kernel that repairs its sums must know of the pass when it is compiled.
 template <bool Backward, bool Dilated, Border Outside> struct PassWindow : Window {
-  static constexpr bool backward = Backward, dilated = Dilated;
+  static constexpr bool backward = Backward;
+  static constexpr bool dilated = Dilated;
   static constexpr Border border = Outside;
 };
 
@@ -13,7 +14,8 @@ template <typename T> DEVICE bool is_nan(T x) { return x != x; }
 template <typename T, typename Sum> DEVICE void set(T& stored, Sum sum) { stored = narrow<T>(sum); }
 
 struct Filter {
-  Divisor<s64> group_oc, group_ic;
+  Divisor<s64> group_oc;
+  Divisor<s64> group_ic;
   s64 group_steps[3];  // how far the (G, O, I) index moves from one group to the next
   s64 flip;
 
@@ -23,6 +25,6 @@ struct Filter {
             stored_tap(window.d, kd), stored_tap(window.h, kh), stored_tap(window.w, kw)};
   }
 
-  // Its own inverse.
+  // Maps a tap of the window to that of the stored weights, or back.
   DEVICE s64 stored_tap(const WindowAxis& axis, s64 k) const { return flip ? axis.kernel - 1 - k : k; }
 };

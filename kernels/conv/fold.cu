@@ -1,14 +1,19 @@
 // The adjoint of conv/pad.cu: each pixel of the output is the sum of the pixels of a padded temporary that repeat it,
-// in a fixed order. Then come the steps. The temporary is channels last, and holds raw sums.
+// in a fixed order. Then comes the expression. The temporary is channels last, and holds raw sums.
+//
+// Params  padded, which is the temporary, and those of conv/pieces.cuh and epilogue/results.cuh
 #include "conv/pieces.cuh"
 
 using Sum = Config::Accumulator;
 constexpr int width = 16 / sizeof(Sum);
 
-// Calls `visit` for the place of `i` on the padded axis, and then for each place in the padding that repeats it.
+// Calls `visit` for the position of `i` on the padded axis, and then for each position in the padding that repeats it.
 template <typename Visit> DEVICE void for_each_copy(const WindowAxis& axis, s32 i, Visit visit) {
-  const s32 size = axis.src_size, begin = axis.pad_begin, end = max(s32(axis.pad_end), 0);
-  const s32 reach = max(begin, end), copies = i > reach && i < size - 1 - reach ? 0 : begin + end;
+  const s32 size = axis.src_size;
+  const s32 begin = axis.pad_begin;
+  const s32 end = max(s32(axis.pad_end), 0);
+  const s32 reach = max(begin, end);
+  const s32 copies = i > reach && i < size - 1 - reach ? 0 : begin + end;
 #pragma unroll 1
   for (s32 copy = -1; copy < copies; ++copy) {
     const s32 at = copy < 0 ? i : copy < begin ? copy - begin : copy - begin + size;

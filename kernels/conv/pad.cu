@@ -1,6 +1,9 @@
 // Copies src into a channels-last temporary together with its border, so that a kernel that knows only zero padding
 // can run on the copy with no padding at all. The temporary's pixels are whole multiples of 16 bytes.
 // If it has another type than src, it holds src less its zero point.
+//
+// Config  Padded, vectors          the temporary's type, and whether src is read in vectors
+// Params  src, padded, channels    the two tensors. conv/pieces.cuh has more of both
 #include "common/vector.cuh"
 #include "conv/pieces.cuh"
 
@@ -32,7 +35,8 @@ extern "C" __global__ void __launch_bounds__(Config::threads) conv_pad(const __g
     if (Config::vectors) values = load_vector<width>(&p.src[from]);
 #pragma unroll
     for (int i = 0; !Config::vectors && i < width; ++i) {
-      from[1] = min(channel + i, p.channels - 1), values.at[i] = p.src[from];
+      from[1] = min(channel + i, p.channels - 1);
+      values.at[i] = p.src[from];
     }
     store_vector(p.padded + s64(pixel) * p.pixel_pieces.value * width + channel, converted(p, values, channel));
   });

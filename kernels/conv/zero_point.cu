@@ -1,7 +1,10 @@
-// What a src zero point adds to the sums of an int8 convolution: `ZeroPointSums` of epilogue/operands.cuh.
+// What a src zero point adds to the sums of an int8 convolution: `ZeroPointSums` of conv/zero_point.cuh.
 //
 // Tensor cores multiply the raw src, with zeros for padding. So the true sum is theirs, less zero_point * weight
 // over the taps that lie inside src. One block takes an output channel: first each tap's total, then the entries.
+//
+// Params  sums, zero_point          the output, and src's zero point
+//         weights, window, filter   the convolution
 #include "common/warp.cuh"
 #include "generated.cuh"
 
@@ -19,7 +22,9 @@ conv_zero_point(const __grid_constant__ Params p) {
   ptx::await_earlier_kernels();
   extern __shared__ __align__(1024) char memory[];
   u32* const totals = reinterpret_cast<u32*>(memory);
-  const s32 oc = blockIdx.x, height = p.window.h.kernel, width = p.window.w.kernel;
+  const s32 oc = blockIdx.x;
+  const s32 height = p.window.h.kernel;
+  const s32 width = p.window.w.kernel;
   constexpr int warps = Config::threads / warp_size;
   for (s32 tap = threadIdx.x / warp_size; tap < p.window.d.kernel * height * width; tap += warps) {
     const u32 total = tap_total(p, oc, tap / width / height, tap / width % height, tap % width);

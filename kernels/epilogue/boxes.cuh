@@ -1,5 +1,9 @@
-// What the fast epilogues share. They apply the steps in registers, and send the results out through shared memory a
+// What the fast epilogues share. They apply the expression in registers, and store the results through shared memory a
 // box at a time. A warp's share of a box is 16 pixels by `Config::box_channels`: a slab, or half of one.
+//
+// Config  box_channels, spare_channels   the width of a box, and what the last slab of each row lacks
+//         prefetches                     whether an operand like the output comes to the buffers during the mainloop
+//         ragged                         whether operands are read for channels that are no multiple of 8
 #pragma once
 
 #include "common/swizzle.cuh"
@@ -9,18 +13,19 @@
 #include "ptx/shared.cuh"
 
 using Bits = Access<sizeof(Config::Dst)>::Type;
-constexpr int box_channels = Config::box_channels, box_row_bytes = box_channels * sizeof(Config::Dst);
+constexpr int box_channels = Config::box_channels;
+constexpr int box_row_bytes = box_channels * sizeof(Config::Dst);
 
 // A lane's share of a box: for each 8 channels, two of them in pixel lane/4, and the same two 8 pixels on.
 using Fragment = Vector<Vector<Bits, 4>, box_channels / 8>;
 
-// A warp's share of a tile is `Down` by `Across` slabs, of which the last of each row may lack `spare_channels`.
+// The boxes of a warp that has `Down` by `Across` slabs.
 template <int Down, int Across> struct Boxes {
   static constexpr int columns = Across * slab_channels - Config::spare_channels;
-  static constexpr int across = columns / box_channels, count = Down * across;
+  static constexpr int across = columns / box_channels;
+  static constexpr int count = Down * across;
   using Sums = Config::Accumulator[Down][columns / 2];
 
-  // `corner_of(down, across)` says where a slab lies.
   template <typename CornerOf> static DEVICE Corner corner(CornerOf corner_of, int box) {
     const int channel = box % across * box_channels;
     Corner corner = corner_of(box / across, channel / slab_channels);
@@ -29,11 +34,12 @@ template <int Down, int Across> struct Boxes {
   }
 
   // Turns `fragment` from the prefetched operand, if there is one, into the results. Results beyond the output are
-  // never stored, so their other operands are read from the nearest place inside it.
+  // never stored, so their other operands are read from the nearest element inside it.
   template <typename CornerOf>
   static DEVICE void compute(const Params& p, Fragment& fragment, const Sums& sums, CornerOf corner_of, int box) {
     const Corner first = corner(corner_of, box);
-    const int lane = lane_index(), last = p.output.channels - 1;
+    const int lane = lane_index();
+    const int last = p.output.channels - 1;
     Index<5> pixels[2];
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
@@ -61,7 +67,8 @@ template <bool Stores, bool Transposed = false> DEVICE void move_fragment(Fragme
   const u32 lane = lane_index();
   if constexpr (sizeof(Bits) == 2) {  // sixteen channels an instruction
     auto matrices = bit_cast<Vector<Vector<u32, 4>, sizeof(Fragment) / 16>>(fragment);
-    const u32 first_channel = lane / 16 * 8 + lane % 8, pixels_piece = threadIdx.x / warp_size % 4 * 2 + lane / 8 % 2;
+    const u32 first_channel = lane / 16 * 8 + lane % 8;
+    const u32 pixels_piece = threadIdx.x / warp_size % 4 * 2 + lane / 8 % 2;
 #pragma unroll
     for (int i = 0; i < box_channels / 16; ++i) {
       const u32 byte = Transposed ? swizzled<128>(first_channel, pixels_piece) + i * 16 * 128
@@ -74,7 +81,8 @@ template <bool Stores, bool Transposed = false> DEVICE void move_fragment(Fragme
     auto pairs = bit_cast<Vector<Vector<Bits, 2>, box_channels / 4>>(fragment);
 #pragma unroll
     for (int i = 0; i < box_channels / 4; ++i) {
-      const u32 byte = (i / 2 * 8 + lane % 4 * 2) * sizeof(Bits), pixel = i % 2 * 8 + lane / 4;
+      const u32 byte = (i / 2 * 8 + lane % 4 * 2) * sizeof(Bits);
+      const u32 pixel = i % 2 * 8 + lane / 4;
       Bits* const pair = reinterpret_cast<Bits*>(buffer + swizzled<box_row_bytes>(pixel, byte / 16) + byte % 16);
       if (Stores) store_vector(pair, pairs.at[i]);
       else pairs.at[i] = load_vector<2>(pair);

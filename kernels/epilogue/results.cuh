@@ -1,4 +1,9 @@
-// From sums to the output, for any type and layout: the steps, the conversion and one store.
+// From sums to the output, for any type and layout: the expression, the conversion and one store.
+//
+// Config  store_width      the channels of a vector
+//         reads_operands   whether `result_of` loads anything
+//         repairs          see epilogue/output.cuh
+// Params  dst              the output, as a `Tensor`
 #pragma once
 
 #include "common/vector.cuh"
@@ -17,7 +22,7 @@ struct Results {
   }
 };
 
-// It has no branch, so that neighbouring calls share their arithmetic and wait for their operands together. A place
+// It has no branch, so that neighbouring calls share their arithmetic and wait for their operands together. A vector
 // outside the output reads the operands of the first element, and stores nothing.
 template <typename Sum> DEVICE Results results_at(const Params& p, const Sum* sums, s32 line, s32 x, s32 channel) {
   Element at = {};
@@ -29,6 +34,9 @@ template <typename Sum> DEVICE Results results_at(const Params& p, const Sum* su
   Config::Dst* const address = Config::store_width > 1 ? &p.dst[pixel] + at.index[1] : &p.dst[at.index];
   Vector<Config::Math, Config::store_width> values;
 #pragma unroll
-  for (int i = 0; i < Config::store_width; ++i, ++at.index[1]) values.at[i] = result_of(p, sums[i], at);
+  for (int i = 0; i < Config::store_width; ++i) {
+    values.at[i] = result_of(p, sums[i], at);
+    ++at.index[1];
+  }
   return {narrow_all<Config::Dst>(values), address, inside};
 }

@@ -1,12 +1,14 @@
-// The general way out of the accumulators: any output type and layout, phases, and a chain of steps of any length.
+// The general epilogue: any output type and layout, phases, and an expression of any length.
 //
 // A warp parks one slab of sums in shared memory, and takes it out again in vectors of channels, with neighbouring
 // lanes on neighbours in the output. It needs nothing of Hopper.
+//
+// Config  unrolls          whether the expression is short enough to repeat for each vector
+//         along_channels   whether neighbouring lanes take neighbouring channels, or else pixels
 #pragma once
 
 #include "common/warp.cuh"
 #include "epilogue/results.cuh"
-#include "conv/repair.cuh"
 
 // Where a lane's 32 sums lie in a slab, as matrix instructions leave them. Each pair is two neighbouring channels.
 struct MatrixLanes {
@@ -14,14 +16,13 @@ struct MatrixLanes {
   static DEVICE u32 channel(int sum) { return sum / 4 * 8 + lane_index() % 4 * 2 + sum % 2; }
 };
 
-// A warp's share of a tile is `Down` by `Across` slabs, and `corner_of(down, across)` says where each one lies.
 template <int Down, int Across, typename Lanes = MatrixLanes> class Epilogue {
   using Sum = Config::Accumulator;
-  static constexpr int width = Config::store_width, row_vectors = slab_channels / width;
+  static constexpr int width = Config::store_width;
+  static constexpr int row_vectors = slab_channels / width;
   static_assert(Config::warp_bytes >= slab_pixels * slab_channels * sizeof(Sum));
 
  public:
-  // `memory` is this warp's own `Config::warp_bytes` of shared memory.
   DEVICE Epilogue(const Params& p, char* memory, u32 = 0) : p_(p), memory_(memory) {}
 
   template <typename CornerOf> DEVICE void begin(CornerOf) {}
@@ -29,13 +30,13 @@ template <int Down, int Across, typename Lanes = MatrixLanes> class Epilogue {
 
   template <typename CornerOf> DEVICE void finish(const Sum (&sums)[Down][Across * 32], CornerOf corner_of) {
     if constexpr (Config::repairs) {
-      if (ptx::in_any_lane(repair::has_nan<Down * Across * 32>(&sums[0][0]))) return send<true>(sums, corner_of);
+      if (ptx::in_any_lane(needs_repair<Down * Across * 32>(&sums[0][0]))) return send<true>(sums, corner_of);
     }
     send<false>(sums, corner_of);
   }
 
  private:
-  // Unrolled, slabs share the arithmetic that finds their pixels. Rolled, a long chain of steps is compiled once.
+  // Unrolled, slabs share the arithmetic that finds their pixels. Rolled, a long expression is compiled once.
   template <bool Repairs, typename CornerOf>
   DEVICE void send(const Sum (&sums)[Down][Across * 32], CornerOf corner_of) {
 #pragma unroll(Config::unrolls && !Repairs ? Down * Across : 1)
@@ -44,30 +45,14 @@ template <int Down, int Across, typename Lanes = MatrixLanes> class Epilogue {
       for (int each = 0; each < Down * Across; ++each) {  // registers can be indexed only by constants
         if (each == slab) park(&sums[each / Across][each % Across * 32]);
       }
-      if constexpr (Repairs) repair_parked(p_, corner_of(slab / Across, slab % Across));
+      if constexpr (Repairs) {
+        const auto slab_at = [&](u32 pixel, u32 channel) { return parked(byte_of(pixel, channel)); };
+        repair_slab<Sum>(p_, corner_of(slab / Across, slab % Across), slab_at);
+      }
       __syncwarp();
       store(corner_of(slab / Across, slab % Across));
       __syncwarp();
     }
-  }
-
-  // The phases are side by side, so a slab holds some or all channels of its pixels in each of a few phases.
-  template <typename P> DEVICE void repair_parked(const P& p, Corner corner) const {
-    const auto& output = p.output;
-    if (corner.channel >= output.channels) return;
-    const s32 size = output.phase_channels.value, first_phase = output.phase_channels.quotient(corner.channel);
-    const s32 last_phase = output.phase_channels.quotient(min(corner.channel + slab_channels, output.channels) - 1);
-    s32 line = corner.line;
-    const s32 first = output.take_group(line);
-    const auto first_column = [&](u32 number) -> s32 { return (first_phase + number / slab_pixels) * size; };
-    const auto locate = [&](u32 number, Index<5>& out) {
-      return output.locate(corner.line, corner.x + number % slab_pixels, first_column(number), out);
-    };
-    const auto sum_at = [&](u32 number, s32 channel) {
-      const u32 column = first_column(number) + channel - first - corner.channel;
-      return column < slab_channels ? parked(byte_of(number % slab_pixels, column)) : nullptr;
-    };
-    repair::staged_sums<Sum, 2>(p, (last_phase - first_phase + 1) * slab_pixels, first, first + size, locate, sum_at);
   }
 
   // Runs of four channels are swizzled, so that parking and both orders of taking out spread over the banks.
@@ -79,7 +64,9 @@ template <int Down, int Across, typename Lanes = MatrixLanes> class Epilogue {
 
   // `byte_of` is linear under xor, so each address is the lane's first one and a constant.
   DEVICE void park(const Sum* sums) const {
-    const u32 pixel = Lanes::pixel(0), channel = Lanes::channel(0), first = byte_of(pixel, channel);
+    const u32 pixel = Lanes::pixel(0);
+    const u32 channel = Lanes::channel(0);
+    const u32 first = byte_of(pixel, channel);
 #pragma unroll
     for (int i = 0; i < 32; i += 2) {
       Sum* const to = parked(first ^ byte_of(Lanes::pixel(i) - pixel, Lanes::channel(i) - channel));
@@ -89,7 +76,8 @@ template <int Down, int Across, typename Lanes = MatrixLanes> class Epilogue {
 
   // An operand may be the output, so no load passes a store. Several rounds therefore load before any stores.
   DEVICE void store(Corner corner) const {
-    constexpr int rounds = slab_pixels * row_vectors / warp_size, run = width < 4 ? width : 4;
+    constexpr int rounds = slab_pixels * row_vectors / warp_size;
+    constexpr int run = width < 4 ? width : 4;
     constexpr int batch = !Config::reads_operands ? 1 : Config::unrolls ? 4 : 2;
 #pragma unroll(Config::unrolls ? rounds / batch : 2 / batch)
     for (int first = 0; first < rounds; first += batch) {

@@ -1,27 +1,27 @@
-// The fast way out of the accumulators for a 16-bit output that TMA cannot write: channels first, in blocks, or with
-// pixels that are not 16-byte aligned. A warpgroup lays each box out in shared memory in the order of the output, and
-// stores it as a slice of common/sliced.cuh.
+// The fast epilogue for a 16-bit output that TMA cannot write: channels first, in blocks, or with pixels that are not
+// 16-byte aligned. A warpgroup lays each box out in shared memory in the order of the output, and stores it as a slice.
 //
 // A prefetched operand has the output's layout. A thread brings in the very vectors that it later takes out.
+//
+// Params  dst, prefetched   the output as a `Sliced`, and the address of that operand
 #pragma once
 
+#include "common/pipeline.cuh"
 #include "epilogue/boxes.cuh"
-#include "ptx/barrier.cuh"
 #include "ptx/copy.cuh"
 #include "ptx/global.cuh"
 
-// A warp's share of a tile is `Down` by `Across` slabs, and `corner_of(down, across)` says where each one lies.
 template <int Down, int Across> class Epilogue {
   using Dst = decltype(Params::dst);
   using Tile = Boxes<Down, Across>;
-  static constexpr int box_bytes = 64 * box_row_bytes, buffers = 4 * Config::warp_bytes / box_bytes;
+  static constexpr int box_bytes = 64 * box_row_bytes;
+  static constexpr int buffers = 4 * Config::warp_bytes / box_bytes;
   static_assert(buffers >= (Config::prefetches ? Tile::count : 2));
 
  public:
-  // `memory` is this warp's `Config::warp_bytes` of shared memory. The four warps of a group pool theirs.
+  // The four warps of a warpgroup pool their memory.
   DEVICE Epilogue(const Params& p, char* memory, u32) : p_(p), memory_(memory - warp() * Config::warp_bytes) {}
 
-  // Before the main loop of a tile.
   template <typename CornerOf> DEVICE void begin(CornerOf corner_of) {
 #pragma unroll
     for (int box = 0; Config::prefetches && box < Tile::count; ++box) {
@@ -35,7 +35,11 @@ template <int Down, int Across> class Epilogue {
 
   // Without an operand, boxes take turns with the buffers, so that one barrier a box is enough.
   template <typename CornerOf> DEVICE void finish(const typename Tile::Sums& sums, CornerOf corner_of) {
-    if (Config::prefetches) ptx::end_copy_group(), ptx::await_copy_groups<0>(), synchronize();
+    if (Config::prefetches) {
+      ptx::end_copy_group();
+      ptx::await_copy_groups<0>();
+      synchronize();
+    }
 #pragma unroll
     for (int box = 0; box < Tile::count; ++box) {
       char* const buffer = memory_ + (Config::prefetches ? box : boxes_++ % 2) * box_bytes;
@@ -57,9 +61,9 @@ template <int Down, int Across> class Epilogue {
  private:
   static DEVICE u32 warp() { return threadIdx.x / warp_size % 4; }
 
-  // Along the channels, a warp takes out only its own pixels. Barriers 1 and 2 order the turns of the main loop.
+  // Along the channels, a warp takes out only its own pixels.
   static DEVICE void synchronize() {
-    if (Dst::along_pixels) ptx::barrier_wait(3 + threadIdx.x / warpgroup_size, warpgroup_size);
+    if (Dst::along_pixels) ptx::barrier_wait(barrier_id::warpgroup + threadIdx.x / warpgroup_size, warpgroup_size);
     else __syncwarp();
   }
 
@@ -67,7 +71,8 @@ template <int Down, int Across> class Epilogue {
     Index<5> at;
     const bool exists = p_.output.locate(corner.line, corner.x - warp() * slab_pixels + Dst::own_pixel(), 0, at);
     const s32 pixel = exists ? p_.dst.offset_of(at[0], {s32(at[2]), s32(at[3]), s32(at[4])}) : Dst::outside;
-    const s32 first = at[1] + corner.channel, end = at[1] + p_.output.channels;
+    const s32 first = at[1] + corner.channel;
+    const s32 end = at[1] + p_.output.channels;
     p_.dst.template for_each_vector<box_channels, box_row_bytes>(pixel, first, end, visit);
   }
 

@@ -1,8 +1,12 @@
-// The fast way out of the accumulators, for a channels-last output: steps in registers, then TMA stores.
+// The fast epilogue for a channels-last output: epilogue/boxes.cuh, then TMA stores.
 //
 // A store moves a warp's share of a box. Each warp has buffers for those to itself, so warps never wait for one
 // another, and a store is awaited only when its buffer is needed again. A prefetched operand lands in the very buffer
 // that its results then leave from.
+//
+// Config  stores_phases            whether the output has phases, which an im2col map stores
+// Params  dst_map, prefetch_map    maps of (channel, pixel, line)
+//         dst_strides              the output's strides along (D, H, W), with phases
 #pragma once
 
 #include "common/pipeline.cuh"
@@ -11,24 +15,25 @@
 #include "ptx/shared.cuh"
 #include "ptx/tma.cuh"
 
-// A warp's share of a tile is `Down` by `Across` slabs, and `corner_of(down, across)` says where each one lies.
 template <int Down, int Across> class Epilogue {
   using Tile = Boxes<Down, Across>;
-  static constexpr int boxes = Tile::count, box_bytes = slab_pixels * box_row_bytes;
+  static constexpr int boxes = Tile::count;
+  static constexpr int box_bytes = slab_pixels * box_row_bytes;
   static constexpr int buffers = Config::warp_bytes / box_bytes;
   // 8-bit results all wait in registers, so that they share their scales and one fence.
   static constexpr int batch = sizeof(Bits) == 1 && !Config::prefetches ? boxes : 1;
   static_assert(buffers >= (Config::prefetches ? boxes : batch));
 
  public:
-  // `memory` is this warp's own `Config::warp_bytes` of shared memory, and `barrier` its own mbarrier.
   DEVICE Epilogue(const Params& p, char* memory, u32 barrier) : p_(p), memory_(memory), landed_(barrier) {
     if (lane_index() == 0) ptx::prefetch_map(p.dst_map);
-    if (Config::prefetches && lane_index() == 0) ptx::mbarrier_init(landed_, 1), ptx::fence_mbarrier_init();
+    if (Config::prefetches && lane_index() == 0) {
+      ptx::mbarrier_init(landed_, 1);
+      ptx::fence_mbarrier_init();
+    }
     __syncwarp();
   }
 
-  // Before the main loop of a tile.
   template <typename CornerOf> DEVICE void begin(CornerOf corner_of) {
     if (Config::prefetches && lane_index() == 0) {
       ptx::wait_for_store_reads<0>();
@@ -43,7 +48,10 @@ template <int Down, int Across> class Epilogue {
   }
 
   template <typename CornerOf> DEVICE void finish(const typename Tile::Sums& sums, CornerOf corner_of) {
-    if (Config::prefetches) wait_for_phase(landed_, parity_), parity_ ^= 1;
+    if (Config::prefetches) {
+      wait_for_phase(landed_, parity_);
+      parity_ ^= 1;
+    }
 #pragma unroll
     for (int first = 0; first < boxes; first += batch) {
       char* const buffer = memory_ + (Config::prefetches ? first : batches_++ % (buffers / batch) * batch) * box_bytes;
@@ -66,7 +74,7 @@ template <int Down, int Across> class Epilogue {
     }
   }
 
-  // Before the block exits, which would free the buffers under the last stores.
+  // An exit would free the buffers under the last stores.
   DEVICE void drain() {
     if (lane_index() == 0) ptx::wait_for_store_reads<0>();
   }
@@ -76,7 +84,8 @@ template <int Down, int Across> class Epilogue {
   DEVICE void store(const char* buffer, Corner corner) const {
     if constexpr (Config::stores_phases) {
       s32 offset = p_.output.take_group(corner.line);
-      const Index<5> at = p_.output.grid.index(corner.x), phase = p_.output.phases.index(corner.line);
+      const Index<5> at = p_.output.grid.index(corner.x);
+      const Index<5> phase = p_.output.phases.index(corner.line);
       offset += phase[2] * p_.dst_strides.d + phase[3] * p_.dst_strides.h + phase[4] * p_.dst_strides.w;
       if (corner.x >= p_.output.width || corner.channel >= p_.output.channels) return;
       const Dhw pixel = {s32(at[2]), s32(at[3]), s32(at[4])};
@@ -89,5 +98,6 @@ template <int Down, int Across> class Epilogue {
   const Params& p_;
   char* const memory_;
   const u32 landed_;
-  u32 parity_ = 0, batches_ = 0;
+  u32 parity_ = 0;
+  u32 batches_ = 0;
 };

@@ -36,11 +36,11 @@ DEVICE bool mbarrier_try_wait(u32 barrier, u32 parity) {
 }
 
 // Named barriers, from 1 up (0 is __syncthreads). `threads` counts those that wait and those that only arrive.
-DEVICE void barrier_wait(u32 name, u32 threads) {
-  asm volatile("bar.sync %0, %1;" ::"r"(name), "r"(threads) : "memory");
+DEVICE void barrier_wait(u32 id, u32 threads) {
+  asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory");
 }
-DEVICE void barrier_arrive(u32 name, u32 threads) {
-  asm volatile("bar.arrive %0, %1;" ::"r"(name), "r"(threads) : "memory");
+DEVICE void barrier_arrive(u32 id, u32 threads) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(id), "r"(threads) : "memory");
 }
 
 DEVICE void trap() { asm volatile("trap;"); }

@@ -9,7 +9,7 @@ namespace ptx {
 DEVICE void cluster_arrive() { asm volatile("barrier.cluster.arrive;" ::: "memory"); }
 DEVICE void cluster_wait() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
 
-// The same place in the shared memory of another block of the cluster, which must not exit while it is read.
+// Maps a pointer into the shared memory of another block of the cluster, which must not exit while it is read.
 template <typename T> DEVICE const T* in_block(const T* address, u32 block) {
   asm("mapa.u64 %0, %0, %1;" : "+l"(address) : "r"(block));
   return address;
@@ -18,7 +18,7 @@ template <typename T> DEVICE const T* in_block(const T* address, u32 block) {
 // Arrives at the cluster's barrier, and orders nothing but `fence_mbarrier_init`. `cluster_wait` must follow.
 DEVICE void cluster_arrive_relaxed() { asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory"); }
 
-// The same shared address in another block.
+// Maps a 32-bit shared address into another block.
 DEVICE u32 address_in_block(u32 address, u32 block) {
   asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(block));
   return address;

@@ -30,7 +30,7 @@ DEVICE void load_box(u32 to, const TensorMap& map, u32 barrier, s32 x, s32 y, s3
                ::"r"(to), "l"(&map), "r"(barrier), "r"(x), "r"(y), "r"(z), "r"(last) : "memory");
 }
 
-// A run of pixels from the base pixel (n, at) on, each shifted by `tap`. `Rank` counts the spatial axes, from W up.
+// Loads a run of pixels from the base pixel (n, at) on, each shifted by `tap`. `Rank` counts the spatial axes.
 template <int Rank>
 DEVICE void load_im2col(u32 to, const TensorMap& map, u32 barrier, s32 channel, s32 n, Dhw at, Dhw tap) {
   if constexpr (Rank == 1)
@@ -55,7 +55,7 @@ DEVICE void store_box(const TensorMap& map, u32 from, s32 x, s32 y, s32 z) {
                ::"l"(&map), "r"(from), "r"(x), "r"(y), "r"(z) : "memory");
 }
 
-// The same for a run of pixels from (n, at) on, which goes on across rows and images.
+// Stores a run of pixels from (n, at) on, which goes on across rows and images.
 DEVICE void store_im2col(const TensorMap& map, u32 from, s32 channel, s32 n, Dhw at) {
   asm volatile("cp.async.bulk.tensor.5d.global.shared::cta.im2col_no_offs.bulk_group [%0, {%2, %3, %4, %5, %6}], [%1];"
                ::"l"(&map), "r"(from), "r"(channel), "r"(at.w), "r"(at.h), "r"(at.d), "r"(n) : "memory");

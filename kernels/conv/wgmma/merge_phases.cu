@@ -3,6 +3,10 @@
 // With few src channels, a GEMM for each phase would load diff_dst again for each, to fill a few columns of a tile.
 // So the phases go side by side: merged[phase * IC + ic, oc, offset] is the weight by which that phase takes diff_dst
 // at that offset, or zero if it does not.
+//
+// Params  merged, walk              the output, and the order of its elements
+//         weights, window, filter   the convolution
+//         lower                     the offset of the merged kernel's first tap
 #include "generated.cuh"
 
 // The tap by which `phase` reads `offset` along an axis, or -1.

@@ -6,13 +6,22 @@
 
 #include "common/types.cuh"
 
-struct TapRun { s32 phase, count, first_tap, first_offset; };
+struct TapRun {
+  s32 phase;
+  s32 count;
+  s32 first_tap;
+  s32 first_offset;
+};
 
 template <int MaxPhases> struct AxisTaps {
-  s32 step, tap_step, offset_step;
+  s32 step;
+  s32 tap_step;
+  s32 offset_step;
   TapRun runs[MaxPhases];  // longest first
 };
 
 template <int MaxPhases> struct Taps {
-  AxisTaps<MaxPhases> d, h, w;
+  AxisTaps<MaxPhases> d;
+  AxisTaps<MaxPhases> h;
+  AxisTaps<MaxPhases> w;
 };

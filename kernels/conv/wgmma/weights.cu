@@ -1,4 +1,4 @@
-// Backward-weights convolution as a GEMM, on the pipeline of gemm/wgmma.cuh:
+// Wgrad as a GEMM, on the mainloop of gemm/wgmma/mainloop.cuh:
 //
 //   diff_weights[oc, tap, ic] = sum over pixels of  diff_dst[pixel, oc] * src[pixel + offset(tap), ic]
 //
@@ -7,16 +7,23 @@
 // long, so K is split, over the blocks of a cluster or else into lines of partial sums.
 //
 // TMA loads a channels-last operand whose pixels are 16-byte aligned, and the producer warps copy any other. Where TMA
-// loads both, assistant warps add up diff_bias from the stages of diff_dst, which spares a second pass over it.
+// loads both, auxiliary warps add up diff_bias from the stages of diff_dst, which spares a second pass over it.
 //
 // Expects 16-bit src and diff_dst.
-#include "common/swizzle.cuh"
-#include "gemm/wgmma.cuh"
-#include "ptx/shared.cuh"
-#include "ptx/tma.cuh"
-#include "ptx/warp.cuh"
+//
+// Config  Operand, spatial_rank                the inputs' type, and the spatial axes of src's im2col map
+//         grouped, has_taps                    whether there are groups, and whether a copied src needs tap offsets
+//         a_channels, b_channels               the channels of a slice that are loaded
+// Params  grid, kernel, tap_count              the sizes of diff_dst and of the weights
+//         lower, strides, dilations, flip      the window
+//         tap_slices, slices                   the slices of columns in a tap, and in all
+//         tiles_down, tiles_across, groups     the tiles
+//         steps, splits, split_steps           K, in steps of 64 pixels
+//         bias_partials, bias_stride           the partial sums of diff_bias
+#include "gemm/wgmma/mainloop.cuh"
 
-constexpr int a_slices = tile_m / 64, b_slices = tile_n / 64;
+constexpr int a_slices = tile_m / 64;
+constexpr int b_slices = tile_n / 64;
 
 template <int Most, typename Visit> DEVICE void for_each_slice(s32 count, Visit visit) {
 #pragma unroll
@@ -26,11 +33,18 @@ template <int Most, typename Visit> DEVICE void for_each_slice(s32 count, Visit 
 }
 
 struct WeightsGemm {
-  struct Work { s32 steps, pixel, oc, slice, group, split; };
+  struct Work {
+    s32 steps;
+    s32 pixel;
+    s32 oc;
+    s32 slice;
+    s32 group;
+    s32 split;
+  };
 
   // Splits vary slowest, so that SMs that run side by side read the same pixels.
-  static DEVICE bool find(const Params& p, s32 turn, Work& work) {
-    work.split = (turn * gridDim.x + blockIdx.x) / Config::cluster;
+  static DEVICE bool find(const Params& p, s32 wave, Work& work) {
+    work.split = (wave * gridDim.x + blockIdx.x) / Config::cluster;
     work.slice = p.tiles_across.divmod(work.split) * b_slices;
     work.oc = p.tiles_down.divmod(work.split) * tile_m;
     work.group = Config::grouped ? p.groups.divmod(work.split) : 0;
@@ -51,10 +65,12 @@ struct WeightsGemm {
   // Slices beyond the weights are left out, and so are the channels of a slice that the copies need not reach: their
   // sums are never stored. `P` is `Params`, whose operands differ in type.
   template <typename P> static DEVICE void load(const P& p, const Work& work, char* memory, Stages& ring) {
-    constexpr bool copies_a = !is_same<decltype(P::a), TensorMap>, copies_b = !is_same<decltype(P::b), TensorMap>;
+    constexpr bool copies_a = !is_same<decltype(P::a), TensorMap>;
+    constexpr bool copies_b = !is_same<decltype(P::b), TensorMap>;
     const s32 a_count = min((p.output.width - work.oc + 63) / 64, a_slices);
     const s32 b_count = min(p.slices - work.slice, b_slices);
-    const s32 first_oc = work.group * p.output.width, first_ic = work.group * p.output.channels;
+    const s32 first_oc = work.group * p.output.width;
+    const s32 first_ic = work.group * p.output.channels;
     s32 ic[b_slices];
     Dhw offsets[b_slices];
 #pragma unroll
@@ -65,8 +81,9 @@ struct WeightsGemm {
       offsets[i] = {s32(k[2]) * p.dilations.d, s32(k[3]) * p.dilations.h, s32(k[4]) * p.dilations.w};
     }
 
+    s32 pixel = work.pixel;
 #pragma unroll 1
-    for (s32 step = 0, pixel = work.pixel; step < work.steps; ++step, pixel += Config::tile_k, ring.advance()) {
+    for (s32 step = 0; step < work.steps; ++step) {
       char* const a = memory + ring.stage() * stage_bytes;
       char* const b = a + a_bytes;
       const Index<5> first = p.grid.index(pixel);
@@ -102,6 +119,8 @@ struct WeightsGemm {
         });
       }
       if (Config::copies) ring.expect_copies();
+      pixel += Config::tile_k;
+      ring.advance();
     }
   }
 
@@ -114,9 +133,10 @@ struct WeightsGemm {
   }
 
   // The tiles of a row take turns with the steps, so that none falls behind; each writes a partial sum of its own.
-  // An assistant takes one slice of A, and a lane adds up 8 channels of every fourth pixel.
-  static DEVICE void assist(const Params& p, const Work& work, const char* memory, Stages& ring, int index) {
-    const int lane = lane_index(), across = work.slice / b_slices;
+  // A warp takes one slice of A, and a lane adds up 8 channels of every fourth pixel.
+  static DEVICE void auxiliary(const Params& p, const Work& work, const char* memory, Stages& ring, int index) {
+    const int lane = lane_index();
+    const int across = work.slice / b_slices;
     f32 sums[8] = {};
     for (s32 step = 0; step < work.steps; ++step) {
       ring.wait_until_full();
@@ -139,7 +159,8 @@ struct WeightsGemm {
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
       f32 sum = sums[i];
-      sum += ptx::from_lane_xor(sum, 8), sum += ptx::from_lane_xor(sum, 16);
+      sum += ptx::from_lane_xor(sum, 8);
+      sum += ptx::from_lane_xor(sum, 16);
       const s32 oc = work.oc + index * 64 + lane * 8 + i;
       if (lane < 8 && oc < p.output.width) partial[work.group * p.output.width + oc] = sum;
     }

@@ -1,8 +1,9 @@
-// The gathered GEMM of gemm/gathered/mainloop.cuh on CUDA cores, for strict f32, f64 and s32: threads add outer products.
+// The gathered GEMM on CUDA cores, for strict f32, f64 and s32: threads add outer products.
+// gemm/gathered/mainloop.cuh shows its Config and Params.
 //
 // In shared memory a tile always has a line for each term, so that a thread reads its rows and columns as vectors. An
 // operand that runs the other way in global memory is transposed as it is copied.
-#include "conv/definition.cuh"
+#include "common/multiply_add.cuh"
 #include "gemm/gathered/mainloop.cuh"
 
 template <typename Side> struct PaddedTile {
@@ -23,7 +24,8 @@ template <typename Side> struct PaddedTile {
 // Of each slab a lane holds 4 pixels, by runs of channels that lie 8 runs apart. Lanes that differ in one of their two
 // lowest bits read the same vector, which halves the time that shared memory takes.
 struct RegisterLanes {
-  static constexpr int channels = Config::warp_columns / 8, widest_run = 16 / sizeof(Input);
+  static constexpr int channels = Config::warp_columns / 8;
+  static constexpr int widest_run = 16 / sizeof(Input);
   static constexpr int run = channels < widest_run ? channels : widest_run;
 
   static DEVICE u32 pixel(int sum) { return (lane_index() % 2 + lane_index() / 16 * 2) * 4 + sum / 8; }
@@ -31,7 +33,8 @@ struct RegisterLanes {
 };
 
 class FmaMultiplier {
-  static constexpr int down = Config::warp_rows / slab_pixels, run = RegisterLanes::run;
+  static constexpr int down = Config::warp_rows / slab_pixels;
+  static constexpr int run = RegisterLanes::run;
   static constexpr int runs = RegisterLanes::channels / run;
 
  public:
@@ -71,7 +74,7 @@ class FmaMultiplier {
   Vector<Input, run> b_[2][runs];
 };
 
-extern "C" __global__ void __launch_bounds__(Config::threads, Config::resident_blocks)
+extern "C" __global__ void __launch_bounds__(Config::threads, Config::occupancy)
 gemm_gathered_fma(const __grid_constant__ Params p) {
   ptx::await_earlier_kernels();
   extern __shared__ __align__(1024) char memory[];

@@ -1,77 +1,82 @@
 // Where the elements of a gathered GEMM's operands lie. primdesc/cuda/gemm/gathered/layouts.py fills these structs.
 //
-// A row, a column or a term of the GEMM is a number of four digits, such as (w, h, d, image) or (channel, tap w,
-// tap h, tap d). An element's place is linear in the digits, so it is the place of its row or column plus that of its
-// term. That holds in every direction and for every plain layout.
+// A row, a column or a term of the GEMM has a coordinate of four modes, such as (w, h, d, image). An element's offset
+// is linear in those, so it is the offset of its row or column plus that of its term, for every plain layout.
 #pragma once
 
 #include "common/tensor.cuh"
 
-// An offset in bytes, and the coordinates that may fall outside the tensor, packed in bit fields. `Int` is u32 or
-// u64, and sums wrap. A term sets the top bit of `position`, and a row or column the next: beyond the last, the place
-// is all zeros.
-template <typename Int> struct alignas(2 * sizeof(Int)) Place {
-  Int offset, position;
+// An offset in bytes, and the `position` along the axes where it may fall outside the tensor, packed in bit fields.
+// `Int` is u32 or u64, and sums wrap. A term sets the top bit of `position`, and a row or column the next: beyond the
+// last of them, an `Offset` is all zeros.
+template <typename Int> struct alignas(2 * sizeof(Int)) Offset {
+  Int bytes;
+  Int position;
 
-  DEVICE Place operator+(Place other) const { return {offset + other.offset, position + other.position}; }
+  DEVICE Offset operator+(Offset other) const { return {bytes + other.bytes, position + other.position}; }
 };
 
-struct Digits { s32 at[4]; };
+struct Coord { s32 at[4]; };
 
-// The numbers below `count`, lowest digit first.
-struct Radix {
+// The numbers below `count`, with the first mode fastest.
+struct Shape {
   s32 count;
   Divisor<s32> sizes[3];
 
-  DEVICE Digits digits(s32 number) const {
-    const s32 first = sizes[0].divmod(number), second = sizes[1].divmod(number);
+  DEVICE Coord coord(s32 number) const {
+    const s32 first = sizes[0].divmod(number);
+    const s32 second = sizes[1].divmod(number);
     const s32 third = sizes[2].divmod(number);
     return {first, second, third, number};
   }
 };
 
-template <typename Int> struct Linear {
-  Place<Int> first, steps[4];
+template <typename Int> struct Layout {
+  Offset<Int> first;
+  Offset<Int> steps[4];
 
-  DEVICE Place<Int> operator()(const Digits& digits) const {
-    Place<Int> place = first;
+  DEVICE Offset<Int> operator()(const Coord& coord) const {
+    Offset<Int> offset = first;
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      place.offset += digits.at[i] * steps[i].offset;
-      place.position += digits.at[i] * steps[i].position;
+      offset.bytes += coord.at[i] * steps[i].bytes;
+      offset.position += coord.at[i] * steps[i].position;
     }
-    return place;
+    return offset;
   }
 };
 
-// A or B. `outer` places the rows of A or the columns of B, and `inner` the terms.
+// A or B. `outer` lays out the rows of A or the columns of B, and `inner` the terms.
 template <typename T, typename Int> struct Gathered {
   const T* data;
   s64 lowest;  // the byte that offsets count from, so that none is negative
-  Int guards, limit;
-  Linear<Int> outer, inner;
-  alignas(Place<Int>) Int group_offset;
+  Int guards;
+  Int limit;
+  Layout<Int> outer;
+  Layout<Int> inner;
+  alignas(Offset<Int>) Int batch_offset;
 
-  DEVICE const void* address(Place<Int> outer_place, Place<Int> term) const {
-    return reinterpret_cast<const char*>(data) + lowest + outer_place.offset + term.offset;
+  DEVICE const void* address(Offset<Int> row, Offset<Int> term) const {
+    return reinterpret_cast<const char*>(data) + lowest + row.bytes + term.bytes;
   }
 
   // The top bit of each field is a guard. It is set in `position` if the coordinate is at least 0, and in
   // `limit - position` if it is below the size, so three instructions test all axes.
-  template <bool Bounded> DEVICE bool holds(Place<Int> outer_place, Place<Int> term) const {
-    if (!Bounded) return (~(outer_place.position | term.position) & guards) == 0;
-    const Int position = outer_place.position + term.position;
+  template <bool Bounded> DEVICE bool holds(Offset<Int> row, Offset<Int> term) const {
+    if (!Bounded) return (~(row.position | term.position) & guards) == 0;
+    const Int position = row.position + term.position;
     return (~(position & (limit - position)) & guards) == 0;
   }
 };
 
-// Strided backward data: the taps of each phase along (D, H, W), and what its first tap adds to a term's places.
-template <typename Int> struct PhaseTaps {
-  struct Run {
-    Place<Int> a, b;
-    Divisor<s32> taps;
+// The modes of K along (D, H, W) for each phase, and what the phase's origin adds to a term's offsets.
+template <typename Int> struct PhaseModes {
+  struct Mode {
+    Offset<Int> a;
+    Offset<Int> b;
+    Divisor<s32> size;
     s32 count;  // which unlike a divisor may be 0
   };
 
-  Run runs[3][16];
+  Mode modes[3][16];
 };

@@ -8,8 +8,10 @@
 // What the planner decides for an operand. Its tile has `Outer` rows of A or columns of B. Vectors of `Width`
 // elements, and neighbouring lanes, run along the terms or else along that outer axis.
 template <int Outer, int Width, bool AlongTerms, bool Bounded> struct Side {
-  static constexpr int outer = Outer, width = Width;
-  static constexpr bool along_terms = AlongTerms, bounded = Bounded;
+  static constexpr int outer = Outer;
+  static constexpr int width = Width;
+  static constexpr bool along_terms = AlongTerms;
+  static constexpr bool bounded = Bounded;
 };
 
 // `Tile::offset(outer, term)` is the byte of an element in shared memory, and `Tile::at(tile, offset, outer, term)`
@@ -19,22 +21,26 @@ template <typename T, typename Int, typename Side, typename Tile, int Threads, i
   using Word = typename Access<bytes>::Type;
   using Held = typename Access<bytes < 4 ? 4 : bytes>::Type;  // whole registers
 
-  // A line of the tile is contiguous in global memory, at best. Teams of `lanes` threads take lines in turn.
+  // A line of the tile is contiguous in global memory, at best. Groups of `lanes` threads take lines in turn.
   static constexpr int line_vectors = (Side::along_terms ? Terms : Side::outer) / Side::width;
   static constexpr int lines = Side::along_terms ? Side::outer : Terms;
-  static constexpr int lanes = line_vectors < Tile::max_lanes ? line_vectors : Tile::max_lanes, teams = Threads / lanes;
-  static constexpr int along = line_vectors / lanes, across = (lines + teams - 1) / teams;
+  static constexpr int lanes = line_vectors < Tile::max_lanes ? line_vectors : Tile::max_lanes;
+  static constexpr int groups = Threads / lanes;
+  static constexpr int along = line_vectors / lanes;
+  static constexpr int across = (lines + groups - 1) / groups;
 
  public:
   // A vector goes through registers if it is too small for cp.async, or if its elements part in shared memory.
   static constexpr bool asynchronous = bytes >= 4 && !(Tile::transposes && Side::width > 1);
 
-  // `outers` and `terms` are the places of the tile. The latter has an entry for every `Granule` terms.
+  // `outers` and `terms` are the tile's offsets. The latter has an entry for every `Granule` terms.
   template <int Granule, typename Own>  // which differs from `T` only for s8 weights beside u8 data
-  DEVICE void start(const Gathered<Own, Int>& operand, const Place<Int>* outers, const Place<Int>* terms, char* tile) {
+  DEVICE void start(const Gathered<Own, Int>& operand, const Offset<Int>* outers, const Offset<Int>* terms,
+                    char* tile) {
     if (is_idle()) return;
-    // All places are read first, since the compiler moves no load from shared memory above a copy to it.
-    Place<Int> in_line[along], of_line[across];
+    // All offsets are read first, since the compiler moves no load from shared memory above a copy to it.
+    Offset<Int> in_line[along];
+    Offset<Int> of_line[across];
 #pragma unroll
     for (int i = 0; i < along; ++i) in_line[i] = Side::along_terms ? terms[element(i) / Granule] : outers[element(i)];
 #pragma unroll
@@ -43,8 +49,8 @@ template <typename T, typename Int, typename Side, typename Tile, int Threads, i
     for (int j = 0; j < across; ++j) {
 #pragma unroll
       for (int i = 0; i < along; ++i) {
-        const Place<Int> outer = Side::along_terms ? of_line[j] : in_line[i];
-        const Place<Int> term = Side::along_terms ? in_line[i] : of_line[j];
+        const Offset<Int> outer = Side::along_terms ? of_line[j] : in_line[i];
+        const Offset<Int> term = Side::along_terms ? in_line[i] : of_line[j];
         const void* const from = operand.address(outer, term);
         const bool inside = operand.template holds<Side::bounded>(outer, term);
         if constexpr (asynchronous) ptx::copy_or_clear<bytes>(target(tile, i, j), from, inside);
@@ -70,13 +76,13 @@ template <typename T, typename Int, typename Side, typename Tile, int Threads, i
 
  private:
   static DEVICE u32 element(int i) { return (threadIdx.x % lanes + i * lanes) * Side::width; }
-  static DEVICE u32 line(int j) { return threadIdx.x / lanes % teams + j * teams; }
-  static DEVICE bool is_idle() { return teams > lines && line(0) >= lines; }
+  static DEVICE u32 line(int j) { return threadIdx.x / lanes % groups + j * groups; }
+  static DEVICE bool is_idle() { return groups > lines && line(0) >= lines; }
 
   static DEVICE char* target(char* tile, int i, int j, int in_vector = 0) {
     const u32 elements = i * lanes * Side::width + in_vector;
-    if (Side::along_terms) return Tile::at(tile, Tile::offset(line(0), element(0)), j * teams, elements);
-    return Tile::at(tile, Tile::offset(element(0), line(0)), elements, j * teams);
+    if (Side::along_terms) return Tile::at(tile, Tile::offset(line(0), element(0)), j * groups, elements);
+    return Tile::at(tile, Tile::offset(element(0), line(0)), elements, j * groups);
   }
 
   Held held_[across][along];

@@ -1,11 +1,23 @@
-// A convolution in any direction as a GEMM with gathered loads: result[row, column] = sum over the terms of
-// A[row, term] * B[column, term]. gemm/gathered/layout.cuh says how those map to tensors.
+// The mainloop of a GEMM with gathered loads: out[row, column] = sum over terms of A[row, term] * B[column, term].
+// gemm/gathered/layout.cuh says how those map to tensors.
 //
-// A block computes one tile of one group, for one phase or one split of the terms. All its threads fill a ring of
-// stages by cp.async, a step of `Config::terms` terms at a time, and all multiply. No index is divided for a copy: the
-// places of rows, columns and terms are worked out once each, into tables in shared memory.
+// A block computes one tile of one product of the batch, for one phase or one split of the terms. All its threads fill
+// a ring of stages by cp.async, a step at a time, and all multiply. No index is divided for a copy: the offsets of
+// rows, columns and terms are worked out once each, into tables in shared memory.
 //
-// Expects operands of one type in plain layouts, aligned as their vectors are, and pads with zeros.
+// Expects operands of one type in plain layouts, aligned as their vectors are, and reads zeros outside them.
+//
+// Config  Input, threads, occupancy                  the operands' type, the block, and the blocks of an SM
+//         warps_down, warps_across                   how the warps stand
+//         warp_rows, warp_columns, terms             the tile of a warp, and the terms of a step
+//         stages, warp_bytes, shared_bytes           the ring, a warp's epilogue, and all shared memory
+//         {a,b}_{width,along_terms,bounded}          each operand's `Side`
+//         batched, phased, first_phased_mode         which modes of K depend on the phase
+// Params  a, b, rows, columns, terms                 each operand as a `Gathered`, and the three `Shape`s
+//         row_tiles, column_tiles, batches, phases   the grid, whose slowest coordinate is the split
+//         split_steps                                the steps of a split
+//         phase_modes, channels                      with phases: the three modes of K that vary, and the other's size
+// The epilogue adds its own members to both: see epilogue/rows.cuh.
 #pragma once
 
 #include "gemm/gathered/loader.cuh"
@@ -26,44 +38,52 @@ DEVICE u32 first_warp_column() { return warp_index() % Config::warps_across * Co
 
 // The terms that one block sums: those of its phase, from `first` on, in `steps` steps.
 struct Terms {
-  Radix radix;
-  Place<Int> a_shift = {}, b_shift = {};
-  s32 first, steps;
+  Shape shape;
+  Offset<Int> a_shift = {};
+  Offset<Int> b_shift = {};
+  s32 first;
+  s32 steps;
 
-  template <typename P> DEVICE Terms(const P& p, s32 phase, s32 split) : radix(p.terms) {
+  template <typename P> DEVICE Terms(const P& p, s32 phase, s32 split) : shape(p.terms) {
     if constexpr (Config::phased) {
       const Index<5> at = p.output.phases.index(phase);
-      radix.count = p.input_channels;
+      shape.count = p.channels;
 #pragma unroll
       for (int axis = 0; axis < 3; ++axis) {
-        const auto& run = p.phase_taps.runs[axis][s32(at[2 + axis])];
-        const int digit = Config::first_tap_digit + 2 - axis;
-        if (digit < 3) radix.sizes[digit] = run.taps;
-        radix.count *= run.count, a_shift = a_shift + run.a, b_shift = b_shift + run.b;
+        const auto& own = p.phase_modes.modes[axis][s32(at[2 + axis])];
+        const int mode = Config::first_phased_mode + 2 - axis;
+        if (mode < 3) shape.sizes[mode] = own.size;
+        shape.count *= own.count;
+        a_shift = a_shift + own.a;
+        b_shift = b_shift + own.b;
       }
     }
     first = split * p.split_steps * Config::terms;
-    steps = min(p.split_steps, s32(u32(radix.count - first + Config::terms - 1) / Config::terms));
+    steps = min(p.split_steps, s32(u32(shape.count - first + Config::terms - 1) / Config::terms));
   }
 };
 
-// Only the first term of a vector needs a place. The tables of terms are a ring of two halves, and the threads fill
+// Only the first term of a vector needs an offset. The tables of terms are a ring of two halves, and the threads fill
 // one half at a time, an entry each.
 struct Tables {
   static constexpr int a_granule = SideA::along_terms ? SideA::width : 1;
   static constexpr int b_granule = SideB::along_terms ? SideB::width : 1;
   static constexpr int granule = a_granule < b_granule ? a_granule : b_granule;
-  static constexpr u32 step_entries = Config::terms / granule, half_steps = Config::threads / step_entries;
+  static constexpr u32 step_entries = Config::terms / granule;
+  static constexpr u32 half_steps = Config::threads / step_entries;
   static_assert(2 * half_steps >= Config::stages);
 
-  Place<Int> rows[tile_rows], columns[tile_columns], a_terms[2 * Config::threads], b_terms[2 * Config::threads];
+  Offset<Int> rows[tile_rows];
+  Offset<Int> columns[tile_columns];
+  Offset<Int> a_terms[2 * Config::threads];
+  Offset<Int> b_terms[2 * Config::threads];
 
-  DEVICE void fill_outers(const Params& p, s32 group, s32 row, s32 column) {
-    const auto fill = [&](Place<Int>* places, int count, s32 first, const Radix& radix, const auto& operand) {
-      const Place<Int> of_group = {group * operand.group_offset, 0};
+  DEVICE void fill_outers(const Params& p, s32 batch, s32 row, s32 column) {
+    const auto fill = [&](Offset<Int>* offsets, int count, s32 first, const Shape& shape, const auto& operand) {
+      const Offset<Int> of_batch = {batch * operand.batch_offset, 0};
 #pragma unroll 1
       for (s32 i = threadIdx.x; i < count; i += Config::threads) {
-        places[i] = first + i < radix.count ? operand.outer(radix.digits(first + i)) + of_group : Place<Int>{};
+        offsets[i] = first + i < shape.count ? operand.outer(shape.coord(first + i)) + of_batch : Offset<Int>{};
       }
     };
     fill(rows, tile_rows, row, p.rows, p.a);
@@ -73,10 +93,10 @@ struct Tables {
   // The half that begins with `step`.
   DEVICE void fill_terms(const Params& p, const Terms& terms, u32 step) {
     const u32 term = terms.first + step * Config::terms + threadIdx.x * granule;
-    const bool exists = term < terms.radix.count && step + threadIdx.x / step_entries < terms.steps;
-    const Digits digits = terms.radix.digits(term);
-    a_terms[entry(step) + threadIdx.x] = exists ? p.a.inner(digits) + terms.a_shift : Place<Int>{};
-    b_terms[entry(step) + threadIdx.x] = exists ? p.b.inner(digits) + terms.b_shift : Place<Int>{};
+    const bool exists = term < terms.shape.count && step + threadIdx.x / step_entries < terms.steps;
+    const Coord coord = terms.shape.coord(term);
+    a_terms[entry(step) + threadIdx.x] = exists ? p.a.inner(coord) + terms.a_shift : Offset<Int>{};
+    b_terms[entry(step) + threadIdx.x] = exists ? p.b.inner(coord) + terms.b_shift : Offset<Int>{};
   }
 
   static DEVICE u32 entry(u32 step) { return step % (2 * half_steps) * step_entries; }
@@ -87,19 +107,21 @@ struct Tables {
 template <typename Multiplier> DEVICE void gathered_gemm(const Params& p, char* memory) {
   using TileA = typename Multiplier::TileA;
   using TileB = typename Multiplier::TileB;
-  constexpr int stages = Config::stages, slices = Multiplier::slices, stage_bytes = TileA::bytes + TileB::bytes;
+  constexpr int stages = Config::stages;
+  constexpr int slices = Multiplier::slices;
+  constexpr int stage_bytes = TileA::bytes + TileB::bytes;
   static_assert(stages * stage_bytes + sizeof(Tables) <= Config::shared_bytes && slices % 2 == 0);
   Tables& tables = *reinterpret_cast<Tables*>(memory + stages * stage_bytes);
 
-  // Blocks that run together share rows of A.
+  // Blocks that own together share rows of A.
   s32 split = blockIdx.x;
   const s32 column = p.column_tiles.divmod(split) * tile_columns;
-  const s32 group = Config::grouped ? p.groups.divmod(split) : 0;
-  const s32 phase = Config::phased ? p.phase_count.divmod(split) : 0;
+  const s32 batch = Config::batched ? p.batches.divmod(split) : 0;
+  const s32 phase = Config::phased ? p.phases.divmod(split) : 0;
   const s32 row = p.row_tiles.divmod(split) * tile_rows;
   const Terms terms(p, phase, split);
 
-  tables.fill_outers(p, group, row, column);
+  tables.fill_outers(p, batch, row, column);
 #pragma unroll
   for (int step = 0; step < stages; step += Tables::half_steps) tables.fill_terms(p, terms, step);
   __syncthreads();
@@ -117,12 +139,19 @@ template <typename Multiplier> DEVICE void gathered_gemm(const Params& p, char* 
     if (!a.asynchronous) start_a(step, memory);
     if (!b.asynchronous) start_b(step, memory);
   };
-  const auto finish = [&](char* stage) { a.finish(stage), b.finish(stage + TileA::bytes); };
+  const auto finish = [&](char* stage) {
+    a.finish(stage);
+    b.finish(stage + TileA::bytes);
+  };
 
 #pragma unroll 1
   for (s32 step = 0; step < stages - 1; ++step) {
     char* const stage = memory + step * stage_bytes;
-    if (step < terms.steps) start_a(step, stage), start_b(step, stage), finish(stage);
+    if (step < terms.steps) {
+      start_a(step, stage);
+      start_b(step, stage);
+      finish(stage);
+    }
     ptx::end_copy_group();
   }
   start_held(stages - 1);
@@ -131,7 +160,8 @@ template <typename Multiplier> DEVICE void gathered_gemm(const Params& p, char* 
 
   // The copies of the last rounds are of terms that do not exist: they read nothing, and the loop needs no branch.
   Multiplier multiplier;
-  u32 reading = 0, writing = (stages - 1) * stage_bytes;
+  u32 reading = 0;
+  u32 writing = (stages - 1) * stage_bytes;
   multiplier.read(0, memory, memory + TileA::bytes);
 #pragma unroll 1
   for (u32 step = stages - 1; step < terms.steps + stages - 1; ++step) {
@@ -158,7 +188,7 @@ template <typename Multiplier> DEVICE void gathered_gemm(const Params& p, char* 
 
   using Lanes = typename Multiplier::Lanes;
   Epilogue<Config::warp_rows / slab_pixels, 1, Lanes> epilogue(p, memory + warp_index() * Config::warp_bytes);
-  const s32 line = Config::grouped ? (phase + split) * p.groups.value + group : phase + split;
+  const s32 line = Config::batched ? (phase + split) * p.batches.value + batch : phase + split;
   epilogue.finish(multiplier.sums, [&](int down, int) {
     return Corner{s32(column + first_warp_column()), s32(row + first_warp_row() + down * slab_pixels), line};
   });

@@ -1,4 +1,5 @@
-// The gathered GEMM of gemm/gathered/mainloop.cuh on tensor cores, by mma.sync: f16, bf16, int8, or f32 as TF32.
+// The gathered GEMM on tensor cores, by mma.sync: f16, bf16, int8, or f32 as TF32.
+// gemm/gathered/mainloop.cuh shows its Config and Params.
 //
 // A tile lies in shared memory the way that it was read, and ldmatrix transposes it where need be. It cannot
 // transpose bytes, so int8 operands must be read along the terms.
@@ -17,8 +18,10 @@ template <typename Side> struct SwizzledTile {
   // One read takes a `unit` of bytes from each of several neighbouring lines, and the swizzle spreads those over all
   // banks.
   static DEVICE u32 offset(u32 outer, u32 term) {
-    constexpr u32 unit = by_words ? 32 : 16, span = line_bytes < 128 ? line_bytes : 128;
-    const u32 line = Side::along_terms ? outer : term, byte = (Side::along_terms ? term : outer) * sizeof(Input);
+    constexpr u32 unit = by_words ? 32 : 16;
+    constexpr u32 span = line_bytes < 128 ? line_bytes : 128;
+    const u32 line = Side::along_terms ? outer : term;
+    const u32 byte = (Side::along_terms ? term : outer) * sizeof(Input);
     return line * line_bytes + byte / span * span + (byte % span ^ line / (128 / span) % (span / unit) * unit);
   }
 
@@ -31,7 +34,9 @@ template <typename Side> struct SwizzledTile {
   template <bool IsA> static DEVICE void read(u32 (&fragment)[4], char* tile, u32 warp_first, int i, int slice) {
     const auto outer_of = [](u32 matrix) { return (IsA ? matrix % 2 : matrix / 2) * 8; };
     const auto term_of = [](u32 matrix) { return (IsA ? matrix / 2 : matrix % 2) * piece_elements; };
-    const u32 lane = lane_index(), outer = 16 * i, term = 2 * piece_elements * slice;
+    const u32 lane = lane_index();
+    const u32 outer = 16 * i;
+    const u32 term = 2 * piece_elements * slice;
     if constexpr (by_words) {
       const u32 own = offset(warp_first + lane / 4, lane % 4);
 #pragma unroll
@@ -47,7 +52,8 @@ template <typename Side> struct SwizzledTile {
 };
 
 class MmaMultiplier {
-  static constexpr int down = Config::warp_rows / 16, across = Config::warp_columns / 16;
+  static constexpr int down = Config::warp_rows / 16;
+  static constexpr int across = Config::warp_columns / 16;
 
  public:
   using TileA = SwizzledTile<SideA>;
@@ -65,7 +71,10 @@ class MmaMultiplier {
   }
 
   DEVICE void multiply(int slice) {
-    if constexpr (is_same<Input, f32>) round(a_[slice % 2]), round(b_[slice % 2]);
+    if constexpr (is_same<Input, f32>) {
+      round(a_[slice % 2]);
+      round(b_[slice % 2]);
+    }
     ptx::mma_tile<Input>(sums, a_[slice % 2], b_[slice % 2]);
   }
 
@@ -75,10 +84,11 @@ class MmaMultiplier {
     for (int i = 0; i < 4 * Count; ++i) fragments[i / 4][i % 4] = ptx::round_to_tf32(fragments[i / 4][i % 4]);
   }
 
-  u32 a_[2][down][4], b_[2][across][4];
+  u32 a_[2][down][4];
+  u32 b_[2][across][4];
 };
 
-extern "C" __global__ void __launch_bounds__(Config::threads, Config::resident_blocks)
+extern "C" __global__ void __launch_bounds__(Config::threads, Config::occupancy)
 gemm_gathered_mma(const __grid_constant__ Params p) {
   ptx::await_earlier_kernels();
   extern __shared__ __align__(1024) char memory[];

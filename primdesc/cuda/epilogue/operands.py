@@ -1,4 +1,4 @@
-"""How the fast kernels read the operands of their steps: see kernels/epilogue/operands.cuh."""
+"""How the fast kernels read the operands of their expression: see kernels/epilogue/operands.cuh."""
 
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.expression import may_be_number
@@ -8,7 +8,7 @@ from primdesc.ir.tensor import Ints, Tensor
 
 
 def lying_as(output: Tensor, expression: Expression) -> Tensor | None:
-    """The first operand that has the output's offsets, so that threads can prefetch it as they store."""
+    """Return the first operand that has the output's offsets, so that threads can prefetch it as they store."""
 
     def layout(tensor: Tensor) -> tuple[object, ...]:
         read = tensor.broadcast()
@@ -18,12 +18,9 @@ def lying_as(output: Tensor, expression: Expression) -> Tensor | None:
 
 
 def operand_field(operand: Tensor, prefetched: Tensor | None) -> Field:
-    """`Prefetched` for the operand that the kernel brings in itself, else `_loaded_operand`."""
-    return Field(f"Prefetched<{operand.dtype}>", b"\0", 1) if operand == prefetched else _loaded_operand(operand)
-
-
-def _loaded_operand(operand: Tensor) -> Field:
-    """`Scalar`, `PerChannel`, `PerPixel`, or for any other layout `Tensor`."""
+    """Return the member of `Params` that reads `operand` most cheaply. The kernel brings in `prefetched` itself."""
+    if operand == prefetched:
+        return Field(f"Prefetched<{operand.dtype}>", b"\0", 1)
     if may_be_number(operand):
         return fields.scalar(operand)
     if operand.blocks or operand.strides[1] > 1:
@@ -36,5 +33,5 @@ def _loaded_operand(operand: Tensor) -> Field:
 
 
 def pixel_strides(tensor: Tensor) -> Ints:
-    """Those of N, D, H and W."""
+    """Return the strides of N, D, H and W."""
     return tensor.strides[:1] + tensor.strides[2:]

@@ -1,9 +1,11 @@
-"""Where the results of a convolution's GEMM go: see kernels/epilogue/output.cuh."""
+"""`Target`: where the results of a GEMM go: see kernels/epilogue/output.cuh."""
 
 import itertools
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
+from typing import NamedTuple
 
 from primdesc.base.dtypes import DataType
 from primdesc.base.integers import ceil_div
@@ -11,16 +13,24 @@ from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.fields import Field
 from primdesc.ir.expression import IDENTITY, Expression
 from primdesc.ir.tensor import Ints, Tensor
-from primdesc.ops.convolution.problem import ConvProblem
+
+
+class Hook(NamedTuple):
+    """An operation's own code in the epilogue: a header that comes before `Params`, and the members that it reads."""
+
+    header: str
+    params: Mapping[str, Field]
 
 
 @dataclass(frozen=True)
 class Target:
-    """A 5-D tensor seen as lines of pixels by channels, and the steps on the way to it.
+    """A tensor (N, C, D, H, W) seen as a batch of matrices, and the expression that is applied on the way to it.
 
-    A line runs over the last `line_rank` of the axes (N, D, H, W). With `phases`, pixels are those of `grid`, and
-    the phase is the line, or with `merged` the high digit of the channel. With `groups`, which divide the tensor along
-    `group_axis`, each line is there once for every group.
+    Each matrix is a line: its rows are the pixels of the last `line_rank` of the axes (N, D, H, W), and its columns
+    are the channels. With `groups`, which divide the tensor along `group_axis`, each line is there once for a group.
+
+    `phases` divides the pixels into interleaved grids, by their positions modulo those counts. Each phase is a line of
+    its own, or if `merged`, the phases lie side by side in the columns.
     """
 
     tensor: Tensor
@@ -30,16 +40,16 @@ class Target:
     line_rank: int = 4
     phases: Ints = (1, 1, 1)
     merged: bool = False
-    repairs: ConvProblem | None = None  # the problem, if merging its phases has made zero weights
     owns_gaps: bool = False  # whether the gap after each pixel's channels may be overwritten
-    zero_point_sums: Field | None = None  # `ZeroPointSums`, to subtract from each sum
+    sum_offsets: Hook | None = None  # its member `sum_offsets` is an operand to subtract from each integer sum
+    repair: Hook | None = None  # it defines the functions that correct raw sums, which output.cuh declares
     flat: bool = False  # see `flattened`
     groups: int = 1
     group_axis: int = 1
 
     @cached_property
     def dims(self) -> Ints:
-        """Those of one group."""
+        """The dims of one group."""
         return tuple(dim // self.groups if i == self.group_axis else dim for i, dim in enumerate(self.tensor.dims))
 
     @property
@@ -57,9 +67,9 @@ class Target:
         """The pixels of a line."""
         return math.prod((self.dims[0], *self.grid)[-self.line_rank :])
 
-    @property
+    @cached_property
     def lines(self) -> int:
-        """Their number, for one phase."""
+        """The number of lines, not counting phases."""
         return math.prod((self.dims[0], *self.grid)[: -self.line_rank]) * self.groups
 
     @cached_property
@@ -68,30 +78,29 @@ class Target:
         return self.dims[1] * (math.prod(self.phases) if self.merged else 1)
 
     @property
-    def map_groups(self) -> list[Ints]:
-        """The axes of a tensor map over it: channel, pixel of a line, and line."""
-        pixel_axes = (0, 2, 3, 4)
-        return [(1,), pixel_axes[-self.line_rank :], pixel_axes[: -self.line_rank]]
+    def residuals(self) -> list[Tensor]:
+        """The operands of the expression that are as large as the output."""
+        return [operand for operand in self.expression.operands if operand.size == self.tensor.size]
 
     @cached_property
     def field(self) -> Field:
-        """`Output`."""
+        """The `Output` of the kernel's params."""
         phased = "none" if not self.is_phased else "by_channel" if self.merged else "by_line"
-        members = [fields.s32(self.channels), fields.s32(self.width), grid_field(self.grid), grid_field(self.phases)]
-        members += [fields.dhw(self.dims[2:]), fields.divisor(self.dims[1], 32), fields.divisor(self.groups, 32)]
-        members.append(fields.s32(self.dims[self.group_axis]))
+        parts = [fields.s32(self.channels), fields.s32(self.width), grid_field(self.grid), grid_field(self.phases)]
+        parts += [fields.dhw(self.dims[2:]), fields.divisor(self.dims[1], 32), fields.divisor(self.groups, 32)]
+        parts.append(fields.s32(self.dims[self.group_axis]))
         ctype = f"Output<Phases::{phased}, {str(self.flat).lower()}, {self.group_axis if self.groups > 1 else -1}>"
-        return Field(ctype, b"".join(member.data for member in members), 4)
+        return Field(ctype, b"".join(part.data for part in parts), 4)
 
 
 @lru_cache(maxsize=64)
 def grid_field(sizes: Ints) -> Field:
-    """`Grid`."""
+    """Return the `Grid` of these (D, H, W) sizes."""
     return Field("Grid", b"".join(fields.divisor(size, 32).data for size in sizes), 4)
 
 
 def flattened(target: Target) -> Target:
-    """Where all its tensors space their pixels evenly, a target that finds a pixel by its number, with no division."""
+    """Return a target that finds a pixel by its number, with no division, if all its tensors space pixels evenly."""
 
     def flat(tensor: Tensor) -> Tensor | None:
         axes = [(target.tensor.dims[i], tensor.strides[i]) for i in (4, 3, 2, 0) if target.tensor.dims[i] > 1]
@@ -101,7 +110,7 @@ def flattened(target: Target) -> Target:
 
     tensor = flat(target.tensor)
     operands = {operand: flat(operand) for operand in target.expression.operands}
-    needs_index = target.is_phased or target.zero_point_sums or (target.groups > 1 and target.group_axis != 1)
+    needs_index = target.is_phased or target.sum_offsets or (target.groups > 1 and target.group_axis != 1)
     if needs_index or tensor is None or None in operands.values():
         return target
     expression = target.expression.with_tensors(lambda operand: operands[operand] or operand)

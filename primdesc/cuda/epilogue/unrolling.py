@@ -1,10 +1,10 @@
-"""What a chain of steps costs if an epilogue repeats it for every accumulator."""
+"""What an expression costs if an epilogue repeats it for every accumulator."""
 
 from primdesc.cuda.epilogue.operands import pixel_strides
 from primdesc.cuda.epilogue.target import Target
 from primdesc.ir.tensor import Tensor
 
-# A long chain would cost compile time and instruction cache. These are rough counts; any other step counts 2.
+# A long one would cost compile time and instruction cache. These are rough counts; any other node counts 2.
 _INSTRUCTIONS = {"logistic": 6, "swish": 7, "gelu_tanh": 11, "exp": 8, "sqrt": 12, "div": 12, "tanh": 16}
 _INSTRUCTIONS |= {"gelu_erf": 26, "elu": 26, "log": 24, "soft_relu": 50, "mish": 55, "pow": 70}
 _PER_PIXEL_INSTRUCTIONS = 16  # such an operand also takes registers, of which there are enough for one
@@ -13,7 +13,7 @@ _MAX_LIGHT_INSTRUCTIONS, _MAX_UNROLLED_INSTRUCTIONS = 16, 36
 
 
 def why_rolled(target: Target, loaded: list[Tensor]) -> str:
-    """What keeps the chain from being unrolled, as advice. `loaded` are the operands that are not prefetched."""
+    """Return advice if the expression cannot be unrolled. `loaded` are the operands that are not prefetched."""
     for operand in loaded:
         if operand.blocks or operand.strides[1] > 1:
             return f"give {operand.name} channels last"
@@ -23,11 +23,11 @@ def why_rolled(target: Target, loaded: list[Tensor]) -> str:
 
 
 def is_heavy(target: Target, loaded: list[Tensor], ragged: bool = False) -> bool:
-    """Whether the unrolled steps need the registers that the largest tilings fill with sums."""
+    """Return whether the unrolled expression needs the registers that the largest tilings fill with sums."""
     return _instructions(target, loaded) + ragged * _RAGGED_INSTRUCTIONS > _MAX_LIGHT_INSTRUCTIONS
 
 
 def _instructions(target: Target, loaded: list[Tensor]) -> int:
-    per_pixel = sum(any(pixel_strides(operand)) for operand in loaded) + bool(target.zero_point_sums)
-    steps = sum(_INSTRUCTIONS.get("mul" if node.by_inverse else node.op, 2) for node in target.expression.operations)
-    return steps + per_pixel * _PER_PIXEL_INSTRUCTIONS
+    per_pixel = sum(any(pixel_strides(operand)) for operand in loaded) + bool(target.sum_offsets)
+    nodes = sum(_INSTRUCTIONS.get("mul" if node.by_inverse else node.op, 2) for node in target.expression.operations)
+    return nodes + per_pixel * _PER_PIXEL_INSTRUCTIONS

@@ -1,27 +1,32 @@
-"""Split-K without atomics: a GEMM writes partial sums to the scratchpad, and kernels/gemm/split_k.cu adds them."""
+"""Split-K without atomics: a kernel writes partial sums to the scratchpad, and kernels/gemm/split_k.cu adds them."""
 
-import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 from primdesc.base.dtypes import DataType
-from primdesc.base.integers import round_up
-from primdesc.cuda.epilogue.stores import direct_epilogue
+from primdesc.base.integers import ceil_div, round_up
+from primdesc.cuda.cost.model import Costs, OnChip, Ratio
+from primdesc.cuda.epilogue.stores import Epilogue, direct_epilogue
 from primdesc.cuda.epilogue.target import Target
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.device import DeviceInfo
+from primdesc.cuda.plan.operands import SECTOR_BYTES
 from primdesc.cuda.plan.plan import KernelLaunch
 from primdesc.ir.tensor import Tensor
 
+MIN_SPLIT_STEPS = 2
 _THREADS = 256
-_PITCH_BYTES = 32
+_BUSY_THREADS = 512  # of an SM, which are enough to keep its loads in flight
 
 
 @dataclass(frozen=True)
 class Splits:
-    """`count` partial results for a target without phases, in the temporary `name`."""
+    """The partial sums of a target without phases, `count` for each result, in the temporary `name`."""
 
     final: Target
     count: int
+    aligned: bool = True  # whether the second pass may ask for an aligned output
 
     @property
     def name(self) -> str:
@@ -29,49 +34,81 @@ class Splits:
         return f"partial sums of {self.final.tensor.name}"
 
     @property
-    def rows(self) -> int:
-        """The pixels of all lines of the final target."""
-        return self.final.lines * self.final.width
-
-    @property
     def row_stride(self) -> int:
-        """In elements."""
-        return round_up(self.final.channels, _PITCH_BYTES // self.final.accumulator.itemsize)
+        """The elements from one row of partial sums to the next."""
+        return round_up(self.final.channels, SECTOR_BYTES // self.final.accumulator.itemsize)
 
     @property
     def nbytes(self) -> int:
         """The size of the temporary."""
-        return self.count * self.rows * self.row_stride * self.final.accumulator.itemsize
+        return self.count * self.final.lines * self.final.width * self.row_stride * self.final.accumulator.itemsize
 
     @property
     def target(self) -> Target:
-        """Where the GEMM writes. Line `l` of split `s` is line `s * lines + l`, and holds raw sums."""
+        """The target of the first pass. Line `l` of split `s` is its line `s * lines + l`, and holds raw sums."""
         width, dtype = self.final.width, self.final.accumulator
         dims = (self.count * self.final.lines, self.final.channels, 1, 1, width)
         strides = (width * self.row_stride, 1, 0, 0, self.row_stride)
-        math_type = dtype if not dtype.is_integer else DataType.f64  # which holds every s32
+        math_type = DataType.f64 if dtype.is_integer else dtype  # which holds every s32
         return Target(Tensor(self.name, dtype, dims, dims, strides), dtype, math_type, line_rank=1, owns_gaps=True)
 
-    def sum_launch(self, device: DeviceInfo, aligned: bool = True) -> KernelLaunch:
-        """The second pass. Unless `aligned`, it asks no alignment of the final target."""
-        dtype = self.final.accumulator
-        epilogue = direct_epilogue(self.final, 16 // dtype.itemsize if aligned else 1)
-        width = int(epilogue.config["store_width"])
-        vectors = self.rows * self.final.channels // width
-        team = 1  # threads that share a vector: more while the GPU has room and each still has a few splits to add
-        while team < 16 and vectors * team < device.sm_count * 512 and team * 4 < self.count:
-            team *= 2
-        params = {
-            **epilogue.params,
-            "partials": fields.pointer(self.name, dtype, aligned=width * dtype.itemsize),
-            "split_stride": fields.s64(self.rows * self.row_stride),
-            "row_stride": fields.s32(self.row_stride),
-            "rows": fields.s32(self.rows),
-            "line_width": fields.divisor(self.final.width, 32),
-            "splits": fields.s32(self.count),
-            "row_vectors": fields.divisor(self.final.channels // width, 32),
-            "lanes": fields.divisor(_THREADS // team, 32),
-        }
-        blocks = math.ceil(vectors * team / _THREADS)
-        config = {"threads": _THREADS, **epilogue.config}
-        return KernelLaunch("gemm/split_k.cu", config, params, blocks, ("epilogue/output.cuh",), epilogue.functions)
+    def sum_launch(self, device: DeviceInfo) -> KernelLaunch:
+        """Return the second pass, which applies the final target's expression and stores the results."""
+        final = self.final
+        epilogue = direct_epilogue(final, 16 // final.accumulator.itemsize if self.aligned else 1, "totals.cuh")
+        dims, stride = (self.count, final.lines * final.width, final.channels), self.row_stride
+        partials = Tensor(self.name, final.accumulator, dims, dims, (dims[1] * stride, stride, 1))
+        return second_pass(partials, epilogue.adding(line_width=fields.divisor(final.width, 32)), device)
+
+
+def second_pass(
+    partials: Tensor, epilogue: Epilogue, device: DeviceInfo, max_slices: int = 16, thread_splits: int = 4
+) -> KernelLaunch:
+    """Return the launch that adds up `partials`, which is (split, row, column), for the epilogue's `store_totals`.
+
+    While the GPU has room, up to `max_slices` threads share the splits of a vector, until each has `thread_splits`.
+    """
+    (count, rows, columns), width = partials.dims, epilogue.store_width
+    vectors, slices = rows * columns // width, 1
+    while slices < max_slices and vectors * slices < device.sm_count * _BUSY_THREADS and slices * thread_splits < count:
+        slices *= 2
+    params = {
+        "partials": fields.pointer(partials.name, partials.dtype, aligned=width * partials.dtype.itemsize),
+        "split_stride": fields.s64(partials.strides[0]),
+        "row_stride": fields.s32(partials.strides[1]),
+        "rows": fields.s32(rows),
+        "splits": fields.s32(count),
+        "row_vectors": fields.divisor(columns // width, 32),
+        "block_vectors": fields.divisor(_THREADS // slices, 32),
+    }
+    return epilogue.launch("gemm/split_k.cu", {"threads": _THREADS}, params, ceil_div(vectors * slices, _THREADS))
+
+
+def without_empty_splits(count: int, steps: int) -> int:
+    """Return the number of splits that have work if `steps` are dealt to `count` of them in equal runs."""
+    return ceil_div(steps, ceil_div(steps, count))
+
+
+class SecondPasses(NamedTuple):
+    """The workload of the launches that add up a kernel's partial sums."""
+
+    launches: int = 0
+    splits: int = 0  # of the first
+    nbytes: int = 0
+
+    @classmethod
+    def of(cls, splits: Sequence[Splits]) -> Self:
+        """Return the workload of one launch for each of `splits`."""
+        return cls(len(splits), splits[0].count, sum(each.nbytes for each in splits)) if splits else cls()
+
+
+@dataclass(frozen=True)
+class SplitKCosts(Costs):
+    """The costs of split-K's second pass, and the base of both mainloops' models."""
+
+    partial: Ratio = 1.16  # the weight of a byte of partial sums, which is written and read again, mostly in L2
+    split: OnChip = 0.00877  # that each split adds, however few sums it has
+
+    def second_passes(self, work: SecondPasses) -> float:
+        """Return the time that splitting K adds to a plan."""
+        return work.launches * self.next_launch + work.splits * self.split + self.memory(work.nbytes * self.partial)

@@ -4,10 +4,9 @@ from primdesc.base.dtypes import DataType
 
 
 def wgmma_function(a: DataType, b: DataType, n: int, transposed: tuple[bool, bool] = (False, False)) -> str:
-    """`wgmma(d, a, b)`: d (64 x n) += a times b, over 32 bytes of K. f32 operands are read as TF32."""
+    """Return `wgmma(d, a, b)`, which adds a times b to d (64 x n), over 32 bytes of K. It reads f32 as TF32."""
     count, (accumulator, constraint) = n // 2, ("s32", "r") if a.is_integer else ("f32", "f")
-    operands = [f"%{count}", f"%{count + 1}"]
-    operands.append("1")  # accumulate
+    operands = [f"%{count}", f"%{count + 1}", "1"]  # a, b, and accumulate
     if not a.is_integer:
         operands += ["1", "1"]  # negate neither
     if a.itemsize == 2:

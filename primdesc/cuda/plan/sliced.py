@@ -6,17 +6,18 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from primdesc.cuda.plan import fields
+from primdesc.cuda.plan.device import WARP
 from primdesc.cuda.plan.fields import Field
+from primdesc.cuda.plan.limits import MAX_COUNT
 from primdesc.ir.tensor import Tensor
-from primdesc.ops.convolution.cuda.limits import MAX_COUNT
 
 _MAX_WIDTH, _MIN_COPY_WIDTH = 8, 2  # cp.async moves 4 to 16 bytes
 _BLOCKED_LINES = 28  # what the blocks of a row cost in further cache lines, times their size, on an H200
-_SLICE_PIXELS, _WARP = 64, 32
+_SLICE_PIXELS = 64
 
 
 class Sliced(NamedTuple):
-    """`Sliced`: vectors of `width` pixels of one channel, or of that many channels of one pixel."""
+    """A tensor that moves in vectors of `width` pixels of one channel, or of that many channels of one pixel."""
 
     tensor: Tensor
     width: int
@@ -26,7 +27,7 @@ class Sliced(NamedTuple):
 
     @property
     def field(self) -> Field:
-        """The member of `Params`."""
+        """The `Sliced` of the kernel's params."""
         tensor = self.tensor
         ctype = f"Sliced<{tensor.dtype}, {self.width}, {str(self.along_pixels).lower()}, Border::{self.border}>"
         data = struct.pack("q8i", 0, tensor.dims[0], tensor.strides[0], *tensor.dims[2:], *tensor.strides[2:])
@@ -36,12 +37,12 @@ class Sliced(NamedTuple):
 
     @property
     def note(self) -> str:
-        """For `explain()`."""
+        """A sentence for `explain()`."""
         unit = "pixels" if self.along_pixels else "channels"
         return f"Its threads copy {self.tensor.name} from where it lies, {self.width} {unit} at a time."
 
     def straddling(self, channels: int, group_channels: int) -> float:
-        """The further cache lines that a row of a slice of `channels` touches, on average."""
+        """Return the further cache lines that a row of a slice of `channels` touches, on average."""
         tensor = self.tensor
         if self.along_pixels:
             return 1 - math.gcd(_SLICE_PIXELS, tensor.strides[0], tensor.strides[1]) / _SLICE_PIXELS
@@ -50,12 +51,12 @@ class Sliced(NamedTuple):
         return (channels - math.gcd(channels, group_channels, tensor.strides[0], *tensor.strides[2:])) / _SLICE_PIXELS
 
     def copies(self, channels: int) -> float:
-        """The instructions of a warpgroup for a slice of `channels`."""
-        return _SLICE_PIXELS * channels / self.width / _WARP
+        """Return the instructions with which a warpgroup copies a slice of `channels`."""
+        return _SLICE_PIXELS * channels / self.width / WARP
 
 
 def sliced(tensor: Tensor, channels: int, unmoved: Sequence[bool], min_pixels: int = _MIN_COPY_WIDTH) -> Sliced | None:
-    """The widest vectors of a tensor whose groups have `channels`, or None if they would be too narrow.
+    """Return the widest vectors of a tensor whose groups have `channels`, or None if they would be too narrow.
 
     `unmoved` says for each of (D, H, W) whether the kernel goes through it position by position, with no shift.
     """

@@ -2,98 +2,98 @@
 
 import struct
 
+from primdesc.cuda.gemm.gathered.gemm import MAX_PHASES, Gemm, Layout, Mode, Operand, extent
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.fields import Field
 from primdesc.ir.implementation import require
-from primdesc.ops.convolution.cuda.gathered.gemms import MAX_PHASES, Gemm, Number, Operand, count
+
+_MODES = 4
 
 
 class _Packing:
-    """The bit fields of one operand's positions, and the bits that its places need."""
+    """The bit fields that hold one operand's bounded coordinates, and the bits that its offsets need."""
 
-    def __init__(self, operand: Operand, groups: int) -> None:
-        tensor = operand.tensor
-        # Of any partial sum of an index.
+    def __init__(self, operand: Operand, batches: int) -> None:
+        self.operand, tensor = operand, operand.tensor
+        # No partial sum of an index goes further than this along an axis.
         reach = [0, 0, *(max(*origins, 0) - min(*origins, 0) for origins in operand.origins)]
-        for digit in (*operand.outer, *operand.inner):
-            reach[digit.axis] += abs(digit.step) * (digit.size - 1)
-        self.strides, self.units = [stride * tensor.dtype.itemsize for stride in tensor.strides], [0] * 5
-        self.guards = self.limit = shift = 0
+        for mode in (*operand.outer, *operand.inner):
+            reach[mode.axis] += abs(mode.step) * (mode.size - 1)
+        self._strides, self._units = [stride * tensor.dtype.itemsize for stride in tensor.strides], [0] * 5
+        self._guards = self._limit = shift = 0
         for axis in operand.bounded:
             guard = 1 << (reach[axis] + tensor.dims[axis]).bit_length()
-            self.units[axis] = 1 << shift
-            self.guards += guard << shift
-            self.limit += (2 * guard + tensor.dims[axis] - 1) << shift
+            self._units[axis] = 1 << shift
+            self._guards += guard << shift
+            self._limit += (2 * guard + tensor.dims[axis] - 1) << shift
             shift += guard.bit_length()
-        farthest = sum(steps * stride for steps, stride in zip(reach, self.strides, strict=True))
-        self.group_offset = operand.group_stride * tensor.dtype.itemsize
-        farthest += (groups - 1) * self.group_offset
-        self.bits = max(shift + 2, farthest.bit_length())
-        require(
-            self.bits <= 64, f"positions in {tensor.name} take {self.bits} bits with their padding; the limit is 64"
-        )
+        self._batch_bytes = operand.batch_stride * tensor.dtype.itemsize
+        farthest = sum(steps * stride for steps, stride in zip(reach, self._strides, strict=True))
+        self.bits = bits = max(shift + 2, (farthest + (batches - 1) * self._batch_bytes).bit_length())
+        require(bits <= 64, f"positions in {tensor.name} take {bits} bits with their padding; the limit is 64")
 
-    def place(self, axis: int, steps: int) -> tuple[int, int]:
-        return steps * self.strides[axis], steps * self.units[axis]
+    def offset(self, axis: int, steps: int) -> tuple[int, int]:
+        """Return the `Offset` of this many steps along an axis."""
+        return steps * self._strides[axis], steps * self._units[axis]
 
-    def lowest(self, number: Number) -> int:
-        return sum(min(digit.step, 0) * (digit.size - 1) * self.strides[digit.axis] for digit in number)
+    def field(self, bits: int, width: int, phased: bool) -> Field:
+        """Return the `Gathered` for vectors of `width`. With phases, the origins come from `PhaseModes`."""
+        operand, tensor = self.operand, self.operand.tensor
+        term_bit, outer_bit = 1 << bits - 1, 1 << bits - 2
+        origins = [] if phased else [self.offset(2 + i, operand.origins[i][0]) for i in range(3)]
+        nbytes, position = sum(origin[0] for origin in origins), sum(origin[1] for origin in origins)
+        lowest_outer, lowest_inner = self._lowest(operand.outer), self._lowest(operand.inner)
+        lowest_inner += sum(self.offset(2 + i, min(operand.origins[i]))[0] for i in range(3))
+        data = struct.pack("Qq", 0, lowest_outer + lowest_inner)
+        data += _wrapped(bits, self._guards + term_bit + outer_bit, self._limit + term_bit)
+        data += _wrapped(bits, -lowest_outer, self._guards + outer_bit, *self._steps(operand.outer))
+        data += _wrapped(bits, nbytes - lowest_inner, position + term_bit, *self._steps(operand.inner))
+        data += _wrapped(bits, self._batch_bytes, 0)
+        alignment = width * tensor.dtype.itemsize if width > 1 else 1
+        return Field(f"Gathered<{tensor.dtype}, u{bits}>", data, bits // 4, tensor.name, alignment)
 
-    def digit_steps(self, number: Number) -> list[int]:
-        return [value for digit in number for value in self.place(digit.axis, digit.step * (digit.size > 1))]
+    def _lowest(self, layout: Layout) -> int:
+        return sum(min(mode.step, 0) * (mode.size - 1) * self._strides[mode.axis] for mode in layout)
+
+    def _steps(self, layout: Layout) -> list[int]:
+        return [value for mode in _padded(layout) for value in self.offset(mode.axis, mode.step * (mode.size > 1))]
 
 
-class Places:
-    """The members of `Params` that all tilings of a GEMM share. They take 32 bits a number where that is enough."""
+class Addressing:
+    """The layouts of a GEMM's operands, in numbers of `bits`: 32 where that is enough, else 64."""
 
     def __init__(self, gemm: Gemm) -> None:
-        self._gemm = gemm
-        packings = _Packing(gemm.a, gemm.target.groups), _Packing(gemm.b, gemm.target.groups)
-        self.bits = 32 if max(packing.bits for packing in packings) <= 32 else 64
-        self._operands = self._operand(gemm.a, packings[0]), self._operand(gemm.b, packings[1])
-        self._shared = {"rows": _radix(gemm.a.outer), "columns": _radix(gemm.b.outer), "terms": _radix(gemm.a.inner)}
-        if gemm.phase_taps:
-            self._shared["phase_taps"] = self._phase_taps(*packings)
-            self._shared["input_channels"] = fields.s32(gemm.a.tensor.dims[1] // gemm.target.groups)
+        self._gemm, self._a, self._b = gemm, _Packing(gemm.a, gemm.target.lines), _Packing(gemm.b, gemm.target.lines)
+        self.bits = 32 if max(self._a.bits, self._b.bits) <= 32 else 64
 
     def params(self, a_width: int, b_width: int) -> dict[str, Field]:
-        """For a kernel that reads vectors of these widths."""
-        itemsize, (a, b) = self._gemm.a.tensor.dtype.itemsize, self._operands
-        return {
-            "a": a._replace(address_alignment=a_width * itemsize if a_width > 1 else 1),
-            "b": b._replace(address_alignment=b_width * itemsize if b_width > 1 else 1),
-            **self._shared,
-        }
+        """Return the members of `Params` for a kernel that reads vectors of these widths."""
+        gemm, phased = self._gemm, bool(self._gemm.phase_sizes)
+        params = {"a": self._a.field(self.bits, a_width, phased), "b": self._b.field(self.bits, b_width, phased)}
+        params |= {"rows": _shape(gemm.a.outer), "columns": _shape(gemm.b.outer), "terms": _shape(gemm.a.inner)}
+        if phased:
+            params |= {"phase_modes": self._phase_modes(), "channels": fields.s32(gemm.a.channels)}
+        return params
 
-    def _wrapped(self, *values: int) -> bytes:
-        return struct.pack(f"{len(values)}{'I' if self.bits == 32 else 'Q'}", *(v % 2**self.bits for v in values))
-
-    def _operand(self, operand: Operand, packing: _Packing) -> Field:
-        """`Gathered`. With phases, the origins come from `PhaseTaps`."""
-        term_bit, outer_bit, alignment = 1 << self.bits - 1, 1 << self.bits - 2, self.bits // 4
-        origins = [] if self._gemm.phase_taps else [packing.place(2 + i, operand.origins[i][0]) for i in range(3)]
-        offset, position = sum(place[0] for place in origins), sum(place[1] for place in origins)
-        lowest_outer, lowest_inner = packing.lowest(operand.outer), packing.lowest(operand.inner)
-        lowest_inner += sum(packing.place(2 + i, min(operand.origins[i]))[0] for i in range(3))
-        data = struct.pack("Qq", 0, lowest_outer + lowest_inner)
-        data += self._wrapped(packing.guards + term_bit + outer_bit, packing.limit + term_bit)
-        data += self._wrapped(-lowest_outer, packing.guards + outer_bit, *packing.digit_steps(operand.outer))
-        data += self._wrapped(offset - lowest_inner, position + term_bit, *packing.digit_steps(operand.inner))
-        data += self._wrapped(packing.group_offset, 0)
-        return Field(f"Gathered<{operand.tensor.dtype}, u{self.bits}>", data, alignment, operand.tensor.name)
-
-    def _phase_taps(self, a: _Packing, b: _Packing) -> Field:
-        """`PhaseTaps`."""
+    def _phase_modes(self) -> Field:
         gemm, data = self._gemm, b""
-        for i, counts in enumerate(gemm.phase_taps):
-            for taps, a_origin, b_origin in zip(counts, gemm.a.origins[i], gemm.b.origins[i], strict=True):
-                run = self._wrapped(*a.place(2 + i, a_origin), *b.place(2 + i, b_origin))
-                run += fields.divisor(taps, 32).data + fields.s32(taps).data
-                data += run
-            data += bytes(len(run) * (MAX_PHASES - len(counts)))
-        return Field(f"PhaseTaps<u{self.bits}>", data, self.bits // 4)
+        for i, sizes in enumerate(gemm.phase_sizes):
+            for size, a_origin, b_origin in zip(sizes, gemm.a.origins[i], gemm.b.origins[i], strict=True):
+                mode = _wrapped(self.bits, *self._a.offset(2 + i, a_origin), *self._b.offset(2 + i, b_origin))
+                mode += fields.divisor(size, 32).data + fields.s32(size).data
+                data += mode
+            data += bytes(len(mode) * (MAX_PHASES - len(sizes)))
+        return Field(f"PhaseModes<u{self.bits}>", data, self.bits // 4)
 
 
-def _radix(number: Number) -> Field:
-    sizes = b"".join(fields.divisor(digit.size, 32).data for digit in number[:3])
-    return Field("Radix", fields.s32(count(number)).data + sizes, 4)
+def _wrapped(bits: int, *values: int) -> bytes:
+    return struct.pack(f"{len(values)}{'I' if bits == 32 else 'Q'}", *(value % 2**bits for value in values))
+
+
+def _padded(layout: Layout) -> Layout:
+    return layout + (Mode(1, 0),) * (_MODES - len(layout))
+
+
+def _shape(layout: Layout) -> Field:
+    sizes = b"".join(fields.divisor(mode.size, 32).data for mode in _padded(layout)[:-1])
+    return Field("Shape", fields.s32(extent(layout)).data + sizes, 4)

@@ -1,231 +1,137 @@
-"""The planners of the two gathered kernels: list the tilings and splits that are legal, and rank them."""
+"""The ways to run a `Gemm` on the two gathered kernels: a tiling of each size, whole and with K split."""
 
+import itertools
+import math
+from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
-from functools import cache, cached_property, lru_cache
-from typing import NamedTuple
+from functools import partial
 
 from primdesc.base.dtypes import DataType
 from primdesc.base.integers import ceil_div, round_up
 from primdesc.cuda.epilogue.stores import SLAB_CHANNELS, SLAB_PIXELS, rows_epilogue
-from primdesc.cuda.gemm.gathered import costs, tilings
-from primdesc.cuda.gemm.gathered.access import accesses
-from primdesc.cuda.gemm.gathered.layouts import Places
+from primdesc.cuda.gemm.gathered import tilings
+from primdesc.cuda.gemm.gathered.costs import FmaCosts, MmaCosts, Tf32Costs, Workload
+from primdesc.cuda.gemm.gathered.gemm import Gemm, accesses
+from primdesc.cuda.gemm.gathered.layouts import Addressing
 from primdesc.cuda.gemm.gathered.tilings import Tiling
-from primdesc.cuda.gemm.split_k import Splits
+from primdesc.cuda.gemm.ranking import Candidate
+from primdesc.cuda.gemm.split_k import MIN_SPLIT_STEPS, SecondPasses, Splits, without_empty_splits
 from primdesc.cuda.plan import fields
-from primdesc.cuda.plan.device import DeviceInfo
-from primdesc.cuda.plan.operands import Operand
-from primdesc.cuda.plan.plan import Constant, KernelLaunch, Plan
-from primdesc.ir.implementation import Bound, Unsupported, require
-from primdesc.ops.convolution.cuda import direct
-from primdesc.ops.convolution.cuda.bias import bias_gradient
-from primdesc.ops.convolution.cuda.gathered.gemms import as_gemm
-from primdesc.ops.convolution.cuda.limits import (
-    ProblemOnCopies,
-    factors,
-    require_countable,
-    require_zero_padding,
-    scratchpad_limit,
-)
-from primdesc.ops.convolution.cuda.zero_point import zero_point_sums
-from primdesc.ops.convolution.problem import ConvProblem
+from primdesc.cuda.plan.device import WARP, DeviceInfo
+from primdesc.cuda.plan.plan import Constant, KernelLaunch
+from primdesc.ir.implementation import require
 
-_MIN_SPLIT_STEPS = 2
-_INT8_MARGIN = 3  # the model is not fitted to int8, which must be this much faster by it to beat a family that is
-_GAP_BYTES = 256  # at most, between two temporaries
+_FEW_CHANNELS = 16
 
 
-def mma_plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan | Bound]:
-    """On tensor cores, by mma.sync."""
-    dtype = factors(conv)[0].dtype
-    require(
-        _suits_tensor_cores(conv),
-        f"the inputs are {dtype} with fpmath {conv.fpmath}; mma.sync takes f16, bf16, int8, or f32 with fpmath tf32",
-    )
-    yield from _bounded_plans(conv, device, tensor_cores=True)
+class Planner:
+    """The planner of one GEMM, on tensor cores or CUDA cores. Unless `aligned`, its kernels move single elements."""
 
-
-def fma_plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan | Bound]:
-    """On CUDA cores, with tiles in registers."""
-    yield from _bounded_plans(conv, device, tensor_cores=False)
-
-
-def _bounded_plans(conv: ConvProblem, device: DeviceInfo, tensor_cores: bool) -> Iterator[Plan | Bound]:
-    _require_legal(conv, tensor_cores)
-    yield Bound(costs.lower_bound(conv, costs.MMA_16_BIT if tensor_cores else costs.FMA_F32, device))
-    yield from _Planner(conv, device, tensor_cores).bounded_plans()
-
-
-def unaligned_plan(conv: ConvProblem, device: DeviceInfo) -> Plan | None:
-    """The fastest plan that asks no alignment of any tensor, or None if both kernels refuse the problem."""
-    try:
-        plans = _unaligned_planner(conv, device, _suits_tensor_cores(conv)).plans()
-        # A fallback's scratchpad is reported with every plan, so only backward weights, which must, splits K.
-        return next(plan for plan in plans if conv.direction == "backward_weights" or not plan.temporaries)
-    except Unsupported:
-        return None
-
-
-@lru_cache(maxsize=4)
-def _unaligned_planner(conv: ConvProblem, device: DeviceInfo, tensor_cores: bool) -> "_Planner":
-    """Every family's fallback comes from it."""
-    return _Planner(conv, device, tensor_cores, aligned=False)
-
-
-def _suits_tensor_cores(conv: ConvProblem) -> bool:
-    dtype = factors(conv)[0].dtype
-    is_tf32 = dtype == DataType.f32 and conv.fpmath in ("tf32", "any")
-    return dtype in (DataType.f16, DataType.bf16) or is_tf32 or conv.weights.dtype == DataType.s8
-
-
-def _require_legal(conv: ConvProblem, tensor_cores: bool) -> None:
-    a, b = factors(conv)
-    require(
-        tensor_cores or a.dtype in (DataType.f32, DataType.f64) or b.dtype == DataType.s32,
-        f"{a.name} is {a.dtype}, and the kernel takes f32 or f64",
-    )
-    is_int8 = b.dtype == DataType.s8
-    require(a.dtype == b.dtype or is_int8, f"{a.name} is {a.dtype} and {b.name} is {b.dtype}; give both one type")
-    sums = DataType.s32 if is_int8 else DataType.f32 if tensor_cores else a.dtype
-    require(conv.accumulator == sums, f"{conv.output.name} needs sums in {conv.accumulator}, and these are in {sums}")
-    require_zero_padding(conv)
-    require_countable(conv)
-    for tensor in (a, b):
-        require(not tensor.blocks, f"{tensor.name} has a blocked layout; use a plain one")
-
-
-class _Choice(NamedTuple):
-    microseconds: float
-    tiling: Tiling
-    splits: int
-
-
-class _Planner:
-    """The plans of one problem on one kernel. Unless `aligned`, they read and write single elements."""
-
-    def __init__(self, conv: ConvProblem, device: DeviceInfo, tensor_cores: bool, aligned: bool = True) -> None:
-        _require_legal(conv, tensor_cores)
-        self._conv, self._device, self._tensor_cores, self._aligned = conv, device, tensor_cores, aligned
-        self._gemm = as_gemm(conv)
-        self._dtype = self._gemm.a.tensor.dtype
-        self._places = Places(self._gemm)
-        self._a, self._b = accesses(self._gemm, tensor_cores, aligned)
+    def __init__(self, gemm: Gemm, device: DeviceInfo, tensor_cores: bool, aligned: bool = True) -> None:
+        self._gemm, self._device, self._tensor_cores, self._aligned = gemm, device, tensor_cores, aligned
+        self._dtype, self._addressing = gemm.a.tensor.dtype, Addressing(gemm)
+        self._rows, self._columns, self._terms = gemm.shape
+        self._a, self._b = accesses(gemm, tensor_cores, aligned)
         require(
             not self._dtype.is_int8 or all(each.along_terms and each.width >= 4 for each in (self._a, self._b)),
             "int8 operands need the channels that are summed over innermost, in multiples of 4",
         )
-        self._tables: list[Operand] = []
-        if conv.input_zero_point:
-            sums, table = zero_point_sums(conv)
-            self._gemm = replace(self._gemm, target=replace(self._gemm.target, zero_point_sums=sums))
-            self._tables.append(table)
-        self._bias = bias_gradient(conv, device) if conv.diff_bias else Plan("", ())
-        self._sum_bytes = conv.accumulator.itemsize
-        self._resident, self._plan = cache(self._count_resident), cache(self._make_plan)
 
-    def plans(self) -> Iterator[Plan]:
-        """Fastest first."""
-        choices = self._ranked
-        require(choices, f"a block has {self._device.shared_bytes} bytes of shared memory, too few for any tile")
-        return map(self._plan, choices)
-
-    def bounded_plans(self) -> Iterator[Plan | Bound]:
-        """The same, after the estimate of the first."""
-        plans = self.plans()
-        yield Bound(self._ranked[0].microseconds)
-        yield from plans
-
-    @cached_property
-    def _ranked(self) -> list[_Choice]:
-        return sorted(self._choices())
-
-    def _family(self) -> tuple[tilings.Tiers, costs.Rates]:
-        if not self._tensor_cores:
-            rates = costs.FMA_F32 if self._dtype == DataType.f32 else costs.FMA_F64  # s32 too has half the rate
-            return tilings.FMA_F64 if self._dtype == DataType.f64 else tilings.FMA_F32, rates
-        wide = min(self._a.width, self._b.width) * self._dtype.itemsize == 16 and self._places.bits == 32
-        rates = costs.MMA_TF32 if self._dtype == DataType.f32 else costs.MMA_16_BIT
-        return tilings.MMA_WIDE_LOADS if wide else tilings.MMA_NARROW_LOADS, rates
-
-    def _shared_bytes(self, tiling: Tiling) -> int:
-        parked = tiling.warps * SLAB_PIXELS * SLAB_CHANNELS * self._sum_bytes
-        return max(tiling.shared_bytes(self._dtype.itemsize, self._places.bits, not self._tensor_cores), parked)
-
-    def _steps(self, tiling: Tiling) -> int:
-        return ceil_div(self._gemm.terms * self._dtype.itemsize, tiling.step_bytes)
-
-    def _count_resident(self, tiling: Tiling) -> int:
-        return tiling.blocks_per_sm(self._shared_bytes(tiling), self._device)
-
-    def _best_of(self, tier: tuple[Tiling, ...]) -> Tiling | None:
-        """The legal tiling that overhangs the channels least, and then has the room that it was meant to have."""
-        rows, columns = self._gemm.rows, self._gemm.columns
-        rows_are_channels = self._conv.direction == "backward_weights"
-
-        def waste(tiling: Tiling) -> tuple[int, float]:
-            covered = (round_up(columns, tiling.columns)) * (round_up(rows, tiling.rows) if rows_are_channels else 1)
-            return covered, tiling.resident / self._resident(tiling)
-
-        legal = (
-            tiling for tiling in tier if tiling.warp_columns >= min(columns, SLAB_CHANNELS) and self._resident(tiling)
-        )
-        return min(legal, key=waste, default=None)
-
-    def _choices(self) -> Iterator[_Choice]:
-        gemm, device = self._gemm, self._device
-        tiers, rates = self._family()
-        model = costs.CostModel(gemm, self._a, self._b, rates, device)
-        room = scratchpad_limit(self._conv) - self._bias.scratchpad_bytes - _GAP_BYTES
-        room -= sum(table.nbytes for table in self._tables)
-        most_splits = 1 if gemm.phase_taps else room // Splits(gemm.target, 1).nbytes
-        margin = _INT8_MARGIN if self._dtype.is_int8 else 1
+    def candidates(self, room: int) -> Iterator[Candidate]:
+        """Yield every way to run the GEMM whose partial sums take at most `room` bytes."""
+        gemm, device, (tiers, model) = self._gemm, self._device, self._family()
+        costs, most_splits = model.on(device.profile), 1 if gemm.phase_sizes else room // Splits(gemm.target, 1).nbytes
         for tiling in filter(None, map(self._best_of, tiers)):
             # Split not at all, or so as to give each SM one block, or whole waves of them.
-            steps, tiles, resident = self._steps(tiling), model.tiles(tiling), self._resident(tiling)
-            wanted = (device.sm_count * blocks // tiles for blocks in (0, 1, resident, 2 * resident, 3 * resident))
-            counts = {max(min(splits, most_splits, steps // _MIN_SPLIT_STEPS), 1) for splits in wanted}
-            for splits in {ceil_div(steps, ceil_div(steps, count)) for count in counts}:  # none is left without a step
-                yield _Choice(margin * model.microseconds(tiling, resident, splits), tiling, splits)
+            steps, tiles, occupancy = self._steps(tiling), self._tiles(tiling), self._occupancy(tiling)
+            wanted = (device.sm_count * blocks // tiles for blocks in (0, 1, occupancy, 2 * occupancy, 3 * occupancy))
+            counts = (max(min(count, most_splits, steps // MIN_SPLIT_STEPS), 1) for count in wanted)
+            for count in sorted({without_empty_splits(count, steps) for count in counts}):
+                splits = [Splits(gemm.target, count, self._aligned)] if count > 1 else []
+                yield Candidate(
+                    tiling.name + f"k{count}" * (count > 1),
+                    self._summary(tiling) + f" Its sums are split {count} ways." * (count > 1),
+                    costs.estimate(self._workload(tiling, count, SecondPasses.of(splits))),
+                    tiles * count,
+                    partial(self._launch, tiling, count),
+                    splits,
+                )
 
-    def _make_plan(self, choice: _Choice) -> Plan:
-        tiling, splits = choice.tiling, Splits(self._gemm.target, choice.splits)
-        launches = [*(launch for table in self._tables for launch in table.launches), self._launch(tiling, splits)]
-        temporaries = {table.tensor.name: table.nbytes for table in self._tables}
-        unit = "tensor cores, by mma.sync" if self._tensor_cores else "CUDA cores"
-        a_bytes, b_bytes = (access.width * self._dtype.itemsize for access in (self._a, self._b))
-        summary = (
+    def _family(self) -> tuple[tilings.Tiers, type[MmaCosts]]:
+        if not self._tensor_cores:
+            return tilings.FMA_F64 if self._dtype == DataType.f64 else tilings.FMA_F32, FmaCosts
+        is_wide = min(self._a.width, self._b.width) * self._dtype.itemsize == 16 and self._addressing.bits == 32
+        tiers = tilings.MMA_WIDE_LOADS if is_wide else tilings.MMA_NARROW_LOADS
+        return tiers, Tf32Costs if self._dtype == DataType.f32 else MmaCosts
+
+    def _best_of(self, tier: tuple[Tiling, ...]) -> Tiling | None:
+        """Choose the legal tiling that overhangs the fixed extents least, and then has the occupancy meant for it."""
+
+        def waste(tiling: Tiling) -> tuple[int, float]:
+            rows = 1 if self._gemm.varying == "rows" else round_up(self._rows, tiling.rows)
+            return rows * round_up(self._columns, tiling.columns), tiling.occupancy / self._occupancy(tiling)
+
+        wide_enough = (tiling for tiling in tier if tiling.warp_columns >= min(self._columns, SLAB_CHANNELS))
+        return min(filter(self._occupancy, wide_enough), key=waste, default=None)
+
+    def _shared_bytes(self, tiling: Tiling) -> int:
+        epilogue = tiling.warps * SLAB_PIXELS * SLAB_CHANNELS * self._gemm.target.accumulator.itemsize
+        return max(tiling.shared_bytes(self._dtype.itemsize, self._addressing.bits, not self._tensor_cores), epilogue)
+
+    def _occupancy(self, tiling: Tiling) -> int:
+        return min(tiling.occupancy, self._device.blocks_that_fit(self._shared_bytes(tiling)))
+
+    def _steps(self, tiling: Tiling) -> int:
+        return ceil_div(self._terms * self._dtype.itemsize, tiling.step_bytes)
+
+    def _tiles(self, tiling: Tiling) -> int:
+        products = self._gemm.phases * self._gemm.target.lines
+        return ceil_div(self._rows, tiling.rows) * ceil_div(self._columns, tiling.columns) * products
+
+    def _summary(self, tiling: Tiling) -> str:
+        unit, itemsize = "tensor cores, by mma.sync" if self._tensor_cores else "CUDA cores", self._dtype.itemsize
+        return (
             f"a GEMM on {unit}, in tiles of {tiling.rows} by {tiling.columns}. It gathers {self._gemm.a.tensor.name} "
-            f"{a_bytes} bytes at a time, and {self._gemm.b.tensor.name} {b_bytes}."
+            f"{self._a.width * itemsize} bytes at a time, and {self._gemm.b.tensor.name} {self._b.width * itemsize}."
         )
-        if splits.count > 1:
-            launches.append(splits.sum_launch(self._device, self._aligned))
-            temporaries[splits.name] = splits.nbytes
-            summary += f" Its sums are split {splits.count} ways."
-        variant = tiling.name + (f"k{splits.count}" if splits.count > 1 else "")
-        plan = Plan(summary, tuple(launches), variant, temporaries, {}, self._fallback, choice.microseconds)
-        return plan.then(self._bias)
 
-    @cached_property
-    def _fallback(self) -> Plan | None:
-        """For a misaligned tensor, single elements."""
-        if not self._aligned or isinstance(self._conv, ProblemOnCopies):
-            return None
-        if self._dtype.is_int8:
-            return next(direct.plans(self._conv, self._device))
-        return next(_unaligned_planner(self._conv, self._device, self._tensor_cores).plans())
+    def _workload(self, tiling: Tiling, splits: int, second_passes: SecondPasses) -> Workload:
+        gemm, target, itemsize = self._gemm, self._gemm.target, self._dtype.itemsize
+        terms, residuals, occupancy = tiling.step_bytes // itemsize, target.residuals, self._occupancy(tiling)
+        lengths = Counter(map(math.prod, itertools.product(*gemm.phase_sizes)))  # of the phases, in proportion
+        steps = sum(ceil_div(self._terms * n // max(lengths), terms * splits) * count for n, count in lengths.items())
+        slowdown = {DataType.f64: self._device.profile.f64_slowdown, DataType.s32: 2}.get(self._dtype, 1)
+        operands = (gemm.a, self._rows), (gemm.b, self._columns)
+        read = sum(min(each.tensor.size * each.copies, outer * self._terms * target.lines) for each, outer in operands)
+        data, access = (gemm.a, self._a) if gemm.varying == "rows" else (gemm.b, self._b)
+        scatters = target.merged and gemm.varying == "rows" and target.dims[1] % 8
+        return Workload(
+            blocks=ceil_div(self._tiles(tiling) * splits, self._device.sm_count),
+            occupancy=occupancy,
+            steps=steps / gemm.phases,
+            longest_steps=ceil_div(self._terms, terms * splits),
+            products=tiling.rows * tiling.columns * terms * slowdown / 1024,
+            copies=terms * (tiling.rows / self._a.width + tiling.columns / self._b.width) / WARP,
+            loads=(tiling.rows + tiling.columns) * tiling.step_bytes / 1024,
+            results=tiling.rows * tiling.columns / 1024,
+            residuals=len(residuals),
+            scatter=1 / math.gcd(8, target.dims[1]) if scatters else 0,
+            is_starved=self._tensor_cores and access.width * itemsize < 16 and data.channels < _FEW_CHANNELS,
+            is_int8=self._dtype.is_int8,
+            memory_bytes=read * itemsize + sum(t.size * t.dtype.itemsize for t in (target.tensor, *residuals)),
+            second_passes=second_passes,
+        )
 
-    def _launch(self, tiling: Tiling, splits: Splits) -> KernelLaunch:
-        gemm, a, b = self._gemm, self._a, self._b
-        if splits.count > 1:
-            epilogue = rows_epilogue(splits.target)
+    def _launch(self, tiling: Tiling, splits: int) -> KernelLaunch:
+        gemm, shared_bytes = self._gemm, self._shared_bytes(tiling)
+        if splits > 1:
+            epilogue = rows_epilogue(Splits(gemm.target, splits).target)
         else:
             epilogue = rows_epilogue(gemm.target, 8 if self._aligned else 1)
-        shared_bytes = self._shared_bytes(tiling)
         config: dict[str, Constant] = {
             "Input": self._dtype,
-            "threads": 32 * tiling.warps,
-            "resident_blocks": self._resident(tiling),
+            "threads": WARP * tiling.warps,
+            "occupancy": self._occupancy(tiling),
             "warps_down": tiling.warps_down,
             "warps_across": tiling.warps_across,
             "warp_rows": tiling.warp_rows,
@@ -234,27 +140,22 @@ class _Planner:
             "stages": tiling.stages,
             "shared_bytes": shared_bytes,
             "warp_bytes": epilogue.slab_bytes,
-            "grouped": gemm.target.groups > 1,
-            "phased": bool(gemm.phase_taps),
-            "first_tap_digit": int(bool(gemm.phase_taps) and gemm.a.inner[0].axis == 1),
-            **epilogue.config,
+            "batched": gemm.target.lines > 1,
+            "phased": bool(gemm.phase_sizes),
+            "first_phased_mode": int(bool(gemm.phase_sizes) and gemm.a.inner[0].axis == 1),
         }
-        for name, operand, access in (("a", gemm.a, a), ("b", gemm.b, b)):
+        for name, operand, access in (("a", gemm.a, self._a), ("b", gemm.b, self._b)):
             config[f"{name}_width"] = access.width
             config[f"{name}_along_terms"] = access.along_terms
             config[f"{name}_bounded"] = bool(operand.bounded)
-        row_tiles, column_tiles = ceil_div(gemm.rows, tiling.rows), ceil_div(gemm.columns, tiling.columns)
         params = {
-            **self._places.params(a.width, b.width),
+            **self._addressing.params(self._a.width, self._b.width),
             **epilogue.params,
-            "row_tiles": fields.divisor(row_tiles, 32),
-            "column_tiles": fields.divisor(column_tiles, 32),
-            "groups": fields.divisor(gemm.target.groups, 32),
-            "phase_count": fields.divisor(gemm.phases, 32),
-            "split_steps": fields.s32(ceil_div(self._steps(tiling), splits.count)),
+            "row_tiles": fields.divisor(ceil_div(self._rows, tiling.rows), 32),
+            "column_tiles": fields.divisor(ceil_div(self._columns, tiling.columns), 32),
+            "batches": fields.divisor(gemm.target.lines, 32),
+            "phases": fields.divisor(gemm.phases, 32),
+            "split_steps": fields.s32(ceil_div(self._steps(tiling), splits)),
         }
-        blocks = row_tiles * column_tiles * gemm.target.groups * gemm.phases * splits.count
-        require(blocks < 2**31, f"there are {blocks} tiles, and a grid holds fewer than 2^31")
-        path = "gemm/gathered/mma.cu" if self._tensor_cores else "gemm/gathered/fma.cu"
-        headers = ("epilogue/output.cuh", "gemm/gathered/layout.cuh")
-        return KernelLaunch(path, config, params, blocks, headers, epilogue.functions, shared_bytes)
+        path, blocks = f"gemm/gathered/{'mma' if self._tensor_cores else 'fma'}.cu", self._tiles(tiling) * splits
+        return epilogue.launch(path, config, params, blocks, ("gemm/gathered/layout.cuh",), shared_bytes)

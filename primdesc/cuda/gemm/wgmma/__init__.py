@@ -1,1 +1,1 @@
-"""The GEMM on Hopper, whose mainloop is wgmma behind TMA: see kernels/gemm/wgmma.cuh."""
+"""The GEMM for Hopper, whose mainloop is wgmma behind TMA: see kernels/gemm/wgmma/."""

@@ -1,4 +1,4 @@
-"""What the planners on kernels/gemm/wgmma.cuh share: tilings, shared memory, and the launch."""
+"""What every kernel on kernels/gemm/wgmma/mainloop.cuh has: a tiling, stages in shared memory, and ways to split K."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -6,14 +6,12 @@ from typing import NamedTuple
 from primdesc.base.dtypes import DataType
 from primdesc.base.integers import round_up
 from primdesc.cuda.epilogue.stores import Epilogue
+from primdesc.cuda.gemm.split_k import MIN_SPLIT_STEPS, without_empty_splits
 from primdesc.cuda.gemm.wgmma_instruction import wgmma_function
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.fields import Field
 from primdesc.cuda.plan.plan import Constant, KernelLaunch
 from primdesc.cuda.plan.tensor_map import ROW_BYTES
-from primdesc.ir.implementation import require
-from primdesc.ops.convolution.cuda.limits import require_countable
-from primdesc.ops.convolution.problem import ConvProblem
 
 SLICE = 64  # rows of A or columns of B
 MIN_STAGES = 3
@@ -21,12 +19,15 @@ _MAX_RING_BYTES_OF_K = 1024  # more stages than this gain nothing
 _BARRIER_BYTES = 640
 _PRODUCER_REGISTERS, _COPYING_REGISTERS = 32, 56
 _L1_BYTES_FOR_COPIES = 32 * 1024  # copies in flight need room in L1, which is what shared memory leaves
+_MIN_STEPS_BY_WAVES = {1: MIN_SPLIT_STEPS, 2: MIN_SPLIT_STEPS, 3: 64, 4: 64}  # of a split
+_UNUSED_SMS = {2: 0, 4: 12, 8: 20}  # by the size of a cluster, as each must lie within one GPC; on an H200
 
 
 class Tiling(NamedTuple):
-    """Each of `consumers` warpgroups holds `group_rows` by `group_columns` sums.
+    """The shape of a tile. Each of `consumers` warpgroups holds `group_rows` by `group_columns` accumulators.
 
-    They share a tile, stacked (`c`, for cooperative) or side by side (`s`), or take turns with whole tiles (`p`).
+    They share a tile, stacked (`c`, for cooperative) or side by side (`s`), or take turns with whole tiles (`p`, for
+    pingpong).
     """
 
     group_rows: int
@@ -45,14 +46,14 @@ class Tiling(NamedTuple):
         return self.group_columns * (self.consumers if self.arrangement == "s" else 1)
 
     @property
-    def name(self) -> str:
-        """Such as 128x128p."""
-        return f"{self.m}x{self.n}{self.arrangement}"
+    def slabs(self) -> float:
+        """The slabs of accumulators that each consumer warp holds."""
+        return self.group_rows * self.group_columns / SLICE**2
 
     @property
-    def words(self) -> str:
-        """For `explain()`."""
-        return f"{'pingpong' if self.arrangement == 'p' else 'cooperative'} tiles of {self.m} by {self.n}"
+    def name(self) -> str:
+        """The start of a variant's name, such as 128x128p."""
+        return f"{self.m}x{self.n}{self.arrangement}"
 
 
 class Pipeline(NamedTuple):
@@ -66,34 +67,29 @@ class Pipeline(NamedTuple):
     kept_steps: int = 0  # of B, if a block loads that only once
 
     @property
-    def warp_bytes(self) -> int:
-        """The shared memory of each warp's epilogue."""
-        return self.epilogue.warp_bytes(self.tiling.group_rows * self.tiling.group_columns / SLICE**2)
-
-    @property
-    def b_bytes(self) -> int:
-        """A slice of K for B."""
-        return (round_up(self.tiling.n, SLICE)) * self.k_bytes
-
-    @property
-    def stage_bytes(self) -> int:
-        """A slice of K for A, and for B unless that is kept."""
-        return self.tiling.m * self.k_bytes + (0 if self.kept_steps else self.b_bytes)
-
-    @property
-    def fixed_bytes(self) -> int:
-        """The shared memory beside the stages."""
-        return self.kept_steps * self.b_bytes + 4 * self.tiling.consumers * self.warp_bytes + _BARRIER_BYTES
+    def memory(self) -> tuple[int, int]:
+        """The bytes of shared memory in one stage, and beside the stages."""
+        tiling = self.tiling
+        a_bytes, b_bytes = tiling.m * self.k_bytes, round_up(tiling.n, SLICE) * self.k_bytes
+        others = 4 * tiling.consumers * self.epilogue.warp_bytes(tiling.slabs) + _BARRIER_BYTES
+        return (a_bytes, others + self.kept_steps * b_bytes) if self.kept_steps else (a_bytes + b_bytes, others)
 
     @property
     def stages(self) -> int:
-        """How many fit."""
-        room = self.device.shared_bytes - self.fixed_bytes
-        most = min(room // self.stage_bytes, _MAX_RING_BYTES_OF_K // self.k_bytes)
+        """The number of stages that fit. A kernel needs `MIN_STAGES`."""
+        stage_bytes, other_bytes = self.memory
+        room = self.device.shared_bytes - other_bytes
+        most = min(room // stage_bytes, _MAX_RING_BYTES_OF_K // self.k_bytes)
         if not self.copy_width:
             return most
         bypasses_l1 = self.copy_width == 8  # and so needs it less than another stage
-        return min(most, max((room - _L1_BYTES_FOR_COPIES) // self.stage_bytes, MIN_STAGES + bypasses_l1))
+        return min(most, max((room - _L1_BYTES_FOR_COPIES) // stage_bytes, MIN_STAGES + bypasses_l1))
+
+    def summary(self, what: str, *notes: str) -> str:
+        """Return the text for `explain()` of a plan that computes `what`."""
+        kind = "pingpong" if self.tiling.arrangement == "p" else "cooperative"
+        first = f"{what}, in {kind} tiles of {self.tiling.m} by {self.tiling.n} with {self.stages} stages."
+        return " ".join(filter(None, (first, *notes, self.epilogue.note)))
 
     def launch(
         self,
@@ -103,10 +99,12 @@ class Pipeline(NamedTuple):
         blocks: int,
         config: Mapping[str, Constant],
         params: Mapping[str, Field],
+        headers: tuple[str, ...] = (),
     ) -> KernelLaunch:
-        """The launch of a kernel. `types` and `transposed` are those of A and B."""
-        tiling, shared_bytes = self.tiling, self.stages * self.stage_bytes + self.fixed_bytes
-        common = {
+        """Return the launch of the kernel `path`. `types` and `transposed` are A's and B's, and `config` overrides."""
+        tiling, (stage_bytes, other_bytes) = self.tiling, self.memory
+        shared_bytes = self.stages * stage_bytes + other_bytes
+        defaults: dict[str, Constant] = {
             "threads": 128 * (tiling.consumers + 1),
             "consumers": tiling.consumers,
             "pingpong": tiling.arrangement == "p",
@@ -121,34 +119,43 @@ class Pipeline(NamedTuple):
             "b_row_bytes": ROW_BYTES,
             "stages": self.stages,
             "kept_steps": self.kept_steps,
-            "warp_bytes": self.warp_bytes,
+            "warp_bytes": self.epilogue.warp_bytes(tiling.slabs),
             "shared_bytes": shared_bytes,
             "copies": self.copy_width > 0,
             "producer_registers": _COPYING_REGISTERS if self.copy_width else _PRODUCER_REGISTERS,
-            "cluster": 1,
+            "cluster": self.epilogue.cluster,
             "short_k_bytes": self.k_bytes,
             "clears_overhang": False,
             "promotes": False,
-            "assistants": 0,
+            "auxiliary_warps": 0,
         }
-        members = sorted({**params, **self.epilogue.params}.items(), key=lambda member: -member[1].alignment)
+        by_alignment = sorted({**params, **self.epilogue.params}.items(), key=lambda item: -item[1].alignment)
         return KernelLaunch(
             path,
-            {**common, **self.epilogue.config, **config},
-            dict(members),
+            {**defaults, **self.epilogue.config, **config},
+            dict(by_alignment),
             blocks,
-            ("epilogue/output.cuh", "common/sliced.cuh", "conv/wgmma/taps.cuh", "ptx/tma.cuh", "ptx/wgmma.cuh"),
+            (*self.epilogue.headers, "common/sliced.cuh", "ptx/tma.cuh", "ptx/wgmma.cuh", *headers),
             (wgmma_function(*types, tiling.group_columns, transposed), *self.epilogue.functions),
             shared_bytes,
         )
 
 
 def slice_channels(channels: int) -> int:
-    """Those that are loaded of a slice: all, unless there are few."""
+    """Return how many channels of a transposed slice are loaded: all, unless the operand has only a few."""
     return next((count for count in (16, 32) if channels <= count), SLICE)
 
 
-def require_hopper(conv: ConvProblem, device: DeviceInfo) -> None:
-    """Refuse other GPUs, and what no GEMM kernel takes."""
-    require(device.sm == 90, f"wgmma needs sm_90, and the device is sm_{device.sm}")
-    require_countable(conv)
+def split_counts(tiles: int, steps: int, device: DeviceInfo) -> list[int]:
+    """Return the numbers of splits, above 1, that fill whole waves of SMs."""
+    wanted = (min(waves * device.sm_count // tiles, steps // least) for waves, least in _MIN_STEPS_BY_WAVES.items())
+    return sorted({without_empty_splits(count, steps) for count in wanted if count > 1})
+
+
+def cluster_sizes(tiles: int, steps: int, device: DeviceInfo) -> list[int]:
+    """Return the sizes of cluster over which K can be split so that every cluster runs at once."""
+    return [
+        size
+        for size, unused in _UNUSED_SMS.items()
+        if device.allows_cluster(size) and tiles * size <= device.sm_count - unused and size * MIN_SPLIT_STEPS <= steps
+    ]

@@ -1,42 +1,39 @@
-"""The tilings of kernels/conv/wgmma/data.cu that a layer may have.
+"""The tilings that a `Gemm` may have.
 
-They follow from its channels alone. With the two that split K and the kernel that adds up splits there are eight, which
-is all that a channels-last layer builds at any batch and image size.
+They follow from N and K alone. With the two that split K and the kernel that adds up splits there are eight, which is
+all that a layer builds whatever its M.
 """
 
 import functools
-import math
 
-from primdesc.cuda.epilogue.stores import Epilogue, rows_epilogue, warpgroup_epilogue
+from primdesc.base.integers import ceil_div
+from primdesc.cuda.epilogue.stores import Epilogue, boxes_epilogue, rows_epilogue
+from primdesc.cuda.gemm.wgmma.gemm import Gemm
 from primdesc.cuda.gemm.wgmma.pipeline import SLICE, Tiling
+from primdesc.cuda.plan.operands import Operand
 from primdesc.cuda.plan.tensor_map import ROW_BYTES
-from primdesc.ops.convolution.cuda.phases import taps_by_phase
-from primdesc.ops.convolution.cuda.wgmma.data_gemm import DataGemm
-from primdesc.ops.convolution.cuda.wgmma.im2col import Unfolded
 
 LARGE, SMALL = Tiling(128, 128, "p"), Tiling(64, 64, "p")
 _DEEP, _NARROW = Tiling(64, 128, "c", consumers=3), Tiling(128, 64, "p")
 # A layer has one of these two: the tall one only with short rows, as else it leaves too few stages.
 _TALL, _WIDE = Tiling(256, 64, "p"), Tiling(64, 256, "c")
-_OTHER_LARGE = Tiling(128, 160, "p")  # in place of the wide one where it fits, as another way to fill whole waves
+_OTHER_LARGE = Tiling(128, 160, "p")  # instead of the wide one where it fits, as another way to fill whole waves
 
-_OTHER_WIDTHS = {64: (32,), 128: (160, 96), 256: (192,)}  # that a tile takes instead, if they fit the channels better
+_OTHER_WIDTHS = {64: (32,), 128: (160, 96), 256: (192,)}  # that a tile takes instead, if they fit the columns better
 _MIN_K_BYTES_FOR_HALF_BOXES = 512  # their shorter rows take longer to store, which a long sum hides
 
 
-def whole_tilings(gemm: DataGemm) -> dict[Tiling, Epilogue]:
-    """Those that do not split K."""
-
-    @functools.cache
-    def epilogue_for(spare_channels: int) -> Epilogue | None:
-        return warpgroup_epilogue(gemm.target, spare_channels)
-
-    plain_epilogue, taps = epilogue_for(0) or rows_epilogue(gemm.target), taps_by_phase(gemm.axes)
-    is_long = sum(taps) / len(taps) * gemm.channel_bytes >= _MIN_K_BYTES_FOR_HALF_BOXES
+def whole_tilings(gemm: Gemm) -> dict[Tiling, Epilogue]:
+    """Return the tilings for an unsplit K, each with its epilogue."""
+    epilogue_for = functools.cache(functools.partial(boxes_epilogue, gemm.target))
+    plain_epilogue, columns = epilogue_for(0) or rows_epilogue(gemm.target), gemm.target.channels
+    is_long = sum(gemm.runs) / len(gemm.runs) * gemm.run_bytes >= _MIN_K_BYTES_FOR_HALF_BOXES
+    # A transposed B comes in whole slices, and a copied A is worth sharing among as many columns as can be.
+    takes_any_width = not gemm.transposed[1] and isinstance(gemm.a, Operand)
     found = {}
     for plain in (LARGE, _DEEP, _NARROW, SMALL, _WIDE if gemm.k_bytes == ROW_BYTES else _TALL):
-        tiling = _fitted(plain, gemm.target.channels)
-        if plain == _WIDE and gemm.target.channels % _OTHER_LARGE.n == 0 and _reads_rows_by_tma(gemm):
+        tiling = _fitted(plain, columns)
+        if plain == _WIDE and columns % _OTHER_LARGE.n == 0 and takes_any_width:
             tiling = _OTHER_LARGE
         spare = -tiling.n % SLICE
         epilogue = epilogue_for(spare) if spare and (is_long or tiling.n < SLICE) else None
@@ -47,26 +44,21 @@ def whole_tilings(gemm: DataGemm) -> dict[Tiling, Epilogue]:
     return found
 
 
-def is_usable(gemm: DataGemm, tiling: Tiling, is_heavy: bool = False) -> bool:
-    """Not half empty, and with registers left for a second set of sums, or for a heavy epilogue."""
-    has_registers = tiling.consumers == 2 and tiling.group_rows * tiling.group_columns <= 64 * 128
+def is_usable(gemm: Gemm, tiling: Tiling, is_heavy: bool = False) -> bool:
+    """Return whether a tile is not half empty, and leaves registers for any promotion or heavy epilogue."""
+    has_registers = tiling.consumers == 2 and tiling.slabs <= 2
     return tiling.n < gemm.target.channels + SLICE and (has_registers or not (gemm.promotes or is_heavy))
 
 
-def _reads_rows_by_tma(gemm: DataGemm) -> bool:
-    """Transposed weights come in whole slices, and a copied input is worth sharing among as many columns as can be."""
-    return not gemm.transposed and isinstance(gemm.input, Unfolded)
-
-
-def _fitted(tiling: Tiling, channels: int) -> Tiling:
-    """With the width that wastes fewer columns, unless it needs too many more tiles for that."""
+def _fitted(tiling: Tiling, columns: int) -> Tiling:
+    """Give it the width that wastes fewer columns, unless it needs too many more tiles for that."""
 
     def covered(width: int, overhead: int = 0) -> int:
-        return math.ceil(channels / width) * (width + overhead)
+        return ceil_div(columns, width) * (width + overhead)
 
-    if tiling.n >= channels + SLICE:
+    if tiling.n >= columns + SLICE:
         return tiling
     widths = [width for width in _OTHER_WIDTHS[tiling.n] if covered(width) < covered(tiling.n)]
-    if tiling == _NARROW and 2 * SLICE < channels < 3 * SLICE:
+    if tiling == _NARROW and 2 * SLICE < columns < 3 * SLICE:
         widths = [96]  # two tiles for three, with no more waste
     return tiling._replace(group_columns=min([tiling.n, *widths], key=lambda width: covered(width, SLICE // 2)))

@@ -4,15 +4,16 @@ import math
 from dataclasses import replace
 
 from primdesc.base.integers import ceil_div
+from primdesc.cuda.cost.model import Costs
 from primdesc.cuda.epilogue.target import grid_field
 from primdesc.cuda.gemm.split_k import Splits
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.device import DeviceInfo
+from primdesc.cuda.plan.limits import MAX_COUNT
 from primdesc.cuda.plan.plan import Constant, KernelLaunch, Plan
 from primdesc.cuda.plan.runs import lowest_stride, run_length
 from primdesc.ir.tensor import Tensor
 from primdesc.ops.convolution.cuda import direct
-from primdesc.ops.convolution.cuda.limits import MAX_COUNT
 from primdesc.ops.convolution.cuda.targets import bias_target
 from primdesc.ops.convolution.problem import ConvProblem
 
@@ -20,19 +21,15 @@ _THREADS = 256
 _MAX_LANES, _MAX_WIDTH = 32, 8
 _BLOCKS_PER_SM = 4
 _MIN_LOADS = 4  # by each thread
-_LAUNCHES_MICROSECONDS, _BYTES_PER_MICROSECOND = 3.4, 3.7e6  # on an H200
 
 
 def bias_gradient(conv: ConvProblem, device: DeviceInfo) -> Plan:
-    """The launches that write `conv.diff_bias`, for any problem that has one. They ask no alignment of a tensor."""
+    """Return the plan that writes `conv.diff_bias`, for any problem that has one. It asks no alignment of a tensor."""
     assert conv.diff_bias is not None
     assert conv.bias_source is not None
     source = _with_long_rows(conv.bias_source)
-    if (
-        not source.size
-        or source.size // source.dims[1] >= MAX_COUNT
-        or conv.diff_bias.padded_dims != conv.diff_bias.dims
-    ):
+    is_padded = conv.diff_bias.padded_dims != conv.diff_bias.dims
+    if not source.size or source.size // source.dims[1] >= MAX_COUNT or is_padded:
         return Plan("one warp for each channel.", direct.bias_gradient(conv, device))
 
     channels, pixels = source.dims[1], source.size // source.dims[1]
@@ -44,9 +41,9 @@ def bias_gradient(conv: ConvProblem, device: DeviceInfo) -> Plan:
     round_pixels = _THREADS // lanes * pixel_width
     rounds = ceil_div(pixels, round_pixels)
     split_rounds = max(ceil_div(rounds, max(device.sm_count * _BLOCKS_PER_SM // channel_tiles, 1)), _MIN_LOADS)
-    splits = Splits(bias_target(conv), ceil_div(rounds, split_rounds))
+    splits = Splits(bias_target(conv), ceil_div(rounds, split_rounds), aligned=False)
 
-    sums = splits.final.accumulator
+    sums, costs = splits.final.accumulator, Costs.on(device.profile)
     config: dict[str, Constant] = {"threads": _THREADS, "Input": source.dtype, "Accumulator": sums}
     config |= {"width": width, "along_channels": along_channels}
     params = {
@@ -63,14 +60,14 @@ def bias_gradient(conv: ConvProblem, device: DeviceInfo) -> Plan:
     first = KernelLaunch("conv/bias_sums.cu", config, params, channel_tiles * splits.count, ("epilogue/output.cuh",))
     return Plan(
         f"sums of {splits.count} ranges of pixels, added in a second pass.",
-        (first, splits.sum_launch(device, aligned=False)),
+        (first, splits.sum_launch(device)),
         temporaries={splits.name: splits.nbytes},
-        microseconds=_LAUNCHES_MICROSECONDS + source.size * source.dtype.itemsize / _BYTES_PER_MICROSECOND,
+        microseconds=costs.extra_pass(source.size * source.dtype.itemsize) + costs.extra_pass(splits.nbytes),
     )
 
 
 def _with_long_rows(tensor: Tensor) -> Tensor:
-    """The same elements, with H and then D made part of W where they continue it."""
+    """View the elements with H and then D made part of W where they continue it."""
     if any(block.axis > 1 for block in tensor.blocks):
         return tensor
     dims, strides = list(tensor.dims), list(tensor.strides)

@@ -6,7 +6,7 @@ from primdesc.base.integers import ceil_div, round_up
 from primdesc.cuda.epilogue.stores import direct_epilogue
 from primdesc.cuda.epilogue.target import Target, grid_field
 from primdesc.cuda.plan import fields, grid_stride
-from primdesc.cuda.plan.device import DeviceInfo
+from primdesc.cuda.plan.device import WARP, DeviceInfo
 from primdesc.cuda.plan.expression import lower
 from primdesc.cuda.plan.fields import Field
 from primdesc.cuda.plan.operands import PIXEL_ROWS, Operand, temporary
@@ -17,12 +17,12 @@ from primdesc.ir.tensor import Tensor
 from primdesc.ir.window import Window
 from primdesc.ops.convolution.problem import ConvProblem
 
-_WARP = 32
 _HEADERS = "common/window.cuh", "epilogue/output.cuh"
+POINT = Window((1, 1, 1), (1, 1, 1), (1, 1, 1), (0, 0, 0), (0, 0, 0))
 
 
 def without_border(conv: ConvProblem) -> tuple[ConvProblem, Operand]:
-    """The same sums over a temporary that holds src with its padding. Backward, it holds raw sums, and has no steps."""
+    """Restate `conv` on a temporary that holds src with its padding. Backward, that temporary holds raw sums."""
     window, src = conv.window, conv.src
     margins = zip(src.dims[2:], window.pad_begin, window.pad_end, strict=True)
     like = replace(src, dims=(*src.dims[:2], *(size + begin + max(end, 0) for size, begin, end in margins)))
@@ -34,7 +34,7 @@ def without_border(conv: ConvProblem) -> tuple[ConvProblem, Operand]:
 
 
 def pad_launches(conv: ConvProblem, padded: Tensor, device: DeviceInfo) -> tuple[KernelLaunch, ...]:
-    """From src to the temporary. If that has a wider type, the zero point is subtracted in it."""
+    """Return the copy from src to the temporary. If that has a wider type, the zero point is subtracted in it."""
     src, width = conv.src, ALIGNMENT // padded.dtype.itemsize
     on_input = step("sub", conv.input_zero_point) if padded.dtype != src.dtype else IDENTITY
     multiples = (src.dims[1], src.strides[0], *src.strides[2:])
@@ -51,13 +51,12 @@ def pad_launches(conv: ConvProblem, padded: Tensor, device: DeviceInfo) -> tuple
 
 
 def zero_point_launches(conv: ConvProblem, copy: Tensor, device: DeviceInfo) -> tuple[KernelLaunch, ...]:
-    """From the input to a wider copy without the zero point. A reorder would saturate an s32, which must wrap."""
-    point = Window((1, 1, 1), (1, 1, 1), (1, 1, 1), (0, 0, 0), (0, 0, 0))
-    return pad_launches(replace(conv, src=conv.input, window=point, border="zeros"), copy, device)
+    """Return the copy to a wider type that subtracts the zero point. A reorder would saturate where s32 must wrap."""
+    return pad_launches(replace(conv, src=conv.input, window=POINT, border="zeros"), copy, device)
 
 
 def fold_launches(conv: ConvProblem, padded: Tensor, device: DeviceInfo) -> tuple[KernelLaunch, ...]:
-    """From the temporary to diff_src."""
+    """Return the launch that adds the temporary up into diff_src."""
     target = Target(conv.src, conv.accumulator, conv.math, conv.expression)
     epilogue = direct_epilogue(target, ALIGNMENT // padded.dtype.itemsize)
     threads, config, params = _pieces(conv, padded, conv.src)
@@ -67,10 +66,10 @@ def fold_launches(conv: ConvProblem, padded: Tensor, device: DeviceInfo) -> tupl
 
 
 def _pieces(conv: ConvProblem, padded: Tensor, written: Tensor) -> tuple[int, dict[str, Constant], dict[str, Field]]:
-    """The threads, and what conv/pieces.cuh needs."""
+    """Return the number of threads, and the config and params of conv/pieces.cuh."""
     along_channels = conv.src.strides[1] == 1
     pixels, pieces = written.size // written.dims[1], ceil_div(padded.dims[1] * padded.dtype.itemsize, ALIGNMENT)
-    count = pieces * (pixels if along_channels else round_up(pixels, _WARP))
+    count = pieces * (pixels if along_channels else round_up(pixels, WARP))
     params = {
         "count": fields.s64(count),
         "pixel_pieces": fields.divisor(pieces),

@@ -7,8 +7,10 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from primdesc.base.dtypes import DataType
+from primdesc.cuda.cost.model import Costs, Fixed, Ratio
 from primdesc.cuda.map import plan_copy
 from primdesc.cuda.plan.device import DeviceInfo
+from primdesc.cuda.plan.limits import MAX_COUNT
 from primdesc.cuda.plan.operands import K_INNERMOST, N_INNERMOST, PIXEL_ROWS, SECTOR_BYTES, Operand, in_place, temporary
 from primdesc.cuda.plan.plan import KernelLaunch
 from primdesc.cuda.plan.tensor_map import ALIGNMENT, ROW_BYTES
@@ -17,24 +19,42 @@ from primdesc.ir.implementation import Unsupported
 from primdesc.ir.tensor import Ints, Tensor
 from primdesc.ops.convolution.cuda import borders
 from primdesc.ops.convolution.cuda.groups import with_groups_axis
-from primdesc.ops.convolution.cuda.limits import HALF_TYPES, MAX_COUNT, ProblemOnCopies, factors
+from primdesc.ops.convolution.cuda.limits import HALF_TYPES, ProblemOnCopies, factors
 from primdesc.ops.convolution.problem import ConvProblem
-
-# On an H200.
-_LAUNCH_MICROSECONDS = 1.8
-_BYTES_PER_MICROSECOND = 4.1e6
 
 
 class Move(NamedTuple):
-    """From one of the caller's tensors to a temporary, or back."""
+    """A copy from one of the caller's tensors to a temporary, or back."""
 
+    source: Tensor
+    target: Tensor
     launches: Callable[[DeviceInfo], tuple[KernelLaunch, ...]]
-    microseconds: float
+
+
+@dataclass(frozen=True)
+class MoveCosts(Costs):
+    """The time of a `Move`."""
+
+    start: Fixed = 0.22
+    whole_vectors: Ratio = 1.06  # the weight of a byte, if both tensors have runs of whole vectors
+    ragged: Ratio = 1.33  # if one has not
+    few_channels: Ratio = 2.36  # if the runs of one are a pixel's few channels
+
+    def microseconds(self, work: Move) -> float:
+        """Return the time that the move adds to a plan."""
+        nbytes = sum(tensor.size * _bytes_an_element(tensor) for tensor in (work.source, work.target))
+        return self.start + self.extra_pass(nbytes * max(self._weight(work.source), self._weight(work.target)))
+
+    def _weight(self, tensor: Tensor) -> float:
+        run_bytes = _run(tensor) * tensor.dtype.itemsize
+        if run_bytes % ALIGNMENT == 0:
+            return self.whole_vectors
+        return self.few_channels if run_bytes < SECTOR_BYTES and tensor.strides[1] == 1 else self.ragged
 
 
 @dataclass(frozen=True)
 class Restated:
-    """`conv` gives the original's results if it runs between the moves."""
+    """A problem that gives the original's results if it runs between the moves."""
 
     conv: ConvProblem
     copied: tuple[str, ...] = ()  # the caller's tensors, and the type that the factors are converted to
@@ -44,13 +64,12 @@ class Restated:
     notes: tuple[str, ...] = ()
     converts: bool = False
 
-    @property
-    def microseconds(self) -> float:
-        """Of the moves."""
-        return sum(move.microseconds for move in self.before + self.after)
+    def microseconds(self, device: DeviceInfo) -> float:
+        """Return the time of the moves."""
+        return sum(map(MoveCosts.on(device.profile).microseconds, self.before + self.after))
 
     def through(self, conv: ConvProblem, name: str, copy: Operand, move: Move, advice: str) -> "Restated":
-        """With `copy` in the place of the tensor `name`, which makes the problem `conv`."""
+        """Return the restatement in which `copy` also stands for the tensor `name`, which makes the problem `conv`."""
         is_written = copy.tensor.name == conv.output.name
         deed = "first writes" if is_written else "first makes"
         return Restated(
@@ -64,9 +83,8 @@ class Restated:
         )
 
 
-@functools.lru_cache(maxsize=8)
 def restatements(conv: ConvProblem) -> list[Restated]:
-    """The problem as it is, and with each choice of its awkward tensors copied. The last has all of them copied."""
+    """Return the problem as it is, and with each choice of its awkward tensors copied. The last copies them all."""
     if not any(pad > 0 for pad in conv.window.pad_begin + conv.window.pad_end):
         conv = replace(conv, border="zeros")
     found = [Restated(conv)]
@@ -105,7 +123,7 @@ def _replacing(conv: ConvProblem, tensor: Tensor, copy: Tensor) -> ConvProblem:
 
 
 def _converting(given: Restated) -> Restated | None:
-    """Both factors get the one type that `_common_type` gives, and the input loses its zero point on the way."""
+    """Give both factors their common type, and subtract the input's zero point on the way."""
     conv, dtype = given.conv, _common_type(given.conv)
     if all(tensor.dtype == dtype for tensor in factors(conv)):
         return None
@@ -127,7 +145,7 @@ def _converting(given: Restated) -> Restated | None:
 
 
 def _common_type(conv: ConvProblem) -> DataType:
-    """The narrowest type that holds every value of both factors, and whose products are summed as theirs are."""
+    """Return the narrowest type that holds every value of both factors, and whose products are summed as theirs are."""
     if conv.accumulator != DataType.f32 or conv.input_zero_point:
         return conv.accumulator
     wide = {tensor.dtype for tensor in factors(conv) if tensor.dtype.itemsize > 1}  # either half type holds the others
@@ -139,7 +157,7 @@ def _summed_innermost(conv: ConvProblem) -> list[Ints]:
 
 
 def _copying_weights(given: Restated) -> Restated | None:
-    """The channels that are summed over go innermost. Groups of one such channel are left as they are."""
+    """Put the channels that are summed over innermost. Groups of one such channel are left as they are."""
     conv = given.conv
     with contextlib.suppress(Unsupported):
         conv = with_groups_axis(conv)
@@ -174,7 +192,7 @@ def _with_border(given: Restated) -> Restated | None:
     if padded.tensor.size >= MAX_COUNT * conv.src.dims[1]:
         return None
     launches = functools.partial(borders.fold_launches if is_written else borders.pad_launches, conv, padded.tensor)
-    move = Move(launches, _microseconds(conv.src, padded.tensor))
+    move = Move(conv.src, padded.tensor, launches)
     return given.through(inner, name, padded, move, "pad with zeros")
 
 
@@ -224,30 +242,17 @@ def _reorder(source: Tensor, target: Tensor) -> Move:
     def launches(device: DeviceInfo) -> tuple[KernelLaunch, ...]:
         return plan_copy(CopyProblem(source, target), device).launches
 
-    return Move(launches, _microseconds(source, target))
-
-
-def _microseconds(source: Tensor, target: Tensor) -> float:
-    nbytes = sum(tensor.size * _bytes_an_element(tensor) for tensor in (source, target))
-    return _LAUNCH_MICROSECONDS + nbytes / (_BYTES_PER_MICROSECOND * min(map(_share_of_a_copy, (source, target))))
-
-
-def _share_of_a_copy(tensor: Tensor) -> float:
-    """Of its bandwidth. Runs that are no whole vectors are slower, and more so if they are a pixel's few channels."""
-    run_bytes = _run(tensor) * tensor.dtype.itemsize
-    if run_bytes % ALIGNMENT == 0:
-        return 1
-    return 0.45 if run_bytes < SECTOR_BYTES and tensor.strides[1] == 1 else 0.8
+    return Move(source, target, launches)
 
 
 def _bytes_an_element(tensor: Tensor) -> int:
-    """With the gap to the next, which memory moves too."""
+    """Count an element with the gap to the next, which memory moves too."""
     strides = (*tensor.strides, *(block.stride for block in tensor.blocks))
     return min(min(filter(None, strides), default=1) * tensor.dtype.itemsize, SECTOR_BYTES)
 
 
 def _run(tensor: Tensor) -> int:
-    """The contiguous elements along the channels, or else along the pixels."""
+    """Count the contiguous elements along the channels, or else along the pixels."""
     if tensor.blocks:
         return tensor.blocks[0].size
     return (tensor.dims[1] if tensor.strides[1] == 1 else tensor.strides[1]) if 1 in tensor.strides else 1

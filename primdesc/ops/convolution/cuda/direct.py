@@ -14,7 +14,7 @@ from primdesc.ops.convolution.problem import ConvProblem
 
 
 def plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan]:
-    """One thread for each output element, or backward, one warp for each weight."""
+    """Yield the one plan: a thread for each output element, or for diff_weights, a warp for each weight."""
     config: dict[str, Constant] = {"Math": conv.math, "border": f"Border::{conv.border}"}
     params = {
         "walk": fields.walk(conv.output),
@@ -38,7 +38,7 @@ def plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan]:
 
 
 def bias_gradient(conv: ConvProblem, device: DeviceInfo) -> tuple[KernelLaunch, ...]:
-    """One warp for each channel of diff_bias, if there is one."""
+    """Return the launch with one warp for each channel of diff_bias, if there is one."""
     if conv.diff_bias is None or conv.bias_source is None:
         return ()
     params = {

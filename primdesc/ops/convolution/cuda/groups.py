@@ -10,12 +10,12 @@ from primdesc.ops.convolution.problem import ConvProblem
 
 
 def group_inputs(conv: ConvProblem) -> int:
-    """The channels of a group that a forward or backward-data pass sums over."""
+    """Return the channels of a group that a forward or backward-data pass sums over."""
     return conv.input.dims[1] // conv.groups
 
 
 def with_groups_axis(conv: ConvProblem) -> ConvProblem:
-    """The same problem, with weights (G, OC/G, IC/G, D, H, W) even if one channel axis spanned all groups."""
+    """Return the problem with weights (G, OC/G, IC/G, D, H, W) even if one channel axis spanned all groups."""
     weights = conv.weights
     if weights.dims[0] == conv.groups:
         return conv
@@ -27,7 +27,7 @@ def with_groups_axis(conv: ConvProblem) -> ConvProblem:
 
 
 def with_groups_folded(conv: ConvProblem) -> tuple[Tensor, int]:
-    """The weights as (OC, IC, D, H, W), and the one of the first two axes that spans all groups."""
+    """Return the weights as (OC, IC, D, H, W), and the one of the first two axes that spans all groups."""
     weights = conv.weights
     if weights.dims[0] == 1 and not any(block.axis == 0 for block in weights.blocks):
         return weights.pick((1, 2, 3, 4, 5)), int(conv.weights_group_steps[2] > 0)

@@ -3,12 +3,13 @@
 from dataclasses import dataclass
 
 from primdesc.base.dtypes import DataType
+from primdesc.cuda.plan import limits
 from primdesc.ir.implementation import require
 from primdesc.ir.tensor import Tensor
 from primdesc.ops.convolution.problem import ConvProblem
 
 HALF_TYPES = (DataType.f16, DataType.bf16)
-MAX_COUNT = 2**31 - 2**12  # kernels count pixels and channels in s32, and a last tile overhangs
+MAX_COUNT = limits.MAX_COUNT  # TRANSITIONAL: primdesc.cuda.plan.limits.MAX_COUNT
 _SCRATCHPAD_BYTES = 64 * 10**6
 
 
@@ -20,7 +21,7 @@ def require_dense(conv: ConvProblem) -> None:
 
 
 def require_zero_padding(conv: ConvProblem) -> None:
-    """Refuse every other border."""
+    """Refuse every border but zeros."""
     require(conv.border == "zeros", f"padding_mode is {conv.border}, and the kernel pads only with zeros")
 
 
@@ -41,11 +42,11 @@ def require_countable(conv: ConvProblem) -> None:
     )
     pixels = (tensor.size // tensor.dims[1] for tensor in (conv.src, conv.dst))
     largest = max(*pixels, *padded, *window.pad_end, conv.weights.size)
-    require(largest < MAX_COUNT, f"there are {largest} pixels or weights, and the kernel counts them in 31 bits")
+    require(largest < limits.MAX_COUNT, f"there are {largest} pixels or weights, and the kernel counts them in 31 bits")
 
 
 def factors(conv: ConvProblem) -> tuple[Tensor, Tensor]:
-    """The two tensors that this direction multiplies."""
+    """Return the two tensors that this direction multiplies."""
     return (conv.src, conv.dst) if conv.direction == "backward_weights" else (conv.input, conv.weights)
 
 
@@ -66,17 +67,17 @@ def require_f32_sums(conv: ConvProblem) -> None:
 
 
 def scratchpad_limit(conv: ConvProblem) -> int:
-    """The scratchpad that a plan may ask for, unless more makes it much faster: 64 MB, or the problem's own bytes."""
+    """Return the scratchpad that a plan may ask for unless more makes it much faster: 64 MB, or the problem's size."""
     return max(_SCRATCHPAD_BYTES, sum(t.size * t.dtype.itemsize for t in (conv.src, conv.weights, conv.dst)))
 
 
 @dataclass(frozen=True)
 class ProblemOnCopies(ConvProblem):
-    """Some of its tensors are temporaries. Its plans need no fallback of their own, as the caller's problem has one."""
+    """A problem with temporaries among its tensors. Its plans need no fallback, as the caller's problem has one."""
 
     original_math: DataType | None = None
 
     @property
     def math(self) -> DataType:
-        """The type of the steps, which does not widen when int8 factors are copied to s32."""
+        """The type of the expression, which does not widen when int8 factors are copied to s32."""
         return self.original_math or super().math

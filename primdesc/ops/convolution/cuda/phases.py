@@ -29,8 +29,9 @@ class TapRun(NamedTuple):
 
 
 class AxisTaps(NamedTuple):
-    """Position `j` of the `grid` reads the input at `j * step + first_offset + i * offset_step`, for each `i` of a run.
+    """The taps of all phases along one axis.
 
+    Position `j` of the `grid` reads the input at `j * step + first_offset + i * offset_step`, for each `i` of a run.
     Offsets ascend, and the longest run comes first.
     """
 
@@ -49,7 +50,7 @@ class AxisTaps(NamedTuple):
 
 
 def axis_taps(conv: ConvProblem) -> tuple[AxisTaps, ...]:
-    """The taps along D, H and W. Tap numbers are those of the stored weights, so a flip is already in them."""
+    """Return the taps along D, H and W. Their numbers are those of the stored weights, so they include a flip."""
     window, backward = conv.window, conv.direction == "backward_data"
     require(
         not backward or max(window.strides) <= _TABLE_SIZES[-1],
@@ -71,7 +72,7 @@ def axis_taps(conv: ConvProblem) -> tuple[AxisTaps, ...]:
 
 
 def single_taps(tensor: Tensor) -> tuple[AxisTaps, ...]:
-    """The taps that read each pixel of `tensor` once, as backward weights reads diff_dst."""
+    """Return the taps that read each pixel of `tensor` once, as backward weights reads diff_dst."""
     return tuple(AxisTaps(size, 1, 1, 1, (TapRun(0, 1, 0, 0),)) for size in tensor.dims[2:])
 
 
@@ -88,27 +89,27 @@ def _backward_axis(size: int, kernel: int, stride: int, dilation: int, pad: int)
 
 
 def phase_counts(axes: Sequence[AxisTaps]) -> Ints:
-    """The number of phases along each axis."""
+    """Return the number of phases along each axis."""
     return tuple(len(axis.runs) for axis in axes)
 
 
 def phases_differ(axes: Sequence[AxisTaps]) -> bool:
-    """Whether one phase reads a pixel that another does not, so that merging them takes zero weights."""
+    """Return whether one phase reads a pixel that another does not, so that merging them takes zero weights."""
     return any(len({(run.taps, run.first_offset) for run in axis.runs}) > 1 for axis in axes)
 
 
-def taps_by_phase(axes: Sequence[AxisTaps]) -> list[int]:
-    """The number of taps of each phase, in the order of the runs."""
-    return [math.prod(run.taps for run in runs) for runs in itertools.product(*(axis.runs for axis in axes))]
+def taps_by_phase(axes: Sequence[AxisTaps]) -> Ints:
+    """Return the number of taps of each phase, in the order of the runs."""
+    return tuple(map(math.prod, itertools.product(*([run.taps for run in axis.runs] for axis in axes))))
 
 
 def gemm_weights(conv: ConvProblem) -> Tensor:
-    """The weights as (G, output channel, input channel, D, H, W) of this pass, whichever its direction."""
+    """Return the weights as (G, output channel, input channel, D, H, W) of this pass, whichever its direction."""
     return conv.weights.pick((0, 2, 1, 3, 4, 5)) if conv.direction == "backward_data" else conv.weights
 
 
 def taps_field(axes: Sequence[AxisTaps]) -> Field:
-    """`Taps`."""
+    """Return the `Taps` of the kernel's params."""
     size = next(size for size in _TABLE_SIZES if size >= max(phase_counts(axes)))
     values: list[int] = []
     for axis in axes:

@@ -7,37 +7,34 @@ import heapq
 import itertools
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
-from typing import Any
+from functools import lru_cache, partial
 
+from primdesc.cuda.cost.model import Costs
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.plan import Plan
-from primdesc.ir.implementation import Bound, Implementation, Unsupported
+from primdesc.ir.implementation import Bound, Implementation, Planner, Unsupported
 from primdesc.ops.convolution.cuda.copies import Restated, restatements
 from primdesc.ops.convolution.cuda.fallback import unaligned_fallback
 from primdesc.ops.convolution.cuda.limits import ProblemOnCopies, scratchpad_limit
 from primdesc.ops.convolution.problem import ConvProblem
 
-Planner = Callable[[ConvProblem, DeviceInfo], Iterable[Any]]
-
 _MIN_GAIN = 1.12  # copies take memory and more kernels, so they must be this much faster to come first
 _HANDICAP = 3  # likewise for a plan that converts its factors, or exceeds the scratchpad's limit
 _MAX_SLOWDOWN = 4  # a restatement whose best plan is slower than this many times the best of all is not listed
-_LEAST_MICROSECONDS, _BYTES_PER_MICROSECOND = 1.5, 4.2e6  # no kernel is faster on an H200
 
 
 def staged(*implementations: Implementation) -> Iterator[Implementation]:
-    """The same implementations, each with the plans that go through temporaries among its own."""
+    """Return the implementations, each with the plans that go through temporaries among its own."""
     return (Implementation(name, partial(_plans, planner)) for name, planner in implementations)
 
 
 def _plans(planner: Planner, conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan | Bound]:
-    """Fastest first. The planner hears of a restatement only once that might be the fastest that is left."""
+    """Yield plans, fastest first. The planner hears of a restatement only once that might be the fastest left."""
     queue: list[tuple[float, int, Plan | Bound | None, Iterator[Plan | Bound]]] = [
-        (_MIN_GAIN * _lower_bound(conv, option) if order else 0, order, None, _through(planner, conv, option, device))
-        for order, option in enumerate(restatements(conv))
+        (_MIN_GAIN * bound if order else 0, order, None, _through(planner, conv, option, device))
+        for order, (option, bound) in enumerate(_lower_bounds(conv, device))
     ]
     heapq.heapify(queue)
     best, reasons, is_accepted = math.inf, {}, False
@@ -64,33 +61,38 @@ def _plans(planner: Planner, conv: ConvProblem, device: DeviceInfo) -> Iterator[
 
 
 def _reason(reasons: dict[int, str]) -> str:
-    """Why the problem is refused as it is, and with the most tensors copied if that is for another reason."""
+    """Say why the problem is refused as it is, and with the most tensors copied if that is for another reason."""
     last = re.sub("(padded |converted )?copy of ", "", reasons[max(reasons)])
     return "; and on copies, ".join(dict.fromkeys([reasons.get(0, last), last]))
 
 
-def _lower_bound(original: ConvProblem, option: Restated) -> float:
-    conv = option.conv
-    nbytes = min(conv.src.size, conv.dst.size * conv.window.taps) * conv.src.dtype.itemsize
-    nbytes += conv.dst.size * conv.dst.dtype.itemsize
-    return _handicap(original, option) * (option.microseconds + _LEAST_MICROSECONDS + nbytes / _BYTES_PER_MICROSECOND)
+@lru_cache(maxsize=8)
+def _lower_bounds(original: ConvProblem, device: DeviceInfo) -> list[tuple[Restated, float]]:
+    """Pair each restatement with the time of its moves and its traffic, which no plan of any family can beat."""
+    costs, bounds = Costs.on(device.profile), []
+    for option in restatements(original):
+        src, dst, taps = option.conv.src, option.conv.dst, option.conv.window.taps
+        nbytes = min(src.size, dst.size * taps) * src.dtype.itemsize + dst.size * dst.dtype.itemsize
+        time = option.microseconds(device) + costs.launch + costs.memory(nbytes)
+        bounds.append((option, _handicap(original, option) * time))
+    return bounds
 
 
 def _handicap(conv: ConvProblem, option: Restated) -> float:
-    """What the estimates of a restatement are multiplied by."""
+    """Return what the estimates of a restatement are multiplied by."""
     is_costly = option.converts or sum(copy.nbytes for copy in option.temporaries) > scratchpad_limit(conv)
     return _HANDICAP if is_costly else 1
 
 
 def _through(planner: Planner, conv: ConvProblem, option: Restated, device: DeviceInfo) -> Iterator[Plan | Bound]:
-    """The planner's plans for one restatement, between its moves, fastest first."""
+    """Yield the planner's plans for one restatement, between its moves, fastest first."""
     if not option.copied:
         yield from planner(option.conv, device)
         return
-    handicap = _handicap(conv, option)
+    handicap, moves = _handicap(conv, option), option.microseconds(device)
     waiting: list[Plan] = []  # those that exceed the limit only with the planner's own temporaries
     for inner in planner(ProblemOnCopies(**vars(option.conv)), device):
-        microseconds = handicap * ((inner.microseconds or 0) + option.microseconds)
+        microseconds = handicap * ((inner.microseconds or 0) + moves)
         while waiting and (waiting[0].microseconds or 0) <= microseconds:
             yield waiting.pop(0)
         if isinstance(inner, Bound):

@@ -3,25 +3,28 @@
 import math
 import struct
 
-from primdesc.base.dtypes import DataType
 from primdesc.base.integers import ceil_div
+from primdesc.cuda.cost.model import Costs
+from primdesc.cuda.epilogue.target import Hook
+from primdesc.cuda.gemm.ranking import NOTHING
 from primdesc.cuda.plan import fields
+from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.expression import any_operand
 from primdesc.cuda.plan.fields import Field
-from primdesc.cuda.plan.operands import Operand
-from primdesc.cuda.plan.plan import KernelLaunch
+from primdesc.cuda.plan.plan import KernelLaunch, Plan
 from primdesc.ir.implementation import require
-from primdesc.ir.tensor import Tensor
 from primdesc.ops.convolution.cuda.groups import conv_filter
 from primdesc.ops.convolution.problem import ConvProblem
 
+_HEADER = "conv/zero_point.cuh"
 _THREADS = 256
 _MAX_TAPS = 8192  # each has a total in shared memory
 
 
-def zero_point_sums(conv: ConvProblem) -> tuple[Field, Operand]:
-    """`ZeroPointSums` for the epilogue, and the temporary that holds them."""
-    assert conv.input_zero_point is not None
+def zero_point_sums(conv: ConvProblem, device: DeviceInfo) -> tuple[Hook | None, Plan]:
+    """Return a target's `sum_offsets` and the plan that fills their table, if the input has a zero point."""
+    if conv.input_zero_point is None:
+        return None, NOTHING
     window, channels, name = conv.window, conv.group_oc, "zero point sums"
     require(conv.groups == 1, f"there are {conv.groups} groups and a src zero point, which takes only 1")
     require(conv.direction == "forward", "a deconvolution has a src zero point, and only a convolution may")
@@ -46,6 +49,7 @@ def zero_point_sums(conv: ConvProblem) -> tuple[Field, Operand]:
         "window": fields.window(window, conv.src, conv.dst),
         "filter": conv_filter(conv),
     }
-    headers = "conv/filter.cuh", "epilogue/operands.cuh"
+    headers = "conv/filter.cuh", _HEADER
     launch = KernelLaunch("conv/zero_point.cu", {"threads": _THREADS}, params, channels, headers, (), 4 * window.taps)
-    return sums, Operand(Tensor(name, DataType.s32, (count,), (count,), (1,)), (), (), (launch,), 4 * count)
+    time = Costs.on(device.profile).extra_pass(2 * 4 * count)
+    return Hook(_HEADER, {"sum_offsets": sums}), Plan("", (launch,), temporaries={name: 4 * count}, microseconds=time)

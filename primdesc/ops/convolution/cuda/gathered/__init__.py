@@ -1,7 +1,5 @@
-"""Convolutions in any direction and plain layout, as GEMMs with gathered loads: see kernels/gemm/gathered/mainloop.cuh."""
+"""The implementations cuda:mma and cuda:fma: convolution in any direction and plain layout, as a gathered GEMM."""
 
-from primdesc.cuda.gemm.gathered.planner import fma_plans
-from primdesc.cuda.gemm.gathered.planner import mma_plans
-from primdesc.cuda.gemm.gathered.planner import unaligned_plan
+from primdesc.ops.convolution.cuda.gathered.plans import fma_plans, mma_plans, unaligned_plan
 
 __all__ = ["fma_plans", "mma_plans", "unaligned_plan"]

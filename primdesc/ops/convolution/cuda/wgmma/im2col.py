@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from primdesc.base.dtypes import DataType
+from primdesc.cuda.gemm.wgmma.pipeline import SLICE
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.operands import Operand, in_place
 from primdesc.cuda.plan.sliced import Sliced, sliced
@@ -15,9 +17,9 @@ from primdesc.ops.convolution.problem import ConvProblem
 
 
 class Unfolding(NamedTuple):
-    """For each of (D, H, W): the first base pixel, the last one counted from the input's last pixel, and the step.
+    """The base pixels of an im2col map along (D, H, W): the first, the last counted from the input's end, and the step.
 
-    The map has only the last `rank` of the three, as its limits tighten with its rank.
+    The map has only the last `rank` of the three axes, as its limits tighten with its rank.
     """
 
     lower: Ints
@@ -30,32 +32,33 @@ class Unfolded(NamedTuple):
     """An input that TMA loads."""
 
     operand: Operand
-    lower: Ints
-    upper: Ints
-    steps: Ints
-    rank: int
-    note: str = ""
+    unfolding: Unfolding
 
-    def straddling(self, channels: int, group_channels: int) -> float:
-        """The share of its rows of `channels` that lie in two cache lines."""
-        return self.operand.straddling(channels, group_channels)
-
-    def field(self, channels: int, pixels: int, rounds_to_tf32: bool = False) -> fields.Field:
-        """The map that loads `channels` of `pixels` base pixels."""
-        lower, upper, steps = (values[::-1][: self.rank] for values in (self.lower, self.upper, self.steps))
-        box = channels, pixels
-        spec = Im2colMap(*self.operand.map_fields, box, lower, upper, steps, rounds_to_tf32=rounds_to_tf32)
+    def field(self, channels: int, pixels: int) -> fields.Field:
+        """Return the map that loads `channels` of `pixels` base pixels."""
+        lower, upper, steps = (values[::-1][: self.unfolding.rank] for values in self.unfolding[:3])
+        is_f32 = self.operand.tensor.dtype == DataType.f32
+        spec = Im2colMap(*self.operand.map_fields, (channels, pixels), lower, upper, steps, rounds_to_tf32=is_f32)
         return fields.tensor_map(spec)
 
 
+def unshared_rows(other_channels: int, taps: int, depth: int) -> float:
+    """Return what an unfolded row costs beyond a plain one, counted in those.
+
+    Where one slice holds all channels of the other operand, no other SM asks L2 for the same rows at the same time.
+    With a `depth` of taps, they also lie far apart.
+    """
+    return (other_channels <= SLICE and taps > 1) * (1.5 if depth > 1 else 1.0)
+
+
 def reader(conv: ConvProblem, tensor: Tensor, axes: Sequence[AxisTaps], may_use_tma: bool = True) -> Unfolded | Sliced:
-    """The way to read `tensor` for these taps: by TMA if it can. Refuses what copies cannot read either."""
+    """Return how to read `tensor` for these taps: by TMA if it can, else by copies, else refuse."""
     try:
         require(may_use_tma, f"TMA needs {tensor.name} channels last, with evenly spaced pixels")
         return _by_tma(conv, tensor, axes)
     except Unsupported:
-        if way := _by_copies(conv, tensor, axes):
-            return way
+        if slices := _by_copies(conv, tensor, axes):
+            return slices
         raise
 
 
@@ -69,7 +72,7 @@ def _by_tma(conv: ConvProblem, tensor: Tensor, axes: Sequence[AxisTaps]) -> Unfo
         f"a group of {tensor.name} has {channels} channels, and TMA needs a multiple of {ALIGNMENT} bytes",
     )
     assert operand
-    return Unfolded(operand, *unfolded)
+    return Unfolded(operand, unfolded)
 
 
 def _by_copies(conv: ConvProblem, tensor: Tensor, axes: Sequence[AxisTaps]) -> Sliced | None:
@@ -80,12 +83,12 @@ def _by_copies(conv: ConvProblem, tensor: Tensor, axes: Sequence[AxisTaps]) -> S
         if conv.direction == "backward_data" or any(max(begin, end) >= size for begin, end, size in margins):
             return None
     unmoved = [(a.grid, a.step, a.offset_range) == (size, 1, (0, 0)) for a, size in zip(axes, sizes, strict=True)]
-    way = sliced(tensor, tensor.dims[1] // conv.groups, unmoved)
-    return way and way._replace(border=conv.border)
+    slices = sliced(tensor, tensor.dims[1] // conv.groups, unmoved)
+    return slices and slices._replace(border=conv.border)
 
 
 def unfolding(tensor: Tensor, axes: Sequence[AxisTaps]) -> Unfolding:
-    """How TMA reads `tensor` for these taps. Refuses what it cannot."""
+    """Return how TMA reads `tensor` for these taps, or refuse."""
     lower, highest = zip(*(axis.offset_range for axis in axes), strict=True)
     steps = tuple(axis.step if axis.grid > 1 else 1 for axis in axes)
     require(max(steps) <= MAX_STEP, f"strides are {steps}, and TMA steps by at most {MAX_STEP}")

@@ -4,10 +4,11 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+from primdesc.cuda.cost.model import Costs
 from primdesc.cuda.plan import fields, grid_stride
 from primdesc.cuda.plan.device import DeviceInfo
-from primdesc.cuda.plan.operands import Operand, temporary
-from primdesc.ir.tensor import Ints
+from primdesc.cuda.plan.operands import K_INNERMOST, Operand, temporary
+from primdesc.cuda.plan.plan import Plan
 from primdesc.ops.convolution.cuda.groups import conv_filter
 from primdesc.ops.convolution.cuda.phases import AxisTaps, TapRun, gemm_weights, phase_counts
 from primdesc.ops.convolution.problem import ConvProblem
@@ -16,20 +17,20 @@ _MAX_CHANNELS = 32  # above this, one phase fills more than half the columns of 
 
 
 def may_merge(conv: ConvProblem, axes: Sequence[AxisTaps]) -> bool:
-    """Merging multiplies some zero weights, so it is kept to few channels, and to phases that all have taps."""
+    """Return whether to try merging. It multiplies some zeros, so it needs few channels, and taps in every phase."""
     every_phase_has_taps = all(run.taps for axis in axes for run in axis.runs)
     has_few_channels = conv.groups == 1 and conv.group_ic <= _MAX_CHANNELS
     return math.prod(phase_counts(axes)) > 1 and has_few_channels and every_phase_has_taps
 
 
 def merged_phases(
-    conv: ConvProblem, axes: Sequence[AxisTaps], groups: list[Ints], device: DeviceInfo
-) -> tuple[tuple[AxisTaps, ...], Operand]:
-    """The taps of the one dense problem, and its weights, laid out for a map whose axes are `groups`."""
+    conv: ConvProblem, axes: Sequence[AxisTaps], device: DeviceInfo
+) -> tuple[tuple[AxisTaps, ...], Operand, Plan]:
+    """Return the taps of the one dense problem, its weights, and the plan that fills those."""
     lower, highest = zip(*(axis.offset_range for axis in axes), strict=True)
     kernel = tuple(high - low + 1 for low, high in zip(lower, highest, strict=True))
     dims = (1, math.prod(phase_counts(axes)) * conv.group_ic, conv.group_oc, *kernel)
-    merged = temporary("merged weights", replace(gemm_weights(conv), dims=dims), groups)
+    merged = temporary("merged weights", replace(gemm_weights(conv), dims=dims), K_INNERMOST)
     params = {
         "walk": fields.walk(merged.tensor),
         "merged": fields.tensor(merged.tensor, aligned=16),
@@ -43,4 +44,5 @@ def merged_phases(
     )
     runs = (TapRun(0, size, 0, low) for size, low in zip(kernel, lower, strict=True))
     taps = tuple(AxisTaps(axis.grid, 1, 1, 1, (run,)) for axis, run in zip(axes, runs, strict=True))
-    return taps, merged._replace(launches=launches)
+    time = Costs.on(device.profile).extra_pass(2 * merged.nbytes)
+    return taps, merged, Plan("", launches, temporaries={merged.tensor.name: merged.nbytes}, microseconds=time)

@@ -1,4 +1,4 @@
-// The persistent GEMM under every direction of convolution on Hopper. A kernel adds only what its tiles mean.
+// The mainloop of a persistent GEMM on Hopper. A kernel adds only what its tiles mean.
 //
 // One block stays on each SM. A producer warp fills a ring of stages by TMA, each a slice of K for A and for B;
 // consumer warpgroups drain it with wgmma, and then run the epilogue. Padding and the overhang of a last tile need
@@ -6,22 +6,34 @@
 // warpgroup copies it by cp.async (`Config::copies`): see common/sliced.cuh.
 //
 // Cooperative consumers share a tile, one above the other or side by side. Pingpong consumers take turns with whole
-// tiles, so that one's epilogue runs under the other's main loop.
+// tiles, so that one's epilogue runs under the other's mainloop.
 //
 // If all tiles of a block have the same B, and it fits, B comes with the first tile and stays beside the ring.
 //
-// A kernel calls `run_gemm<Gemm>(params)`, where `Gemm` has:
-//   Work                                     a tile, and its number of `steps` along K
-//   find(p, turn, work)                      this block's tile for a turn, or false once there are no more
-//   is_short(p, work, step)                  whether a step has only `Config::short_k_bytes` to multiply
-//   load(p, work, memory, ring)              run by the producer warps: fills `work.steps` stages
-//   corner(p, work, row, column)             where the slab at this place in the tile lies in the output
-//   assist(p, work, memory, ring, index)     run by `Config::assistants` more warps, which read the stages too
+// A kernel calls `run_gemm<Gemm>(params)`, where `Gemm` has these. gemm/wgmma/scheduler.cuh provides most of them.
+//   Work                                       a tile, and its number of `steps` along K
+//   find(p, wave, work)                        this block's tile for a wave, or false once there are no more
+//   is_short(p, work, step)                    whether a step has only `Config::short_k_bytes` to multiply
+//   load(p, work, memory, ring)                run by the producer warps: fills `work.steps` stages
+//   corner(p, work, row, column)               where the slab at this position of the tile lies in the output
+//   auxiliary(p, work, memory, ring, index)    run by `Config::auxiliary_warps` more warps, which read the stages too
+//
+// Config  threads, consumers, cluster            the block, its consumer warpgroups, and the blocks that split K
+//         pingpong, side_by_side                 how the consumers stand; with neither, they are stacked
+//         group_rows, group_columns              the accumulators of a warpgroup
+//         k_bytes, tile_k, short_k_bytes         a step along K in bytes and in elements, and a short step
+//         {a,b}_transposed, {a,b}_row_bytes      the operands' layouts: see `SharedOperand`
+//         stages, kept_steps                     the stages of the ring, and the steps of B that stay beside it
+//         warp_bytes, shared_bytes               the shared memory of a warp's epilogue, and of the block
+//         copies, producer_registers             whether the producer warpgroup copies, and its registers
+//         promotes, clears_overhang              see `accumulate` and `clear_overhang`
+// Params  a, b                                   each a `TensorMap` or a `Sliced`
+// The epilogue adds its own members to both: see epilogue/output.cuh.
 #pragma once
 
 #include "common/pipeline.cuh"
-#include "common/swizzle.cuh"
 #include "common/sliced.cuh"
+#include "common/swizzle.cuh"
 #include "generated.cuh"
 #include "ptx/barrier.cuh"
 #include "ptx/cluster.cuh"
@@ -35,10 +47,12 @@ constexpr bool stacked = !Config::pingpong && !Config::side_by_side;
 constexpr int tile_m = Config::group_rows * (stacked ? Config::consumers : 1);
 constexpr int tile_n = Config::group_columns * (Config::side_by_side ? Config::consumers : 1);
 constexpr int slice_bytes = 64 * Config::k_bytes;  // 64 rows of A or columns of B, in one stage
-constexpr int a_bytes = tile_m / 64 * slice_bytes, b_bytes = (tile_n + 63) / 64 * slice_bytes;
+constexpr int a_bytes = tile_m / 64 * slice_bytes;
+constexpr int b_bytes = (tile_n + 63) / 64 * slice_bytes;
 constexpr bool keeps_b = Config::kept_steps > 0;
 constexpr int stage_bytes = a_bytes + (keeps_b ? 0 : b_bytes);
-constexpr int whole_k = Config::k_bytes / 32, short_k = (Config::short_k_bytes + 31) / 32;  // instructions along K
+constexpr int whole_k = Config::k_bytes / 32;  // the instructions along K of a whole step
+constexpr int short_k = (Config::short_k_bytes + 31) / 32;
 constexpr int consumer_warps = 4 * Config::consumers;
 
 // The block starts with 3 x 168 or 4 x 128 registers a thread, and shares them out again.
@@ -96,7 +110,9 @@ template <int K> DEVICE void multiply(Sums& sums, u32 a_address, u32 b_address) 
 template <int K> DEVICE void accumulate(Sums& sums, u32 a_address, u32 b_address) {
   if constexpr (Config::promotes) {  // fp8 tensor cores keep only about 14 bits of a sum
     Sums part;
-    clear(part), multiply<K>(part, a_address, b_address), await(part);
+    clear(part);
+    multiply<K>(part, a_address, b_address);
+    await(part);
 #pragma unroll
     for (int i = 0; i < sizeof(Sums) / 4; ++i) (&sums[0][0])[i] += (&part[0][0])[i];
   } else {
@@ -105,27 +121,29 @@ template <int K> DEVICE void accumulate(Sums& sums, u32 a_address, u32 b_address
   }
 }
 
-// A short step may end half way through an instruction. With groups, TMA has put the next group's channels in the
-// other half, and a NaN among them would outlive its zero weight.
+// A short step may end half way through an instruction. If the batches of A lie side by side along K, TMA has put
+// the next one's elements in the other half, and a NaN among them would outlive its zero in B.
 DEVICE void clear_overhang(char* a, int group) {
 #pragma unroll
   for (u32 row = threadIdx.x % warpgroup_size; row < Config::group_rows; row += warpgroup_size) {
     *reinterpret_cast<uint4*>(a + swizzled<Config::k_bytes>(row, 2 * short_k - 1)) = {};
   }
   ptx::fence_for_async_reads();
-  ptx::barrier_wait(3 + group, warpgroup_size);
+  ptx::barrier_wait(barrier_id::warpgroup + group, warpgroup_size);
 }
 
 template <typename Gemm> DEVICE void consume(const Params& p, char* memory, Stages ring, int warp) {
   const u32 shared = ptx::shared_address(memory);
-  const int group = warp / 4, first_row = stacked ? group * Config::group_rows : 0;
+  const int group = warp / 4;
+  const int first_row = stacked ? group * Config::group_rows : 0;
   const int first_column = Config::side_by_side ? group * Config::group_columns : 0;
   Epilogue<Config::group_rows / 64, (Config::group_columns + 63) / 64> epilogue(
       p, memory + epilogues_at + warp * Config::warp_bytes, shared + warp_barriers_at + 8 * warp);
 
-  typename Gemm::Work work, next;
-  for (s32 turn = 0; Gemm::find(p, turn, work); ++turn) {
-    if (Config::pingpong && turn % 2 != group) {
+  typename Gemm::Work work;
+  typename Gemm::Work next;
+  for (s32 wave = 0; Gemm::find(p, wave, work); ++wave) {
+    if (Config::pingpong && wave % 2 != group) {
       ring.skip(work.steps);
       continue;
     }
@@ -137,8 +155,8 @@ template <typename Gemm> DEVICE void consume(const Params& p, char* memory, Stag
     clear(sums);
 
     // The order matters beyond speed: a group that waited on the ring a lap ahead would mistake the phase.
-    if (Config::pingpong && turn > 0) ptx::barrier_wait(1 + group, 256);
-    for (s32 step = 0; step < work.steps; ++step, ring.advance()) {
+    if (Config::pingpong && wave > 0) ptx::barrier_wait(barrier_id::pingpong + group, 2 * warpgroup_size);
+    for (s32 step = 0; step < work.steps; ++step) {
       const u32 a = ring.stage() * stage_bytes + first_row / 64 * slice_bytes;
       const u32 b = b_at(ring, step) + first_column / 64 * slice_bytes;
       ring.wait_until_full();
@@ -150,8 +168,11 @@ template <typename Gemm> DEVICE void consume(const Params& p, char* memory, Stag
         accumulate<whole_k>(sums, shared + a, shared + b);
       }
       if (step > 0 && lane_index() == 0) ring.release_previous();
+      ring.advance();
     }
-    if (Config::pingpong && Gemm::find(p, turn + 1, next)) ptx::barrier_arrive(2 - group, 256);
+    if (Config::pingpong && Gemm::find(p, wave + 1, next)) {
+      ptx::barrier_arrive(barrier_id::pingpong + 1 - group, 2 * warpgroup_size);
+    }
     await(sums);
     if (work.steps > 0 && lane_index() == 0) ring.release_previous();
 
@@ -166,10 +187,14 @@ template <typename Gemm> DEVICE void run_gemm(const Params& p) {
   const int warp = ptx::from_lane(threadIdx.x / warp_size, 0);  // the shuffle puts it in a uniform register
 
   if (threadIdx.x == 0) {
-    ring.init((Config::pingpong ? 4 : consumer_warps) + Config::assistants, Config::copies ? warpgroup_size : 0);
+    const int readers = (Config::pingpong ? 4 : consumer_warps) + Config::auxiliary_warps;
+    ring.init(readers, Config::copies ? warpgroup_size : 0);
     ptx::fence_mbarrier_init();
   }
-  if (threadIdx.x == warp_size) prefetch_map(p.a), prefetch_map(p.b);
+  if (threadIdx.x == warp_size) {
+    prefetch_map(p.a);
+    prefetch_map(p.b);
+  }
   __syncthreads();
   ptx::await_earlier_kernels();
 
@@ -178,12 +203,15 @@ template <typename Gemm> DEVICE void run_gemm(const Params& p) {
     if constexpr (Config::cluster > 1) ptx::cluster_arrive_relaxed();
     typename Gemm::Work work;
     if (Config::copies || warp == consumer_warps) {
-      for (s32 turn = 0; Gemm::find(p, turn, work); ++turn) Gemm::load(p, work, memory, ring);
-      if (Config::copies) ptx::end_copy_group(), ptx::await_copy_groups<0>();
-    } else if constexpr (Config::assistants > 0) {
+      for (s32 wave = 0; Gemm::find(p, wave, work); ++wave) Gemm::load(p, work, memory, ring);
+      if (Config::copies) {
+        ptx::end_copy_group();
+        ptx::await_copy_groups<0>();
+      }
+    } else if constexpr (Config::auxiliary_warps > 0) {
       const int index = warp - consumer_warps - 1;
-      for (s32 turn = 0; index < Config::assistants && Gemm::find(p, turn, work); ++turn) {
-        Gemm::assist(p, work, memory, ring, index);
+      for (s32 wave = 0; index < Config::auxiliary_warps && Gemm::find(p, wave, work); ++wave) {
+        Gemm::auxiliary(p, work, memory, ring, index);
       }
     }
     if constexpr (Config::cluster > 1) ptx::cluster_wait();

@@ -1,0 +1,66 @@
+"""From the candidates that a GEMM planner lists to its plans, fastest first."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from primdesc.cuda.cost.model import Estimate
+from primdesc.cuda.gemm.split_k import Splits
+from primdesc.cuda.plan.device import DeviceInfo
+from primdesc.cuda.plan.plan import KernelLaunch, Plan
+from primdesc.ir.implementation import Bound, require
+
+NOTHING = Plan("", ())
+GAPS_BYTES = 1024  # at most, between the temporaries of a plan
+_MAX_TILES = 2**30
+
+
+class Candidate(NamedTuple):
+    """One way to run a GEMM. Its launch is built only if its plan is asked for."""
+
+    variant: str
+    summary: str
+    estimate: Estimate  # of the GEMM and of the passes that add up `splits`
+    tiles: int
+    launch: Callable[[], KernelLaunch]
+    splits: Sequence[Splits] = ()
+    before: Plan = NOTHING  # the operation's own launches, such as one that fills a table
+    after: Plan = NOTHING
+
+    @property
+    def microseconds(self) -> float:
+        """The estimated time of all its launches."""
+        return (self.before.microseconds or 0) + self.estimate.microseconds + (self.after.microseconds or 0)
+
+    @property
+    def temporaries(self) -> dict[str, int]:
+        """The bytes of each temporary that it needs."""
+        return {**self.before.temporaries, **{each.name: each.nbytes for each in self.splits}, **self.after.temporaries}
+
+
+def ranked(
+    candidates: Iterable[Candidate],
+    device: DeviceInfo,
+    scratchpad_limit: int,
+    fallback: Callable[[], Plan | None] = lambda: None,
+) -> Iterator[Plan | Bound]:
+    """Yield the plan of each candidate that is within the limits, after its `Bound`."""
+    legal = list(candidates)
+    require(legal, f"no tiling fits in {device.shared_bytes} bytes of shared memory")
+    fewest = min(each.tiles for each in legal)
+    require(fewest < _MAX_TILES, f"there are {fewest} tiles, and the limit is {_MAX_TILES}")
+    room = scratchpad_limit - GAPS_BYTES
+    legal = [each for each in legal if each.tiles < _MAX_TILES and sum(each.temporaries.values()) <= room]
+    require(legal, f"its temporaries would exceed the scratchpad's limit of {scratchpad_limit} bytes")
+
+    for each in sorted(legal, key=lambda candidate: candidate.microseconds):
+        yield Bound(each.microseconds)
+        sums = (splits.sum_launch(device) for splits in each.splits)
+        yield Plan(
+            each.summary,
+            (*each.before.launches, each.launch(), *sums, *each.after.launches),
+            each.variant,
+            each.temporaries,
+            fallback=fallback(),
+            microseconds=each.microseconds,
+            estimate=each.estimate,
+        )

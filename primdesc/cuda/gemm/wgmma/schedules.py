@@ -1,0 +1,166 @@
+"""The ways to run a `Gemm`: each tiling, and where there are few tiles, the ways to split K."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+
+from primdesc.base.dtypes import DataType
+from primdesc.base.integers import ceil_div
+from primdesc.cuda.epilogue.stores import Epilogue, cluster_epilogue, fastest_epilogue
+from primdesc.cuda.gemm.ranking import Candidate
+from primdesc.cuda.gemm.split_k import SecondPasses, Splits
+from primdesc.cuda.gemm.wgmma import tilings
+from primdesc.cuda.gemm.wgmma.costs import WgmmaCosts, Workload, slice_loads
+from primdesc.cuda.gemm.wgmma.gemm import Gemm
+from primdesc.cuda.gemm.wgmma.pipeline import (
+    MIN_STAGES,
+    SLICE,
+    Pipeline,
+    Tiling,
+    cluster_sizes,
+    slice_channels,
+    split_counts,
+)
+from primdesc.cuda.plan import fields
+from primdesc.cuda.plan.device import DeviceInfo
+from primdesc.cuda.plan.fields import Field
+from primdesc.cuda.plan.plan import Constant, KernelLaunch
+from primdesc.cuda.plan.sliced import Sliced
+from primdesc.cuda.plan.tensor_map import ROW_BYTES, TiledMap
+
+_MIN_BUSY_SHARE = 0.95  # of the SMs, if some must idle so that blocks keep their B
+_MIN_STEPS_FOR_EIGHT_BLOCKS = 64  # K alone decides the size of a cluster, as each size is another kernel
+
+
+class Schedule:
+    """A pipeline for a GEMM, with K in `splits` parts, and the persistent blocks that share out the tiles."""
+
+    def __init__(self, gemm: Gemm, tiling: Tiling, epilogue: Epilogue, device: DeviceInfo, splits: int = 1) -> None:
+        self.gemm, self.splits, self.sms = gemm, splits, device.sm_count
+        self.down, self.across = gemm.tiles(tiling)
+        self.tiles = self.down * self.across * gemm.target.lines
+        self.parts = len(gemm.runs) * splits
+        copy_width = gemm.a.width if isinstance(gemm.a, Sliced) else 0
+        self.pipeline = Pipeline(tiling, gemm.k_bytes, epilogue, device, copy_width)
+        if self.parts == gemm.target.lines == 1:
+            # To keep B, a block must meet the same columns in every wave. A lost stage would cost more than that gains.
+            kept, sms = self.pipeline._replace(kept_steps=gemm.steps), self.sms - self.sms % self.across
+            if sms >= _MIN_BUSY_SHARE * self.sms and kept.stages >= self.pipeline.stages:
+                self.pipeline, self.sms = kept, sms
+
+    def workload(self, second_passes: SecondPasses) -> Workload:
+        """Return what the cost model needs."""
+        gemm, pipeline, tiling = self.gemm, self.pipeline, self.pipeline.tiling
+        target, itemsize = gemm.target, gemm.a.tensor.dtype.itemsize
+        tile_k, columns = gemm.k_bytes // itemsize, target.channels / self.across
+        waves, steps = ceil_div(self.tiles * self.parts, self.sms), sum(gemm.runs) * gemm.run_steps / len(gemm.runs)
+
+        a_rows, copies, nbytes = 1 + gemm.extra_a_rows * gemm.k_bytes / ROW_BYTES, 0.0, gemm.memory_bytes
+        if isinstance(gemm.a, Sliced):
+            copies = gemm.a.copies(tile_k) * tiling.m / SLICE
+            if gemm.a.along_pixels and tiling.m == SLICE:  # memory is slower on runs of only one cache line
+                nbytes += nbytes // 10
+        elif gemm.run_bytes % gemm.k_bytes:  # a row that TMA must fill up with zeros takes it nearly twice as long
+            a_rows += 0.8 / gemm.run_steps
+        a_straddling = gemm.a.straddling(tile_k, gemm.run_length * (target.groups > 1))
+
+        b_rows, b_row, b_offset = columns, tile_k, 0
+        if gemm.transposed[1]:
+            b_rows = slice_loads(target.channels) * tile_k / self.across
+            b_row, b_offset = slice_channels(target.channels), tiling.n * (self.across > 1)
+        b_share = 1 / waves if pipeline.kept_steps else 1  # of the tiles, that load B
+        b_bytes, is_whole = gemm.b.tensor.size * itemsize, self.splits == 1
+        return Workload(
+            pipeline,
+            self.tiles * self.parts,
+            steps if is_whole else math.ceil(steps / self.splits),
+            tiling.m * a_rows + b_share * b_rows,
+            nbytes,
+            second_passes,
+            copies,
+            tiling.m * a_straddling + b_share * columns * gemm.b.straddling(b_row, b_offset),
+            imbalance=is_whole * max(max(gemm.runs) * gemm.run_steps - waves * steps, 0),
+            rereads=b_share * self.down * ROW_BYTES / (b_row * itemsize),
+            streamed_bytes=(waves - 1) * b_bytes * (is_whole and b_bytes > pipeline.device.profile.l2_bytes),
+            stored_lines=tiling.m * pipeline.epilogue.lines_a_pixel(columns),
+            idle_sms=pipeline.device.sm_count - self.sms,
+        )
+
+    def launch(
+        self, path: str, a: Field, config: Mapping[str, Constant], params: Mapping[str, Field], *headers: str
+    ) -> KernelLaunch:
+        """Return the launch of the kernel `path`, which loads A from `a` and has a `config` and `params` of its own."""
+        gemm, n, columns = self.gemm, self.pipeline.tiling.n, self.gemm.target.channels
+        dtype, blocks = gemm.b.tensor.dtype, min(self.tiles * self.parts, self.sms)
+        slice_columns = slice_channels(columns) if gemm.transposed[1] else SLICE
+
+        def b_map(width: int, k_bytes: int) -> Field:
+            k = (k_bytes if gemm.transposed[1] else gemm.k_bytes) // dtype.itemsize
+            box = (slice_columns, 1, k, 1) if gemm.transposed[1] else (k, 1, width, 1)
+            return fields.tensor_map(TiledMap(*gemm.b.map_fields, box, rounds_to_tf32=dtype == DataType.f32))
+
+        config = {
+            "batched": gemm.target.lines > 1,
+            "phased": len(gemm.runs) > 1,
+            "splits": self.splits > 1,
+            "b_row_bytes": 2 * slice_columns,
+            "promotes": gemm.promotes,
+            "short_k_bytes": gemm.short_k_bytes,
+            **config,
+        }
+        params = {
+            "a": a,
+            "b": b_map(n, gemm.k_bytes),
+            "last_b": b_map(columns - (self.across - 1) * n, gemm.short_k_bytes),
+            **params,
+            "batches": fields.divisor(gemm.target.lines, 32),
+            "run_length": fields.s32(gemm.run_length),
+            "run_steps": fields.divisor(gemm.run_steps, 32),
+            "split_steps": fields.s32(ceil_div(gemm.steps, self.splits)),
+            "tiles": fields.divisor(self.tiles, 32),
+            "column_tiles": fields.divisor(self.across, 32),
+            "parts": fields.divisor(self.parts, 32),
+            "whole_waves": fields.s32(self.tiles // blocks * self.parts),
+            "last_tiles": fields.divisor(self.tiles % blocks, 32),
+            "has_last_tiles": fields.s32(self.tiles % blocks > 0),
+        }
+        types = gemm.a.tensor.dtype, dtype
+        return self.pipeline.launch(path, types, gemm.transposed, blocks, config, params, headers)
+
+
+def candidates(
+    gemm: Gemm, device: DeviceInfo, launch: Callable[[Schedule], KernelLaunch], what: str
+) -> Iterator[Candidate]:
+    """Yield every way to run `gemm`. `launch` adds the kernel's own part to a schedule, and `what` starts a summary."""
+    costs, note = WgmmaCosts.on(device.profile), gemm.a.note if isinstance(gemm.a, Sliced) else ""
+    for schedule in _schedules(gemm, device):
+        pipeline, count = schedule.pipeline, schedule.splits
+        if pipeline.stages < MIN_STAGES:
+            continue
+        suffix, words, splits = "-merged" * gemm.target.merged, "", []
+        if pipeline.epilogue.cluster > 1:
+            suffix, words = f"-cluster{count}", f", with K split over clusters of {count} blocks"
+        elif count > 1:
+            suffix, words, splits = f"-{count}", f", with K split in {count}", [Splits(gemm.target, count)]
+        elif pipeline.kept_steps:
+            words = ", whose weights stay in shared memory"
+        work = schedule.workload(SecondPasses.of(splits))
+        variant, summary = pipeline.tiling.name + suffix, pipeline.summary(what + words, note)
+        yield Candidate(variant, summary, costs.estimate(work), work.tiles, partial(launch, schedule), splits)
+
+
+def _schedules(gemm: Gemm, device: DeviceInfo) -> Iterator[Schedule]:
+    target = gemm.target
+    for tiling, epilogue in tilings.whole_tilings(gemm).items():
+        yield Schedule(gemm, tiling, epilogue, device)
+    if target.is_phased or target.accumulator.is_integer:
+        return
+
+    tiling = tilings.LARGE if tilings.is_usable(gemm, tilings.LARGE) else tilings.SMALL
+    for count in split_counts(math.prod(gemm.tiles(tiling)) * target.lines, gemm.steps, device):
+        yield Schedule(gemm, tiling, fastest_epilogue(Splits(target, count).target), device, count)
+
+    tiling, size = tilings.SMALL, 8 if gemm.steps >= _MIN_STEPS_FOR_EIGHT_BLOCKS else 4
+    fits = size in cluster_sizes(math.prod(gemm.tiles(tiling)) * target.lines, gemm.steps // 2, device)
+    if fits and (in_cluster := cluster_epilogue(target, size, tiling.n)):
+        yield Schedule(gemm, tiling, in_cluster, device, size)
