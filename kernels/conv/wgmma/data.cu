@@ -20,7 +20,6 @@ struct ImplicitGemm : TileScheduler {
     TapRun d;
     TapRun h;
     TapRun w;
-    bool loads_weights;
   };
 
   static DEVICE bool find(const Params& p, s32 wave, Work& work) {
@@ -31,7 +30,6 @@ struct ImplicitGemm : TileScheduler {
       work.w = p.taps.w.runs[run[4]];
       work.steps = work.d.count * work.h.count * work.w.count * p.run_steps.value;
       work.line = (work.d.phase * p.output.phases.h.value + work.h.phase) * p.output.phases.w.value + work.w.phase;
-      work.loads_weights = !keeps_b || wave == 0;
     });
   }
 
@@ -127,7 +125,7 @@ struct ImplicitGemm : TileScheduler {
   }
 
   static DEVICE void load(const Params& p, const Work& work, char* memory, Stages& ring) {
-    if (work.loads_weights) load<true>(p, p.a, work, memory, ring);  // a branch within the loop would slow each step
+    if (work.loads_b) load<true>(p, p.a, work, memory, ring);  // a branch within the loop would slow each step
     else load<false>(p, p.a, work, memory, ring);
   }
 };

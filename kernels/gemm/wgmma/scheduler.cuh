@@ -25,6 +25,7 @@ struct TileScheduler {
     s32 column;
     s32 batch;
     s32 line;
+    bool loads_b;  // false once the block keeps it
   };
 
   // Finds this block's work for a wave, if it has any. `begin(part)` must set the `steps` of the whole sum, and the
@@ -54,6 +55,7 @@ struct TileScheduler {
       work.steps = max(min(work.steps - work.first_step, p.split_steps), 0);
     }
     if (Config::batched) work.line = work.line * p.batches.value + work.batch;
+    work.loads_b = !keeps_b || wave == 0;
     return true;
   }
 

@@ -39,6 +39,7 @@ class MmaCosts(SplitKCosts):
     scatter: OnChip = 0.75
     step_latency: OnChip = 0.005  # which other blocks can hide, as they can the next
     block_latency: OnChip = 1.15
+    split: OnChip = 0.0135  # more than after wgmma, as the second pass has more splits and scattered outputs
     traffic: Ratio = 1.04  # the weight of a byte of device memory
     starved: Ratio = 1.35  # how much slower tensor cores are if they wait for loads of a few bytes from each row
     int8: Ratio = 3  # a margin, as no int8 plan of this kernel is in the sweep
