@@ -1,7 +1,12 @@
-// Backward data with a border mode, where the padding repeats positions of diff_src: those near both ends of one axis.
+// Dgrad with a border mode, for the rim of diff_src: the positions near both ends of one axis that the padding repeats.
 //
 // A thread sums one element: what the windows gave to its own position, and to each copy of that in the padding.
 // conv/stencil/data.cu does the interior. Expects there to be one, so that no position is repeated at both ends.
+//
+// Config  threads; Accumulator, and Math for the expression; border; kernel, strides, dilations: Dhw
+// Params  input: diff_dst; weights: Filters; output: diff_src; group_outputs, group_inputs; the expression's operands
+//         walk: over a box of diff_src, whose positions from `first_skipped` on lie `skipped` further
+//         sizes, dst_sizes, before, after: the extents of both tensors, and the padding
 #include "conv/definition.cuh"
 #include "generated.cuh"
 
@@ -12,8 +17,10 @@ struct Extent { s32 size, dst_size, before, after; };
 // Calls `visit(k, o)` for each tap `k` of any dst position `o` that reads position `i`, or a copy of it.
 template <int Kernel, int Stride, int Dilation, typename Visit>
 DEVICE void for_each_reader(Extent e, s32 i, Visit visit) {
-  constexpr bool wraps = Config::border == Border::circular, repeats_edge = Config::border == Border::symmetric;
-  s32 first_copy, copies;
+  constexpr bool wraps = Config::border == Border::circular;
+  constexpr bool repeats_edge = Config::border == Border::symmetric;
+  s32 first_copy;
+  s32 copies;
   if (Config::border == Border::replicate) {
     first_copy = i == 0 ? -e.before : e.size;
     copies = i == 0 ? e.before : i == e.size - 1 ? e.after : 0;
@@ -38,7 +45,9 @@ DEVICE void for_each_reader(Extent e, s32 i, Visit visit) {
 }
 
 DEVICE Sum add_channel(const Params& p, const Index<5>& out, s32 input, Sum sum) {
-  constexpr Dhw kernel = Config::kernel, stride = Config::strides, dilation = Config::dilations;
+  constexpr Dhw kernel = Config::kernel;
+  constexpr Dhw stride = Config::strides;
+  constexpr Dhw dilation = Config::dilations;
   const Extent depth = {p.sizes.d, p.dst_sizes.d, p.before.d, p.after.d};
   const Extent height = {p.sizes.h, p.dst_sizes.h, p.before.h, p.after.h};
   const Extent width = {p.sizes.w, p.dst_sizes.w, p.before.w, p.after.w};

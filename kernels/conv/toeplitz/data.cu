@@ -1,4 +1,4 @@
-// Depthwise convolution on tensor cores, forward or backward data, for f16 and bf16 with strides of 1.
+// Depthwise fprop or dgrad on tensor cores, for f16 and bf16 with strides of 1.
 //
 // For one channel and one row of taps, 8 neighbouring outputs are the inputs under them times a banded (Toeplitz)
 // matrix of those taps. The 16 strips of a tile are the rows of that product, so a fragment of the input is loaded
@@ -8,7 +8,11 @@
 // stored. Blocks share an SM, and one's arithmetic hides another's memory traffic.
 //
 // The zeros of a band would spread a NaN or an infinity, so a channel that meets one is redone tap by tap.
-#include "conv/toeplitz/results.cuh"
+//
+// Beside what conv/toeplitz/tile.cuh lists:
+// Config  Dst; finishes_early: whether the expression comes before the results are transposed
+// Params  weights, by channel, and taps: TapSteps; output; input_prefetch; the operands of the expression
+#include "conv/toeplitz/epilogue.cuh"
 #include "ptx/global.cuh"
 #include "ptx/hints.cuh"
 #include "ptx/mma.cuh"
@@ -16,7 +20,8 @@
 #include "ptx/warp.cuh"
 
 // The table is [kd][entry][kh]. Entry k is the word (tap k - 1, tap k) of a row, with zeros beyond its ends.
-constexpr u32 entries = Config::kernel_w + 1, entry_bytes = 4 * (Config::kernel_h | 1);
+constexpr u32 entries = Config::kernel_w + 1;
+constexpr u32 entry_bytes = 4 * (Config::kernel_h | 1);
 constexpr u32 tap_columns = Config::channels * Config::kernel_d * entries;
 static_assert(Config::table_bytes >= Config::kernel_d * entries * entry_bytes);
 
@@ -56,7 +61,8 @@ DEVICE u32 band_address(const Params& p, int kd, int across) {
 template <int Chunks>
 DEVICE void add_products(const Params& p, const Reader& reader, const u32 (&first_bands)[2], u32 turn, int kd,
                          int across, Sums& sums) {
-  u32 words[Chunks], bands[Config::kernel_h][Chunks];
+  u32 words[Chunks];
+  u32 bands[Config::kernel_h][Chunks];
 #pragma unroll
   for (int i = 0; i < Chunks; ++i) {
     words[i] = (Config::keeps_addresses ? first_bands[i] : band_address(p, kd, across + i)) + turn * p.turn_bytes;
@@ -77,13 +83,13 @@ DEVICE void add_products(const Params& p, const Reader& reader, const u32 (&firs
   }
 }
 
-// The first tap by which the output at `place` reads the input, and not the padding before it. It may be past the last.
-DEVICE s32 first_inside(const TileAxis& axis, const Span& span, s32 place) {
-  const s32 before = max(-span.input_position(axis, place), 0);
+// The first tap by which the output at `index` reads the input, and not the padding before it. It may be past the last.
+DEVICE s32 first_inside(const TileAxis& axis, const Span& span, s32 index) {
+  const s32 before = max(-span.input_position(axis, index), 0);
   return Config::dilated ? axis.phases.quotient(before + axis.phases.value - 1) : before;
 }
 
-// The tap `count` places on from `first`, going round.
+// The tap `count` after `first`, going round.
 DEVICE u32 rotated(u32 first, u32 count, u32 taps) {
   const u32 tap = min(first, taps - 1) + count;
   return min(tap, tap - taps);
@@ -94,21 +100,28 @@ DEVICE u32 rotated(u32 first, u32 count, u32 taps) {
 // Each goes round its taps from the first that reads the input, and the warp stops once all are NaN. So a tensor
 // that is full of NaN takes one tap.
 DEVICE void sum_tap_by_tap(const Params& p, const Tile& tile, u32 turn, Sums& sums) {
-  constexpr u32 depth = Config::kernel_d, height = Config::kernel_h, width = Config::kernel_w;
+  constexpr u32 depth = Config::kernel_d;
+  constexpr u32 height = Config::kernel_h;
+  constexpr u32 width = Config::kernel_w;
 #pragma unroll 1
   for (u32 i = 0; i < 4; ++i) {
     const u32 lane = ptx::kept(lane_index());  // or all of this is worked out ahead, for finite inputs too
-    const s32 number = lane / 4 + i / 2 * 8, own_column = lane % 4 * 2 + i % 2;
+    const s32 number = lane / 4 + i / 2 * 8;
+    const s32 own_column = lane % 4 * 2 + i % 2;
     const Strip strip = strip_at(p, tile, number);
     const s32 rows = output_column(p, tile, number, tile.channel + warp_channel(turn), own_column).rows;
-    const s32 first_d = first_inside(p.d, tile.d, strip.d), first_h = first_inside(p.h, tile.h, strip.h);
+    const s32 first_d = first_inside(p.d, tile.d, strip.d);
+    const s32 first_h = first_inside(p.h, tile.h, strip.h);
     const s32 first_w = first_inside(p.w, tile.w, 8 * strip.w + own_column);
 #pragma unroll
-    for (auto& row : sums) row[0] = row[1], row[1] = row[2], row[2] = row[3], row[3] = 0;  // registers have no index
+    for (int j = 0; j < 4 * Config::rows; ++j) {  // registers have no index, so the sums shift through element 3
+      sums[j / 4][j % 4] = j % 4 < 3 ? sums[j / 4][(j + 1) % 4] : 0;
+    }
     bool is_open = rows > 0;
 #pragma unroll 1
     for (u32 tap = 0; tap < depth * height * width && ptx::in_any_lane(is_open); ++tap) {
-      const u32 kd = rotated(first_d, tap / width / height, depth), kw = rotated(first_w, tap % width, width);
+      const u32 kd = rotated(first_d, tap / width / height, depth);
+      const u32 kw = rotated(first_w, tap % width, width);
       const u32 x = own_column + kw - p.skipped_columns;
       if (x >= 8 * Config::reach) continue;
       const Column column = column_of(p, tile, strip, turn, kd, x / 8);
@@ -151,12 +164,15 @@ DEVICE void load_tile(const Params& p, const Tile& tile) {
     if (threadIdx.x < tap_columns) taps.store(p);
   } else {
     load_planes(p, tile);
-    share_out<tap_columns>([&](u32 number) { taps.fetch(p, tile.channel, number), taps.store(p); });
+    for_each_thread<tap_columns>([&](u32 number) {
+      taps.fetch(p, tile.channel, number);
+      taps.store(p);
+    });
   }
   clear_zeros(p);
 }
 
-extern "C" __global__ void __launch_bounds__(Config::threads, Config::resident_blocks)
+extern "C" __global__ void __launch_bounds__(Config::threads, Config::occupancy)
 conv_toeplitz_data(const __grid_constant__ Params p) {
   ptx::await_earlier_kernels();
   s32 number = blockIdx.x;
@@ -166,14 +182,17 @@ conv_toeplitz_data(const __grid_constant__ Params p) {
   const u32 first_bands[2] = {ptx::kept(band_address(p, 0, 0)), ptx::kept(band_address(p, 0, 1))};
   const Reader reader(p, tile, lane_index() % tile_strips, lane_index() / tile_strips);
   await_tile();
-  if (threadIdx.x == 0) look_ahead(p.input.data, p.input_shares, blockIdx.x);
+  if (threadIdx.x == 0) prefetch_next_wave(p.input.data, p.input_prefetch, blockIdx.x);
 
 #pragma unroll 1
   for (u32 turn = 0; turn < turns; ++turn) {
     Sums sums = {};
     sum_channel(p, reader, first_bands, turn, sums);
-    if constexpr (Config::output_moves == Moves::pairs) store_pairs(p, tile, turn, sums);
+    if constexpr (Config::output_mode == CopyMode::pairs) store_pairs(p, tile, turn, sums);
     else write_strips(p, tile, turn, sums);
   }
-  if constexpr (Config::output_moves != Moves::pairs) __syncthreads(), store_strips(p, tile);
+  if constexpr (Config::output_mode != CopyMode::pairs) {
+    __syncthreads();
+    store_strips(p, tile);
+  }
 }

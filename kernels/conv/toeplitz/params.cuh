@@ -1,11 +1,11 @@
-// The members of `Params` in the Toeplitz kernels. primdesc/ops/convolution/cuda/toeplitz/members.py fills them.
+// The types of the Toeplitz kernels' `Params`. primdesc/ops/convolution/cuda/toeplitz/launches.py fills them.
 #pragma once
 
 #include "common/vector.cuh"
 #include "ptx/global.cuh"
 
-// How a tensor is read or written: eight channels at a time, two columns at a time, or one element at a time.
-enum class Moves { octets, pairs, elements };
+// How a tensor is read or written: in vectors of eight channels, in pairs of columns, or by elements.
+enum class CopyMode { vectors, pairs, elements };
 
 // A `Divisor` for numbers below 2048 and values below 1024, in three instructions.
 struct SmallDivisor {
@@ -18,12 +18,12 @@ struct SmallDivisor {
   }
 };
 
-// One spatial axis. A dilated axis is `phases` dense ones, which take every so many of its positions. Along one of
-// them, places are counted so that tap k of output o reads input place o + k. Along W, they count in chunks of 8.
+// One spatial axis. A dilated axis is `phases` dense ones, which take every so many of its positions. Within a
+// phase, indices are counted so that tap k of output o reads input index o + k. Along W, they count in chunks of 8.
 struct TileAxis {
   Divisor<s32> phases, tiles;
-  SmallDivisor strips, stored;       // of a tile: its strips, and the input places that it keeps in shared memory
-  s32 least_stored, most_stored;     // limits on the first of those places, which keep the padding out
+  SmallDivisor strips, stored;       // of a tile: its strips, and the input indices that it keeps in shared memory
+  s32 least_stored, most_stored;     // limits on the first of those indices, which keep the padding out
   s32 pad, input_size, output_size;  // in the tensors' positions
 };
 
@@ -34,36 +34,36 @@ struct TapSteps {
   DEVICE s32 offset(s32 kd, s32 kw) const { return first + kd * steps.d + kw * steps.w; }
 };
 
-// In bytes, between the rows of a tensor and between the channels of an octet.
+// In bytes, between the rows of a tensor and between the channels of a vector.
 struct ByteSteps {
   s32 row, channel;
 };
 
-// A dense tensor as equal shares of bytes, one for each tile, in about the order in which tiles read them.
-struct Shares {
+// A dense tensor as equal ranges of bytes, one for each tile, in about the order in which tiles read them.
+struct Prefetch {
   s64 bytes;
-  s32 share, ahead;  // `ahead` is the number of blocks that run at once
+  s32 tile_bytes, wave;  // a wave is the blocks that run at once
 };
 
-// What an operand of a step is read from: channel `lane` of the eight that start at `first`.
-struct OctetElement {
+// Where an operand of the expression is read: at `channel` of the eight that start at `first`.
+struct VectorElement {
   Index<5> first;
-  int lane;
-  DEVICE operator Index<5>() const { return {first[0], first[1] + lane, first[2], first[3], first[4]}; }
+  int channel;
+  DEVICE operator Index<5>() const { return {first[0], first[1] + channel, first[2], first[3], first[4]}; }
 };
 
 // An operand that differs only from channel to channel, so that the rows of a strip share its loads.
 template <typename Base> struct ByChannel : Base {
-  template <typename Math> DEVICE Math read(const OctetElement& at) const {
-    return widen<Math>((*this)[{0, at.first[1] + at.lane, 0, 0, 0}]);
+  template <typename Math> DEVICE Math read(const VectorElement& at) const {
+    return widen<Math>((*this)[{0, at.first[1] + at.channel, 0, 0, 0}]);
   }
 };
 
-// An operand whose octets are whole vectors of 16 bytes. The calls for a vector's elements share one load.
-template <typename Base> struct InOctets : Base {
-  template <typename Math> DEVICE Math read(const OctetElement& at) const {
+// An operand with channels last. The calls for the elements of 16 bytes share one load.
+template <typename Base> struct InVectors : Base {
+  template <typename Math> DEVICE Math read(const VectorElement& at) const {
     constexpr int width = 16 / sizeof(typename Base::Type);
-    const uint4 words = ptx::load_once(&(*this)[at.first] + at.lane / width * width);
-    return widen<Math>(bit_cast<Vector<typename Base::Type, width>>(words).at[at.lane % width]);
+    const uint4 words = ptx::load_once(&(*this)[at.first] + at.channel / width * width);
+    return widen<Math>(bit_cast<Vector<typename Base::Type, width>>(words).at[at.channel % width]);
   }
 };

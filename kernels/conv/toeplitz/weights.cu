@@ -1,14 +1,17 @@
-// The gradient of depthwise weights on tensor cores, for f16 and bf16 with strides of 1.
+// Depthwise wgrad on tensor cores, for f16 and bf16 with strides of 1.
 //
 // For one channel and one row of taps, the product of src's columns (transposed) with diff_dst's, over the 16 strips of
 // a tile, has every pair of columns. A tap's gradient is the sum of one of its diagonals.
 //
 // A block takes every `p.splits`-th tile of its channels. The warp that owns a channel adds each tile's diagonals to
-// the channel's table, in a fixed order. `p.output` and `p.bias` go by (split, channel), and are partial sums, or
-// with one split the gradients themselves. The blocks of a cluster make one split between them. `p.input` is src.
+// the channel's table, in a fixed order.
+//
+// Beside what conv/toeplitz/tile.cuh and conv/repair_weights.cuh list:
+// Config  first_group, groups: of diagonals; has_bias; overlaps: whether a tile is fetched during the one before
+// Params  input is src; diff_dst, output_prefetch; tiles, splits: the tiles of a channel, and the blocks that share
+//         output and bias, by (split, channel): partial sums, or with one split the gradients; taps: TapSteps of output
 #include "conv/repair_weights.cuh"
-#include "conv/toeplitz/moves.cuh"
-#include "ptx/cluster.cuh"
+#include "conv/toeplitz/loads.cuh"
 #include "ptx/global.cuh"
 #include "ptx/hints.cuh"
 #include "ptx/mma.cuh"
@@ -19,9 +22,10 @@
 // Diagonal 8*b + m - n pairs column m of src's chunk b with column n of diff_dst. They are kept in groups of eight,
 // from group `Config::first_group`. The table has [kd][kh][group][8] sums, and each kd is padded to four groups. Then
 // come the sums of diff_dst, for each two columns of the strips.
-constexpr int slice_groups = Config::kernel_h * Config::groups, slice_sums = (slice_groups + 3) / 4 * warp_size;
-constexpr int bias_sums = Config::kernel_d * slice_sums, table_sums = bias_sums + 4;
-static_assert(Config::table_bytes >= 4 * table_sums);
+constexpr int slice_groups = Config::kernel_h * Config::groups;
+constexpr int slice_sums = (slice_groups + 3) / 4 * warp_size;
+constexpr int bias_sums = Config::kernel_d * slice_sums;
+static_assert(Config::table_bytes >= 4 * (bias_sums + 4));
 
 constexpr int chunk_pairs = (Config::reach + 1) / 2;
 using Gradients = u32[Config::rows][2];
@@ -39,7 +43,8 @@ DEVICE f32 share_of_group(const Products& products, int group) {
 // Adds up the shares of four groups. Each exchange halves the groups that a lane has, until it is left with lane%4.
 DEVICE void add_groups(const f32 (&shares)[4], u32 address) {
   const int lane = lane_index();
-  const bool odd = lane & 1, upper = lane & 2;
+  const bool odd = lane & 1;
+  const bool upper = lane & 2;
   const int neighbour = odd ? lane - 9 + warp_size : lane + 9;
   const f32 low = (odd ? shares[1] : shares[0]) + ptx::from_lane(odd ? shares[0] : shares[1], neighbour);
   const f32 high = (odd ? shares[3] : shares[2]) + ptx::from_lane(odd ? shares[2] : shares[3], neighbour);
@@ -76,7 +81,8 @@ DEVICE void add_slice(const Params& p, const Reader& reader, u32 turn, int kd, c
 }
 
 DEVICE void add_bias(u32 slot, const Gradients& gradients) {
-  const u32 one = ptx::round_pair<Data>(1, 1), ones[4] = {one, one, one, one};
+  const u32 one = ptx::round_pair<Data>(1, 1);
+  const u32 ones[4] = {one, one, one, one};
   f32 sums[4] = {};
 #pragma unroll
   for (int r = 0; r < Config::rows; ++r) ptx::mma_chunks<Data>(sums, ones, gradients[r]);
@@ -84,7 +90,8 @@ DEVICE void add_bias(u32 slot, const Gradients& gradients) {
 }
 
 DEVICE void add_channel(const Params& p, const Reader& reader, u32 turn) {
-  const u32 slot = slot_address(p, turn, warp_index()), strips = slot + p.strips_offset + lane_index() * chunk_bytes;
+  const u32 slot = slot_address(p, turn, warp_index());
+  const u32 strips = slot + p.strips_offset + lane_index() * chunk_bytes;
   Gradients gradients;
 #pragma unroll
   for (int r = 0; r + 1 < Config::rows; r += 2) {
@@ -100,12 +107,13 @@ DEVICE void add_channel(const Params& p, const Reader& reader, u32 turn) {
   for (int kd = 0; kd < Config::kernel_d; ++kd) add_slice(p, reader, turn, kd, gradients);
 }
 
-using StripRun = Run<Config::output_moves, Config::rows, Config::rows, strips_row_bytes>;
+using StripRun = Run<Config::output_mode, Config::rows, Config::rows, strips_row_bytes>;
 
 DEVICE void fetch_strips(const Params& p, const Tile& tile, s32 first, StripRun& run) {
-  const OutputColumn column = team_column(p, tile, first);
+  const OutputColumn column = group_column(p, tile, first);
   const Data* next = &p.diff_dst[column.top];
-  run.count = Config::rows, run.offset = team_strip_offset(p, first);
+  run.count = Config::rows;
+  run.offset = group_strip_offset(p, first);
   run.fetch(p, tile, p.output_steps.channel, [&](int r) {
     const Row row = {next, r < column.rows};
     next = next_row(p, next);
@@ -115,14 +123,15 @@ DEVICE void fetch_strips(const Params& p, const Tile& tile, s32 first, StripRun&
 
 DEVICE void load_strips(const Params& p, const Tile& tile, s32 first) {
 #pragma unroll 1
-  for (StripRun run; first < tile_strips && takes_part(first, tile_strips); first += teams) {
-    fetch_strips(p, tile, first, run), run.store(p);
+  for (StripRun run; first < tile_strips && takes_part(first, tile_strips); first += lane_groups) {
+    fetch_strips(p, tile, first, run);
+    run.store(p);
   }
 }
 
 // If `Config::overlaps`, the first round of `planes` is already on its way.
 DEVICE void load_tile(const Params& p, const Tile& tile, const PlaneRun& planes) {
-  constexpr s32 rest = Config::overlaps ? teams : 0;
+  constexpr s32 rest = Config::overlaps ? lane_groups : 0;
   StripRun strips;
   if constexpr (Config::overlaps) fetch_strips(p, tile, 0, strips);
   __syncthreads();  // all have finished with the tile before
@@ -130,20 +139,6 @@ DEVICE void load_tile(const Params& p, const Tile& tile, const PlaneRun& planes)
   load_planes(p, tile, rest);
   if (Config::overlaps && takes_part(0, tile_strips)) strips.store(p);
   load_strips(p, tile, rest);
-}
-
-// Each block of a cluster adds up all tables of every `Config::cluster`-th channel.
-DEVICE void merge_tables(const Params& p, u32 rank) {
-  constexpr u32 vectors = Config::table_bytes / chunk_bytes;
-  ptx::cluster_arrive(), ptx::cluster_wait();
-  share_out<Config::channels / Config::cluster * vectors>([&](u32 i) {
-    f32* const own = &ptx::shared_at<f32>(channel_address(p, i / vectors * Config::cluster + rank)) + i % vectors * 4;
-    Vector<f32, 4> total = {};
-#pragma unroll
-    for (int block = 0; block < Config::cluster; ++block) add_to(total, load_vector<4>(ptx::in_block(own, block)));
-    store_vector(own, total);
-  });
-  ptx::cluster_arrive();
 }
 
 using Result = decltype(Params::output)::Type;
@@ -161,53 +156,51 @@ DEVICE bool store_column(const Params& p, s32 split, u32 channel, u32 slot, s32 
 #pragma unroll
   for (int kh = 0; kh < Config::kernel_h; ++kh) {
     const f32 sum = kept ? ptx::shared_at<f32>(slot + 4 * (kd * slice_sums + kh * 8 * Config::groups + diagonal)) : 0;
-    *result_at(p, split, channel, {kd, kh, kw}) = narrow<Result>(sum), met_nan |= is_nan(sum);
+    *result_at(p, split, channel, {kd, kh, kw}) = narrow<Result>(sum);
+    met_nan |= is_nan(sum);
   }
   return met_nan;
 }
 
 // The zeros that fill a tile of diff_dst meet real pixels of src.
 DEVICE void repair_sums(const Params& p, bool met_nan) {
-  const u32 block = ptx::kept(blockIdx.x), rank = block % Config::cluster;  // afresh, to spare the main loop registers
-  s32 split = block / Config::cluster;
+  s32 split = ptx::kept(blockIdx.x);  // afresh, so that the mainloop holds no registers for this
   const s32 first_channel = p.channel_tiles.divmod(split) * Config::channels;
   const repair::Range channels = {first_channel, min(first_channel + Config::channels, p.channels)};
-  const auto sum_at = [&](s32 channel, s32, Dhw tap) {
-    return (channel - first_channel) % Config::cluster == rank ? result_at(p, split, channel, tap) : nullptr;
-  };
+  const auto sum_at = [&](s32 channel, s32, Dhw tap) { return result_at(p, split, channel, tap); };
   constexpr u32 columns = 8 * tile_strips;
   const auto locate = [&](s32 tile, u32 i, Index<5>& out) {
     const OutputColumn column = output_column(p, tile_at(p, 0, tile), i % columns / 8, 0, i % 8);
-    out = column.top, out[3] += i / columns * dilation(p.h);
+    out = column.top;
+    out[3] += i / columns * dilation(p.h);
     return s32(i / columns) < column.rows;
   };
   repair::stored_weights(p, met_nan, channels, channels, sum_at,
-                         {split, p.splits / Config::cluster, p.tiles, columns * Config::rows}, locate);
+                         {split, p.splits, p.tiles, columns * Config::rows}, locate);
 }
 
-extern "C" __global__ void __launch_bounds__(Config::threads, Config::resident_blocks) CLUSTER_DIMS
+extern "C" __global__ void __launch_bounds__(Config::threads, Config::occupancy)
 conv_toeplitz_weights(const __grid_constant__ Params p) {
   ptx::await_earlier_kernels();
-  const u32 rank = blockIdx.x % Config::cluster;
-  s32 split = blockIdx.x / Config::cluster;
+  s32 split = blockIdx.x;
   const s32 first_channel = p.channel_tiles.divmod(split) * Config::channels;
-  Tile tile = tile_at(p, first_channel, split + rank);
+  Tile tile = tile_at(p, first_channel, split);
   PlaneRun planes;
   if constexpr (Config::overlaps) fetch_planes(p, tile, 0, planes);
   clear_zeros(p);
-  share_out<Config::channels * Config::table_bytes / chunk_bytes>([&](u32 i) {
+  for_each_thread<Config::channels * Config::table_bytes / chunk_bytes>([&](u32 i) {
     ptx::shared_at<uint4>(channel_address(p, i % Config::channels) + i / Config::channels * chunk_bytes) = {};
   });
 
 #pragma unroll 1
-  for (s32 number = split + rank; number < p.tiles; number += p.splits) {
+  for (s32 number = split; number < p.tiles; number += p.splits) {
     load_tile(p, tile, planes);
     const Reader reader(p, tile, lane_index() / 16 * 8 + lane_index() % 8, lane_index() / 8 % 2);
     await_tile();
     const bool more = number + p.splits < p.tiles;
     if (more && threadIdx.x == 0) {
-      const s32 share = number * p.channel_tiles.value + first_channel / Config::channels;
-      look_ahead(p.diff_dst.data, p.output_shares, share);
+      const s32 among_all = number * p.channel_tiles.value + first_channel / Config::channels;
+      prefetch_next_wave(p.diff_dst.data, p.output_prefetch, among_all);
     }
     // Loads hold up the ldmatrix behind them, so they start only once the tensor cores have work.
     if constexpr (Config::overlaps) add_channel(p, reader, 0);
@@ -221,13 +214,14 @@ conv_toeplitz_weights(const __grid_constant__ Params p) {
     for (u32 turn = Config::overlaps; turn < turns; ++turn) add_channel(p, reader, turn);
   }
 
-  if constexpr (Config::cluster > 1) merge_tables(p, rank);
   __syncthreads();
   bool met_nan = false;
-  share_out<Config::channels / Config::cluster * Config::kernel_d * Config::kernel_w>([&](u32 number) {
-    const u32 kw = number % Config::kernel_w, kd = number / Config::kernel_w % Config::kernel_d;
-    const u32 within = number / Config::kernel_w / Config::kernel_d * Config::cluster + rank;
-    const u32 channel = first_channel + within, slot = channel_address(p, within);
+  for_each_thread<Config::channels * Config::kernel_d * Config::kernel_w>([&](u32 number) {
+    const u32 kw = number % Config::kernel_w;
+    const u32 kd = number / Config::kernel_w % Config::kernel_d;
+    const u32 within = number / Config::kernel_w / Config::kernel_d;
+    const u32 channel = first_channel + within;
+    const u32 slot = channel_address(p, within);
     if (channel >= p.channels) return;
     met_nan |= store_column(p, split, channel, slot, kd, kw);
     if (Config::has_bias && kd + kw == 0) {
@@ -236,5 +230,4 @@ conv_toeplitz_weights(const __grid_constant__ Params p) {
     }
   });
   repair_sums(p, met_nan);
-  if constexpr (Config::cluster > 1) ptx::cluster_wait();  // until the others have read our tables
 }

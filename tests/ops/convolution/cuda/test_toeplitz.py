@@ -73,12 +73,12 @@ def test_blocks_of_backward_weights_take_many_tiles(gpu):
     backward_weights(depthwise((70, 200, 28, 28), 5), ("f32", "abx")).check(gpu, impl=IMPL)
 
 
-def test_a_cluster_sums_a_tap_again_after_an_infinity(hopper):
+def test_a_split_sums_a_tap_again_after_an_infinity(gpu):
     case = backward_weights(depthwise((8, 8, 28, 28), 7))
-    inputs = case.inputs(case.desc(hopper))
+    inputs = case.inputs(case.desc(gpu))
     inputs["src"] = np.array(inputs["src"])
     inputs["src"][5, 3, -1, -1] = np.inf
-    result = case.check(hopper, impl=f"{IMPL}:7rows-8channels-8warps-whole", inputs=inputs)["diff_weights"]
+    result = case.check(gpu, impl=f"{IMPL}:7rows-8channels-8warps", inputs=inputs)["diff_weights"]
     assert np.count_nonzero(~np.isfinite(result)) == 16
 
 

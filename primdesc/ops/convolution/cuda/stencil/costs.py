@@ -1,163 +1,197 @@
-"""How long a tiling takes. The constants are fitted to an H200."""
+"""The cost model of `cuda:stencil`, which counts the instructions of the busiest SM."""
 
 import math
 from collections import Counter
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from primdesc.base.dtypes import DataType
 from primdesc.base.integers import ceil_div
-from primdesc.cuda.plan.device import DeviceInfo
-from primdesc.ops.convolution.cuda.stencil.patch import Patch
-from primdesc.ops.convolution.cuda.stencil.tilings import Stage, Tiling
-from primdesc.ops.convolution.cuda.stencil.views import patch_access
-from primdesc.ops.convolution.cuda.stencil.whole_planes import WholePlanes
+from primdesc.cuda.cost.model import ByF32, ByMma, Costs, OnChip, Ratio, overlapped
+from primdesc.cuda.plan.device import WARP, DeviceInfo
+from primdesc.cuda.plan.runs import VECTOR_BYTES
+from primdesc.ops.convolution.cuda.stencil.geometry import Stencil
+from primdesc.ops.convolution.cuda.stencil.patches import Patch
+from primdesc.ops.convolution.cuda.stencil.tiles import HaloTile, PlanesTile
+from primdesc.ops.convolution.cuda.stencil.tilings import Tiling
 
-_WARP, _LINE = 32, 128
-_CHAINED = 1.25  # in backward weights, a thread's multiply-adds wait for each other more
+_LINE_BYTES = 128
+_RIM_ELEMENT_TERMS = 15  # finding an element of the rim takes about as many instructions as this many of its terms
 
 
 class Workload(NamedTuple):
-    """What the busiest SM does."""
+    """What the busiest SM does. An instruction is that of a whole warp."""
 
-    multiply_adds: float  # the instructions of its warps: these,
-    sums: float  # the others for their patches,
-    moves: float  # and all else
-    tensor_instructions: float
-    conflicts: float  # the cycles that shared memory loses to its banks
-    warps: int  # that have work at the same time
-    memory_bytes: float  # its share of the tensors
-    lines: float  # that its accesses touch
-    partial_sums: int  # in all, or 0 if there is no second pass
-
-
-class Rates(NamedTuple):
-    """Microseconds for each unit of a `Workload`."""
-
-    launch: float = 1.65
-    multiply_add: float = 1.98e-4
-    sum: float = 9.30e-5
-    move: float = 1.46e-4
-    tensor_instruction: float = 4.41e-4
-    conflict: float = 4.8e-4
-    lone_warps: float = 5.78  # all but multiply-adds take `1 + lone_warps / warps` times as long
-    memory_byte: float = 3.10e-5
-    line: float = 0.00119
-    second_pass: float = 1.59
-    partial_sum: float = 4.43e-6
-    overlap: float = 2.96  # the norm that combines the limits: 1 would add them, and infinity take the largest
+    nbytes: int  # of device memory, for all SMs
+    multiply_adds: float  # as f32 instructions
+    patch_instructions: float = 0  # the others that patches take
+    tile_instructions: float = 0  # all else, mostly copies
+    mmas: float = 0
+    conflicts: float = 0  # the cycles that shared memory loses to its banks
+    lines: float = 0  # of global memory that its accesses touch
+    warps: int = 1  # that have work at the same time
+    is_chained: bool = False  # whether a thread's multiply-adds wait for each other, as in wgrad
+    partial_sums: float = 0  # that it stores
+    rim_launches: int = 0
+    rim_terms: float = 0
 
 
-_H200 = Rates()
+@dataclass(frozen=True)
+class StencilCosts(Costs):
+    """The time of each unit of a `Workload`."""
+
+    start: OnChip = 0.3
+    multiply_add: ByF32 = 0.000198
+    patch_instruction: OnChip = 0.000093
+    tile_instruction: OnChip = 0.000146
+    mma: ByMma = 0.000441
+    chained: Ratio = 1.25
+    lone_warps: Ratio = 5.78  # all but multiply-adds take `1 + lone_warps / warps` times as long
+    conflict: OnChip = 0.00048
+    line: OnChip = 0.00119
+    overlap: Ratio = 2.96
+    partial_sum: OnChip = 0.00041
+    rim_start: OnChip = 2.42
+    rim_term: OnChip = 0.000189
+
+    def microseconds(self, work: Workload) -> float:
+        """Return the time of the main kernel and of the rim's."""
+        chained = self.chained if work.is_chained else 1
+        issue = chained * work.patch_instructions * self.patch_instruction
+        issue += work.tile_instructions * self.tile_instruction + work.mmas * self.mma
+        issue *= 1 + self.lone_warps / work.warps
+        issue += chained * work.multiply_adds * self.multiply_add + work.conflicts * self.conflict
+        steady = overlapped(self.overlap, issue, self.memory(work.nbytes), work.lines * self.line)
+        rim = work.rim_launches * (self.next_launch + self.rim_start) + work.rim_terms * self.rim_term
+        return self.launch + self.start + steady + work.partial_sums * self.partial_sum + rim
 
 
-def estimate(tiling: Tiling) -> float:
-    """In microseconds."""
-    return microseconds(workload(tiling))
-
-
-def microseconds(work: Workload, rates: Rates = _H200) -> float:
-    """The limits overlap, but not fully."""
-    issue = work.sums * rates.sum + work.moves * rates.move + work.tensor_instructions * rates.tensor_instruction
-    issue *= 1 + rates.lone_warps / work.warps
-    issue += work.multiply_adds * rates.multiply_add
-    limits = issue + work.conflicts * rates.conflict, work.memory_bytes * rates.memory_byte, work.lines * rates.line
-    steady = float(sum(limit**rates.overlap for limit in limits) ** (1 / rates.overlap))
-    second_pass = rates.second_pass + work.partial_sums * rates.partial_sum if work.partial_sums else 0
-    return rates.launch + steady + second_pass
+def least_workload(stencil: Stencil, device: DeviceInfo) -> Workload:
+    """Return what every tiling does at the least."""
+    outputs = math.prod(stencil.output.dims[:2]) * math.prod(a.end - a.first for a in stencil.axes)
+    may_use_mma = stencil.is_wgrad and stencil.depthwise
+    terms = 0 if may_use_mma else outputs * stencil.terms / stencil.upsampling
+    return Workload(stencil.nbytes, terms / WARP / device.sm_count, is_chained=stencil.is_wgrad)
 
 
 def workload(tiling: Tiling) -> Workload:
-    """Counted from the tiling alone."""
-    patch, s, sms = tiling.patch, tiling.patch.stencil, tiling.device.sm_count
-    blocks, turns = ceil_div(tiling.blocks, sms), tiling.tiles / tiling.sharers
-    tiles = max(math.ceil(blocks * turns), math.ceil(turns))
-    warps = ceil_div(tiling.teams * tiling.inner_sets * ceil_div(tiling.shares, tiling.parts) * patch.workers, _WARP)
-    rounds = ceil_div(math.prod(tiling.shape), tiling.teams * patch.batch)
-    patches = tiles * warps * rounds * (_CHAINED if s.for_weights and not patch.by_warps else 1)
-    moves = [_loading(stage, tiling.threads) for stage in tiling.stages] + ([] if s.for_weights else [_storing(tiling)])
-    moving, lines = map(sum, zip(*moves, strict=True))
-    block_warps = tiling.threads // _WARP
-    if s.for_weights:
-        setup = block_warps * 250 + warps * patch.sums * (3 + 2 * tiling.teams.bit_length())
+    """Count the work of a tiling."""
+    patch, s, device = tiling.patch, tiling.patch.stencil, tiling.device
+    blocks = ceil_div(tiling.blocks, device.sm_count)
+    tiles = ceil_div(blocks * tiling.tiles, tiling.splits)
+    warps = ceil_div(tiling.parallel_patches * tiling.inner_sets * tiling.block_tasks * patch.threads, WARP)
+    patches = tiles * warps * ceil_div(math.prod(tiling.shape), tiling.parallel_patches * patch.batch)
+    block_warps = tiling.threads // WARP
+
+    copies, lines = map(sum, zip(*(_copying(tile, tiling.threads) for tile in tiling.all_tiles), strict=True))
+    if s.is_wgrad:
+        setup = block_warps * 250 + warps * patch.sums * (3 + 2 * tiling.parallel_patches.bit_length())
     else:
-        setup = block_warps * 150 + ceil_div(tiling.channels * patch.chunks, _WARP) * (40 + 5 * patch.chunk_taps)
-    operands = s.conv.expression.operands
-    nbytes = sum(t.size * t.dtype.itemsize for t in (s.input, s.output, *operands))
+        setup = block_warps * 150 + ceil_div(tiling.channels * patch.chunks, WARP) * (40 + 5 * patch.chunk_taps)
+        lines += _epilogue_lines(tiling)
+    slowdown = {DataType.f32: 1, DataType.f64: device.profile.f64_slowdown}.get(s.accumulator, 2)
+    interior = [a.end - a.first for a in s.axes]
+    rim = s.output.size - math.prod(s.output.dims[:2]) * math.prod(interior)
     return Workload(
-        multiply_adds=patches * patch.multiply_adds * (1 if s.accumulator == DataType.f32 else 2),  # at half the rate
-        sums=patches * (patch.instructions - patch.multiply_adds),
-        moves=tiles * (moving + block_warps * 60) + blocks * setup,
-        warps=warps * min(blocks, tiling.resident),
-        tensor_instructions=tiles * warps * patch.tensor_instructions,
-        memory_bytes=nbytes / sms,
+        nbytes=s.nbytes,
+        multiply_adds=patches * patch.multiply_adds * slowdown,
+        patch_instructions=patches * _other_instructions(patch),
+        tile_instructions=tiles * (copies + block_warps * 60) + blocks * setup,
+        mmas=tiles * warps * patch.mmas,
+        conflicts=patches * _conflicts(tiling),
         lines=tiles * lines,
-        conflicts=tiles * warps * rounds * _conflicts(tiling),
-        partial_sums=tiling.sharers * s.conv.weights.size if s.for_weights and tiling.sharers > 1 else 0,
+        warps=warps * min(blocks, tiling.occupancy),
+        is_chained=s.is_wgrad and not patch.on_tensor_cores,
+        partial_sums=tiling.splits * s.conv.weights.size / device.sm_count if s.is_wgrad and tiling.splits > 1 else 0,
+        rim_launches=sum(inside < size for inside, size in zip(interior, s.output.dims[2:], strict=True)),
+        rim_terms=rim * (s.terms + _RIM_ELEMENT_TERMS) / device.sm_count,
     )
 
 
-def _loading(stage: Stage, threads: int) -> tuple[float, ...]:
-    """The instructions of a tile, and the lines that they touch."""
-    if isinstance(stage, WholePlanes):
-        nbytes = stage.images * stage.image_bytes
-        return ceil_div(nbytes, _WARP * 16) * 20, nbytes / _LINE
-    size, parts = stage.tensor.dtype.itemsize, stage.parts(threads)
-    items, rows = stage.columns * parts, ceil_div(stage.sizes[1], parts)
-    instructions = ceil_div(items, _WARP) * (35 + 13 * rows) + max(items - threads, 0) / _WARP * 50
-    d, h, w = (min(staged, whole) for staged, whole in zip(stage.sizes, stage.tensor.dims[2:], strict=True))
-    run = (w * stage.inner if stage.tensor.strides[4] == stage.inner else stage.inner) * size
-    runs = stage.images * stage.channels * d * h * w * size / run
-    request = min(run, _WARP * stage.piece * size, _LINE)
-    return instructions, runs * ceil_div(run, request)
+def patch_microseconds(patch: Patch, device: DeviceInfo) -> float:
+    """Return a rough time of issuing all instructions, by which patches are ranked before there is a tiling."""
+    s, costs = patch.stencil, StencilCosts.on(device.profile)
+    threads = math.prod(s.output.dims[:2]) // patch.channels * patch.per_image * math.prod(a.phases for a in s.axes)
+    warps = max(threads * patch.tasks / WARP / device.sm_count, 4)
+    resident = min(warps, 2048 / patch.registers, device.shared_bytes / (3 * patch.tile_bytes * WARP))
+    others = _other_instructions(patch)
+    if s.output.strides[4] == 1 and not s.is_wgrad and not patch.whole_planes:  # narrow stores fill parts of sectors
+        others += patch.outputs * (patch.axes[2].outputs / patch.access(s.output)[1] - 1) * 3
+    issue = (others * costs.patch_instruction + 150 * costs.tile_instruction) * (1 + costs.lone_warps / resident)
+    return warps * (patch.multiply_adds * costs.multiply_add + issue)
 
 
-def _storing(tiling: Tiling) -> tuple[float, ...]:
-    """The same for a tile of the output, and of operands like it."""
-    patch, output = tiling.patch, tiling.patch.stencil.output
-    residuals = sum(operand.dims[4] > 1 for operand in patch.stencil.conv.expression.operands)
-    if patch.whole_planes:  # each thread reads an operand from a line of its own
-        instructions, lines = _loading(tiling.output, tiling.threads)
-        return instructions, lines * (1 + residuals * _LINE // output.dtype.itemsize)
-    size, row = output.dtype.itemsize, patch.axes[2]
-    lanes, columns = patch_access(output, patch.lanes, row)
-    if output.strides[4] == 1:  # a warp's store takes `columns` of every `row.outputs` positions
-        run, share = tiling.shape[3] * row.outputs * size, columns / row.outputs
+def _other_instructions(patch: Patch) -> float:
+    """Count what is not a multiply-add in one patch, or in wgrad in one chunk of it."""
+    s, (d, h, w) = patch.stencil, patch.axes
+    if patch.on_tensor_cores:
+        return 2 * (patch.mmas + w.outputs // 2 + d.chunk * h.chunk * ceil_div(w.chunk_span, 2))
+    columns, masks = min(w.chunk_span, w.outputs * w.chunk), int(patch.whole_planes)
+    loads = float(columns)
+    if s.in_planes and not patch.whole_planes:
+        width = math.gcd(VECTOR_BYTES // s.input.dtype.itemsize, w.advance, w.chunk_advance)
+        loads = columns / width + (width > 1)
+    row = 1 + loads + columns * patch.input_channels * (_conversion(s.input.dtype) + masks)
+    chunk = d.chunk_span * h.chunk_span * row
+    if s.is_wgrad:
+        return chunk + patch.outputs * (_conversion(s.output.dtype) + 1 / patch.channels + masks) + 45
+    chunk += d.chunk * h.chunk * ceil_div(patch.row_weights, 4) + 4
+    stores = patch.outputs / (1 if patch.whole_planes else math.prod(patch.access(s.output)))
+    epilogue = patch.outputs * (0.7 + 2 * len(s.conv.expression.operations)) + 3 * stores
+    return chunk * s.terms / patch.chunk_taps + epilogue + 60
+
+
+def _conversion(dtype: DataType) -> int:
+    return 0 if dtype == DataType.f32 else 2 if dtype.is_integer else 1
+
+
+def _copying(tile: HaloTile | PlanesTile, threads: int) -> tuple[float, float]:
+    """Count the instructions that copy a tile, and the lines of global memory that they touch."""
+    if isinstance(tile, PlanesTile):
+        nbytes = tile.images * tile.image_bytes
+        return ceil_div(nbytes, WARP * VECTOR_BYTES) * 20, nbytes / _LINE_BYTES
+    size, splits = tile.tensor.dtype.itemsize, tile.row_splits(threads)
+    items, rows = tile.copy_columns * splits, ceil_div(tile.sizes[1], splits)
+    instructions = ceil_div(items, WARP) * (35 + 13 * rows) + max(items - threads, 0) / WARP * 50
+    d, h, w = map(min, tile.sizes, tile.tensor.dims[2:])
+    run = (w * tile.inner if tile.tensor.strides[4] == tile.inner else tile.inner) * size  # contiguous bytes
+    runs = tile.images * tile.channels * d * h * w * size / run
+    return instructions, runs * ceil_div(run, min(run, WARP * tile.copy_width * size, _LINE_BYTES))
+
+
+def _epilogue_lines(tiling: Tiling) -> float:
+    """Count the lines of global memory that threads touch to store a tile, and to read operands like it."""
+    patch, s = tiling.patch, tiling.patch.stencil
+    size, row = s.output.dtype.itemsize, patch.axes[2]
+    if isinstance(planes := tiling.all_tiles[-1], PlanesTile):  # each thread reads an operand from a line of its own
+        return s.pixel_operands * planes.images * planes.image_bytes / size
+    channels, columns = patch.access(s.output)
+    if s.output.strides[4] == 1:  # a warp's store takes `columns` of every `row.outputs` positions
+        run, filled = tiling.shape[3] * row.outputs * size, columns / row.outputs
     else:
-        run, share = tiling.inner_sets * patch.lanes * size, lanes / patch.lanes
-    runs = (1 + residuals) * math.prod(tiling.shape) * tiling.sets * patch.outputs * size / run / share
-    return 0, runs * ceil_div(run, _LINE)
+        run, filled = tiling.inner_sets * patch.channels * size, channels / patch.channels
+    runs = (1 + s.pixel_operands) * math.prod(tiling.shape) * tiling.sets * patch.outputs * size / run / filled
+    return runs * ceil_div(run, _LINE_BYTES)
 
 
 def _conflicts(tiling: Tiling) -> float:
-    """For a warp's patches, where neighbouring threads do not read neighbouring elements."""
-    patch, s, stage = tiling.patch, tiling.patch.stencil, tiling.input
+    """Count the bank conflicts of a warp's patches, where neighbouring threads do not read neighbouring elements."""
+    patch, s, tile = tiling.patch, tiling.patch.stencil, tiling.input
     size, (d, h, w) = s.input.dtype.itemsize, patch.axes
-    if patch.by_warps:  # a stride leaves the rows of a matrix an even number of vectors apart
-        return (math.gcd(h.advance, 8) - 1) * d.chunk * h.chunk * w.span(w.chunk)
-    if isinstance(stage, WholePlanes):
-        set_bytes, patch_bytes = float(stage.pitches[0]), w.advance * size
-    elif stage.inner > 1 and not s.depthwise:
-        set_bytes, patch_bytes = s.group_inputs * size * patch.lanes / s.group_outputs, w.advance * stage.inner * size
+    if patch.on_tensor_cores:  # a stride leaves the rows of a matrix an even number of vectors apart
+        return (math.gcd(h.advance, 8) - 1) * d.chunk * h.chunk * w.chunk_span
+    group_bytes = s.group_inputs * size
+    if isinstance(tile, PlanesTile):
+        set_bytes, patch_bytes = float(tile.plane_bytes), w.advance * size
+    elif tile.inner > 1 and not s.depthwise:
+        set_bytes, patch_bytes = group_bytes * patch.channels / s.group_outputs, w.advance * tile.inner * size
     else:
         return 0
-    unit = s.group_inputs * size
-    places = (divmod(lane, tiling.inner_sets) for lane in range(min(_WARP, tiling.teams * tiling.inner_sets)))
-    turn = 0 if s.for_weights else 4  # outside backward weights, each team starts a word further into a group
+    skew = 0 if s.is_wgrad else 4  # outside wgrad, each patch starts a word further into its group
+    lanes = (divmod(lane, tiling.inner_sets) for lane in range(min(WARP, tiling.parallel_patches * tiling.inner_sets)))
     words = {
-        (team * patch_bytes + team * turn % unit + int(own * set_bytes) // unit * unit) // 4 for team, own in places
+        (number * patch_bytes + number * skew % group_bytes + int(own * set_bytes) // group_bytes * group_bytes) // 4
+        for number, own in lanes
     }
-    ways = max(Counter(word % _WARP for word in words).values())
-    return (ways - 1) * d.span(d.chunk) * h.span(h.chunk) * w.span(w.chunk) * (1 if s.for_weights else patch.chunks)
-
-
-def rough_estimate(patch: Patch, device: DeviceInfo) -> float:
-    """Microseconds of issue, before there is a tiling."""
-    s, row = patch.stencil, patch.axes[2]
-    threads = math.prod(s.output.dims[:2]) // patch.lanes * math.prod(a.patches * a.axis.lattices for a in patch.axes)
-    warps = threads * (patch.chunks if s.for_weights else 1) / _WARP / device.sm_count
-    resident = min(max(warps, 4), 2048 / patch.registers, device.shared_bytes / (3 * patch.tile_bytes * _WARP))
-    others = (patch.instructions - patch.multiply_adds) * _H200.sum + 150 * _H200.move
-    stores_rows = s.output.strides[4] == 1 and not s.for_weights and not patch.whole_planes
-    if stores_rows:  # narrow stores fill only parts of sectors
-        others += patch.outputs * (row.outputs / patch_access(s.output, patch.lanes, row)[1] - 1) * 3 * _H200.sum
-    return max(warps, 4) * (patch.multiply_adds * _H200.multiply_add + others * (1 + _H200.lone_warps / resident))
+    ways = max(Counter(word % WARP for word in words).values())
+    return (ways - 1) * d.chunk_span * h.chunk_span * w.chunk_span * patch.chunks / patch.tasks
