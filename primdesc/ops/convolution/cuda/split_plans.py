@@ -11,14 +11,12 @@ from primdesc.cuda.cost.model import Estimate
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.plan import Plan, deferred
 from primdesc.ir.implementation import Bound
-from primdesc.ir.problem import math_type
 from primdesc.ops.convolution.cuda import direct
 from primdesc.ops.convolution.cuda.bias import bias_gradient
 from primdesc.ops.convolution.cuda.weights_sums import WeightsSums, bias_as_weights
 from primdesc.ops.convolution.problem import ConvProblem
 
-# Orders of partial sums. In that of plain weights they are added in vectors, which the other order does not ask for.
-_AS_WEIGHTS, _CHANNELS_LAST = (0, 1, 2, 3, 4, 5), (3, 4, 5, 2, 0, 1)
+_AS_WEIGHTS, _CHANNELS_LAST = (0, 1, 2, 3, 4, 5), (3, 4, 5, 2, 0, 1)  # orders of partial sums
 
 
 class SplitTiling(Protocol):
@@ -42,7 +40,8 @@ def split_plans(
     """Yield a plan for each option, fastest first. `main_plan` gives the launches up to the second pass."""
 
     def microseconds(estimate: Estimate, tiling: Tiling) -> float:
-        return estimate.microseconds + sum(each.microseconds for each in _partial_sums(conv, tiling.splits, True))
+        passes = (estimate.costs.extra_pass(each.nbytes) for each in _partial_sums(conv, tiling.splits, aligned=True))
+        return estimate.microseconds + sum(passes)
 
     def complete(tiling: Tiling, aligned: bool, time: float | None = None) -> Plan:
         def fallback() -> Plan:  # its partial sums fit where this plan's do, so it can be deferred
@@ -63,17 +62,14 @@ def split_plans(
 
 def fuses_bias(conv: ConvProblem) -> bool:
     """Return whether wgrad can sum diff_bias on the way. A deconvolution's is the sum of the other tensor."""
-    if conv.diff_bias is None or conv.bias_source != conv.dst:
-        return False
-    return math_type(conv.diff_bias).itemsize <= conv.accumulator.itemsize
+    return conv.diff_bias is not None and conv.bias_source == conv.dst
 
 
 def _partial_sums(conv: ConvProblem, splits: int, aligned: bool) -> list[WeightsSums]:
     """Return those of diff_weights and of a fused diff_bias. Only a wgrad that is split has any."""
     if conv.direction != "backward_weights" or splits == 1:
         return []
-    # Flipping a filter of one tap changes nothing, except that it is then stored by elements.
+    # The second pass stores vectors only where the sums lie as the result does, and are not flipped.
+    order = _AS_WEIGHTS if aligned or conv.weights_group_stride == 1 else _CHANNELS_LAST
     problems = [conv, replace(bias_as_weights(conv), flip=not aligned)] if fuses_bias(conv) else [conv]
-    return [
-        WeightsSums(each, splits, _AS_WEIGHTS if aligned else _CHANNELS_LAST, conv.accumulator) for each in problems
-    ]
+    return [WeightsSums(problem, splits, order, conv.accumulator) for problem in problems]

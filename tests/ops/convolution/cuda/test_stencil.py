@@ -25,7 +25,7 @@ CASES = {
     "depthwise": grouped(FORWARD, (3, 40, 30, 17), 3, padding=1, bias="f32", post_ops=residual_relu),
     "phases": grouped(DATA, (2, 24, 15, 20), (3, 5), types="bf16", strides=2, padding=(1, 2)),
     "weights": grouped(WEIGHTS, (5, 24, 19, 18), 3, types="f32", strides=2, padding=1, bias="f32", mode="convolution"),
-    "lattices": grouped(FORWARD, (2, 16, 33, 29), 3, dilation=(12, 5), padding=(12, 5), tags="aBx8b"),
+    "dilated": grouped(FORWARD, (2, 16, 33, 29), 3, dilation=(12, 5), padding=(12, 5), tags="aBx8b"),
     "planes": grouped(FORWARD, (2, 5, 21, 48), (4, 3), tags="abx", padding=2, post_ops=residual_relu),
     "odd_planes": grouped(WEIGHTS, (9, 6, 7, 7), 3, tags="abx", padding=1, padding_mode="circular"),
     "whole_planes": grouped(DATA, (5, 24, 13, 14), 5, tags="abx", strides=2, padding=2),
@@ -82,7 +82,7 @@ def test_nan_reaches_only_the_windows_that_hold_it(device, name):
 
 @pytest.mark.parametrize("name", sorted(EPILOGUES))
 @pytest.mark.parametrize("tag", ["axb", "abx"])
-def test_steps_are_fused(gpu, name, tag):
+def test_the_expression_is_fused(gpu, name, tag):
     keywords = dict(EPILOGUES[name])
     dtype = keywords.pop("dtype", "f16")
     dst_type, dst_tag = keywords.pop("dst", (dtype, tag))

@@ -115,7 +115,7 @@ EPILOGUES = {
 
 
 @pytest.mark.parametrize("name", EPILOGUES)
-def test_steps(device, name):
+def test_the_expression_is_fused(device, name):
     depthwise((2, 24, 9, 10), 7, **EPILOGUES[name]).check(device, impl=IMPL)
 
 
@@ -129,9 +129,9 @@ def test_borders(device, border, direction):
     DIRECTIONS[direction](depthwise((2, 8, 10, 12), 7, padding_mode=border)).check(device, impl=IMPL)
 
 
-@pytest.mark.parametrize("images", [1, 40])  # one split, and several
-def test_bias_gradient(device, images):
-    backward_weights(depthwise((images, 16, 7, 7), 7, bias="f32", mode="convolution")).check(device, impl=IMPL)
+@pytest.mark.parametrize(("images", "dtype"), [(1, "f64"), (40, "f32")])  # one split, and several
+def test_bias_gradient(device, images, dtype):
+    backward_weights(depthwise((images, 16, 7, 7), 7, bias=dtype, mode="convolution")).check(device, impl=IMPL)
 
 
 def test_deconvolution(device):
@@ -146,6 +146,17 @@ def test_deconvolution(device):
 @pytest.mark.parametrize("direction", KERNELS)
 def test_misaligned_tensors(device, direction):
     DIRECTIONS[direction](SHAPES["small_images"]).check(device, impl=IMPL, misalign=1)
+
+
+def test_a_split_wgrad_of_misaligned_tensors_stays_on_tensor_cores(device):
+    case = backward_weights(depthwise((40, 16, 7, 7), 7, bias="f32"))
+    desc = case.desc(device, impl=IMPL)
+    fallback = desc.resolved.choice.plan.fallback
+    assert fallback.temporaries
+    assert all(
+        name in fallback.temporaries or n <= desc.arg_desc(name).dtype.itemsize for name, n in fallback.alignments
+    )
+    case.check(device, impl=IMPL, misalign=1)
 
 
 @pytest.mark.parametrize("direction", KERNELS)

@@ -50,7 +50,7 @@ class StencilCosts(Costs):
     conflict: OnChip = 0.00048
     line: OnChip = 0.00119
     overlap: Ratio = 2.96
-    partial_sum: OnChip = 0.00041
+    partial_sum: OnChip = 0.00046
     rim_start: OnChip = 2.42
     rim_term: OnChip = 0.000189
 
