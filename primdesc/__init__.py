@@ -24,7 +24,7 @@ from primdesc.core.verbose import set_verbose
 from primdesc.cuda.jit.cache import kernel_cache_info
 from primdesc.engine.engine import Engine, Graph, Stream
 from primdesc.memory.desc import MemoryDesc
-from primdesc.memory.memory import Memory, reorder
+from primdesc.memory.memory import Memory
 from primdesc.ops.convolution.desc import (
     ConvolutionBackwardDataDesc,
     ConvolutionBackwardWeightsDesc,
@@ -36,6 +36,7 @@ from primdesc.ops.convolution.desc import (
 from primdesc.ops.convolution.geometry import ConvolutionGeometry
 from primdesc.ops.pooling.desc import PoolingBackwardDesc, PoolingForwardDesc
 from primdesc.ops.pooling.geometry import PoolingGeometry
+from primdesc.ops.reorder.copying import reorder
 from primdesc.ops.reorder.desc import ReorderDesc
 from primdesc.ops.softmax.desc import SoftmaxBackwardDesc, SoftmaxForwardDesc
 

@@ -28,12 +28,13 @@ _TFLITE_TAGS: dict[str, Callable[[int], str]] = {
 }
 
 TFLITE = tuple(_TFLITE_TAGS)
-"""The six weight layouts of TensorFlow Lite's GPU delegate."""
+"""The names of the six weight layouts of TensorFlow Lite's GPU delegate, which `tflite` turns into tags."""
 
 
 def tflite(name: str, output_group_size: int = 1) -> str:
-    """The tag of one of `TFLITE`, for weights with dims [O, I, H, W]. The name may have TFLite's leading `k`.
+    """Return the tag of a weight layout of TensorFlow Lite's GPU delegate, for dims [O, I, H, W].
 
+    `name` is one of the six in the tuple `TFLITE`, with or without TFLite's leading `k`.
     `output_group_size` is the number of slices of 4 output channels that are kept together. The two `OICustomSpatial`
     layouts have no groups, and their order of taps is the `spatial_remap` of a `ReorderDesc`.
     """
@@ -45,7 +46,7 @@ def tflite(name: str, output_group_size: int = 1) -> str:
 
 
 def resolve(text: str) -> str:
-    """The tag that `text` stands for: itself, or that of a name in `TFLITE`, with any group size after a colon."""
+    """Return the tag that `text` stands for: itself, or that of a name in `TFLITE`, with any `:group size`."""
     name, colon, group = as_instance(text, "layout", str).partition(":")
     if "spatial" not in name.lower():  # every name has this word, and no tag can
         check(text not in ("any", "undef"), f"tag is {text!r}; expected one that names a layout")
@@ -68,7 +69,7 @@ class PhysicalAxis(NamedTuple):
 
 
 def physical_axes(desc: MemoryDesc) -> tuple[PhysicalAxis, ...]:
-    """Slowest first: any leading block, the outer axes in the order of the tag, then the inner blocks."""
+    """Return the axes of a dense layout as an array: any leading block, the outer axes, then the inner blocks."""
     check(as_instance(desc, "desc", MemoryDesc).tag, f"desc is {desc}; expected a layout that a tag gives")
     layout = desc.require_layout("desc")
     units, blocks = [1] * desc.ndims, []
@@ -81,12 +82,15 @@ def physical_axes(desc: MemoryDesc) -> tuple[PhysicalAxis, ...]:
 
 
 def physical_shape(desc: MemoryDesc) -> tuple[int, ...]:
-    """The shape for `memory.buffer.reshape`: (2, 3, 5, 5, 8) for dims (2, 17, 5, 5) in `nChw8c`."""
+    """Return the shape for `memory.buffer.reshape`: (2, 3, 5, 5, 8) for dims (2, 17, 5, 5) in `nChw8c`."""
     return tuple(axis.size for axis in physical_axes(desc))
 
 
 def from_physical_shape(shape: Sequence[int], dtype: Any, tag: str) -> MemoryDesc:
-    """The descriptor of a row-major array that lies as `tag` says. A shape cannot show padding, so there is none."""
+    """Return the descriptor of a row-major array that lies as `tag` says.
+
+    A shape cannot show padding, so there is none.
+    """
     shape = as_ints(shape, "shape", low=0)
     ndims = len(shape) - len(parse_tag(as_instance(tag, "tag", str), MAX_NDIMS).blocks)
     parsed = parse_tag(tag, max(ndims, 1))

@@ -39,12 +39,12 @@ class DataType(StrEnum):
 
     @property
     def numpy_name(self) -> str:
-        """The name of that type, which is PyTorch's too."""
+        """The name of the NumPy or ml_dtypes type, which is PyTorch's name too."""
         return _STORAGE[self][0]
 
     @property
     def itemsize(self) -> int:
-        """Bytes an element."""
+        """The size of an element, in bytes."""
         return _STORAGE[self][1]
 
     @property
@@ -110,13 +110,13 @@ def _numpy_type(name: str) -> np.dtype[Any]:
 
 @functools.lru_cache(maxsize=64)
 def from_numpy(numpy: np.dtype[Any]) -> DataType | None:
-    """Our type for a NumPy or ml_dtypes type in this machine's byte order, or None."""
+    """Return our type for a NumPy or ml_dtypes type in this machine's byte order, or None."""
     found = BY_NUMPY_NAME.get(numpy.name)
     return found if found and found.numpy == numpy else None
 
 
 def as_dtype(value: object, name: str = "dtype") -> DataType:
-    """The type that `value` names: one of our names, or a NumPy or ml_dtypes type."""
+    """Return the type that `value` names: one of our names, or a NumPy or ml_dtypes type."""
     found: DataType | None = None
     if isinstance(value, str):  # never NumPy's reading of a string: its "f8" is a double
         found = _BY_NAME.get(value)

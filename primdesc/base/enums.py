@@ -1,4 +1,4 @@
-"""oneDNN's enumerations. Every member equals its name, and a name is accepted wherever a member is."""
+"""oneDNN's enumerations. Every value equals its name, and arguments take either."""
 
 from enum import StrEnum, auto
 from typing import Self
@@ -7,7 +7,7 @@ from primdesc.base.values import as_choice
 
 
 class Name(StrEnum):
-    """An enumeration whose members equal, and print as, their names."""
+    """An enumeration whose values equal, and print as, their names."""
 
     def __repr__(self) -> str:
         return repr(self.value)

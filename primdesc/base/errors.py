@@ -8,7 +8,7 @@ _UNUSUAL = re.compile(r"[^ -~]")
 
 
 class Error(Exception):
-    """Base of every primdesc error."""
+    """The base of every primdesc error. `status` is oneDNN's name for what went wrong."""
 
     status: ClassVar[str] = "runtime_error"
 
@@ -19,7 +19,7 @@ class InvalidArgumentError(Error, ValueError):
     status = "invalid_arguments"
 
     def __str__(self) -> str:
-        """One short line, whatever the input that it quotes."""
+        """Return one short line, whatever the input that it quotes."""
         text = super().__str__()
         if len(text) > 2 * _MESSAGE_END:
             text = f"{text[:_MESSAGE_END]} ... {text[-_MESSAGE_END:]}"

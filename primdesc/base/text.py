@@ -1,6 +1,5 @@
 """Text files as editors and shells save them: UTF-8 with or without a byte-order mark, or PowerShell's UTF-16."""
 
-import codecs
 from pathlib import Path
 
 import webencodings
@@ -10,10 +9,6 @@ from primdesc.base.errors import InvalidArgumentError, check
 MAX_FILE_BYTES = 2**28
 
 _PIECE_BYTES = 2**16
-
-
-def encoding_of(start: bytes) -> str:  # TRANSITIONAL: webencodings.iter_decode
-    return "utf-16" if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
 
 
 def decoded(raw: bytes, name: object, errors: str = "strict") -> str:
@@ -26,7 +21,7 @@ def decoded(raw: bytes, name: object, errors: str = "strict") -> str:
 
 
 def read_bytes(path: Path) -> bytes:
-    """All of a file that is parsed whole. It may be a pipe."""
+    """Return all of a file that is parsed whole. It may be a pipe."""
     raw = bytearray()
     try:
         with path.open("rb") as file:

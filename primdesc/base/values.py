@@ -33,7 +33,7 @@ _SHORT.maxtuple = _SHORT.maxlist = 16
 
 
 def show(value: object) -> str:
-    """`repr`, cut to a length that suits a message."""
+    """Return `repr(value)`, cut to a length that suits a message."""
     return _SHORT.repr(value)
 
 
@@ -43,7 +43,7 @@ def joined(numbers: Iterable[object], between: str = ",") -> str:
 
 
 def as_int(value: Any, name: str, low: int = -MAX_INT, high: int = MAX_INT) -> int:
-    """A Python or NumPy integer within bounds. Bools, floats and strings are refused."""
+    """Return a Python or NumPy integer within bounds. Bools, floats and strings are refused."""
     if isinstance(value, bool | np.bool_) or not isinstance(value, int | np.integer):
         raise InvalidArgumentError(f"{name} is {show(value)}; expected an integer")
     number = operator.index(value)
@@ -54,7 +54,7 @@ def as_int(value: Any, name: str, low: int = -MAX_INT, high: int = MAX_INT) -> i
 
 
 def is_sequence(value: object) -> bool:
-    """Whether `value` is an ordered collection, and not text."""
+    """Tell whether `value` is an ordered collection, and not text."""
     if isinstance(value, np.ndarray):
         return value.ndim > 0
     return isinstance(value, Sequence) and not isinstance(value, str | bytes)
@@ -69,7 +69,7 @@ def check_length(values: Any, name: str, longest: int) -> None:
 def as_ints(
     values: Any, name: str, low: int = -MAX_INT, high: int = MAX_INT, longest: int = MAX_ARRAY_NDIMS
 ) -> tuple[int, ...]:
-    """A sequence of integers within bounds."""
+    """Return a sequence of integers within bounds."""
     if not is_sequence(values):
         raise InvalidArgumentError(f"{name} is {show(values)}; expected a sequence of integers")
     check_length(values, name, longest)
@@ -77,7 +77,7 @@ def as_ints(
 
 
 def as_float(value: Any, name: str) -> float:
-    """A real number that is not NaN."""
+    """Return a real number that is not NaN."""
     if isinstance(value, np.generic) and from_numpy(value.dtype):  # ml_dtypes' scalars are no `numbers.Real`
         value = value.item()
     try:
@@ -90,14 +90,14 @@ def as_float(value: Any, name: str) -> float:
 
 
 def as_bool(value: object, name: str) -> bool:
-    """True or False, and nothing that merely converts to them."""
+    """Return True or False, and refuse what merely converts to them."""
     if not isinstance(value, bool | np.bool_):
         raise InvalidArgumentError(f"{name} is {show(value)}; expected True or False")
     return bool(value)
 
 
 def as_choice(value: object, name: str, choices: Sequence[E], prefix: str = "") -> E:
-    """The member of `choices` that `value` names, with or without `prefix`."""
+    """Return the one of `choices` that `value` names, with or without `prefix`."""
     if isinstance(value, str):
         for choice in choices:
             if choice in (value, prefix + value):
@@ -106,14 +106,14 @@ def as_choice(value: object, name: str, choices: Sequence[E], prefix: str = "") 
 
 
 def as_instance(value: object, name: str, kind: type[T]) -> T:
-    """`value`, which must be a `kind`."""
+    """Return `value`, which must be a `kind`."""
     if not isinstance(value, kind):
         raise InvalidArgumentError(f"{name} is {show(value)}; expected an instance of {kind.__name__}")
     return value
 
 
 class Immutable:
-    """Refuses assignment with a primdesc error."""
+    """A base class that refuses assignment with a primdesc error."""
 
     def __setattr__(self, name: str, value: object) -> NoReturn:
         raise InvalidArgumentError(f"cannot set {name} to {show(value)}: a {type(self).__name__} is immutable")
@@ -153,7 +153,7 @@ class FrozenModel(Immutable, BaseModel):
         return _translating(cls, lambda: validate(obj, **options))
 
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
-        """A copy with some fields changed. Unlike pydantic's own, it is validated."""
+        """Return a copy with some fields changed. Unlike pydantic's own, it is validated."""
         return self.model_validate({**self.model_dump(), **update}) if update else self
 
 

@@ -10,7 +10,7 @@ from primdesc.base.tables import table_line
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """This command has no options."""
+    """Add nothing, as this command has no options."""
 
 
 def run(options: argparse.Namespace) -> int:

@@ -21,7 +21,7 @@ from primdesc.files.tensors import Contents, Header, Outgoing, Stored, native, s
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """The two files, the layouts, and the choice of tensors."""
+    """Add the two files, the layouts, and the choice of tensors."""
     add = parser.add_argument
     add("input", type=Path, metavar="IN", help="a .npy, .npz or .safetensors file")
     add("output", type=Path, metavar="OUT", help="the file to write, in the format of its suffix; it may be IN")
@@ -109,11 +109,11 @@ def _reorder(contents: Contents, request: Request, source: Path, output: Path, d
     if any(change.guesses_dims for change in changes.values()):
         print(f"Any padding in the blocks of {request.from_tag} was taken as data; --dims gives the true sizes.")
     if contents.metadata and not formats.holds_metadata(output):
-        print(f"A {output.suffix} file has no place for the metadata of the input.")
+        print(f"A {output.suffix} file has no room for the metadata of the input.")
 
 
 def _takes_comments(source: Path, output: Path) -> bool:
-    """Not every reader but NumPy's takes a comment in a .npy, so that has one only where a second run would do harm."""
+    """Tell whether to write records as comments. Some readers refuse one in a .npy, so that gets one only in place."""
     if output.suffix.lower() == ".npy":
         return os.path.exists(output) and os.path.samefile(source, output)
     return not formats.holds_metadata(output)

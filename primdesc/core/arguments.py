@@ -91,7 +91,7 @@ def _serves_as(name: str, have: MemoryDesc, want: MemoryDesc, is_array: bool) ->
 
 
 def torch_tensors(given: Mapping[str, Any], names: Iterable[str]) -> Written:
-    """The PyTorch tensors that the arguments of these names are, or wrap."""
+    """Return the PyTorch tensors that the arguments of these names are, or wrap."""
     tensors = {}
     for name in names:
         value = given[name]
@@ -120,7 +120,7 @@ def check_overlaps(expected: Mapping[str, Argument], regions: Mapping[str, Regio
 
 
 def _share_bytes(*regions: Region) -> bool:
-    """NumPy's exact test, on arrays that are never read: their addresses may be a GPU's."""
+    """Apply NumPy's exact test of overlap, to arrays that are never read: their addresses may be a GPU's."""
     stand_ins = []
     for desc, _, buffer in regions:
         axes, itemsize = desc.require_layout("argument").physical_axes(), desc.dtype.itemsize

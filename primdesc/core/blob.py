@@ -4,7 +4,7 @@ import hashlib
 import struct
 from collections.abc import Mapping
 
-from primdesc.base.errors import check
+from primdesc.base.errors import InvalidArgumentError, check
 from primdesc.base.values import show
 
 _FAMILY = b"primdesc blob "
@@ -14,16 +14,16 @@ _DIGEST_BYTES = 32
 
 
 def pack(blob_id: bytes, binaries: Mapping[str, bytes]) -> bytes:
-    """Magic, id, entries, and a SHA-256 of them all."""
+    """Return a blob: the magic, the id, the entries, and a SHA-256 of them all."""
     entries = (_ENTRY.pack(key.encode("latin-1"), len(binary)) + binary for key, binary in binaries.items())
     body = b"".join([_MAGIC, blob_id, *entries])
     return body + hashlib.sha256(body).digest()
 
 
 def unpack(blob: object, blob_id: bytes) -> dict[str, bytes]:
-    """The binaries by cache key. A blob that is empty, damaged or made for something else is invalid."""
-    check(isinstance(blob, bytes | bytearray | memoryview), f"cache_blob is {show(blob)}; expected bytes")
-    assert isinstance(blob, bytes | bytearray | memoryview)
+    """Return the binaries by cache key. A blob that is empty, damaged or made for something else is invalid."""
+    if not isinstance(blob, bytes | bytearray | memoryview):
+        raise InvalidArgumentError(f"cache_blob is {show(blob)}; expected bytes")
     whole = bytes(blob)
     body, first_line = whole[:-_DIGEST_BYTES], whole[: len(_MAGIC)]
     check(

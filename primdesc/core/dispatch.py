@@ -21,19 +21,19 @@ class Choice(NamedTuple):
 
     @property
     def variant(self) -> str:
-        """What `impl=` takes to get this very plan."""
+        """The name that `impl=` takes to get this very plan."""
         return f"{self.name}:{self.plan.variant}" if self.plan.variant else self.name
 
 
 class Refusal(NamedTuple):
-    """Why an implementation does not run a problem."""
+    """The reason why an implementation does not run a problem."""
 
     name: str
     reason: str
 
 
 def answers(backend: Backend, problem: Problem) -> Iterator[Choice | Refusal]:
-    """Every plan, fastest first, and every refusal. Plans are made only as they are asked for.
+    """Yield every plan, fastest first, and every refusal. Plans are made only as they are asked for.
 
     Implementations count in their listed order, except that neighbours whose plans have an estimate go by that.
     """
@@ -73,7 +73,7 @@ def _answers(implementation: Implementation, problem: Problem, device: object) -
 
 
 def choose(backend: Backend, problem: Problem, impl: str | None = None) -> Choice:
-    """The fastest of the plans that `impl` names. With no `impl`, a stored winner, or else the fastest of all."""
+    """Return the fastest plan that `impl` names. With no `impl`, it is a stored winner, or else the fastest of all."""
     if impl is None:
         winner = tuning_file.winner(backend, problem)
         if winner and (tuned := _named(backend, problem, winner)):  # a later release may not have that plan
@@ -92,7 +92,7 @@ def choose(backend: Backend, problem: Problem, impl: str | None = None) -> Choic
 
 
 def _named(backend: Backend, problem: Problem, impl: str) -> Choice | None:
-    """The best plan of the implementation `impl`, or the very plan that it names."""
+    """Return the best plan of the implementation `impl`, or the very plan that it names."""
     for implementation in backend.implementations(problem):
         if f"{impl}:".startswith(f"{implementation.name}:"):
             for answer in _answers(implementation, problem, backend.device):
@@ -102,7 +102,7 @@ def _named(backend: Backend, problem: Problem, impl: str) -> Choice | None:
 
 
 def explain(backend: Backend, problem: Problem, chosen: Choice) -> str:
-    """Which plan runs, and what became of each implementation that is listed as faster."""
+    """Say which plan runs, and what became of each implementation that is listed as faster."""
     lines = [f"{chosen.name} runs it: {chosen.plan.summary}"]
     if chosen.tuned:
         lines.append(f"Tuning chose {chosen.variant}, and stored it in {tuning_file.path()}.")

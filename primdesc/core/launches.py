@@ -10,7 +10,7 @@ _REMEMBERED = 128  # all the layers of a network that are alike share one progra
 
 
 class Launches(dict[Ints, Launch]):
-    """For arguments that come in the order of `names`. It keeps none of them alive.
+    """The launches by their addresses, which come in the order of `names`. It keeps no argument alive.
 
     A name that is in `numbers`, or that the primitive does not take, has an address that means nothing.
     """
@@ -43,7 +43,7 @@ class Launches(dict[Ints, Launch]):
         return launch
 
     def add_if_plain(self, addresses: Ints) -> Launch | None:
-        """The same, if the addresses need no closer look: all are aligned, and no output's range meets another."""
+        """Bind the program if the addresses need no closer look: all are aligned, and no output meets another range."""
         for i, alignment in self._alignments:
             if addresses[i] % alignment:
                 return None

@@ -21,7 +21,7 @@ _random = np.random.default_rng(0)
 
 
 def random_operands(stream: Stream, desc: PrimitiveDesc) -> Operands:
-    """A new memory for each argument, with values under which results neither overflow nor vanish."""
+    """Return a new memory for each argument, with values under which results neither overflow nor vanish."""
     operands = {}
     for name, (tensor, _, _, role) in desc.resolved.arguments.items():
         if role in ("tensor", "post_op") and name != "workspace":
@@ -46,7 +46,7 @@ def _stored_magnitude(desc: PrimitiveDesc, name: str) -> float:
 
 
 def random_memory(stream: Stream, desc: MemoryDesc, scale: float = 1.0) -> Memory:
-    """Normal values with a deviation near `scale`, or for an unsigned type their magnitudes.
+    """Return normal values with a deviation near `scale`, or for an unsigned type their magnitudes.
 
     Drawing gigabytes on the host would take longer than the timing, so the engine copies random pieces of one stock
     of values.
@@ -68,7 +68,7 @@ def random_memory(stream: Stream, desc: MemoryDesc, scale: float = 1.0) -> Memor
 
 
 def adapted(stream: Stream, operands: Operands, desc: PrimitiveDesc) -> Operands:
-    """The arguments of `desc`, from those of another plan for its problem: the very memories where they fit."""
+    """Return the arguments of `desc`, from those of another plan for its problem: the very memories where they fit."""
     fitted = {}
     for name, tensor in desc.arguments.items():
         if name in operands and operands[name].desc == tensor:
@@ -81,7 +81,7 @@ def adapted(stream: Stream, operands: Operands, desc: PrimitiveDesc) -> Operands
 
 
 def on_stream(stream: Stream) -> contextlib.AbstractContextManager[object]:
-    """A context in which array operations on the engine's buffers go to `stream`."""
+    """Return a context in which array operations on the engine's buffers go to `stream`."""
     return contextlib.nullcontext() if stream.native is None else stream.native
 
 
@@ -92,7 +92,7 @@ def _normal_values() -> Array:
 
 @functools.lru_cache(maxsize=64)
 def _stock(engine: Engine, dtype: DataType, log2_scale: int) -> Memory:
-    """Converted on the host, so that no kernel is compiled for it."""
+    """Return random values to copy from. They are converted on the host, so that no kernel is compiled for it."""
     values = _normal_values() * np.float32(2.0**log2_scale)
     if dtype.is_integer:
         values = np.rint(values if dtype.limits[0] else np.abs(values)).clip(*dtype.limits)

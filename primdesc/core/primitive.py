@@ -19,7 +19,7 @@ from primdesc.core.fingerprints import READERS
 from primdesc.core.launches import Launches
 from primdesc.engine.engine import Stream
 from primdesc.engine.torch_writes import Written
-from primdesc.ir.backend import Arguments, Buffer, Launch, Program, Queue
+from primdesc.ir.backend import Buffer, Launch, Program, Queue
 from primdesc.ir.tensor import Ints
 from primdesc.memory.transfer import Region, run_staged
 
@@ -102,8 +102,7 @@ class Primitive(Immutable):
         """Queue the work on raw addresses: that of the first element of each of `desc.arguments`, in that order.
 
         This is for frameworks. The caller answers for what lies there, keeps it allocated until the work is done, and
-        tells autograd what is written.
-        Nothing is staged this way, so the call cannot change a layout in place, nor cross engines.
+        tells autograd what is written. Nothing is staged, so the call cannot change a layout in place or cross engines.
         """
         self._run(self._unchecked.get(addresses) or self._add_unchecked(addresses), stream)
 
@@ -159,18 +158,12 @@ class Primitive(Immutable):
     ) -> Callable[[Stream], None]:
         buffers = {name: where.buffer if isinstance(where, Region) else where for name, where in located.items()}
         written = torch_tensors(args, [name for name in located if self.desc.resolved.arguments[name].is_output])
-        return self._staged_run(buffers, staged, written) if staged else self._direct_run(buffers, written)
-
-    def _staged_run(
-        self, buffers: Arguments, staged: Mapping[str, Region], written: Written
-    ) -> Callable[[Stream], None]:
-        scratchpad, engine = buffers.get("scratchpad"), self.desc.resolved.runs_on
-        temporary = scratchpad if isinstance(scratchpad, Buffer) else None
-        return lambda stream: self._run(
-            lambda _: run_staged(self._program, engine, stream, buffers, staged, temporary), stream, written
-        )
-
-    def _direct_run(self, buffers: Arguments, written: Written) -> Callable[[Stream], None]:
+        if staged:
+            scratchpad, engine = buffers.get("scratchpad"), self.desc.resolved.runs_on
+            temporary = scratchpad if isinstance(scratchpad, Buffer) else None
+            return lambda stream: self._run(
+                lambda _: run_staged(self._program, engine, stream, buffers, staged, temporary), stream, written
+            )
         launch, has_run = self._program.bind(buffers), False
 
         def run(stream: Stream) -> None:

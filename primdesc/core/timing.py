@@ -28,7 +28,7 @@ T = TypeVar("T")
 
 
 class Recording(NamedTuple):
-    """Work that can be queued again and again."""
+    """A piece of work that can be queued again and again."""
 
     replay: Callable[[], object]
     calls: int = 1  # in one replay
@@ -37,7 +37,7 @@ class Recording(NamedTuple):
 
 @functools.cache
 def timing_stream(engine: Engine) -> Stream:
-    """The stream on which every contender runs."""
+    """Return the stream on which every contender runs."""
     return Stream(engine, own=True)
 
 
@@ -58,18 +58,18 @@ def compiling(descs: Iterable[PrimitiveDesc]) -> Iterator[None]:
 
 
 def rotating_operands(stream: Stream, desc: PrimitiveDesc) -> list[Operands]:
-    """Enough sets of random arguments that a call does not find its own in the GPU's cache."""
+    """Return enough sets of random arguments that a call does not find its own in the GPU's cache."""
     count = min(MAX_ROTATIONS, max(2, math.ceil(ROTATION_BYTES / max(desc.query("bytes"), 1))))
     return [random_operands(stream, desc) for _ in range(count if stream.engine.kind == "gpu" else 1)]
 
 
 def fill_graph(stream: Stream, calls: Sequence[T]) -> list[T]:
-    """`calls`, repeated until the cost of launching their graph no longer counts."""
+    """Repeat `calls` until the cost of launching their graph no longer counts."""
     return list(calls) * (math.ceil(MIN_CALLS_IN_A_GRAPH / len(calls)) if stream.engine.kind == "gpu" else 1)
 
 
 def record(stream: Stream, desc: PrimitiveDesc, operand_sets: Sequence[Operands]) -> Recording:
-    """Our primitive on each set of operands in turn."""
+    """Record our primitive on each set of operands in turn."""
     primitive = Primitive(desc)
     calls = fill_graph(stream, [primitive.bind(**operands) for operands in operand_sets])
     calls[0](stream)  # whatever a first launch sets up must not happen during capture
@@ -81,19 +81,19 @@ def record(stream: Stream, desc: PrimitiveDesc, operand_sets: Sequence[Operands]
 
 
 def microseconds(stream: Stream, recording: Recording, replays: int = 5) -> float:
-    """The median time of one call over several replays, after one to warm up."""
+    """Return the median time of one call over several replays, after one to warm up."""
     measure = _device_seconds if stream.engine.kind == "gpu" else _wall_seconds
     return statistics.median(measure(stream, recording, replays)) * 1e6 / recording.calls
 
 
 def race(stream: Stream, recordings: Sequence[Recording]) -> list[float]:
-    """Microseconds for each contender: the better of two turns, interleaved, so that no one has the cooler chip."""
+    """Return each contender's microseconds: the better of two interleaved turns, so that none has the cooler chip."""
     first, second = ([microseconds(stream, recording) for recording in recordings] for _ in range(2))
     return [min(times) for times in zip(first, second, strict=True)]
 
 
 def time_descriptor(desc: PrimitiveDesc, replays: int = 3) -> float:
-    """Microseconds for one call of our primitive alone, on random data."""
+    """Return the microseconds of one call of a descriptor's primitive on random data, as the median of `replays`."""
     stream = timing_stream(desc.engine)
     return microseconds(stream, record(stream, desc, rotating_operands(stream, desc)), replays)
 

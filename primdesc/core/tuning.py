@@ -26,7 +26,7 @@ def _renew_lock() -> None:
 
 
 def tune(desc: PrimitiveDesc) -> PrimitiveDesc:
-    """A descriptor like `desc` on the fastest of its `variants()`, whatever `impl=` it was made with.
+    """Return a descriptor like `desc` on the fastest of its `variants()`, whatever `impl=` it was made with.
 
     The plans are timed on random data of their own. The winner is stored in the tuning file, from which descriptors
     of the same problem on the same kind of device take it from now on, unless they are given `impl=`.
@@ -42,7 +42,7 @@ def tune(desc: PrimitiveDesc) -> PrimitiveDesc:
 
 
 def candidates(desc: PrimitiveDesc) -> list[PrimitiveDesc]:
-    """The descriptors that `tune` times, the default choice first.
+    """Return the descriptors that `tune` times, the default choice first.
 
     They take their scratchpad as an argument, because in a CUDA graph its allocation would count against them.
     """
@@ -52,7 +52,7 @@ def candidates(desc: PrimitiveDesc) -> list[PrimitiveDesc]:
 
 
 def _fastest(descs: Sequence[PrimitiveDesc]) -> tuple[PrimitiveDesc, float]:
-    """A short heat of all, then a final in which the best few and the default take turns."""
+    """Return the fastest descriptor and its time. All are timed once, then the best few and the default take turns."""
     default = descs[0]
     stream = Stream(default.engine, own=True)
     with compiling(descs):

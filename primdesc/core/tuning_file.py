@@ -42,12 +42,12 @@ class _Version1(BaseModel):
 
 
 def path() -> Path:
-    """`PRIMDESC_TUNING_FILE`, or `tuning.json` in the folder of the kernel cache."""
+    """Return `PRIMDESC_TUNING_FILE`, or `tuning.json` in the folder of the kernel cache."""
     return Path(os.environ.get("PRIMDESC_TUNING_FILE") or cache.directory() / "tuning.json")
 
 
 def winner(backend: Backend, problem: Problem) -> str | None:
-    """The stored variant, if any. It costs one `stat` unless the file has changed, and never fails."""
+    """Return the stored variant, if any. It costs one `stat` unless the file has changed, and never fails."""
     file = path()
     try:
         status = file.stat()
@@ -86,7 +86,7 @@ def _usable_devices(file: Path, stamp: object) -> Mapping[str, Mapping[str, Any]
 
 
 def _read(file: Path) -> dict[str, Any]:
-    """The checked content. A file that is missing or blank has no entries."""
+    """Return the checked content. A file that is missing or blank has no entries."""
     raw = text.read_bytes(file) if _exists(file) else b""
     if not text.decoded(raw, file, "replace").strip():
         return {"format": FORMAT, "version": VERSION, "devices": {}}

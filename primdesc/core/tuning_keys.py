@@ -13,12 +13,12 @@ from primdesc.ir.tensor import Tensor
 
 
 def device_key(info: Mapping[str, str]) -> str:
-    """The device's name, and its number of SMs, which tells the slices of one card apart."""
+    """Return the device's name, and its number of SMs, which tells the slices of one card apart."""
     return f"{info['name']}, {info['SMs']} SMs" if "SMs" in info else info["name"]
 
 
 def problem_key(problem: Problem) -> str:
-    """All that a kernel's speed may depend on. The numbers in post-ops are left out."""
+    """Write all that a kernel's speed may depend on. The numbers in post-ops are left out."""
     head, tensors = problem.tuning_key
     return "; ".join([head, *(_tensor(tensor) for tensor in tensors if tensor), *_operations(problem.expression)])
 

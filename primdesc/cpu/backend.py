@@ -28,7 +28,7 @@ class CpuBackend:
 
     @functools.cached_property
     def info(self) -> Mapping[str, str]:
-        """Facts for people."""
+        """The facts about the processor that are meant for people."""
         return {
             "name": f"{platform.machine()} CPU".strip(),
             "cores": str(os.cpu_count() or 1),
@@ -37,7 +37,7 @@ class CpuBackend:
         }
 
     def implementations(self, problem: Problem) -> Sequence[Implementation]:
-        """The one implementation, which takes every problem."""
+        """Return the one implementation, which takes every problem."""
         return problem.implementations("cpu")
 
     def plan_copy(self, problem: CopyProblem) -> Plan:
@@ -45,21 +45,21 @@ class CpuBackend:
         return NumpyPlan(copy.run, problem)
 
     def build(self, plan: NumpyPlan, binaries: Mapping[str, bytes]) -> NumpyPlan:
-        """A plan is ready to run as it is."""
+        """Return the plan itself, which is ready to run."""
         return plan
 
     def allocate(self, nbytes: int) -> Buffer:
-        """Zeroed memory, aligned to 64 bytes."""
+        """Return zeroed memory, aligned to 64 bytes."""
         return buffers.allocate(nbytes)
 
     def flat_array(self, buffer: Buffer, dtype: DataType) -> Array:
-        """The buffer as a NumPy array, with no copy. It is read-only if its owner is a read-only array."""
+        """Return the buffer as a NumPy array, with no copy. It is read-only if its owner is a read-only array."""
         return buffers.as_elements(buffer, dtype.numpy)
 
     def queue(self, foreign: object = None, own: bool = False) -> CpuQueue:
-        """A new queue. All run their work at once, so there is no current one to adopt."""
+        """Return a new queue. All run their work at once, so there is no current one to adopt."""
         check(foreign is None, f"foreign is {foreign!r}; expected None, as only a GPU engine can adopt a stream")
         return CpuQueue()
 
     def synchronize(self) -> None:
-        """Nothing is ever pending."""
+        """Do nothing, as no work is ever pending."""

@@ -7,7 +7,7 @@ from primdesc.cpu.chunks import split
 
 
 def source_indices(positions: range, size: int, border: str) -> Array:
-    """The index that each position reads on an axis of `size` elements, for any border but `zeros`."""
+    """Return the index that each position reads on an axis of `size` elements, for any border but `zeros`."""
     indices = np.arange(positions.start, positions.stop)
     if border == "replicate":
         return indices.clip(0, size - 1)
@@ -20,7 +20,7 @@ def source_indices(positions: range, size: int, border: str) -> Array:
 
 
 def readers(target: range, padded: range, size: int, border: str, longest: int) -> list[range]:
-    """Disjoint runs of at most `longest` positions of the `padded` axis, which hold all that read from `target`."""
+    """Return disjoint runs of at most `longest` positions of `padded`, which hold all that read from `target`."""
     if len(padded) <= longest:
         return [padded]
     runs = [target]
@@ -37,11 +37,11 @@ def fold(gradient: Array, axis: int, positions: range, target: range, size: int,
         return gradient
     gradient = np.moveaxis(gradient, axis, 0)
     folded = np.zeros_like(gradient, shape=(len(target), *gradient.shape[1:]))
-    places = np.arange(positions.start, positions.stop)
+    own = np.arange(positions.start, positions.stop)
     indices = source_indices(positions, size, border)
     wanted = (indices >= target.start) & (indices < target.stop)
     # Positions inside the tensor read distinct elements, so only the others need the much slower `add.at`.
-    inside, outside = wanted & (indices == places), wanted & (indices != places)
+    inside, outside = wanted & (indices == own), wanted & (indices != own)
     folded[indices[inside] - target.start] = gradient[inside]
     np.add.at(folded, indices[outside] - target.start, gradient[outside])
     return np.moveaxis(folded, 0, axis)

@@ -11,7 +11,7 @@ ALIGNMENT_BYTES = 64
 
 
 def allocate(nbytes: int) -> Buffer:
-    """Zeroed memory that starts on a cache line."""
+    """Return zeroed memory that starts on a cache line."""
     try:
         block = np.zeros(nbytes + ALIGNMENT_BYTES, np.uint8)
     except (MemoryError, ValueError, OverflowError) as error:  # the last two: more than an address space holds
@@ -21,7 +21,7 @@ def allocate(nbytes: int) -> Buffer:
 
 
 class _Exporter:
-    """Shows a buffer to NumPy, which keeps this object, and so the owner, as the base of its array."""
+    """A buffer as NumPy sees it. NumPy keeps this object, and so the owner, as the base of its array."""
 
     def __init__(self, buffer: Buffer) -> None:
         self.owner = buffer.owner
@@ -36,10 +36,10 @@ class _Exporter:
 
 
 def as_bytes(buffer: Buffer) -> Array:
-    """The buffer as a flat array of bytes that keeps its owner alive."""
+    """Return the buffer as a flat array of bytes that keeps its owner alive."""
     return np.asarray(_Exporter(buffer))
 
 
 def as_elements(buffer: Buffer, dtype: np.dtype[np.generic]) -> Array:
-    """The whole elements of the buffer, as a flat array that keeps its owner alive."""
+    """Return the whole elements of the buffer, as a flat array that keeps its owner alive."""
     return as_bytes(buffer)[: buffer.nbytes - buffer.nbytes % dtype.itemsize].view(dtype)

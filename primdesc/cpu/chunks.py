@@ -18,38 +18,38 @@ _ELEMENTWISE_ARRAYS = 32
 
 
 def whole(dims: Sequence[int]) -> Box:
-    """The box of all indices."""
+    """Return the box of all indices."""
     return tuple(range(dim) for dim in dims)
 
 
 def shape_of(box: Box) -> Ints:
-    """The number of indices on each axis."""
+    """Return the number of indices on each axis."""
     return tuple(len(indices) for indices in box)
 
 
 def overlap(first: Box, second: Box) -> Box:
-    """The indices that both boxes hold."""
+    """Return the indices that both boxes hold."""
     return tuple(range(max(a.start, b.start), min(a.stop, b.stop)) for a, b in zip(first, second, strict=True))
 
 
 def select(array: Array, box: Box, part: Box) -> Array:
-    """The view of `part`, which is not empty, in an array whose last axes hold `box`."""
+    """Return the view of `part`, which is not empty, in an array whose last axes hold `box`."""
     slices = [slice(a.start - b.start, a.stop - b.start) for a, b in zip(part, box, strict=True)]
     return array[(slice(None),) * (array.ndim - len(box)) + tuple(slices)]
 
 
 def split(indices: range, size: int) -> list[range]:
-    """Consecutive runs of at most `size` indices."""
+    """Cut `indices` into consecutive runs of at most `size`."""
     return [indices[start : start + size] for start in range(0, len(indices), size)]
 
 
 def boxes(dims: Sequence[int], shape: Sequence[int]) -> Iterator[Box]:
-    """Boxes of at most `shape` that hold each index of `dims` once. None is empty."""
+    """Yield boxes of at most `shape` that hold each index of `dims` once. None is empty."""
     return itertools.product(*(split(range(dim), size) for dim, size in zip(dims, shape, strict=True)))
 
 
 def memory_order(tensor: Tensor) -> Ints:
-    """The axes from the slowest in memory to the fastest. Those that do not move come first."""
+    """Return the axes from the slowest in memory to the fastest. Those that do not move come first."""
 
     def smallest_step(axis: int) -> float:
         steps = [block.stride for block in tensor.blocks if block.axis == axis] + [tensor.strides[axis]]
@@ -59,7 +59,7 @@ def memory_order(tensor: Tensor) -> Ints:
 
 
 def elementwise_shape(tensor: Tensor, keep_axis: int = 0, keep: int = 1) -> Ints:
-    """A chunk that is long on the tensor's fastest axes, and has room set aside for `keep` indices of `keep_axis`."""
+    """Return a chunk that is long on the tensor's fastest axes, with room for `keep` indices of `keep_axis`."""
     room = max(BUDGET // _ELEMENTWISE_ARRAYS, 1)
     shape = [1] * len(tensor.dims)
     # Setting aside all the room would leave one element of each cache line in the chunk.

@@ -8,7 +8,7 @@ from primdesc.base.dtypes import Array
 
 
 def contract(formula: str, left: Array, right: Array, order: str) -> Array:
-    """`np.einsum(formula, left, right)` through BLAS, where all three terms have the batch axis `g`.
+    """Compute `np.einsum(formula, left, right)` through BLAS, where all three terms have the batch axis `g`.
 
     `order` lists the other letters, slowest first. The result and any copy are laid out that way, which is the
     control that `einsum` does not give, and decides most of the time taken.
@@ -27,7 +27,7 @@ def contract(formula: str, left: Array, right: Array, order: str) -> Array:
 
 
 def _matrices(array: Array, axes: str, rows: list[str], columns: list[str], order: str) -> Array:
-    """The array as (g, rows, columns): a view where BLAS can take one, else a copy laid out in `order`."""
+    """Return the array as (g, rows, columns): a view where BLAS can take one, else a copy laid out in `order`."""
     if order.index(rows[0]) > order.index(columns[0]):
         return _matrices(array, axes, columns, rows, order).swapaxes(1, 2)
     array = array.transpose([axes.index(axis) for axis in ("g", *rows, *columns)])
@@ -36,7 +36,7 @@ def _matrices(array: Array, axes: str, rows: list[str], columns: list[str], orde
 
 
 def _suits_blas(matrices: Array) -> bool:
-    """Whether the rows, or else the columns, are dense and do not overlap."""
+    """Tell whether the rows, or else the columns, are dense and do not overlap."""
     (_, rows, columns), (_, row_stride, column_stride) = matrices.shape, matrices.strides
     size = matrices.itemsize
     row_major = column_stride == size and row_stride >= columns * size

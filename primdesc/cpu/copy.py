@@ -33,7 +33,7 @@ def run(problem: CopyProblem, arguments: Arguments) -> None:
 
 
 def _input_chunks(problem: CopyProblem, arguments: Arguments, dtype: np.dtype[Any]) -> Iterator[tuple[Box, Array]]:
-    """Each box of the output, with the input's values for it after the prologue."""
+    """Yield each box of the output, with the input's values for it after the prologue."""
     source = View(problem.input, arguments)
     prologue = Evaluator(problem.prologue, arguments)
     dims = problem.output.dims
@@ -51,7 +51,7 @@ def _input_chunks(problem: CopyProblem, arguments: Arguments, dtype: np.dtype[An
 
 
 def _remap(box: Box, dims: Ints, table: Ints) -> tuple[Array, ...]:
-    """The input's spatial index for each position of a spatial box of the output."""
+    """Return the input's spatial index for each position of a spatial box of the output."""
     positions = np.ravel_multi_index(np.ix_(*box), dims)
     # Looked up one by one, because an array of the whole table would grow with the image.
     sources = np.array([table[position] for position in positions.ravel().tolist()])

@@ -15,7 +15,7 @@ _DEGREE_BY_ITEMSIZE = {4: 3, 8: 6}
 
 @functools.cache
 def _coefficients(dtype: np.dtype[np.generic]) -> Array:
-    """Row `n` holds the nth derivative over n!, at each node."""
+    """Return a table whose row `n` holds the nth derivative over n!, at each node."""
     nodes = np.arange(_LIMIT * _NODES_PER_UNIT + 1) / _NODES_PER_UNIT
     rows = [np.array([math.erf(node) for node in nodes]), 2 / math.sqrt(math.pi) * np.exp(-nodes * nodes)]
     for n in range(2, _DEGREE_BY_ITEMSIZE[dtype.itemsize] + 1):  # from erf'' = -2 x erf'
@@ -24,7 +24,7 @@ def _coefficients(dtype: np.dtype[np.generic]) -> Array:
 
 
 def erf(x: Array) -> Array:
-    """erf of f32 or f64 values, to about one unit in the last place."""
+    """Return erf of f32 or f64 values, to about one ulp."""
     magnitude = np.minimum(np.abs(x), _LIMIT)
     nearest = np.rint(magnitude * _NODES_PER_UNIT)
     distance = magnitude - nearest / _NODES_PER_UNIT

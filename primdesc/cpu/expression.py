@@ -109,7 +109,7 @@ class Evaluator:
         return self._evaluate(x, lambda view: view.gather_broadcast(index, x.dtype))
 
     def _evaluate(self, x: Array, access: Callable[..., Array]) -> Array:
-        """Each value is dropped after its last use, so that a long chain takes no more memory than a short one."""
+        """Compute the nodes in order, and drop each value after its last use, so that a long chain stays small."""
         values = {0: x}
         for number, node in enumerate(self._expression.nodes, start=1):
             arguments = [values[value] for value in node.arguments]

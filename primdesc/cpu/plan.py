@@ -16,7 +16,7 @@ Routine: TypeAlias = Callable[[Any, Arguments], None]  # executes a problem
 
 @dataclass(frozen=True)
 class NumpyPlan:
-    """This is both the `Plan` and the `Program` of a problem, as nothing is compiled between the two."""
+    """Both the `Plan` and the `Program` of a problem, as nothing is compiled between the two."""
 
     routine: Routine
     problem: object
@@ -27,7 +27,7 @@ class NumpyPlan:
 
     @property
     def binaries(self) -> Mapping[str, bytes]:
-        """There are none."""
+        """The compiled kernels, of which the CPU has none."""
         return {}
 
     def bind(self, arguments: Arguments) -> Launch:

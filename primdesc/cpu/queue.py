@@ -25,19 +25,19 @@ class CpuQueue:
             self._captured.append(work)
 
     def wait(self) -> None:
-        """Nothing is ever pending."""
+        """Do nothing, as no work is ever pending."""
 
     def hold(self, objects: object) -> None:
-        """Finished work needs no memory, so only recorded work keeps `objects`."""
+        """Keep `objects` alive with any work that is being recorded. Finished work needs no memory."""
         if self._captured is not None:
             self._captured.append(lambda: objects)
 
     def hold_again(self, launch: object, objects: object) -> None:
-        """The same."""
+        """Keep a repeated launch's `objects` alive with any work that is being recorded."""
         self.hold(objects)
 
     def is_capturing(self) -> bool:
-        """Whether work is being recorded."""
+        """Tell whether work is being recorded."""
         return self._captured is not None
 
     def with_temporary(self, nbytes: int, work: Callable[[Buffer], None]) -> None:

@@ -17,7 +17,7 @@ from primdesc.ir.tensor import Ints, Tensor
 
 
 def filled(shape: Ints, order: Ints, dtype: npt.DTypeLike, value: float | None = None) -> Array:
-    """A new array whose axes lie in memory in `order`, slowest first. With no value it is left uninitialised."""
+    """Return a new array whose axes lie in memory in `order`, slowest first. With no value it is left uninitialised."""
     array = np.empty([shape[axis] for axis in order], dtype)
     if value is not None:
         array.fill(value)
@@ -25,7 +25,7 @@ def filled(shape: Ints, order: Ints, dtype: npt.DTypeLike, value: float | None =
 
 
 class _Run(NamedTuple):
-    """Consecutive indices of one axis that strides can describe, once the axis is split into its digits."""
+    """A run of indices of one axis that strides can describe, once the axis is split into a mode for each block."""
 
     indices: range
     shape: Ints
@@ -44,7 +44,7 @@ class View:
             self._flat = convert(np.array([argument], np.float64), tensor.dtype)
 
     def read(self, box: Box, dtype: npt.DTypeLike) -> Array:
-        """The box's values. The result may be the tensor's own memory, so it must not be changed."""
+        """Return the box's values. The result may be the tensor's own memory, so it must not be changed."""
         if all(box) and not self.tensor.blocks:
             return self._strided(box, shape_of(box), self.tensor.strides).astype(dtype, copy=False)
         values = filled(shape_of(box), memory_order(self.tensor), dtype)
@@ -53,17 +53,17 @@ class View:
         return values
 
     def read_broadcast(self, box: Box, dtype: npt.DTypeLike) -> Array:
-        """Like `read`, for a box of a larger tensor: axes of size 1 stay so."""
+        """Return the values for a box of a larger tensor, in which axes of size 1 stay so."""
         dims = self.tensor.dims
         return self.read(tuple(range(1) if dim == 1 else run for dim, run in zip(dims, box, strict=True)), dtype)
 
     def gather(self, index: Sequence[Array], dtype: npt.DTypeLike) -> Array:
-        """The values at arbitrary indices, given as one array for each axis. The arrays broadcast together."""
+        """Return the values at arbitrary indices, given as one array for each axis. The arrays broadcast together."""
         values: Array = self._flat[self._offset(index)]
         return values.astype(dtype, copy=False)
 
     def gather_broadcast(self, index: Sequence[Array], dtype: npt.DTypeLike) -> Array:
-        """Like `gather`, for indices of a larger tensor: on axes of size 1 they count as 0."""
+        """Return the values for indices of a larger tensor, which count as 0 on axes of size 1."""
         return self.gather([i * (dim > 1) for dim, i in zip(self.tensor.dims, index, strict=True)], dtype)
 
     def write(self, box: Box, values: Array) -> None:
@@ -79,21 +79,17 @@ class View:
                 memory[...] = 0
 
     def _offset(self, index: Sequence[Any]) -> Any:
-        """The offset in elements of an index, made of ints or of arrays."""
-        rest, offsets = list(index), [0] * len(index)
-        for axis, size, stride in self.tensor.blocks:
-            rest[axis], digit = divmod(rest[axis], size)
-            offsets[axis] = offsets[axis] + digit * stride
-        return sum(low + high * stride for low, high, stride in zip(offsets, rest, self.tensor.strides, strict=True))
+        """Return the offset in elements of an index, made of ints or of arrays."""
+        return sum(self.tensor.offset_along(axis, i) for axis, i in enumerate(index))
 
     def _strided(self, box: Box, shape: Sequence[int], strides: Sequence[int]) -> Array:
-        """A view from the box's first element. NumPy checks that it stays inside the buffer."""
+        """Return a view from the box's first element. NumPy checks that it stays inside the buffer."""
         size = self._flat.itemsize
         start = self._offset([run.start for run in box])
         return np.ndarray(shape, self._flat.dtype, self._flat, start * size, [stride * size for stride in strides])
 
     def _parts(self, box: Box) -> Iterator[tuple[Box, Array]]:
-        """The box as a few strided views, in which each blocked axis is split into its digits."""
+        """Yield the box as a few strided views, in which each blocked axis is split into its modes."""
         if not all(box):
             return
         for runs in itertools.product(*(self._runs(axis, indices) for axis, indices in enumerate(box))):
@@ -106,13 +102,13 @@ class View:
         blocks = [block for block in self.tensor.blocks if block.axis == axis]
         sizes = [block.size for block in blocks]
         strides = [block.stride for block in blocks] + [self.tensor.strides[axis]]
-        units = [math.prod(sizes[:digit]) for digit in range(len(strides))]  # indices in one step of each digit
+        units = [math.prod(sizes[:mode]) for mode in range(len(strides))]  # indices in one step of each mode
         start = indices.start
         while left := indices.stop - start:
-            digit = max(digit for digit, unit in enumerate(units) if start % unit == 0 and unit <= left)
-            count = left // units[digit]
-            if digit < len(sizes):
-                count = min(count, sizes[digit] - start // units[digit] % sizes[digit])  # stop before it carries
-            stop = start + count * units[digit]
-            yield _Run(range(start, stop), (count, *reversed(sizes[:digit])), tuple(strides[digit::-1]))
+            mode = max(mode for mode, unit in enumerate(units) if start % unit == 0 and unit <= left)
+            count = left // units[mode]
+            if mode < len(sizes):
+                count = min(count, sizes[mode] - start // units[mode] % sizes[mode])  # stop before it carries
+            stop = start + count * units[mode]
+            yield _Run(range(start, stop), (count, *reversed(sizes[:mode])), tuple(strides[mode::-1]))
             start = stop

@@ -1,4 +1,4 @@
-"""How much of a convolution or a pooling to do at a time."""
+"""How much of an operation on sliding windows to do at a time."""
 
 import math
 from collections.abc import Callable
@@ -8,14 +8,14 @@ from primdesc.cpu import chunks
 from primdesc.ir.tensor import Ints
 from primdesc.ir.window import Window
 
-_RESULT_ARRAYS = 4  # a result is summed wide, then copied by each step
+_RESULT_ARRAYS = 4  # a result is summed wide, then copied by each node of the expression
 _MOST_OVERLAP = 64  # windows that reach into a tile from beyond one edge
 _LONG_LOOP = 128  # a longer inner loop gains NumPy little
 _THICK = 4  # windows along an axis of a tile that shares little with its neighbours
 
 
 class Tile(NamedTuple):
-    """An extent for each loop of a convolution. Pooling is the case of one channel in each group.
+    """An extent for each loop over a sliding window. An operation on each channel alone has one channel a group.
 
     Fields are in the order we would rather cut them: the last ones make the inner loops of NumPy and BLAS.
     """
@@ -33,12 +33,12 @@ class Tile(NamedTuple):
 
     @property
     def spatial(self) -> Ints:
-        """Positions along (D, H, W)."""
+        """The numbers of positions along (D, H, W)."""
         return self.depth, self.height, self.width
 
     @property
     def taps(self) -> Ints:
-        """Taps along (D, H, W)."""
+        """The numbers of taps along (D, H, W)."""
         return self.taps_d, self.taps_h, self.taps_w
 
 
@@ -46,13 +46,13 @@ _ONES = Tile._make([1] * len(Tile._fields))
 
 
 def loops(batch: int, groups: int, oc: int, ic: int, spatial: Ints, taps: Ints) -> Tile:
-    """The tile of a whole problem. An empty loop counts as 1, so that it can still be stepped through."""
+    """Return the tile of a whole problem. An empty loop counts as 1, so that it can still be stepped through."""
     depth, height, width = spatial
     return Tile(*(max(extent, 1) for extent in (batch, depth, height, groups, oc, ic, width, *taps)))
 
 
 def gathering_tile(full: Tile, window: Window) -> Tile:
-    """A tile over positions of dst, for passes that read windows of src."""
+    """Return a tile over positions of dst, for passes that read windows of src."""
 
     def elements(tile: Tile) -> int:
         src = _unfolded_size(window, tile.spatial, tile.taps)
@@ -62,7 +62,7 @@ def gathering_tile(full: Tile, window: Window) -> Tile:
 
 
 def scattering_tile(full: Tile, window: Window, dst_spatial: Ints) -> Tile:
-    """A tile over positions of src, for passes that add windows into it."""
+    """Return a tile over positions of src, for passes that add windows into it."""
 
     def elements(tile: Tile) -> int:
         axes = zip(tile.spatial, tile.taps, window.strides, window.dilations, dst_spatial, strict=True)
@@ -77,12 +77,12 @@ def scattering_tile(full: Tile, window: Window, dst_spatial: Ints) -> Tile:
 
 
 def limit_positions(tile: Tile, limit: int) -> Tile:
-    """The tile cut down to at most `limit` positions, counted over all its images."""
+    """Return the tile cut down to at most `limit` positions, counted over all its images."""
     return _shrink(tile, lambda part: part.batch * math.prod(part.spatial), limit)
 
 
 def _unfolded_size(window: Window, positions: Ints, taps: Ints) -> int:
-    """For one channel of one image: the patch of src under the windows, and a copy of each window."""
+    """Count the elements of one channel of one image: the patch of src under the windows, and a copy of each."""
     axes = zip(positions, taps, window.strides, window.dilations, strict=True)
     return math.prod((n - 1) * s + (k - 1) * d + 1 for n, k, s, d in axes) + math.prod(positions) * math.prod(taps)
 
@@ -94,7 +94,7 @@ def _elements(tile: Tile, full: Tile, src_per_channel: int, dst_per_channel: int
 
 
 def _fitting(tile: Tile, window: Window, elements: Callable[[Tile], int]) -> Tile:
-    """Long inner loops are cut before a tile gets thin, as thin ones repeat the work where their windows overlap."""
+    """Shrink a tile to the budget. Long inner loops are cut first, as thin tiles repeat work where windows overlap."""
     d, h, w = (_THICK * ((k - 1) * dilation + 1) for k, dilation in zip(tile.taps, window.dilations, strict=True))
     least = tile._replace(batch=1, depth=d, height=h, groups=_LONG_LOOP, width=max(w, _LONG_LOOP))
     return _shrink(_shrink(tile, elements, chunks.BUDGET, least), elements, chunks.BUDGET)

@@ -1,4 +1,4 @@
-"""Sliding windows, for convolution and pooling: reading them out of src, and adding them back.
+"""Sliding windows: reading them out of src, and adding them back.
 
 Three kinds of box over (D, H, W) appear here: `positions` of dst, `taps` of the kernel, and a `span` of src,
 which may stick out into the padding. An array of windows is (N, C, *positions, *taps).
@@ -25,23 +25,23 @@ _MIN_INNER_CHANNELS = 16
 
 
 def is_channels_last(tensor: Tensor) -> bool:
-    """Whether the channels are the fastest axis."""
+    """Tell whether the channels are the fastest axis."""
     return memory_order(tensor)[-1] == 1
 
 
 def working_order(src: Tensor, channels: int) -> Ints:
-    """The memory order for temporaries that hold `channels` channels side by side."""
+    """Return the memory order for temporaries that hold `channels` channels side by side."""
     return CHANNELS_LAST if is_channels_last(src) and channels >= _MIN_INNER_CHANNELS else CHANNELS_FIRST
 
 
 def span_of(window: Window, positions: Box, taps: Box) -> Box:
-    """From the first tap of the first position to the last tap of the last."""
+    """Return the span of src from the first tap of the first position to the last tap of the last."""
     axes = zip(positions, taps, window.strides, window.dilations, window.pad_begin, strict=True)
     return tuple(range(o[0] * s + k[0] * d - pad, o[-1] * s + k[-1] * d - pad + 1) for o, k, s, d, pad in axes)
 
 
 def positions_reaching(window: Window, span: Box, taps: Box, among: Box) -> Box:
-    """The positions in `among` whose `taps` are neither all before `span` nor all after it."""
+    """Return the positions in `among` whose `taps` are neither all before `span` nor all after it."""
     axes = zip(span, taps, window.strides, window.dilations, window.pad_begin, strict=True)
     reaching = tuple(
         range(-((k[-1] * d - pad - i.start) // s), (i.stop - 1 + pad - k[0] * d) // s + 1) for i, k, s, d, pad in axes
@@ -50,7 +50,7 @@ def positions_reaching(window: Window, span: Box, taps: Box, among: Box) -> Box:
 
 
 def read_shifted(source: View, box: Box, dtype: np.dtype[Any], zero_point: View | None) -> Array:
-    """A box inside the tensor, less its zero point."""
+    """Return a box inside the tensor, less its zero point."""
     values = source.read(box, dtype)
     return values - zero_point.read_broadcast(box, dtype) if zero_point else values
 
@@ -64,7 +64,7 @@ def read_patch(
     fill: float = 0,
     zero_point: View | None = None,
 ) -> Array:
-    """A box (N, C, *span) of src, padding included. With the border `zeros`, the padding holds `fill`."""
+    """Return a box (N, C, *span) of src, padding included. With the border `zeros`, the padding holds `fill`."""
     dims = src.tensor.dims
     inside = overlap(box, whole(dims))
     if inside == box and is_channels_last(src.tensor) == (order == CHANNELS_LAST):
@@ -81,7 +81,7 @@ def read_patch(
 
 
 def unfold(patch: Array, window: Window, positions: Box, taps: Box) -> Array:
-    """The windows of a patch that holds `span_of(window, positions, taps)`, as a view in which they overlap."""
+    """Return the windows of a patch that holds `span_of(window, positions, taps)`, as a view in which they overlap."""
     counts = shape_of(positions + taps)
     axes = zip(counts, window.strides + window.dilations, patch.strides[2:] * 2, strict=True)
     strides = tuple(step * stride if count > 1 else 0 for count, step, stride in axes)
@@ -89,19 +89,19 @@ def unfold(patch: Array, window: Window, positions: Box, taps: Box) -> Array:
 
 
 def add_windows(total: Array, span: Box, windows: Array, window: Window, positions: Box, taps: Box) -> None:
-    """The adjoint of `unfold`: add each tap of `windows` to its place in `total`, which holds `span`."""
+    """Add each tap of `windows` to its element of `total`, which holds `span`. This is the adjoint of `unfold`."""
     reach = span_of(window, positions, taps)
     common = overlap(reach, span)
     patch = np.zeros_like(total, shape=total.shape[:2] + shape_of(reach))
-    places = unfold(patch, window, positions, taps)
-    # Places are distinct once the tap or the position is fixed on each axis. Loop over whichever is shorter.
+    targets = unfold(patch, window, positions, taps)
+    # Targets are distinct once the tap or the position is fixed on each axis. Loop over whichever is shorter.
     every = slice(None)
     choices = [
-        [(every, tap) for tap in range(len(k))] if len(k) <= len(o) else [(place, every) for place in range(len(o))]
+        [(every, tap) for tap in range(len(k))] if len(k) <= len(o) else [(i, every) for i in range(len(o))]
         for o, k in zip(positions, taps, strict=True)
     ]
     for choice in itertools.product(*choices):
         position_index, tap_index = zip(*choice, strict=True)
         index = (..., *position_index, *tap_index)
-        places[index] += windows[index]
+        targets[index] += windows[index]
     select(total, span, common)[...] += select(patch, reach, common)

@@ -27,13 +27,16 @@ class _Survey(NamedTuple):
 
 
 def count() -> int:
-    """The number of GPUs up to the last that is usable. They keep CUDA's numbers, so an earlier one may not be."""
+    """Return the number of GPUs up to the last that is usable.
+
+    They keep CUDA's numbers, so an earlier one may not be.
+    """
     obstacles = () if process.is_forked else _survey().obstacles
     return max((index + 1 for index, obstacle in enumerate(obstacles) if not obstacle), default=0)
 
 
 def first_usable() -> int | None:
-    """The GPU that `Engine()` means. Someone who has a GPU and a CUDA extra is told if they do not fit each other."""
+    """Return the GPU that `Engine()` means, and warn if a GPU and the CUDA extra do not fit each other."""
     if count():
         return _survey().obstacles.index("")
     if not process.is_forked and (obstacles := _survey().obstacles):
@@ -42,7 +45,7 @@ def first_usable() -> int | None:
 
 
 def backend(index: int) -> Backend:
-    """The one backend of a GPU. Raises `DeviceError` with the reason, and what to install, if none is usable."""
+    """Return the one backend of a GPU. Raises `DeviceError` with the reason, and what to install, if none is usable."""
     check_process()
     if index not in _backends:
         check_started()
@@ -64,7 +67,7 @@ def check_started() -> None:
 
 
 def import_cupy() -> Any:
-    """CuPy's import fails if it cannot make a folder for its own kernels. If so, it is told to keep them in memory."""
+    """Import CuPy. That fails if it cannot make a folder for its kernels, so then it keeps them in memory."""
     try:
         os.makedirs(os.environ.get("CUPY_CACHE_DIR", os.path.expanduser("~/.cupy/kernel_cache")), exist_ok=True)
     except OSError:
@@ -107,7 +110,7 @@ def _survey() -> _Survey:
 
 
 def _compute_capability(driver: Any, index: int) -> int:
-    """Such as 90. Asking creates no context."""
+    """Return the compute capability, such as 90. Asking creates no context."""
     device, major, minor = ctypes.c_int(), ctypes.c_int(), ctypes.c_int()
     driver.cuDeviceGet(ctypes.byref(device), index)
     driver.cuDeviceGetAttribute(ctypes.byref(major), _ATTRIBUTE_MAJOR, device)
@@ -116,7 +119,7 @@ def _compute_capability(driver: Any, index: int) -> int:
 
 
 def _obstacle(sm: int, driver_major: int) -> str:
-    """Why NVRTC cannot compile for a GPU and what to install, or nothing if it can."""
+    """Say why NVRTC cannot compile for a GPU and what to install, or nothing if it can."""
     if sm < _FIRST_SM:
         return f"it is sm_{sm}, and the kernels need sm_{_FIRST_SM} (Volta) or later"
     compiler = importlib.import_module("primdesc.cuda.jit.compiler")

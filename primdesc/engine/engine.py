@@ -42,14 +42,14 @@ class Engine(Immutable):
 
     @classmethod
     def from_backend(cls, backend: Backend, kind: str, index: int = 0) -> Engine:
-        """An engine on another backend, such as one that plans for a GPU that is not there."""
+        """Return an engine on another backend, such as one that plans for a GPU that is not there."""
         engine = cls.__new__(cls)
         vars(engine).update(kind=EngineKind(kind), index=index, backend=backend)
         return engine
 
     @staticmethod
     def count(kind: str) -> int:
-        """The number of usable engines of this kind."""
+        """Return the number of usable engines of this kind."""
         return discovery.count() if as_choice(kind, "kind", list(EngineKind)) == "gpu" else 1
 
     @property
@@ -73,9 +73,8 @@ class Engine(Immutable):
 class Graph:
     """The work that `Stream.capture` recorded. It keeps the arguments of that work alive."""
 
-    _stream: Stream
-
-    def __init__(self) -> None:
+    def __init__(self, stream: Stream) -> None:
+        self._stream = stream
         self._replay: Callable[[], None] | None = None
         self._written: dict[str, Any] = {}
 
@@ -103,7 +102,7 @@ class Stream:
 
     @property
     def is_capturing(self) -> bool:
-        """Whether this is inside a `capture` block."""
+        """Whether the stream is inside a `capture` block."""
         return self._graph is not None
 
     @property
@@ -127,8 +126,7 @@ class Stream:
     @contextlib.contextmanager
     def capture(self) -> Iterator[Graph]:
         """Record the work queued inside the `with` block instead of running it. On a GPU that is a CUDA graph."""
-        graph = Graph()
-        graph._stream = self
+        graph = Graph(self)
         self.queue.begin_capture()
         self._graph = graph
         try:

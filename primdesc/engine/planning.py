@@ -14,7 +14,7 @@ from primdesc.ir.problem import Problem
 
 
 class PlanningBackend(CpuBackend):
-    """Host memory, with the GPU's implementations for `device`. It is for descriptors alone."""
+    """A backend with host memory and the GPU's implementations for `device`. It is for descriptors alone."""
 
     device: Any
 
@@ -22,7 +22,7 @@ class PlanningBackend(CpuBackend):
         self.device = device
 
     def implementations(self, problem: Problem) -> Sequence[Implementation]:
-        """Those for this kind of problem, fastest first."""
+        """Return the GPU's implementations for this kind of problem, fastest first."""
         return problem.implementations("cuda")
 
     def plan_copy(self, problem: CopyProblem) -> Plan:
@@ -32,5 +32,5 @@ class PlanningBackend(CpuBackend):
 
 @functools.cache
 def planning_engine(device: DeviceInfo) -> Engine:
-    """Its descriptors have the plans that they would have on `device`."""
+    """Return an engine whose descriptors have the plans that they would have on `device`."""
     return Engine.from_backend(PlanningBackend(device), "cpu")

@@ -21,7 +21,7 @@ _MAX_SHARE_ZEROED = 0.9
 
 
 def refusal(name: str, loss: str) -> InvalidArgumentError:
-    """The error for a tensor that would lose data."""
+    """Return the error for a tensor that would lose data."""
     return InvalidArgumentError(f"{name!r} would lose data: {loss}. Nothing was written; --allow-loss accepts the loss")
 
 
@@ -55,7 +55,7 @@ def _convert(stream: Stream, values: Array, dtype: DataType) -> Array:
 
 
 def _check_each_value(name: str, values: Array, result: Array, dtype: DataType) -> None:
-    """From or to an integer type, every value must stay as it is. Between floats, a finite one may be rounded."""
+    """Refuse a value that changed. Only between two float types may a finite one be rounded."""
     if _is_integer(values) and _is_integer(result):
         kept = values == result
     elif _is_integer(values):

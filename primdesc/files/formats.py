@@ -18,7 +18,7 @@ _GIT_LFS = b"version https://git-lfs"
 
 @contextlib.contextmanager
 def opened(path: Path) -> Iterator[Contents]:
-    """The file's tensors, with every header checked and no data read yet."""
+    """Yield the file's tensors, with every header checked and no data read yet."""
     with contextlib.ExitStack() as stack:
         try:
             contents = _read(stack.enter_context(path.open("rb")), path.stem)
@@ -28,7 +28,7 @@ def opened(path: Path) -> Iterator[Contents]:
 
 
 def holds_metadata(path: Path) -> bool:
-    """Whether the output `path` has room for metadata. Such a file is also always row-major and little-endian."""
+    """Tell whether the output `path` has room for metadata. Such a file is also always row-major and little-endian."""
     return path.suffix.lower() == ".safetensors"
 
 

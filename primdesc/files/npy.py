@@ -37,42 +37,37 @@ _HEADER_ERRORS = (ValueError, TypeError, LookupError, SyntaxError, tokenize.Toke
 
 
 def read_npy(file: IO[bytes], name: str) -> Contents:
-    """The one array of a .npy file, which is given `name`."""
+    """Return the one array of a .npy file, which is given `name`."""
     size = file.seek(0, os.SEEK_END)
     file.seek(0)
     header, start = _read_header(file, name, size), file.tell()
     file.seek(0)
     comment = _HEADER_COMMENT.search(file.read(start))
-
-    def at_start() -> contextlib.AbstractContextManager[Readable]:
-        file.seek(start)
-        return contextlib.nullcontext(file)
-
-    return Contents([Stored(header, at_start)], comments={name: comment[1].decode()} if comment else {})
+    return Contents([Stored.at(file, start, header)], comments={name: comment[1].decode()} if comment else {})
 
 
 def read_npz(file: IO[bytes]) -> Contents:
-    """The arrays of a .npz file."""
+    """Return the arrays of a .npz file."""
     with _zip_errors():
         archive = zipfile.ZipFile(file)
     # zipfile trusts an entry's lengths, so a damaged one can swallow the entries after it, and their arrays be lost.
-    swallowed = any(_ENTRY_SIGNATURE in member.comment + member.extra for member in archive.infolist())
+    swallowed = any(_ENTRY_SIGNATURE in entry.comment + entry.extra for entry in archive.infolist())
     check(not swallowed, "the archive is damaged: an entry of its directory runs into the next")
-    members = [member for member in archive.infolist() if not member.filename.endswith("/")]
+    entries = [entry for entry in archive.infolist() if not entry.filename.endswith("/")]
     check(
-        not any(member.filename.endswith("data.pkl") for member in members),
+        not any(entry.filename.endswith("data.pkl") for entry in entries),
         "the file is a pickled PyTorch checkpoint, which is never loaded; save it as .safetensors",
     )
-    _check_members(members, file.seek(0, os.SEEK_END))
+    _check_entries(entries, file.seek(0, os.SEEK_END))
     tensors: dict[str, Stored] = {}
-    for member in members:
-        name = member.filename.removesuffix(".npy")
+    for entry in entries:
+        name = entry.filename.removesuffix(".npy")
         check(name not in tensors, f"the archive holds {name!r} twice")
-        with _zip_errors(), archive.open(member) as stream:
-            header, start = _read_header(stream, name, member.file_size), stream.tell()
-        tensors[name] = Stored(header, functools.partial(_open_member, archive, member, start))
-    comments = {name: member.comment.decode(errors="replace") for name, member in zip(tensors, members, strict=True)}
-    return Contents([*tensors.values()], compressed=any(member.compress_type for member in members), comments=comments)
+        with _zip_errors(), archive.open(entry) as stream:
+            header, start = _read_header(stream, name, entry.file_size), stream.tell()
+        tensors[name] = Stored(header, functools.partial(_open_entry, archive, entry, start))
+    comments = {name: entry.comment.decode(errors="replace") for name, entry in zip(tensors, entries, strict=True)}
+    return Contents([*tensors.values()], compressed=any(entry.compress_type for entry in entries), comments=comments)
 
 
 def check_storable(header: Header) -> None:
@@ -105,24 +100,24 @@ def write_npz(file: IO[bytes], tensors: Sequence[Outgoing], compressed: bool) ->
     """Write the arrays in the order given. Comments go in the archive's directory, where no reader of arrays looks."""
     with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED if compressed else zipfile.ZIP_STORED) as archive:
         for tensor in tensors:
-            with archive.open(f"{tensor.header.name}.npy", "w", force_zip64=True) as member:
-                write_npy(member, tensor._replace(comment=""))
+            with archive.open(f"{tensor.header.name}.npy", "w", force_zip64=True) as entry:
+                write_npy(entry, tensor._replace(comment=""))
             archive.infolist()[-1].comment = tensor.comment.encode()
 
 
-def _check_members(members: Sequence[zipfile.ZipInfo], size: int) -> None:
+def _check_entries(entries: Sequence[zipfile.ZipInfo], size: int) -> None:
     """Refuse a directory that claims more data than an archive of `size` bytes can hold."""
-    claimed = sum(member.compress_size for member in members)
-    check(claimed <= size, f"the archive is truncated or damaged: it has {size} bytes, and its members claim {claimed}")
-    for member in members:
+    claimed = sum(entry.compress_size for entry in entries)
+    check(claimed <= size, f"the archive is truncated or damaged: it has {size} bytes, and its entries claim {claimed}")
+    for entry in entries:
         check(
-            member.compress_type in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED),
-            f"{member.filename!r} is compressed by method {member.compress_type}; expected deflate, as NumPy writes",
+            entry.compress_type in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED),
+            f"{entry.filename!r} is compressed by method {entry.compress_type}; expected deflate, as NumPy writes",
         )
-        check(0 <= member.header_offset < size, f"the archive is damaged: {member.filename!r} lies outside it")
+        check(0 <= entry.header_offset < size, f"the archive is damaged: {entry.filename!r} lies outside it")
         check(
-            member.file_size <= member.compress_size * MAX_EXPANSION,
-            f"{member.filename!r} claims {member.file_size} bytes from {member.compress_size} in the archive; "
+            entry.file_size <= entry.compress_size * MAX_EXPANSION,
+            f"{entry.filename!r} claims {entry.file_size} bytes from {entry.compress_size} in the archive; "
             f"expected at most {MAX_EXPANSION} times as many",
         )
 
@@ -156,8 +151,8 @@ def _read_header(stream: IO[bytes], name: str, size: int) -> Header:
 
 
 @contextlib.contextmanager
-def _open_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo, start: int) -> Iterator[Readable]:
-    with _zip_errors(), archive.open(member) as stream:
+def _open_entry(archive: zipfile.ZipFile, entry: zipfile.ZipInfo, start: int) -> Iterator[Readable]:
+    with _zip_errors(), archive.open(entry) as stream:
         stream.read(start)  # a seek would turn off the checksum
         yield stream
 

@@ -25,7 +25,7 @@ _OWN = ""  # what a comment calls its array, which may be renamed
 
 
 class Placement(NamedTuple):
-    """How a tensor lies in a file. Its spatial position `u` holds the original position `spatial_remap[u]`."""
+    """The layout of a tensor in a file. Its spatial position `u` holds the original position `spatial_remap[u]`."""
 
     desc: MemoryDesc
     spatial_remap: Ints | None = None
@@ -41,7 +41,7 @@ class _Version1(_Versioned, extra="forbid"):
 
 
 def read(contents: Contents) -> dict[str, Placement]:
-    """The placement of each tensor that has been reordered."""
+    """Return the placement of each tensor that has been reordered."""
     return {
         name if owner is None else owner: placement
         for owner, text in _texts(contents).items()
@@ -50,7 +50,7 @@ def read(contents: Contents) -> dict[str, Placement]:
 
 
 def _texts(contents: Contents) -> dict[str | None, str]:
-    """Each record of a file, by the array that it belongs to, or by None for that of the whole file."""
+    """Return each record of a file, by the array that it belongs to, or by None for that of the whole file."""
     if KEY in contents.metadata:
         return {None: contents.metadata[KEY]}
     ours = {name: text for name, text in contents.comments.items() if text.startswith(_COMMENT_START)}
@@ -81,12 +81,12 @@ def check_replaceable(path: Path) -> None:
 
 
 def written(metadata: Mapping[str, str], placements: Mapping[str, Placement]) -> dict[str, str]:
-    """`metadata`, with its record replaced."""
+    """Return `metadata` with its record replaced."""
     return {**metadata, KEY: _text(placements)}
 
 
 def comment(placement: Placement) -> str:
-    """The record of one array of a NumPy file."""
+    """Return the record of one array of a NumPy file."""
     return _COMMENT_START + _text({_OWN: placement})
 
 

@@ -3,8 +3,6 @@
 The `safetensors` package is not used, because it writes only tensors that are all in memory, and gives NumPy no fp8.
 """
 
-import contextlib
-import functools
 import json
 import os
 from collections.abc import Mapping, Sequence
@@ -16,7 +14,7 @@ from pydantic import BaseModel, Field, StrictInt, StrictStr, ValidationError
 
 from primdesc.base.errors import InvalidArgumentError, check
 from primdesc.base.values import MAX_ARRAY_NDIMS, MAX_INT
-from primdesc.files.tensors import Contents, Header, Outgoing, Readable, Stored, spelled
+from primdesc.files.tensors import Contents, Header, Outgoing, Stored, spelled
 
 SIZE_BYTES = 8
 _MAX_HEADER_BYTES = 100_000_000  # the format's own limit
@@ -52,7 +50,7 @@ class _Table(BaseModel, extra="allow"):
 
 
 def read(file: IO[bytes]) -> Contents:
-    """The tensors in the order of their bytes, and the metadata."""
+    """Return the tensors in the order of their bytes, and the metadata."""
     size = file.seek(0, os.SEEK_END)
     file.seek(0)
     header_bytes = int.from_bytes(file.read(SIZE_BYTES), "little")
@@ -68,7 +66,7 @@ def read(file: IO[bytes]) -> Contents:
 
     tensors, end = [], 0
     for name, entry in sorted(table.__pydantic_extra__.items(), key=lambda item: item[1].data_offsets):
-        tensors.append(Stored(_header(name, entry, end), functools.partial(_at, file, start + end)))
+        tensors.append(Stored.at(file, start + end, _header(name, entry, end)))
         end = entry.data_offsets[1]
     check(start + end <= size, f"the file is truncated: it has {size} of its {start + end} bytes")
     check(start + end == size, f"the file is damaged: {size - start - end} bytes follow the last tensor")
@@ -116,8 +114,3 @@ def _header(name: str, entry: _Entry, expected_begin: int) -> Header:
         f"expected {header.nbytes} for {spelled(entry.shape)} {entry.dtype}",
     )
     return header
-
-
-def _at(file: IO[bytes], offset: int) -> contextlib.AbstractContextManager[Readable]:
-    file.seek(offset)
-    return contextlib.nullcontext(file)

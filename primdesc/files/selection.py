@@ -52,7 +52,7 @@ class Change(NamedTuple):
 
 
 def select(headers: Sequence[Header], recorded: Mapping[str, Placement], request: Request) -> dict[str, Change]:
-    """The change to each tensor that `request` selects. Selecting none is an error."""
+    """Return the change to each tensor that `request` selects. Selecting none is an error."""
     check(headers, "the file holds no tensors")
     check(request.from_tag or recorded, "the file records no layouts; say which one it has with --from")
     for pattern in (*request.patterns, *(pattern for pattern, _ in request.dims)):
@@ -79,7 +79,7 @@ def select(headers: Sequence[Header], recorded: Mapping[str, Placement], request
 
 
 def _misfit(header: Header, recorded: Placement | None, request: Request) -> str | None:
-    """Why the tags do not apply to this tensor, if they do not."""
+    """Say why the tags do not apply to this tensor, if they do not."""
     if recorded:
         ndims = recorded.desc.ndims
     elif request.from_tag is None:
@@ -127,7 +127,7 @@ def _carrier(stored: np.dtype[Any]) -> DataType:
 def _source_desc(
     shape: Ints, dtype: DataType, recorded: Placement | None, tag: str | None, dims: Ints | None
 ) -> MemoryDesc:
-    """The descriptor of the array as it is stored. The options may repeat its record, and never overrule it."""
+    """Return the descriptor of the array as it is stored. The options may repeat its record, and never overrule it."""
     if recorded:
         desc, origin = recorded.desc.like(dtype=dtype), "the record"
         check(
@@ -151,7 +151,7 @@ def _source_desc(
 
 
 def _checked_remap(remap: Ints | None, desc: MemoryDesc, name: str) -> Ints | None:
-    """A remap must be a permutation, so that it can be undone."""
+    """Return the remap, which must be a permutation, so that it can be undone."""
     positions = math.prod(desc.dims[2:]) if desc.ndims > 2 else 0
     check(
         remap is None or (len(remap) == positions and sorted(remap) == list(range(positions))),

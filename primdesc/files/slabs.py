@@ -66,21 +66,21 @@ def _moved(tensor: Stored, change: Change, allows_loss: bool) -> Iterator[Array]
 
 
 def _slowest_axis(desc: MemoryDesc) -> int | None:
-    """The axis along which whole blocks are consecutive runs of memory, if there is one."""
+    """Return the axis along which whole blocks are consecutive runs of memory, if there is one."""
     if desc.leading_block:
         return None
     return next((outer.axis for outer in layouts.physical_axes(desc)[: desc.ndims] if outer.size > 1), None)
 
 
 def _slab_size(src: MemoryDesc, dst: MemoryDesc, axis: int) -> int:
-    """The indices of `axis` in a slab: whole blocks of both layouts, and about `SLAB_BYTES`."""
+    """Return the indices of `axis` in a slab: whole blocks of both layouts, and about `SLAB_BYTES`."""
     unit = math.lcm(*(desc.require_layout("the tensor").tag.block_size(axis) for desc in (src, dst)))
     index_bytes = max(desc.nbytes // desc.padded_dims[axis] for desc in (src, dst))
     return min(max(SLAB_BYTES // (unit * index_bytes), 1) * unit, dst.dims[axis])
 
 
 def _relative_remap(change: Change) -> Ints | None:
-    """The gather table that undoes the source's remap and applies the target's."""
+    """Return the gather table that undoes the source's remap and applies the target's."""
     before, after = change.source.spatial_remap, change.target.spatial_remap
     if before is None:
         return after

@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import IO, Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
@@ -18,14 +18,14 @@ ElementType: TypeAlias = np.dtype[Any] | str  # a string is safetensors' name fo
 
 
 class Readable(Protocol):
-    """A file, or a member of an archive."""
+    """A file, or an entry of an archive."""
 
     def read(self, size: int, /) -> bytes:
-        """At most `size` bytes."""
+        """Return at most `size` bytes."""
 
 
 class Header(NamedTuple):
-    """What a file says of one tensor."""
+    """The facts that a file states of one tensor."""
 
     name: str
     shape: Ints
@@ -35,7 +35,7 @@ class Header(NamedTuple):
 
     @staticmethod
     def of(name: str, shape: Ints, dtype: np.dtype[Any], fortran_order: bool = False) -> "Header":
-        """The header whose size follows from its shape and type."""
+        """Return the header whose size follows from its shape and type."""
         return Header(name, shape, dtype, math.prod(shape) * dtype.itemsize, fortran_order)
 
 
@@ -53,14 +53,24 @@ class Stored(NamedTuple):
     header: Header
     open: Callable[[], AbstractContextManager[Readable]]
 
+    @staticmethod
+    def at(file: IO[bytes], offset: int, header: Header) -> "Stored":
+        """Return the tensor whose bytes start at `offset` in an ordinary file."""
+
+        def opened() -> AbstractContextManager[Readable]:
+            file.seek(offset)
+            return nullcontext(file)
+
+        return Stored(header, opened)
+
     def raw(self, piece_bytes: int = PIECE_BYTES) -> Iterator[Array]:
-        """Its bytes as they lie in the file."""
+        """Yield the tensor's bytes as they lie in the file."""
         with self.open() as stream:
             for start in range(0, self.header.nbytes, piece_bytes):
                 yield self._read(stream, min(piece_bytes, self.header.nbytes - start))
 
     def values(self, piece_elements: int) -> Iterator[Array]:
-        """Its elements in row-major order and this machine's byte order."""
+        """Yield the tensor's elements in row-major order and this machine's byte order."""
         _, shape, dtype, nbytes, fortran_order = self.header
         assert isinstance(dtype, np.dtype)
         if not nbytes:
@@ -75,11 +85,11 @@ class Stored(NamedTuple):
             yield piece if dtype.isnative else piece.byteswap(inplace=True).view(native(dtype))
 
     def unchanged(self) -> Outgoing:
-        """A copy, byte for byte."""
+        """Return a copy, byte for byte."""
         return Outgoing(self.header, self.raw())
 
     def normalised(self) -> Outgoing:
-        """A copy in row-major order and this machine's byte order."""
+        """Return a copy in row-major order and this machine's byte order."""
         name, shape, dtype, _, _ = self.header
         if isinstance(dtype, str):
             return self.unchanged()
@@ -106,10 +116,10 @@ class Contents:
 
 
 def native(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """`dtype` in this machine's byte order."""
+    """Return `dtype` in this machine's byte order."""
     return dtype if dtype.isnative else dtype.newbyteorder("=")
 
 
 def spelled(sizes: Sequence[int]) -> str:
-    """A shape or dims as the command line takes them."""
+    """Return a shape or dims as the command line takes them."""
     return "x".join(map(str, sizes)) or "scalar"

@@ -15,14 +15,14 @@ from primdesc.ir.problem import Problem
 
 
 class Buffer(NamedTuple):
-    """Bytes on an engine, and the object that keeps them allocated."""
+    """A range of bytes on an engine, and the object that keeps them allocated."""
 
     address: int
     nbytes: int
     owner: object
 
     def skip(self, nbytes: int) -> Buffer:
-        """What is left after the first `nbytes`."""
+        """Return what is left after the first `nbytes`."""
         return Buffer(self.address + nbytes, max(self.nbytes - nbytes, 0), self.owner)
 
 
@@ -44,10 +44,10 @@ class Queue(Protocol):
         """Keep `objects` alive until the work queued so far is done."""
 
     def hold_again(self, launch: Launch, objects: object) -> None:
-        """The same for a launch that is being repeated. It costs less, and may keep them until the next `hold`."""
+        """Keep a repeated launch's `objects` alive. It costs less than `hold`, and may keep them until the next one."""
 
     def is_capturing(self) -> bool:
-        """Whether work is being recorded, by us or by another library."""
+        """Tell whether work is being recorded, by us or by another library."""
 
     def with_temporary(self, nbytes: int, work: Callable[[Buffer], None]) -> None:
         """Lend `work` a buffer for what it queues here."""
@@ -77,7 +77,7 @@ class Program(Protocol):
 
 
 class Backend(Protocol):
-    """One device."""
+    """The memory, queues and implementations of one device."""
 
     @property
     def device(self) -> object:
@@ -85,10 +85,10 @@ class Backend(Protocol):
 
     @property
     def info(self) -> Mapping[str, str]:
-        """Facts for people, `name` among them."""
+        """The facts about the device that are meant for people, `name` among them."""
 
     def implementations(self, problem: Problem) -> Sequence[Implementation]:
-        """Those for this kind of problem, fastest first."""
+        """Return the implementations for this kind of problem, fastest first."""
 
     def plan_copy(self, problem: CopyProblem) -> Plan:
         """Return the best plan for a copy."""
@@ -97,13 +97,13 @@ class Backend(Protocol):
         """Compile or load the plan's kernels, taking those in `binaries` as they are."""
 
     def allocate(self, nbytes: int) -> Buffer:
-        """Zeroed memory, ready for any queue."""
+        """Return zeroed memory, ready for any queue."""
 
     def flat_array(self, buffer: Buffer, dtype: DataType) -> Any:
-        """The buffer as a NumPy or CuPy array, with no copy."""
+        """Return the buffer as a NumPy or CuPy array, with no copy."""
 
     def queue(self, foreign: object = None, own: bool = False) -> Queue:
-        """The current queue, a foreign one, or a new one."""
+        """Return the current queue, a foreign one, or a new one."""
 
     def synchronize(self) -> None:
         """Block until every queue of the device is done."""

@@ -1,4 +1,4 @@
-"""`CopyProblem`: the copy that every engine provides, for memories, temporaries and reorders."""
+"""`CopyProblem`: the copy that every engine provides, for memories and for temporaries."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class CopyProblem:
 
     @functools.cached_property
     def expression(self) -> Expression:
-        """The prologue and then the epilogue."""
+        """The prologue, followed by the epilogue."""
         return self.prologue + self.epilogue
 
     @property
@@ -38,5 +38,5 @@ class CopyProblem:
 
     @property
     def flops(self) -> int:
-        """There is one for each operation on each element."""
+        """The arithmetic operations: one for each operation of the expression on each element."""
         return self.input.size * len(self.expression.operations)

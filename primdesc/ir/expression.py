@@ -40,10 +40,10 @@ class Node:
 
 @dataclass(frozen=True)
 class Expression:
-    """Value 0 is a primitive's raw result, and value `i + 1` is that of `nodes[i]`. Any value may be used many times.
+    """A graph in which value 0 is a primitive's raw result, and value `i + 1` is that of `nodes[i]`.
 
-    Value `result` goes to the primitive's output, and each `store` node is one more output. The expression with no
-    nodes is the identity, and tests false.
+    Any value may be used many times. Value `result` goes to the primitive's output, and each `store` node is one more
+    output. The expression with no nodes is the identity, and tests false.
     """
 
     nodes: tuple[Node, ...] = ()

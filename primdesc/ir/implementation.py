@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 
 
 class Unsupported(Exception):
-    """One implementation cannot run a valid problem. Dispatch catches it and keeps the reason."""
+    """The refusal of a valid problem by one implementation. Dispatch catches it and keeps the reason."""
 
 
 def require(condition: object, reason: str) -> None:
@@ -17,15 +17,15 @@ def require(condition: object, reason: str) -> None:
 
 
 class Plan(Protocol):
-    """How one implementation would run one problem, as plain data."""
+    """The way in which one implementation would run one problem, as plain data."""
 
     @property
     def variant(self) -> str:
-        """Tells this plan from the implementation's others; empty where it has one."""
+        """The name that tells this plan from the implementation's others, or nothing where it has only one."""
 
     @property
     def summary(self) -> str:
-        """In words, for `explain()`."""
+        """The plan in words, for `explain()`."""
 
     @property
     def microseconds(self) -> float | None:
@@ -37,7 +37,7 @@ class Plan(Protocol):
 
 
 class Bound(NamedTuple):
-    """Among plans: none that follows is faster than this. Dispatch asks for them only if they might still win."""
+    """A promise that no later plan is faster than this. Dispatch asks for those only if they might still win."""
 
     microseconds: float
 

@@ -81,6 +81,6 @@ def math_type(*tensors: Tensor) -> DataType:
 
 
 def carrier_type(source: Tensor, target: Tensor) -> DataType:
-    """The type in which values go from `source` to `target` where nothing is computed, so that none is lost."""
+    """Return the type in which values go from `source` to `target` where nothing is computed, so that none is lost."""
     needs_s64 = source.dtype.is_integer and DataType.s64 in (source.dtype, target.dtype)
     return DataType.s64 if needs_s64 else math_type(source, target)

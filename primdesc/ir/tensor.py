@@ -5,15 +5,16 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 
-from primdesc.base.dtypes import DataType
+from primdesc.base.dtypes import Array, DataType
 
 Ints: TypeAlias = tuple[int, ...]
+Index = TypeVar("Index", int, Array)
 
 
 class Block(NamedTuple):
-    """A digit of an index: `index[axis] % size` moves by `stride`, and `index[axis] // size` is passed on."""
+    """An inner mode of an axis: `index[axis] % size` moves by `stride`, and `index[axis] // size` is passed on."""
 
     axis: int
     size: int
@@ -24,7 +25,7 @@ class Block(NamedTuple):
 class Tensor:
     """An argument of `execute`, laid out from the address of its first element.
 
-    The offset of an index takes the digits of `blocks` in order, then adds what is left of it times `strides`.
+    The offset of an index takes the coordinates in `blocks` in order, then adds what is left of it times `strides`.
     An axis that never takes such a step has stride 0. Outputs hold zeros between `dims` and `padded_dims`.
     """
 
@@ -45,17 +46,17 @@ class Tensor:
         """The number of elements, with those of the padding."""
         return math.prod(self.padded_dims)
 
-    def offset_along(self, axis: int, index: int) -> int:
-        """The offset of the element at `index` on this axis, and at 0 on the others."""
-        offset = 0
+    def offset_along(self, axis: int, index: Index) -> Index:
+        """Return the offset of the element at `index` on this axis, and at 0 on the others."""
+        offset: Any = 0
         for block in self.blocks:
             if block.axis == axis:
-                index, digit = divmod(index, block.size)
-                offset += digit * block.stride
-        return offset + index * self.strides[axis]
+                index, coordinate = divmod(index, block.size)
+                offset += coordinate * block.stride
+        return cast(Index, offset + index * self.strides[axis])
 
     def pick(self, axes: Sequence[int | None]) -> Tensor:
-        """The same data with these axes, in this order. `None` makes a new axis of size 1."""
+        """Return the same data with these axes, in this order. `None` makes a new axis of size 1."""
 
         def picked(values: Ints, new: int) -> Ints:
             return tuple(new if axis is None else values[axis] for axis in axes)
@@ -66,7 +67,7 @@ class Tensor:
         )
 
     def broadcast(self) -> Tensor:
-        """For reading only: any index on an axis of size 1 reaches its one element."""
+        """Return the tensor for reading only, such that any index on an axis of size 1 reaches its one element."""
         strides = tuple(stride if dim > 1 else 0 for dim, stride in zip(self.dims, self.strides, strict=True))
         blocks = tuple(block for block in self.blocks if self.dims[block.axis] > 1)
         return replace(self, padded_dims=self.dims, strides=strides, blocks=blocks)

@@ -14,7 +14,7 @@ MAX_SPATIAL_NDIMS = 3
 
 @dataclass(frozen=True)
 class Window:
-    """Along each spatial axis, tap `k` of dst position `o` is at src position `o*stride + k*dilation - pad_begin`.
+    """A window whose tap `k` at dst position `o` is at src position `o*stride + k*dilation - pad_begin`, on each axis.
 
     The window of a problem always has the three axes (D, H, W).
     """

@@ -55,7 +55,7 @@ class MemoryDesc(FrozenModel):
 
     @classmethod
     def from_layout(cls, layout: Layout, dtype: DataType) -> MemoryDesc:
-        """The descriptor of a layout that is known to be consistent."""
+        """Return the descriptor of a layout that is known to be consistent."""
         desc = cls.__new__(cls)
         desc._fill(layout.dims, dtype, layout)
         return desc
@@ -95,17 +95,17 @@ class MemoryDesc(FrozenModel):
 
     @property
     def offset0(self) -> int:
-        """Where the first element lies in the buffer."""
+        """The offset of the first element in the buffer."""
         return self.layout.offset0 if self.layout else 0
 
     @property
     def inner_blocks(self) -> tuple[AxisBlock, ...]:
-        """(axis, size) of each block, slowest first."""
+        """The (axis, size) of each inner block, slowest first."""
         return self.layout.tag.inner_blocks if self.layout else ()
 
     @property
     def leading_block(self) -> AxisBlock | None:
-        """(axis, size) of the block that is outermost in memory and the lowest part of its axis."""
+        """The (axis, size) of the block that is outermost in memory and the lowest part of its axis, or None."""
         return self.layout.tag.leading_block if self.layout else None
 
     @property
@@ -124,7 +124,7 @@ class MemoryDesc(FrozenModel):
         return str(self.layout.tag) if self.layout and self._is_dense(self.layout.tag) else None
 
     def matches(self, tag: str) -> bool:
-        """Whether `tag` gives this layout, `offset0` aside. A tag of another rank does not."""
+        """Tell whether `tag` gives this layout, `offset0` aside. A tag of another rank does not."""
         if as_instance(tag, "tag", str) in ("any", "undef"):
             return self.is_any if tag == "any" else self.is_zero
         parsed = parse_tag(tag, self.ndims)
@@ -136,11 +136,11 @@ class MemoryDesc(FrozenModel):
         return self.layout._replace(offset0=0).identity() == Layout.dense(self.dims, tag).identity()
 
     def offset(self, index: Sequence[int]) -> int:
-        """Where the element at `index` lies in the buffer."""
+        """Return the offset in the buffer of the element at `index`."""
         return self.require_layout("the descriptor").offset(as_ints(index, "index"))
 
     def reshape(self, dims: Sequence[int]) -> MemoryDesc:
-        """The same bytes under other dims. Invalid where data would have to move."""
+        """Describe the same bytes under other dims. That is invalid where data would have to move."""
         dims = _as_dims(dims)
         check(
             dims and self.dims and math.prod(dims) == math.prod(self.dims),
@@ -151,7 +151,7 @@ class MemoryDesc(FrozenModel):
         return self.from_layout(self.layout.reshaped(dims), self.dtype)
 
     def permute_axes(self, permutation: Sequence[int]) -> MemoryDesc:
-        """The same bytes with axis `i` renamed `permutation[i]`: the inverse of `numpy.transpose`."""
+        """Describe the same bytes with axis `i` renamed `permutation[i]`, which is the inverse of `numpy.transpose`."""
         permutation = as_ints(permutation, "permutation")
         check(
             self.dims and sorted(permutation) == list(range(self.ndims)),
@@ -162,7 +162,7 @@ class MemoryDesc(FrozenModel):
         return self.from_layout(self.layout.permuted(permutation), self.dtype)
 
     def submemory(self, dims: Sequence[int], offsets: Sequence[int]) -> MemoryDesc:
-        """The part of `dims` elements that starts at `offsets`, in the same buffer."""
+        """Return the part of `dims` elements that starts at `offsets`, in the same buffer."""
         dims, offsets = _as_dims(dims), as_ints(offsets, "offsets", low=0)
         check(
             len(dims) == len(offsets) == self.ndims > 0
@@ -173,18 +173,18 @@ class MemoryDesc(FrozenModel):
         return self.from_layout(self.require_layout("the descriptor").window(dims, offsets), self.dtype)
 
     def like(self, dims: Sequence[int] | None = None, dtype: Any = None) -> MemoryDesc:
-        """A dense descriptor with this one's axis order and blocks, and other dims of equal rank or another type."""
+        """Return a dense descriptor with this axis order and blocks, and other dims of equal rank or another type."""
         tag = self.require_layout("the descriptor").tag
         return MemoryDesc(self.dims if dims is None else dims, self.dtype if dtype is None else dtype, str(tag))
 
     def require_layout(self, name: str) -> Layout:
-        """The layout. Invalid for `any` and the zero descriptor, with `name` in the message."""
+        """Return the layout, or refuse `any` and the zero descriptor with `name` in the message."""
         if self.layout is None:
             raise InvalidArgumentError(f"{name} is {self}; expected a descriptor with a layout")
         return self.layout
 
     def as_tensor(self, name: str) -> Tensor:
-        """This tensor as implementations see it, under the argument name `name`."""
+        """Return this tensor as implementations see it, under the argument name `name`."""
         layout = self.require_layout(name)
         strides = tuple(stride if n > 1 else 0 for n, stride in zip(layout.counts(), layout.strides, strict=True))
         return Tensor(name, self.dtype, self.dims, layout.padded_dims, strides, layout.blocks())

@@ -21,14 +21,14 @@ _is_named, _content = (
 
 
 def from_host(array: Any) -> tuple[Any, bool]:
-    """A NumPy view, and whether what is written to it reaches `array` and is allowed."""
+    """Return a NumPy view, and whether what is written to it reaches `array` and is allowed."""
     export = _Export(array)
     shared = np.from_dlpack(export)
     return shared, export.writable and shared.flags.writeable
 
 
 def from_gpu(array: Any, queue: Queue | None) -> tuple[Any, bool]:
-    """The same with a CuPy view. `queue` is made to wait for the producer's work; with none, this call waits."""
+    """Return a CuPy view, and whether it may be written. `queue` waits for the producer, or with none this call."""
     import cupy
 
     if queue is not None and queue.native is not None and queue.native.ptr != _PER_THREAD_STREAM:
@@ -44,7 +44,7 @@ def from_gpu(array: Any, queue: Queue | None) -> tuple[Any, bool]:
 
 
 class _Export:
-    """Stands in for the producer, to name the consumer's stream and to read the capsule's flags."""
+    """A stand-in for the producer, which names the consumer's stream and reads the capsule's flags."""
 
     def __init__(self, array: Any, stream: int | None = None) -> None:
         self._array, self._stream = array, stream

@@ -28,7 +28,7 @@ _tensors_behind: dict[int, Any] = {}  # by the id of an array that `note_alias` 
 
 
 class ArrayView(NamedTuple):
-    """Where an array's elements lie. `dtype` is `undef` for a type that primdesc does not have."""
+    """The location of an array's elements. `dtype` is `undef` for a type that primdesc does not have."""
 
     address: int
     shape: Ints
@@ -41,7 +41,7 @@ class ArrayView(NamedTuple):
     owner: object
 
     def strides(self, name: str) -> Ints:
-        """In elements. An axis of size 1 may come with any stride, so one that is unusable becomes 0."""
+        """Return the strides in elements. An axis of size 1 may come with any, so one that is unusable becomes 0."""
         strides = []
         for size, step in zip(self.shape, self.stride_bytes, strict=True):
             usable = step >= 0 and step % self.itemsize == 0
@@ -72,14 +72,14 @@ def view_of(array: Any, name: str, queue: Queue | None = None) -> ArrayView:
 
 
 def gpu_of(array: Any) -> int | None:
-    """The GPU of a CuPy or PyTorch array, and None for all else."""
+    """Return the GPU of a CuPy or PyTorch array, and None for all else."""
     if _is_a(array, "torch", "Tensor"):
         return array.device.index if array.is_cuda else None
     return array.device.id if _is_a(array, "cupy", "ndarray") else None
 
 
 def on_gpu(index: int) -> contextlib.AbstractContextManager[None]:
-    """A block in which CuPy works on this GPU. CuPy's own `Device` would create a context on the one that it left."""
+    """Return a context in which CuPy works on this GPU. CuPy's `Device` would create a context on the one it left."""
     discovery.check_started()
     from primdesc.cuda.runtime.current import on_device
 
@@ -87,7 +87,7 @@ def on_gpu(index: int) -> contextlib.AbstractContextManager[None]:
 
 
 def tensor_behind(array: Any) -> Any:
-    """The PyTorch tensor that a write to `array` changes, or None."""
+    """Return the PyTorch tensor that a write to `array` changes, or None."""
     return array if _is_a(array, "torch", "Tensor") else _tensors_behind.get(id(array))
 
 
@@ -99,7 +99,7 @@ def note_alias(array: Any, tensor: Any) -> None:
 
 @allocating()
 def plain_copy(array: Any, name: str, target: DataType | None = None) -> Any:
-    """A row-major array of one of our types, for values on their way to `target` that cannot be used where they lie."""
+    """Return a row-major copy in one of our types, of values for `target` that cannot be used where they lie."""
     if _is_a(array, "torch", "Tensor"):
         check(not array.is_complex(), f"{name} holds {array.dtype}; expected real numbers")
         array = array.detach().resolve_neg()
@@ -195,7 +195,7 @@ def _interface_view(array: Any, interface: Any, name: str, queue: Queue | None) 
 
 
 def _needs_no_wait(stream: int, queue: Queue | None) -> bool:
-    """Whether the queue is that very stream, or is being captured, in which case it may not wait for other work."""
+    """Tell whether the queue is that very stream, or is being captured and so may not wait for other work."""
     if queue is None or queue.native is None:
         return False
     return (stream > _LAST_DEFAULT_STREAM and stream == queue.native.ptr) or queue.is_capturing()

@@ -23,7 +23,7 @@ def translate(error: Exception) -> None:
 
 @contextlib.contextmanager
 def allocating() -> Iterator[None]:
-    """`translate` for what a block, or a decorated function, raises."""
+    """Apply `translate` to what a block, or a decorated function, raises."""
     try:
         yield
     except Exception as error:
@@ -33,10 +33,10 @@ def allocating() -> Iterator[None]:
 
 @functools.cache
 def _both_ours_and(theirs: type) -> type[OutOfMemoryError]:
-    """Programs catch CuPy's and PyTorch's classes, to halve their batch for one, and must go on doing so."""
-    members = {
+    """Derive an error from CuPy's or PyTorch's class too, which programs catch, to halve their batch for one."""
+    namespace = {
         "__module__": OutOfMemoryError.__module__,
         "__init__": MemoryError.__init__,
         "__reduce__": lambda self: (OutOfMemoryError, self.args),
     }
-    return type(OutOfMemoryError.__name__, (OutOfMemoryError, theirs), members)
+    return type(OutOfMemoryError.__name__, (OutOfMemoryError, theirs), namespace)

@@ -13,7 +13,7 @@ from primdesc.memory.tags import MAX_BLOCKS, Tag, channels_last
 
 
 class Layout(NamedTuple):
-    """Where each element lies, counted in elements. A stride steps over whole blocks.
+    """The offset of each element, counted in elements. A stride steps over whole blocks.
 
     `tag` holds the blocks and the order of the axes. The strides may leave gaps that it does not show.
     """
@@ -27,7 +27,7 @@ class Layout(NamedTuple):
 
     @staticmethod
     def dense(dims: Ints, tag: Tag) -> Layout:
-        """The layout that `tag` names."""
+        """Return the layout that `tag` names."""
         counts = [ceil_div(dim, tag.block_size(axis)) for axis, dim in enumerate(dims)]
         strides = [0] * len(dims)
         stride = math.prod(size for _, size in tag.inner_blocks)
@@ -39,12 +39,15 @@ class Layout(NamedTuple):
 
     @staticmethod
     def strided(dims: Ints, strides: Ints) -> Layout:
-        """A layout without blocks."""
+        """Return a layout without blocks."""
         check(len(strides) == len(dims), f"strides are {strides}; expected one for each of the dims {dims}")
         return Layout(dims, dims, strides, Tag(order_of(dims, strides))).checked()
 
     def checked(self) -> Layout:
-        """This layout, once it is shown to be consistent. Elements may share an address only by a stride of 0."""
+        """Return this layout, once it is shown to be consistent.
+
+        Elements may share an address only by a stride of 0.
+        """
         ndims = len(self.dims)
         check(
             len(self.padded_dims) == len(self.strides) == ndims and sorted(self.tag.order) == list(range(ndims)),
@@ -71,16 +74,16 @@ class Layout(NamedTuple):
         return self
 
     def identity(self) -> tuple[object, ...]:
-        """Equal for equal layouts: the stride of an axis of padded size 1 does not count, nor does the order."""
+        """Return a value that equal layouts share. The order does not count, nor the stride of an axis of size 1."""
         strides = tuple(0 if padded == 1 else s for padded, s in zip(self.padded_dims, self.strides, strict=True))
         return self.dims, self.padded_dims, strides, self.tag[1:], self.leading_stride, self.offset0
 
     def counts(self) -> Ints:
-        """For each axis, the number of positions that its stride steps through."""
+        """Return the number of positions that each axis's stride steps through."""
         return tuple(ceil_div(padded, self.tag.block_size(axis)) for axis, padded in enumerate(self.padded_dims))
 
     def blocks(self) -> tuple[Block, ...]:
-        """The blocks with their strides, in the order in which they take digits from an index."""
+        """Return the blocks with their strides, in the order in which they divide an index."""
         blocks = [Block(*self.tag.leading_block, self.leading_stride)] if self.tag.leading_block else []
         stride = 1
         for axis, size in reversed(self.tag.inner_blocks):
@@ -89,7 +92,7 @@ class Layout(NamedTuple):
         return tuple(blocks)
 
     def physical_axes(self) -> list[tuple[int, int]]:
-        """(size, stride) of a strided array over the padded elements. Axes of size 1 are left out."""
+        """Return the (size, stride) of a strided array over the padded elements, without axes of size 1."""
         left, axes = list(self.padded_dims), []
         for axis, size, stride in self.blocks():
             axes.append((min(size, left[axis]), stride))  # a submemory may hold part of one block
@@ -97,30 +100,30 @@ class Layout(NamedTuple):
         return [axis for axis in (*axes, *zip(left, self.strides, strict=True)) if axis[0] != 1]
 
     def span(self) -> int:
-        """The distance from the first element to the last, both included."""
+        """Return the distance from the first element to the last, both included."""
         return 0 if 0 in self.dims else 1 + sum((size - 1) * stride for size, stride in self.physical_axes())
 
     def size(self) -> int:
-        """oneDNN's size, which counts trailing gaps and ignores `offset0`."""
+        """Return oneDNN's size, which counts trailing gaps and ignores `offset0`."""
         if 0 in self.dims:
             return 0
         outer = [count * stride for count, stride in zip(self.counts(), self.strides, strict=True) if count > 1]
         return max([*outer, *(block.size * block.stride for block in self.blocks()), self.span()])
 
     def offset(self, index: Ints) -> int:
-        """Where the element at `index` lies."""
+        """Return the offset of the element at `index`."""
         check(
             len(index) == len(self.dims) and all(0 <= i < n for i, n in zip(index, self.padded_dims, strict=True)),
             f"index is {index}; expected one within {self.padded_dims}",
         )
         left, offset = list(index), self.offset0
         for axis, size, stride in self.blocks():
-            left[axis], digit = divmod(left[axis], size)
-            offset += digit * stride
+            left[axis], coordinate = divmod(left[axis], size)
+            offset += coordinate * stride
         return offset + sum(i * stride for i, stride in zip(left, self.strides, strict=True))
 
     def permuted(self, permutation: Ints) -> Layout:
-        """Axis `i` becomes axis `permutation[i]`."""
+        """Return the layout in which axis `i` has become axis `permutation[i]`."""
 
         def moved(values: Ints) -> Ints:
             return tuple(values[permutation.index(axis)] for axis in range(len(values)))
@@ -133,7 +136,7 @@ class Layout(NamedTuple):
         )
 
     def reshaped(self, dims: Ints) -> Layout:
-        """The same elements under other dims of equal volume, where no data has to move."""
+        """Return the same elements under other dims of equal volume, where no data has to move."""
         padded, strides = list(dims), [0] * len(dims)
         renamed: dict[int, int] = {}
         for old, new in _matching_groups(self, dims):
@@ -153,7 +156,7 @@ class Layout(NamedTuple):
         return layout._replace(tag=layout.tag._replace(order=order_of(layout.counts(), layout.strides)))
 
     def window(self, dims: Ints, offsets: Ints) -> Layout:
-        """The part of `dims` elements that starts at `offsets`."""
+        """Return the part of `dims` elements that starts at `offsets`."""
         padded, offset0 = list(dims), self.offset0
         for axis, (dim, start) in enumerate(zip(dims, offsets, strict=True)):
             block, at_end = self.tag.block_size(axis), start + dim == self.dims[axis]
@@ -181,7 +184,7 @@ class Layout(NamedTuple):
 
 
 def order_of(sizes: Ints, strides: Ints) -> Ints:
-    """The axes, slowest first.
+    """Return the axes, slowest first.
 
     The stride of an axis of size 1, or of a broadcast one, says nothing of the format. So row-major is the
     answer where the other axes allow it, then channels last.
@@ -196,7 +199,7 @@ def order_of(sizes: Ints, strides: Ints) -> Ints:
 
 
 def _matching_groups(layout: Layout, dims: Ints) -> list[tuple[list[int], list[int]]]:
-    """Old and new axes, paired from the right into the smallest groups of equal volume. Free axes of 1 drop out."""
+    """Pair old and new axes from the right into the smallest groups of equal volume. Free axes of 1 drop out."""
     blocked = {axis for axis, _ in layout.tag.blocks}
     old = [axis for axis, dim in enumerate(layout.dims) if dim != 1 or axis in blocked]
     new = list(range(len(dims)))

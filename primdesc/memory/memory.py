@@ -63,7 +63,7 @@ class Memory(Immutable):
     def of(
         cls, array: Any, name: str, axes: str | None = None, near: Engine | None = None, queue: Queue | None = None
     ) -> Memory:
-        """`wrap`, with `name` in its messages.
+        """Share an array's memory as `wrap` does, and call it `name` in messages.
 
         `near` is the engine to use if the array is on its device, and `queue` the only one that will use the array.
         """
@@ -95,7 +95,7 @@ class Memory(Immutable):
 
     @functools.cached_property
     def fingerprint(self) -> tuple[Any, int, object]:
-        """See `primdesc.core.fingerprints`."""
+        """The form, address and owner by which `execute` recognises an argument that it has checked before."""
         form = self.desc.dtype, self.desc.layout, self.engine.backend, self.writable
         return form, self.region.buffer.address, self._bytes
 
@@ -110,7 +110,7 @@ class Memory(Immutable):
         return flat
 
     def write(self, array: Any, stream: Stream | None = None) -> None:
-        """Copy in an array or a `Memory` in logical order, converting the type as a reorder would.
+        """Copy in an array or a `Memory` in logical order, converting its layout and type.
 
         With no `stream` it waits for earlier work, and is done when it returns.
         """
@@ -124,7 +124,7 @@ class Memory(Immutable):
         transfer.copy(self.region, source.region, stream)
 
     def read(self, stream: Stream | None = None) -> Array:
-        """A NumPy copy in logical order, made after the work on `stream`, or with none after all earlier work."""
+        """Return a NumPy copy in logical order, made after the work on `stream`, or by default after all work."""
         if isinstance(stream, Stream) and stream.is_capturing:
             raise InvalidArgumentError("stream is capturing, so it runs nothing; read after the graph is launched")
         if self.desc.is_zero:
@@ -148,7 +148,7 @@ class Memory(Immutable):
 
 
 def readable(array: Any, name: str, near: Engine | None = None, target: DataType | None = None) -> Memory:
-    """The values of `array` as a `Memory`: shared where they can be, else copied on their own device."""
+    """Return the values of `array` as a `Memory`: shared where they can be, else copied on their own device."""
     try:
         return Memory.of(array, name, near=near)
     except InvalidArgumentError:
@@ -162,26 +162,8 @@ def readable(array: Any, name: str, near: Engine | None = None, target: DataType
     return Memory.of(copy, name, near=near)
 
 
-def reorder(source: Any, desc: MemoryDesc | str, engine: Engine | None = None, stream: Stream | None = None) -> Memory:
-    """A new `Memory` with the values of `source`, a `Memory` or an array in logical order.
-
-    `desc` is a descriptor, or a tag that keeps the dims and type. The result is on `engine`, by default that of
-    `source`. With no `stream` the call waits for earlier work, and is done when it returns.
-    """
-    values = readable(source, "source", target=desc.dtype if isinstance(desc, MemoryDesc) else None)
-    if isinstance(desc, str):
-        desc = MemoryDesc(values.desc.dims, values.desc.dtype, desc)
-    as_instance(desc, "desc", MemoryDesc)
-    check(desc.dims == values.desc.dims, f"desc has dims {desc.dims}; expected those of the source, {values.desc.dims}")
-    if engine is None:
-        engine = values.engine
-    result = Memory(desc, engine)
-    result.write(values, stream)
-    return result
-
-
 def gpu_index(engine: Engine) -> int | None:
-    """The GPU whose memory `engine` uses, or None for the host's."""
+    """Return the GPU whose memory `engine` uses, or None for the host's."""
     return engine.index if engine.kind == "gpu" else None
 
 

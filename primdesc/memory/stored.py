@@ -13,7 +13,7 @@ VERSION = 1
 
 
 class StoredDesc(BaseModel):
-    """Version 1. `tag` alone is a dense layout, or `any`. `strides` are those of a view, whose blocks `tag` gives."""
+    """The fields of version 1. `tag` alone is a dense layout, or `any`. With `strides` it is a view."""
 
     model_config = ConfigDict(extra="forbid")
 
@@ -40,7 +40,7 @@ class StoredDesc(BaseModel):
         return any(field is not None for field in (self.strides, self.padded_dims, self.leading_stride, self.offset0))
 
     def view(self, dims: tuple[int, ...]) -> Layout:
-        """The layout of a view."""
+        """Return the layout of a view."""
         strides = as_ints(self.strides, "strides")
         tag = Layout.strided(dims, strides).tag if self.tag is None else parse_tag_for(self.tag, len(dims))
         padded = dims if self.padded_dims is None else as_ints(self.padded_dims, "padded_dims", low=0)
@@ -50,7 +50,7 @@ class StoredDesc(BaseModel):
 
 
 def layout_fields(layout: Layout) -> dict[str, Any]:
-    """The fewest stored fields that give `layout` back."""
+    """Return the fewest stored fields that give `layout` back."""
     if layout == Layout.dense(layout.dims, layout.tag):
         return {"tag": str(layout.tag)}
     fields = {

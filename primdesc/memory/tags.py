@@ -37,11 +37,11 @@ class Tag(NamedTuple):
 
     @property
     def blocks(self) -> tuple[AxisBlock, ...]:
-        """The inner blocks, then the leading one: along an axis, from the highest digit to the lowest."""
+        """The inner blocks, then the leading one: along an axis, from the most significant to the least."""
         return self.inner_blocks + ((self.leading_block,) if self.leading_block else ())
 
     def block_size(self, axis: int) -> int:
-        """The product of the blocks of `axis`."""
+        """Return the product of the blocks of `axis`."""
         product = 1
         for block_axis, size in self.blocks:
             product *= size if block_axis == axis else 1
@@ -56,13 +56,13 @@ class Tag(NamedTuple):
 
 
 def channels_last(ndims: int) -> tuple[int, ...]:
-    """The axis order of `nhwc` and `ohwi`, at any rank."""
+    """Return the axis order of `nhwc` and `ohwi`, at any rank."""
     return (0, *range(2, ndims), 1) if ndims > 1 else (0,)
 
 
 @functools.lru_cache(maxsize=1024)
 def parse_tag(text: str, ndims: int) -> Tag:
-    """The meaning of `text`. As in benchdnn, `x` among other letters stands for the rest of `ndims` axes."""
+    """Return the meaning of `text`. As in benchdnn, `x` among other letters stands for the rest of `ndims` axes."""
 
     def refuse(reason: str) -> InvalidArgumentError:
         return InvalidArgumentError(f"tag is {show(text)}: {reason}")
@@ -91,7 +91,7 @@ def parse_tag(text: str, ndims: int) -> Tag:
 
 
 def parse_tag_for(text: str, ndims: int) -> Tag:
-    """Like `parse_tag`, and the tag must have `ndims` axes."""
+    """Return the meaning of `text`, which must have `ndims` axes."""
     tag = parse_tag(text, ndims)
     if len(tag.order) != ndims:
         raise InvalidArgumentError(f"tag is {text!r}, which has {len(tag.order)} axes; expected {ndims}")

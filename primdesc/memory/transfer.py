@@ -1,6 +1,6 @@
-"""Running a reorder whose inputs are on another engine, or lie where its output goes.
+"""Copying between memories, and running a program whose inputs are on another engine, or lie where its output goes.
 
-Both cases are one: the inputs are first copied, byte for byte, to a temporary on the output's engine.
+The last two cases are one: the inputs are first copied, byte for byte, to a temporary on the output's engine.
 """
 
 import functools
@@ -27,14 +27,14 @@ class Region(NamedTuple):
     buffer: Buffer
 
     def may_overlap(self, other: "Region") -> bool:
-        """Whether the two address ranges meet."""
+        """Tell whether the two address ranges meet."""
         a, b = self.buffer, other.buffer
         meet = max(a.address, b.address) < min(a.address + a.nbytes, b.address + b.nbytes)
         return meet and self.engine == other.engine
 
 
 def staging_offsets(sizes: Iterable[int]) -> list[int]:
-    """Where each staged input starts in the temporary, and then the temporary's size."""
+    """Return where each staged input starts in the temporary, and then the temporary's size."""
     offsets = [0]
     for size in sizes:
         offsets[-1] = round_up(offsets[-1], _ALIGNMENT)
@@ -79,7 +79,7 @@ def run_staged(
 
 
 def copy(target: Region, source: Region, stream: Stream | None) -> None:
-    """Reorder `source` into `target`. With no stream, wait for all earlier work first, and for the copy after."""
+    """Copy `source` into `target`. With no stream, wait for all earlier work first, and for the copy after."""
     engines = target.engine, source.engine
     if stream is None:
         for engine in engines:
@@ -123,11 +123,11 @@ def _check_not_capturing(stream: Stream) -> None:
 
 @functools.lru_cache(maxsize=256)
 def _program(backend: Backend, problem: CopyProblem) -> Program:
-    """Remembered, because planning takes longer than a small copy does."""
+    """Return the program of a copy. It is remembered, because planning takes longer than a small copy does."""
     return backend.build(backend.plan_copy(problem), {})
 
 
 def _same_bytes(target: Region, source: Region) -> bool:
-    """Whether a plain copy will do: one layout, with no gaps to spare and no padding to clear."""
+    """Tell whether a plain copy will do: one layout, with no gaps to spare and no padding to clear."""
     dense = target.buffer.nbytes == math.prod(target.desc.dims) * target.desc.dtype.itemsize
     return dense and target.desc.as_tensor("") == source.desc.as_tensor("")

@@ -10,7 +10,7 @@ _S64_MAX = 2**63 - 1
 
 
 def from_uint64(array: Any, target: DataType | None, name: str) -> Any:
-    """A copy in s64 or f64, which a reorder converts to `target` as it would the values themselves.
+    """Return a copy in s64 or f64, which converts to `target` as it would the values themselves.
 
     With no target the copy is the result, so values that f64 may change are refused.
     """

@@ -1,6 +1,7 @@
 """The public interface as data: each name with its parameters, and each command with its flags.
 
 To pin a release: python -m tests.compatibility.interface > tests/samples/interface_VERSION.json
+That keeps the names that the manual spells. Then delete those that it spells only for another class.
 """
 
 import argparse
@@ -15,6 +16,7 @@ from pathlib import Path
 from primdesc import cli
 
 MODULES = ["primdesc", "primdesc.functional", "primdesc.layouts", "primdesc.bench", "primdesc.torch"]
+RETURNED = ("Graph", "Report", "LayerReport")  # classes whose instances the manual shows, without naming them
 
 
 def parameters(function):
@@ -107,18 +109,28 @@ def _serves(new, old):
     )
 
 
-def _is_promised(name, manual):
-    """A member of a class is public if the manual names it. What describes itself, such as a status, always is."""
-    is_export = name.rpartition(".")[0] in MODULES or " " in name
-    return is_export or name.rpartition(".")[2] in manual
+def is_promised(name, code):
+    """An export must be named in the manual's code, and a member must be read or called there. Commands always are."""
+    if name.startswith("$"):
+        return True
+    module = max((module for module in MODULES if name.startswith(f"{module}.")), key=len)
+    export, _, member = name.removeprefix(f"{module}.").partition(".")
+    stem = re.sub(r"[123]d$", "", export).replace("Deconv", "Conv")  # the manual names such families once
+    is_named = re.search(rf"\b{stem}([123]d)?\b", code) or (member and export in RETURNED)
+    return bool(is_named and (not member or " " in member or re.search(rf"\.{member}\b|\b{member}\(", code)))
+
+
+def code_of(root):
+    """All that the README, the pages and the examples of a checkout set as code. The API reference lists everything."""
+    pages = [root / "README.md", *(page for page in root.glob("docs/*.md") if page.name != "api.md")]
+    quoted = re.findall(r"```.*?```|`[^`]+`", "".join(page.read_text() for page in pages), re.S)
+    return " ".join([*quoted, *(example.read_text() for example in root.glob("examples/*.py"))])
 
 
 if __name__ == "__main__":
-    root = Path(__file__).parents[2]
-    code = re.findall(r"```.*?```|`[^`]+`", "".join(page.read_text() for page in root.glob("docs/*.md")), re.S)
-    words = set(re.findall(r"\w+", " ".join(code)))
+    code = code_of(Path(__file__).parents[2])
     everything = {name: listed for part in (*map(of_module, MODULES), of_commands()) for name, listed in part.items()}
     lines = [
-        f"{json.dumps(name)}: {json.dumps(value)}" for name, value in everything.items() if _is_promised(name, words)
+        f"{json.dumps(name)}: {json.dumps(value)}" for name, value in everything.items() if is_promised(name, code)
     ]
     print("{\n" + ",\n".join(lines) + "\n}")

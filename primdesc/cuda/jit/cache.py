@@ -34,24 +34,24 @@ class KernelCacheInfo(NamedTuple):
 
 
 def directory() -> Path:
-    """`PRIMDESC_CACHE_DIR`, or `primdesc` in the user's cache folder."""
+    """Return `PRIMDESC_CACHE_DIR`, or `primdesc` in the user's cache folder."""
     chosen = os.environ.get("PRIMDESC_CACHE_DIR")
     return Path(os.path.expanduser(chosen or os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "primdesc")))
 
 
 def kernel_cache_info() -> KernelCacheInfo:
-    """Where compiled kernels are kept, and what this process has done with them."""
+    """Return the disk cache's `directory`, `entries` and `nbytes`, and what this process `compiled` and `loaded`."""
     sizes = [status.st_size for _, status in _files(_ENTRY)]
     return KernelCacheInfo(directory(), len(sizes), sum(sizes), _counts["compiled"], _counts["loaded"])
 
 
 def has(key: str) -> bool:
-    """Whether something is stored under `key`."""
+    """Tell whether something is stored under `key`."""
     return os.path.exists(_path(key))
 
 
 def load(key: str) -> bytes | None:
-    """The binary stored under `key`, if it is there and whole."""
+    """Return the binary stored under `key`, if it is there and whole."""
     try:
         status = _path(key).stat()
         if not stat.S_ISREG(status.st_mode) or status.st_size > MAX_BYTES:

@@ -33,7 +33,7 @@ class Compiled(NamedTuple):
 
 
 def cubin_of(kernel: Kernel, arch: str) -> bytes:
-    """The binary, from the disk cache where it is there."""
+    """Return the binary, from the disk cache where it is there."""
     key = cache_key(kernel, arch)
     cubin = cache.load(key)
     if cubin is None:
@@ -43,7 +43,7 @@ def cubin_of(kernel: Kernel, arch: str) -> bytes:
 
 
 def cache_key(kernel: Kernel, arch: str) -> str:
-    """A digest of everything that the binary depends on."""
+    """Return a digest of everything that the binary depends on."""
     return hashlib.sha256(repr((_sources_digest(kernel), _options(arch), nvrtc_version())).encode()).hexdigest()
 
 
@@ -70,13 +70,13 @@ def compile_sources(path: str, sources: Mapping[str, bytes], arch: str) -> Compi
 
 @functools.cache
 def nvrtc_version() -> str:
-    """Such as 13.0. The first call loads the library."""
+    """Return NVRTC's version, such as 13.0. The first call loads the library."""
     _, major, minor = nvrtc.nvrtcVersion()
     return f"{major}.{minor}"
 
 
 def target_for(arch: str) -> str | None:
-    """The target that NVRTC has for a GPU of this architecture, or None if it has none whose code runs there.
+    """Return the target that NVRTC has for a GPU of this architecture, or None if it has none whose code runs there.
 
     A GPU that is newer than NVRTC runs the code of the first of its family, as sm_103 does that of sm_100.
     """
@@ -89,7 +89,7 @@ def target_for(arch: str) -> str | None:
 
 @functools.cache
 def supported_sms() -> tuple[int, ...]:
-    """The compute capabilities that this NVRTC knows."""
+    """Return the compute capabilities that this NVRTC knows."""
     return tuple(_value(nvrtc.nvrtcGetSupportedArchs()))
 
 
@@ -106,7 +106,7 @@ def _options(arch: str) -> list[str]:
 
 
 def _uncached() -> list[str]:
-    """From 12.9, NVRTC would keep a second copy in the driver's cache, and gives no report for one that it finds."""
+    """Return the option that keeps NVRTC, from 12.9, out of the driver's cache, whose entries come with no report."""
     return ["--no-cache"] if tuple(map(int, nvrtc_version().split("."))) >= (12, 9) else []
 
 
@@ -116,7 +116,7 @@ def _source(name: str) -> bytes:
 
 
 def _sources(kernel: Kernel) -> dict[str, bytes]:
-    """The kernel's file and all that it includes, by name."""
+    """Return the kernel's file and all that it includes, by name."""
     sources = {kernel.path: _source(kernel.path), "generated.cuh": kernel.generated.encode()}
     unread = list(sources.values())
     while unread:

@@ -32,7 +32,7 @@ _NAMES = {operation: name for name, operations in _FORBIDDEN.items() for operati
 
 
 def accesses_before_the_wait(cubin: bytes, entry: str) -> list[str]:
-    """The names of the instructions that may touch global memory, or exit, on some path that has not yet waited."""
+    """Name the instructions that may touch global memory, or exit, on some path that has not yet waited."""
     code, unread = _section(cubin, f".text.{entry}"), [0]
     found: set[str] = set()
     seen: set[int] = set()
@@ -55,7 +55,7 @@ def accesses_before_the_wait(cubin: bytes, entry: str) -> list[str]:
 
 
 def _branch_bytes(word: int) -> int:
-    """The distance is a signed number of 4-byte steps, in bits 16 to 23 and 34 to 81."""
+    """Return a branch's distance, which is a signed number of 4-byte steps in bits 16 to 23 and 34 to 81."""
     steps = (word >> 16 & 0xFF) | (word >> 34 & 2**48 - 1) << 8
     return 4 * (steps - (steps >> 55 << 56))
 

@@ -15,7 +15,7 @@ _KERNELS_A_PROCESS = 2  # starting one costs about as much as compiling them
 
 
 def precompile(kernels: Iterable[Kernel], arch: str) -> None:
-    """Only a short cut: a kernel that fails here is compiled, and fails, where it is used."""
+    """Compile the kernels that the cache lacks. One that fails here is compiled, and fails, where it is used."""
     missing = [kernel for kernel in dict.fromkeys(kernels) if not cache.has(compiler.cache_key(kernel, arch))]
     count = min(_usable_cores(), len(missing) // _KERNELS_A_PROCESS)
     command = [sys.executable, "-m", __name__]
@@ -32,7 +32,7 @@ def precompile(kernels: Iterable[Kernel], arch: str) -> None:
 
 
 def _usable_cores() -> int:
-    """A batch job or a container may have a few of a large machine's, and memory to match."""
+    """Count the cores of this process. A batch job may have a few of a large machine's, and memory to match."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 

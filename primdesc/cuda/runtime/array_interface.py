@@ -6,7 +6,7 @@ from primdesc.cuda.runtime.contexts import LEGACY_STREAM, checked, switch_to
 
 
 def gpu_of(address: int) -> int | None:
-    """The GPU on which this memory was allocated or registered, or None if CUDA does not know the address."""
+    """Return the GPU on which this memory was allocated or registered, or None if CUDA does not know the address."""
     failed, index = driver.cuPointerGetAttribute(
         driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, address
     )
@@ -14,7 +14,7 @@ def gpu_of(address: int) -> int | None:
 
 
 def current_gpu() -> int:
-    """That of this thread's context, or with none the first."""
+    """Return the GPU of this thread's context, or with no context the first."""
     failed, device = driver.cuCtxGetDevice()
     return 0 if failed else int(device)
 

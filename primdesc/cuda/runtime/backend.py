@@ -33,7 +33,7 @@ CAPTURE_PATIENCE_SECONDS = 30.0  # the capturing thread may itself be waiting fo
 
 
 class CudaBackend:
-    """Memory comes from CuPy's pool, and streams are CuPy's. Making one, and its `info`, create no context."""
+    """A GPU, with CuPy's memory pool and streams. Making one, and its `info`, create no context."""
 
     def __init__(self, index: int) -> None:
         properties, driver = runtime.getDeviceProperties(index), runtime.driverGetVersion()
@@ -58,7 +58,10 @@ class CudaBackend:
 
     @functools.cached_property
     def device(self) -> DeviceInfo:
-        """What planners receive. The size of a cluster takes a context to find, so it waits until they ask."""
+        """The facts that planners receive.
+
+        The size of a cluster takes a context to find, so it waits until they ask.
+        """
         if self._properties.sm < 90:
             return self._properties
         with on_device(self._index, keeps_green=False):
@@ -66,7 +69,7 @@ class CudaBackend:
         return replace(self._properties, max_cluster=size)
 
     def implementations(self, problem: Problem) -> Sequence[Implementation]:
-        """Those for this kind of problem, fastest first."""
+        """Return the implementations for this kind of problem, fastest first."""
         return problem.implementations("cuda")
 
     def plan_copy(self, problem: CopyProblem) -> Plan:
@@ -78,7 +81,7 @@ class CudaBackend:
         return Program(plan, self._loader, binaries)
 
     def allocate(self, nbytes: int) -> Buffer:
-        """Zeroed memory. The pool's blocks are safe only on the current stream, so wait for that one."""
+        """Return zeroed memory. The pool's blocks are safe only on the current stream, so wait for that one."""
         if nbytes > _MAX_BYTES:
             raise OutOfMemoryError(f"GPU {self._index}: cannot allocate {nbytes} bytes")
         with on_device(self._index):
@@ -91,7 +94,7 @@ class CudaBackend:
         return Buffer(memory.ptr, nbytes, memory)
 
     def flat_array(self, buffer: Buffer, dtype: DataType) -> Any:
-        """The buffer as a CuPy array, with no copy. CuPy has no fp8, so that shows as its bits."""
+        """Return the buffer as a CuPy array, with no copy. CuPy has no fp8, so that shows as its bits."""
         element = np.dtype(np.uint8) if dtype.is_fp8 else dtype.numpy
         with on_device(self._index):
             if not buffer.nbytes:
@@ -100,7 +103,7 @@ class CudaBackend:
             return cupy.ndarray(buffer.nbytes // dtype.itemsize, element, cupy.cuda.MemoryPointer(memory, 0))
 
     def queue(self, foreign: object = None, own: bool = False) -> CudaQueue:
-        """CuPy's current stream, a foreign one, or a new one."""
+        """Return CuPy's current stream, a foreign one, or a new one."""
         return CudaQueue(self._index, self._in_flight, self._captures, foreign, own)
 
     def synchronize(self) -> None:

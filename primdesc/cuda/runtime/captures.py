@@ -14,7 +14,7 @@ DEFAULT_STREAMS = (0, 1)  # the null and the legacy stream, which cannot be capt
 
 
 def is_capturing(stream: Any) -> bool:
-    """Whether a CuPy stream is being recorded, by us or by another library."""
+    """Tell whether a CuPy stream is being recorded, by us or by another library."""
     try:
         return stream.ptr not in DEFAULT_STREAMS and runtime.streamIsCapturing(stream.ptr)
     except runtime.CUDARuntimeError:
@@ -37,13 +37,13 @@ class Captures:
             self._threads[queue] = threading.get_ident()
 
     def end(self, queue: object) -> None:
-        """The reverse."""
+        """Note that a capture of ours has ended, and wake those who wait for that."""
         with self._changed:
             del self._threads[queue]
             self._changed.notify_all()
 
     def in_this_thread(self) -> bool:
-        """Whether this thread is capturing: through us, or on the current stream of CuPy or PyTorch."""
+        """Tell whether this thread is capturing: through us, or on the current stream of CuPy or PyTorch."""
         torch = sys.modules.get("torch")
         return (
             threading.get_ident() in self._threads.copy().values()
@@ -53,10 +53,10 @@ class Captures:
 
     @contextlib.contextmanager
     def kept_out(self, seconds: float) -> Iterator[bool]:
-        """Whether our captures ended within `seconds`. If so, none begins during the block."""
+        """Yield whether our captures ended within `seconds`. If so, none begins during the block."""
         with self._changed:
             yield self._changed.wait_for(lambda: not self._threads, seconds)
 
     def keep_for_good(self, objects: tuple[object, ...]) -> None:
-        """For what another library's graph refers to: we cannot tell when that graph is gone."""
+        """Keep what another library's graph refers to, as we cannot tell when that graph is gone."""
         self._for_good.update(objects)

@@ -12,7 +12,7 @@ _PROBE_THREADS = 384
 
 
 def largest_cluster(device: DeviceInfo) -> int:
-    """The size for blocks that take a whole SM each, on the current GPU, which is of sm_90 or later.
+    """Return the largest cluster of blocks that take a whole SM each, on the current GPU of sm_90 or later.
 
     The driver answers only for a kernel, so it is given an empty one. That stays loaded: unloading spoils a capture.
     """

@@ -41,7 +41,7 @@ def switch_to(index: int, keeps_green: bool = True) -> Callable[[], object] | No
 
 
 def checked(result: tuple[Any, ...], action: str) -> Any:
-    """The value that a call through `cuda.bindings` returned after its status."""
+    """Return the value that a call through `cuda.bindings` returned after its status."""
     if result[0]:
         raise (OutOfMemoryError if result[0] == OUT_OF_MEMORY else DeviceError)(f"cannot {action}: {result[0].name}")
     return result[-1]
@@ -49,7 +49,7 @@ def checked(result: tuple[Any, ...], action: str) -> Any:
 
 @functools.cache
 def _primary(index: int) -> int:
-    """The first call creates the context, which takes device memory, so it is made only for a GPU that is used."""
+    """Return a GPU's primary context. The first call creates it, which takes device memory."""
     device = checked(driver.cuDeviceGet(index), f"find GPU {index}")
     context = int(checked(driver.cuDevicePrimaryCtxRetain(device), f"create a context on GPU {index}"))
     atexit.register(_stay_in, context)
@@ -57,14 +57,14 @@ def _primary(index: int) -> int:
 
 
 def _stay_in(context: int) -> None:
-    """At exit CuPy frees what is left through the runtime, which gives a thread with no context one on GPU 0."""
+    """Give this thread a context at exit. Without one, CuPy's freeing would create one on GPU 0."""
     failed, current = driver.cuCtxGetCurrent()
     if not failed and not int(current):
         driver.cuCtxSetCurrent(context)
 
 
 def _is_on(index: int) -> bool:
-    """Whether the current context is of this GPU. One that has been destroyed is of none."""
+    """Tell whether the current context is of this GPU. One that has been destroyed is of none."""
     failed, device = driver.cuCtxGetDevice()
     return not failed and int(device) == index
 

@@ -22,7 +22,7 @@ class Holder(Protocol):
 
 
 class InFlight:
-    """Objects that queued work still uses, each with an event that follows that work.
+    """The objects that queued work still uses, each with an event that follows that work.
 
     CuPy's pool hands out a dropped block at once, even if another stream is still using it. This list belongs to the
     device, so that it outlives a `Stream` that is dropped with work pending.
@@ -51,7 +51,7 @@ class InFlight:
             self._entries.append((event, stream, objects))
 
     def add_from_finalizer(self, stream: Any, objects: object) -> None:
-        """`add` for code that may interrupt any other, so it only appends."""
+        """Hold `objects` on behalf of code that may interrupt any other, and so only append."""
         event = self._new_event()
         event.record(stream)
         self._entries.append((event, stream, objects))
@@ -66,7 +66,7 @@ class InFlight:
                     self._entries.rotate(-1)
 
     def with_room(self, allocate: Callable[[], T]) -> T:
-        """`allocate()` on this GPU. If memory is short, it is tried again once all that can be freed has been."""
+        """Call `allocate` on this GPU. If memory is short, free all that can be freed, and try again."""
         try:
             with on_device(self._index):
                 return allocate()

@@ -19,7 +19,7 @@ _FIRST_DRIVER_THAT_CAPTURES_OVERLAP = 12030
 
 
 def can_overlap(device: DeviceInfo, driver_version: int, cubin: bytes, entry: str) -> bool:
-    """Whether this kernel may start early, in a CUDA graph too. Not if its machine code touches memory too soon."""
+    """Tell whether a kernel may start early, in a graph too. Its machine code must not touch memory too soon."""
     has_support = device.sm >= 90 and driver_version >= _FIRST_DRIVER_THAT_CAPTURES_OVERLAP
     return has_support and not accesses_before_the_wait(cubin, entry)
 
@@ -34,7 +34,7 @@ class Call:
         self._shape = launch.blocks, launch.threads, launch.shared_bytes, overlaps
 
     def launch(self, stream: int, params: bytes) -> None:
-        """`stream` is a handle. The driver copies `params`."""
+        """Launch the kernel on the stream with this handle. The driver copies `params`."""
         pointer, configuration = ctypes.c_char_p(params), _configuration(stream, self._shape)
         result = driver.cuLaunchKernelEx(configuration, self._handle, ctypes.addressof(pointer), 0)
         if result[0]:

@@ -47,7 +47,7 @@ class CudaLoader:
             return cupy.cuda.Stream(non_blocking=True)
 
     def load(self, kernel: Kernel, binaries: Mapping[str, bytes]) -> tuple[str, bytes, Lease]:
-        """The cache key, the cubin and the loaded kernel."""
+        """Return the cache key, the cubin and the loaded kernel."""
         check_process()  # before any lock, which a forked child may have inherited
         key = compiler.cache_key(kernel, self._device.arch)
         lease = self._resident.find(key)
@@ -61,7 +61,7 @@ class CudaLoader:
         return key, lease.cubin, lease
 
     def _unload_surplus(self) -> None:
-        """Unloading would spoil a capture, so during one it is left to a later load."""
+        """Unload idle kernels. That would spoil a capture, so during one it is left to a later load."""
         with on_device(self._index, keeps_green=False), self._captures.kept_out(seconds=0) as is_clear:
             if is_clear and not self._captures.in_this_thread():
                 surplus = self._resident.take_surplus()
@@ -70,7 +70,7 @@ class CudaLoader:
                     modules.unload(function)
 
     def launcher(self, launches: list[tuple[Lease, KernelLaunch]], tables: tuple[Buffer, ...]) -> Launcher:
-        """A function that makes these launches, and keeps their tables for as long as they need them."""
+        """Return a function that makes these launches, and keeps their tables for as long as they need them."""
         index, needs = self._index, (*(lease for lease, _ in launches), *tables)
         overlaps = functools.partial(can_overlap, self._device, self._driver_version)
         calls = [Call(lease.function, launch, overlaps(lease.cubin, launch.kernel.entry)) for lease, launch in launches]
@@ -95,7 +95,7 @@ class CudaLoader:
         return run
 
     def upload(self, data: bytes) -> Buffer:
-        """A copy of `data` on the device, ready for any stream."""
+        """Return a copy of `data` on the device, ready for any stream."""
         source, stream = np.frombuffer(data, np.uint8), self._uploads
         with on_device(self._index, keeps_green=False), stream:
             memory = self._in_flight.with_room(functools.partial(cupy.cuda.alloc, len(data)))
@@ -104,7 +104,7 @@ class CudaLoader:
         return Buffer(memory.ptr, len(data), memory)
 
     def encode_map(self, spec: TensorMap, host_address: int) -> None:
-        """Encoding takes 17 microseconds and a new address under one, so a program encodes each map once."""
+        """Write a tensor map to host memory. That takes 17 microseconds, where a new address takes under one."""
         head = (
             _element_type(spec),
             len(spec.dims),

@@ -9,7 +9,7 @@ from cupy.cuda import driver
 
 
 def load(cubin: bytes, entry: str, shared_bytes: int) -> Any:
-    """The kernel's function, allowed `shared_bytes` of shared memory in all, on the current GPU."""
+    """Return the kernel's function, allowed `shared_bytes` of shared memory in all, on the current GPU."""
     try:
         with tempfile.TemporaryDirectory() as folder:  # a RawModule takes a cubin only as a file
             path = Path(folder, f"{entry}.cubin")
@@ -26,6 +26,6 @@ def load(cubin: bytes, entry: str, shared_bytes: int) -> Any:
 
 
 def unload(function: Any) -> None:
-    """CuPy remembers each module for good, so this empties it. No queued work and no graph may still refer to it."""
+    """Empty a function's module, which CuPy remembers for good. No queued work or graph may still refer to it."""
     handle, function.module.ptr = function.module.ptr, 0
     driver.moduleUnload(handle)

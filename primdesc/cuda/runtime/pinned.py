@@ -24,7 +24,7 @@ _UNREGISTERED = 0  # cudaMemoryTypeUnregistered
 
 
 def is_pageable(buffer: Buffer) -> bool:
-    """Whether this is host memory that the device cannot reach by itself."""
+    """Tell whether this is host memory that the device cannot reach by itself."""
     return bool(runtime.pointerGetAttributes(buffer.address).type == _UNREGISTERED)
 
 

@@ -6,7 +6,7 @@ is_forked = False  # whether this process was forked after CUDA had started
 
 
 def check_process() -> None:
-    """CUDA does not survive a fork, and its errors there do not say so."""
+    """Refuse to go on in a forked child, where CUDA fails with errors that do not say why."""
     if is_forked:
         raise DeviceError(
             "the GPU cannot be used in a process that was forked after CUDA had started; "

@@ -20,16 +20,16 @@ Launcher: TypeAlias = Callable[[Sequence[bytes], Any], None]  # of each kernel's
 
 
 class Loader(Protocol):
-    """What a program needs of a device."""
+    """The services that a program needs of a device."""
 
     def load(self, kernel: Kernel, binaries: Mapping[str, bytes]) -> tuple[str, bytes, Any]:
-        """The cache key, the binary and a handle for `launcher`."""
+        """Return the cache key, the binary and a handle for `launcher`."""
 
     def launcher(self, launches: list[tuple[Any, KernelLaunch]], tables: tuple[Buffer, ...]) -> Launcher:
-        """A function that makes these launches, each (handle, launch), and keeps their tables."""
+        """Return a function that makes these launches, each (handle, launch), and keeps their tables."""
 
     def upload(self, data: bytes) -> Buffer:
-        """A copy of `data` on the device."""
+        """Return a copy of `data` on the device."""
 
     def encode_map(self, spec: TensorMap, host_address: int) -> None:
         """Write a tensor map, pointing at nothing yet, to host memory."""
@@ -49,7 +49,7 @@ class Program:
         loaded = [loader.load(launch.kernel, binaries) for launch in plan.launches]
         self.binaries = {key: binary for key, binary, _ in loaded}
         self._constants = {name: loader.upload(data) for name, data in plan.constants.items()}
-        self._alignments = [(*_place(plan, name), alignment) for name, alignment in plan.alignments]
+        self._alignments = [(*_location(plan, name), alignment) for name, alignment in plan.alignments]
         self._params = [_Params(plan, launch, loader) for launch in plan.launches]
         launches = [(handle, launch) for (_, _, handle), launch in zip(loaded, plan.launches, strict=True)]
         self._launcher = loader.launcher(launches, tuple(self._constants.values()))
@@ -65,47 +65,43 @@ class Program:
         return functools.partial(self._launcher, tuple([params.filled(everything) for params in self._params]))
 
     def _with_own_scratchpad(self, arguments: Arguments) -> Launch:
-        """Each call borrows one, so that streams never share it. The pool mostly lends the same address again."""
+        """Return a launch that borrows a scratchpad for each call. The pool mostly lends the same address again."""
         nbytes = self._plan.scratchpad_bytes
-        bound: dict[int, Launch] = {}
 
+        @functools.lru_cache(maxsize=_REMEMBERED_ADDRESSES)
         def bound_at(address: int) -> Launch:
-            if (launch := bound.get(address)) is None:
-                if len(bound) >= _REMEMBERED_ADDRESSES:
-                    bound.clear()
-                launch = bound[address] = self.bind({**arguments, "scratchpad": Buffer(address, nbytes, None)})
-            return launch
+            return self.bind({**arguments, "scratchpad": Buffer(address, nbytes, None)})
 
         return lambda queue: queue.with_temporary(nbytes, lambda scratchpad: bound_at(scratchpad.address)(queue))
 
     @functools.cached_property
     def _fallback(self) -> Program:
-        """Built only if it is needed, which is rare."""
+        """The program for unaligned addresses. It is built only if it is needed, which is rare."""
         assert self._plan.fallback is not None
         return Program(self._plan.fallback, self._loader, {})
 
 
-def _place(plan: Plan, name: str) -> tuple[str, int]:
-    """The buffer that holds a kernel's argument, and the bytes before it there."""
+def _location(plan: Plan, name: str) -> tuple[str, int]:
+    """Return the buffer that holds a kernel's argument, and the bytes before it there."""
     return ("scratchpad", plan.temporary_offsets[0][name]) if name in plan.temporaries else (name, 0)
 
 
 class _Params:
-    """The bytes of one launch's params, and the places in them that take an argument."""
+    """The bytes of one launch's params, and the slots in them that take an argument."""
 
     def __init__(self, plan: Plan, launch: KernelLaunch, loader: Loader) -> None:
         offsets, size = launch.offsets
         self._template = bytearray(size)
-        self._places: list[tuple[str, int, int, Callable[[int], bytes]]] = []  # `_place`, offset, bytes for an address
+        self._slots: list[tuple[str, int, int, Callable[[int], bytes]]] = []  # `_location`, offset, encoder
         for name, member in launch.params.items():
             self._template[offsets[name] : offsets[name] + len(member.data)] = member.data
             if member.argument is not None:
                 encode = _map_encoder(member.tensor_map, loader) if member.tensor_map else _POINTER.pack
-                self._places.append((*_place(plan, member.argument), offsets[name], encode))
+                self._slots.append((*_location(plan, member.argument), offsets[name], encode))
 
     def filled(self, arguments: Arguments) -> bytes:
         params = self._template.copy()
-        for name, skip, offset, encode in self._places:
+        for name, skip, offset, encode in self._slots:
             value = arguments[name]
             if isinstance(value, Buffer):
                 data = encode(value.address + skip)
@@ -116,7 +112,7 @@ class _Params:
 
 
 def _map_encoder(spec: TensorMap, loader: Loader) -> Callable[[int], bytes]:
-    """A function from an address to the bytes of a tensor map that points at it."""
+    """Return a function from an address to the bytes of a tensor map that points at it."""
     blank = _edited_map(bytes(MAP_BYTES), lambda at: loader.encode_map(spec, at))
 
     @functools.lru_cache(maxsize=_REMEMBERED_ADDRESSES)
@@ -127,7 +123,7 @@ def _map_encoder(spec: TensorMap, loader: Loader) -> Callable[[int], bytes]:
 
 
 def _edited_map(data: bytes, edit: Callable[[int], None]) -> bytes:
-    """`edit` is given the host address of a copy of `data`."""
+    """Return a copy of `data` after `edit`, which is given its aligned host address."""
     room = bytearray(MAP_BYTES + _MAP_ALIGNMENT)
     start = ctypes.addressof(ctypes.c_char.from_buffer(room))
     skip = -start % _MAP_ALIGNMENT

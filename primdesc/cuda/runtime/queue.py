@@ -64,14 +64,14 @@ class CudaQueue:
             self._in_flight.add(self.native, (objects, repeating))
 
     def hold_again(self, launch: Hashable, objects: object) -> None:
-        """The same for a repeated launch. The next `hold`, or the end of this queue, records its event."""
+        """Keep a repeated launch's `objects` alive. The next `hold`, or the end of this queue, records its event."""
         if len(self._repeating) < self._room:
             self._repeating[launch] = objects
         else:
             self.hold(objects)
 
     def hand_over(self) -> None:
-        """Record that event now."""
+        """Record the event for the repeated launches now."""
         if self._repeating and not self.is_capturing():
             self.hold(None)
 
@@ -83,7 +83,7 @@ class CudaQueue:
             self._captures.keep_for_good(needs)
 
     def is_capturing(self) -> bool:
-        """Whether work is being recorded, by us or by another library."""
+        """Tell whether work is being recorded, by us or by another library."""
         if not self.can_capture:
             return False
         with on_device(self._index):
@@ -162,7 +162,7 @@ class CudaQueue:
 
 
 def _drop_on_device(index: int, objects: list[Any]) -> None:
-    """CuPy destroys its objects through the runtime, which gives a thread that has no context one on GPU 0."""
+    """Drop CuPy's objects with their GPU current, or the runtime would give this thread a context on GPU 0."""
     with contextlib.suppress(DeviceError), on_device(index):
         objects.clear()
 

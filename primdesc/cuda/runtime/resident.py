@@ -18,7 +18,7 @@ class Lease:
 
 
 class ResidentKernels:
-    """By cache key, the one that was asked for longest ago first."""
+    """The loaded kernels by cache key, the one that was asked for longest ago first."""
 
     def __init__(self) -> None:
         self._loaded: dict[str, tuple[bytes, Any]] = {}
@@ -29,12 +29,12 @@ class ResidentKernels:
         return len(self._loaded)
 
     def find(self, key: str) -> Lease | None:
-        """The kernel, if it is loaded."""
+        """Return the kernel, if it is loaded."""
         with self._lock:
             return self._lease(key) if key in self._loaded else None
 
     def add(self, key: str, cubin: bytes, load: Callable[[], Any]) -> Lease:
-        """The kernel, whose function `load` gives unless another thread was first."""
+        """Return the kernel, whose function `load` gives unless another thread was first."""
         with self._lock:
             if key not in self._loaded:
                 self._loaded[key] = cubin, load()

@@ -55,7 +55,7 @@ def _sum_channels(source: View, diff_bias: Output) -> None:
 
 
 def _product_type(problem: ConvProblem, terms: int) -> np.dtype[Any]:
-    """The type to multiply matrices in. BLAS has no integers, but floats are exact while no sum outgrows them."""
+    """Return the type to multiply matrices in. BLAS has no integers, but floats are exact while the sums fit them."""
     if problem.accumulator != DataType.s32:
         return problem.math.numpy
 
@@ -67,7 +67,7 @@ def _product_type(problem: ConvProblem, terms: int) -> np.dtype[Any]:
 
 
 def _sum(terms: Iterable[Array], shape: Ints, wide: type[np.generic]) -> Array:
-    """The sum of terms that we own, or zeros if there are none. Two or more are added in the `wide` type."""
+    """Return the sum of terms that we own, or zeros if there are none. Two or more are added in the `wide` type."""
     total = None
     for term in terms:
         if total is None:
@@ -79,20 +79,20 @@ def _sum(terms: Iterable[Array], shape: Ints, wide: type[np.generic]) -> Array:
 
 
 def _channels(groups: range, channels: range, group_size: int) -> range:
-    """The same channels, counted over all groups. A tile has whole groups or part of one, so they are consecutive."""
+    """Return the channels counted over all groups. A tile has whole groups or part of one, so they are consecutive."""
     return range(groups[0] * group_size + channels.start, groups[-1] * group_size + channels.stop)
 
 
 def _split_groups(data: Array, groups: range) -> Array:
-    """From (N, C, ...) to (N, G, C/G, ...)."""
+    """Reshape (N, C, ...) to (N, G, C/G, ...)."""
     return data.reshape(len(data), len(groups), -1, *data.shape[2:])
 
 
 class _Pass:
-    """What the directions share: the tile, and reading its operands."""
+    """The part that the directions share: the tile, and reading its operands."""
 
     def __init__(self, problem: ConvProblem, arguments: Arguments, tile: tiling.Tile, terms: int) -> None:
-        """`terms` is the length of the sums in one matrix product."""
+        """Prepare a pass in which the sums of one matrix product have `terms` terms."""
         self.problem, self.tile = problem, tile
         self.src, self.weights, self.dst = (View(t, arguments) for t in (problem.src, problem.weights, problem.dst))
         self.zero_point = View(problem.input_zero_point, arguments) if problem.input_zero_point else None
@@ -102,28 +102,28 @@ class _Pass:
         self.wide: type[np.generic] = np.int64 if self.is_integer else np.float64
 
     def results(self) -> Iterator[tuple[Box, Array]]:
-        """Each box of the output with its complete sums."""
+        """Return each box of the output with its complete sums."""
         raise NotImplementedError
 
     def multiply(self, formula: str, left: Array, right: Array) -> Array:
-        """One matrix product for each group."""
+        """Compute one matrix product for each group."""
         product = contract(formula, left, right, _LETTER_ORDER[self.order])
         return product.astype(np.int64, copy=False) if self.is_integer else product
 
     def read_windows(self, batch: range, groups: range, ic: range, positions: Box, taps: Box) -> Array:
-        """Windows of src, as ngidhwzyx."""
+        """Return windows of src, as ngidhwzyx."""
         problem = self.problem
         box = (batch, _channels(groups, ic, problem.group_ic), *windows.span_of(problem.window, positions, taps))
         patch = windows.read_patch(self.src, box, self.dtype, self.order, problem.border, zero_point=self.zero_point)
         return _split_groups(windows.unfold(patch, problem.window, positions, taps), groups)
 
     def read_dst(self, batch: range, groups: range, oc: range, positions: Box) -> Array:
-        """A box of dst, as ngodhw."""
+        """Return a box of dst, as ngodhw."""
         box = (batch, _channels(groups, oc, self.problem.group_oc), *positions)
         return _split_groups(windows.read_shifted(self.dst, box, self.dtype, self.zero_point), groups)
 
     def read_weights(self, groups: range, oc: range, ic: range, taps: Box) -> Array:
-        """A box of the weights, as goizyx."""
+        """Return a box of the weights, as goizyx."""
         values = self.weights.read(self.weights_box(groups, oc, ic, taps), self.dtype)
         if self.problem.weights_group_steps[2]:  # the groups lie along the I axis
             values = values.reshape(len(oc), len(groups), len(ic), *shape_of(taps)).swapaxes(0, 1)
@@ -132,7 +132,7 @@ class _Pass:
         return np.flip(values, (3, 4, 5)) if self.problem.flip else values
 
     def weights_box(self, groups: range, oc: range, ic: range, taps: Box) -> Box:
-        """Where these weights lie in their tensor."""
+        """Return where these weights lie in their tensor."""
         group_step, oc_step, ic_step = self.problem.weights_group_steps
         if self.problem.flip:
             taps = tuple(range(k - t.stop, k - t.start) for k, t in zip(self.problem.window.kernel, taps, strict=True))
@@ -150,7 +150,7 @@ def _loops(problem: ConvProblem, spatial: Ints) -> tiling.Tile:
 
 
 class _Forward(_Pass):
-    """dst = windows of src times weights."""
+    """The fprop pass: dst is windows of src times weights."""
 
     def __init__(self, problem: ConvProblem, arguments: Arguments) -> None:
         tile = tiling.gathering_tile(_loops(problem, problem.dst.dims[2:]), problem.window)
@@ -171,7 +171,7 @@ class _Forward(_Pass):
 
 
 class _BackwardData(_Pass):
-    """Windows = dst times weights, added into src. No zeros are inserted for strides, so none can meet an infinity."""
+    """The dgrad pass: dst times weights gives windows to add into src. No inserted zero can meet an infinity."""
 
     def __init__(self, problem: ConvProblem, arguments: Arguments) -> None:
         self.padded = whole(problem.src.dims[2:])  # the positions whose gradients count
@@ -192,7 +192,7 @@ class _BackwardData(_Pass):
                 yield box, _sum(self._folded_gradients(batch, groups, ic, box[2:]), shape_of(box), self.wide)
 
     def _gradient(self, batch: range, groups: range, ic: range, span: Box) -> Array:
-        """The gradient of a span of src, where each position of the padding has one of its own."""
+        """Return the gradient of a span of src, where each position of the padding has one of its own."""
         problem, window = self.problem, self.problem.window
         leading = (len(batch), len(groups) * len(ic))
         total = filled(leading + shape_of(span), self.order, np.int64 if self.is_integer else self.dtype, 0)
@@ -207,7 +207,7 @@ class _BackwardData(_Pass):
         return total
 
     def _folded_gradients(self, batch: range, groups: range, ic: range, target: Box) -> Iterator[Array]:
-        """What `target` receives from itself, and from each span of the border that reads it."""
+        """Yield what `target` receives from itself, and from each span of the border that reads it."""
         sizes, border = self.problem.src.dims[2:], self.problem.border
         axes = zip(target, self.padded, sizes, self.tile.spatial, strict=True)
         readers = [borders.readers(run, padded, size, border, longest) for run, padded, size, longest in axes]
@@ -219,7 +219,7 @@ class _BackwardData(_Pass):
 
 
 class _BackwardWeights(_Pass):
-    """Weights = dst times windows of src, summed over images and positions."""
+    """The wgrad pass: dst times windows of src, summed over images and positions."""
 
     def __init__(self, problem: ConvProblem, arguments: Arguments) -> None:
         loops = tiling.limit_positions(_loops(problem, problem.dst.dims[2:]), _POSITIONS_PER_PRODUCT)
@@ -251,7 +251,7 @@ class _BackwardWeights(_Pass):
                 yield product
 
     def _redo_without_padding(self, product: Array, dst: Array, src: Array, positions: Box, taps: Box) -> None:
-        """A tap outside src adds nothing, but its zero makes NaN of a gradient that is not finite."""
+        """Redo the sums of taps that leave src, as the padding's zero makes NaN of a gradient that is not finite."""
         inside = whole(self.problem.src.dims[2:])
         for tap in itertools.product(*(split(run, 1) for run in taps)):
             kept = windows.positions_reaching(self.problem.window, inside, tap, positions)

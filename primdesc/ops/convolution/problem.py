@@ -56,34 +56,34 @@ class ConvProblem(Problem):
 
     @property
     def outputs(self) -> tuple[Tensor, ...]:
-        """Backward weights may also write diff_bias."""
+        """The tensors that are written, with any diff_bias."""
         return (self.output, self.diff_bias) if self.diff_bias else (self.output,)
 
     @property
     def group_ic(self) -> int:
-        """Channels of `src` in a group."""
+        """The number of channels of `src` in a group."""
         return self.src.dims[1] // self.groups
 
     @property
     def group_oc(self) -> int:
-        """Channels of `dst` in a group."""
+        """The number of channels of `dst` in a group."""
         return self.dst.dims[1] // self.groups
 
     @property
     def weights_group_steps(self) -> Ints:
-        """How far the (G, O, I) index of the weights moves from one group to the next."""
+        """The step of the weights' (G, O, I) index from one group to the next."""
         if self.weights.dims[0] == self.groups:
             return 1, 0, 0
         return (0, self.group_oc, 0) if self.weights.dims[1] > self.group_oc else (0, 0, self.group_ic)
 
     @property
     def weights_group_stride(self) -> int:
-        """The same in elements, for weights without blocks."""
+        """The elements from one group of the weights to the next, for weights without blocks."""
         return sum(step * stride for step, stride in zip(self.weights_group_steps, self.weights.strides, strict=False))
 
     @property
     def math(self) -> DataType:
-        """The type of the steps."""
+        """The type in which the expression is computed."""
         return math_type(self.src, self.weights, self.dst)
 
     @property
@@ -93,7 +93,7 @@ class ConvProblem(Problem):
 
     @property
     def flops(self) -> int:
-        """Two for each multiply-add of the definition, padding included."""
+        """The arithmetic operations: two for each multiply-add of the definition, padding included."""
         return 2 * self.dst.size * self.group_ic * self.window.taps
 
     @property

@@ -97,7 +97,7 @@ def validate(request: Request, signature: Signature) -> tuple[ConvProblem, dict[
 
 
 def _check_foldable(sizes: Ints, window: Window) -> None:
-    """The gradient of a border is gathered from every position of the padding, whether or not a tap reads it."""
+    """Refuse a huge border. Its gradient is gathered from every position, whether or not a tap reads it."""
     padded = math.prod(map(sum, zip(sizes, window.pad_begin, window.pad_end, strict=True)))
     most = max(_MAX_FOLDED, _MAX_FOLDED_RATIO * math.prod(sizes))
     check(
@@ -108,7 +108,7 @@ def _check_foldable(sizes: Ints, window: Window) -> None:
 
 
 def _channels(request: Request) -> tuple[int, int]:
-    """The number of groups, and of dst channels."""
+    """Return the number of groups, and of dst channels."""
     src, weights = request.src, request.weights
     src_name, weights_name, _, _ = NAMES[request.direction]
     spatial_ndims(src.ndims, src_name)
@@ -144,7 +144,7 @@ def _resolved(request: Request, sizes: Ints) -> tuple[ConvolutionGeometry, Windo
 
 
 def _sizes(request: Request) -> tuple[ConvolutionGeometry, Window, Ints]:
-    """The resolved geometry of a convolution, and the spatial sizes of dst."""
+    """Return the resolved geometry of a convolution, and the spatial sizes of dst."""
     sizes = request.src.dims[2:]
     geometry, window = _resolved(request, sizes)
     outputs = window.output_sizes(sizes)
@@ -153,7 +153,7 @@ def _sizes(request: Request) -> tuple[ConvolutionGeometry, Window, Ints]:
 
 
 def _deconvolution_sizes(request: Request) -> tuple[ConvolutionGeometry, Window, Ints]:
-    """The same for a deconvolution, whose dst may have any size that a convolution would take to src's."""
+    """Return a deconvolution's geometry and dst's sizes, which may be any that a convolution would take to src's."""
     sizes = request.src.dims[2:]
     extra = per_axis(request.output_padding, "output_padding", low=0)
     extra = extra if isinstance(extra, tuple) else (extra,) * len(sizes)
@@ -176,7 +176,7 @@ def _deconvolution_sizes(request: Request) -> tuple[ConvolutionGeometry, Window,
 
 
 def _layouts(request: Request, dims: Ints, fpmath: str) -> tuple[MemoryDesc, MemoryDesc, MemoryDesc | None, MemoryDesc]:
-    """src, weights, bias and dst with `any` resolved: one data tensor follows the other, else all is channels last."""
+    """Return src, weights, bias and dst with `any` resolved: src and dst follow each other, else are channels last."""
     src, weights, bias, dst = request.src, request.weights, request.bias, request.dst
     src_name, weights_name, bias_name, dst_name = NAMES[request.direction]
     if dst is None:
@@ -201,7 +201,7 @@ def _layouts(request: Request, dims: Ints, fpmath: str) -> tuple[MemoryDesc, Mem
 
 
 def result_type(src: DataType, weights: DataType) -> DataType:
-    """The type of a convolution's result with float `weights`, unless the user names another. It holds all of `src`.
+    """Return the type of a convolution's omitted dst with float `weights`, which holds every value of `src`.
 
     Float data keeps its type. Integers take that of the weights, widened as NumPy's promotion would widen it.
     """
@@ -228,7 +228,7 @@ def _check_types(request: Request, dst: MemoryDesc) -> None:
 
 
 def _with_attr(problem: ConvProblem, request: Request, signature: Signature, bias: Tensor | None) -> ConvProblem:
-    """The problem with its bias, scales, zero points and post-ops."""
+    """Return the problem with its bias, scales, zero points and post-ops."""
     if request.direction == "backward_weights":
         return replace(problem, diff_bias=bias, bias_source=bias and problem.dst)
     post_ops = signature.post_ops(problem.output.name).pick(axes_3d(request.src.ndims))

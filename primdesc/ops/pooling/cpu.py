@@ -91,7 +91,7 @@ def _backward(problem: PoolingProblem, diff_dst: View, workspace: View | None, d
 
 
 def _windows_reaching(problem: PoolingProblem, span: Box, taps_shape: Ints) -> Iterator[tuple[Box, Box]]:
-    """The positions and taps that may fall in a span of src."""
+    """Yield the positions and taps that may fall in a span of src."""
     for taps in boxes(problem.window.kernel, taps_shape):
         positions = windows.positions_reaching(problem.window, span, taps, whole(problem.dst.dims[2:]))
         if all(positions):
@@ -99,24 +99,24 @@ def _windows_reaching(problem: PoolingProblem, span: Box, taps_shape: Ints) -> I
 
 
 def _tap_numbers(window: Window, taps: Box) -> Array:
-    """The row-major index in the kernel of each of `taps`."""
+    """Return the row-major index in the kernel of each of `taps`."""
     z, y, x = np.ix_(*(np.arange(run.start, run.stop) for run in taps))
     numbers: Array = (z * window.kernel[1] + y) * window.kernel[2] + x
     return numbers
 
 
 def _best_rank(maximum: Array, values: Array, numbers: Array) -> Array:
-    """The lowest rank in each window. A tap that holds the maximum ranks as its number, and a NaN as `~number`."""
+    """Return the lowest rank in each window. A tap with the maximum ranks as its number, and a NaN as `~number`."""
     ranks = np.where(values == maximum[_PER_TAP], numbers, np.iinfo(np.int64).max)
     best: Array = np.where(np.isnan(values), ~numbers, ranks).min(_TAP_AXES)
     return best
 
 
 def _taps_within(window: Window, positions: Box, span: Box) -> tuple[Array, Array]:
-    """For each position, the number of its first tap that falls in `span` (0 if none does), and how many do."""
+    """Return the number of each position's first tap in `span` (0 if it has none), and how many taps it has there."""
     first, count = np.array(0), np.array(1)
-    for axis, places in enumerate(np.ix_(*(np.arange(run.start, run.stop) for run in positions))):
-        origins = places * window.strides[axis] - window.pad_begin[axis]
+    for axis, indices in enumerate(np.ix_(*(np.arange(run.start, run.stop) for run in positions))):
+        origins = indices * window.strides[axis] - window.pad_begin[axis]
         size, dilation = window.kernel[axis], window.dilations[axis]
         # The first tap at or after an edge is ceil((edge - origin) / dilation).
         begin, end = (np.clip(-((origins - edge) // dilation), 0, size) for edge in (span[axis].start, span[axis].stop))
@@ -125,7 +125,7 @@ def _taps_within(window: Window, positions: Box, span: Box) -> tuple[Array, Arra
 
 
 def _divisors(problem: PoolingProblem, positions: Box) -> Array:
-    """What an average divides by at each position. A window with nothing to count has the average 0."""
+    """Return what an average divides by at each position. A window with nothing to count has the average 0."""
     window, sizes = problem.window, problem.src.dims[2:]
     counted = whole(sizes)
     if problem.algorithm == "avg_include_padding":

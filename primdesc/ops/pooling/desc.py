@@ -135,7 +135,7 @@ class PoolingBackwardDesc(_Pooling):
 def _shape(
     geometry: PoolingGeometry, ceil_mode: bool, src: MemoryDesc, name: str, dst_given: bool
 ) -> tuple[Window, Ints, dict[str, Any]]:
-    """The window, the dims of dst, and the answers to queries."""
+    """Return the window, the dims of dst, and the answers to queries."""
     sizes = src.dims[2:]
     kernel = geometry.for_axes(spatial_ndims(src.ndims, name)).kernel
     assert isinstance(kernel, tuple)
@@ -159,7 +159,7 @@ def _shape(
 
 
 def _ceil_sizes(sizes: Ints, window: Window) -> Ints:
-    """PyTorch's rule: round up, but drop a last window that would start beyond the input."""
+    """Return the sizes by PyTorch's rule: round up, but drop a last window that would start beyond the input."""
     overhang = tuple(end + stride - 1 for end, stride in zip(window.pad_end, window.strides, strict=True))
     rounded_up = replace(window, pad_end=overhang).output_sizes(sizes)
     axes = zip(rounded_up, sizes, window.strides, window.pad_begin, strict=True)

@@ -38,12 +38,12 @@ class PoolingProblem(Problem):
 
     @property
     def outputs(self) -> tuple[Tensor, ...]:
-        """The forward pass also writes the workspace."""
+        """The tensors that are written, with the workspace of a forward pass."""
         return (self.dst, self.workspace) if self.workspace and not self.backward else (self.output,)
 
     @property
     def math(self) -> DataType:
-        """The type of the windows and the steps. It is s64 only for a forward maximum with no steps."""
+        """The type of the windows and the expression. It is s64 only for a forward maximum with no expression."""
         computes = self.expression or self.backward or self.algorithm != "max"
         return (math_type if computes else carrier_type)(self.src, self.dst)
 
@@ -54,7 +54,7 @@ class PoolingProblem(Problem):
 
     @property
     def flops(self) -> int:
-        """One for each tap."""
+        """The arithmetic operations: one for each tap."""
         return self.dst.size * self.window.taps
 
     @property

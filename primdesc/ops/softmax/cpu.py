@@ -35,7 +35,7 @@ def run(problem: SoftmaxProblem, arguments: Arguments) -> None:
 
 
 def _rows(problem: SoftmaxProblem) -> Iterator[list[Box]]:
-    """Sets of whole rows, each as its pieces along the axis."""
+    """Yield sets of whole rows, each as its pieces along the axis."""
     axis, dims = problem.axis, problem.input.dims
     if problem.input.size == 0:
         return
