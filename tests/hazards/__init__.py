@@ -1,1 +1,1 @@
-"""The ways in which libraries like this one break, a file for each kind."""
+"""The ways in which libraries like this one break, each put to every operation or to the whole library."""

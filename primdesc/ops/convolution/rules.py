@@ -84,7 +84,8 @@ def validate(request: Request, signature: Signature) -> tuple[ConvProblem, dict[
         border=border.value,
         fpmath=signature.attr.fpmath.value,
     )
-    problem = _with_attr(problem, request, signature, bias and declared(bias_name, bias, "backward_weights"))
+    bias_tensor = None if bias is None else declared(bias_name, bias, "backward_weights")
+    problem = _with_attr(problem, request, signature, bias_tensor)
     if request.family == "deconvolution":
         swapped = problem.weights.pick((0, 2, 1, 3, 4, 5))
         problem = replace(problem, direction=_TRANSPOSED[direction], src=problem.dst, weights=swapped, dst=problem.src)

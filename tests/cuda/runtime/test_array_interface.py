@@ -9,7 +9,7 @@ import pytest
 import primdesc as dnn
 from primdesc.memory.exchange import view_of
 from tests.common import copy, invalid, keep_busy, ramp
-from tests.hazards.fake_driver import PRIMARY
+from tests.cuda.runtime.fake_driver import PRIMARY
 
 ADDRESS, STREAM = 0x7000, 0x5000
 

@@ -5,7 +5,7 @@ import pytest
 import primdesc as dnn
 from primdesc.cuda.runtime.contexts import switch_to
 from tests.common import output_of
-from tests.hazards.fake_driver import GREEN, OWN, PRIMARY
+from tests.cuda.runtime.fake_driver import GREEN, OWN, PRIMARY
 
 
 def visit(driver, index, **options):

@@ -11,6 +11,6 @@ def fresh(gpu):
 
 @pytest.fixture
 def fake_driver(monkeypatch):
-    from tests.hazards.fake_driver import FakeDriver
+    from tests.cuda.runtime.fake_driver import FakeDriver
 
     return FakeDriver(monkeypatch)

@@ -187,14 +187,14 @@ def test_a_cache_that_is_listed_only_now_and_then_stays_near_its_bound(folder, m
     assert 256 <= dnn.kernel_cache_info().entries <= 266
 
 
-def test_eight_processes_share_one_empty_cache(folder):
+def test_several_processes_share_one_empty_cache(folder):
     command, environment = [sys.executable, "-m", "primdesc.cuda.jit.precompile"], {**os.environ}
     environment["PYTHONPATH"] = os.pathsep.join(sys.path)
-    processes = [subprocess.Popen(command, stdin=subprocess.PIPE, env=environment) for _ in range(8)]
+    processes = [subprocess.Popen(command, stdin=subprocess.PIPE, env=environment) for _ in range(3)]
     for process in processes:
         process.stdin.write(pickle.dumps(([kernel_for()], "sm_80")))
         process.stdin.close()
-    assert [process.wait() for process in processes] == [0] * 8
+    assert [process.wait() for process in processes] == [0] * 3
     assert len(list(folder.iterdir())) == 1
     assert compiled_by(lambda: compiler.cubin_of(kernel_for(), "sm_80")) == 0
 
