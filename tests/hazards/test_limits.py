@@ -189,7 +189,7 @@ CLAIMS = {
     "has 0 of its 1000000000000 bytes": npy((10**6, 10**6)),
     "claims 4294967295 bytes": b"\x93NUMPY\x02\x00\xff\xff\xff\xff{}",
     "at most 1032 times": archive_claiming(None, 10**12 + 212),
-    "its members claim 1000000000000": archive_claiming(10**12, 10**12 + 212),
+    "its entries claim 1000000000000": archive_claiming(10**12, 10**12 + 212),
     "the file is truncated": safetensors(TERABYTE, b""),
     "claims a header of 1000000000000": struct.pack("<Q", 10**12) + b"{}",
 }
