@@ -1,4 +1,4 @@
-"""Convolutions in any direction and plain layout, as GEMMs with gathered loads: see kernels/conv/gathered/gemm.cuh."""
+"""The implementations cuda:mma and cuda:fma: convolution in any direction and plain layout, as a gathered GEMM."""
 
 from primdesc.ops.convolution.cuda.gathered.plans import fma_plans, mma_plans, unaligned_plan
 
