@@ -3,7 +3,7 @@
     python -m benchmarks.cliffs [problems] [seed]
 
 A problem falls if it runs on `cuda:direct`, and the exit status is then 1. The other convolutions are ranked by their
-estimate, with any handicap, over the time that an H200's memory and arithmetic would allow.
+estimate, with any handicap, over the time that the card's memory and arithmetic would allow.
 """
 
 import math
@@ -14,19 +14,21 @@ from functools import partial
 from typing import Any
 
 import primdesc as dnn
+from primdesc.cuda.cost.profile import REFERENCE, Profile
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.engine.planning import planning_engine
 from primdesc.ops.convolution.cuda.limits import factors
 from primdesc.ops.convolution.problem import ConvProblem
 from primdesc.ops.pooling.problem import PoolingProblem
 
+# Each profile has the boost clock in MHz, the GB/s and the size of L2.
 CARDS = {
-    "A100": DeviceInfo(sm=80, sm_count=108, shared_bytes=166912),
-    "A10": DeviceInfo(sm=86, sm_count=72, shared_bytes=101376),
-    "RTX 4090": DeviceInfo(sm=89, sm_count=128, shared_bytes=101376),
-    "H200": DeviceInfo(sm=90, sm_count=132, shared_bytes=232448),
-    "B200": DeviceInfo(sm=100, sm_count=148, shared_bytes=232448),
-    "RTX 5090": DeviceInfo(sm=120, sm_count=170, shared_bytes=101376),
+    "A100": DeviceInfo(sm=80, sm_count=108, shared_bytes=166912, profile=Profile.of(80, 1410, 2039, 40 << 20)),
+    "A10": DeviceInfo(sm=86, sm_count=72, shared_bytes=101376, profile=Profile.of(86, 1695, 600, 6 << 20)),
+    "RTX 4090": DeviceInfo(sm=89, sm_count=128, shared_bytes=101376, profile=Profile.of(89, 2520, 1008, 72 << 20)),
+    "H200": DeviceInfo(sm=90, sm_count=132, shared_bytes=232448, profile=REFERENCE),
+    "B200": DeviceInfo(sm=100, sm_count=148, shared_bytes=232448, profile=Profile.of(100, 1965, 7700, 126 << 20)),
+    "RTX 5090": DeviceInfo(sm=120, sm_count=170, shared_bytes=101376, profile=Profile.of(120, 2407, 1792, 96 << 20)),
 }
 
 Describe = partial[dnn.PrimitiveDesc]  # it takes an engine
@@ -47,12 +49,11 @@ _CONVOLUTIONS = {
     "BackwardData": ("diff_src", "weights", "diff_dst"),
     "BackwardWeights": ("src", "diff_weights", "diff_dst"),
 }
-# On an H200, for a microsecond.
-_BYTES, _TENSOR_FLOPS, _CORE_FLOPS, _LAUNCH_MICROSECONDS = 4e6, 6e8, 5e7, 5
+_LAUNCH_MICROSECONDS = 5
 
 
 def _layer(rng: random.Random, rank: int) -> tuple[int, int, int, int, int]:
-    """The groups, the channels of a group in src and dst, the kernel and the stride."""
+    """Draw the groups, the channels of a group in src and dst, the kernel and the stride."""
     pick = rng.choice
     widths, small = (16, 24, 32, 48, 64, 100, 128, 256, 320, 512, 1024), pick((1, 3, 3, 3, 5))
     large = pick({1: (3, 9, 31, 127, 1001), 2: (3, 5, 7, 15, 31), 3: (3, 5, 7)}[rank])
@@ -68,7 +69,7 @@ def _layer(rng: random.Random, rank: int) -> tuple[int, int, int, int, int]:
 
 
 def convolution(rng: random.Random) -> Describe | None:
-    """A convolution or deconvolution in any direction, or None if the draw makes none of an ordinary size."""
+    """Draw a convolution or deconvolution in any direction, or None in place of one of an unusual size."""
     rank, direction = rng.choice((1, 2, 2, 2, 3)), rng.choice(("Forward", *_CONVOLUTIONS))
     groups, ic, oc, kernel, stride = _layer(rng, rank)
     batch, size, tag = rng.choice((1, 1, 2, 8, 16, 64, 256)), rng.choice(_SIZES[rank]), rng.choice(_TAGS)
@@ -106,7 +107,7 @@ def _data(rng: random.Random) -> dnn.MemoryDesc | None:
 
 
 def pooling(rng: random.Random) -> Describe | None:
-    """Small windows, the whole image, or a half or a quarter of it along each axis."""
+    """Draw a pooling of small windows, the whole image, or a half or a quarter of it along each axis."""
     if (src := _data(rng)) is None:
         return None
     size = src.dims[2]
@@ -127,7 +128,7 @@ def _pooling_backward(engine: dnn.Engine, src: dnn.MemoryDesc, **window: Any) ->
 
 
 def softmax(rng: random.Random) -> Describe | None:
-    """Along the channels or the last axis, in either direction."""
+    """Draw a softmax along the channels or the last axis, in either direction."""
     if (src := _data(rng)) is None:
         return None
     axis = rng.choice((1, src.ndims - 1))
@@ -137,7 +138,7 @@ def softmax(rng: random.Random) -> Describe | None:
 
 
 def reorder(rng: random.Random) -> Describe | None:
-    """To any other layout and type."""
+    """Draw a reorder to any other layout and type."""
     if (src := _data(rng)) is None:
         return None
     dst = dnn.MemoryDesc(src.dims, rng.choice((src.dtype, src.dtype, "f32", "f16", "u8")), rng.choice(_TAGS))
@@ -147,7 +148,7 @@ def reorder(rng: random.Random) -> Describe | None:
 def planned(
     draw: Callable[[random.Random], Describe | None], count: int, seed: int
 ) -> Iterator[tuple[str, dnn.PrimitiveDesc]]:
-    """`count` problems, each in words and as a descriptor. The cards take turns."""
+    """Yield `count` problems, each in words and as a descriptor. The cards take turns."""
     rng, cards = random.Random(seed), list(CARDS)
     problems = filter(None, (draw(rng) for _ in range(100 * count)))
     for number, describe in zip(range(count), problems, strict=False):
@@ -157,7 +158,7 @@ def planned(
 
 
 def falls_to_direct(desc: dnn.PrimitiveDesc) -> bool:
-    """Whether it runs on `cuda:direct`, other than as the manual says: tiny, or a pooling of f64 or of huge windows."""
+    """Return whether it runs on `cuda:direct`, though it is not tiny, nor a pooling of f64 or of huge windows."""
     problem = desc.resolved.problem
     if desc.query("impl_info") != "cuda:direct":
         return False
@@ -167,13 +168,14 @@ def falls_to_direct(desc: dnn.PrimitiveDesc) -> bool:
 
 
 def slowdown(desc: dnn.PrimitiveDesc) -> float:
-    """The estimate of a convolution's plan, over the time of its bytes or of its arithmetic at an H200's rates."""
+    """Return the estimate of a convolution's plan, over the time of its bytes or its arithmetic at peak rates."""
     conv = desc.resolved.problem
     assert isinstance(conv, ConvProblem)
-    a, b = factors(conv)
-    rate = _TENSOR_FLOPS if max(a.dtype.itemsize, b.dtype.itemsize) <= 2 else _CORE_FLOPS / conv.math.itemsize * 4
+    card = desc.engine.backend.device
+    cores = card.profile.f64_rate if conv.math == "f64" else card.profile.f32_rate
+    rate = card.profile.mma_rate if max(factor.dtype.itemsize for factor in factors(conv)) <= 2 else cores
     nbytes = sum(math.prod(t.padded_dims) * t.dtype.itemsize for t in (conv.src, conv.weights, conv.dst))
-    least = _LAUNCH_MICROSECONDS + max(nbytes / _BYTES, conv.flops / rate)
+    least = _LAUNCH_MICROSECONDS + max(nbytes / card.profile.bandwidth, conv.flops / (2 * rate * card.sm_count))
     return (desc.resolved.choice.plan.microseconds or 0) / least
 
 

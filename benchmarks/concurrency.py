@@ -28,7 +28,7 @@ FLAT_MIB = 16
 
 
 def problems(engine: dnn.Engine, side: int = 28) -> list[dnn.PrimitiveDesc]:
-    """One of each operation. On a GPU the convolutions borrow a scratchpad, and the reorder has a table."""
+    """Return one of each operation. On a GPU the convolutions borrow a scratchpad, and the reorder has a table."""
     x, planar = (dnn.MemoryDesc((4, 64, side, side), "f16", tag) for tag in ("nhwc", "nchw"))
     w = dnn.MemoryDesc((64, 64, 3, 3), "f16", "oihw")
     return [
@@ -63,13 +63,13 @@ class Job:
 
 
 def content(memory: dnn.Memory, stream: dnn.Stream) -> bytes:
-    """Its bytes, once the work on `stream` is done."""
+    """Return a memory's bytes, once the work on `stream` is done."""
     flat = dnn.Memory(dnn.MemoryDesc((memory.desc.nbytes,), "u8"), memory.engine, memory.buffer)
     return flat.read(stream).tobytes()
 
 
 def thread_rounds(descs: Sequence[dnn.PrimitiveDesc], rounds: int, bursts: int) -> Iterator[list[bool]]:
-    """For each round, whether each result was the serial one. A burst queues every primitive, and then reads."""
+    """Give for each round whether each result was the serial one. A burst queues every primitive, then reads."""
     engine, primitives = descs[0].engine, [dnn.Primitive(desc) for desc in descs]
     jobs = [[Job(primitive, seed) for primitive in primitives] for seed in range(WORKERS * INPUT_SETS)]
     alone = dnn.Stream(engine)
@@ -92,7 +92,7 @@ def thread_rounds(descs: Sequence[dnn.PrimitiveDesc], rounds: int, bursts: int) 
 
 
 class Report(NamedTuple):
-    """What one process did."""
+    """The record of what one process did."""
 
     digest: str
     compiled: int
@@ -119,7 +119,7 @@ def processes(descs: Sequence[dnn.PrimitiveDesc], cache: str, count: int) -> lis
 
 
 def memory_mib(engine: dnn.Engine) -> dict[str, float]:
-    """What the process, CuPy's pool and the whole GPU have in use."""
+    """Return what the process, CuPy's pool and the whole GPU have in use."""
     used = {"host": int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")}
     if engine.kind == "gpu":
         import cupy

@@ -25,7 +25,7 @@ Problems = Iterator[tuple[str, dnn.PrimitiveDesc]]
 
 
 def convolutions(name: str, dims: Dims, weights_dims: Dims, dtype: str, tag: str, **geometry: Any) -> Problems:
-    """All three directions, with the post-op that has the most temporaries."""
+    """Give all three directions of a convolution, with the post-op that has the most temporaries."""
     src, weights = dnn.MemoryDesc(dims, dtype, tag), dnn.MemoryDesc(weights_dims, dtype)
     attr = dnn.Attr(post_ops=[dnn.Sum(0.5), dnn.Eltwise("gelu_erf")])
     forward = dnn.ConvolutionForwardDesc(CPU, src=src, weights=weights, attr=attr, **geometry)
@@ -44,7 +44,7 @@ def convolutions(name: str, dims: Dims, weights_dims: Dims, dtype: str, tag: str
 
 
 def poolings(name: str, dims: Dims, dtype: str, tag: str, **geometry: Any) -> Problems:
-    """Maximum and average, both ways."""
+    """Give max and average pooling, in both directions."""
     src = dnn.MemoryDesc(dims, dtype, tag)
     for label, algorithm in (("max", "pooling_max"), ("average", "pooling_avg_exclude_padding")):
         forward = dnn.PoolingForwardDesc(CPU, src=src, algorithm=algorithm, **geometry)
@@ -54,14 +54,14 @@ def poolings(name: str, dims: Dims, dtype: str, tag: str, **geometry: Any) -> Pr
 
 
 def softmaxes(name: str, dims: Dims, axis: int) -> Problems:
-    """Both ways."""
+    """Give a softmax in both directions."""
     data = dnn.MemoryDesc(dims, "f32")
     yield f"softmax, {name}", dnn.SoftmaxForwardDesc(CPU, src=data, axis=axis)
     yield f"softmax backward, {name}", dnn.SoftmaxBackwardDesc(CPU, diff_src=data, diff_dst=data, dst=data, axis=axis)
 
 
 def problems() -> Problems:
-    """Large in batch, image, volume, channels, kernel, dilation or row length."""
+    """Give problems that are large in batch, image, volume, channels, kernel, dilation or row length."""
     yield from convolutions("batch", (128, 64, 56, 56), (64, 64, 3, 3), "f32", "nhwc", padding=1)
     yield from convolutions("image", (1, 3, 2048, 2048), (8, 3, 3, 3), "f64", "nchw", padding=1, padding_mode="reflect")
     yield from convolutions("volume", (1, 8, 96, 96, 96), (8, 8, 3, 3, 3), "bf16", "nCdhw8c", padding=1)
@@ -84,7 +84,7 @@ def problems() -> Problems:
 
 
 def peak_mb(desc: dnn.PrimitiveDesc) -> tuple[float, float]:
-    """The size of the arguments, and the most that one execution holds besides."""
+    """Return the size of the arguments, and the most that one execution holds besides."""
     arguments = {name: dnn.Memory(tensor, CPU) for name in ARGUMENTS if not (tensor := desc.arg_desc(name)).is_zero}
     primitive = dnn.Primitive(desc)
     tracemalloc.start()

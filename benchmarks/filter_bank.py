@@ -25,7 +25,7 @@ LIMIT = 1e-6  # of the largest sum of magnitudes that a filter can reach: about 
 
 
 def scipy_error(volume: Array, weights: Array, result: Any) -> float:
-    """The largest difference from SciPy's f64 sums, in the first and the last corner."""
+    """Return the largest difference from SciPy's f64 sums, in the first and the last corner."""
     from scipy import ndimage
 
     errors = []
@@ -37,7 +37,7 @@ def scipy_error(volume: Array, weights: Array, result: Any) -> float:
 
 
 def pytorch_times(stream: dnn.Stream, volume: Array, weights: Array) -> dict[str, float]:
-    """Microseconds of autotuned cuDNN in strict f32."""
+    """Return the microseconds of autotuned cuDNN in strict f32."""
     import torch
 
     from primdesc.bench.peer import Peer

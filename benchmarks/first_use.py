@@ -31,7 +31,7 @@ T = TypeVar("T")
 
 
 def first_use(case: str) -> tuple[str, float, int, int]:
-    """The variant, the milliseconds from `Primitive` to the first result, and the kernels compiled and loaded."""
+    """Return the variant, the ms from `Primitive` to the first result, and the kernels compiled and loaded."""
     problem, settings = CASES[case]
     stream = dnn.Stream(dnn.Engine("gpu"))
     desc = describe(stream.engine, parse_layer(problem), settings)
@@ -47,7 +47,7 @@ def first_use(case: str) -> tuple[str, float, int, int]:
 
 
 def many_sizes() -> tuple[int, list[str]]:
-    """The kernels compiled for one layer at every batch and image size, and the variants chosen."""
+    """Return the kernels compiled for one layer at every batch and image size, and the variants chosen."""
     engine = dnn.Engine("gpu")
     variants = set()
     for batch, size in itertools.product(BATCHES, IMAGE_SIZES):

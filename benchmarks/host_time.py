@@ -23,7 +23,7 @@ BARE = 'extern "C" __global__ void bare(const void* src, const void* weights, vo
 
 
 def microseconds(calls: dict[str, Callable[[], object]]) -> dict[str, float]:
-    """The median over bursts, which the calls take in turn."""
+    """Return the median over bursts, which the calls take in turn."""
     times: dict[str, list[float]] = {name: [] for name in calls}
     for _, (name, call) in itertools.product(range(BURSTS), calls.items()):
         torch.cuda.synchronize()

@@ -16,7 +16,7 @@ CHANNELS, IMAGES = 64, 50
 
 
 def seconds(contender: str) -> tuple[float, float]:
-    """The time to the last result, and the mean magnitude of the results."""
+    """Return the time to the last result, and the mean magnitude of the results."""
     import torch
 
     from primdesc import functional

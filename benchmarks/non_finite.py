@@ -49,7 +49,7 @@ LAYERS = [
 
 
 def descriptors(engine: dnn.Engine, batch: int) -> Iterator[tuple[str, str, dnn.PrimitiveDesc]]:
-    """The label, the direction and the descriptor of each layer."""
+    """Give the label, the direction and the descriptor of each layer."""
     for problem, dtype, directions, impl in LAYERS:
         (layer,) = read_layers(problem)
         layer = dataclasses.replace(layer, batch=batch or layer.batch)
@@ -71,7 +71,7 @@ def fill(stream: dnn.Stream, memory: dnn.Memory, values: list[float]) -> None:
 
 
 def times(stream: dnn.Stream, desc: dnn.PrimitiveDesc, name: str) -> list[float]:
-    """Microseconds on ordinary data, with the argument `name` full of NaN, and with a mix in it."""
+    """Return the microseconds on ordinary data, with the argument `name` full of NaN, and with a mix in it."""
     operands = rotating_operands(stream, desc)
     recording = record(stream, desc, operands)
     result = [microseconds(stream, recording, replays=3)]

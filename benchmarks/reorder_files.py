@@ -34,7 +34,7 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * (1 if sys.platfor
 
 
 def generate(path: Path) -> None:
-    """Random bits, NaNs among them. Two tensors exceed the limit on their own, and many end in a partial block."""
+    """Write random bits, NaNs among them. Two tensors exceed the limit alone, and many end in a partial block."""
     shapes = {
         "embedding.weight": ((100_000, 1024), np.float32),
         "wide.weight": ((4099, 4100, 3, 3), np.float32),
@@ -53,7 +53,7 @@ def generate(path: Path) -> None:
 
 
 def reorder(*arguments: object) -> tuple[float, float]:
-    """Run the command. Its seconds, and its peak resident MB."""
+    """Run the command, and return its seconds and its peak resident MB."""
     command = [sys.executable, "-c", MEASURE, sys.executable, "-m", "primdesc", "reorder", *map(str, arguments)]
     start = time.perf_counter()
     peak = subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout
@@ -61,19 +61,19 @@ def reorder(*arguments: object) -> tuple[float, float]:
 
 
 def bits(array: Array) -> Array:
-    """The same elements as unsigned integers, so that NaNs compare."""
+    """Return the elements as unsigned integers, so that NaNs compare."""
     return array.view(f"u{array.itemsize}")
 
 
 def blocked(weights: Array) -> Array:
-    """OIhw16i16o, by NumPy."""
+    """Pack an array as OIhw16i16o, by NumPy."""
     padded = np.pad(weights, [(0, -weights.shape[0] % 16), (0, -weights.shape[1] % 16), (0, 0), (0, 0)])
     o, i, h, w = padded.shape
     return padded.reshape(o // 16, 16, i // 16, 16, h, w).transpose(0, 2, 4, 5, 3, 1)
 
 
 def comparisons(*paths: Path) -> Iterator[bool]:
-    """For each tensor of the original, whether it is right in the packed file and in the one made from that."""
+    """Give for each tensor whether it is right in the packed file and in the one made from that."""
     original, packed, back = (safe_open(path, "np") for path in paths)
     assert original.keys() == packed.keys() == back.keys()
     assert (original.metadata() or {}).items() <= back.metadata().items()

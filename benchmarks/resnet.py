@@ -27,14 +27,14 @@ TIMED_LOGIT_TOLERANCE = 1e-2  # of the largest logit: two f16 networks round dif
 
 
 def timm_model(name: str, checkpoint: Checkpoint) -> torch.nn.Module:
-    """timm's network, with the preprocessing settings of its pretrained weights."""
+    """Return timm's network, with the preprocessing settings of its pretrained weights."""
     model = timm.create_model(MODELS[name].removeprefix("timm/"))
     model.load_state_dict({key: torch.tensor(value) for key, value in checkpoint.items()})
     return model.eval()
 
 
 def top_five(logits: Array) -> list[int]:
-    """The likeliest classes, in order."""
+    """Return the likeliest classes, in order."""
     return np.argsort(-logits, kind="stable")[:5].tolist()
 
 
@@ -60,7 +60,7 @@ def check(name: str, weights: Path | None, image_path: Path | None) -> bool:
 
 
 def random_checkpoint(name: str) -> Checkpoint:
-    """Weights under which activations stay near 1 at every depth, as trained ones do."""
+    """Draw weights under which activations stay near 1 at every depth, as trained ones do."""
     torch.manual_seed(0)
     model = timm.create_model(name)
     for module in model.modules():
@@ -120,7 +120,7 @@ def time_network(name: str, batch: int, show_layers: bool) -> bool:
 
 
 def print_layers(network: ResNet) -> None:
-    """Each distinct layer, timed alone."""
+    """Time each distinct layer alone."""
     for desc, count in collections.Counter(network.layers).items():
         src, dst = ("x".join(map(str, tensor.dims[1:])) for tensor in (desc.src_desc, desc.dst_desc))
         post_ops = f"{len(desc.attr.post_ops)} post-ops"

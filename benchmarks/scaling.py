@@ -48,25 +48,25 @@ Work = Callable[[], object]
 
 
 def reading(text: str) -> Work:
-    """A list or a log."""
+    """Prepare the reading of a list or a log."""
     Path("list").write_text(text)
     return partial(read_source, "list")
 
 
 def problems(count: int, between: str) -> Work:
-    """A list of distinct problems."""
+    """Prepare the reading of a list of distinct problems."""
     return reading(between.join(f"mb{n + 1}ic64ih56oc64kh3ph1" for n in range(count)))
 
 
 def nested_files(count: int) -> Work:
-    """One file that includes the others."""
+    """Prepare the reading of one file that includes the others."""
     for n in range(count):
         Path(f"part{n}").write_text(f"--mb={n} ic64ih56oc64kh3ph1")
     return reading("\n".join(f"--batch=part{n}" for n in range(count)))
 
 
 def tuning(count: int) -> Work:
-    """Storing one more winner, and finding it."""
+    """Prepare the storing and finding of one more winner."""
     entries = {f"problem {n:<300}": {"variant": "cuda:wgmma", "microseconds": 1.5} for n in range(count)}
     tuning_file.path().write_text(json.dumps({"format": tuning_file.FORMAT, "version": 1, "devices": {"a": entries}}))
     problem = dnn.SoftmaxForwardDesc(CPU, src=dnn.MemoryDesc((2, 3), "f32"), impl="cpu:numpy").resolved.problem
@@ -74,14 +74,14 @@ def tuning(count: int) -> Work:
 
 
 def command(line: str) -> None:
-    """`primdesc`, which must succeed."""
+    """Run `primdesc`, which must succeed."""
     with contextlib.redirect_stdout(io.StringIO()):
         if status := cli.main(line.split()):
             sys.exit(status)
 
 
 def reports(count: int) -> Work:
-    """Merging a report."""
+    """Prepare the merging of a report."""
     command("bench --softmax 2x3 --engine=cpu --no-peer --json=report")
     report = json.loads(Path("report").read_text())
     report["results"] = [{**report["results"][0], "name": f"layer{n}"} for n in range(count)]
@@ -90,14 +90,14 @@ def reports(count: int) -> Work:
 
 
 def checkpoint(suffix: str, count: int) -> Work:
-    """Reordering small tensors. As .safetensors they have a record."""
+    """Prepare the reordering of small tensors. As .safetensors they have a record."""
     np.savez("made.npz", **{f"layer{n}.weight": np.ones((16, 16, 3, 3), np.float32) for n in range(count)})
     command(f"reorder made.npz in{suffix} --from oihw --to hwio")
     return partial(command, f"reorder in{suffix} out{suffix} --from hwio --to OIhw8i8o")
 
 
 def describing(engine: dnn.Engine, line: str, n: int) -> Callable[[], dnn.PrimitiveDesc]:
-    """A line of a list, with `n` for `{n}`, and that many post-ops for `{chain}`."""
+    """Prepare the describing of a line of a list, with `n` for `{n}`, and that many post-ops for `{chain}`."""
     chain = "+".join((["add:f32:per_oc", "relu", "mul:f16:per_tensor"] * 10)[:n])
     Path("list").write_text(line.format(n=n, chain=chain))
     (job,) = read_source("list", {"dt": "f32" if engine is CPU else "f16", "stag": "axb"}).jobs
@@ -105,13 +105,13 @@ def describing(engine: dnn.Engine, line: str, n: int) -> Callable[[], dnn.Primit
 
 
 def planning(line: str, n: int) -> Work:
-    """Each call has another batch size, so that no planner's cache answers."""
+    """Prepare planning. Each call has another batch size, so that no planner's cache answers."""
     calls = iter([describing(H200, f"--mb={next(_BATCHES)} {line}", n) for _ in range(4)])
     return lambda: next(calls)()
 
 
 def executing(line: str, n: int) -> Work:
-    """On the CPU engine."""
+    """Prepare an execution on the CPU engine."""
     stream, desc = dnn.Stream(CPU), describing(CPU, line, n)()
     return partial(dnn.Primitive(desc).execute, stream, **random_operands(stream, desc))
 
@@ -154,7 +154,7 @@ JOBS: dict[str, tuple[Callable[[int], Work], int]] = {
 
 
 def measure(prepare: Callable[[int], Work], size: int) -> tuple[float, float]:
-    """Milliseconds and MB."""
+    """Return the milliseconds and the MB that a job takes."""
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         os.environ["PRIMDESC_TUNING_FILE"] = str(Path(folder, "tuning.json"))
         work, seconds = prepare(size), []

@@ -62,7 +62,7 @@ NETWORKS = {
 
 
 def trainer(model, batches):
-    """A function that makes one step on the next batch, and returns its loss."""
+    """Return a function that makes one step on the next batch, and returns its loss."""
     optimizer, batches = torch.optim.SGD(model.parameters(), lr=0.002, momentum=0.9), itertools.cycle(batches)
 
     def step():
@@ -78,7 +78,7 @@ def trainer(model, batches):
 
 
 def milliseconds(step):
-    """A step's wall time in a run of them, and the host's time to queue one. Reading a loss waits for the device."""
+    """Return a step's wall time in a run, and the host's time to queue one. Reading a loss waits for the device."""
     start, loss, queued = time.perf_counter(), step(), time.perf_counter()
     loss.item()
     warm = time.perf_counter()
@@ -128,7 +128,7 @@ def compare(name, options):
 
 
 def main() -> None:
-    """The status is 1 if the losses of a network disagree."""
+    """Run the comparisons. The status is 1 if the losses of a network disagree."""
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("networks", nargs="*", metavar="NETWORK", help=f"default: {' '.join(NETWORKS)}")
     parser.add_argument("--batch", type=int, help="replace the batch size")

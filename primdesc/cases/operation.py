@@ -242,7 +242,7 @@ class Operation:
         dims = recipe.tensor_dims()
         tensors = {name: view.desc(dims[name.removeprefix("diff_")]) for name, view in views.items()}
         output = dims["dst" if direction == "forward" else "src"]
-        attributes = {"scales": recipe.scales, "zero_points": recipe.zero_points, "fpmath": recipe.fpmath}
+        attributes: Fields = {"scales": recipe.scales, "zero_points": recipe.zero_points, "fpmath": recipe.fpmath}
         attributes |= {"post_ops": [op.over(output) for op in recipe.post_ops], "scratchpad": "user"}
         views |= {f"post_op_{index}": op.operand for index, op in enumerate(recipe.post_ops) if op.operand}
         shifts = {name: view.shift for name, view in {**views, "workspace": recipe.dst}.items()}

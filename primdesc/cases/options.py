@@ -36,7 +36,7 @@ class Option(NamedTuple):
         for choice, value in self.values.items():
             if given == choice.lower() or (value is not None and given == re.sub(f"^{prefix}", "", str(value))):
                 check_implemented(value is not None, f"primdesc has no --{name}={text}")
-                return known[value]
+                return str(known[value])
         names = [choice for choice in self.values if choice in known.values()]
         raise InvalidArgumentError(f"--{name} is {text!r}; expected one of {', '.join(names)}")
 

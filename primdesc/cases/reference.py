@@ -1,5 +1,6 @@
 """What the operations' references share. A reference is a definition in f64 NumPy, apart from both engines."""
 
+import importlib
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeAlias
 
@@ -20,9 +21,7 @@ _NUMPY_MODES = {"reflect": "reflect", "replicate": "edge", "circular": "wrap", "
 
 def float_info(dtype: np.dtype[Any]) -> Any:
     """Return the `finfo` of any float type."""
-    import ml_dtypes  # it is slow to load, and most commands never need it
-
-    return ml_dtypes.finfo(dtype)
+    return importlib.import_module("ml_dtypes").finfo(dtype)  # it is slow to load, and most commands never need it
 
 
 def executed(desc: PrimitiveDesc, inputs: Values) -> dict[str, Array]:

@@ -231,8 +231,8 @@ def test_the_reference_sees_one_wrong_element_of_every_forward_kind(cpu):
         operands = random_operands(stream, desc)
         outputs = repeats.run_once(stream, desc, operands, in_place=None)
         wrong = outputs["dst"].read().astype(np.float32)
-        place = np.unravel_index(np.abs(wrong).argmin(), wrong.shape)
-        wrong[place] += 1 + np.abs(wrong[wrong > -6e4]).mean()
+        index = np.unravel_index(np.abs(wrong).argmin(), wrong.shape)
+        wrong[index] += 1 + np.abs(wrong[wrong > -6e4]).mean()
         outputs["dst"].write(wrong)
         assert checking.error(desc, operands, outputs, 1e-2) > 0.1, desc
 

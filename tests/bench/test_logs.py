@@ -12,7 +12,6 @@ from primdesc.bench import describe
 from primdesc.bench.logs import read_log
 from primdesc.bench.report import Report
 from primdesc.cli import main
-from primdesc.core.verbose_fields import fields
 from tests.common import CONV, POOL, PROBLEMS, REORDER, SOFTMAX, SRC, execute, f32, invalid
 
 pytestmark = pytest.mark.usefixtures("small_floors")
@@ -61,7 +60,8 @@ def test_our_line_replays_as_the_same_primitive(cpu, log, capsys, case):
     again = describe(cpu, job.problem, job.settings)
     assert (again.arguments, job.problem.count) == (desc.arguments, 3)
     assert again.attr == desc.attr.model_copy(update={"scratchpad": again.attr.scratchpad})
-    assert (fields(again).prop_kind, *fields(again)[-2:]) == (fields(desc).prop_kind, *fields(desc)[-2:])
+    assert again.log_fields[-2:] == desc.log_fields[-2:]
+    assert again.log_fields.prop_kind == desc.log_fields.prop_kind
 
 
 @pytest.mark.parametrize(

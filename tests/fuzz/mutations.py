@@ -111,7 +111,7 @@ def _places(holder: Any) -> Iterator[tuple[Any, Any]]:
 
 
 def header(start: int, width: int, inner: Mutation) -> Mutation:
-    """For a file whose header follows its length, which is `width` bytes at `start`: mostly keeps that length true."""
+    """Return a mutation of a header that follows its length, `width` bytes at `start`, and mostly keeps that true."""
 
     def parts(data: bytes) -> tuple[bytes, bytes]:
         end = start + width + int.from_bytes(data[start : start + width], "little")

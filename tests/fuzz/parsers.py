@@ -98,7 +98,7 @@ def geometry(data):
 
 
 def cache_blob(data):
-    """Most get a true checksum, or none would get past it."""
+    """Give most inputs a true checksum, or none would get past it."""
     sealed = data + (hashlib.sha256(data).digest() if sum(data) % 8 else b"")
     assert blob.pack(_BLOB_ID, blob.unpack(sealed, _BLOB_ID)) == sealed
 
@@ -132,7 +132,7 @@ def report(data):
 
 
 def _reordered(data, options):
-    """The output has the tensors of the input, and opens."""
+    """Check that the output has the tensors of the input, and opens."""
     source = _file(data)
     output, other = [Path("out.npz"), Path("out.safetensors")][:: (-1) ** sum(data)]
     try:

@@ -22,7 +22,7 @@ _POOL_SIZE, _LARGEST_POOLED = 200, 4000
 
 
 class Hang(BaseException):
-    """No parser can catch it."""
+    """The alarm for a hang, which no parser can catch."""
 
 
 @dataclass
@@ -74,7 +74,7 @@ def _accepts(parser: Parser, data: bytes) -> bool:
 
 @contextlib.contextmanager
 def _surroundings() -> Iterator[None]:
-    """An empty folder that is the cache too, no waiting for the disk, warnings as faults, and an alarm for hangs."""
+    """Give an empty folder that is the cache too, no fsync, warnings as faults, and an alarm for hangs."""
 
     def hang(*_: object) -> None:
         raise Hang

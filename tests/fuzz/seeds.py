@@ -60,14 +60,14 @@ REPORTS = [(SAMPLES / "bench_v2.json").read_bytes()]
 
 
 def saved(function, *arrays, **named):
-    """The bytes that `np.save` or its like writes."""
+    """Return the bytes that `np.save` or its like writes."""
     file = io.BytesIO()
     function(file, *arrays, **named)
     return file.getvalue()
 
 
 def safetensors(table, data):
-    """A file with this header, whatever it says."""
+    """Return a file with this header, whatever it says."""
     text = json.dumps(table).encode()
     return len(text).to_bytes(8, "little") + text + data
 

@@ -16,7 +16,7 @@ MARK = "usertext"
 
 
 class Marked(str):
-    """Equal to a valid word, so that it passes every check. Wherever it is copied into other text, it shows."""
+    """A text that equals a valid word, and so passes every check, but shows wherever it is copied."""
 
     def __str__(self):
         return MARK
@@ -29,7 +29,7 @@ class Marked(str):
 
 
 def descriptors(engine, word):
-    """Each of the four operations, with every argument that is text passed through `word`."""
+    """Give each of the four operations, with every argument that is text passed through `word`."""
     src, other = (dnn.MemoryDesc((2, 16, 8, 8), word("f16"), word(tag)) for tag in ("nhwc", "nChw8c"))
     chain = [dnn.Eltwise(word("swish")), dnn.Binary(word("mul"), other)]
     modes = {"fpmath": word("tf32"), "scratchpad": word("user")}

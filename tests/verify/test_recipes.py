@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import primdesc as dnn
-from primdesc.ir.problem import Problem
+from primdesc.ops.registry import operations
 from primdesc.verify.arena import Arena
 from primdesc.verify.comparison import Reference
 from primdesc.verify.recipes import case_of, read_recipe
@@ -30,7 +30,7 @@ def test_every_series_has_valid_recipes_that_survive_their_lines(seed, cpu):
         again = read_recipe(recipe.line)
         assert (again.line, case_of(again).desc(cpu)) == (recipe.line, desc)
         kinds.add(type(desc.resolved.problem))
-    assert kinds == set(Problem.__subclasses__())
+    assert kinds == {operation.problem_class for operation in operations().values()}
 
 
 @pytest.mark.parametrize(

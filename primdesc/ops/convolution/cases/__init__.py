@@ -58,8 +58,8 @@ class ConvolutionRecipe(Recipe):
         leading = (self.groups, self.channels) if self.groups_axis else (outputs,)
         dims = {"src": (batch, self.groups * inputs, *sizes), "weights": (*leading, inputs, *self.kernel)}
         forward = descs.ConvolutionForwardDesc if self.primitive == "convolution" else descs.DeconvolutionForwardDesc
-        inferred = forward(Engine("cpu"), **self.parameters() | {name: MemoryDesc(dims[name], "f32") for name in dims})
-        return dims | {"bias": (outputs,), "dst": inferred.dst_desc.dims}
+        keywords: Fields = self.parameters() | {name: MemoryDesc(dims[name], "f32") for name in dims}
+        return dims | {"bias": (outputs,), "dst": forward(Engine("cpu"), **keywords).dst_desc.dims}
 
 
 class Convolution(Operation):

@@ -50,8 +50,8 @@ class PoolingRecipe(Recipe):
         return super().parameters() | {"kernel": self.kernel}
 
     def tensor_dims(self) -> dict[str, Ints]:
-        inferred = PoolingForwardDesc(Engine("cpu"), **self.parameters() | {"src": MemoryDesc(self.dims, "f32")})
-        return {"src": self.dims, "dst": inferred.dst_desc.dims}
+        keywords: Fields = self.parameters() | {"src": MemoryDesc(self.dims, "f32")}
+        return {"src": self.dims, "dst": PoolingForwardDesc(Engine("cpu"), **keywords).dst_desc.dims}
 
 
 class Pooling(Operation):
@@ -98,7 +98,7 @@ class Pooling(Operation):
         return super().logged_options(tensors, details) | layouts
 
     def bytes_moved(self, problem: ShapeWithOptions, desc: PrimitiveDesc) -> int:
-        return super().bytes_moved(problem, desc) - problem.shape.unread_bytes(desc.src_desc)
+        return super().bytes_moved(problem, desc) - int(problem.shape.unread_bytes(desc.src_desc))
 
     def reference(self, desc: PrimitiveDesc, values: Values) -> dict[str, Array]:
         is_forward, kernel = "dst" in desc.arguments, desc.query("kernel")
