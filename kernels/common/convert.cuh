@@ -6,7 +6,7 @@
 DEVICE f32 not_a_number() { return __uint_as_float(0x7FC00000); }
 DEVICE f32 infinity() { return __uint_as_float(0x7F800000); }
 
-// Exact, from any type to one that holds it.
+// Converts any type exactly to one that holds it.
 template <typename Math, typename T> DEVICE Math widen(T x) {
   if constexpr (is_same<T, f16>) {
     return ptx::widen(x);
@@ -45,7 +45,9 @@ DEVICE f32 round_to_odd(s64 x) {
 // The code after the largest finite one is infinity in e5m2. e4m3 has no infinity, and there it is NaN.
 template <typename T, bool Saturate> DEVICE T round_to_fp8(f32 x) {
   constexpr bool is_e4m3 = is_same<T, f8_e4m3>;
-  constexpr u32 fraction_bits = is_e4m3 ? 3 : 2, bias = is_e4m3 ? 7 : 15, largest = is_e4m3 ? 0x7E : 0x7B;
+  constexpr u32 fraction_bits = is_e4m3 ? 3 : 2;
+  constexpr u32 bias = is_e4m3 ? 7 : 15;
+  constexpr u32 largest = is_e4m3 ? 0x7E : 0x7B;
   constexpr f32 smallest_normal = 1.0f / (1 << (bias - 1));
   const f32 magnitude = fabs(x);
   u32 code = round_bits<23 - fraction_bits>(__float_as_uint(magnitude)) - ((127 - bias) << fraction_bits);
@@ -71,7 +73,8 @@ template <typename T, bool SaturateFp8 = true, typename Math> DEVICE T narrow(Ma
     return x != x ? 0 : x >= limit ? 0x7FFFFFFFFFFFFFFF : s64(rint(x < -limit ? -limit : x));
   } else {
     static_assert(sizeof(T) < 4 || sizeof(Math) == 8, "f32 cannot hold the limits of s32");
-    constexpr s64 values = 1ll << 8 * sizeof(T), lowest = T(-1) < 0 ? -values / 2 : 0;
+    constexpr s64 values = 1ll << 8 * sizeof(T);
+    constexpr s64 lowest = T(-1) < 0 ? -values / 2 : 0;
     if constexpr (is_same<Math, s64>) return T(clamp<s64>(x, lowest, lowest + values - 1));
     else return x != x ? T(0) : T(clamp<Math>(rint(x), lowest, lowest + values - 1));
   }

@@ -13,11 +13,11 @@ template <typename Int> struct Divisor {
   }
   DEVICE Int remainder(Int n) const { return n - quotient(n) * value; }
 
-  // Splits the lowest digit off `n`.
+  // Returns the remainder of `n`, and leaves the quotient in it.
   DEVICE Int divmod(Int& n) const {
-    const Int digit = remainder(n);
+    const Int rest = remainder(n);
     n = quotient(n);
-    return digit;
+    return rest;
   }
 };
 
@@ -28,7 +28,7 @@ template <int Rank> struct Index {
   DEVICE s64 operator[](int axis) const { return at[axis]; }
 };
 
-// A tensor whose blocks take digits, in order, from the axes `BlockAxes`. An axis that is broadcast has stride 0.
+// A tensor whose blocks divide the axes `BlockAxes`, innermost first. An axis that is broadcast has stride 0.
 template <typename T, int Rank, int... BlockAxes> struct Tensor {
   using Type = T;
   struct Block {
@@ -91,8 +91,9 @@ template <int Rank> struct Walk {
   }
 };
 
-// Calls `visit(index)` for each position of `walk`, with `Team` neighbouring threads on each. Any grid will do.
-template <int Team = 1, int Rank, typename Visit> DEVICE void for_each(const Walk<Rank>& walk, Visit visit) {
-  const s64 first = (s64(blockIdx.x) * blockDim.x + threadIdx.x) / Team, teams = s64(gridDim.x) * blockDim.x / Team;
-  for (s64 number = first; number < walk.count; number += teams) visit(walk[number]);
+// Calls `visit(index)` for each position of `walk`, with `Threads` neighbouring threads on each. Any grid will do.
+template <int Threads = 1, int Rank, typename Visit> DEVICE void for_each(const Walk<Rank>& walk, Visit visit) {
+  const s64 first = (s64(blockIdx.x) * blockDim.x + threadIdx.x) / Threads;
+  const s64 step = s64(gridDim.x) * blockDim.x / Threads;
+  for (s64 number = first; number < walk.count; number += step) visit(walk[number]);
 }

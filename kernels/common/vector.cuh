@@ -11,7 +11,7 @@ template <typename T, int N> struct alignas(access_bytes(N * sizeof(T))) Vector 
   T at[N];
 };
 
-// The same bytes as another type. It costs no instruction.
+// Reads the bytes of a value as another type, which costs no instruction.
 template <typename To, typename From> DEVICE To bit_cast(const From& from) {
   static_assert(sizeof(To) == sizeof(From));
   To to;
@@ -55,7 +55,7 @@ template <typename T, int N> DEVICE void add_to(Vector<T, N>& total, const Vecto
 
 template <typename T> constexpr bool is_fp8 = is_same<T, f8_e4m3> || is_same<T, f8_e5m2>;
 
-// `widen` of each element.
+// Applies `widen` to each element.
 template <typename Math, typename T, int N> DEVICE Vector<Math, N> widen_all(const Vector<T, N>& x) {
   Vector<Math, N> result;
   if constexpr (is_fp8<T> && ptx::converts_fp8 && N % 2 == 0) {
@@ -83,7 +83,7 @@ template <typename T> DEVICE bool overflows_fp8(f32 x) {
   return is_same<T, f8_e4m3> ? fabs(x) > 464.0f : fabs(x) >= 61440.0f;
 }
 
-// `narrow` of each element. Only the bits that spell a NaN may differ.
+// Applies `narrow` to each element. Only the bits that spell a NaN may differ.
 template <typename T, bool SaturateFp8 = true, typename Math, int N>
 DEVICE Vector<T, N> narrow_all(const Vector<Math, N>& x) {
   constexpr bool in_pairs = is_same<Math, f32> && N % 2 == 0;
@@ -96,7 +96,8 @@ DEVICE Vector<T, N> narrow_all(const Vector<Math, N>& x) {
     Vector<u16, N / 2> pairs;
 #pragma unroll
     for (int i = 0; i < N / 2; ++i) {
-      const f32 low = x.at[2 * i], high = x.at[2 * i + 1];
+      const f32 low = x.at[2 * i];
+      const f32 high = x.at[2 * i + 1];
       pairs.at[i] = ptx::round_to_fp8_pair<T>(low, high);
       // The code after the largest finite one is the unsaturated result.
       if constexpr (!SaturateFp8) pairs.at[i] += overflows_fp8<T>(low) + (overflows_fp8<T>(high) << 8);

@@ -61,6 +61,4 @@ struct WindowAxis {
   }
 };
 
-struct Window {
-  WindowAxis d, h, w;
-};
+struct Window { WindowAxis d, h, w; };

@@ -1,4 +1,7 @@
-// From a vector of the input to one of the output, through the steps.
+// Turns a vector of the input into one of the output, through the expression.
+//
+// Config  In, Out, Math, keeps_bits (no conversion), operands (how many vary), reads_output (as an operand)
+// Params  input, output, and what `evaluate` reads
 #pragma once
 
 #include "generated.cuh"
@@ -6,7 +9,7 @@
 using In = Config::In;
 using Out = Config::Out;
 
-// What the operands of the steps know of an element.
+// What the operands of the expression know of an element.
 struct At {
   u32 operand_offsets[Config::operands ? Config::operands : 1];
   Out old;

@@ -1,10 +1,14 @@
-// A reorder whose tensors have the same long runs: each thread moves a few vectors from memory to memory.
+// A map whose tensors have the same long runs: each thread moves a few vectors from memory to memory.
 //
 // Expects every run to start aligned in both tensors, and no padding in the output. A run may end inside a vector.
 // A thread writes only what it has read, so it can work in place.
+//
+// Config  that of map/convert.cuh; threads, width (of a vector), loads_in_flight
+// Params  those of map/convert.cuh; vectors (in all), run_vectors, run_length, runs (the `Layout` of their starts)
 #include "map/convert.cuh"
 
-constexpr int width = Config::width, batch = Config::loads_in_flight;
+constexpr int width = Config::width;
+constexpr int batch = Config::loads_in_flight;
 
 struct Piece {
   const In* input;
@@ -18,9 +22,10 @@ DEVICE Piece piece_of(const Params& p, s32 number) {
   Piece piece{p.input + first, p.output + first, exists ? s32(min(p.run_length - first, s64(width))) : 0};
 #pragma unroll 1
   for (int d = 0; d < p.runs.rank; ++d) {
-    const auto& digit = p.runs.digits[d];
-    const s32 value = digit.size.divmod(number);
-    piece.input += value * digit.steps[0], piece.output += value * digit.steps[1];
+    const auto& mode = p.runs.modes[d];
+    const s32 coordinate = mode.size.divmod(number);
+    piece.input += coordinate * mode.strides[0];
+    piece.output += coordinate * mode.strides[1];
   }
   return piece;
 }

@@ -1,9 +1,12 @@
-// Any reorder: one thread for each output element, padding included, in the order of the output's memory.
+// Any map: one thread for each output element, padding included, in the order of the output's memory.
+//
+// Config  threads, Math, rank, remaps, keeps_bits (no conversion)
+// Params  walk (over the output), input, output, remap, and what `evaluate_prologue` and `evaluate` read
 #include "generated.cuh"
 
 using At = Index<Config::rank>;
 
-// The input position that `out` holds. The remap table runs over the flattened axes from 2 on.
+// The input position that output position `at` holds. The remap table runs over the flattened axes from 2 on.
 DEVICE At source(const Params& p, At at) {
   if constexpr (Config::remaps) {
     s64 position = 0;
@@ -24,8 +27,7 @@ template <typename Out, typename In> DEVICE Out converted(const Params& p, In va
   else return narrow<Out, false>(evaluate(p, evaluate_prologue(p, widen<Config::Math>(value), in), out));
 }
 
-extern "C" __global__ void __launch_bounds__(Config::threads, 2)
-map_direct(const __grid_constant__ Params p) {
+extern "C" __global__ void __launch_bounds__(Config::threads, 2) map_direct(const __grid_constant__ Params p) {
   ptx::await_earlier_kernels();
   using Out = decltype(p.output)::Type;
   for_each(p.walk, [&](const At& out) {

@@ -1,17 +1,26 @@
-// A reorder, one tile to a block: read the tile in the input's order, and write it in the output's.
+// A map, one tile to a block: read the tile in the input's order, and write it in the output's.
 //
 // The tile lies in shared memory in the input's order. Each thread gathers a vector of the output from it, element by
 // element, so the two orders may differ in any way, and a vector may span several narrow axes. No thread divides for
-// each element: the block first tabulates where the rows and the columns of both sweeps lie.
+// each element: the block first tabulates where the rows and the columns of both thread maps lie.
 // A block reads all of its tile before it writes, so it can work in place.
 //
 // Expects each tensor's vectors to be contiguous and aligned, and a vector's first and last elements to have its
 // lowest and highest limit counters. An input vector is read whole if its first element exists.
-#include "ptx/copy.cuh"
+//
+// Config  that of map/convert.cuh; threads, blocks_per_sm, in_width and out_width (of a vector), remaps
+// Params  those of map/convert.cuh; remap, limits, tile_bytes, swizzle_shift
+//         grid             the `Layout` of the tiles' origins
+//         thread_maps      the input's and the output's
+//         tables, entries  the `Layout`s of their columns and rows, and the total length of the tables made from those
+//         iteration_bytes  the input rows that a block takes at once, in bytes
 #include "map/convert.cuh"
+#include "ptx/copy.cuh"
 
-constexpr int in_width = Config::in_width, out_width = Config::out_width, operands = Config::operands;
-constexpr int sums = first_operand + operands, origins = first_operand_origin + operands;
+constexpr int in_width = Config::in_width;
+constexpr int out_width = Config::out_width;
+constexpr int sums = first_operand + Config::operands;
+constexpr int origins = first_operand_origin + Config::operands;
 
 extern __shared__ __align__(128) char memory[];
 
@@ -27,7 +36,7 @@ struct Shared {
   }
 };
 
-// One thread for each origin. That of a limit is stored as the start of its counter.
+// One thread for each origin. A limit's origin is stored as the start of its counter.
 DEVICE void find_origins(const Params& p, Shared shared) {
   const int which = Config::threads - 1 - threadIdx.x;  // the first threads are the busiest with the tables
   if (which >= origins) return;
@@ -35,8 +44,8 @@ DEVICE void find_origins(const Params& p, Shared shared) {
   s64 origin = 0;
 #pragma unroll 1
   for (int d = 0; d < p.grid.rank; ++d) {
-    const auto& digit = p.grid.digits[d];
-    origin += digit.size.divmod(tile) * digit.steps[which];
+    const auto& mode = p.grid.modes[d];
+    origin += mode.size.divmod(tile) * mode.strides[which];
   }
   const bool is_limit = which >= first_limit_origin && which < first_operand_origin;
   shared.origin()[which] = is_limit ? p.limits.at[which - first_limit_origin].counter_at(origin) : origin;
@@ -46,20 +55,21 @@ DEVICE void find_origins(const Params& p, Shared shared) {
 DEVICE void fill_tables(const Params& p, Shared shared) {
 #pragma unroll 1
   for (s32 entry = threadIdx.x; entry < p.entries; entry += Config::threads) {
-    const Sweep& sweep = p.sweeps.at[entry >= p.sweeps.at[1].first_column];
-    const bool is_row = entry >= sweep.first_row;
-    const auto& table = p.tables.at[2 * (entry >= p.sweeps.at[1].first_column) + is_row];
-    s32 position = entry - (is_row ? sweep.first_row : sweep.first_column);
-    if (entry < p.sweeps.at[0].first_row) position *= in_width;  // the input needs only each vector's first element
+    const bool is_output = entry >= p.thread_maps.at[1].first_column;
+    const ThreadMap& map = p.thread_maps.at[is_output];
+    const bool is_row = entry >= map.first_row;
+    const auto& table = p.tables.at[2 * is_output + is_row];
+    s32 position = entry - (is_row ? map.first_row : map.first_column);
+    if (entry < p.thread_maps.at[0].first_row) position *= in_width;  // the input needs only vectors' starts
     u32 totals[sums] = {};
 #pragma unroll 1
     for (int d = 0; d < table.rank; ++d) {
-      const auto& digit = table.digits[d];
-      const u32 value = digit.size.divmod(position);
-      u32 source = value;
-      if constexpr (Config::remaps) source = digit.is_remapped ? p.remap[value] : value;
+      const auto& mode = table.modes[d];
+      const u32 coordinate = mode.size.divmod(position);
+      u32 source = coordinate;
+      if constexpr (Config::remaps) source = mode.is_remapped ? p.remap[coordinate] : coordinate;
 #pragma unroll
-      for (int sum = 0; sum < sums; ++sum) totals[sum] += (sum == shared_byte ? source : value) * digit.steps[sum];
+      for (int i = 0; i < sums; ++i) totals[i] += (i == shared_byte ? source : coordinate) * mode.strides[i];
     }
 #pragma unroll
     for (int sum = 0; sum < sums; ++sum) shared.table(sum)[entry] = totals[sum];
@@ -67,45 +77,47 @@ DEVICE void fill_tables(const Params& p, Shared shared) {
 }
 
 // Calls `visit(column, first row)` for each of this thread's columns, which are `Entries` apart in the table.
-template <int Entries, typename Visit> DEVICE void for_each_column(const Sweep& sweep, Visit visit) {
+template <int Entries, typename Visit> DEVICE void for_each_column(const ThreadMap& map, Visit visit) {
   s32 row = threadIdx.x;
-  const s32 first = sweep.first_column + sweep.width.divmod(row) * Entries;
-  if (row >= sweep.height) return;
+  const s32 first = map.first_column + map.width.divmod(row) * Entries;
+  if (row >= map.height) return;
 #pragma unroll 1
-  for (s32 column = first; column < sweep.end_column; column += sweep.width.value * Entries) {
-    visit(column, sweep.first_row + row);
+  for (s32 column = first; column < map.end_column; column += map.width.value * Entries) {
+    visit(column, map.first_row + row);
   }
 }
 
 // Only a tile at an `Edge` has positions that reach a limit.
 template <bool Edge> DEVICE void read_tile(const Params& p, Shared shared, u32 first_counters) {
-  const Sweep& sweep = p.sweeps.at[0];
+  const ThreadMap& map = p.thread_maps.at[0];
   const In* const input = p.input + shared.origin()[input_origin];
-  const u32 *const offsets = shared.table(global_offset), *const counters = shared.table(limit_counters);
-  for_each_column<1>(sweep, [&](s32 column, s32 row) {
-    const u32 column_offset = offsets[column], column_counters = first_counters + counters[column];
+  const u32* const offsets = shared.table(global_offset);
+  const u32* const counters = shared.table(limit_counters);
+  for_each_column<1>(map, [&](s32 column, s32 row) {
+    const u32 column_offset = offsets[column];
+    const u32 column_counters = first_counters + counters[column];
     const auto address = [&](s32 row) { return input + (column_offset + offsets[row]); };
     const auto exists = [&](s32 row) { return !Edge || !((column_counters + counters[row]) & p.limits.any()); };
     u32 byte = shared.table(shared_byte)[column] + shared.table(shared_byte)[row];
     if constexpr (in_width * sizeof(In) >= 4) {
 #pragma unroll 2
-      for (; row < sweep.end_row; row += sweep.height, byte += p.turn_bytes) {
+      for (; row < map.end_row; row += map.height, byte += p.iteration_bytes) {
         ptx::copy_or_clear<in_width * sizeof(In)>(shared.tile(byte), address(row), exists(row));
       }
     } else {  // too narrow for an asynchronous copy, so keep several loads in flight in registers
       constexpr int batch = 16;
 #pragma unroll 1
-      for (; row < sweep.end_row; row += batch * sweep.height) {
+      for (; row < map.end_row; row += batch * map.height) {
         Vector<In, in_width> values[batch] = {};
 #pragma unroll
         for (int i = 0; i < batch; ++i) {
-          const s32 next = min(row + i * sweep.height, sweep.end_row - 1);
+          const s32 next = min(row + i * map.height, map.end_row - 1);
           if (exists(next)) values[i] = load_vector<in_width>(address(next));
         }
 #pragma unroll
-        for (int i = 0; i < batch; ++i, byte += p.turn_bytes) {
-          In* const place = shared.tile(byte);
-          if (row + i * sweep.height < sweep.end_row) store_vector(place, values[i]);
+        for (int i = 0; i < batch; ++i, byte += p.iteration_bytes) {
+          In* const to = shared.tile(byte);
+          if (row + i * map.height < map.end_row) store_vector(to, values[i]);
         }
       }
     }
@@ -128,7 +140,7 @@ DEVICE void write_vector(const Params& p, Shared shared, Out* output, const Vect
   auto result = converted(p, values, [&](int i) {
     At at{{}, old.at[i]};
 #pragma unroll
-    for (int operand = 0; operand < operands; ++operand) {
+    for (int operand = 0; operand < Config::operands; ++operand) {
       const u32* const table = shared.table(first_operand + operand);
       const u32 first = shared.origin()[first_operand_origin + operand] + table[row];
       at.operand_offsets[operand] = has(i, p.limits.any()) ? 0 : first + load_vector<out_width>(table + column).at[i];
@@ -148,16 +160,18 @@ DEVICE void write_vector(const Params& p, Shared shared, Out* output, const Vect
 
 template <bool Edge> DEVICE void write_tile(const Params& p, Shared shared, u32 first_counters) {
   constexpr int rows_at_once = Edge || out_width > 2 ? 1 : 4;
-  const Sweep& sweep = p.sweeps.at[1];
+  const ThreadMap& map = p.thread_maps.at[1];
   Out* const output = p.output + shared.origin()[output_origin];
-  const u32 *const offsets = shared.table(global_offset), *const counters = shared.table(limit_counters);
-  for_each_column<out_width>(sweep, [&](s32 column, s32 first_row) {
+  const u32* const offsets = shared.table(global_offset);
+  const u32* const counters = shared.table(limit_counters);
+  for_each_column<out_width>(map, [&](s32 column, s32 first_row) {
     const u32 column_offset = offsets[column];
     const auto column_bytes = load_vector<out_width>(shared.table(shared_byte) + column);
     const auto column_counters = load_vector<out_width>(counters + column);
 #pragma unroll rows_at_once
-    for (s32 row = first_row; row < sweep.end_row; row += sweep.height) {
-      const u32 row_counters = first_counters + counters[row], row_byte = shared.table(shared_byte)[row];
+    for (s32 row = first_row; row < map.end_row; row += map.height) {
+      const u32 row_counters = first_counters + counters[row];
+      const u32 row_byte = shared.table(shared_byte)[row];
       const auto has = [&](int i, u32 flags) { return Edge && (row_counters + column_counters.at[i]) & flags; };
       if (has(0, p.limits.outside)) continue;
       Vector<In, out_width> values;

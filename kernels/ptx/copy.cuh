@@ -13,9 +13,10 @@ template <int Bytes> DEVICE void copy(void* to, const void* from) {
   else asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(address), "l"(from), "n"(Bytes));
 }
 
-// The same, or unless `inside`, zeros: then `from` is not read. It has L2 fetch the whole cache line.
+// Copies if `inside`, and else writes zeros without reading `from`. It has L2 fetch the whole cache line.
 template <int Bytes> DEVICE void copy_or_clear(void* to, const void* from, bool inside) {
-  const u32 address = shared_address(to), clears = !inside;
+  const u32 address = shared_address(to);
+  const u32 clears = !inside;
   if constexpr (Bytes == 16) {
     asm volatile("{ .reg .pred p; setp.ne.u32 p, %2, 0; cp.async.cg.shared.global.L2::128B [%0], [%1], 16, p; }"
                  ::"r"(address), "l"(from), "r"(clears));
@@ -25,7 +26,7 @@ template <int Bytes> DEVICE void copy_or_clear(void* to, const void* from, bool 
   }
 }
 
-// The same under a predicate. The compiler would branch around a copy, and move nothing across the branch.
+// `copy_or_clear` under a predicate. The compiler would branch around a copy, and move nothing across the branch.
 template <int Bytes = 16> DEVICE void copy_or_clear_if(bool wanted, void* to, const void* from, bool inside) {
   if constexpr (Bytes == 16) {
     asm volatile("{ .reg .pred p, q; setp.ne.u32 p, %2, 0; setp.ne.u32 q, %3, 0;"

@@ -41,7 +41,7 @@ DEVICE void prefetch([[maybe_unused]] u64 address, [[maybe_unused]] u32 bytes) {
 
 #define STORE_IF(type, values) "{.reg .pred p; setp.ne.u32 p, %0, 0; @p st.global." type " [%1], " values ";}"
 
-// A word of 1 to 16 bytes.
+// Stores a word of 1 to 16 bytes if that is `wanted`.
 template <typename Word> DEVICE void store_if(bool wanted, void* address, Word x) {
   const u32 flag = wanted;
   if constexpr (sizeof(Word) == 1) asm volatile(STORE_IF("u8", "%2") ::"r"(flag), "l"(address), "h"(u16(x)));

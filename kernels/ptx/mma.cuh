@@ -8,12 +8,12 @@
 
 namespace ptx {
 
-// Four matrices. Lane i gives the address of the 16 bytes of row i%8 of matrix i/8, or if `Transposed` of its column.
+// Loads four matrices. Lane i points to the 16 bytes of row i%8 of matrix i/8, or if `Transposed` of that column.
 template <bool Transposed> DEVICE void load_fragment(u32 (&r)[4], const void* row) {
   load_matrices<Transposed>(r, shared_address(row));
 }
 
-// To nearest. The tensor cores themselves would truncate, which biases a long sum.
+// Rounds to nearest. The tensor cores themselves would truncate, which biases a long sum.
 DEVICE u32 round_to_tf32(u32 bits) {
 #if __CUDA_ARCH__ >= 900
   asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(bits) : "f"(__uint_as_float(bits)));
@@ -45,7 +45,7 @@ template <typename T> DEVICE void mma(f32* sums, const u32* a, const u32* b) {
       : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])                                           \
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
 
-// The same with `a` of u8 or s8, and `b` of s8. The sums wrap.
+// The integer form has `a` of u8 or s8, and `b` of s8. The sums wrap.
 template <typename T> DEVICE void mma(s32* sums, const u32* a, const u32* b) {
   if constexpr (is_same<T, u8>) INTEGER_MMA("u8");
   else INTEGER_MMA("s8");
@@ -67,7 +67,7 @@ template <typename T, int Chunks> DEVICE void mma_chunks(f32* sums, const u32* a
 
 #undef HALF_MMA
 
-// Each 16 rows of `a` by each 16 columns of `b`. The order snakes, so that neighbours share an operand.
+// Multiplies each 16 rows of `a` by each 16 columns of `b`. The order snakes, so that neighbours share an operand.
 template <typename T, typename Sum, int Down, int Across>
 DEVICE void mma_tile(Sum (&sums)[Down][32], const u32 (&a)[Down][4], const u32 (&b)[Across][4]) {
 #pragma unroll

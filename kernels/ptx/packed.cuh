@@ -7,7 +7,7 @@ namespace ptx {
 
 constexpr bool converts_fp8 = __CUDA_ARCH__ >= 890;
 
-// Two values as f16 or bf16.
+// Rounds two values to f16 or bf16.
 template <typename T> DEVICE u32 round_pair(f32 low, f32 high) {
   u32 result;
   if constexpr (is_same<T, f16>) asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(result) : "f"(high), "f"(low));
@@ -15,10 +15,11 @@ template <typename T> DEVICE u32 round_pair(f32 low, f32 high) {
   return result;
 }
 
-// Four values as s8 or u8. They saturate, and NaN gives 0.
+// Rounds four values to s8 or u8. They saturate, and NaN gives 0.
 template <typename T> DEVICE u32 round_to_bytes(const f32* x) {
   const auto pack = [](f32 low, f32 high, u32 above) {
-    const s32 a = __float2int_rn(high), b = __float2int_rn(low);
+    const s32 a = __float2int_rn(high);
+    const s32 b = __float2int_rn(low);
     if constexpr (is_same<T, s8>) asm("cvt.pack.sat.s8.s32.b32 %0, %1, %2, %0;" : "+r"(above) : "r"(a), "r"(b));
     else asm("cvt.pack.sat.u8.s32.b32 %0, %1, %2, %0;" : "+r"(above) : "r"(a), "r"(b));
     return above;
@@ -26,7 +27,7 @@ template <typename T> DEVICE u32 round_to_bytes(const f32* x) {
   return pack(x[0], x[1], pack(x[2], x[3], 0));
 }
 
-// Two values as fp8. Infinity and overflow give the largest finite value. Needs `converts_fp8`.
+// Rounds two values to fp8. Infinity and overflow give the largest finite value. Needs `converts_fp8`.
 template <typename T> DEVICE u16 round_to_fp8_pair(f32 low, f32 high) {
   u16 pair;
   if constexpr (is_same<T, f8_e4m3>) asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
@@ -34,7 +35,7 @@ template <typename T> DEVICE u16 round_to_fp8_pair(f32 low, f32 high) {
   return pair;
 }
 
-// Two fp8 as f16. Needs `converts_fp8`.
+// Widens two fp8 to f16. Needs `converts_fp8`.
 template <typename T> DEVICE u32 widen_fp8_pair(u16 pair) {
   u32 result;
   if constexpr (is_same<T, f8_e4m3>) asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(result) : "h"(pair));
@@ -65,7 +66,7 @@ template <typename T> DEVICE u32 max_of_pairs(u32 a, u32 b) {
   return a;
 }
 
-// Two 16-bit values as a word. By a multiply-add, which leaves the integer pipe to the comparisons' masks.
+// Joins two 16-bit values by a multiply-add, which leaves the integer pipe to the comparisons' masks.
 DEVICE u32 join_pair(u32 low, u32 high) {
   u32 pair;
   asm("mad.lo.u32 %0, %1, 65536, %2;" : "=r"(pair) : "r"(high), "r"(low));
@@ -75,7 +76,7 @@ DEVICE u32 join_pair(u32 low, u32 high) {
 // The low halves of two words, or their high halves, with `a`'s in the low half.
 template <int Half> DEVICE u32 join_halves(u32 a, u32 b) { return __byte_perm(a, b, Half ? 0x7632 : 0x5410); }
 
-// Each hexadecimal digit of `picks` takes one of the bytes of `low` (0 to 3) and `high` (4 to 7).
+// Each nibble of `picks` takes one of the bytes of `low` (0 to 3) and `high` (4 to 7).
 DEVICE u32 pick_bytes(u32 low, u32 high, u32 picks) { return __byte_perm(low, high, picks); }
 
 // `bits` without those of `a` and `b`. The compiler would first combine each pair of masks, and keep them all.

@@ -36,13 +36,13 @@ DEVICE f32 max_or_nan(f32 a, f32 b) {
 
 DEVICE f32 min_or_nan(f32 a, f32 b) { return -max_or_nan(-a, -b); }
 
-// On the special-function unit, and good to 2 ulp. A subnormal result is 0.
+// 2^x on the special-function unit, good to 2 ulp. A subnormal result is 0.
 DEVICE f32 power_of_two(f32 x) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
 }
 
-// Likewise, and good to 1 ulp. Subnormals count as 0.
+// 1/x on the special-function unit, good to 1 ulp. Subnormals count as 0.
 DEVICE f32 reciprocal(f32 x) {
   asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;

@@ -10,7 +10,7 @@ DEVICE u32 shared_address(const void* pointer) { return u32(__cvta_generic_to_sh
 // The inverse of `shared_address`.
 template <typename T> DEVICE T& shared_at(u32 address) { return *static_cast<T*>(__cvta_shared_to_generic(address)); }
 
-// A word of up to 16 bytes. Of a plain load, the compiler would fetch only the parts that are used, one by one.
+// Loads a word of up to 16 bytes. Of a plain load, the compiler would fetch only the used parts, one by one.
 template <typename Word> DEVICE Word load_shared_word(const void* address) {
   Word x;
   const u32 from = shared_address(address);
@@ -27,7 +27,7 @@ template <typename Word> DEVICE Word load_shared_word(const void* address) {
 // Each thread calls this between its own stores to shared memory and the barrier after which TMA or wgmma reads them.
 DEVICE void fence_for_async_reads() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
-// Four 8x8 matrices of 16-bit values. Lane i gives the address of row i%8 of matrix i/8; in each matrix it holds
+// Loads four 8x8 matrices of 16-bit values. Lane i gives the address of row i%8 of matrix i/8; in each matrix it holds
 // the two values from column 2*(i%4) of row i/4. If `Transposed`, the addresses are those of columns.
 // With a `Count` of 2, only the first two matrices. All lanes of a warp must make the call.
 template <bool Transposed = false, int Count> DEVICE void load_matrices(u32 (&r)[Count], u32 row_address) {
@@ -46,7 +46,7 @@ template <bool Transposed = false, int Count> DEVICE void load_matrices(u32 (&r)
   }
 }
 
-// The inverse. Needs sm_90.
+// The inverse of `load_matrices`. It needs sm_90.
 template <bool Transposed = false> DEVICE void store_matrices(u32 row_address, const u32 (&r)[4]) {
   if constexpr (Transposed) {
     asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%4], {%0, %1, %2, %3};"

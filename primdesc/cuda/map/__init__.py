@@ -1,6 +1,6 @@
-"""The GPU's copy: an expression over a tensor in one layout, written in another.
+"""The map pipeline, which is also the GPU's copy: an expression over a tensor in one layout, written in another.
 
-Axes become `digits`, those are cut into `tiles`, and threads go over a tile in `sweeps`.
+Axes become a nest of `loops`, those are cut into `tiles`, and `thread_maps` say how a block covers a tile.
 """
 
 import contextlib

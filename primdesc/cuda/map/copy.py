@@ -1,15 +1,15 @@
-"""The planner of map/copy.cu."""
+"""The planner of kernels/map/copy.cu, for tensors that have the same long runs."""
 
 import math
 from collections.abc import Iterator
 from dataclasses import replace
 
 from primdesc.base.integers import ceil_div
-from primdesc.cuda.map.conversion import conversion_of, varying_operands
-from primdesc.cuda.map.digits import KernelDigit, Loops, digits_field, loops_of
+from primdesc.cuda.map.conversion import converting_launch, varying_operands
+from primdesc.cuda.map.loops import Nest, layout_field, nest_of
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.device import DeviceInfo
-from primdesc.cuda.plan.plan import KernelLaunch, Plan
+from primdesc.cuda.plan.plan import Plan
 from primdesc.cuda.plan.runs import VECTOR_BYTES
 from primdesc.ir.copy import CopyProblem
 from primdesc.ir.implementation import require
@@ -21,43 +21,41 @@ _MIN_RUN_BYTES = 128
 
 
 def plans(problem: CopyProblem, device: DeviceInfo) -> Iterator[Plan]:
-    """With 16 bytes of the wider type in a vector. Its fallback moves single elements."""
+    """Yield one plan, with 16 bytes of the wider type in a vector. Its fallback moves single elements."""
     source, target = problem.input, problem.output
     require(target.size, f"dims are {target.dims}; there is nothing to copy")
     require(problem.spatial_remap is None, "spatial_remap is given; a copy keeps positions")
     varying = " and ".join(operand.name for operand in varying_operands(problem))
     require(not varying, f"the values of {varying} vary; a copy takes one scale or zero point of each kind")
-    loops = loops_of(problem, ())
-    require(not loops.limits, f"dims {target.dims} end inside a block; a copy needs whole blocks")
-    run, *others = loops.digits
+    nest = nest_of(problem, ())
+    require(not nest.limits, f"dims {target.dims} end inside a block; a copy needs whole blocks")
+    run, *others = nest.loops
     narrow, wide = sorted((source.dtype.itemsize, target.dtype.itemsize))
     width = VECTOR_BYTES // wide
-    run_bytes = run.size * narrow if run.offsets == (1, 1) else narrow
+    run_bytes = run.size * narrow if run.strides == (1, 1) else narrow
     require(
-        run.offsets == (1, 1) and (run_bytes >= _MIN_RUN_BYTES or not others),
+        run.strides == (1, 1) and (run_bytes >= _MIN_RUN_BYTES or not others),
         f"src and dst share runs of {run_bytes} bytes; a copy needs {_MIN_RUN_BYTES}",
     )
     require(
-        all(offset % width == 0 for digit in others for offset in digit.offsets),
+        all(stride % width == 0 for loop in others for stride in loop.strides),
         f"runs start inside vectors; a copy needs strides that are multiples of {width}",
     )
-    yield replace(_plan(problem, loops, width), fallback=_plan(problem, loops, 1))
+    yield replace(_plan(problem, nest, width), fallback=_plan(problem, nest, 1))
 
 
-def _plan(problem: CopyProblem, loops: Loops, width: int) -> Plan:
-    run, *others = loops.digits
+def _plan(problem: CopyProblem, nest: Nest, width: int) -> Plan:
+    run, *others = nest.loops
     run_vectors = ceil_div(run.size, width)
-    vectors = run_vectors * math.prod(digit.size for digit in others)
+    vectors = run_vectors * math.prod(loop.size for loop in others)
     require(vectors <= _MAX_VECTORS, f"there are {problem.output.size} elements; a copy takes up to {_MAX_VECTORS}")
-    conversion = conversion_of(problem, (width, width))
-    config = {"threads": _THREADS, "width": width, "loads_in_flight": _LOADS_IN_FLIGHT, **conversion.config}
+    config = {"threads": _THREADS, "width": width, "loads_in_flight": _LOADS_IN_FLIGHT}
     params = {
-        **conversion.params,
         "vectors": fields.s32(vectors),
         "run_vectors": fields.divisor(run_vectors, 32),
         "run_length": fields.s64(run.size),
-        "runs": digits_field([KernelDigit(digit.size, digit.offsets) for digit in others], "s64", 2),
+        "runs": layout_field(others, "s64", 2),
     }
-    blocks, headers = ceil_div(vectors, _THREADS * _LOADS_IN_FLIGHT), ("map/digits.cuh", "map/operands.cuh")
-    launch = KernelLaunch("map/copy.cu", config, params, blocks, headers, (conversion.function,))
+    blocks = ceil_div(vectors, _THREADS * _LOADS_IN_FLIGHT)
+    launch = converting_launch(problem, (width, width), "map/copy.cu", config, params, blocks)
     return Plan(f"runs of {run.size} elements, {width} at a time.", (launch,))

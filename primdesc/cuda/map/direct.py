@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Iterator
 
+from primdesc.cuda.map.conversion import keeps_bits
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.expression import lower
@@ -12,13 +13,13 @@ from primdesc.ir.copy import CopyProblem
 
 
 def plans(problem: CopyProblem, device: DeviceInfo) -> Iterator[Plan]:
-    """One thread for each output element."""
+    """Yield the plan with one thread for each output element."""
     remap = problem.spatial_remap or ()
     config: dict[str, Constant] = {
         "Math": problem.math,
         "rank": len(problem.output.dims),
         "remaps": bool(remap),
-        "keeps_bits": not problem.expression and problem.input.dtype == problem.output.dtype,
+        "keeps_bits": keeps_bits(problem),
     }
     params = {
         "walk": fields.walk(problem.output),

@@ -20,7 +20,7 @@ _MIN_ELEMENTS = 2**14  # with fewer, the one launch of the direct kernel is over
 
 
 def unblocked(*implementations: Implementation, last: _Planner) -> Iterator[Implementation]:
-    """The same implementations, which turn to copies if none takes a problem as it is. `last` takes any pointer."""
+    """Wrap implementations so that they copy blocked tensors if none takes them. `last` must take any pointer."""
     planners = [planner for _, planner in implementations]
     return (Implementation(name, partial(_plans, planner, planners, last)) for name, planner in implementations)
 
@@ -32,18 +32,18 @@ def _plans(
         yield from planner(problem, device)
         return
     except Unsupported:
-        blocked = {member: value for member, value in vars(problem).items() if _is_blocked(value)}
+        blocked = {field: value for field, value in vars(problem).items() if _is_blocked(value)}
         is_large = any(tensor.size >= _MIN_ELEMENTS for tensor in blocked.values())
         if not is_large or any(_accepts(rival, problem, device) for rival in rivals):
             raise
-    copies: dict[str, Any] = {member: _channels_last(tensor) for member, tensor in blocked.items()}
+    copies: dict[str, Any] = {field: _channels_last(tensor) for field, tensor in blocked.items()}
     before: tuple[KernelLaunch, ...] = ()
     after: tuple[KernelLaunch, ...] = ()
-    for member, tensor in blocked.items():
+    for field, tensor in blocked.items():
         if tensor in problem.outputs:
-            after += plan_copy(CopyProblem(copies[member], tensor), device).launches
+            after += plan_copy(CopyProblem(copies[field], tensor), device).launches
         else:
-            before += plan_copy(CopyProblem(tensor, copies[member]), device).launches
+            before += plan_copy(CopyProblem(tensor, copies[field]), device).launches
     names = [tensor.name for tensor in blocked.values()]
     for inner in planner(replace(problem, **copies), device):
         yield replace(
@@ -70,7 +70,7 @@ def _accepts(planner: _Planner, problem: Any, device: DeviceInfo) -> bool:
 
 
 def _channels_last(tensor: Tensor) -> Tensor:
-    """A dense temporary with the same dims and type."""
+    """Return a dense channels-last temporary with the same dims and type."""
     dims = tensor.dims
     order = sorted(range(len(dims)), key=lambda axis: axis == 1)
     strides = (math.prod(dims[inner] for inner in order[order.index(axis) + 1 :]) for axis in range(len(dims)))

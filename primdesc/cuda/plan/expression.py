@@ -11,19 +11,19 @@ from primdesc.ir.tensor import Tensor
 
 
 class Lowered(NamedTuple):
-    """Only the graph and the types of its tensors are compiled in. Alpha and beta are run-time values."""
+    """A function and its params. Only the graph and its tensors' types are compiled in, and not alpha or beta."""
 
     function: str
     params: dict[str, Field]
 
 
 def may_be_number(operand: Tensor) -> bool:
-    """Whether the caller may pass a Python number for it."""
+    """Return whether the caller may pass a Python number for the operand."""
     return operand.size == 1 and operand.name.endswith(("_scale", "_zero_point"))
 
 
 def any_operand(operand: Tensor) -> Field:
-    """The member for an operand that is read by its index."""
+    """Return the member of `Params` for an operand that is read by its index."""
     return fields.scalar(operand) if may_be_number(operand) else fields.tensor(operand)
 
 

@@ -21,8 +21,8 @@ def launch(
     headers: tuple[str, ...] = (),
     expressions: tuple[Lowered, ...] = (),
 ) -> tuple[KernelLaunch, ...]:
-    """The launch that has work for `threads` threads, or none if there is no work."""
+    """Return the launch that has work for `threads` threads, or none if there is no work."""
     blocks = min(ceil_div(threads, _THREADS), device.sm_count * _BLOCKS_PER_SM)
-    members = {**params, **{name: member for c in expressions for name, member in c.params.items()}}
-    functions = tuple(c.function for c in expressions)
-    return (KernelLaunch(path, {"threads": _THREADS, **config}, members, blocks, headers, functions),) * bool(blocks)
+    params = {**params, **{name: field for lowered in expressions for name, field in lowered.params.items()}}
+    functions = tuple(lowered.function for lowered in expressions)
+    return (KernelLaunch(path, {"threads": _THREADS, **config}, params, blocks, headers, functions),) * bool(blocks)

@@ -15,7 +15,7 @@ def listed(*fast: Implementation, last: Planner) -> tuple[Implementation, ...]:
 
 
 def _if_fast_kernels_can_run(planner: Planner, problem: Any, device: DeviceInfo) -> Iterable[Any]:
-    """They use cp.async, mma.sync or paired conversions, and evaluate the expression beyond a tensor's edges too."""
+    """Plan, if the GPU has cp.async and mma.sync, and the expression may be evaluated beyond a tensor's edges."""
     require(device.sm >= 80, f"all but cuda:direct need sm_80 or later, and the device is sm_{device.sm}")
     require(not problem.expression.stores, "the expression has several outputs, which only cuda:direct writes")
     return planner(problem, device)

@@ -33,7 +33,7 @@ class Operand(NamedTuple):
 
     @property
     def has_long_rows(self) -> bool:
-        """Whether they are longer than a cache line."""
+        """Whether its rows are longer than a cache line."""
         return self.dims[0] * self.tensor.dtype.itemsize > ROW_BYTES
 
     @property
@@ -42,7 +42,7 @@ class Operand(NamedTuple):
         return self.has_long_rows and self.straddling(ROW_BYTES // self.tensor.dtype.itemsize) > 1
 
     def straddling(self, channels: int, offset: int = 0) -> float:
-        """The share of its rows of `channels` that lie in two cache lines. They also start at multiples of `offset`.
+        """Return the share of rows of `channels` that lie in two cache lines, starting at multiples of `offset`.
 
         Rows that start within a sector count twice, as TMA is slower still on those.
         """
@@ -53,13 +53,13 @@ class Operand(NamedTuple):
 
 
 def in_place(tensor: Tensor, groups: list[Ints]) -> Operand | None:
-    """`tensor` where it lies, if a map whose axes are `groups` can describe it."""
+    """Return `tensor` as an operand where it lies, if a map whose axes are `groups` can describe it."""
     axes = map_axes(tensor, groups)
     return Operand(tensor, *axes) if axes else None
 
 
 def temporary(name: str, like: Tensor, groups: list[Ints], alignment: int = ALIGNMENT) -> Operand:
-    """A temporary with the dims and type of `like`, for a map whose axes are `groups`. `alignment` is its rows'."""
+    """Return a temporary like `like`, for a map whose axes are `groups`, with rows aligned to `alignment` bytes."""
     strides, size, itemsize = [0] * len(like.dims), 1, like.dtype.itemsize
     dims, stride_bytes = [], []
     for group in groups:

@@ -8,12 +8,12 @@ VECTOR_BYTES = 16  # the most that one instruction moves
 
 
 def lowest_stride(tensor: Tensor, axis: int) -> int:
-    """From index 0 to index 1 along `axis`."""
+    """Return the offset from index 0 to index 1 along `axis`."""
     return next((block.stride for block in tensor.blocks if block.axis == axis), tensor.strides[axis])
 
 
 def run_length(tensor: Tensor, axis: int, most: int | None = None) -> int:
-    """The most elements along `axis` that are always contiguous and aligned. It divides `most`, or else a vector."""
+    """Return the longest run along `axis` that is always contiguous and aligned, and divides `most` or a vector."""
     if lowest_stride(tensor, axis) != 1:
         return 1
     sizes = [block.size for block in tensor.blocks if block.axis == axis]

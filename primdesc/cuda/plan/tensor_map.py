@@ -18,7 +18,7 @@ CORNER_BITS = {1: 16, 2: 8, 3: 5}  # of an im2col corner (signed) and tap offset
 
 @dataclass(frozen=True)
 class TensorMap:
-    """Axes go innermost first, and `stride_bytes` leaves out the first axis, which is contiguous."""
+    """A tensor as TMA sees it. Axes go innermost first, and `stride_bytes` omits the first, which is contiguous."""
 
     argument: str
     itemsize: int
@@ -29,19 +29,19 @@ class TensorMap:
 
     @functools.cached_property
     def span_bytes(self) -> int:
-        """From the first byte to the last."""
+        """The number of bytes from the first element to the end of the last."""
         outer = zip(self.dims[1:], self.stride_bytes, strict=True)
         return self.dims[0] * self.itemsize + sum((size - 1) * stride for size, stride in outer)
 
 
 @dataclass(frozen=True)
 class TiledMap(TensorMap):
-    """A load or store moves a `box`. Outside the tensor, loads give zeros and stores do nothing."""
+    """A map by which a load or store moves a `box`. Outside the tensor, loads give zeros and stores do nothing."""
 
 
 @dataclass(frozen=True)
 class Im2colMap(TensorMap):
-    """A load moves a `box` of (channels, base pixels), each pixel shifted by one tap's offset.
+    """A map by which a load moves a `box` of (channels, base pixels), each pixel shifted by one tap's offset.
 
     Base pixels run from `lower` to `size - 1 + upper` by `steps`, W first, and on across rows and images.
     """
@@ -52,9 +52,9 @@ class Im2colMap(TensorMap):
 
 
 def map_axes(tensor: Tensor, groups: list[Ints]) -> tuple[Ints, Ints] | None:
-    """(dims, stride_bytes) of a map that merges each group of axes, slowest first within it, into one axis.
+    """Return (dims, stride_bytes) of a map that merges each group of axes, slowest first within it, into one.
 
-    None where TMA cannot describe the tensor so.
+    The result is None where TMA cannot describe the tensor so.
     """
     itemsize = tensor.dtype.itemsize
     dims: list[int] = []

@@ -6,7 +6,7 @@ import pytest
 
 import primdesc as dnn
 from primdesc.cuda.map import plan_copy
-from primdesc.cuda.map.digits import loops_of
+from primdesc.cuda.map.loops import nest_of
 from primdesc.cuda.plan.device import DeviceInfo
 from tests.cuda.compiling import assert_compiles_cleanly
 from tests.cuda.host import H200, planning_engine
@@ -34,7 +34,7 @@ def launch_of(case):
     ],
 )
 def test_axes_are_split_at_blocks_and_merged(src, dst, sizes):
-    assert [digit.size for digit in loops_of(problem_of(reorder(IMAGES, src, dst)), ()).digits] == sizes
+    assert [loop.size for loop in nest_of(problem_of(reorder(IMAGES, src, dst)), ()).loops] == sizes
 
 
 @pytest.mark.parametrize(
@@ -64,7 +64,7 @@ def test_vectors_are_as_wide_as_the_layouts_allow(dims, src, dst, widths):
     ],
 )
 def test_long_aligned_runs_with_no_padding_are_copied(dims, src, dst, kernel):
-    assert launch_of(reorder(dims, src, dst)).path == f"reorder/{kernel}.cu"
+    assert launch_of(reorder(dims, src, dst)).path == f"map/{kernel}.cu"
 
 
 def test_sizes_ranks_layouts_and_types_of_one_size_share_a_kernel():

@@ -4,7 +4,7 @@ import pytest
 
 import primdesc as dnn
 from primdesc.cuda.plan.device import DeviceInfo
-from primdesc.ops.softmax.cuda.view import by_rows
+from primdesc.cuda.reduce.rows import Reduction, Rows
 from tests.cuda.compiling import assert_compiles_cleanly
 from tests.cuda.host import A100, H200, planning_engine
 from tests.cuda.plans import plan_of
@@ -25,8 +25,10 @@ POST_OPS = [dnn.Eltwise("gelu_erf"), dnn.Binary("mul", dnn.MemoryDesc((1, 19, 1,
     ],
 )
 def test_axes_merge_as_far_as_every_tensor_allows(case, dims, strides):
-    view = by_rows(case.desc(planning_engine(H200)).resolved.problem)
-    assert (view.input.dims, view.input.strides) == (dims, strides)
+    problem = case.desc(planning_engine(H200)).resolved.problem
+    reduction = Reduction("", "", problem.math, 8, input_holds_neutral=True)
+    (source,) = Rows.along(problem.axis, reduction, [problem.input], problem.output, problem.expression).inputs
+    assert (source.dims, source.strides) == (dims, strides)
 
 
 @pytest.mark.parametrize(

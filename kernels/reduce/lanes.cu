@@ -1,16 +1,15 @@
-// Softmax and log-softmax, forward and backward, for short rows of whole vectors, which never leave registers.
+// A reduction of short rows of whole vectors, which never leave registers. Expects rows that are aligned to a vector.
 //
-// Some lanes of a warp share a row, with up to `Config::slots` vectors each. A thread has `Config::rows` such rows, so
-// that enough loads are in flight however short they are.
-// Expects rows that are aligned to a vector. With `Config::masks`, what lies past a row is neutralised after it is
-// widened: a vector may then reach into the row's padding, and the input's type need not hold -inf.
-#include "softmax/summary.cuh"
+// Some lanes of a warp share a row. A thread has several rows, to keep enough loads in flight however short they are.
+//
+// Config  that of reduce/summary.cuh; width (of a vector), rows (of a thread), slots (its most vectors of each row)
+//         masks  whether what lies past a row is neutralised after it is widened. A vector may then reach into the
+//                row's padding, and the input's type need not hold the neutral value
+// Params  those of reduce/summary.cuh; rows, padded_length, log_lanes (on a row)
+#include "reduce/summary.cuh"
 
-using Input = decltype(Params::input)::Type;
-using ForwardDst = decltype(Params::forward_dst)::Type;
-using Output = decltype(Params::output)::Type;
-
-constexpr int width = Config::width, slots = Config::slots;
+constexpr int width = Config::width;
+constexpr int slots = Config::slots;
 
 // A vector as it is loaded. Kept as elements, it would be taken apart and put together again.
 template <typename T> using Word = typename Access<width * sizeof(T)>::Type;
@@ -31,38 +30,41 @@ DEVICE T* address(const Tensor<T, Rank, Blocks...>& tensor, Index<Rank> row, int
   return &tensor[row];
 }
 
-extern "C" __global__ void __launch_bounds__(Config::threads) softmax_lanes(const __grid_constant__ Params p) {
+extern "C" __global__ void __launch_bounds__(Config::threads) reduce_lanes(const __grid_constant__ Params p) {
   ptx::await_earlier_kernels();
-  const int lanes = 1 << p.log_lanes, teams = Config::threads >> p.log_lanes;
-  const s64 first_row = s64(blockIdx.x) * (Config::rows * teams) + (threadIdx.x >> p.log_lanes);
-  const auto row_number = [&](int row) { return first_row + row * teams; };
+  const int lanes = 1 << p.log_lanes;
+  const int rows_at_once = Config::threads >> p.log_lanes;
+  const s64 first_row = s64(blockIdx.x) * (Config::rows * rows_at_once) + (threadIdx.x >> p.log_lanes);
+  const auto row_number = [&](int row) { return first_row + row * rows_at_once; };
   const auto position = [&](int slot) { return int(slot * lanes + (threadIdx.x & (lanes - 1))) * width; };
 
-  Word<Input> input[Config::rows][slots];
-  Word<ForwardDst> forward_dst[Config::rows][slots];
+  Word<X> x_words[Config::rows][slots];
+  Word<Y> y_words[Config::rows][slots];
 #pragma unroll
   for (int row = 0; row < Config::rows; ++row) {
-    const auto at = p.digits[row_number(row)];
+    const auto at = p.row_starts[row_number(row)];
 #pragma unroll
     for (int slot = 0; slot < slots; ++slot) {
       const bool exists = row_number(row) < p.rows && position(slot) < p.length;
-      input[row][slot] = load_or(exists, address(p.input, at, position(slot)), neutral());
-      forward_dst[row][slot] = load_or(Config::backward && exists, address(p.forward_dst, at, position(slot)), 0);
+      x_words[row][slot] = load_or(exists, address(p.x, at, position(slot)), Reduction::neutral());
+      y_words[row][slot] = load_or(Config::has_y && exists, address(p.y, at, position(slot)), 0);
     }
   }
 
 #pragma unroll
   for (int row = 0; row < Config::rows; ++row) {
     const auto is_padding = [&](int i) { return Config::masks && position(i / width) + i % width >= p.length; };
-    auto x = widen_all<Math>(bit_cast<Vector<Input, slots * width>>(input[row]));
-    auto y = widen_all<Math>(bit_cast<Vector<ForwardDst, slots * width>>(forward_dst[row]));
+    auto x = widen_all<Math>(bit_cast<Vector<X, slots * width>>(x_words[row]));
+    auto y = widen_all<Math>(bit_cast<Vector<Y, slots * width>>(y_words[row]));
 #pragma unroll
     for (int i = 0; i < slots * width; ++i) {
-      if (is_padding(i)) x.at[i] = neutral(), y.at[i] = 0;
+      if (!is_padding(i)) continue;
+      x.at[i] = Reduction::neutral();
+      y.at[i] = 0;
     }
     const auto results = results_in_lanes(x, y, lanes);
 
-    const auto start = p.digits[row_number(row)];
+    const auto start = p.row_starts[row_number(row)];
 #pragma unroll
     for (int slot = 0; slot < slots; ++slot) {
       if (row_number(row) >= p.rows || position(slot) >= p.padded_length) break;

@@ -1,4 +1,4 @@
-// One thread's share of the rows of its team: vectors at even steps along the axis.
+// A fragment is what one thread holds of the rows of its group: vectors at even steps along the axis.
 //
 // A vector runs along a row, or with `Config::columns`, across neighbouring rows. Vectors are aligned and rows need
 // not be, so the first and the last may overhang their row. These edges are read and written element by element.
@@ -6,7 +6,7 @@
 #pragma once
 
 #include "ptx/copy.cuh"
-#include "softmax/team.cuh"
+#include "reduce/thread_group.cuh"
 
 constexpr int width = Config::width;
 constexpr int along = Config::columns ? 1 : width;  // positions on the axis in a vector
@@ -23,26 +23,26 @@ template <typename T> struct Slots {
   DEVICE Values values(int slot) const { return widen_all<Math>(load_vector<width>((*this)[slot])); }
 };
 
-struct Share {
-  At first;                    // of slot 0. It lies before the row if that slot is an edge
-  int step;                    // along the axis, from one slot to the next
-  int begin, end;              // the positions that are inside the row, counted from `first`
-  s64 padded_end;              // the same for the output's padding, which the last part follows to its end
-  int count;                   // slots in use
-  int first_whole, whole_end;  // those that are not edges
+struct Fragment {
+  At first;        // the index of slot 0, which lies before the row if that slot is an edge
+  int step;        // the distance along the axis from one slot to the next
+  int begin, end;  // the positions that are inside the row, counted from `first`
+  s64 padded_end;  // the end of the output's padding, counted likewise. Only the last part goes beyond its slots
+  int count;       // slots in use
+  int first_whole, whole_end;  // the slots that are not edges
 
   // `part` picks one of the runs of `p.slots` vectors for each thread that a row is cut into.
-  DEVICE Share(const Params& p, const Team& team, s64 team_number, u32 part) : first(p.digits[team_number]) {
-    const int log_step = team.log_depth + (along > 1) + (along > 2) + (along > 4);
-    bool active = team_number < p.teams;
+  DEVICE Fragment(const Params& p, const ThreadGroup& group, s64 number, u32 part) : first(p.row_starts[number]) {
+    const int log_step = group.log_depth + (along > 1) + (along > 2) + (along > 4);
+    bool active = number < p.groups;
     if constexpr (Config::columns) {
-      first[1] = (first[1] * team.across() + team.x()) * width;
+      first[1] = (first[1] * group.across() + group.x()) * width;
       active &= first[1] < p.columns;
     }
     // A row is taken from an aligned address, at most one step before it.
-    const int overhang = (&p.input[first] - p.input.data) & (along > 1 ? p.overhang_mask : 0);
+    const int overhang = (&p.x[first] - p.x.data) & (along > 1 ? p.overhang_mask : 0);
     step = 1 << log_step;
-    first[0] = s64(part) * (p.slots * step) + (team.y() * along - overhang);
+    first[0] = s64(part) * (p.slots * step) + (group.y() * along - overhang);
     begin = first[0] < 0 ? -int(first[0]) : 0;
     end = active ? max(s64(0), min(p.length - first[0], s64(p.slots * step))) : 0;
     count = (end + step - 1) >> log_step;
