@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from primdesc.base.dtypes import DataType
 from primdesc.base.integers import ceil_div
-from primdesc.cuda.plan.runs import lowest_stride
 from primdesc.cuda.plan.tensor_map import ALIGNMENT, MAP_BYTES, TensorMap
 from primdesc.ir.tensor import Ints, Tensor
 from primdesc.ir.window import Window
@@ -86,12 +85,15 @@ def tensor_map(spec: TensorMap) -> Field:
 
 
 def walk(t: Tensor, without: int | None = None, padding: bool = True) -> Field:
-    """Return a `Walk` over `t`, with the axis `without` held at 0. Axes go by the stride of their first step."""
+    """Return a `Walk` over `t`, with the axis `without` held at 0. Axes go by their smallest stride."""
     dims = [1 if axis == without else dim for axis, dim in enumerate(t.dims)]
     padded = [1 if axis == without else dim for axis, dim in enumerate(t.padded_dims)] if padding else dims
 
+    def smallest_stride(axis: int) -> int:
+        return min((block.stride for block in t.blocks if block.axis == axis), default=t.strides[axis])
+
     count, pitches = 1, [0] * len(dims)
-    for axis in sorted(range(len(dims)), key=lambda axis: lowest_stride(t, axis)):
+    for axis in sorted(range(len(dims)), key=smallest_stride):
         pitches[axis] = count
         count *= padded[axis]
     axes = (divisor(pitches[a]).data + divisor(padded[a]).data + _s64(dims[a]) for a in range(len(dims)))
