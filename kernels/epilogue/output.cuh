@@ -45,6 +45,8 @@ struct Grid {
   }
 };
 
+DEVICE Dhw dhw_of(const Index<5>& at) { return {s32(at[2]), s32(at[3]), s32(at[4])}; }
+
 // Phases are interleaved grids of pixels, one for each position modulo `Output::phases`. The phase is either the line,
 // or the slower coordinate of the channel.
 enum class Phases { none, by_line, by_channel };

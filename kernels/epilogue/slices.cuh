@@ -70,7 +70,7 @@ template <int Down, int Across> class Epilogue {
   template <typename Visit> DEVICE void for_each_vector(Corner corner, Visit visit) const {
     Index<5> at;
     const bool exists = p_.output.locate(corner.line, corner.x - warp() * slab_pixels + Dst::own_pixel(), 0, at);
-    const s32 pixel = exists ? p_.dst.offset_of(at[0], {s32(at[2]), s32(at[3]), s32(at[4])}) : Dst::outside;
+    const s32 pixel = exists ? p_.dst.offset_of(at[0], dhw_of(at)) : Dst::outside;
     const s32 first = at[1] + corner.channel;
     const s32 end = at[1] + p_.output.channels;
     p_.dst.template for_each_vector<box_channels, box_row_bytes>(pixel, first, end, visit);

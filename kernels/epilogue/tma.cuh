@@ -88,8 +88,7 @@ template <int Down, int Across> class Epilogue {
       const Index<5> phase = p_.output.phases.index(corner.line);
       offset += phase[2] * p_.dst_strides.d + phase[3] * p_.dst_strides.h + phase[4] * p_.dst_strides.w;
       if (corner.x >= p_.output.width || corner.channel >= p_.output.channels) return;
-      const Dhw pixel = {s32(at[2]), s32(at[3]), s32(at[4])};
-      ptx::store_im2col(p_.dst_map, ptx::shared_address(buffer), offset + corner.channel, at[0], pixel);
+      ptx::store_im2col(p_.dst_map, ptx::shared_address(buffer), offset + corner.channel, at[0], dhw_of(at));
     } else {
       ptx::store_box(p_.dst_map, ptx::shared_address(buffer), corner.channel, corner.x, corner.line);
     }

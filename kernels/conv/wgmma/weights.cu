@@ -102,7 +102,7 @@ struct WeightsGemm {
       }
       if constexpr (copies_a) {
         const Index<5> at = p.grid.index(pixel + p.a.own_pixel());
-        const s32 own = p.a.offset_of(at[0], {s32(at[2]), s32(at[3]), s32(at[4])});
+        const s32 own = p.a.offset_of(at[0], dhw_of(at));
         for_each_slice<a_slices>(a_count, [&](int i) {
           const s32 oc = first_oc + work.oc + 64 * i;
           p.a.template load<Config::a_channels, 128>(a + i * slice_bytes, own, oc, first_oc + p.output.width);

@@ -34,7 +34,7 @@ template <typename T, typename Int, typename Side, typename Tile, int Threads, i
   static constexpr bool asynchronous = bytes >= 4 && !(Tile::transposes && Side::width > 1);
 
   // `outers` and `terms` are the tile's offsets. The latter has an entry for every `Granule` terms.
-  template <int Granule, typename Own>  // which differs from `T` only for s8 weights beside u8 data
+  template <int Granule, typename Own>  // which differs from `T` only for an s8 B beside a u8 A
   DEVICE void start(const Gathered<Own, Int>& operand, const Offset<Int>* outers, const Offset<Int>* terms,
                     char* tile) {
     if (is_idle()) return;

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Self
 
 from primdesc.cuda.epilogue import unrolling
 from primdesc.cuda.epilogue.operands import lying_as, operand_field, pixel_strides
@@ -43,10 +42,6 @@ class Epilogue:
     def note(self) -> str:
         """A sentence for `explain()`, if the epilogue is slow."""
         return f"Its epilogue is slow; to avoid that, {self.slow_because}." if self.slow_because else ""
-
-    def adding(self, **params: Field) -> Self:
-        """Return this epilogue with more members of `Params`."""
-        return replace(self, params={**self.params, **params})
 
     def warp_bytes(self, slabs: float) -> int:
         """Return the shared memory of a warp that has `slabs` of each tile.
@@ -91,7 +86,8 @@ def rows_epilogue(target: Target, max_width: int = 8) -> Epilogue:
     """Return the epilogue for any GPU and any target. With `max_width` 1 it needs no alignment."""
     dst, loaded = target.tensor, target.expression.operands
     rolled = unrolling.why_rolled(target, loaded)
-    direct = direct_epilogue(target, 1 if rolled else max_width, "rows.cuh")  # a vector would repeat the expression
+    width = 1 if rolled else max_width  # a vector would repeat the expression for each channel
+    direct = direct_epilogue(target, width, "epilogue/rows.cuh")
     is_wide = direct.store_width >= 4
     channels_last = dst.strides[1] == 1 or any(block.axis == 1 for block in dst.blocks)
     return replace(
@@ -108,11 +104,11 @@ def cluster_epilogue(target: Target, blocks: int, columns: int) -> Epilogue | No
     """Return the epilogue of a cluster that has split K, with `columns` to a warp, if the expression unrolls."""
     if target.repair or unrolling.why_rolled(target, target.expression.operands):
         return None
-    direct = direct_epilogue(target, math.gcd(8, columns // blocks // 4), "cluster.cuh")
+    direct = direct_epilogue(target, math.gcd(8, columns // blocks // 4), "epilogue/cluster.cuh")
     return replace(direct, slab_bytes=SLAB_PIXELS * (SLAB_CHANNELS + 2) * target.accumulator.itemsize, cluster=blocks)
 
 
-def direct_epilogue(target: Target, max_width: int, header: str = "results.cuh") -> Epilogue:
+def direct_epilogue(target: Target, max_width: int, header: str = "epilogue/results.cuh") -> Epilogue:
     """Return an epilogue on `results_at`, by which each thread stores vectors of up to `max_width` channels."""
     target = flattened(target)
     dst = target.tensor
@@ -123,7 +119,7 @@ def direct_epilogue(target: Target, max_width: int, header: str = "results.cuh")
         {**common.config, "store_width": width, "reads_operands": reads_operands, "repairs": bool(target.repair)},
         {"dst": fields.tensor(dst, aligned=width * dst.dtype.itemsize), **common.params},
         common.headers,
-        (*common.functions, f'#include "epilogue/{header}"'),
+        (*common.functions, f'#include "{header}"'),
         store_width=width,
     )
 
@@ -132,7 +128,7 @@ def unrolled_steps(target: Target) -> tuple[Epilogue, Tensor | None] | None:
     """Return only `result_of` and the operand to prefetch, for a kernel's own stores, if the expression unrolls."""
     prefetched = lying_as(target.tensor, target.expression)
     epilogue = _unrolled(target, prefetched, may_be_ragged=False)
-    return epilogue and (epilogue, prefetched)
+    return (epilogue, prefetched) if epilogue else None
 
 
 def _common(target: Target, prefetched: Tensor | None) -> Epilogue:
@@ -171,7 +167,7 @@ def _boxes(
         unrolled,
         config={**unrolled.config, **config},
         params=params | unrolled.params,
-        functions=(*unrolled.functions, f'#include "epilogue/{header}"'),
+        functions=(*unrolled.functions, f'#include "{header}"'),
         slab_bytes=SLAB_PIXELS * SLAB_CHANNELS * target.tensor.dtype.itemsize,
     )
 
@@ -184,7 +180,7 @@ def _sliced_epilogue(target: Target, spare_channels: int) -> Epilogue | None:
     prefetched = lying_as(dst, target.expression)
     params = {"dst": slices.field, "prefetched": fields.pointer((prefetched or dst).name, "u16", 2 * slices.width)}
     config = {"box_channels": channels, "spare_channels": spare_channels}
-    boxes = _boxes(target, prefetched, "slices.cuh", config, params)
+    boxes = _boxes(target, prefetched, "epilogue/slices.cuh", config, params)
     return boxes and replace(boxes, sliced=slices, straddling=slices.straddling(channels, target.channels))
 
 
@@ -204,7 +200,7 @@ def _tma_epilogue(target: Target, spare_channels: int) -> Epilogue | None:
         "dst_strides": fields.dhw(dst.strides[2:] if target.is_phased else (0, 0, 0)),
     }
     config = {"box_channels": channels, "spare_channels": spare_channels, "stores_phases": target.is_phased}
-    boxes = _boxes(target, prefetched, "tma.cuh", config, params)
+    boxes = _boxes(target, prefetched, "epilogue/tma.cuh", config, params)
     straddling = Operand(dst, dst_map.dims, dst_map.stride_bytes).straddling(channels)
     return boxes and replace(boxes, by_tma=True, straddling=straddling)
 

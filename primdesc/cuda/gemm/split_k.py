@@ -1,7 +1,7 @@
 """Split-K without atomics: a kernel writes partial sums to the scratchpad, and kernels/gemm/split_k.cu adds them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 from primdesc.base.dtypes import DataType
@@ -54,11 +54,12 @@ class Splits:
 
     def sum_launch(self, device: DeviceInfo) -> KernelLaunch:
         """Return the second pass, which applies the final target's expression and stores the results."""
-        final = self.final
-        epilogue = direct_epilogue(final, 16 // final.accumulator.itemsize if self.aligned else 1, "totals.cuh")
+        final, width = self.final, 16 // self.final.accumulator.itemsize if self.aligned else 1
+        epilogue = direct_epilogue(final, width, "epilogue/totals.cuh")
         dims, stride = (self.count, final.lines * final.width, final.channels), self.row_stride
         partials = Tensor(self.name, final.accumulator, dims, dims, (dims[1] * stride, stride, 1))
-        return second_pass(partials, epilogue.adding(line_width=fields.divisor(final.width, 32)), device)
+        params = {**epilogue.params, "line_width": fields.divisor(final.width, 32)}
+        return second_pass(partials, replace(epilogue, params=params), device)
 
 
 def second_pass(
@@ -106,7 +107,7 @@ class SecondPasses(NamedTuple):
 class SplitKCosts(Costs):
     """The costs of split-K's second pass, and the base of both mainloops' models."""
 
-    partial: Ratio = 1.16  # the weight of a byte of partial sums, which is written and read again, mostly in L2
+    partial: Ratio = 1.16  # what a byte of partial sums counts as: it is written and read again, mostly in L2
     split: OnChip = 0.00877  # that each split adds, however few sums it has
 
     def second_passes(self, work: SecondPasses) -> float:

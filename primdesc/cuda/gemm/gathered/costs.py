@@ -3,8 +3,12 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from primdesc.base.dtypes import DataType
 from primdesc.cuda.cost.model import ByF32, ByMma, Fixed, OnChip, Ratio, overlapped
 from primdesc.cuda.gemm.split_k import SecondPasses, SplitKCosts
+from primdesc.cuda.plan.device import WARP, DeviceInfo
+
+_MOST_REUSE = 64  # multiply-adds for each element that is loaded, in a tile of 128 by 128
 
 
 class Workload(NamedTuple):
@@ -40,7 +44,7 @@ class MmaCosts(SplitKCosts):
     step_latency: OnChip = 0.005  # which other blocks can hide, as they can the next
     block_latency: OnChip = 1.15
     split: OnChip = 0.0135  # more than after wgmma, as the second pass has more splits and scattered outputs
-    traffic: Ratio = 1.04  # the weight of a byte of device memory
+    traffic: Ratio = 1.04  # what a byte of device memory counts as
     starved: Ratio = 1.35  # how much slower tensor cores are if they wait for loads of a few bytes from each row
     int8: Ratio = 3  # a margin, as no int8 plan of this kernel is in the sweep
     overlap: Ratio = 4
@@ -61,9 +65,10 @@ class MmaCosts(SplitKCosts):
         time = self.launch + self.start + time * (self.starved if work.is_starved else 1)
         return (time + self.second_passes(work.second_passes)) * (self.int8 if work.is_int8 else 1)
 
-    def lower_bound(self, multiply_adds: float) -> float:
-        """Return the time of one SM's multiply-adds alone, which takes no planning."""
-        return self.launch + multiply_adds / 1024 * self.product
+    def lower_bound(self, multiply_adds: float, itemsize: int) -> float:
+        """Return the time of one SM's multiply-adds and of their loads, in the largest tiles and widest vectors."""
+        loading = itemsize / _MOST_REUSE * (self.load / 1024 + self.copy / (16 * WARP))
+        return self.launch + multiply_adds * self._step(self.product / 1024, loading)
 
     def _step(self, products: float, loading: float) -> float:
         return overlapped(self.overlap, products, loading)
@@ -104,3 +109,9 @@ class FmaCosts(MmaCosts):
 
     def _last_wave(self, blocks: int, room: int) -> float:
         return blocks + self.crowding * (room - blocks)
+
+
+def costs_for(dtype: DataType, tensor_cores: bool, device: DeviceInfo) -> MmaCosts:
+    """Return the model of the kernel that multiplies this type on tensor cores or on CUDA cores."""
+    model = FmaCosts if not tensor_cores else Tf32Costs if dtype == DataType.f32 else MmaCosts
+    return model.on(device.profile)

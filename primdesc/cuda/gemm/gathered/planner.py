@@ -3,14 +3,14 @@
 import itertools
 import math
 from collections import Counter
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Callable, Iterator
+from functools import cache, partial
 
 from primdesc.base.dtypes import DataType
 from primdesc.base.integers import ceil_div, round_up
 from primdesc.cuda.epilogue.stores import SLAB_CHANNELS, SLAB_PIXELS, rows_epilogue
 from primdesc.cuda.gemm.gathered import tilings
-from primdesc.cuda.gemm.gathered.costs import FmaCosts, MmaCosts, Tf32Costs, Workload
+from primdesc.cuda.gemm.gathered.costs import Workload, costs_for
 from primdesc.cuda.gemm.gathered.gemm import Gemm, accesses
 from primdesc.cuda.gemm.gathered.layouts import Addressing
 from primdesc.cuda.gemm.gathered.tilings import Tiling
@@ -31,6 +31,7 @@ class Planner:
         self._gemm, self._device, self._tensor_cores, self._aligned = gemm, device, tensor_cores, aligned
         self._dtype, self._addressing = gemm.a.tensor.dtype, Addressing(gemm)
         self._rows, self._columns, self._terms = gemm.shape
+        self._occupancy = cache(self._blocks_that_fit)
         self._a, self._b = accesses(gemm, tensor_cores, aligned)
         require(
             not self._dtype.is_int8 or all(each.along_terms and each.width >= 4 for each in (self._a, self._b)),
@@ -39,9 +40,10 @@ class Planner:
 
     def candidates(self, room: int) -> Iterator[Candidate]:
         """Yield every way to run the GEMM whose partial sums take at most `room` bytes."""
-        gemm, device, (tiers, model) = self._gemm, self._device, self._family()
-        costs, most_splits = model.on(device.profile), 1 if gemm.phase_sizes else room // Splits(gemm.target, 1).nbytes
-        for tiling in filter(None, map(self._best_of, tiers)):
+        gemm, device = self._gemm, self._device
+        costs, workload = costs_for(self._dtype, self._tensor_cores, device), self._workload()
+        most_splits = 1 if gemm.phase_sizes else room // Splits(gemm.target, 1).nbytes
+        for tiling in filter(None, map(self._best_of, self._tiers())):
             # Split not at all, or so as to give each SM one block, or whole waves of them.
             steps, tiles, occupancy = self._steps(tiling), self._tiles(tiling), self._occupancy(tiling)
             wanted = (device.sm_count * blocks // tiles for blocks in (0, 1, occupancy, 2 * occupancy, 3 * occupancy))
@@ -51,18 +53,17 @@ class Planner:
                 yield Candidate(
                     tiling.name + f"k{count}" * (count > 1),
                     self._summary(tiling) + f" Its sums are split {count} ways." * (count > 1),
-                    costs.estimate(self._workload(tiling, count, SecondPasses.of(splits))),
+                    costs.estimate(workload(tiling, count, SecondPasses.of(splits))),
                     tiles * count,
                     partial(self._launch, tiling, count),
                     splits,
                 )
 
-    def _family(self) -> tuple[tilings.Tiers, type[MmaCosts]]:
+    def _tiers(self) -> tilings.Tiers:
         if not self._tensor_cores:
-            return tilings.FMA_F64 if self._dtype == DataType.f64 else tilings.FMA_F32, FmaCosts
+            return tilings.FMA_F64 if self._dtype == DataType.f64 else tilings.FMA_F32
         is_wide = min(self._a.width, self._b.width) * self._dtype.itemsize == 16 and self._addressing.bits == 32
-        tiers = tilings.MMA_WIDE_LOADS if is_wide else tilings.MMA_NARROW_LOADS
-        return tiers, Tf32Costs if self._dtype == DataType.f32 else MmaCosts
+        return tilings.MMA_WIDE_LOADS if is_wide else tilings.MMA_NARROW_LOADS
 
     def _best_of(self, tier: tuple[Tiling, ...]) -> Tiling | None:
         """Choose the legal tiling that overhangs the fixed extents least, and then has the occupancy meant for it."""
@@ -78,7 +79,7 @@ class Planner:
         epilogue = tiling.warps * SLAB_PIXELS * SLAB_CHANNELS * self._gemm.target.accumulator.itemsize
         return max(tiling.shared_bytes(self._dtype.itemsize, self._addressing.bits, not self._tensor_cores), epilogue)
 
-    def _occupancy(self, tiling: Tiling) -> int:
+    def _blocks_that_fit(self, tiling: Tiling) -> int:
         return min(tiling.occupancy, self._device.blocks_that_fit(self._shared_bytes(tiling)))
 
     def _steps(self, tiling: Tiling) -> int:
@@ -95,32 +96,40 @@ class Planner:
             f"{self._a.width * itemsize} bytes at a time, and {self._gemm.b.tensor.name} {self._b.width * itemsize}."
         )
 
-    def _workload(self, tiling: Tiling, splits: int, second_passes: SecondPasses) -> Workload:
+    def _workload(self) -> Callable[[Tiling, int, SecondPasses], Workload]:
+        """Count once what no tiling changes, and return the function of a tiling and its splits."""
         gemm, target, itemsize = self._gemm, self._gemm.target, self._dtype.itemsize
-        terms, residuals, occupancy = tiling.step_bytes // itemsize, target.residuals, self._occupancy(tiling)
-        lengths = Counter(map(math.prod, itertools.product(*gemm.phase_sizes)))  # of the phases, in proportion
-        steps = sum(ceil_div(self._terms * n // max(lengths), terms * splits) * count for n, count in lengths.items())
+        lengths = Counter(map(math.prod, itertools.product(*gemm.phase_sizes)))
+        phases_by_terms = {self._terms * length // max(lengths): count for length, count in lengths.items()}
         slowdown = {DataType.f64: self._device.profile.f64_slowdown, DataType.s32: 2}.get(self._dtype, 1)
         operands = (gemm.a, self._rows), (gemm.b, self._columns)
         read = sum(min(each.tensor.size * each.copies, outer * self._terms * target.lines) for each, outer in operands)
         data, access = (gemm.a, self._a) if gemm.varying == "rows" else (gemm.b, self._b)
         scatters = target.merged and gemm.varying == "rows" and target.dims[1] % 8
-        return Workload(
-            blocks=ceil_div(self._tiles(tiling) * splits, self._device.sm_count),
-            occupancy=occupancy,
-            steps=steps / gemm.phases,
-            longest_steps=ceil_div(self._terms, terms * splits),
-            products=tiling.rows * tiling.columns * terms * slowdown / 1024,
-            copies=terms * (tiling.rows / self._a.width + tiling.columns / self._b.width) / WARP,
-            loads=(tiling.rows + tiling.columns) * tiling.step_bytes / 1024,
-            results=tiling.rows * tiling.columns / 1024,
-            residuals=len(residuals),
+        of_problem = partial(
+            Workload,
+            residuals=len(target.residuals),
             scatter=1 / math.gcd(8, target.dims[1]) if scatters else 0,
             is_starved=self._tensor_cores and access.width * itemsize < 16 and data.channels < _FEW_CHANNELS,
             is_int8=self._dtype.is_int8,
-            memory_bytes=read * itemsize + sum(t.size * t.dtype.itemsize for t in (target.tensor, *residuals)),
-            second_passes=second_passes,
+            memory_bytes=read * itemsize + sum(t.size * t.dtype.itemsize for t in (target.tensor, *target.residuals)),
         )
+
+        def workload(tiling: Tiling, splits: int, second_passes: SecondPasses) -> Workload:
+            rows, columns, terms = tiling.rows, tiling.columns, tiling.step_bytes // itemsize
+            return of_problem(
+                blocks=ceil_div(self._tiles(tiling) * splits, self._device.sm_count),
+                occupancy=self._occupancy(tiling),
+                steps=sum(ceil_div(n, terms * splits) * count for n, count in phases_by_terms.items()) / gemm.phases,
+                longest_steps=ceil_div(self._terms, terms * splits),
+                products=rows * columns * terms * slowdown / 1024,
+                copies=terms * (rows / self._a.width + columns / self._b.width) / WARP,
+                loads=(rows + columns) * tiling.step_bytes / 1024,
+                results=rows * columns / 1024,
+                second_passes=second_passes,
+            )
+
+        return workload
 
     def _launch(self, tiling: Tiling, splits: int) -> KernelLaunch:
         gemm, shared_bytes = self._gemm, self._shared_bytes(tiling)

@@ -64,8 +64,8 @@ class WgmmaCosts(SplitKCosts):
     cluster: OnChip = 0.357  # its launch and its barriers
     cluster_block: OnChip = 0.0292  # more for each of its blocks, when every SM is busy
     cluster_step: OnChip = 0.1  # and for each step of a long sum
-    written: Ratio = 0.0574  # the further weight of a byte in a cache line that is written
-    streamed: Ratio = 0.217  # the weight of a byte of B that is read again, most of which the stages hide
+    written: Ratio = 0.0574  # what a byte of a cache line that is written counts as, further
+    streamed: Ratio = 0.217  # what a byte of B that is read again counts as, since the stages hide most
     exposed: Ratio = 0.612  # the share of one tile's time in which device memory idles, at the start and the end
     overlap: Ratio = 3.86
 

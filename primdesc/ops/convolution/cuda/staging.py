@@ -7,18 +7,21 @@ import heapq
 import itertools
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import lru_cache, partial
+from typing import Any
 
 from primdesc.cuda.cost.model import Costs
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.plan import Plan
-from primdesc.ir.implementation import Bound, Implementation, Planner, Unsupported
+from primdesc.ir.implementation import Bound, Implementation, Unsupported
 from primdesc.ops.convolution.cuda.copies import Restated, restatements
 from primdesc.ops.convolution.cuda.fallback import unaligned_fallback
 from primdesc.ops.convolution.cuda.limits import ProblemOnCopies, scratchpad_limit
 from primdesc.ops.convolution.problem import ConvProblem
+
+Planner = Callable[[ConvProblem, DeviceInfo], Iterable[Any]]
 
 _MIN_GAIN = 1.12  # copies take memory and more kernels, so they must be this much faster to come first
 _HANDICAP = 3  # likewise for a plan that converts its factors, or exceeds the scratchpad's limit

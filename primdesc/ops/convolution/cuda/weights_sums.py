@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from primdesc.base.dtypes import DataType
 from primdesc.cuda.epilogue.stores import Epilogue
-from primdesc.cuda.gemm.split_k import SplitKCosts, second_pass
+from primdesc.cuda.gemm.split_k import second_pass
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.limits import MAX_COUNT
@@ -19,10 +19,12 @@ from primdesc.ops.convolution.cuda.borders import POINT
 from primdesc.ops.convolution.cuda.groups import conv_filter
 from primdesc.ops.convolution.problem import ConvProblem
 
+_STORE = '#include "conv/store_weights.cuh"'
+
 
 @dataclass(frozen=True)
 class WeightsSums:
-    """`count` dense tensors of (G, O, I, D, H, W), one after another in the temporary `name`.
+    """The sums of `count` splits: dense tensors of (G, O, I, D, H, W), one after another in the temporary `name`.
 
     `order` lists those axes, slowest first. O and I count within a group, and taps are not flipped.
     """
@@ -55,11 +57,6 @@ class WeightsSums:
         """The size of the temporary."""
         return self.count * self.conv.weights.size * self.dtype.itemsize
 
-    @property
-    def microseconds(self) -> float:
-        """The time that the second pass adds to a plan, on the reference card."""
-        return SplitKCosts().extra_pass(self.nbytes * SplitKCosts.partial)  # TRANSITIONAL: `costs.extra_pass(nbytes)`
-
     def sum_launch(self, device: DeviceInfo) -> KernelLaunch:
         """Return the second pass. It moves 16 bytes at a time if the weights lie as the sums do."""
         conv, own, width = self.conv, self.tensor, 16 // self.dtype.itemsize
@@ -74,9 +71,7 @@ class WeightsSums:
             "weights": fields.tensor(conv.weights, aligned=min(width * conv.weights.dtype.itemsize, 16)),
         }
         config: dict[str, Constant] = {"Accumulator": self.dtype, "store_width": width}
-        store = Epilogue(
-            config, params, ("conv/filter.cuh",), ('#include "conv/store_weights.cuh"',), store_width=width
-        )
+        store = Epilogue(config, params, ("conv/filter.cuh",), (_STORE,), store_width=width)
         dims = (self.count, 1, own.size)
         partials = Tensor(self.name, self.dtype, dims, dims, (own.size, 0, 1))
         # There are few weights and hundreds of splits, so a block may take as few as 16 elements.

@@ -1,12 +1,13 @@
 """Which convolutions the gathered GEMM takes, and the launches around it."""
 
 import contextlib
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache, partial
 
 from primdesc.base.dtypes import DataType
-from primdesc.cuda.gemm.gathered.costs import FmaCosts, MmaCosts
+from primdesc.cuda.gemm.gathered.costs import costs_for
 from primdesc.cuda.gemm.gathered.planner import Planner
 from primdesc.cuda.gemm.ranking import GAPS_BYTES, NOTHING, ranked
 from primdesc.cuda.plan.device import DeviceInfo
@@ -15,6 +16,7 @@ from primdesc.ir.implementation import Bound, Unsupported, require
 from primdesc.ops.convolution.cuda import direct, limits
 from primdesc.ops.convolution.cuda.bias import bias_gradient
 from primdesc.ops.convolution.cuda.gathered.gemms import as_gemm
+from primdesc.ops.convolution.cuda.groups import group_inputs
 from primdesc.ops.convolution.cuda.zero_point import zero_point_sums
 from primdesc.ops.convolution.problem import ConvProblem
 
@@ -53,10 +55,8 @@ def _unaligned_plan(conv: ConvProblem, device: DeviceInfo, tensor_cores: bool, m
 
 def _plans(conv: ConvProblem, device: DeviceInfo, tensor_cores: bool, aligned: bool = True) -> Iterator[Plan | Bound]:
     _require_legal(conv, tensor_cores)
-    is_forward, costs = conv.direction == "forward", (MmaCosts if tensor_cores else FmaCosts).on(device.profile)
-    columns = conv.group_oc if is_forward else conv.group_ic
-    idle = max(_FEWEST_COLUMNS / columns, 1) if is_forward or max(conv.window.strides) == 1 else 1
-    yield Bound(costs.lower_bound(conv.flops / 2 * idle / device.sm_count))
+    dtype, share = limits.factors(conv)[0].dtype, _fewest_multiply_adds(conv) / device.sm_count
+    yield Bound(costs_for(dtype, tensor_cores, device).lower_bound(share, dtype.itemsize))
 
     gemm, (offsets, table) = as_gemm(conv), zero_point_sums(conv, device)
     planner = Planner(replace(gemm, target=replace(gemm.target, sum_offsets=offsets)), device, tensor_cores, aligned)
@@ -67,6 +67,15 @@ def _plans(conv: ConvProblem, device: DeviceInfo, tensor_cores: bool, aligned: b
         yield from ranked(candidates, device, limit, partial(_unaligned_plan, conv, device, tensor_cores, True))
     else:
         yield from ranked(candidates, device, limit)
+
+
+def _fewest_multiply_adds(conv: ConvProblem) -> float:
+    """Count those that any tiling does, without making the GEMM."""
+    if conv.direction == "backward_weights":
+        return conv.flops / 2
+    phases = math.prod(conv.window.strides) if conv.direction == "backward_data" else 1
+    idle = max(_FEWEST_COLUMNS * conv.groups / conv.output.dims[1] / phases, 1)
+    return conv.output.size * group_inputs(conv) * conv.window.taps / phases * idle
 
 
 def _suits_tensor_cores(conv: ConvProblem) -> bool:

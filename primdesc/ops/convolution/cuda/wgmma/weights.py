@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from primdesc.base.integers import ceil_div
-from primdesc.cuda.epilogue.stores import Epilogue, cluster_epilogue, fastest_epilogue
+from primdesc.cuda.epilogue.stores import cluster_epilogue, fastest_epilogue
 from primdesc.cuda.epilogue.target import grid_field
 from primdesc.cuda.gemm.ranking import NOTHING, Candidate
 from primdesc.cuda.gemm.split_k import SecondPasses, Splits
@@ -75,10 +75,8 @@ def candidates(conv: ConvProblem, device: DeviceInfo) -> Iterator[Candidate]:
     after = bias_gradient(conv, device) if conv.diff_bias and not gemm.sums_bias else NOTHING
     copy_width, notes = min((each.width for each in gemm.copied), default=0), [each.note for each in gemm.copied]
     in_clusters = functools.cache(functools.partial(cluster_epilogue, target))
-
-    @functools.cache
-    def epilogue_for(splits: int) -> Epilogue:
-        return fastest_epilogue(Splits(target, splits).target if splits > 1 else target)
+    # Every count of splits has the same kind of epilogue, which is all that the ranking needs.
+    whole, split = fastest_epilogue(target), fastest_epilogue(Splits(target, 2).target)
 
     for tiling in _TILINGS:
         if tiling.m >= conv.group_oc + SLICE or tiling.n > gemm.slices * SLICE:
@@ -87,7 +85,7 @@ def candidates(conv: ConvProblem, device: DeviceInfo) -> Iterator[Candidate]:
         tiles, work = down * across * conv.groups, _workload(gemm, tiling)
         sizes = cluster_sizes(tiles, gemm.steps, device) if tiling.group_columns <= _MAX_CLUSTER_COLUMNS else []
         ways = [(size, in_clusters(size, tiling.group_columns)) for size in sizes]
-        ways += [(count, epilogue_for(count)) for count in (1, *split_counts(tiles, gemm.steps, device))]
+        ways += [(1, whole), *((count, split) for count in split_counts(tiles, gemm.steps, device))]
         for count, epilogue in ways:
             assert epilogue  # there is no expression to unroll
             pipeline = Pipeline(tiling, ROW_BYTES, epilogue, device, copy_width)
@@ -145,6 +143,8 @@ def _diff_dst_field(gemm: _Gemm, channels: int) -> fields.Field:
 def _launch(gemm: _Gemm, pipeline: Pipeline, splits: int, bias: Splits | None) -> KernelLaunch:
     conv, window, steps, src = gemm.conv, gemm.conv.window, gemm.steps, gemm.src
     down, across = gemm.tiles(pipeline.tiling)
+    if splits > pipeline.epilogue.cluster:
+        pipeline = pipeline._replace(epilogue=fastest_epilogue(Splits(weights_target(conv), splits).target))
     copies_a, copies_b = isinstance(gemm.diff_dst, Sliced), isinstance(src, Sliced)
     # The auxiliary warps read whole rows, and a tile's columns span slices only if each is whole.
     a_channels = SLICE if bias else slice_channels(conv.group_oc)
