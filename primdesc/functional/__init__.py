@@ -4,10 +4,10 @@ A function runs on the input's device and on its library's current stream, and t
 memory format. The first call with new shapes, strides or options plans and compiles; later ones find that in a cache.
 """
 
-from primdesc.functional.calls import clear_cache
-from primdesc.functional.convolution import conv, conv_transpose
-from primdesc.functional.layouts import reorder
-from primdesc.functional.pooling import avg_pool, max_pool
-from primdesc.functional.softmaxes import log_softmax, softmax
+from primdesc.calls.cache import clear_cache
+from primdesc.ops.convolution.function import conv, conv_transpose
+from primdesc.ops.pooling.function import avg_pool, max_pool
+from primdesc.ops.reorder.function import reorder
+from primdesc.ops.softmax.function import log_softmax, softmax
 
 __all__ = ["avg_pool", "clear_cache", "conv", "conv_transpose", "log_softmax", "max_pool", "reorder", "softmax"]

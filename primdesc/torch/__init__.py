@@ -5,8 +5,10 @@ The work runs on PyTorch's current stream, in memory from its allocator. Importi
 does the work.
 """
 
+from primdesc.ops.convolution.pytorch import conv, conv_transpose
+from primdesc.ops.pooling.pytorch import avg_pool, max_pool
+from primdesc.ops.softmax.pytorch import log_softmax, softmax
 from primdesc.torch.conversion import convert, revert
-from primdesc.torch.functions import avg_pool, conv, conv_transpose, log_softmax, max_pool, softmax
 from primdesc.torch.layers import (
     AvgPool1d,
     AvgPool2d,

@@ -10,10 +10,10 @@ import torch
 from torch.nn.modules.lazy import LazyModuleMixin
 from torch.nn.utils.parametrize import is_parametrized, type_before_parametrizations
 
-import primdesc as dnn
-from primdesc.base.errors import InvalidArgumentError, check
+from primdesc.base.errors import InvalidArgumentError, UnimplementedError, check
 from primdesc.base.values import as_bool, show
-from primdesc.functional.calls import rehearsal
+from primdesc.calls.cache import rehearsal
+from primdesc.engine.engine import Engine
 from primdesc.torch import measuring
 from primdesc.torch.layers import OURS, THEIRS
 from primdesc.torch.measuring import Call, Cost
@@ -25,7 +25,7 @@ _TURNS = 7  # of the whole model
 
 
 def convert(model: Any, example: Any = None, only_if_faster: bool = True) -> Report:
-    """Make the convolution, pooling and softmax layers of `model` run on primdesc, in place.
+    """Make the convolution, pooling and softmax layers of `model` run on primdesc, in place, and report on each.
 
     A layer only changes its class, so its parameters, hooks and `state_dict` keys stay, as do optimizers.
 
@@ -68,7 +68,7 @@ def revert(model: Any) -> None:
 
 
 def _fusing(fuser: Callable[..., Any]) -> Callable[..., Any]:
-    """One of PyTorch's fusers, for a sequence that starts with a layer of ours.
+    """Wrap one of PyTorch's fusers for a sequence that starts with a layer of ours.
 
     A convolution that has absorbed a batch norm stays ours. One inside a container for quantization is PyTorch's.
     """
@@ -91,10 +91,8 @@ _FUSERS.update({(OURS[first], *rest): _fusing(fuser) for (first, *rest), fuser i
 
 def _check_model(model: object) -> None:
     check(isinstance(model, torch.nn.Module), f"model is a {type(model).__name__}; expected a torch.nn.Module")
-    if isinstance(model, torch.jit.ScriptModule):
-        raise InvalidArgumentError(
-            f"model is {show(type(model))}, whose layers are fixed; expected it before scripting"
-        )
+    is_scripted = isinstance(model, torch.jit.ScriptModule)
+    check(not is_scripted, f"model is {show(type(model))}, whose layers are fixed; expected it before scripting")
 
 
 def _set_class(layer: Any, ours: bool) -> None:
@@ -118,7 +116,7 @@ def _restored_on_failure(layers: Sequence[Any]) -> Iterator[None]:
 
 
 def _obstacle(layer: Any, calls: Sequence[Call]) -> str:
-    """Why the layer cannot be swapped, or nothing."""
+    """Return why the layer cannot be swapped, or an empty string."""
     if type(layer) not in OURS and type(layer) not in THEIRS:
         return f"{type(layer).__name__} is a subclass, which may compute something else"
     if vars(layer).keys() & {"forward", "_conv_forward"}:
@@ -129,12 +127,12 @@ def _obstacle(layer: Any, calls: Sequence[Call]) -> str:
         if device.type not in ("cpu", "cuda", "meta"):
             return f"it is on {device}"
         if device.type == "cuda":
-            dnn.Engine("gpu", device.index)  # fails now, with what to install, and not in the first step
+            Engine("gpu", device.index)  # fails now, with what to install, and not in the first step
     return ""
 
 
 def _race_all(calls: Mapping[Any, Sequence[Call]], reasons: dict[Any, str]) -> dict[Any, Race]:
-    """The costs of all calls of each layer. Layers that are alike are timed once. A refusal goes into `reasons`."""
+    """Return the costs of all calls of each layer. Like layers are timed once. A refusal goes into `reasons`."""
 
     def likeness(layer: Any, call: Call) -> tuple[Any, ...]:
         parameters = [(p.shape, p.stride(), p.dtype, p.requires_grad) for p in layer.parameters()]
@@ -150,7 +148,7 @@ def _race_all(calls: Mapping[Any, Sequence[Call]], reasons: dict[Any, str]) -> d
         for key, (layer, call) in distinct.items():
             try:
                 step(layer, call, OURS[type(layer)])()
-            except (dnn.InvalidArgumentError, dnn.UnimplementedError) as refusal:
+            except (InvalidArgumentError, UnimplementedError) as refusal:
                 refusals[key] = f"primdesc refuses it: {refusal}"
     costs = {
         key: measuring.race([step(layer, call, kind) for kind in (type(layer), OURS[type(layer)])], call.use.device)
@@ -173,7 +171,7 @@ def _total(costs: Sequence[Cost]) -> Cost:
 
 
 def _keep_what_pays(model: Any, example: Any, races: Mapping[Any, Race], reasons: dict[Any, str]) -> None:
-    """Where the GPU waits for Python, faster kernels gain nothing and our calls cost more. So the whole model decides.
+    """Let the whole model decide: where the GPU waits for Python, faster kernels gain nothing and our calls cost more.
 
     It is timed with all the swapped layers, with those that win even if the host holds them up, and with none.
     """

@@ -1,6 +1,6 @@
 """Subclasses of PyTorch's layers that run our kernels. They add no state, so a layer can change its class in place.
 
-A call that our kernels do not take goes to the method of PyTorch's class.
+A call that our kernels do not take goes to the method of PyTorch's class. Pickles of models name this module.
 """
 
 from typing import Any, NoReturn
@@ -9,11 +9,18 @@ import torch
 from torch import nn
 
 from primdesc.base.errors import InvalidArgumentError, UnimplementedError
-from primdesc.functional.softmaxes import implicit_dim
-from primdesc.functional.windows import per_axis
-from primdesc.torch import calls, functions
-from primdesc.torch.gate import Tensor, is_plain
-from primdesc.torch.operators import check_tensor
+from primdesc.calls.pytorch.gate import Tensor, check_tensor, is_plain
+from primdesc.calls.windows import per_axis
+from primdesc.ops.convolution.pytorch import Options, try_convolve
+from primdesc.ops.pooling.pytorch import avg_pool, try_pool
+from primdesc.ops.softmax.pytorch import try_softmax
+
+_INTEGERS_THAT_ONLY_WE_AVERAGE = torch.uint8, torch.int8, torch.uint16, torch.int16, torch.int32
+
+
+def _has_floats(input: Tensor) -> bool:
+    """Tell floats from integers, which PyTorch convolves exactly, and whose averages it truncates."""
+    return isinstance(input, torch.Tensor) and (input.dtype.is_floating_point or input.dtype.is_complex)
 
 
 class _Layer:
@@ -23,7 +30,7 @@ class _Layer:
         )
 
     def _theirs(self: Any, input: Tensor) -> Any:
-        """The layer as one of PyTorch's, for an input that our kernels do not take."""
+        """Return the layer as one of PyTorch's, for an input that our kernels do not take."""
         if not isinstance(input, torch.Tensor) and not hasattr(input, "__torch_function__"):  # as fx's proxy has
             check_tensor(input, "input")
         return super()
@@ -47,8 +54,8 @@ class _Conv(_Convolution):
             if self.padding_mode != "zeros":  # PyTorch then goes by this list alone
                 widths = self._reversed_padding_repeated_twice
                 padding = tuple(zip(widths[-2::-2], widths[::-2], strict=True))
-            options = self.stride, padding, self.dilation, self.groups, False, 0, self.padding_mode
-            result = calls.convolve(input, weight, bias, *options)
+            options = Options(False, self.stride, padding, 0, self.dilation, self.groups, self.padding_mode)
+            result = try_convolve(input, weight, bias, options)
         return self._theirs(input)._conv_forward(input, weight, bias) if result is None else result
 
 
@@ -58,21 +65,25 @@ class _ConvTranspose(_Convolution):
         if _has_floats(input) and is_plain(input):
             window = self.stride, self.padding, self.kernel_size, len(self.kernel_size), self.dilation
             extra = tuple(self._output_padding(input, output_size, *window))
-            options = self.stride, self.padding, self.dilation, self.groups, True, extra, "zeros"
-            result = calls.convolve(input, self.weight, self.bias, *options)
+            options = Options(True, self.stride, self.padding, extra, self.dilation, self.groups)
+            result = try_convolve(input, self.weight, self.bias, options)
         return self._theirs(input).forward(input, output_size) if result is None else result
 
 
 class _Pool(_Layer):
     _rank: int
 
+    def __init_subclass__(cls, rank: int | None = None, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        if rank:
+            cls._rank = rank
+
     def _kernel(self: Any, input: Tensor) -> tuple[int, ...]:
-        """The kernel's size for each axis, for an input with that many."""
-        if input.ndim - self._rank not in (1, 2):
-            raise InvalidArgumentError(
-                f"input has shape {tuple(input.shape)}; expected {self._rank + 1} or {self._rank + 2} axes"
-            )
-        return per_axis(self.kernel_size, self._rank, "kernel_size")
+        """Return the kernel's size for each axis, for an input with that many."""
+        rank, size = self._rank, self.kernel_size
+        if input.ndim - rank not in (1, 2):
+            raise InvalidArgumentError(f"input has shape {tuple(input.shape)}; expected {rank + 1} or {rank + 2} axes")
+        return (size,) * rank if isinstance(size, int) else per_axis(size, rank, "kernel_size")
 
 
 class _MaxPool(_Pool):
@@ -82,7 +93,7 @@ class _MaxPool(_Pool):
         is_ours = _has_floats(input) or (isinstance(input, torch.Tensor) and input.is_cuda)
         if is_ours and not self.return_indices:  # PyTorch's kernel gives the indices, and ours only the taps
             window = self._kernel(input), self.stride, self.padding, self.dilation, self.ceil_mode
-            result = calls.pool(input, False, "max", *window)
+            result = try_pool(input, False, "max", *window)
         return self._theirs(input).forward(input) if result is None else result
 
 
@@ -92,102 +103,75 @@ class _AvgPool(_Pool):
         if _has_floats(input) and divisor is None:
             algorithm = "avg_include_padding" if self.count_include_pad else "avg_exclude_padding"
             window = self._kernel(input), self.stride, self.padding, 1, self.ceil_mode
-            result = calls.pool(input, False, algorithm, *window)
+            result = try_pool(input, False, algorithm, *window)
         elif isinstance(input, torch.Tensor) and input.dtype in _INTEGERS_THAT_ONLY_WE_AVERAGE:
             options = self._kernel(input), self.stride, self.padding, self.ceil_mode, self.count_include_pad, divisor
-            result = functions.avg_pool(input, *options)
+            result = avg_pool(input, *options)
         return self._theirs(input).forward(input) if result is None else result
 
 
 class _Softmax(_Layer):
-    _log: bool
-
     def forward(self: Any, input: Tensor) -> Tensor:
         result = None
         if _has_floats(input) and is_plain(input):  # PyTorch's result and gradient are contiguous
-            dim = implicit_dim(input.ndim) if self.dim is None else self.dim
-            result = calls.softmax(input.contiguous(), dim, self._log, None)
+            result = try_softmax(input.contiguous(), self.dim, isinstance(self, nn.LogSoftmax), None)
         return self._theirs(input).forward(input) if result is None else result
 
 
-_INTEGERS_THAT_ONLY_WE_AVERAGE = torch.uint8, torch.int8, torch.uint16, torch.int16, torch.int32
-
-
-def _has_floats(input: Tensor) -> bool:
-    """PyTorch has rules of its own for integers: it convolves them exactly, and truncates their averages."""
-    return isinstance(input, torch.Tensor) and (input.dtype.is_floating_point or input.dtype.is_complex)
-
-
 class Conv1d(_Conv, nn.Conv1d):
-    """`torch.nn.Conv1d` on our kernels."""
+    """The layer `torch.nn.Conv1d`, with the same arguments, on primdesc's kernels."""
 
 
 class Conv2d(_Conv, nn.Conv2d):
-    """`torch.nn.Conv2d` on our kernels."""
+    """The layer `torch.nn.Conv2d`, with the same arguments, on primdesc's kernels."""
 
 
 class Conv3d(_Conv, nn.Conv3d):
-    """`torch.nn.Conv3d` on our kernels."""
+    """The layer `torch.nn.Conv3d`, with the same arguments, on primdesc's kernels."""
 
 
 class ConvTranspose1d(_ConvTranspose, nn.ConvTranspose1d):
-    """`torch.nn.ConvTranspose1d` on our kernels."""
+    """The layer `torch.nn.ConvTranspose1d`, with the same arguments, on primdesc's kernels."""
 
 
 class ConvTranspose2d(_ConvTranspose, nn.ConvTranspose2d):
-    """`torch.nn.ConvTranspose2d` on our kernels."""
+    """The layer `torch.nn.ConvTranspose2d`, with the same arguments, on primdesc's kernels."""
 
 
 class ConvTranspose3d(_ConvTranspose, nn.ConvTranspose3d):
-    """`torch.nn.ConvTranspose3d` on our kernels."""
+    """The layer `torch.nn.ConvTranspose3d`, with the same arguments, on primdesc's kernels."""
 
 
-class MaxPool1d(_MaxPool, nn.MaxPool1d):
-    """`torch.nn.MaxPool1d` on our kernels."""
-
-    _rank = 1
+class MaxPool1d(_MaxPool, nn.MaxPool1d, rank=1):
+    """The layer `torch.nn.MaxPool1d`, with the same arguments, on primdesc's kernels."""
 
 
-class MaxPool2d(_MaxPool, nn.MaxPool2d):
-    """`torch.nn.MaxPool2d` on our kernels."""
-
-    _rank = 2
+class MaxPool2d(_MaxPool, nn.MaxPool2d, rank=2):
+    """The layer `torch.nn.MaxPool2d`, with the same arguments, on primdesc's kernels."""
 
 
-class MaxPool3d(_MaxPool, nn.MaxPool3d):
-    """`torch.nn.MaxPool3d` on our kernels."""
-
-    _rank = 3
+class MaxPool3d(_MaxPool, nn.MaxPool3d, rank=3):
+    """The layer `torch.nn.MaxPool3d`, with the same arguments, on primdesc's kernels."""
 
 
-class AvgPool1d(_AvgPool, nn.AvgPool1d):
-    """`torch.nn.AvgPool1d` on our kernels."""
-
-    _rank = 1
+class AvgPool1d(_AvgPool, nn.AvgPool1d, rank=1):
+    """The layer `torch.nn.AvgPool1d`, with the same arguments, on primdesc's kernels."""
 
 
-class AvgPool2d(_AvgPool, nn.AvgPool2d):
-    """`torch.nn.AvgPool2d` on our kernels."""
-
-    _rank = 2
+class AvgPool2d(_AvgPool, nn.AvgPool2d, rank=2):
+    """The layer `torch.nn.AvgPool2d`, with the same arguments, on primdesc's kernels."""
 
 
-class AvgPool3d(_AvgPool, nn.AvgPool3d):
-    """`torch.nn.AvgPool3d` on our kernels."""
-
-    _rank = 3
+class AvgPool3d(_AvgPool, nn.AvgPool3d, rank=3):
+    """The layer `torch.nn.AvgPool3d`, with the same arguments, on primdesc's kernels."""
 
 
 class Softmax(_Softmax, nn.Softmax):
-    """`torch.nn.Softmax` on our kernels."""
-
-    _log = False
+    """The layer `torch.nn.Softmax`, with the same arguments, on primdesc's kernels."""
 
 
 class LogSoftmax(_Softmax, nn.LogSoftmax):
-    """`torch.nn.LogSoftmax` on our kernels."""
-
-    _log = True
+    """The layer `torch.nn.LogSoftmax`, with the same arguments, on primdesc's kernels."""
 
 
 _LAYERS = (

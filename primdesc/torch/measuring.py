@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
-from primdesc.torch.gate import Tensor, is_strided
+from primdesc.calls.pytorch.gate import Tensor, is_strided
 
 _CALLS = 4  # in a turn
 _TURNS = 2
@@ -17,7 +17,7 @@ _CYCLES_A_SECOND = 3e9  # above any GPU's clock
 
 
 class Cost(NamedTuple):
-    """Microseconds that one call keeps the device and the host busy. On the CPU the two are one."""
+    """The microseconds for which one call keeps the device and the host busy. On the CPU the two are one."""
 
     device: float
     host: float
@@ -36,7 +36,7 @@ class Use(NamedTuple):
     args: str  # further ones, such as `output_size`, as text so that uses compare
 
     def step(self, layer: Any, kind: type, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Callable[[], None]:
-        """A function that runs `layer` as a `kind`, and backward too if the model's call recorded a gradient."""
+        """Return a function that runs `layer` as a `kind`, and backward too if the model's call needed that."""
         span = 1 + sum((size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True))
         storage = torch.randn(max(span, 0), device=self.device).to(self.dtype)
         input = storage.as_strided(self.shape, self.strides).detach().requires_grad_(self.requires_grad)
@@ -64,7 +64,7 @@ def _as_leaf(tensor: Tensor) -> Tensor:
 
 
 class Call(NamedTuple):
-    """A use, and the further arguments themselves."""
+    """One call of a layer: its use, and the arguments beside its input."""
 
     use: Use
     args: Sequence[Any]
@@ -72,9 +72,9 @@ class Call(NamedTuple):
 
 
 def call_model(model: Any, example: Any) -> Any:
-    """A tuple holds the positional arguments, a dict the keywords, and anything else is the one argument.
+    """Call the model on copies of the example's tensors, since it may work in place.
 
-    The model gets copies of their tensors, since it may work in place.
+    A tuple holds the positional arguments, a dict the keywords, and anything else is the one argument.
     """
     example = tree_map(_copied, example)
     if isinstance(example, dict):
@@ -83,7 +83,7 @@ def call_model(model: Any, example: Any) -> Any:
 
 
 def _copied(value: Any) -> Any:
-    """A copy of a tensor, or of an object that holds tensors, such as a dataclass. Any other value is itself."""
+    """Copy a tensor, or an object that holds tensors, such as a dataclass. Return any other value as it is."""
     if isinstance(value, torch.Tensor):
         return value.clone()
     fields = {} if callable(value) else getattr(value, "__dict__", {})
@@ -147,13 +147,13 @@ def untouched(model: Any) -> Iterator[None]:
 
 
 def _is_expanded(tensor: Tensor) -> bool:
-    """Whether elements share an address, in which case PyTorch refuses to copy into it."""
+    """Return whether elements share an address, in which case PyTorch refuses to copy into it."""
     steps = zip(tensor.shape, tensor.stride(), strict=True) if is_strided(tensor) else ()
     return any(size > 1 and not stride for size, stride in steps)
 
 
 def observe(model: Any, example: Any, layers: Sequence[Any]) -> dict[Any, list[Call]]:
-    """The calls of each layer in one forward pass."""
+    """Return the calls of each layer in one forward pass."""
     calls: dict[Any, list[Call]] = {layer: [] for layer in layers}
 
     def note(layer: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
@@ -175,7 +175,7 @@ def observe(model: Any, example: Any, layers: Sequence[Any]) -> dict[Any, list[C
 
 
 def race(steps: Sequence[Callable[[], None]], device: Any) -> list[Cost]:
-    """The cost of each step: its best of a few turns, after one call to warm up."""
+    """Return the cost of each step: its best of a few turns, after one call to warm up."""
     with torch.cuda.device(device) if device.type == "cuda" else contextlib.nullcontext():
         for step in steps:
             step()
@@ -206,7 +206,7 @@ def _host_seconds(step: Callable[[], None], calls: int) -> float:
 
 
 def model_seconds(model: Any, example: Any) -> float:
-    """The wall time of an eager step on a GPU, in a run of them. No parameter's `.grad` changes."""
+    """Return the wall time of an eager step on a GPU, in a run of them. No parameter's `.grad` changes."""
 
     def step() -> None:
         outputs = [leaf for leaf in tree_leaves(call_model(model, example)) if getattr(leaf, "requires_grad", False)]

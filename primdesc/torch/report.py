@@ -3,13 +3,18 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from primdesc.base.tables import table
+
 
 @dataclass(frozen=True)
 class LayerReport:
-    """One layer. Times are microseconds on the device for all its calls in one step, or None if it was not timed."""
+    """What `convert` did to one layer, and why. `name` is as in `named_modules()`, and `kind` names PyTorch's class.
 
-    name: str  # as in `named_modules()`
-    kind: str  # PyTorch's class
+    The times are microseconds on the device for all the layer's calls in one step, or None if it was not timed.
+    """
+
+    name: str
+    kind: str
     swapped: bool
     reason: str
     torch_us: float | None = None
@@ -17,16 +22,19 @@ class LayerReport:
 
     @property
     def speedup(self) -> float | None:
-        """PyTorch's time over ours."""
+        """The ratio of PyTorch's time to primdesc's, or None if the layer was not timed."""
         return self.torch_us / self.primdesc_us if self.torch_us and self.primdesc_us else None
 
 
 @dataclass(frozen=True)
 class Report:
-    """The layers of the kinds that primdesc has, in the model's order. It prints as a table."""
+    """The `LayerReport` of each layer of a kind that primdesc has, by position or by name. It prints as a table.
+
+    `timed` says what the times cover, such as "forward and backward under bfloat16 autocast".
+    """
 
     layers: tuple[LayerReport, ...]
-    timed: str = ""  # what the times cover, such as "forward and backward under bfloat16 autocast"
+    timed: str = ""
 
     @property
     def swapped(self) -> list[str]:
@@ -40,24 +48,16 @@ class Report:
         return len(self.layers)
 
     def __getitem__(self, key: int | str) -> LayerReport:
-        """A layer by position or by name."""
         return {layer.name: layer for layer in self.layers}[key] if isinstance(key, str) else self.layers[key]
 
     def __str__(self) -> str:
         rows = [("layer", "kind", "PyTorch us", "ours us", "speed-up", "outcome"), *map(_cells, self.layers)]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines = [
-            "  ".join(
-                f"{cell:{align}{width}}" for cell, align, width in zip(row, "<<>>><", widths, strict=True)
-            ).rstrip()
-            for row in rows
-        ]
         total = f"Swapped {len(self.swapped)} of {len(self)} layers."
         if timed := [layer for layer in self.layers if layer.speedup]:
             before = sum(layer.torch_us or 0 for layer in timed)
             after = sum((layer.primdesc_us if layer.swapped else layer.torch_us) or 0 for layer in timed)
             total += f" Together, {self.timed}, they took {before:,.0f} us and now take {after:,.0f} us."
-        return "\n".join([*lines, total])
+        return f"{table(rows, '<<>>><')}\n{total}"
 
 
 def _cells(layer: LayerReport) -> tuple[str, ...]:

@@ -220,22 +220,18 @@ def test_empty_batches_and_scalars(mutable):
     assert mutable.values(F.softmax(mutable(ramp(1))[0, ...])).tolist() == 1
 
 
-def test_a_repeated_call_makes_no_descriptor(monkeypatch):
-    F.conv(X, W, stride=[2, 1])
-    monkeypatch.delattr(dnn, "ConvolutionForwardDesc")
-    np.testing.assert_array_equal(F.conv(X + 0, W + 0, stride=[2, 1]), WANT[:, :, ::2])
-    F.clear_cache()
-    with pytest.raises(AttributeError):
-        F.conv(X, W, stride=[2, 1])
+@pytest.mark.parametrize("call", [lambda: F.conv(X + 0, W + 0, stride=[2, 1]), lambda: F.reorder(W + 0, "aBx4b")])
+def test_a_repeated_call_makes_no_primitive_until_the_cache_is_cleared(call, capsys):
+    def primitives_made():
+        level = dnn.set_verbose(2)
+        call()
+        dnn.set_verbose(level)
+        return capsys.readouterr().out.count(",create")
 
-
-def test_clear_cache_also_forgets_reorders_into_blocks(monkeypatch):
-    F.reorder(W, "aBx4b")
-    monkeypatch.delattr(dnn, "ReorderDesc")
-    F.reorder(W, "aBx4b")
+    call()
+    assert primitives_made() == 0
     F.clear_cache()
-    with pytest.raises(AttributeError):
-        F.reorder(W, "aBx4b")
+    assert primitives_made() == 1
 
 
 def test_the_work_is_on_cupys_current_stream(gpu):

@@ -312,17 +312,17 @@ def test_tf32_follows_pytorchs_setting(gpu, cuda, monkeypatch, capsys, allowed):
 
 
 def test_tf32_is_off_wherever_pytorch_would_not_use_it(monkeypatch):
-    from primdesc.torch.convolution import _fpmath
+    from primdesc.ops.convolution.gradient import fpmath
 
     data = types.SimpleNamespace(dtype=torch.float32, is_cuda=True)
     monkeypatch.delenv("NVIDIA_TF32_OVERRIDE", raising=False)
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
-    assert _fpmath(data) == "tf32"
+    assert fpmath(data) == "tf32"
     with monkeypatch.context() as patch:
         patch.setattr(torch.backends.cudnn, "enabled", False)
-        assert _fpmath(data) == "strict"
+        assert fpmath(data) == "strict"
     monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", "0")
-    assert _fpmath(data) == "strict"
+    assert fpmath(data) == "strict"
 
 
 def test_without_cudnn_the_convolution_is_pytorchs(gpu, cuda, monkeypatch):

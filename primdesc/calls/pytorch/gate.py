@@ -7,18 +7,21 @@ PyTorch adds later goes to PyTorch too.
 
 import functools
 import operator
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import torch
 from torch import _C
 from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
+from torch.fx import Proxy
 from torch.utils._device import DeviceContext
+
+from primdesc.base.errors import InvalidArgumentError
 
 Tensor: TypeAlias = Any
 
-PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
-
+_PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 # A tensor has another key if it is batched, sparse, nested, quantized, lazily negated or zero, or on another device.
 _PLAIN_KEYS = "CPU", "CUDA", "AutogradCPU", "AutogradCUDA", "AutocastCPU", "AutocastCUDA", "ADInplaceOrView"
 _OTHER_KEYS = ~functools.reduce(
@@ -27,7 +30,7 @@ _OTHER_KEYS = ~functools.reduce(
 
 
 def is_plain(*tensors: Tensor) -> bool:
-    """Whether these are ordinary CPU or CUDA tensors, or None, and nothing but autograd has to see the call.
+    """Return whether these are ordinary CPU or CUDA tensors, or None, and nothing but autograd has to see the call.
 
     `torch.compile` counts as plain, since it can call our custom ops. `torch.export` does not, because what it makes
     is meant to run without primdesc.
@@ -40,7 +43,7 @@ def is_plain(*tensors: Tensor) -> bool:
         return False
     for tensor in tensors:
         if tensor is not None and (
-            type(tensor) not in PLAIN_TYPES or _C._dispatch_keys(tensor).raw_repr() & _OTHER_KEYS
+            type(tensor) not in _PLAIN_TYPES or _C._dispatch_keys(tensor).raw_repr() & _OTHER_KEYS
         ):
             return False
     # `torch.set_default_device` is a function mode too, but one that changes only factory functions.
@@ -49,23 +52,45 @@ def is_plain(*tensors: Tensor) -> bool:
 
 
 def _is_plain_to_the_compiler(tensors: tuple[Tensor, ...]) -> bool:
-    """The same question, in terms that the compiler can trace."""
+    """Answer `is_plain` in terms that the compiler can trace."""
     # Not every version of the compiler gives `is_exporting()` the value of this flag.
     if torch.compiler._is_exporting_flag or _C._are_functorch_transforms_active():
         return False
     for tensor in tensors:
         if tensor is not None and not (
-            type(tensor) in PLAIN_TYPES and tensor.device.type in ("cpu", "cuda") and is_strided(tensor)
+            type(tensor) in _PLAIN_TYPES and tensor.device.type in ("cpu", "cuda") and is_strided(tensor)
         ):
             return False
     return True
 
 
+def is_subclass(tensor: Tensor) -> bool:
+    """Return whether the tensor is of a subclass, as those are with which the compiler traces a backward pass."""
+    return tensor is not None and type(tensor) not in _PLAIN_TYPES
+
+
 def is_strided(tensor: Tensor) -> bool:
-    """Whether it has a shape and strides."""
+    """Return whether the tensor has a shape and strides."""
     return bool(tensor.layout == torch.strided and not tensor.is_nested)
 
 
 def is_transformed() -> bool:
-    """Whether a transform of `torch.func`, or forward-mode differentiation, is under way."""
+    """Return whether a transform of `torch.func`, or forward-mode differentiation, is under way."""
     return bool(forward_ad._current_level >= 0 or _C._are_functorch_transforms_active())
+
+
+def check_tensor(value: object, name: str) -> None:
+    """Refuse all but a tensor with a shape and strides."""
+    if not isinstance(value, torch.Tensor):
+        raise InvalidArgumentError(f"{name} is a {type(value).__name__}; expected a torch.Tensor")
+    if not is_strided(value):
+        kind = "nested" if value.is_nested else value.layout
+        raise InvalidArgumentError(f"{name} is {kind}; expected a strided tensor")
+
+
+def recorded(function: Callable[..., Any], *arguments: Any) -> Tensor | None:
+    """Under `torch.fx.symbolic_trace`, which knows no shapes, return the call as one node. Otherwise return None."""
+    for argument in arguments:
+        if isinstance(argument, Proxy):
+            return argument.tracer.create_proxy("call_function", function, arguments, {})
+    return None

@@ -3,35 +3,30 @@
 from collections.abc import Callable
 
 from primdesc.base.errors import InvalidArgumentError, check
-from primdesc.functional.arrays import check_out, is_channels_last
-from primdesc.functional.libraries import Array, known, type_name
+from primdesc.calls.arrays import checked_out, is_channels_last
+from primdesc.calls.libraries import Array, library_of, type_name
 
-# Those that complex64 cannot hold.
+# The types that complex64 cannot hold.
 _WIDE_TYPES = ("int32", "uint32", "int64", "uint64", "float64", "float128", "complex128", "complex256")
 
 
-def is_complex(array: Array) -> bool:
-    """Whether it holds complex numbers."""
-    return array is not None and type_name(array.dtype).startswith("complex")
-
-
 def refuse_activation(activation: object) -> None:
-    """Complex numbers take none."""
+    """Refuse an activation, since none is defined on complex numbers."""
     check(activation is None, f"activation is {activation!r}; expected none on complex arrays")
 
 
 def convolve(
     real: Callable[[Array, Array, Array], Array], input: Array, weight: Array, bias: Array, transposed: bool, out: Array
 ) -> Array:
-    """`real(input, weight, bias)` extended to complex arrays. The input has a batch axis. Nothing is conjugated."""
-    library = known(input, "input")[1]
+    """Extend `real(input, weight, bias)` to complex arrays. The input has a batch axis. Nothing is conjugated."""
+    library = library_of(input)
     dtype = "complex128" if type_name(input.dtype) in _WIDE_TYPES else "complex64"
 
     def pairs(array: Array) -> Array:
-        own = known(array, "array")[1]
-        return own.as_pairs(array if is_complex(array) and str(array.dtype).endswith(dtype) else own.copy(array, dtype))
+        own = library_of(array)
+        return own.as_pairs(array if str(array.dtype).endswith(dtype) else own.copy(array, dtype))
 
-    xp, weight_xp = library.xp, known(weight, "weight")[1].xp
+    xp, weight_xp = library.xp, library_of(weight).xp
     pixels = pairs(xp.moveaxis(input, 1, -1))  # with channels last, no data moves
     pixels = xp.moveaxis(pixels.reshape(*pixels.shape[:-2], 2 * input.shape[1]), -1, 1)
     parts = pairs(weight)
@@ -47,9 +42,8 @@ def convolve(
     result = xp.moveaxis(library.from_pairs(result.reshape(*result.shape[:-1], result.shape[-1] // 2, 2)), -1, 1)
     if out is None:
         return result if is_channels_last(input.shape, library.strides(input)) else library.contiguous(result)
-    check_out(out)
     check(
-        is_complex(out) and out.shape == result.shape and type(out) is type(result),
+        "complex" in str(checked_out(out).dtype) and out.shape == result.shape and type(out) is type(result),
         f"out has shape {tuple(out.shape)} and holds {out.dtype}; expected {tuple(result.shape)} and a complex type, "
         "in the input's library",
     )

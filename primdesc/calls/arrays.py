@@ -1,20 +1,20 @@
-"""Making the caller's arrays into arguments of a primitive, and choosing the layout of a result."""
+"""The caller's arrays as the arguments of a primitive: inputs, `out=`, and the layout of a result."""
 
 from collections.abc import Sequence
-from typing import Any
 
-import primdesc as dnn
-from primdesc.base.dtypes import BY_NUMPY_NAME
+from primdesc.base.dtypes import BY_NUMPY_NAME, DataType
 from primdesc.base.errors import InvalidArgumentError, check
+from primdesc.calls.libraries import LIBRARIES, Array, Jax, Torch, known, library_of, type_name
 from primdesc.core.fingerprints import READERS
-from primdesc.functional.libraries import LIBRARIES, Array, Jax, known, type_name
+from primdesc.memory.desc import MemoryDesc
 from primdesc.memory.exchange import view_of
 from primdesc.memory.exhaustion import allocating
+from primdesc.memory.memory import Memory
 
 
 @allocating()
 def usable(value: object, name: str) -> Array:
-    """`value`, or a view or a copy that a `MemoryDesc` can state. Other real types, such as bool, become f64."""
+    """Return `value`, or a view or a copy that a `MemoryDesc` can state. Other real types, such as bool, become f64."""
     array, library = known(value, name)
     if isinstance(library, Jax):
         return usable(library.lend(array, name), name)
@@ -23,16 +23,16 @@ def usable(value: object, name: str) -> Array:
         held in BY_NUMPY_NAME or held.startswith(("bool", "int", "uint", "float")),
         f"{name} holds {array.dtype}; expected real numbers",
     )
-    if library.xp.__name__ == "torch":
+    if isinstance(library, Torch):
         array = array.resolve_neg() if array.is_neg() else array
         view_of(array, name)  # a copy is no cure for a tensor that is sparse, or whose elements are not there
         if not _has_form(array):
             array = array.as_subclass(library.xp.Tensor)
     try:
-        dnn.Memory.of(array, name)
+        Memory.of(array, name)
     except InvalidArgumentError:
-        array = library.copy(array, BY_NUMPY_NAME.get(held, dnn.DataType.f64))
-        dnn.Memory.of(array, name)
+        array = library.copy(array, BY_NUMPY_NAME.get(held, DataType.f64))
+        Memory.of(array, name)
     return array
 
 
@@ -40,33 +40,38 @@ def _has_form(array: Array) -> bool:
     return READERS[type(array)](array)[0] is not None
 
 
-def check_out(out: object) -> None:
-    """Refuse an `out=` that is no array of a library whose arrays can be written."""
+def checked_out(out: Array) -> Array:
+    """Return `out=`, which must be an array of a library whose arrays can be written."""
     if not (LIBRARIES[type(out)] and _has_form(out)):
         raise InvalidArgumentError(f"out is a {type(out).__name__}; expected a NumPy, CuPy or PyTorch array to write")
+    return out
 
 
-def output_memory(out: Array) -> dnn.Memory:
-    """`out=`, which is never copied."""
-    check_out(out)
-    memory = dnn.Memory.of(out, "out")
+def batched_out(out: Array) -> Array:
+    """Return `out=` with a batch axis, for an input that lacks one. None stays None."""
+    return None if out is None else checked_out(out)[None]
+
+
+def output_memory(out: Array) -> Memory:
+    """Return the memory of `out=`, which is never copied."""
+    memory = Memory.of(checked_out(out), "out")
     memory.check_writable("out")
     return memory
 
 
 def finish(array: Array) -> None:
     """Wait for the current stream of the array's library and device."""
-    known(array, "array")[1].streams(dnn.Memory.wrap(array).engine)().wait()
+    library_of(array).streams(Memory.wrap(array).engine)().wait()
 
 
 def into(out: Array, result: Array) -> Array:
-    """The result of a call that PyTorch has seen, copied into `out=` if that is given. Indices may come with it."""
+    """Return the result of a call that PyTorch has seen, copied into `out=` if given. Indices may come with it."""
     if out is None:
         return result
     if isinstance(result, tuple):
         return into(out, result[0]), *result[1:]
     check(not result.requires_grad, "out is given; expected none where a tensor requires a gradient")
-    library = known(result, "the result")[1]
+    library = library_of(result)
     check(isinstance(out, library.xp.Tensor), f"out is a {type(out).__name__}; expected a torch.Tensor")
     check(out.shape == result.shape, f"out has shape {tuple(out.shape)}; expected {tuple(result.shape)}")
     check(
@@ -78,13 +83,18 @@ def into(out: Array, result: Array) -> Array:
     return out.copy_(result)
 
 
-def is_channels_last(shape: Sequence[Any], strides: Sequence[Any]) -> bool:
-    """Whether the channels are the fastest axis. As in PyTorch, the stride of an axis of size 1 tells too."""
+def is_channels_last(shape: Sequence[int], strides: Sequence[int]) -> bool:
+    """Return whether the channels are the fastest axis. As in PyTorch, the stride of an axis of size 1 tells too."""
     return bool(0 < strides[1] < strides[-1] or (shape[1] == 1 and strides[1] == 1 and strides[0] > 1))
 
 
-def result_tag(src: dnn.MemoryDesc) -> str:
-    """The tag of a result in the memory format of `src`."""
+def format_tag(channels_last: bool) -> str:
+    """Return the tag of channels-last or of channels-first data, at any rank."""
+    return "axb" if channels_last else "abx"
+
+
+def result_tag(src: MemoryDesc) -> str:
+    """Return the tag of a result in the memory format of `src`."""
     if src.dims[1] == 1 or max(src.dims[2:]) == 1:
-        return "axb" if is_channels_last(src.dims, src.strides) and src.strides[0] != 0 else "abx"
+        return format_tag(is_channels_last(src.dims, src.strides) and src.strides[0] != 0)
     return str(src.like().tag)

@@ -1,7 +1,5 @@
 """The little that the functions need of an array library. None is imported before one of its arrays is seen."""
 
-from __future__ import annotations
-
 import functools
 import operator
 import sys
@@ -10,11 +8,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-import primdesc as dnn
-from primdesc.base.dtypes import BY_NUMPY_NAME, as_dtype
+from primdesc.base.dtypes import BY_NUMPY_NAME, DataType, as_dtype
 from primdesc.base.errors import InvalidArgumentError, check
 from primdesc.base.values import show
+from primdesc.engine.engine import Engine, Stream
+from primdesc.memory.desc import MemoryDesc
 from primdesc.memory.exchange import on_gpu, view_of
+from primdesc.memory.memory import Memory
 
 Array: TypeAlias = Any
 
@@ -22,75 +22,76 @@ _DLPACK_HOST = (1, 3)  # ordinary and pinned memory
 
 
 @functools.lru_cache(maxsize=256)
-def _stream(index: int | None, handle: int | None) -> dnn.Stream:
-    return dnn.Stream(dnn.Engine("cpu") if index is None else dnn.Engine("gpu", index), handle)
+def _stream(index: int | None, handle: int | None) -> Stream:
+    return Stream(Engine("cpu") if index is None else Engine("gpu", index), handle)
 
 
 class Library:
-    """NumPy, and what the other libraries share with it."""
+    """NumPy, and the base of the other libraries. `xp` is the library's module."""
 
     scratchpad = "library"
-    address_path = "ctypes.data"
+    address: Callable[[Array], int] = operator.attrgetter("ctypes.data")
 
     def __init__(self, xp: Any) -> None:
         self.xp = xp
-        self.address: Callable[[Array], int] = operator.attrgetter(self.address_path)
 
-    def streams(self, engine: dnn.Engine) -> Callable[[], dnn.Stream]:
-        """A function that gives the library's current stream on `engine`."""
+    def streams(self, engine: Engine) -> Callable[[], Stream]:
+        """Return a function that gives the library's current stream on `engine`."""
         return functools.partial(_stream, None, None)
 
-    def allocator(self, desc: dnn.MemoryDesc, engine: dnn.Engine) -> Callable[[], Array]:
-        """A function that gives a new array of a dense layout without blocks, with its shape in logical order."""
+    def allocator(self, desc: MemoryDesc, engine: Engine) -> Callable[[], Array]:
+        """Return a function that gives a new array of a dense layout without blocks, shaped in logical order."""
         order = desc.require_layout("the result").tag.order
         shape, dtype = tuple(desc.dims[axis] for axis in order), desc.dtype.numpy
         axes, empty = tuple(map(order.index, range(desc.ndims))), self.xp.empty
         return lambda: empty(shape, dtype).transpose(axes)
 
-    def copy(self, array: Array, dtype: dnn.DataType | str) -> Array:
-        """A dense copy in the same axis order. `dtype` is one of ours, or NumPy's name for another."""
-        return array.astype(dtype.numpy if isinstance(dtype, dnn.DataType) else dtype, order="K")
+    def copy(self, array: Array, dtype: DataType | str) -> Array:
+        """Return a dense copy in the same axis order. `dtype` is one of ours, or NumPy's name for another."""
+        return array.astype(dtype.numpy if isinstance(dtype, DataType) else dtype, order="K")
 
     def contiguous(self, array: Array) -> Array:
-        """The array if it is row-major, else a copy that is."""
+        """Return the array if it is row-major, else a copy that is."""
         return self.xp.ascontiguousarray(array)
 
     def strides(self, array: Array) -> tuple[int, ...]:
-        """In elements."""
+        """Return the array's strides in elements."""
         return tuple(abs(stride) // array.itemsize for stride in array.strides)
 
     def as_pairs(self, array: Array) -> Array:
-        """A complex array as a row-major real one, with a last axis that holds the two parts."""
+        """Return a complex array as a row-major real one, with a last axis that holds the two parts."""
         return self.contiguous(array).view(array.real.dtype).reshape(*array.shape, 2)
 
     def from_pairs(self, pairs: Array) -> Array:
-        """The reverse."""
+        """Return the complex array whose two parts lie along the last axis of `pairs`."""
         return self.contiguous(pairs).view(f"complex{16 * pairs.itemsize}")[..., 0]
 
     def arange(self, count: int, like: Array) -> Array:
-        """The first integers, on the device of `like`."""
+        """Return the first `count` integers, on the device of `like`."""
         return self.xp.arange(count)
 
     def is_plain(self, *arrays: Array) -> bool:
-        """Whether no transform or tracer has to see a call on these arrays."""
+        """Return whether no transform or tracer has to see a call on these arrays."""
         return True
 
     def is_tracked(self, *arrays: Array) -> bool:
-        """Whether the call must go through `primdesc.torch`, so that autograd, autocast or a transform sees it."""
+        """Return whether autograd, autocast, a transform or a tracer has to see a call on these arrays."""
         return False
 
     def will_write(self, out: Array) -> None:
-        """Note that we are about to change an array of the caller's."""
+        """Note that a kernel is about to change an array of the caller's."""
 
 
-class _Cupy(Library):
-    address_path = "data.ptr"
+class Cupy(Library):
+    """CuPy, whose current device may not be that of the arrays."""
 
-    def streams(self, engine: dnn.Engine) -> Callable[[], dnn.Stream]:
+    address = operator.attrgetter("data.ptr")
+
+    def streams(self, engine: Engine) -> Callable[[], Stream]:
         index, current = engine.index, self.xp.cuda.get_current_stream
         return lambda: _stream(index, current(index).ptr)
 
-    def allocator(self, desc: dnn.MemoryDesc, engine: dnn.Engine) -> Callable[[], Array]:
+    def allocator(self, desc: MemoryDesc, engine: Engine) -> Callable[[], Array]:
         check(not desc.dtype.is_fp8, f"the result would be {desc.dtype}; expected a type that CuPy has")
         allocate, index, cuda = super().allocator(desc, engine), engine.index, self.xp.cuda
 
@@ -102,36 +103,35 @@ class _Cupy(Library):
 
         return on_its_device
 
-    def copy(self, array: Array, dtype: dnn.DataType | str) -> Array:
+    def copy(self, array: Array, dtype: DataType | str) -> Array:
         with on_gpu(array.device.id):
             return super().copy(array, dtype)
 
 
-class _Torch(Library):
-    scratchpad = "user"  # from PyTorch's allocator
+class Torch(Library):
+    """PyTorch, whose allocator also supplies the scratchpad."""
+
+    scratchpad = "user"
 
     def __init__(self, xp: Any) -> None:
-        from primdesc.torch.gate import is_plain
+        from primdesc.calls.pytorch.gate import is_plain
 
         self.xp, self.address, self._is_plain = xp, xp.Tensor.data_ptr, is_plain
 
-    def is_plain(self, *arrays: Array) -> bool:
-        return self._is_plain(*arrays)
-
-    def streams(self, engine: dnn.Engine) -> Callable[[], dnn.Stream]:
+    def streams(self, engine: Engine) -> Callable[[], Stream]:
         if engine.kind == "cpu":
             return super().streams(engine)
         index, current = engine.index, self.xp._C._cuda_getCurrentRawStream  # as Triton does; it makes no object
         return lambda: _stream(index, current(index))
 
-    def allocator(self, desc: dnn.MemoryDesc, engine: dnn.Engine) -> Callable[[], Array]:
+    def allocator(self, desc: MemoryDesc, engine: Engine) -> Callable[[], Array]:
         torch = self.xp
         device = torch.device("cuda", engine.index) if engine.kind == "gpu" else torch.device("cpu")
         dtype = getattr(torch, desc.dtype.numpy_name)
         return functools.partial(torch.empty_strided, desc.dims, desc.strides, dtype=dtype, device=device)
 
-    def copy(self, array: Array, dtype: dnn.DataType | str) -> Array:
-        return array.to(getattr(self.xp, dtype.numpy_name if isinstance(dtype, dnn.DataType) else dtype), copy=True)
+    def copy(self, array: Array, dtype: DataType | str) -> Array:
+        return array.to(getattr(self.xp, dtype.numpy_name if isinstance(dtype, DataType) else dtype), copy=True)
 
     def contiguous(self, array: Array) -> Array:
         return array.contiguous()
@@ -148,6 +148,9 @@ class _Torch(Library):
     def arange(self, count: int, like: Array) -> Array:
         return self.xp.arange(count, device=like.device)
 
+    def is_plain(self, *arrays: Array) -> bool:
+        return self._is_plain(*arrays)
+
     def is_tracked(self, *arrays: Array) -> bool:
         torch, first = self.xp, arrays[0]
         if torch.compiler.is_dynamo_compiling():
@@ -157,7 +160,7 @@ class _Torch(Library):
                 if array is not None and getattr(array, "requires_grad", False) is True:  # a proxy has no truth
                     return True
         if not self._is_plain(*arrays):  # which a weight of NumPy's is not, though that is no reason
-            tensors = [array for array in arrays if isinstance(LIBRARIES[type(array)], _Torch)]
+            tensors = [array for array in arrays if isinstance(LIBRARIES[type(array)], Torch)]
             if not self._is_plain(*tensors):
                 return True
         return bool(torch.is_autocast_enabled("cuda" if first.is_cuda else "cpu") and first.is_floating_point())
@@ -169,19 +172,19 @@ class _Torch(Library):
 
 
 class Jax(Library):
-    """Its arrays are immutable and its streams are its own, so the work is done on NumPy or CuPy views of them."""
+    """JAX, whose arrays are immutable and whose streams are its own. The work is done on NumPy or CuPy views."""
 
-    def copy(self, array: Array, dtype: dnn.DataType | str) -> Array:
-        return array.astype(dtype.numpy if isinstance(dtype, dnn.DataType) else dtype)
+    def copy(self, array: Array, dtype: DataType | str) -> Array:
+        return array.astype(dtype.numpy if isinstance(dtype, DataType) else dtype)
 
     def contiguous(self, array: Array) -> Array:
         return array
 
     def strides(self, array: Array) -> tuple[int, ...]:
-        return dnn.MemoryDesc(array.shape, "u8").strides
+        return MemoryDesc(array.shape, "u8").strides
 
     def lend(self, array: Array, name: str) -> Array:
-        """A view of the finished values."""
+        """Wait for the array's values, and return a NumPy or CuPy view of them."""
         check(
             not isinstance(array, sys.modules["jax"].core.Tracer),
             f"{name} is traced by JAX; expected values: inside jit, grad or vmap, call through jax.pure_callback",
@@ -192,7 +195,7 @@ class Jax(Library):
         return np.asarray(array) if array.device.platform == "cpu" else _imported(array, name)
 
     def take(self, result: Array, like: Array) -> Array:
-        """A finished NumPy or CuPy array as one of JAX's."""
+        """Return a finished NumPy or CuPy array as one of JAX's, on the device of `like`."""
         jax = sys.modules["jax"]
         if isinstance(result, np.ndarray):
             return jax.device_put(result, like.device)
@@ -203,9 +206,9 @@ class _Libraries(dict[type, Library | None]):
     def __missing__(self, kind: type) -> Library | None:
         torch, cupy, jax = map(sys.modules.get, ("torch", "cupy", "jax"))
         if torch and issubclass(kind, (torch.Tensor, torch.fx.Proxy)):
-            self[kind] = _Torch(torch)
+            self[kind] = Torch(torch)
         elif cupy and issubclass(kind, cupy.ndarray):
-            self[kind] = _Cupy(cupy)
+            self[kind] = Cupy(cupy)
         elif jax and kind.__module__.startswith(("jax.", "jaxlib.")):
             self[kind] = Jax(jax.numpy)
         else:
@@ -217,14 +220,19 @@ LIBRARIES = _Libraries()  # by the type of an array
 
 
 def known(value: object, name: str) -> tuple[Array, Library]:
-    """`value` and its library. Lists become NumPy arrays, and arrays of other libraries NumPy or CuPy views."""
+    """Return `value` and its library. Lists become NumPy arrays, and arrays of other libraries NumPy or CuPy views."""
     if library := LIBRARIES[type(value)]:
         return value, library
-    check(not isinstance(value, dnn.Memory), f"{name} is {show(value)}; expected an array: a Memory is for a Primitive")
+    check(not isinstance(value, Memory), f"{name} is {show(value)}; expected an array: a Memory is for a Primitive")
     check(not isinstance(value, np.ma.MaskedArray), f"{name} is a masked array; expected a plain one: use .filled()")
     array = _imported(value, name)
     check(array.dtype.kind not in "OSUMm", f"{name} is {show(value)}; expected an array of numbers")
     return known(array, name)
+
+
+def library_of(array: Array) -> Library:
+    """Return the library of an array that `known` has given, or of one computed from such arrays."""
+    return known(array, "an array")[1]
 
 
 def _imported(value: Any, name: str) -> Array:
@@ -244,11 +252,11 @@ def _imported(value: Any, name: str) -> Array:
 
 @functools.lru_cache(maxsize=128)
 def type_name(dtype: object) -> str:
-    """NumPy's name for an array's type, whichever library it is of, and whatever its byte order."""
+    """Return NumPy's name for an array's type, whichever library it is of, and whatever its byte order."""
     return dtype.name if isinstance(dtype, np.dtype) else str(dtype).removeprefix("torch.")
 
 
-def requested_type(dtype: Any) -> dnn.DataType:
-    """The type that a `dtype=` names: by our name, or as NumPy, PyTorch or JAX does."""
+def requested_type(dtype: Any) -> DataType:
+    """Return the type that a `dtype=` names: by our name, or as NumPy, PyTorch or JAX does."""
     dtype = getattr(dtype, "dtype", dtype) if isinstance(dtype, type) and not issubclass(dtype, np.generic) else dtype
     return BY_NUMPY_NAME.get(str(dtype).removeprefix("torch.")) or as_dtype(dtype)

@@ -1,0 +1,1 @@
+"""What a call on PyTorch tensors needs: the gate, the autograd wrapper, and PyTorch's memory formats."""

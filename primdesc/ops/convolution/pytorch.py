@@ -1,0 +1,175 @@
+"""`conv` and `conv_transpose` on PyTorch's tensors, with PyTorch's types and memory formats."""
+
+from typing import Any
+
+import torch
+from torch.compiler import is_dynamo_compiling
+
+from primdesc.base.enums import ConvolutionMode, FpMathMode
+from primdesc.base.errors import InvalidArgumentError
+from primdesc.base.values import as_choice
+from primdesc.calls.pytorch.composing import rounded
+from primdesc.calls.pytorch.formats import dense, memory_format, our_type, suggests_channels_last, with_gradient_in
+from primdesc.calls.pytorch.gate import Tensor, check_tensor, is_plain, recorded
+from primdesc.calls.pytorch.operators import autocast_type, memoized
+from primdesc.calls.windows import Ints, Sizes
+from primdesc.core.geometry import Padding
+from primdesc.ops.convolution import complex_numbers, equivalents, gradient
+from primdesc.ops.convolution.recipes import Geometry, Options, geometry_of, output_padding_of, spatial_rank
+
+__all__ = ["Options", "conv", "conv_transpose", "tracked", "try_convolve"]
+
+# PyTorch 2.11 cannot trace the listing of an enum.
+_MODES, _FPMATHS = tuple(ConvolutionMode), tuple(FpMathMode)
+
+
+def conv(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor = None,
+    stride: Sizes = 1,
+    padding: Padding = 0,
+    dilation: Sizes = 1,
+    groups: int = 1,
+    padding_mode: str = "zeros",
+) -> Tensor:
+    """Compute PyTorch's `conv1d`, `conv2d` or `conv3d`, as the rank of `weight` says. A weight is cast to the input.
+
+    `padding` may also be a (begin, end) pair for each axis, and `"same"` works at any stride. `padding_mode` is
+    `"zeros"`, `"reflect"`, `"replicate"`, `"circular"` or `"symmetric"`.
+    """
+    return _convolve(input, weight, bias, Options(False, stride, padding, 0, dilation, groups, padding_mode))
+
+
+def conv_transpose(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor = None,
+    stride: Sizes = 1,
+    padding: Padding = 0,
+    output_padding: Sizes = 0,
+    groups: int = 1,
+    dilation: Sizes = 1,
+) -> Tensor:
+    """Compute PyTorch's `conv_transpose1d`, `conv_transpose2d` or `conv_transpose3d`, as the rank of `weight` says.
+
+    `padding` may also be a (begin, end) pair for each axis, `"valid"` or `"same"`.
+    """
+    return _convolve(input, weight, bias, Options(True, stride, padding, output_padding, dilation, groups))
+
+
+def tracked(input: Tensor, weight: Tensor, bias: Tensor, options: Options) -> Tensor:
+    """Make a call of `primdesc.functional` that PyTorch has to see. It may have integers, flipped taps or a post-op."""
+    if (node := recorded(tracked, input, weight, bias, options)) is not None:
+        return node
+    check_tensor(input, "input")
+    check_tensor(weight, "weight")
+    as_choice(options.fpmath, "fpmath", _FPMATHS)  # PyTorch's own setting decides
+    if as_choice(options.mode, "mode", _MODES) == "convolution":
+        weight = weight.flip(list(range(2, weight.ndim)))
+    is_exact = weight.dtype == torch.int8 and input.dtype in (torch.int8, torch.uint8)
+    if not input.is_floating_point() and not input.is_complex() and not weight.is_complex():
+        input = input.to(torch.float64 if is_exact else _float_type(input, weight))
+    result = _convolve(input, weight, bias, options)
+    if options.activation is not None:
+        if result.is_complex():
+            complex_numbers.refuse_activation(options.activation)
+        result = equivalents.activate(result, options.activation)
+    return rounded(result, torch.int32) if is_exact else result
+
+
+def _float_type(input: Tensor, weight: Tensor) -> Any:
+    """Return the type of a convolution of integers: as in NumPy, the weight's, widened until it holds the input."""
+    if our_type(input) is None or input.dtype.itemsize > 2:
+        return torch.float64
+    if not weight.is_floating_point():
+        return torch.float32
+    narrowest = torch.float16 if input.dtype.itemsize == 1 else torch.float32
+    return weight.dtype if weight.dtype.itemsize >= narrowest.itemsize else narrowest
+
+
+def _convolve(input: Tensor, weight: Tensor, bias: Tensor, options: Options) -> Tensor:
+    if (result := try_convolve(input, weight, bias, options)) is not None:
+        return result
+    if (node := recorded(_convolve, input, weight, bias, options)) is not None:
+        return node
+    for name, tensor in {"input": input, "weight": weight, "bias": input if bias is None else bias}.items():
+        check_tensor(tensor, name)
+        if tensor.device != input.device:
+            raise InvalidArgumentError(
+                f"weight or bias is on {tensor.device}; expected it where the input is, {input.device}"
+            )
+    if input.ndim == spatial_rank(input.shape, weight.shape) + 1:
+        return _convolve(input[None], weight, bias, options).squeeze(0)
+    if weight.is_complex() and not input.is_complex():
+        input = input.to(torch.promote_types(input.dtype, torch.complex64))
+    if not input.is_floating_point() and not input.is_complex():
+        raise InvalidArgumentError(f"input holds {input.dtype}; expected a floating-point type")
+    return equivalents.convolution(input, weight, bias, *geometry_of(input.shape, weight.shape, options))
+
+
+def try_convolve(input: Tensor, weight: Tensor, bias: Tensor, options: Options) -> Tensor | None:
+    """Run our kernels, or return None if the gate refuses or PyTorch's result follows a rule that we lack."""
+    if input is None or weight is None or not is_plain(input, weight, bias):
+        return None
+    is_cuda, dtype, shape, kernel = input.is_cuda, input.dtype, input.shape, weight.shape
+    if is_cuda and not is_dynamo_compiling() and not torch._C._get_cudnn_enabled():
+        return None
+    if len(shape) == len(kernel) - 1 and 3 <= len(kernel) <= 5:
+        if options.padding_mode != "zeros" and not input.is_contiguous():  # PyTorch pads it as if it were a batch
+            return None
+        result = try_convolve(input[None], weight, bias, options)
+        return None if result is None else result.squeeze(0)
+    plan = memoized(_plan, shape, input.stride(), kernel, weight.stride(), is_cuda, dtype, *options)
+    if plan is None:
+        return None
+    geometry, gradient_is_last = plan
+    is_last = geometry.channels_last
+    if dtype.is_complex or weight.is_complex():
+        input = with_gradient_in(input, gradient_is_last and geometry.padding_mode != "zeros")
+        return _convolve_complex(input, weight, bias, geometry)
+    if gradient_is_last != is_last:
+        input = with_gradient_in(input, gradient_is_last)
+    cast = autocast_type(input)
+    if cast is not None and cast != dtype:
+        input = input.to(cast, memory_format=memory_format(input, is_last))
+    return gradient.forward.run(dense(input, is_last), weight, bias, *geometry)
+
+
+def _plan(
+    shape: Ints, strides: Ints, kernel: Ints, kernel_strides: Ints, is_cuda: bool, dtype: Any, *fields: Any
+) -> tuple[Geometry, bool] | None:
+    """Return the geometry, with PyTorch's format for the result, and whether the input's gradient is channels last."""
+    options, rank = Options(*fields), spatial_rank(shape, kernel)
+    input_is_last = suggests_channels_last(shape, strides)
+    pads_first = options.padding_mode not in ("zeros", "symmetric")  # with a kernel that has a rule of its own
+    if pads_first and (is_cuda or options.padding_mode == "circular" or rank == 1):
+        input_is_last = False
+    if rank == 1 and shape[1] > 1 and shape[2] > 1:  # PyTorch makes a contiguous copy
+        input_is_last = False
+    is_last = input_is_last or suggests_channels_last(kernel, kernel_strides)
+    is_last = is_last and not (is_cuda and dtype == torch.float64)
+    depends_on_backend = is_last and (rank == 1 or (rank == 3 and not is_cuda))
+    if depends_on_backend or 0 in shape or 0 in kernel:
+        return None
+    geometry = geometry_of(shape, kernel, options, is_last)
+    if options.transposed:
+        for extra, step in zip(output_padding_of(options, rank), geometry.stride, strict=True):
+            if extra >= step:
+                return None
+    return geometry, input_is_last if pads_first else is_last
+
+
+def _convolve_complex(input: Tensor, weight: Tensor, bias: Tensor, geometry: Geometry) -> Tensor:
+    """Run one real convolution over twice the channels. PyTorch's gives contiguous gradients."""
+    is_last = len(geometry.stride) > 1
+
+    def real(pixels: Tensor, matrix: Tensor, pairs: Tensor) -> Tensor:
+        return gradient.forward.run(dense(pixels, is_last), matrix, pairs, *geometry[:-1], is_last)
+
+    weight = with_gradient_in(weight, False)
+    with torch.autocast(input.device.type, enabled=False):
+        result = complex_numbers.convolve(real, input, weight, bias, geometry.transposed, None)
+    if 1 in result.shape:  # `contiguous` would keep the stride of such an axis, from which PyTorch reads a format
+        return result.clone(memory_format=memory_format(result, geometry.channels_last))
+    return dense(result, geometry.channels_last)
