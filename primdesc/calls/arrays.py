@@ -83,6 +83,11 @@ def into(out: Array, result: Array) -> Array:
     return out.copy_(result)
 
 
+def shaped(result: Array, inputs: dict[str, Array]) -> Array:
+    """Return the result as a scalar if all the inputs are. A descriptor gives a scalar one axis."""
+    return result if any(array is not None and array.ndim for array in inputs.values()) else result.reshape(())
+
+
 def is_channels_last(shape: Sequence[int], strides: Sequence[int]) -> bool:
     """Return whether the channels are the fastest axis. As in PyTorch, the stride of an axis of size 1 tells too."""
     return bool(0 < strides[1] < strides[-1] or (shape[1] == 1 and strides[1] == 1 and strides[0] > 1))

@@ -5,7 +5,7 @@ import contextvars
 import functools
 import operator
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from primdesc.base.errors import InvalidArgumentError, check
 from primdesc.base.values import is_sequence, show
@@ -20,9 +20,10 @@ from primdesc.engine.engine import Engine
 from primdesc.memory import exhaustion
 from primdesc.memory.memory import Memory
 
+T = TypeVar("T")
 Arrays: TypeAlias = dict[str, Array]  # by the names of a primitive's arguments
 
-_CALLERS_NAMES = {"src": "input", "weights": "weight"}
+CALLERS_NAMES = {"src": "input", "weights": "weight", "dst": "out"}
 _rehearsed: contextvars.ContextVar[list[PrimitiveDesc] | None] = contextvars.ContextVar("rehearsed", default=None)
 
 
@@ -48,16 +49,17 @@ def run(recipe: Recipe, options: tuple[Any, ...], inputs: Arrays, out: Array = N
 
     The first input gives the device and the library, and the others may be None. `out` is written as dst.
     """
-    forms, addresses, _ = zip(*[READERS[type(array)](array) for array in (*inputs.values(), out)], strict=True)
+    arrays = inputs.values() if out is None else (*inputs.values(), out)
+    forms, addresses, _ = zip(*[READERS[type(array)](array) for array in arrays], strict=True)
     try:
-        slot = _slot(recipe, options, forms)
+        slot = _slot(recipe, options, forms, out is None)
     except TypeError:  # an option is a list
         return run(recipe, _frozen(options), inputs, out)
     if slot and not any(map(operator.mod, addresses, slot[0].alignments)):
         return slot[0].launch(inputs, out, addresses)
 
     given = {name: array for name, array in inputs.items() if array is not None}
-    ready = {name: usable(array, _CALLERS_NAMES.get(name, name)) for name, array in given.items()}
+    ready = {name: usable(array, CALLERS_NAMES.get(name, name)) for name, array in given.items()}
     if all(ready[name] is array for name, array in given.items()):
         call = _Call(recipe, options, inputs, out)
         if (rehearsed := _rehearsed.get()) is not None:
@@ -88,7 +90,7 @@ class _Call:
         if out is not None:
             memories["dst"] = output_memory(out)
         for name, memory in memories.items():
-            shown = "out" if name == "dst" else _CALLERS_NAMES.get(name, name)
+            shown = CALLERS_NAMES.get(name, name)
             check(memory.engine == engine, f"{shown} is on {memory.engine}; expected it where the input is, {engine}")
         tensors = {name: memory.desc for name, memory in memories.items()}
         self.desc = recipe(Site(engine, library.scratchpad, tensors), *options)
@@ -98,7 +100,7 @@ class _Call:
         self._allocators = {name: library.allocator(desc, engine) for name, desc in new.items()}
         self._stream, self._address = library.streams(engine), library.address
         # A launch has the addresses of the inputs, then that of `out`, then those of the new arrays.
-        names = [*inputs, "" if out is None else "dst"]
+        names = list(inputs) if out is None else [*inputs, "dst"]
         self.alignments = [tensors[name].dtype.itemsize if name in tensors else 1 for name in names]
         self._spans = [(i, tensors[name].span_bytes) for i, name in enumerate(names) if name in tensors]
         positions = {name: i for i, name in enumerate([*names, *new])}
@@ -135,21 +137,29 @@ class _Call:
 
 
 @functools.lru_cache(maxsize=4096)
-def _slot(recipe: Recipe, options: tuple[Any, ...], forms: Hashable) -> list[_Call]:
+def _slot(recipe: Recipe, options: tuple[Any, ...], forms: Hashable, allocates: bool) -> list[_Call]:
     """Return the list in which `run` keeps the call of this form. Making it takes the arrays, which are no key."""
     return []
 
 
-@functools.lru_cache(maxsize=256)
-def primitive_for(kind: Callable[..., PrimitiveDesc], engine: Engine, **arguments: Hashable) -> Primitive:
-    """Return the primitive of a descriptor, for a call that `run` cannot make, as one on blocked memory."""
-    return Primitive(kind(engine, **arguments))
+def memoized(function: Callable[..., T], *arguments: Any) -> T:
+    """Return `function(*arguments)`, from the cache if the arguments can be its key."""
+    try:
+        result: T = _result(function, *arguments)
+    except TypeError:  # an argument is a list
+        return function(*arguments)
+    return result
+
+
+@functools.lru_cache(maxsize=4096, typed=True)
+def _result(function: Callable[..., Any], *arguments: Any) -> Any:
+    return function(*arguments)
 
 
 def clear_cache() -> None:
     """Forget the primitives behind the functions, so that later calls see what `primdesc.tune` has found since."""
     _slot.cache_clear()
-    primitive_for.cache_clear()
+    _result.cache_clear()
 
 
 @contextlib.contextmanager

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, NamedTuple
 
-from primdesc.calls.cache import Arrays, Recipe, run
+from primdesc.calls.cache import Arrays, Recipe
 from primdesc.calls.libraries import Array
 
 
@@ -37,11 +37,3 @@ class Definition:
     saves: tuple[str, ...] = ()  # the inputs and outputs that `gradient` reads
     # Whether autocast casts the inputs down, as for matmul. If not, PyTorch takes the calls under autocast.
     autocasts: bool = False
-
-    def outputs(self, arguments: Sequence[Any], out: Array = None) -> Arrays:
-        """Run the primitive, and return its outputs by name. The result of scalars is a scalar."""
-        count = len(self.inputs)
-        outputs = run(self.recipe, tuple(arguments[count:]), dict(zip(self.inputs, arguments, strict=False)), out)
-        if not arguments[0].ndim and out is None and not any(getattr(each, "ndim", 0) for each in arguments[:count]):
-            outputs["dst"] = outputs["dst"].reshape(())
-        return outputs

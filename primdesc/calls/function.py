@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from primdesc.calls.arrays import into
+from primdesc.calls.arrays import into, shaped
+from primdesc.calls.cache import CALLERS_NAMES, run
 from primdesc.calls.definition import Definition
 from primdesc.calls.libraries import Array, known
 
@@ -10,15 +11,17 @@ from primdesc.calls.libraries import Array, known
 class Function(Definition):
     """A definition that is called as `function(*arrays, *options, out=None)`, and returns dst."""
 
-    def __call__(self, input: Array, *rest: Any, out: Array = None) -> Array:
-        input, library = known(input, "input")
-        others = len(self.inputs) - 1
-        if others:
-            named = zip(rest[:others], self.inputs[1:], strict=True)
-            rest = *[None if array is None else known(array, name)[0] for array, name in named], *rest[others:]
-        if library.is_tracked(input, *rest[:others]):
-            return into(out, self.tracked(input, *rest))
-        return self.outputs((input, *rest), out)["dst"]
+    def __call__(self, *arguments: Any, out: Array = None) -> Array:
+        names = self.inputs
+        first, library = known(arguments[0], "input")
+        inputs, options = {names[0]: first}, arguments[len(names) :]
+        for name in names[1:]:
+            array = arguments[len(inputs)]
+            inputs[name] = None if array is None else known(array, CALLERS_NAMES.get(name, name))[0]
+        if library.is_tracked(*inputs.values()):
+            return into(out, self.tracked(*inputs.values(), *options))
+        result = run(self.recipe, options, inputs, out)["dst"]
+        return result if first.ndim or out is not None else shaped(result, inputs)
 
     def tracked(self, *arguments: Any) -> Array:
         """Make a call that PyTorch has to see. An operation that has a custom op overrides this."""

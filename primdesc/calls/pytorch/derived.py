@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch.compiler import is_dynamo_compiling
 
-from primdesc.calls.cache import run
+from primdesc.calls.arrays import shaped
+from primdesc.calls.cache import Arrays, run
 from primdesc.calls.definition import Definition, Forward
 from primdesc.calls.pytorch.gate import Tensor, is_plain
 from primdesc.calls.pytorch.operators import Operator, autocast_type
@@ -35,8 +36,13 @@ def _equivalent(definition: Definition, *arguments: Any) -> Tensor:
 def _operator(definition: Definition) -> Operator:
     names, count = definition.inputs, len(definition.inputs)
 
+    def compute(arguments: Sequence[Any]) -> Arrays:
+        inputs = dict(zip(names, arguments, strict=False))
+        outputs = run(definition.recipe, tuple(arguments[count:]), inputs)
+        return inputs | outputs | {"dst": shaped(outputs["dst"], inputs)}
+
     def forward(ctx: Any, *arguments: Any) -> Tensor:
-        tensors = dict(zip(names, arguments, strict=False)) | definition.outputs(arguments)
+        tensors = compute(arguments)
         # Saving dst without need would forbid a later operation to work in place on it.
         ctx.names = definition.saves if definition.gradient else [name for name in tensors if name != "dst"]
         ctx.save_for_backward(*[tensors[name] for name in ctx.names])
@@ -55,10 +61,6 @@ def _operator(definition: Definition) -> Operator:
         inputs = zip(names, ctx.shapes, ctx.needs_input_grad, strict=False)
         return [found[f"diff_{name}"].reshape(shape) if is_needed else None for name, shape, is_needed in inputs]
 
-    def kernel(*arguments: Any) -> Tensor:
-        return definition.outputs(arguments)["dst"]
-
-    operator = Operator(
-        "function", count, kernel, functools.partial(_equivalent, definition), gradient, forward=forward
-    )
+    equivalent = functools.partial(_equivalent, definition)
+    operator = Operator("function", count, lambda *each: compute(each)["dst"], equivalent, gradient, forward=forward)
     return operator

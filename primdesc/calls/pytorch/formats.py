@@ -31,7 +31,7 @@ def memory_format(tensor: Tensor, channels_last: bool) -> Any:
 
 def dense(tensor: Tensor, channels_last: bool) -> Tensor:
     """Return the tensor dense in that format. The fast kernels take none that is expanded or sliced."""
-    return tensor.contiguous(memory_format=memory_format(tensor, channels_last))
+    return tensor.contiguous(memory_format=_CHANNELS_LAST[tensor.ndim]) if channels_last else tensor.contiguous()
 
 
 def dense_gradient(gradient: Tensor, channels_last: bool) -> Tensor:

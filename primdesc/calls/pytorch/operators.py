@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import torch
 from torch.compiler import is_dynamo_compiling
 
+from primdesc.calls.cache import memoized
 from primdesc.calls.pytorch.gate import Tensor, is_plain, is_subclass, is_transformed
 
 T = TypeVar("T")
@@ -117,19 +118,16 @@ class Operator:
             _LIBRARY.impl(name, self._equivalent, key)
 
 
-def vjp(function: Callable[..., Tensor], primals: Sequence[Tensor], gradient: Tensor) -> Sequence[Tensor]:
+def vjp(function: Callable[..., Tensor], primals: Sequence[Tensor], gradient: Tensor) -> Any:
     """Return the gradients of `function` at `primals`. They can be differentiated if gradients are on."""
-    found: Sequence[Tensor]
     if torch._C._are_functorch_transforms_active():
-        found = torch.func.vjp(function, *primals)[1](gradient)
-        return found
+        return torch.func.vjp(function, *primals)[1](gradient)
     create_graph = torch.is_grad_enabled()  # `torch.func.vjp` would refuse to run under hooks for saved tensors
     with torch.enable_grad():
         # One primal may be computed from another, so each gets an alias at which its gradient stops.
         aliases = [each.view_as(each) if each.requires_grad else each.detach().requires_grad_() for each in primals]
         result = function(*aliases)
-    found = torch.autograd.grad(result, aliases, gradient, create_graph=create_graph, allow_unused=True)
-    return found
+    return torch.autograd.grad(result, aliases, gradient, create_graph=create_graph, allow_unused=True)
 
 
 def autocast_type(tensor: Tensor) -> Any:
@@ -140,17 +138,6 @@ def autocast_type(tensor: Tensor) -> Any:
     return None
 
 
-@functools.lru_cache(maxsize=4096, typed=True)
-def _remembered(function: Callable[..., Any], *arguments: Any) -> Any:
-    return function(*arguments)
-
-
-def memoized(function: Callable[..., T], *arguments: Any) -> T:
-    """Return `function(*arguments)`, which eager mode works out only once. The compiler has to trace it."""
-    if is_dynamo_compiling():
-        return function(*arguments)
-    try:
-        result: T = _remembered(function, *arguments)
-    except TypeError:  # an argument is a list
-        return function(*arguments)
-    return result
+def planned(plan: Callable[..., T], *arguments: Any) -> T:
+    """Return `plan(*arguments)`, which eager mode works out only once. The compiler has to trace it."""
+    return plan(*arguments) if is_dynamo_compiling() else memoized(plan, *arguments)

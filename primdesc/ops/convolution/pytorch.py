@@ -11,7 +11,7 @@ from primdesc.base.values import as_choice
 from primdesc.calls.pytorch.composing import rounded
 from primdesc.calls.pytorch.formats import dense, memory_format, our_type, suggests_channels_last, with_gradient_in
 from primdesc.calls.pytorch.gate import Tensor, check_tensor, is_plain, recorded
-from primdesc.calls.pytorch.operators import autocast_type, memoized
+from primdesc.calls.pytorch.operators import autocast_type, planned
 from primdesc.calls.windows import Ints, Sizes
 from primdesc.core.geometry import Padding
 from primdesc.ops.convolution import complex_numbers, equivalents, gradient
@@ -120,7 +120,7 @@ def try_convolve(input: Tensor, weight: Tensor, bias: Tensor, options: Options) 
             return None
         result = try_convolve(input[None], weight, bias, options)
         return None if result is None else result.squeeze(0)
-    plan = memoized(_plan, shape, input.stride(), kernel, weight.stride(), is_cuda, dtype, *options)
+    plan = planned(_plan, shape, input.stride(), kernel, weight.stride(), is_cuda, dtype, *options)
     if plan is None:
         return None
     geometry, gradient_is_last = plan

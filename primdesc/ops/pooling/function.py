@@ -4,7 +4,7 @@ from typing import Any
 
 from primdesc.base.values import as_bool
 from primdesc.calls.arrays import batched_out, into
-from primdesc.calls.cache import run
+from primdesc.calls.cache import memoized, run
 from primdesc.calls.libraries import Array, known, type_name
 from primdesc.calls.windows import Sizes
 from primdesc.core.geometry import Padding
@@ -72,7 +72,7 @@ def _pool(input: Array, out: Array, *options: Any) -> Any:
         return result
     sizes = input.shape[-rank:]
     with allocating():
-        return result, recipes.window_of(sizes, *options[2:]).indices(outputs["workspace"], sizes)
+        return result, memoized(recipes.window_of, sizes, *options[2:]).indices(outputs["workspace"], sizes)
 
 
 @allocating()

@@ -6,7 +6,7 @@ import torch
 
 from primdesc.calls.pytorch.formats import dense, empty, suggests_channels_last
 from primdesc.calls.pytorch.gate import Tensor, check_tensor, is_plain, recorded
-from primdesc.calls.pytorch.operators import autocast_type, memoized
+from primdesc.calls.pytorch.operators import autocast_type, planned
 from primdesc.calls.windows import Ints, Sizes
 from primdesc.core.geometry import Padding
 from primdesc.ops.pooling import equivalents, gradient
@@ -68,7 +68,7 @@ def pool(input: Tensor, return_indices: bool, divisor: int | None, *options: Any
 
 def try_pool(input: Tensor, return_indices: bool, *options: Any) -> Any:
     """Run our kernels, or return None if the gate refuses or PyTorch's result follows a rule that we lack."""
-    window = memoized(_plan, input.shape, input.stride(), *options) if is_plain(input) else None
+    window = planned(_plan, input.shape, input.stride(), *options) if is_plain(input) else None
     if window is None:
         return None
     rank = len(window.kernel)
@@ -84,18 +84,19 @@ def try_pool(input: Tensor, return_indices: bool, *options: Any) -> Any:
     return (result, indices) if batch is input else (result.squeeze(0), indices.squeeze(0))
 
 
-def _plan(shape: Ints, strides: Ints, algorithm: str, kernel_size: Any, *options: Any) -> Window | None:
+def _plan(shape: Ints, strides: Ints, *options: Any) -> Window | None:
+    algorithm, kernel_size = options[:2]
     rank = spatial_rank(shape, kernel_size)
     is_last = _is_channels_last(shape, strides, rank, algorithm == "max")
     if is_last is None or 0 in shape:
         return None
-    window = window_of(shape[-rank:], algorithm, kernel_size, *options)
+    window = window_of(shape[-rank:], *options, is_last=is_last)
     # A window may hold only padding where it lies beside the input, or its taps step over it. Its maximum is then
     # minus infinity in PyTorch, and the lowest finite value in oneDNN.
     for size, k, _, begin, end, d in window.axes(shape[-rank:]):
         if algorithm == "max" and (max(begin, end) > (k - 1) * d or (begin > 0 and d > size)):
             return None
-    return Window(*window[:-1], is_last)
+    return window
 
 
 def _is_channels_last(shape: Ints, strides: Ints, rank: int, is_max: bool) -> bool | None:

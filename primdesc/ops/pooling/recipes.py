@@ -58,16 +58,14 @@ class Window(NamedTuple):
         return indices
 
 
-def window_of(
-    sizes: Ints, algorithm: str, kernel: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: bool
-) -> Window:
+def window_of(sizes: Ints, *options: Any, is_last: bool = False) -> Window:
     """Spell the options out for these spatial sizes. No stride, or an empty one, is the kernel's size."""
-    rank = len(sizes)
+    (algorithm, kernel, stride, padding, dilation, ceil_mode), rank = options, len(sizes)
     kernel, dilation = integers(kernel, rank, "kernel_size", True), integers(dilation, rank, "dilation", True)
     is_default = stride is None or (isinstance(stride, tuple | list) and not stride)
     stride = kernel if is_default else integers(stride, rank, "stride", True)
     begin, end = padding_ends(padding, sizes, kernel, stride, dilation)
-    return Window(algorithm, kernel, stride, begin, end, dilation, as_bool(ceil_mode, "ceil_mode"), False)
+    return Window(algorithm, kernel, stride, begin, end, dilation, as_bool(ceil_mode, "ceil_mode"), is_last)
 
 
 def spatial_rank(shape: Ints, kernel_size: Any) -> int:

@@ -6,8 +6,10 @@ from primdesc.base.dtypes import BY_NUMPY_NAME, DataType
 from primdesc.base.errors import check
 from primdesc.base.values import as_instance, show
 from primdesc.calls.arrays import finish, output_memory, usable
-from primdesc.calls.cache import Site, primitive_for, run
+from primdesc.calls.cache import Site, memoized, run
 from primdesc.calls.libraries import Array, Jax, known, library_of, requested_type, type_name
+from primdesc.core.primitive import Primitive
+from primdesc.engine.engine import Engine
 from primdesc.memory.desc import MemoryDesc
 from primdesc.memory.exhaustion import allocating
 from primdesc.memory.memory import Memory
@@ -60,6 +62,7 @@ def _describe(site: Site, layout: Any, dtype: Any) -> ReorderDesc:
 
 @allocating()
 def _reorder_blocks(input: Array, layout: Any, dtype: Any, source: MemoryDesc | None, out: Array) -> Array:
+    """Reorder from or to a layout that an array's strides cannot state, and so `run` cannot see."""
     array = usable(input, "input")
     library, src = library_of(array), Memory.wrap(array)
     if source is not None:
@@ -77,12 +80,16 @@ def _reorder_blocks(input: Array, layout: Any, dtype: Any, source: MemoryDesc | 
         _check_agrees(dst.desc, layout, dtype)
     if out is not None:
         library_of(out).will_write(out)
-    primitive = primitive_for(ReorderDesc, src.engine, src=src.desc, dst=dst.desc)
+    primitive = memoized(_primitive, src.engine, src.desc, dst.desc)
     primitive.execute(library.streams(src.engine)(), src=src, dst=dst)
     if isinstance(callers := library_of(input), Jax):
         finish(result)
         return callers.take(library.contiguous(result), input) if out is None else out
     return result
+
+
+def _primitive(engine: Engine, src: MemoryDesc, dst: MemoryDesc) -> Primitive:
+    return Primitive(ReorderDesc(engine, src=src, dst=dst))
 
 
 def _is_blocked(layout: object) -> bool:
