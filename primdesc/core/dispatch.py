@@ -21,19 +21,19 @@ class Choice(NamedTuple):
 
     @property
     def variant(self) -> str:
-        """What `impl=` takes to get this very plan."""
+        """The name that `impl=` takes to get this very plan."""
         return f"{self.name}:{self.plan.variant}" if self.plan.variant else self.name
 
 
 class Refusal(NamedTuple):
-    """Why an implementation does not run a problem."""
+    """The reason why an implementation does not run a problem."""
 
     name: str
     reason: str
 
 
 def answers(backend: Backend, problem: Problem) -> Iterator[Choice | Refusal]:
-    """Every plan, fastest first, and every refusal. Plans are made only as they are asked for.
+    """Yield every plan, fastest first, and every refusal. Plans are made only as they are asked for.
 
     Implementations count in their listed order, except that neighbours whose plans have an estimate go by that.
     """
@@ -49,6 +49,11 @@ def answers(backend: Backend, problem: Problem) -> Iterator[Choice | Refusal]:
             yield from _by_estimate(*rivals)
             yield from _by_estimate(itertools.chain([first], rest))
     yield from _by_estimate(*rivals)
+
+
+def choices(backend: Backend, problem: Problem) -> Iterator[Choice]:
+    """Yield every plan, fastest first."""
+    return (answer for answer in answers(backend, problem) if isinstance(answer, Choice))
 
 
 def _by_estimate(*rivals: Iterator[Choice | Refusal | Bound]) -> Iterator[Choice | Refusal]:
@@ -68,12 +73,12 @@ def _answers(implementation: Implementation, problem: Problem, device: object) -
 
 
 def choose(backend: Backend, problem: Problem, impl: str | None = None) -> Choice:
-    """The fastest of the plans that `impl` names. With no `impl`, a stored winner, or else the fastest of all."""
+    """Return the fastest plan that `impl` names. With no `impl`, it is a stored winner, or else the fastest of all."""
     if impl is None:
         winner = tuning_file.winner(backend, problem)
         if winner and (tuned := _named(backend, problem, winner)):  # a later release may not have that plan
             return tuned._replace(tuned=True)
-        chosen = next((answer for answer in answers(backend, problem) if isinstance(answer, Choice)), None)
+        chosen = next(choices(backend, problem), None)
     else:
         chosen = _named(backend, problem, impl)
     if chosen:
@@ -87,7 +92,7 @@ def choose(backend: Backend, problem: Problem, impl: str | None = None) -> Choic
 
 
 def _named(backend: Backend, problem: Problem, impl: str) -> Choice | None:
-    """The best plan of the implementation `impl`, or the very plan that it names."""
+    """Return the best plan of the implementation `impl`, or the very plan that it names."""
     for implementation in backend.implementations(problem):
         if f"{impl}:".startswith(f"{implementation.name}:"):
             for answer in _answers(implementation, problem, backend.device):
@@ -97,7 +102,7 @@ def _named(backend: Backend, problem: Problem, impl: str) -> Choice | None:
 
 
 def explain(backend: Backend, problem: Problem, chosen: Choice) -> str:
-    """Which plan runs, and what became of each implementation that is listed as faster."""
+    """Say which plan runs, and what became of each implementation that is listed as faster."""
     lines = [f"{chosen.name} runs it: {chosen.plan.summary}"]
     if chosen.tuned:
         lines.append(f"Tuning chose {chosen.variant}, and stored it in {tuning_file.path()}.")

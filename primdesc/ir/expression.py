@@ -1,4 +1,4 @@
-"""`Expression`: a graph of elementwise operations, such as the scales, bias and post-ops after a convolution.
+"""`Expression`: a graph of elementwise operations, such as the scales, bias and post-ops after a GEMM.
 
     silu = Expression((Node("logistic", (0,)), Node("mul", (0, 1))), result=2)   # x * sigmoid(x)
     bias_and_relu = step("add", bias) + step("relu")
@@ -8,7 +8,7 @@ Each engine lowers it in one place: cpu/expression.py and cuda/plan/expression.p
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from primdesc.ir.tensor import Ints, Tensor
@@ -40,10 +40,10 @@ class Node:
 
 @dataclass(frozen=True)
 class Expression:
-    """Value 0 is a primitive's raw result, and value `i + 1` is that of `nodes[i]`. Any value may be used many times.
+    """A graph in which value 0 is a primitive's raw result, and value `i + 1` is that of `nodes[i]`.
 
-    Value `result` goes to the primitive's output, and each `store` node is one more output. The expression with no
-    nodes is the identity, and tests false.
+    Any value may be used many times. Value `result` goes to the primitive's output, and each `store` node is one more
+    output. The expression with no nodes is the identity, and tests false.
     """
 
     nodes: tuple[Node, ...] = ()
@@ -68,6 +68,10 @@ class Expression:
         """Return the same graph on other tensors, or on other views of them."""
         nodes = (replace(node, tensor=change(node.tensor)) if node.tensor else node for node in self.nodes)
         return Expression(tuple(nodes), self.result)
+
+    def pick(self, axes: Sequence[int | None]) -> Expression:
+        """Return the expression for an output that has been through `Tensor.pick(axes)`."""
+        return self.with_tensors(lambda tensor: tensor.pick(axes))
 
     def __add__(self, later: Expression) -> Expression:
         """Compose the two, so that `later` starts from this one's result."""
