@@ -224,6 +224,7 @@ def test_tracers_learn_the_type_that_pooling_gives_for_int64():
 def test_options_may_be_spelled_as_for_the_plain_functions():
     x = torch.ones(1, 1, 4)
     assert P.conv(x, x, stride=np.int64(2), padding="same").shape == (1, 1, 2)
+    assert P.avg_pool(x, np.uint8(1), 3, "same", divisor_override=2).shape == (1, 1, 2)  # 0 - 1 must not wrap around
     assert P.softmax(x, dtype="f64").dtype == P.softmax(x, dtype=np.float64).dtype == torch.float64
 
 
