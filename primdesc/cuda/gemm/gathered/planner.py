@@ -1,0 +1,161 @@
+"""The ways to run a `Gemm` on the two gathered kernels: a tiling of each size, whole and with K split."""
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Iterator
+from functools import partial
+
+from primdesc.base.dtypes import DataType
+from primdesc.base.integers import ceil_div, round_up
+from primdesc.cuda.epilogue.stores import SLAB_CHANNELS, SLAB_PIXELS, rows_epilogue
+from primdesc.cuda.gemm.gathered import tilings
+from primdesc.cuda.gemm.gathered.costs import FmaCosts, MmaCosts, Tf32Costs, Workload
+from primdesc.cuda.gemm.gathered.gemm import Gemm, accesses
+from primdesc.cuda.gemm.gathered.layouts import Addressing
+from primdesc.cuda.gemm.gathered.tilings import Tiling
+from primdesc.cuda.gemm.ranking import Candidate
+from primdesc.cuda.gemm.split_k import MIN_SPLIT_STEPS, SecondPasses, Splits, without_empty_splits
+from primdesc.cuda.plan import fields
+from primdesc.cuda.plan.device import WARP, DeviceInfo
+from primdesc.cuda.plan.plan import Constant, KernelLaunch
+from primdesc.ir.implementation import require
+
+_FEW_CHANNELS = 16
+
+
+class Planner:
+    """The planner of one GEMM, on tensor cores or CUDA cores. Unless `aligned`, its kernels move single elements."""
+
+    def __init__(self, gemm: Gemm, device: DeviceInfo, tensor_cores: bool, aligned: bool = True) -> None:
+        self._gemm, self._device, self._tensor_cores, self._aligned = gemm, device, tensor_cores, aligned
+        self._dtype, self._addressing = gemm.a.tensor.dtype, Addressing(gemm)
+        self._rows, self._columns, self._terms = gemm.shape
+        self._a, self._b = accesses(gemm, tensor_cores, aligned)
+        require(
+            not self._dtype.is_int8 or all(each.along_terms and each.width >= 4 for each in (self._a, self._b)),
+            "int8 operands need the channels that are summed over innermost, in multiples of 4",
+        )
+
+    def candidates(self, room: int) -> Iterator[Candidate]:
+        """Yield every way to run the GEMM whose partial sums take at most `room` bytes."""
+        gemm, device, (tiers, model) = self._gemm, self._device, self._family()
+        costs, most_splits = model.on(device.profile), 1 if gemm.phase_sizes else room // Splits(gemm.target, 1).nbytes
+        for tiling in filter(None, map(self._best_of, tiers)):
+            # Split not at all, or so as to give each SM one block, or whole waves of them.
+            steps, tiles, occupancy = self._steps(tiling), self._tiles(tiling), self._occupancy(tiling)
+            wanted = (device.sm_count * blocks // tiles for blocks in (0, 1, occupancy, 2 * occupancy, 3 * occupancy))
+            counts = (max(min(count, most_splits, steps // MIN_SPLIT_STEPS), 1) for count in wanted)
+            for count in sorted({without_empty_splits(count, steps) for count in counts}):
+                splits = [Splits(gemm.target, count, self._aligned)] if count > 1 else []
+                yield Candidate(
+                    tiling.name + f"k{count}" * (count > 1),
+                    self._summary(tiling) + f" Its sums are split {count} ways." * (count > 1),
+                    costs.estimate(self._workload(tiling, count, SecondPasses.of(splits))),
+                    tiles * count,
+                    partial(self._launch, tiling, count),
+                    splits,
+                )
+
+    def _family(self) -> tuple[tilings.Tiers, type[MmaCosts]]:
+        if not self._tensor_cores:
+            return tilings.FMA_F64 if self._dtype == DataType.f64 else tilings.FMA_F32, FmaCosts
+        is_wide = min(self._a.width, self._b.width) * self._dtype.itemsize == 16 and self._addressing.bits == 32
+        tiers = tilings.MMA_WIDE_LOADS if is_wide else tilings.MMA_NARROW_LOADS
+        return tiers, Tf32Costs if self._dtype == DataType.f32 else MmaCosts
+
+    def _best_of(self, tier: tuple[Tiling, ...]) -> Tiling | None:
+        """Choose the legal tiling that overhangs the fixed extents least, and then has the occupancy meant for it."""
+
+        def waste(tiling: Tiling) -> tuple[int, float]:
+            rows = 1 if self._gemm.varying == "rows" else round_up(self._rows, tiling.rows)
+            return rows * round_up(self._columns, tiling.columns), tiling.occupancy / self._occupancy(tiling)
+
+        wide_enough = (tiling for tiling in tier if tiling.warp_columns >= min(self._columns, SLAB_CHANNELS))
+        return min(filter(self._occupancy, wide_enough), key=waste, default=None)
+
+    def _shared_bytes(self, tiling: Tiling) -> int:
+        epilogue = tiling.warps * SLAB_PIXELS * SLAB_CHANNELS * self._gemm.target.accumulator.itemsize
+        return max(tiling.shared_bytes(self._dtype.itemsize, self._addressing.bits, not self._tensor_cores), epilogue)
+
+    def _occupancy(self, tiling: Tiling) -> int:
+        return min(tiling.occupancy, self._device.blocks_that_fit(self._shared_bytes(tiling)))
+
+    def _steps(self, tiling: Tiling) -> int:
+        return ceil_div(self._terms * self._dtype.itemsize, tiling.step_bytes)
+
+    def _tiles(self, tiling: Tiling) -> int:
+        products = self._gemm.phases * self._gemm.target.lines
+        return ceil_div(self._rows, tiling.rows) * ceil_div(self._columns, tiling.columns) * products
+
+    def _summary(self, tiling: Tiling) -> str:
+        unit, itemsize = "tensor cores, by mma.sync" if self._tensor_cores else "CUDA cores", self._dtype.itemsize
+        return (
+            f"a GEMM on {unit}, in tiles of {tiling.rows} by {tiling.columns}. It gathers {self._gemm.a.tensor.name} "
+            f"{self._a.width * itemsize} bytes at a time, and {self._gemm.b.tensor.name} {self._b.width * itemsize}."
+        )
+
+    def _workload(self, tiling: Tiling, splits: int, second_passes: SecondPasses) -> Workload:
+        gemm, target, itemsize = self._gemm, self._gemm.target, self._dtype.itemsize
+        terms, residuals, occupancy = tiling.step_bytes // itemsize, target.residuals, self._occupancy(tiling)
+        lengths = Counter(map(math.prod, itertools.product(*gemm.phase_sizes)))  # of the phases, in proportion
+        steps = sum(ceil_div(self._terms * n // max(lengths), terms * splits) * count for n, count in lengths.items())
+        slowdown = {DataType.f64: self._device.profile.f64_slowdown, DataType.s32: 2}.get(self._dtype, 1)
+        operands = (gemm.a, self._rows), (gemm.b, self._columns)
+        read = sum(min(each.tensor.size * each.copies, outer * self._terms * target.lines) for each, outer in operands)
+        data, access = (gemm.a, self._a) if gemm.varying == "rows" else (gemm.b, self._b)
+        scatters = target.merged and gemm.varying == "rows" and target.dims[1] % 8
+        return Workload(
+            blocks=ceil_div(self._tiles(tiling) * splits, self._device.sm_count),
+            occupancy=occupancy,
+            steps=steps / gemm.phases,
+            longest_steps=ceil_div(self._terms, terms * splits),
+            products=tiling.rows * tiling.columns * terms * slowdown / 1024,
+            copies=terms * (tiling.rows / self._a.width + tiling.columns / self._b.width) / WARP,
+            loads=(tiling.rows + tiling.columns) * tiling.step_bytes / 1024,
+            results=tiling.rows * tiling.columns / 1024,
+            residuals=len(residuals),
+            scatter=1 / math.gcd(8, target.dims[1]) if scatters else 0,
+            is_starved=self._tensor_cores and access.width * itemsize < 16 and data.channels < _FEW_CHANNELS,
+            is_int8=self._dtype.is_int8,
+            memory_bytes=read * itemsize + sum(t.size * t.dtype.itemsize for t in (target.tensor, *residuals)),
+            second_passes=second_passes,
+        )
+
+    def _launch(self, tiling: Tiling, splits: int) -> KernelLaunch:
+        gemm, shared_bytes = self._gemm, self._shared_bytes(tiling)
+        if splits > 1:
+            epilogue = rows_epilogue(Splits(gemm.target, splits).target)
+        else:
+            epilogue = rows_epilogue(gemm.target, 8 if self._aligned else 1)
+        config: dict[str, Constant] = {
+            "Input": self._dtype,
+            "threads": WARP * tiling.warps,
+            "occupancy": self._occupancy(tiling),
+            "warps_down": tiling.warps_down,
+            "warps_across": tiling.warps_across,
+            "warp_rows": tiling.warp_rows,
+            "warp_columns": tiling.warp_columns,
+            "terms": tiling.step_bytes // self._dtype.itemsize,
+            "stages": tiling.stages,
+            "shared_bytes": shared_bytes,
+            "warp_bytes": epilogue.slab_bytes,
+            "batched": gemm.target.lines > 1,
+            "phased": bool(gemm.phase_sizes),
+            "first_phased_mode": int(bool(gemm.phase_sizes) and gemm.a.inner[0].axis == 1),
+        }
+        for name, operand, access in (("a", gemm.a, self._a), ("b", gemm.b, self._b)):
+            config[f"{name}_width"] = access.width
+            config[f"{name}_along_terms"] = access.along_terms
+            config[f"{name}_bounded"] = bool(operand.bounded)
+        params = {
+            **self._addressing.params(self._a.width, self._b.width),
+            **epilogue.params,
+            "row_tiles": fields.divisor(ceil_div(self._rows, tiling.rows), 32),
+            "column_tiles": fields.divisor(ceil_div(self._columns, tiling.columns), 32),
+            "batches": fields.divisor(gemm.target.lines, 32),
+            "phases": fields.divisor(gemm.phases, 32),
+            "split_steps": fields.s32(ceil_div(self._steps(tiling), splits)),
+        }
+        path, blocks = f"gemm/gathered/{'mma' if self._tensor_cores else 'fma'}.cu", self._tiles(tiling) * splits
+        return epilogue.launch(path, config, params, blocks, ("gemm/gathered/layout.cuh",), shared_bytes)
