@@ -17,7 +17,7 @@ class Forward(NamedTuple):
     needs: Sequence[bool]  # whether each input needs its gradient
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Definition:
     """A function's parts. Its arguments are an array for each of `inputs`, and then any hashable options.
 

@@ -8,8 +8,7 @@ import numpy as np
 from primdesc.base.errors import InvalidArgumentError
 from primdesc.base.values import is_sequence, show
 
-Sizes: TypeAlias = int | Sequence[int]
-Ints: TypeAlias = Sequence[int]
+Sizes: TypeAlias = Sequence[int]
 
 
 def per_axis(value: Any, rank: int, name: str) -> tuple[Any, ...]:
@@ -35,8 +34,8 @@ def integers(value: Any, rank: int, name: str, positive: bool = False) -> tuple[
 
 
 def padding_ends(
-    padding: Any, sizes: Ints, kernel: Ints, stride: Ints, dilation: Ints, transposed: bool = False
-) -> tuple[Ints, Ints]:
+    padding: Any, sizes: Sizes, kernel: Sizes, stride: Sizes, dilation: Sizes, transposed: bool = False
+) -> tuple[Sizes, Sizes]:
     """Return the padding at the beginning of each axis, and that at its end."""
     if not isinstance(padding, str):
         pairs = [per_axis(entry, 2, "an entry of padding") for entry in per_axis(padding, len(sizes), "padding")]

@@ -240,6 +240,7 @@ def test_options_may_be_spelled_as_for_the_plain_functions():
         (lambda x: P.max_pool(x.to_sparse(), 2), "input is torch.sparse_coo"),
         (lambda x: P.softmax(torch.nested.as_nested_tensor([x, x], layout=torch.jagged)), "input is nested"),
         (lambda x: P.AvgPool1d(2)(x.tolist()), "input is a list"),
+        (lambda x: P.avg_pool(x + 0j, 2, divisor_override=1), "input holds torch.complex64"),
         (lambda x: P.max_pool(x, 2, ceil_mode=None), "ceil_mode is None"),
         (lambda x: P.avg_pool(x, 2, 0, divisor_override=1), "stride is (0,)"),
         (lambda x: P.avg_pool(x, 2, divisor_override="1"), "divisor_override is '1'"),

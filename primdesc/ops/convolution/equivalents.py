@@ -10,9 +10,9 @@ from primdesc.base.errors import InvalidArgumentError
 from primdesc.calls.pytorch.composing import pad
 from primdesc.calls.pytorch.gate import Tensor
 from primdesc.calls.pytorch.operators import vjp
-from primdesc.calls.windows import Ints
+from primdesc.calls.windows import Sizes
 from primdesc.core.attributes import Eltwise
-from primdesc.ops.convolution.recipes import Geometry, as_post_op
+from primdesc.ops.convolution.recipes import OpGeometry, as_post_op
 
 # Each takes the values, alpha and beta. PyTorch has the other algorithms under oneDNN's names.
 _ACTIVATIONS: dict[str, Callable[[Tensor, float, float], Tensor]] = {
@@ -48,8 +48,8 @@ vars(_spelled_out)["_dynamo_marked_constant"] = True
 
 
 def convolution(input: Tensor, weight: Tensor, bias: Tensor, *fields: Any) -> Tensor:
-    """Return the plain or transposed convolution of a batch, in its type, from the fields of `Geometry`."""
-    geometry, weight, bias = Geometry(*fields), weight.to(input.dtype), None if bias is None else bias.to(input.dtype)
+    """Return the plain or transposed convolution of a batch, in its type, from the fields of `OpGeometry`."""
+    geometry, weight, bias = OpGeometry(*fields), weight.to(input.dtype), None if bias is None else bias.to(input.dtype)
     stride, dilation, groups, rank = geometry.stride, geometry.dilation, geometry.groups, len(geometry.stride)
     native = _native_padding(geometry)
     if not geometry.transposed:
@@ -63,7 +63,7 @@ def convolution(input: Tensor, weight: Tensor, bias: Tensor, *fields: Any) -> Te
     return result if bias is None else result + bias.to(result.dtype).reshape(-1, *[1] * rank)
 
 
-def gradient_of(name: str, gradient: Tensor, input: Tensor, weight: Tensor, geometry: Geometry) -> Tensor:
+def gradient_of(name: str, gradient: Tensor, input: Tensor, weight: Tensor, geometry: OpGeometry) -> Tensor:
     """Return the gradient of the `"input"` or of the `"weight"`, whose own values do not matter."""
     native, unpadded, none = _native_padding(geometry), input, [0] * len(geometry.stride)
     if not native and geometry.transposed:
@@ -80,7 +80,7 @@ def gradient_of(name: str, gradient: Tensor, input: Tensor, weight: Tensor, geom
     return of_input if input is unpadded else vjp(lambda x: _padded(x, geometry), [unpadded], of_input)[0]
 
 
-def _native_padding(geometry: Geometry) -> tuple[Ints, Ints] | None:
+def _native_padding(geometry: OpGeometry) -> tuple[Sizes, Sizes] | None:
     """Return the geometry's padding as PyTorch's `padding` and `output_padding`, if those can state it."""
     extras = [begin - end for begin, end in zip(geometry.padding, geometry.padding_end, strict=True)]
     axes = zip(geometry.padding, extras, geometry.stride, geometry.dilation, strict=True)
@@ -90,7 +90,7 @@ def _native_padding(geometry: Geometry) -> tuple[Ints, Ints] | None:
     return (list(geometry.padding), extras) if geometry.padding_mode == "zeros" else None
 
 
-def _padded(input: Tensor, geometry: Geometry) -> Tensor:
+def _padded(input: Tensor, geometry: OpGeometry) -> Tensor:
     if geometry.padding_mode == "zeros":
         return pad(input, geometry.padding, geometry.padding_end)
     for axis, (begin, end) in enumerate(zip(geometry.padding, geometry.padding_end, strict=True), start=2):

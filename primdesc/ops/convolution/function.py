@@ -5,9 +5,9 @@ import functools
 from primdesc.calls.arrays import batched_out, into
 from primdesc.calls.cache import run
 from primdesc.calls.libraries import Array, known, library_of, type_name
-from primdesc.calls.windows import Sizes, per_axis
+from primdesc.calls.windows import per_axis
 from primdesc.core.attributes import Eltwise
-from primdesc.core.geometry import Padding
+from primdesc.ir.geometry import Padding, PerAxis
 from primdesc.memory.exhaustion import allocating
 from primdesc.ops.convolution import complex_numbers, recipes
 from primdesc.ops.convolution.recipes import Options
@@ -17,9 +17,9 @@ def conv(
     input: Array,
     weight: Array,
     bias: Array = None,
-    stride: Sizes = 1,
+    stride: PerAxis = 1,
     padding: Padding = 0,
-    dilation: Sizes = 1,
+    dilation: PerAxis = 1,
     groups: int = 1,
     *,
     padding_mode: str = "zeros",
@@ -43,11 +43,11 @@ def conv_transpose(
     input: Array,
     weight: Array,
     bias: Array = None,
-    stride: Sizes = 1,
+    stride: PerAxis = 1,
     padding: Padding = 0,
-    output_padding: Sizes = 0,
+    output_padding: PerAxis = 0,
     groups: int = 1,
-    dilation: Sizes = 1,
+    dilation: PerAxis = 1,
     *,
     mode: str = "cross_correlation",
     activation: str | Eltwise | None = None,

@@ -1,6 +1,6 @@
 """The three operators of a convolution, plain or transposed. The gradient of each is made of the other two.
 
-The last arguments of each are the fields of `Geometry`.
+The last arguments of each are the fields of `OpGeometry`.
 """
 
 import os
@@ -13,15 +13,15 @@ from primdesc.calls.cache import run
 from primdesc.calls.pytorch.formats import dense_gradient, empty, memory_format
 from primdesc.calls.pytorch.gate import Tensor
 from primdesc.calls.pytorch.operators import Operator, autocast_type
-from primdesc.calls.windows import Ints
+from primdesc.calls.windows import Sizes
 from primdesc.ops.convolution import equivalents, recipes
-from primdesc.ops.convolution.recipes import Geometry
+from primdesc.ops.convolution.recipes import OpGeometry
 
 _GEOMETRY = (
     "int[] stride, int[] padding, int[] padding_end, int[] dilation, int groups, bool transposed, str padding_mode, "
     "bool channels_last"
 )
-_GROUPS, _TRANSPOSED, _CHANNELS_LAST = map(Geometry._fields.index, ("groups", "transposed", "channels_last"))
+_GROUPS, _TRANSPOSED, _CHANNELS_LAST = map(OpGeometry._fields.index, ("groups", "transposed", "channels_last"))
 
 
 def fpmath(data: Tensor) -> str:
@@ -60,7 +60,7 @@ def _eager_forward(ctx: Any, input: Tensor, weight: Tensor, bias: Tensor, *geome
 def _fake_forward(input: Tensor, weight: Tensor, bias: Tensor, *geometry: Any) -> Tensor:
     if not input.is_meta and (weight.is_meta or (bias is not None and bias.is_meta)):  # the dispatcher sends it here
         raise InvalidArgumentError(f"weight or bias is on meta; expected it where the input is, {input.device}")
-    return empty(input, Geometry(*geometry).result_shape(input.shape, weight.shape), geometry[_CHANNELS_LAST])
+    return empty(input, OpGeometry(*geometry).result_shape(input.shape, weight.shape), geometry[_CHANNELS_LAST])
 
 
 def _forward_gradient(ctx: Any, gradient: Tensor) -> tuple[Tensor, ...]:
@@ -78,18 +78,18 @@ def _forward_gradient(ctx: Any, gradient: Tensor) -> tuple[Tensor, ...]:
     return of_input, of_weight, of_bias if needs_bias else None
 
 
-def _data(gradient: Tensor, weight: Tensor, input_shape: Ints, *geometry: Any) -> Tensor:
+def _data(gradient: Tensor, weight: Tensor, input_shape: Sizes, *geometry: Any) -> Tensor:
     inputs = {"diff_dst": gradient, "weights": _weights(weight, gradient, geometry)}
     return run(recipes.backward_data, (input_shape, fpmath(gradient), *geometry), inputs)["diff_src"]
 
 
-def _fake_data(gradient: Tensor, weight: Tensor, input_shape: Ints, *geometry: Any) -> Tensor:
+def _fake_data(gradient: Tensor, weight: Tensor, input_shape: Sizes, *geometry: Any) -> Tensor:
     return empty(gradient, input_shape, geometry[_CHANNELS_LAST])
 
 
-def _equivalent_data(gradient: Tensor, weight: Tensor, input_shape: Ints, *geometry: Any) -> Tensor:
+def _equivalent_data(gradient: Tensor, weight: Tensor, input_shape: Sizes, *geometry: Any) -> Tensor:
     input = _fake_data(gradient, weight, input_shape, *geometry)
-    return equivalents.gradient_of("input", gradient, input, weight, Geometry(*geometry))
+    return equivalents.gradient_of("input", gradient, input, weight, OpGeometry(*geometry))
 
 
 def _data_gradient(ctx: Any, outer: Tensor) -> tuple[Tensor, ...]:
@@ -115,7 +115,7 @@ def _fake_weights(gradient: Tensor, input: Tensor, weight: Tensor, bias: bool, *
 
 
 def _equivalent_weights(gradient: Tensor, input: Tensor, weight: Tensor, bias: bool, *geometry: Any) -> Any:
-    of_weight = equivalents.gradient_of("weight", gradient, input, weight.detach(), Geometry(*geometry))
+    of_weight = equivalents.gradient_of("weight", gradient, input, weight.detach(), OpGeometry(*geometry))
     return of_weight, _bias_gradient(gradient, weight) if bias else weight.new_empty(0)
 
 

@@ -12,10 +12,10 @@ from primdesc.calls.pytorch.composing import rounded
 from primdesc.calls.pytorch.formats import dense, memory_format, our_type, suggests_channels_last, with_gradient_in
 from primdesc.calls.pytorch.gate import Tensor, check_tensor, is_plain, recorded
 from primdesc.calls.pytorch.operators import autocast_type, planned
-from primdesc.calls.windows import Ints, Sizes
-from primdesc.core.geometry import Padding
+from primdesc.calls.windows import Sizes
+from primdesc.ir.geometry import Padding, PerAxis
 from primdesc.ops.convolution import complex_numbers, equivalents, gradient
-from primdesc.ops.convolution.recipes import Geometry, Options, geometry_of, output_padding_of, spatial_rank
+from primdesc.ops.convolution.recipes import OpGeometry, Options, geometry_of, output_padding_of, spatial_rank
 
 __all__ = ["Options", "conv", "conv_transpose", "tracked", "try_convolve"]
 
@@ -27,9 +27,9 @@ def conv(
     input: Tensor,
     weight: Tensor,
     bias: Tensor = None,
-    stride: Sizes = 1,
+    stride: PerAxis = 1,
     padding: Padding = 0,
-    dilation: Sizes = 1,
+    dilation: PerAxis = 1,
     groups: int = 1,
     padding_mode: str = "zeros",
 ) -> Tensor:
@@ -45,11 +45,11 @@ def conv_transpose(
     input: Tensor,
     weight: Tensor,
     bias: Tensor = None,
-    stride: Sizes = 1,
+    stride: PerAxis = 1,
     padding: Padding = 0,
-    output_padding: Sizes = 0,
+    output_padding: PerAxis = 0,
     groups: int = 1,
-    dilation: Sizes = 1,
+    dilation: PerAxis = 1,
 ) -> Tensor:
     """Compute PyTorch's `conv_transpose1d`, `conv_transpose2d` or `conv_transpose3d`, as the rank of `weight` says.
 
@@ -137,8 +137,8 @@ def try_convolve(input: Tensor, weight: Tensor, bias: Tensor, options: Options) 
 
 
 def _plan(
-    shape: Ints, strides: Ints, kernel: Ints, kernel_strides: Ints, is_cuda: bool, dtype: Any, *fields: Any
-) -> tuple[Geometry, bool] | None:
+    shape: Sizes, strides: Sizes, kernel: Sizes, kernel_strides: Sizes, is_cuda: bool, dtype: Any, *fields: Any
+) -> tuple[OpGeometry, bool] | None:
     """Return the geometry, with PyTorch's format for the result, and whether the input's gradient is channels last."""
     options, rank = Options(*fields), spatial_rank(shape, kernel)
     input_is_last = suggests_channels_last(shape, strides)
@@ -160,7 +160,7 @@ def _plan(
     return geometry, input_is_last if pads_first else is_last
 
 
-def _convolve_complex(input: Tensor, weight: Tensor, bias: Tensor, geometry: Geometry) -> Tensor:
+def _convolve_complex(input: Tensor, weight: Tensor, bias: Tensor, geometry: OpGeometry) -> Tensor:
     """Run one real convolution over twice the channels. PyTorch's gives contiguous gradients."""
     is_last = len(geometry.stride) > 1
 

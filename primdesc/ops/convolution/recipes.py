@@ -9,12 +9,13 @@ from primdesc.base.values import as_int
 from primdesc.calls.arrays import format_tag, result_tag
 from primdesc.calls.cache import Site
 from primdesc.calls.libraries import Array, requested_type
-from primdesc.calls.windows import Ints, Sizes, are_integers, integers, padding_ends, per_axis
+from primdesc.calls.windows import Sizes, are_integers, integers, padding_ends, per_axis
 from primdesc.core.attributes import Eltwise
 from primdesc.core.descriptor import PrimitiveDesc
-from primdesc.core.geometry import ConvolutionGeometry, Padding
+from primdesc.ir.geometry import Padding, PerAxis
 from primdesc.memory.desc import MemoryDesc
 from primdesc.ops.convolution import desc
+from primdesc.ops.convolution.geometry import ConvolutionGeometry
 from primdesc.ops.convolution.rules import result_type
 
 # PyTorch's names for what oneDNN calls otherwise.
@@ -32,10 +33,10 @@ class Options(NamedTuple):
     """The arguments of a convolution beside its arrays, as the caller gave them."""
 
     transposed: bool
-    stride: Sizes
+    stride: PerAxis
     padding: Padding
-    output_padding: Sizes
-    dilation: Sizes
+    output_padding: PerAxis
+    dilation: PerAxis
     groups: int
     padding_mode: str = "zeros"
     mode: str = "cross_correlation"
@@ -43,19 +44,19 @@ class Options(NamedTuple):
     fpmath: str = "strict"
 
 
-class Geometry(NamedTuple):
+class OpGeometry(NamedTuple):
     """The options spelled out, as the last arguments of each custom op. `output_padding` is taken off `padding_end`."""
 
-    stride: Ints
-    padding: Ints
-    padding_end: Ints
-    dilation: Ints
+    stride: Sizes
+    padding: Sizes
+    padding_end: Sizes
+    dilation: Sizes
     groups: int
     transposed: bool
     padding_mode: str
     channels_last: bool  # the format of the results
 
-    def result_shape(self, input: Ints, weight: Ints) -> tuple[int, ...]:
+    def result_shape(self, input: Sizes, weight: Sizes) -> tuple[int, ...]:
         """Return the shape of the forward result, for a batch and a weight of these shapes."""
         axes = zip(input[2:], weight[2:], self.stride, self.padding, self.padding_end, self.dilation, strict=True)
         if self.transposed:
@@ -65,17 +66,17 @@ class Geometry(NamedTuple):
         return input[0], weight[1] * self.groups if self.transposed else weight[0], *sizes
 
 
-def geometry_of(input: Ints, weight: Ints, options: Options, is_last: bool = False) -> Geometry:
+def geometry_of(input: Sizes, weight: Sizes, options: Options, is_last: bool = False) -> OpGeometry:
     """Spell the options out for a batch and a weight of these shapes. `is_last` asks for channels last."""
     rank = len(weight) - 2
     stride, dilation = integers(options.stride, rank, "stride"), integers(options.dilation, rank, "dilation")
     begin, end = padding_ends(options.padding, input[2:], weight[2:], stride, dilation, options.transposed)
     if options.transposed:
         end = tuple([pad - extra for pad, extra in zip(end, output_padding_of(options, rank), strict=True)])
-    return Geometry(stride, begin, end, dilation, options.groups, options.transposed, options.padding_mode, is_last)
+    return OpGeometry(stride, begin, end, dilation, options.groups, options.transposed, options.padding_mode, is_last)
 
 
-def output_padding_of(options: Options, rank: int) -> Ints:
+def output_padding_of(options: Options, rank: int) -> Sizes:
     """Return the output padding of each axis. PyTorch allows up to the dilation, and a descriptor up to the stride."""
     extras = per_axis(options.output_padding, rank, "output_padding")
     stride, dilation = integers(options.stride, rank, "stride", True), integers(options.dilation, rank, "dilation")
@@ -87,7 +88,7 @@ def output_padding_of(options: Options, rank: int) -> Ints:
     return extras
 
 
-def spatial_rank(input: Ints, weight: Ints) -> int:
+def spatial_rank(input: Sizes, weight: Sizes) -> int:
     """Return the number of spatial axes for an input and a weight of these shapes. The input may lack a batch axis."""
     rank = len(weight) - 2
     if not 1 <= rank <= 3:
@@ -122,7 +123,7 @@ def as_post_op(activation: str | Eltwise) -> Eltwise:
         ) from None
 
 
-def inference(site: Site, weight_shape: Ints, *fields: Any) -> PrimitiveDesc:
+def inference(site: Site, weight_shape: Sizes, *fields: Any) -> PrimitiveDesc:
     """Describe a call on plain arrays, from the fields of `Options`.
 
     The padding goes to the descriptor as it was given, so that the call finds what was tuned for that descriptor.
@@ -144,25 +145,25 @@ def inference(site: Site, weight_shape: Ints, *fields: Any) -> PrimitiveDesc:
     return _forward(site, geometry, weight_shape, dtype, result_tag(src), keywords)
 
 
-def forward(site: Site, weight_shape: Ints, held: Any, fpmath: str, *fields: Any) -> PrimitiveDesc:
-    """Describe the forward pass on tensors, from the fields of `Geometry`. `held` is PyTorch's type of the input."""
+def forward(site: Site, weight_shape: Sizes, held: Any, fpmath: str, *fields: Any) -> PrimitiveDesc:
+    """Describe the forward pass on tensors, from the fields of `OpGeometry`. `held` is PyTorch's type of the input."""
     check(held.is_floating_point, f"input holds {held}; expected a floating-point type")
-    geometry = Geometry(*fields)
+    geometry = OpGeometry(*fields)
     dtype, tag = site.tensors["src"].dtype, format_tag(geometry.channels_last)
     return _forward(site, geometry, weight_shape, dtype, tag, _keywords(site, geometry, fpmath))
 
 
-def backward_data(site: Site, input_shape: Ints, fpmath: str, *fields: Any) -> PrimitiveDesc:
-    """Describe the gradient of the input, from the fields of `Geometry`."""
-    geometry = Geometry(*fields)
+def backward_data(site: Site, input_shape: Sizes, fpmath: str, *fields: Any) -> PrimitiveDesc:
+    """Describe the gradient of the input, from the fields of `OpGeometry`."""
+    geometry = OpGeometry(*fields)
     diff_src = MemoryDesc(input_shape, site.tensors["diff_dst"].dtype, format_tag(geometry.channels_last))
     kind = desc.DeconvolutionBackwardDataDesc if geometry.transposed else desc.ConvolutionBackwardDataDesc
     return kind(site.engine, diff_src=diff_src, **site.tensors, **_keywords(site, geometry, fpmath))
 
 
-def backward_weights(site: Site, shape: Ints, dtype: Any, bias: bool, fpmath: str, *fields: Any) -> PrimitiveDesc:
+def backward_weights(site: Site, shape: Sizes, dtype: Any, bias: bool, fpmath: str, *fields: Any) -> PrimitiveDesc:
     """Describe the gradients of a weight of `shape` and of its bias, with the elements in PyTorch's order."""
-    geometry, dtype = Geometry(*fields), requested_type(dtype)
+    geometry, dtype = OpGeometry(*fields), requested_type(dtype)
     diff_weights = MemoryDesc(shape, dtype, format_tag(geometry.channels_last))
     if geometry.transposed:
         dims = geometry.groups, shape[1], shape[0] // geometry.groups, *shape[2:]
@@ -174,7 +175,7 @@ def backward_weights(site: Site, shape: Ints, dtype: Any, bias: bool, fpmath: st
 
 
 def _forward(
-    site: Site, geometry: Geometry, weight_shape: Ints, dtype: DataType, tag: str, keywords: dict[str, Any]
+    site: Site, geometry: OpGeometry, weight_shape: Sizes, dtype: DataType, tag: str, keywords: dict[str, Any]
 ) -> PrimitiveDesc:
     src = site.tensors["src"]
     dims = geometry.result_shape(src.dims, weight_shape)
@@ -188,7 +189,7 @@ def _forward(
     return kind(site.engine, **{"dst": MemoryDesc(dims, dtype, tag), **site.tensors}, **keywords)
 
 
-def _keywords(site: Site, geometry: Geometry, fpmath: str) -> dict[str, Any]:
+def _keywords(site: Site, geometry: OpGeometry, fpmath: str) -> dict[str, Any]:
     padding = list(zip(geometry.padding, geometry.padding_end, strict=True))
     return {
         "geometry": ConvolutionGeometry(geometry.stride, padding, geometry.dilation),

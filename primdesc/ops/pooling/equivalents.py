@@ -9,11 +9,11 @@ import torch.nn.functional as nn_functional
 from primdesc.calls.pytorch.composing import pad, rounded
 from primdesc.calls.pytorch.gate import Tensor
 from primdesc.calls.pytorch.operators import vjp
-from primdesc.calls.windows import Ints
-from primdesc.ops.pooling.recipes import Window
+from primdesc.calls.windows import Sizes
+from primdesc.ops.pooling.recipes import OpWindow
 
 
-def max_pool(input: Tensor, window: Window, return_indices: bool) -> Any:
+def max_pool(input: Tensor, window: OpWindow, return_indices: bool) -> Any:
     """Return the maximum of each window, and if asked for, where it lies."""
     rank = len(window.kernel)
     if _is_native(input, window):
@@ -23,7 +23,7 @@ def max_pool(input: Tensor, window: Window, return_indices: bool) -> Any:
     return (result, window.indices(taps, input.shape[-rank:])) if return_indices else result
 
 
-def maxima_and_taps(input: Tensor, window: Window) -> tuple[Tensor, Tensor]:
+def maxima_and_taps(input: Tensor, window: OpWindow) -> tuple[Tensor, Tensor]:
     """Return the maximum of each window, and its tap. Of several NaNs, the last one counts."""
     rank = len(window.kernel)
     lowest = -math.inf if input.is_floating_point() else torch.iinfo(input.dtype).min
@@ -37,7 +37,7 @@ def maxima_and_taps(input: Tensor, window: Window) -> tuple[Tensor, Tensor]:
     return result.to(input.dtype), torch.where(result.isnan(), last_nan, taps)
 
 
-def avg_pool(input: Tensor, window: Window, divisor: int | None = None) -> Tensor:
+def avg_pool(input: Tensor, window: OpWindow, divisor: int | None = None) -> Tensor:
     """Return the mean of each window, or its sum divided by `divisor`."""
     rank = len(window.kernel)
     is_native = _is_native(input, window) and (rank > 1 or divisor is None)
@@ -51,9 +51,9 @@ def avg_pool(input: Tensor, window: Window, divisor: int | None = None) -> Tenso
     return getattr(nn_functional, f"avg_pool{rank}d")(input, *options)
 
 
-def input_gradient(gradient: Tensor, taps: Tensor, shape: Ints, *fields: Any) -> Tensor:
-    """Return the gradient of a batch of `shape`, from the fields of `Window`. Only maxima have `taps`."""
-    window = Window(*fields)
+def input_gradient(gradient: Tensor, taps: Tensor, shape: Sizes, *fields: Any) -> Tensor:
+    """Return the gradient of a batch of `shape`, from the fields of `OpWindow`. Only maxima have `taps`."""
+    window = OpWindow(*fields)
     if window.algorithm != "max":  # an average is linear, so any input gives its gradient
         zeros = torch.zeros(shape, dtype=gradient.dtype, device=gradient.device)
         return vjp(lambda input: _composed_average(input, window, None), [zeros], gradient)[0]
@@ -62,14 +62,14 @@ def input_gradient(gradient: Tensor, taps: Tensor, shape: Ints, *fields: Any) ->
     return zeros.scatter_add(2, indices, gradient.reshape(indices.shape)).reshape(shape)
 
 
-def _is_native(input: Tensor, window: Window) -> bool:
+def _is_native(input: Tensor, window: OpWindow) -> bool:
     """Return whether PyTorch's pooling takes this type and this padding."""
     axes = zip(window.kernel, window.padding, window.padding_end, strict=True)
     is_usual = input.is_floating_point() and input.dtype.itemsize > 1
     return is_usual and all(begin == end and 0 <= begin <= kernel // 2 for kernel, begin, end in axes)
 
 
-def _composed_average(input: Tensor, window: Window, divisor: int | None) -> Tensor:
+def _composed_average(input: Tensor, window: OpWindow, divisor: int | None) -> Tensor:
     rank = len(window.kernel)
     sizes = input.shape[-rank:]
     sums = input.float() if input.is_floating_point() and input.dtype != torch.float64 else input.double()
@@ -79,7 +79,7 @@ def _composed_average(input: Tensor, window: Window, divisor: int | None) -> Ten
     return rounded(sums / (divisor or _divisors(sizes, window, input.device)), input.dtype)
 
 
-def _divisors(sizes: Ints, window: Window, device: Any) -> Tensor:
+def _divisors(sizes: Sizes, window: OpWindow, device: Any) -> Tensor:
     """Return the number of positions that each window averages over."""
     divisors = torch.ones((), dtype=torch.int64, device=device)
     for count, (size, kernel, stride, begin, end, _) in zip(window.counts(sizes), window.axes(sizes), strict=True):

@@ -6,8 +6,7 @@ from primdesc.base.values import as_bool
 from primdesc.calls.arrays import batched_out, into
 from primdesc.calls.cache import memoized, run
 from primdesc.calls.libraries import Array, known, type_name
-from primdesc.calls.windows import Sizes
-from primdesc.core.geometry import Padding
+from primdesc.ir.geometry import Padding, PerAxis
 from primdesc.memory.exhaustion import allocating
 from primdesc.ops.pooling import recipes
 from primdesc.ops.reorder.function import reorder
@@ -15,10 +14,10 @@ from primdesc.ops.reorder.function import reorder
 
 def max_pool(
     input: Array,
-    kernel_size: Sizes,
-    stride: Sizes | None = None,
+    kernel_size: PerAxis,
+    stride: PerAxis | None = None,
     padding: Padding = 0,
-    dilation: Sizes = 1,
+    dilation: PerAxis = 1,
     ceil_mode: bool = False,
     return_indices: bool = False,
     *,
@@ -35,8 +34,8 @@ def max_pool(
 
 def avg_pool(
     input: Array,
-    kernel_size: Sizes,
-    stride: Sizes | None = None,
+    kernel_size: PerAxis,
+    stride: PerAxis | None = None,
     padding: Padding = 0,
     ceil_mode: bool = False,
     count_include_pad: bool = True,

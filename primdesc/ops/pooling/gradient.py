@@ -1,4 +1,4 @@
-"""The two operators of pooling. The last arguments of each are the fields of `Window`.
+"""The two operators of pooling. The last arguments of each are the fields of `OpWindow`.
 
 The forward one also returns max pooling's workspace of taps, or an empty tensor in its stead.
 """
@@ -12,9 +12,9 @@ from primdesc.calls.cache import run
 from primdesc.calls.pytorch.formats import dense, dense_gradient, empty, our_type
 from primdesc.calls.pytorch.gate import Tensor
 from primdesc.calls.pytorch.operators import Operator
-from primdesc.calls.windows import Ints
+from primdesc.calls.windows import Sizes
 from primdesc.ops.pooling import equivalents, recipes
-from primdesc.ops.pooling.recipes import Window
+from primdesc.ops.pooling.recipes import OpWindow
 
 _WINDOW = (
     "str algorithm, int[] kernel_size, int[] stride, int[] padding, int[] padding_end, int[] dilation, "
@@ -30,7 +30,7 @@ def result_type(input: Tensor, algorithm: str) -> Any:
     return input.dtype if is_kept or input.is_complex() else torch.float64
 
 
-def _workspace_type(window: Window) -> Any:
+def _workspace_type(window: OpWindow) -> Any:
     return torch.uint8 if math.prod(window.kernel) <= _MOST_TAPS_IN_A_BYTE else torch.int32
 
 
@@ -44,7 +44,7 @@ def _forward(input: Tensor, *options: Any) -> tuple[Tensor, Tensor]:
 
 
 def _equivalent_forward(input: Tensor, training: bool, *fields: Any) -> tuple[Tensor, Tensor]:
-    window = Window(*fields)
+    window = OpWindow(*fields)
     input = input.to(result_type(input, window.algorithm))
     if window.algorithm != "max":
         return equivalents.avg_pool(input, window), _no_workspace(input)
@@ -53,7 +53,7 @@ def _equivalent_forward(input: Tensor, training: bool, *fields: Any) -> tuple[Te
 
 
 def _fake_forward(input: Tensor, training: bool, *fields: Any) -> tuple[Tensor, Tensor]:
-    window = Window(*fields)
+    window = OpWindow(*fields)
     shape = *input.shape[:2], *window.counts(input.shape[2:])
     result = empty(input, shape, window.channels_last, result_type(input, window.algorithm))
     if not training or window.algorithm != "max":
@@ -75,7 +75,7 @@ def _gradient(ctx: Any, gradient: Tensor, _: Tensor) -> tuple[Tensor]:
     return (backward(dense_gradient(gradient, window[_CHANNELS_LAST]), *ctx.saved_tensors, ctx.shape, *window),)
 
 
-def _backward(gradient: Tensor, workspace: Tensor, input_shape: Ints, *window: Any) -> Tensor:
+def _backward(gradient: Tensor, workspace: Tensor, input_shape: Sizes, *window: Any) -> Tensor:
     is_max = window[_ALGORITHM] == "max"
     workspace = dense(workspace, window[_CHANNELS_LAST] and workspace.ndim > 3) if is_max else None
     return run(recipes.backward, (input_shape, *window), {"diff_dst": gradient, "workspace": workspace})["diff_src"]

@@ -4,21 +4,22 @@ from typing import Any
 
 import torch
 
+from primdesc.base.errors import InvalidArgumentError
 from primdesc.calls.pytorch.formats import dense, empty, suggests_channels_last
 from primdesc.calls.pytorch.gate import Tensor, check_tensor, is_plain, recorded
 from primdesc.calls.pytorch.operators import autocast_type, planned
-from primdesc.calls.windows import Ints, Sizes
-from primdesc.core.geometry import Padding
+from primdesc.calls.windows import Sizes
+from primdesc.ir.geometry import Padding, PerAxis
 from primdesc.ops.pooling import equivalents, gradient
-from primdesc.ops.pooling.recipes import Window, average, max_of_uint64, spatial_rank, window_of
+from primdesc.ops.pooling.recipes import OpWindow, average, max_of_uint64, spatial_rank, window_of
 
 
 def max_pool(
     input: Tensor,
-    kernel_size: Sizes,
-    stride: Sizes | None = None,
+    kernel_size: PerAxis,
+    stride: PerAxis | None = None,
     padding: Padding = 0,
-    dilation: Sizes = 1,
+    dilation: PerAxis = 1,
     ceil_mode: bool = False,
     return_indices: bool = False,
 ) -> Any:
@@ -32,8 +33,8 @@ def max_pool(
 
 def avg_pool(
     input: Tensor,
-    kernel_size: Sizes,
-    stride: Sizes | None = None,
+    kernel_size: PerAxis,
+    stride: PerAxis | None = None,
     padding: Padding = 0,
     ceil_mode: bool = False,
     count_include_pad: bool = True,
@@ -55,6 +56,8 @@ def pool(input: Tensor, return_indices: bool, divisor: int | None, *options: Any
     algorithm, kernel_size = options[:2]
     if algorithm == "max" and input.dtype == torch.uint64:
         return max_of_uint64(lambda flipped: pool(flipped, return_indices, None, *options), input)
+    if input.is_complex():
+        raise InvalidArgumentError(f"input holds {input.dtype}; expected real numbers")
     if not input.is_floating_point():
         input = input.to(gradient.result_type(input, algorithm))
     # Our kernels have no divisor, and scaling a mean that has been rounded would not give the sum.
@@ -84,7 +87,7 @@ def try_pool(input: Tensor, return_indices: bool, *options: Any) -> Any:
     return (result, indices) if batch is input else (result.squeeze(0), indices.squeeze(0))
 
 
-def _plan(shape: Ints, strides: Ints, *options: Any) -> Window | None:
+def _plan(shape: Sizes, strides: Sizes, *options: Any) -> OpWindow | None:
     algorithm, kernel_size = options[:2]
     rank = spatial_rank(shape, kernel_size)
     is_last = _is_channels_last(shape, strides, rank, algorithm == "max")
@@ -99,7 +102,7 @@ def _plan(shape: Ints, strides: Ints, *options: Any) -> Window | None:
     return window
 
 
-def _is_channels_last(shape: Ints, strides: Ints, rank: int, is_max: bool) -> bool | None:
+def _is_channels_last(shape: Sizes, strides: Sizes, rank: int, is_max: bool) -> bool | None:
     """Return whether PyTorch's result and gradient are channels last, or None if that depends on its kernel."""
     if rank == 3 and not is_max:
         return False

@@ -9,32 +9,32 @@ from primdesc.base.values import as_bool, show
 from primdesc.calls.arrays import format_tag, result_tag
 from primdesc.calls.cache import Site
 from primdesc.calls.libraries import Array, library_of
-from primdesc.calls.windows import Ints, are_integers, integers, padding_ends
+from primdesc.calls.windows import Sizes, are_integers, integers, padding_ends
 from primdesc.core.attributes import Eltwise
-from primdesc.core.geometry import PoolingGeometry
 from primdesc.memory.desc import MemoryDesc
 from primdesc.ops.pooling.desc import PoolingBackwardDesc, PoolingForwardDesc
+from primdesc.ops.pooling.geometry import PoolingGeometry
 
 _TOP_BIT = -(2**63)
 
 
-class Window(NamedTuple):
+class OpWindow(NamedTuple):
     """A pooling's options spelled out, as the last arguments of each custom op."""
 
     algorithm: str  # max, avg_include_padding or avg_exclude_padding
-    kernel: Ints
-    stride: Ints
-    padding: Ints
-    padding_end: Ints
-    dilation: Ints
+    kernel: Sizes
+    stride: Sizes
+    padding: Sizes
+    padding_end: Sizes
+    dilation: Sizes
     ceil_mode: bool
     channels_last: bool  # the format of the results
 
-    def axes(self, sizes: Ints) -> list[tuple[int, ...]]:
+    def axes(self, sizes: Sizes) -> list[tuple[int, ...]]:
         """Return the size, kernel, stride, padding at both ends and dilation of each spatial axis."""
         return list(zip(sizes, self.kernel, self.stride, self.padding, self.padding_end, self.dilation, strict=True))
 
-    def counts(self, sizes: Ints) -> list[int]:
+    def counts(self, sizes: Sizes) -> list[int]:
         """Return the number of windows along each spatial axis."""
         counts = []
         for size, k, s, begin, end, d in self.axes(sizes):
@@ -42,12 +42,12 @@ class Window(NamedTuple):
             counts.append(count - 1 if self.ceil_mode and (count - 1) * s >= size + begin else count)
         return counts
 
-    def reach(self, sizes: Ints) -> list[int]:
+    def reach(self, sizes: Sizes) -> list[int]:
         """Return the padding at the end of each axis that the last window just covers."""
         axes = zip(self.counts(sizes), self.axes(sizes), strict=True)
         return [(count - 1) * s + (k - 1) * d + 1 - size - begin for count, (size, k, s, begin, _, d) in axes]
 
-    def indices(self, taps: Array, sizes: Ints) -> Array:
+    def indices(self, taps: Array, sizes: Sizes) -> Array:
         """Return where each window's tap lies in the flattened spatial axes of the input."""
         library = library_of(taps)
         taps, indices, pitch = taps + library.arange(1, taps), 0, 1  # as wide as an index
@@ -58,17 +58,17 @@ class Window(NamedTuple):
         return indices
 
 
-def window_of(sizes: Ints, *options: Any, is_last: bool = False) -> Window:
+def window_of(sizes: Sizes, *options: Any, is_last: bool = False) -> OpWindow:
     """Spell the options out for these spatial sizes. No stride, or an empty one, is the kernel's size."""
     (algorithm, kernel, stride, padding, dilation, ceil_mode), rank = options, len(sizes)
     kernel, dilation = integers(kernel, rank, "kernel_size", True), integers(dilation, rank, "dilation", True)
     is_default = stride is None or (isinstance(stride, tuple | list) and not stride)
     stride = kernel if is_default else integers(stride, rank, "stride", True)
     begin, end = padding_ends(padding, sizes, kernel, stride, dilation)
-    return Window(algorithm, kernel, stride, begin, end, dilation, as_bool(ceil_mode, "ceil_mode"), is_last)
+    return OpWindow(algorithm, kernel, stride, begin, end, dilation, as_bool(ceil_mode, "ceil_mode"), is_last)
 
 
-def spatial_rank(shape: Ints, kernel_size: Any) -> int:
+def spatial_rank(shape: Sizes, kernel_size: Any) -> int:
     """Return the number of spatial axes. There is a batch axis, unless the kernel's entries leave just one axis."""
     entries = len(kernel_size) if isinstance(kernel_size, tuple | list) else 1
     rank = entries if entries > 1 else max(len(shape) - 2, 1)
@@ -108,15 +108,15 @@ def inference(site: Site, return_indices: bool, divisor: int | None, *options: A
 
 
 def forward(site: Site, training: bool, *fields: Any) -> PoolingForwardDesc:
-    """Describe the forward pass on tensors, from the fields of `Window`."""
-    window = Window(*fields)
+    """Describe the forward pass on tensors, from the fields of `OpWindow`."""
+    window = OpWindow(*fields)
     return _forward(site, window, format_tag(window.channels_last), training, [])
 
 
-def backward(site: Site, input_shape: Ints, *fields: Any) -> PoolingBackwardDesc:
-    """Describe the gradient of an input of this shape, from the fields of `Window`."""
+def backward(site: Site, input_shape: Sizes, *fields: Any) -> PoolingBackwardDesc:
+    """Describe the gradient of an input of this shape, from the fields of `OpWindow`."""
     diff_dst = site.tensors["diff_dst"]
-    src = MemoryDesc(input_shape, diff_dst.dtype, format_tag(Window(*fields).channels_last))
+    src = MemoryDesc(input_shape, diff_dst.dtype, format_tag(OpWindow(*fields).channels_last))
     hint = forward(site._replace(tensors={"src": src}), True, *fields)
     workspace = site.tensors.get("workspace", hint.workspace_desc)
     check(
@@ -126,7 +126,7 @@ def backward(site: Site, input_shape: Ints, *fields: Any) -> PoolingBackwardDesc
     return PoolingBackwardDesc(site.engine, diff_src=src, diff_dst=diff_dst, hint=hint, attr=site.attr())
 
 
-def _forward(site: Site, window: Window, tag: str, training: bool, post_ops: list[Eltwise]) -> PoolingForwardDesc:
+def _forward(site: Site, window: OpWindow, tag: str, training: bool, post_ops: list[Eltwise]) -> PoolingForwardDesc:
     src, padding = site.tensors["src"], list(zip(window.padding, window.padding_end, strict=True))
     geometry = PoolingGeometry(window.algorithm, window.kernel, window.stride, padding, window.dilation)
     sizes = window.counts(src.dims[2:])
