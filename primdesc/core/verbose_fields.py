@@ -28,10 +28,6 @@ class Fields(NamedTuple):
         return ",".join(field.replace(",", ";") for field in self)
 
 
-def fields(desc: Any) -> Any:  # TRANSITIONAL: desc.log_fields
-    return desc.log_fields
-
-
 def fields_of(
     resolved: Resolved, tensors: Iterable[tuple[str, MemoryDesc, bool]], auxiliary: Mapping[str, Any], problem: str
 ) -> Fields:

@@ -116,7 +116,8 @@ def _padding(padding: Any) -> int | str | Pairs:
     pairs = []
     for axis, entry in enumerate(padding):
         pair = entry if is_sequence(entry) else (entry, entry)
-        check(len(pair) == 2, f"padding[{axis}] is {show(entry)}; expected an int or a (begin, end) pair")
+        if len(pair) != 2:
+            raise InvalidArgumentError(f"padding[{axis}] is {show(entry)}; expected an int or a (begin, end) pair")
         begin = as_int(pair[0], f"padding[{axis}] at the beginning", 0, _LARGEST)
         pairs.append((begin, as_int(pair[1], f"padding[{axis}] at the end", -_LARGEST, _LARGEST)))
     return tuple(pairs)

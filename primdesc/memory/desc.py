@@ -40,7 +40,8 @@ class MemoryDesc(FrozenModel):
     ) -> None:
         refuse_unknown("MemoryDesc", unknown)
         dims = _as_dims(dims)
-        check(tag is None or strides is None, f"tag is {show(tag)} and strides are {show(strides)}; expected only one")
+        if tag is not None and strides is not None:
+            raise InvalidArgumentError(f"tag is {show(tag)} and strides are {show(strides)}; expected only one")
         if tag is not None:
             as_instance(tag, "tag", str)
         if not dims or tag == "undef":
@@ -237,7 +238,7 @@ class MemoryDesc(FrozenModel):
 
 def _as_dims(values: object) -> Ints:
     dims = as_ints(values, "dims", low=0)
-    check(len(dims) <= MAX_NDIMS, f"dims are {show(dims)}: {len(dims)} axes; expected at most {MAX_NDIMS}")
+    check(len(dims) <= MAX_NDIMS, f"dims are {dims}: {len(dims)} axes; expected at most {MAX_NDIMS}")
     return dims
 
 
