@@ -219,16 +219,14 @@ class PrimitiveDesc(Immutable):
     @functools.cached_property
     def log_fields(self) -> verbose_fields.Fields:
         """The fields that stand for this descriptor in a verbose line."""
-        tensors = (
-            (label, self.arg_desc(name), name in self.left_open) for label, name in self._logged_tensors().items()
-        )
+        labels = self._logged_tensors()
+        tensors = ((label, self.arg_desc(name), name in self.left_open) for label, name in labels.items())
         return verbose_fields.fields_of(self.resolved, tensors, self._logged_auxiliary(), self._logged_problem())
 
     def _logged_tensors(self) -> Mapping[str, str]:
         """Return the argument behind each label of a verbose line. By default these are oneDNN's usual labels."""
-        return verbose_fields.labelled(
-            [name for name, each in self.resolved.arguments.items() if each.role == "tensor"]
-        )
+        arguments = self.resolved.arguments
+        return verbose_fields.labelled([name for name in arguments if arguments[name].role == "tensor"])
 
     def _logged_auxiliary(self) -> Mapping[str, object]:
         """Return the `name:value` entries of a verbose line, of which None is left out. By default it is all facts."""

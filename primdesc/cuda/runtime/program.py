@@ -67,10 +67,14 @@ class Program:
     def _with_own_scratchpad(self, arguments: Arguments) -> Launch:
         """Return a launch that borrows a scratchpad for each call. The pool mostly lends the same address again."""
         nbytes = self._plan.scratchpad_bytes
+        bound: dict[int, Launch] = {}  # making an `lru_cache` would add microseconds to each `bind`
 
-        @functools.lru_cache(maxsize=_REMEMBERED_ADDRESSES)
         def bound_at(address: int) -> Launch:
-            return self.bind({**arguments, "scratchpad": Buffer(address, nbytes, None)})
+            if (launch := bound.get(address)) is None:
+                if len(bound) >= _REMEMBERED_ADDRESSES:
+                    bound.clear()
+                launch = bound[address] = self.bind({**arguments, "scratchpad": Buffer(address, nbytes, None)})
+            return launch
 
         return lambda queue: queue.with_temporary(nbytes, lambda scratchpad: bound_at(scratchpad.address)(queue))
 
