@@ -1,4 +1,4 @@
-// Merges the summaries of the parts of each row, which are [part][row], and leaves the totals over part 0's.
+// Merges the summaries of the parts of each row, which are [part][row], and writes the totals over part 0's.
 //
 // Config  that of reduce/summary.cuh
 // Params  summaries, rows, parts, log_across and log_depth (of a `ThreadGroup`)

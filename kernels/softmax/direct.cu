@@ -2,7 +2,7 @@
 // more for the results. A lane gets the same elements in every pass, so the last pass may overwrite the input.
 //
 // Config  threads, Math, rank, axis, backward, log
-// Params  rows (a `Walk` with the axis held at 0), length, padded_length, input, output, forward_dst (backward only)
+// Params  rows (a `Walk` with the axis held at 0), length, padded_length, input, output, forward_dst (unused forward)
 #include "common/warp.cuh"
 #include "generated.cuh"
 

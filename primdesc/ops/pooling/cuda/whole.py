@@ -2,13 +2,11 @@
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from primdesc.base.integers import ceil_div
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.device import WARP, DeviceInfo
 from primdesc.cuda.plan.expression import lower
-from primdesc.cuda.plan.fields import Field
 from primdesc.cuda.plan.plan import Constant, KernelLaunch, Plan
 from primdesc.cuda.plan.runs import VECTOR_BYTES
 from primdesc.ir.implementation import require
@@ -23,35 +21,6 @@ _MAX_LOADS = 256  # by one thread, which keeps its f32 sum short
 # Measured on an H200: the loads of a thread and the threads of an SM that are aimed at, and the stores of a thread.
 _ROW_AIMS, _COLUMN_AIMS = (8, 1024), (24, 512)
 _ROW_STORES, _COLUMN_STORES = 4, 12
-
-
-class _Split(NamedTuple):
-    """The division of the items among subwarps: see kernels/pooling/whole.cuh."""
-
-    src: View
-    in_rows: bool
-    lanes: int
-    items: int
-    subwarp: int
-    parts: int
-    part_length: int
-
-    @property
-    def blocks(self) -> int:
-        return ceil_div(self.items * self.parts * self.subwarp, _THREADS)
-
-    def params(self, length: int) -> dict[str, Field]:
-        require(self.blocks * _THREADS < 2**31, f"it takes {self.blocks * _THREADS} threads; expected under 2**31")
-        return {
-            "src": self.src.field(1 if self.in_rows else self.lanes),
-            "length": fields.s32(length),
-            "subwarps": fields.s32(self.items * self.parts),
-            "log2_subwarp": fields.s32(self.subwarp.bit_length() - 1),
-            "part_length": fields.s32(self.part_length),
-            "parts": fields.divisor(self.parts, 32),
-            "vectors": fields.divisor(1 if self.in_rows else self.src.inner // self.lanes, 32),
-            "groups": fields.divisor(self.src.groups, 32),
-        }
 
 
 def plans(pool: PoolingProblem, device: DeviceInfo) -> Iterator[Plan]:
@@ -85,60 +54,71 @@ def _flattened(src: View) -> View:
     return src._replace(strides=(0, 0, step))
 
 
-def _split(pool: PoolingProblem, device: DeviceInfo, src: View, in_rows: bool, lanes: int) -> _Split:
-    width = lanes if in_rows else 1
-    items = pool.dst.size // (1 if in_rows else lanes)
-    accesses = ceil_div(pool.window.taps + width - 1, width)  # a row may start anywhere in a vector
-    vectors = 1 if in_rows else src.inner // lanes
+def _split(
+    pool: PoolingProblem, device: DeviceInfo, items: int, accesses: int, vectors: int, vector_bytes: int, in_rows: bool
+) -> tuple[int, int]:
+    """Return the size of a subwarp, and how many of an item's `accesses` it takes. `vectors` items lie side by side."""
     if pool.backward:
         subwarp = max(WARP >> (vectors - 1).bit_length(), 1)
         parts = ceil_div(accesses, subwarp * _COLUMN_STORES)
     else:
         loads, threads_per_sm = _ROW_AIMS if in_rows else _COLUMN_AIMS
         wanted = ceil_div(device.sm_count * threads_per_sm, items)  # threads to an item
-        side_by_side = min(_LINE_BYTES // (lanes * pool.src.dtype.itemsize), vectors, WARP)  # subwarps in a warp
+        side_by_side = min(_LINE_BYTES // vector_bytes, vectors, WARP)  # subwarps in a warp
         threads = max(accesses // loads, min(wanted, accesses // 2), 2 if in_rows else 1)
         subwarp = 1 << min(threads, WARP // side_by_side).bit_length() - 1
         parts = max(min(wanted // subwarp, accesses // (subwarp * 8)), ceil_div(accesses, subwarp * _MAX_LOADS))
-    part = ceil_div(accesses, parts * subwarp) * subwarp
-    return _Split(src, in_rows, lanes, items, subwarp, ceil_div(accesses, part), part * width)
+    return subwarp, ceil_div(accesses, parts * subwarp) * subwarp
 
 
 def _plan(pool: PoolingProblem, device: DeviceInfo, src: View, in_rows: bool, lanes: int) -> Plan:
-    split, length = _split(pool, device, src, in_rows, lanes), pool.window.taps
-    fallback = _plan(pool, device, src, False, 1) if lanes > 1 and not in_rows else None
+    """Return the plan that divides the items among subwarps, as kernels/pooling/whole.cuh describes."""
+    positions, channels = (lanes, 1) if in_rows else (1, lanes)  # in a vector
+    length, items, vectors = pool.window.taps, pool.dst.size // channels, src.inner // channels
+    accesses = ceil_div(length + positions - 1, positions)  # a row may start anywhere in a vector
+    subwarp, part = _split(pool, device, items, accesses, vectors, lanes * pool.src.dtype.itemsize, in_rows)
+    parts = ceil_div(accesses, part)
+    blocks = ceil_div(items * parts * subwarp, _THREADS)
+    require(blocks * _THREADS < 2**31, f"it takes {blocks * _THREADS} threads; expected under 2**31")
+
+    fallback = _plan(pool, device, src, False, 1) if channels > 1 else None
     item = "channel" if in_rows else f"vector of {lanes} channels"
-    summary = f"{split.subwarp * split.parts} threads share each {item} of an image."
+    summary = f"{subwarp * parts} threads share each {item} of an image."
     lowered = lower(pool.expression, pool.math)
     config: dict[str, Constant] = {**_config(pool), "in_rows": in_rows, "lanes": lanes}
     results = {"dst": fields.tensor(pool.dst), "workspace": fields.tensor(views.tensors(pool)[2]), **lowered.params}
-    params = split.params(length) | results
+    params = {
+        "src": src.field(channels),
+        "length": fields.s32(length),
+        "subwarps": fields.s32(items * parts),
+        "log2_subwarp": fields.s32(subwarp.bit_length() - 1),
+        "part_length": fields.s32(part * positions),
+        "parts": fields.divisor(parts, 32),
+        "vectors": fields.divisor(vectors, 32),
+        "groups": fields.divisor(src.groups, 32),
+        **results,
+    }
     if pool.backward:
-        launch = KernelLaunch("pooling/whole_backward.cu", config, params, split.blocks, HEADERS)
+        launch = KernelLaunch("pooling/whole_backward.cu", config, params, blocks, HEADERS)
         return Plan(summary, (launch,), fallback=fallback)
 
-    in_parts = split.parts > 1
-    partials = fields.pointer("partials", "void", writable=True)._replace(argument="partials" if in_parts else None)
-    config |= {
-        "blocks_per_sm": 2,
-        "loads": 4 if split.part_length // (lanes if in_rows else 1) <= 4 * split.subwarp else 8,
-        "in_parts": in_parts,
-    }
+    partials = fields.pointer("partials", "void", writable=True)._replace(argument="partials" if parts > 1 else None)
+    config |= {"blocks_per_sm": 2, "loads": 4 if part <= 4 * subwarp else 8, "in_parts": parts > 1}
     params |= {"partials": partials, "neutral": views.neutral(pool)}
-    first = KernelLaunch("pooling/whole_forward.cu", config, params, split.blocks, HEADERS, (lowered.function,))
-    if not in_parts:
+    first = KernelLaunch("pooling/whole_forward.cu", config, params, blocks, HEADERS, (lowered.function,))
+    if parts == 1:
         return Plan(summary, (first,), fallback=fallback)
     params = {
         **results,
         "partials": partials,
         "length": fields.s32(length),
         "count": fields.s32(pool.dst.size),
-        "parts": fields.s32(split.parts),
+        "parts": fields.s32(parts),
         "channels": fields.divisor(pool.dst.dims[1], 32),
     }
     blocks = ceil_div(pool.dst.size * WARP, _THREADS)
     finish = KernelLaunch("pooling/whole_finish.cu", _config(pool), params, blocks, HEADERS, (lowered.function,))
-    temporaries = {"partials": pool.dst.size * split.parts * 2 * pool.math.itemsize}
+    temporaries = {"partials": pool.dst.size * parts * 2 * pool.math.itemsize}  # a value and a tap each
     return Plan(summary, (first, finish), temporaries=temporaries, fallback=fallback)
 
 
