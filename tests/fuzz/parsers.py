@@ -19,7 +19,7 @@ from primdesc.bench.lists import read_list
 from primdesc.bench.logs import read_log
 from primdesc.bench.report import Report
 from primdesc.bench.schedule import schedule
-from primdesc.bench.shapes import parse_shape
+from primdesc.cases.shapes import parse_shape
 from primdesc.cli import bench, reorder
 from primdesc.core import blob, tuning_file
 from primdesc.cuda.jit import cache
@@ -67,7 +67,7 @@ def problem(data):
 
 def _describe(batch):
     sections = schedule(CPU, {"input": batch})
-    check(any(section.trials for section in sections), "every problem is refused")
+    check(any(section.contests for section in sections), "every problem is refused")
 
 
 def batch_file(data):
@@ -98,7 +98,7 @@ def geometry(data):
 
 
 def cache_blob(data):
-    """Most get a true checksum, or none would get past it."""
+    """Give most inputs a true checksum, or none would get past it."""
     sealed = data + (hashlib.sha256(data).digest() if sum(data) % 8 else b"")
     assert blob.pack(_BLOB_ID, blob.unpack(sealed, _BLOB_ID)) == sealed
 
@@ -132,7 +132,7 @@ def report(data):
 
 
 def _reordered(data, options):
-    """The output has the tensors of the input, and opens."""
+    """Check that the output has the tensors of the input, and opens."""
     source = _file(data)
     output, other = [Path("out.npz"), Path("out.safetensors")][:: (-1) ** sum(data)]
     try:
