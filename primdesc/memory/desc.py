@@ -138,7 +138,12 @@ class MemoryDesc(FrozenModel):
 
     def offset(self, index: Sequence[int]) -> int:
         """Return the offset in the buffer of the element at `index`."""
-        return self.require_layout("the descriptor").offset(as_ints(index, "index"))
+        tensor, index = self.as_tensor("the descriptor"), as_ints(index, "index")
+        check(
+            len(index) == self.ndims and all(0 <= i < n for i, n in zip(index, self.padded_dims, strict=True)),
+            f"index is {index}; expected one within {self.padded_dims}",
+        )
+        return self.offset0 + sum(tensor.offset_along(axis, i) for axis, i in enumerate(index))
 
     def reshape(self, dims: Sequence[int]) -> MemoryDesc:
         """Describe the same bytes under other dims. That is invalid where data would have to move."""

@@ -110,18 +110,6 @@ class Layout(NamedTuple):
         outer = [count * stride for count, stride in zip(self.counts(), self.strides, strict=True) if count > 1]
         return max([*outer, *(block.size * block.stride for block in self.blocks()), self.span()])
 
-    def offset(self, index: Ints) -> int:
-        """Return the offset of the element at `index`."""
-        check(
-            len(index) == len(self.dims) and all(0 <= i < n for i, n in zip(index, self.padded_dims, strict=True)),
-            f"index is {index}; expected one within {self.padded_dims}",
-        )
-        left, offset = list(index), self.offset0
-        for axis, size, stride in self.blocks():
-            left[axis], coordinate = divmod(left[axis], size)
-            offset += coordinate * stride
-        return offset + sum(i * stride for i, stride in zip(left, self.strides, strict=True))
-
     def permuted(self, permutation: Ints) -> Layout:
         """Return the layout in which axis `i` has become axis `permutation[i]`."""
 

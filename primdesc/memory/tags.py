@@ -1,6 +1,7 @@
 """oneDNN's format tags: `nchw`, `aBcd8b`, `OIhw4i16o4i`, and our leading block, as in `4ihwIO8o`."""
 
 import functools
+import math
 import re
 from typing import NamedTuple
 
@@ -42,10 +43,7 @@ class Tag(NamedTuple):
 
     def block_size(self, axis: int) -> int:
         """Return the product of the blocks of `axis`."""
-        product = 1
-        for block_axis, size in self.blocks:
-            product *= size if block_axis == axis else 1
-        return product
+        return math.prod([size for block_axis, size in self.blocks if block_axis == axis])
 
     def __str__(self) -> str:
         blocked = {axis for axis, _ in self.blocks}
