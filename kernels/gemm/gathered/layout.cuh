@@ -56,15 +56,15 @@ template <typename T, typename Int> struct Gathered {
   Layout<Int> inner;
   alignas(Offset<Int>) Int batch_offset;
 
-  DEVICE const void* address(Offset<Int> row, Offset<Int> term) const {
-    return reinterpret_cast<const char*>(data) + lowest + row.bytes + term.bytes;
+  DEVICE const void* address(Offset<Int> outer_offset, Offset<Int> term) const {
+    return reinterpret_cast<const char*>(data) + lowest + outer_offset.bytes + term.bytes;
   }
 
   // The top bit of each field is a guard. It is set in `position` if the coordinate is at least 0, and in
   // `limit - position` if it is below the size, so three instructions test all axes.
-  template <bool Bounded> DEVICE bool holds(Offset<Int> row, Offset<Int> term) const {
-    if (!Bounded) return (~(row.position | term.position) & guards) == 0;
-    const Int position = row.position + term.position;
+  template <bool Bounded> DEVICE bool holds(Offset<Int> outer_offset, Offset<Int> term) const {
+    if (!Bounded) return (~(outer_offset.position | term.position) & guards) == 0;
+    const Int position = outer_offset.position + term.position;
     return (~(position & (limit - position)) & guards) == 0;
   }
 };

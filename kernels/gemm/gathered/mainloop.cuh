@@ -12,7 +12,8 @@
 //         warp_rows, warp_columns, terms             the tile of a warp, and the terms of a step
 //         stages, warp_bytes, shared_bytes           the ring, a warp's epilogue, and all shared memory
 //         {a,b}_{width,along_terms,bounded}          each operand's `Side`
-//         batched, phased, first_phased_mode         which modes of K depend on the phase
+//         batched, phased                            whether there is more than one of each
+//         first_phased_mode                          the first of the three modes of K that depend on the phase
 // Params  a, b, rows, columns, terms                 each operand as a `Gathered`, and the three `Shape`s
 //         row_tiles, column_tiles, batches, phases   the grid, whose slowest coordinate is the split
 //         split_steps                                the steps of a split
@@ -90,7 +91,7 @@ struct Tables {
     fill(columns, tile_columns, column, p.columns, p.b);
   }
 
-  // The half that begins with `step`.
+  // Fills the half that begins with `step`.
   DEVICE void fill_terms(const Params& p, const Terms& terms, u32 step) {
     const u32 term = terms.first + step * Config::terms + threadIdx.x * granule;
     const bool exists = term < terms.shape.count && step + threadIdx.x / step_entries < terms.steps;
@@ -113,7 +114,7 @@ template <typename Multiplier> DEVICE void gathered_gemm(const Params& p, char* 
   static_assert(stages * stage_bytes + sizeof(Tables) <= Config::shared_bytes && slices % 2 == 0);
   Tables& tables = *reinterpret_cast<Tables*>(memory + stages * stage_bytes);
 
-  // Blocks that own together share rows of A.
+  // Blocks that run together share rows of A.
   s32 split = blockIdx.x;
   const s32 column = p.column_tiles.divmod(split) * tile_columns;
   const s32 batch = Config::batched ? p.batches.divmod(split) : 0;

@@ -166,5 +166,6 @@ class Planner:
             "phases": fields.divisor(gemm.phases, 32),
             "split_steps": fields.s32(ceil_div(self._steps(tiling), splits)),
         }
-        path, blocks = f"gemm/gathered/{'mma' if self._tensor_cores else 'fma'}.cu", self._tiles(tiling) * splits
+        path = "gemm/gathered/mma.cu" if self._tensor_cores else "gemm/gathered/fma.cu"
+        blocks = self._tiles(tiling) * splits
         return epilogue.launch(path, config, params, blocks, ("gemm/gathered/layout.cuh",), shared_bytes)

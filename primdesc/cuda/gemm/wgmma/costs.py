@@ -25,7 +25,6 @@ class Workload(NamedTuple):
     straddling_rows: float  # of `load_rows`, those that lie in two cache lines
     repeated_rows: float = 0.0  # of `load_rows`, those that the same step has only just asked for
     imbalance: float = 0.0  # steps by which unequal phases keep the last SM busy beyond the mean
-    rereads: float = 0.0  # of each cache line of B, by all SMs together
     streamed_bytes: int = 0  # of a B too large for L2, which each further wave of tiles reads again
     stored_lines: float = 0.0  # the cache lines that a tile writes to, once for each store
     idle_sms: int = 0
@@ -45,7 +44,6 @@ class WgmmaCosts(SplitKCosts):
     crowding: Ratio = 0.65  # and more in clusters, whose SMs lie side by side and load different rows
     straddle: Ratio = 1.18  # by how much a row in two cache lines takes longer
     repeat: Ratio = 1.12  # by how much a repeated row takes longer
-    reread: OnChip = 0.00209  # one of the reads of the same cache line, which L2 serves one after another
     line: OnChip = 0.00219  # a store to a cache line
     copy: OnChip = 0.00412  # an instruction with which the producer warps copy
     step: OnChip = 0.097  # the least that a step takes
@@ -95,7 +93,7 @@ class WgmmaCosts(SplitKCosts):
         if epilogue.cluster > 1:
             late_steps = max(work.steps - _SHORT_SUM_STEPS, 0)
             time += self.cluster + (self.cluster_block * epilogue.cluster + self.cluster_step * late_steps) * busy
-        return time + overlapped(self.overlap, max(on_sm, on_link), in_memory, work.rereads * self.reread)
+        return time + overlapped(self.overlap, max(on_sm, on_link), in_memory)
 
     def _epilogue(self, work: Workload) -> float:
         tiling, _, epilogue, *_ = work.pipeline

@@ -80,7 +80,6 @@ class Schedule:
             copies,
             tiling.m * a_straddling + b_share * columns * gemm.b.straddling(b_row, b_offset),
             imbalance=is_whole * max(max(gemm.runs) * gemm.run_steps - waves * steps, 0),
-            rereads=b_share * self.down * ROW_BYTES / (b_row * itemsize),
             streamed_bytes=(waves - 1) * b_bytes * (is_whole and b_bytes > pipeline.device.profile.l2_bytes),
             stored_lines=tiling.m * pipeline.epilogue.lines_a_pixel(columns),
             idle_sms=pipeline.device.sm_count - self.sms,

@@ -74,10 +74,10 @@ def _data_gemm(conv: ConvProblem) -> Gemm:
     runs = [sorted(axis.runs) for axis in axes]
     taps = tuple(axis.runs[0].taps for axis in axes)
     pixels = _spatial([axis.grid for axis in axes], [axis.step for axis in axes])
-    offsets, first_offsets = [axis.offset_step for axis in axes], [tuple(r.first_offset for r in axis) for axis in runs]
-    tap_steps, first_taps = [axis.tap_step for axis in axes], [tuple(r.first_tap for r in axis) for axis in runs]
-    a = _input(conv, pixels, _spatial(taps, offsets), first_offsets)
-    b = _filters(conv, (), _spatial(taps, tap_steps), first_taps)
+    offsets = [tuple(run.first_offset for run in axis) for axis in runs]
+    a = _input(conv, pixels, _spatial(taps, [axis.offset_step for axis in axes]), offsets)
+    first_taps = [tuple(run.first_tap for run in axis) for axis in runs]
+    b = _filters(conv, (), _spatial(taps, [axis.tap_step for axis in axes]), first_taps)
     target = data_target(conv, phase_counts(axes))
     return Gemm(a, b, target, tuple(tuple(run.taps for run in axis) for axis in runs) if target.is_phased else ())
 
