@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import shlex
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -32,17 +32,10 @@ class BatchFile:
     size: int = 0  # in words, with every nested file written out
     depth: int = 1
 
-    def walk(self, take: Callable[[str, str], None]) -> None:
-        """Call `take` with each word in turn, and its file and line."""
+    def words(self) -> Iterator[tuple[str, str]]:
+        """Yield each word in turn, with its file and line."""
         for number, entry in self.entries:
-            where = f"{self.path}:{number}"
-            try:
-                if isinstance(entry, BatchFile):
-                    entry.walk(take)
-                else:
-                    take(entry, where)
-            except InvalidArgumentError as error:
-                raise InvalidArgumentError(f"{where}: {error}") from None
+            yield from entry.words() if isinstance(entry, BatchFile) else [(entry, f"{self.path}:{number}")]
 
 
 def load(path: Path) -> BatchFile:

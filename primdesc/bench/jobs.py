@@ -8,9 +8,9 @@ from typing import Annotated, NamedTuple
 
 import pydantic
 
-from primdesc.base.errors import UnimplementedError, check, check_implemented
-from primdesc.base.values import MAX_INT
-from primdesc.bench.options import AS_WRITTEN, FPMATH, OWN_DEFAULTS, UNSUPPORTED, driver_of, options_of
+from primdesc.base.errors import InvalidArgumentError, UnimplementedError, check, check_implemented
+from primdesc.base.values import MAX_INT, show
+from primdesc.bench.options import AS_WRITTEN, FPMATH, OWN_DEFAULTS, UNREADABLE, UNSUPPORTED, driver_of, options_of
 from primdesc.bench.selection import Selection, pattern
 from primdesc.cases.attributes import Attributes
 from primdesc.cases.layers import ShapeRefused
@@ -57,6 +57,9 @@ class Batch:
 
     def add(self, text: str, options: Options, where: str = "") -> None:
         """Add a problem under each combination. What benchdnn can state and primdesc cannot is skipped."""
+        if UNREADABLE in options:
+            self.skipped.append(Skip(where, text, f"it follows {show(options[UNREADABLE])}, which cannot be read"))
+            return
         check_job_count(count_jobs(options))
         operation = drivers().get(driver_of(options))
         if operation is None:
@@ -76,15 +79,21 @@ class Batch:
                 self.skipped.append(Skip(where, text, str(refusal)))
         self.jobs += jobs
 
+    def add_error(self, word: str, where: str, error: InvalidArgumentError) -> None:
+        """Note a word that cannot be read."""
+        self.errors.append(f"{where}: {error}")
+        self.skipped.append(Skip(where, word, str(error)))
+
 
 def count_jobs(options: Options) -> int:
     """Return how many combinations a problem has under these options."""
     return math.prod(map(len, _values(options).values()))
 
 
-def check_job_count(count: int) -> None:
+def check_job_count(count: int, prefix: str = "") -> None:
     """Refuse more combinations than one source may have."""
-    check(count <= MAX_JOBS, f"problems and options multiply into {count} runs or more; expected at most {MAX_JOBS}")
+    if count > MAX_JOBS:
+        raise InvalidArgumentError(f"{prefix}options multiply into {count} runs or more; expected at most {MAX_JOBS}")
 
 
 def _values(options: Options) -> dict[str, list[str]]:

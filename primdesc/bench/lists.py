@@ -1,15 +1,14 @@
 """Problem lists: those that come with primdesc, the user's own, and benchdnn's batch files."""
 
-import contextlib
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from primdesc.base.errors import InvalidArgumentError, check
-from primdesc.base.values import show
 from primdesc.bench import logs
 from primdesc.bench.batch_files import BatchFile, load
-from primdesc.bench.jobs import Batch, Skip, check_job_count, count_jobs
+from primdesc.bench.jobs import Batch, check_job_count, count_jobs
 from primdesc.bench.options import DRIVER, UNREADABLE, driver_of, is_driver, is_setting, with_option
 from primdesc.cases.layers import Layer
 from primdesc.cases.options import Options
@@ -64,7 +63,12 @@ def read_list(path: Path, options: Options = _NO_OPTIONS) -> Batch:
     file = load(path)
     initial = {**_implied_driver(path), **options}
     _check_size(file, initial)
-    batch = _batch_of(file, initial)
+    batch = Batch()
+    for text, where, in_force in _with_options(file, initial, batch):
+        try:
+            batch.add(text, in_force, where)
+        except InvalidArgumentError as error:
+            batch.add_error(text, where, error)
     if batch.errors and not batch.jobs:
         raise InvalidArgumentError(batch.errors[0])
     check(batch.jobs or batch.skipped, f"{path}: it holds no problems")
@@ -79,59 +83,31 @@ def _implied_driver(path: Path) -> Options:
     return {DRIVER: driver} if driver and is_driver(driver) else {}
 
 
-class _Options:
-    """The options in force. As in benchdnn, what a nested file sets stays after it."""
+def _with_options(file: BatchFile, initial: Options, batch: Batch) -> Iterator[tuple[str, str, Options]]:
+    """Yield each problem with its file and line and the options in force, and note the options' effects in `batch`.
 
-    def __init__(self, initial: Options) -> None:
-        self._initial = self.current = initial
-        self.has_settings = False
-
-    def take(self, word: str) -> None:
-        driver = driver_of(self.current)
-        if word == "--reset":
-            self.current = with_option(self._initial, f"--{driver}")
-            return
-        try:
-            self.current = with_option(self.current, word)
-        except InvalidArgumentError:
-            self.current = {**self.current, UNREADABLE: word}
-            raise
-        self.has_settings |= is_setting(word, driver)
+    As in benchdnn, what a nested file sets stays after it.
+    """
+    options = initial
+    for word, where in file.words():
+        if not word.startswith("-"):
+            yield word, where, options
+        elif word == "--reset":
+            options = with_option(initial, f"--{driver_of(options)}")
+        else:
+            try:
+                options = with_option(options, word)
+                batch.is_mixed |= is_setting(word, driver_of(options))
+            except InvalidArgumentError as error:
+                options = {**options, UNREADABLE: word}
+                batch.add_error(word, where, error)
 
 
 def _check_size(file: BatchFile, initial: Options) -> None:
     """Refuse a list that has too many jobs. Counting them is far quicker than making them."""
-    options, total, each = _Options(initial), 0, 0
-
-    def take(word: str, _: str) -> None:
-        nonlocal total, each
-        if word.startswith("-"):
-            with contextlib.suppress(InvalidArgumentError):  # making the jobs reports it
-                options.take(word)
-            each = 0
-        else:
-            each = each or count_jobs(options.current)
-            total += each
-            check_job_count(total)
-
-    file.walk(take)
-
-
-def _batch_of(file: BatchFile, initial: Options) -> Batch:
-    options, batch = _Options(initial), Batch()
-
-    def take(word: str, where: str) -> None:
-        try:
-            if word.startswith("-"):
-                options.take(word)
-            elif option := options.current.get(UNREADABLE):
-                batch.skipped.append(Skip(where, word, f"it follows {show(option)}, which cannot be read"))
-            else:
-                batch.add(word, options.current, where)
-        except InvalidArgumentError as error:
-            batch.errors.append(f"{where}: {error}")
-            batch.skipped.append(Skip(where, word, str(error)))
-
-    file.walk(take)
-    batch.is_mixed = options.has_settings
-    return batch
+    total, each, counted = 0, 0, None
+    for _, where, options in _with_options(file, initial, Batch()):
+        if options is not counted:
+            each, counted = count_jobs(options), options
+        total += each
+        check_job_count(total, f"{where}: ")

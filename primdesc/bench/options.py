@@ -1,5 +1,6 @@
 """The options in force while a list is read. A list may set them, as the command may."""
 
+import functools
 import re
 from collections.abc import Mapping
 
@@ -46,6 +47,7 @@ _IGNORED = re.compile(
 )
 
 
+@functools.cache
 def options_of(operation: Operation) -> dict[str, Option]:
     """Return every option that an operation's driver takes. The values of the first vary slowest."""
     return {"dt": _TYPES, **operation.setting_options, **operation.problem_options, **_ATTRIBUTES}

@@ -12,10 +12,10 @@ from typing import Any, ClassVar, NamedTuple
 from primdesc.base.dtypes import Array
 from primdesc.base.errors import check, check_implemented
 from primdesc.cases.case import Case
+from primdesc.cases.draw import ALL_FLOATS, Fields, Regime, any_view, spatial_sizes
 from primdesc.cases.options import LoggedTensor, Option, Options, choices, layouts, logged_tensor, tensor_in
 from primdesc.cases.recipe import Recipe
 from primdesc.cases.reference import Values, dequantized, executed
-from primdesc.cases.regimes import ALL_FLOATS, Fields, Regime, any_view, spatial_sizes
 from primdesc.cases.settings import DIRECTIONS, Direction, Settings
 from primdesc.cases.shapes import ListedProblem, ShapeWithOptions, parse_shape
 from primdesc.core.descriptor import PrimitiveDesc

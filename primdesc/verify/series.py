@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from random import Random
 from typing import NamedTuple
 
+from primdesc.cases.draw import Fields, Regime
 from primdesc.cases.recipe import Recipe, View
-from primdesc.cases.regimes import Fields, Regime
 from primdesc.cases.settings import Direction
 from primdesc.ops.registry import operations
 

@@ -7,8 +7,8 @@ import time
 import pytest
 
 import primdesc as dnn
+from primdesc.cases.draw import Regime
 from primdesc.cases.recipe import View
-from primdesc.cases.regimes import Regime
 from primdesc.cli import main
 from primdesc.ops.registry import operations
 from primdesc.verify.recipes import case_of

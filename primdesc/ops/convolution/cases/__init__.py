@@ -12,12 +12,12 @@ from primdesc.base.dtypes import Array
 from primdesc.base.enums import ConvolutionMode, PaddingMode
 from primdesc.base.errors import check, check_implemented
 from primdesc.cases.attributes import data_type
+from primdesc.cases.draw import Fields
 from primdesc.cases.layers import Layer, parse_layer
 from primdesc.cases.operation import TRAINING, Operation, Pass
 from primdesc.cases.options import LoggedTensor, Option, Options, choices, is_strides, layouts, logged_tensor, tensor_in
 from primdesc.cases.recipe import Recipe, View
 from primdesc.cases.reference import Values
-from primdesc.cases.regimes import Fields
 from primdesc.cases.settings import Direction, Settings
 from primdesc.core.attributes import Binary, Eltwise
 from primdesc.core.descriptor import PrimitiveDesc

@@ -3,23 +3,9 @@
 from random import Random
 from typing import Any
 
+from primdesc.cases import draw
+from primdesc.cases.draw import ALL_FLOATS, ALL_TYPES, DGRAD, FLOATS, FORWARD, HALVES, WGRAD, Fields, Regime
 from primdesc.cases.recipe import View
-from primdesc.cases.regimes import (
-    ALL_FLOATS,
-    ALL_TYPES,
-    DGRAD,
-    FLOATS,
-    FORWARD,
-    HALVES,
-    WGRAD,
-    Fields,
-    Regime,
-    any_view,
-    any_window,
-    exact_post_ops,
-    spatial_sizes,
-    usual_view,
-)
 from primdesc.cases.settings import Direction
 
 _BORDERS = ("reflect", "replicate", "circular", "symmetric")
@@ -41,14 +27,14 @@ def _layer(kind: Random, size: Random, direction: Direction, **given: Any) -> Fi
     options["padding"] = ends if kind.random() < 0.5 else reach // 2
     options["mode"] = size.choice(("cross_correlation", "convolution"))
     fields = {
-        "dims": (size.randint(1, 5), inputs, *spatial_sizes(size, rank, given.get("positions", 700))),
+        "dims": (size.randint(1, 5), inputs, *draw.spatial_sizes(size, rank, given.get("positions", 700))),
         "channels": outputs,
         "groups": given.get("groups", 1),
         "kernel": (taps,) * rank,
         "options": options,
-        "src": usual_view(kind, dtype, tag),
+        "src": draw.usual_view(kind, dtype, tag),
         "weights": View(dtype=dtype, tag=choice("weights_tags", "any", "any", "any", "abx")),
-        "dst": usual_view(kind, dtype, tag),
+        "dst": draw.usual_view(kind, dtype, tag),
         "groups_axis": kind.random() < 0.5,
     }
     if kind.random() < 0.2:  # a wider result
@@ -64,7 +50,7 @@ def _with_epilogue(kind: Random, size: Random, direction: Direction, fields: Fie
     if direction == WGRAD:
         return fields
     output = fields["dst" if direction == FORWARD else "src"]
-    fields["post_ops"] = post_ops = exact_post_ops(kind, rank, output)
+    fields["post_ops"] = post_ops = draw.exact_post_ops(kind, rank, output)
     for index, op in enumerate(post_ops):
         if op.operand == output and op.mask == 2**rank - 1 and size.random() < 0.5:
             fields["in_place"] = f"post_op_{index}"
@@ -176,7 +162,7 @@ def fp8(kind: Random, size: Random, direction: Direction) -> Fields:
 def anything(kind: Random, size: Random, direction: Direction) -> Fields:
     """Draw any mix of types, layouts and geometry. Most of these run on few implementations."""
     rank = kind.randint(1, 3)
-    kernel, options = any_window(kind, size, rank)
+    kernel, options = draw.any_window(kind, size, rank)
     options["padding_mode"] = kind.choice(("zeros", "zeros", kind.choice(_BORDERS)))
     options["mode"] = size.choice(("cross_correlation", "convolution"))
     types = [
@@ -187,14 +173,14 @@ def anything(kind: Random, size: Random, direction: Direction) -> Fields:
     groups_axis = kind.random() < 0.5
     fields = {
         "primitive": kind.choice(("convolution", "deconvolution")),
-        "dims": (size.randint(1, 3), kind.randint(1, 7), *spatial_sizes(size, rank, 400, 3)),
+        "dims": (size.randint(1, 3), kind.randint(1, 7), *draw.spatial_sizes(size, rank, 400, 3)),
         "channels": kind.randint(1, 7),
         "groups": kind.randint(1, 3),
         "kernel": kernel,
         "options": options,
-        "src": any_view(kind, types[0], rank + 2, direction != DGRAD),
-        "weights": any_view(kind, types[1], rank + 2 + groups_axis, direction != WGRAD),
-        "dst": any_view(kind, types[2], rank + 2, direction != FORWARD),
+        "src": draw.any_view(kind, types[0], rank + 2, direction != DGRAD),
+        "weights": draw.any_view(kind, types[1], rank + 2 + groups_axis, direction != WGRAD),
+        "dst": draw.any_view(kind, types[2], rank + 2, direction != FORWARD),
         "groups_axis": groups_axis,
     }
     return _with_epilogue(kind, size, direction, fields)

@@ -9,12 +9,12 @@ from collections.abc import Mapping
 import numpy as np
 
 from primdesc.base.dtypes import Array
+from primdesc.cases.draw import Fields
 from primdesc.cases.layers import Layer, parse_layer
 from primdesc.cases.operation import TRAINING, Operation, Pass, Rounding
 from primdesc.cases.options import LoggedTensor, Option, Options, is_strides, logged_tensor, tensor_in
 from primdesc.cases.recipe import Recipe
 from primdesc.cases.reference import Values, Windows
-from primdesc.cases.regimes import Fields
 from primdesc.cases.settings import Settings
 from primdesc.cases.shapes import ShapeWithOptions
 from primdesc.core.descriptor import PrimitiveDesc

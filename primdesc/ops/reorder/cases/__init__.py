@@ -7,10 +7,10 @@ from collections.abc import Mapping
 
 from primdesc.base.dtypes import Array
 from primdesc.base.errors import check, check_implemented
+from primdesc.cases.draw import Fields
 from primdesc.cases.operation import LAYOUTS, Operation, Pass
 from primdesc.cases.options import LoggedTensor, Option, Options, choices
 from primdesc.cases.reference import Values, dequantized
-from primdesc.cases.regimes import Fields
 from primdesc.cases.settings import Settings
 from primdesc.cases.shapes import ShapeWithOptions
 from primdesc.core.descriptor import PrimitiveDesc

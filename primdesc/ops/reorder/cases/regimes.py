@@ -3,15 +3,9 @@
 import math
 from random import Random
 
+from primdesc.cases import draw
+from primdesc.cases.draw import ALL_TYPES, FORWARD, Fields, Regime
 from primdesc.cases.recipe import PostOpRecipe, View
-from primdesc.cases.regimes import (
-    ALL_TYPES,
-    FORWARD,
-    Fields,
-    Regime,
-    any_view,
-    spatial_sizes,
-)
 from primdesc.cases.settings import Direction
 from primdesc.ir.tensor import Ints
 
@@ -46,7 +40,7 @@ def copies(kind: Random, size: Random, direction: Direction) -> Fields:
 def transposes(kind: Random, size: Random, direction: Direction) -> Fields:
     """Draw reorders between the layouts of images and weights, at times with the positions remapped."""
     src, dst = (View(dtype=dtype, tag=tag) for dtype, tag in zip(_types(kind), kind.sample(_TAGS, 2), strict=True))
-    dims = (size.randint(1, 20), size.randint(1, 70), *spatial_sizes(size, 2, 100))
+    dims = (size.randint(1, 20), size.randint(1, 70), *draw.spatial_sizes(size, 2, 100))
     fields = _reorder(kind, size, dims, src, dst, masks=(0, 1, 2))
     if kind.random() < 0.25:
         positions = math.prod(dims[2:])
@@ -57,8 +51,8 @@ def transposes(kind: Random, size: Random, direction: Direction) -> Fields:
 def anything(kind: Random, size: Random, direction: Direction) -> Fields:
     """Draw any rank, and any mix of types and layouts."""
     rank, (src, dst) = kind.randint(1, 6), _types(kind)
-    views = any_view(kind, src, rank, is_input=True), any_view(kind, dst, rank)
-    return _reorder(kind, size, spatial_sizes(size, rank, 10000), *views, masks=(0, kind.randrange(2**rank)))
+    views = draw.any_view(kind, src, rank, is_input=True), draw.any_view(kind, dst, rank)
+    return _reorder(kind, size, draw.spatial_sizes(size, rank, 10000), *views, masks=(0, kind.randrange(2**rank)))
 
 
 REGIMES = (

@@ -2,18 +2,9 @@
 
 from random import Random
 
+from primdesc.cases import draw
+from primdesc.cases.draw import ALL_FLOATS, DGRAD, FLOATS, FORWARD, Fields, Regime
 from primdesc.cases.recipe import View
-from primdesc.cases.regimes import (
-    ALL_FLOATS,
-    DGRAD,
-    FLOATS,
-    FORWARD,
-    Fields,
-    Regime,
-    any_view,
-    continuous_post_ops,
-    spatial_sizes,
-)
 from primdesc.cases.settings import Direction
 from primdesc.ir.tensor import Ints
 
@@ -25,7 +16,7 @@ def _softmax(kind: Random, size: Random, direction: Direction, dims: Ints, axis:
     if size.random() < 0.25:
         fields["in_place"] = "src" if direction == FORWARD else "diff_dst"
     if direction == FORWARD:
-        fields["post_ops"] = continuous_post_ops(kind, len(dims))
+        fields["post_ops"] = draw.continuous_post_ops(kind, len(dims))
     if direction == FORWARD and kind.random() < 0.25:
         dst = View(dtype=kind.choice(("u8", "s8", "f8_e4m3")), tag=tag)
         fields |= {"dst": dst, "scales": {"src": 0, "dst": 0}, "numbers": size.random() < 0.5, "in_place": None}
@@ -58,11 +49,11 @@ def channels(kind: Random, size: Random, direction: Direction) -> Fields:
 def anything(kind: Random, size: Random, direction: Direction) -> Fields:
     """Draw any axis, and any mix of types and layouts."""
     rank = kind.randint(1, 5)
-    fields = _softmax(kind, size, direction, spatial_sizes(size, rank, 4000, 2), kind.randrange(rank))
-    fields["src"] = any_view(kind, kind.choice(ALL_FLOATS), rank, direction == FORWARD)
-    fields["dst"] = any_view(kind, kind.choice((fields["dst"].dtype, "f8_e5m2")), rank)
+    fields = _softmax(kind, size, direction, draw.spatial_sizes(size, rank, 4000, 2), kind.randrange(rank))
+    fields["src"] = draw.any_view(kind, kind.choice(ALL_FLOATS), rank, direction == FORWARD)
+    fields["dst"] = draw.any_view(kind, kind.choice((fields["dst"].dtype, "f8_e5m2")), rank)
     if direction == DGRAD:
-        fields["diff_dst"] = any_view(kind, kind.choice(ALL_FLOATS), rank, is_input=True)
+        fields["diff_dst"] = draw.any_view(kind, kind.choice(ALL_FLOATS), rank, is_input=True)
     return fields | {"in_place": None}
 
 
