@@ -40,7 +40,8 @@ class MemoryDesc(FrozenModel):
     ) -> None:
         refuse_unknown("MemoryDesc", unknown)
         dims = _as_dims(dims)
-        check(tag is None or strides is None, f"tag is {show(tag)} and strides are {show(strides)}; expected only one")
+        if tag is not None and strides is not None:
+            raise InvalidArgumentError(f"tag is {show(tag)} and strides are {show(strides)}; expected only one")
         if tag is not None:
             as_instance(tag, "tag", str)
         if not dims or tag == "undef":
@@ -137,7 +138,12 @@ class MemoryDesc(FrozenModel):
 
     def offset(self, index: Sequence[int]) -> int:
         """Return the offset in the buffer of the element at `index`."""
-        return self.require_layout("the descriptor").offset(as_ints(index, "index"))
+        tensor, index = self.as_tensor("the descriptor"), as_ints(index, "index")
+        check(
+            len(index) == self.ndims and all(0 <= i < n for i, n in zip(index, self.padded_dims, strict=True)),
+            f"index is {index}; expected one within {self.padded_dims}",
+        )
+        return self.offset0 + sum(tensor.offset_along(axis, i) for axis, i in enumerate(index))
 
     def reshape(self, dims: Sequence[int]) -> MemoryDesc:
         """Describe the same bytes under other dims. That is invalid where data would have to move."""
@@ -237,7 +243,7 @@ class MemoryDesc(FrozenModel):
 
 def _as_dims(values: object) -> Ints:
     dims = as_ints(values, "dims", low=0)
-    check(len(dims) <= MAX_NDIMS, f"dims are {show(dims)}: {len(dims)} axes; expected at most {MAX_NDIMS}")
+    check(len(dims) <= MAX_NDIMS, f"dims are {dims}: {len(dims)} axes; expected at most {MAX_NDIMS}")
     return dims
 
 

@@ -224,6 +224,7 @@ def test_tracers_learn_the_type_that_pooling_gives_for_int64():
 def test_options_may_be_spelled_as_for_the_plain_functions():
     x = torch.ones(1, 1, 4)
     assert P.conv(x, x, stride=np.int64(2), padding="same").shape == (1, 1, 2)
+    assert P.avg_pool(x, np.uint8(1), 3, "same", divisor_override=2).shape == (1, 1, 2)  # 0 - 1 must not wrap around
     assert P.softmax(x, dtype="f64").dtype == P.softmax(x, dtype=np.float64).dtype == torch.float64
 
 
@@ -239,6 +240,7 @@ def test_options_may_be_spelled_as_for_the_plain_functions():
         (lambda x: P.max_pool(x.to_sparse(), 2), "input is torch.sparse_coo"),
         (lambda x: P.softmax(torch.nested.as_nested_tensor([x, x], layout=torch.jagged)), "input is nested"),
         (lambda x: P.AvgPool1d(2)(x.tolist()), "input is a list"),
+        (lambda x: P.avg_pool(x + 0j, 2, divisor_override=1), "input holds torch.complex64"),
         (lambda x: P.max_pool(x, 2, ceil_mode=None), "ceil_mode is None"),
         (lambda x: P.avg_pool(x, 2, 0, divisor_override=1), "stride is (0,)"),
         (lambda x: P.avg_pool(x, 2, divisor_override="1"), "divisor_override is '1'"),
@@ -312,17 +314,17 @@ def test_tf32_follows_pytorchs_setting(gpu, cuda, monkeypatch, capsys, allowed):
 
 
 def test_tf32_is_off_wherever_pytorch_would_not_use_it(monkeypatch):
-    from primdesc.torch.convolution import _fpmath
+    from primdesc.ops.convolution.gradient import fpmath
 
     data = types.SimpleNamespace(dtype=torch.float32, is_cuda=True)
     monkeypatch.delenv("NVIDIA_TF32_OVERRIDE", raising=False)
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
-    assert _fpmath(data) == "tf32"
+    assert fpmath(data) == "tf32"
     with monkeypatch.context() as patch:
         patch.setattr(torch.backends.cudnn, "enabled", False)
-        assert _fpmath(data) == "strict"
+        assert fpmath(data) == "strict"
     monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", "0")
-    assert _fpmath(data) == "strict"
+    assert fpmath(data) == "strict"
 
 
 def test_without_cudnn_the_convolution_is_pytorchs(gpu, cuda, monkeypatch):
