@@ -19,8 +19,6 @@ from primdesc.verify.recipes import case_of
 from primdesc.verify.series import all_series
 from tests.common import PROBLEMS, SOFTMAX, execute, output_of
 
-# ruff: noqa: RUF012 (`Operation` declares the class variables)
-
 
 class Bare(Operation):
     """Softmax's descriptors, with none of the methods of softmax's own cases."""

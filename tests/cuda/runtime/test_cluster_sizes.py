@@ -14,7 +14,7 @@ from tests.cuda.host import H200, planning_engine
 from tests.ops.convolution.cuda.problems import backward_weights, conv, layer
 
 CASES = {
-    "softmax/teams.cu": Case("SoftmaxForward", src=dnn.MemoryDesc((4, 65536), "f16"), axis=1),
+    "reduce/staged.cu": Case("SoftmaxForward", src=dnn.MemoryDesc((4, 65536), "f16"), axis=1),
     "conv/wgmma/data.cu": conv((1, 1024, 7, 7), 128, 3),
     "conv/wgmma/weights.cu": backward_weights(conv((8, 64, 28, 28), 64, 1)),
     "conv/toeplitz/weights.cu": layer(

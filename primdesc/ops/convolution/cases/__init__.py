@@ -1,7 +1,5 @@
 """Convolution and deconvolution for `primdesc bench` and `primdesc verify`. A listed problem is a bare `Layer`."""
 
-# ruff: noqa: RUF012 (`Operation` declares the class variables)
-
 import re
 from collections.abc import Mapping
 from dataclasses import replace

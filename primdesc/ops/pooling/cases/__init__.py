@@ -1,7 +1,5 @@
 """Pooling for `primdesc bench` and `primdesc verify`."""
 
-# ruff: noqa: RUF012 (`Operation` declares the class variables)
-
 import math
 import re
 from collections.abc import Mapping

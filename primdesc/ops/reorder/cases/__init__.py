@@ -1,7 +1,5 @@
 """Reorder for `primdesc bench` and `primdesc verify`."""
 
-# ruff: noqa: RUF012 (`Operation` declares the class variables)
-
 import math
 from collections.abc import Mapping
 

@@ -1,7 +1,5 @@
 """Softmax for `primdesc bench` and `primdesc verify`."""
 
-# ruff: noqa: RUF012 (`Operation` declares the class variables)
-
 import numpy as np
 
 from primdesc.base.dtypes import Array

@@ -1,1 +1,0 @@
-from primdesc.cases.attributes import Attributes as Attributes  # TRANSITIONAL: primdesc.cases.attributes
