@@ -9,7 +9,7 @@ from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.ops.convolution.cuda.limits import scratchpad_limit
 from tests.cuda.compiling import assert_compiles_cleanly
 from tests.cuda.host import A100, H200, planning_engine
-from tests.cuda.plans import plan_of
+from tests.cuda.plans import plan_of, variants
 from tests.ops.convolution.cuda.problems import residual_relu
 from tests.ops.convolution.cuda.stencils import DATA, DIRECTIONS, FORWARD, STENCIL, WEIGHTS, grouped
 
@@ -37,6 +37,16 @@ BANK = grouped(
 )
 def test_it_compiles_for_each_architecture(device, case):
     assert_compiles_cleanly(case.desc(planning_engine(device), impl=STENCIL))
+
+
+@pytest.mark.parametrize("outputs", [3, 4])
+def test_no_variant_with_many_f64_sums_spills(outputs):
+    case = grouped(WEIGHTS, (1, 2, 1024, 1024), (15, 1), (1, outputs), "f64", "abx", padding="same", strides=2)
+    engine = planning_engine(H200)
+    names = [name for name in variants(case, engine, STENCIL) if "+" not in name]
+    assert names
+    for name in names:
+        assert_compiles_cleanly(case.desc(engine, impl=name))
 
 
 @pytest.mark.parametrize("direction", DIRECTIONS)

@@ -83,7 +83,8 @@ def workload(tiling: Tiling) -> Workload:
     patches = tiles * warps * ceil_div(math.prod(tiling.shape), tiling.parallel_patches * patch.batch)
     block_warps = tiling.threads // WARP
 
-    copies, lines = map(sum, zip(*(_copying(tile, tiling.threads) for tile in tiling.all_tiles), strict=True))
+    counts = [_copying(tile, tiling.threads) for tile in tiling.all_tiles]
+    copies, lines = sum(count[0] for count in counts), sum(count[1] for count in counts)
     if s.is_wgrad:
         setup = block_warps * 250 + warps * patch.sums * (3 + 2 * tiling.parallel_patches.bit_length())
     else:

@@ -17,7 +17,7 @@ from primdesc.ops.convolution.cuda.stencil.geometry import CHANNELS, COLUMNS, Ax
 _SHAPES = ((7, 7), (4, 7), (2, 7), (4, 4), (2, 2))
 _PLANE_SHAPES = ((8, 8), (7, 4), (4, 4), (7, 2), (7, 1), (1, 4))
 _FILTER_BANK_SHAPES = ((1, 8), (2, 8), (4, 4), (1, 4), (1, 1))  # of planes, where many channels read one input
-_MAX_SUMS = 112
+_MAX_SUMS, _MAX_F64_WGRAD_SUMS = 112, 49
 _MAX_UNROLLED = 1500  # multiply-adds; with more, the mainloop falls out of the instruction cache
 _ALWAYS_UNROLLED = 600  # so few are unrolled even along an axis where that saves no load
 _FEW_TAPS = 16
@@ -84,6 +84,8 @@ class Patch:
         values = self.sums + min(w.chunk_span * self.input_channels, 40) + min(factors, 72)
         extras = stencil.is_wgrad + whole_planes + bool(stencil.pixel_operands)
         self.registers = (values + 15) * stencil.math.itemsize // 4 + 15 + 24 * extras
+        if stencil.is_wgrad and stencil.accumulator == DataType.f64:  # these spill unless there is room for them twice
+            self.registers = max(self.registers, 4 * self.sums + 28)
 
     @property
     def name(self) -> str:
@@ -202,7 +204,7 @@ def _chunked_axes(stencil: Stencil, channels: int, box: Ints, unrolled: int) -> 
     """Return the axes with the largest chunks within `unrolled` multiply-adds. W has the first pick, and D the last."""
     room = unrolled * stencil.upsampling // (channels * math.prod(box))
     if stencil.is_wgrad:
-        room = min(room, _MAX_SUMS // channels)
+        room = min(room, (_MAX_F64_WGRAD_SUMS if stencil.accumulator == DataType.f64 else _MAX_SUMS) // channels)
     d, h, w = stencil.axes
     row = _MAX_ROW // (channels if stencil.depthwise else 1) * w.upsampling
     limit = min(room, (row - (box[2] - 1) * w.stride - 1) // w.dilation + 1)

@@ -4,10 +4,11 @@ from typing import Literal
 
 from primdesc.base.dtypes import DataType
 from primdesc.base.integers import ceil_div
+from primdesc.cuda.plan.limits import MAX_COUNT
 from primdesc.cuda.plan.runs import lowest_stride, run_length
 from primdesc.ir.implementation import require
 from primdesc.ir.tensor import Tensor
-from primdesc.ops.convolution.cuda.limits import HALF_TYPES, MAX_COUNT, require_half_types, require_whole
+from primdesc.ops.convolution.cuda.limits import HALF_TYPES, require_half_types, require_whole
 from primdesc.ops.convolution.problem import ConvProblem
 
 CHUNK = 8  # columns, or channels, that are moved together

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from primdesc.base.integers import ceil_div
 from primdesc.cuda.plan.device import WARP, DeviceInfo
-from primdesc.ops.convolution.cuda.limits import MAX_COUNT
+from primdesc.cuda.plan.limits import MAX_COUNT
 from primdesc.ops.convolution.cuda.toeplitz.boxes import BANK_CHUNKS, STRIPS, Box
 from primdesc.ops.convolution.cuda.toeplitz.geometry import Depthwise
 
