@@ -158,12 +158,12 @@ def planned(
 
 
 def falls_to_direct(desc: dnn.PrimitiveDesc) -> bool:
-    """Return whether it runs on `cuda:direct`, though it is not tiny, nor a pooling of f64 or of huge windows."""
+    """Return whether it runs on `cuda:direct`, though it is not tiny, nor a pooling of huge windows."""
     problem = desc.resolved.problem
     if desc.query("impl_info") != "cuda:direct":
         return False
     if isinstance(problem, PoolingProblem):
-        return problem.math != "f64" and problem.window.taps <= _MAX_TAPS and problem.src.size >= _TINY
+        return problem.window.taps <= _MAX_TAPS and problem.src.size >= _TINY
     return isinstance(problem, ConvProblem) or problem.output.size >= _TINY
 
 

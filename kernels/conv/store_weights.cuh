@@ -9,7 +9,7 @@
 
 template <typename Sums> DEVICE void store_totals(const Params& p, const Sums& totals, s32, s32 element) {
   if constexpr (Config::store_width > 1) {
-    store_vector(p.weights.data + element, narrow_all<decltype(p.weights)::Type>(totals));
+    store_vector(p.weights.data + element, narrow_all<typename decltype(p.weights)::Type>(totals));
   } else {
     const Index<6> at = p.walk[element];
     p.weights.write(p.filter.index(p.window, at[0], at[1], at[2], at[3], at[4], at[5]), totals.at[0]);

@@ -46,7 +46,7 @@ def predicted(timings: Sequence[Timing], constants: Constants) -> _Vector:
 def losses(problems: Sequence[Sequence[Timing]], constants: Constants) -> list[float]:
     """Return, for each problem, the time of the plan that these constants choose over that of the fastest."""
     return [
-        timings[predicted(timings, constants).argmin()].measured / min(timing.measured for timing in timings)
+        timings[int(predicted(timings, constants).argmin())].measured / min(timing.measured for timing in timings)
         for timings in problems
     ]
 

@@ -134,7 +134,10 @@ class Plan:
 
 
 def deferred(make: Callable[[], Plan]) -> Plan:
-    """A fallback that is planned when it is first looked at, as few are ever needed. It must have no temporaries."""
+    """Return a fallback that is planned on first use, as few are ever needed.
+
+    Its temporaries must fit in those of the plan that it stands in for.
+    """
     return cast(Plan, _Deferred(make))
 
 

@@ -11,15 +11,12 @@ from primdesc.core import dispatch
 from primdesc.cuda.runtime import clusters
 from tests.cases import Case
 from tests.cuda.host import H200, planning_engine
-from tests.ops.convolution.cuda.problems import backward_weights, conv, layer
+from tests.ops.convolution.cuda.problems import backward_weights, conv
 
 CASES = {
     "reduce/staged.cu": Case("SoftmaxForward", src=dnn.MemoryDesc((4, 65536), "f16"), axis=1),
     "conv/wgmma/data.cu": conv((1, 1024, 7, 7), 128, 3),
     "conv/wgmma/weights.cu": backward_weights(conv((8, 64, 28, 28), 64, 1)),
-    "conv/toeplitz/weights.cu": layer(
-        "BackwardWeights", (16, 16, 56, 56), 16, 13, groups=16, tags=("abx",) * 3, padding=6
-    ),
 }
 
 

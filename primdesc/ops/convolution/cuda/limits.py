@@ -3,13 +3,12 @@
 from dataclasses import dataclass
 
 from primdesc.base.dtypes import DataType
-from primdesc.cuda.plan import limits
+from primdesc.cuda.plan.limits import MAX_COUNT
 from primdesc.ir.implementation import require
 from primdesc.ir.tensor import Tensor
 from primdesc.ops.convolution.problem import ConvProblem
 
 HALF_TYPES = (DataType.f16, DataType.bf16)
-MAX_COUNT = limits.MAX_COUNT  # TRANSITIONAL: primdesc.cuda.plan.limits.MAX_COUNT
 _SCRATCHPAD_BYTES = 64 * 10**6
 
 
@@ -42,7 +41,7 @@ def require_countable(conv: ConvProblem) -> None:
     )
     pixels = (tensor.size // tensor.dims[1] for tensor in (conv.src, conv.dst))
     largest = max(*pixels, *padded, *window.pad_end, conv.weights.size)
-    require(largest < limits.MAX_COUNT, f"there are {largest} pixels or weights, and the kernel counts them in 31 bits")
+    require(largest < MAX_COUNT, f"there are {largest} pixels or weights, and the kernel counts them in 31 bits")
 
 
 def factors(conv: ConvProblem) -> tuple[Tensor, Tensor]:
