@@ -87,10 +87,7 @@ def physical_shape(desc: MemoryDesc) -> tuple[int, ...]:
 
 
 def from_physical_shape(shape: Sequence[int], dtype: Any, tag: str) -> MemoryDesc:
-    """Return the descriptor of a row-major array that lies as `tag` says.
-
-    A shape cannot show padding, so there is none.
-    """
+    """Return the descriptor of a row-major array that lies as `tag` says. It has no padding: a shape shows none."""
     shape = as_ints(shape, "shape", low=0)
     ndims = len(shape) - len(parse_tag(as_instance(tag, "tag", str), MAX_NDIMS).blocks)
     parsed = parse_tag(tag, max(ndims, 1))

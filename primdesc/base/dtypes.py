@@ -1,8 +1,9 @@
 """Element types, and their NumPy counterparts. ml_dtypes can take a second to import, so it is loaded on first use."""
 
 import functools
+import importlib
 from enum import StrEnum
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
@@ -15,37 +16,39 @@ Array: TypeAlias = npt.NDArray[Any]
 class DataType(StrEnum):
     """The type of a tensor's elements. Only the zero descriptor has `undef`."""
 
-    undef = "undef"
-    f64 = "f64"
-    f32 = "f32"
-    f16 = "f16"
-    bf16 = "bf16"
-    f8_e5m2 = "f8_e5m2"
-    f8_e4m3 = "f8_e4m3"
-    s64 = "s64"
-    s32 = "s32"
-    s16 = "s16"
-    u16 = "u16"
-    s8 = "s8"
-    u8 = "u8"
+    numpy_name: str  # that of the NumPy or ml_dtypes type, which is PyTorch's name too
+    itemsize: int  # in bytes
+    _largest: float  # the highest finite value of a float type
+
+    undef = "undef", "V0", 0
+    f64 = "f64", "float64", 8, (2 - 2.0**-52) * 2.0**1023
+    f32 = "f32", "float32", 4, (2 - 2.0**-23) * 2.0**127
+    f16 = "f16", "float16", 2, 65504.0
+    bf16 = "bf16", "bfloat16", 2, (2 - 2.0**-7) * 2.0**127
+    f8_e5m2 = "f8_e5m2", "float8_e5m2", 1, 57344.0
+    f8_e4m3 = "f8_e4m3", "float8_e4m3fn", 1, 448.0
+    s64 = "s64", "int64", 8
+    s32 = "s32", "int32", 4
+    s16 = "s16", "int16", 2
+    u16 = "u16", "uint16", 2
+    s8 = "s8", "int8", 1
+    u8 = "u8", "uint8", 1
+
+    def __new__(cls, name: str, numpy_name: str = "", itemsize: int = 0, largest: float = 0.0) -> Self:
+        dtype = str.__new__(cls, name)
+        dtype._value_ = name
+        dtype.numpy_name, dtype.itemsize, dtype._largest = numpy_name, itemsize, largest
+        return dtype
 
     def __repr__(self) -> str:
         return repr(self.value)
 
-    @property
+    @functools.cached_property
     def numpy(self) -> np.dtype[Any]:
         """The NumPy or ml_dtypes type."""
-        return _numpy_type(self.numpy_name)
-
-    @property
-    def numpy_name(self) -> str:
-        """The name of the NumPy or ml_dtypes type, which is PyTorch's name too."""
-        return _STORAGE[self][0]
-
-    @property
-    def itemsize(self) -> int:
-        """The size of an element, in bytes."""
-        return _STORAGE[self][1]
+        if self.is_fp8 or self == DataType.bf16:
+            importlib.import_module("ml_dtypes")  # which teaches NumPy its names
+        return np.dtype(self.numpy_name)
 
     @property
     def is_integer(self) -> bool:
@@ -68,44 +71,11 @@ class DataType(StrEnum):
         if self.is_integer:
             info = np.iinfo(self.numpy)
             return int(info.min), int(info.max)
-        return -_LARGEST[self], _LARGEST[self]
+        return -self._largest, self._largest
 
 
-_STORAGE = {  # NumPy's name, and the bytes
-    DataType.undef: ("V0", 0),
-    DataType.f64: ("float64", 8),
-    DataType.f32: ("float32", 4),
-    DataType.f16: ("float16", 2),
-    DataType.bf16: ("bfloat16", 2),
-    DataType.f8_e5m2: ("float8_e5m2", 1),
-    DataType.f8_e4m3: ("float8_e4m3fn", 1),
-    DataType.s64: ("int64", 8),
-    DataType.s32: ("int32", 4),
-    DataType.s16: ("int16", 2),
-    DataType.u16: ("uint16", 2),
-    DataType.s8: ("int8", 1),
-    DataType.u8: ("uint8", 1),
-}
-_LARGEST = {
-    DataType.f64: (2 - 2.0**-52) * 2.0**1023,
-    DataType.f32: (2 - 2.0**-23) * 2.0**127,
-    DataType.f16: 65504.0,
-    DataType.bf16: (2 - 2.0**-7) * 2.0**127,
-    DataType.f8_e5m2: 57344.0,
-    DataType.f8_e4m3: 448.0,
-}
 BY_NUMPY_NAME = {dtype.numpy_name: dtype for dtype in DataType if dtype != DataType.undef}
 _BY_NAME = {dtype.value: dtype for dtype in BY_NUMPY_NAME.values()}
-
-
-@functools.cache
-def _numpy_type(name: str) -> np.dtype[Any]:
-    if name.startswith(("bfloat", "float8")):
-        import ml_dtypes
-
-        scalar: type[np.generic] = getattr(ml_dtypes, name)
-        return np.dtype(scalar)
-    return np.dtype(name)
 
 
 @functools.lru_cache(maxsize=64)

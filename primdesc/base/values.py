@@ -11,9 +11,9 @@ from typing import Any, NoReturn, Self, TypeVar
 import numpy as np
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from primdesc.base.disk import decoded
 from primdesc.base.dtypes import from_numpy
 from primdesc.base.errors import Error, InvalidArgumentError
-from primdesc.base.text import decoded
 
 MAX_INT = 2**63 - 1
 MAX_ARRAY_NDIMS = 64  # NumPy's limit
@@ -112,6 +112,16 @@ def as_instance(value: object, name: str, kind: type[T]) -> T:
     return value
 
 
+class Vocabulary(set[str]):
+    """The names that descriptor classes have declared, which tell a typo from a name that another primitive has."""
+
+    def check(self, name: object, what: str) -> None:
+        """Refuse any other name, and call it `what`. `<i>` stands for any number, as in `post_op_<i>`."""
+        numbered = isinstance(name, str) and "_".join("<i>" if word.isdecimal() else word for word in name.split("_"))
+        if not numbered or self.isdisjoint((name, numbered)):
+            raise InvalidArgumentError(f"{what} is {show(name)}; expected one of {', '.join(sorted(self))}")
+
+
 class Immutable:
     """A base class that refuses assignment with a primdesc error."""
 
@@ -128,13 +138,12 @@ class FrozenModel(Immutable, BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     def __init__(self, /, **fields: Any) -> None:
-        _translating(type(self), lambda: BaseModel.__init__(self, **fields))
+        _translating(type(self), super().__init__, **fields)
 
     @classmethod
     def model_validate(cls, obj: Any, **options: Any) -> Self:
         """Read what `model_dump` gave."""
-        validate = super().model_validate
-        return _translating(cls, lambda: validate(obj, **options))
+        return _translating(cls, super().model_validate, obj, **options)
 
     @classmethod
     def model_validate_json(cls, json_data: str | bytes | bytearray, **options: Any) -> Self:
@@ -143,29 +152,27 @@ class FrozenModel(Immutable, BaseModel):
             json_data = decoded(bytes(json_data), f"the JSON of {cls.__name__}")
         elif isinstance(json_data, str):
             json_data = json_data.removeprefix("\ufeff")
-        validate = super().model_validate_json
-        return _translating(cls, lambda: validate(json_data, **options))
+        return _translating(cls, super().model_validate_json, json_data, **options)
 
     @classmethod
     def model_validate_strings(cls, obj: Any, **options: Any) -> Self:
         """Read fields that are given as text."""
-        validate = super().model_validate_strings
-        return _translating(cls, lambda: validate(obj, **options))
+        return _translating(cls, super().model_validate_strings, obj, **options)
 
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
         """Return a copy with some fields changed. Unlike pydantic's own, it is validated."""
         return self.model_validate({**self.model_dump(), **update}) if update else self
 
 
-def _translating(model: type, action: Callable[[], T]) -> T:
+def _translating(model: type, validate: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
     try:
-        return action()
+        return validate(*args, **kwargs)
     except ValidationError as failure:
         first = failure.errors()[0]
         cause = first.get("ctx", {}).get("error")
         if isinstance(cause, Error):  # one of ours, which pydantic wrapped because it is a ValueError
             raise cause from None
-        where = ".".join(map(str, (model.__name__, *first["loc"])))
+        where = joined((model.__name__, *first["loc"]), ".")
         raise InvalidArgumentError(f"{where} is {show(first['input'])}: {first['msg']}") from None
     except TypeError as failure:  # pydantic passes stored fields to __init__, whose signature may not take them
         raise InvalidArgumentError(f"invalid {model.__name__}: {failure}") from None

@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from importlib import metadata
 
 import primdesc as dnn
-from primdesc.base.tables import table_line
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,4 +31,4 @@ def run(options: argparse.Namespace) -> int:
 def _section(title: str, facts: Mapping[str, str]) -> None:
     print(title)
     for key, value in facts.items():
-        print(table_line(("", key, value), ("", "<12", "")))
+        print(f"  {key:<12}  {value}")

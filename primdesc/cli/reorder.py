@@ -3,7 +3,7 @@
 import argparse
 import collections
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -15,9 +15,9 @@ from primdesc.base.errors import InvalidArgumentError
 from primdesc.base.tables import table
 from primdesc.cli.options import LAYOUT_HELP, data_type, integers
 from primdesc.files import formats, record
-from primdesc.files.selection import Change, Request, select
+from primdesc.files.selection import Request, select
 from primdesc.files.slabs import reordered
-from primdesc.files.tensors import Contents, Header, Outgoing, Stored, native, spelled
+from primdesc.files.tensors import Contents, Header, Outgoing, native, spelled
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -84,11 +84,13 @@ def _reorder(contents: Contents, request: Request, source: Path, output: Path, d
     placements = {**recorded, **{name: change.target for name, change in changes.items()}}
     present = {header.name: placements[header.name] for header, _ in contents.tensors if header.name in placements}
     comments = {name: record.comment(each) for name, each in present.items()} if _takes_comments(source, output) else {}
-    results = [
-        _result(tensor, changes.get(name), request, output)._replace(comment=comments.get(name, ""))
-        for tensor in contents.tensors
-        for name in [tensor.header.name]
-    ]
+    results = []
+    for tensor in contents.tensors:
+        if change := changes.get(tensor.header.name):
+            result = Outgoing(change.result, reordered(tensor, change, request.allows_loss))
+        else:
+            result = tensor.copied(normalises=formats.holds_metadata(output))
+        results.append(result._replace(comment=comments.get(tensor.header.name, "")))
     formats.check_storable(output, results)
     nbytes = sum(result.header.nbytes for result in results)
 
@@ -96,7 +98,9 @@ def _reorder(contents: Contents, request: Request, source: Path, output: Path, d
         for header, pieces, _ in results:
             if header.name in changes and changes[header.name].may_lose and not request.allows_loss:
                 collections.deque(pieces, maxlen=0)  # making the pieces checks them
-        _print_plan(contents, changes)
+        ends = {name: f"-> {_described(change.result)}" for name, change in changes.items()}
+        rows = [(header.name, _described(header), ends.get(header.name, "unchanged")) for header, _ in contents.tensors]
+        print(table(rows, "<<<"))
     else:
         with tqdm(total=nbytes, unit="B", unit_scale=True, leave=False, disable=None) as bar:  # only on a terminal
             counted = [result._replace(pieces=_counting(result.pieces, bar)) for result in results]
@@ -119,25 +123,10 @@ def _takes_comments(source: Path, output: Path) -> bool:
     return not formats.holds_metadata(output)
 
 
-def _result(tensor: Stored, change: Change | None, request: Request, output: Path) -> Outgoing:
-    if change:
-        return Outgoing(change.result, reordered(tensor, change, request.allows_loss))
-    return tensor.normalised() if formats.holds_metadata(output) else tensor.unchanged()
-
-
 def _counting(pieces: Iterable[Array], bar: tqdm) -> Iterator[Array]:
     for piece in pieces:
         yield piece
         bar.update(piece.nbytes)
-
-
-def _print_plan(contents: Contents, changes: Mapping[str, Change]) -> None:
-    rows = [
-        (header.name, _described(header), f"-> {_described(change.result)}" if change else "unchanged")
-        for header, _ in contents.tensors
-        for change in [changes.get(header.name)]
-    ]
-    print(table(rows, "<<<"))
 
 
 def _described(header: Header) -> str:

@@ -1,23 +1,22 @@
 """The arguments of `execute`: what a descriptor declares, and the checks on what a caller passes."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from types import SimpleNamespace
-from typing import Any, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 
 from primdesc.base.errors import InvalidArgumentError, check
-from primdesc.base.values import as_float, as_int
-from primdesc.core.names import ARGUMENTS
-from primdesc.core.staging import Staging
-from primdesc.engine.engine import Engine
-from primdesc.engine.torch_writes import Written
+from primdesc.base.values import Vocabulary, as_float, as_int
+from primdesc.engine.engine import Engine, Written
 from primdesc.ir.backend import Queue
 from primdesc.memory.desc import MemoryDesc
 from primdesc.memory.exchange import tensor_behind
 from primdesc.memory.memory import Memory
 from primdesc.memory.transfer import Region
 
+ARGUMENTS = Vocabulary({"scratchpad", "post_op_<i>"})
 SCRATCHPAD_ALIGNMENT = 16  # kernels keep wider types there, and move them in vectors
 _OVERLAP_WORK: Any = 100_000  # steps of NumPy's exact search, past which two views count as overlapping
 
@@ -36,6 +35,24 @@ class Argument(NamedTuple):
     def takes_number(self) -> bool:
         """Whether a Python number will do, as it does for a single scale or zero point."""
         return self.role in ("scale", "zero_point") and self.desc.dims == (1,)
+
+
+@dataclass(frozen=True)
+class Staging:
+    """The rule for where arguments may lie. By default all are on one engine, and none is copied."""
+
+    runs_on: Engine
+    nbytes: int = 0  # what the copies need of the scratchpad
+
+    changes_layout_in_place: ClassVar[bool] = False  # whether in place needs only one address, and not one layout
+
+    def engines(self, name: str) -> tuple[Engine, ...]:
+        """Return the engines that the argument `name` may be on, the usual one first."""
+        return (self.runs_on,)
+
+    def staged(self, regions: Mapping[str, Region]) -> dict[str, Region]:
+        """Return those of a call's arguments that must first be copied to the scratchpad."""
+        return {}
 
 
 def locate(

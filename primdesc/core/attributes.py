@@ -11,11 +11,11 @@ from pydantic import Field, PlainSerializer, PlainValidator
 from primdesc.base.dtypes import DataType, as_dtype
 from primdesc.base.enums import Algorithm, FpMathMode, ScratchpadMode
 from primdesc.base.errors import InvalidArgumentError, OutOfMemoryError, check
-from primdesc.base.values import FrozenModel, as_choice, as_float, as_instance, as_int, is_sequence, show
-from primdesc.core.names import SCALED_TENSORS
+from primdesc.base.values import FrozenModel, Vocabulary, as_choice, as_float, as_instance, as_int, is_sequence, show
 from primdesc.memory.desc import MemoryDesc
 from primdesc.memory.tags import MAX_NDIMS
 
+SCALED_TENSORS = Vocabulary()
 MAX_POST_OPS = 32
 _MAX_MASK = 2**MAX_NDIMS - 1
 _USUAL_ALPHA_BETA = {

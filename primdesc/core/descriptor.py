@@ -33,12 +33,12 @@ from dataclasses import replace
 from typing import Any, ClassVar, Concatenate, ParamSpec, Self, TypeVar
 
 from primdesc.base.errors import InvalidArgumentError, UnimplementedError, check
-from primdesc.base.values import Immutable, as_bool, as_instance, is_sequence, joined, refuse_unknown
-from primdesc.core import dispatch, names, verbose, verbose_fields
-from primdesc.core.attributes import Attr
+from primdesc.base.values import Immutable, Vocabulary, as_bool, as_instance, is_sequence, joined, refuse_unknown
+from primdesc.core import dispatch, verbose
+from primdesc.core.arguments import ARGUMENTS, Staging
+from primdesc.core.attributes import SCALED_TENSORS, Attr
 from primdesc.core.resolved import COMMON_QUERIES, Resolved
 from primdesc.core.signature import Signature
-from primdesc.core.staging import Staging
 from primdesc.engine.engine import Engine
 from primdesc.ir.problem import Problem
 from primdesc.memory.desc import ZERO, MemoryDesc
@@ -46,8 +46,7 @@ from primdesc.memory.desc import ZERO, MemoryDesc
 P = ParamSpec("P")
 D = TypeVar("D", bound="PrimitiveDesc")
 
-names.ARGUMENTS.declare(["scratchpad", "post_op_<i>"])
-names.QUERIES.declare([*COMMON_QUERIES, "prop_kind", "alg_kind", "alpha", "beta", "geometry"])
+_QUERIES = Vocabulary({*COMMON_QUERIES, "prop_kind", "alg_kind", "alpha", "beta", "geometry"})
 
 
 def constructor(init: Callable[Concatenate[D, P], None]) -> Callable[Concatenate[D, P], None]:
@@ -71,7 +70,7 @@ def constructor(init: Callable[Concatenate[D, P], None]) -> Callable[Concatenate
         else:
             keywords = {name: copy.deepcopy(v) if is_sequence(v) else v for name, v in kwargs.items()}
             vars(self)["_keywords"] = {**keywords, "engine": self.engine}
-            if verbose.logs("dispatch"):
+            if "dispatch" in verbose.flags:
                 verbose.dispatched(self.log_fields, self.resolved)
 
     return checked
@@ -88,7 +87,7 @@ def _keywords_of(init: Callable[..., None]) -> Iterable[str]:
 
 def tensor_query(name: str) -> property:
     """Return a property that gives the descriptor of the argument `name`."""
-    names.ARGUMENTS.declare([name])
+    ARGUMENTS.add(name)
     return property(lambda self: self.arg_desc(name), doc=f"The resolved `{name}`, or the zero descriptor.")
 
 
@@ -115,9 +114,9 @@ class PrimitiveDesc(Immutable):
 
     def __init_subclass__(cls) -> None:
         masked = (f"{tensor}_{role}" for tensor in cls.scaled_tensors for role in ("scale", "zero_point"))
-        names.ARGUMENTS.declare([*cls.argument_names, *masked])
-        names.QUERIES.declare(cls.query_names)
-        names.SCALED_TENSORS.declare(cls.scaled_tensors)
+        ARGUMENTS.update(cls.argument_names, masked)
+        _QUERIES.update(cls.query_names)
+        SCALED_TENSORS.update(cls.scaled_tensors)
 
     def _resolve(self, signature: Signature, problem: Problem, staging: Staging | None = None, **facts: Any) -> None:
         """Finish a constructor: choose a plan, and keep `facts` as the answers to queries."""
@@ -163,7 +162,7 @@ class PrimitiveDesc(Immutable):
         """Return the descriptor of an argument of `execute`, or the zero descriptor if only others take it."""
         if argument := self.resolved.arguments.get(as_instance(name, "argument name", str)):
             return argument.desc
-        names.ARGUMENTS.check(name, "argument name")
+        ARGUMENTS.check(name, "argument name")
         return ZERO
 
     src_desc = tensor_query("src")
@@ -183,7 +182,7 @@ class PrimitiveDesc(Immutable):
         if as_instance(name, "name", str) in COMMON_QUERIES:
             return COMMON_QUERIES[name](resolved)
         if name not in resolved.facts:
-            names.QUERIES.check(name, "query")
+            _QUERIES.check(name, "query")
         return resolved.facts.get(name)
 
     def implementations(self) -> list[str]:
@@ -217,16 +216,16 @@ class PrimitiveDesc(Immutable):
         return 1.0
 
     @functools.cached_property
-    def log_fields(self) -> verbose_fields.Fields:
+    def log_fields(self) -> verbose.Fields:
         """The fields that stand for this descriptor in a verbose line."""
         labels = self._logged_tensors()
         tensors = ((label, self.arg_desc(name), name in self.left_open) for label, name in labels.items())
-        return verbose_fields.fields_of(self.resolved, tensors, self._logged_auxiliary(), self._logged_problem())
+        return verbose.fields_of(self.resolved, tensors, self._logged_auxiliary(), self._logged_problem())
 
     def _logged_tensors(self) -> Mapping[str, str]:
         """Return the argument behind each label of a verbose line. By default these are oneDNN's usual labels."""
         arguments = self.resolved.arguments
-        return verbose_fields.labelled([name for name in arguments if arguments[name].role == "tensor"])
+        return verbose.labelled([name for name in arguments if arguments[name].role == "tensor"])
 
     def _logged_auxiliary(self) -> Mapping[str, object]:
         """Return the `name:value` entries of a verbose line, of which None is left out. By default it is all facts."""

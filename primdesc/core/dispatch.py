@@ -101,6 +101,12 @@ def _named(backend: Backend, problem: Problem, impl: str) -> Choice | None:
     return None
 
 
+def passed_over(backend: Backend, problem: Problem, chosen: Choice) -> Iterator[Choice | Refusal]:
+    """Yield the answers that come before the first plan of the chosen implementation."""
+    every = answers(backend, problem)
+    return itertools.takewhile(lambda answer: isinstance(answer, Refusal) or answer.name != chosen.name, every)
+
+
 def explain(backend: Backend, problem: Problem, chosen: Choice) -> str:
     """Say which plan runs, and what became of each implementation that is listed as faster."""
     lines = [f"{chosen.name} runs it: {chosen.plan.summary}"]
@@ -108,8 +114,6 @@ def explain(backend: Backend, problem: Problem, chosen: Choice) -> str:
         lines.append(f"Tuning chose {chosen.variant}, and stored it in {tuning_file.path()}.")
     accepts = "accepts it too, but lost the tuning." if chosen.tuned else "accepts it too; leave out impl= to get it."
     faster: dict[str, str] = {}
-    for answer in answers(backend, problem):
-        if isinstance(answer, Choice) and answer.name == chosen.name:
-            break
+    for answer in passed_over(backend, problem, chosen):
         faster.setdefault(answer.name, accepts if isinstance(answer, Choice) else f"refuses: {answer.reason}.")
     return "\n".join([*lines, *(f"{name} {verdict}" for name, verdict in faster.items())])

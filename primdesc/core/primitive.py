@@ -15,12 +15,9 @@ from primdesc.base.values import Immutable, as_instance
 from primdesc.core import blob, verbose
 from primdesc.core.arguments import check_overlaps, locate, torch_tensors
 from primdesc.core.descriptor import PrimitiveDesc
-from primdesc.core.fingerprints import READERS
-from primdesc.core.launches import Launches
-from primdesc.engine.engine import Stream
-from primdesc.engine.torch_writes import Written
+from primdesc.core.fingerprints import READERS, Launches
+from primdesc.engine.engine import Stream, Written
 from primdesc.ir.backend import Buffer, Launch, Program, Queue
-from primdesc.ir.tensor import Ints
 from primdesc.memory.transfer import Region, run_staged
 
 Located = Mapping[str, Region | float]
@@ -36,7 +33,7 @@ class Primitive(Immutable):
 
     _desc: PrimitiveDesc | None = None
     _program: Program
-    _backend: object = None  # that of the usual stream
+    _backends: tuple[object, ...] = ()  # those whose streams it runs on
     _checked: dict[Hashable, Launches]  # by the names and forms of arguments that have passed the checks
     _latest: list[Launch | None]  # what `execute` launched last
 
@@ -49,8 +46,8 @@ class Primitive(Immutable):
         binaries = {} if cache_blob is None else blob.unpack(cache_blob, desc.query("cache_blob_id"))
         backend = resolved.runs_on.backend
         program = backend.build(resolved.choice.plan, binaries)
-        vars(self).update(_desc=desc, _program=program, _backend=backend)
-        if verbose.logs("profile_create"):
+        vars(self).update(_desc=desc, _program=program, _backends=(backend, resolved.engine.backend))
+        if "profile_create" in verbose.flags:
             verbose.created(desc.log_fields, time.perf_counter() - start)
 
     @property
@@ -104,7 +101,7 @@ class Primitive(Immutable):
         This is for frameworks. The caller answers for what lies there, keeps it allocated until the work is done, and
         tells autograd what is written. Nothing is staged, so the call cannot change a layout in place or cross engines.
         """
-        self._run(self._unchecked.get(addresses) or self._add_unchecked(addresses), stream)
+        self._run(self._unchecked.get(addresses) or self._unchecked.add(addresses), stream)
 
     @functools.cached_property
     def _unchecked(self) -> Launches:
@@ -112,26 +109,15 @@ class Primitive(Immutable):
         check(resolved.engine == resolved.runs_on, "this primitive is between engines; expected execute or bind")
         return Launches(self._program, resolved.arguments, list(resolved.arguments), {})
 
-    def _add_unchecked(self, addresses: Ints) -> Launch:
-        names = self.desc.resolved.arguments
-        if len(addresses) != len(names):
-            raise InvalidArgumentError(f"addresses are {addresses}; expected one for each of {', '.join(names)}")
-        return self._unchecked.add(addresses)
-
     def _run(self, launch: Launch, stream: Stream, written: Written | None = None) -> None:
-        if not isinstance(stream, Stream) or stream.engine.backend is not self._backend:
-            self._check_stream(stream)
+        if not isinstance(stream, Stream) or stream.engine.backend not in self._backends:
+            raise InvalidArgumentError(f"stream is {stream!r}; expected a Stream on {self.desc.engine}")
         if written:
             stream.will_write(written)
-        if verbose.state.watches_execution:
+        if verbose.watches_execution:
             verbose.execute(self.desc.log_fields, stream, lambda: launch(stream.queue))
         else:
             launch(stream.queue)
-
-    def _check_stream(self, stream: object) -> None:
-        resolved = self.desc.resolved
-        if not isinstance(stream, Stream) or stream.engine not in (resolved.engine, resolved.runs_on):
-            raise InvalidArgumentError(f"stream is {stream!r}; expected a Stream on {resolved.engine}")
 
     def _check(self, args: Mapping[str, Any], queue: Queue | None = None) -> tuple[Located, dict[str, Region]]:
         """Check a call's arguments, and return where they lie and which must be staged."""

@@ -9,9 +9,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from primdesc.core import dispatch
-from primdesc.core.arguments import Argument
+from primdesc.core.arguments import Argument, Staging
 from primdesc.core.attributes import Attr
-from primdesc.core.staging import Staging
 from primdesc.engine.engine import Engine
 from primdesc.ir.problem import Problem
 from primdesc.memory.desc import MemoryDesc

@@ -1,9 +1,10 @@
 """`tune`: time the plans of a descriptor, and keep the fastest. Nothing else in the library ever times anything."""
 
+import os
+import sys
 import threading
 from collections.abc import Sequence
 
-from primdesc.base import forks
 from primdesc.base.values import as_instance
 from primdesc.core import tuning_file
 from primdesc.core.attributes import Attr
@@ -19,10 +20,13 @@ _NOISE = 1.01  # a plan must beat the default one by more than this
 _one_at_a_time = threading.Lock()  # two threads would time each other's kernels
 
 
-@forks.in_child
 def _renew_lock() -> None:
     global _one_at_a_time
     _one_at_a_time = threading.Lock()
+
+
+if sys.platform != "win32":  # a child inherits the lock as it was, and not the thread that would have released it
+    os.register_at_fork(after_in_child=_renew_lock)
 
 
 def tune(desc: PrimitiveDesc) -> PrimitiveDesc:

@@ -1,6 +1,7 @@
 """The JSON file of tuned winners. Unlike the kernel cache it holds hours of work, so it is never discarded.
 
 Readers take no lock, because the file is only ever replaced whole. Writers take turns through a lock file beside it.
+A key whose text changes orphans the winners stored under it, so each is spelled out here and none is left to `repr`.
 """
 
 import contextlib
@@ -15,14 +16,14 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, StrictStr, ValidationError
 
-from primdesc.base import text
+from primdesc.base.disk import decoded, read_bytes, replacing
 from primdesc.base.errors import InvalidArgumentError
-from primdesc.base.replacing import replacing
-from primdesc.base.values import show
-from primdesc.core.tuning_keys import device_key, problem_key
+from primdesc.base.values import joined, show
 from primdesc.cuda.jit import cache
 from primdesc.ir.backend import Backend
+from primdesc.ir.expression import Expression
 from primdesc.ir.problem import Problem
+from primdesc.ir.tensor import Tensor
 
 FORMAT, VERSION = "primdesc tuning", 1
 
@@ -87,8 +88,8 @@ def _usable_devices(file: Path, stamp: object) -> Mapping[str, Mapping[str, Any]
 
 def _read(file: Path) -> dict[str, Any]:
     """Return the checked content. A file that is missing or blank has no entries."""
-    raw = text.read_bytes(file) if _exists(file) else b""
-    if not text.decoded(raw, file, "replace").strip():
+    raw = read_bytes(file) if _exists(file) else b""
+    if not decoded(raw, file, "replace").strip():
         return {"format": FORMAT, "version": VERSION, "devices": {}}
     try:
         content: dict[str, Any] = json.loads(raw)
@@ -135,3 +136,31 @@ def _unusable(file: Path, cause: str) -> InvalidArgumentError:
     return InvalidArgumentError(
         f"the tuning file {file} {cause}. It is left as it is; move it away, or set PRIMDESC_TUNING_FILE to another"
     )
+
+
+def device_key(info: Mapping[str, str]) -> str:
+    """Return the device's name, and its number of SMs, which tells the slices of one card apart."""
+    return f"{info['name']}, {info['SMs']} SMs" if "SMs" in info else info["name"]
+
+
+def problem_key(problem: Problem) -> str:
+    """Write all that a kernel's speed may depend on. The numbers in post-ops are left out."""
+    head, tensors = problem.tuning_key
+    return "; ".join([head, *(_tensor(tensor) for tensor in tensors if tensor), *_operations(problem.expression)])
+
+
+def _tensor(tensor: Tensor) -> str:
+    blocks = "".join(f" block={block.axis}:{block.size}:{block.stride}" for block in tensor.blocks)
+    return f"{tensor.name} {tensor.dtype} {joined(tensor.dims, 'x')} strides={joined(tensor.strides)}{blocks}"
+
+
+def _operations(expression: Expression) -> Iterator[str]:
+    """Name each operation with the tensors that it loads or stores, and with any values that are not the last one."""
+    loads = {number: node.tensor for number, node in enumerate(expression.nodes, start=1) if node.op == "load"}
+    last = 0
+    for number, node in enumerate(expression.nodes, start=1):
+        if number not in loads:
+            tensors = (tensor for tensor in (*map(loads.get, node.arguments), node.tensor) if tensor)
+            values = tuple(value for value in node.arguments if value not in loads)
+            yield " ".join([node.op, *map(_tensor, tensors), *[f"of={joined(values)}"] * (values != (last,))])
+            last = number

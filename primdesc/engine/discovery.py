@@ -8,10 +8,8 @@ import sys
 import warnings
 from typing import Any, NamedTuple
 
-from primdesc.base import forks
 from primdesc.base.errors import DeviceError, check
 from primdesc.cuda.runtime import process
-from primdesc.cuda.runtime.process import check_process, note_fork
 from primdesc.ir.backend import Backend
 
 _ATTRIBUTE_MAJOR, _ATTRIBUTE_MINOR = 75, 76  # the driver's numbers for the parts of a compute capability
@@ -27,10 +25,7 @@ class _Survey(NamedTuple):
 
 
 def count() -> int:
-    """Return the number of GPUs up to the last that is usable.
-
-    They keep CUDA's numbers, so an earlier one may not be.
-    """
+    """Return the number of GPUs up to the last that is usable. They keep CUDA's numbers, so others may not be."""
     obstacles = () if process.is_forked else _survey().obstacles
     return max((index + 1 for index, obstacle in enumerate(obstacles) if not obstacle), default=0)
 
@@ -46,7 +41,7 @@ def first_usable() -> int | None:
 
 def backend(index: int) -> Backend:
     """Return the one backend of a GPU. Raises `DeviceError` with the reason, and what to install, if none is usable."""
-    check_process()
+    process.check_process()
     if index not in _backends:
         check_started()
         obstacles = _survey().obstacles
@@ -61,7 +56,7 @@ def backend(index: int) -> Backend:
 
 def check_started() -> None:
     """Start the driver, which creates no context, or raise `DeviceError` with the reason why that fails."""
-    check_process()
+    process.check_process()
     if failure := _survey().failure:
         raise DeviceError(f"the GPU is not usable: {failure}")
 
@@ -95,7 +90,8 @@ def _survey() -> _Survey:
             f"the NVIDIA driver shows no device (status {status:d}); check nvidia-smi and CUDA_VISIBLE_DEVICES, "
             "and in a child process use the 'spawn' start method"
         )
-    forks.in_child(note_fork)
+    if sys.platform != "win32":
+        os.register_at_fork(after_in_child=process.note_fork)
     sms = [_compute_capability(driver, index) for index in range(devices.value)]
     if max(sms) < _FIRST_SM:
         return _Survey(_obstacle(max(sms), major))

@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import sys
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 from primdesc.base.enums import EngineKind
 from primdesc.base.errors import InvalidArgumentError, check
 from primdesc.base.values import Immutable, as_bool, as_choice, as_instance, as_int
 from primdesc.cpu.backend import CpuBackend
 from primdesc.engine import discovery
-from primdesc.engine.torch_writes import Written, announce
 from primdesc.ir.backend import Backend, Queue
 
 _cpu_backend = functools.cache(CpuBackend)
+
+Written: TypeAlias = Mapping[str, Any]  # PyTorch tensors, by the name that an error gives each
 
 
 class Engine(Immutable):
@@ -141,3 +143,23 @@ class Stream:
 
     def __repr__(self) -> str:
         return f"Stream({self.engine})"
+
+
+def announce(written: Written) -> None:
+    """Tell autograd that these tensors are written, so that a backward pass which saved their old values raises.
+
+    A tensor that autograd has computed is refused, as it would keep the gradient of its old values. A leaf, such as
+    a parameter, has none to keep. An inference tensor has no version, and autograd never saves one.
+    """
+    torch = sys.modules["torch"]
+    for name, tensor in written.items():
+        if tensor.requires_grad and torch.is_grad_enabled() and _has_history(tensor):
+            raise InvalidArgumentError(
+                f"{name} is a result that autograd tracks, whose gradient would be that of its old values; "
+                "expected tensor.detach(), or the call under torch.no_grad()"
+            )
+    torch._C._increment_version(written.values())
+
+
+def _has_history(tensor: Any) -> bool:
+    return not (tensor if tensor._base is None else tensor._base).is_leaf

@@ -8,9 +8,8 @@ from primdesc.cpu.backend import CpuBackend
 from primdesc.cuda.map import plan_copy
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.engine.engine import Engine
-from primdesc.ir.copy import CopyProblem
 from primdesc.ir.implementation import Implementation, Plan
-from primdesc.ir.problem import Problem
+from primdesc.ir.problem import CopyProblem, Problem
 
 
 class PlanningBackend(CpuBackend):

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO
 
+from primdesc.base.disk import replacing
 from primdesc.base.errors import Error, InvalidArgumentError, check
-from primdesc.base.replacing import replacing
 from primdesc.files import npy, safetensors
 from primdesc.files.tensors import Contents, Outgoing
 

@@ -17,7 +17,7 @@ from numpy.lib import format as npy_format
 
 from primdesc.base.errors import InvalidArgumentError, check
 from primdesc.base.values import as_ints, show
-from primdesc.files.tensors import Contents, Header, Outgoing, Readable, Stored
+from primdesc.files.tensors import Contents, Header, Outgoing, Stored
 
 MAGIC = b"\x93NUMPY"
 ZIP_MAGIC = b"PK"
@@ -151,7 +151,7 @@ def _read_header(stream: IO[bytes], name: str, size: int) -> Header:
 
 
 @contextlib.contextmanager
-def _open_entry(archive: zipfile.ZipFile, entry: zipfile.ZipInfo, start: int) -> Iterator[Readable]:
+def _open_entry(archive: zipfile.ZipFile, entry: zipfile.ZipInfo, start: int) -> Iterator[IO[bytes]]:
     with _zip_errors(), archive.open(entry) as stream:
         stream.read(start)  # a seek would turn off the checksum
         yield stream

@@ -9,11 +9,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pydantic import BaseModel, StrictInt, ValidationError
+from pydantic import BaseModel, StrictInt
 
 from primdesc.base.errors import InvalidArgumentError, check
 from primdesc.files import formats
-from primdesc.files.tensors import Contents
+from primdesc.files.tensors import Contents, parsed
 from primdesc.ir.tensor import Ints
 from primdesc.memory.desc import MemoryDesc
 
@@ -58,14 +58,9 @@ def _texts(contents: Contents) -> dict[str | None, str]:
 
 
 def _parsed(text: str) -> dict[str, Placement]:
-    try:
-        version = _Versioned.model_validate_json(text).version
-        check(version == VERSION, f"the record of layouts has version {version}; this release reads version {VERSION}")
-        record = _Version1.model_validate_json(text)
-    except ValidationError as failure:
-        first = failure.errors()[0]
-        where = ".".join(map(str, (KEY, *first["loc"])))
-        raise InvalidArgumentError(f"the record of layouts is damaged at {where!r}: {first['msg']}") from None
+    version = parsed(_Versioned, text, "the record of layouts").version
+    check(version == VERSION, f"the record of layouts has version {version}; this release reads version {VERSION}")
+    record = parsed(_Version1, text, "the record of layouts")
     return {
         name: Placement(_dense_desc(name, stored), record.spatial_remaps.get(name))
         for name, stored in record.descriptors.items()
@@ -75,8 +70,8 @@ def _parsed(text: str) -> dict[str, Placement]:
 def check_replaceable(path: Path) -> None:
     """Refuse an output whose record is of a later release, which this one could not make again."""
     version = VERSION
-    with contextlib.suppress(InvalidArgumentError, ValidationError), formats.opened(path) as contents:
-        version = max([VERSION, *(_Versioned.model_validate_json(text).version for text in _texts(contents).values())])
+    with contextlib.suppress(InvalidArgumentError), formats.opened(path) as contents:
+        version = max([VERSION, *(parsed(_Versioned, text, "it").version for text in _texts(contents).values())])
     check(version <= VERSION, f"the output {path} has version {version} of the record of layouts, and is left as it is")
 
 

@@ -10,11 +10,11 @@ from typing import IO, Annotated, Any
 
 import ml_dtypes
 import numpy as np
-from pydantic import BaseModel, Field, StrictInt, StrictStr, ValidationError
+from pydantic import BaseModel, Field, StrictInt, StrictStr
 
-from primdesc.base.errors import InvalidArgumentError, check
+from primdesc.base.errors import check
 from primdesc.base.values import MAX_ARRAY_NDIMS, MAX_INT
-from primdesc.files.tensors import Contents, Header, Outgoing, Stored, spelled
+from primdesc.files.tensors import Contents, Header, Outgoing, Stored, parsed, spelled
 
 SIZE_BYTES = 8
 _MAX_HEADER_BYTES = 100_000_000  # the format's own limit
@@ -57,13 +57,7 @@ def read(file: IO[bytes]) -> Contents:
     check(header_bytes <= _MAX_HEADER_BYTES, f"the file is damaged: it claims a header of {header_bytes} bytes")
     start = SIZE_BYTES + header_bytes
     check(start <= size, f"the file is truncated: it has {size} bytes, and its header alone needs {start}")
-    try:
-        table = _Table.model_validate_json(file.read(header_bytes))
-    except ValidationError as failure:
-        first = failure.errors()[0]
-        where = f" at {'.'.join(map(str, first['loc']))!r}" if first["loc"] else ""
-        raise InvalidArgumentError(f"the safetensors header is damaged{where}: {first['msg']}") from None
-
+    table = parsed(_Table, file.read(header_bytes), "the safetensors header")
     tensors, end = [], 0
     for name, entry in sorted(table.__pydantic_extra__.items(), key=lambda item: item[1].data_offsets):
         tensors.append(Stored.at(file, start + end, _header(name, entry, end)))

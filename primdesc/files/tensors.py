@@ -4,24 +4,20 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from typing import IO, Any, NamedTuple, Protocol, TypeAlias
+from typing import IO, Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
+from pydantic import BaseModel, ValidationError
 
 from primdesc.base.dtypes import Array
-from primdesc.base.errors import check
+from primdesc.base.errors import InvalidArgumentError, check
+from primdesc.base.values import joined
 from primdesc.ir.tensor import Ints
 
 PIECE_BYTES = 1 << 22
 
 ElementType: TypeAlias = np.dtype[Any] | str  # a string is safetensors' name for a type that NumPy cannot hold
-
-
-class Readable(Protocol):
-    """A file, or an entry of an archive."""
-
-    def read(self, size: int, /) -> bytes:
-        """Return at most `size` bytes."""
+Model = TypeVar("Model", bound=BaseModel)
 
 
 class Header(NamedTuple):
@@ -51,13 +47,13 @@ class Stored(NamedTuple):
     """A tensor in an open file. `open` gives a stream at its first byte; only one may be in use at a time."""
 
     header: Header
-    open: Callable[[], AbstractContextManager[Readable]]
+    open: Callable[[], AbstractContextManager[IO[bytes]]]
 
     @staticmethod
     def at(file: IO[bytes], offset: int, header: Header) -> "Stored":
         """Return the tensor whose bytes start at `offset` in an ordinary file."""
 
-        def opened() -> AbstractContextManager[Readable]:
+        def opened() -> AbstractContextManager[IO[bytes]]:
             file.seek(offset)
             return nullcontext(file)
 
@@ -84,18 +80,14 @@ class Stored(NamedTuple):
         for piece in pieces:
             yield piece if dtype.isnative else piece.byteswap(inplace=True).view(native(dtype))
 
-    def unchanged(self) -> Outgoing:
-        """Return a copy, byte for byte."""
-        return Outgoing(self.header, self.raw())
-
-    def normalised(self) -> Outgoing:
-        """Return a copy in row-major order and this machine's byte order."""
+    def copied(self, normalises: bool) -> Outgoing:
+        """Return a copy: byte for byte, or if it `normalises`, in row-major order and this machine's byte order."""
         name, shape, dtype, _, _ = self.header
-        if isinstance(dtype, str):
-            return self.unchanged()
+        if not normalises or isinstance(dtype, str):
+            return Outgoing(self.header, self.raw())
         return Outgoing(Header.of(name, shape, native(dtype)), self.values(PIECE_BYTES // max(dtype.itemsize, 1)))
 
-    def _read(self, stream: Readable, nbytes: int) -> Array:
+    def _read(self, stream: IO[bytes], nbytes: int) -> Array:
         data = np.empty(nbytes, np.uint8)
         for start in range(0, nbytes, PIECE_BYTES):  # in steps, or the bytes would be held twice
             part = data[start : start + PIECE_BYTES]
@@ -115,6 +107,16 @@ class Contents:
     comments: Mapping[str, str] = field(default_factory=dict)  # on the arrays of NumPy's files, by name
 
 
+def parsed(model: type[Model], text: str | bytes, what: str) -> Model:
+    """Read JSON that a file holds. The message of a failure calls it `what`."""
+    try:
+        return model.model_validate_json(text)
+    except ValidationError as failure:
+        first = failure.errors()[0]
+        where = f" at {joined(first['loc'], '.')!r}" if first["loc"] else ""
+        raise InvalidArgumentError(f"{what} is damaged{where}: {first['msg']}") from None
+
+
 def native(dtype: np.dtype[Any]) -> np.dtype[Any]:
     """Return `dtype` in this machine's byte order."""
     return dtype if dtype.isnative else dtype.newbyteorder("=")
@@ -122,4 +124,4 @@ def native(dtype: np.dtype[Any]) -> np.dtype[Any]:
 
 def spelled(sizes: Sequence[int]) -> str:
     """Return a shape or dims as the command line takes them."""
-    return "x".join(map(str, sizes)) or "scalar"
+    return joined(sizes, "x") or "scalar"

@@ -9,9 +9,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from primdesc.base.dtypes import DataType
-from primdesc.ir.copy import CopyProblem
 from primdesc.ir.implementation import Implementation, Plan
-from primdesc.ir.problem import Problem
+from primdesc.ir.problem import CopyProblem, Problem
 
 
 class Buffer(NamedTuple):

@@ -1,16 +1,17 @@
-"""`Problem`: all that an implementation learns of a primitive descriptor."""
+"""`Problem`: all that an implementation learns of a descriptor. `CopyProblem`: the copy that every engine provides."""
 
 from __future__ import annotations
 
+import functools
 import importlib
 from collections.abc import Sequence
-from dataclasses import fields
+from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any, Literal, cast
 
 from primdesc.base.dtypes import DataType
 from primdesc.ir.expression import IDENTITY, Expression
 from primdesc.ir.implementation import Implementation
-from primdesc.ir.tensor import Tensor
+from primdesc.ir.tensor import Ints, Tensor
 
 
 class Problem:
@@ -84,3 +85,34 @@ def carrier_type(source: Tensor, target: Tensor) -> DataType:
     """Return the type in which values go from `source` to `target` where nothing is computed, so that none is lost."""
     needs_s64 = source.dtype.is_integer and DataType.s64 in (source.dtype, target.dtype)
     return DataType.s64 if needs_s64 else math_type(source, target)
+
+
+@dataclass(frozen=True)
+class CopyProblem:
+    """A copy between tensors of equal dims, through two expressions. With neither and equal types, bits are kept.
+
+    With `spatial_remap`, position `u` of the output's flattened axes from 2 on holds the input's position
+    `spatial_remap[u]`. The prologue's operands are indexed like the input, and the epilogue's like the output.
+    The two tensors share memory only where each element keeps its address.
+    """
+
+    input: Tensor
+    output: Tensor
+    prologue: Expression = IDENTITY
+    epilogue: Expression = IDENTITY
+    spatial_remap: Ints | None = None
+
+    @functools.cached_property
+    def expression(self) -> Expression:
+        """The prologue, followed by the epilogue."""
+        return self.prologue + self.epilogue
+
+    @property
+    def math(self) -> DataType:
+        """The type of the values between the two tensors. It is s64 only where nothing is computed."""
+        return (math_type if self.expression else carrier_type)(self.input, self.output)
+
+    @property
+    def flops(self) -> int:
+        """The arithmetic operations: one for each operation of the expression on each element."""
+        return self.input.size * len(self.expression.operations)

@@ -11,11 +11,15 @@ from pydantic import model_serializer, model_validator
 
 from primdesc.base.dtypes import DataType, as_dtype
 from primdesc.base.errors import InvalidArgumentError, check, check_implemented
-from primdesc.base.values import MAX_INT, FrozenModel, as_instance, as_ints, refuse_unknown, show
+from primdesc.base.values import MAX_INT, FrozenModel, as_instance, as_int, as_ints, refuse_unknown, show
 from primdesc.ir.tensor import Ints, Tensor
-from primdesc.memory.layout import Layout
-from primdesc.memory.stored import VERSION, StoredDesc, layout_fields
+from primdesc.memory.layout import Layout, order_of
 from primdesc.memory.tags import MAX_NDIMS, AxisBlock, Tag, parse_tag, parse_tag_for
+
+# The stored form, which JSON and pickle share. Later releases must keep reading it.
+_VERSION = 1
+_STORED_FIELDS = ("version", "dims", "dtype", "tag")  # a dense layout, or `any`
+_VIEW_FIELDS = ("strides", "padded_dims", "leading_stride", "offset0")
 
 
 class MemoryDesc(FrozenModel):
@@ -214,7 +218,7 @@ class MemoryDesc(FrozenModel):
     def __repr__(self) -> str:
         if self.is_zero:
             return "MemoryDesc()"
-        fields = layout_fields(self.layout) if self.layout else {"tag": "any"}
+        fields = self._layout_fields()
         parts = [repr(self.dims), repr(self.dtype), *([repr(fields.pop("tag"))] if "tag" in fields else [])]
         parts += [f"{name}={tuple(value) if isinstance(value, list) else value}" for name, value in fields.items()]
         return f"MemoryDesc({', '.join(parts)})"
@@ -226,19 +230,47 @@ class MemoryDesc(FrozenModel):
 
     @model_serializer
     def _store(self) -> dict[str, Any]:
-        fields = layout_fields(self.layout) if self.layout else {"tag": "any"} if self.is_any else {}
-        return {"version": VERSION, "dims": list(self.dims), "dtype": self.dtype.value, **fields}
+        return {"version": _VERSION, "dims": list(self.dims), "dtype": self.dtype.value, **self._layout_fields()}
+
+    def _layout_fields(self) -> dict[str, Any]:
+        """Return the fewest stored fields that give the layout back."""
+        if (layout := self.layout) is None:
+            return {"tag": "any"} if self.is_any else {}
+        if layout == Layout.dense(layout.dims, layout.tag):
+            return {"tag": str(layout.tag)}
+        fields = {
+            "tag": str(layout.tag) if layout.tag != Tag(order_of(layout.dims, layout.strides)) else None,
+            "strides": list(layout.strides),
+            "padded_dims": list(layout.padded_dims) if layout.padded_dims != layout.dims else None,
+            "leading_stride": layout.leading_stride,
+            "offset0": layout.offset0,
+        }
+        return {name: value for name, value in fields.items() if value}
 
     @model_validator(mode="wrap")
     @classmethod
     def _restore(cls, data: Any, _: Any) -> MemoryDesc:
         if isinstance(data, MemoryDesc):
             return data
-        stored = StoredDesc.read(data)
-        if not stored.is_view:
-            return cls(stored.dims, stored.dtype, stored.tag)
-        check(stored.dims, "dims are empty, yet a layout is given")
-        return cls.from_layout(stored.view(_as_dims(stored.dims)), as_dtype(stored.dtype))
+        version, dims, dtype, tag = map(as_instance(data, "the stored descriptor", dict).get, _STORED_FIELDS)
+        is_known = type(version) is int and version == _VERSION  # first, as a later one may have other fields
+        check(is_known, f"descriptor version is {show(version)}; this release reads version {_VERSION}")
+        refuse_unknown("MemoryDesc", {name: data[name] for name in data if name not in _STORED_FIELDS + _VIEW_FIELDS})
+        dims, dtype = _as_dims(dims), as_instance(dtype, "dtype", str)
+        if view := {name: data[name] for name in _VIEW_FIELDS if data.get(name) is not None}:
+            return cls.from_layout(_stored_view(dims, tag, **view), as_dtype(dtype))
+        return cls(dims, dtype, tag)
+
+
+def _stored_view(
+    dims: Ints, tag: Any, strides: Any = None, padded_dims: Any = None, leading_stride: Any = 0, offset0: Any = 0
+) -> Layout:
+    check(dims, "dims are empty, yet a layout is given")
+    strides = as_ints(strides, "strides")
+    tag = Layout.strided(dims, strides).tag if tag is None else parse_tag_for(as_instance(tag, "tag", str), len(dims))
+    padded_dims = dims if padded_dims is None else as_ints(padded_dims, "padded_dims", low=0)
+    leading_stride = as_int(leading_stride, "leading_stride", *((1, MAX_INT) if tag.leading_block else (0, 0)))
+    return Layout(dims, padded_dims, strides, tag, leading_stride, as_int(offset0, "offset0", low=0)).checked()
 
 
 def _as_dims(values: object) -> Ints:

@@ -1,4 +1,4 @@
-"""Finding the bytes of another library's array, without copying them.
+"""Finding the bytes of another library's array, and copying it where they cannot be used as they lie.
 
 NumPy, CuPy and PyTorch arrays are read directly, because DLPack costs tens of microseconds a tensor. No library
 is imported here on the chance that it is needed: whoever holds its array has imported it already.
@@ -13,14 +13,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from primdesc.base.dtypes import BY_NUMPY_NAME, DataType, from_numpy
-from primdesc.base.errors import Error, InvalidArgumentError, check
-from primdesc.base.values import show
+from primdesc.base.errors import Error, InvalidArgumentError, allocating, check
+from primdesc.base.values import MAX_INT, show
 from primdesc.engine import discovery
 from primdesc.ir.backend import Queue
 from primdesc.ir.tensor import Ints
 from primdesc.memory import dlpack
-from primdesc.memory.exhaustion import allocating
-from primdesc.memory.unsigned import from_uint64
 
 _LAST_DEFAULT_STREAM = 2  # handles up to this one mean another stream on each GPU
 _TORCH_TYPES = {f"torch.{name}": dtype for name, dtype in BY_NUMPY_NAME.items()}
@@ -118,6 +116,26 @@ def plain_copy(array: Any, name: str, target: DataType | None = None) -> Any:
         if native.name == "uint64":
             return from_uint64(values.ravel(), target, name).reshape(values.shape)
         return values.astype(native if from_numpy(native) else np.float64, order="C")
+
+
+def from_uint64(array: Any, target: DataType | None, name: str) -> Any:
+    """Return a copy in s64 or f64, which converts to `target` as the values would, though neither holds them all.
+
+    With no target the copy is the result, so values that f64 may change are refused.
+    """
+    bits = _cast(array, "int64")  # PyTorch computes little on uint64
+    if target is not None and target.is_integer:
+        return (bits | bits >> 63) & MAX_INT  # a value with the top bit set saturates
+    too_long = bits >> 53 != 0
+    if target is None:
+        check(not too_long.any(), f"{name} holds uint64 values from 2^53 on; expected a type to convert them to")
+    elif target != DataType.f64:  # one bit stands for the lowest 11, so that f64 does not round before the target does
+        bits = bits + too_long * (((bits | ((bits & 0x7FF) + 0x7FF)) & ~0x7FF) - bits)
+    return _cast(_cast(bits, "uint64"), "float64")
+
+
+def _cast(array: Any, dtype: str) -> Any:
+    return array.astype(dtype) if hasattr(array, "astype") else array.to(getattr(sys.modules["torch"], dtype))
 
 
 def _is_a(array: object, library: str, class_name: str) -> bool:

@@ -44,10 +44,7 @@ class Layout(NamedTuple):
         return Layout(dims, dims, strides, Tag(order_of(dims, strides))).checked()
 
     def checked(self) -> Layout:
-        """Return this layout, once it is shown to be consistent.
-
-        Elements may share an address only by a stride of 0.
-        """
+        """Return this layout, once it is shown to be consistent. Only a stride of 0 lets elements share an address."""
         ndims = len(self.dims)
         check(
             len(self.padded_dims) == len(self.strides) == ndims and sorted(self.tag.order) == list(range(ndims)),

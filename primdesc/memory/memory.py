@@ -8,15 +8,13 @@ from typing import Any
 import numpy as np
 
 from primdesc.base.dtypes import Array, DataType
-from primdesc.base.errors import InvalidArgumentError, check
+from primdesc.base.errors import InvalidArgumentError, allocating, check
 from primdesc.base.values import Immutable, as_instance
-from primdesc.engine.engine import Engine, Stream
-from primdesc.engine.torch_writes import announce
+from primdesc.engine.engine import Engine, Stream, announce
 from primdesc.ir.backend import Buffer, Queue
 from primdesc.ir.tensor import Ints
 from primdesc.memory import exchange, transfer
 from primdesc.memory.desc import MemoryDesc
-from primdesc.memory.exhaustion import allocating
 from primdesc.memory.tags import parse_tag_for
 
 

@@ -13,7 +13,7 @@ from primdesc.base.integers import round_up
 from primdesc.base.values import as_instance
 from primdesc.engine.engine import Engine, Stream
 from primdesc.ir.backend import Arguments, Backend, Buffer, Program
-from primdesc.ir.copy import CopyProblem
+from primdesc.ir.problem import CopyProblem
 from primdesc.memory.desc import MemoryDesc
 
 _ALIGNMENT = 256

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from primdesc.base.replacing import replacing
+from primdesc.base.disk import replacing
 from primdesc.cli import main
 
 resource = pytest.importorskip("resource")

@@ -14,7 +14,7 @@ from safetensors.numpy import load_file, save_file
 
 import primdesc as dnn
 from primdesc.base.dtypes import BY_NUMPY_NAME
-from primdesc.files import conversion, slabs
+from primdesc.files import slabs
 from tests.cli.test_reorder import assert_same, numbered, reorder
 from tests.cli.test_reorder_errors import refusal
 
@@ -80,7 +80,7 @@ def test_a_refusal_names_the_tensor_and_the_flag_and_keeps_the_file(capsys, suff
 )
 def test_each_kind_of_loss_is_refused_wherever_it_lies(capsys, monkeypatch, values, dtype, cause):
     monkeypatch.setattr(slabs, "SLAB_BYTES", values.nbytes // 2)
-    monkeypatch.setattr(conversion, "CHUNK_ELEMENTS", max(values.size // 3, 1))
+    monkeypatch.setattr(slabs, "CHUNK_ELEMENTS", max(values.size // 3, 1))
     np.savez("in.npz", fine=np.ones(3, values.dtype), w=values)
     message = refusal(capsys, f"in.npz out.safetensors --from a --to a --dtype {dtype}")
     assert "'w' would lose data" in message and cause in message
@@ -109,16 +109,14 @@ def edges(dtype):
 def test_every_pair_of_types_is_refused_exactly_where_a_value_is_lost(source):
     values = edges(np.dtype(source))
     for target, value in itertools.product(BY_NUMPY_NAME.values(), values[:, None]):
-        (result,) = conversion.converted("w", [value], target, allows_loss=True)
+        (result,) = slabs.converted("w", [value], target, allows_loss=True)
         before, after = exact(value[0]), exact(result[0])
         may_round = value.dtype.kind not in "biu" and not target.is_integer and str not in (type(before), type(after))
         if before == after or (may_round and abs(after - before) <= abs(before) / 8):
-            assert [piece.tobytes() for piece in conversion.converted("w", [value], target, False)] == [
-                result.tobytes()
-            ]
+            assert [piece.tobytes() for piece in slabs.converted("w", [value], target, False)] == [result.tobytes()]
         else:
             with pytest.raises(dnn.InvalidArgumentError, match="would lose data"):
-                list(conversion.converted("w", [value], target, False))
+                list(slabs.converted("w", [value], target, False))
 
 
 @pytest.mark.parametrize("dtype", ["f16", "bf16", "f8_e4m3", "f8_e5m2"])

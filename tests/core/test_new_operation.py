@@ -9,10 +9,9 @@ import numpy as np
 import pytest
 
 import primdesc as dnn
-from primdesc.core.checks import inferred_dst, laid_out
 from primdesc.core.descriptor import constructor, tensor_query
-from primdesc.core.signature import Options, Signature
-from primdesc.core.tuning_keys import problem_key
+from primdesc.core.signature import Options, Signature, inferred_dst, laid_out
+from primdesc.core.tuning_file import problem_key
 from primdesc.cpu.chunks import whole
 from primdesc.cpu.expression import Output
 from primdesc.cpu.plan import in_numpy

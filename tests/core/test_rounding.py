@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import primdesc as dnn
-from primdesc.core.tuning_keys import problem_key
+from primdesc.core.tuning_file import problem_key
 from tests import oracle
 from tests.cuda.host import host_engine
 from tests.hazards.problems import FORWARD, convolution, on_every_implementation, pooling, reorder, softmax

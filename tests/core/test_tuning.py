@@ -160,7 +160,7 @@ def test_a_stored_variant_that_no_longer_exists_is_ignored(times):
 
 def test_a_stored_winner_costs_no_reading_and_no_other_planning(times, monkeypatch):
     dnn.tune(convolution(card()))
-    monkeypatch.setattr("primdesc.base.text.read_bytes", None)
+    monkeypatch.setattr("primdesc.core.tuning_file.read_bytes", None)
     engine = card()
     assert convolution(engine).query("variant") == "cuda:split:4"
     assert engine.backend.planned == ["cuda:split"]

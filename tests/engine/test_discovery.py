@@ -50,7 +50,7 @@ def machine(monkeypatch):
         monkeypatch.setattr(discovery, "_survey", functools.cache(discovery._survey.__wrapped__))
         monkeypatch.setattr(discovery, "_backends", {})
         monkeypatch.setattr(discovery, "import_cupy", cupy)
-        monkeypatch.setattr(discovery.forks, "in_child", lambda action: action)
+        monkeypatch.setattr(discovery.os, "register_at_fork", lambda **_: None)
         monkeypatch.setattr(compiler, "supported_sms", lambda: KNOWN[nvrtc])
         monkeypatch.setattr(compiler, "nvrtc_version", lambda: nvrtc)
         monkeypatch.setitem(

@@ -170,7 +170,7 @@ def test_a_long_filter_is_refused_before_its_taps_are_listed():
 
 @pytest.mark.parametrize("read", [read_list, Report.load, tuning_file._read])
 def test_a_text_file_past_its_size(monkeypatch, read):
-    monkeypatch.setattr("primdesc.base.text.MAX_FILE_BYTES", 2**20)
+    monkeypatch.setattr("primdesc.base.disk.MAX_FILE_BYTES", 2**20)
     with invalid("limit of 1 MiB"):
         read(written(b" " * (2**20 + 1)))
 

@@ -7,7 +7,7 @@ import pytest
 
 import primdesc as dnn
 from primdesc.core import dispatch
-from primdesc.core.tuning_keys import problem_key
+from primdesc.core.tuning_file import problem_key
 from primdesc.ir.expression import IDENTITY, Expression, Node, step
 
 DATA = dnn.MemoryDesc((2, 16, 5, 6), "f32", "nhwc")
