@@ -80,9 +80,10 @@ def _request(options: argparse.Namespace) -> Request:
 
 def _reorder(contents: Contents, request: Request, source: Path, output: Path, dry_run: bool) -> None:
     recorded = record.read(contents)
-    changes = select([tensor.header for tensor in contents.tensors], recorded, request)
+    headers = [tensor.header for tensor in contents.tensors]
+    changes = select(headers, recorded, request)
     placements = {**recorded, **{name: change.target for name, change in changes.items()}}
-    present = {header.name: placements[header.name] for header, _ in contents.tensors if header.name in placements}
+    present = {header.name: placements[header.name] for header in headers if header.name in placements}
     comments = {name: record.comment(each) for name, each in present.items()} if _takes_comments(source, output) else {}
     results = []
     for tensor in contents.tensors:
@@ -98,13 +99,14 @@ def _reorder(contents: Contents, request: Request, source: Path, output: Path, d
         for header, pieces, _ in results:
             if header.name in changes and changes[header.name].may_lose and not request.allows_loss:
                 collections.deque(pieces, maxlen=0)  # making the pieces checks them
-        ends = {name: f"-> {_described(change.result)}" for name, change in changes.items()}
-        rows = [(header.name, _described(header), ends.get(header.name, "unchanged")) for header, _ in contents.tensors]
+        outcomes = {name: f"-> {_described(change.result)}" for name, change in changes.items()}
+        rows = [(header.name, _described(header), outcomes.get(header.name, "unchanged")) for header in headers]
         print(table(rows, "<<<"))
     else:
         with tqdm(total=nbytes, unit="B", unit_scale=True, leave=False, disable=None) as bar:  # only on a terminal
             counted = [result._replace(pieces=_counting(result.pieces, bar)) for result in results]
-            formats.save(output, counted, record.written(contents.metadata, present), contents.compressed)
+            metadata = {**contents.metadata, record.KEY: record.as_json(present)}
+            formats.save(output, counted, metadata, contents.compressed)
 
     print(
         f"{'Would write' if dry_run else 'Wrote'} {output}: {len(changes)} reordered to {request.to_tag}, "

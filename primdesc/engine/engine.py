@@ -153,13 +153,10 @@ def announce(written: Written) -> None:
     """
     torch = sys.modules["torch"]
     for name, tensor in written.items():
-        if tensor.requires_grad and torch.is_grad_enabled() and _has_history(tensor):
+        is_tracked = tensor.requires_grad and torch.is_grad_enabled()
+        if is_tracked and not (tensor if tensor._base is None else tensor._base).is_leaf:
             raise InvalidArgumentError(
                 f"{name} is a result that autograd tracks, whose gradient would be that of its old values; "
                 "expected tensor.detach(), or the call under torch.no_grad()"
             )
     torch._C._increment_version(written.values())
-
-
-def _has_history(tensor: Any) -> bool:
-    return not (tensor if tensor._base is None else tensor._base).is_leaf

@@ -21,11 +21,9 @@ class PlanningBackend(CpuBackend):
         self.device = device
 
     def implementations(self, problem: Problem) -> Sequence[Implementation]:
-        """Return the GPU's implementations for this kind of problem, fastest first."""
         return problem.implementations("cuda")
 
     def plan_copy(self, problem: CopyProblem) -> Plan:
-        """Return the best plan for a copy."""
         return plan_copy(problem, self.device)
 
 

@@ -75,17 +75,13 @@ def check_replaceable(path: Path) -> None:
     check(version <= VERSION, f"the output {path} has version {version} of the record of layouts, and is left as it is")
 
 
-def written(metadata: Mapping[str, str], placements: Mapping[str, Placement]) -> dict[str, str]:
-    """Return `metadata` with its record replaced."""
-    return {**metadata, KEY: _text(placements)}
-
-
 def comment(placement: Placement) -> str:
     """Return the record of one array of a NumPy file."""
-    return _COMMENT_START + _text({_OWN: placement})
+    return _COMMENT_START + as_json({_OWN: placement})
 
 
-def _text(placements: Mapping[str, Placement]) -> str:
+def as_json(placements: Mapping[str, Placement]) -> str:
+    """Return the record of these tensors."""
     record = {"version": VERSION, "descriptors": {name: desc.model_dump() for name, (desc, _) in placements.items()}}
     if remaps := {name: remap for name, (_, remap) in placements.items() if remap}:
         record["spatial_remaps"] = remaps

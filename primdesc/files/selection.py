@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -43,12 +43,8 @@ class Change(NamedTuple):
     target: Placement
     result: Header
     converts: bool  # whether its type changes
+    may_lose: bool  # whether only the data can show that nothing is lost
     guesses_dims: bool  # whether nothing said how much of its blocks is padding
-
-    @property
-    def may_lose(self) -> bool:
-        """Whether only the data can show that nothing is lost."""
-        return self.converts or self.source.desc.padded_dims != self.source.desc.dims
 
 
 def select(headers: Sequence[Header], recorded: Mapping[str, Placement], request: Request) -> dict[str, Change]:
@@ -102,8 +98,10 @@ def _change(header: Header, recorded: Placement | None, request: Request) -> Cha
         not converts or from_numpy(stored) or stored.kind in "biuf",
         f"it holds {stored}, which --dtype cannot convert; expected real numbers",
     )
+    check(stored.itemsize in _CARRIERS, f"it holds {stored}; expected elements of 1, 2, 4 or 8 bytes")
+    carrier = from_numpy(stored) or _CARRIERS[stored.itemsize]
     dims = next((dims for pattern, dims in request.dims if fnmatchcase(header.name, pattern)), None)
-    desc = _source_desc(header.shape, _carrier(stored), recorded, request.from_tag, dims)
+    desc = _source_desc(header.shape, carrier, recorded, request.from_tag, dims)
     source = Placement(desc, _checked_remap(recorded and recorded.spatial_remap, desc, "its recorded remap"))
     target = Placement(
         MemoryDesc(desc.dims, request.dtype or desc.dtype, request.to_tag),
@@ -116,12 +114,8 @@ def _change(header: Header, recorded: Placement | None, request: Request) -> Cha
     )
     shape = layouts.physical_shape(target.desc)
     result = Header.of(header.name, shape, request.dtype.numpy if request.dtype else stored)
-    return Change(source, target, result, converts, not recorded and dims is None and len(header.shape) > desc.ndims)
-
-
-def _carrier(stored: np.dtype[Any]) -> DataType:
-    check(stored.itemsize in _CARRIERS, f"it holds {stored}; expected elements of 1, 2, 4 or 8 bytes")
-    return from_numpy(stored) or _CARRIERS[stored.itemsize]
+    guesses_dims = not recorded and dims is None and len(header.shape) > desc.ndims
+    return Change(source, target, result, converts, converts or desc.padded_dims != desc.dims, guesses_dims)
 
 
 def _source_desc(

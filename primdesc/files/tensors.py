@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field
 from typing import IO, Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
@@ -97,14 +96,13 @@ class Stored(NamedTuple):
         return data
 
 
-@dataclass(frozen=True)
-class Contents:
+class Contents(NamedTuple):
     """An open file."""
 
     tensors: Sequence[Stored]
-    metadata: Mapping[str, str] = field(default_factory=dict)
+    metadata: Mapping[str, str] = {}
     compressed: bool = False
-    comments: Mapping[str, str] = field(default_factory=dict)  # on the arrays of NumPy's files, by name
+    comments: Mapping[str, str] = {}  # on the arrays of NumPy's files, by name
 
 
 def parsed(model: type[Model], text: str | bytes, what: str) -> Model:

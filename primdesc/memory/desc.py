@@ -126,19 +126,14 @@ class MemoryDesc(FrozenModel):
     @property
     def tag(self) -> str | None:
         """The tag in abc form, or None where no tag gives this layout."""
-        return str(self.layout.tag) if self.layout and self._is_dense(self.layout.tag) else None
+        return str(self.layout.tag) if self.layout and self.layout.is_dense(self.layout.tag) else None
 
     def matches(self, tag: str) -> bool:
         """Tell whether `tag` gives this layout, `offset0` aside. A tag of another rank does not."""
         if as_instance(tag, "tag", str) in ("any", "undef"):
             return self.is_any if tag == "any" else self.is_zero
         parsed = parse_tag(tag, self.ndims)
-        return len(parsed.order) == self.ndims and self._is_dense(parsed)
-
-    def _is_dense(self, tag: Tag) -> bool:
-        if self.layout is None:
-            return False
-        return self.layout._replace(offset0=0).identity() == Layout.dense(self.dims, tag).identity()
+        return self.layout is not None and len(parsed.order) == self.ndims and self.layout.is_dense(parsed)
 
     def offset(self, index: Sequence[int]) -> int:
         """Return the offset in the buffer of the element at `index`."""

@@ -75,6 +75,10 @@ class Layout(NamedTuple):
         strides = tuple(0 if padded == 1 else s for padded, s in zip(self.padded_dims, self.strides, strict=True))
         return self.dims, self.padded_dims, strides, self.tag[1:], self.leading_stride, self.offset0
 
+    def is_dense(self, tag: Tag) -> bool:
+        """Tell whether `tag` gives this layout, `offset0` aside."""
+        return self._replace(offset0=0).identity() == Layout.dense(self.dims, tag).identity()
+
     def counts(self) -> Ints:
         """Return the number of positions that each axis's stride steps through."""
         return tuple(ceil_div(padded, self.tag.block_size(axis)) for axis, padded in enumerate(self.padded_dims))

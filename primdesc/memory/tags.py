@@ -68,7 +68,8 @@ def parse_tag(text: str, ndims: int) -> Tag:
     match = _TAG.fullmatch(_MISNAMED.get(text, text))
     if not match:
         raise refuse("expected a letter for each axis, then any blocks, as in nhwc, acdb or nChw8c")
-    outer = _expand_x(match["outer"], ndims)
+    rest = "".join(letter for letter in LETTERS[:ndims] if letter not in match["outer"].lower())
+    outer = "a" if match["outer"] == "x" else match["outer"].replace("x", rest)
     letters = outer.lower()
     if len(set(letters)) < len(letters):
         raise refuse("expected each axis once")
@@ -94,9 +95,3 @@ def parse_tag_for(text: str, ndims: int) -> Tag:
     if len(tag.order) != ndims:
         raise InvalidArgumentError(f"tag is {text!r}, which has {len(tag.order)} axes; expected {ndims}")
     return tag
-
-
-def _expand_x(outer: str, ndims: int) -> str:
-    if outer == "x":
-        return "a"
-    return outer.replace("x", "".join(letter for letter in LETTERS[:ndims] if letter not in outer.lower()))
