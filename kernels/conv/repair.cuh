@@ -2,10 +2,11 @@
 // between the groups of a pack, or where a phase lacks a tap. Such a zero turns an input that is not finite into NaN.
 //
 // So only a sum that is NaN can be wrong, and it is redone by the definition. That is slow, and loss scaling fills
-// whole tensors with NaN. One input that is NaN, and is a term of an output, proves that the output is right as it is.
-// It does so for all channels of the group, and a thread looks at several pixels at once.
+// whole tensors with NaN. One input that is NaN, and is a term of an output, proves that the output is right as it is,
+// in all channels of its group. So kernels first look for such a term, once for each pixel and group.
 //
-// primdesc/ops/convolution/cuda/repair.py has the members of `Params` that this reads.
+// Params   window, filter          the problem, as conv/filter.cuh has it
+//          input_tensor, weights   the two factors, read by index
 #pragma once
 
 #include "common/warp.cuh"
@@ -13,6 +14,8 @@
 #include "ptx/hints.cuh"
 
 namespace repair {
+
+constexpr s32 most_channels = 32;  // that are searched for a NaN, which is enough where half the values are infinities
 
 // Two sums at a time, which takes one comparison.
 template <int Count, typename Sum> DEVICE bool has_nan(const Sum* sums) {
@@ -22,15 +25,24 @@ template <int Count, typename Sum> DEVICE bool has_nan(const Sum* sums) {
   return found;
 }
 
-template <typename Sum, typename P> DEVICE Sum redo(const P& p, const Index<5>& out) {
+// The sum of the output element `out` by the definition. Sets `*met_nan` if it reads an input that is NaN.
+template <typename Sum, typename P> DEVICE Sum redo(const P& p, const Index<5>& out, bool* met_nan = nullptr) {
   using Pass = decltype(P::window);
-  const auto read = [&](const Index<5>& in) { return p.input_tensor.template read<Sum>(in); };
-  return sum_by_definition<Sum, Pass::backward, Pass::border>(p, out, read);
+  return sum_by_definition<Sum, Pass::backward, Pass::border>(p, out, [&](const Index<5>& in) {
+    const Sum value = p.input_tensor.template read<Sum>(in);
+    if (met_nan) *met_nan |= is_nan(value);
+    return value;
+  });
+}
+
+// The same divisor for 32-bit numbers, which take half the instructions.
+DEVICE Divisor<s32> narrowed(const Divisor<s64>& divisor) {
+  return {s32(divisor.value), s32(u32((u64(divisor.multiplier) - 1) >> 32) + 1), s32(divisor.shift)};
 }
 
 // The channels of a group that the pass writes, and those that it sums over.
-template <typename P> DEVICE const Divisor<s64>& group_outputs(const P& p) {
-  return decltype(P::window)::backward ? p.filter.group_ic : p.filter.group_oc;
+template <typename P> DEVICE Divisor<s32> group_outputs(const P& p) {
+  return narrowed(decltype(P::window)::backward ? p.filter.group_ic : p.filter.group_oc);
 }
 template <typename P> DEVICE s32 group_inputs(const P& p) {
   return (decltype(P::window)::backward ? p.filter.group_oc : p.filter.group_ic).value;
@@ -38,16 +50,19 @@ template <typename P> DEVICE s32 group_inputs(const P& p) {
 
 // A position of the input that output position `o` has a term for, or a negative number if it has none.
 template <typename Pass> DEVICE s32 one_source(const WindowAxis& axis, s32 o) {
-  const s32 stride = axis.stride.value, dilation = Pass::dilated ? axis.dilation.value : 1;
+  const s32 stride = axis.stride.value;
+  const s32 dilation = Pass::dilated ? axis.dilation.value : 1;
   const s32 last_tap = (s32(axis.kernel) - 1) * dilation;  // taps count in positions from the first
   if constexpr (Pass::backward) {
     const s32 padded = o + s32(axis.pad_begin);
-    s32 source = min(s32(axis.stride.quotient(u32(padded))), s32(axis.dst_size) - 1), tap = padded - source * stride;
-    while (Pass::dilated && tap <= last_tap && axis.dilation.remainder(u32(tap))) --source, tap += stride;
+    s32 source = min(narrowed(axis.stride).quotient(padded), s32(axis.dst_size) - 1);
+    s32 tap = padded - source * stride;
+    for (; Pass::dilated && tap <= last_tap && narrowed(axis.dilation).remainder(tap); tap += stride) --source;
     return tap <= last_tap ? source : -1;
   } else {
-    const s32 start = o * stride - s32(axis.pad_begin), before = max(-start, 0);
-    const s32 tap = Pass::dilated ? s32(axis.dilation.quotient(u32(before + dilation - 1))) * dilation : before;
+    const s32 start = o * stride - s32(axis.pad_begin);
+    const s32 before = max(-start, 0);
+    const s32 tap = Pass::dilated ? narrowed(axis.dilation).quotient(before + dilation - 1) * dilation : before;
     return (tap <= last_tap) & (start + tap < s32(axis.src_size)) ? start + tap : -1;
   }
 }
@@ -55,20 +70,26 @@ template <typename Pass> DEVICE s32 one_source(const WindowAxis& axis, s32 o) {
 // Whether each output channel from `first` up to `end` has a weight that is NaN in each phase. For a whole warp.
 template <typename P> DEVICE bool weights_are_nan(const P& p, s32 first, s32 end) {
   constexpr bool backward = decltype(P::window)::backward;
-  if (!is_nan(widen<f32>(*p.weights.data))) return false;
+  if (fabs(widen<f32>(*p.weights.data)) < infinity()) return false;
   const auto phases = [](const WindowAxis& axis) -> u32 { return backward ? min(axis.kernel, axis.stride.value) : 1; };
-  const u32 down = phases(p.window.h), across = phases(p.window.w), taps = phases(p.window.d) * down * across;
-  const u32 count = (end - first) * taps;
-  bool has_number = false;
+  const u32 across = phases(p.window.w);
+  const u32 down = phases(p.window.h);
+  const u32 taps = phases(p.window.d) * down * across;
+  bool found = true;
 #pragma unroll 1
-  for (u32 number = lane_index(); number < count && !has_number; number += warp_size) {
+  for (u32 number = lane_index(); number < (end - first) * taps && found; number += warp_size) {
     const u32 tap = number % taps;
-    s64 group = first + number / taps;
-    const s64 own = group_outputs(p).divmod(group), oc = backward ? 0 : own, ic = backward ? own : 0;
-    const Index<6> at = p.filter.index(p.window, group, oc, ic, tap / across / down, tap / across % down, tap % across);
-    has_number = !is_nan(p.weights.template read<f32>(at));
+    s32 group = first + number / taps;
+    const s32 output = group_outputs(p).divmod(group);
+    found = false;
+#pragma unroll 1
+    for (s32 input = 0; input < min(group_inputs(p), most_channels) && !found; ++input) {
+      const Index<6> at = p.filter.index(p.window, group, backward ? input : output, backward ? output : input,
+                                         tap / across / down, tap / across % down, tap % across);
+      found = is_nan(p.weights.template read<f32>(at));
+    }
   }
-  return !ptx::in_any_lane(has_number);
+  return !ptx::in_any_lane(!found);
 }
 
 // A bit for each of a few pixels. The sums of a pixel that has neither bit are NaN by the definition.
@@ -77,22 +98,25 @@ struct Verdicts {
   u32 unknown;  // no term was found to be NaN
 };
 
-// For one group of `Count` pixels. `locate(i, out)` gives the place of one in the output, or false if there is none.
+// Judges one group of `Count` pixels, whose loads are all in flight together. `locate(i, out)` gives the index of one
+// in the output, or false if there is none.
 template <int Count, typename P, typename Locate>
 DEVICE Verdicts judge(const P& p, s32 group, bool nan_weights, Locate locate) {
   using Pass = decltype(P::window);
-  constexpr s32 most_channels = 32;  // enough where half the values are infinities
   s64 offsets[Count];
-  u32 empty = 0, unknown = 0;
+  u32 empty = 0;
+  u32 unknown = 0;
 #pragma unroll
   for (int i = 0; i < Count; ++i) {
     Index<5> out;
     const bool exists = locate(i, out);
-    const s32 d = one_source<Pass>(p.window.d, out[2]), h = one_source<Pass>(p.window.h, out[3]);
+    const s32 d = one_source<Pass>(p.window.d, out[2]);
+    const s32 h = one_source<Pass>(p.window.h, out[3]);
     const s32 w = one_source<Pass>(p.window.w, out[4]);
     const bool has_term = exists & ((d | h | w) >= 0);
     offsets[i] = has_term ? &p.input_tensor[{u32(out[0]), 0, u32(d), u32(h), u32(w)}] - p.input_tensor.data : 0;
-    empty |= u32(exists & !has_term) << i, unknown |= u32(has_term & !nan_weights) << i;
+    empty |= u32(exists & !has_term) << i;
+    unknown |= u32(has_term & !nan_weights) << i;
   }
 #pragma unroll 1
   for (s32 c = 0; unknown && c < min(group_inputs(p), most_channels); ++c) {
@@ -110,35 +134,39 @@ template <typename Sum, int Count, typename P, typename Locate, typename SumAt>
 DEVICE void staged_sums(const P& p, u32 pixels, s32 first, s32 end, Locate locate, SumAt sum_at) {
   __syncwarp();
   const bool nan_weights = weights_are_nan(p, first, end);
-  const s32 size = group_outputs(p).value, first_group = group_outputs(p).quotient(u32(first));
+  const s32 size = group_outputs(p).value;
+  const s32 first_group = group_outputs(p).quotient(first);
   const u32 batches = pixels / Count;
-  const u32 lane = ptx::kept(lane_index());  // or the kernel's main loop holds registers for what follows from it
-  bool in_doubt = false;
+  const u32 lane = ptx::kept(lane_index());  // or the kernel's mainloop holds registers for what follows from it
 #pragma unroll 1
   for (u32 item = lane; s32(first_group + item / batches) * size < end; item += warp_size) {
-    const s32 group = first_group + item / batches, first_pixel = item % batches * Count;
+    const s32 group = first_group + item / batches;
+    const s32 first_pixel = item % batches * Count;
     const auto locate_own = [&](int i, Index<5>& out) { return locate(first_pixel + i, out); };
-    const Verdicts verdicts = judge<Count>(p, group, nan_weights, locate_own);
-    in_doubt |= verdicts.unknown != 0;
+    auto [empty, unknown] = judge<Count>(p, group, nan_weights, locate_own);
 #pragma unroll 1
-    for (s32 channel = max(group * size, first); verdicts.empty && channel < min((group + 1) * size, end); ++channel) {
+    for (s32 channel = max(group * size, first); empty | unknown && channel < min((group + 1) * size, end); ++channel) {
 #pragma unroll
       for (int i = 0; i < Count; ++i) {
         auto* const sum = sum_at(first_pixel + i, channel);
-        if (sum && verdicts.empty >> i & 1) *sum = {};
+        if (sum && empty >> i & 1) *sum = {};
+      }
+      // Lanes take their own next pixel, so that they redo sums side by side.
+#pragma unroll 1
+      for (u32 left = unknown; left; left &= left - 1) {
+        int i = 0;
+        while (!(left >> i & 1)) ++i;
+        auto* const sum = sum_at(first_pixel + i, channel);
+        Index<5> out;
+        if (!sum || !is_nan(widen<f32>(*sum)) || !locate_own(i, out)) continue;
+        out[1] = channel;
+        bool met_nan = false;
+        set(*sum, redo<Sum>(p, out, &met_nan));
+        unknown &= ~(u32(met_nan) << i);
       }
     }
   }
   __syncwarp();
-  if (!ptx::in_any_lane(in_doubt)) return;
-#pragma unroll 1
-  for (u32 item = lane; s32(first + item / pixels) < end; item += warp_size) {
-    auto* const sum = sum_at(item % pixels, first + item / pixels);
-    Index<5> out;
-    if (!sum || !is_nan(widen<f32>(*sum)) || !locate(item % pixels, out)) continue;
-    out[1] = first + item / pixels;
-    set(*sum, redo<Sum>(p, out));
-  }
 }
 
 }  // namespace repair

@@ -54,6 +54,7 @@ extern "C" __global__ void __launch_bounds__(Config::threads, 1) conv_halo_data(
   // With two buffers, the next chunk is on its way during the products. With one, it is during the stores, unless
   // gathering it needs the registers that hold the sums.
   constexpr bool loads_early = Loader::asynchronous || Config::chunked;
+  bool nan_weights = false;
   for (; tile < p.tiles.count; tile += stride) {
     Store store(p, runs, columns, p.tiles.origin(tile), outputs);
     for (s32 number = 0; number < p.part_count; ++number) {
@@ -74,7 +75,7 @@ extern "C" __global__ void __launch_bounds__(Config::threads, 1) conv_halo_data(
         if (Config::buffers == 1) meet();
         if (Config::buffers == 1 && loads_early) load_next();
       }
-      store.finish(sums);
+      store.finish(sums, nan_weights);
     }
     if (!loads_early) load(halo, memory, tile + stride, 0);
   }

@@ -51,9 +51,17 @@ class Store {
   }
 
   // For one part after another.
-  DEVICE void finish(Sums& sums) {
-    const bool in_doubt = Config::repairs && ptx::in_any_lane(repair::has_nan<rows * row_sums>(&sums[0][0]));
-    in_doubt && !settle(sums) ? by_definition() : from(sums);
+  DEVICE void finish(Sums& sums, bool& nan_weights) {
+    Verdicts verdicts = {};
+    if (Config::repairs && ptx::in_any_lane(repair::has_nan<rows * row_sums>(&sums[0][0]))) {
+      verdicts = judge(nan_weights);
+#pragma unroll
+      for (int number = 0; number < rows * row_sums; ++number) {
+        const int i = number / rows, row = number % rows;
+        sums[row / 2][i / 2 * 4 + row % 2 * 2 + i % 2] = proven_sum(verdicts, row, i);
+      }
+    }
+    verdicts.unknown ? redo(verdicts) : from(sums);
     columns_ += columns;
     __syncwarp();
   }
@@ -132,46 +140,64 @@ class Store {
     }
   }
 
-  // Sets the lane's sums, if each of them is known to be NaN or has no terms. For a whole warp.
-  DEVICE bool settle(Sums& sums) const {
-    const bool nan_weights = repair::weights_are_nan(p_, channels_.first, channels_.end);
-    repair::Verdicts verdicts = {};
-    u64 empty = 0;
-    u32 judged = ~0u;  // the group and the phase that `verdicts` are for
+  // A bit for each of the lane's sums, with the row fastest. One that has neither bit is NaN by the definition.
+  struct Verdicts {
+    u64 empty;
+    u64 unknown;
+  };
+
+  // Neighbouring columns of one group and phase share their verdicts, and the four lanes of a row take turns to find
+  // them. For a whole warp.
+  DEVICE Verdicts judge(bool& nan_weights) const {
+    constexpr u32 held = width < 2 ? 2 : width;
+    nan_weights = nan_weights || repair::weights_are_nan(p_, channels_.first, channels_.end);
+    const u32 lane = ptx::kept(lane_index());
+    const Column* const part = columns_ - lane % 4;
+    const Divisor<s32> group_size = repair::group_outputs(p_);
+    const u32 size = group_size.value;
+    const u32 skew = group_size.remainder(channels_.first + part->channel);  // of the first column in its group
+    Verdicts all = {};
 #pragma unroll 1
-    for (u32 i = 0; i < row_sums && !verdicts.unknown; ++i) {
-      const Column column = column_of(i / width);
-      if (column.channel >= channels_.end - channels_.first) continue;
-      // If a vector goes on into the next pixel, there is one group, and this counts the pixels instead.
-      const u32 group = repair::group_outputs(p_).quotient(u32(channels_.first + column.channel + i % width));
-      if ((group << 15 | column.phase) != judged) {
-        judged = group << 15 | column.phase;
-        verdicts = repair::judge<rows>(p_, Config::spans_pixels ? 0 : group, nan_weights, [&](int row, Index<5>& out) {
-          return out = index(run_of(row), column, i % width), exists(run_of(row), column);
-        });
-      }
-      empty |= u64(verdicts.empty) << i * rows;
-    }
+    for (u32 first = 0; first * size < Config::columns + skew; first += 4) {
+      const u32 at = min(max((first + lane % 4) * size, skew) - skew, u32(Config::columns - 1));
+      const Column column = part[width > 1 ? at / width : at / 8 * 8 + at % 2 * 4 + at % 8 / 2];
+      const s32 group = Config::spans_pixels ? 0 : group_size.quotient(channels_.first + column.channel + at % width);
+      const auto own = repair::judge<rows>(p_, group, nan_weights, [&](int row, Index<5>& out) {
+        out = index(run_of(row), column, at % width);
+        return exists(run_of(row), column);
+      });
+      if (!ptx::in_any_lane(own.empty | own.unknown)) continue;
 #pragma unroll
-    for (int number = 0; number < rows * row_sums; ++number) {
-      const int i = number / rows, row = number % rows;
-      sums[row / 2][i / 2 * 4 + row % 2 * 2 + i % 2] = empty >> number & 1 ? 0 : not_a_number();
+      for (u32 i = 0; i < row_sums; ++i) {
+        const u32 turn = group_size.quotient((i / held * 4 + lane % 4) * held + i % held + skew) - first;
+        const u32 bits = ptx::from_lane(own.empty | own.unknown << 8, lane / 4 * 4 + turn % 4);
+        if (turn >= 4) continue;
+        all.empty |= u64(bits % 256) << i * rows;
+        all.unknown |= u64(bits / 256) << i * rows;
+      }
     }
-    return !verdicts.unknown;
+    return all;
   }
 
-  DEVICE void by_definition() const {
+  static DEVICE f32 proven_sum(const Verdicts& verdicts, int row, int i) {
+    return verdicts.empty >> (i * rows + row) & 1 ? 0 : not_a_number();
+  }
+
+  // Stores the lane's results, with each sum that is unknown redone by the definition.
+  DEVICE void redo(const Verdicts& verdicts) const {
 #pragma unroll 1
     for (int number = 0; number < rows * vectors; ++number) {
-      const Run run = run_of(number / vectors);
+      const int row = number / vectors;
+      const Run run = run_of(row);
       const Column column = column_of(number % vectors);
       if (!exists(run, column)) continue;
       f32 own[width] = {};
 #pragma unroll 1
-      for (int i = 0; i < width; ++i) {
+      for (int i = 0, at = number % vectors * width; i < width; ++i, ++at) {
 #pragma unroll
         for (int j = 1; j < width; ++j) own[j - 1] = own[j];  // registers can be indexed only by constants
-        own[width - 1] = repair::redo<f32>(p_, index(run, column, i));
+        const bool is_unknown = verdicts.unknown >> (at * rows + row) & 1;
+        own[width - 1] = is_unknown ? repair::redo<f32>(p_, index(run, column, i)) : proven_sum(verdicts, row, at);
       }
       store(run, column, results(run, column, own, residual(run, column)));
     }

@@ -70,15 +70,20 @@ class LoadedWeights {
   Vector<u16, 8> masks_[Config::depth];
 };
 
+// The lane's share of B: four channels from `input` on, of one pixel of a run.
+DEVICE Vector<u32, 2> load_pixels(const char* stage, u32 lane, u32 input, int row, int across, int k, int run) {
+  const char* const first = stage + (Rows::place(lane / 4, across, input / 8 + 2 * k) + input % 8 * 2);
+  const int further = row * halo_bytes + run * 8 * Across::step * slot_bytes;
+  return load_vector<2>(reinterpret_cast<const u32*>(first + further));
+}
+
 // `sums[age]` are those of the row of the grid that began `age` steps ago.
 DEVICE void multiply(Sums (&sums)[Down::lag + 1], const Weights& weights, const char* stage, u32 input) {
 #pragma unroll
   for (int number = 0; number < Down::step * Across::taps * Config::depth * Config::runs; ++number) {
     const int run = number % Config::runs, k = number / Config::runs % Config::depth;
     const int tap = number / Config::runs / Config::depth, across = tap % Across::taps, row = tap / Across::taps;
-    const char* const first = stage + (Rows::place(threadIdx.x % 32 / 4, across, input / 8 + 2 * k) + input % 8 * 2);
-    const int further = row * halo_bytes + run * 8 * Across::step * slot_bytes;
-    const auto pixels = load_vector<2>(reinterpret_cast<const u32*>(first + further));
+    const auto pixels = load_pixels(stage, threadIdx.x % 32, input, row, across, k, run);
 #pragma unroll
     for (int down = Down::taps - 1; down >= 0; --down) {
       const int phase = Down::phase(down) * Across::phases + Across::phase(across);
@@ -86,6 +91,66 @@ DEVICE void multiply(Sums (&sums)[Down::lag + 1], const Weights& weights, const 
       if (Down::offset(down) % Down::step == row) ptx::mma<Config::Input>(own, weights[down][across][k], pixels.at);
     }
   }
+}
+
+// 2.0 for each of two inputs or weights that is NaN, and 0 for any other. It has the same bits in f16 and bf16.
+constexpr u32 twos = 0x40004000;
+DEVICE u32 mark_nan(u32 pair) {
+  constexpr u32 infinity_bits = is_same<Config::Input, f16> ? 0x7C00 : 0x7F80;
+  return ((pair & 0x7FFF7FFF) + (0x7FFF - infinity_bits) * 0x10001) >> 1 & twos;
+}
+
+DEVICE bool needs_repair(const Sums& sums) {
+  return Config::repairs && ptx::in_any_lane(repair::has_nan<sizeof(Sums) / sizeof(f32)>(&sums[0][0]));
+}
+
+// Whether each of the warp's finished sums that is NaN has a factor that is NaN among its last taps, whose inputs are
+// still in `stage`. The tensor cores count those factors, so that a tensor full of NaN costs no further global load.
+DEVICE bool nans_are_real(const Params& p, const Sums& sums, const Weights& weights, const char* stage, bool has_output) {
+  const u32 thread = ptx::kept(threadIdx.x);
+  const s32 first_output = thread / 32 * Config::warp_outputs, output = first_output + thread % 32 / 4 * 2;
+  const s32 input = (p.group_outputs.quotient(first_output) * p.group_inputs & -4) + thread % 4 * 4;
+
+  u32 own_group[Config::depth][4] = {};  // as A
+#pragma unroll
+  for (int number = 0; number < 8 * Config::depth; ++number) {
+    const int k = number / 8, row = number / 4 % 2, column = number % 4;
+    const u32 in_group = input + 16 * k + column - p.group_outputs.quotient(output + row) * p.group_inputs;
+    if (in_group < u32(p.group_inputs)) own_group[k][column / 2 * 2 + row] |= u16(twos) << column % 2 * 16;
+  }
+  bool in_doubt = false;
+#pragma unroll
+  for (int phase = 0; phase < Down::phases * Across::phases; ++phase) {
+    const auto for_each_last_tap = [&](auto visit) {
+#pragma unroll
+      for (int number = 0; number < Down::taps * Across::taps * Config::depth; ++number) {
+        const int k = number % Config::depth, tap = number / Config::depth;
+        const int down = tap / Across::taps, across = tap % Across::taps;
+        const bool is_last = Down::offset(down) / Down::step == Down::lag;
+        if (is_last && Down::phase(down) * Across::phases + Across::phase(across) == phase) visit(down, across, k);
+      }
+    };
+    Vector<f32, 4> in_weights = {};
+    for_each_last_tap([&](int down, int across, int k) {
+      u32 marks[4];
+#pragma unroll
+      for (int i = 0; i < 4; ++i) marks[i] = mark_nan(ptx::kept(weights[down][across][k][i]));
+      const u32 everywhere[2] = {twos, twos};
+      ptx::mma<Config::Input>(in_weights.at, marks, everywhere);
+    });
+#pragma unroll
+    for (int run = 0; run < Config::runs; ++run) {
+      Vector<f32, 4> counts = in_weights;
+      for_each_last_tap([&](int down, int across, int k) {
+        const auto pixels = load_pixels(stage, thread % 32, input, Down::offset(down) % Down::step, across, k, run);
+        const u32 marks[2] = {mark_nan(pixels.at[0]), mark_nan(pixels.at[1])};
+        ptx::mma<Config::Input>(counts.at, own_group[k], marks);
+      });
+#pragma unroll
+      for (int i = 0; i < 4; ++i) in_doubt |= is_nan(sums[phase * Config::runs + run][i]) & (counts.at[i] == 0);
+    }
+  }
+  return !ptx::in_any_lane(in_doubt & has_output);
 }
 
 // Shared memory holds the stages, then the outbox.
@@ -118,12 +183,15 @@ conv_narrow_groups_data(const __grid_constant__ Params p) {
     grow_older(sums);
     multiply(sums, weights, stage, input);
     outbox.send(stage), outbox.put(sums[Down::lag]);
+    if (!needs_repair(sums[Down::lag])) continue;
+    if (!nans_are_real(p, sums[Down::lag], weights, stage, has_output)) outbox.repair();
   }
 #pragma unroll 1
   for (;; ++step) {
     outbox.send(Config::prefetches ? ring.next() : (__syncthreads(), memory));
     if (step >= tile.rows + Down::lag) break;
     grow_older(sums), outbox.put(sums[Down::lag]);
+    if (needs_repair(sums[Down::lag])) outbox.repair();
   }
   ptx::await_copy_groups<0>();
 }

@@ -50,8 +50,9 @@ class Outbox {
       const Vector<f32, 2> pair = {sums[number / 2][number % 2], sums[number / 2][number % 2 + 2]};
       if (Config::warp_outputs == 16 || channel_ != no_channel) store_vector(place(number), narrow_all<Staged>(pair));
     }
-    if (Config::repairs && ptx::in_any_lane(repair::has_nan<2 * pairs>(&sums[0][0]))) repair_box();
   }
+
+  DEVICE void repair() const { repair_box(); }
 
  private:
   using Dst = Config::Dst;
