@@ -10,7 +10,7 @@
 #pragma once
 
 #include "common/warp.cuh"
-#include "conv/definition.cuh"
+#include "conv/filter.cuh"
 #include "ptx/hints.cuh"
 
 namespace repair {
@@ -25,16 +25,6 @@ template <int Count, typename Sum> DEVICE bool has_nan(const Sum* sums) {
   return found;
 }
 
-// The sum of the output element `out` by the definition. Sets `*met_nan` if it reads an input that is NaN.
-template <typename Sum, typename P> DEVICE Sum redo(const P& p, const Index<5>& out, bool* met_nan = nullptr) {
-  using Pass = decltype(P::window);
-  return sum_by_definition<Sum, Pass::backward, Pass::border>(p, out, [&](const Index<5>& in) {
-    const Sum value = p.input_tensor.template read<Sum>(in);
-    if (met_nan) *met_nan |= is_nan(value);
-    return value;
-  });
-}
-
 // The same divisor for 32-bit numbers, which take half the instructions.
 DEVICE Divisor<s32> narrowed(const Divisor<s64>& divisor) {
   return {s32(divisor.value), s32(u32((u64(divisor.multiplier) - 1) >> 32) + 1), s32(divisor.shift)};
@@ -46,6 +36,15 @@ template <typename P> DEVICE Divisor<s32> group_outputs(const P& p) {
 }
 template <typename P> DEVICE s32 group_inputs(const P& p) {
   return (decltype(P::window)::backward ? p.filter.group_oc : p.filter.group_ic).value;
+}
+
+// `output` and `input` count within the group.
+template <typename Sum, typename P>
+DEVICE Sum weight(const P& p, u32 group, u32 output, u32 input, u32 kd, u32 kh, u32 kw) {
+  constexpr bool backward = decltype(P::window)::backward;
+  const u32 oc = backward ? input : output;
+  const u32 ic = backward ? output : input;
+  return p.weights.template read<Sum>(p.filter.index(p.window, group, oc, ic, kd, kh, kw));
 }
 
 // A position of the input that output position `o` has a term for, or a negative number if it has none.
@@ -67,6 +66,46 @@ template <typename Pass> DEVICE s32 one_source(const WindowAxis& axis, s32 o) {
   }
 }
 
+// Calls `visit(tap, position of the input)` for each term that output position `o` has along an axis.
+template <typename Pass, typename Visit> DEVICE void for_each_term(const WindowAxis& axis, s32 o, Visit visit) {
+  static_assert(!Pass::backward || Pass::border == Border::zeros);
+#pragma unroll 1
+  for (s32 tap = 0; tap < s32(axis.kernel); ++tap) {
+    const s32 shift = tap * s32(axis.dilation.value) - s32(axis.pad_begin);
+    if constexpr (Pass::backward) {
+      s32 source = o - shift;
+      if (source >= 0 && !narrowed(axis.stride).divmod(source) && source < s32(axis.dst_size)) visit(tap, source);
+    } else {
+      const s32 source = axis.source<Pass::border>(o * s32(axis.stride.value) + shift);
+      if (source >= 0) visit(tap, source);
+    }
+  }
+}
+
+// The sum of the output element `out` by the definition, which ends at a NaN. Sets `*met_nan` if that is an input.
+// Unlike conv/definition.cuh it counts in 32 bits, as it has only the registers that a mainloop leaves.
+template <typename Sum, typename P> DEVICE Sum redo(const P& p, const Index<5>& out, bool* met_nan = nullptr) {
+  using Pass = decltype(P::window);
+  s32 group = out[1];
+  const u32 output = group_outputs(p).divmod(group);
+  Sum sum = 0;
+  for_each_term<Pass>(p.window.d, out[2], [&](u32 kd, u32 d) {
+    if (is_nan(sum)) return;
+    for_each_term<Pass>(p.window.h, out[3], [&](u32 kh, u32 h) {
+      if (is_nan(sum)) return;
+      for_each_term<Pass>(p.window.w, out[4], [&](u32 kw, u32 w) {
+#pragma unroll 1
+        for (u32 input = 0; input < group_inputs(p) && !is_nan(sum); ++input) {
+          const Sum value = p.input_tensor.template read<Sum>({u32(out[0]), group * group_inputs(p) + input, d, h, w});
+          sum = fma(value, weight<Sum>(p, group, output, input, kd, kh, kw), sum);
+          if (met_nan) *met_nan |= is_nan(value);
+        }
+      });
+    });
+  });
+  return sum;
+}
+
 // Whether each output channel from `first` up to `end` has a weight that is NaN in each phase. For a whole warp.
 template <typename P> DEVICE bool weights_are_nan(const P& p, s32 first, s32 end) {
   constexpr bool backward = decltype(P::window)::backward;
@@ -84,9 +123,7 @@ template <typename P> DEVICE bool weights_are_nan(const P& p, s32 first, s32 end
     found = false;
 #pragma unroll 1
     for (s32 input = 0; input < min(group_inputs(p), most_channels) && !found; ++input) {
-      const Index<6> at = p.filter.index(p.window, group, backward ? input : output, backward ? output : input,
-                                         tap / across / down, tap / across % down, tap % across);
-      found = is_nan(p.weights.template read<f32>(at));
+      found = is_nan(weight<f32>(p, group, output, input, tap / across / down, tap / across % down, tap % across));
     }
   }
   return !ptx::in_any_lane(!found);
@@ -138,35 +175,42 @@ DEVICE void staged_sums(const P& p, u32 pixels, s32 first, s32 end, Locate locat
   const s32 first_group = group_outputs(p).quotient(first);
   const u32 batches = pixels / Count;
   const u32 lane = ptx::kept(lane_index());  // or the kernel's mainloop holds registers for what follows from it
+  bool in_doubt = false;
 #pragma unroll 1
   for (u32 item = lane; s32(first_group + item / batches) * size < end; item += warp_size) {
     const s32 group = first_group + item / batches;
     const s32 first_pixel = item % batches * Count;
     const auto locate_own = [&](int i, Index<5>& out) { return locate(first_pixel + i, out); };
-    auto [empty, unknown] = judge<Count>(p, group, nan_weights, locate_own);
+    const Verdicts verdicts = judge<Count>(p, group, nan_weights, locate_own);
+    in_doubt |= verdicts.unknown != 0;
 #pragma unroll 1
-    for (s32 channel = max(group * size, first); empty | unknown && channel < min((group + 1) * size, end); ++channel) {
+    for (s32 channel = max(group * size, first); verdicts.empty && channel < min((group + 1) * size, end); ++channel) {
 #pragma unroll
       for (int i = 0; i < Count; ++i) {
         auto* const sum = sum_at(first_pixel + i, channel);
-        if (sum && empty >> i & 1) *sum = {};
-      }
-      // Lanes take their own next pixel, so that they redo sums side by side.
-#pragma unroll 1
-      for (u32 left = unknown; left; left &= left - 1) {
-        int i = 0;
-        while (!(left >> i & 1)) ++i;
-        auto* const sum = sum_at(first_pixel + i, channel);
-        Index<5> out;
-        if (!sum || !is_nan(widen<f32>(*sum)) || !locate_own(i, out)) continue;
-        out[1] = channel;
-        bool met_nan = false;
-        set(*sum, redo<Sum>(p, out, &met_nan));
-        unknown &= ~(u32(met_nan) << i);
+        if (sum && verdicts.empty >> i & 1) *sum = {};
       }
     }
   }
   __syncwarp();
+  if (!ptx::in_any_lane(in_doubt)) return;
+
+  // A lane takes one pixel of a group after another. The loop is flat, so that few registers are live in `redo`.
+#pragma unroll 1
+  for (s32 number = lane * size;; ++number) {
+    const u32 item = group_outputs(p).quotient(number);
+    const s32 group_start = (first_group + item / pixels) * size;
+    if (group_start >= end) break;
+    const s32 channel = group_start + number - item * size;
+    auto* const sum = channel >= first && channel < end ? sum_at(item % pixels, channel) : nullptr;
+    bool is_done = channel + 1 == group_start + size;
+    Index<5> out;
+    if (sum && is_nan(widen<f32>(*sum)) && locate(item % pixels, out)) {
+      out[1] = channel;
+      set(*sum, redo<Sum>(p, out, &is_done));  // an input that is NaN proves the rest of the group
+    }
+    if (is_done) number = (group_outputs(p).quotient(number) + warp_size) * size - 1;
+  }
 }
 
 }  // namespace repair

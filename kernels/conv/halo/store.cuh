@@ -167,7 +167,7 @@ class Store {
         return exists(run_of(row), column);
       });
       if (!ptx::in_any_lane(own.empty | own.unknown)) continue;
-#pragma unroll
+#pragma unroll 2
       for (u32 i = 0; i < row_sums; ++i) {
         const u32 turn = group_size.quotient((i / held * 4 + lane % 4) * held + i % held + skew) - first;
         const u32 bits = ptx::from_lane(own.empty | own.unknown << 8, lane / 4 * 4 + turn % 4);

@@ -107,6 +107,11 @@ DEVICE bool needs_repair(const Sums& sums) {
 // Whether each of the warp's finished sums that is NaN has a factor that is NaN among its last taps, whose inputs are
 // still in `stage`. The tensor cores count those factors, so that a tensor full of NaN costs no further global load.
 DEVICE bool nans_are_real(const Params& p, const Sums& sums, const Weights& weights, const char* stage, bool has_output) {
+  u64 nans[Down::phases * Across::phases] = {};  // four bits for each run. The sums' registers are then free
+#pragma unroll
+  for (int i = 0; i < sizeof(Sums) / sizeof(f32); ++i) {
+    if (is_nan(sums[i / 4][i % 4])) nans[i / 4 / Config::runs] |= 1ull << i % (4 * Config::runs);
+  }
   const u32 thread = ptx::kept(threadIdx.x);
   const s32 first_output = thread / 32 * Config::warp_outputs, output = first_output + thread % 32 / 4 * 2;
   const s32 input = (p.group_outputs.quotient(first_output) * p.group_inputs & -4) + thread % 4 * 4;
@@ -138,8 +143,8 @@ DEVICE bool nans_are_real(const Params& p, const Sums& sums, const Weights& weig
       const u32 everywhere[2] = {twos, twos};
       ptx::mma<Config::Input>(in_weights.at, marks, everywhere);
     });
-#pragma unroll
-    for (int run = 0; run < Config::runs; ++run) {
+#pragma unroll 1
+    for (int run = 0; run < Config::runs; ++run, nans[phase] >>= 4) {
       Vector<f32, 4> counts = in_weights;
       for_each_last_tap([&](int down, int across, int k) {
         const auto pixels = load_pixels(stage, thread % 32, input, Down::offset(down) % Down::step, across, k, run);
@@ -147,7 +152,7 @@ DEVICE bool nans_are_real(const Params& p, const Sums& sums, const Weights& weig
         ptx::mma<Config::Input>(counts.at, own_group[k], marks);
       });
 #pragma unroll
-      for (int i = 0; i < 4; ++i) in_doubt |= is_nan(sums[phase * Config::runs + run][i]) & (counts.at[i] == 0);
+      for (int i = 0; i < 4; ++i) in_doubt |= nans[phase] >> i & (counts.at[i] == 0);
     }
   }
   return !ptx::in_any_lane(in_doubt & has_output);
