@@ -12,6 +12,7 @@ from tqdm import tqdm
 from primdesc import layouts
 from primdesc.base.dtypes import Array, from_numpy
 from primdesc.base.errors import InvalidArgumentError
+from primdesc.base.tables import table
 from primdesc.cli.options import LAYOUT_HELP, data_type, integers
 from primdesc.files import formats, record
 from primdesc.files.selection import Change, Request, select
@@ -20,7 +21,7 @@ from primdesc.files.tensors import Contents, Header, Outgoing, Stored, native, s
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """The two files, the layouts, and the choice of tensors."""
+    """Add the two files, the layouts, and the choice of tensors."""
     add = parser.add_argument
     add("input", type=Path, metavar="IN", help="a .npy, .npz or .safetensors file")
     add("output", type=Path, metavar="OUT", help="the file to write, in the format of its suffix; it may be IN")
@@ -47,11 +48,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="write even if values overflow, saturate, lose their fractions, underflow, or are dropped as padding",
     )
-    add(
-        "--dry-run",
-        action="store_true",
-        help="check, list what would become of each tensor, and write nothing",
-    )
+    add("--dry-run", action="store_true", help="check, list what would become of each tensor, and write nothing")
 
 
 def run(options: argparse.Namespace) -> int:
@@ -112,11 +109,11 @@ def _reorder(contents: Contents, request: Request, source: Path, output: Path, d
     if any(change.guesses_dims for change in changes.values()):
         print(f"Any padding in the blocks of {request.from_tag} was taken as data; --dims gives the true sizes.")
     if contents.metadata and not formats.holds_metadata(output):
-        print(f"A {output.suffix} file has no place for the metadata of the input.")
+        print(f"A {output.suffix} file has no room for the metadata of the input.")
 
 
 def _takes_comments(source: Path, output: Path) -> bool:
-    """Not every reader but NumPy's takes a comment in a .npy, so that has one only where a second run would do harm."""
+    """Tell whether to write records as comments. Some readers refuse one in a .npy, so that gets one only in place."""
     if output.suffix.lower() == ".npy":
         return os.path.exists(output) and os.path.samefile(source, output)
     return not formats.holds_metadata(output)
@@ -140,9 +137,7 @@ def _print_plan(contents: Contents, changes: Mapping[str, Change]) -> None:
         for header, _ in contents.tensors
         for change in [changes.get(header.name)]
     ]
-    name_width, source_width = (max(len(row[column]) for row in rows) for column in (0, 1))
-    for name, source, result in rows:
-        print(f"{name:<{name_width}}  {source:<{source_width}}  {result}")
+    print(table(rows, "<<<"))
 
 
 def _described(header: Header) -> str:

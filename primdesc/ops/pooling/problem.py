@@ -23,8 +23,6 @@ class PoolingProblem(Problem):
     `dst`, holds that tap's flat index. A window with no tap inside `src` gives `lowest` and index 0.
     """
 
-    package = "primdesc.ops.pooling"
-
     backward: bool
     algorithm: str  # max, avg_include_padding or avg_exclude_padding
     src: Tensor
@@ -40,12 +38,12 @@ class PoolingProblem(Problem):
 
     @property
     def outputs(self) -> tuple[Tensor, ...]:
-        """The forward pass also writes the workspace."""
+        """The tensors that are written, with the workspace of a forward pass."""
         return (self.dst, self.workspace) if self.workspace and not self.backward else (self.output,)
 
     @property
     def math(self) -> DataType:
-        """The type of the windows and the steps. It is s64 only for a forward maximum with no steps."""
+        """The type of the windows and the expression. It is s64 only for a forward maximum with no expression."""
         computes = self.expression or self.backward or self.algorithm != "max"
         return (math_type if computes else carrier_type)(self.src, self.dst)
 
@@ -56,11 +54,11 @@ class PoolingProblem(Problem):
 
     @property
     def flops(self) -> int:
-        """One for each tap."""
+        """The arithmetic operations: one for each tap."""
         return self.dst.size * self.window.taps
 
     @property
     def tuning_key(self) -> tuple[str, Sequence[Tensor | None]]:
-        """This text is a stored format."""
+        """The parameters and tensors as the tuning file stores them, which must never change."""
         direction = "backward" if self.backward else "forward"
         return f"pooling {direction} {self.algorithm} {self.window.tuning_key}", (self.src, self.dst, self.workspace)

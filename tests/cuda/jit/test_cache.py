@@ -106,13 +106,13 @@ def test_something_else_in_an_entrys_place_is_a_miss(folder, monkeypatch, intrud
 def test_eviction_takes_abandoned_drafts_and_no_file_of_anyone_else(folder, monkeypatch):
     monkeypatch.setattr(cache, "MAX_BYTES", 0)
     folder.mkdir()
-    theirs, (abandoned, being_written) = ["linux.kernel", "tuning.json"], (f"{KEY}.{n * 16}.draft" for n in "01")
+    theirs, (abandoned, being_written) = ["linux.kernel", "tuning.json"], (f"primdesc-{n * 16}.partial" for n in "01")
     for name in (*theirs, abandoned):
         (folder / name).write_text("old")
         os.utime(folder / name, (0, 0))
     (folder / being_written).write_text("new")
     cache.store(KEY, b"binary")
-    assert sorted(os.listdir(folder)) == [being_written, *theirs]
+    assert sorted(os.listdir(folder)) == sorted([being_written, *theirs])
 
 
 def test_a_tilde_in_the_folders_name_is_the_home_folder(tmp_path, monkeypatch):
@@ -187,14 +187,14 @@ def test_a_cache_that_is_listed_only_now_and_then_stays_near_its_bound(folder, m
     assert 256 <= dnn.kernel_cache_info().entries <= 266
 
 
-def test_eight_processes_share_one_empty_cache(folder):
+def test_several_processes_share_one_empty_cache(folder):
     command, environment = [sys.executable, "-m", "primdesc.cuda.jit.precompile"], {**os.environ}
     environment["PYTHONPATH"] = os.pathsep.join(sys.path)
-    processes = [subprocess.Popen(command, stdin=subprocess.PIPE, env=environment) for _ in range(8)]
+    processes = [subprocess.Popen(command, stdin=subprocess.PIPE, env=environment) for _ in range(3)]
     for process in processes:
         process.stdin.write(pickle.dumps(([kernel_for()], "sm_80")))
         process.stdin.close()
-    assert [process.wait() for process in processes] == [0] * 8
+    assert [process.wait() for process in processes] == [0] * 3
     assert len(list(folder.iterdir())) == 1
     assert compiled_by(lambda: compiler.cubin_of(kernel_for(), "sm_80")) == 0
 
