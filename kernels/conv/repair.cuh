@@ -111,9 +111,9 @@ template <typename P> DEVICE bool weights_are_nan(const P& p, s32 first, s32 end
   constexpr bool backward = decltype(P::window)::backward;
   if (fabs(widen<f32>(*p.weights.data)) < infinity()) return false;
   const auto phases = [](const WindowAxis& axis) -> u32 { return backward ? min(axis.kernel, axis.stride.value) : 1; };
-  const u32 across = phases(p.window.w);
-  const u32 down = phases(p.window.h);
-  const u32 taps = phases(p.window.d) * down * across;
+  const u32 width = phases(p.window.w);
+  const u32 height = phases(p.window.h);
+  const u32 taps = phases(p.window.d) * height * width;
   bool found = true;
 #pragma unroll 1
   for (u32 number = lane_index(); number < (end - first) * taps && found; number += warp_size) {
@@ -123,7 +123,7 @@ template <typename P> DEVICE bool weights_are_nan(const P& p, s32 first, s32 end
     found = false;
 #pragma unroll 1
     for (s32 input = 0; input < min(group_inputs(p), most_channels) && !found; ++input) {
-      found = is_nan(weight<f32>(p, group, output, input, tap / across / down, tap / across % down, tap % across));
+      found = is_nan(weight<f32>(p, group, output, input, tap / width / height, tap / width % height, tap % width));
     }
   }
   return !ptx::in_any_lane(!found);

@@ -10,9 +10,10 @@ struct alignas(8) WeightsPiece {
   u16 channel, mask;
 };
 
-// The inverse of the planner's order of columns: see conv/halo/store.cuh.
+// The columns of B are permuted so that each lane holds this many neighbouring channels, and can store them itself.
+constexpr u32 held = Config::store_width < 2 ? 2 : Config::store_width;
+
 DEVICE u32 column_of(u32 channel) {
-  constexpr u32 held = Config::store_width < 2 ? 2 : Config::store_width;
   return channel / (4 * held) * 4 * held + channel % held / 2 * 8 + channel / held % 4 * 2 + channel % 2;
 }
 
@@ -54,16 +55,17 @@ DEVICE void store_entry(const Params& p, u32 entry, const Loaded& loaded) {
     Vector<u16, 8> piece;
 #pragma unroll
     for (int k = 0; k < 8; ++k) piece.at[k] = loaded.at[k].at[i];
-    const u32 place = entry_pieces == 1 ? entry : entry_pieces * entry - channel + column_of(channel + i);
-    store_vector(reinterpret_cast<u16*>(memory + p.weights_at) + 8 * place, piece);
+    const u32 target = entry_pieces == 1 ? entry : entry_pieces * entry - channel + column_of(channel + i);
+    store_vector(reinterpret_cast<u16*>(memory + p.weights_at) + 8 * target, piece);
   }
 }
 
-// For all threads of a block. `weights` starts at its slice, which has `channels` outputs.
+// For all threads of a block. `weights` starts at the block's slice, which has `channels` outputs.
 DEVICE void lay_out_weights(const Params& p, const u16* weights, s32 channels) {
   constexpr int in_flight = along_k ? (Config::threads > 512 ? 7 : 10) : entry_pieces == 1 ? 3 : 1;
   const u64* const table = static_cast<const u64*>(p.weights_table);
-  const u32 count = p.weights_entries, end = count + along_k * 2 * Config::columns;
+  const u32 count = p.weights_entries;
+  const u32 end = count + along_k * 2 * Config::columns;
 #pragma unroll 1
   for (u32 first = threadIdx.x; first < end; first += in_flight * Config::threads) {
     const auto entry = [&](int i) { return entry_of(first + i * Config::threads); };

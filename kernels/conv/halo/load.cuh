@@ -15,20 +15,21 @@ template <int Threads, typename H> class HaloLoader {
   // Copies land once they are awaited. Gathered values pass through registers, and are there on return.
   static constexpr bool asynchronous = H::copy_bytes > 2;
 
-  DEVICE HaloLoader(const H& halo, const void* table, Spot origin, Channels channels, s32 planes_on = 0)
+  DEVICE HaloLoader(const H& halo, const void* table, Coord origin, Channels channels, s32 planes_on = 0)
       : halo_(halo), table_(static_cast<const Slot*>(table)), channels_(channels),
         first_{origin.n, origin.d * halo.steps.d + halo.lower.d + planes_on,
                origin.h * halo.steps.h + halo.lower.h, origin.w * halo.steps.w + halo.lower.w} {
     const auto packed = [&](s32 n, s32 d, s32 h, s32 w) {
       return max(n, 0) * halo.units.n + max(d, 0) * halo.units.d + max(h, 0) * halo.units.h + max(w, 0);
     };
-    const Spot sizes = halo.sizes, most = halo.extents;
+    const Coord sizes = halo.sizes;
+    const Coord most = halo.extents;
     lowest_ = halo.guards - packed(0, -first_.d, -first_.h, -first_.w);
     highest_ = halo.below_guards + packed(min(sizes.n - first_.n, most.n), min(sizes.d - first_.d, most.d),
                                           min(sizes.h - first_.h, most.h), min(sizes.w - first_.w, most.w));
   }
 
-  // `to` is in `memory`.
+  // `to` is a byte of `memory`.
   DEVICE void load(u32 to, u32 thread) const {
     if constexpr (asynchronous) copy(to, thread);
     else gather(to, thread);
@@ -37,33 +38,36 @@ template <int Threads, typename H> class HaloLoader {
  private:
   static constexpr int in_flight = 4;
 
-  DEVICE const u16* address(Spot at, s32 channel) const {
+  DEVICE const u16* address(Coord at, s32 channel) const {
     const s64 block = H::adjacent ? halo_.block.quotient(channel) : channel;
     const s64 pixel = s64(at.d) * halo_.strides.d + s64(at.h) * halo_.strides.h + s64(at.w) * halo_.strides.w;
     const s64 in_block = channel - block * halo_.block.value;
     return halo_.data + (at.n * halo_.image_stride + pixel + block * halo_.block_stride + in_block);
   }
 
-  // Whether the pixel at a place in the halo is anything but zeros. A border moves `pixel` to the one that it repeats.
+  // Whether the pixel `at` a `Slot::coord` is anything but zeros. A border moves `pixel` to the one that it repeats.
   DEVICE bool resolve(u32 at, s32 channel, const u16*& pixel) const {
     const bool inside = ((at + lowest_) & (highest_ - at) & halo_.guards) == halo_.guards;
     if (H::border == Border::zeros || inside) return inside;
     const auto source = [](s32 position, s32 size) { return s32(WindowAxis{size}.source<H::border>(position)); };
-    const Spot sizes = halo_.sizes, units = halo_.units;
-    const Spot spot = {first_.n + s32(at / units.n), source(first_.d + at % units.n / units.d, sizes.d),
-                       source(first_.h + at % units.d / units.h, sizes.h), source(first_.w + at % units.h, sizes.w)};
-    pixel = address(spot, channel);
-    return spot.n < sizes.n;
+    const Coord sizes = halo_.sizes;
+    const Coord units = halo_.units;
+    const Coord read = {first_.n + s32(at / units.n), source(first_.d + at % units.n / units.d, sizes.d),
+                        source(first_.h + at % units.d / units.h, sizes.h), source(first_.w + at % units.h, sizes.w)};
+    pixel = address(read, channel);
+    return read.n < sizes.n;
   }
 
-  // Neighbouring threads take the copies of a slot, and each keeps to its place there.
+  // Neighbouring threads take the copies of a slot, and each keeps to the same channels.
   DEVICE void copy(u32 to, u32 thread) const {
     constexpr u32 folded = H::folded_channels;
-    const u32 value = halo_.copies.remainder(thread) * (H::copy_bytes / 2), tap = folded ? value / max(folded, 1u) : 0;
+    const u32 value = halo_.copies.remainder(thread) * (H::copy_bytes / 2);
+    const u32 tap = folded ? value / max(folded, 1u) : 0;
     const s32 channel = folded ? value - tap * folded : channels_.first + value;
     const bool exists = folded ? tap < H::folded_taps : channel < channels_.end;
     const u16* const data = ptx::settled(address(first_, channel) + tap * folded);
-    const s32 step = halo_.copies.quotient(Threads), count = halo_.slots.value;
+    const s32 step = halo_.copies.quotient(Threads);
+    const s32 count = halo_.slots.value;
     to += halo_.piece_at(value / 8) + value % 8 * 2;
     s32 number = halo_.copies.quotient(thread);
 #pragma unroll 1
@@ -74,9 +78,9 @@ template <int Threads, typename H> class HaloLoader {
 #pragma unroll
       for (int i = 0; i < in_flight; ++i, number += step) {
         const u16* pixel = data + slots[i].offset;
-        const bool inside = resolve(slots[i].at + tap, channel, pixel) & exists;
-        char* const place = memory + halo_.swizzle(to + number * halo_.slot_bytes);
-        if (number < count) ptx::copy_or_clear<H::copy_bytes>(place, pixel, inside);
+        const bool inside = resolve(slots[i].coord + tap, channel, pixel) & exists;
+        char* const target = memory + halo_.swizzle(to + number * halo_.slot_bytes);
+        if (number < count) ptx::copy_or_clear<H::copy_bytes>(target, pixel, inside);
       }
     }
   }
@@ -87,7 +91,7 @@ template <int Threads, typename H> class HaloLoader {
 #pragma unroll
     for (int tap = 0; tap < H::folded_taps; ++tap) {
       const u16* pixel = data + (slot.offset + tap * halo_.tap_slot.offset);
-      const bool inside = resolve(slot.at + tap * halo_.tap_slot.at, channel, pixel);
+      const bool inside = resolve(slot.coord + tap * halo_.tap_slot.coord, channel, pixel);
 #pragma unroll
       for (int i = 0; i < (folded ? folded : 8); ++i) {
         const u16* const value = pixel + (H::adjacent ? i : i * halo_.block_stride);
@@ -104,20 +108,21 @@ template <int Threads, typename H> class HaloLoader {
 #pragma unroll 1
     for (s32 number = thread; number < count; number += in_flight * Threads) {
       Vector<u16, 8> pieces[in_flight];
-      u32 places[in_flight];
+      u32 targets[in_flight];
 #pragma unroll
       for (int i = 0; i < in_flight; ++i) {
-        s32 slot = min(number + i * Threads, count - 1), piece = 0;
+        s32 slot = min(number + i * Threads, count - 1);
+        s32 piece = H::folded_channels ? 0 : slot;
         if (!H::folded_channels && H::adjacent) piece = halo_.copies.divmod(slot);
-        if (!H::folded_channels && !H::adjacent) piece = slot, slot = halo_.slots.divmod(piece);
+        if (!H::folded_channels && !H::adjacent) slot = halo_.slots.divmod(piece);
         const u16* const first = data + 8 * piece * (H::adjacent ? 1 : halo_.block_stride);
         pieces[i] = gather_piece(first, table_[slot], channels_.first + 8 * piece);
-        places[i] = H::folded_channels ? to + slot * piece_bytes
-                                       : halo_.swizzle(to + halo_.piece_at(piece) + slot * halo_.slot_bytes);
+        targets[i] = H::folded_channels ? to + slot * piece_bytes
+                                        : halo_.swizzle(to + halo_.piece_at(piece) + slot * halo_.slot_bytes);
       }
 #pragma unroll
       for (int i = 0; i < in_flight; ++i) {
-        if (number + i * Threads < count) store_vector(reinterpret_cast<u16*>(memory + places[i]), pieces[i]);
+        if (number + i * Threads < count) store_vector(reinterpret_cast<u16*>(memory + targets[i]), pieces[i]);
       }
     }
   }
@@ -125,14 +130,15 @@ template <int Threads, typename H> class HaloLoader {
   const H& halo_;
   const Slot* const table_;
   const Channels channels_;
-  const Spot first_;     // what the first slot reads
-  u32 lowest_, highest_;  // the places that are inside the tensor, under guard bits
+  const Coord first_;     // what the first slot reads
+  u32 lowest_, highest_;  // the bounds of the tensor as `Slot::coord`s, under guard bits
 };
 
-// The tables that the planner made, to the start of `memory`, by all threads of a block.
+// Starts to copy the planner's tables to the start of `memory`, as one group of copies. For all threads of a block.
 DEVICE void copy_tables(const char* tables, s32 bytes) {
 #pragma unroll 1
   for (s32 at = threadIdx.x * piece_bytes; at < bytes; at += blockDim.x * piece_bytes) {
     ptx::copy_or_clear<piece_bytes>(memory + at, tables + at, true);
   }
+  ptx::end_copy_group();
 }

@@ -5,16 +5,18 @@
 
 constexpr int piece_bytes = 16;  // eight values: what ldmatrix takes from one address
 
-// A position in a batch of images.
-struct Spot { s32 n, d, h, w; };
+// A pixel of a batch of images, or a size in pixels.
+struct Coord { s32 n, d, h, w; };
 
 struct Tiles {
-  Spot size;
+  Coord size;
   Divisor<s32> d, h, w;  // tiles along each axis
   s32 count;
 
-  DEVICE Spot origin(s32 tile) const {
-    const s32 at_w = w.divmod(tile), at_h = h.divmod(tile), at_d = d.divmod(tile);
+  DEVICE Coord origin(s32 tile) const {
+    const s32 at_w = w.divmod(tile);
+    const s32 at_h = h.divmod(tile);
+    const s32 at_d = d.divmod(tile);
     return {tile * size.n, at_d * size.d, at_h * size.h, at_w * size.w};
   }
 };
@@ -22,7 +24,7 @@ struct Tiles {
 // How the weights are read: 16 bytes at a time along K, or across the columns, or one by one.
 enum class WeightsAccess { along_k, across_columns, singly };
 
-// A product of a tile: some of the steps in `Params::a_steps`, with A and B starting these many pieces further on.
+// One product of a tile: some of the steps in `Params::a_steps`, with A and B starting these many pieces further on.
 struct Part { u32 first_step, steps, a_start, b_start; };
 
 struct Channels { s32 first, end; };
@@ -50,40 +52,42 @@ struct Swizzle {
   DEVICE u32 operator()(u32 byte) const { return byte ^ (byte >> 3 & mask); }
 };
 
-// What a slot reads, from what the first one does. `at` is its place as bit fields, each under a guard bit that is
-// clear here, so that one subtraction compares all four with a bound.
+// What a slot reads, from what the first one does. `coord` is bit fields for N, D, H and W, each under a guard bit that
+// is clear here, so that one subtraction compares all four with a bound.
 struct alignas(8) Slot {
   s32 offset;
-  u32 at;
+  u32 coord;
 };
 
-// The part of a 16-bit tensor that a tile reads. In shared memory it is slots of [image][plane][row][column], and a
-// slot holds some pieces of the channels; any further pieces are in further sheets like that. The columns are combed by
-// their remainder modulo the stride, so that any tap of eight neighbouring outputs is eight neighbouring slots.
+// The part of a 16-bit tensor that a tile reads. In shared memory it is [panel][image][plane][row][column] of slots,
+// and a slot holds the panel's pieces of one pixel's channels. The columns are sorted by their remainder modulo the
+// stride, so that any tap of eight neighbouring outputs is eight neighbouring slots.
 //
 // `CopyBytes` of 2 means that values are gathered one by one. A piece holds eight channels, unless `FoldedChannels` is
 // 1 to 4: then it holds those of `FoldedTaps` taps along W, and then zeros.
 template <int CopyBytes, bool AdjacentChannels, int FoldedChannels, int FoldedTaps, Border Outside> struct Halo {
-  static constexpr int copy_bytes = CopyBytes, folded_channels = FoldedChannels, folded_taps = FoldedTaps;
+  static constexpr int copy_bytes = CopyBytes;
   static constexpr bool adjacent = AdjacentChannels;
+  static constexpr int folded_channels = FoldedChannels;
+  static constexpr int folded_taps = FoldedTaps;
   static constexpr Border border = Outside;
 
   const u16* data;
   s64 image_stride, block_stride;
   Slot tap_slot;       // from one tap of a piece to the next
-  Divisor<s32> block;  // channels in a block, 1 if there are none
+  Divisor<s32> block;  // channels in a block of the layout, 1 if there are none
   Dhw strides;
-  Spot sizes;
-  Dhw steps, lower;     // the first slot reads at a tile's origin * steps + lower
-  Spot extents, units;  // of the fields of `Slot::at`
+  Coord sizes;
+  Dhw steps, lower;          // the first slot reads at a tile's origin * steps + lower
+  Coord extents, units;      // of the fields of `Slot::coord`
   u32 guards, below_guards;  // the second has 1 less in each field
-  s32 table_at;  // in the planner's tables
-  Divisor<s32> slots, copies, slot_pieces;  // `copies` fill a slot in all sheets; a gathered piece is one
-  s32 slot_bytes, sheet_bytes;
+  s32 table_at;              // in the planner's tables
+  Divisor<s32> slots, copies, slot_pieces;  // `copies` fill a slot in all panels; a gathered piece is one
+  s32 slot_bytes, panel_bytes;
   Swizzle swizzle;
 
-  // Of the first slot, before the swizzle.
+  // The byte of a piece of the first slot, before the swizzle.
   DEVICE u32 piece_at(s32 piece) const {
-    return slot_pieces.quotient(piece) * sheet_bytes + slot_pieces.remainder(piece) * piece_bytes;
+    return slot_pieces.quotient(piece) * panel_bytes + slot_pieces.remainder(piece) * piece_bytes;
   }
 };

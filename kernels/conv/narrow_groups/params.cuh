@@ -1,13 +1,14 @@
-// How the kernels for narrow groups see a channels-last tensor: as a sheet, on which the images of the batch lie side
-// by side, with gaps that serve both neighbours as padding. Narrow images therefore fill a product as wide ones do.
+// How the kernels for narrow groups see a problem. primdesc/ops/convolution/cuda/narrow_groups/ fills these structs.
 #pragma once
 
 #include "epilogue/operands.cuh"
 
 // Along one axis, position `j` of the grid has `phases` outputs, and tap `k` adds the input at `j * step + offset(k)`
-// to the one numbered `phase(k)`. Padding only shifts the sheets, so it changes no instruction.
-template <int Taps, int Stride, int Dilation, bool Backward> struct Slide {
-  static constexpr int taps = Taps, step = Backward ? 1 : Stride, phases = Backward ? Stride : 1;
+// to the one numbered `phase(k)`. Padding only shifts the images, so it changes no instruction.
+template <int Taps, int Stride, int Dilation, bool Backward> struct Axis {
+  static constexpr int taps = Taps;
+  static constexpr int step = Backward ? 1 : Stride;
+  static constexpr int phases = Backward ? Stride : 1;
   static constexpr int reach = (Taps - 1) * Dilation / phases;
   static constexpr int lag = reach / step;  // steps from the first input of a position to its last
 
@@ -15,16 +16,18 @@ template <int Taps, int Stride, int Dilation, bool Backward> struct Slide {
   static DEVICE constexpr int phase(int k) { return k * Dilation % phases; }
 };
 
-template <typename T> struct Sheet {
+// A channels-last tensor as one wide image, in which the images of the batch lie side by side, with gaps that serve
+// both neighbours as padding. Narrow images therefore fill a product as wide ones do.
+template <typename T> struct WideImage {
   struct Pixel { s32 image, x; };
 
   T* data;
   s64 image_stride, row_stride;
   s32 pixel_stride, images, height, width, channels, set_channels;
-  s32 top, left;        // where the sheet starts in the first image
+  s32 top, left;        // where it starts in the first image
   Divisor<s32> period;  // an image and its gap
 
-  // Before the first image, it is one that does not exist.
+  // A column before the first image gives a pixel that does not exist.
   DEVICE Pixel pixel(s32 column) const {
     const u32 from_first = min(u32(column + left), u32(images * period.value));
     return {period.quotient(from_first), period.remainder(from_first)};
@@ -40,8 +43,8 @@ struct Strips {
   struct Tile { s32 strip, first_row, rows; };
 
   DEVICE Tile tile(s32 number) const {
-    const s32 strip = strips.divmod(number), first_row = number * tile_rows;
-    return {strip, first_row, min(tile_rows, height - first_row)};
+    const s32 strip = strips.divmod(number);
+    return {strip, number * tile_rows, min(tile_rows, height - number * tile_rows)};
   }
 };
 
@@ -53,5 +56,5 @@ struct Held {
   template <typename Math> DEVICE Math read(const ElementWithHeld& at) const { return at.held; }
 };
 
-// Steps through the weights, in elements. A flip makes those of the taps negative.
-struct WeightsSteps { s32 first, group, output, input, down, across; };
+// In elements, with the outputs and inputs of the pass. A flip makes the strides of the taps negative.
+struct WeightsStrides { s32 first, group, output, input, h, w; };
