@@ -3,13 +3,15 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from primdesc.base.integers import round_up
-from primdesc.cuda.epilogue.stores import Epilogue, unrolled_steps
+from primdesc.base.integers import ceil_div, round_up
+from primdesc.cuda.cost.model import ByMma, Costs, Fixed, OnChip, Ratio
+from primdesc.cuda.epilogue.stores import unrolled_steps
 from primdesc.cuda.epilogue.target import Target, flattened
 from primdesc.cuda.plan import fields
-from primdesc.cuda.plan.device import DeviceInfo
-from primdesc.cuda.plan.plan import Constant, KernelLaunch, Plan
+from primdesc.cuda.plan.device import WARP, DeviceInfo
+from primdesc.cuda.plan.plan import Constant, Plan
 from primdesc.ir.implementation import require
 from primdesc.ir.tensor import Tensor
 from primdesc.ops.convolution.cuda.fallback import unaligned_fallback
@@ -21,80 +23,104 @@ _MAX_CHANNELS, _MAX_WEIGHTS = 256, 128 * 128
 _MAX_LOADS = 64  # for a pixel
 _MAX_PIXELS = 2**30  # warps count on beyond the last
 _CHUNK, _ROWS = 32, 16
-_MAX_CHANNELS_FOR_ROWS = {4: 32, 2: 128}  # in and out together, for a warp to take that many times 16 pixels at once
+_MAX_CHANNELS_FOR_M_TILES = {4: 32, 2: 128}  # in and out together, for a warp to take that many times 16 pixels at once
 _MAX_INPUTS_FOR_16_WARPS = 192  # more need more registers
 
-# On an H200.
-_FIXED_MICROSECONDS = 1.49
-_BYTES_READ_PER_MICROSECOND, _BYTES_WRITTEN_PER_MICROSECOND = 4.42e6, 3.83e6
-_STAGING_MICROSECONDS = 1.79e-4  # for each weight
-_PRODUCT_MICROSECONDS = 3.12e-4  # that an mma.sync and the reading of its weights add
-_LOAD_MICROSECONDS = 0.0035  # that a load of less than 8 bytes adds
+
+class Workload(NamedTuple):
+    """What the cost model knows of a layer."""
+
+    read_bytes: int
+    written_bytes: int
+    weights: int  # with the zeros that fill the last step and chunk
+    m_tiles: float  # of an SM
+    narrow_loads: float  # of less than 8 bytes, for each of those
 
 
 @dataclass(frozen=True)
-class _Layer:
-    """The problem as the kernel sees it."""
+class PointwiseCosts(Costs):
+    """The costs of the pointwise kernel."""
 
-    conv: ConvProblem
-    input_pitch: int
-    output_pitch: int
-    epilogue: Epilogue
-    prefetched: Tensor | None
+    start: Fixed = 0.14
+    read: Ratio = 0.984  # the weight of a byte that is read from device memory
+    write: Ratio = 1.14
+    weight: OnChip = 0.000179  # laying one out in shared memory
+    product: ByMma = 0.000312  # what an mma.sync and the reading of its 128 weights add
+    narrow_load: OnChip = 0.0035
 
-    @property
-    def inputs(self) -> int:
-        """Channels."""
-        return self.conv.input.dims[1]
-
-    @property
-    def outputs(self) -> int:
-        """Channels."""
-        return self.conv.output.dims[1]
-
-    @property
-    def pixels(self) -> int:
-        """Of all images."""
-        return self.conv.output.size // self.outputs
-
-    @property
-    def load_width(self) -> int:
-        """Four lanes share a pixel."""
-        return math.gcd(8 if self.inputs > 16 else 4, self.inputs, self.input_pitch)
-
-    @property
-    def store_width(self) -> int:
-        """Where pixels have no gaps, a vector may span two."""
-        if self.output_pitch == self.outputs:
-            return math.gcd(8, self.conv.output.size)
-        return math.gcd(8, self.outputs, self.output_pitch)
-
-    @property
-    def staged_weights(self) -> int:
-        """With the zeros that fill the last step and chunk."""
-        dealt = 32 if self.load_width == 8 else 16
-        return (round_up(self.inputs, dealt)) * (round_up(self.outputs, _CHUNK))
+    def microseconds(self, work: Workload) -> float:
+        """Return the time of device memory, plus what an SM's work adds to it."""
+        memory = self.memory(work.read_bytes * self.read + work.written_bytes * self.write)
+        m_tile = work.weights / 128 * self.product + work.narrow_loads * self.narrow_load
+        return self.launch + self.start + memory + work.weights * self.weight + work.m_tiles * m_tile
 
 
 def plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan]:
-    """One plan."""
-    layer = _layer(conv)
-    down = next((down for down, most in _MAX_CHANNELS_FOR_ROWS.items() if layer.inputs + layer.outputs <= most), 1)
-    warps = 12 if layer.inputs > _MAX_INPUTS_FOR_16_WARPS or layer.epilogue.is_heavy else 16
-    shared_bytes = 2 * (layer.staged_weights + warps * down * _ROWS * layer.outputs)
+    """Yield the one plan of kernels/conv/pointwise.cu."""
+    _require_legal(conv)
+    output, weights, input_pitch, output_pitch = (
+        conv.output,
+        gemm_weights(conv),
+        _pitch(conv.input),
+        _pitch(conv.output),
+    )
+    unrolled = unrolled_steps(Target(output, conv.accumulator, conv.math, conv.expression))
+    require(unrolled, "the post-ops are too costly to unroll, or have operands that are not channels last")
+    assert unrolled
+    (epilogue, prefetched), inputs, outputs = unrolled, conv.input.dims[1], output.dims[1]
+
+    # Four lanes share a pixel of the input. Where the output's pixels have no gaps, a vector may span two.
+    load_width = math.gcd(8 if inputs > 16 else 4, inputs, input_pitch)
+    store_width = math.gcd(8, output.size) if output_pitch == outputs else math.gcd(8, outputs, output_pitch)
+    require(
+        inputs <= _MAX_LOADS * load_width,
+        f"{conv.input.name} has {inputs} channels in vectors of {load_width}; {_MAX_LOADS} vectors fit",
+    )
+    m_tiles = next((count for count, most in _MAX_CHANNELS_FOR_M_TILES.items() if inputs + outputs <= most), 1)
+    warps = 12 if inputs > _MAX_INPUTS_FOR_16_WARPS or epilogue.is_heavy else 16
+    staged_weights = round_up(inputs, 32 if load_width == 8 else 16) * round_up(outputs, _CHUNK)
+    shared_bytes = 2 * (staged_weights + warps * m_tiles * _ROWS * outputs)
     require(
         shared_bytes <= device.shared_bytes,
         f"a block needs {shared_bytes} bytes of shared memory, and the device has {device.shared_bytes}",
     )
+    config: dict[str, Constant] = {
+        "Input": conv.input.dtype,
+        "threads": WARP * warps,
+        "shared_bytes": shared_bytes,
+        "inputs": inputs,
+        "outputs": outputs,
+        "m_tiles": m_tiles,
+        "load_width": load_width,
+        "store_width": store_width,
+        "inputs_innermost": weights.strides[2] < weights.strides[1],
+        "dense": output_pitch == outputs,
+    }
+    params = {
+        "input": fields.pointer(conv.input.name, "u16", aligned=2 * load_width),
+        "weights": fields.pointer(weights.name, "u16"),
+        "dst": fields.pointer(output.name, "u16", aligned=2 * store_width, writable=True),
+        "prefetched": fields.pointer((prefetched or output).name, "u16", aligned=2 * store_width),
+        "input_pitch": fields.s64(input_pitch),
+        "output_pitch": fields.s64(output_pitch),
+        "output_stride": fields.s32(weights.strides[1]),
+        "input_stride": fields.s32(weights.strides[2]),
+    }
+    pixels, read_bytes = output.size // outputs, 2 * (conv.input.size + output.size * bool(prefetched))
+    blocks = min(ceil_div(pixels, m_tiles * _ROWS), device.sm_count)
+    narrow_loads = inputs / load_width / 2 if load_width < 4 else 0
+    work = Workload(read_bytes, 2 * output.size, staged_weights, pixels / _ROWS / device.sm_count, narrow_loads)
+    estimate = PointwiseCosts.on(device.profile).estimate(work)
     yield Plan(
-        f"warps stream strips of {down * _ROWS} pixels past weights that stay in shared memory, on tensor cores.",
-        (_launch(layer, down, warps, shared_bytes, device),),
+        f"warps stream strips of {m_tiles * _ROWS} pixels past weights that stay in shared memory, on tensor cores.",
+        (epilogue.launch("conv/pointwise.cu", config, params, blocks, shared_bytes=shared_bytes),),
         fallback=unaligned_fallback(conv, device),
-        microseconds=_microseconds(layer, device),
+        microseconds=estimate.microseconds,
+        estimate=estimate,
     )
 
 
-def _layer(conv: ConvProblem) -> _Layer:
+def _require_legal(conv: ConvProblem) -> None:
     window, output = conv.window, conv.output
     require(conv.direction != "backward_weights", "the kernel has no backward-weights pass")
     require(
@@ -115,60 +141,9 @@ def _layer(conv: ConvProblem) -> _Layer:
     require(
         max(conv.weights.strides) < _MAX_PIXELS // _MAX_CHANNELS, f"{conv.weights.name} is too sparse; make it dense"
     )
-    pitches = _pitch(conv.input), _pitch(output)
-    unrolled = unrolled_steps(Target(output, conv.accumulator, conv.math, conv.expression))
-    require(unrolled, "the post-ops are too costly to unroll, or have operands that are not channels last")
-    assert unrolled
-    layer = _Layer(conv, *pitches, *unrolled)
-    require(
-        layer.inputs <= _MAX_LOADS * layer.load_width,
-        f"{conv.input.name} has {layer.inputs} channels in vectors of {layer.load_width}; {_MAX_LOADS} vectors fit",
-    )
-    return layer
 
 
 def _pitch(tensor: Tensor) -> int:
     flat = flattened(Target(tensor, tensor.dtype, tensor.dtype))
     require(flat.flat, f"{tensor.name} is not channels last with evenly spaced pixels")
     return flat.tensor.strides[4] or tensor.dims[1] * (tensor.size == tensor.dims[1])
-
-
-def _microseconds(layer: _Layer, device: DeviceInfo) -> float:
-    conv = layer.conv
-    read = 2 * (conv.input.size + conv.output.size * bool(layer.prefetched))
-    in_memory = read / _BYTES_READ_PER_MICROSECOND + 2 * conv.output.size / _BYTES_WRITTEN_PER_MICROSECOND
-    loads = layer.inputs / layer.load_width / 2 if layer.load_width < 4 else 0
-    each_rows = layer.staged_weights / 128 * _PRODUCT_MICROSECONDS + loads * _LOAD_MICROSECONDS
-    on_sm = layer.staged_weights * _STAGING_MICROSECONDS + layer.pixels / _ROWS / device.sm_count * each_rows
-    return _FIXED_MICROSECONDS + in_memory + on_sm
-
-
-def _launch(layer: _Layer, down: int, warps: int, shared_bytes: int, device: DeviceInfo) -> KernelLaunch:
-    conv, weights, store_bytes = layer.conv, gemm_weights(layer.conv), 2 * layer.store_width
-    config: dict[str, Constant] = {
-        **layer.epilogue.config,
-        "Input": conv.input.dtype,
-        "threads": 32 * warps,
-        "shared_bytes": shared_bytes,
-        "inputs": layer.inputs,
-        "outputs": layer.outputs,
-        "down": down,
-        "load_width": layer.load_width,
-        "store_width": layer.store_width,
-        "inputs_innermost": weights.strides[2] < weights.strides[1],
-        "dense": layer.output_pitch == layer.outputs,
-    }
-    params = {
-        "input": fields.pointer(conv.input.name, "u16", aligned=2 * layer.load_width),
-        "weights": fields.pointer(weights.name, "u16"),
-        "dst": fields.pointer(conv.output.name, "u16", aligned=store_bytes, writable=True),
-        "prefetched": fields.pointer((layer.prefetched or conv.output).name, "u16", aligned=store_bytes),
-        "input_pitch": fields.s64(layer.input_pitch),
-        "output_pitch": fields.s64(layer.output_pitch),
-        "output_stride": fields.s32(weights.strides[1]),
-        "input_stride": fields.s32(weights.strides[2]),
-        **layer.epilogue.params,
-    }
-    blocks = min(math.ceil(layer.pixels / (down * _ROWS)), device.sm_count)
-    headers, functions = ("epilogue/output.cuh",), layer.epilogue.functions
-    return KernelLaunch("conv/pointwise.cu", config, params, blocks, headers, functions, shared_bytes)

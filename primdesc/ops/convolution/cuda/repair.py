@@ -7,7 +7,7 @@ from primdesc.ops.convolution.problem import ConvProblem
 
 
 def repair_params(conv: ConvProblem) -> dict[str, Field]:
-    """The members of `Params` from which a kernel can work out a sum by the definition. They need conv/filter.cuh."""
+    """Return the members of `Params` from which a kernel can redo a sum. Their types are in conv/filter.cuh."""
     backward = conv.direction == "backward_data"
     dilated = conv.direction != "backward_weights" and max(conv.window.dilations) > 1
     ctype = f"PassWindow<{str(backward).lower()}, {str(dilated).lower()}, Border::{conv.border}>"

@@ -1,71 +1,83 @@
-"""The time of the kernels for narrow groups. It ranks their shapes, and is weighed against other kernel families."""
+"""The time of the kernels for narrow groups. It ranks their tilings, and is weighed against other kernel families."""
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from primdesc.base.integers import ceil_div
+from primdesc.cuda.cost.model import ByMma, Fixed, OnChip, Ratio, overlapped
+from primdesc.cuda.gemm.split_k import SecondPasses, SplitKCosts
 from primdesc.cuda.plan.device import DeviceInfo
-from primdesc.ops.convolution.cuda.narrow_groups.shapes import Shape
-from primdesc.ops.convolution.cuda.narrow_groups.sheets import SLOT_BYTES
+from primdesc.ops.convolution.cuda.narrow_groups.geometry import SLOT_BYTES, Geometry
+from primdesc.ops.convolution.cuda.narrow_groups.tilings import Tiling, WarpLayout
 
 
-class Costs(NamedTuple):
-    """Nanoseconds, unless a ratio. These are an H200's."""
+class Workload(NamedTuple):
+    """One way to run a problem. The counts from `steps` to `lines` are those of one tile."""
 
-    start: float = 1630  # the launch, and until the first row has landed
-    next_tile: float = 935  # a block's ring runs empty before it
-    load_weights: float = 12.8  # a warp's 16 by 16
-    store_sums: float = 24.6  # likewise
-    product: float = 0.867
-    line: float = 0.843  # of 128 bytes, through shared memory
-    step: float = 83.3  # what a warp waits for in each
-    latency: float = 825  # of a load
-    read: float = 0.208  # a KB of device memory
-    write: float = 0.28
-    halo_rows: float = 0.738  # the share of them that is not found in the cache
-    second_pass: float = 1410
-    partial: float = 0.241  # a KB of partial sums
-    overlap: float = 2.5  # the norm in which work that runs side by side adds up
+    geometry: Geometry
+    layout: WarpLayout
+    tiling: Tiling
+    sm_count: int
+    steps: float
+    products: float  # of a warp
+    lines: float  # of 128 bytes, through shared memory
+    second_pass: SecondPasses
 
 
-H200 = Costs()
-_SCATTERED = 4  # how much longer weights take if neither of their channel axes is contiguous
-_PLACE_NANOSECONDS = 0.017  # of each weight, in a second pass that must find its place
+def workload(geometry: Geometry, layout: WarpLayout, tiling: Tiling, device: DeviceInfo) -> Workload:
+    """Return what the cost model needs to know."""
+    conv, h, runs, splits = geometry.conv, geometry.h, tiling.runs, tiling.set_blocks
+    steps = min(tiling.rows + h.lag, ceil_div(geometry.input.dims[3], h.step) + 0.5)
+    output_rows = tiling.rows * (1 if geometry.for_weights else geometry.staged.itemsize / 2)
+    lines = (steps * geometry.halo_bytes(runs) + output_rows * geometry.output_bytes(runs)) / SLOT_BYTES
+    is_split = geometry.for_weights and splits > 1
+    second_pass = SecondPasses(1, splits, 4 * splits * conv.weights.size) if is_split else SecondPasses()
+    products = steps * runs * conv.window.taps * layout.depth
+    return Workload(geometry, layout, tiling, device.sm_count, steps, products, lines, second_pass)
 
 
-def microseconds(shape: Shape, device: DeviceInfo, costs: Costs = H200) -> float:
-    """Each wave of blocks takes the longest of three: the busiest SM's work, a block's waits, and device memory."""
-    sheets, crew, conv = shape.sheets, shape.crew, shape.sheets.conv
-    tiles, blocks = ceil_div(shape.tiles, shape.members), shape.sets * shape.members
-    steps = min(shape.rows + sheets.down.lag, ceil_div(sheets.tensors[0].dims[3], sheets.down.step) + 0.5)
-    products = steps * shape.runs * conv.window.taps * crew.products * costs.product
-    grid_bytes = shape.rows * shape.grid_bytes * (1 if sheets.for_weights else sheets.staged.itemsize / 2)
-    lines = (steps * sheets.halo_bytes(shape.runs) + grid_bytes) / SLOT_BYTES * costs.line
-    once = (
-        conv.window.taps * crew.products * crew.warps * (costs.store_sums if sheets.for_weights else costs.load_weights)
-    )
-    once *= 1 if 1 in conv.weights.strides[1:3] else _SCATTERED
-    busy = tiles * (products * crew.warps + lines)
-    working = products * max(crew.warps, 4) + lines + steps * costs.step
-    alone = tiles * max(working, steps * costs.latency / (shape.stages - 1))
+@dataclass(frozen=True)
+class NarrowGroupsCosts(SplitKCosts):
+    """The costs of both kernels for narrow groups."""
 
-    taps, grid = (tensor.size * tensor.dtype.itemsize / 1e3 for tensor in sheets.tensors)
-    taps *= 1 + costs.halo_rows * max(steps / shape.rows - 1, 0)
-    memory = (taps + grid * bool(sheets.prefetched)) * costs.read + grid * (
-        costs.read if sheets.for_weights else costs.write
-    )
+    start: Fixed = 0.28  # until the first row has landed
+    next_tile: Fixed = 0.935  # a block's ring runs empty before it
+    load_weights: OnChip = 0.0128  # a warp's 16 by 16
+    store_sums: OnChip = 0.0246  # likewise
+    scattered: Ratio = 4  # how much longer those take if neither channel axis of the weights is contiguous
+    product: ByMma = 0.000867
+    line: OnChip = 0.000843
+    step: OnChip = 0.0833  # what a warp waits for in each
+    latency: Fixed = 0.825  # of a load
+    read: Ratio = 0.904  # the weight of a byte that is read from device memory
+    write: Ratio = 1.22
+    halo_rows: Ratio = 0.738  # the share of them that is not found in the cache
+    indexed_weight: OnChip = 0.000017  # in a second pass that must find each weight's index
+    overlap: Ratio = 2.5
 
-    def wave(count: int) -> float:
-        on_sm = ceil_div(count, device.sm_count)
-        times = on_sm * busy, alone, memory * count / blocks
-        return (
-            on_sm * once
-            + (tiles - 1) * costs.next_tile
-            + float(sum(time**costs.overlap for time in times) ** (1 / costs.overlap))
-        )
+    def microseconds(self, work: Workload) -> float:
+        """Return the time of all waves, in each of which an SM's work, a block's waits and device memory overlap."""
+        geometry, layout, tiling, sm_count, steps, products, lines, second_pass = work
+        weights, tiles = geometry.conv.weights, ceil_div(tiling.tiles, tiling.set_blocks)
+        square = self.store_sums if geometry.for_weights else self.load_weights
+        once = geometry.conv.window.taps * layout.depth * layout.warps * square
+        once *= 1 if 1 in weights.strides[1:3] else self.scattered
+        busy = products * layout.warps * self.product + lines * self.line
+        working = products * max(layout.warps, 4) * self.product + lines * self.line + steps * self.step
+        alone = max(working, steps * self.latency / (tiling.stages - 1))
 
-    at_once = shape.blocks_per_sm * device.sm_count
-    total = costs.start + blocks // at_once * wave(at_once) + (blocks % at_once and wave(blocks % at_once))
-    if sheets.for_weights and shape.members > 1:
-        total += costs.second_pass + shape.members * conv.weights.size * 4 / 1e3 * costs.partial
-        total += 0 if sheets.has_flat_sums else conv.weights.size * _PLACE_NANOSECONDS
-    return total / 1e3
+        inputs, outputs = (tensor.size * tensor.dtype.itemsize for tensor in (geometry.input, geometry.output))
+        inputs *= 1 + self.halo_rows * max(steps / tiling.rows - 1, 0)
+        traffic = (inputs + outputs * bool(geometry.prefetched)) * self.read
+        traffic += outputs * (self.read if geometry.for_weights else self.write)
+        blocks, at_once = tiling.sets * tiling.set_blocks, tiling.blocks_per_sm * sm_count
+
+        def wave(count: int) -> float:
+            on_sm, memory = ceil_div(count, sm_count), self.memory(traffic * count / blocks)
+            gaps = on_sm * once + (tiles - 1) * self.next_tile
+            return gaps + overlapped(self.overlap, on_sm * tiles * busy, tiles * alone, memory)
+
+        waves, rest = divmod(blocks, at_once)
+        total = self.launch + self.start + (waves and waves * wave(at_once)) + (rest and wave(rest))
+        indexed = weights.size * second_pass.launches * (not geometry.has_flat_sums)
+        return total + self.second_passes(second_pass) + indexed * self.indexed_weight

@@ -22,24 +22,12 @@ class Packing(NamedTuple):
     group_outputs: int
     pack: int
     packs: int
-
-    @property
-    def inputs(self) -> int:
-        """The channels of a pack."""
-        return self.pack * self.group_inputs
-
-    @property
-    def outputs(self) -> int:
-        """Likewise."""
-        return self.pack * self.group_outputs
-
-    @property
-    def sets(self) -> int:
-        """The last may be short."""
-        return ceil_div(self.groups, self.pack * self.packs)
+    inputs: int  # of a pack
+    outputs: int
+    sets: int  # of which the last may be short
 
     def field(self, input_cut: int, output_cut: int, over_inputs: bool) -> Field:
-        """`Slices`, for cuts of this many channels. Unless `over_inputs`, a block takes all cuts of its inputs."""
+        """Return the `Slices` with cuts of this many channels. Unless `over_inputs`, a block takes all input cuts."""
         data, cuts = b"", []
         for group, cut in ((self.group_inputs, input_cut), (self.group_outputs, output_cut)):
             in_set = self.packs * self.pack * group
@@ -48,18 +36,20 @@ class Packing(NamedTuple):
         return Field("Slices", data + fields.divisor(self.sets * math.prod(cuts[not over_inputs :]), 32).data, 4)
 
     @property
-    def words(self) -> str:
-        """For `explain()`."""
+    def note(self) -> str:
+        """A sentence for `explain()`, if groups are packed."""
         return f" Groups go {self.pack} to a product." if self.pack > 1 else ""
 
 
 def packings(groups: int, inputs: int, outputs: int) -> list[Packing]:
-    """Packs that fill a step of K and start at whole pieces, in sets of a cache line, or alone for small problems."""
+    """Return packs that fill a step of K and start at whole pieces: in sets of a cache line, and then alone."""
     widest = max(inputs, outputs)
     aligned = PIECE // math.gcd(PIECE, inputs, outputs)
     unit = aligned if aligned * widest <= _MAX_PACK_CHANNELS else 1
     pack = min(unit * max(_STEP_CHANNELS // (unit * widest), 1), groups)
     count = ceil_div(groups, pack)
     most = max(_SET_CHANNELS // (pack * widest), 1) if pack % aligned == 0 == pack * inputs % _STEP_CHANNELS else 1
-    evenly = ceil_div(count, ceil_div(count, most))
-    return [Packing(groups, inputs, outputs, pack, packs) for packs in dict.fromkeys((evenly, 1))]
+    return [
+        Packing(groups, inputs, outputs, pack, packs, pack * inputs, pack * outputs, ceil_div(count, packs))
+        for packs in dict.fromkeys((ceil_div(count, ceil_div(count, most)), 1))
+    ]
