@@ -48,12 +48,12 @@ class Epilogue {
 
   // A lane has two channels of two neighbouring pixels in each run. All of its slots swizzle alike.
   DEVICE void put(const Sums& sums) const {
-    const u32 first = byte_of(threadIdx.x % 4 * 2 * W::phases, channel_);
 #pragma unroll
     for (int i = 0; i < 2 * phases * Config::runs; ++i) {
       const int phase = i / 2 / Config::runs;
+      char* const first = buffer(phase / W::phases) + byte_of(threadIdx.x % 4 * 2 * W::phases, channel_);
       const int slot = (i / 2 % Config::runs * 8 + i % 2) * W::phases + phase % W::phases;
-      Staged* const to = reinterpret_cast<Staged*>(buffer(phase / W::phases) + first + slot * lines * slot_bytes);
+      Staged* const to = reinterpret_cast<Staged*>(first + slot * lines * slot_bytes);
       const Vector<f32, 2> pair = {sums[i / 2][i % 2], sums[i / 2][i % 2 + 2]};
       if (Config::warp_outputs == 16 || channel_ != no_channel) store_vector(to, narrow_all<Staged>(pair));
     }
