@@ -50,12 +50,12 @@ class Epilogue {
   DEVICE void put(const Sums& sums) const {
 #pragma unroll
     for (int i = 0; i < 2 * phases * Config::runs; ++i) {
+      const Vector<f32, 2> pair = {sums[i / 2][i % 2], sums[i / 2][i % 2 + 2]};
+      if (Config::warp_outputs != 16 && channel_ == no_channel) continue;
       const int phase = i / 2 / Config::runs;
       char* const first = buffer(phase / W::phases) + byte_of(threadIdx.x % 4 * 2 * W::phases, channel_);
       const int slot = (i / 2 % Config::runs * 8 + i % 2) * W::phases + phase % W::phases;
-      Staged* const to = reinterpret_cast<Staged*>(first + slot * lines * slot_bytes);
-      const Vector<f32, 2> pair = {sums[i / 2][i % 2], sums[i / 2][i % 2 + 2]};
-      if (Config::warp_outputs == 16 || channel_ != no_channel) store_vector(to, narrow_all<Staged>(pair));
+      store_vector(reinterpret_cast<Staged*>(first + slot * lines * slot_bytes), narrow_all<Staged>(pair));
     }
   }
 

@@ -82,7 +82,7 @@ def test_broadcast_channels_are_not_taken_for_neighbours(device):
     layer("Forward", src.dims, 8, 3).but(src=src).check(device, impl=HALO)
 
 
-# Keywords of `layer`. Each has more tiles than an H200 has teams.
+# Keywords of `layer`. Each has more tiles than an H200 has warpgroups.
 LAYERS = {
     "groups": {"src": (40, 80, 30, 28), "channels": 80, "kernel": 3, "groups": 20, "padding": 1},
     "strided_groups": {"src": (50, 96, 27, 30), "channels": 96, "kernel": 3, "groups": 3, "strides": 2, "padding": 1},
@@ -94,7 +94,7 @@ LAYERS = {
 
 @pytest.mark.parametrize("name", LAYERS)
 @pytest.mark.parametrize("direction", NAMES)
-def test_teams_that_take_several_tiles(gpu, direction, name):
+def test_warpgroups_that_take_several_tiles(gpu, direction, name):
     case = layer(direction, **LAYERS[name])
     desc = case.desc(gpu, impl=HALO)
     inputs = case.inputs(desc, bound=1)

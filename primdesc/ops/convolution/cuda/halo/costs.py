@@ -4,8 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from primdesc.base.integers import ceil_div
-from primdesc.cuda.cost.model import ByMma, Fixed, OnChip, Ratio, overlapped
-from primdesc.cuda.gemm.split_k import SecondPasses, SplitKCosts
+from primdesc.cuda.cost.model import ByMma, Costs, Fixed, OnChip, Ratio, overlapped
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.ops.convolution.cuda.halo.halos import Halo
 from primdesc.ops.convolution.cuda.halo.mma import WARPGROUP, MmaTile
@@ -32,11 +31,12 @@ class Workload(NamedTuple):
     operand_loads: int = 0
     weights: int = 0  # pieces that the busiest SM lays out before its first tile
     partial_sums: int = 0  # that it stores after its last
-    second_pass: SecondPasses = SecondPasses()
+    splits: int = 0  # of the problem's K, which a second pass adds up
+    split_bytes: int = 0
 
 
 @dataclass(frozen=True)
-class HaloCosts(SplitKCosts):
+class HaloCosts(Costs):
     """The costs of both halo kernels."""
 
     start: Fixed = 1.0
@@ -53,6 +53,7 @@ class HaloCosts(SplitKCosts):
     weight: OnChip = 0.0008
     partial_sum: OnChip = 0.000104
     traffic: Ratio = 0.865  # the weight of a byte of the problem
+    partial: Ratio = 1.32  # likewise of its partial sums
     overlap: Ratio = 1.66
 
     def microseconds(self, work: Workload) -> float:
@@ -70,6 +71,6 @@ class HaloCosts(SplitKCosts):
                 waits += work.chunks * ceil_div(halo.slots * halo.copies, in_flight)
         busy = work.tiles * (work.warpgroups * products + moves)
         alone = ceil_div(work.tiles, work.at_once) * (products + moves + waits * self.latency)
-        before = self.launch + self.start + work.weights * self.weight
-        after = work.partial_sums * self.partial_sum + self.second_passes(work.second_pass)
-        return before + overlapped(self.overlap, busy, alone, self.memory(work.memory_bytes * self.traffic)) + after
+        around = self.launch + self.start + work.weights * self.weight + work.partial_sums * self.partial_sum
+        around += self.extra_pass(work.splits * work.split_bytes * self.partial) if work.splits else 0
+        return around + overlapped(self.overlap, busy, alone, self.memory(work.memory_bytes * self.traffic))

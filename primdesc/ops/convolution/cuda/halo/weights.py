@@ -27,11 +27,11 @@ _TABLES, _ROWS = "halo tables", "table of rows"
 def plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan | Bound]:
     """Yield a plan for each tiling and count of splits, cheapest first."""
     costs = HaloCosts.on(device.profile)
-    named = {each.name(work.second_pass.splits): (each, costs.estimate(work)) for each, work in tilings(conv, device)}
+    named = {each.name(work.splits): (each, costs.estimate(work)) for each, work in tilings(conv, device)}
     require(named, f"the kernel is {conv.window.kernel}, and no slice of its weights fits in the registers")
     for tiling, estimate in sorted(named.values(), key=lambda pair: pair[1].microseconds):
         yield Bound(estimate.microseconds)
-        plan = _plan(tiling, WeightsSums(conv, estimate.work.second_pass.splits), estimate)
+        plan = _plan(tiling, WeightsSums(conv, estimate.work.splits), estimate)
         yield plan.then(bias_gradient(conv, device)) if conv.diff_bias else plan
 
 

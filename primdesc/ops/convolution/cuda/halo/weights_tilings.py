@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from primdesc.base.integers import ceil_div, round_up
-from primdesc.cuda.gemm.split_k import SecondPasses
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.ops.convolution.cuda.halo.costs import Workload
 from primdesc.ops.convolution.cuda.halo.halos import PIECE, Halo, Source
@@ -68,7 +67,8 @@ class Tiling:
             halos=(self.src, self.dst),
             waits=(self.stages == 2) / 2,
             partial_sums=blocks * self.warpgroups * WARPGROUP * self.mma.registers,
-            second_pass=SecondPasses(1, splits, splits * split_bytes),
+            splits=splits,
+            split_bytes=split_bytes,
         )
 
 
