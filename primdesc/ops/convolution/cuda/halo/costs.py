@@ -43,9 +43,12 @@ class HaloCosts(Costs):
     read: OnChip = 0.00884  # 64 rows of A for one step, from shared memory
     read_column: OnChip = 0.000111  # a column of B, likewise
     multiply_column: ByMma = 0.000245
-    copy: OnChip = 0.000127
-    gather: OnChip = 0.0000525  # of one value
+    copy: OnChip = 0.00012
+    gather: OnChip = 0.0000515  # of one value
+    slot: OnChip = 0.0000146  # beyond its copies
     halo: OnChip = 0.0657  # finding a tile's origin and bounds, for each warpgroup
+    step: OnChip = 0.0013  # what a thread waits for each step of K, and to issue each copy
+    barrier: OnChip = 0.0143  # for each halo
     latency: Fixed = 0.531  # of a round of copies or gathers
     store: OnChip = 0.0372
     split_store: OnChip = 0.00308
@@ -62,15 +65,14 @@ class HaloCosts(Costs):
         step = max(self.read + self.read_column * columns, self.multiply_column * columns)
         products = work.steps * m_tiles * step * (1 if work.device.sm == 90 else _MMA_SLOWDOWN)
         moves = work.stores * self.store + work.split_stores * self.split_store + work.operand_loads * self.operand_load
-        waits = work.waits
+        waits = work.waits * self.latency + work.steps * self.step + work.chunks * self.barrier
         for halo in work.halos:
             loads = halo.loads * (self.gather if halo.gathers else self.copy)
-            moves += work.chunks * (loads + work.warpgroups * self.halo)
-            if halo.gathers:
-                in_flight = work.warpgroups * WARPGROUP * _GATHERS_IN_FLIGHT
-                waits += work.chunks * ceil_div(halo.slots * halo.copies, in_flight)
+            moves += work.chunks * (loads + halo.slots * self.slot + work.warpgroups * self.halo)
+            each = ceil_div(halo.slots * halo.copies, work.warpgroups * WARPGROUP)
+            waits += work.chunks * (each * self.step + halo.gathers * ceil_div(each, _GATHERS_IN_FLIGHT) * self.latency)
         busy = work.tiles * (work.warpgroups * products + moves)
-        alone = ceil_div(work.tiles, work.at_once) * (products + moves + waits * self.latency)
+        alone = ceil_div(work.tiles, work.at_once) * (products + moves + waits)
         around = self.launch + self.start + work.weights * self.weight + work.partial_sums * self.partial_sum
         around += self.extra_pass(work.splits * work.split_bytes * self.partial) if work.splits else 0
         return around + overlapped(self.overlap, busy, alone, self.memory(work.memory_bytes * self.traffic))
