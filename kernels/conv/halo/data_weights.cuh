@@ -7,7 +7,8 @@
 // channels. Its values lie `Params::weight_steps` apart, and are zeros where `mask` has no bit.
 struct alignas(8) WeightsPiece {
   s32 offset;
-  u16 channel, mask;
+  u16 channel;
+  u16 mask;
 };
 
 // The columns of B are permuted so that each lane holds this many neighbouring channels, and can store them itself.

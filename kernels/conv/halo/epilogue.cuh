@@ -26,7 +26,8 @@ struct alignas(8) Run {
 struct alignas(16) Column {
   s64 offset;
   u32 margin;
-  u16 channel, phase;  // five bits for each of D, H and W
+  u16 channel;
+  u16 phase;  // five bits for each of D, H and W
 };
 
 // One lane's share of one tile.
@@ -137,7 +138,8 @@ class Epilogue {
 
   // A bit for each of the lane's sums, with the row fastest. One that has neither bit is NaN by the definition.
   struct Verdicts {
-    u64 empty, unknown;
+    u64 empty;
+    u64 unknown;
     DEVICE f32 sum(int bit) const { return empty >> bit & 1 ? 0 : not_a_number(); }
   };
 

@@ -130,8 +130,9 @@ template <int Threads, typename H> class HaloLoader {
   const H& halo_;
   const Slot* const table_;
   const Channels channels_;
-  const Coord first_;     // what the first slot reads
-  u32 lowest_, highest_;  // the bounds of the tensor as `Slot::coord`s, under guard bits
+  const Coord first_;  // what the first slot reads
+  u32 lowest_;         // the bounds of the tensor as `Slot::coord`s, under guard bits
+  u32 highest_;
 };
 
 // Starts to copy the planner's tables to the start of `memory`, as one group of copies. For all threads of a block.

@@ -37,7 +37,9 @@ using Descriptor = u64;
 
 // Step `s` multiplies `a + a_tiles[tile] + a_steps[s]` by `b + s * b_step`.
 struct Operands {
-  const Descriptor *a_tiles, *a_steps;
-  Descriptor a, b;
+  const Descriptor* a_tiles;
+  const Descriptor* a_steps;
+  Descriptor a;
+  Descriptor b;
   u32 b_step;
 };

@@ -10,7 +10,9 @@ struct Coord { s32 n, d, h, w; };
 
 struct Tiles {
   Coord size;
-  Divisor<s32> d, h, w;  // tiles along each axis
+  Divisor<s32> d;  // tiles along each axis
+  Divisor<s32> h;
+  Divisor<s32> w;
   s32 count;
 
   DEVICE Coord origin(s32 tile) const {
@@ -32,7 +34,9 @@ struct Channels { s32 first, end; };
 // A block keeps to one slice of the channels: a set of whole groups, or a cut through a set of one.
 struct Slices {
   struct Side {
-    s32 in_all, in_set, in_cut;
+    s32 in_all;
+    s32 in_set;
+    s32 in_cut;
     Divisor<s32> cuts;
 
     DEVICE Channels channels(s32 set, s32 cut) const {
@@ -41,7 +45,8 @@ struct Slices {
     }
   };
 
-  Side inputs, outputs;
+  Side inputs;
+  Side outputs;
   Divisor<s32> count;
 };
 
@@ -73,17 +78,24 @@ template <int CopyBytes, bool AdjacentChannels, int FoldedChannels, int FoldedTa
   static constexpr Border border = Outside;
 
   const u16* data;
-  s64 image_stride, block_stride;
+  s64 image_stride;
+  s64 block_stride;
   Slot tap_slot;       // from one tap of a piece to the next
   Divisor<s32> block;  // channels in a block of the layout, 1 if there are none
   Dhw strides;
   Coord sizes;
-  Dhw steps, lower;          // the first slot reads at a tile's origin * steps + lower
-  Coord extents, units;      // of the fields of `Slot::coord`
-  u32 guards, below_guards;  // the second has 1 less in each field
-  s32 table_at;              // in the planner's tables
-  Divisor<s32> slots, copies, slot_pieces;  // `copies` fill a slot in all panels; a gathered piece is one
-  s32 slot_bytes, panel_bytes;
+  Dhw steps;  // the first slot reads at a tile's origin * steps + lower
+  Dhw lower;
+  Coord extents;  // of the fields of `Slot::coord`
+  Coord units;
+  u32 guards;
+  u32 below_guards;  // the same with 1 less in each field
+  s32 table_at;      // in the planner's tables
+  Divisor<s32> slots;
+  Divisor<s32> copies;  // that fill a slot in all panels; a gathered piece is one
+  Divisor<s32> slot_pieces;
+  s32 slot_bytes;
+  s32 panel_bytes;
   Swizzle swizzle;
 
   // The byte of a piece of the first slot, before the swizzle.

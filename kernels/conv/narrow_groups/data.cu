@@ -26,7 +26,8 @@ using Weights = u32[H::taps][W::taps][Config::depth][4];
 // The order of rows and of K is free, so a lane has two neighbouring outputs by four neighbouring inputs of each
 // product. These are the first of each, from the start of the set.
 struct LaneChannels {
-  s32 output, input;
+  s32 output;
+  s32 input;
   bool has_rows;
 
   DEVICE LaneChannels(const Params& p, u32 thread) {

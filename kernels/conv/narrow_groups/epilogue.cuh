@@ -148,7 +148,8 @@ class Epilogue {
   }
 
   const Params& p_;
-  Out out_, ahead_;  // the next row to store, and the next to prefetch
+  Out out_;    // the next row to store
+  Out ahead_;  // the next to prefetch
   const u32 channel_;
   const s32 first_y_;
   const u32 rows_;

@@ -22,9 +22,16 @@ template <typename T> struct WideImage {
   struct Pixel { s32 image, x; };
 
   T* data;
-  s64 image_stride, row_stride;
-  s32 pixel_stride, images, height, width, channels, set_channels;
-  s32 top, left;        // where it starts in the first image
+  s64 image_stride;
+  s64 row_stride;
+  s32 pixel_stride;
+  s32 images;
+  s32 height;
+  s32 width;
+  s32 channels;
+  s32 set_channels;
+  s32 top;  // with `left`, where it starts in the first image
+  s32 left;
   Divisor<s32> period;  // an image and its gap
 
   // A column before the first image gives a pixel that does not exist.
@@ -37,8 +44,10 @@ template <typename T> struct WideImage {
 
 // A tile is some rows of one strip of the grid.
 struct Strips {
-  Divisor<s32> sets, strips;
-  s32 tile_rows, height;
+  Divisor<s32> sets;
+  Divisor<s32> strips;
+  s32 tile_rows;
+  s32 height;
 
   struct Tile { s32 strip, first_row, rows; };
 

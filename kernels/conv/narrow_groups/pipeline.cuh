@@ -47,7 +47,8 @@ template <typename T, int Slots> struct RowIterator {
   static constexpr s32 absent = -8;
 
   const WideImage<T>& image;
-  const s32 column, channel;
+  const s32 column;
+  const s32 channel;
   s32 y;
   T* row;
   s32 offsets[passes];

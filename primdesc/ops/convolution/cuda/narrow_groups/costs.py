@@ -67,8 +67,8 @@ class NarrowGroupsCosts(SplitKCosts):
         alone = max(working, steps * self.latency / (tiling.stages - 1))
 
         inputs, outputs = (tensor.size * tensor.dtype.itemsize for tensor in (geometry.input, geometry.output))
-        inputs *= 1 + self.halo_rows * max(steps / tiling.rows - 1, 0)
-        traffic = (inputs + outputs * bool(geometry.prefetched)) * self.read
+        rereads = 1 + self.halo_rows * max(steps / tiling.rows - 1, 0)
+        traffic = (inputs * rereads + outputs * bool(geometry.prefetched)) * self.read
         traffic += outputs * (self.read if geometry.for_weights else self.write)
         blocks, at_once = tiling.sets * tiling.set_blocks, tiling.blocks_per_sm * sm_count
 
