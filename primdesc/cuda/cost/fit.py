@@ -10,15 +10,18 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import least_squares
+from scipy.sparse import block_diag
 
 from primdesc.cuda.cost.model import Costs, Estimate
 
 _Vector: TypeAlias = NDArray[np.float64]
 Constants: TypeAlias = Mapping[tuple[type[Costs], str], float]  # by the class that declares each, and its name
 
-_LEVEL_WEIGHT = 0.3  # an error that all plans of a problem share changes no choice, so it counts less
-_PRIOR_WEIGHT = 0.3  # keeps a constant that few problems exercise near its present value
-_OUTLIER = 0.05  # a relative error beyond this counts linearly
+# Weights beside that of the time that a wrong choice loses.
+_TIME_WEIGHT = 0.03  # of the error of an estimate
+_PRIOR_WEIGHT = 0.1  # of a constant's change, which keeps one that few problems exercise where it is
+_SOFTNESS = 0.02  # plans whose estimates differ by this share are both partly chosen
+_OUTLIER = 0.005  # a residual beyond this counts linearly
 _STEP = 1e-4
 
 
@@ -52,32 +55,38 @@ def losses(problems: Sequence[Sequence[Timing]], constants: Constants) -> list[f
 
 
 def fit(problems: Sequence[Sequence[Timing]]) -> Constants:
-    """Return the constants that best predict the timings, by robust least squares on logarithms."""
+    """Return the constants that best predict the times and the fastest plans, by robust least squares on logarithms."""
     present = constants_of(problems)
     start = np.log(list(present.values()))
     timings = [timing for timings in problems for timing in timings]
     measured = np.log([timing.measured for timing in timings])
-    counts = np.array([len(timings) for timings in problems])
+    # A row for each problem, with a 1 for each of its plans.
+    plans_of = block_diag([np.ones((1, len(timings))) for timings in problems], format="csr")
+    lost = np.concatenate([np.log([t.measured / min(u.measured for u in ts) for t in ts]) for ts in problems])
     users = [[i for i, t in enumerate(timings) if isinstance(t.estimate.costs, model)] for model, _ in present]
 
     def constants(logs: _Vector) -> Constants:
         return dict(zip(present, np.exp(logs).tolist(), strict=True))
 
-    def weighted(errors: _Vector) -> _Vector:
-        levels = np.add.reduceat(errors, np.cumsum(counts) - counts).T / counts
-        return np.asarray(errors - (1 - _LEVEL_WEIGHT) * np.repeat(levels.T, counts, axis=0))
+    def choices(times: _Vector) -> _Vector:
+        """Return each plan's share of its problem's choice: a minimum that is soft, and so has a slope."""
+        weights = times ** (-1 / _SOFTNESS)
+        return np.asarray(weights / (plans_of.T @ (plans_of @ weights)))
 
     def residuals(logs: _Vector) -> _Vector:
-        errors = np.log(predicted(timings, constants(logs))) - measured
-        return np.concatenate([weighted(errors), _PRIOR_WEIGHT * (logs - start)])
+        times = predicted(timings, constants(logs))
+        regrets = plans_of @ (choices(times) * lost)
+        return np.concatenate([_TIME_WEIGHT * (np.log(times) - measured), regrets, _PRIOR_WEIGHT * (logs - start)])
 
     def jacobian(logs: _Vector) -> _Vector:
-        """Take finite differences, each over only the plans that depend on its constant."""
         times, slopes = predicted(timings, constants(logs)), np.zeros((len(timings), len(logs)))
         for column, (rows, step) in enumerate(zip(users, _STEP * np.eye(len(logs)), strict=True)):
-            moved = predicted([timings[row] for row in rows], constants(logs + step))
+            moved = predicted([timings[row] for row in rows], constants(logs + step))  # only plans that use it
             slopes[rows, column] = np.log(moved / times[rows]) / _STEP
-        return np.concatenate([weighted(slopes), _PRIOR_WEIGHT * np.eye(len(logs))])
+        shares = choices(times)
+        pulls = shares * (plans_of.T @ (plans_of @ (shares * lost)) - lost) / _SOFTNESS
+        regrets = plans_of @ (pulls[:, None] * slopes)
+        return np.concatenate([_TIME_WEIGHT * slopes, regrets, _PRIOR_WEIGHT * np.eye(len(logs))])
 
     found = least_squares(residuals, start, jacobian, loss="soft_l1", f_scale=_OUTLIER, max_nfev=15).x
     return {key: float(f"{value:.3g}") for key, value in constants(found).items()}
