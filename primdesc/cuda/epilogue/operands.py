@@ -1,10 +1,19 @@
-"""How the fast kernels read the operands of their expression: see kernels/epilogue/operands.cuh."""
+"""An expression in the fast kernels: how they read its operands (kernels/epilogue/operands.cuh), and unroll it."""
 
+from primdesc.cuda.epilogue.target import Target
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.expression import may_be_number
 from primdesc.cuda.plan.fields import Field
 from primdesc.ir.expression import Expression
 from primdesc.ir.tensor import Ints, Tensor
+
+# Repeated for every accumulator, a long expression would cost compile time and instruction cache. These are rough
+# counts; any other node counts 2.
+_INSTRUCTIONS = {"logistic": 6, "swish": 7, "gelu_tanh": 11, "exp": 8, "sqrt": 12, "div": 12, "tanh": 16}
+_INSTRUCTIONS |= {"gelu_erf": 26, "elu": 26, "log": 24, "soft_relu": 50, "mish": 55, "pow": 70}
+_PER_PIXEL_INSTRUCTIONS = 16  # such an operand also takes registers, of which there are enough for one
+_RAGGED_INSTRUCTIONS = 16  # so do addresses that are clamped channel by channel
+_MAX_LIGHT_INSTRUCTIONS, _MAX_UNROLLED_INSTRUCTIONS = 16, 36
 
 
 def lying_as(output: Tensor, expression: Expression) -> Tensor | None:
@@ -35,3 +44,24 @@ def operand_field(operand: Tensor, prefetched: Tensor | None) -> Field:
 def pixel_strides(tensor: Tensor) -> Ints:
     """Return the strides of N, D, H and W."""
     return tensor.strides[:1] + tensor.strides[2:]
+
+
+def why_rolled(target: Target, loaded: list[Tensor]) -> str:
+    """Return advice if the expression cannot be unrolled. `loaded` are the operands that are not prefetched."""
+    for operand in loaded:
+        if operand.blocks or operand.strides[1] > 1:
+            return f"give {operand.name} channels last"
+    in_f64 = target.expression and target.math.itemsize > target.accumulator.itemsize
+    costly = in_f64 or _instructions(target, loaded) > _MAX_UNROLLED_INSTRUCTIONS
+    return "use fewer or cheaper post-ops" if costly else ""
+
+
+def is_heavy(target: Target, loaded: list[Tensor], ragged: bool = False) -> bool:
+    """Return whether the unrolled expression needs the registers that the largest tilings fill with sums."""
+    return _instructions(target, loaded) + ragged * _RAGGED_INSTRUCTIONS > _MAX_LIGHT_INSTRUCTIONS
+
+
+def _instructions(target: Target, loaded: list[Tensor]) -> int:
+    per_pixel = sum(any(pixel_strides(operand)) for operand in loaded) + bool(target.sum_offsets)
+    nodes = sum(_INSTRUCTIONS.get("mul" if node.by_inverse else node.op, 2) for node in target.expression.operations)
+    return nodes + per_pixel * _PER_PIXEL_INSTRUCTIONS

@@ -3,27 +3,27 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
-from primdesc.cuda.epilogue import unrolling
-from primdesc.cuda.epilogue.operands import lying_as, operand_field, pixel_strides
+from primdesc.cuda.epilogue.operands import is_heavy, lying_as, operand_field, pixel_strides, why_rolled
 from primdesc.cuda.epilogue.target import Target, flattened
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.expression import lower
 from primdesc.cuda.plan.fields import Field
-from primdesc.cuda.plan.operands import Operand
 from primdesc.cuda.plan.plan import Constant, KernelLaunch
 from primdesc.cuda.plan.sliced import Sliced, sliced
-from primdesc.cuda.plan.tensor_map import ALIGNMENT, ROW_BYTES, Im2colMap, TiledMap, map_axes
+from primdesc.cuda.plan.tensor_map import ALIGNMENT, ROW_BYTES, Im2colMap, Operand, TiledMap, in_place
 from primdesc.ir.tensor import Tensor
 
 SLAB_PIXELS, SLAB_CHANNELS = 16, 64
+_Config = Mapping[str, Constant]
 
 
 @dataclass(frozen=True)
 class Epilogue:
     """The epilogue's share of a launch, and what the cost models need to know of it."""
 
-    config: dict[str, Constant]
+    config: _Config
     params: dict[str, Field]
     headers: tuple[str, ...]
     functions: tuple[str, ...]
@@ -35,13 +35,8 @@ class Epilogue:
     straddling: float = 0.0  # the share of the rows of its boxes that lie in two cache lines
     prefetches: bool = False
     cluster: int = 1  # the blocks that add up their sums
-    is_heavy: bool = False  # see `unrolling.is_heavy`
+    is_heavy: bool = False  # see `is_heavy`
     slow_because: str = ""  # what to change so that it stores whole vectors, unrolled
-
-    @property
-    def note(self) -> str:
-        """A sentence for `explain()`, if the epilogue is slow."""
-        return f"Its epilogue is slow; to avoid that, {self.slow_because}." if self.slow_because else ""
 
     def warp_bytes(self, slabs: float) -> int:
         """Return the shared memory of a warp that has `slabs` of each tile.
@@ -59,17 +54,11 @@ class Epilogue:
         return math.ceil(channels / int(self.config.get("box_channels", SLAB_CHANNELS))) * (1 + self.straddling)
 
     def launch(
-        self,
-        path: str,
-        config: Mapping[str, Constant],
-        params: Mapping[str, Field],
-        blocks: int,
-        headers: tuple[str, ...] = (),
-        shared_bytes: int = 0,
+        self, path: str, config: _Config, params: Mapping[str, Field], blocks: int, *headers: str
     ) -> KernelLaunch:
-        """Return the launch of a kernel that ends in this epilogue."""
-        config, params, headers = {**config, **self.config}, {**params, **self.params}, self.headers + headers
-        return KernelLaunch(path, config, params, blocks, headers, self.functions, shared_bytes)
+        """Return the launch of a kernel that ends in this epilogue, with any `shared_bytes` that `config` has."""
+        config, params, headers = {**self.config, **config}, {**params, **self.params}, self.headers + headers
+        return KernelLaunch(path, config, params, blocks, headers, self.functions, int(config.get("shared_bytes", 0)))
 
 
 def fastest_epilogue(target: Target) -> Epilogue:
@@ -85,7 +74,7 @@ def boxes_epilogue(target: Target, spare_channels: int = 0) -> Epilogue | None:
 def rows_epilogue(target: Target, max_width: int = 8) -> Epilogue:
     """Return the epilogue for any GPU and any target. With `max_width` 1 it needs no alignment."""
     dst, loaded = target.tensor, target.expression.operands
-    rolled = unrolling.why_rolled(target, loaded)
+    rolled = why_rolled(target, loaded)
     width = 1 if rolled else max_width  # a vector would repeat the expression for each channel
     direct = direct_epilogue(target, width, "epilogue/rows.cuh")
     is_wide = direct.store_width >= 4
@@ -94,7 +83,7 @@ def rows_epilogue(target: Target, max_width: int = 8) -> Epilogue:
         direct,
         config={**direct.config, "unrolls": is_wide, "along_channels": channels_last and target.dims[1] >= 32},
         slab_bytes=SLAB_PIXELS * SLAB_CHANNELS * target.accumulator.itemsize,
-        is_heavy=is_wide and unrolling.is_heavy(target, loaded),
+        is_heavy=is_wide and is_heavy(target, loaded),
         slow_because=rolled or ("" if is_wide else f"give {dst.name} channels last, in multiples of 8"),
         scatters=target.merged and direct.store_width < 8,
     )
@@ -102,7 +91,7 @@ def rows_epilogue(target: Target, max_width: int = 8) -> Epilogue:
 
 def cluster_epilogue(target: Target, blocks: int, columns: int) -> Epilogue | None:
     """Return the epilogue of a cluster that has split K, with `columns` to a warp, if the expression unrolls."""
-    if target.repair or unrolling.why_rolled(target, target.expression.operands):
+    if target.repair or why_rolled(target, target.expression.operands):
         return None
     direct = direct_epilogue(target, math.gcd(8, columns // blocks // 4), "epilogue/cluster.cuh")
     return replace(direct, slab_bytes=SLAB_PIXELS * (SLAB_CHANNELS + 2) * target.accumulator.itemsize, cluster=blocks)
@@ -114,62 +103,49 @@ def direct_epilogue(target: Target, max_width: int, header: str = "epilogue/resu
     dst = target.tensor
     widest = min(max_width, 16 // dst.dtype.itemsize) if dst.strides[1] == 1 and not dst.blocks else 1
     width = math.gcd(widest, target.dims[1], *pixel_strides(dst))
-    common, reads_operands = _common(target, None), bool(target.sum_offsets or target.expression.operands)
-    return Epilogue(
-        {**common.config, "store_width": width, "reads_operands": reads_operands, "repairs": bool(target.repair)},
-        {"dst": fields.tensor(dst, aligned=width * dst.dtype.itemsize), **common.params},
-        common.headers,
-        (*common.functions, f'#include "{header}"'),
-        store_width=width,
-    )
+    reads_operands = bool(target.sum_offsets or target.expression.operands)
+    config = {"store_width": width, "reads_operands": reads_operands, "repairs": bool(target.repair)}
+    params = {"dst": fields.tensor(dst, aligned=width * dst.dtype.itemsize)}
+    return _epilogue(target, None, header, config, params, store_width=width)
 
 
 def unrolled_steps(target: Target) -> tuple[Epilogue, Tensor | None] | None:
     """Return only `result_of` and the operand to prefetch, for a kernel's own stores, if the expression unrolls."""
     prefetched = lying_as(target.tensor, target.expression)
-    epilogue = _unrolled(target, prefetched, may_be_ragged=False)
+    epilogue = _unrolled(target, prefetched, "epilogue/output.cuh", {}, {})
     return (epilogue, prefetched) if epilogue else None
 
 
-def _common(target: Target, prefetched: Tensor | None) -> Epilogue:
-    """Generate what all epilogues share: `result_of(params, sum, element)` and all that it reads."""
+def _epilogue(
+    target: Target, prefetched: Tensor | None, header: str, config: _Config, params: dict[str, Field], **facts: Any
+) -> Epilogue:
+    """Add what all epilogues share: `result_of(params, sum, element)` and all that it reads."""
     lowered = lower(target.expression, target.math, operand_field=lambda operand: operand_field(operand, prefetched))
     exact = "s32(u32(sum) - p.sum_offsets.read(at))" if target.sum_offsets else "sum"
     result_of = (
         "DEVICE Config::Math result_of(const Params& p, Config::Accumulator sum, const Element& at) {\n"
         f"  return evaluate(p, Config::Math({exact}), at);\n}}"
     )
-    params, headers = {"output": target.field, **lowered.params}, ["epilogue/output.cuh"]
+    params, headers = {**params, "output": target.field, **lowered.params}, ["epilogue/output.cuh"]
     for hook in filter(None, (target.sum_offsets, target.repair)):
         params.update(hook.params)
         headers.append(hook.header)
-    config: dict[str, Constant] = {"Dst": target.tensor.dtype, "Math": target.math, "Accumulator": target.accumulator}
-    return Epilogue(config, params, tuple(headers), (lowered.function, result_of))
+    config = {"Dst": target.tensor.dtype, "Math": target.math, "Accumulator": target.accumulator, **config}
+    return Epilogue(config, params, tuple(headers), (lowered.function, result_of, f'#include "{header}"'), **facts)
 
 
-def _unrolled(target: Target, prefetched: Tensor | None, may_be_ragged: bool) -> Epilogue | None:
-    loaded = [operand for operand in target.expression.operands if operand != prefetched]
-    if target.repair or unrolling.why_rolled(target, loaded):
-        return None
-    common = _common(target, prefetched)
-    ragged = bool(may_be_ragged and target.channels % 8 and (loaded or target.sum_offsets))  # else it reads in eights
-    config = {**common.config, "prefetches": bool(prefetched), "ragged": ragged}
-    is_heavy = unrolling.is_heavy(target, loaded, ragged)
-    return replace(common, config=config, prefetches=bool(prefetched), is_heavy=is_heavy)
-
-
-def _boxes(
-    target: Target, prefetched: Tensor | None, header: str, config: Mapping[str, Constant], params: dict[str, Field]
+def _unrolled(
+    target: Target, prefetched: Tensor | None, header: str, config: _Config, params: dict[str, Field], **facts: Any
 ) -> Epilogue | None:
-    """Make an epilogue on epilogue/boxes.cuh, if the expression unrolls."""
-    unrolled = _unrolled(target, prefetched, may_be_ragged=True)
-    return unrolled and replace(
-        unrolled,
-        config={**unrolled.config, **config},
-        params=params | unrolled.params,
-        functions=(*unrolled.functions, f'#include "{header}"'),
-        slab_bytes=SLAB_PIXELS * SLAB_CHANNELS * target.tensor.dtype.itemsize,
-    )
+    """Make an epilogue that applies the expression to the accumulators where they are, if it unrolls."""
+    loaded = [operand for operand in target.expression.operands if operand != prefetched]
+    if target.repair or why_rolled(target, loaded):
+        return None
+    ragged = bool(target.channels % 8 and (loaded or target.sum_offsets))  # else it reads in eights
+    config = {**config, "prefetches": bool(prefetched), "ragged": ragged}
+    facts |= {"prefetches": bool(prefetched), "is_heavy": is_heavy(target, loaded, ragged)}
+    slab_bytes = SLAB_PIXELS * SLAB_CHANNELS * target.tensor.dtype.itemsize
+    return _epilogue(target, prefetched, header, config, params, slab_bytes=slab_bytes, **facts)
 
 
 def _sliced_epilogue(target: Target, spare_channels: int) -> Epilogue | None:
@@ -177,11 +153,10 @@ def _sliced_epilogue(target: Target, spare_channels: int) -> Epilogue | None:
     slices = sliced(dst, target.channels, [count == 1 for count in target.phases], min_pixels=1)
     if slices is None or target.merged:
         return None
-    prefetched = lying_as(dst, target.expression)
+    prefetched, straddling = lying_as(dst, target.expression), slices.straddling(channels, target.channels)
     params = {"dst": slices.field, "prefetched": fields.pointer((prefetched or dst).name, "u16", 2 * slices.width)}
     config = {"box_channels": channels, "spare_channels": spare_channels}
-    boxes = _boxes(target, prefetched, "epilogue/slices.cuh", config, params)
-    return boxes and replace(boxes, sliced=slices, straddling=slices.straddling(channels, target.channels))
+    return _unrolled(target, prefetched, "epilogue/slices.cuh", config, params, sliced=slices, straddling=straddling)
 
 
 def _tma_epilogue(target: Target, spare_channels: int) -> Epilogue | None:
@@ -200,9 +175,8 @@ def _tma_epilogue(target: Target, spare_channels: int) -> Epilogue | None:
         "dst_strides": fields.dhw(dst.strides[2:] if target.is_phased else (0, 0, 0)),
     }
     config = {"box_channels": channels, "spare_channels": spare_channels, "stores_phases": target.is_phased}
-    boxes = _boxes(target, prefetched, "epilogue/tma.cuh", config, params)
     straddling = Operand(dst, dst_map.dims, dst_map.stride_bytes).straddling(channels)
-    return boxes and replace(boxes, by_tma=True, straddling=straddling)
+    return _unrolled(target, prefetched, "epilogue/tma.cuh", config, params, by_tma=True, straddling=straddling)
 
 
 def _slab_map(target: Target, tensor: Tensor, channels: int) -> TiledMap | None:
@@ -211,13 +185,13 @@ def _slab_map(target: Target, tensor: Tensor, channels: int) -> TiledMap | None:
     if target.is_phased or (tensor.dims, itemsize) != (dst.dims, dst.dtype.itemsize):
         return None
     if target.groups == 1:
-        axes = map_axes(tensor, [(1,), pixel_axes[-target.line_rank :], pixel_axes[: -target.line_rank]])
+        seen = in_place(tensor, [(1,), pixel_axes[-target.line_rank :], pixel_axes[: -target.line_rank]])
     elif target.lines == target.groups and target.group_axis == 1:
         strides = (*tensor.strides, target.channels * tensor.strides[1])
-        axes = map_axes(replace(tensor, dims=(*target.dims, target.groups), strides=strides), [(1,), pixel_axes, (5,)])
+        seen = in_place(replace(tensor, dims=(*target.dims, target.groups), strides=strides), [(1,), pixel_axes, (5,)])
     else:
         return None
-    return axes and TiledMap(tensor.name, itemsize, *axes, (channels, SLAB_PIXELS, 1))
+    return seen and TiledMap(*seen.map_fields, (channels, SLAB_PIXELS, 1))
 
 
 def _phase_map(target: Target, channels: int) -> Im2colMap | None:
@@ -229,9 +203,9 @@ def _phase_map(target: Target, channels: int) -> Im2colMap | None:
     apart = tuple(stride * count for stride, count in zip(strides, target.phases, strict=True))
     reach = dst.dims[1] + sum(apart) - sum(strides)
     phase = replace(dst, dims=(dst.dims[0], reach, *target.grid), strides=(*dst.strides[:2], *apart))
-    axes = map_axes(phase, [(1,), (4,), (3,), (2,), (0,)])
+    seen = in_place(phase, [(1,), (4,), (3,), (2,), (0,)])
     ragged = target.dims[1] % channels or math.prod(target.grid + target.phases) != math.prod(dst.dims[2:])
     unaligned = any(stride * itemsize % ALIGNMENT for stride in strides)
-    if axes is None or target.merged or ragged or unaligned or max(reach, *strides) >= 2**31:
+    if seen is None or target.merged or ragged or unaligned or max(reach, *strides) >= 2**31:
         return None
-    return Im2colMap(dst.name, itemsize, *axes, (channels, SLAB_PIXELS), (0, 0, 0), (0, 0, 0), (1, 1, 1))
+    return Im2colMap(*seen.map_fields, (channels, SLAB_PIXELS), (0, 0, 0), (0, 0, 0), (1, 1, 1))

@@ -38,19 +38,16 @@ class Candidate(NamedTuple):
 
 
 def ranked(
-    candidates: Iterable[Candidate],
-    device: DeviceInfo,
-    scratchpad_limit: int,
-    fallback: Callable[[], Plan | None] = lambda: None,
+    candidates: Iterable[Candidate], device: DeviceInfo, limit: int, fallback: Callable[[], Plan] | None = None
 ) -> Iterator[Plan | Bound]:
-    """Yield the plan of each candidate that is within the limits, after its `Bound`."""
+    """Yield the plan of each candidate whose temporaries are within `limit` bytes, after its `Bound`."""
     legal = list(candidates)
     require(legal, f"no tiling fits in {device.shared_bytes} bytes of shared memory")
     fewest = min(each.tiles for each in legal)
     require(fewest < _MAX_TILES, f"there are {fewest} tiles, and the limit is {_MAX_TILES}")
-    room = scratchpad_limit - GAPS_BYTES
+    room = limit - GAPS_BYTES
     legal = [each for each in legal if each.tiles < _MAX_TILES and sum(each.temporaries.values()) <= room]
-    require(legal, f"its temporaries would exceed the scratchpad's limit of {scratchpad_limit} bytes")
+    require(legal, f"its temporaries would exceed the scratchpad's limit of {limit} bytes")
 
     for each in sorted(legal, key=lambda candidate: candidate.microseconds):
         yield Bound(each.microseconds)
@@ -60,7 +57,7 @@ def ranked(
             (*each.before.launches, each.launch(), *sums, *each.after.launches),
             each.variant,
             each.temporaries,
-            fallback=fallback(),
+            fallback=fallback() if fallback else None,
             microseconds=each.microseconds,
             estimate=each.estimate,
         )

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from functools import cached_property
 
 from primdesc.base.dtypes import DataType
 from primdesc.base.integers import ceil_div, round_up
@@ -11,8 +11,8 @@ from primdesc.cuda.epilogue.stores import Epilogue, direct_epilogue
 from primdesc.cuda.epilogue.target import Target
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.device import DeviceInfo
-from primdesc.cuda.plan.operands import SECTOR_BYTES
 from primdesc.cuda.plan.plan import KernelLaunch
+from primdesc.cuda.plan.tensor_map import SECTOR_BYTES
 from primdesc.ir.tensor import Tensor
 
 MIN_SPLIT_STEPS = 2
@@ -38,7 +38,7 @@ class Splits:
         """The elements from one row of partial sums to the next."""
         return round_up(self.final.channels, SECTOR_BYTES // self.final.accumulator.itemsize)
 
-    @property
+    @cached_property
     def nbytes(self) -> int:
         """The size of the temporary."""
         return self.count * self.final.lines * self.final.width * self.row_stride * self.final.accumulator.itemsize
@@ -90,19 +90,6 @@ def without_empty_splits(count: int, steps: int) -> int:
     return ceil_div(steps, ceil_div(steps, count))
 
 
-class SecondPasses(NamedTuple):
-    """The workload of the launches that add up a kernel's partial sums."""
-
-    launches: int = 0
-    splits: int = 0  # of the first
-    nbytes: int = 0
-
-    @classmethod
-    def of(cls, splits: Sequence[Splits]) -> Self:
-        """Return the workload of one launch for each of `splits`."""
-        return cls(len(splits), splits[0].count, sum(each.nbytes for each in splits)) if splits else cls()
-
-
 @dataclass(frozen=True)
 class SplitKCosts(Costs):
     """The costs of split-K's second pass, and the base of both mainloops' models."""
@@ -110,6 +97,7 @@ class SplitKCosts(Costs):
     partial: Ratio = 1.16  # what a byte of partial sums counts as: it is written and read again, mostly in L2
     split: OnChip = 0.00877  # that each split adds, however few sums it has
 
-    def second_passes(self, work: SecondPasses) -> float:
-        """Return the time that splitting K adds to a plan."""
-        return work.launches * self.next_launch + work.splits * self.split + self.memory(work.nbytes * self.partial)
+    def second_passes(self, splits: Sequence[Splits]) -> float:
+        """Return the time that a launch for each of `splits` adds to a plan."""
+        passes = sum(self.extra_pass(each.nbytes * self.partial) for each in splits)
+        return passes + splits[0].count * self.split if splits else 0

@@ -1,19 +1,28 @@
-"""Tensor maps, which tell the tensor memory accelerator (TMA) how to move a tile, as plain data.
+"""Tensors as the tensor memory accelerator (TMA) sees them, and the maps that tell it how to move a tile.
 
 A row of a tile is 32, 64 or 128 bytes of the innermost axis, and is swizzled over that span in shared memory.
 """
 
 import functools
-from dataclasses import dataclass, field
+import math
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
+from primdesc.base.integers import round_up
 from primdesc.ir.tensor import Ints, Tensor
 
 MAP_BYTES = 128
 ALIGNMENT = 16  # of the address, and of every stride but the first
 ROW_BYTES = 128  # the widest row
+SECTOR_BYTES = 32  # the least that memory moves
 MAX_STEP = 8
 MAX_STRIDE_BYTES = 2**40
 CORNER_BITS = {1: 16, 2: 8, 3: 5}  # of an im2col corner (signed) and tap offset (unsigned), by spatial rank
+
+# The axes of a tensor in a map: channels-last data, and `gemm_weights` with K innermost or transposed.
+PIXEL_ROWS: list[Ints] = [(1,), (0, 2, 3, 4), ()]
+K_INNERMOST: list[Ints] = [(2,), (3, 4, 5), (1,), (0,)]
+N_INNERMOST: list[Ints] = [(1,), (3, 4, 5), (2,), (0,)]
 
 
 @dataclass(frozen=True)
@@ -51,8 +60,32 @@ class Im2colMap(TensorMap):
     steps: Ints
 
 
-def map_axes(tensor: Tensor, groups: list[Ints]) -> tuple[Ints, Ints] | None:
-    """Return (dims, stride_bytes) of a map that merges each group of axes, slowest first within it, into one.
+class Operand(NamedTuple):
+    """A tensor and the axes of its map. If it is a temporary, it has `nbytes`."""
+
+    tensor: Tensor
+    dims: Ints
+    stride_bytes: Ints
+    nbytes: int = 0
+
+    @property
+    def map_fields(self) -> tuple[str, int, Ints, Ints]:
+        """The first fields of a `TensorMap`."""
+        return self.tensor.name, self.tensor.dtype.itemsize, self.dims, self.stride_bytes
+
+    def straddling(self, channels: int, offset: int = 0) -> float:
+        """Return the share of rows of `channels` that lie in two cache lines, starting at multiples of `offset`.
+
+        Rows that start within a sector count twice, as TMA is slower still on those.
+        """
+        itemsize = self.tensor.dtype.itemsize
+        strides = (stride for size, stride in zip(self.dims[1:], self.stride_bytes, strict=True) if size > 1)
+        alignment = math.gcd(channels * itemsize, offset * itemsize, *strides)
+        return (channels * itemsize - alignment) / ROW_BYTES * (1 + (alignment < SECTOR_BYTES))
+
+
+def in_place(tensor: Tensor, groups: list[Ints]) -> Operand | None:
+    """Return `tensor` where it lies, for a map that merges each group of axes, slowest first within it, into one.
 
     The result is None where TMA cannot describe the tensor so.
     """
@@ -69,4 +102,20 @@ def map_axes(tensor: Tensor, groups: list[Ints]) -> tuple[Ints, Ints] | None:
         dims.append(size)
         strides.append(stride)
     aligned = all(0 < stride < MAX_STRIDE_BYTES and stride % ALIGNMENT == 0 for stride in strides[1:])
-    return (tuple(dims), tuple(strides[1:])) if strides[0] == itemsize and aligned and not tensor.blocks else None
+    fits = strides[0] == itemsize and aligned and not tensor.blocks
+    return Operand(tensor, tuple(dims), tuple(strides[1:])) if fits else None
+
+
+def temporary(name: str, like: Tensor, groups: list[Ints], alignment: int = ALIGNMENT) -> Operand:
+    """Return a temporary like `like`, for a map whose axes are `groups`, with rows aligned to `alignment` bytes."""
+    strides, size, itemsize = [0] * len(like.dims), 1, like.dtype.itemsize
+    dims, stride_bytes = [], []
+    for group in groups:
+        stride_bytes.append(size * itemsize)
+        for axis in reversed(group):
+            strides[axis] = size if like.dims[axis] > 1 else 0
+            size *= like.dims[axis]
+        dims.append(size * itemsize // stride_bytes[-1])
+        size = round_up(size, alignment // itemsize)  # the gap after the channels is outside the map
+    tensor = replace(like, name=name, padded_dims=like.dims, strides=tuple(strides), blocks=())
+    return Operand(tensor, tuple(dims), tuple(stride_bytes[1:]), nbytes=size * itemsize)

@@ -17,9 +17,8 @@ from primdesc.cuda.gemm.wgmma import schedules
 from primdesc.cuda.gemm.wgmma.gemm import Gemm
 from primdesc.cuda.jit.compiler import KERNELS
 from primdesc.cuda.plan import fields
-from primdesc.cuda.plan.operands import in_place
 from primdesc.cuda.plan.plan import Plan
-from primdesc.cuda.plan.tensor_map import TiledMap
+from primdesc.cuda.plan.tensor_map import TiledMap, in_place
 from primdesc.cuda.runtime.program import Program
 from primdesc.ir.backend import Buffer
 from primdesc.ir.expression import step

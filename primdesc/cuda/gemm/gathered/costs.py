@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from primdesc.base.dtypes import DataType
 from primdesc.cuda.cost.model import ByF32, ByMma, Fixed, OnChip, Ratio, overlapped
-from primdesc.cuda.gemm.split_k import SecondPasses, SplitKCosts
+from primdesc.cuda.gemm.split_k import SplitKCosts, Splits
 from primdesc.cuda.plan.device import WARP, DeviceInfo
 
 _MOST_REUSE = 64  # multiply-adds for each element that is loaded, in a tile of 128 by 128
@@ -27,7 +27,7 @@ class Workload(NamedTuple):
     is_starved: bool  # whether rows are a few bytes each
     is_int8: bool
     memory_bytes: int
-    second_passes: SecondPasses
+    splits: list[Splits]
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class MmaCosts(SplitKCosts):
         on_sm = max(on_sm, alone + (work.longest_steps - work.steps) * (step + self.step_latency))
         time = overlapped(self.overlap, on_sm, self.memory(work.memory_bytes * self.traffic))
         time = self.launch + self.start + time * (self.starved if work.is_starved else 1)
-        return (time + self.second_passes(work.second_passes)) * (self.int8 if work.is_int8 else 1)
+        return (time + self.second_passes(work.splits)) * (self.int8 if work.is_int8 else 1)
 
     def lower_bound(self, multiply_adds: float, itemsize: int) -> float:
         """Return the time of one SM's multiply-adds and of their loads, in the largest tiles and widest vectors."""

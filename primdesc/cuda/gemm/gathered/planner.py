@@ -5,17 +5,15 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import cache, partial
+from typing import NamedTuple
 
 from primdesc.base.dtypes import DataType
 from primdesc.base.integers import ceil_div, round_up
 from primdesc.cuda.epilogue.stores import SLAB_CHANNELS, SLAB_PIXELS, rows_epilogue
-from primdesc.cuda.gemm.gathered import tilings
 from primdesc.cuda.gemm.gathered.costs import Workload, costs_for
-from primdesc.cuda.gemm.gathered.gemm import Gemm, accesses
-from primdesc.cuda.gemm.gathered.layouts import Addressing
-from primdesc.cuda.gemm.gathered.tilings import Tiling
+from primdesc.cuda.gemm.gathered.gemm import Addressing, Gemm, accesses, extent
 from primdesc.cuda.gemm.ranking import Candidate
-from primdesc.cuda.gemm.split_k import MIN_SPLIT_STEPS, SecondPasses, Splits, without_empty_splits
+from primdesc.cuda.gemm.split_k import MIN_SPLIT_STEPS, Splits, without_empty_splits
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.device import WARP, DeviceInfo
 from primdesc.cuda.plan.plan import Constant, KernelLaunch
@@ -24,13 +22,91 @@ from primdesc.ir.implementation import require
 _FEW_CHANNELS = 16
 
 
+class Tiling(NamedTuple):
+    """Warps of `warp_rows` by `warp_columns`, and a ring of `stages` steps, each `step_bytes` along the terms.
+
+    Registers are shared out so that an SM can hold `occupancy` blocks. A warp of fewer than 64 columns is only for
+    GEMMs that have no more than it has.
+    """
+
+    warps_down: int
+    warps_across: int
+    warp_rows: int
+    warp_columns: int
+    step_bytes: int
+    stages: int
+    occupancy: int
+
+    @property
+    def rows(self) -> int:
+        """The rows of a block's tile."""
+        return self.warps_down * self.warp_rows
+
+    @property
+    def columns(self) -> int:
+        """The columns of a block's tile."""
+        return self.warps_across * self.warp_columns
+
+    @property
+    def warps(self) -> int:
+        """The warps of a block."""
+        return self.warps_down * self.warps_across
+
+
+# Large, middling and small tiles. A layer takes one of each tier, chosen by its fixed extents alone, so that it
+# needs few kernels whatever its varying extent. Of equals it takes the first.
+Tiers = tuple[tuple[Tiling, ...], ...]
+
+# Where both operands come in vectors of 16 bytes.
+MMA_WIDE_LOADS: Tiers = (
+    (
+        Tiling(2, 2, 64, 64, 128, 3, 2),
+        Tiling(2, 2, 64, 64, 64, 4, 2),
+        Tiling(4, 1, 64, 64, 64, 4, 2),
+        Tiling(1, 4, 64, 64, 64, 4, 2),
+    ),
+    (
+        Tiling(2, 2, 32, 64, 128, 3, 3),
+        Tiling(4, 1, 32, 64, 128, 3, 3),
+        Tiling(4, 1, 32, 32, 128, 3, 3),
+        Tiling(4, 1, 32, 16, 128, 3, 3),
+    ),
+    (Tiling(4, 1, 16, 64, 128, 3, 4), Tiling(1, 4, 16, 64, 64, 3, 3)),
+)
+# Smaller loads need more registers for their offsets and their data.
+MMA_NARROW_LOADS: Tiers = (
+    (Tiling(4, 2, 32, 64, 64, 3, 1),),
+    (
+        Tiling(2, 2, 32, 64, 64, 3, 2),
+        Tiling(4, 1, 32, 64, 64, 3, 2),
+        Tiling(4, 1, 32, 32, 64, 3, 3),
+        Tiling(4, 1, 32, 16, 64, 3, 4),
+    ),
+    (Tiling(4, 1, 16, 64, 64, 3, 4), Tiling(1, 2, 16, 64, 64, 3, 4)),
+)
+FMA_F32: Tiers = (
+    (Tiling(2, 2, 64, 64, 32, 3, 2), Tiling(4, 1, 64, 64, 32, 3, 2)),
+    (
+        Tiling(2, 2, 32, 64, 64, 2, 3),
+        Tiling(4, 1, 32, 64, 64, 2, 3),
+        Tiling(4, 1, 32, 32, 64, 3, 4),
+        Tiling(4, 1, 32, 16, 64, 3, 4),
+    ),
+    (Tiling(4, 1, 16, 64, 64, 3, 4), Tiling(1, 2, 16, 64, 64, 3, 6)),
+)
+FMA_F64: Tiers = (
+    (Tiling(4, 1, 32, 64, 64, 3, 2), Tiling(4, 1, 32, 16, 64, 3, 4)),
+    (Tiling(4, 1, 16, 64, 64, 3, 3), Tiling(1, 2, 16, 64, 64, 3, 4)),
+)
+
+
 class Planner:
     """The planner of one GEMM, on tensor cores or CUDA cores. Unless `aligned`, its kernels move single elements."""
 
     def __init__(self, gemm: Gemm, device: DeviceInfo, tensor_cores: bool, aligned: bool = True) -> None:
         self._gemm, self._device, self._tensor_cores, self._aligned = gemm, device, tensor_cores, aligned
         self._dtype, self._addressing = gemm.a.tensor.dtype, Addressing(gemm)
-        self._rows, self._columns, self._terms = gemm.shape
+        self._rows, self._columns, self._terms = map(extent, (gemm.a.outer, gemm.b.outer, gemm.a.inner))
         self._occupancy = cache(self._blocks_that_fit)
         self._a, self._b = accesses(gemm, tensor_cores, aligned)
         require(
@@ -44,6 +120,7 @@ class Planner:
         costs, workload = costs_for(self._dtype, self._tensor_cores, device), self._workload()
         most_splits = 1 if gemm.phase_sizes else room // Splits(gemm.target, 1).nbytes
         for tiling in filter(None, map(self._best_of, self._tiers())):
+            name = f"{tiling.rows}x{tiling.columns}x{tiling.step_bytes}w{tiling.warps}s{tiling.stages}"
             # Split not at all, or so as to give each SM one block, or whole waves of them.
             steps, tiles, occupancy = self._steps(tiling), self._tiles(tiling), self._occupancy(tiling)
             wanted = (device.sm_count * blocks // tiles for blocks in (0, 1, occupancy, 2 * occupancy, 3 * occupancy))
@@ -51,19 +128,19 @@ class Planner:
             for count in sorted({without_empty_splits(count, steps) for count in counts}):
                 splits = [Splits(gemm.target, count, self._aligned)] if count > 1 else []
                 yield Candidate(
-                    tiling.name + f"k{count}" * (count > 1),
+                    name + f"k{count}" * (count > 1),
                     self._summary(tiling) + f" Its sums are split {count} ways." * (count > 1),
-                    costs.estimate(workload(tiling, count, SecondPasses.of(splits))),
+                    costs.estimate(workload(tiling, count, splits)),
                     tiles * count,
                     partial(self._launch, tiling, count),
                     splits,
                 )
 
-    def _tiers(self) -> tilings.Tiers:
+    def _tiers(self) -> Tiers:
         if not self._tensor_cores:
-            return tilings.FMA_F64 if self._dtype == DataType.f64 else tilings.FMA_F32
+            return FMA_F64 if self._dtype == DataType.f64 else FMA_F32
         is_wide = min(self._a.width, self._b.width) * self._dtype.itemsize == 16 and self._addressing.bits == 32
-        return tilings.MMA_WIDE_LOADS if is_wide else tilings.MMA_NARROW_LOADS
+        return MMA_WIDE_LOADS if is_wide else MMA_NARROW_LOADS
 
     def _best_of(self, tier: tuple[Tiling, ...]) -> Tiling | None:
         """Choose the legal tiling that overhangs the fixed extents least, and then has the occupancy meant for it."""
@@ -76,8 +153,12 @@ class Planner:
         return min(filter(self._occupancy, wide_enough), key=waste, default=None)
 
     def _shared_bytes(self, tiling: Tiling) -> int:
-        epilogue = tiling.warps * SLAB_PIXELS * SLAB_CHANNELS * self._gemm.target.accumulator.itemsize
-        return max(tiling.shared_bytes(self._dtype.itemsize, self._addressing.bits, not self._tensor_cores), epilogue)
+        """Count the stages and the tables of offsets, which the epilogue reuses."""
+        padding = 0 if self._tensor_cores else 32 * tiling.step_bytes // self._dtype.itemsize  # 16 bytes to a line
+        stage_bytes = (tiling.rows + tiling.columns) * tiling.step_bytes + padding
+        table_bytes = (tiling.rows + tiling.columns + 4 * WARP * tiling.warps) * self._addressing.bits // 4
+        epilogue_bytes = tiling.warps * SLAB_PIXELS * SLAB_CHANNELS * self._gemm.target.accumulator.itemsize
+        return max(tiling.stages * stage_bytes + table_bytes, epilogue_bytes)
 
     def _blocks_that_fit(self, tiling: Tiling) -> int:
         return min(tiling.occupancy, self._device.blocks_that_fit(self._shared_bytes(tiling)))
@@ -96,7 +177,7 @@ class Planner:
             f"{self._a.width * itemsize} bytes at a time, and {self._gemm.b.tensor.name} {self._b.width * itemsize}."
         )
 
-    def _workload(self) -> Callable[[Tiling, int, SecondPasses], Workload]:
+    def _workload(self) -> Callable[[Tiling, int, list[Splits]], Workload]:
         """Count once what no tiling changes, and return the function of a tiling and its splits."""
         gemm, target, itemsize = self._gemm, self._gemm.target, self._dtype.itemsize
         lengths = Counter(map(math.prod, itertools.product(*gemm.phase_sizes)))
@@ -115,39 +196,35 @@ class Planner:
             memory_bytes=read * itemsize + sum(t.size * t.dtype.itemsize for t in (target.tensor, *target.residuals)),
         )
 
-        def workload(tiling: Tiling, splits: int, second_passes: SecondPasses) -> Workload:
+        def workload(tiling: Tiling, count: int, splits: list[Splits]) -> Workload:
             rows, columns, terms = tiling.rows, tiling.columns, tiling.step_bytes // itemsize
             return of_problem(
-                blocks=ceil_div(self._tiles(tiling) * splits, self._device.sm_count),
+                blocks=ceil_div(self._tiles(tiling) * count, self._device.sm_count),
                 occupancy=self._occupancy(tiling),
-                steps=sum(ceil_div(n, terms * splits) * count for n, count in phases_by_terms.items()) / gemm.phases,
-                longest_steps=ceil_div(self._terms, terms * splits),
+                steps=sum(ceil_div(n, terms * count) * phases for n, phases in phases_by_terms.items()) / gemm.phases,
+                longest_steps=ceil_div(self._terms, terms * count),
                 products=rows * columns * terms * slowdown / 1024,
                 copies=terms * (rows / self._a.width + columns / self._b.width) / WARP,
                 loads=(rows + columns) * tiling.step_bytes / 1024,
                 results=rows * columns / 1024,
-                second_passes=second_passes,
+                splits=splits,
             )
 
         return workload
 
     def _launch(self, tiling: Tiling, splits: int) -> KernelLaunch:
-        gemm, shared_bytes = self._gemm, self._shared_bytes(tiling)
+        gemm = self._gemm
         if splits > 1:
             epilogue = rows_epilogue(Splits(gemm.target, splits).target)
         else:
             epilogue = rows_epilogue(gemm.target, 8 if self._aligned else 1)
         config: dict[str, Constant] = {
+            **tiling._asdict(),
             "Input": self._dtype,
             "threads": WARP * tiling.warps,
             "occupancy": self._occupancy(tiling),
-            "warps_down": tiling.warps_down,
-            "warps_across": tiling.warps_across,
-            "warp_rows": tiling.warp_rows,
-            "warp_columns": tiling.warp_columns,
             "terms": tiling.step_bytes // self._dtype.itemsize,
-            "stages": tiling.stages,
-            "shared_bytes": shared_bytes,
+            "shared_bytes": self._shared_bytes(tiling),
             "warp_bytes": epilogue.slab_bytes,
             "batched": gemm.target.lines > 1,
             "phased": bool(gemm.phase_sizes),
@@ -167,5 +244,4 @@ class Planner:
             "split_steps": fields.s32(ceil_div(self._steps(tiling), splits)),
         }
         path = "gemm/gathered/mma.cu" if self._tensor_cores else "gemm/gathered/fma.cu"
-        blocks = self._tiles(tiling) * splits
-        return epilogue.launch(path, config, params, blocks, ("gemm/gathered/layout.cuh",), shared_bytes)
+        return epilogue.launch(path, config, params, self._tiles(tiling) * splits, "gemm/gathered/layout.cuh")

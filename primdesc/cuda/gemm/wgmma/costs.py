@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from primdesc.base.integers import ceil_div
 from primdesc.cuda.cost.model import ByMma, Fixed, OnChip, Ratio, overlapped
-from primdesc.cuda.gemm.split_k import SecondPasses, SplitKCosts
+from primdesc.cuda.gemm.split_k import SplitKCosts, Splits
 from primdesc.cuda.gemm.wgmma.pipeline import SLICE, Pipeline, slice_channels
 from primdesc.cuda.plan.tensor_map import ROW_BYTES
 
@@ -20,7 +20,7 @@ class Workload(NamedTuple):
     steps: float  # of the mean tile
     load_rows: float  # that the mean step loads
     memory_bytes: int  # that must cross from and to device memory
-    second_passes: SecondPasses
+    splits: list[Splits]
     copies: float  # instructions with which the producer warps copy a step
     straddling_rows: float  # of `load_rows`, those that lie in two cache lines
     repeated_rows: float = 0.0  # of `load_rows`, those that the same step has only just asked for
@@ -88,7 +88,7 @@ class WgmmaCosts(SplitKCosts):
         in_memory = self.memory(work.memory_bytes + work.tiles * work.stored_lines * ROW_BYTES * self.written)
         in_memory += self.exposed * (min(mainloop, 8 * step) + store)
 
-        time = self.launch + self.start + self.second_passes(work.second_passes)
+        time = self.launch + self.start + self.second_passes(work.splits)
         time += self.memory(work.streamed_bytes * self.streamed)
         if epilogue.cluster > 1:
             late_steps = max(work.steps - _SHORT_SUM_STEPS, 0)

@@ -1,16 +1,29 @@
-"""`Gemm`: a problem for kernels/gemm/wgmma/scheduler.cuh, before a tiling is chosen."""
+"""`Gemm`: a problem for kernels/gemm/wgmma/scheduler.cuh, and the tilings that it may have."""
 
+import functools
 from dataclasses import dataclass
 
 from primdesc.base.integers import ceil_div, round_up
+from primdesc.cuda.epilogue.stores import Epilogue, boxes_epilogue, rows_epilogue
 from primdesc.cuda.epilogue.target import Target
-from primdesc.cuda.gemm.wgmma.pipeline import Tiling
-from primdesc.cuda.plan.operands import Operand
+from primdesc.cuda.gemm.wgmma.pipeline import SLICE, Tiling
 from primdesc.cuda.plan.sliced import Sliced
+from primdesc.cuda.plan.tensor_map import ROW_BYTES, Operand
 from primdesc.ir.tensor import Ints
 
 INSTRUCTION_K_BYTES = 32
 _MAX_UNPROMOTED_TERMS = 8192  # each instruction may drop 2**-13 of the sum, and 256 of them half a step of e4m3
+
+# The tilings follow from N and K alone. With the two that split K and the kernel that adds up splits there are eight,
+# which is all that a layer builds whatever its M.
+LARGE, SMALL = Tiling(128, 128, "p"), Tiling(64, 64, "p")
+_DEEP, _NARROW = Tiling(64, 128, "c", consumers=3), Tiling(128, 64, "p")
+# A layer has one of these two: the tall one only with short rows, as else it leaves too few stages.
+_TALL, _WIDE = Tiling(256, 64, "p"), Tiling(64, 256, "c")
+_OTHER_LARGE = Tiling(128, 160, "p")  # instead of the wide one where it fits, as another way to fill whole waves
+
+_OTHER_WIDTHS = {64: (32,), 128: (160, 96), 256: (192,)}  # that a tile takes instead, if they fit the columns better
+_MIN_K_BYTES_FOR_HALF_BOXES = 512  # their shorter rows take longer to store, which a long sum hides
 
 
 @dataclass(frozen=True)
@@ -71,3 +84,44 @@ class Gemm:
     def tiles(self, tiling: Tiling) -> tuple[int, int]:
         """Return the number of tiles down the rows and across the columns of one product."""
         return ceil_div(self.target.width, tiling.m), ceil_div(self.target.channels, tiling.n)
+
+
+def whole_tilings(gemm: Gemm) -> dict[Tiling, Epilogue]:
+    """Return the tilings for an unsplit K, each with its epilogue."""
+    epilogue_for = functools.cache(functools.partial(boxes_epilogue, gemm.target))
+    plain_epilogue, columns = epilogue_for(0) or rows_epilogue(gemm.target), gemm.target.channels
+    is_long = sum(gemm.runs) / len(gemm.runs) * gemm.run_bytes >= _MIN_K_BYTES_FOR_HALF_BOXES
+    # A transposed B comes in whole slices, and a copied A is worth sharing among as many columns as can be.
+    takes_any_width = not gemm.transposed[1] and isinstance(gemm.a, Operand)
+    found = {}
+    for plain in (LARGE, _DEEP, _NARROW, SMALL, _WIDE if gemm.k_bytes == ROW_BYTES else _TALL):
+        tiling = _fitted(plain, columns)
+        if plain == _WIDE and columns % _OTHER_LARGE.n == 0 and takes_any_width:
+            tiling = _OTHER_LARGE
+        spare = -tiling.n % SLICE
+        epilogue = epilogue_for(spare) if spare and (is_long or tiling.n < SLICE) else None
+        if epilogue is None:
+            tiling, epilogue = plain if spare else tiling, plain_epilogue
+        if is_usable(gemm, tiling, epilogue.is_heavy):
+            found[tiling] = epilogue
+    return found
+
+
+def is_usable(gemm: Gemm, tiling: Tiling, is_heavy: bool = False) -> bool:
+    """Return whether a tile is not half empty, and leaves registers for any promotion or heavy epilogue."""
+    has_registers = tiling.consumers == 2 and tiling.slabs <= 2
+    return tiling.n < gemm.target.channels + SLICE and (has_registers or not (gemm.promotes or is_heavy))
+
+
+def _fitted(tiling: Tiling, columns: int) -> Tiling:
+    """Give it the width that wastes fewer columns, unless it needs too many more tiles for that."""
+
+    def covered(width: int, overhead: int = 0) -> int:
+        return ceil_div(columns, width) * (width + overhead)
+
+    if tiling.n >= columns + SLICE:
+        return tiling
+    widths = [width for width in _OTHER_WIDTHS[tiling.n] if covered(width) < covered(tiling.n)]
+    if tiling == _NARROW and 2 * SLICE < columns < 3 * SLICE:
+        widths = [96]  # two tiles for three, with no more waste
+    return tiling._replace(group_columns=min([tiling.n, *widths], key=lambda width: covered(width, SLICE // 2)))

@@ -1,6 +1,7 @@
 """What every kernel on kernels/gemm/wgmma/mainloop.cuh has: a tiling, stages in shared memory, and ways to split K."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 from primdesc.base.dtypes import DataType
@@ -16,6 +17,7 @@ from primdesc.cuda.plan.tensor_map import ROW_BYTES
 SLICE = 64  # rows of A or columns of B
 MIN_STAGES = 3
 _MAX_RING_BYTES_OF_K = 1024  # more stages than this gain nothing
+_HEADERS = "common/sliced.cuh", "ptx/tma.cuh", "ptx/wgmma.cuh"
 _BARRIER_BYTES = 640
 _PRODUCER_REGISTERS, _COPYING_REGISTERS = 32, 56
 _L1_BYTES_FOR_COPIES = 32 * 1024  # copies in flight need room in L1, which is what shared memory leaves
@@ -89,7 +91,8 @@ class Pipeline(NamedTuple):
         """Return the text for `explain()` of a plan that computes `what`."""
         kind = "pingpong" if self.tiling.arrangement == "p" else "cooperative"
         first = f"{what}, in {kind} tiles of {self.tiling.m} by {self.tiling.n} with {self.stages} stages."
-        return " ".join(filter(None, (first, *notes, self.epilogue.note)))
+        advice = self.epilogue.slow_because and f"Its epilogue is slow; to avoid that, {self.epilogue.slow_because}."
+        return " ".join(filter(None, (first, *notes, advice)))
 
     def launch(
         self,
@@ -99,11 +102,10 @@ class Pipeline(NamedTuple):
         blocks: int,
         config: Mapping[str, Constant],
         params: Mapping[str, Field],
-        headers: tuple[str, ...] = (),
+        *headers: str,
     ) -> KernelLaunch:
         """Return the launch of the kernel `path`. `types` and `transposed` are A's and B's, and `config` overrides."""
         tiling, (stage_bytes, other_bytes) = self.tiling, self.memory
-        shared_bytes = self.stages * stage_bytes + other_bytes
         defaults: dict[str, Constant] = {
             "threads": 128 * (tiling.consumers + 1),
             "consumers": tiling.consumers,
@@ -120,7 +122,7 @@ class Pipeline(NamedTuple):
             "stages": self.stages,
             "kept_steps": self.kept_steps,
             "warp_bytes": self.epilogue.warp_bytes(tiling.slabs),
-            "shared_bytes": shared_bytes,
+            "shared_bytes": self.stages * stage_bytes + other_bytes,
             "copies": self.copy_width > 0,
             "producer_registers": _COPYING_REGISTERS if self.copy_width else _PRODUCER_REGISTERS,
             "cluster": self.epilogue.cluster,
@@ -129,16 +131,10 @@ class Pipeline(NamedTuple):
             "promotes": False,
             "auxiliary_warps": 0,
         }
-        by_alignment = sorted({**params, **self.epilogue.params}.items(), key=lambda item: -item[1].alignment)
-        return KernelLaunch(
-            path,
-            {**defaults, **self.epilogue.config, **config},
-            dict(by_alignment),
-            blocks,
-            (*self.epilogue.headers, "common/sliced.cuh", "ptx/tma.cuh", "ptx/wgmma.cuh", *headers),
-            (wgmma_function(*types, tiling.group_columns, transposed), *self.epilogue.functions),
-            shared_bytes,
-        )
+        launch = self.epilogue.launch(path, {**defaults, **config}, params, blocks, *_HEADERS, *headers)
+        by_alignment = dict(sorted(launch.params.items(), key=lambda item: -item[1].alignment))
+        instruction = wgmma_function(*types, tiling.group_columns, transposed)
+        return replace(launch, params=by_alignment, functions=(instruction, *launch.functions))
 
 
 def slice_channels(channels: int) -> int:

@@ -8,10 +8,9 @@ from primdesc.base.dtypes import DataType
 from primdesc.base.integers import ceil_div
 from primdesc.cuda.epilogue.stores import Epilogue, cluster_epilogue, fastest_epilogue
 from primdesc.cuda.gemm.ranking import Candidate
-from primdesc.cuda.gemm.split_k import SecondPasses, Splits
-from primdesc.cuda.gemm.wgmma import tilings
+from primdesc.cuda.gemm.split_k import Splits
 from primdesc.cuda.gemm.wgmma.costs import WgmmaCosts, Workload, slice_loads
-from primdesc.cuda.gemm.wgmma.gemm import Gemm
+from primdesc.cuda.gemm.wgmma.gemm import LARGE, SMALL, Gemm, is_usable, whole_tilings
 from primdesc.cuda.gemm.wgmma.pipeline import (
     MIN_STAGES,
     SLICE,
@@ -48,7 +47,7 @@ class Schedule:
             if sms >= _MIN_BUSY_SHARE * self.sms and kept.stages >= self.pipeline.stages:
                 self.pipeline, self.sms = kept, sms
 
-    def workload(self, second_passes: SecondPasses) -> Workload:
+    def workload(self, splits: list[Splits]) -> Workload:
         """Return what the cost model needs."""
         gemm, pipeline, tiling = self.gemm, self.pipeline, self.pipeline.tiling
         target, itemsize = gemm.target, gemm.a.tensor.dtype.itemsize
@@ -76,7 +75,7 @@ class Schedule:
             steps if is_whole else math.ceil(steps / self.splits),
             tiling.m * a_rows + b_share * b_rows,
             nbytes,
-            second_passes,
+            splits,
             copies,
             tiling.m * a_straddling + b_share * columns * gemm.b.straddling(b_row, b_offset),
             imbalance=is_whole * max(max(gemm.runs) * gemm.run_steps - waves * steps, 0),
@@ -124,7 +123,7 @@ class Schedule:
             "has_last_tiles": fields.s32(self.tiles % blocks > 0),
         }
         types = gemm.a.tensor.dtype, dtype
-        return self.pipeline.launch(path, types, gemm.transposed, blocks, config, params, headers)
+        return self.pipeline.launch(path, types, gemm.transposed, blocks, config, params, *headers)
 
 
 def candidates(
@@ -143,23 +142,23 @@ def candidates(
             suffix, words, splits = f"-{count}", f", with K split in {count}", [Splits(gemm.target, count)]
         elif pipeline.kept_steps:
             words = ", whose weights stay in shared memory"
-        work = schedule.workload(SecondPasses.of(splits))
+        work = schedule.workload(splits)
         variant, summary = pipeline.tiling.name + suffix, pipeline.summary(what + words, note)
         yield Candidate(variant, summary, costs.estimate(work), work.tiles, partial(launch, schedule), splits)
 
 
 def _schedules(gemm: Gemm, device: DeviceInfo) -> Iterator[Schedule]:
     target = gemm.target
-    for tiling, epilogue in tilings.whole_tilings(gemm).items():
+    for tiling, epilogue in whole_tilings(gemm).items():
         yield Schedule(gemm, tiling, epilogue, device)
     if target.is_phased or target.accumulator.is_integer:
         return
 
-    tiling = tilings.LARGE if tilings.is_usable(gemm, tilings.LARGE) else tilings.SMALL
+    tiling = LARGE if is_usable(gemm, LARGE) else SMALL
     for count in split_counts(math.prod(gemm.tiles(tiling)) * target.lines, gemm.steps, device):
         yield Schedule(gemm, tiling, fastest_epilogue(Splits(target, count).target), device, count)
 
-    tiling, size = tilings.SMALL, 8 if gemm.steps >= _MIN_STEPS_FOR_EIGHT_BLOCKS else 4
+    tiling, size = SMALL, 8 if gemm.steps >= _MIN_STEPS_FOR_EIGHT_BLOCKS else 4
     fits = size in cluster_sizes(math.prod(gemm.tiles(tiling)) * target.lines, gemm.steps // 2, device)
     if fits and (in_cluster := cluster_epilogue(target, size, tiling.n)):
         yield Schedule(gemm, tiling, in_cluster, device, size)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from primdesc.base.integers import ceil_div
 from primdesc.cuda.cost.model import Costs
 from primdesc.cuda.epilogue.target import grid_field
+from primdesc.cuda.gemm.ranking import NOTHING
 from primdesc.cuda.gemm.split_k import Splits
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.device import DeviceInfo
@@ -24,9 +25,9 @@ _MIN_LOADS = 4  # by each thread
 
 
 def bias_gradient(conv: ConvProblem, device: DeviceInfo) -> Plan:
-    """Return the plan that writes `conv.diff_bias`, for any problem that has one. It asks no alignment of a tensor."""
-    assert conv.diff_bias is not None
-    assert conv.bias_source is not None
+    """Return the plan that writes `conv.diff_bias`, if there is one. It asks no alignment of a tensor."""
+    if conv.diff_bias is None or conv.bias_source is None:
+        return NOTHING
     source = _with_long_rows(conv.bias_source)
     is_padded = conv.diff_bias.padded_dims != conv.diff_bias.dims
     if not source.size or source.size // source.dims[1] >= MAX_COUNT or is_padded:

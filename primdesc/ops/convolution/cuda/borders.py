@@ -9,16 +9,13 @@ from primdesc.cuda.plan import fields, grid_stride
 from primdesc.cuda.plan.device import WARP, DeviceInfo
 from primdesc.cuda.plan.expression import lower
 from primdesc.cuda.plan.fields import Field
-from primdesc.cuda.plan.operands import PIXEL_ROWS, Operand, temporary
 from primdesc.cuda.plan.plan import Constant, KernelLaunch
-from primdesc.cuda.plan.tensor_map import ALIGNMENT
+from primdesc.cuda.plan.tensor_map import ALIGNMENT, PIXEL_ROWS, Operand, temporary
 from primdesc.ir.expression import IDENTITY, step
 from primdesc.ir.tensor import Tensor
-from primdesc.ir.window import Window
 from primdesc.ops.convolution.problem import ConvProblem
 
 _HEADERS = "common/window.cuh", "epilogue/output.cuh"
-POINT = Window((1, 1, 1), (1, 1, 1), (1, 1, 1), (0, 0, 0), (0, 0, 0))
 
 
 def without_border(conv: ConvProblem) -> tuple[ConvProblem, Operand]:
@@ -50,18 +47,13 @@ def pad_launches(conv: ConvProblem, padded: Tensor, device: DeviceInfo) -> tuple
     return grid_stride.launch("conv/pad.cu", device, threads, config, params, _HEADERS, expressions)
 
 
-def zero_point_launches(conv: ConvProblem, copy: Tensor, device: DeviceInfo) -> tuple[KernelLaunch, ...]:
-    """Return the copy to a wider type that subtracts the zero point. A reorder would saturate where s32 must wrap."""
-    return pad_launches(replace(conv, src=conv.input, window=POINT, border="zeros"), copy, device)
-
-
 def fold_launches(conv: ConvProblem, padded: Tensor, device: DeviceInfo) -> tuple[KernelLaunch, ...]:
     """Return the launch that adds the temporary up into diff_src."""
     target = Target(conv.src, conv.accumulator, conv.math, conv.expression)
     epilogue = direct_epilogue(target, ALIGNMENT // padded.dtype.itemsize)
     threads, config, params = _pieces(conv, padded, conv.src)
     params |= {"padded": fields.tensor(padded, ALIGNMENT), **epilogue.params}
-    (launch,) = grid_stride.launch("conv/fold.cu", device, threads, config | epilogue.config, params, _HEADERS)
+    (launch,) = grid_stride.launch("conv/fold.cu", device, threads, {**config, **epilogue.config}, params, _HEADERS)
     return (replace(launch, functions=epilogue.functions),)
 
 

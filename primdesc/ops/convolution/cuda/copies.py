@@ -11,14 +11,23 @@ from primdesc.cuda.cost.model import Costs, Fixed, Ratio
 from primdesc.cuda.map import plan_copy
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.limits import MAX_COUNT
-from primdesc.cuda.plan.operands import K_INNERMOST, N_INNERMOST, PIXEL_ROWS, SECTOR_BYTES, Operand, in_place, temporary
 from primdesc.cuda.plan.plan import KernelLaunch
-from primdesc.cuda.plan.tensor_map import ALIGNMENT, ROW_BYTES
+from primdesc.cuda.plan.tensor_map import (
+    ALIGNMENT,
+    K_INNERMOST,
+    N_INNERMOST,
+    PIXEL_ROWS,
+    ROW_BYTES,
+    SECTOR_BYTES,
+    Operand,
+    in_place,
+    temporary,
+)
 from primdesc.ir.copy import CopyProblem
 from primdesc.ir.implementation import Unsupported
-from primdesc.ir.tensor import Ints, Tensor
+from primdesc.ir.tensor import Tensor
 from primdesc.ops.convolution.cuda import borders
-from primdesc.ops.convolution.cuda.groups import with_groups_axis
+from primdesc.ops.convolution.cuda.groups import POINT, with_groups_axis
 from primdesc.ops.convolution.cuda.limits import HALF_TYPES, ProblemOnCopies, factors
 from primdesc.ops.convolution.problem import ConvProblem
 
@@ -129,16 +138,17 @@ def _converting(given: Restated) -> Restated | None:
         return None
     with contextlib.suppress(Unsupported):
         conv = with_groups_axis(conv)
-    original = conv
+    original, summed_innermost = conv, N_INNERMOST if conv.direction == "backward_data" else K_INNERMOST
     conv = ProblemOnCopies(**vars(replace(conv, input_zero_point=None, fpmath="strict")), original_math=conv.math)
     for tensor in factors(original):
         if tensor.dtype == dtype:
             continue
-        order = _summed_innermost(conv) if tensor == original.weights else PIXEL_ROWS
+        order = summed_innermost if tensor == original.weights else PIXEL_ROWS
         copy = temporary(f"converted copy of {tensor.name}", replace(tensor, dtype=dtype), order)
         conv, move = _replacing(conv, tensor, copy.tensor), _reorder(tensor, copy.tensor)
         if original.input_zero_point and tensor == original.input:
-            move = move._replace(launches=functools.partial(borders.zero_point_launches, original, copy.tensor))
+            unpadded = replace(original, src=tensor, window=POINT, border="zeros")  # as s32 must wrap, and not saturate
+            move = move._replace(launches=functools.partial(borders.pad_launches, unpadded, copy.tensor))
         advice = "use no zero point, and channels in multiples of 4" if dtype.is_integer else f"give it as {dtype}"
         given = given.through(conv, dtype, copy, move, advice)
     return replace(given, converts=True)
@@ -150,10 +160,6 @@ def _common_type(conv: ConvProblem) -> DataType:
         return conv.accumulator
     wide = {tensor.dtype for tensor in factors(conv) if tensor.dtype.itemsize > 1}  # either half type holds the others
     return next((half for half in HALF_TYPES if wide <= {half}), DataType.f32)
-
-
-def _summed_innermost(conv: ConvProblem) -> list[Ints]:
-    return N_INNERMOST if conv.direction == "backward_data" else K_INNERMOST
 
 
 def _copying_weights(given: Restated) -> Restated | None:
@@ -168,13 +174,14 @@ def _copying_weights(given: Restated) -> Restated | None:
     is_depthwise = conv.groups > 1 and 1 in (conv.group_ic, conv.group_oc) and not weights.blocks
     own = in_place(weights, best) or (may_transpose and in_place(weights, transposed))
     is_a_copy = any(copy.tensor == weights for copy in given.temporaries)
-    if is_depthwise or is_a_copy or (own and not (own.has_ragged_rows and is_read)):
+    # Every tile reads the weights again, so long rows must not start within a sector, and a copy's start a cache line.
+    is_ragged = own and is_read and own.dims[0] * itemsize > ROW_BYTES and own.straddling(ROW_BYTES // itemsize) > 1
+    if is_depthwise or is_a_copy or (own and not is_ragged):
         return None
     if may_transpose and backward and weights.strides[2] < weights.strides[1]:
         best = transposed  # which keeps the copy's runs long
-    copy = temporary(f"copy of {weights.name}", weights, best)
-    if is_read and copy.has_long_rows:  # every tile reads them again, so each starts a cache line
-        copy = temporary(copy.tensor.name, weights, best, ROW_BYTES)
+    has_long_rows = is_read and weights.dims[best[0][0]] * itemsize > ROW_BYTES
+    copy = temporary(f"copy of {weights.name}", weights, best, ROW_BYTES if has_long_rows else ALIGNMENT)
     move = _reorder(weights, copy.tensor) if is_read else _reorder(copy.tensor, weights)
     multiple = (SECTOR_BYTES if own else ALIGNMENT) // itemsize
     advice = f"give it the layout 'any', with channels in multiples of {multiple}"
@@ -192,26 +199,23 @@ def _with_border(given: Restated) -> Restated | None:
     if padded.tensor.size >= MAX_COUNT * conv.src.dims[1]:
         return None
     launches = functools.partial(borders.fold_launches if is_written else borders.pad_launches, conv, padded.tensor)
-    move = Move(conv.src, padded.tensor, launches)
-    return given.through(inner, name, padded, move, "pad with zeros")
+    return given.through(inner, name, padded, Move(conv.src, padded.tensor, launches), "pad with zeros")
 
 
 def _skipping_unread(given: Restated) -> Restated:
     """Along an axis with one tap and no padding, src becomes only the positions that the stride reaches."""
-    conv, window = given.conv, given.conv.window
-    src = conv.src
+    conv, window, src = given.conv, given.conv.window, given.conv.src
+    dims, padded_dims, strides = list(src.dims), list(src.padded_dims), list(src.strides)
+    steps, pad_end = list(window.strides), list(window.pad_end)
     for i, axis in enumerate((2, 3, 4)):
         is_plain = all(block.axis != axis for block in src.blocks)
-        if window.kernel[i] == 1 and window.pad_begin[i] == 0 and window.pad_end[i] <= 0 and is_plain:
-            size = conv.dst.dims[axis]
-            src = replace(src, dims=_with(src.dims, axis, size), padded_dims=_with(src.padded_dims, axis, size))
-            src = replace(src, strides=_with(src.strides, axis, src.strides[axis] * window.strides[i] * (size > 1)))
-            window = replace(window, strides=_with(window.strides, i, 1), pad_end=_with(window.pad_end, i, 0))
+        if window.kernel[i] == 1 and window.pad_begin[i] == 0 and pad_end[i] <= 0 and is_plain:
+            dims[axis] = padded_dims[axis] = conv.dst.dims[axis]
+            strides[axis] *= steps[i] * (dims[axis] > 1)
+            steps[i], pad_end[i] = 1, 0
+    src = replace(src, dims=tuple(dims), padded_dims=tuple(padded_dims), strides=tuple(strides))
+    window = replace(window, strides=tuple(steps), pad_end=tuple(pad_end))
     return replace(given, conv=replace(conv, src=src, window=window))
-
-
-def _with(values: Ints, index: int, value: int) -> Ints:
-    return (*values[:index], value, *values[index + 1 :])
 
 
 def _with_operands(given: Restated, output: Tensor) -> Restated:

@@ -1,12 +1,17 @@
-"""Two views of grouped weights, whichever way the user gave them."""
+"""Views of grouped weights, whichever way the user gave them."""
 
 import struct
 from dataclasses import replace
 
+from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.fields import Field, divisor
 from primdesc.ir.implementation import require
 from primdesc.ir.tensor import Tensor
+from primdesc.ir.window import Window
 from primdesc.ops.convolution.problem import ConvProblem
+
+FILTER_HEADERS = ("conv/filter.cuh",)
+POINT = Window((1, 1, 1), (1, 1, 1), (1, 1, 1), (0, 0, 0), (0, 0, 0))
 
 
 def group_inputs(conv: ConvProblem) -> int:
@@ -40,6 +45,20 @@ def with_groups_folded(conv: ConvProblem) -> tuple[Tensor, int]:
     strides[axis] = strides[axis] if dims[axis] > 1 else weights.strides[0]
     dims[axis] *= conv.groups
     return replace(weights, dims=tuple(dims), padded_dims=tuple(dims), strides=tuple(strides)), axis
+
+
+def bias_as_weights(conv: ConvProblem) -> ConvProblem:
+    """Return a problem whose weights are diff_bias, as a depthwise filter of one tap."""
+    assert conv.diff_bias is not None
+    assert conv.bias_source is not None
+    weights, data = conv.diff_bias.pick((0, None, None, None, None, None)), conv.bias_source
+    return replace(conv, src=data, weights=weights, dst=data, window=POINT, groups=data.dims[1])
+
+
+def filter_params(conv: ConvProblem, aligned: int = 1) -> dict[str, Field]:
+    """Return the members of `Params` by which a kernel finds each weight. They need `FILTER_HEADERS`."""
+    window = fields.window(conv.window, conv.src, conv.dst)
+    return {"window": window, "filter": conv_filter(conv), "weights": fields.tensor(conv.weights, aligned)}
 
 
 def conv_filter(conv: ConvProblem) -> Field:

@@ -13,7 +13,8 @@ from primdesc.cuda.plan.plan import Plan, deferred
 from primdesc.ir.implementation import Bound
 from primdesc.ops.convolution.cuda import direct
 from primdesc.ops.convolution.cuda.bias import bias_gradient
-from primdesc.ops.convolution.cuda.weights_sums import WeightsSums, bias_as_weights
+from primdesc.ops.convolution.cuda.groups import bias_as_weights
+from primdesc.ops.convolution.cuda.weights_sums import WeightsSums
 from primdesc.ops.convolution.problem import ConvProblem
 
 _AS_WEIGHTS, _CHANNELS_LAST = (0, 1, 2, 3, 4, 5), (3, 4, 5, 2, 0, 1)  # orders of partial sums
@@ -53,7 +54,7 @@ def split_plans(
         launches = (*plan.launches, *(each.sum_launch(device) for each in sums))
         temporaries = {each.name: each.nbytes for each in sums}
         plan = replace(plan, launches=launches, temporaries=temporaries, fallback=deferred(fallback), microseconds=time)
-        return plan.then(bias_gradient(conv, device)) if conv.diff_bias and not fuses_bias(conv) else plan
+        return plan if fuses_bias(conv) else plan.then(bias_gradient(conv, device))
 
     for time, (estimate, tiling) in sorted(((microseconds(*each), each) for each in options), key=lambda pair: pair[0]):
         yield Bound(time)

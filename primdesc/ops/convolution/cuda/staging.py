@@ -4,18 +4,17 @@ Its planner is also asked about the problem restated on temporaries (see `copies
 """
 
 import heapq
-import itertools
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any
 
 from primdesc.cuda.cost.model import Costs
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.plan import Plan
-from primdesc.ir.implementation import Bound, Implementation, Unsupported
+from primdesc.ir.implementation import Bound, Unsupported
 from primdesc.ops.convolution.cuda.copies import Restated, restatements
 from primdesc.ops.convolution.cuda.fallback import unaligned_fallback
 from primdesc.ops.convolution.cuda.limits import ProblemOnCopies, scratchpad_limit
@@ -23,17 +22,13 @@ from primdesc.ops.convolution.problem import ConvProblem
 
 Planner = Callable[[ConvProblem, DeviceInfo], Iterable[Any]]
 
+
 _MIN_GAIN = 1.12  # copies take memory and more kernels, so they must be this much faster to come first
 _HANDICAP = 3  # likewise for a plan that converts its factors, or exceeds the scratchpad's limit
 _MAX_SLOWDOWN = 4  # a restatement whose best plan is slower than this many times the best of all is not listed
 
 
-def staged(*implementations: Implementation) -> Iterator[Implementation]:
-    """Return the implementations, each with the plans that go through temporaries among its own."""
-    return (Implementation(name, partial(_plans, planner)) for name, planner in implementations)
-
-
-def _plans(planner: Planner, conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan | Bound]:
+def staged_plans(planner: Planner, conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan | Bound]:
     """Yield plans, fastest first. The planner hears of a restatement only once that might be the fastest left."""
     queue: list[tuple[float, int, Plan | Bound | None, Iterator[Plan | Bound]]] = [
         (_MIN_GAIN * bound if order else 0, order, None, _through(planner, conv, option, device))
@@ -60,13 +55,9 @@ def _plans(planner: Planner, conv: ConvProblem, device: DeviceInfo) -> Iterator[
         if plan or not order or rank < _MAX_SLOWDOWN * best:
             heapq.heappush(queue, (rank, order, following, rest))
     if best == math.inf and reasons:
-        raise Unsupported(_reason(reasons))
-
-
-def _reason(reasons: dict[int, str]) -> str:
-    """Say why the problem is refused as it is, and with the most tensors copied if that is for another reason."""
-    last = re.sub("(padded |converted )?copy of ", "", reasons[max(reasons)])
-    return "; and on copies, ".join(dict.fromkeys([reasons.get(0, last), last]))
+        # Say why the problem is refused as it is, and with the most tensors copied if that is for another reason.
+        last = re.sub("(padded |converted )?copy of ", "", reasons[max(reasons)])
+        raise Unsupported("; and on copies, ".join(dict.fromkeys([reasons.get(0, last), last])))
 
 
 @lru_cache(maxsize=8)
@@ -110,13 +101,12 @@ def _through(planner: Planner, conv: ConvProblem, option: Restated, device: Devi
 
 
 def _between_moves(inner: Plan, conv: ConvProblem, option: Restated, device: DeviceInfo) -> Plan:
-    before, after = (
-        tuple(itertools.chain(*(move.launches(device) for move in moves))) for moves in (option.before, option.after)
-    )
+    before = [launch for move in option.before for launch in move.launches(device)]
+    after = [launch for move in option.after for launch in move.launches(device)]
     return replace(
         inner,
         summary=" ".join((inner.summary, *option.notes)),
-        launches=before + inner.launches + after,
+        launches=(*before, *inner.launches, *after),
         variant="+".join((inner.variant, *option.copied)),
         temporaries={**{copy.tensor.name: copy.nbytes for copy in option.temporaries}, **inner.temporaries},
         fallback=unaligned_fallback(conv, device),

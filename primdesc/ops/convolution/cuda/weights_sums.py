@@ -4,7 +4,7 @@ kernels/gemm/split_k.cu adds them, as it does a GEMM's, and kernels/conv/store_w
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from primdesc.base.dtypes import DataType
 from primdesc.cuda.epilogue.stores import Epilogue
@@ -15,8 +15,7 @@ from primdesc.cuda.plan.limits import MAX_COUNT
 from primdesc.cuda.plan.plan import Constant, KernelLaunch
 from primdesc.ir.implementation import require
 from primdesc.ir.tensor import Ints, Tensor
-from primdesc.ops.convolution.cuda.borders import POINT
-from primdesc.ops.convolution.cuda.groups import conv_filter
+from primdesc.ops.convolution.cuda.groups import filter_params
 from primdesc.ops.convolution.problem import ConvProblem
 
 _STORE = '#include "conv/store_weights.cuh"'
@@ -64,22 +63,10 @@ class WeightsSums:
         alike = all(dim == 1 or a == b for dim, a, b in zip(own.dims, own.strides, strides, strict=True))
         if not alike or own.size % width or conv.flip or conv.weights.blocks:
             width = 1
-        params = {
-            "walk": fields.walk(own),
-            "window": fields.window(conv.window, conv.src, conv.dst),
-            "filter": conv_filter(conv),
-            "weights": fields.tensor(conv.weights, aligned=min(width * conv.weights.dtype.itemsize, 16)),
-        }
+        params = {"walk": fields.walk(own), **filter_params(conv, min(width * conv.weights.dtype.itemsize, 16))}
         config: dict[str, Constant] = {"Accumulator": self.dtype, "store_width": width}
         store = Epilogue(config, params, ("conv/filter.cuh",), (_STORE,), store_width=width)
         dims = (self.count, 1, own.size)
         partials = Tensor(self.name, self.dtype, dims, dims, (own.size, 0, 1))
         # There are few weights and hundreds of splits, so a block may take as few as 16 elements.
         return second_pass(partials, store, device, max_slices=16 * width, thread_splits=8)
-
-
-def bias_as_weights(conv: ConvProblem) -> ConvProblem:
-    """Return a problem whose weights are diff_bias, as a depthwise filter of one tap, for its partial sums."""
-    assert conv.diff_bias is not None
-    weights = conv.diff_bias.pick((0, None, None, None, None, None))
-    return replace(conv, src=conv.dst, weights=weights, window=POINT, groups=conv.dst.dims[1])

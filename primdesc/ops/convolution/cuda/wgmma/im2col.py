@@ -6,9 +6,8 @@ from typing import NamedTuple
 from primdesc.base.dtypes import DataType
 from primdesc.cuda.gemm.wgmma.pipeline import SLICE
 from primdesc.cuda.plan import fields
-from primdesc.cuda.plan.operands import Operand, in_place
 from primdesc.cuda.plan.sliced import Sliced, sliced
-from primdesc.cuda.plan.tensor_map import ALIGNMENT, CORNER_BITS, MAX_STEP, Im2colMap
+from primdesc.cuda.plan.tensor_map import ALIGNMENT, CORNER_BITS, MAX_STEP, Im2colMap, Operand, in_place
 from primdesc.ir.implementation import Unsupported, require
 from primdesc.ir.tensor import Ints, Tensor
 from primdesc.ops.convolution.cuda.limits import require_zero_padding
@@ -27,19 +26,13 @@ class Unfolding(NamedTuple):
     steps: Ints
     rank: int
 
-
-class Unfolded(NamedTuple):
-    """An input that TMA loads."""
-
-    operand: Operand
-    unfolding: Unfolding
-
-    def field(self, channels: int, pixels: int) -> fields.Field:
-        """Return the map that loads `channels` of `pixels` base pixels."""
-        lower, upper, steps = (values[::-1][: self.unfolding.rank] for values in self.unfolding[:3])
-        is_f32 = self.operand.tensor.dtype == DataType.f32
-        spec = Im2colMap(*self.operand.map_fields, (channels, pixels), lower, upper, steps, rounds_to_tf32=is_f32)
-        return fields.tensor_map(spec)
+    def field(self, source: Operand | Sliced, channels: int, pixels: int) -> fields.Field:
+        """Return the member of `Params` that loads `channels` of `pixels` base pixels."""
+        if isinstance(source, Sliced):
+            return source.field
+        corners = (values[::-1][: self.rank] for values in (self.lower, self.upper, self.steps))
+        is_f32 = source.tensor.dtype == DataType.f32
+        return fields.tensor_map(Im2colMap(*source.map_fields, (channels, pixels), *corners, rounds_to_tf32=is_f32))
 
 
 def unshared_rows(other_channels: int, taps: int, depth: int) -> float:
@@ -51,28 +44,23 @@ def unshared_rows(other_channels: int, taps: int, depth: int) -> float:
     return (other_channels <= SLICE and taps > 1) * (1.5 if depth > 1 else 1.0)
 
 
-def reader(conv: ConvProblem, tensor: Tensor, axes: Sequence[AxisTaps], may_use_tma: bool = True) -> Unfolded | Sliced:
+def reader(conv: ConvProblem, tensor: Tensor, axes: Sequence[AxisTaps]) -> tuple[Operand | Sliced, Unfolding]:
     """Return how to read `tensor` for these taps: by TMA if it can, else by copies, else refuse."""
     try:
-        require(may_use_tma, f"TMA needs {tensor.name} channels last, with evenly spaced pixels")
-        return _by_tma(conv, tensor, axes)
+        require_zero_padding(conv)
+        unfolded, channels = unfolding(tensor, axes), tensor.dims[1] // conv.groups
+        operand = in_place(tensor, [(1,), *((4 - axis,) for axis in range(unfolded.rank)), (0,)])
+        if operand is None:
+            raise Unsupported(f"TMA needs {tensor.name} channels last, with pixels aligned to {ALIGNMENT} bytes")
+        require(
+            conv.groups == 1 or channels * tensor.dtype.itemsize % ALIGNMENT == 0,
+            f"a group of {tensor.name} has {channels} channels, and TMA needs a multiple of {ALIGNMENT} bytes",
+        )
     except Unsupported:
         if slices := _by_copies(conv, tensor, axes):
-            return slices
+            return slices, Unfolding((0, 0, 0), (0, 0, 0), (1, 1, 1), 3)
         raise
-
-
-def _by_tma(conv: ConvProblem, tensor: Tensor, axes: Sequence[AxisTaps]) -> Unfolded:
-    require_zero_padding(conv)
-    unfolded, channels = unfolding(tensor, axes), tensor.dims[1] // conv.groups
-    operand = in_place(tensor, [(1,), *((4 - axis,) for axis in range(unfolded.rank)), (0,)])
-    require(operand, f"TMA needs {tensor.name} channels last, with pixels aligned to {ALIGNMENT} bytes")
-    require(
-        conv.groups == 1 or channels * tensor.dtype.itemsize % ALIGNMENT == 0,
-        f"a group of {tensor.name} has {channels} channels, and TMA needs a multiple of {ALIGNMENT} bytes",
-    )
-    assert operand
-    return Unfolded(operand, unfolded)
+    return operand, unfolded
 
 
 def _by_copies(conv: ConvProblem, tensor: Tensor, axes: Sequence[AxisTaps]) -> Sliced | None:

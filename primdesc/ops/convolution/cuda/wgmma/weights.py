@@ -8,7 +8,7 @@ from primdesc.base.integers import ceil_div
 from primdesc.cuda.epilogue.stores import cluster_epilogue, fastest_epilogue
 from primdesc.cuda.epilogue.target import grid_field
 from primdesc.cuda.gemm.ranking import NOTHING, Candidate
-from primdesc.cuda.gemm.split_k import SecondPasses, Splits
+from primdesc.cuda.gemm.split_k import Splits
 from primdesc.cuda.gemm.wgmma.costs import WgmmaCosts, Workload, slice_loads
 from primdesc.cuda.gemm.wgmma.pipeline import (
     MIN_STAGES,
@@ -21,15 +21,15 @@ from primdesc.cuda.gemm.wgmma.pipeline import (
 )
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.device import DeviceInfo
-from primdesc.cuda.plan.operands import PIXEL_ROWS, in_place
 from primdesc.cuda.plan.plan import Constant, KernelLaunch
-from primdesc.cuda.plan.sliced import Sliced
-from primdesc.cuda.plan.tensor_map import ROW_BYTES, TiledMap
+from primdesc.cuda.plan.sliced import Sliced, sliced
+from primdesc.cuda.plan.tensor_map import ALIGNMENT, PIXEL_ROWS, ROW_BYTES, Operand, TiledMap, in_place
+from primdesc.ir.implementation import Unsupported
 from primdesc.ops.convolution.cuda.bias import bias_gradient
 from primdesc.ops.convolution.cuda.limits import require_half_types
-from primdesc.ops.convolution.cuda.phases import axis_taps, single_taps
+from primdesc.ops.convolution.cuda.phases import axis_taps
 from primdesc.ops.convolution.cuda.targets import bias_target, weights_target
-from primdesc.ops.convolution.cuda.wgmma.im2col import Unfolded, reader, unshared_rows
+from primdesc.ops.convolution.cuda.wgmma.im2col import reader, unshared_rows
 from primdesc.ops.convolution.problem import ConvProblem
 
 # Rows are output channels, and columns are input channels of one tap after another.
@@ -52,9 +52,8 @@ class _Gemm:
     """The problem as the kernel sees it, before a tiling is chosen."""
 
     def __init__(self, conv: ConvProblem) -> None:
-        self.conv, self.rows = conv, in_place(conv.dst, PIXEL_ROWS)
-        self.diff_dst = reader(replace(conv, border="zeros"), conv.dst, single_taps(conv.dst), bool(self.rows))
-        self.src = reader(conv, conv.src, axis_taps(replace(conv, direction="forward")))
+        self.conv, self.diff_dst = conv, _diff_dst(conv)
+        self.src, self.unfolding = reader(conv, conv.src, axis_taps(replace(conv, direction="forward")))
         self.copied = [each for each in (self.diff_dst, self.src) if isinstance(each, Sliced)]
         # A deconvolution's diff_bias is over the operand that the kernel reads once for each tap.
         self.sums_bias = conv.diff_bias is not None and conv.bias_source == conv.dst and not self.copied
@@ -68,11 +67,20 @@ class _Gemm:
         return ceil_div(self.conv.group_oc, tiling.m), ceil_div(self.slices * SLICE, tiling.n)
 
 
+def _diff_dst(conv: ConvProblem) -> Operand | Sliced:
+    """Return how to read diff_dst, which needs no unfolding: by TMA if it can, else by copies, else refuse."""
+    dst = conv.dst
+    groups_align = conv.groups == 1 or conv.group_oc * dst.dtype.itemsize % ALIGNMENT == 0
+    if source := (groups_align and in_place(dst, PIXEL_ROWS)) or sliced(dst, conv.group_oc, (True, True, True)):
+        return source
+    raise Unsupported(f"TMA needs {dst.name} channels last, with evenly spaced pixels and groups of {ALIGNMENT} bytes")
+
+
 def candidates(conv: ConvProblem, device: DeviceInfo) -> Iterator[Candidate]:
     """Yield every tiling that is not half empty, whole and with K split."""
     require_half_types(conv)
     gemm, target, costs = _Gemm(conv), weights_target(conv), WgmmaCosts.on(device.profile)
-    after = bias_gradient(conv, device) if conv.diff_bias and not gemm.sums_bias else NOTHING
+    after = NOTHING if gemm.sums_bias else bias_gradient(conv, device)
     copy_width, notes = min((each.width for each in gemm.copied), default=0), [each.note for each in gemm.copied]
     in_clusters = functools.cache(functools.partial(cluster_epilogue, target))
     # Every count of splits has the same kind of epilogue, which is all that the ranking needs.
@@ -94,11 +102,10 @@ def candidates(conv: ConvProblem, device: DeviceInfo) -> Iterator[Candidate]:
             bias = Splits(bias_target(conv), count * across) if gemm.sums_bias else None
             splits = [Splits(target, count)] * (count > epilogue.cluster) + ([bias] if bias else [])
             what = "a GEMM over the pixels on tensor cores" + f", with K split in {count}" * (count > 1)
-            steps, second_passes = ceil_div(gemm.steps, count), SecondPasses.of(splits)
             yield Candidate(
                 f"{tiling.name}-{'cluster' * (epilogue.cluster > 1)}{count}",
                 pipeline.summary(what, *notes),
-                costs.estimate(work(pipeline, tiles * count, steps, second_passes=second_passes)),
+                costs.estimate(work(pipeline, tiles * count, ceil_div(gemm.steps, count), splits=splits)),
                 tiles * count,
                 functools.partial(_launch, gemm, pipeline, count, bias),
                 splits,
@@ -114,8 +121,7 @@ def _workload(gemm: _Gemm, tiling: Tiling) -> "functools.partial[Workload]":
     sides = (gemm.diff_dst, conv.group_oc, 1 / down), (gemm.src, conv.group_ic, window.taps / across)
     for source, channels, share in sides:
         slices, width = ceil_div(channels, SLICE) * share, slice_channels(channels)
-        operand = source if isinstance(source, Sliced) else source.operand
-        straddling += SLICE * slices * operand.straddling(width, channels * (conv.groups > 1))
+        straddling += SLICE * slices * source.straddling(width, channels * (conv.groups > 1))
         if isinstance(source, Sliced):
             rows += channels * share if source.along_pixels else SLICE * slices
             copies += (source.copies(width) + _LOCATING_COPIES * (not source.along_pixels)) * slices
@@ -133,25 +139,18 @@ def _workload(gemm: _Gemm, tiling: Tiling) -> "functools.partial[Workload]":
     )
 
 
-def _diff_dst_field(gemm: _Gemm, channels: int) -> fields.Field:
-    if isinstance(gemm.diff_dst, Sliced):
-        return gemm.diff_dst.field
-    assert gemm.rows
-    return fields.tensor_map(TiledMap(*gemm.rows.map_fields, (channels, _STEP_PIXELS, 1)))
-
-
 def _launch(gemm: _Gemm, pipeline: Pipeline, splits: int, bias: Splits | None) -> KernelLaunch:
-    conv, window, steps, src = gemm.conv, gemm.conv.window, gemm.steps, gemm.src
+    conv, window, steps, dst, src = gemm.conv, gemm.conv.window, gemm.steps, gemm.diff_dst, gemm.src
     down, across = gemm.tiles(pipeline.tiling)
     if splits > pipeline.epilogue.cluster:
         pipeline = pipeline._replace(epilogue=fastest_epilogue(Splits(weights_target(conv), splits).target))
-    copies_a, copies_b = isinstance(gemm.diff_dst, Sliced), isinstance(src, Sliced)
+    copies_a, copies_b = isinstance(dst, Sliced), isinstance(src, Sliced)
     # The auxiliary warps read whole rows, and a tile's columns span slices only if each is whole.
     a_channels = SLICE if bias else slice_channels(conv.group_oc)
     b_channels = slice_channels(conv.group_ic) if copies_b or pipeline.tiling.group_columns == SLICE else SLICE
     config: dict[str, Constant] = {
         "Operand": conv.dst.dtype,
-        "spatial_rank": src.unfolding.rank if isinstance(src, Unfolded) else 3,
+        "spatial_rank": gemm.unfolding.rank,
         "grouped": conv.groups > 1,
         "has_taps": window.taps > 1 or not copies_b,
         "auxiliary_warps": pipeline.tiling.m // SLICE if bias else 0,
@@ -161,9 +160,10 @@ def _launch(gemm: _Gemm, pipeline: Pipeline, splits: int, bias: Splits | None) -
         "b_row_bytes": ROW_BYTES if copies_b else 2 * b_channels,
     }
     bias_partials = fields.pointer(bias.name if bias else "", "f32", aligned=4, writable=True)
+    a_box = a_channels, _STEP_PIXELS, 1
     params = {
-        "a": _diff_dst_field(gemm, a_channels),
-        "b": src.field(b_channels, _STEP_PIXELS) if isinstance(src, Unfolded) else src.field,
+        "a": dst.field if isinstance(dst, Sliced) else fields.tensor_map(TiledMap(*dst.map_fields, a_box)),
+        "b": gemm.unfolding.field(src, b_channels, _STEP_PIXELS),
         "bias_partials": bias_partials if bias else bias_partials._replace(argument=None),
         "bias_stride": fields.s32(bias.row_stride if bias else 0),
         "grid": grid_field(conv.dst.dims[2:]),
@@ -182,6 +182,6 @@ def _launch(gemm: _Gemm, pipeline: Pipeline, splits: int, bias: Splits | None) -
         "steps": fields.s32(steps),
         "split_steps": fields.s32(ceil_div(steps, splits)),
     }
-    a, b = (not (isinstance(each, Sliced) and each.along_pixels) for each in (gemm.diff_dst, src))
+    a, b = (not (isinstance(each, Sliced) and each.along_pixels) for each in (dst, src))
     types, tiles = (conv.dst.dtype, conv.src.dtype), down * across * conv.groups * splits
     return pipeline.launch("conv/wgmma/weights.cu", types, (a, b), min(tiles, pipeline.device.sm_count), config, params)
