@@ -1,6 +1,7 @@
 // Any backward-weights convolution, straight from the definition: one warp for each weight.
 //
 // The lanes share out the dst pixels. The sum can have billions of terms, so it is kept in f64.
+// With a `Scalar` of 1 for src, it gives the gradient of a bias.
 //
 // Config  Math, border
 // Params  weights, walk                the output, and the order of its elements

@@ -17,6 +17,7 @@ from primdesc.ir.tensor import Tensor
 
 SLAB_PIXELS, SLAB_CHANNELS = 16, 64
 _Config = Mapping[str, Constant]
+_Params = Mapping[str, Field]
 
 
 @dataclass(frozen=True)
@@ -54,11 +55,17 @@ class Epilogue:
         return math.ceil(channels / int(self.config.get("box_channels", SLAB_CHANNELS))) * (1 + self.straddling)
 
     def launch(
-        self, path: str, config: _Config, params: Mapping[str, Field], blocks: int, *headers: str
+        self,
+        path: str,
+        config: _Config,
+        params: _Params,
+        blocks: int,
+        headers: tuple[str, ...] = (),
+        shared_bytes: int = 0,
     ) -> KernelLaunch:
-        """Return the launch of a kernel that ends in this epilogue, with any `shared_bytes` that `config` has."""
-        config, params, headers = {**self.config, **config}, {**params, **self.params}, self.headers + headers
-        return KernelLaunch(path, config, params, blocks, headers, self.functions, int(config.get("shared_bytes", 0)))
+        """Return the launch of a kernel that ends in this epilogue."""
+        config, params, headers = {**config, **self.config}, {**params, **self.params}, self.headers + headers
+        return KernelLaunch(path, config, params, blocks, headers, self.functions, shared_bytes)
 
 
 def fastest_epilogue(target: Target) -> Epilogue:
@@ -117,7 +124,7 @@ def unrolled_steps(target: Target) -> tuple[Epilogue, Tensor | None] | None:
 
 
 def _epilogue(
-    target: Target, prefetched: Tensor | None, header: str, config: _Config, params: dict[str, Field], **facts: Any
+    target: Target, prefetched: Tensor | None, header: str, config: _Config, params: _Params, **facts: Any
 ) -> Epilogue:
     """Add what all epilogues share: `result_of(params, sum, element)` and all that it reads."""
     lowered = lower(target.expression, target.math, operand_field=lambda operand: operand_field(operand, prefetched))
@@ -135,13 +142,13 @@ def _epilogue(
 
 
 def _unrolled(
-    target: Target, prefetched: Tensor | None, header: str, config: _Config, params: dict[str, Field], **facts: Any
+    target: Target, prefetched: Tensor | None, header: str, config: _Config, params: _Params, **facts: Any
 ) -> Epilogue | None:
     """Make an epilogue that applies the expression to the accumulators where they are, if it unrolls."""
     loaded = [operand for operand in target.expression.operands if operand != prefetched]
     if target.repair or why_rolled(target, loaded):
         return None
-    ragged = bool(target.channels % 8 and (loaded or target.sum_offsets))  # else it reads in eights
+    ragged = bool("box_channels" in config and target.channels % 8 and (loaded or target.sum_offsets))  # see boxes.cuh
     config = {**config, "prefetches": bool(prefetched), "ragged": ragged}
     facts |= {"prefetches": bool(prefetched), "is_heavy": is_heavy(target, loaded, ragged)}
     slab_bytes = SLAB_PIXELS * SLAB_CHANNELS * target.tensor.dtype.itemsize

@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import NamedTuple
 
 from primdesc.base.dtypes import DataType
@@ -22,7 +22,7 @@ class Hook(NamedTuple):
     params: Mapping[str, Field]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Target:
     """A tensor (N, C, D, H, W) seen as a batch of matrices, and the expression that is applied on the way to it.
 
@@ -47,42 +47,17 @@ class Target:
     groups: int = 1
     group_axis: int = 1
 
-    @cached_property
-    def dims(self) -> Ints:
-        """The dims of one group."""
-        return tuple(dim // self.groups if i == self.group_axis else dim for i, dim in enumerate(self.tensor.dims))
+    def __post_init__(self) -> None:
+        dims = enumerate(self.tensor.dims)
+        self.dims = tuple(dim // self.groups if axis == self.group_axis else dim for axis, dim in dims)  # of one group
+        self.is_phased = self.phases != (1, 1, 1)
+        self.grid = tuple(map(ceil_div, self.dims[2:], self.phases))  # the (D, H, W) sizes of one phase
+        self.width = math.prod((self.dims[0], *self.grid)[-self.line_rank :])  # the pixels of a line
+        self.lines = math.prod((self.dims[0], *self.grid)[: -self.line_rank]) * self.groups  # not counting phases
+        self.channels = self.dims[1] * (math.prod(self.phases) if self.merged else 1)  # the columns of the GEMM
+        self.residuals = [operand for operand in self.expression.operands if operand.size == self.tensor.size]
 
     @property
-    def is_phased(self) -> bool:
-        """Whether there is more than one phase."""
-        return self.phases != (1, 1, 1)
-
-    @cached_property
-    def grid(self) -> Ints:
-        """The (D, H, W) sizes of one phase."""
-        return tuple(ceil_div(size, count) for size, count in zip(self.dims[2:], self.phases, strict=True))
-
-    @cached_property
-    def width(self) -> int:
-        """The pixels of a line."""
-        return math.prod((self.dims[0], *self.grid)[-self.line_rank :])
-
-    @cached_property
-    def lines(self) -> int:
-        """The number of lines, not counting phases."""
-        return math.prod((self.dims[0], *self.grid)[: -self.line_rank]) * self.groups
-
-    @cached_property
-    def channels(self) -> int:
-        """The columns of the GEMM."""
-        return self.dims[1] * (math.prod(self.phases) if self.merged else 1)
-
-    @property
-    def residuals(self) -> list[Tensor]:
-        """The operands of the expression that are as large as the output."""
-        return [operand for operand in self.expression.operands if operand.size == self.tensor.size]
-
-    @cached_property
     def field(self) -> Field:
         """The `Output` of the kernel's params."""
         phased = "none" if not self.is_phased else "by_channel" if self.merged else "by_line"

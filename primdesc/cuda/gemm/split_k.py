@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from typing import NamedTuple, Self
 
 from primdesc.base.dtypes import DataType
 from primdesc.base.integers import ceil_div, round_up
@@ -20,7 +20,7 @@ _THREADS = 256
 _BUSY_THREADS = 512  # of an SM, which are enough to keep its loads in flight
 
 
-@dataclass(frozen=True)
+@dataclass
 class Splits:
     """The partial sums of a target without phases, `count` for each result, in the temporary `name`."""
 
@@ -28,20 +28,11 @@ class Splits:
     count: int
     aligned: bool = True  # whether the second pass may ask for an aligned output
 
-    @property
-    def name(self) -> str:
-        """The argument name of the temporary."""
-        return f"partial sums of {self.final.tensor.name}"
-
-    @property
-    def row_stride(self) -> int:
-        """The elements from one row of partial sums to the next."""
-        return round_up(self.final.channels, SECTOR_BYTES // self.final.accumulator.itemsize)
-
-    @cached_property
-    def nbytes(self) -> int:
-        """The size of the temporary."""
-        return self.count * self.final.lines * self.final.width * self.row_stride * self.final.accumulator.itemsize
+    def __post_init__(self) -> None:
+        final, itemsize = self.final, self.final.accumulator.itemsize
+        self.name = f"partial sums of {final.tensor.name}"
+        self.row_stride = round_up(final.channels, SECTOR_BYTES // itemsize)
+        self.nbytes = self.count * final.lines * final.width * self.row_stride * itemsize
 
     @property
     def target(self) -> Target:
@@ -90,6 +81,19 @@ def without_empty_splits(count: int, steps: int) -> int:
     return ceil_div(steps, ceil_div(steps, count))
 
 
+class SecondPasses(NamedTuple):
+    """The workload of the launches that add up a kernel's partial sums."""
+
+    launches: int = 0
+    splits: int = 0  # of the first
+    nbytes: int = 0
+
+    @classmethod
+    def of(cls, splits: Sequence[Splits]) -> Self:
+        """Return the workload of one launch for each of `splits`."""
+        return cls(len(splits), splits[0].count, sum(each.nbytes for each in splits)) if splits else cls()
+
+
 @dataclass(frozen=True)
 class SplitKCosts(Costs):
     """The costs of split-K's second pass, and the base of both mainloops' models."""
@@ -97,7 +101,6 @@ class SplitKCosts(Costs):
     partial: Ratio = 1.16  # what a byte of partial sums counts as: it is written and read again, mostly in L2
     split: OnChip = 0.00877  # that each split adds, however few sums it has
 
-    def second_passes(self, splits: Sequence[Splits]) -> float:
-        """Return the time that a launch for each of `splits` adds to a plan."""
-        passes = sum(self.extra_pass(each.nbytes * self.partial) for each in splits)
-        return passes + splits[0].count * self.split if splits else 0
+    def second_passes(self, work: SecondPasses) -> float:
+        """Return the time that splitting K adds to a plan."""
+        return work.launches * self.next_launch + work.splits * self.split + self.memory(work.nbytes * self.partial)

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from primdesc.base.dtypes import DataType
-from primdesc.cuda.cost.model import ByF32, ByMma, Fixed, OnChip, Ratio, overlapped
-from primdesc.cuda.gemm.split_k import SplitKCosts, Splits
+from primdesc.cuda.cost.model import ByF32, ByMma, OnChip, Ratio, overlapped
+from primdesc.cuda.gemm.split_k import SecondPasses, SplitKCosts
 from primdesc.cuda.plan.device import WARP, DeviceInfo
 
 _MOST_REUSE = 64  # multiply-adds for each element that is loaded, in a tile of 128 by 128
@@ -27,22 +27,20 @@ class Workload(NamedTuple):
     is_starved: bool  # whether rows are a few bytes each
     is_int8: bool
     memory_bytes: int
-    splits: list[Splits]
+    second_passes: SecondPasses
 
 
 @dataclass(frozen=True)
 class MmaCosts(SplitKCosts):
     """The time of the gathered kernel on 16-bit tensor cores. Each count is in the units of `Workload`."""
 
-    start: Fixed = 0.05
     product: ByMma = 0.000361
     copy: OnChip = 0.00292
     load: OnChip = 0.0169
     store: OnChip = 0.089
     residual: OnChip = 0.25  # more for results that each read an operand, an element at a time
     scatter: OnChip = 0.75
-    step_latency: OnChip = 0.005  # which other blocks can hide, as they can the next
-    block_latency: OnChip = 1.15
+    block_latency: OnChip = 1.15  # which other blocks can hide
     split: OnChip = 0.0135  # more than after wgmma, as the second pass has more splits and scattered outputs
     traffic: Ratio = 1.04  # what a byte of device memory counts as
     starved: Ratio = 1.35  # how much slower tensor cores are if they wait for loads of a few bytes from each row
@@ -54,16 +52,16 @@ class MmaCosts(SplitKCosts):
         step = self._step(work.products * self.product, work.copies * self.copy + work.loads * self.load)
         store = self.store + self.residual * work.residuals + self.scatter * work.scatter
         block = work.steps * step + work.results * store
-        alone = block + self.block_latency + work.steps * self.step_latency
+        alone = block + self.block_latency
 
         waves, left = divmod(work.blocks, work.occupancy)
         on_sm = waves * overlapped(self.overlap, work.occupancy * block, alone)
         if left:
             on_sm += overlapped(self.overlap, self._last_wave(left, work.occupancy if waves else left) * block, alone)
-        on_sm = max(on_sm, alone + (work.longest_steps - work.steps) * (step + self.step_latency))
+        on_sm = max(on_sm, alone + (work.longest_steps - work.steps) * step)
         time = overlapped(self.overlap, on_sm, self.memory(work.memory_bytes * self.traffic))
-        time = self.launch + self.start + time * (self.starved if work.is_starved else 1)
-        return (time + self.second_passes(work.splits)) * (self.int8 if work.is_int8 else 1)
+        time = self.launch + time * (self.starved if work.is_starved else 1)
+        return (time + self.second_passes(work.second_passes)) * (self.int8 if work.is_int8 else 1)
 
     def lower_bound(self, multiply_adds: float, itemsize: int) -> float:
         """Return the time of one SM's multiply-adds and of their loads, in the largest tiles and widest vectors."""
@@ -86,7 +84,6 @@ class Tf32Costs(MmaCosts):
     copy: OnChip = 0.0022
     load: OnChip = 0.0144
     store: OnChip = 0.2
-    step_latency: OnChip = 0.057
     block_latency: OnChip = 1.2
     traffic: Ratio = 1.32
 
@@ -99,7 +96,6 @@ class FmaCosts(MmaCosts):
     copy: OnChip = 0.00135
     load: OnChip = 0.00565
     store: OnChip = 0.15
-    step_latency: OnChip = 0.022
     block_latency: OnChip = 1.2
     traffic: Ratio = 1.32
     crowding: Ratio = 0.45  # the share of a last wave's free slots that is lost, as its blocks do not spread evenly

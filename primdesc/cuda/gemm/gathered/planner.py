@@ -13,7 +13,7 @@ from primdesc.cuda.epilogue.stores import SLAB_CHANNELS, SLAB_PIXELS, rows_epilo
 from primdesc.cuda.gemm.gathered.costs import Workload, costs_for
 from primdesc.cuda.gemm.gathered.gemm import Addressing, Gemm, accesses, extent
 from primdesc.cuda.gemm.ranking import Candidate
-from primdesc.cuda.gemm.split_k import MIN_SPLIT_STEPS, Splits, without_empty_splits
+from primdesc.cuda.gemm.split_k import MIN_SPLIT_STEPS, SecondPasses, Splits, without_empty_splits
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.device import WARP, DeviceInfo
 from primdesc.cuda.plan.plan import Constant, KernelLaunch
@@ -207,13 +207,13 @@ class Planner:
                 copies=terms * (rows / self._a.width + columns / self._b.width) / WARP,
                 loads=(rows + columns) * tiling.step_bytes / 1024,
                 results=rows * columns / 1024,
-                splits=splits,
+                second_passes=SecondPasses.of(splits),
             )
 
         return workload
 
     def _launch(self, tiling: Tiling, splits: int) -> KernelLaunch:
-        gemm = self._gemm
+        gemm, shared_bytes = self._gemm, self._shared_bytes(tiling)
         if splits > 1:
             epilogue = rows_epilogue(Splits(gemm.target, splits).target)
         else:
@@ -224,7 +224,7 @@ class Planner:
             "threads": WARP * tiling.warps,
             "occupancy": self._occupancy(tiling),
             "terms": tiling.step_bytes // self._dtype.itemsize,
-            "shared_bytes": self._shared_bytes(tiling),
+            "shared_bytes": shared_bytes,
             "warp_bytes": epilogue.slab_bytes,
             "batched": gemm.target.lines > 1,
             "phased": bool(gemm.phase_sizes),
@@ -244,4 +244,5 @@ class Planner:
             "split_steps": fields.s32(ceil_div(self._steps(tiling), splits)),
         }
         path = "gemm/gathered/mma.cu" if self._tensor_cores else "gemm/gathered/fma.cu"
-        return epilogue.launch(path, config, params, self._tiles(tiling) * splits, "gemm/gathered/layout.cuh")
+        blocks = self._tiles(tiling) * splits
+        return epilogue.launch(path, config, params, blocks, ("gemm/gathered/layout.cuh",), shared_bytes)

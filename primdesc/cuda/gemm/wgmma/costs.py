@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from primdesc.base.integers import ceil_div
-from primdesc.cuda.cost.model import ByMma, Fixed, OnChip, Ratio, overlapped
-from primdesc.cuda.gemm.split_k import SplitKCosts, Splits
+from primdesc.cuda.cost.model import ByMma, OnChip, Ratio, overlapped
+from primdesc.cuda.gemm.split_k import SecondPasses, SplitKCosts
 from primdesc.cuda.gemm.wgmma.pipeline import SLICE, Pipeline, slice_channels
 from primdesc.cuda.plan.tensor_map import ROW_BYTES
 
@@ -20,12 +20,11 @@ class Workload(NamedTuple):
     steps: float  # of the mean tile
     load_rows: float  # that the mean step loads
     memory_bytes: int  # that must cross from and to device memory
-    splits: list[Splits]
+    second_passes: SecondPasses
     copies: float  # instructions with which the producer warps copy a step
     straddling_rows: float  # of `load_rows`, those that lie in two cache lines
     repeated_rows: float = 0.0  # of `load_rows`, those that the same step has only just asked for
     imbalance: float = 0.0  # steps by which unequal phases keep the last SM busy beyond the mean
-    streamed_bytes: int = 0  # of a B too large for L2, which each further wave of tiles reads again
     stored_lines: float = 0.0  # the cache lines that a tile writes to, once for each store
     idle_sms: int = 0
     stores_a_matrix: bool = False  # whether the results are whole rows in memory, with no coordinates to find
@@ -35,7 +34,6 @@ class Workload(NamedTuple):
 class WgmmaCosts(SplitKCosts):
     """The time of a kernel on the wgmma mainloop."""
 
-    start: Fixed = 0.04
     multiply: ByMma = 0.263  # a step of 128 x 128 over 128 bytes of K, on an otherwise idle GPU
     throttling: Ratio = 0.217  # by how much that slows when every SM draws power
     narrow: Ratio = 0.139  # by how much a warpgroup of 64 columns is slower than one of 128, as it reads A more often
@@ -52,7 +50,6 @@ class WgmmaCosts(SplitKCosts):
     store_8_bit: OnChip = 0.508  # a warpgroup's 64 x 64 results by TMA, here with their scales
     store_16_bit: OnChip = 0.245
     store_32_bit: OnChip = 0.286
-    store_sliced: OnChip = 0.261  # those results by slices
     store_vector: OnChip = 0.0119  # more for each instruction of a thread that stores a slice
     store_scattered: OnChip = 3.6  # where the slices are phases of a channels-first output
     store_in_cluster: OnChip = 0.577
@@ -60,25 +57,24 @@ class WgmmaCosts(SplitKCosts):
     store_by_rows: OnChip = 1.5
     store_slowly: OnChip = 2.45  # by rows, in narrow vectors or with the expression rolled
     cluster: OnChip = 0.357  # its launch and its barriers
-    cluster_block: OnChip = 0.0292  # more for each of its blocks, when every SM is busy
-    cluster_step: OnChip = 0.1  # and for each step of a long sum
+    cluster_step: OnChip = 0.1  # more for each step of a long sum, when every SM is busy
     written: Ratio = 0.0574  # what a byte of a cache line that is written counts as, further
-    streamed: Ratio = 0.217  # what a byte of B that is read again counts as, since the stages hide most
     exposed: Ratio = 0.612  # the share of one tile's time in which device memory idles, at the start and the end
     overlap: Ratio = 3.86
 
     def microseconds(self, work: Workload) -> float:
         """Return the time of the busiest SM or of device memory, whichever is longer, with the launches."""
-        tiling, k_bytes, epilogue, device, *_ = work.pipeline
+        pipeline, device = work.pipeline, work.pipeline.device
+        tiling, epilogue = pipeline.tiling, pipeline.epilogue
         waves = ceil_div(work.tiles, device.sm_count - work.idle_sms)
         busy = work.tiles / (waves * device.sm_count)
 
-        multiply = self.multiply * tiling.m * tiling.n * k_bytes / 128**3 * (1 + self.throttling * busy)
+        multiply = self.multiply * tiling.m * tiling.n * pipeline.k_bytes / 128**3 * (1 + self.throttling * busy)
         multiply *= 1 + self.narrow * max(128 / tiling.group_columns - 1, 0)
         crowded = busy * (1 + self.crowding * (epilogue.cluster > 1))
         rows = work.load_rows + self.straddle * work.straddling_rows + self.repeat * work.repeated_rows
         load = self.load * rows * (1 + self.contention * crowded) + self.copy * work.copies
-        step = overlapped(self.overlap, multiply, load, self.step, self.latency / (work.pipeline.stages - 1))
+        step = overlapped(self.overlap, multiply, load, self.step, self.latency / (pipeline.stages - 1))
 
         mainloop, store = work.steps * step, self.tile + self._epilogue(work)
         is_pingpong = tiling.arrangement == "p"
@@ -88,15 +84,13 @@ class WgmmaCosts(SplitKCosts):
         in_memory = self.memory(work.memory_bytes + work.tiles * work.stored_lines * ROW_BYTES * self.written)
         in_memory += self.exposed * (min(mainloop, 8 * step) + store)
 
-        time = self.launch + self.start + self.second_passes(work.splits)
-        time += self.memory(work.streamed_bytes * self.streamed)
+        time = self.launch + self.second_passes(work.second_passes)
         if epilogue.cluster > 1:
-            late_steps = max(work.steps - _SHORT_SUM_STEPS, 0)
-            time += self.cluster + (self.cluster_block * epilogue.cluster + self.cluster_step * late_steps) * busy
+            time += self.cluster + self.cluster_step * max(work.steps - _SHORT_SUM_STEPS, 0) * busy
         return time + overlapped(self.overlap, max(on_sm, on_link), in_memory)
 
     def _epilogue(self, work: Workload) -> float:
-        tiling, _, epilogue, *_ = work.pipeline
+        tiling, epilogue = work.pipeline.tiling, work.pipeline.epilogue
         if epilogue.cluster > 1:  # what limits it is the SM's link to the others
             return self.store_in_cluster * tiling.m * tiling.n / SLICE**2 * (1 - 1 / epilogue.cluster)
         if epilogue.by_tma:
@@ -104,7 +98,7 @@ class WgmmaCosts(SplitKCosts):
         elif epilogue.sliced and epilogue.sliced.has_gaps:
             slab = self.store_scattered
         elif epilogue.sliced:
-            slab = self.store_sliced + self.store_vector * 32 / epilogue.sliced.width
+            slab = self.store_16_bit + self.store_vector * 32 / epilogue.sliced.width
         elif work.stores_a_matrix:
             slab = self.store_matrix
         else:

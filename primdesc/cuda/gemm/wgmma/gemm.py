@@ -26,7 +26,7 @@ _OTHER_WIDTHS = {64: (32,), 128: (160, 96), 256: (192,)}  # that a tile takes in
 _MIN_K_BYTES_FOR_HALF_BOXES = 512  # their shorter rows take longer to store, which a long sum hides
 
 
-@dataclass(frozen=True)
+@dataclass
 class Gemm:
     """A batch of products A times B, one for each line of `target`, whose pixels are the rows.
 
@@ -42,44 +42,19 @@ class Gemm:
     transposed: tuple[bool, bool] = (False, False)  # whether K is not innermost, which only 16-bit types allow
     extra_a_rows: float = 0.0  # what loading 128 bytes of A costs beyond a plain row's load, counted in those
 
-    @property
-    def run_bytes(self) -> int:
-        """The size of a run of K."""
-        return self.run_length * self.a.tensor.dtype.itemsize
-
-    @property
-    def k_bytes(self) -> int:
-        """The size of a step along K: the least that holds a run, as TMA is slow to fill the rest with zeros."""
-        return 32 if self.run_bytes <= 32 else 64 if self.run_bytes <= 64 else 128
-
-    @property
-    def run_steps(self) -> int:
-        """The steps along K for each run."""
-        return ceil_div(self.run_bytes, self.k_bytes)
-
-    @property
-    def steps(self) -> int:
-        """The steps along K in the first phase."""
-        return self.runs[0] * self.run_steps
-
-    @property
-    def short_k_bytes(self) -> int:
-        """The bytes that the last step of a run multiplies."""
-        return (round_up(self.run_bytes, INSTRUCTION_K_BYTES) - 1) % self.k_bytes + 1
-
-    @property
-    def promotes(self) -> bool:
-        """Whether each step's sum is added in f32: fp8 tensor cores are precise enough only for short fp8 sums."""
-        is_long = self.run_length * sum(self.runs) > _MAX_UNPROMOTED_TERMS
-        return self.a.tensor.dtype.is_fp8 and (is_long or not self.target.tensor.dtype.is_fp8)
-
-    @property
-    def memory_bytes(self) -> int:
-        """The bytes that must cross from and to device memory."""
-        a, output = self.a.tensor, self.target.tensor
-        read = min(a.size, self.target.lines * self.target.width * sum(self.runs) * self.run_length)
+    def __post_init__(self) -> None:
+        a, output, terms = self.a.tensor, self.target.tensor, self.run_length * sum(self.runs)
+        self.run_bytes = self.run_length * a.dtype.itemsize
+        # A step along K is the least that holds a run, as TMA is slow to fill the rest with zeros.
+        self.k_bytes = 32 if self.run_bytes <= 32 else 64 if self.run_bytes <= 64 else 128
+        self.short_k_bytes = (round_up(self.run_bytes, INSTRUCTION_K_BYTES) - 1) % self.k_bytes + 1  # a run's last
+        self.run_steps = ceil_div(self.run_bytes, self.k_bytes)
+        self.steps = self.runs[0] * self.run_steps  # of the first phase
+        # Each step's sum is then added in f32: fp8 tensor cores are precise enough only for short fp8 sums.
+        self.promotes = a.dtype.is_fp8 and (terms > _MAX_UNPROMOTED_TERMS or not output.dtype.is_fp8)
+        read = min(a.size, self.target.lines * self.target.width * terms) + self.b.tensor.size
         written = output.size * (1 + bool(self.target.residuals))
-        return (read + self.b.tensor.size) * a.dtype.itemsize + written * output.dtype.itemsize
+        self.memory_bytes = read * a.dtype.itemsize + written * output.dtype.itemsize
 
     def tiles(self, tiling: Tiling) -> tuple[int, int]:
         """Return the number of tiles down the rows and across the columns of one product."""

@@ -1,7 +1,7 @@
 """What every kernel on kernels/gemm/wgmma/mainloop.cuh has: a tiling, stages in shared memory, and ways to split K."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from primdesc.base.dtypes import DataType
@@ -17,7 +17,6 @@ from primdesc.cuda.plan.tensor_map import ROW_BYTES
 SLICE = 64  # rows of A or columns of B
 MIN_STAGES = 3
 _MAX_RING_BYTES_OF_K = 1024  # more stages than this gain nothing
-_HEADERS = "common/sliced.cuh", "ptx/tma.cuh", "ptx/wgmma.cuh"
 _BARRIER_BYTES = 640
 _PRODUCER_REGISTERS, _COPYING_REGISTERS = 32, 56
 _L1_BYTES_FOR_COPIES = 32 * 1024  # copies in flight need room in L1, which is what shared memory leaves
@@ -58,7 +57,8 @@ class Tiling(NamedTuple):
         return f"{self.m}x{self.n}{self.arrangement}"
 
 
-class Pipeline(NamedTuple):
+@dataclass
+class Pipeline:
     """A tiling with its epilogue, and as many stages of `k_bytes` as fit beside that."""
 
     tiling: Tiling
@@ -68,24 +68,18 @@ class Pipeline(NamedTuple):
     copy_width: int = 0  # the elements of the narrowest vector that the producer warps copy, if they copy
     kept_steps: int = 0  # of B, if a block loads that only once
 
-    @property
-    def memory(self) -> tuple[int, int]:
-        """The bytes of shared memory in one stage, and beside the stages."""
+    def __post_init__(self) -> None:
         tiling = self.tiling
         a_bytes, b_bytes = tiling.m * self.k_bytes, round_up(tiling.n, SLICE) * self.k_bytes
-        others = 4 * tiling.consumers * self.epilogue.warp_bytes(tiling.slabs) + _BARRIER_BYTES
-        return (a_bytes, others + self.kept_steps * b_bytes) if self.kept_steps else (a_bytes + b_bytes, others)
-
-    @property
-    def stages(self) -> int:
-        """The number of stages that fit. A kernel needs `MIN_STAGES`."""
-        stage_bytes, other_bytes = self.memory
+        stage_bytes = a_bytes if self.kept_steps else a_bytes + b_bytes
+        self.warp_bytes = self.epilogue.warp_bytes(tiling.slabs)
+        other_bytes = self.kept_steps * b_bytes + 4 * tiling.consumers * self.warp_bytes + _BARRIER_BYTES
         room = self.device.shared_bytes - other_bytes
-        most = min(room // stage_bytes, _MAX_RING_BYTES_OF_K // self.k_bytes)
-        if not self.copy_width:
-            return most
-        bypasses_l1 = self.copy_width == 8  # and so needs it less than another stage
-        return min(most, max((room - _L1_BYTES_FOR_COPIES) // stage_bytes, MIN_STAGES + bypasses_l1))
+        self.stages = min(room // stage_bytes, _MAX_RING_BYTES_OF_K // self.k_bytes)  # a kernel needs `MIN_STAGES`
+        if self.copy_width:
+            bypasses_l1 = self.copy_width == 8  # and so needs it less than another stage
+            self.stages = min(self.stages, max((room - _L1_BYTES_FOR_COPIES) // stage_bytes, MIN_STAGES + bypasses_l1))
+        self.shared_bytes = self.stages * stage_bytes + other_bytes
 
     def summary(self, what: str, *notes: str) -> str:
         """Return the text for `explain()` of a plan that computes `what`."""
@@ -102,10 +96,10 @@ class Pipeline(NamedTuple):
         blocks: int,
         config: Mapping[str, Constant],
         params: Mapping[str, Field],
-        *headers: str,
+        headers: tuple[str, ...] = (),
     ) -> KernelLaunch:
         """Return the launch of the kernel `path`. `types` and `transposed` are A's and B's, and `config` overrides."""
-        tiling, (stage_bytes, other_bytes) = self.tiling, self.memory
+        tiling = self.tiling
         defaults: dict[str, Constant] = {
             "threads": 128 * (tiling.consumers + 1),
             "consumers": tiling.consumers,
@@ -121,8 +115,8 @@ class Pipeline(NamedTuple):
             "b_row_bytes": ROW_BYTES,
             "stages": self.stages,
             "kept_steps": self.kept_steps,
-            "warp_bytes": self.epilogue.warp_bytes(tiling.slabs),
-            "shared_bytes": self.stages * stage_bytes + other_bytes,
+            "warp_bytes": self.warp_bytes,
+            "shared_bytes": self.shared_bytes,
             "copies": self.copy_width > 0,
             "producer_registers": _COPYING_REGISTERS if self.copy_width else _PRODUCER_REGISTERS,
             "cluster": self.epilogue.cluster,
@@ -131,7 +125,8 @@ class Pipeline(NamedTuple):
             "promotes": False,
             "auxiliary_warps": 0,
         }
-        launch = self.epilogue.launch(path, {**defaults, **config}, params, blocks, *_HEADERS, *headers)
+        headers = "common/sliced.cuh", "ptx/tma.cuh", "ptx/wgmma.cuh", *headers
+        launch = self.epilogue.launch(path, {**defaults, **config}, params, blocks, headers, self.shared_bytes)
         by_alignment = dict(sorted(launch.params.items(), key=lambda item: -item[1].alignment))
         instruction = wgmma_function(*types, tiling.group_columns, transposed)
         return replace(launch, params=by_alignment, functions=(instruction, *launch.functions))

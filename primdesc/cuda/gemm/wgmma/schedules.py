@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 
 from primdesc.base.dtypes import DataType
 from primdesc.base.integers import ceil_div
 from primdesc.cuda.epilogue.stores import Epilogue, cluster_epilogue, fastest_epilogue
 from primdesc.cuda.gemm.ranking import Candidate
-from primdesc.cuda.gemm.split_k import Splits
+from primdesc.cuda.gemm.split_k import SecondPasses, Splits
 from primdesc.cuda.gemm.wgmma.costs import WgmmaCosts, Workload, slice_loads
 from primdesc.cuda.gemm.wgmma.gemm import LARGE, SMALL, Gemm, is_usable, whole_tilings
 from primdesc.cuda.gemm.wgmma.pipeline import (
@@ -43,7 +44,7 @@ class Schedule:
         self.pipeline = Pipeline(tiling, gemm.k_bytes, epilogue, device, copy_width)
         if self.parts == gemm.target.lines == 1:
             # To keep B, a block must meet the same columns in every wave. A lost stage would cost more than that gains.
-            kept, sms = self.pipeline._replace(kept_steps=gemm.steps), self.sms - self.sms % self.across
+            kept, sms = replace(self.pipeline, kept_steps=gemm.steps), self.sms - self.sms % self.across
             if sms >= _MIN_BUSY_SHARE * self.sms and kept.stages >= self.pipeline.stages:
                 self.pipeline, self.sms = kept, sms
 
@@ -68,18 +69,16 @@ class Schedule:
             b_rows = slice_loads(target.channels) * tile_k / self.across
             b_row, b_offset = slice_channels(target.channels), tiling.n * (self.across > 1)
         b_share = 1 / waves if pipeline.kept_steps else 1  # of the tiles, that load B
-        b_bytes, is_whole = gemm.b.tensor.size * itemsize, self.splits == 1
         return Workload(
             pipeline,
             self.tiles * self.parts,
-            steps if is_whole else math.ceil(steps / self.splits),
+            steps if self.splits == 1 else math.ceil(steps / self.splits),
             tiling.m * a_rows + b_share * b_rows,
             nbytes,
-            splits,
+            SecondPasses.of(splits),
             copies,
             tiling.m * a_straddling + b_share * columns * gemm.b.straddling(b_row, b_offset),
-            imbalance=is_whole * max(max(gemm.runs) * gemm.run_steps - waves * steps, 0),
-            streamed_bytes=(waves - 1) * b_bytes * (is_whole and b_bytes > pipeline.device.profile.l2_bytes),
+            imbalance=(self.splits == 1) * max(max(gemm.runs) * gemm.run_steps - waves * steps, 0),
             stored_lines=tiling.m * pipeline.epilogue.lines_a_pixel(columns),
             idle_sms=pipeline.device.sm_count - self.sms,
         )
@@ -123,7 +122,7 @@ class Schedule:
             "has_last_tiles": fields.s32(self.tiles % blocks > 0),
         }
         types = gemm.a.tensor.dtype, dtype
-        return self.pipeline.launch(path, types, gemm.transposed, blocks, config, params, *headers)
+        return self.pipeline.launch(path, types, gemm.transposed, blocks, config, params, headers)
 
 
 def candidates(

@@ -15,13 +15,11 @@ from primdesc.cuda.plan.limits import MAX_COUNT
 from primdesc.cuda.plan.plan import Constant, KernelLaunch
 from primdesc.ir.implementation import require
 from primdesc.ir.tensor import Ints, Tensor
-from primdesc.ops.convolution.cuda.groups import filter_params
+from primdesc.ops.convolution.cuda.groups import FILTER_HEADERS, filter_params
 from primdesc.ops.convolution.problem import ConvProblem
 
-_STORE = '#include "conv/store_weights.cuh"'
 
-
-@dataclass(frozen=True)
+@dataclass
 class WeightsSums:
     """The sums of `count` splits: dense tensors of (G, O, I, D, H, W), one after another in the temporary `name`.
 
@@ -37,11 +35,8 @@ class WeightsSums:
         weights = self.conv.weights
         require(weights.padded_dims == weights.dims, f"{weights.name} has partly filled blocks; use a layout without")
         require(weights.size < MAX_COUNT, f"there are {weights.size} weights, and the kernel counts them in 31 bits")
-
-    @property
-    def name(self) -> str:
-        """The argument name of the temporary."""
-        return f"partial sums of {self.conv.weights.name}"
+        self.name = f"partial sums of {weights.name}"
+        self.nbytes = self.count * weights.size * self.dtype.itemsize
 
     @property
     def tensor(self) -> Tensor:
@@ -50,11 +45,6 @@ class WeightsSums:
         dims = (conv.groups, conv.group_oc, conv.group_ic, *conv.window.kernel)
         strides = (math.prod(dims[faster] for faster in self.order[self.order.index(axis) + 1 :]) for axis in range(6))
         return Tensor(self.name, self.dtype, dims, dims, tuple(strides))
-
-    @property
-    def nbytes(self) -> int:
-        """The size of the temporary."""
-        return self.count * self.conv.weights.size * self.dtype.itemsize
 
     def sum_launch(self, device: DeviceInfo) -> KernelLaunch:
         """Return the second pass. It moves 16 bytes at a time if the weights lie as the sums do."""
@@ -65,7 +55,7 @@ class WeightsSums:
             width = 1
         params = {"walk": fields.walk(own), **filter_params(conv, min(width * conv.weights.dtype.itemsize, 16))}
         config: dict[str, Constant] = {"Accumulator": self.dtype, "store_width": width}
-        store = Epilogue(config, params, ("conv/filter.cuh",), (_STORE,), store_width=width)
+        store = Epilogue(config, params, FILTER_HEADERS, ('#include "conv/store_weights.cuh"',), store_width=width)
         dims = (self.count, 1, own.size)
         partials = Tensor(self.name, self.dtype, dims, dims, (own.size, 0, 1))
         # There are few weights and hundreds of splits, so a block may take as few as 16 elements.

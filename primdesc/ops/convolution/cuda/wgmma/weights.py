@@ -8,7 +8,7 @@ from primdesc.base.integers import ceil_div
 from primdesc.cuda.epilogue.stores import cluster_epilogue, fastest_epilogue
 from primdesc.cuda.epilogue.target import grid_field
 from primdesc.cuda.gemm.ranking import NOTHING, Candidate
-from primdesc.cuda.gemm.split_k import Splits
+from primdesc.cuda.gemm.split_k import SecondPasses, Splits
 from primdesc.cuda.gemm.wgmma.costs import WgmmaCosts, Workload, slice_loads
 from primdesc.cuda.gemm.wgmma.pipeline import (
     MIN_STAGES,
@@ -102,10 +102,11 @@ def candidates(conv: ConvProblem, device: DeviceInfo) -> Iterator[Candidate]:
             bias = Splits(bias_target(conv), count * across) if gemm.sums_bias else None
             splits = [Splits(target, count)] * (count > epilogue.cluster) + ([bias] if bias else [])
             what = "a GEMM over the pixels on tensor cores" + f", with K split in {count}" * (count > 1)
+            steps = ceil_div(gemm.steps, count)
             yield Candidate(
                 f"{tiling.name}-{'cluster' * (epilogue.cluster > 1)}{count}",
                 pipeline.summary(what, *notes),
-                costs.estimate(work(pipeline, tiles * count, ceil_div(gemm.steps, count), splits=splits)),
+                costs.estimate(work(pipeline, tiles * count, steps, second_passes=SecondPasses.of(splits))),
                 tiles * count,
                 functools.partial(_launch, gemm, pipeline, count, bias),
                 splits,
@@ -143,7 +144,7 @@ def _launch(gemm: _Gemm, pipeline: Pipeline, splits: int, bias: Splits | None) -
     conv, window, steps, dst, src = gemm.conv, gemm.conv.window, gemm.steps, gemm.diff_dst, gemm.src
     down, across = gemm.tiles(pipeline.tiling)
     if splits > pipeline.epilogue.cluster:
-        pipeline = pipeline._replace(epilogue=fastest_epilogue(Splits(weights_target(conv), splits).target))
+        pipeline = replace(pipeline, epilogue=fastest_epilogue(Splits(weights_target(conv), splits).target))
     copies_a, copies_b = isinstance(dst, Sliced), isinstance(src, Sliced)
     # The auxiliary warps read whole rows, and a tile's columns span slices only if each is whole.
     a_channels = SLICE if bias else slice_channels(conv.group_oc)
