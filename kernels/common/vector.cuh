@@ -1,4 +1,4 @@
-// Runs of neighbouring elements that are loaded, stored and converted together.
+// Runs of neighbouring elements that are loaded, stored and converted together, and the sums that kernels keep.
 #pragma once
 
 #include "common/convert.cuh"
@@ -43,6 +43,12 @@ template <typename T, int N> DEVICE void store_vector(T* address, const Vector<T
   const auto words = bit_cast<Vector<Word, count>>(x);
 #pragma unroll
   for (int i = 0; i < count; ++i) reinterpret_cast<Word*>(address)[i] = words.at[i];
+}
+
+// One term of a sum of products on CUDA cores.
+template <typename Sum> DEVICE Sum multiply_add(Sum a, Sum b, Sum sum) {
+  if constexpr (is_same<Sum, s32>) return u32(a) * u32(b) + u32(sum);  // wraps
+  else return fma(a, b, sum);
 }
 
 template <typename T, int N> DEVICE void add_to(Vector<T, N>& total, const Vector<T, N>& part) {

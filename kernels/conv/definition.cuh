@@ -4,7 +4,7 @@
 // zero is multiplied. It stops at a NaN, which no further term can change.
 #pragma once
 
-#include "common/multiply_add.cuh"
+#include "common/vector.cuh"
 #include "conv/filter.cuh"
 
 // The sum for the output element `out`. `p` has `window`, `filter` and `weights`, and `read(index)` gives the input.

@@ -7,9 +7,9 @@
 //   boxes.cuh     applies the expression to the accumulators where they are, and stores through shared memory:
 //                 by TMA (tma.cuh), or by the threads of a warpgroup (slices.cuh)
 //   results.cuh   applies it to a thread's own vector of sums, and stores that. The sums come from a slab in shared
-//                 memory (rows.cuh), from the blocks of a cluster (cluster.cuh), or from split-K (totals.cuh)
+//                 memory (rows.cuh), from the blocks of a cluster (cluster.cuh), or from gemm/split_k.cu
 //
-// All but the last define `Epilogue<Down, Across>`, for a warp that has `Down` by `Across` slabs of each tile:
+// Those four headers each define `Epilogue<Down, Across>`, for a warp with `Down` by `Across` slabs of each tile:
 //   Epilogue(p, memory, barrier)   given the warp's own `Config::warp_bytes` of shared memory, and its own mbarrier
 //   begin(corner_of)               before a tile's mainloop; `corner_of(down, across)` says where a slab lies
 //   finish(sums, corner_of)        after it

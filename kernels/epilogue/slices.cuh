@@ -36,8 +36,7 @@ template <int Down, int Across> class Epilogue {
   // Without an operand, boxes take turns with the buffers, so that one barrier a box is enough.
   template <typename CornerOf> DEVICE void finish(const typename Tile::Sums& sums, CornerOf corner_of) {
     if (Config::prefetches) {
-      ptx::end_copy_group();
-      ptx::await_copy_groups<0>();
+      ptx::await_copies();
       synchronize();
     }
 #pragma unroll

@@ -2,7 +2,7 @@
 //
 // A block takes a few neighbouring vectors of columns, and its threads stand in slices that share out the splits, so
 // that a small output with many splits still fills the GPU. The header that the planner includes defines
-// `store_totals(p, totals, row, column)`, and has members of its own: epilogue/totals.cuh does so for a GEMM's target.
+// `store_totals(p, totals, row, column)`, and has members of its own: epilogue/results.cuh does so for a GEMM's target.
 //
 // Config  threads, Accumulator
 //         store_width                        the columns of a vector

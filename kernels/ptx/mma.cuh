@@ -23,35 +23,22 @@ DEVICE u32 round_to_tf32(u32 bits) {
   return bits;
 }
 
-#define MMA(shape, type)                                                                                     \
-  asm("mma.sync.aligned." shape ".row.col.f32." type "." type ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, "    \
-      "{%8, %9}, {%0, %1, %2, %3};"                                                                          \
-      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                                           \
+#define MMA(shape, types, constraint)                                                                      \
+  asm("mma.sync.aligned." shape ".row.col." types " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "        \
+      "{%0, %1, %2, %3};"                                                                                  \
+      : constraint(sums[0]), constraint(sums[1]), constraint(sums[2]), constraint(sums[3])                 \
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
 
 // `a` is rows 0-7 and 8-15 of the first half of K, then of the second, and `b` is the two halves. f32 means TF32.
 // Lane i holds the sums of columns 2*(i%4) and the next, in rows i/4 and i/4 + 8.
-template <typename T> DEVICE void mma(f32* sums, const u32* a, const u32* b) {
-  if constexpr (is_same<T, f16>) MMA("m16n8k16", "f16");
-  else if constexpr (is_same<T, bf16>) MMA("m16n8k16", "bf16");
-  else MMA("m16n8k8", "tf32");
+// With `a` of u8 or s8, `b` is of s8, and the sums wrap.
+template <typename T, typename Sum> DEVICE void mma(Sum* sums, const u32* a, const u32* b) {
+  if constexpr (is_same<T, f16>) MMA("m16n8k16", "f32.f16.f16.f32", "+f");
+  else if constexpr (is_same<T, bf16>) MMA("m16n8k16", "f32.bf16.bf16.f32", "+f");
+  else if constexpr (is_same<T, f32>) MMA("m16n8k8", "f32.tf32.tf32.f32", "+f");
+  else if constexpr (is_same<T, u8>) MMA("m16n8k32", "s32.u8.s8.s32", "+r");
+  else MMA("m16n8k32", "s32.s8.s8.s32", "+r");
 }
-
-#undef MMA
-
-#define INTEGER_MMA(type)                                                                                    \
-  asm("mma.sync.aligned.m16n8k32.row.col.s32." type ".s8.s32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, "           \
-      "{%8, %9}, {%0, %1, %2, %3};"                                                                          \
-      : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])                                           \
-      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
-
-// The integer form has `a` of u8 or s8, and `b` of s8. The sums wrap.
-template <typename T> DEVICE void mma(s32* sums, const u32* a, const u32* b) {
-  if constexpr (is_same<T, u8>) INTEGER_MMA("u8");
-  else INTEGER_MMA("s8");
-}
-
-#undef INTEGER_MMA
 
 #define HALF_MMA(type)                                                                           \
   asm("mma.sync.aligned.m16n8k8.row.col.f32." type "." type ".f32 {%0, %1, %2, %3}, {%4, %5}, "  \
@@ -65,6 +52,7 @@ template <typename T, int Chunks> DEVICE void mma_chunks(f32* sums, const u32* a
   else HALF_MMA("bf16");
 }
 
+#undef MMA
 #undef HALF_MMA
 
 // Multiplies each 16 rows of `a` by each 16 columns of `b`. The order snakes, so that neighbours share an operand.

@@ -3,7 +3,6 @@
 //
 // In shared memory a tile always has a line for each term, so that a thread reads its rows and columns as vectors. An
 // operand that runs the other way in global memory is transposed as it is copied.
-#include "common/multiply_add.cuh"
 #include "gemm/gathered/mainloop.cuh"
 
 template <typename Side> struct PaddedTile {

@@ -23,7 +23,6 @@
 
 #include "gemm/gathered/loader.cuh"
 #include "generated.cuh"
-#include "ptx/copy.cuh"
 
 using Input = Config::Input;
 using Int = decltype(Params::a.limit);

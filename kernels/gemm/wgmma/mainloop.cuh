@@ -204,10 +204,7 @@ template <typename Gemm> DEVICE void run_gemm(const Params& p) {
     typename Gemm::Work work;
     if (Config::copies || warp == consumer_warps) {
       for (s32 wave = 0; Gemm::find(p, wave, work); ++wave) Gemm::load(p, work, memory, ring);
-      if (Config::copies) {
-        ptx::end_copy_group();
-        ptx::await_copy_groups<0>();
-      }
+      if (Config::copies) ptx::await_copies();
     } else if constexpr (Config::auxiliary_warps > 0) {
       const int index = warp - consumer_warps - 1;
       for (s32 wave = 0; index < Config::auxiliary_warps && Gemm::find(p, wave, work); ++wave) {

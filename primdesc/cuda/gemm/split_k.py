@@ -46,7 +46,7 @@ class Splits:
     def sum_launch(self, device: DeviceInfo) -> KernelLaunch:
         """Return the second pass, which applies the final target's expression and stores the results."""
         final, width = self.final, 16 // self.final.accumulator.itemsize if self.aligned else 1
-        epilogue = direct_epilogue(final, width, "epilogue/totals.cuh")
+        epilogue = direct_epilogue(final, width)
         dims, stride = (self.count, final.lines * final.width, final.channels), self.row_stride
         partials = Tensor(self.name, final.accumulator, dims, dims, (dims[1] * stride, stride, 1))
         params = {**epilogue.params, "line_width": fields.divisor(final.width, 32)}

@@ -57,7 +57,8 @@ class WgmmaCosts(SplitKCosts):
     store_by_rows: OnChip = 1.5
     store_slowly: OnChip = 2.45  # by rows, in narrow vectors or with the expression rolled
     cluster: OnChip = 0.357  # its launch and its barriers
-    cluster_step: OnChip = 0.1  # more for each step of a long sum, when every SM is busy
+    cluster_block: OnChip = 0.0292  # more for each of its blocks, when every SM is busy
+    cluster_step: OnChip = 0.1  # and for each step of a long sum
     written: Ratio = 0.0574  # what a byte of a cache line that is written counts as, further
     exposed: Ratio = 0.612  # the share of one tile's time in which device memory idles, at the start and the end
     overlap: Ratio = 3.86
@@ -86,7 +87,8 @@ class WgmmaCosts(SplitKCosts):
 
         time = self.launch + self.second_passes(work.second_passes)
         if epilogue.cluster > 1:
-            time += self.cluster + self.cluster_step * max(work.steps - _SHORT_SUM_STEPS, 0) * busy
+            late_steps = max(work.steps - _SHORT_SUM_STEPS, 0)
+            time += self.cluster + (self.cluster_block * epilogue.cluster + self.cluster_step * late_steps) * busy
         return time + overlapped(self.overlap, max(on_sm, on_link), in_memory)
 
     def _epilogue(self, work: Workload) -> float:
