@@ -1,4 +1,4 @@
-// Where the elements of a gathered GEMM's operands lie. primdesc/cuda/gemm/gathered/layouts.py fills these structs.
+// Where the elements of a gathered GEMM's operands lie. primdesc/cuda/gemm/gathered/gemm.py fills these structs.
 //
 // A row, a column or a term of the GEMM has a coordinate of four modes, such as (w, h, d, image). An element's offset
 // is linear in those, so it is the offset of its row or column plus that of its term, for every plain layout.
