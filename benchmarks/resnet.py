@@ -19,7 +19,7 @@ import primdesc as dnn
 from examples.resnet import IMAGE_SIZE, MODELS, Array, Checkpoint, ResNet, load_checkpoint, load_image, preprocess
 from primdesc.bench import time_descriptor
 from primdesc.bench.peer import Peer
-from primdesc.cases.peer import TORCH_TYPES
+from primdesc.cases.peer import TORCH_TYPES, logical
 from primdesc.core.timing import Recording, fill_graph, race, timing_stream
 
 F32_LOGIT_TOLERANCE = 1e-3  # absolute
@@ -108,7 +108,10 @@ def time_network(name: str, batch: int, show_layers: bool) -> bool:
     theirs = peer.record([lambda: model(images).softmax(1, dtype=torch.float32)])
 
     their_us, our_us = race(stream, [theirs, ours])
-    error = peer.error(network.logits, lambda: model(images)[:, :, None, None])
+    stream.wait()
+    with peer.current():
+        expected = model(images)[:, :, None, None]
+        error = float((logical(network.logits) - expected).abs().max()) / (float(expected.abs().max()) or 1.0)
     agrees = error <= TIMED_LOGIT_TOLERANCE
     versions = ", ".join(f"{key} {value}" for key, value in peer.versions.items())
     print(f"{name}, batch {batch}, {dtype}, on {engine.info['name']}; {versions}")

@@ -9,7 +9,7 @@ Inputs are small integers and scales are powers of two, so that most results are
 import numpy as np
 
 import primdesc as dnn
-from primdesc.cases import case
+from primdesc.cases import operation
 from tests import harness, oracle
 
 INPUTS = {
@@ -35,7 +35,7 @@ def small_integers(desc, rng, bound=2):
     return np.broadcast_to(oracle.convert(rng.integers(low, bound + 1, shape), str(desc.dtype)), desc.dims)
 
 
-class Case(case.Case):
+class Case(operation.Case):
     """The product's case, with the oracle's answer to it.
 
     It takes the name of a descriptor without `Desc`, its keywords, and those of `Attr`. A `hint` is another `Case`.

@@ -9,8 +9,8 @@ Its pieces also serve scripts, such as this sweep over the tilings of each layer
 
 from primdesc.bench.descriptors import describe
 from primdesc.bench.lists import read_layers, read_problems, read_source
-from primdesc.cases.layers import Layer, parse_layer
 from primdesc.cases.settings import Settings
+from primdesc.cases.shapes import Layer, parse_layer
 from primdesc.core.timing import time_descriptor
 
 __all__ = [

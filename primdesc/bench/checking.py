@@ -1,4 +1,4 @@
-"""Judging a primitive's outputs by the reference, with no PyTorch and no kernel of ours."""
+"""Whether a primitive writes all its outputs, the same bits each time, and what the NumPy reference gives."""
 
 import math
 import operator
@@ -9,9 +9,17 @@ import numpy as np
 
 import primdesc as dnn
 from primdesc.base.dtypes import Array
-from primdesc.cases.reference import Values, float_info, quantization
-from primdesc.core.operands import Operands
+from primdesc.cases.operation import Operation
+from primdesc.cases.reference import Values, float_info, offsets, quantization
+from primdesc.cases.settings import Settings
+from primdesc.core.operands import Operands, on_stream
 from primdesc.ops.registry import operations
+
+_POISON = 0xFF  # NaN in every float type
+
+# The error that is allowed beyond the rounding of the result, by the narrowest type that a kernel may compute with.
+# Hopper's fp8 tensor cores keep only about 14 bits of a sum.
+_TOLERANCES = {"f8_e4m3": 4e-2, "f8_e5m2": 4e-2, "bf16": 4e-2, "f16": 1e-2, "tf32": 1e-2, "f32": 1e-3, "f64": 1e-9}
 
 _erf = np.vectorize(math.erf, otypes=[float])
 
@@ -42,6 +50,53 @@ _ELTWISE: Mapping[str, Callable[[Array, float, float], Any]] = {
 _BINARY = {"div": np.divide, "max": np.maximum, "min": np.minimum}  # the others have their names in `operator`
 
 
+def aliased(desc: dnn.PrimitiveDesc, operands: Operands, in_place: str | None) -> Operands:
+    """Return the operands with the main output passed as the input `in_place` too, if one is named."""
+    return {**operands, in_place: operands[desc.resolved.problem.output.name]} if in_place else operands
+
+
+def _adds_to_its_output(desc: dnn.PrimitiveDesc) -> bool:
+    return any(isinstance(op, dnn.Sum) for op in desc.attr.post_ops)
+
+
+def repeats_leave_the_same(desc: dnn.PrimitiveDesc) -> bool:
+    """Return whether any number of runs leave the bytes of one. A `Sum` adds up, and gaps keep what they held."""
+    outputs = [argument.desc for argument in desc.resolved.arguments.values() if argument.is_output]
+    return not _adds_to_its_output(desc) and all(output.tag for output in outputs)
+
+
+def run_once(stream: dnn.Stream, desc: dnn.PrimitiveDesc, operands: Operands, in_place: str | None) -> Operands:
+    """Return the outputs of one run. They are new memories, which start as NaN unless the primitive reads them."""
+    written = [name for name, argument in desc.resolved.arguments.items() if argument.is_output]
+    outputs = {name: dnn.Memory(desc.arg_desc(name), stream.engine) for name in written}
+    main = desc.resolved.problem.output.name
+    with on_stream(stream):
+        for name, memory in outputs.items():
+            if name == main and in_place:
+                memory.write(operands[in_place], stream)
+            elif name == main and _adds_to_its_output(desc):
+                memory.buffer[:] = operands[name].buffer
+            else:
+                memory.buffer.view("uint8").fill(_POISON)
+    dnn.Primitive(desc).execute(stream, **aliased(desc, {**operands, **outputs}, in_place))
+    stream.wait()
+    return {name: memory for name, memory in outputs.items() if name != "scratchpad"}
+
+
+def same_bits(stream: dnn.Stream, outputs: Operands, others: Operands) -> bool:
+    """Return whether each of `outputs` equals its namesake."""
+    with on_stream(stream):
+        return all((outputs[name].buffer.view("uint8") == others[name].buffer.view("uint8")).all() for name in outputs)
+
+
+def tolerance_of(operation: Operation, settings: Settings) -> float:
+    """Return the largest error of a right result on random data. Integers are scaled in f32."""
+    if operation.is_copy:
+        return 1e-6  # f64 may be rounded twice on its way to 16 bits
+    names = [*settings.types, *["tf32"] * settings.allows_tf32, *["f32"] * bool(settings.attributes)]
+    return max(_TOLERANCES.get(name, _TOLERANCES["f32"]) for name in names)
+
+
 @np.errstate(all="ignore")
 def error(desc: dnn.PrimitiveDesc, operands: Operands, outputs: Operands, tolerance: float) -> float:
     """Return the largest error of `outputs` beyond the rounding to their type. `operands` are as the run found them.
@@ -62,15 +117,10 @@ def error(desc: dnn.PrimitiveDesc, operands: Operands, outputs: Operands, tolera
 
 
 def _stored(memory: dnn.Memory, dtype: dnn.DataType | None = None) -> Array:
-    """Return the elements as f64, with their padding, found by the definition of the layout."""
-    flat, tensor = memory.buffer.view("uint8"), memory.desc.as_tensor("")
-    flat = (flat if isinstance(flat, np.ndarray) else flat.get()).view((dtype or tensor.dtype).numpy)
-    indices = list(np.ix_(*map(np.arange, tensor.padded_dims)))
-    offsets: Any = memory.desc.offset0
-    for axis, size, stride in tensor.blocks:
-        indices[axis], inner = np.divmod(indices[axis], size)
-        offsets = offsets + inner * stride
-    return np.asarray(flat[sum(map(np.multiply, indices, tensor.strides), offsets)], np.float64)
+    """Return the elements as f64, with their padding."""
+    flat, desc = memory.buffer.view("uint8"), memory.desc
+    flat = (flat if isinstance(flat, np.ndarray) else flat.get()).view((dtype or desc.dtype).numpy)
+    return np.asarray(flat[desc.offset0 + offsets(desc, desc.padded_dims)], np.float64)
 
 
 def _logical(memory: dnn.Memory, dtype: dnn.DataType | None = None) -> Array:

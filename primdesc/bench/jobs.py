@@ -1,30 +1,128 @@
 """From the text of a problem and the options in force to jobs: one for each combination of the options' values."""
 
+import functools
 import itertools
 import math
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, NamedTuple
 
 import pydantic
 
+from primdesc.base.enums import FpMathMode
 from primdesc.base.errors import InvalidArgumentError, UnimplementedError, check, check_implemented
 from primdesc.base.values import MAX_INT, show
-from primdesc.bench.options import AS_WRITTEN, FPMATH, OWN_DEFAULTS, UNREADABLE, UNSUPPORTED, driver_of, options_of
-from primdesc.bench.selection import Selection, pattern
-from primdesc.cases.attributes import Attributes
-from primdesc.cases.layers import ShapeRefused
 from primdesc.cases.operation import Operation
-from primdesc.cases.options import Option, Options
-from primdesc.cases.settings import Settings, parse_types
-from primdesc.cases.shapes import ListedProblem
+from primdesc.cases.options import Option, Options, choices
+from primdesc.cases.settings import Attributes, Settings, parse_types
+from primdesc.cases.shapes import ListedProblem, ShapeRefused
 from primdesc.ops.registry import drivers
+
+# `Options` hold each option's values between commas. They also hold these keys, which are no options.
+DRIVER = "driver"
+AS_WRITTEN = "as-written"  # without it, an 8-bit layer that has no attribute gets the usual scales
+OWN_DEFAULTS = "own-defaults"  # puts each `Option.own_default` in force
+UNREADABLE = "unreadable"  # an option that is in force and that could not be read
+
+_FPMATH = Option("strict", values=choices(*FpMathMode))
+_ATTRIBUTES = {f"attr-{name}": Option("") for name in ("scales", "zero-points", "post-ops")}
+_ATTRIBUTES["attr-fpmath"] = Option(_FPMATH.default)  # a value may have more after a colon
+
+# The drivers of benchdnn. Those that the registry lacks have their problems skipped.
+_BENCHDNN_DRIVERS = frozenset(
+    {"binary", "bnorm", "brgemm", "concat", "eltwise", "gnorm", "graph", "ip", "lnorm", "lrn", "matmul", "prelu"}
+    | {"reduction", "resampling", "rnn", "sdpa", "self", "shuffle", "sum", "zeropad"}
+)
+# Options that change a problem in a way that primdesc does not have, and their values that change nothing.
+_UNSUPPORTED: Mapping[str, tuple[str, ...]] = {
+    "attr": ("",),
+    "attr-acc-mode": ("", "strict", "relaxed", "any"),
+    "attr-dropout": ("", "0"),
+    "attr-oscale": ("", "none"),
+    "attr-precomputed-reductions": ("",),
+    "attr-rounding-mode": ("",),
+    "cross-engine": ("", "none"),
+    "oflag": ("", "none"),
+    "runtime-dim-mask": ("", "0"),
+}
+# Options on how benchdnn itself runs and reports, and attributes that leave the result as it is.
+_IGNORED = re.compile(
+    r"allow-enum-tags-only|allow-unimpl|attr-deterministic|attr-same-pd-check|attr-scratchpad|buffer-prefix|canonical"
+    r"|check-ref-impl|cold-cache|cpu-isa-hints|ctx-(init|exe)|def-scales|engine|execution-mode|fast-ref(-gpu)?"
+    r"|fix-times-per-prb|(global-)?(skip-)?impl|max-ms-per-prb|mem-check|memory-kind|mode(-modifier)?|num-streams"
+    r"|perf-template|repeats-per-prb|scratchpad|start|stream-kind|summary|verbose|-v[0-9]+"
+)
+
+# Nearly every spelled-out problem has these, so a user who asks for `dw` or `pw` means a name.
+_BARE_KEY = re.compile(r"mb|[io]c|[ioksdp][hw]")
+_IDLE_WILDCARD = re.compile(r"^\.\*(?![?+*{])|(?<!\\)\.\*$")  # as in benchdnn's .*dw.*
 
 MAX_JOBS = 5_000_000
 
 # As a report holds them. A file's name need not be UTF-8, and JSON must.
 Count = Annotated[int, pydantic.Field(gt=0, le=MAX_INT)]
 Text = Annotated[str, pydantic.PlainSerializer(lambda text: text.encode(errors="replace").decode(), when_used="json")]
+
+
+@functools.cache
+def options_of(operation: Operation) -> dict[str, Option]:
+    """Return every option that an operation's driver takes. The values of the first vary slowest."""
+    return {"dt": Option("f32"), **operation.setting_options, **operation.problem_options, **_ATTRIBUTES}
+
+
+def driver_of(options: Options) -> str:
+    return options.get(DRIVER) or next(iter(drivers()))
+
+
+def is_driver(name: str) -> bool:
+    """Return whether primdesc or benchdnn has a driver of this name."""
+    return name in drivers() or name in _BENCHDNN_DRIVERS
+
+
+def with_option(options: Options, word: str) -> Options:
+    """Return `options` as they are after a word of a list, such as `--pool` or `--alg=max`."""
+    name, equals, value = word.removeprefix("--").partition("=")
+    driver = driver_of(options)
+    if not equals and is_driver(name):
+        return {**{key: text for key, text in options.items() if key != "alg" or name == driver}, DRIVER: name}
+    if driver not in drivers() or _IGNORED.fullmatch(name):
+        return options
+    if not _is_known(name):
+        taken = ", ".join(f"--{each}=" for each in options_of(drivers()[driver]))
+        raise InvalidArgumentError(f"{word!r} is no option; --{driver} takes {taken}")
+    check(equals, f"{word!r} has no value; expected --{name}=VALUE, with no space")
+    if name == "cfg":  # the older form of --dt, as in u8s8f32
+        types = re.sub(r"_(wino|full|no_limits)", "", value)
+        name, value = "dt", re.sub(r"(?<=[0-9])(?=b?f[0-9]|[su][0-9])", ":", types)
+    replaced = ("sdt", "ddt") if name == "dt" else ()
+    return {**{key: text for key, text in options.items() if key not in replaced}, name: value}
+
+
+def is_setting(word: str, driver: str) -> bool:
+    """Return whether this option of a list changes more than the problem itself."""
+    name = word.removeprefix("--").partition("=")[0]
+    of_problem = drivers()[driver].problem_options if driver in drivers() else ()
+    return _is_known(name) and name not in {"match", "mb", *of_problem}
+
+
+def _is_known(name: str) -> bool:
+    return name in ("match", "cfg", *_UNSUPPORTED) or any(name in options_of(each) for each in drivers().values())
+
+
+def matches(problem: ListedProblem, pattern: re.Pattern[str]) -> bool:
+    """Return whether the pattern is in a problem's label or its spelled-out form, where a key alone does not count."""
+    found = (match for text in (problem.label, problem.problem) for match in pattern.finditer(text))
+    in_name = problem.name and pattern.search(problem.name)
+    return bool(in_name) or any(not _BARE_KEY.fullmatch(match[0]) for match in found)
+
+
+def pattern(text: str | None, option: str) -> re.Pattern[str] | None:
+    """Return the regular expression that an option gives, if any."""
+    try:
+        return re.compile(_IDLE_WILDCARD.sub("", text)) if text else None
+    except (re.error, OverflowError, RecursionError, ValueError) as error:
+        raise InvalidArgumentError(f"{option} is {show(text)}; expected a regular expression ({error})") from None
 
 
 class Job(NamedTuple):
@@ -34,6 +132,17 @@ class Job(NamedTuple):
     settings: Settings
     where: str = ""  # its file and line
     logged_us: float | None = None  # its median time in a verbose log
+
+    @property
+    def operation(self) -> Operation:
+        return drivers()[self.problem.driver]
+
+    @property
+    def suits_torch(self) -> bool:
+        """Whether PyTorch has the types and the attributes. It copies between any types."""
+        types = set(self.settings.types)
+        has_types = self.operation.is_copy or (len(types) == 1 and types <= {"f16", "bf16", "f32", "f64"})
+        return has_types and self.settings.is_plain
 
 
 @dataclass(frozen=True)
@@ -67,20 +176,21 @@ class Batch:
             return
         needed = " or ".join(f"--{name}" for name, each in drivers().items() if each.takes_dims)
         check(operation.takes_dims or not text[0].isdigit(), f"problem {text!r}: dims alone need {needed}")
-        selection, values = Selection(pattern(options.get("match"), "--match")), _values(options)
+        match, values = pattern(options.get("match"), "--match"), _values(options)
+        prefix, taken = f"({operation.kind}|{operation.family})_", options_of(operation)
         jobs = []  # added only once every combination has been read
         for combination in itertools.product(*values.values()):
             try:
-                chosen = _checked(operation, dict(zip(values, combination, strict=True)))
+                chosen = dict(zip(values, combination, strict=True))
+                chosen |= {name: option.checked(name, chosen[name], prefix) for name, option in taken.items()}
                 problem = _problem(operation, text, chosen)
-                if selection.keeps(problem):
+                if match is None or matches(problem, match):
                     jobs.append(Job(problem, _settings(operation, chosen, AS_WRITTEN in options), where))
             except (UnimplementedError, ShapeRefused) as refusal:
                 self.skipped.append(Skip(where, text, str(refusal)))
         self.jobs += jobs
 
     def add_error(self, word: str, where: str, error: InvalidArgumentError) -> None:
-        """Note a word that cannot be read."""
         self.errors.append(f"{where}: {error}")
         self.skipped.append(Skip(where, word, str(error)))
 
@@ -91,7 +201,6 @@ def count_jobs(options: Options) -> int:
 
 
 def check_job_count(count: int, prefix: str = "") -> None:
-    """Refuse more combinations than one source may have."""
     if count > MAX_JOBS:
         raise InvalidArgumentError(f"{prefix}options multiply into {count} runs or more; expected at most {MAX_JOBS}")
 
@@ -100,17 +209,12 @@ def _values(options: Options) -> dict[str, list[str]]:
     """Return the values of each option that the driver has. An empty one stands for the default."""
     if driver_of(options) not in drivers():
         return {}
-    taken = options_of(drivers()[driver_of(options)]) | {name: Option("") for name in UNSUPPORTED if name in options}
+    taken = options_of(drivers()[driver_of(options)]) | {name: Option("") for name in _UNSUPPORTED if name in options}
     values = {}
     for name, option in taken.items():
         default = (OWN_DEFAULTS in options and option.own_default) or option.default
         values[name] = [value or default for value in dict.fromkeys(options.get(name, "").split(","))]
     return values
-
-
-def _checked(operation: Operation, chosen: Options) -> Options:
-    prefix, options = f"({operation.kind}|{operation.family})_", options_of(operation)
-    return {**chosen, **{name: option.checked(name, chosen[name], prefix) for name, option in options.items()}}
 
 
 def _problem(operation: Operation, text: str, options: Options) -> ListedProblem:
@@ -121,7 +225,7 @@ def _problem(operation: Operation, text: str, options: Options) -> ListedProblem
 
 
 def _settings(operation: Operation, options: Options, as_written: bool) -> Settings:
-    for name, harmless in UNSUPPORTED.items():
+    for name, harmless in _UNSUPPORTED.items():
         check_implemented(options.get(name, "").lower() in harmless, f"primdesc has nothing like --{name}")
     dtype = options["dt"]
     if options.get("sdt") or options.get("ddt"):
@@ -131,6 +235,8 @@ def _settings(operation: Operation, options: Options, as_written: bool) -> Setti
     attributes.check_syntax()
     direction = options.get("dir", "FWD_I").upper()
     check_implemented(direction != "BWD_DW", "direction is BWD_DW; primdesc has BWD_D and BWD_W apart")
-    fpmath = FPMATH.checked("attr-fpmath", options["attr-fpmath"].partition(":")[0]) if operation.is_gemm else "strict"
+    fpmath = _FPMATH.checked("attr-fpmath", options["attr-fpmath"].partition(":")[0]) if operation.is_gemm else "strict"
     given = attributes if attributes or as_written else None
-    return operation.settings(options, Settings(dtype, direction=direction, fpmath=fpmath, attributes=given))
+    inplace = options.get("inplace") == "true"
+    common = Settings(dtype, tag="", direction=direction, fpmath=fpmath, inplace=inplace, attributes=given)
+    return operation.settings(options, common)

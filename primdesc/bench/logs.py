@@ -13,8 +13,7 @@ import webencodings
 
 import primdesc as dnn
 from primdesc.base.errors import InvalidArgumentError, check, check_implemented
-from primdesc.bench.jobs import Batch, Skip
-from primdesc.bench.options import AS_WRITTEN, DRIVER
+from primdesc.bench.jobs import AS_WRITTEN, DRIVER, Batch, Skip
 from primdesc.cases.options import LoggedTensor, Options
 from primdesc.ops.registry import operations
 

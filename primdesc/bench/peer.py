@@ -7,10 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 import torch
 
 import primdesc as dnn
-from primdesc.bench.descriptors import operation_of
+from primdesc.bench.jobs import Job
 from primdesc.cases.peer import TORCH_TYPES, Tensor, blocked_view, logical, padded
-from primdesc.cases.settings import Settings
-from primdesc.cases.shapes import ListedProblem
 from primdesc.core.operands import Operands
 from primdesc.core.timing import Recording, fill_graph, microseconds
 
@@ -56,43 +54,34 @@ class Peer:
 
         return Recording(replay, len(calls), keep_alive=(calls, outputs))
 
-    def record_problem(
-        self, problem: ListedProblem, settings: Settings, operand_sets: Sequence[Operands], compiled: bool = False
-    ) -> Recording:
+    def record_problem(self, job: Job, operand_sets: Sequence[Operands], compiled: bool = False) -> Recording:
         """Record the problem on each set of operands in turn, eagerly or through `torch.compile`."""
         with self.current():
-            calls = [operation_of(problem).peer.timed_call(problem, settings, operands) for operands in operand_sets]
+            calls = [job.operation.peer.timed_call(job.problem, job.settings, operands) for operands in operand_sets]
         if compiled:
             torch.compiler.reset()  # or it would give up after a few shapes, and run eagerly
             eager = calls[0].func
             function = torch.compile(lambda *arguments: eager(*arguments), dynamic=False, fullgraph=True)
             calls = [functools.partial(function, *call.args) for call in calls]
-        with _setting(torch.backends.cudnn, "allow_tf32", settings.allows_tf32):
+        with _setting(torch.backends.cudnn, "allow_tf32", job.settings.allows_tf32):
             return self.record(calls)
 
-    def judge(self, problem: ListedProblem, settings: Settings, operands: Operands) -> Callable[[Operands], float]:
-        """Return a function from our outputs to their largest `_excess_error`.
+    def judge(self, job: Job, operands: Operands) -> Callable[[Operands], float] | None:
+        """Return a function from our outputs to their largest `_excess_error`, if PyTorch has the exact ones.
 
         The exact values come from PyTorch's own kernels in a wider type. cuDNN has no part in them: its f16 sums can
         be less accurate than ours, and each new shape would cost it time.
         """
-        wide = torch.float64 if max(dtype.itemsize for dtype in settings.types) > 2 else torch.float32
+        wide = torch.float64 if max(dtype.itemsize for dtype in job.settings.types) > 2 else torch.float32
         with self.current(), _setting(torch.backends.cudnn, "enabled", False):
             tensors = {name: logical(memory).to(wide) for name, memory in operands.items() if name != "scratchpad"}
-            exact = operation_of(problem).peer.exact_outputs(problem, settings, tensors)
+            exact = job.operation.peer.exact_outputs(job.problem, job.settings, tensors)
 
         def error(outputs: Operands) -> float:
             with self.current():
                 return float(torch.tensor([_excess_error(outputs[name], exact[name]) for name in exact]).max())
 
-        return error
-
-    def error(self, ours: dnn.Memory, call: Callable[[], Tensor]) -> float:
-        """Return the largest difference of any element from the call's result, over that one's largest magnitude."""
-        self.stream.wait()
-        with self.current():
-            expected = call()
-            return float((logical(ours) - expected).abs().max()) / (float(expected.abs().max()) or 1.0)
+        return error if exact else None
 
     def matmul_flops_per_second(self, arithmetic: str) -> float:
         """Return the rate of a large matrix product of random data on the GPU, in a float type or `tf32`."""

@@ -16,6 +16,7 @@ from primdesc.base.errors import InvalidArgumentError, UnimplementedError, check
 from primdesc.base.failures import writing_errors
 from primdesc.base.replacing import replacing
 from primdesc.base.values import MAX_INT
+from primdesc.bench.checking import tolerance_of
 from primdesc.bench.floor import Rates
 from primdesc.bench.jobs import Count, Skip, Text
 from primdesc.cases.operation import Operation
@@ -64,7 +65,6 @@ class Result(pydantic.BaseModel, frozen=True, ser_json_inf_nan="strings"):
 
     @property
     def scratchpad_megabytes(self) -> float:
-        """The size of the scratchpad in MB."""
         return self.scratchpad_bytes / 1e6
 
     @property
@@ -74,8 +74,7 @@ class Result(pydantic.BaseModel, frozen=True, ser_json_inf_nan="strings"):
 
     @property
     def tolerance(self) -> float:
-        """The largest error of a right result."""
-        return self.operation.tolerance(self.settings)
+        return tolerance_of(self.operation, self.settings)
 
     @property
     def is_wrong(self) -> bool:
@@ -107,7 +106,6 @@ class Report(pydantic.BaseModel, ser_json_inf_nan="strings"):
 
     @classmethod
     def load(cls, path: Path) -> Report:
-        """Read what `save` wrote."""
         content = text.decoded(text.read_bytes(path), path)
         _check_not_later(content, path)
         try:

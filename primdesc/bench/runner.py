@@ -9,11 +9,10 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
 import primdesc as dnn
-from primdesc.bench import checking, floor, repeats
-from primdesc.bench.descriptors import operation_of
+from primdesc.bench import checking, floor
+from primdesc.bench.descriptors import Contest, Section
 from primdesc.bench.jobs import Job
 from primdesc.bench.report import Report, Result
-from primdesc.bench.schedule import Contest
 from primdesc.core.operands import Operands, adapted, random_operands
 from primdesc.core.timing import Recording, race, record, rotating_operands, timing_stream
 from primdesc.core.tuning import candidates
@@ -39,7 +38,7 @@ class Runner:
 
     def rates(self, job: Job) -> floor.Rates:
         """Return the rates behind a job's floor, which are measured when they are first needed."""
-        arithmetic = floor.arithmetic_of(job.settings) if operation_of(job.problem).is_gemm else ""
+        arithmetic = floor.arithmetic_of(job.settings) if job.operation.is_gemm else ""
         known = self.report.rates
         if not any(rates.arithmetic == arithmetic for rates in known):
             copy = known[0].copy_bytes_per_second if known else floor.copy_rate(self._stream)
@@ -48,19 +47,15 @@ class Runner:
 
     def peer_name(self, contest: Contest) -> str | None:
         """Return the name of what a contest's descriptors are timed beside."""
-        job, operation = contest.job, operation_of(contest.job.problem)
         if contest.f16:
             return "our f16"
-        if self._peer is None or self._role == "judge" or not operation.suits_torch(job.settings):
-            return None
-        if operation.peer is None or not operation.peer.can_solve(job.problem):
-            return None
-        return str(operation.peer.gpu_library) if self._peer.on_gpu else "PyTorch"
+        peer = self._peer_for(contest.job) if self._role != "judge" and contest.job.suits_torch else None
+        return peer and (contest.job.operation.peer.gpu_library if peer.on_gpu else "PyTorch")
 
-    def run(self, source: str, contest: Contest) -> Iterator[Result]:
+    def run(self, section: Section, contest: Contest) -> Iterator[Result]:
         """Time and check each implementation. The first takes turns with the peer, whose time serves for the rest."""
-        stream, job, in_place = self._stream, contest.job, contest.case.in_place
-        problem, settings, operation = job.problem, job.settings, operation_of(job.problem)
+        stream, job, in_place = self._stream, contest.job, contest.in_place
+        problem, settings, tolerance = job.problem, job.settings, checking.tolerance_of(job.operation, job.settings)
         if self._peer:
             self._peer.make_room()
         operand_sets = self._operands(contest)
@@ -72,18 +67,18 @@ class Runner:
         rival_times: dict[str, float] = {}
         for impl, desc in descs.items():
             ours, last = self._record(desc, operand_sets, in_place)
-            outputs = repeats.run_once(stream, desc, last, in_place)
+            outputs = checking.run_once(stream, desc, last, in_place)
             error = judge(outputs) if judge else None
             if judge is None and (self._by_reference or self._peer):
-                error = checking.error(desc, {**operand_sets[-1], **last}, outputs, operation.tolerance(settings))
-            is_steady = repeats.repeats_leave_the_same(desc) and not in_place
-            again = last if is_steady else repeats.run_once(stream, desc, last, in_place)  # the timing fills `last`
+                error = checking.error(desc, {**operand_sets[-1], **last}, outputs, tolerance)
+            is_steady = checking.repeats_leave_the_same(desc) and not in_place
+            again = last if is_steady else checking.run_once(stream, desc, last, in_place)  # the timing fills `last`
             *their_times, time_us = race(stream, [*rivals.values(), ours])
             rival_times.update(zip(rivals, their_times, strict=True))
             rivals = {}
             result = Result(
-                source=source,
-                is_mixed=contest.is_mixed,
+                source=section.source,
+                is_mixed=section.is_mixed,
                 kind=desc.kind,
                 name=problem.label,
                 problem=problem.problem,
@@ -92,11 +87,11 @@ class Runner:
                 implementation=desc.query("variant"),
                 stored=desc.resolved.choice.tuned,
                 time_us=time_us,
-                floor_us=self.rates(job).floor_microseconds(operation.bytes_moved(problem, desc), desc.query("flops")),
+                floor_us=self.rates(job).floor_microseconds(floor.bytes_moved(problem, desc), desc.query("flops")),
                 peer=self.peer_name(contest) if "peer_us" in rival_times else None,
                 logged_us=job.logged_us,
                 error=error,
-                repeatable=repeats.same_bits(stream, outputs, again),
+                repeatable=checking.same_bits(stream, outputs, again),
                 nbytes=desc.query("bytes"),
                 scratchpad_bytes=desc.scratchpad_desc.nbytes,
                 **rival_times,
@@ -104,22 +99,24 @@ class Runner:
             self.report.results.append(result)
             yield result
 
+    def _peer_for(self, job: Job) -> Peer | None:
+        """Return the peer, if there is one and it can state the problem."""
+        return self._peer if self._peer and job.operation.peer and job.operation.peer.can_solve(job.problem) else None
+
     def _peers_judge(self, contest: Contest, operands: Operands) -> Callable[[Operands], float] | None:
         """Return PyTorch's judge, if it can be one. It works on the device, far faster than the reference."""
-        job, operation = contest.job, operation_of(contest.job.problem)
-        if self._by_reference or self._peer is None or not (operation.peer and operation.peer.can_judge(job.problem)):
-            return None
-        if operation.suits_torch(job.settings) or (contest.f16 and job.settings.weights_tag == "any"):
+        job, peer = contest.job, None if self._by_reference else self._peer_for(contest.job)
+        if peer and (job.suits_torch or (contest.f16 and job.settings.weights_tag == "any")):
             with _unless_torch_refuses(job):
-                return self._peer.judge(job.problem, job.settings, operands)
+                return peer.judge(job, operands)
         return None
 
     def _record(
-        self, desc: dnn.PrimitiveDesc, shared: list[Operands], in_place: str | None
+        self, desc: dnn.PrimitiveDesc, sets: list[Operands], in_place: str | None
     ) -> tuple[Recording, Operands]:
         """Return our calls, and the arguments of the last as they are out of place."""
-        own = [adapted(self._stream, operands, desc) for operands in shared]
-        return record(self._stream, desc, [repeats.aliased(desc, operands, in_place) for operands in own]), own[-1]
+        own = [adapted(self._stream, operands, desc) for operands in sets]
+        return record(self._stream, desc, [checking.aliased(desc, operands, in_place) for operands in own]), own[-1]
 
     def _operands(self, contest: Contest) -> list[Operands]:
         """Return sets of arguments. Where a backward pass reads the forward one, they hold all of that too."""
@@ -138,11 +135,11 @@ class Runner:
             return {"peer_us": record(self._stream, contest.f16, rotating_operands(self._stream, contest.f16))}
         if self._peer is None or self.peer_name(contest) is None:
             return {}
-        arguments, rivals = (contest.job.problem, contest.job.settings, operand_sets), {}
+        rivals = {}
         with _unless_torch_refuses(contest.job):
-            rivals["peer_us"] = self._peer.record_problem(*arguments)
+            rivals["peer_us"] = self._peer.record_problem(contest.job, operand_sets)
             if self._role == "compiled":
-                rivals["compiled_us"] = self._peer.record_problem(*arguments, compiled=True)
+                rivals["compiled_us"] = self._peer.record_problem(contest.job, operand_sets, compiled=True)
         return rivals
 
 

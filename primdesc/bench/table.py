@@ -2,7 +2,7 @@
 
 import collections
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from primdesc.base.tables import table_line
 from primdesc.bench.jobs import Skip
@@ -32,11 +32,9 @@ class Table:
         self._formats = [f"<{max(map(len, ['problem', *names]))}", *numbers, ""]
 
     def heading(self) -> str:
-        """Return the line that names the columns."""
         return table_line(["problem", *self._columns, "implementation"], self._formats)
 
     def row(self, result: Result) -> str:
-        """Return the line of one problem."""
         numbers = [(getattr(result, name), form) for name, form in self._columns.values()]
         notes = " (tuned)" * result.stored + "  WRONG" * result.is_wrong + "  VARIES" * (not result.repeatable)
         notes += f"  [{result.settings}]" * result.is_mixed
@@ -44,24 +42,49 @@ class Table:
         return table_line([result.name, *cells, result.implementation + notes], self._formats)
 
 
-def summary(results: Sequence[Result]) -> str:
-    """Return geometric means with the worst problem of each, the whole network's time, and what was checked."""
+def summary(results: Sequence[Result]) -> Iterator[str]:
+    """Yield geometric means with the worst problem of each, the whole network's time, and what was checked."""
     peer = next((result.peer for result in results if result.peer), None)
     has_layers = any(result.operation.is_gemm for result in results)
-    bound = "floor's speed" if has_layers else "copy bandwidth"
-    lines = [
-        _mean(f"Share of the {bound}", [(result.share, result) for result in results], ""),
-        _mean(f"Speed-up over {peer}", [(r.peer_us / r.time_us, r) for r in results if r.peer_us], "x"),
-        _mean("Speed-up over torch.compile", [(r.compiled_us / r.time_us, r) for r in results if r.compiled_us], "x"),
-        _untuned([(result.untuned_us / result.time_us, result) for result in results if result.untuned_us]),
-        _totals(results, peer) if has_layers and not results[0].is_mixed else "",
-        _logged([result for result in results if result.logged_us]),
-        f"Chosen by the tuning file: {stored}" if (stored := sum(result.stored for result in results)) else "",
-        _checks(results),
-        _named("WRONG results", [result for result in results if result.is_wrong]),
-        _named("Results that VARY between runs", [result for result in results if not result.repeatable]),
-    ]
-    return "\n".join(filter(None, lines))
+    for title, field, unit in [
+        ("Share of the floor's speed" if has_layers else "Share of the copy bandwidth", "floor_us", ""),
+        (f"Speed-up over {peer}", "peer_us", "x"),
+        ("Speed-up over torch.compile", "compiled_us", "x"),
+    ]:
+        if ratios := _ratios(results, field):
+            mean, (worst, name) = statistics.geometric_mean(ratio for ratio, _ in ratios), min(ratios)
+            yield f"{title}: geometric mean {mean:.3f}{unit} of {len(ratios)}; worst {worst:.2f}{unit}, {name}"
+    if ratios := _ratios(results, "untuned_us"):
+        mean, (worst, name) = statistics.fmean(ratio for ratio, _ in ratios), max(ratios)
+        yield f"The default choice's time over the tuned one's: mean {mean:.3f}; worst {worst:.2f}, {name}"
+    if has_layers and not results[0].is_mixed:
+        theirs = f", {peer} {_total(results, 'peer_us')}" if all(result.peer_us for result in results) else ""
+        yield f"All layers, each as often as its network runs it: ours {_total(results, 'time_us')}{theirs}"
+    if logged := [result for result in results if result.logged_us]:
+        calls = sum(result.count for result in logged)
+        yield f"The log's {calls} calls: ours {_total(logged, 'time_us')}, and {_total(logged, 'logged_us')} in the log"
+    if stored := sum(result.stored for result in results):
+        yield f"Chosen by the tuning file: {stored}"
+
+    right = sum(result.error is not None and not result.is_wrong for result in results)
+    repeatable = sum(result.repeatable for result in results)
+    scratchpad = f"largest scratchpad {max(result.scratchpad_megabytes for result in results):.1f} MB"
+    if large := [result.name for result in results if result.scratchpad_bytes > max(64 << 20, result.nbytes)]:
+        scratchpad += f"; above both 64 MiB and the problem's own bytes: {', '.join(large)}"
+    yield f"Of {len(results)}: {right} checked and right, {repeatable} equal bit for bit in two runs; {scratchpad}"
+    if wrong := [result.name for result in results if result.is_wrong]:
+        yield f"WRONG results: {', '.join(wrong)}"
+    if varying := [result.name for result in results if not result.repeatable]:
+        yield f"Results that VARY between runs: {', '.join(varying)}"
+
+
+def _ratios(results: Sequence[Result], field: str) -> list[tuple[float, str]]:
+    """Return that time over ours, with the problem's name, for each result that has it."""
+    return [(time / result.time_us, result.name) for result in results if (time := getattr(result, field))]
+
+
+def _total(results: Sequence[Result], field: str) -> str:
+    return f"{sum(getattr(result, field) * result.count for result in results):,.0f} us"
 
 
 def skips(skipped: Sequence[Skip]) -> str:
@@ -82,46 +105,3 @@ def preamble(report: Report) -> str:
     """Return the device and the versions."""
     versions = ", ".join(f"{key} {value}" for key, value in report.system.items() if key != "name")
     return f"{report.system.get('name', 'Unknown device')}: {versions}"
-
-
-def _mean(title: str, ratios: Sequence[tuple[float, Result]], unit: str) -> str:
-    if not ratios:
-        return ""
-    mean = statistics.geometric_mean(ratio for ratio, _ in ratios)
-    worst, result = min(ratios, key=lambda pair: pair[0])
-    return f"{title}: geometric mean {mean:.3f}{unit} of {len(ratios)}; worst {worst:.2f}{unit}, {result.name}"
-
-
-def _untuned(ratios: Sequence[tuple[float, Result]]) -> str:
-    if not ratios:
-        return ""
-    worst, result = max(ratios, key=lambda pair: pair[0])
-    mean = statistics.fmean(ratio for ratio, _ in ratios)
-    return f"The default choice's time over the tuned one's: mean {mean:.3f}; worst {worst:.2f}, {result.name}"
-
-
-def _totals(results: Sequence[Result], peer: str | None) -> str:
-    ours = f"ours {sum(result.time_us * result.count for result in results):,.0f} us"
-    theirs = [result.peer_us * result.count for result in results if result.peer_us]
-    both = f"{ours}, {peer} {sum(theirs):,.0f} us" if len(theirs) == len(results) else ours
-    return f"All layers, each as often as its network runs it: {both}"
-
-
-def _logged(results: Sequence[Result]) -> str:
-    ours = sum(result.time_us * result.count for result in results)
-    theirs = sum((result.logged_us or 0) * result.count for result in results)
-    calls = sum(result.count for result in results)
-    return f"The log's {calls} calls: ours {ours:,.0f} us, and {theirs:,.0f} us in the log" if results else ""
-
-
-def _checks(results: Sequence[Result]) -> str:
-    right = sum(result.error is not None and not result.is_wrong for result in results)
-    repeatable = sum(result.repeatable for result in results)
-    scratchpad = f"largest scratchpad {max(result.scratchpad_megabytes for result in results):.1f} MB"
-    if large := [result for result in results if result.scratchpad_bytes > max(64 << 20, result.nbytes)]:
-        scratchpad += _named("; above both 64 MiB and the problem's own bytes", large)
-    return f"Of {len(results)}: {right} checked and right, {repeatable} equal bit for bit in two runs; {scratchpad}"
-
-
-def _named(title: str, results: Sequence[Result]) -> str:
-    return f"{title}: {', '.join(result.name for result in results)}" if results else ""

@@ -9,9 +9,9 @@ from typing import Any, TypeAlias
 import torch
 
 from primdesc.base.dtypes import DataType
-from primdesc.cases.layers import Layer
 from primdesc.cases.options import tag_for_rank
 from primdesc.cases.settings import Settings
+from primdesc.cases.shapes import Layer
 from primdesc.core.operands import Operands
 from primdesc.memory.desc import MemoryDesc
 from primdesc.memory.memory import Memory
@@ -36,16 +36,12 @@ class TorchPeer(abc.ABC):
         """Return whether PyTorch can state the problem."""
         return True
 
-    def can_judge(self, problem: Any) -> bool:
-        """Return whether `exact_outputs` takes the problem."""
-        return self.can_solve(problem)
-
     def timed_call(self, problem: Any, settings: Settings, operands: Operands) -> Call:
         """Return what a user of PyTorch would run."""
         return self.call(problem, settings, {name: logical(memory) for name, memory in operands.items()})
 
     def exact_outputs(self, problem: Any, settings: Settings, tensors: Tensors) -> Tensors:
-        """Return each output by name, from the arguments in a wider type."""
+        """Return each output by name, from the arguments in a wider type. With none, the reference judges."""
         return {"dst" if settings.is_forward else "diff_src": self.call(problem, settings, tensors)()}
 
 

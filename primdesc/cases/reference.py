@@ -7,11 +7,12 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from primdesc.base.dtypes import Array
-from primdesc.cases.attributes import masked_dims
+from primdesc.cases.settings import masked_dims
 from primdesc.core.descriptor import PrimitiveDesc
 from primdesc.core.primitive import Primitive
 from primdesc.engine.engine import Stream
 from primdesc.ir.tensor import Ints
+from primdesc.memory.desc import MemoryDesc
 from primdesc.memory.memory import Memory
 
 Values: TypeAlias = Mapping[str, Array]  # by argument name, in logical order
@@ -22,6 +23,16 @@ _NUMPY_MODES = {"reflect": "reflect", "replicate": "edge", "circular": "wrap", "
 def float_info(dtype: np.dtype[Any]) -> Any:
     """Return the `finfo` of any float type."""
     return importlib.import_module("ml_dtypes").finfo(dtype)  # it is slow to load, and most commands never need it
+
+
+def offsets(desc: MemoryDesc, dims: Ints) -> Array:
+    """Return the offset of each index below `dims` from the first element, by the definition of the layout."""
+    tensor, indices = desc.as_tensor(""), list(np.ix_(*map(np.arange, dims)))
+    within_blocks: Any = 0
+    for axis, size, stride in tensor.blocks:
+        indices[axis], inner = np.divmod(indices[axis], size)
+        within_blocks = within_blocks + inner * stride
+    return np.asarray(sum(map(np.multiply, indices, tensor.strides), within_blocks))
 
 
 def executed(desc: PrimitiveDesc, inputs: Values) -> dict[str, Array]:

@@ -9,15 +9,12 @@ from typing import Any
 
 import primdesc as dnn
 from primdesc.base.errors import check
-from primdesc.bench.descriptors import operation_of
-from primdesc.bench.jobs import Batch
+from primdesc.bench.jobs import AS_WRITTEN, DRIVER, OWN_DEFAULTS, Batch, matches, options_of, pattern, with_option
 from primdesc.bench.lists import BUILT_IN, read_list, read_source
 from primdesc.bench.logs import read_log
-from primdesc.bench.options import AS_WRITTEN, DRIVER, OWN_DEFAULTS, options_of, with_option
-from primdesc.bench.selection import Selection, pattern
 from primdesc.cases.options import Options
 from primdesc.cases.settings import DIRECTIONS
-from primdesc.cases.shapes import ListedProblem
+from primdesc.cases.shapes import Layer, ListedProblem
 from primdesc.ops.registry import drivers
 
 # The options of every driver that a list may set too, with the name of their value and their help.
@@ -50,7 +47,6 @@ class _BatchFile(argparse.Action):
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """Declare the options."""
     add = parser.add_argument_group("problems").add_argument
     lists = ", ".join(BUILT_IN)
     add("problems", nargs="*", metavar="PROBLEMS", help=f"a file, a problem such as mb8ic64ih56oc64kh3ph1, or {lists}")
@@ -104,7 +100,7 @@ def batches(options: argparse.Namespace, engine: dnn.Engine) -> dict[str, Batch]
     has_problems = options.problems or options.batch or options.log
     check(has_problems, f"no problems are given; try a built-in list: {', '.join(BUILT_IN)}")
     check(re.fullmatch(r"\d{1,18}(,\d{1,18})*", options.mb), f"--mb is {options.mb}; expected batch sizes, or 0")
-    selection = Selection(pattern(options.match, "--match"), pattern(options.skip, "--skip"), options.dense)
+    match, skip = pattern(options.match, "--match"), pattern(options.skip, "--skip")
     own_type = "f16" if engine.kind == "gpu" else "f32"
     own = {"dir": "FWD_I", "dt": own_type, OWN_DEFAULTS: "", **_given(options, own_type)}
     benchdnn = {AS_WRITTEN: "", **_given(options, "f32")}
@@ -119,11 +115,13 @@ def batches(options: argparse.Namespace, engine: dnn.Engine) -> dict[str, Batch]
         sources[title] = read_list(path, with_option(benchdnn, f"--{driver}") if driver else benchdnn)
     sources |= {str(path): read_log(path) for path in options.log}
 
+    def keeps(problem: ListedProblem) -> bool:
+        if options.dense and isinstance(problem, Layer) and problem.groups > 1:
+            return False
+        return (match is None or matches(problem, match)) and not (skip and matches(problem, skip))
+
     problems = [job.problem for batch in sources.values() for job in batch.jobs]
-    check(
-        not problems or any(map(selection.keeps, problems)),
-        f"the selection matches none of the {len(problems)} problems",
-    )
+    check(not problems or any(map(keeps, problems)), f"the selection matches none of the {len(problems)} problems")
     _check_used(benchdnn, problems)
 
     def selected(batch: Batch, size: int) -> Batch:
@@ -134,7 +132,7 @@ def batches(options: argparse.Namespace, engine: dnn.Engine) -> dict[str, Batch]
                 logged_us=None if size else job.logged_us,
             )
             for job in batch.jobs
-            if selection.keeps(job.problem)
+            if keeps(job.problem)
         ]
         return replace(batch, jobs=jobs)
 
@@ -149,7 +147,7 @@ def _check_used(given: Options, problems: Sequence[ListedProblem]) -> None:
     """Refuse an option that was meant to shape the problems, and that none of them has."""
     of_problems = {name for operation in drivers().values() for name in operation.problem_options} - {"alg"}
     shaping = [name for name in _drivers_options() if name in of_problems or name.endswith("tag")]
-    used = {name for operation in set(map(operation_of, problems)) for name in options_of(operation)}
+    used = {name for driver in {problem.driver for problem in problems} for name in options_of(drivers()[driver])}
     taken = ", ".join(f"--{name}" for name in shaping if name in used)
     for name in shaping:
         is_idle = problems and name in given and name not in used
@@ -163,7 +161,6 @@ def _given(options: argparse.Namespace, default_type: str) -> Options:
     check(not (options.dt and options.sdt), "both --dt and --sdt are given; expected only one")
     if options.sdt or options.ddt:
         types = values(options.dt or options.sdt or default_type)
-        given["dt"] = ",".join(
-            [f"{src}:{dst}" for src in types for dst in values(options.ddt)] if options.ddt else types
-        )
+        types = [f"{src}:{dst}" for src in types for dst in values(options.ddt)] if options.ddt else types
+        given["dt"] = ",".join(types)
     return given

@@ -18,14 +18,12 @@ _FIRST_ROWS = 3
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """Declare the layout and the dims."""
     parser.add_argument("tag", metavar="TAG", help=LAYOUT_HELP)
     parser.add_argument("dims", metavar="DIMS", help="in logical order (N, C, H, W or O, I, H, W), such as 2x17x5x5")
     parser.add_argument("--dtype", default="f32", metavar="T", help="the type of an element (default: f32)")
 
 
 def run(options: argparse.Namespace) -> int:
-    """Print the facts, then the picture."""
     tag = layouts.resolve(options.tag)
     desc = dnn.MemoryDesc(integers(options.dims, "DIMS", "2x17x5x5"), data_type(options.dtype), tag)
     names = _axis_names(tag, desc.ndims)

@@ -10,11 +10,9 @@ import primdesc as dnn
 from primdesc.base.errors import check
 from primdesc.base.failures import writing_errors
 from primdesc.base.values import as_int, show
-from primdesc.verify import coverage, survey, target
-from primdesc.verify.campaign import Campaign
-from primdesc.verify.recipes import family_of, read_recipe
+from primdesc.verify import campaign, survey
 from primdesc.verify.report import Report
-from primdesc.verify.series import all_series, families
+from primdesc.verify.series import all_series, families, read_recipe
 from primdesc.verify.survey import Planned
 from primdesc.verify.workers import Workers
 
@@ -22,7 +20,6 @@ _MAX_DEFAULT_JOBS = 32
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """Declare the options."""
     add = parser.add_argument
     add("--seed", type=int, default=0, help="each seed draws other types, layouts and post-ops (default: 0)")
     add("--only", choices=families(), action="append", help="this operation alone; it may be repeated")
@@ -41,7 +38,7 @@ def run(options: argparse.Namespace) -> int:
     replayed = None if options.replay is None else read_recipe(options.replay)
     check(not (replayed and options.only), "both --replay and --only are given; expected only one")
     try:
-        gpu = target.gpu_target(options.gpu)
+        gpu = campaign.gpu_target(options.gpu)
     except dnn.DeviceError as error:
         raise dnn.DeviceError(f"nothing was checked, as this compares a GPU with the CPU, and {error}") from None
     report = Report(gpu.name, None if replayed else options.seed)
@@ -51,11 +48,11 @@ def run(options: argparse.Namespace) -> int:
     def plan(workers: Workers) -> Sequence[Sequence[Planned]]:
         if replayed:
             return _selected([[survey.planned(gpu.planner(), replayed)]], options.impl)
-        surveys = [workers.gather(coverage.covering, gpu.planner, s) for s in all_series(options.seed, options.only)]
+        surveys = [workers.gather(survey.covering, gpu.planner, s) for s in all_series(options.seed, options.only)]
         chosen = _selected([done.result() for done in surveys], options.impl)
-        expected = coverage.implementations_on(coverage.device_of(gpu.planner), options.only or families())
+        expected = survey.implementations_on(gpu.planner(), options.only or families())
         if options.impl:  # a tiling belongs to the operations in which it was found, and a whole implementation to all
-            found = {(family_of(p.recipe), e.implementation) for each in chosen for p in each for e in p.executions}
+            found = {execution.key for series in chosen for each in series for execution in each.executions}
             expected = [names for names in expected if names in found or names[1] == options.impl]
         report.expect(expected)
         return chosen
@@ -63,7 +60,7 @@ def run(options: argparse.Namespace) -> int:
     for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):  # the workers fill the cores as they are
         os.environ.setdefault(name, "1")
     try:
-        Campaign(gpu, report, jobs, 0 if replayed else shrink_seconds).run(plan)
+        campaign.Campaign(gpu, report, jobs, 0 if replayed else shrink_seconds).run(plan)
     finally:  # Ctrl-C keeps what was found
         if report.problems:
             print(report.table())
@@ -78,10 +75,8 @@ def _selected(all_series: Sequence[Sequence[Planned]], impl: str | None) -> Sequ
         return all_series
     chosen = [[each.only(impl) for each in series] for series in all_series]
     chosen = [[each for each in series if each.executions or each.error] for series in chosen]
-    names = sorted({e.implementation for series in all_series for each in series for e in each.executions})
-    check(
-        any(chosen), f"--impl is {show(impl)}, which runs none of this; expected {', '.join(names)} or a tiling of one"
-    )
+    names = ", ".join(sorted({e.implementation for series in all_series for each in series for e in each.executions}))
+    check(any(chosen), f"--impl is {show(impl)}, which runs none of this; expected {names} or a tiling of one")
     return chosen
 
 

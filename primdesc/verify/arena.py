@@ -4,6 +4,7 @@ Guard bytes lie between the arguments. Those, the gaps of views, the padding of 
 start as poison, which is NaN in every float type, so that a stray read spoils a result.
 """
 
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,11 +13,10 @@ import primdesc as dnn
 from primdesc.base.dtypes import Array, DataType
 from primdesc.base.errors import check
 from primdesc.base.integers import round_up
-from primdesc.cases.case import Case
-from primdesc.cases.reference import executed
+from primdesc.cases.operation import Case, Rounding
+from primdesc.cases.reference import executed, float_info, offsets
 from primdesc.cpu.conversion import convert
 from primdesc.ir.backend import Buffer
-from primdesc.ir.tensor import Ints
 from primdesc.ops.registry import operations
 
 ALIGNMENT = 256
@@ -24,6 +24,12 @@ GUARD_BYTES = 1024
 MAX_BYTES = 2**30
 _NAN_BYTE = 0xFF
 _JUNK_BYTE = 0x5A  # for outputs: a stray NaN would not show among NaN. In an integer type it is far from any value.
+
+# Steps that are exact on small integers. A recipe divides only by a scale, which is a power of two.
+_EXACT_STEPS = frozenset(
+    "abs clip clip_v2 linear prelu relu round square sum add sub mul div max min ge gt le lt eq ne".split()  # noqa: SIM905
+)
+_ROUNDINGS = 128  # of the math type, that a fast exponential, a division or a chain of them may be off by
 
 
 class Slot(NamedTuple):
@@ -47,11 +53,8 @@ class Slot(NamedTuple):
         """Return its part of an arena's bytes as a flat array of its type, which `offsets` indexes."""
         return image[self.first : self.end].view(self.desc.dtype.numpy)
 
-    def offsets(self, dims: Ints | None = None) -> Array:
-        """Return the offset of each element, or with `padded_dims` of the padding too."""
-        tensor = self.desc.as_tensor("")
-        indices: Any = np.ix_(*map(np.arange, dims or self.desc.dims))
-        return np.asarray(sum(tensor.offset_along(axis, index) for axis, index in enumerate(indices)))
+    def offsets(self) -> Array:
+        return offsets(self.desc, self.desc.dims)
 
 
 def slots_of(case: Case, desc: dnn.PrimitiveDesc) -> dict[str, Slot]:
@@ -88,7 +91,7 @@ class Arena:
             if slot.is_output or slot.desc.dtype.is_integer:
                 self.image[slot.start - GUARD_BYTES // 2 : slot.end + GUARD_BYTES // 2] = _JUNK_BYTE
             if slot.is_output and not slot.desc.dtype.is_integer:
-                slot.elements(self.image)[slot.offsets(slot.desc.padded_dims)] = np.nan
+                slot.elements(self.image)[offsets(slot.desc, slot.desc.padded_dims)] = np.nan
         for name, values in self.values.items():
             self.slots[name].elements(self.image)[self.slots[name].offsets()] = values
         arguments = desc.resolved.arguments
@@ -105,9 +108,7 @@ class Arena:
 
         def execute(copy: Buffer) -> None:  # plain copies go in and out, as a reorder is among what is checked
             on_host, flat = Buffer(image.ctypes.data, image.size, image), engine.backend.flat_array(copy, DataType.u8)
-            memories = {
-                name: dnn.Memory(slot.desc, engine, flat[slot.start : slot.end]) for name, slot in slots.items()
-            }
+            memories = {name: dnn.Memory(at.desc, engine, flat[at.start : at.end]) for name, at in slots.items()}
             stream.queue.copy(copy, on_host)
             primitive.execute(stream, **(memories | self.numbers))
             stream.queue.copy(on_host, copy)
@@ -140,3 +141,66 @@ def _inputs_of(case: Case, desc: dnn.PrimitiveDesc) -> dict[str, Array]:
         forward = case.hint.desc(dnn.Engine("cpu"))
         inputs |= {name: result for name, result in executed(forward, drawn(forward)).items() if name in inputs}
     return inputs
+
+
+def faults(engine: Callable[[], dnn.Engine], case: Case, variants: Sequence[str]) -> Iterator[str | None]:
+    """Run each of these variants in turn, and yield what it got wrong, or None."""
+    plans = {desc.query("variant"): desc for desc in case.desc(engine()).alternatives()}
+    on_cpu = case.desc(dnn.Engine("cpu"))
+    arena = Arena(case, on_cpu)
+    reference = Reference(arena, on_cpu)
+    for variant in variants:
+        image, kept_to_scratchpad = arena.run(plans[variant])
+        yield reference.fault_in(image) if kept_to_scratchpad else "it wrote past the end of its scratchpad"
+
+
+class Reference:
+    """The CPU engine's answer to a case."""
+
+    def __init__(self, arena: Arena, desc: dnn.PrimitiveDesc) -> None:
+        self._slots, (self._image, _) = arena.slots, arena.run(desc)
+        values = {name: slot.elements(self._image)[slot.offsets()] for name, slot in self._slots.items()}
+        self._math, self._rounding = desc.resolved.problem.math, operations()[desc.kind].rounding(desc, values)
+        if not _EXACT_STEPS.issuperset(node.op for node in desc.resolved.problem.expression.operations):
+            self._rounding = self._rounding or Rounding()
+
+    def fault_in(self, image: Array) -> str | None:
+        """Return what is wrong with these bytes, if anything."""
+        if np.array_equal(image, self._image):
+            return None
+        rest = image.copy()
+        for name, slot in self._slots.items():
+            if slot.is_output:
+                at = slot.offsets()
+                got, want = slot.elements(image)[at], slot.elements(self._image)[at]
+                if fault := self._wrong_elements(name, got, want):
+                    return fault
+                slot.elements(rest)[at] = want
+        stray = np.flatnonzero(rest != self._image)
+        if not stray.size:
+            return None
+        byte = stray[0]
+        name, slot = min(self._slots.items(), key=lambda item: max(item[1].first - byte, byte - item[1].end))
+        where = f"at byte {byte - slot.first} of {name}, which spans {slot.desc.span_bytes}"
+        return f"{stray.size} bytes that are no output's elements are wrong, the first {where}"
+
+    @np.errstate(all="ignore")
+    def _wrong_elements(self, name: str, got: Array, want: Array) -> str | None:
+        dtype, got, want = want.dtype, got.astype(np.float64), want.astype(np.float64)
+        right = (got == want) | (np.isnan(got) & np.isnan(want))
+        if self._rounding and name != "workspace":
+            relative = float(np.finfo(self._math.numpy).eps) * (_ROUNDINGS + self._rounding.terms / 4)
+            allowed = relative * np.maximum(np.abs(want), self._rounding.floor) + _step(want, dtype)
+            right |= np.isfinite(want) & (np.abs(got - want) <= allowed)
+        if right.all():
+            return None
+        first, count = tuple(np.argwhere(~right)[0].tolist()), np.count_nonzero(~right)
+        return f"{count} of {right.size} elements of {name} are wrong: {first} is {got[first]}, expected {want[first]}"
+
+
+def _step(values: Array, dtype: np.dtype[Any]) -> Array | float:
+    """Return the distance between neighbours of a type, around these values."""
+    if dtype.kind in "iu":
+        return 1.0
+    info = float_info(dtype)
+    return np.asarray(float(info.eps) * np.exp2(np.floor(np.log2(np.abs(values).clip(min=float(info.tiny))))))

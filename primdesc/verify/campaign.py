@@ -1,27 +1,51 @@
 """A whole run. Every core plans and compiles, and a few processes execute each series as its kernels become ready."""
 
+import functools
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
-from typing import Any
+from typing import Any, NamedTuple
 
 from tqdm import tqdm
 
-from primdesc.cases.recipe import Recipe
+import primdesc as dnn
+from primdesc.cases.draw import Recipe
 from primdesc.cuda.plan.plan import Kernel
-from primdesc.verify import survey
-from primdesc.verify.comparison import faults
-from primdesc.verify.recipes import case_of, shrink
+from primdesc.engine.planning import planning_engine
+from primdesc.verify.arena import faults
 from primdesc.verify.report import Failure, Report
-from primdesc.verify.survey import Planned
-from primdesc.verify.target import Target
+from primdesc.verify.series import case_of, shrink
+from primdesc.verify.survey import Planned, planned
 from primdesc.verify.workers import WorkerFailed, Workers
 
 _MAX_EXECUTORS = 5  # each has a CUDA context, of some hundreds of megabytes
 _PATIENCE_SECONDS = 120  # for one answer, which may have to compile
 _MAX_SHRUNK = 4
+
+
+class Target(NamedTuple):
+    """A device under test. Only `engine` may start CUDA, which takes device memory in each process."""
+
+    name: str
+    engine: Callable[[], dnn.Engine]
+    planner: Callable[[], dnn.Engine]  # has the same plans
+    compile: Callable[[Kernel], object]  # into a cache that `engine` reads
+
+
+def gpu_target(index: int) -> Target:
+    """Return the target of a GPU, or raise `DeviceError` where that is not usable."""
+    engine = dnn.Engine("gpu", index)
+    from primdesc.cuda.jit.compiler import cubin_of  # NVRTC is there only with a GPU
+
+    device: Any = engine.backend.device
+    return Target(
+        f"{engine.info['name']} ({engine.info['architecture']})",
+        functools.partial(dnn.Engine, "gpu", index),
+        functools.partial(planning_engine, device),
+        functools.partial(cubin_of, arch=device.arch),
+    )
 
 
 class Campaign:
@@ -73,14 +97,14 @@ class Campaign:
                 for variant, fault, is_crash in self._outcomes(each.recipe, variants):
                     execution = left.pop(variant)
                     with self._lock:
-                        self._report.count(each, execution, fault)
+                        self._report.count(execution, fault)
                     if fault:
                         self._fail(Failure(each.recipe, variant, fault), execution.implementation)
                     if is_crash:
                         crashed.add(execution.implementation)
             with self._lock:
                 for execution in left.values():
-                    self._report.row(each, execution).not_run += 1
+                    self._report.rows[execution.key].not_run += 1
                 self._progress.update(len(each.executions))
 
     def _outcomes(self, recipe: Recipe, variants: Sequence[str]) -> list[tuple[str, str | None, bool]]:
@@ -105,7 +129,7 @@ class Campaign:
         recipe, variant, fault = self._report.failures[index]
 
         def fault_of(candidate: Recipe) -> str | None:
-            found = survey.planned(self._target.planner(), candidate)
+            found = planned(self._target.planner(), candidate)
             if variant is None:
                 return found.error
             has_it = any(execution.variant == variant for execution in found.executions)

@@ -7,9 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from primdesc.base.tables import table
-from primdesc.cases.recipe import Recipe
-from primdesc.verify.recipes import family_of
-from primdesc.verify.survey import Execution, Planned
+from primdesc.cases.draw import Recipe
+from primdesc.verify.survey import Execution
 
 _HEADINGS = "operation", "implementation", "tilings", "executions", "fallbacks", "failed", "not run"
 
@@ -66,19 +65,15 @@ class Report:
         """The expected implementations that a complete run did not test."""
         return [" ".join(names) for names in sorted(self._awaited)] if self.is_complete else []
 
-    def row(self, planned: Planned, execution: Execution) -> Row:
-        """Return the counts that an execution belongs to."""
-        return self.rows[family_of(planned.recipe), execution.implementation]
-
-    def count(self, planned: Planned, execution: Execution, fault: str | None) -> None:
+    def count(self, execution: Execution, fault: str | None) -> None:
         """Add the outcome of one execution."""
-        row = self.row(planned, execution)
+        row = self.rows[execution.key]
         row.fallbacks += execution.falls_back
         row.executions += not execution.falls_back
         row.variants[execution.variant] += 1
         row.failed += fault is not None
         if execution.runs_own_kernels:
-            self._awaited.discard((family_of(planned.recipe), execution.implementation))
+            self._awaited.discard(execution.key)
 
     @property
     def executions(self) -> int:

@@ -1,12 +1,16 @@
-"""A series is many sizes of one kind of problem, drawn from a regime."""
+"""Recipes of any operation: drawing series of them, reading one, making its case, and cutting a failing one down."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+import time
+from collections.abc import Callable, Iterable, Iterator
 from random import Random
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from primdesc.cases.draw import Fields, Regime
-from primdesc.cases.recipe import Recipe, View
+import primdesc as dnn
+from primdesc.base.errors import check
+from primdesc.base.values import FrozenModel, show
+from primdesc.cases.draw import Fields, Recipe, Regime, View
+from primdesc.cases.operation import Case
 from primdesc.cases.settings import Direction
 from primdesc.ops.registry import operations
 
@@ -51,3 +55,69 @@ def all_series(seed: int, only: Iterable[str] | None = None) -> list[Series]:
         for regime in operations()[family].regimes
         for index, direction in enumerate(regime.directions)
     ]
+
+
+class _AnyRecipe(FrozenModel, extra="ignore"):
+    primitive: str
+
+
+def read_recipe(line: str) -> Recipe:
+    """Read a `Recipe.line`, into the class that its operation has."""
+    kind = _AnyRecipe.model_validate_json(line).primitive
+    check(kind in operations(), f"primitive is {show(kind)}; expected one of {', '.join(operations())}")
+    return operations()[kind].recipe_class.model_validate_json(line)
+
+
+def case_of(recipe: Recipe) -> Case:
+    """Return the case of a recipe. It takes its scratchpad as an argument, so that this can be guarded too."""
+    operation, direction, views = operations()[recipe.primitive], recipe.direction, recipe.views
+    known = ", ".join(operation.passes)
+    check(direction in operation.passes, f"direction is {direction}; {operation.kind} has only {known}")
+    dims = recipe.tensor_dims()
+    tensors = {name: view.desc(dims[name.removeprefix("diff_")]) for name, view in views.items()}
+    output = dims["dst" if direction == "forward" else "src"]
+    attributes: Fields = {"scales": recipe.scales, "zero_points": recipe.zero_points, "fpmath": recipe.fpmath}
+    attributes |= {"post_ops": [op.over(output) for op in recipe.post_ops], "scratchpad": "user"}
+    views |= {f"post_op_{index}": op.operand for index, op in enumerate(recipe.post_ops) if op.operand}
+    shifts = {name: view.shift for name, view in {**views, "workspace": recipe.dst}.items()}
+    case = operation.case(direction, recipe.parameters() | tensors, recipe.inference)
+    return Case(case.desc_class, case.keywords, attributes, recipe.in_place, shifts, recipe.numbers, recipe.seed)
+
+
+def shrink(recipe: Recipe, fault: str, fault_of: Callable[[Recipe], str | None], seconds: float) -> tuple[Recipe, str]:
+    """Return the simplest recipe found in that time for which `fault_of` still finds a fault, and that fault."""
+    deadline, tried = time.monotonic() + seconds, {recipe.line}
+    while True:
+        for fields in _simpler(recipe.model_dump(exclude_defaults=True)):
+            if time.monotonic() >= deadline:
+                return recipe, fault
+            try:
+                candidate = recipe.model_validate(fields)
+                found = None if candidate.line in tried else fault_of(candidate)
+                tried.add(candidate.line)
+            except (dnn.InvalidArgumentError, dnn.UnimplementedError):
+                continue
+            if found:
+                recipe, fault = candidate, found
+                break
+        else:
+            return recipe, fault
+
+
+def _simpler(value: Any) -> Iterator[Any]:
+    """Yield values with one part left out or one number lowered. Sizes come first, as they compile nothing."""
+    if isinstance(value, dict):
+        for key, part in sorted(value.items(), key=lambda item: not _is_size(item[1])):
+            yield {other: kept for other, kept in value.items() if other != key}
+            yield from ({**value, key: simpler} for simpler in _simpler(part))
+    elif isinstance(value, list | tuple):
+        for index, part in enumerate(value):
+            yield [*value[:index], *value[index + 1 :]]
+            yield from ([*value[:index], simpler, *value[index + 1 :]] for simpler in _simpler(part))
+    elif type(value) is int and value > 0:
+        lower = (0, 1, value // 2, (value - 1) // 8 * 8, value - 1)  # fast kernels like multiples of 8
+        yield from (number for number in dict.fromkeys(lower) if number < value)
+
+
+def _is_size(value: Any) -> bool:
+    return all(map(_is_size, value)) if isinstance(value, list | tuple) else type(value) is int

@@ -1,29 +1,38 @@
-"""Planning recipes with no GPU, to learn what each will execute and compile."""
+"""Planning recipes with no GPU, to learn what each will execute and compile, until every implementation runs."""
 
-from collections.abc import Callable, Iterator
+import collections
+from collections.abc import Callable, Iterable, Iterator
 from random import Random
 from typing import Any, NamedTuple
 
 import primdesc as dnn
-from primdesc.cases.recipe import Recipe
+from primdesc.cases.draw import Recipe
 from primdesc.cuda.plan.plan import Kernel, Plan
+from primdesc.ops.registry import operations
 from primdesc.verify.arena import Slot, slots_of
-from primdesc.verify.recipes import case_of
-from primdesc.verify.series import Series
+from primdesc.verify.series import Series, case_of
 
 _NEIGHBOURS = 5
 _DRAWS_A_PROBLEM = 3  # a series gives up after this many times its length
 _ENOUGH_EXECUTIONS = 1100  # of a series: some problems have a hundred plans
 
+_MAX_DRAWS = 40  # of a series' kind, so that a planner that refuses everything ends the run with a failure
+
 
 class Execution(NamedTuple):
     """One plan of a recipe."""
 
-    variant: str
+    family: str  # the operation whose kernels it runs
     implementation: str
+    variant: str
     falls_back: bool  # whether a pointer is not aligned as the plan needs, so that its fallback runs
     kernels: tuple[Kernel, ...]  # the ones that it launches
     loads: tuple[Kernel, ...]  # the ones that it needs compiled
+
+    @property
+    def key(self) -> tuple[str, str]:
+        """The row of a report that counts it."""
+        return self.family, self.implementation
 
     @property
     def runs_own_kernels(self) -> bool:
@@ -69,7 +78,8 @@ def plans_tried(desc: dnn.PrimitiveDesc, slots: dict[str, Slot]) -> list[Plan]:
 def _execution(desc: dnn.PrimitiveDesc, slots: dict[str, Slot]) -> Execution:
     plans = plans_tried(desc, slots)
     kernels = [tuple(launch.kernel for launch in plan.launches) for plan in plans]
-    return Execution(desc.query("variant"), desc.query("impl_info"), len(plans) > 1, kernels[-1], sum(kernels, ()))
+    names = operations()[desc.kind].family, desc.query("impl_info"), desc.query("variant")
+    return Execution(*names, len(plans) > 1, kernels[-1], sum(kernels, ()))
 
 
 def survey(engine: Callable[[], dnn.Engine], series: Series) -> Iterator[Planned]:
@@ -109,3 +119,28 @@ def _neighbour(recipe: Recipe, random: Random) -> Recipe:
     dims[axis] += random.choice([step for step in (-2, -1, 1, 2) if dims[axis] + step > 0])
     views = {name: view.model_copy(update={"shift": 0}) for name, view in recipe.views.items()}
     return recipe.model_copy(update={"dims": dims, "seed": random.randrange(10**6), **views})
+
+
+def implementations_on(engine: dnn.Engine, families: Iterable[str]) -> list[tuple[str, str]]:
+    """List each (operation, implementation) that the engine's card has."""
+    listed = {family: operations()[family].problem_class.implementations("cuda") for family in families}
+    return [(family, each.name) for family in listed for each in listed[family] if _has(engine, each.name)]
+
+
+def _has(engine: dnn.Engine, implementation: str) -> bool:
+    """Go by the name, because a planner that wrongly refused everything would excuse itself if it were asked."""
+    device: Any = engine.backend.device
+    needs = {"cuda:wgmma": device.sm == 90, "cuda:direct": True}
+    return bool(needs.get(implementation, device.sm >= 80))
+
+
+def covering(planner: Callable[[], dnn.Engine], series: Series) -> Iterator[Planned]:
+    """Plan a series, and draw its kind again until the implementations that its regime aims at run often enough."""
+    aims = [name for name in series.regime.aims if _has(planner(), name)]
+    for draw in range(_MAX_DRAWS):
+        found = list(survey(planner, series._replace(key=f"{series.key} {draw}") if draw else series))
+        counts = collections.Counter(e.implementation for each in found for e in each.executions if e.runs_own_kernels)
+        is_finding = any(each.error for each in found)
+        if is_finding or all(counts[name] >= series.regime.problems // 2 for name in aims):
+            break
+    yield from found

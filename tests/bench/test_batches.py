@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import primdesc as dnn
-from primdesc.bench import checking, describe, parse_layer, repeats
+from primdesc.bench import checking, describe, parse_layer
 from primdesc.bench.lists import read_list
 from primdesc.bench.report import Report
-from primdesc.cases.layers import Axis
+from primdesc.cases.shapes import Axis
 from primdesc.cli import main
 from primdesc.core.operands import random_operands
 from tests.cli.test_commands import write_report
@@ -229,7 +229,7 @@ def test_the_reference_sees_one_wrong_element_of_every_forward_kind(cpu):
         if "diff_dst" in desc.arguments or desc.attr.post_ops[:1] == (dnn.Eltwise("log"),):
             continue
         operands = random_operands(stream, desc)
-        outputs = repeats.run_once(stream, desc, operands, in_place=None)
+        outputs = checking.run_once(stream, desc, operands, in_place=None)
         wrong = outputs["dst"].read().astype(np.float32)
         index = np.unravel_index(np.abs(wrong).argmin(), wrong.shape)
         wrong[index] += 1 + np.abs(wrong[wrong > -6e4]).mean()

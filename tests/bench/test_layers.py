@@ -7,7 +7,7 @@ import pytest
 import primdesc as dnn
 from primdesc.bench import Settings, describe, parse_layer, read_layers, read_problems
 from primdesc.bench.lists import BUILT_IN
-from primdesc.cases.layers import Axis, Layer
+from primdesc.cases.shapes import Axis, Layer
 
 
 @pytest.mark.parametrize(

@@ -6,15 +6,15 @@ import numpy as np
 import pytest
 
 import primdesc as dnn
-from primdesc.bench import Settings, describe, parse_layer, read_problems, repeats, time_descriptor
-from primdesc.bench.descriptors import operation_of
-from primdesc.bench.floor import Rates
+from primdesc.bench import Settings, checking, describe, parse_layer, read_problems, time_descriptor
+from primdesc.bench.descriptors import schedule
+from primdesc.bench.floor import Rates, bytes_moved
 from primdesc.bench.jobs import Batch, Job
 from primdesc.bench.runner import Runner
-from primdesc.bench.schedule import schedule
 from primdesc.core import timing
 from primdesc.core.operands import random_memory, random_operands
 from primdesc.core.timing import Recording, race, record, rotating_operands, timing_stream
+from primdesc.ops.registry import drivers
 
 LAYER = parse_layer("mb2ic16ih9oc24kh3ph1")
 SOFTMAX, POOLING, REORDER = {"driver": "softmax"}, {"driver": "pool"}, {"driver": "reorder"}
@@ -105,7 +105,7 @@ def test_the_floor_is_the_slower_of_memory_and_arithmetic():
 def test_the_floor_leaves_out_inputs_that_no_tap_reads(cpu, problem, direction, elements):
     layer = parse_layer(problem)
     desc = describe(cpu, layer, Settings("f32", direction=direction))
-    assert operation_of(layer).bytes_moved(layer, desc) == 4 * elements
+    assert bytes_moved(layer, desc) == 4 * elements
 
 
 @pytest.mark.parametrize("dtype", ["u8:s8:u8", "s8", "f8_e4m3"])
@@ -151,7 +151,7 @@ def test_the_gradient_of_the_weights_stays_far_from_overflow(cpu):
 )
 def test_the_peer_solves_the_same_problem(engine, peer, text, options, settings):
     section = section_of(engine, read_problems(text, options), settings)
-    (result,) = Runner(engine).run("", section.contests[0])
+    (result,) = Runner(engine).run(section, section.contests[0])
     assert result.error < result.tolerance / 2
     assert result.repeatable
     assert result.peer_us > 0
@@ -165,7 +165,7 @@ def test_the_peers_reorder_is_the_same_one(stream, peer, tags):
     operands = random_operands(stream, describe(stream.engine, problem, Settings("f32")))
     operands["dst"].write(operands["src"])
     with peer.current():
-        theirs = operation_of(problem).peer.timed_call(problem, Settings("f32"), operands)()
+        theirs = drivers()["reorder"].peer.timed_call(problem, Settings("f32"), operands)()
         assert theirs.flatten().equal(blocked_view(operands["dst"]).flatten())
 
 
@@ -182,16 +182,16 @@ def test_the_peers_reorder_is_the_same_one(stream, peer, tags):
 )
 @pytest.mark.parametrize("by_reference", [False, True])
 def test_one_wrong_element_is_a_wrong_result(cpu, monkeypatch, text, options, settings, spoil, by_reference):
-    def spoiled(*arguments, run_once=repeats.run_once):
+    def spoiled(*arguments, run_once=checking.run_once):
         outputs = run_once(*arguments)
         index, value = spoil(outputs["dst"].buffer)
         outputs["dst"].buffer[index] = value
         return outputs
 
     pytest.importorskip("torch")
-    monkeypatch.setattr(repeats, "run_once", spoiled)
+    monkeypatch.setattr(checking, "run_once", spoiled)
     section = section_of(cpu, read_problems(text, options), settings)
-    (result,) = Runner(cpu, "judge", by_reference).run("", section.contests[0])
+    (result,) = Runner(cpu, "judge", by_reference).run(section, section.contests[0])
     assert result.is_wrong
     assert not result.repeatable
 
@@ -202,12 +202,13 @@ def test_the_peer_has_tf32_exactly_when_we_may(cpu, monkeypatch):
 
     monkeypatch.setattr(Peer, "record", lambda self, calls: torch.backends.cudnn.allow_tf32)
     peer = Peer(timing_stream(cpu))
-    assert [peer.record_problem(LAYER, Settings("f32", fpmath=mode), []) for mode in ("tf32", "strict")] == [1, 0]
+    jobs = [Job(LAYER, Settings("f32", fpmath=mode)) for mode in ("tf32", "strict")]
+    assert [peer.record_problem(job, []) for job in jobs] == [1, 0]
 
 
 def test_the_peer_is_timed_once_for_all_implementations(engine, peer):
     section = section_of(engine, [LAYER], Settings(), [None, "cpu:numpy", "cuda:direct"])
-    first, second = Runner(engine).run("", section.contests[0])
+    first, second = Runner(engine).run(section, section.contests[0])
     assert first.peer_us == second.peer_us
     assert len(section.skipped) == 1
 
@@ -218,5 +219,5 @@ def test_the_peer_keeps_the_layout_where_unit_axes_leave_it_open(cpu, text, tag)
     pytest.importorskip("torch")
     layer, settings = parse_layer(text), Settings("f32", tag)
     operands = random_operands(timing_stream(cpu), describe(cpu, layer, settings))
-    result = operation_of(layer).peer.timed_call(layer, settings, operands)()
+    result = drivers()["conv"].peer.timed_call(layer, settings, operands)()
     assert result.stride(1) == (result[0, 0].numel() if tag == "nchw" else 1)

@@ -15,7 +15,7 @@ import primdesc as dnn
 from primdesc.bench import Settings
 from primdesc.bench.jobs import Skip
 from primdesc.bench.report import Report
-from primdesc.cases.attributes import Attributes
+from primdesc.cases.settings import Attributes
 from primdesc.cli import main
 from tests.common import SOFTMAX, f32, invalid
 from tests.fuzz.seeds import SAMPLES, TENSORS, safetensors

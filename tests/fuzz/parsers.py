@@ -15,10 +15,10 @@ import primdesc as dnn
 from primdesc import layouts
 from primdesc.base.errors import check
 from primdesc.bench import parse_layer
+from primdesc.bench.descriptors import schedule
 from primdesc.bench.lists import read_list
 from primdesc.bench.logs import read_log
 from primdesc.bench.report import Report
-from primdesc.bench.schedule import schedule
 from primdesc.cases.shapes import parse_shape
 from primdesc.cli import bench, reorder
 from primdesc.core import blob, tuning_file
@@ -61,7 +61,7 @@ def problem(data):
         shape = parse_shape(text)
         assert parse_shape(shape.problem).dims == shape.dims
         return
-    layer = parse_layer(text, pooling="pool" in text, transposed="ow8" in text)
+    layer = parse_layer(text, per_channel="pool" in text, transposed="ow8" in text)
     assert min(*layer.src_dims, *layer.weights_dims, *layer.dst_dims) > 0
 
 

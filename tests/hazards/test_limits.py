@@ -10,8 +10,8 @@ import pytest
 
 import primdesc as dnn
 from primdesc.bench import Settings, describe, parse_layer, read_problems, read_source
-from primdesc.bench.batch_files import load
-from primdesc.bench.lists import read_list
+from primdesc.bench.floor import inputs_read
+from primdesc.bench.lists import Loader, read_list
 from primdesc.bench.report import Report
 from primdesc.core import tuning_file
 from primdesc.files import formats
@@ -138,7 +138,7 @@ def test_nested_files_are_counted_and_not_written_out():
     written("-v1 " * 9, "0")
     for level in range(1, 20):
         written(f"--batch={level - 1} " * 10, str(level))
-    assert load(Path("5")).size == 1_011_110
+    assert Loader().load(Path("5")).size == 1_011_110
     with invalid("words", "at most 10000000"):
         read_list(Path("19"))
 
@@ -159,7 +159,7 @@ def test_a_reversal_is_not_listed_for_a_huge_image(cpu):
 
 def test_huge_padding_costs_the_floor_nothing():
     (axis,) = parse_layer("ic1oc1iw4kw2pw999999999999sw1000000000000").axes
-    assert axis.inputs_read == 2
+    assert inputs_read(axis) == 2
 
 
 def test_a_long_filter_is_refused_before_its_taps_are_listed():

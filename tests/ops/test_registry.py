@@ -14,9 +14,8 @@ from primdesc.cases.options import Option
 from primdesc.cli import main
 from primdesc.ops.registry import operations
 from primdesc.ops.softmax.problem import SoftmaxProblem
-from primdesc.verify.comparison import faults
-from primdesc.verify.recipes import case_of
-from primdesc.verify.series import all_series
+from primdesc.verify.arena import faults
+from primdesc.verify.series import all_series, case_of
 from tests.common import PROBLEMS, SOFTMAX, execute, output_of
 
 

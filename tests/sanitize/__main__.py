@@ -15,8 +15,8 @@ from pathlib import Path
 
 import primdesc as dnn
 from primdesc.cuda.jit.precompile import precompile
+from primdesc.verify.campaign import gpu_target
 from primdesc.verify.series import all_series
-from primdesc.verify.target import gpu_target
 from primdesc.verify.workers import Workers
 from tests.sanitize import allowances
 from tests.sanitize.picks import never_launched, picks_of

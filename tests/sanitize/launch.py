@@ -14,7 +14,7 @@ import numpy as np
 import primdesc as dnn
 from primdesc.base.integers import round_up
 from primdesc.verify.arena import ALIGNMENT, Arena
-from primdesc.verify.recipes import case_of
+from primdesc.verify.series import case_of
 from primdesc.verify.survey import plans_tried
 from tests.sanitize import allowances
 

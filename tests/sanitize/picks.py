@@ -5,7 +5,7 @@ import itertools
 import re
 from typing import NamedTuple
 
-from primdesc.cases.recipe import Recipe
+from primdesc.cases.draw import Recipe
 from primdesc.cuda.jit.compiler import KERNELS
 from primdesc.ops.registry import operations
 from primdesc.verify.survey import Execution, survey

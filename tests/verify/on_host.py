@@ -17,7 +17,7 @@ from primdesc.cuda.jit.compiler import KERNELS
 from primdesc.cuda.runtime.program import Program
 from primdesc.engine.planning import PlanningBackend
 from primdesc.ir.implementation import Bound
-from primdesc.verify.target import Target
+from primdesc.verify.campaign import Target
 from tests.cuda import host
 from tests.cuda.host_hopper import HopperLoader
 
@@ -76,7 +76,7 @@ def host_target(architecture, binaries, kernels=KERNELS):
 
 def verify(target, *arguments):
     """Return the command's status, with `target` in the place of the GPU."""
-    with mock.patch("primdesc.verify.target.gpu_target", return_value=target), mock.patch.dict(os.environ):
+    with mock.patch("primdesc.verify.campaign.gpu_target", return_value=target), mock.patch.dict(os.environ):
         return main(["verify", *map(str, arguments)])
 
 

@@ -7,12 +7,10 @@ import time
 import pytest
 
 import primdesc as dnn
-from primdesc.cases.draw import Regime
-from primdesc.cases.recipe import View
+from primdesc.cases.draw import Regime, View
 from primdesc.cli import main
 from primdesc.ops.registry import operations
-from primdesc.verify.recipes import case_of
-from primdesc.verify.series import all_series
+from primdesc.verify.series import all_series, case_of
 from primdesc.verify.workers import WorkerFailed, Workers
 from tests.verify import planting
 from tests.verify.on_host import verify

@@ -12,9 +12,8 @@ import pytest
 
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.engine.planning import planning_engine
-from primdesc.verify import coverage
-from primdesc.verify.recipes import case_of, read_recipe
-from primdesc.verify.series import all_series, families
+from primdesc.verify import survey
+from primdesc.verify.series import all_series, case_of, families, read_recipe
 from tests.cuda.host import A100, H200
 
 CARDS = {
@@ -34,7 +33,7 @@ def executions(device, all_of):
     return collections.Counter(
         (series.family, execution.implementation)
         for series in all_of
-        for each in coverage.covering(planner, series)
+        for each in survey.covering(planner, series)
         for execution in each.executions
         if execution.runs_own_kernels
     )
@@ -42,7 +41,7 @@ def executions(device, all_of):
 
 def test_each_implementation_is_the_aim_of_a_regime():
     aims = {(series.family, aim) for series in all_series(0) for aim in series.regime.aims}
-    assert aims == set(coverage.implementations_on(H200, families()))
+    assert aims == set(survey.implementations_on(planning_engine(H200), families()))
 
 
 @pytest.mark.parametrize("card", CARDS)
@@ -52,7 +51,9 @@ def test_a_card_is_excused_only_from_what_its_planners_refuse(card):
     layer = case_of(read_recipe(json.dumps({"primitive": "convolution", **sizes, **halves})))
     on_h200, accepted = (set(layer.desc(planning_engine(each)).implementations()) for each in (H200, CARDS[card]))
     assert {"cuda:wgmma", "cuda:pointwise"} < on_h200
-    assert accepted == on_h200 & {name for _, name in coverage.implementations_on(CARDS[card], ["convolution"])}
+    assert accepted == on_h200 & {
+        name for _, name in survey.implementations_on(planning_engine(CARDS[card]), ["convolution"])
+    }
 
 
 def test_a_kind_that_misses_its_aim_is_drawn_again():
@@ -68,6 +69,8 @@ if __name__ == "__main__":
     for seed in range(int(sys.argv[1]), int(sys.argv[2]) + 1):
         for card, device in CARDS.items():
             counts = executions(device, all_series(seed))
-            least, names = min((counts[names], names) for names in coverage.implementations_on(device, families()))
+            least, names = min(
+                (counts[names], names) for names in survey.implementations_on(planning_engine(device), families())
+            )
             print(f"Seed {seed} on {card}: the fewest executions are {least}, of {' '.join(names)}", flush=True)
             assert least >= 20

@@ -7,9 +7,8 @@ import numpy as np
 import pytest
 
 import primdesc as dnn
-from primdesc.verify.comparison import faults
-from primdesc.verify.recipes import case_of
-from primdesc.verify.series import all_series
+from primdesc.verify.arena import faults
+from primdesc.verify.series import all_series, case_of
 from tests.verify import planting
 
 

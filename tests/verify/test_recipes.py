@@ -7,10 +7,8 @@ import pytest
 
 import primdesc as dnn
 from primdesc.ops.registry import operations
-from primdesc.verify.arena import Arena
-from primdesc.verify.comparison import Reference
-from primdesc.verify.recipes import case_of, read_recipe
-from primdesc.verify.series import all_series
+from primdesc.verify.arena import Arena, Reference
+from primdesc.verify.series import all_series, case_of, read_recipe
 
 
 def case_with(**fields):

@@ -3,27 +3,26 @@
 import re
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
+import numpy as np
 from pydantic import PositiveInt
 
 from primdesc.base.dtypes import Array
 from primdesc.base.enums import ConvolutionMode, PaddingMode
 from primdesc.base.errors import check, check_implemented
-from primdesc.cases.attributes import data_type
-from primdesc.cases.draw import Fields
-from primdesc.cases.layers import Layer, parse_layer
+from primdesc.cases.draw import Fields, Recipe, View
 from primdesc.cases.operation import TRAINING, Operation, Pass
 from primdesc.cases.options import LoggedTensor, Option, Options, choices, is_strides, layouts, logged_tensor, tensor_in
-from primdesc.cases.recipe import Recipe, View
-from primdesc.cases.reference import Values
-from primdesc.cases.settings import Direction, Settings
+from primdesc.cases.reference import Values, Windows, dequantized
+from primdesc.cases.settings import Direction, Settings, data_type
+from primdesc.cases.shapes import Layer, parse_layer
 from primdesc.core.attributes import Binary, Eltwise
 from primdesc.core.descriptor import PrimitiveDesc
 from primdesc.engine.engine import Engine
 from primdesc.ir.tensor import Ints
 from primdesc.memory.desc import MemoryDesc
 from primdesc.ops.convolution import desc as descs
-from primdesc.ops.convolution.cases.reference import convolve
 from primdesc.ops.convolution.cases.regimes import REGIMES
 from primdesc.ops.convolution.problem import ConvProblem
 
@@ -103,37 +102,27 @@ class Convolution(Operation):
             padding_mode=options["padding-mode"],
         )
 
-    def applicable(self, settings: Settings) -> Settings:
-        return replace(super().applicable(settings), tag=settings.tag, fused=settings.fused and settings.is_forward)
-
-    def tensors(self, problem: Layer, settings: Settings) -> dict[str, MemoryDesc]:
-        types = settings.types
-        tensors = {
+    def keywords(self, problem: Layer, settings: Settings) -> Fields:
+        types, weights_dims = settings.types, _weights_dims(problem, settings.weights_tag)
+        attr: Fields = {}
+        keywords = problem.geometry | {
             "src": tensor_in(settings.tag, problem.src_dims, types.src),
             "dst": tensor_in(settings.dst_tag or settings.tag, problem.dst_dims, types.dst),
-            "weights": tensor_in(settings.weights_tag, _weights_dims(problem, settings.weights_tag), types.weights),
+            "weights": tensor_in(settings.weights_tag, weights_dims, types.weights),
+            "groups": problem.groups,
         }
         if settings.has_bias:
             bias_type = settings.bias_dtype or ("f64" if types.dst == "f64" else "f32")
-            tensors["bias"] = MemoryDesc((problem.out_channels,), bias_type)
-        return tensors
-
-    def parameters(self, problem: Layer, settings: Settings) -> Fields:
-        modes = {"mode": settings.mode, "padding_mode": settings.padding_mode}
-        return {**problem.geometry, "groups": problem.groups, **modes}
-
-    def attributes(self, tensors: Mapping[str, MemoryDesc], settings: Settings) -> Fields:
-        """Add the usual scales of an 8-bit layer, and the post-ops of a fused one."""
-        attributes, dst = super().attributes(tensors, settings), tensors["dst"]
-        if settings.types.src.itemsize == 1 and settings.attributes is None:
+            keywords["bias"] = MemoryDesc((problem.out_channels,), bias_type)
+        if types.src.itemsize == 1 and settings.attributes is None:  # it gets the usual scales
             check_implemented(settings.is_forward, f"dtype is {settings.dtype}, which is timed only forward")
-            attributes["scales"] = {"src": 0, "weights": 3 if tensors["weights"].ndims > dst.ndims else 1, "dst": 0}
-        if settings.fused and settings.is_forward:
+            attr["scales"] = {"src": 0, "weights": 1 if weights_dims == problem.weights_dims else 3, "dst": 0}
+        if settings.fused:
             check(not settings.attributes, "both --fused and attributes are given; expected only one")
             # The residual is a tensor of its own: through `Sum`, dst would grow with every repeat.
-            residual = MemoryDesc(dst.dims, "f16" if dst.dtype.itemsize == 1 else dst.dtype, "any")
-            attributes["post_ops"] = Binary("add", residual), Eltwise("relu")
-        return attributes
+            residual = MemoryDesc(problem.dst_dims, "f16" if types.dst.itemsize == 1 else types.dst, "any")
+            attr["post_ops"] = Binary("add", residual), Eltwise("relu")
+        return keywords | {"mode": settings.mode, "padding_mode": settings.padding_mode, "attr": attr}
 
     def logged_options(self, tensors: Mapping[str, LoggedTensor], details: Options) -> dict[str, str]:
         src, weights, dst = (logged_tensor(tensors, name) for name in ("src", "wei", "dst"))
@@ -145,14 +134,8 @@ class Convolution(Operation):
             "wtag": weights.asked,
         }
 
-    def bytes_moved(self, problem: Layer, desc: PrimitiveDesc) -> int:
-        return super().bytes_moved(problem, desc) - problem.unread_bytes(desc.src_desc)
-
     def reference(self, desc: PrimitiveDesc, values: Values) -> dict[str, Array]:
-        return convolve(desc, values)
-
-    def rounding(self, desc: PrimitiveDesc, values: Values) -> None:
-        return None
+        return _convolve(desc, values)
 
 
 class Deconvolution(Convolution):
@@ -173,6 +156,46 @@ def _weights_dims(layer: Layer, layout: str) -> Ints:
     else:
         has_groups_axis = layer.groups > 1 if "x" in letters else layout != "any" and len(letters) > len(dims)
     return (layer.groups, dims[0] // layer.groups, *dims[1:]) if has_groups_axis else dims
+
+
+def _convolve(desc: PrimitiveDesc, values: Values) -> dict[str, Array]:
+    """Return each output of any direction, as a matrix product for each tap."""
+    dims = {name.removeprefix("diff_"): tensor.dims for name, tensor in desc.arguments.items()}
+    src, weights, dst = dims["src"], dims["weights"], dims["dst"]
+    groups, kernel, transposed = desc.query("groups"), weights[2 - len(src) :], desc.kind == "deconvolution"
+    wide, narrow = (dst, src) if transposed else (src, dst)  # the windows slide over the wide side
+    windows = Windows(desc, wide[2:], narrow[2:], kernel)
+    flip: Any = (..., *[slice(None, None, -1 if desc.geometry.mode == "convolution" else 1)] * len(kernel))
+
+    def in_groups(data: Array) -> Array:
+        return data.reshape(len(data), groups, data.shape[1] // groups, -1)
+
+    if desc.query("prop_kind") == "backward_weights":
+        slid, other = (values[name] for name in (("diff_dst", "src") if transposed else ("src", "diff_dst")))
+        padded, other = windows.padded(slid), in_groups(other)
+        sums = np.stack([(other @ in_groups(padded[index]).mT).sum(0) for _, index in windows.taps()], -1)
+        sums = sums.swapaxes(1, 2) if transposed else sums
+        bias = values["diff_dst"].sum((0, *range(2, len(dst))))
+        gradients = {"diff_weights": sums.reshape(*sums.shape[:3], *kernel)[flip].reshape(weights), "diff_bias": bias}
+        return {name: gradient for name, gradient in gradients.items() if name in desc.arguments}
+
+    is_forward = "dst" in desc.arguments
+    data = dequantized(desc, values, "src" if is_forward else "diff_dst")
+    matrices = dequantized(desc, values, "weights").reshape(groups, dst[1] // groups, src[1] // groups, *kernel)[flip]
+    matrices = matrices if is_forward else matrices.swapaxes(1, 2)
+
+    def product(tap: Any, data: Array) -> Array:
+        matrix = np.ascontiguousarray(matrices[(..., *tap)])
+        return np.asarray(matrix @ in_groups(data)).reshape(len(data), -1, *narrow[2:])
+
+    if is_forward != transposed:
+        padded = windows.padded(data)
+        result = np.asarray(sum(product(tap, padded[index]) for tap, index in windows.taps()))
+    else:
+        result = windows.spread(lambda tap: product(tap, data), wide[:2])
+    if "bias" in desc.arguments:
+        result += values["bias"].reshape(-1, *[1] * len(kernel))
+    return {"dst" if is_forward else "diff_src": result}
 
 
 OPERATIONS = (Convolution(), Deconvolution())

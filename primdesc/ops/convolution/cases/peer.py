@@ -4,9 +4,9 @@ from functools import partial
 
 import torch
 
-from primdesc.cases.layers import Layer
 from primdesc.cases.peer import Call, Tensor, Tensors, TorchPeer, image, per_axis
 from primdesc.cases.settings import Settings
+from primdesc.cases.shapes import Layer
 
 
 class _Convolution(TorchPeer):
@@ -15,13 +15,12 @@ class _Convolution(TorchPeer):
     def can_solve(self, problem: Layer) -> bool:
         return problem.pads_evenly or not problem.transposed  # the difference between the ends is its output_padding
 
-    def can_judge(self, problem: Layer) -> bool:
-        return not problem.transposed
-
     def call(self, problem: Layer, settings: Settings, tensors: Tensors) -> Call:
         return _convolution(problem, settings, tensors, fuse=True)
 
     def exact_outputs(self, problem: Layer, settings: Settings, tensors: Tensors) -> Tensors:
+        if problem.transposed:
+            return {}
         if "weights_scale" in tensors:
             per_channel = tensors["weights_scale"].view(-1, *[1] * (tensors["weights"].ndim - 1))
             tensors = {**tensors, "weights": tensors["weights"] * per_channel * tensors["src_scale"]}
@@ -68,9 +67,8 @@ def _convolution(layer: Layer, settings: Settings, tensors: Tensors, fuse: bool)
     if fuse and src.is_cuda and not layer.transposed:
         geometry = strides, padding, dilation, layer.groups
         return partial(torch.cudnn_convolution_add_relu, src, weights, residual, 1.0, bias, *geometry)
-    return partial(
-        lambda x, w, b, skip: torch.convolution(x, w, b, *form).add_(skip).relu_(), src, weights, bias, residual
-    )
+    operands = src, weights, bias, residual
+    return partial(lambda x, w, b, skip: torch.convolution(x, w, b, *form).add_(skip).relu_(), *operands)
 
 
 PEER = _Convolution()

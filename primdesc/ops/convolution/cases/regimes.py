@@ -4,8 +4,7 @@ from random import Random
 from typing import Any
 
 from primdesc.cases import draw
-from primdesc.cases.draw import ALL_FLOATS, ALL_TYPES, DGRAD, FLOATS, FORWARD, HALVES, WGRAD, Fields, Regime
-from primdesc.cases.recipe import View
+from primdesc.cases.draw import ALL_FLOATS, ALL_TYPES, DGRAD, FLOATS, FORWARD, HALVES, WGRAD, Fields, Regime, View
 from primdesc.cases.settings import Direction
 
 _BORDERS = ("reflect", "replicate", "circular", "symmetric")
@@ -149,12 +148,10 @@ def _quantised(kind: Random, size: Random, direction: Direction, src: str, weigh
 
 
 def int8(kind: Random, size: Random, direction: Direction) -> Fields:
-    """Draw an int8 layer, with scales and zero points."""
     return _quantised(kind, size, direction, kind.choice(("s8", "u8")), "s8", kind.choice(("s8", "u8", "s32", "f32")))
 
 
 def fp8(kind: Random, size: Random, direction: Direction) -> Fields:
-    """Draw an fp8 layer, with scales."""
     src, weights = kind.choices(("f8_e4m3", "f8_e5m2"), k=2)
     return _quantised(kind, size, direction, src, weights, kind.choice((src, *FLOATS)))
 
@@ -165,11 +162,8 @@ def anything(kind: Random, size: Random, direction: Direction) -> Fields:
     kernel, options = draw.any_window(kind, size, rank)
     options["padding_mode"] = kind.choice(("zeros", "zeros", kind.choice(_BORDERS)))
     options["mode"] = size.choice(("cross_correlation", "convolution"))
-    types = [
-        kind.choice(ALL_TYPES),
-        kind.choice(ALL_FLOATS),
-        kind.choice(ALL_FLOATS if direction == WGRAD else ALL_TYPES),
-    ]
+    src, weights = kind.choice(ALL_TYPES), kind.choice(ALL_FLOATS)
+    dst = kind.choice(ALL_FLOATS if direction == WGRAD else ALL_TYPES)
     groups_axis = kind.random() < 0.5
     fields = {
         "primitive": kind.choice(("convolution", "deconvolution")),
@@ -178,9 +172,9 @@ def anything(kind: Random, size: Random, direction: Direction) -> Fields:
         "groups": kind.randint(1, 3),
         "kernel": kernel,
         "options": options,
-        "src": draw.any_view(kind, types[0], rank + 2, direction != DGRAD),
-        "weights": draw.any_view(kind, types[1], rank + 2 + groups_axis, direction != WGRAD),
-        "dst": draw.any_view(kind, types[2], rank + 2, direction != FORWARD),
+        "src": draw.any_view(kind, src, rank + 2, direction != DGRAD),
+        "weights": draw.any_view(kind, weights, rank + 2 + groups_axis, direction != WGRAD),
+        "dst": draw.any_view(kind, dst, rank + 2, direction != FORWARD),
         "groups_axis": groups_axis,
     }
     return _with_epilogue(kind, size, direction, fields)
