@@ -67,8 +67,8 @@ def repeats_leave_the_same(desc: dnn.PrimitiveDesc) -> bool:
 
 def run_once(stream: dnn.Stream, desc: dnn.PrimitiveDesc, operands: Operands, in_place: str | None) -> Operands:
     """Return the outputs of one run. They are new memories, which start as NaN unless the primitive reads them."""
-    written = [name for name, argument in desc.resolved.arguments.items() if argument.is_output]
-    outputs = {name: dnn.Memory(desc.arg_desc(name), stream.engine) for name in written}
+    arguments = desc.resolved.arguments.items()
+    outputs = {name: dnn.Memory(argument.desc, stream.engine) for name, argument in arguments if argument.is_output}
     main = desc.resolved.problem.output.name
     with on_stream(stream):
         for name, memory in outputs.items():

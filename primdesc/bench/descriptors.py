@@ -103,7 +103,6 @@ class Section:
         self.contests.append(Contest(job, case.in_place, descs, forward, f16))
 
     def descriptors(self) -> Iterator[dnn.PrimitiveDesc]:
-        """Yield the descriptors whose kernels it needs."""
         for contest in self.contests:
             yield from filter(None, [*contest.descs.values(), contest.forward, contest.f16])
             if contest.job.settings.tuned:

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,6 +11,9 @@ from primdesc.cases.settings import Settings
 from primdesc.cases.shapes import Axis, Layer, ListedProblem
 from primdesc.core.operands import on_stream, random_memory
 from primdesc.core.timing import Recording, microseconds
+
+if TYPE_CHECKING:
+    from primdesc.bench.peer import Peer
 
 _COPY_BYTES = {"gpu": 512 << 20, "cpu": 64 << 20}
 _CPU_MATMUL_SIZE = 1024
@@ -73,7 +76,7 @@ def copy_rate(stream: dnn.Stream) -> float:
     return 2 * desc.nbytes / microseconds(stream, Recording(copy)) * 1e6
 
 
-def matmul_rate(stream: dnn.Stream, arithmetic: str, peer: Any) -> float | None:
+def matmul_rate(stream: dnn.Stream, arithmetic: str, peer: "Peer | None") -> float | None:
     """Return the FLOPs in a second of a large matrix product. 8-bit types are taken to be twice as fast as f16."""
     if not arithmetic:
         return None
@@ -83,5 +86,6 @@ def matmul_rate(stream: dnn.Stream, arithmetic: str, peer: Any) -> float | None:
         return 2 * size**3 / microseconds(stream, Recording(lambda: left @ right)) * 1e6
     if peer is None:
         return None
-    factor, arithmetic = (2, "f16") if arithmetic == "8-bit" else (1, arithmetic)
-    return factor * float(peer.matmul_flops_per_second(arithmetic))
+    if arithmetic == "8-bit":
+        return 2 * peer.matmul_flops_per_second("f16")
+    return peer.matmul_flops_per_second(arithmetic)

@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -15,7 +14,7 @@ from primdesc.base.errors import InvalidArgumentError, UnimplementedError, check
 from primdesc.base.values import MAX_INT, show
 from primdesc.cases.operation import Operation
 from primdesc.cases.options import Option, Options, choices
-from primdesc.cases.settings import Attributes, Settings, parse_types
+from primdesc.cases.settings import Attributes, Settings
 from primdesc.cases.shapes import ListedProblem, ShapeRefused
 from primdesc.ops.registry import drivers
 
@@ -23,19 +22,13 @@ from primdesc.ops.registry import drivers
 DRIVER = "driver"
 AS_WRITTEN = "as-written"  # without it, an 8-bit layer that has no attribute gets the usual scales
 OWN_DEFAULTS = "own-defaults"  # puts each `Option.own_default` in force
-UNREADABLE = "unreadable"  # an option that is in force and that could not be read
 
 _FPMATH = Option("strict", values=choices(*FpMathMode))
 _ATTRIBUTES = {f"attr-{name}": Option("") for name in ("scales", "zero-points", "post-ops")}
 _ATTRIBUTES["attr-fpmath"] = Option(_FPMATH.default)  # a value may have more after a colon
 
-# The drivers of benchdnn. Those that the registry lacks have their problems skipped.
-_BENCHDNN_DRIVERS = frozenset(
-    {"binary", "bnorm", "brgemm", "concat", "eltwise", "gnorm", "graph", "ip", "lnorm", "lrn", "matmul", "prelu"}
-    | {"reduction", "resampling", "rnn", "sdpa", "self", "shuffle", "sum", "zeropad"}
-)
 # Options that change a problem in a way that primdesc does not have, and their values that change nothing.
-_UNSUPPORTED: Mapping[str, tuple[str, ...]] = {
+UNSUPPORTED: Mapping[str, tuple[str, ...]] = {
     "attr": ("",),
     "attr-acc-mode": ("", "strict", "relaxed", "any"),
     "attr-dropout": ("", "0"),
@@ -46,19 +39,10 @@ _UNSUPPORTED: Mapping[str, tuple[str, ...]] = {
     "oflag": ("", "none"),
     "runtime-dim-mask": ("", "0"),
 }
-# Options on how benchdnn itself runs and reports, and attributes that leave the result as it is.
-_IGNORED = re.compile(
-    r"allow-enum-tags-only|allow-unimpl|attr-deterministic|attr-same-pd-check|attr-scratchpad|buffer-prefix|canonical"
-    r"|check-ref-impl|cold-cache|cpu-isa-hints|ctx-(init|exe)|def-scales|engine|execution-mode|fast-ref(-gpu)?"
-    r"|fix-times-per-prb|(global-)?(skip-)?impl|max-ms-per-prb|mem-check|memory-kind|mode(-modifier)?|num-streams"
-    r"|perf-template|repeats-per-prb|scratchpad|start|stream-kind|summary|verbose|-v[0-9]+"
-)
 
 # Nearly every spelled-out problem has these, so a user who asks for `dw` or `pw` means a name.
 _BARE_KEY = re.compile(r"mb|[io]c|[ioksdp][hw]")
 _IDLE_WILDCARD = re.compile(r"^\.\*(?![?+*{])|(?<!\\)\.\*$")  # as in benchdnn's .*dw.*
-
-MAX_JOBS = 5_000_000
 
 # As a report holds them. A file's name need not be UTF-8, and JSON must.
 Count = Annotated[int, pydantic.Field(gt=0, le=MAX_INT)]
@@ -73,41 +57,6 @@ def options_of(operation: Operation) -> dict[str, Option]:
 
 def driver_of(options: Options) -> str:
     return options.get(DRIVER) or next(iter(drivers()))
-
-
-def is_driver(name: str) -> bool:
-    """Return whether primdesc or benchdnn has a driver of this name."""
-    return name in drivers() or name in _BENCHDNN_DRIVERS
-
-
-def with_option(options: Options, word: str) -> Options:
-    """Return `options` as they are after a word of a list, such as `--pool` or `--alg=max`."""
-    name, equals, value = word.removeprefix("--").partition("=")
-    driver = driver_of(options)
-    if not equals and is_driver(name):
-        return {**{key: text for key, text in options.items() if key != "alg" or name == driver}, DRIVER: name}
-    if driver not in drivers() or _IGNORED.fullmatch(name):
-        return options
-    if not _is_known(name):
-        taken = ", ".join(f"--{each}=" for each in options_of(drivers()[driver]))
-        raise InvalidArgumentError(f"{word!r} is no option; --{driver} takes {taken}")
-    check(equals, f"{word!r} has no value; expected --{name}=VALUE, with no space")
-    if name == "cfg":  # the older form of --dt, as in u8s8f32
-        types = re.sub(r"_(wino|full|no_limits)", "", value)
-        name, value = "dt", re.sub(r"(?<=[0-9])(?=b?f[0-9]|[su][0-9])", ":", types)
-    replaced = ("sdt", "ddt") if name == "dt" else ()
-    return {**{key: text for key, text in options.items() if key not in replaced}, name: value}
-
-
-def is_setting(word: str, driver: str) -> bool:
-    """Return whether this option of a list changes more than the problem itself."""
-    name = word.removeprefix("--").partition("=")[0]
-    of_problem = drivers()[driver].problem_options if driver in drivers() else ()
-    return _is_known(name) and name not in {"match", "mb", *of_problem}
-
-
-def _is_known(name: str) -> bool:
-    return name in ("match", "cfg", *_UNSUPPORTED) or any(name in options_of(each) for each in drivers().values())
 
 
 def matches(problem: ListedProblem, pattern: re.Pattern[str]) -> bool:
@@ -166,17 +115,13 @@ class Batch:
 
     def add(self, text: str, options: Options, where: str = "") -> None:
         """Add a problem under each combination. What benchdnn can state and primdesc cannot is skipped."""
-        if UNREADABLE in options:
-            self.skipped.append(Skip(where, text, f"it follows {show(options[UNREADABLE])}, which cannot be read"))
-            return
-        check_job_count(count_jobs(options))
         operation = drivers().get(driver_of(options))
         if operation is None:
             self.skipped.append(Skip(where, text, f"primdesc has no {driver_of(options)} primitive"))
             return
         needed = " or ".join(f"--{name}" for name, each in drivers().items() if each.takes_dims)
         check(operation.takes_dims or not text[0].isdigit(), f"problem {text!r}: dims alone need {needed}")
-        match, values = pattern(options.get("match"), "--match"), _values(options)
+        match, values = pattern(options.get("match"), "--match"), values_of(options)
         prefix, taken = f"({operation.kind}|{operation.family})_", options_of(operation)
         jobs = []  # added only once every combination has been read
         for combination in itertools.product(*values.values()):
@@ -190,26 +135,12 @@ class Batch:
                 self.skipped.append(Skip(where, text, str(refusal)))
         self.jobs += jobs
 
-    def add_error(self, word: str, where: str, error: InvalidArgumentError) -> None:
-        self.errors.append(f"{where}: {error}")
-        self.skipped.append(Skip(where, word, str(error)))
 
-
-def count_jobs(options: Options) -> int:
-    """Return how many combinations a problem has under these options."""
-    return math.prod(map(len, _values(options).values()))
-
-
-def check_job_count(count: int, prefix: str = "") -> None:
-    if count > MAX_JOBS:
-        raise InvalidArgumentError(f"{prefix}options multiply into {count} runs or more; expected at most {MAX_JOBS}")
-
-
-def _values(options: Options) -> dict[str, list[str]]:
+def values_of(options: Options) -> dict[str, list[str]]:
     """Return the values of each option that the driver has. An empty one stands for the default."""
     if driver_of(options) not in drivers():
         return {}
-    taken = options_of(drivers()[driver_of(options)]) | {name: Option("") for name in _UNSUPPORTED if name in options}
+    taken = options_of(drivers()[driver_of(options)]) | {name: Option("") for name in UNSUPPORTED if name in options}
     values = {}
     for name, option in taken.items():
         default = (OWN_DEFAULTS in options and option.own_default) or option.default
@@ -225,11 +156,11 @@ def _problem(operation: Operation, text: str, options: Options) -> ListedProblem
 
 
 def _settings(operation: Operation, options: Options, as_written: bool) -> Settings:
-    for name, harmless in _UNSUPPORTED.items():
+    for name, harmless in UNSUPPORTED.items():
         check_implemented(options.get(name, "").lower() in harmless, f"primdesc has nothing like --{name}")
     dtype = options["dt"]
     if options.get("sdt") or options.get("ddt"):
-        types = parse_types(dtype)
+        types = Settings(dtype).types
         dtype = ":".join(dict.fromkeys([options["sdt"] or types.src, options["ddt"] or types.dst]))
     attributes = Attributes(*(options[f"attr-{name}"] for name in ("scales", "zero-points", "post-ops")))
     attributes.check_syntax()

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import math
 import os
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -13,22 +14,13 @@ from primdesc.base.errors import InvalidArgumentError, check
 from primdesc.base.text import decoded, read_bytes
 from primdesc.base.values import show
 from primdesc.bench import logs
-from primdesc.bench.jobs import (
-    DRIVER,
-    UNREADABLE,
-    Batch,
-    check_job_count,
-    count_jobs,
-    driver_of,
-    is_driver,
-    is_setting,
-    with_option,
-)
+from primdesc.bench.jobs import DRIVER, UNSUPPORTED, Batch, Skip, driver_of, options_of, values_of
 from primdesc.cases.options import Options
 from primdesc.cases.shapes import Layer, ListedProblem
-from primdesc.ops.registry import operations
+from primdesc.ops.registry import drivers, operations
 
 MAX_DEPTH = 64
+MAX_JOBS = 5_000_000
 MAX_WORDS = 10_000_000
 MAX_WORD_LENGTH = 2**16
 
@@ -41,6 +33,20 @@ BUILT_IN = {path.stem: path for each in operations().values() for path in sorted
 
 _LOOKS_LIKE_A_PROBLEM = re.compile(r"([a-z]{1,2}[0-9]+_?){2}|[0-9]+(x|n|$)")
 _NO_OPTIONS: Options = {}
+_UNREADABLE = "unreadable"  # the key in `Options` of an option that is in force and that could not be read
+
+# benchdnn's other drivers. Those that the registry lacks have their problems skipped.
+_FOREIGN_DRIVERS = frozenset(
+    {"binary", "bnorm", "brgemm", "concat", "eltwise", "gnorm", "graph", "ip", "lnorm", "lrn", "matmul", "prelu"}
+    | {"reduction", "resampling", "rnn", "sdpa", "self", "shuffle", "sum", "zeropad"}
+)
+# Options on how benchdnn itself runs and reports, and attributes that leave the result as it is.
+_IGNORED = re.compile(
+    r"allow-enum-tags-only|allow-unimpl|attr-deterministic|attr-same-pd-check|attr-scratchpad|buffer-prefix|canonical"
+    r"|check-ref-impl|cold-cache|cpu-isa-hints|ctx-(init|exe)|def-scales|engine|execution-mode|fast-ref(-gpu)?"
+    r"|fix-times-per-prb|(global-)?(skip-)?impl|max-ms-per-prb|mem-check|memory-kind|mode(-modifier)?|num-streams"
+    r"|perf-template|repeats-per-prb|scratchpad|start|stream-kind|summary|verbose|-v[0-9]+"
+)
 
 
 @dataclass
@@ -67,7 +73,6 @@ class Loader:
         self._folders: dict[Path, None] = {}  # where nested files are looked for
 
     def load(self, path: Path) -> BatchFile:
-        """Return the file, with all that it includes."""
         identity = os.path.realpath(path)
         check(identity not in self._open, f"{path} includes itself")
         known = self._loaded.get(identity)
@@ -153,6 +158,7 @@ def read_source(source: str, options: Options = _NO_OPTIONS) -> Batch:
         _LOOKS_LIKE_A_PROBLEM.match(source),
         f"{source!r} is not a file, a problem such as mb8ic64ih56oc64kh3ph1, or one of {', '.join(BUILT_IN)}",
     )
+    _check_size([(source, source, options)])
     batch = Batch()
     batch.add(source, options)
     return batch
@@ -167,13 +173,16 @@ def read_list(path: Path, options: Options = _NO_OPTIONS) -> Batch:
         return logs.read_log(path)
     file = Loader().load(path)
     initial = {**_implied_driver(path), **options}
-    _check_size(file, initial)
+    _check_size(_with_options(file, initial, Batch()))
     batch = Batch()
     for text, where, in_force in _with_options(file, initial, batch):
+        if _UNREADABLE in in_force:
+            batch.skipped.append(Skip(where, text, f"it follows {show(in_force[_UNREADABLE])}, which cannot be read"))
+            continue
         try:
             batch.add(text, in_force, where)
         except InvalidArgumentError as error:
-            batch.add_error(text, where, error)
+            _note_error(batch, text, where, error)
     if batch.errors and not batch.jobs:
         raise InvalidArgumentError(batch.errors[0])
     check(batch.jobs or batch.skipped, f"{path}: it holds no problems")
@@ -185,7 +194,7 @@ def _implied_driver(path: Path) -> Options:
     named = re.match(r"(?:test|harness)_([a-z]+)_", path.name)
     folder = path.resolve().parent
     driver = folder.name if folder.parent.name == "inputs" else named and named[1]
-    return {DRIVER: driver} if driver and is_driver(driver) else {}
+    return {DRIVER: driver} if driver and driver in {*drivers(), *_FOREIGN_DRIVERS} else {}
 
 
 def _with_options(file: BatchFile, initial: Options, batch: Batch) -> Iterator[tuple[str, str, Options]]:
@@ -198,21 +207,52 @@ def _with_options(file: BatchFile, initial: Options, batch: Batch) -> Iterator[t
         if not word.startswith("-"):
             yield word, where, options
         elif word == "--reset":
-            options = with_option(initial, f"--{driver_of(options)}")
+            options = with_driver(initial, driver_of(options))
         else:
             try:
-                options = with_option(options, word)
-                batch.is_mixed |= is_setting(word, driver_of(options))
+                options = _with_option(options, word, batch)
             except InvalidArgumentError as error:
-                options = {**options, UNREADABLE: word}
-                batch.add_error(word, where, error)
+                options = {**options, _UNREADABLE: word}
+                _note_error(batch, word, where, error)
 
 
-def _check_size(file: BatchFile, initial: Options) -> None:
-    """Refuse a list that has too many jobs. Counting them is far quicker than making them."""
+def with_driver(options: Options, driver: str) -> Options:
+    """Return `options` as they are after a word such as `--pool`. Each driver has algorithms of its own."""
+    is_same = driver == driver_of(options)
+    return {key: text for key, text in options.items() if key != "alg" or is_same} | {DRIVER: driver}
+
+
+def _with_option(options: Options, word: str, batch: Batch) -> Options:
+    name, equals, value = word.removeprefix("--").partition("=")
+    if not equals and name in {*drivers(), *_FOREIGN_DRIVERS}:
+        return with_driver(options, name)
+    operation = drivers().get(driver_of(options))
+    if operation is None or _IGNORED.fullmatch(name):
+        return options
+    if name not in ("match", "cfg", *UNSUPPORTED) and not any(name in options_of(each) for each in drivers().values()):
+        taken = ", ".join(f"--{each}=" for each in options_of(operation))
+        raise InvalidArgumentError(f"{word!r} is no option; --{operation.driver} takes {taken}")
+    check(equals, f"{word!r} has no value; expected --{name}=VALUE, with no space")
+    batch.is_mixed |= name not in ("match", "mb", *operation.problem_options)
+    if name == "cfg":  # the older form of --dt, as in u8s8f32
+        types = re.sub(r"_(wino|full|no_limits)", "", value)
+        name, value = "dt", re.sub(r"(?<=[0-9])(?=b?f[0-9]|[su][0-9])", ":", types)
+    replaced = ("sdt", "ddt") if name == "dt" else ()
+    return {key: text for key, text in options.items() if key not in replaced} | {name: value}
+
+
+def _note_error(batch: Batch, word: str, where: str, error: InvalidArgumentError) -> None:
+    batch.errors.append(f"{where}: {error}")
+    batch.skipped.append(Skip(where, word, str(error)))
+
+
+def _check_size(problems: Iterable[tuple[str, str, Options]]) -> None:
+    """Refuse a source that has too many jobs. Counting them is far quicker than making them."""
     total, each, counted = 0, 0, None
-    for _, where, options in _with_options(file, initial, Batch()):
+    for _, where, options in problems:
         if options is not counted:
-            each, counted = count_jobs(options), options
+            each, counted = math.prod(map(len, values_of(options).values())), options
         total += each
-        check_job_count(total, f"{where}: ")
+        if total > MAX_JOBS:
+            cause = f"options multiply into {total} runs or more"
+            raise InvalidArgumentError(f"{where}: {cause}; expected at most {MAX_JOBS}")

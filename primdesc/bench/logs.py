@@ -1,18 +1,18 @@
 """Verbose logs, oneDNN's and ours. Each line becomes benchdnn's options and problem, or is counted as skipped."""
 
+import collections
 import contextlib
 import io
 import itertools
 import re
 import statistics
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import webencodings
 
-import primdesc as dnn
-from primdesc.base.errors import InvalidArgumentError, check, check_implemented
+from primdesc.base.errors import InvalidArgumentError, UnimplementedError, check, check_implemented
 from primdesc.bench.jobs import AS_WRITTEN, DRIVER, Batch, Skip
 from primdesc.cases.options import LoggedTensor, Options
 from primdesc.ops.registry import operations
@@ -37,6 +37,9 @@ _DIRECTIONS = {
     "backward_weights": "BWD_W",
     "undef": "FWD_I",
 }
+_EXECUTION = "an execution"
+_CREATION = "a creation, not an execution"
+_NOT_VERBOSE = "not a verbose line"
 _SNIFFED_PIECES = 32  # of MAX_LINE bytes
 
 
@@ -44,13 +47,10 @@ _SNIFFED_PIECES = 32  # of MAX_LINE bytes
 class _Lines:
     """The lines of a log that say the same."""
 
-    first: int
+    where: str  # the file and the line of the first
     text: str
     count: int = 0
     milliseconds: list[float] = field(default_factory=list)
-
-
-_ByFields = dict[tuple[str, ...], _Lines]
 
 
 def is_log(path: Path) -> bool:
@@ -64,21 +64,20 @@ def is_log(path: Path) -> bool:
 def read_log(path: Path) -> Batch:
     """Return a job for each distinct execution, or in a log with none for each creation. `-` is standard input."""
     try:
-        executions, creations, others = _grouped(_numbered_lines(path))
+        groups = _grouped(path)
     except OSError as error:
         raise InvalidArgumentError(f"{path}: {error.strerror}") from None
     check(
-        executions or creations or others.keys() - {"not a verbose line"},
+        groups.keys() - {_NOT_VERBOSE},
         f"{path}: it holds no line that starts with onednn_verbose or primdesc_verbose; expected the output of a "
         "program under ONEDNN_VERBOSE=1 or PRIMDESC_VERBOSE=1",
     )
-    batch = Batch(is_mixed=True)
-    batch.skipped += [Skip(f"{path}:{lines.first}", lines.text, why, lines.count) for why, lines in others.items()]
-    if executions and creations:
-        first, count = next(iter(creations.values())), sum(lines.count for lines in creations.values())
-        batch.skipped.append(Skip(f"{path}:{first.first}", first.text, "a creation, not an execution", count))
-    for fields, lines in (executions or creations).items():
-        _add(batch, fields, lines, f"{path}:{lines.first}")
+    batch, replayed = Batch(is_mixed=True), groups.pop(_EXECUTION, None) or groups.pop(_CREATION, {})
+    for reason, group in groups.items():
+        first, count = next(iter(group.values())), sum(lines.count for lines in group.values())
+        batch.skipped.append(Skip(first.where, first.text, reason, count))
+    for fields, lines in replayed.items():
+        _add(batch, fields, lines)
     return batch
 
 
@@ -98,53 +97,45 @@ def _lines(path: Path) -> Iterator[str]:
     yield rest
 
 
-def _numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
-    """Yield each line with its number. Where a line break was lost between threads, each verbose line counts."""
-    for number, line in enumerate(_lines(path), start=1):
-        starts = [match.start() for match in _START.finditer(line)][1:]
-        for start, end in itertools.pairwise([0, *starts, len(line)]):
-            yield number, line[start:end].strip()
-
-
-def _grouped(numbered: Iterable[tuple[int, str]]) -> tuple[_ByFields, _ByFields, dict[str, _Lines]]:
-    """Return executions and creations by their fields, and the other lines by why they are of no use."""
-    executions: _ByFields = {}
-    creations: _ByFields = {}
-    others: dict[str, _Lines] = {}
-    for number, line in numbered:
-        if not line:
-            continue
-        match = _LINE.search(line)
-        operation, *fields = match[1].split(",") if match else [""]
-        if reason := _why_not(operation, fields) if match else "not a verbose line":
-            lines = others.setdefault(reason, _Lines(number, line[:200]))
-        else:
-            key = tuple(map(str.strip, (fields[1], *fields[3:8])))  # without the engine and the implementation
-            lines = (executions if operation == "exec" else creations).setdefault(key, _Lines(number, line[:200]))
-            if operation == "exec" and (time := _TIME.match(",".join(fields[8:10]).lstrip())):
+def _grouped(path: Path) -> dict[str, dict[tuple[str, ...], _Lines]]:
+    """Return the lines by their `_sort`, and executions and creations then by their fields."""
+    groups: dict[str, dict[tuple[str, ...], _Lines]] = collections.defaultdict(dict)
+    for number, whole in enumerate(_lines(path), start=1):
+        # Where a line break was lost between threads, each verbose line counts.
+        bounds = [0, *[match.start() for match in _START.finditer(whole)][1:], len(whole)]
+        for line in filter(None, (whole[start:end].strip() for start, end in itertools.pairwise(bounds))):
+            match = _LINE.search(line)
+            operation, *fields = match[1].split(",") if match else [""]
+            sort = _sort(operation, fields) if match else _NOT_VERBOSE
+            # The key leaves out the engine and the implementation.
+            key = tuple(map(str.strip, (fields[1], *fields[3:8]))) if sort in (_EXECUTION, _CREATION) else ()
+            lines = groups[sort].setdefault(key, _Lines(f"{path}:{number}", line[:200]))
+            lines.count += 1
+            if sort == _EXECUTION and (time := _TIME.match(",".join(fields[8:10]).lstrip())):
                 lines.milliseconds.append(float(time[0].replace(",", ".")))
-        lines.count += 1
-    return executions, creations, others
+    return groups
 
 
-def _why_not(operation: str, fields: list[str]) -> str:
+def _sort(operation: str, fields: list[str]) -> str:
+    """Return what a verbose line is, in the words that say why it is skipped."""
     if "info" in (operation, *fields[:1]):
         return "a header"
     if operation in ("graph", "ukernel", "common"):
         return f"a line of oneDNN's {operation} component"
     if not re.fullmatch(r"exec|create(:(cache_\w+|\w+_cache_hit|from_cache_blob))?", operation):
         return f"a line of kind {operation[:40]!r}, which states no problem to run"
-    # Only the time shows that the problem before it is whole.
-    return "" if len(fields) > 8 else "cut short, wrapped, or in a format older than oneDNN 1.1's"
+    if len(fields) <= 8:  # only the time shows that the problem before it is whole
+        return "cut short, wrapped, or in a format older than oneDNN 1.1's"
+    return _EXECUTION if operation == "exec" else _CREATION
 
 
-def _add(batch: Batch, fields: tuple[str, ...], lines: _Lines, where: str) -> None:
-    single, text = Batch(), fields[-1]
+def _add(batch: Batch, fields: tuple[str, ...], lines: _Lines) -> None:
+    single, text, where = Batch(), fields[-1], lines.where
     try:
         options = _options(*fields[:-1])
         check(text, "its problem is empty")
         single.add(f"{text}n*{lines.count}", options, where)
-    except (dnn.InvalidArgumentError, dnn.UnimplementedError) as refusal:
+    except (InvalidArgumentError, UnimplementedError) as refusal:
         single.skipped.append(Skip(where, text, str(refusal).replace(f"n*{lines.count}", "")))
     times = [time * 1e3 for time in lines.milliseconds if 1e-9 < time < 1e9]  # captured work is logged with 0
     logged = statistics.median(times) if times else None
@@ -173,11 +164,10 @@ def _tensors(text: str) -> dict[str, LoggedTensor]:
         # Weights in a form of oneDNN's own were chosen by it, even in the logs that do not say so.
         is_private = match["kind"] != "blocked" or not re.fullmatch(r"(f0)?", match["extra"])
         is_chosen = "a" in match["flags"] or (is_private and match["name"] == "wei")
-        check_implemented(
-            is_chosen or not is_private, "it packs a tensor in a form of oneDNN's own, as with compensation"
-        )
-        is_blocked = any(map(str.isdigit, match["tag"]))
-        check_implemented(is_chosen or not (is_blocked and match["strides"]), "it has a view of a blocked layout")
+        if not is_chosen:
+            check_implemented(not is_private, "it packs a tensor in a form of oneDNN's own, as with compensation")
+            is_blocked = any(map(str.isdigit, match["tag"]))
+            check_implemented(not (is_blocked and match["strides"]), "it has a view of a blocked layout")
         tensors[match["name"]] = LoggedTensor(match["dtype"], match["strides"] or match["tag"], is_chosen)
     return tensors
 

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from primdesc.base.errors import InvalidArgumentError, check
-from primdesc.base.failures import writing_errors
 from primdesc.bench.report import Report, Result
 
 FORMATS = (".png", ".svg", ".pdf")
@@ -44,12 +43,6 @@ def draw(report: Report) -> Any:
     for panel, (title, results) in zip(panels, groups.items(), strict=True):
         _draw_panel(panel, title, results, labelled=squeeze == 1)
     return figure
-
-
-def save(report: Report, path: Path) -> None:
-    """Write the figure in the format that the name ends in."""
-    with writing_errors(path):
-        draw(report).savefig(path, dpi=110, facecolor="white")
 
 
 def _label(result: Result) -> str:

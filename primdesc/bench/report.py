@@ -1,13 +1,11 @@
 """Results, and the JSON file that holds them."""
 
-from __future__ import annotations
-
 import collections
 import contextlib
 import os
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Sequence
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 import pydantic
 
@@ -59,15 +57,6 @@ class Result(pydantic.BaseModel, frozen=True, ser_json_inf_nan="strings"):
         return None if self.peer_us is None else self.peer_us / self.time_us
 
     @property
-    def share(self) -> float:
-        """The floor over our time. Where only bytes count, that is our share of the copy bandwidth."""
-        return self.floor_us / self.time_us
-
-    @property
-    def scratchpad_megabytes(self) -> float:
-        return self.scratchpad_bytes / 1e6
-
-    @property
     def operation(self) -> Operation:
         """The operation of its kind, or the defaults for a kind that only a later release has."""
         return operations().get(self.kind) or Operation()
@@ -83,7 +72,6 @@ class Result(pydantic.BaseModel, frozen=True, ser_json_inf_nan="strings"):
 
 
 def title(source: str, settings: Settings, is_mixed: bool) -> str:
-    """Return the title of a table or a summary."""
     return source + f" on {settings.impl}" * bool(settings.impl) if is_mixed else f"{source}: {settings}"
 
 
@@ -105,7 +93,7 @@ class Report(pydantic.BaseModel, ser_json_inf_nan="strings"):
         return groups
 
     @classmethod
-    def load(cls, path: Path) -> Report:
+    def load(cls, path: Path) -> Self:
         content = text.decoded(text.read_bytes(path), path)
         _check_not_later(content, path)
         try:
@@ -141,15 +129,6 @@ def check_replaceable(path: Path) -> None:
         _check_not_later(text.decoded(text.read_bytes(path), path, "replace"), path)
 
 
-def _keyed(results: Sequence[Result]) -> Iterator[tuple[Hashable, Result]]:
-    """Yield each result with what identifies it in another run. A problem that a list repeats counts each time."""
-    seen: collections.Counter[Hashable] = collections.Counter()
-    for result in results:
-        key = result.source, result.settings, result.name, result.problem
-        seen[key] += 1
-        yield (key, seen[key]), result
-
-
 def failure_of(source: str, settings: Settings, name: str, error: object = "") -> str:
     """Return an entry of `Report.failures`."""
     return f"{source}: {settings}: {name}: {error}"
@@ -163,9 +142,14 @@ def merge(paths: Sequence[Path]) -> Report:
         for key, value in report.system.items():
             earlier = system.setdefault(key, value)
             check(value == earlier, f"{path}: {key} is {value!r}; expected {earlier!r}, as in the earlier reports")
-    results = {key: result for report in reports for key, result in _keyed(report.results)}
+    results: dict[Hashable, Result] = {}
     failures: list[str] = []
     for report in reports:
+        seen: collections.Counter[Hashable] = collections.Counter()  # a problem that a list repeats counts each time
+        for result in report.results:
+            key = result.source, result.settings, result.name, result.problem
+            seen[key] += 1
+            results[key, seen[key]] = result
         made_good = tuple(failure_of(result.source, result.settings, result.name) for result in report.results)
         failures = [failure for failure in failures if not failure.startswith(made_good)] + report.failures
     return Report(

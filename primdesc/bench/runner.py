@@ -62,11 +62,11 @@ class Runner:
         judge = self._peers_judge(contest, operand_sets[-1])
         rivals, descs = self._rivals(contest, operand_sets), contest.descs
         if settings.tuned:
-            rivals["untuned_us"] = self._record(candidates(descs[None])[0], operand_sets, in_place)[0]
+            rivals["untuned_us"] = self._record(candidates(descs[None])[0], operand_sets, contest)[0]
             descs = {None: dnn.tune(descs[None])}
         rival_times: dict[str, float] = {}
         for impl, desc in descs.items():
-            ours, last = self._record(desc, operand_sets, in_place)
+            ours, last = self._record(desc, operand_sets, contest)
             outputs = checking.run_once(stream, desc, last, in_place)
             error = judge(outputs) if judge else None
             if judge is None and (self._by_reference or self._peer):
@@ -100,7 +100,6 @@ class Runner:
             yield result
 
     def _peer_for(self, job: Job) -> Peer | None:
-        """Return the peer, if there is one and it can state the problem."""
         return self._peer if self._peer and job.operation.peer and job.operation.peer.can_solve(job.problem) else None
 
     def _peers_judge(self, contest: Contest, operands: Operands) -> Callable[[Operands], float] | None:
@@ -111,12 +110,10 @@ class Runner:
                 return peer.judge(job, operands)
         return None
 
-    def _record(
-        self, desc: dnn.PrimitiveDesc, sets: list[Operands], in_place: str | None
-    ) -> tuple[Recording, Operands]:
+    def _record(self, desc: dnn.PrimitiveDesc, sets: list[Operands], contest: Contest) -> tuple[Recording, Operands]:
         """Return our calls, and the arguments of the last as they are out of place."""
         own = [adapted(self._stream, operands, desc) for operands in sets]
-        return record(self._stream, desc, [checking.aliased(desc, operands, in_place) for operands in own]), own[-1]
+        return record(self._stream, desc, [checking.aliased(desc, each, contest.in_place) for each in own]), own[-1]
 
     def _operands(self, contest: Contest) -> list[Operands]:
         """Return sets of arguments. Where a backward pass reads the forward one, they hold all of that too."""

@@ -2,7 +2,7 @@
 
 import collections
 import statistics
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from primdesc.base.tables import table_line
 from primdesc.bench.jobs import Skip
@@ -16,17 +16,17 @@ class Table:
     """Columns that are wide enough for the given names."""
 
     def __init__(self, names: Iterable[str], peer: str | None, compiled: bool = False, logged: bool = False) -> None:
-        # By heading, each column of numbers: the attribute of `Result` that it shows, and its format.
-        self._columns = {
-            "ours us": ("time_us", "{:.1f}"),
-            f"{peer or 'peer'} us": ("peer_us", "{:.1f}"),
-            **({"compiled us": ("compiled_us", "{:.1f}")} if compiled else {}),
-            **({"logged us": ("logged_us", "{:.1f}")} if logged else {}),
-            "speed-up": ("speedup", "{:.2f}x"),
-            "floor us": ("floor_us", "{:.1f}"),
-            "share": ("share", "{:.2f}"),
-            "scratch MB": ("scratchpad_megabytes", "{:.1f}"),
-            "error": ("error", "{:.0e}"),
+        # By heading, each column of numbers: how to get it from a result, and its format.
+        self._columns: dict[str, tuple[Callable[[Result], float | None], str]] = {
+            "ours us": (lambda result: result.time_us, "{:.1f}"),
+            f"{peer or 'peer'} us": (lambda result: result.peer_us, "{:.1f}"),
+            **({"compiled us": (lambda result: result.compiled_us, "{:.1f}")} if compiled else {}),
+            **({"logged us": (lambda result: result.logged_us, "{:.1f}")} if logged else {}),
+            "speed-up": (lambda result: result.speedup, "{:.2f}x"),
+            "floor us": (lambda result: result.floor_us, "{:.1f}"),
+            "share": (lambda result: result.floor_us / result.time_us, "{:.2f}"),
+            "scratch MB": (lambda result: result.scratchpad_bytes / 1e6, "{:.1f}"),
+            "error": (lambda result: result.error, "{:.0e}"),
         }
         numbers = [f">{max(len(heading), _NUMBER_WIDTH)}" for heading in self._columns]
         self._formats = [f"<{max(map(len, ['problem', *names]))}", *numbers, ""]
@@ -35,7 +35,7 @@ class Table:
         return table_line(["problem", *self._columns, "implementation"], self._formats)
 
     def row(self, result: Result) -> str:
-        numbers = [(getattr(result, name), form) for name, form in self._columns.values()]
+        numbers = [(number_of(result), form) for number_of, form in self._columns.values()]
         notes = " (tuned)" * result.stored + "  WRONG" * result.is_wrong + "  VARIES" * (not result.repeatable)
         notes += f"  [{result.settings}]" * result.is_mixed
         cells = ["-" if number is None else form.format(number) for number, form in numbers]
@@ -68,7 +68,7 @@ def summary(results: Sequence[Result]) -> Iterator[str]:
 
     right = sum(result.error is not None and not result.is_wrong for result in results)
     repeatable = sum(result.repeatable for result in results)
-    scratchpad = f"largest scratchpad {max(result.scratchpad_megabytes for result in results):.1f} MB"
+    scratchpad = f"largest scratchpad {max(result.scratchpad_bytes for result in results) / 1e6:.1f} MB"
     if large := [result.name for result in results if result.scratchpad_bytes > max(64 << 20, result.nbytes)]:
         scratchpad += f"; above both 64 MiB and the problem's own bytes: {', '.join(large)}"
     yield f"Of {len(results)}: {right} checked and right, {repeatable} equal bit for bit in two runs; {scratchpad}"

@@ -68,7 +68,6 @@ class PostOpRecipe(FrozenModel):
     mask: NonNegativeInt = 0  # the axes along which an operand varies
 
     def over(self, dims: Ints) -> PostOp:
-        """Return the post-op for an output of these dims."""
         if self.name == "sum":
             zero_point = self.beta or 0.0
             check(zero_point.is_integer(), f"the beta of sum is {zero_point}; expected an integer, its zero point")

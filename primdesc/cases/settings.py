@@ -186,11 +186,15 @@ class Settings:
 
     def __post_init__(self) -> None:
         check(self.direction in DIRECTIONS, f"direction is {self.direction!r}; expected one of {', '.join(DIRECTIONS)}")
-        parse_types(self.dtype)
+        _ = self.types  # which refuses a bad `dtype`
 
     @property
     def types(self) -> Types:
-        return parse_types(self.dtype)
+        """The type of each tensor. Weights that `dtype` does not name have src's type, or s8 with an integer src."""
+        types = [data_type(name) for name in self.dtype.split(":")]
+        check(len(types) <= 3, f"dtype is {self.dtype!r}; expected one type, src:dst or src:weights:dst")
+        implied = DataType.s8 if types[0].is_integer else types[0]
+        return Types(types[0], types[1] if len(types) == 3 else implied, types[-1])
 
     @property
     def is_forward(self) -> bool:
@@ -198,13 +202,11 @@ class Settings:
 
     @property
     def has_bias(self) -> bool:
-        """Whether a layer has a bias, or its gradient."""
         asked = self.direction.endswith("B") or bool(self.bias_dtype) or (self.fused and self.is_forward)
         return asked and self.direction != "BWD_D"
 
     @property
     def allows_tf32(self) -> bool:
-        """Whether f32 products may be computed in TF32."""
         return self.fpmath in ("tf32", "any")
 
     @property
@@ -229,11 +231,3 @@ class Settings:
             self.tuned and "tuned",
         ]
         return ", ".join(word for word in words if word)
-
-
-def parse_types(text: str) -> Types:
-    """Read a `Settings.dtype`. Weights that are not named have src's type, or s8 with an integer src."""
-    types = [data_type(name) for name in text.split(":")]
-    check(len(types) <= 3, f"dtype is {text!r}; expected one type, src:dst or src:weights:dst")
-    implied = DataType.s8 if types[0].is_integer else types[0]
-    return Types(types[0], types[1] if len(types) == 3 else implied, types[-1])

@@ -197,7 +197,6 @@ class Shape:
 
 
 def parse_shape(text: str) -> Shape:
-    """Read the dims that one benchdnn problem states."""
     dims = text.partition("n")[0]
     check(_DIMS.fullmatch(dims), f"problem {text!r}: expected dims, as in 2x19x16x64")
     sizes = tuple(map(int, dims.rstrip("_").split("x")))

@@ -12,6 +12,7 @@ from tqdm import tqdm
 
 import primdesc as dnn
 from primdesc.base.errors import InvalidArgumentError, check
+from primdesc.base.failures import writing_errors
 from primdesc.bench import plot
 from primdesc.bench.descriptors import Section, schedule
 from primdesc.bench.jobs import Skip
@@ -42,7 +43,8 @@ def run(options: Namespace) -> int:
     if report.skipped:
         print(skips(report.skipped))
     if options.plot and report.results:
-        plot.save(report, options.plot)
+        with writing_errors(options.plot):
+            plot.draw(report).savefig(options.plot, dpi=110, facecolor="white")
     if errors:
         print(f"primdesc bench: {errors[0]}" + f" (and {len(errors) - 1} more)" * (len(errors) > 1), file=sys.stderr)
     has_failed = report.failures or any(result.is_wrong or not result.repeatable for result in report.results)

@@ -9,8 +9,8 @@ from typing import Any
 
 import primdesc as dnn
 from primdesc.base.errors import check
-from primdesc.bench.jobs import AS_WRITTEN, DRIVER, OWN_DEFAULTS, Batch, matches, options_of, pattern, with_option
-from primdesc.bench.lists import BUILT_IN, read_list, read_source
+from primdesc.bench.jobs import AS_WRITTEN, DRIVER, OWN_DEFAULTS, Batch, matches, options_of, pattern
+from primdesc.bench.lists import BUILT_IN, read_list, read_source, with_driver
 from primdesc.bench.logs import read_log
 from primdesc.cases.options import Options
 from primdesc.cases.settings import DIRECTIONS
@@ -87,7 +87,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def values(text: str) -> list[str]:
-    """Return the values between commas, each once."""
     return list(dict.fromkeys(text.split(",")))
 
 
@@ -112,7 +111,7 @@ def batches(options: argparse.Namespace, engine: dnn.Engine) -> dict[str, Batch]
     sources = {source: read_source(source, own) for source in options.problems}
     for path, driver in options.batch:
         title = str(path) if str(path) not in sources else f"{path} --{driver}"
-        sources[title] = read_list(path, with_option(benchdnn, f"--{driver}") if driver else benchdnn)
+        sources[title] = read_list(path, with_driver(benchdnn, driver) if driver else benchdnn)
     sources |= {str(path): read_log(path) for path in options.log}
 
     def keeps(problem: ListedProblem) -> bool:

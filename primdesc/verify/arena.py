@@ -46,7 +46,6 @@ class Slot(NamedTuple):
 
     @property
     def end(self) -> int:
-        """The byte after its last element."""
         return self.first + self.desc.span_bytes
 
     def elements(self, image: Array) -> Array:

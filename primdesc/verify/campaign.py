@@ -77,7 +77,8 @@ class Campaign:
         total = sum(len(each.executions) for each in problems)
         print(f"{total} executions on {self._target.name} need {len(builds)} kernels", file=sys.stderr)
 
-        with _bar(len(builds), "kernel") as compiled, _bar(total, "execution") as self._progress:
+        bar = functools.partial(tqdm, unit="", leave=False, disable=None)  # only on a terminal
+        with bar(desc="kernels", total=len(builds)) as compiled, bar(desc="executions", total=total) as self._progress:
             for build in builds.values():
                 build.add_done_callback(lambda _: compiled.update())
             for done in [self._executors.submit(self._run_series, series, builds) for series in all_series]:
@@ -144,10 +145,6 @@ class Campaign:
 def _compile(target: Target, kernel: Kernel) -> Iterator[None]:
     target.compile(kernel)
     yield
-
-
-def _bar(total: int, unit: str) -> Any:
-    return tqdm(total=total, desc=f"{unit}s", unit="", leave=False, disable=None)  # only on a terminal
 
 
 def _say(text: str) -> None:

@@ -55,18 +55,17 @@ class Report:
     failures: list[Failure] = field(default_factory=list)
     _awaited: set[tuple[str, str]] = field(default_factory=set, init=False)
 
+    @property
+    def left_out(self) -> list[str]:
+        """The awaited implementations that a complete run did not test."""
+        return [" ".join(names) for names in sorted(self._awaited)] if self.is_complete else []
+
     def expect(self, implementations: Iterable[tuple[str, str]]) -> None:
         """Give each (operation, implementation) a row, and make it a failure that its kernels never run."""
         self._awaited = set(implementations)
         self.rows.update({names: Row() for names in self._awaited})
 
-    @property
-    def left_out(self) -> list[str]:
-        """The expected implementations that a complete run did not test."""
-        return [" ".join(names) for names in sorted(self._awaited)] if self.is_complete else []
-
     def count(self, execution: Execution, fault: str | None) -> None:
-        """Add the outcome of one execution."""
         row = self.rows[execution.key]
         row.fallbacks += execution.falls_back
         row.executions += not execution.falls_back
@@ -97,15 +96,13 @@ class Report:
     def as_json(self) -> dict[str, Any]:
         """Return the whole report, with the executions of each tiling."""
         totals = {name: getattr(self, name) for name in ("device", "seed", "problems", "kernels", "executions")}
+        rows = sorted(self.rows.items())
         return {
             "version": 1,
             "complete": self.is_complete,
             **totals,
             "seconds": round(self.seconds, 1),
-            "implementations": [
-                {"operation": operation, "name": name, **vars(row)}
-                for (operation, name), row in sorted(self.rows.items())
-            ],
+            "implementations": [{"operation": family, "name": name, **vars(row)} for (family, name), row in rows],
             "left_out": self.left_out,
             "failures": [{"variant": f.variant, "fault": f.fault, "replay": f.command} for f in self.failures],
         }

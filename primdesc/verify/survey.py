@@ -49,7 +49,6 @@ class Planned(NamedTuple):
 
     @property
     def kernels(self) -> list[Kernel]:
-        """The kernels that it needs compiled."""
         return list(dict.fromkeys(kernel for execution in self.executions for kernel in execution.loads))
 
     def only(self, impl: str) -> "Planned":

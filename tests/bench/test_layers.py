@@ -31,8 +31,8 @@ def test_omitted_entries_are_deduced(spatial, axes):
 @pytest.mark.parametrize(
     ("text", "kind", "meaning"),
     [
-        ("mb1ic8_ih3oh3_kh3ph1_dh2dw2", {"pooling": True}, "mb1ic8_ih3oh3kh3ph1dh2_iw3ow3kw3pw1dw2"),
-        ("ic8ih9kh3dd1dw2", {"pooling": True}, "ic8ih9kh3"),
+        ("mb1ic8_ih3oh3_kh3ph1_dh2dw2", {"per_channel": True}, "mb1ic8_ih3oh3kh3ph1dh2_iw3ow3kw3pw1dw2"),
+        ("ic8ih9kh3dd1dw2", {"per_channel": True}, "ic8ih9kh3"),
         ("g1mb1ic1iw25oc2kw5pd0", {"transposed": True}, "mb1ic1oc2iw25ow29kw5"),
         ("ic4oc6_sd1sh1dd0dh0ph0_iw9kw3", {}, "ic4oc6iw9kw3"),
         ("ic4oc6id0od0kd0ih7oh0kh3sh2sw1pw0", {}, "ic4oc6ih7kh3sh2"),

@@ -68,12 +68,10 @@ def _whole(kind: Random, size: Random, direction: Direction, channels: int, tag:
 
 
 def whole_planes(kind: Random, size: Random, direction: Direction) -> Fields:
-    """Draw global pooling, channels first."""
     return _whole(kind, size, direction, size.randint(1, 40), "abx")
 
 
 def whole_pixels(kind: Random, size: Random, direction: Direction) -> Fields:
-    """Draw global pooling, channels last."""
     return _whole(kind, size, direction, 8 * size.randint(1, 8), "axb")
 
 

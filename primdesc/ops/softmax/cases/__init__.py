@@ -36,7 +36,6 @@ def _softmax(kind: Random, size: Random, direction: Direction, dims: Ints, axis:
 
 
 def vector_rows(kind: Random, size: Random, direction: Direction) -> Fields:
-    """Draw short rows of whole vectors."""
     return _softmax(kind, size, direction, (size.randint(1, 300), 16 * size.randint(1, kind.choice((4, 32)))), 1)
 
 
