@@ -53,7 +53,7 @@ def _case(problem: Any, given: Settings) -> Case:
     case.attributes = {"fpmath": given.fpmath, "scratchpad": "library" if operation.is_copy else "user", **implied}
     if settings.attributes:
         output = keywords["dst" if settings.is_forward else "src"]
-        has_groups_axis = keywords.get("weights", output).ndims > output.ndims
+        has_groups_axis = "weights" in keywords and keywords["weights"].ndims > output.ndims
         case.attributes |= settings.attributes.keywords(output.dims, has_groups_axis)
     if settings.inplace:
         is_alike = keywords["dst"].is_any or keywords["src"] == keywords["dst"]

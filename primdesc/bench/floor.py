@@ -44,7 +44,7 @@ def bytes_moved(problem: ListedProblem, desc: dnn.PrimitiveDesc) -> int:
     nbytes, layer = int(desc.query("bytes")), getattr(problem, "shape", problem)
     if not isinstance(layer, Layer) or layer.transposed or desc.src_desc.is_zero:  # backward data writes them all
         return nbytes
-    unread = math.prod(axis.input for axis in layer.axes) - math.prod(map(inputs_read, layer.axes))
+    unread: int = math.prod(axis.input for axis in layer.axes) - math.prod(map(inputs_read, layer.axes))
     return nbytes - layer.batch * layer.in_channels * unread * desc.src_desc.dtype.itemsize
 
 

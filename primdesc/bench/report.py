@@ -147,9 +147,9 @@ def merge(paths: Sequence[Path]) -> Report:
     for report in reports:
         seen: collections.Counter[Hashable] = collections.Counter()  # a problem that a list repeats counts each time
         for result in report.results:
-            key = result.source, result.settings, result.name, result.problem
-            seen[key] += 1
-            results[key, seen[key]] = result
+            identity = result.source, result.settings, result.name, result.problem
+            seen[identity] += 1
+            results[identity, seen[identity]] = result
         made_good = tuple(failure_of(result.source, result.settings, result.name) for result in report.results)
         failures = [failure for failure in failures if not failure.startswith(made_good)] + report.failures
     return Report(

@@ -50,7 +50,9 @@ class Runner:
         if contest.f16:
             return "our f16"
         peer = self._peer_for(contest.job) if self._role != "judge" and contest.job.suits_torch else None
-        return peer and (contest.job.operation.peer.gpu_library if peer.on_gpu else "PyTorch")
+        if peer is None:
+            return None
+        return str(contest.job.operation.peer.gpu_library) if peer.on_gpu else "PyTorch"
 
     def run(self, section: Section, contest: Contest) -> Iterator[Result]:
         """Time and check each implementation. The first takes turns with the peer, whose time serves for the rest."""
