@@ -44,8 +44,8 @@ def bytes_moved(problem: ListedProblem, desc: dnn.PrimitiveDesc) -> int:
     nbytes, layer = int(desc.query("bytes")), getattr(problem, "shape", problem)
     if not isinstance(layer, Layer) or layer.transposed or desc.src_desc.is_zero:  # backward data writes them all
         return nbytes
-    unread: int = math.prod(axis.input for axis in layer.axes) - math.prod(map(inputs_read, layer.axes))
-    return nbytes - layer.batch * layer.in_channels * unread * desc.src_desc.dtype.itemsize
+    unread = math.prod(axis.input for axis in layer.axes) - math.prod(map(inputs_read, layer.axes))
+    return nbytes - layer.batch * layer.in_channels * unread * int(desc.src_desc.dtype.itemsize)
 
 
 def inputs_read(axis: Axis) -> int:

@@ -198,15 +198,18 @@ class Settings:
 
     @property
     def is_forward(self) -> bool:
+        """Whether the direction is one of the three forward ones."""
         return self.direction.startswith("FWD")
 
     @property
     def has_bias(self) -> bool:
+        """Whether a layer has a bias, or its gradient."""
         asked = self.direction.endswith("B") or bool(self.bias_dtype) or (self.fused and self.is_forward)
         return asked and self.direction != "BWD_D"
 
     @property
     def allows_tf32(self) -> bool:
+        """Whether f32 products may be computed in TF32."""
         return self.fpmath in ("tf32", "any")
 
     @property
