@@ -11,6 +11,16 @@ template <typename T, int N> struct alignas(access_bytes(N * sizeof(T))) Vector 
   T at[N];
 };
 
+// The vector whose element `i` is `element(i)`.
+template <int N, typename Element> DEVICE auto vector_of(Element element) {
+  Vector<decltype(element(0)), N> result;
+#pragma unroll
+  for (int i = 0; i < N; ++i) result.at[i] = element(i);
+  return result;
+}
+
+template <int N, typename T> DEVICE Vector<T, N> repeated(T x) { return vector_of<N>([&](int) { return x; }); }
+
 // Reads the bytes of a value as another type, which costs no instruction.
 template <typename To, typename From> DEVICE To bit_cast(const From& from) {
   static_assert(sizeof(To) == sizeof(From));

@@ -62,8 +62,8 @@ def divisor(value: int, bits: int = 64) -> Field:
     return Field(f"Divisor<s{bits}>", struct.pack("3Q" if bits == 64 else "3I", value, multiplier, shift), bits // 8)
 
 
-def pointer(name: str, ctype: str, aligned: int = 1, writable: bool = False) -> Field:
-    """Return the address of the argument `name`, which the kernel expects to be a multiple of `aligned`."""
+def pointer(name: str | None, ctype: str, aligned: int = 1, writable: bool = False) -> Field:
+    """Return the address of the argument `name`, if any, which the kernel expects to be a multiple of `aligned`."""
     return Field(f"{ctype}*" if writable else f"const {ctype}*", _s64(0), argument=name, address_alignment=aligned)
 
 

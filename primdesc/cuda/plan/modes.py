@@ -1,6 +1,7 @@
 """Several tensors' layouts as one list of modes, as in CuTe: an offset is a sum of coordinates times strides."""
 
 import itertools
+import math
 import operator
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -42,3 +43,9 @@ def coalesce(modes: Iterable[Mode]) -> list[Mode]:
         elif mode.size > 1:
             merged.append(mode)
     return merged
+
+
+def dense_strides(dims: Ints, order: Sequence[int]) -> Ints:
+    """Return the strides of a tensor with no gaps, whose axes lie in `order`, slowest first."""
+    pitches = (math.prod(dims[inner] for inner in order[order.index(axis) + 1 :]) for axis in range(len(dims)))
+    return tuple(pitch if dim > 1 else 0 for dim, pitch in zip(dims, pitches, strict=True))

@@ -28,7 +28,7 @@ _MAX_UNROLLED_PAIRS = 200  # of an input and an output that a tap may join
 
 
 class Axis(NamedTuple):
-    """One axis of a patch: see kernels/pooling/patch_axis.cuh."""
+    """One axis of a patch: see `PatchAxis` in kernels/pooling/params.cuh."""
 
     backward: bool
     kernel: int
@@ -155,7 +155,6 @@ class Patch:
         config = {
             **config,
             **reduction_config(pool),
-            "backward": pool.backward,
             "has_depth": self.has_depth,
             "paired": is_paired,
             "whole_windows": pool.algorithm == "max" or _windows_are_whole(pool),
@@ -169,8 +168,7 @@ class Patch:
             "neutral": neutral(pool),
             **lowered.params,
         }
-        headers = *HEADERS, "pooling/patch_axis.cuh"
-        return KernelLaunch(path, config, params, blocks, headers, (lowered.function,), shared_bytes)
+        return KernelLaunch(path, config, params, blocks, HEADERS, (lowered.function,), shared_bytes)
 
 
 def require_small_window(pool: PoolingProblem) -> None:

@@ -1,4 +1,4 @@
-"""What the fast pooling kernels share: tensors as kernels/pooling/view.cuh sees them, and the type of the maths."""
+"""What the pooling kernels share: tensors as kernels/pooling/params.cuh sees them, and the type of the maths."""
 
 import math
 import struct
@@ -17,7 +17,7 @@ from primdesc.ir.tensor import Ints, Tensor
 from primdesc.ops.pooling.problem import PoolingProblem
 
 MAX_COUNT = 2**30  # of anything that a kernel counts in 32 bits, with room for a block or a window past the end
-HEADERS = "pooling/definition.cuh", "pooling/view.cuh"
+HEADERS = ("pooling/params.cuh",)
 _MAX_LANES = 8  # each takes several registers
 
 
@@ -65,6 +65,7 @@ def reduction_config(pool: PoolingProblem) -> dict[str, Constant]:
         # Integers give the same maximum as f64 does, with no conversion, and most cards are slow at f64.
         "Math": DataType.s64 if only_compares and pool.src.dtype == DataType.s32 else pool.math,
         "algorithm": f"Pooling::{pool.algorithm}",
+        "backward": pool.backward,
         "has_workspace": pool.workspace is not None,
     }
 
