@@ -35,13 +35,10 @@ pooling_whole_backward_rows(const __grid_constant__ Params p) {
 #pragma unroll
   for (int j = 0; j < Config::stores; ++j) {
     const Vector<Math, 2> shares = is_max ? gradients[j] : Reciprocal(length).times(gradients[j]);
-    Vector<Math, lanes> values;
-#pragma unroll
-    for (int i = 0; i < lanes; ++i) {
-      if constexpr (is_max) values.at[i] = i == winners[j][0] ? shares.at[0] : i == winners[j][1] ? shares.at[1] : 0;
-      else values.at[i] = i < next_row[j] ? shares.at[0] : shares.at[1];
-    }
-    const auto narrowed = narrow_all<Config::Src>(values);
+    const auto narrowed = narrow_all<Config::Src>(vector_of<lanes>([&](int i) -> Math {
+      if constexpr (is_max) return i == winners[j][0] ? shares.at[0] : i == winners[j][1] ? shares.at[1] : 0;
+      else return i < next_row[j] ? shares.at[0] : shares.at[1];
+    }));
     const s64 first = first_element(j);
     const s64 left = p.rows * length - first;
     if (left >= lanes) {

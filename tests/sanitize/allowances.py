@@ -7,7 +7,7 @@ MEMCHECK_OPTIONS = ["--report-api-errors=no"]
 PIECE_BYTES = 16
 _READ_IN_PIECES = {  # by kernel, the members of its params
     "pooling/tiles.cu": ("input", "workspace"),
-    "pooling/whole_forward.cu": ("src",),
+    "pooling/whole.cu": ("src",),
     "map/tiled.cu": ("input",),
 }
 

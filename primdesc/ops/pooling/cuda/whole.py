@@ -1,16 +1,15 @@
-"""The planner of kernels/pooling/whole_*.cu: a window that covers each whole image, as in global pooling."""
+"""The planner of kernels/pooling/whole*.cu: a window that covers each whole image, as in global pooling."""
 
-import math
 from collections.abc import Iterator
 
 from primdesc.base.integers import ceil_div
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.device import WARP, DeviceInfo
 from primdesc.cuda.plan.expression import lower
+from primdesc.cuda.plan.modes import dense_strides
 from primdesc.cuda.plan.plan import Constant, KernelLaunch, Plan
 from primdesc.cuda.plan.runs import VECTOR_BYTES
 from primdesc.ir.implementation import require
-from primdesc.ir.tensor import Tensor
 from primdesc.ops.pooling.cuda import views
 from primdesc.ops.pooling.cuda.views import HEADERS, MAX_COUNT, View
 from primdesc.ops.pooling.problem import PoolingProblem
@@ -37,7 +36,7 @@ def plans(pool: PoolingProblem, device: DeviceInfo) -> Iterator[Plan]:
     src = _flattened(views.view(pool.src, views.adjacent_channels(pool.src)))
     in_rows = src.inner == 1 and src.strides[2] == 1
     if in_rows and pool.backward:
-        yield _backward_rows(pool, device, src)
+        yield _backward_rows(pool)
     else:
         lanes = VECTOR_BYTES // pool.src.dtype.itemsize if in_rows else views.widest_lanes(pool, src)
         yield _plan(pool, device, src, in_rows, lanes)
@@ -45,10 +44,9 @@ def plans(pool: PoolingProblem, device: DeviceInfo) -> Iterator[Plan]:
 
 def _flattened(src: View) -> View:
     """Return the view with the step from each position to the next as the stride of W."""
-    axes = [(size, stride) for size, stride in zip(src.sizes, src.strides, strict=True) if size > 1][::-1]
-    step = axes[0][1] if axes else src.inner
+    step = min((stride for size, stride in zip(src.sizes, src.strides, strict=True) if size > 1), default=src.inner)
     require(
-        all(stride == step * math.prod(size for size, _ in axes[:i]) for i, (_, stride) in enumerate(axes)),
+        src.strides == tuple(step * stride for stride in dense_strides(src.sizes, range(3))),
         f"{src.tensor.name} has the spatial strides {src.strides}; expected its positions to be evenly spaced",
     )
     return src._replace(strides=(0, 0, step))
@@ -72,64 +70,66 @@ def _split(
 
 
 def _plan(pool: PoolingProblem, device: DeviceInfo, src: View, in_rows: bool, lanes: int) -> Plan:
-    """Return the plan that divides the items among subwarps, as kernels/pooling/whole.cuh describes."""
+    """Return the plan that divides the items among subwarps, as kernels/pooling/whole.cu describes."""
     positions, channels = (lanes, 1) if in_rows else (1, lanes)  # in a vector
     length, items, vectors = pool.window.taps, pool.dst.size // channels, src.inner // channels
     accesses = ceil_div(length + positions - 1, positions)  # a row may start anywhere in a vector
     subwarp, part = _split(pool, device, items, accesses, vectors, lanes * pool.src.dtype.itemsize, in_rows)
     parts = ceil_div(accesses, part)
-    blocks = ceil_div(items * parts * subwarp, _THREADS)
-    require(blocks * _THREADS < 2**31, f"it takes {blocks * _THREADS} threads; expected under 2**31")
-
-    fallback = _plan(pool, device, src, False, 1) if channels > 1 else None
-    item = "channel" if in_rows else f"vector of {lanes} channels"
-    summary = f"{subwarp * parts} threads share each {item} of an image."
+    in_parts = parts > 1 and not pool.backward
     lowered = lower(pool.expression, pool.math)
-    config: dict[str, Constant] = {**_config(pool), "in_rows": in_rows, "lanes": lanes}
-    results = {"dst": fields.tensor(pool.dst), "workspace": fields.tensor(views.tensors(pool)[2]), **lowered.params}
+    config = _config(pool) | {
+        "in_rows": in_rows,
+        "lanes": lanes,
+        "loads": 4 if part <= 4 * subwarp else 8,
+        "writes_parts": in_parts,
+        "reads_parts": False,
+    }
     params = {
         "src": src.field(channels),
+        "dst": fields.tensor(pool.dst),
+        "workspace": fields.tensor(views.tensors(pool)[2]),
         "length": fields.s32(length),
-        "subwarps": fields.s32(items * parts),
-        "log2_subwarp": fields.s32(subwarp.bit_length() - 1),
         "part_length": fields.s32(part * positions),
-        "parts": fields.divisor(parts, 32),
-        "vectors": fields.divisor(vectors, 32),
-        "groups": fields.divisor(src.groups, 32),
-        **results,
+        "partials": fields.pointer("partials" if in_parts else None, "void", writable=True),
+        "partial_count": fields.s32(parts),
+        "neutral": views.neutral(pool),
+        **lowered.params,
     }
-    if pool.backward:
-        launch = KernelLaunch("pooling/whole_backward.cu", config, params, blocks, HEADERS)
-        return Plan(summary, (launch,), fallback=fallback)
 
-    partials = fields.pointer("partials", "void", writable=True)._replace(argument="partials" if parts > 1 else None)
-    config |= {"blocks_per_sm": 2, "loads": 4 if part <= 4 * subwarp else 8, "in_parts": parts > 1}
-    params |= {"partials": partials, "neutral": views.neutral(pool)}
-    first = KernelLaunch("pooling/whole_forward.cu", config, params, blocks, HEADERS, (lowered.function,))
-    if parts == 1:
-        return Plan(summary, (first,), fallback=fallback)
-    params = {
-        **results,
-        "partials": partials,
-        "length": fields.s32(length),
-        "count": fields.s32(pool.dst.size),
-        "parts": fields.s32(parts),
-        "channels": fields.divisor(pool.dst.dims[1], 32),
-    }
-    blocks = ceil_div(pool.dst.size * WARP, _THREADS)
-    finish = KernelLaunch("pooling/whole_finish.cu", _config(pool), params, blocks, HEADERS, (lowered.function,))
-    temporaries = {"partials": pool.dst.size * parts * 2 * pool.math.itemsize}  # a value and a tap each
-    return Plan(summary, (first, finish), temporaries=temporaries, fallback=fallback)
+    def launch(config: dict[str, Constant], subwarp: int, vectors: int, parts: int, groups: int) -> KernelLaunch:
+        subwarps = vectors * parts * groups * pool.src.dims[0]
+        blocks = ceil_div(subwarps * subwarp, _THREADS)
+        require(blocks * _THREADS < 2**31, f"it takes {blocks * _THREADS} threads; expected under 2**31")
+        assignment = {
+            "subwarps": fields.s32(subwarps),
+            "log2_subwarp": fields.s32(subwarp.bit_length() - 1),
+            "vectors": fields.divisor(vectors, 32),
+            "parts": fields.divisor(parts, 32),
+            "groups": fields.divisor(groups, 32),
+        }
+        return KernelLaunch("pooling/whole.cu", config, params | assignment, blocks, HEADERS, (lowered.function,))
+
+    launches = [launch(config, subwarp, vectors, parts, src.groups)]
+    if in_parts:
+        merging = config | {"in_rows": True, "writes_parts": False, "reads_parts": True}
+        launches.append(launch(merging, WARP, vectors=1, parts=1, groups=pool.dst.dims[1]))
+    item = "channel" if in_rows else f"vector of {lanes} channels"
+    summary = f"{subwarp * parts} threads share each {item} of an image."
+    fallback = _plan(pool, device, src, False, 1) if channels > 1 else None
+    temporaries = {"partials": pool.dst.size * parts * 2 * pool.math.itemsize} if in_parts else {}  # values and taps
+    return Plan(summary, tuple(launches), temporaries=temporaries, fallback=fallback)
 
 
 def _config(pool: PoolingProblem) -> dict[str, Constant]:
     return {"threads": _THREADS, "Src": pool.src.dtype, **views.reduction_config(pool)}
 
 
-def _backward_rows(pool: PoolingProblem, device: DeviceInfo, src: View) -> Plan:
+def _backward_rows(pool: PoolingProblem) -> Plan:
     length, workspace = pool.window.taps, views.tensors(pool)[2]
     for tensor, row in ((pool.src, length), (pool.dst, 1), (workspace, 1)):
-        require(_has_dense_rows(tensor, row), f"{tensor.name} has the strides {tensor.strides}; expected it dense")
+        is_dense = not tensor.blocks and tensor.strides[:2] == dense_strides((*tensor.dims[:2], row), range(3))[:2]
+        require(is_dense, f"{tensor.name} has the strides {tensor.strides}; expected it dense")
 
     def plan(lanes: int, fallback: Plan | None) -> Plan:
         config = {**_config(pool), "lanes": lanes, "stores": _ROW_STORES}
@@ -145,9 +145,3 @@ def _backward_rows(pool: PoolingProblem, device: DeviceInfo, src: View) -> Plan:
         return Plan(f"a thread writes {_ROW_STORES} vectors of {lanes} elements.", (launch,), fallback=fallback)
 
     return plan(min(VECTOR_BYTES // pool.src.dtype.itemsize, 1 << length.bit_length() - 1), plan(1, None))
-
-
-def _has_dense_rows(tensor: Tensor, row: int) -> bool:
-    """Return whether each channel of each image starts `row` elements after the one before."""
-    images, channels = tensor.dims[:2]
-    return not tensor.blocks and tensor.strides[:2] == (channels * row * (images > 1), row * (channels > 1))
