@@ -1,7 +1,7 @@
 // What a window is reduced to, for several lanes at once. Each kind takes in later taps with `merge`, if they
 // are `usable`.
 //
-// Config  algorithm, has_workspace, Math (f32 or f64; s64 for a maximum of integers, where no sum is ever computed)
+// Config  algorithm, backward, has_workspace, Math (f32 or f64; s64 for a maximum of integers, which needs no sum)
 #pragma once
 
 #include "generated.cuh"
@@ -93,12 +93,7 @@ template <int Lanes> struct Sum {
     Vector<Math, Lanes> value;
     Math scale;
 
-    DEVICE operator Sum() const {
-      Sum sum;
-#pragma unroll
-      for (int i = 0; i < Lanes; ++i) sum.value.at[i] = value.at[i] * scale;
-      return sum;
-    }
+    DEVICE operator Sum() const { return {vector_of<Lanes>([&](int i) { return value.at[i] * scale; })}; }
   };
 
   DEVICE void merge(const Terms& later, u32, bool usable) {
@@ -124,8 +119,6 @@ struct Reciprocal {
   DEVICE Math times(Math x) const { return multiply_add(x, high, x * low); }
 
   template <int Lanes> DEVICE Vector<Math, Lanes> times(Vector<Math, Lanes> x) const {
-#pragma unroll
-    for (int i = 0; i < Lanes; ++i) x.at[i] = times(x.at[i]);
-    return x;
+    return vector_of<Lanes>([&](int i) { return times(x.at[i]); });
   }
 };

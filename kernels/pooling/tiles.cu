@@ -12,8 +12,7 @@
 //         lane_groups     groups that each lane has in a set, which is what a block takes in one iteration
 //         box_blocks      blocks that share a box, and take its sets in rotation
 //         items           patches in a tile, over the groups of one lane and their inner channels
-#include "pooling/patch_backward.cuh"
-#include "pooling/patch_forward.cuh"
+#include "pooling/patch.cuh"
 #include "ptx/copy.cuh"
 
 extern __shared__ __align__(16) char memory[];
@@ -162,17 +161,15 @@ pooling_tiles(const __grid_constant__ Params p) {
     if (!is_inside(first_output(q), p.output_sizes)) return;
     const auto from = input.cursor(iteration, group, inner, first_input(q));
     const auto to = output.cursor(iteration, group, inner, first_output(q));
-    if constexpr (Config::backward) {
-      pool_backward(p, q, from, to, workspace.cursor(iteration, group, inner, first_input(q)));
-    } else {
-      const auto taps = workspace.cursor(iteration, group, inner, first_output(q));
-      pool_forward(p, q, from, to, taps, [&](int lane, Dhw o) {
-        // Lanes past the last group are never copied out. Groups run on through the images where those are dense.
-        s64 channel = s64(min(iteration.group + lane * p.lane_groups + group, p.groups - 1)) * p.inner.value + inner;
-        const s64 within_image = p.channels.divmod(channel);
-        return Index<5>{image + channel, within_image, o.d, o.h, o.w};
-      });
-    }
+    const auto taps = workspace.cursor(iteration, group, inner, first_window(q));
+    const auto index_of = [&](int lane, Dhw o) {
+      // Lanes past the last group are never copied out. Groups run on through the images where those are dense.
+      s64 channel = s64(min(iteration.group + lane * p.lane_groups + group, p.groups - 1)) * p.inner.value + inner;
+      const s64 within_image = p.channels.divmod(channel);
+      return Index<5>{image + channel, within_image, o.d, o.h, o.w};
+    };
+    if constexpr (Config::backward) pool_backward(p, q, from, to, taps);
+    else pool_forward(p, q, from, to, taps, index_of);
   };
 
   start_loading(iteration);

@@ -6,8 +6,7 @@
 // Config  those of pooling/patch.cuh; threads, blocks_per_sm
 // Params  those of pooling/patch.cuh, whose tensors are `View`s; count (of threads with work);
 //         vectors (in a group), patches (along d, h and w) and groups (in an image), which number the threads
-#include "pooling/patch_backward.cuh"
-#include "pooling/patch_forward.cuh"
+#include "pooling/patch.cuh"
 
 extern "C" __global__ void __launch_bounds__(Config::threads, Config::blocks_per_sm)
 pooling_vectors(const __grid_constant__ Params p) {
@@ -19,16 +18,15 @@ pooling_vectors(const __grid_constant__ Params p) {
   const s32 group = p.groups.divmod(number);
   const s32 image = number;
 
-  const auto cursor = [&](const auto& view, Dhw first) {
-    return cursor_at(view.at(image, group, first) + inner, view.strides);
+  const auto cursor = [&](auto view, Dhw first) {
+    return Cursor<typename decltype(view)::Type>{view.at(image, group, first) + inner, view.strides, 1};
   };
   const auto input = cursor(p.input, first_input(q));
   const auto output = cursor(p.output, first_output(q));
-  if constexpr (Config::backward) {
-    pool_backward(p, q, input, output, cursor(p.workspace, first_input(q)));
-  } else {
-    pool_forward(p, q, input, output, cursor(p.workspace, first_output(q)), [&](int lane, Dhw o) {
-      return Index<5>{image, s64(group) * p.vectors.value * lanes + inner + lane, o.d, o.h, o.w};
-    });
-  }
+  const auto workspace = cursor(p.workspace, first_window(q));
+  const auto index_of = [&](int lane, Dhw o) {
+    return Index<5>{image, s64(group) * p.vectors.value * lanes + inner + lane, o.d, o.h, o.w};
+  };
+  if constexpr (Config::backward) pool_backward(p, q, input, output, workspace);
+  else pool_forward(p, q, input, output, workspace, index_of);
 }
