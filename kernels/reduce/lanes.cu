@@ -15,10 +15,7 @@ constexpr int slots = Config::slots;
 template <typename T> using Word = typename Access<width * sizeof(T)>::Type;
 
 template <typename T> DEVICE Word<T> load_or(bool exists, const T* address, Math filler) {
-  Vector<T, width> filled;
-#pragma unroll
-  for (T& element : filled.at) element = narrow<T, false>(filler);
-  Word<T> word = bit_cast<Word<T>>(filled);
+  auto word = bit_cast<Word<T>>(repeated<width>(narrow<T, false>(filler)));
   if (exists) word = *reinterpret_cast<const Word<T>*>(address);
   return word;
 }
@@ -68,14 +65,11 @@ extern "C" __global__ void __launch_bounds__(Config::threads) reduce_lanes(const
 #pragma unroll
     for (int slot = 0; slot < slots; ++slot) {
       if (row_number(row) >= p.rows || position(slot) >= p.padded_length) break;
-      Vector<Math, width> result;
       auto at = start;
-#pragma unroll
-      for (int i = 0; i < width; ++i) {
-        const int held = slot * width + i;
+      const auto result = vector_of<width>([&](int i) {
         at[0] = position(slot) + i;
-        result.at[i] = is_padding(held) ? 0 : evaluate(p, results.at[held], at);
-      }
+        return is_padding(slot * width + i) ? 0 : evaluate(p, results.at[slot * width + i], at);
+      });
       store_vector(address(p.output, start, position(slot)), narrow_all<Output>(result));
     }
   }

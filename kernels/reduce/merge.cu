@@ -2,7 +2,7 @@
 //
 // Config  that of reduce/summary.cuh
 // Params  summaries, rows, parts, log_across and log_depth (of a `ThreadGroup`)
-#include "reduce/thread_group.cuh"
+#include "reduce/summary.cuh"
 
 extern "C" __global__ void __launch_bounds__(Config::threads) reduce_merge(const __grid_constant__ Params p) {
   ptx::await_earlier_kernels();

@@ -10,23 +10,14 @@
 #include "ptx/copy.cuh"
 #include "reduce/summary.cuh"
 
-// Calls `whole(offset)` for each 16 bytes of `count` elements, and `single(offset)` for the elements that are left.
-template <typename T, typename Whole, typename Single>
-DEVICE void for_each_piece(int count, Whole whole, Single single) {
+// Copies `count` elements: each 16 bytes with `copy_piece(to, from)`, and then those that are left.
+template <typename T, typename Copy> DEVICE void copy_tile(T* to, const T* from, int count, Copy copy_piece) {
   constexpr int width = 16 / sizeof(T);
   const int rest = count & -width;
 #pragma unroll 2
-  for (int offset = threadIdx.x * width; offset < rest; offset += Config::threads * width) whole(offset);
-  if (rest + threadIdx.x < count) single(rest + threadIdx.x);
-}
-
-template <typename T> DEVICE void fetch_tile(T* to, const T* from, int count) {
-  for_each_piece<T>(count, [&](int i) { ptx::copy<16>(to + i, from + i); }, [&](int i) { to[i] = from[i]; });
-}
-
-template <typename T> DEVICE void store_tile(T* to, const T* from, int count) {
-  const auto whole = [&](int i) { store_vector(to + i, load_vector<16 / sizeof(T)>(from + i)); };
-  for_each_piece<T>(count, whole, [&](int i) { to[i] = from[i]; });
+  for (int i = threadIdx.x * width; i < rest; i += Config::threads * width) copy_piece(to + i, from + i);
+  const int single = rest + threadIdx.x;
+  if (single < count) to[single] = from[single];
 }
 
 extern "C" __global__ void __launch_bounds__(Config::threads) reduce_slabs(const __grid_constant__ Params p) {
@@ -39,8 +30,9 @@ extern "C" __global__ void __launch_bounds__(Config::threads) reduce_slabs(const
   const s64 first_row = s64(blockIdx.x) * p.tile_rows;
   const s64 start = first_row * p.length;
   const int rows = min(p.rows - first_row, s64(p.tile_rows));
-  fetch_tile(x_tile, p.x.data + start, rows * p.length);
-  if constexpr (Config::has_y) fetch_tile(y_tile, p.y.data + start, rows * p.length);
+  const auto fetch = [](auto* to, auto* from) { ptx::copy<16>(to, from); };
+  copy_tile(x_tile, p.x.data + start, rows * p.length, fetch);
+  if constexpr (Config::has_y) copy_tile(y_tile, p.y.data + start, rows * p.length, fetch);
   ptx::await_copies();
   __syncthreads();
 
@@ -68,5 +60,6 @@ extern "C" __global__ void __launch_bounds__(Config::threads) reduce_slabs(const
     }
   }
   __syncthreads();
-  store_tile(p.output.data + start, output, rows * p.length);
+  const auto store = [](Output* to, const Output* from) { store_vector(to, load_vector<16 / sizeof(Output)>(from)); };
+  copy_tile(p.output.data + start, output, rows * p.length, store);
 }

@@ -15,13 +15,14 @@
 //   rebased(summary, pivot)  the sum as it would be with the pivot of a larger part
 //   Epilogue(summary)        the results of a row: `of(x, y)`, or `of(x, y, value from add)` where that is at hand
 //
-// The kernels of the pipeline read these, though reduce/merge.cu has other `Params`:
+// The kernels of the pipeline read these:
 // Config  reduction, summary_bytes, threads, has_y; the types Math, X, Y and Output
 // Params  x, y, output (`Tensor`s with the axis first), row_starts, length (of a row), and what `evaluate` reads
 #pragma once
 
 #include "common/vector.cuh"
 #include "generated.cuh"
+#include "ptx/cluster.cuh"
 #include "ptx/warp.cuh"
 
 using Math = Config::Math;
@@ -46,15 +47,13 @@ template <typename Part> DEVICE Summary merged(int count, Part part) {
 template <int N> DEVICE void merge_lanes(Summary (&summaries)[N], int apart, int lanes) {
   if (apart == lanes) return;
   if constexpr (Reduction::has_pivot) {
-    Pivot pivots[N];
-#pragma unroll
-    for (int i = 0; i < N; ++i) pivots[i] = summaries[i].pivot;
+    auto pivots = vector_of<N>([&](int i) { return summaries[i].pivot; });
     for (int mask = apart; mask < lanes; mask *= 2) {
 #pragma unroll
-      for (int i = 0; i < N; ++i) pivots[i] = Reduction::combine(pivots[i], ptx::from_lane_xor(pivots[i], mask));
+      for (Pivot& pivot : pivots.at) pivot = Reduction::combine(pivot, ptx::from_lane_xor(pivot, mask));
     }
 #pragma unroll
-    for (int i = 0; i < N; ++i) summaries[i] = {pivots[i], Reduction::rebased(summaries[i], pivots[i])};
+    for (int i = 0; i < N; ++i) summaries[i] = {pivots.at[i], Reduction::rebased(summaries[i], pivots.at[i])};
   }
   for (int mask = apart; mask < lanes; mask *= 2) {
 #pragma unroll
@@ -75,14 +74,62 @@ DEVICE Vector<Math, N> results_in_lanes(const Vector<Math, N>& x, const Vector<M
       row.pivot = Reduction::combine(row.pivot, ptx::from_lane_xor(row.pivot, mask));
     }
   }
-  Vector<Math, N> reused, results;
-#pragma unroll
-  for (int i = 0; i < N; ++i) reused.at[i] = Reduction::add(row, x.at[i], y.at[i]);
+  const auto reused = vector_of<N>([&](int i) { return Reduction::add(row, x.at[i], y.at[i]); });
 #pragma unroll 1
   for (int mask = 1; mask < lanes; mask *= 2) row.sum += ptx::from_lane_xor(row.sum, mask);
 
   const Reduction::Epilogue epilogue(row);
-#pragma unroll
-  for (int i = 0; i < N; ++i) results.at[i] = epilogue.of(x.at[i], y.at[i], reused.at[i]);
-  return results;
+  return vector_of<N>([&](int i) { return epilogue.of(x.at[i], y.at[i], reused.at[i]); });
 }
+
+// Neighbouring threads of a block that reduce some rows together: a few lanes, some warps, or the whole block. They
+// form a grid, `across` threads wide and `depth` deep. The threads in a column of it hold parts of the same rows.
+struct ThreadGroup {
+  int log_across, log_depth;  // at most a warp across, and a block in all
+
+  DEVICE int across() const { return 1 << log_across; }
+  DEVICE int size() const { return 1 << (log_across + log_depth); }
+  DEVICE int rank() const { return threadIdx.x & (size() - 1); }
+  DEVICE int x() const { return rank() & (across() - 1); }
+  DEVICE int y() const { return rank() >> log_across; }
+
+  // Groups are numbered through the blocks.
+  DEVICE s64 number(u32 block) const {
+    return (s64(block) * Config::threads + threadIdx.x) >> (log_across + log_depth);
+  }
+
+  // Turns each thread's summaries into those of its column, over the same group of each of `Cluster` blocks.
+  //
+  // The whole block calls it. A group of several warps needs `across * N` summaries of shared memory for each warp.
+  // A group in a cluster has several warps, and its threads call `ptx::cluster_wait` before they exit.
+  template <int Cluster = 1, int N> DEVICE void merge(Summary (&summaries)[N], Summary* shared) const {
+    merge_lanes(summaries, across(), min(size(), warp_size));
+    if (size() <= warp_size) return;
+
+    const int rows = across() * N;
+    const int warps = size() / warp_size;
+    Summary* const table = shared + (threadIdx.x - rank()) / warp_size * rows;  // [warp][row]
+    if (threadIdx.x % warp_size < across()) {
+#pragma unroll
+      for (int i = 0; i < N; ++i) table[rank() / warp_size * rows + i * across() + x()] = summaries[i];
+    }
+    __syncthreads();
+    for (int row = rank(); row < rows; row += size()) {
+      table[row] = merged(warps, [&](int warp) { return table[warp * rows + row]; });
+    }
+    const Summary* totals = table;
+    if constexpr (Cluster > 1) {
+      ptx::cluster_arrive();
+      ptx::cluster_wait();
+      for (int row = rank(); row < rows; row += size()) {
+        const auto parts = vector_of<Cluster>([&](int block) { return *ptx::in_block(table + row, block); });
+        table[rows + row] = merged(Cluster, [&](int block) { return parts.at[block]; });
+      }
+      ptx::cluster_arrive();
+      totals += rows;
+    }
+    __syncthreads();
+#pragma unroll
+    for (int i = 0; i < N; ++i) summaries[i] = totals[i * across() + x()];
+  }
+};
