@@ -1,5 +1,6 @@
 """An expression in NumPy, over a box of elements at a time."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,12 +9,39 @@ import numpy as np
 
 from primdesc.base.dtypes import Array, DataType
 from primdesc.cpu.chunks import Box
-from primdesc.cpu.conversion import convert
-from primdesc.cpu.erf import erf
-from primdesc.cpu.tensors import View
+from primdesc.cpu.tensors import View, convert
 from primdesc.ir.backend import Arguments
 from primdesc.ir.expression import IDENTITY, Expression, Node
 from primdesc.ir.tensor import Tensor
+
+# The table of erf.
+_NODES_PER_UNIT = 128  # a power of two, so that the distance to a node is exact
+_LIMIT = 6  # from here on, erf rounds to 1 in f64
+# A node is at most 1/256 away. The first term left out is then below 1e-10 for f32, and 1e-18 for f64.
+_DEGREE_BY_ITEMSIZE = {4: 3, 8: 6}
+
+
+@functools.cache
+def _coefficients(dtype: np.dtype[np.generic]) -> Array:
+    """Return a table whose row `n` holds the nth derivative over n!, at each node."""
+    nodes = np.arange(_LIMIT * _NODES_PER_UNIT + 1) / _NODES_PER_UNIT
+    rows = [np.array([math.erf(node) for node in nodes]), 2 / math.sqrt(math.pi) * np.exp(-nodes * nodes)]
+    for n in range(2, _DEGREE_BY_ITEMSIZE[dtype.itemsize] + 1):  # from erf'' = -2 x erf'
+        rows.append(-2 * (nodes * rows[n - 1] + (n - 2) / (n - 1) * rows[n - 2]) / n)
+    return np.array(rows, dtype)
+
+
+def erf(x: Array) -> Array:
+    """Return erf, which NumPy lacks, to about one ulp: a short Taylor series around the nearest node of a table."""
+    magnitude = np.minimum(np.abs(x), _LIMIT)
+    nearest = np.rint(magnitude * _NODES_PER_UNIT)
+    distance = magnitude - nearest / _NODES_PER_UNIT
+    node = nearest.astype(np.intp)
+    total = np.zeros_like(x)
+    for row in _coefficients(x.dtype)[::-1]:
+        total *= distance
+        total += row.take(node, mode="clip")  # NaN has no node, and reaches the result through `distance`
+    return np.copysign(total, x, out=total)
 
 
 def _logistic(x: Array) -> Any:
@@ -93,31 +121,24 @@ class Evaluator:
         self._last_reader = {value: i for i, node in enumerate(expression.nodes, 1) for value in node.arguments}
         self._last_reader[expression.result] = 0
 
-    def on_box(self, x: Array, box: Box) -> Array:
-        """Return the result for the values of a box, and write that box of the other outputs."""
-
-        def access(view: View, stored: Array | None = None) -> Array:
-            if stored is None:
-                return view.read_broadcast(box, x.dtype)
-            view.write(box, convert(np.broadcast_to(stored, x.shape), view.tensor.dtype))
-            return stored
-
-        return self._evaluate(x, access)
-
-    def on_gathered(self, x: Array, index: Sequence[Array]) -> Array:
-        """Return the result for values that were gathered from `index`. There may be no stores."""
-        return self._evaluate(x, lambda view: view.gather_broadcast(index, x.dtype))
-
-    def _evaluate(self, x: Array, access: Callable[..., Array]) -> Array:
-        """Compute the nodes in order, and drop each value after its last use, so that a long chain stays small."""
+    def __call__(self, x: Array, where: Sequence[Any]) -> Array:
+        """Return the result for the values of a box, which is also written to other outputs, or of gathered indices."""
         values = {0: x}
         for number, node in enumerate(self._expression.nodes, start=1):
             arguments = [values[value] for value in node.arguments]
-            result = access(self._views[node.tensor], *arguments) if node.tensor else _apply(node, *arguments)
+            if not node.tensor:
+                result = _apply(node, *arguments)
+            elif node.op == "load":
+                result = self._views[node.tensor].read_broadcast(where, x.dtype)
+            else:
+                result = arguments[0]
+                stored = convert(np.broadcast_to(result, x.shape), node.tensor.dtype)
+                self._views[node.tensor].write(tuple(where), stored)
+            # Each value is dropped after its last use, so that a long chain stays small.
             values = {value: array for value, array in values.items() if self._last_reader.get(value) != number}
             values[number] = np.asarray(result, x.dtype)  # comparisons give bools
-        result = values[self._expression.result]
-        return result if result.shape == x.shape else np.broadcast_to(result, x.shape)
+        last = values[self._expression.result]
+        return last if last.shape == x.shape else np.broadcast_to(last, x.shape)
 
 
 class Output(View):
@@ -129,9 +150,9 @@ class Output(View):
     def __init__(self, tensor: Tensor, arguments: Arguments, math: DataType, expression: Expression = IDENTITY) -> None:
         super().__init__(tensor, arguments)
         self._math = math.numpy
-        self._evaluator = Evaluator(expression, arguments)
+        self._evaluate = Evaluator(expression, arguments)
 
     def store(self, box: Box, raw: Array) -> None:
         """Round `raw` to the math type, evaluate the expression, round to the tensor's type, and write."""
-        values = self._evaluator.on_box(raw.astype(self._math, copy=False), box)
+        values = self._evaluate(raw.astype(self._math, copy=False), box)
         self.write(box, convert(values, self.tensor.dtype))

@@ -1,18 +1,18 @@
-"""Sliding windows: reading them out of src, and adding them back.
+"""Sliding windows: reading them out of src, and adding them back, with the border modes.
 
 Three kinds of box over (D, H, W) appear here: `positions` of dst, `taps` of the kernel, and a `span` of src,
 which may stick out into the padding. An array of windows is (N, C, *positions, *taps).
 """
 
 import itertools
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from primdesc.base.dtypes import Array
-from primdesc.cpu.borders import source_indices
-from primdesc.cpu.chunks import Box, memory_order, overlap, select, shape_of, whole
+from primdesc.cpu.chunks import Box, boxes, memory_order, overlap, select, shape_of, split, whole
 from primdesc.cpu.tensors import View, filled
 from primdesc.ir.tensor import Ints, Tensor
 from primdesc.ir.window import Window
@@ -47,6 +47,13 @@ def positions_reaching(window: Window, span: Box, taps: Box, among: Box) -> Box:
         range(-((k[-1] * d - pad - i.start) // s), (i.stop - 1 + pad - k[0] * d) // s + 1) for i, k, s, d, pad in axes
     )
     return overlap(reaching, among)
+
+
+def windows_reaching(window: Window, span: Box, taps_shape: Ints, dst: Tensor) -> Iterator[tuple[Box, Box]]:
+    """Yield the positions and the taps, in boxes of `taps_shape`, that may fall in a span of src."""
+    for taps in boxes(window.kernel, taps_shape):
+        if all(positions := positions_reaching(window, span, taps, whole(dst.dims[2:]))):
+            yield positions, taps
 
 
 def read_shifted(source: View, box: Box, dtype: np.dtype[Any], zero_point: View | None) -> Array:
@@ -105,3 +112,44 @@ def add_windows(total: Array, span: Box, windows: Array, window: Window, positio
         index = (..., *position_index, *tap_index)
         targets[index] += windows[index]
     select(total, span, common)[...] += select(patch, reach, common)
+
+
+def source_indices(positions: range, size: int, border: str) -> Array:
+    """Return the index that each position reads on an axis of `size` elements, for any border but `zeros`."""
+    indices = np.arange(positions.start, positions.stop)
+    if border == "replicate":
+        return indices.clip(0, size - 1)
+    if border == "circular":
+        return indices % size
+    repeats_edge = border == "symmetric"
+    period = 2 * size if repeats_edge else max(2 * size - 2, 1)
+    indices %= period
+    return np.where(indices < size, indices, period - repeats_edge - indices)
+
+
+def border_readers(target: range, padded: range, size: int, longest: int, border: str) -> list[range]:
+    """Return disjoint runs of at most `longest` positions of `padded`, which hold all that read from `target`."""
+    if len(padded) <= longest:
+        return [padded]
+    runs = [target]
+    for run in split(range(padded.start, 0), longest) + split(range(size, padded.stop), longest):
+        indices = source_indices(run, size, border)
+        if (hits := np.flatnonzero((indices >= target.start) & (indices < target.stop))).size:
+            runs.append(run[hits[0] : hits[-1] + 1])
+    return runs
+
+
+def fold_border(gradient: Array, axis: int, positions: range, target: range, size: int, border: str) -> Array:
+    """Along `axis`, add the gradient of each of `positions` to the index that it reads, and keep `target`."""
+    if positions == target:
+        return gradient
+    gradient = np.moveaxis(gradient, axis, 0)
+    folded = np.zeros_like(gradient, shape=(len(target), *gradient.shape[1:]))
+    own = np.arange(positions.start, positions.stop)
+    indices = source_indices(positions, size, border)
+    wanted = (indices >= target.start) & (indices < target.stop)
+    # Positions inside the tensor read distinct elements, so only the others need the much slower `add.at`.
+    inside, outside = wanted & (indices == own), wanted & (indices != own)
+    folded[indices[inside] - target.start] = gradient[inside]
+    np.add.at(folded, indices[outside] - target.start, gradient[outside])
+    return np.moveaxis(folded, 0, axis)

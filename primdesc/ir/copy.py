@@ -32,6 +32,11 @@ class CopyProblem:
         return self.prologue + self.epilogue
 
     @property
+    def keeps_bits(self) -> bool:
+        """Whether elements are moved with no conversion."""
+        return not self.expression and self.input.dtype == self.output.dtype
+
+    @property
     def math(self) -> DataType:
         """The type of the values between the two tensors. It is s64 only where nothing is computed."""
         return (math_type if self.expression else carrier_type)(self.input, self.output)

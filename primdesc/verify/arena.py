@@ -14,7 +14,7 @@ from primdesc.base.errors import check
 from primdesc.base.integers import round_up
 from primdesc.cases.case import Case
 from primdesc.cases.reference import executed
-from primdesc.cpu.conversion import convert
+from primdesc.cpu.tensors import convert
 from primdesc.ir.backend import Buffer
 from primdesc.ir.tensor import Ints
 from primdesc.ops.registry import operations

@@ -15,7 +15,7 @@ from primdesc.core.signature import Options, Signature
 from primdesc.core.tuning_keys import problem_key
 from primdesc.cpu.chunks import whole
 from primdesc.cpu.expression import Output
-from primdesc.cpu.plan import in_numpy
+from primdesc.cpu.runtime import in_numpy
 from primdesc.cpu.tensors import View
 from primdesc.ir.problem import Problem
 from primdesc.ir.tensor import Tensor

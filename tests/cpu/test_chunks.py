@@ -8,7 +8,7 @@ import pytest
 
 import primdesc as dnn
 from primdesc.cpu import chunks
-from primdesc.cpu.erf import erf
+from primdesc.cpu.expression import erf
 from tests import draw, harness
 from tests.cases import Case
 

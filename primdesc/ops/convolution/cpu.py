@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 
 from primdesc.base.dtypes import Array, DataType
-from primdesc.cpu import borders, tiling, windows
+from primdesc.cpu import tiling, windows
 from primdesc.cpu.chunks import Box, boxes, elementwise_shape, select, shape_of, split, whole
 from primdesc.cpu.contraction import contract
 from primdesc.cpu.expression import Output
-from primdesc.cpu.plan import in_numpy
+from primdesc.cpu.runtime import in_numpy
 from primdesc.cpu.tensors import View, filled
 from primdesc.ir.backend import Arguments
 from primdesc.ir.tensor import Ints, Tensor
@@ -31,11 +31,11 @@ _LETTER_ORDER = {windows.CHANNELS_FIRST: "oizyxndhw", windows.CHANNELS_LAST: "nd
 _POSITIONS_PER_PRODUCT = 1 << 14
 
 
-def run(problem: ConvProblem, arguments: Arguments) -> None:
-    """Execute the problem."""
-    direction = {"forward": _Forward, "backward_data": _BackwardData, "backward_weights": _BackwardWeights}
+def _run(problem: ConvProblem, arguments: Arguments) -> None:
     output = Output(problem.output, arguments, problem.math, problem.expression)
-    for box, total in direction[problem.direction](problem, arguments).results():
+    convolution = _Convolution(problem, arguments)
+    is_wgrad = problem.direction == "backward_weights"
+    for box, total in convolution.weights_sums() if is_wgrad else convolution.data_sums():
         output.store(box, total.astype(problem.accumulator.numpy, copy=False))  # from 64 bits, s32 wraps
     output.clear_padding()
     if problem.diff_bias and problem.bias_source:
@@ -88,22 +88,34 @@ def _split_groups(data: Array, groups: range) -> Array:
     return data.reshape(len(data), len(groups), -1, *data.shape[2:])
 
 
-class _Pass:
-    """The part that the directions share: the tile, and reading its operands."""
+class _Convolution:
+    """One execution: its tile, its operands, and the sums of each direction."""
 
-    def __init__(self, problem: ConvProblem, arguments: Arguments, tile: tiling.Tile, terms: int) -> None:
-        """Prepare a pass in which the sums of one matrix product have `terms` terms."""
-        self.problem, self.tile = problem, tile
+    def __init__(self, problem: ConvProblem, arguments: Arguments) -> None:
+        self.problem, window = problem, problem.window
         self.src, self.weights, self.dst = (View(t, arguments) for t in (problem.src, problem.weights, problem.dst))
         self.zero_point = View(problem.input_zero_point, arguments) if problem.input_zero_point else None
-        self.order = windows.working_order(problem.src, tile.ic)
+        self.padded = whole(problem.src.dims[2:])  # the positions whose gradients count
+        if problem.border != "zeros" and problem.dst.size:
+            reach = windows.span_of(window, whole(problem.dst.dims[2:]), whole(window.kernel))
+            self.padded = tuple(range(a.start, max(a.stop, b.stop)) for a, b in zip(reach, self.padded, strict=True))
+
+        spatial = shape_of(self.padded) if problem.direction == "backward_data" else problem.dst.dims[2:]
+        batch, groups = problem.src.dims[0], problem.groups
+        loops = tiling.loops(batch, groups, problem.group_oc, problem.group_ic, spatial, window.kernel)
+        if problem.direction == "forward":
+            self.tile = tiling.gathering_tile(loops, window)
+            terms = self.tile.ic * math.prod(self.tile.taps)  # in the sums of one matrix product
+        elif problem.direction == "backward_data":
+            self.tile = tiling.scattering_tile(loops, window, problem.dst.dims[2:])
+            terms = self.tile.oc
+        else:
+            self.tile = tiling.gathering_tile(tiling.limit_positions(loops, _POSITIONS_PER_PRODUCT), window)
+            terms = self.tile.batch * math.prod(self.tile.spatial)
+        self.order = windows.working_order(problem.src, self.tile.ic)
         self.dtype = _product_type(problem, terms)
         self.is_integer = problem.accumulator == DataType.s32
         self.wide: type[np.generic] = np.int64 if self.is_integer else np.float64
-
-    def results(self) -> Iterator[tuple[Box, Array]]:
-        """Return each box of the output with its complete sums."""
-        raise NotImplementedError
 
     def multiply(self, formula: str, left: Array, right: Array) -> Array:
         """Compute one matrix product for each group."""
@@ -136,102 +148,61 @@ class _Pass:
         group_step, oc_step, ic_step = self.problem.weights_group_steps
         if self.problem.flip:
             taps = tuple(range(k - t.stop, k - t.start) for k, t in zip(self.problem.window.kernel, taps, strict=True))
-        return (
-            groups if group_step else range(1),
-            _channels(groups, oc, oc_step),
-            _channels(groups, ic, ic_step),
-            *taps,
-        )
+        channels = _channels(groups, oc, oc_step), _channels(groups, ic, ic_step)
+        return groups if group_step else range(1), *channels, *taps
 
-
-def _loops(problem: ConvProblem, spatial: Ints) -> tiling.Tile:
-    batch, kernel = problem.src.dims[0], problem.window.kernel
-    return tiling.loops(batch, problem.groups, problem.group_oc, problem.group_ic, spatial, kernel)
-
-
-class _Forward(_Pass):
-    """The fprop pass: dst is windows of src times weights."""
-
-    def __init__(self, problem: ConvProblem, arguments: Arguments) -> None:
-        tile = tiling.gathering_tile(_loops(problem, problem.dst.dims[2:]), problem.window)
-        super().__init__(problem, arguments, tile, terms=tile.ic * math.prod(tile.taps))
-
-    def results(self) -> Iterator[tuple[Box, Array]]:
+    def data_sums(self) -> Iterator[tuple[Box, Array]]:
+        """Yield each box of dst or of diff_src with its complete sums."""
         problem, tile = self.problem, self.tile
-        dims = (problem.dst.dims[0], problem.groups, problem.group_oc, *problem.dst.dims[2:])
-        for batch, groups, oc, *positions in boxes(dims, (tile.batch, tile.groups, tile.oc, *tile.spatial)):
-            box = (batch, _channels(groups, oc, problem.group_oc), *positions)
-            yield box, _sum(self._terms(batch, groups, oc, box[2:]), shape_of(box), self.wide)
+        if problem.direction == "forward":
+            terms, group_size, tile_channels = self._fprop_terms, problem.group_oc, tile.oc
+        else:
+            terms, group_size, tile_channels = self._dgrad_terms, problem.group_ic, tile.ic
+        dims = (problem.output.dims[0], problem.groups, group_size, *problem.output.dims[2:])
+        for batch, groups, channels, *spatial in boxes(dims, (tile.batch, tile.groups, tile_channels, *tile.spatial)):
+            box = (batch, _channels(groups, channels, group_size), *spatial)
+            yield box, _sum(terms(batch, groups, channels, box[2:]), shape_of(box), self.wide)
 
-    def _terms(self, batch: range, groups: range, oc: range, positions: Box) -> Iterator[Array]:
+    def _fprop_terms(self, batch: range, groups: range, oc: range, positions: Box, /) -> Iterator[Array]:
+        """Yield windows of src times weights, for each tile of channels and taps."""
         for ic in split(range(self.problem.group_ic), self.tile.ic):
             for taps in boxes(self.problem.window.kernel, self.tile.taps):
                 src = self.read_windows(batch, groups, ic, positions, taps)
                 yield self.multiply(_FORWARD, src, self.read_weights(groups, oc, ic, taps))
 
-
-class _BackwardData(_Pass):
-    """The dgrad pass: dst times weights gives windows to add into src. No inserted zero can meet an infinity."""
-
-    def __init__(self, problem: ConvProblem, arguments: Arguments) -> None:
-        self.padded = whole(problem.src.dims[2:])  # the positions whose gradients count
-        if problem.border != "zeros" and problem.dst.size:
-            reach = windows.span_of(problem.window, whole(problem.dst.dims[2:]), whole(problem.window.kernel))
-            self.padded = tuple(range(a.start, max(a.stop, b.stop)) for a, b in zip(reach, self.padded, strict=True))
-        tile = tiling.scattering_tile(_loops(problem, shape_of(self.padded)), problem.window, problem.dst.dims[2:])
-        super().__init__(problem, arguments, tile, terms=tile.oc)
-
-    def results(self) -> Iterator[tuple[Box, Array]]:
-        problem, tile = self.problem, self.tile
-        dims = (problem.src.dims[0], problem.groups, problem.group_ic, *problem.src.dims[2:])
-        for batch, groups, ic, *target in boxes(dims, (tile.batch, tile.groups, tile.ic, *tile.spatial)):
-            box = (batch, _channels(groups, ic, problem.group_ic), *target)
-            if problem.border == "zeros":
-                yield box, self._gradient(batch, groups, ic, box[2:])
-            else:
-                yield box, _sum(self._folded_gradients(batch, groups, ic, box[2:]), shape_of(box), self.wide)
+    def _dgrad_terms(self, batch: range, groups: range, ic: range, target: Box, /) -> Iterator[Array]:
+        """Yield what `target` receives from itself, and from each span of the border that reads it."""
+        sizes, border = self.problem.src.dims[2:], self.problem.border
+        axes = zip(target, self.padded, sizes, self.tile.spatial, strict=True)
+        readers = [windows.border_readers(*axis, border) for axis in axes]
+        for span in itertools.product(*readers):
+            gradient = self._gradient(batch, groups, ic, span)
+            for axis, size in enumerate(sizes):
+                gradient = windows.fold_border(gradient, 2 + axis, span[axis], target[axis], size, border)
+            yield gradient
 
     def _gradient(self, batch: range, groups: range, ic: range, span: Box) -> Array:
-        """Return the gradient of a span of src, where each position of the padding has one of its own."""
+        """Return the gradient of a span of src, where each position of the padding has one of its own.
+
+        Dst times weights gives windows that are added into the span, so no inserted zero can meet an infinity.
+        """
         problem, window = self.problem, self.problem.window
         leading = (len(batch), len(groups) * len(ic))
         total = filled(leading + shape_of(span), self.order, np.int64 if self.is_integer else self.dtype, 0)
-        for taps in boxes(window.kernel, self.tile.taps):
-            positions = windows.positions_reaching(window, span, taps, whole(problem.dst.dims[2:]))
-            if not all(positions):
-                continue
+        for positions, taps in windows.windows_reaching(window, span, self.tile.taps, problem.dst):
             for oc in split(range(problem.group_oc), self.tile.oc):
                 dst = self.read_dst(batch, groups, oc, positions)
                 product = self.multiply(_BACKWARD_DATA, dst, self.read_weights(groups, oc, ic, taps))
                 windows.add_windows(total, span, product.reshape(leading + product.shape[3:]), window, positions, taps)
         return total
 
-    def _folded_gradients(self, batch: range, groups: range, ic: range, target: Box) -> Iterator[Array]:
-        """Yield what `target` receives from itself, and from each span of the border that reads it."""
-        sizes, border = self.problem.src.dims[2:], self.problem.border
-        axes = zip(target, self.padded, sizes, self.tile.spatial, strict=True)
-        readers = [borders.readers(run, padded, size, border, longest) for run, padded, size, longest in axes]
-        for span in itertools.product(*readers):
-            gradient = self._gradient(batch, groups, ic, span)
-            for axis, size in enumerate(sizes):
-                gradient = borders.fold(gradient, 2 + axis, span[axis], target[axis], size, border)
-            yield gradient
-
-
-class _BackwardWeights(_Pass):
-    """The wgrad pass: dst times windows of src, summed over images and positions."""
-
-    def __init__(self, problem: ConvProblem, arguments: Arguments) -> None:
-        loops = tiling.limit_positions(_loops(problem, problem.dst.dims[2:]), _POSITIONS_PER_PRODUCT)
-        tile = tiling.gathering_tile(loops, problem.window)
-        super().__init__(problem, arguments, tile, terms=tile.batch * math.prod(tile.spatial))
-
-    def results(self) -> Iterator[tuple[Box, Array]]:
+    def weights_sums(self) -> Iterator[tuple[Box, Array]]:
+        """Yield each box of diff_weights with its complete sums."""
         problem, tile = self.problem, self.tile
         dims = (problem.groups, problem.group_oc, problem.group_ic, *problem.window.kernel)
         for box in boxes(dims, (tile.groups, tile.oc, tile.ic, *tile.taps)):
             groups, oc, ic, taps = box[0], box[1], box[2], box[3:]
-            total = _sum(self._terms(groups, oc, ic, taps), shape_of(box), self.wide)
+            total = _sum(self._wgrad_terms(groups, oc, ic, taps), shape_of(box), self.wide)
             if problem.flip:
                 total = np.flip(total, (3, 4, 5))
             if problem.weights_group_steps[2]:  # the groups lie along the I axis
@@ -239,7 +210,8 @@ class _BackwardWeights(_Pass):
             stored = self.weights_box(groups, oc, ic, taps)
             yield stored, total.reshape(shape_of(stored))
 
-    def _terms(self, groups: range, oc: range, ic: range, taps: Box) -> Iterator[Array]:
+    def _wgrad_terms(self, groups: range, oc: range, ic: range, taps: Box) -> Iterator[Array]:
+        """Yield dst times windows of src, for each tile of images and positions."""
         problem = self.problem
         for batch in split(range(problem.dst.dims[0]), self.tile.batch):
             for positions in boxes(problem.dst.dims[2:], self.tile.spatial):
@@ -264,4 +236,4 @@ class _BackwardWeights(_Pass):
                 sums[...] = self.multiply(_BACKWARD_WEIGHTS, kept_dst, kept_src)
 
 
-IMPLEMENTATIONS = in_numpy(run, "BLAS matrix products over tiles of unfolded windows")
+IMPLEMENTATIONS = in_numpy(_run, "BLAS matrix products over tiles of unfolded windows")

@@ -1,7 +1,6 @@
 """Max and average pooling, forward and backward."""
 
 import functools
-from collections.abc import Iterator
 
 import numpy as np
 
@@ -9,10 +8,9 @@ from primdesc.base.dtypes import Array
 from primdesc.cpu import tiling, windows
 from primdesc.cpu.chunks import Box, boxes, shape_of, whole
 from primdesc.cpu.expression import Output
-from primdesc.cpu.plan import in_numpy
+from primdesc.cpu.runtime import in_numpy
 from primdesc.cpu.tensors import View, filled
 from primdesc.ir.backend import Arguments
-from primdesc.ir.tensor import Ints
 from primdesc.ir.window import Window
 from primdesc.ops.pooling.problem import PoolingProblem
 
@@ -20,8 +18,7 @@ _TAP_AXES = (5, 6, 7)  # of an array of windows
 _PER_TAP = (..., None, None, None)  # spreads a value of dst over its window
 
 
-def run(problem: PoolingProblem, arguments: Arguments) -> None:
-    """Execute the problem."""
+def _run(problem: PoolingProblem, arguments: Arguments) -> None:
     output = Output(problem.output, arguments, problem.math, problem.expression)
     workspace = View(problem.workspace, arguments) if problem.workspace else None
     if problem.backward:
@@ -75,7 +72,7 @@ def _backward(problem: PoolingProblem, diff_dst: View, workspace: View | None, d
     order = windows.working_order(problem.src, tile.groups)
     for box in boxes(problem.src.dims, (tile.batch, tile.groups, *tile.spatial)):
         total = filled(shape_of(box), order, np.float64, 0)
-        for positions, taps in _windows_reaching(problem, box[2:], tile.taps):
+        for positions, taps in windows.windows_reaching(window, box[2:], tile.taps, problem.dst):
             dst_box = box[:2] + positions
             gradient = diff_dst.read(dst_box, problem.math.numpy)
             if workspace and problem.algorithm == "max":
@@ -88,14 +85,6 @@ def _backward(problem: PoolingProblem, diff_dst: View, workspace: View | None, d
                 shares = np.broadcast_to(share[_PER_TAP], shape_of(dst_box + taps))
             windows.add_windows(total, box[2:], shares, window, positions, taps)
         diff_src.store(box, total)
-
-
-def _windows_reaching(problem: PoolingProblem, span: Box, taps_shape: Ints) -> Iterator[tuple[Box, Box]]:
-    """Yield the positions and taps that may fall in a span of src."""
-    for taps in boxes(problem.window.kernel, taps_shape):
-        positions = windows.positions_reaching(problem.window, span, taps, whole(problem.dst.dims[2:]))
-        if all(positions):
-            yield positions, taps
 
 
 def _tap_numbers(window: Window, taps: Box) -> Array:
@@ -134,4 +123,4 @@ def _divisors(problem: PoolingProblem, positions: Box) -> Array:
     return _taps_within(window, positions, counted)[1].clip(min=1)
 
 
-IMPLEMENTATIONS = in_numpy(run, "NumPy reductions over tiles of unfolded windows")
+IMPLEMENTATIONS = in_numpy(_run, "NumPy reductions over tiles of unfolded windows")

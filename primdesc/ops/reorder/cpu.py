@@ -1,5 +1,5 @@
 """A reorder runs on the engine's own copy."""
 
-from primdesc.cpu.copy import IMPLEMENTATIONS
+from primdesc.cpu.backend import COPY_IMPLEMENTATIONS
 
-__all__ = ["IMPLEMENTATIONS"]
+IMPLEMENTATIONS = COPY_IMPLEMENTATIONS

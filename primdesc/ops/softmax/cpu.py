@@ -12,7 +12,7 @@ import numpy as np
 from primdesc.base.dtypes import Array
 from primdesc.cpu.chunks import Box, boxes, elementwise_shape, split
 from primdesc.cpu.expression import Output
-from primdesc.cpu.plan import in_numpy
+from primdesc.cpu.runtime import in_numpy
 from primdesc.cpu.tensors import View
 from primdesc.ir.backend import Arguments
 from primdesc.ops.softmax.problem import SoftmaxProblem
@@ -21,8 +21,7 @@ from primdesc.ops.softmax.problem import SoftmaxProblem
 _remember_last = functools.lru_cache(maxsize=1)
 
 
-def run(problem: SoftmaxProblem, arguments: Arguments) -> None:
-    """Execute the problem."""
+def _run(problem: SoftmaxProblem, arguments: Arguments) -> None:
     source = View(problem.input, arguments)
     output = Output(problem.output, arguments, problem.math, problem.expression)
     forward_dst = View(problem.forward_dst, arguments) if problem.forward_dst else None
@@ -75,4 +74,4 @@ def _backward(problem: SoftmaxProblem, pieces: list[Box], diff_dst: View, dst: V
             diff_src.store(box, result(box) * (gradient(box) - total))
 
 
-IMPLEMENTATIONS = in_numpy(run, "NumPy reductions over chunks of rows")
+IMPLEMENTATIONS = in_numpy(_run, "NumPy reductions over chunks of rows")
