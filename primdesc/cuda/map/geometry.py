@@ -1,19 +1,25 @@
-"""A tiling as the structs of kernels/map/params.cuh."""
+"""How a block's threads cover a tile, and how it lies in shared memory, as the structs of kernels/map/params.cuh."""
 
+import collections
 import itertools
 import math
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from primdesc.base.integers import ceil_div, round_up
-from primdesc.cuda.map.loops import INPUT, OUTPUT, Limit, Loop, Nest, layout_field
-from primdesc.cuda.map.thread_maps import ThreadMap, choose_swizzle, choose_thread_map
-from primdesc.cuda.map.tiles import Tile, memory_order
+from primdesc.cuda.map.loops import INPUT, OUTPUT, Limit, Loop, Nest, layout_field, memory_order
 from primdesc.cuda.plan import fields
+from primdesc.cuda.plan.device import WARP
 from primdesc.cuda.plan.fields import Field
 from primdesc.ir.implementation import require
 from primdesc.ir.tensor import Ints
+
+_SHARED_BYTE = 1  # as in `Sum` of map/params.cuh
+_BANKS, _BANK_BYTES = 32, 4
+_SWIZZLE_MASK, _SWIZZLE_SHIFTS = 0x70, range(3, 10)
+_MAX_SPLIT = 512  # a longer row only needs a longer table
+_ENTRY_COST, _VECTOR_COST, _ELEMENT_COST = 50, 15, 5  # instructions, roughly
 
 _MAX_LIMITS = 6
 _COUNTER_BITS = 31
@@ -21,43 +27,96 @@ _TABLE_ALIGNMENT = 4  # entries, which are read 16 bytes at a time
 _LINE_BYTES = 128  # the swizzle stays within such a line
 
 
-class Geometry(NamedTuple):
-    """The members of `Params` that say where everything lies, and the size of the launch."""
+class _ThreadMap(NamedTuple):
+    """A tile's loops in the order of one tensor's memory: those within a row, and those that count rows."""
 
-    params: Mapping[str, Field]
-    tiles: int
-    shared_bytes: int
+    columns: tuple[Loop, ...]
+    rows: tuple[Loop, ...]
+    vector: int  # elements
+    length: int  # elements in a row
+    row_count: int
+    width: int  # threads along a row
+    height: int  # rows that the block takes at once
 
 
-def geometry_of(nest: Nest, tile: Tile, input_itemsize: int, threads: int) -> Geometry:
-    """Return the geometry of a tile, or refuse what the kernel's structs and 32-bit sums cannot hold."""
-    nest = _with_partial_tiles(nest, tile.extents)
+def _choose_thread_map(loops: Sequence[Loop], vector: int, threads: int) -> _ThreadMap:
+    """Return the map whose length of row leaves the fewest threads idle and needs the shortest tables."""
+    volume = math.prod(loop.size for loop in loops)
+
+    def cost(cut: tuple[int, int, int]) -> float:
+        length = cut[0]
+        vectors, rows = length // vector, volume // length
+        width = min(vectors, threads)
+        iterations = ceil_div(vectors, width) * ceil_div(rows, threads // width)
+        return iterations * threads * (_VECTOR_COST + _ELEMENT_COST * vector) + (length + rows) * _ENTRY_COST
+
+    length, d, low = min((cut for cut in _cuts(loops) if cut[0] % vector == 0), key=cost)
+    loop = loops[d]
+    lower = loop._replace(size=low)
+    upper = loop._replace(size=loop.size // low, strides=tuple(stride * low for stride in loop.strides))
+    columns, rows = (tuple(x for x in part if x.size > 1) for part in ((*loops[:d], lower), (upper, *loops[d + 1 :])))
+    width, row_count = min(length // vector, threads), volume // length
+    return _ThreadMap(columns, rows, vector, length, row_count, width, min(threads // width, row_count))
+
+
+def _cuts(loops: Sequence[Loop]) -> Iterator[tuple[int, int, int]]:
+    """Yield each possible row as its length, the loop in which it ends, and how much of that loop it has."""
+    pitch = 1
+    for d, loop in enumerate(loops):
+        longest = 0 if loop.is_remapped else min(loop.size // 2, _MAX_SPLIT // pitch)
+        for low in (*(n for n in range(2, longest + 1) if loop.size % n == 0), loop.size):
+            yield pitch * low, d, low
+        pitch *= loop.size
+
+
+def _choose_swizzle(output: _ThreadMap) -> int:
+    """Return the shift with which the first warp's gather meets the fewest conflicts between banks."""
+    addresses = set()
+    for lane in range(WARP):
+        position, byte = lane * output.vector, 0
+        for loop in (*output.columns, *output.rows):
+            position, coordinate = divmod(position, loop.size)
+            byte += coordinate * loop.strides[_SHARED_BYTE]
+        addresses.add(byte - byte % _BANK_BYTES)
+
+    def conflicts(shift: int) -> int:
+        banks = ((byte ^ (byte >> shift & _SWIZZLE_MASK)) // _BANK_BYTES % _BANKS for byte in addresses)
+        return max(collections.Counter(banks).values())
+
+    return min(_SWIZZLE_SHIFTS, key=conflicts)
+
+
+def geometry_of(
+    nest: Nest, extents: Ints, widths: Ints, input_itemsize: int, threads: int
+) -> tuple[dict[str, Field], int, int]:
+    """Return the params that say where all lies, the number of tiles and the shared bytes of one, or refuse."""
+    nest = _with_partial_tiles(nest, extents)
     operands = len(nest.loops[0].strides) - 2
-    _check_offsets(nest, tile.extents)
-    limits, counters = _limits(nest, tile.extents)
-    loops = _tile_loops(nest, tile.extents, counters, input_itemsize)
-    read, write = (choose_thread_map(loops[side], tile.widths[side], threads) for side in (INPUT, OUTPUT))
+    _check_offsets(nest, extents)
+    limits, counters = _limits(nest, extents)
+    loops = _tile_loops(nest, extents, counters, input_itemsize)
+    read, write = (_choose_thread_map(loops[side], widths[side], threads) for side in (INPUT, OUTPUT))
 
     sizes = read.length // read.vector, read.row_count, write.length, write.row_count
     *starts, entries = itertools.accumulate((round_up(size, _TABLE_ALIGNMENT) for size in sizes), initial=0)
     spans = [(start, start + size) for start, size in zip(starts, sizes, strict=True)]
     sums, origins = 3 + operands, 2 + _MAX_LIMITS + operands
     tables = [layout_field(part, "u32", sums) for part in (read.columns, read.rows, write.columns, write.rows)]
-    grid = _grid(nest, tile.extents)
+    grid = _grid(nest, extents)
     tiles = math.prod(loop.size for loop in grid)
     require(tiles < 2**31, f"there are {tiles} tiles; a grid has fewer than 2^31")
-    tile_bytes = round_up(math.prod(tile.extents) * input_itemsize, _LINE_BYTES)
+    tile_bytes = round_up(math.prod(extents) * input_itemsize, _LINE_BYTES)
     params = {
         "entries": fields.s32(entries),
         "tile_bytes": fields.s32(tile_bytes),
         "iteration_bytes": fields.s32(read.height * read.length * input_itemsize),
-        "swizzle_shift": fields.s32(choose_swizzle(write)),
+        "swizzle_shift": fields.s32(_choose_swizzle(write)),
         "thread_maps": Field("Array<ThreadMap, 2>", _packed(read, *spans[:2]) + _packed(write, *spans[2:]), 4),
         "limits": limits,
         "grid": layout_field(grid, "s64", origins),
         "tables": Field(f"Array<{tables[0].ctype}, 4>", b"".join(table.data for table in tables), 4),
     }
-    return Geometry(params, tiles, tile_bytes + 8 * (origins + origins % 2) + 4 * sums * entries)
+    return params, tiles, tile_bytes + 8 * (origins + origins % 2) + 4 * sums * entries
 
 
 def _with_partial_tiles(nest: Nest, extents: Ints) -> Nest:
@@ -120,6 +179,6 @@ def _grid(nest: Nest, extents: Ints) -> list[Loop]:
     return grid
 
 
-def _packed(thread_map: ThreadMap, columns: Ints, rows: Ints) -> bytes:
+def _packed(thread_map: _ThreadMap, columns: Ints, rows: Ints) -> bytes:
     """Return the bytes of the kernel's `ThreadMap`, whose tables have these spans of entries."""
     return fields.divisor(thread_map.width, 32).data + struct.pack("5i", thread_map.height, *columns, *rows)

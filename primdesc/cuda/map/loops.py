@@ -1,22 +1,29 @@
-"""A map as nested loops, one for each mode, in which every tensor's offset is a sum of coordinates times strides.
+"""What the fast maps share: nested loops in which each offset is a sum of coordinates times strides, and a launch.
 
 Axes are split wherever a tensor has a block, and modes are merged wherever no tensor can tell them apart.
 """
 
 import math
 import struct
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
+from primdesc.base.dtypes import DataType
 from primdesc.cuda.plan import fields
+from primdesc.cuda.plan.expression import lower, may_be_number
 from primdesc.cuda.plan.fields import Field
 from primdesc.cuda.plan.modes import Mode, coalesce, split_axis
+from primdesc.cuda.plan.plan import Constant, KernelLaunch
 from primdesc.ir.copy import CopyProblem
 from primdesc.ir.implementation import require
 from primdesc.ir.tensor import Ints, Tensor
 
 INPUT, OUTPUT = 0, 1  # as indices of `Loop.strides`; the operands follow
 _MAX_MODES = 8
+
+# Where bits are kept, one kernel serves all the types of a size.
+_STAND_INS = {dtype.itemsize: dtype for dtype in (DataType.u8, DataType.u16, DataType.f32, DataType.f64)}
 
 
 class Loop(NamedTuple):
@@ -40,6 +47,11 @@ class Nest(NamedTuple):
 
     loops: tuple[Loop, ...]
     limits: tuple[Limit, ...]
+
+
+def memory_order(loops: Sequence[Loop], side: int) -> list[int]:
+    """Return the loops' numbers, from the fastest in the input or the output. A loop that it broadcasts is last."""
+    return sorted(range(len(loops)), key=lambda d: loops[d].strides[side] or math.inf)
 
 
 def layout_field(loops: Sequence[Loop], stride_type: str, sums: int) -> Field:
@@ -75,3 +87,54 @@ def nest_of(problem: CopyProblem, operands: Sequence[Tensor]) -> Nest:
     )
     single = Loop(1, (1, 1, *[0] * len(operands)), (0,) * len(limits))
     return Nest(loops or (single,), tuple(limit for _, limit in limits))
+
+
+def varying_operands(problem: CopyProblem) -> list[Tensor]:
+    """Return the operands of the expression that need an offset of their own."""
+    operands = problem.expression.operands
+    return list(dict.fromkeys(t.broadcast() for t in operands if not may_be_number(t) and not _is_output(problem, t)))
+
+
+def converting_launch(
+    problem: CopyProblem,
+    widths: Ints,
+    path: str,
+    config: Mapping[str, Constant],
+    params: Mapping[str, Field],
+    blocks: int,
+    shared_bytes: int = 0,
+) -> KernelLaunch:
+    """Return the launch of a kernel that reads the input and writes the output in vectors of these widths."""
+    operands = varying_operands(problem)
+
+    def operand_field(operand: Tensor) -> Field:
+        if may_be_number(operand):
+            return fields.scalar(operand)
+        if _is_output(problem, operand):
+            return Field(f"OldOutput<{operand.dtype}>", bytes(4), 4)
+        ctype = f"VaryingOperand<{operand.dtype}, {operands.index(operand.broadcast())}>"
+        return Field(ctype, bytes(8), argument=operand.name)
+
+    types = [_STAND_INS[t.dtype.itemsize] if problem.keeps_bits else t.dtype for t in (problem.input, problem.output)]
+    aligned = [width * dtype.itemsize if width > 1 else 1 for width, dtype in zip(widths, types, strict=True)]
+    config = {
+        **config,
+        "In": types[0],
+        "Out": types[1],
+        "Math": problem.math,
+        "keeps_bits": problem.keeps_bits,
+        "operands": len(operands),
+        "reads_output": any(_is_output(problem, operand) for operand in problem.expression.operands),
+    }
+    lowered = lower(problem.expression, problem.math, operand_field=operand_field)
+    params = {
+        "input": fields.pointer(problem.input.name, types[0], aligned[0]),
+        "output": fields.pointer(problem.output.name, types[1], aligned[1], writable=True),
+        **lowered.params,
+        **params,
+    }
+    return KernelLaunch(path, config, params, blocks, ("map/params.cuh",), (lowered.function,), shared_bytes)
+
+
+def _is_output(problem: CopyProblem, operand: Tensor) -> bool:
+    return operand.broadcast() == replace(problem.output, dtype=operand.dtype).broadcast()

@@ -2,13 +2,21 @@
 
 import math
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from primdesc.cuda.map.conversion import converting_launch, varying_operands
+from primdesc.base.integers import round_up
 from primdesc.cuda.map.geometry import geometry_of
-from primdesc.cuda.map.loops import INPUT, OUTPUT, Nest, nest_of
-from primdesc.cuda.map.tiles import MAX_WHOLE, choose_tile
+from primdesc.cuda.map.loops import (
+    INPUT,
+    OUTPUT,
+    Loop,
+    Nest,
+    converting_launch,
+    memory_order,
+    nest_of,
+    varying_operands,
+)
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.plan import Plan
@@ -23,6 +31,11 @@ _THREADS = 128
 _TILE_BYTES, _MIN_TILE_BYTES = 8192, 2048
 _TILES_PER_SM = 4  # a small tensor gets smaller tiles, so that there are as many as this
 _RESIDENT, _RESIDENT_WITH_EXPRESSION = 1024, 256  # threads on an SM, which bounds their registers
+
+# A tile may hold this many positions of short loops whole, for the sake of wider vectors or of a remap.
+_MAX_WHOLE = 256
+_MAX_WHOLE_TILE = 4096  # and this many for both tensors together
+_SLACK = 1.6  # how much larger than asked a tile may be
 
 
 def plans(problem: CopyProblem, device: DeviceInfo) -> Iterator[Plan]:
@@ -43,7 +56,7 @@ def _check_remap(problem: CopyProblem, nest: Nest) -> None:
     positions = len(problem.spatial_remap or ())
     if positions < 2:
         return
-    require(positions <= MAX_WHOLE, f"spatial_remap has {positions} entries; a tile holds at most {MAX_WHOLE}")
+    require(positions <= _MAX_WHOLE, f"spatial_remap has {positions} entries; a tile holds at most {_MAX_WHOLE}")
     require(
         [loop.size for loop in nest.loops if loop.is_remapped] == [positions]
         and problem.output.padded_dims[2:] == problem.output.dims[2:],
@@ -62,26 +75,76 @@ def _plan(problem: CopyProblem, device: DeviceInfo, nest: Nest, max_widths: Ints
     # With an expression or padding, a larger tile spreads the cost of its tables.
     is_busy = problem.expression or target.padded_dims != target.dims
     tile_bytes = min(max(share, _MIN_TILE_BYTES), _TILE_BYTES * (2 if is_busy else 1))
-    tile = choose_tile(nest.loops, itemsizes, max_widths, tile_bytes // max(itemsizes))
-    geometry = geometry_of(nest, tile, itemsizes[INPUT], _THREADS)
-    require(
-        geometry.shared_bytes <= device.shared_bytes,
-        f"a tile needs {geometry.shared_bytes} bytes of shared memory; the device has {device.shared_bytes}",
-    )
+    extents, widths = _choose_tile(nest.loops, itemsizes, max_widths, tile_bytes // max(itemsizes))
+    params, tiles, needed = geometry_of(nest, extents, widths, itemsizes[INPUT], _THREADS)
+    most = device.shared_bytes
+    require(needed <= most, f"a tile needs {needed} bytes of shared memory; the device has {most}")
 
     remap = problem.spatial_remap or ()
     config = {
         "threads": _THREADS,
         "blocks_per_sm": (_RESIDENT_WITH_EXPRESSION if problem.expression else _RESIDENT) // _THREADS,
-        "in_width": tile.widths[INPUT],
-        "out_width": tile.widths[OUTPUT],
+        "in_width": widths[INPUT],
+        "out_width": widths[OUTPUT],
         "remaps": bool(remap),
     }
-    table = fields.pointer("remap", "u32")._replace(argument="remap" if remap else None)
-    params = {"remap": table, **geometry.params}
-    launch = converting_launch(
-        problem, tile.widths, "map/tiled.cu", config, params, geometry.tiles, geometry.shared_bytes
-    )
-    shape = "x".join(str(extent) for extent in reversed(tile.extents) if extent > 1) or "1"
-    summary = f"tiles of {shape} through shared memory, read {tile.widths[0]} and written {tile.widths[1]} at a time."
+    params = {"remap": fields.pointer("remap" if remap else None, "u32"), **params}
+    launch = converting_launch(problem, widths, "map/tiled.cu", config, params, tiles, needed)
+    shape = "x".join(str(extent) for extent in reversed(extents) if extent > 1) or "1"
+    summary = f"tiles of {shape} through shared memory, read {widths[0]} and written {widths[1]} at a time."
     return Plan(summary, (launch,), constants={"remap": struct.pack(f"{len(remap)}I", *remap)} if remap else {})
+
+
+def _choose_tile(loops: Sequence[Loop], itemsizes: Ints, max_widths: Ints, elements: int) -> tuple[Ints, Ints]:
+    """Return the extents of a tile of about `elements` with long runs in both tensors, and its widest vectors."""
+    orders = [memory_order(loops, side) for side in (INPUT, OUTPUT)]
+    extents = [loop.size if loop.is_remapped else 1 for loop in loops]
+    widths = [1, 1]
+    for side in (OUTPUT, INPUT):
+        width = max_widths[side]
+        while not (wider := _with_vectors(loops, extents, orders[side], side, width)):
+            width //= 2
+        extents, widths[side] = wider, width
+    units = list(extents)
+
+    def run_bytes(side: int) -> tuple[int, int | None]:
+        """Return the length of the tile's runs, and the loop that ends them."""
+        length = itemsizes[side]
+        for d in orders[side]:
+            length *= extents[d]
+            if extents[d] < loops[d].size:
+                return length, d
+        return length, None
+
+    while True:  # double the shorter run, or finish its loop if that is near
+        _, d = min(run_bytes(OUTPUT), run_bytes(INPUT), key=lambda run: run[0])
+        if d is None:
+            break
+        size = loops[d].size
+        grown = 2 * extents[d] if size > 3 * extents[d] else round_up(size, units[d])
+        if math.prod(extents) // extents[d] * grown > _SLACK * elements:
+            break
+        extents[d] = grown
+    return tuple(extents), tuple(widths)
+
+
+def _with_vectors(loops: Sequence[Loop], extents: list[int], order: list[int], side: int, width: int) -> list[int]:
+    """Return the least extents, from these up, whose tiles consist of aligned vectors; empty if there are none.
+
+    A vector may span short loops, such as three channels. The tile then holds them whole.
+    """
+    if width == 1:
+        return extents
+    extents, pitch, limited = list(extents), 1, False
+    for rank, d in enumerate(order):
+        loop = loops[d]
+        # Limits are tested on a vector's ends, so a limited loop must not wrap round at different positions in it.
+        if loop.strides[side] != pitch or pitch > _MAX_WHOLE or (limited and width % pitch):
+            break
+        unit = width // math.gcd(width, pitch)
+        aligned = all(loops[slower].strides[side] % width == 0 for slower in order[rank + 1 :])
+        if aligned and (loop.size % unit == 0 or loop.size > _MAX_WHOLE):  # no tile needs so long a loop exactly
+            extents[d] = math.lcm(extents[d], unit)
+            return extents if math.prod(extents) <= _MAX_WHOLE_TILE else []
+        extents[d], pitch, limited = loop.size, pitch * loop.size, limited or any(loop.limit_steps)
+    return []

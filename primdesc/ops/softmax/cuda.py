@@ -4,16 +4,14 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from primdesc.base.dtypes import DataType
-from primdesc.cuda.map.unblocking import unblocked
+from primdesc.cuda.map import listed_with_unblocking
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.device import WARP, DeviceInfo
 from primdesc.cuda.plan.expression import lower
 from primdesc.cuda.plan.grid_stride import launch
-from primdesc.cuda.plan.listing import listed
 from primdesc.cuda.plan.plan import Constant, Plan
-from primdesc.cuda.reduce import lanes, slabs, staged
+from primdesc.cuda.reduce import short, staged
 from primdesc.cuda.reduce.rows import Reduction, Rows
-from primdesc.ir.implementation import Implementation
 from primdesc.ops.softmax.problem import SoftmaxProblem
 
 _HOLD_INFINITY = (DataType.f64, DataType.f32, DataType.f16, DataType.bf16, DataType.f8_e5m2)
@@ -31,7 +29,7 @@ def _reduce_plans(
         input_holds_neutral=backward or problem.input.dtype in _HOLD_INFINITY,  # which is 0 backward, and else -inf
     )
     inputs = (problem.input, problem.forward_dst) if problem.forward_dst else (problem.input,)
-    return planner(Rows.along(problem.axis, reduction, inputs, problem.output, problem.expression), device)
+    return planner(Rows(problem.axis, reduction, inputs, problem.output, problem.expression), device)
 
 
 def _direct_plans(problem: SoftmaxProblem, device: DeviceInfo) -> Iterator[Plan]:
@@ -56,12 +54,7 @@ def _direct_plans(problem: SoftmaxProblem, device: DeviceInfo) -> Iterator[Plan]
     yield Plan("one warp for each row.", launch("softmax/direct.cu", device, threads, config, params, (), expressions))
 
 
-IMPLEMENTATIONS = listed(
-    *unblocked(
-        Implementation("cuda:lanes", partial(_reduce_plans, lanes.plans)),
-        Implementation("cuda:slabs", partial(_reduce_plans, slabs.plans)),
-        Implementation("cuda:teams", partial(_reduce_plans, staged.plans)),
-        last=_direct_plans,
-    ),
-    last=_direct_plans,
+_PLANNERS = {"cuda:lanes": short.lanes_plans, "cuda:slabs": short.slabs_plans, "cuda:teams": staged.plans}
+IMPLEMENTATIONS = listed_with_unblocking(
+    {name: partial(_reduce_plans, planner) for name, planner in _PLANNERS.items()}, _direct_plans
 )

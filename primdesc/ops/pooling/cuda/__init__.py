@@ -1,16 +1,8 @@
 """Pooling on the GPU."""
 
-from primdesc.cuda.map.unblocking import unblocked
-from primdesc.cuda.plan.listing import listed
-from primdesc.ir.implementation import Implementation
-from primdesc.ops.pooling.cuda import direct, tiles, vectors, whole
+from primdesc.cuda.map import listed_with_unblocking
+from primdesc.ops.pooling.cuda import direct, patches, tiles, whole
 
-IMPLEMENTATIONS = listed(
-    *unblocked(
-        Implementation("cuda:whole_image", whole.plans),
-        Implementation("cuda:tiles", tiles.plans),
-        Implementation("cuda:vectors", vectors.plans),
-        last=direct.plans,
-    ),
-    last=direct.plans,
+IMPLEMENTATIONS = listed_with_unblocking(
+    {"cuda:whole_image": whole.plans, "cuda:tiles": tiles.plans, "cuda:vectors": patches.vectors_plans}, direct.plans
 )

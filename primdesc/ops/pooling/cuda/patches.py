@@ -1,12 +1,7 @@
-"""Patches, the few neighbouring outputs that one thread computes, and what their two kernels have in common."""
+"""Patches, the few neighbouring outputs of one thread, and the kernel that reads them straight from global memory."""
 
-from __future__ import annotations
-
-import functools
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping
 
 from primdesc.base.dtypes import DataType
 from primdesc.base.integers import ceil_div
@@ -14,10 +9,20 @@ from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.expression import lower
 from primdesc.cuda.plan.fields import Field
-from primdesc.cuda.plan.plan import Constant, KernelLaunch
+from primdesc.cuda.plan.plan import Constant, KernelLaunch, Plan
 from primdesc.ir.implementation import require
-from primdesc.ir.tensor import Ints
-from primdesc.ops.pooling.cuda.views import HEADERS, MAX_COUNT, neutral, reduction_config, require_elements, tensors
+from primdesc.ops.pooling.cuda.views import (
+    HEADERS,
+    MAX_COUNT,
+    adjacent_channels,
+    dhw_divisors,
+    neutral,
+    reduction_config,
+    require_elements,
+    tensors,
+    view,
+    widest_lanes,
+)
 from primdesc.ops.pooling.problem import PoolingProblem
 
 _MAX_TAPS = 4096  # one thread sums them in f32, and a tap's number has 16 bits
@@ -26,39 +31,31 @@ _MAX_OUTPUTS = 16
 _MAX_UNROLLED_LOADS = 48
 _MAX_UNROLLED_PAIRS = 200  # of an input and an output that a tap may join
 
+# For vectors.cu. Measured on an H200, as are the shapes of patches.
+_THREADS = 128
+_GROUP_BYTES = 128  # a block takes so little of each pixel that it holds many neighbouring pixels
 
-class Axis(NamedTuple):
+
+class Axis:
     """One axis of a patch: see `PatchAxis` in kernels/pooling/params.cuh."""
 
-    backward: bool
-    kernel: int
-    stride: int
-    dilation: int
-    pad: int
-    overhang: int
-    outputs: int
-
-    @property
-    def span(self) -> int:
-        """The number of inputs from the first that a patch may read to the last."""
-        extent = (self.kernel - 1) * self.dilation + 1
-        if not self.backward:
-            return (self.outputs - 1) * self.stride + extent
-        whole_strides = self.outputs % self.stride == 0
-        phase = extent - self.stride + ((self.pad - extent) % self.stride if whole_strides else self.stride - 1)
-        return (phase + self.outputs - 1) // self.stride + 1
-
-    @property
-    def step(self) -> int:
-        """The distance between the inputs that a patch reads."""
-        if self.backward:
-            return 1
-        return self.dilation if self.outputs == 1 else math.gcd(self.stride, self.dilation)
-
-    @property
-    def loads(self) -> int:
-        """The number of inputs that a patch reads."""
-        return ceil_div(self.span, self.step)
+    def __init__(self, pool: PoolingProblem, axis: int, windows: int) -> None:
+        w, size = pool.window, pool.src.dims[2 + axis]
+        self.backward, self.kernel, self.dilation = pool.backward, w.kernel[axis], w.dilations[axis]
+        stride, extent, pad = w.strides[axis], w.extents[axis], w.pad_begin[axis]
+        self.stride, self.pad = stride, pad
+        self.end = (pool.dst.dims[2 + axis] - 1) * stride + extent - pad  # the src position after the last window
+        self.overhang = max(self.end - size, w.pad_end[axis], 0)
+        # Backward, a window is worth a stride of outputs. Past a stride of 3 each thread works out its own taps.
+        self.outputs = windows * (stride if pool.backward and stride <= (2 if axis == 0 else 3) else 1)
+        # A patch reads every `step`th of `span` inputs.
+        if pool.backward:
+            phase = extent - stride + ((pad - extent) % stride if self.outputs % stride == 0 else stride - 1)
+            self.span, self.step = (phase + self.outputs - 1) // stride + 1, 1
+        else:
+            self.span = (self.outputs - 1) * stride + extent
+            self.step = self.dilation if self.outputs == 1 else math.gcd(stride, self.dilation)
+        self.loads = ceil_div(self.span, self.step)
 
     def first_input(self, patch: int) -> int:
         """Return the position at which the patch with this number starts to read."""
@@ -73,71 +70,33 @@ class Axis(NamedTuple):
 
     def constant(self, unrolled: bool) -> str:
         """Return the axis as a C++ constant for `Config`."""
-        arguments = (*self, self.span, self.step, unrolled)
+        window = self.backward, self.kernel, self.stride, self.dilation, self.pad, self.overhang
+        arguments = *window, self.outputs, self.span, self.step, unrolled
         return f"PatchAxis<{', '.join(str(argument).lower() for argument in arguments)}>{{}}"
 
 
-@dataclass(frozen=True)
 class Patch:
-    """The outputs of one thread and the inputs that they need, along D, H and W."""
+    """The outputs of one thread and the inputs that they need: `rows` by `columns` windows."""
 
-    pool: PoolingProblem
-    axes: tuple[Axis, ...]
-
-    @classmethod
-    def of(cls, pool: PoolingProblem, rows: int, columns: int) -> Patch:
-        """Return a patch of up to `rows` by `columns` windows, fewer where its code would be too long."""
-        w = pool.window
-        # Backward, a window is worth a stride of outputs. Past a stride of 3 each thread works out its own taps.
-        units = [s if pool.backward and s <= (2 if axis == 0 else 3) else 1 for axis, s in enumerate(w.strides)]
-        rows = rows if pool.output.dims[3] > 1 else 1
-        overhangs = [
-            max(end - size, pad, 0) for end, size, pad in zip(_ends(pool), pool.src.dims[2:], w.pad_end, strict=True)
-        ]
-        while True:
-            outputs = (n * unit for n, unit in zip((1, rows, columns), units, strict=True))
-            geometry = zip(w.kernel, w.strides, w.dilations, w.pad_begin, overhangs, outputs, strict=True)
-            patch = cls(pool, tuple(Axis(pool.backward, *axis) for axis in geometry))
-            if rows * columns == 1 or (patch.unrolled[1] and patch.outputs <= _MAX_OUTPUTS):
-                return patch
-            rows, columns = (rows, columns // 2) if columns > 1 else (rows - 1, 1)
-
-    @property
-    def outputs(self) -> int:
-        """The number of positions that a thread writes."""
-        return math.prod(axis.outputs for axis in self.axes)
-
-    @property
-    def loads(self) -> int:
-        """The number of positions that a thread reads."""
-        return math.prod(axis.loads for axis in self.axes)
-
-    @functools.cached_property
-    def unrolled(self) -> tuple[bool, ...]:
-        """For each axis, whether its loop is short enough to unroll, with those inside it."""
+    def __init__(self, pool: PoolingProblem, rows: int, columns: int) -> None:
+        self.pool = pool
+        self.axes = [Axis(pool, axis, windows) for axis, windows in enumerate((1, rows, columns))]
+        shape = [axis.outputs for axis in self.axes]
+        self.name = "x".join(map(str, shape))
+        self.outputs = math.prod(shape)
+        self.counts = tuple(map(ceil_div, pool.output.dims[2:], shape))  # of patches that cover the output
+        # An axis is unrolled if its loop is short enough, with those inside it.
         loads = [math.prod(axis.loads for axis in self.axes[first:]) for first in range(3)]
-        taps = [math.prod(axis.kernel for axis in self.axes[first:]) for first in range(3)]
-        windows = max(self.outputs // (math.prod(self.pool.window.strides) if self.pool.backward else 1), 1)
-        pairs = zip(loads, taps, strict=True)
-        return tuple(n <= _MAX_UNROLLED_LOADS and min(n, k) * windows <= _MAX_UNROLLED_PAIRS for n, k in pairs)
-
-    @property
-    def has_depth(self) -> bool:
-        """Whether any position along D but 0 comes up."""
+        windows = max(self.outputs // (math.prod(pool.window.strides) if pool.backward else 1), 1)
+        pairs = [min(loads[first], math.prod(pool.window.kernel[first:])) * windows for first in range(3)]
+        self.unrolled = [loads[i] <= _MAX_UNROLLED_LOADS and pairs[i] <= _MAX_UNROLLED_PAIRS for i in range(3)]
+        self.loads = loads[0]
+        # How far the first patch reads before the input, and the last after it.
+        inputs = zip(self.axes, self.counts, (pool.dst if pool.backward else pool.src).dims[2:], strict=True)
+        after = [max(axis.first_input(count - 1) + axis.span - size, 0) for axis, count, size in inputs]
+        self.margins = [max(-axis.first_input(0), 0) for axis in self.axes], after
         depth = self.axes[0]
-        return max(self.pool.src.dims[2], self.pool.dst.dims[2], depth.kernel, depth.stride, depth.pad + 1) > 1
-
-    @property
-    def counts(self) -> Ints:
-        """The number of patches that cover the output along each axis."""
-        return tuple(
-            ceil_div(size, axis.outputs) for size, axis in zip(self.pool.output.dims[2:], self.axes, strict=True)
-        )
-
-    @property
-    def name(self) -> str:
-        """The shape of the outputs as text, such as 1x2x2."""
-        return "x".join(str(axis.outputs) for axis in self.axes)
+        self.has_depth = max(pool.src.dims[2], pool.dst.dims[2], depth.kernel, depth.stride, depth.pad + 1) > 1
 
     def launch(
         self,
@@ -152,23 +111,41 @@ class Patch:
         pool, lowered = self.pool, lower(self.pool.expression, self.pool.math)
         compares_pairs = pool.src.dtype == DataType.f16 or (pool.src.dtype == DataType.bf16 and device.sm >= 90)
         is_paired = compares_pairs and pool.algorithm == "max" and not pool.backward and int(config["lanes"]) % 2 == 0
+        # A tap counts towards the divisor if it lies before these positions.
+        padding = pool.window.pad_end if pool.algorithm == "avg_include_padding" else (0, 0, 0)
+        counted = tuple(size + pad for size, pad in zip(pool.src.dims[2:], padding, strict=True))
+        starts_short = pool.algorithm == "avg_exclude_padding" and any(pool.window.pad_begin)
+        ends_short = any(axis.end > limit for axis, limit in zip(self.axes, counted, strict=True))
         config = {
             **config,
             **reduction_config(pool),
             "has_depth": self.has_depth,
             "paired": is_paired,
-            "whole_windows": pool.algorithm == "max" or _windows_are_whole(pool),
+            "whole_windows": pool.algorithm == "max" or not (starts_short or ends_short),
             **{name: axis.constant(u) for name, axis, u in zip("dhw", self.axes, self.unrolled, strict=True)},
         }
         params = {
             **params,
             "input_sizes": fields.dhw(tensors(pool)[0].dims[2:]),
             "output_sizes": fields.dhw(pool.output.dims[2:]),
-            "counted": fields.dhw(_counted_ends(pool)),
+            "counted": fields.dhw(counted),
             "neutral": neutral(pool),
             **lowered.params,
         }
         return KernelLaunch(path, config, params, blocks, HEADERS, (lowered.function,), shared_bytes)
+
+
+def patches_of(pool: PoolingProblem, *shapes: tuple[int, int]) -> list[Patch]:
+    """Return the distinct patches of up to these rows by columns of windows, fewer where the code would be too long."""
+
+    def fitted(rows: int, columns: int) -> Patch:
+        patch = Patch(pool, rows, columns)
+        if rows * columns == 1 or (patch.unrolled[1] and patch.outputs <= _MAX_OUTPUTS):
+            return patch
+        return fitted(rows, columns // 2) if columns > 1 else fitted(rows - 1, 1)
+
+    patches = (fitted(rows if pool.output.dims[3] > 1 else 1, columns) for rows, columns in shapes)
+    return list({patch.name: patch for patch in patches}.values())
 
 
 def require_small_window(pool: PoolingProblem) -> None:
@@ -187,21 +164,48 @@ def require_small_window(pool: PoolingProblem) -> None:
         )
 
 
-def _counted_ends(pool: PoolingProblem) -> Ints:
-    """Return the src positions before which a tap counts towards the divisor."""
-    padding = pool.window.pad_end if pool.algorithm == "avg_include_padding" else (0, 0, 0)
-    return tuple(size + pad for size, pad in zip(pool.src.dims[2:], padding, strict=True))
+def vectors_plans(pool: PoolingProblem, device: DeviceInfo) -> Iterator[Plan]:
+    """Yield a plan of kernels/pooling/vectors.cu for each shape of patch, best first."""
+    require_small_window(pool)
+    inner = adjacent_channels(*tensors(pool))
+    lanes = widest_lanes(pool, *(view(tensor, inner) for tensor in tensors(pool)))
+    unaligned = _plan(patches_of(pool, _best_shape(pool, 1))[0], device, inner, 1, None) if lanes > 1 else None
+    for patch in patches_of(pool, _best_shape(pool, lanes), (1, 1), (2, 1)):
+        yield _plan(patch, device, inner, lanes, unaligned)
 
 
-def _windows_are_whole(pool: PoolingProblem) -> bool:
-    """Return whether every tap of every window counts."""
-    if pool.algorithm == "avg_exclude_padding" and any(pool.window.pad_begin):
-        return False
-    return all(end <= limit for end, limit in zip(_ends(pool), _counted_ends(pool), strict=True))
+def _best_shape(pool: PoolingProblem, lanes: int) -> tuple[int, int]:
+    """Return the rows and columns of windows in a patch. More pay where windows overlap, or where lanes are few."""
+    stride, extent = pool.window.strides[1], pool.window.extents[1]
+    is_narrow = lanes * pool.math.itemsize <= 8
+    if stride == 1 and extent > 1:
+        return 4, (2 if is_narrow else 1)
+    if is_narrow:
+        return 4, 1
+    return (2 if extent > stride and not pool.backward else 1), 1
 
 
-def _ends(pool: PoolingProblem) -> Ints:
-    """Return the src position that follows the last window, along each axis."""
-    w = pool.window
-    axes = zip(pool.dst.dims[2:], w.strides, w.extents, w.pad_begin, strict=True)
-    return tuple((n - 1) * stride + extent - pad for n, stride, extent, pad in axes)
+def _plan(patch: Patch, device: DeviceInfo, inner: int, lanes: int, fallback: Plan | None) -> Plan:
+    pool, itemsize = patch.pool, patch.pool.src.dtype.itemsize
+    group = math.gcd(inner, _GROUP_BYTES // itemsize)
+    if group * itemsize >= _GROUP_BYTES // 2 and not any(tensor.blocks for tensor in tensors(pool)):
+        inner = group
+    views = [view(tensor, inner) for tensor in tensors(pool)]
+    count = pool.src.dims[0] * pool.src.dims[1] // lanes * math.prod(patch.counts)
+    require(count < 2**31 - _THREADS, f"there are {count} patches; expected under 2**31")
+    steps = [max(axis.span, axis.outputs) for axis in patch.axes]
+    farthest = max(sum(map(math.prod, zip(steps, v.strides, strict=True))) for v in views)
+    require(farthest < 2 * MAX_COUNT, f"a patch spans {farthest} elements of a tensor; expected under 2**31")
+    is_plain = not pool.expression and itemsize > 1 and all(patch.unrolled)
+    per_sm = 6 if is_plain and patch.loads <= 15 and patch.outputs <= 4 else 4  # the most that leave enough registers
+    config: dict[str, Constant] = {"threads": _THREADS, "blocks_per_sm": per_sm, "lanes": lanes, "staged": False}
+    params = {
+        **{name: v.field(lanes) for name, v in zip(("input", "output", "workspace"), views, strict=True)},
+        "count": fields.s32(count),
+        "vectors": fields.divisor(inner // lanes, 32),
+        "patches": dhw_divisors(patch.counts),
+        "groups": fields.divisor(views[0].groups, 32),
+    }
+    launch = patch.launch("pooling/vectors.cu", device, config, params, ceil_div(count, _THREADS))
+    summary = f"a thread computes {patch.name} positions of {lanes} channels, straight from global memory."
+    return Plan(summary, (launch,), patch.name, fallback=fallback)

@@ -29,16 +29,8 @@ class View(NamedTuple):
     image_stride: int
     group_stride: int
     strides: Ints
-
-    @property
-    def groups(self) -> int:
-        """The number of groups in one image."""
-        return self.tensor.dims[1] // self.inner
-
-    @property
-    def sizes(self) -> Ints:
-        """The tensor's sizes along D, H and W."""
-        return self.tensor.dims[2:]
+    groups: int  # in one image
+    sizes: Ints  # along D, H and W
 
     def field(self, lanes: int = 1) -> Field:
         """Return the kernel's `View`, whose vectors of `lanes` elements must be aligned."""
@@ -93,7 +85,7 @@ def view(tensor: Tensor, inner: int) -> View:
     strides = tensor.strides[2:]
     require(max(strides) < MAX_COUNT, f"{tensor.name} has the spatial strides {strides}; expected under {MAX_COUNT}")
     group_stride = tensor.strides[1] * (1 if tensor.blocks else inner) if tensor.dims[1] > inner else 0
-    return View(tensor, inner, tensor.strides[0], group_stride, strides)
+    return View(tensor, inner, tensor.strides[0], group_stride, strides, tensor.dims[1] // inner, tensor.dims[2:])
 
 
 def widest_lanes(pool: PoolingProblem, *views: View) -> int:

@@ -27,7 +27,7 @@ POST_OPS = [dnn.Eltwise("gelu_erf"), dnn.Binary("mul", dnn.MemoryDesc((1, 19, 1,
 def test_axes_merge_as_far_as_every_tensor_allows(case, dims, strides):
     problem = case.desc(planning_engine(H200)).resolved.problem
     reduction = Reduction("", "", problem.math, 8, input_holds_neutral=True)
-    (source,) = Rows.along(problem.axis, reduction, [problem.input], problem.output, problem.expression).inputs
+    (source,) = Rows(problem.axis, reduction, [problem.input], problem.output, problem.expression).inputs
     assert (source.dims, source.strides) == (dims, strides)
 
 

@@ -1,15 +1,17 @@
-"""The planner of kernels/map/copy.cu, for tensors that have the same long runs."""
+"""The planners of kernels/map/copy.cu and direct.cu, whose threads move elements straight from memory to memory."""
 
 import math
+import struct
 from collections.abc import Iterator
 from dataclasses import replace
 
 from primdesc.base.integers import ceil_div
-from primdesc.cuda.map.conversion import converting_launch, varying_operands
-from primdesc.cuda.map.loops import Nest, layout_field, nest_of
+from primdesc.cuda.map.loops import Nest, converting_launch, layout_field, nest_of, varying_operands
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.device import DeviceInfo
-from primdesc.cuda.plan.plan import Plan
+from primdesc.cuda.plan.expression import lower
+from primdesc.cuda.plan.grid_stride import launch
+from primdesc.cuda.plan.plan import Constant, Plan
 from primdesc.cuda.plan.runs import VECTOR_BYTES
 from primdesc.ir.copy import CopyProblem
 from primdesc.ir.implementation import require
@@ -20,8 +22,8 @@ _THREADS, _LOADS_IN_FLIGHT = 128, 2
 _MIN_RUN_BYTES = 128
 
 
-def plans(problem: CopyProblem, device: DeviceInfo) -> Iterator[Plan]:
-    """Yield one plan, with 16 bytes of the wider type in a vector. Its fallback moves single elements."""
+def copy_plans(problem: CopyProblem, device: DeviceInfo) -> Iterator[Plan]:
+    """Yield the plan for tensors that have the same long runs, with 16 bytes of the wider type in a vector."""
     source, target = problem.input, problem.output
     require(target.size, f"dims are {target.dims}; there is nothing to copy")
     require(problem.spatial_remap is None, "spatial_remap is given; a copy keeps positions")
@@ -59,3 +61,24 @@ def _plan(problem: CopyProblem, nest: Nest, width: int) -> Plan:
     blocks = ceil_div(vectors, _THREADS * _LOADS_IN_FLIGHT)
     launch = converting_launch(problem, (width, width), "map/copy.cu", config, params, blocks)
     return Plan(f"runs of {run.size} elements, {width} at a time.", (launch,))
+
+
+def direct_plans(problem: CopyProblem, device: DeviceInfo) -> Iterator[Plan]:
+    """Yield the plan with one thread for each output element, which takes every copy."""
+    remap = problem.spatial_remap or ()
+    config: dict[str, Constant] = {
+        "Math": problem.math,
+        "rank": len(problem.output.dims),
+        "remaps": bool(remap),
+        "keeps_bits": problem.keeps_bits,
+    }
+    params = {
+        "walk": fields.walk(problem.output),
+        "input": fields.tensor(problem.input),
+        "output": fields.tensor(problem.output),
+        "remap": fields.pointer("remap" if remap else None, "s64"),
+    }
+    expressions = lower(problem.prologue, problem.math, "evaluate_prologue"), lower(problem.epilogue, problem.math)
+    launches = launch("map/direct.cu", device, problem.output.padded_size, config, params, expressions=expressions)
+    constants = {"remap": struct.pack(f"{len(remap)}q", *remap)} if remap else {}
+    yield Plan("one thread for each output element.", launches, constants=constants)
