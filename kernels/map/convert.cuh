@@ -21,9 +21,7 @@ DEVICE Vector<Out, N> converted(const Params& p, const Vector<In, N>& values, Lo
   if constexpr (Config::keeps_bits) {
     return bit_cast<Vector<Out, N>>(values);
   } else {
-    auto x = widen_all<Config::Math>(values);
-#pragma unroll
-    for (int i = 0; i < N; ++i) x.at[i] = evaluate(p, x.at[i], locate(i));
-    return narrow_all<Out, false>(x);
+    const auto x = widen_all<Config::Math>(values);
+    return narrow_all<Out, false>(vector_of<N>([&](int i) { return evaluate(p, x.at[i], locate(i)); }));
   }
 }

@@ -20,13 +20,10 @@ DEVICE Piece piece_of(const Params& p, s32 number) {
   const bool exists = number < p.vectors;
   const s64 first = s64(p.run_vectors.divmod(number)) * width;
   Piece piece{p.input + first, p.output + first, exists ? s32(min(p.run_length - first, s64(width))) : 0};
-#pragma unroll 1
-  for (int d = 0; d < p.runs.rank; ++d) {
-    const auto& mode = p.runs.modes[d];
-    const s32 coordinate = mode.size.divmod(number);
+  p.runs.for_each_mode(number, [&](const auto& mode, s32 coordinate) {
     piece.input += coordinate * mode.strides[0];
     piece.output += coordinate * mode.strides[1];
-  }
+  });
   return piece;
 }
 

@@ -19,6 +19,12 @@ template <typename Stride, int Sums> struct Layout {
 
   s32 rank;
   Mode modes[max_modes];
+
+  // Calls `visit(mode, coordinate)` for each coordinate of the position with this number.
+  template <typename Visit> DEVICE void for_each_mode(s32 number, Visit visit) const {
+#pragma unroll 1
+    for (int d = 0; d < rank; ++d) visit(modes[d], modes[d].size.divmod(number));
+  }
 };
 
 // An operand of the expression that is not a `Scalar`. The kernel's `At` holds an offset for it.

@@ -40,13 +40,8 @@ struct Shared {
 DEVICE void find_origins(const Params& p, Shared shared) {
   const int which = Config::threads - 1 - threadIdx.x;  // the first threads are the busiest with the tables
   if (which >= origins) return;
-  s32 tile = blockIdx.x;
   s64 origin = 0;
-#pragma unroll 1
-  for (int d = 0; d < p.grid.rank; ++d) {
-    const auto& mode = p.grid.modes[d];
-    origin += mode.size.divmod(tile) * mode.strides[which];
-  }
+  p.grid.for_each_mode(blockIdx.x, [&](const auto& mode, s32 at) { origin += at * mode.strides[which]; });
   const bool is_limit = which >= first_limit_origin && which < first_operand_origin;
   shared.origin()[which] = is_limit ? p.limits.at[which - first_limit_origin].counter_at(origin) : origin;
 }
@@ -62,15 +57,11 @@ DEVICE void fill_tables(const Params& p, Shared shared) {
     s32 position = entry - (is_row ? map.first_row : map.first_column);
     if (entry < p.thread_maps.at[0].first_row) position *= in_width;  // the input needs only vectors' starts
     u32 totals[sums] = {};
-#pragma unroll 1
-    for (int d = 0; d < table.rank; ++d) {
-      const auto& mode = table.modes[d];
-      const u32 coordinate = mode.size.divmod(position);
-      u32 source = coordinate;
-      if constexpr (Config::remaps) source = mode.is_remapped ? p.remap[coordinate] : coordinate;
+    table.for_each_mode(position, [&](const auto& mode, u32 coordinate) {
+      const u32 source = Config::remaps && mode.is_remapped ? p.remap[coordinate] : coordinate;
 #pragma unroll
       for (int i = 0; i < sums; ++i) totals[i] += (i == shared_byte ? source : coordinate) * mode.strides[i];
-    }
+    });
 #pragma unroll
     for (int sum = 0; sum < sums; ++sum) shared.table(sum)[entry] = totals[sum];
   }
