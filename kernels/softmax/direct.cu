@@ -13,34 +13,25 @@ template <typename Visit> DEVICE void for_each_in_row(At at, s64 first, s64 end,
   for (at[Config::axis] = first + lane_index(); at[Config::axis] < end; at[Config::axis] += warp_size) visit(at);
 }
 
-// In f64, because a row can hold billions of values.
-template <typename Term> DEVICE Math row_sum(const Params& p, const At& row, Term term) {
-  f64 sum = 0;
-  for_each_in_row(row, 0, p.length, [&](const At& at) { sum += term(at); });
-  return warp_sum(sum);
-}
-
-// A row that holds NaN or +inf, or only -inf, has a sum of NaN, and so comes out as NaN throughout.
-DEVICE void forward(const Params& p, const At& row) {
+// Forward, a row that holds NaN or +inf, or only -inf, has a sum of NaN, and so comes out as NaN throughout.
+DEVICE void compute(const Params& p, const At& row) {
   Math maximum = -infinity();
-  for_each_in_row(row, 0, p.length, [&](const At& at) { maximum = fmax(maximum, p.input.read<Math>(at)); });
-  maximum = warp_max(maximum);
-  const Math sum = row_sum(p, row, [&](const At& at) { return exp(p.input.read<Math>(at) - maximum); });
+  if constexpr (!Config::backward) {
+    for_each_in_row(row, 0, p.length, [&](const At& at) { maximum = fmax(maximum, p.input.read<Math>(at)); });
+    maximum = warp_max(maximum);
+  }
+  f64 partial = 0;  // a row can hold billions of values
+  for_each_in_row(row, 0, p.length, [&](const At& at) {
+    const Math x = p.input.read<Math>(at);
+    partial += !Config::backward ? exp(x - maximum) : Config::log ? x : x * p.forward_dst.read<Math>(at);
+  });
+  const Math sum = warp_sum(partial);
   const Math log_sum = log(sum);
   for_each_in_row(row, 0, p.length, [&](const At& at) {
-    const Math shifted = p.input.read<Math>(at) - maximum;
-    p.output.write(at, evaluate(p, Config::log ? shifted - log_sum : exp(shifted) / sum, at));
-  });
-}
-
-DEVICE void backward(const Params& p, const At& row) {
-  const Math sum = row_sum(p, row, [&](const At& at) {
-    return p.input.read<Math>(at) * (Config::log ? Math(1) : p.forward_dst.read<Math>(at));
-  });
-  for_each_in_row(row, 0, p.length, [&](const At& at) {
-    const Math diff_dst = p.input.read<Math>(at);
+    const Math x = p.input.read<Math>(at);
     const Math dst = p.forward_dst.read<Math>(at);
-    p.output.write(at, Config::log ? diff_dst - exp(dst) * sum : dst * (diff_dst - sum));
+    if (Config::backward) p.output.write(at, Config::log ? x - exp(dst) * sum : dst * (x - sum));
+    else p.output.write(at, evaluate(p, Config::log ? x - maximum - log_sum : exp(x - maximum) / sum, at));
   });
 }
 
@@ -48,7 +39,7 @@ extern "C" __global__ void __launch_bounds__(Config::threads, 2) softmax_direct(
   ptx::await_earlier_kernels();
   for_each<warp_size>(p.rows, [&](const At& row) {
     const bool is_padding = p.rows.is_padding(row);
-    if (!is_padding) Config::backward ? backward(p, row) : forward(p, row);
+    if (!is_padding) compute(p, row);
     for_each_in_row(row, is_padding ? 0 : p.length, p.padded_length, [&](const At& at) {
       p.output.write(at, Math(0));
     });
