@@ -11,7 +11,7 @@ from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.expression import lower
 from primdesc.cuda.plan.grid_stride import launch
 from primdesc.cuda.plan.modes import dense_strides
-from primdesc.cuda.plan.plan import KernelLaunch, Plan
+from primdesc.cuda.plan.plan import Constant, KernelLaunch, Plan
 from primdesc.ir.tensor import Ints, Tensor
 from primdesc.ops.pooling.cuda.views import HEADERS, reduction_config, tensors
 from primdesc.ops.pooling.problem import PoolingProblem
@@ -31,8 +31,8 @@ def plans(pool: PoolingProblem, device: DeviceInfo) -> Iterator[Plan]:
     temporaries = {t.name: t.size * t.dtype.itemsize for t in (partials, winners) if parts > 1}
 
     def launches(output: Tensor, writes_parts: bool) -> tuple[KernelLaunch, ...]:
-        reads_parts = parts > 1 and not writes_parts
-        config = reduction_config(pool) | {"Math": pool.math, "writes_parts": writes_parts, "reads_parts": reads_parts}
+        passes = {"writes_parts": writes_parts, "reads_parts": parts > 1 and not writes_parts}
+        config: dict[str, Constant] = {**reduction_config(pool), "Math": pool.math, **passes}
         params = {
             "walk": fields.walk(output),
             "window": fields.window(pool.window, pool.src, pool.dst),

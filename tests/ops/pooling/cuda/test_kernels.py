@@ -105,6 +105,13 @@ def test_the_last_nan_wins_in_a_window_that_is_reduced_in_parts(device):
     assert case.run(device, inputs, desc)["workspace"].item() == 399
 
 
+@pytest.mark.parametrize(("algorithm", "tag"), [(MAX, "aBx4b"), (EXCLUDE, "axb")])
+def test_the_direct_kernel_cuts_a_window_along_every_axis(device, algorithm, tag):
+    case = pool((1, 3, 2, 3, 80), "f32", tag, algorithm, kernel=(2, 3, 70), strides=(1, 2, 15), padding=(1, 1, 9))
+    assert "24 parts of a window" in case.desc(device, impl="cuda:direct").explain()
+    check_both_ways(case, device, "cuda:direct")
+
+
 def random_case(seed):
     """Any geometry, in the layouts and types that the fast kernels take, large enough for several tiles."""
     rng = draw.generator("fast pooling", seed)
