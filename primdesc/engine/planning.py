@@ -8,9 +8,8 @@ from primdesc.cpu.backend import CpuBackend
 from primdesc.cuda.map import plan_copy
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.engine.engine import Engine
-from primdesc.ir.copy import CopyProblem
 from primdesc.ir.implementation import Implementation, Plan
-from primdesc.ir.problem import Problem
+from primdesc.ir.problem import CopyProblem, Problem
 
 
 class PlanningBackend(CpuBackend):
@@ -22,11 +21,9 @@ class PlanningBackend(CpuBackend):
         self.device = device
 
     def implementations(self, problem: Problem) -> Sequence[Implementation]:
-        """Return the GPU's implementations for this kind of problem, fastest first."""
         return problem.implementations("cuda")
 
     def plan_copy(self, problem: CopyProblem) -> Plan:
-        """Return the best plan for a copy."""
         return plan_copy(problem, self.device)
 
 

@@ -44,10 +44,7 @@ class Layout(NamedTuple):
         return Layout(dims, dims, strides, Tag(order_of(dims, strides))).checked()
 
     def checked(self) -> Layout:
-        """Return this layout, once it is shown to be consistent.
-
-        Elements may share an address only by a stride of 0.
-        """
+        """Return this layout, once it is shown to be consistent. Only a stride of 0 lets elements share an address."""
         ndims = len(self.dims)
         check(
             len(self.padded_dims) == len(self.strides) == ndims and sorted(self.tag.order) == list(range(ndims)),
@@ -77,6 +74,10 @@ class Layout(NamedTuple):
         """Return a value that equal layouts share. The order does not count, nor the stride of an axis of size 1."""
         strides = tuple(0 if padded == 1 else s for padded, s in zip(self.padded_dims, self.strides, strict=True))
         return self.dims, self.padded_dims, strides, self.tag[1:], self.leading_stride, self.offset0
+
+    def is_dense(self, tag: Tag) -> bool:
+        """Tell whether `tag` gives this layout, `offset0` aside."""
+        return self._replace(offset0=0).identity() == Layout.dense(self.dims, tag).identity()
 
     def counts(self) -> Ints:
         """Return the number of positions that each axis's stride steps through."""
