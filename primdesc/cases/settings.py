@@ -217,6 +217,11 @@ class Settings:
         """Whether it asks for nothing that PyTorch's operation lacks."""
         return not self.attributes and (self.mode, self.padding_mode) == ("cross_correlation", "zeros")
 
+    @property
+    def prop_kind(self) -> str:
+        """The `prop_kind` of a forward descriptor."""
+        return "forward_inference" if self.direction == "FWD_I" else "forward_training"
+
     def __str__(self) -> str:
         words = [
             DIRECTIONS[self.direction][1],

@@ -15,7 +15,7 @@ from primdesc.base.errors import check
 from primdesc.base.integers import round_up
 from primdesc.cases.operation import Case, Rounding
 from primdesc.cases.reference import executed, float_info, offsets
-from primdesc.cpu.conversion import convert
+from primdesc.cpu.tensors import convert
 from primdesc.ir.backend import Buffer
 from primdesc.ops.registry import operations
 
