@@ -1,4 +1,4 @@
-"""What the fast pooling kernels share: tensors as kernels/pooling/view.cuh sees them, and the type of the maths."""
+"""What the pooling kernels share: tensors as kernels/pooling/params.cuh sees them, and the type of the maths."""
 
 import math
 import struct
@@ -17,7 +17,7 @@ from primdesc.ir.tensor import Ints, Tensor
 from primdesc.ops.pooling.problem import PoolingProblem
 
 MAX_COUNT = 2**30  # of anything that a kernel counts in 32 bits, with room for a block or a window past the end
-HEADERS = "pooling/definition.cuh", "pooling/view.cuh"
+HEADERS = ("pooling/params.cuh",)
 _MAX_LANES = 8  # each takes several registers
 
 
@@ -29,16 +29,8 @@ class View(NamedTuple):
     image_stride: int
     group_stride: int
     strides: Ints
-
-    @property
-    def groups(self) -> int:
-        """The number of groups in one image."""
-        return self.tensor.dims[1] // self.inner
-
-    @property
-    def sizes(self) -> Ints:
-        """The tensor's sizes along D, H and W."""
-        return self.tensor.dims[2:]
+    groups: int  # in one image
+    sizes: Ints  # along D, H and W
 
     def field(self, lanes: int = 1) -> Field:
         """Return the kernel's `View`, whose vectors of `lanes` elements must be aligned."""
@@ -65,6 +57,7 @@ def reduction_config(pool: PoolingProblem) -> dict[str, Constant]:
         # Integers give the same maximum as f64 does, with no conversion, and most cards are slow at f64.
         "Math": DataType.s64 if only_compares and pool.src.dtype == DataType.s32 else pool.math,
         "algorithm": f"Pooling::{pool.algorithm}",
+        "backward": pool.backward,
         "has_workspace": pool.workspace is not None,
     }
 
@@ -92,7 +85,7 @@ def view(tensor: Tensor, inner: int) -> View:
     strides = tensor.strides[2:]
     require(max(strides) < MAX_COUNT, f"{tensor.name} has the spatial strides {strides}; expected under {MAX_COUNT}")
     group_stride = tensor.strides[1] * (1 if tensor.blocks else inner) if tensor.dims[1] > inner else 0
-    return View(tensor, inner, tensor.strides[0], group_stride, strides)
+    return View(tensor, inner, tensor.strides[0], group_stride, strides, tensor.dims[1] // inner, tensor.dims[2:])
 
 
 def widest_lanes(pool: PoolingProblem, *views: View) -> int:
