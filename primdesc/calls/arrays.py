@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from primdesc.base.dtypes import BY_NUMPY_NAME, DataType
+from primdesc.base.dtypes import BY_NUMPY_NAME
 from primdesc.base.errors import InvalidArgumentError, check
 from primdesc.calls.libraries import LIBRARIES, Array, Jax, Torch, known, library_of, type_name
 from primdesc.core.fingerprints import READERS
@@ -31,7 +31,7 @@ def usable(value: object, name: str) -> Array:
     try:
         Memory.of(array, name)
     except InvalidArgumentError:
-        array = library.copy(array, BY_NUMPY_NAME.get(held, DataType.f64))
+        array = library.copy(array, held if held in BY_NUMPY_NAME else "float64")
         Memory.of(array, name)
     return array
 

@@ -31,6 +31,7 @@ class Library:
 
     scratchpad = "library"
     address: Callable[[Array], int] = operator.attrgetter("ctypes.data")
+    is_plain: Callable[..., bool] = staticmethod(lambda *arrays: True)  # no transform or tracer has to see the call
 
     def __init__(self, xp: Any) -> None:
         self.xp = xp
@@ -46,9 +47,9 @@ class Library:
         axes, empty = tuple(map(order.index, range(desc.ndims))), self.xp.empty
         return lambda: empty(shape, dtype).transpose(axes)
 
-    def copy(self, array: Array, dtype: DataType | str) -> Array:
-        """Return a dense copy in the same axis order. `dtype` is one of ours, or NumPy's name for another."""
-        return array.astype(dtype.numpy if isinstance(dtype, DataType) else dtype, order="K")
+    def copy(self, array: Array, dtype: str) -> Array:
+        """Return a dense copy in the same axis order, of the type that NumPy calls `dtype`."""
+        return array.astype(dtype, order="K")
 
     def contiguous(self, array: Array) -> Array:
         """Return the array if it is row-major, else a copy that is."""
@@ -69,10 +70,6 @@ class Library:
     def arange(self, count: int, like: Array) -> Array:
         """Return the first `count` integers, on the device of `like`."""
         return self.xp.arange(count)
-
-    def is_plain(self, *arrays: Array) -> bool:
-        """Return whether no transform or tracer has to see a call on these arrays."""
-        return True
 
     def is_tracked(self, *arrays: Array) -> bool:
         """Return whether autograd, autocast, a transform or a tracer has to see a call on these arrays."""
@@ -103,7 +100,7 @@ class Cupy(Library):
 
         return on_its_device
 
-    def copy(self, array: Array, dtype: DataType | str) -> Array:
+    def copy(self, array: Array, dtype: str) -> Array:
         with on_gpu(array.device.id):
             return super().copy(array, dtype)
 
@@ -116,7 +113,7 @@ class Torch(Library):
     def __init__(self, xp: Any) -> None:
         from primdesc.calls.pytorch.gate import is_plain
 
-        self.xp, self.address, self._is_plain = xp, xp.Tensor.data_ptr, is_plain
+        self.xp, self.address, self.is_plain = xp, xp.Tensor.data_ptr, is_plain
 
     def streams(self, engine: Engine) -> Callable[[], Stream]:
         if engine.kind == "cpu":
@@ -130,8 +127,8 @@ class Torch(Library):
         dtype = getattr(torch, desc.dtype.numpy_name)
         return functools.partial(torch.empty_strided, desc.dims, desc.strides, dtype=dtype, device=device)
 
-    def copy(self, array: Array, dtype: DataType | str) -> Array:
-        return array.to(getattr(self.xp, dtype.numpy_name if isinstance(dtype, DataType) else dtype), copy=True)
+    def copy(self, array: Array, dtype: str) -> Array:
+        return array.to(getattr(self.xp, dtype), copy=True)
 
     def contiguous(self, array: Array) -> Array:
         return array.contiguous()
@@ -148,9 +145,6 @@ class Torch(Library):
     def arange(self, count: int, like: Array) -> Array:
         return self.xp.arange(count, device=like.device)
 
-    def is_plain(self, *arrays: Array) -> bool:
-        return self._is_plain(*arrays)
-
     def is_tracked(self, *arrays: Array) -> bool:
         torch, first = self.xp, arrays[0]
         if torch.compiler.is_dynamo_compiling():
@@ -159,9 +153,9 @@ class Torch(Library):
             for array in arrays:
                 if array is not None and getattr(array, "requires_grad", False) is True:  # a proxy has no truth
                     return True
-        if not self._is_plain(*arrays):  # which a weight of NumPy's is not, though that is no reason
+        if not self.is_plain(*arrays):  # which a weight of NumPy's is not, though that is no reason
             tensors = [array for array in arrays if isinstance(LIBRARIES[type(array)], Torch)]
-            if not self._is_plain(*tensors):
+            if not self.is_plain(*tensors):
                 return True
         return bool(torch.is_autocast_enabled("cuda" if first.is_cuda else "cpu") and first.is_floating_point())
 
@@ -174,8 +168,8 @@ class Torch(Library):
 class Jax(Library):
     """JAX, whose arrays are immutable and whose streams are its own. The work is done on NumPy or CuPy views."""
 
-    def copy(self, array: Array, dtype: DataType | str) -> Array:
-        return array.astype(dtype.numpy if isinstance(dtype, DataType) else dtype)
+    def copy(self, array: Array, dtype: str) -> Array:
+        return array.astype(dtype)
 
     def contiguous(self, array: Array) -> Array:
         return array

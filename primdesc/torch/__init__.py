@@ -8,7 +8,7 @@ does the work.
 from primdesc.ops.convolution.pytorch import conv, conv_transpose
 from primdesc.ops.pooling.pytorch import avg_pool, max_pool
 from primdesc.ops.softmax.pytorch import log_softmax, softmax
-from primdesc.torch.conversion import convert, revert
+from primdesc.torch.conversion import LayerReport, Report, convert, revert
 from primdesc.torch.layers import (
     AvgPool1d,
     AvgPool2d,
@@ -25,7 +25,6 @@ from primdesc.torch.layers import (
     MaxPool3d,
     Softmax,
 )
-from primdesc.torch.report import LayerReport, Report
 
 __all__ = [
     "AvgPool1d",

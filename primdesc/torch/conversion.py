@@ -1,9 +1,10 @@
-"""`convert`: swapping a model's layers for ours, where that pays."""
+"""`convert`: swapping a model's layers for ours, where that pays, and its report."""
 
 import contextlib
 import statistics
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -11,17 +12,78 @@ from torch.nn.modules.lazy import LazyModuleMixin
 from torch.nn.utils.parametrize import is_parametrized, type_before_parametrizations
 
 from primdesc.base.errors import InvalidArgumentError, UnimplementedError, check
+from primdesc.base.tables import table
 from primdesc.base.values import as_bool, show
 from primdesc.calls.cache import rehearsal
 from primdesc.engine.engine import Engine
 from primdesc.torch import measuring
 from primdesc.torch.layers import OURS, THEIRS
 from primdesc.torch.measuring import Call, Cost
-from primdesc.torch.report import LayerReport, Report
 
 Race = tuple[Cost, Cost]  # PyTorch's, and ours
 
 _TURNS = 7  # of the whole model
+
+
+@dataclass(frozen=True)
+class LayerReport:
+    """What `convert` did to one layer, and why. `name` is as in `named_modules()`, and `kind` names PyTorch's class.
+
+    The times are microseconds on the device for all the layer's calls in one step, or None if it was not timed.
+    """
+
+    name: str
+    kind: str
+    swapped: bool
+    reason: str
+    torch_us: float | None = None
+    primdesc_us: float | None = None
+
+    @property
+    def speedup(self) -> float | None:
+        """The ratio of PyTorch's time to primdesc's, or None if the layer was not timed."""
+        return self.torch_us / self.primdesc_us if self.torch_us and self.primdesc_us else None
+
+
+@dataclass(frozen=True)
+class Report:
+    """The `LayerReport` of each layer of a kind that primdesc has, by position or by name. It prints as a table.
+
+    `timed` says what the times cover, such as "forward and backward under bfloat16 autocast".
+    """
+
+    layers: tuple[LayerReport, ...]
+    timed: str = ""
+
+    @property
+    def swapped(self) -> list[str]:
+        """The names of the layers that now run on primdesc."""
+        return [layer.name for layer in self.layers if layer.swapped]
+
+    def __iter__(self) -> Iterator[LayerReport]:
+        return iter(self.layers)
+
+    def __len__(self) -> int:
+        return len(self.layers)
+
+    def __getitem__(self, key: int | str) -> LayerReport:
+        return {layer.name: layer for layer in self.layers}[key] if isinstance(key, str) else self.layers[key]
+
+    def __str__(self) -> str:
+        rows = [("layer", "kind", "PyTorch us", "ours us", "speed-up", "outcome"), *map(_cells, self.layers)]
+        total = f"Swapped {len(self.swapped)} of {len(self)} layers."
+        if timed := [layer for layer in self.layers if layer.speedup]:
+            before = sum(layer.torch_us or 0 for layer in timed)
+            after = sum((layer.primdesc_us if layer.swapped else layer.torch_us) or 0 for layer in timed)
+            total += f" Together, {self.timed}, they took {before:,.0f} us and now take {after:,.0f} us."
+        return f"{table(rows, '<<>>><')}\n{total}"
+
+
+def _cells(layer: LayerReport) -> tuple[str, ...]:
+    times = ("-" if time is None else f"{time:.1f}" for time in (layer.torch_us, layer.primdesc_us))
+    speedup = "-" if layer.speedup is None else f"{layer.speedup:.2f}x"
+    outcome = f"{'swapped' if layer.swapped else 'kept'}: {layer.reason}"
+    return layer.name or "(the model)", layer.kind, *times, speedup, outcome
 
 
 def convert(model: Any, example: Any = None, only_if_faster: bool = True) -> Report:
@@ -53,11 +115,11 @@ def convert(model: Any, example: Any = None, only_if_faster: bool = True) -> Rep
             _set_class(layer, ours=is_faster or not only_if_faster)
             verdict = "primdesc is faster" if is_faster else "PyTorch is faster"
             reasons[layer] = verdict if layer in races else "the example did not reach it"
-        uses = [call.use for layer in races for call in calls[layer]]
-        if only_if_faster and any(use.device.type == "cuda" for use in uses):
+        timed = [call for layer in races for call in calls[layer]]
+        if only_if_faster and any(call.device.type == "cuda" for call in timed):
             _keep_what_pays(model, example, races, reasons)
     layers = (_outcome(name, layer, reasons[layer], races.get(layer)) for layer, name in names.items())
-    return Report(tuple(layers), _what_was_timed(uses))
+    return Report(tuple(layers), _what_was_timed(timed))
 
 
 def revert(model: Any) -> None:
@@ -121,9 +183,9 @@ def _obstacle(layer: Any, calls: Sequence[Call]) -> str:
         return f"{type(layer).__name__} is a subclass, which may compute something else"
     if vars(layer).keys() & {"forward", "_conv_forward"}:
         return "its forward method has been replaced"
-    if any(call.use.device.type == "meta" for call in calls):
+    if any(call.device.type == "meta" for call in calls):
         return "the example is on meta, where nothing can be timed"
-    for device in {*(parameter.device for parameter in layer.parameters()), *(call.use.device for call in calls)}:
+    for device in {*(parameter.device for parameter in layer.parameters()), *(call.device for call in calls)}:
         if device.type not in ("cpu", "cuda", "meta"):
             return f"it is on {device}"
         if device.type == "cuda":
@@ -133,41 +195,27 @@ def _obstacle(layer: Any, calls: Sequence[Call]) -> str:
 
 def _race_all(calls: Mapping[Any, Sequence[Call]], reasons: dict[Any, str]) -> dict[Any, Race]:
     """Return the costs of all calls of each layer. Like layers are timed once. A refusal goes into `reasons`."""
-
-    def likeness(layer: Any, call: Call) -> tuple[Any, ...]:
-        parameters = [(p.shape, p.stride(), p.dtype, p.requires_grad) for p in layer.parameters()]
-        options = [(name, value) for name, value in vars(layer).items() if isinstance(value, int | str | tuple | list)]
-        return type(layer), repr(options), repr(parameters), call.use
-
-    def step(layer: Any, call: Call, kind: type) -> Any:
-        return call.use.step(layer, kind, call.args, call.kwargs)
-
-    distinct = {likeness(layer, call): (layer, call) for layer, made in calls.items() for call in made}
+    distinct = {call.likeness: (type(layer), call) for layer, made in calls.items() for call in made}
     refusals = {}
     with rehearsal(), torch.autograd.set_multithreading_enabled(False):  # so that backward is rehearsed too
-        for key, (layer, call) in distinct.items():
+        for key, (kind, call) in distinct.items():
             try:
-                step(layer, call, OURS[type(layer)])()
+                call.step(OURS[kind])()
             except (InvalidArgumentError, UnimplementedError) as refusal:
                 refusals[key] = f"primdesc refuses it: {refusal}"
     costs = {
-        key: measuring.race([step(layer, call, kind) for kind in (type(layer), OURS[type(layer)])], call.use.device)
-        for key, (layer, call) in distinct.items()
+        key: measuring.race([call.step(kind), call.step(OURS[kind])], call.device)
+        for key, (kind, call) in distinct.items()
         if key not in refusals
     }
     races = {}
     for layer, made in calls.items():
-        keys = [likeness(layer, call) for call in made]
-        if refused := [refusals[key] for key in keys if key in refusals]:
+        if refused := [refusals[call.likeness] for call in made if call.likeness in refusals]:
             reasons[layer] = refused[0]
-        elif keys:
-            theirs, ours = (_total([costs[key][side] for key in keys]) for side in (0, 1))
-            races[layer] = theirs, ours
+        elif made:
+            theirs, ours = zip(*[costs[call.likeness] for call in made], strict=True)
+            races[layer] = measuring.combined(sum, theirs), measuring.combined(sum, ours)
     return races
-
-
-def _total(costs: Sequence[Cost]) -> Cost:
-    return Cost(sum(cost.device for cost in costs), sum(cost.host for cost in costs))
 
 
 def _keep_what_pays(model: Any, example: Any, races: Mapping[Any, Race], reasons: dict[Any, str]) -> None:
@@ -204,7 +252,7 @@ def _outcome(name: str, layer: Any, reason: str, race: Race | None = None) -> La
     return LayerReport(name, kind, type(layer) in THEIRS, reason, *(cost.device for cost in race or ()))
 
 
-def _what_was_timed(uses: Sequence[measuring.Use]) -> str:
-    passes = "forward and backward" if any(use.grad_enabled for use in uses) else "forward"
-    types = sorted({str(use.autocast).removeprefix("torch.") for use in uses if use.autocast})
+def _what_was_timed(calls: Sequence[Call]) -> str:
+    passes = "forward and backward" if any(call.grad_enabled for call in calls) else "forward"
+    types = sorted({str(call.autocast).removeprefix("torch.") for call in calls if call.autocast})
     return passes + "".join(f" under {dtype} autocast" for dtype in types)

@@ -11,7 +11,8 @@ from torch import nn
 from primdesc.base.errors import InvalidArgumentError, UnimplementedError
 from primdesc.calls.pytorch.gate import Tensor, check_tensor, is_plain
 from primdesc.calls.windows import per_axis
-from primdesc.ops.convolution.pytorch import Options, try_convolve
+from primdesc.ops.convolution.pytorch import try_convolve
+from primdesc.ops.convolution.recipes import Options
 from primdesc.ops.pooling.pytorch import avg_pool, try_pool
 from primdesc.ops.softmax.pytorch import try_softmax
 
@@ -73,11 +74,6 @@ class _ConvTranspose(_Convolution):
 class _Pool(_Layer):
     _rank: int
 
-    def __init_subclass__(cls, rank: int | None = None, **keywords: Any) -> None:
-        super().__init_subclass__(**keywords)
-        if rank:
-            cls._rank = rank
-
     def _kernel(self: Any, input: Tensor) -> tuple[int, ...]:
         """Return the kernel's size for each axis, for an input with that many."""
         rank, size = self._rank, self.kernel_size
@@ -118,65 +114,28 @@ class _Softmax(_Layer):
         return self._theirs(input).forward(input) if result is None else result
 
 
-class Conv1d(_Conv, nn.Conv1d):
-    """The layer `torch.nn.Conv1d`, with the same arguments, on primdesc's kernels."""
+OURS: dict[type, type] = {}  # by PyTorch's class
 
 
-class Conv2d(_Conv, nn.Conv2d):
-    """The layer `torch.nn.Conv2d`, with the same arguments, on primdesc's kernels."""
+def _layer(ours: type, theirs: type, **constants: Any) -> Any:
+    doc = f"The layer `torch.nn.{theirs.__name__}`, with the same arguments, on primdesc's kernels."
+    OURS[theirs] = type(theirs.__name__, (ours, theirs), {"__doc__": doc, **constants})
+    return OURS[theirs]
 
 
-class Conv3d(_Conv, nn.Conv3d):
-    """The layer `torch.nn.Conv3d`, with the same arguments, on primdesc's kernels."""
+Conv1d = _layer(_Conv, nn.Conv1d)
+Conv2d = _layer(_Conv, nn.Conv2d)
+Conv3d = _layer(_Conv, nn.Conv3d)
+ConvTranspose1d = _layer(_ConvTranspose, nn.ConvTranspose1d)
+ConvTranspose2d = _layer(_ConvTranspose, nn.ConvTranspose2d)
+ConvTranspose3d = _layer(_ConvTranspose, nn.ConvTranspose3d)
+MaxPool1d = _layer(_MaxPool, nn.MaxPool1d, _rank=1)
+MaxPool2d = _layer(_MaxPool, nn.MaxPool2d, _rank=2)
+MaxPool3d = _layer(_MaxPool, nn.MaxPool3d, _rank=3)
+AvgPool1d = _layer(_AvgPool, nn.AvgPool1d, _rank=1)
+AvgPool2d = _layer(_AvgPool, nn.AvgPool2d, _rank=2)
+AvgPool3d = _layer(_AvgPool, nn.AvgPool3d, _rank=3)
+Softmax = _layer(_Softmax, nn.Softmax)
+LogSoftmax = _layer(_Softmax, nn.LogSoftmax)
 
-
-class ConvTranspose1d(_ConvTranspose, nn.ConvTranspose1d):
-    """The layer `torch.nn.ConvTranspose1d`, with the same arguments, on primdesc's kernels."""
-
-
-class ConvTranspose2d(_ConvTranspose, nn.ConvTranspose2d):
-    """The layer `torch.nn.ConvTranspose2d`, with the same arguments, on primdesc's kernels."""
-
-
-class ConvTranspose3d(_ConvTranspose, nn.ConvTranspose3d):
-    """The layer `torch.nn.ConvTranspose3d`, with the same arguments, on primdesc's kernels."""
-
-
-class MaxPool1d(_MaxPool, nn.MaxPool1d, rank=1):
-    """The layer `torch.nn.MaxPool1d`, with the same arguments, on primdesc's kernels."""
-
-
-class MaxPool2d(_MaxPool, nn.MaxPool2d, rank=2):
-    """The layer `torch.nn.MaxPool2d`, with the same arguments, on primdesc's kernels."""
-
-
-class MaxPool3d(_MaxPool, nn.MaxPool3d, rank=3):
-    """The layer `torch.nn.MaxPool3d`, with the same arguments, on primdesc's kernels."""
-
-
-class AvgPool1d(_AvgPool, nn.AvgPool1d, rank=1):
-    """The layer `torch.nn.AvgPool1d`, with the same arguments, on primdesc's kernels."""
-
-
-class AvgPool2d(_AvgPool, nn.AvgPool2d, rank=2):
-    """The layer `torch.nn.AvgPool2d`, with the same arguments, on primdesc's kernels."""
-
-
-class AvgPool3d(_AvgPool, nn.AvgPool3d, rank=3):
-    """The layer `torch.nn.AvgPool3d`, with the same arguments, on primdesc's kernels."""
-
-
-class Softmax(_Softmax, nn.Softmax):
-    """The layer `torch.nn.Softmax`, with the same arguments, on primdesc's kernels."""
-
-
-class LogSoftmax(_Softmax, nn.LogSoftmax):
-    """The layer `torch.nn.LogSoftmax`, with the same arguments, on primdesc's kernels."""
-
-
-_LAYERS = (
-    *(Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d),
-    *(MaxPool1d, MaxPool2d, MaxPool3d, AvgPool1d, AvgPool2d, AvgPool3d, Softmax, LogSoftmax),
-)
-OURS: dict[type, type] = {layer.__bases__[-1]: layer for layer in _LAYERS}  # by PyTorch's class
 THEIRS = {ours: theirs for theirs, ours in OURS.items()}

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import functools
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -23,23 +24,30 @@ class Cost(NamedTuple):
     host: float
 
 
-class Use(NamedTuple):
-    """How the model called a layer: enough to call it so again, on random data."""
+class Call:
+    """How the model has called a layer: enough to call it so again, on random data."""
 
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-    dtype: Any
-    device: Any
-    requires_grad: bool
-    grad_enabled: bool
-    autocast: Any  # the type, or None
-    args: str  # further ones, such as `output_size`, as text so that uses compare
+    def __init__(self, layer: Any, input: Tensor, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        self._layer, self._args, self._kwargs = layer, args, kwargs
+        self._form = tuple(input.shape), input.stride(), input.dtype, input.requires_grad
+        self.device, self.grad_enabled = input.device, torch.is_grad_enabled()
+        is_cast = self.device.type in ("cpu", "cuda") and torch.is_autocast_enabled(self.device.type)
+        self.autocast = torch.get_autocast_dtype(self.device.type) if is_cast else None
 
-    def step(self, layer: Any, kind: type, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Callable[[], None]:
-        """Return a function that runs `layer` as a `kind`, and backward too if the model's call needed that."""
-        span = 1 + sum((size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True))
-        storage = torch.randn(max(span, 0), device=self.device).to(self.dtype)
-        input = storage.as_strided(self.shape, self.strides).detach().requires_grad_(self.requires_grad)
+    @functools.cached_property
+    def likeness(self) -> tuple[type, str]:
+        """A key that is equal for calls that take the same time."""
+        layer, state = self._layer, (self.device, self.grad_enabled, self.autocast)
+        parameters = [(p.shape, p.stride(), p.dtype, p.requires_grad) for p in layer.parameters()]
+        options = [(name, value) for name, value in vars(layer).items() if isinstance(value, int | str | tuple | list)]
+        return type(layer), repr((options, parameters, self._form, self._args, self._kwargs, state))
+
+    def step(self, kind: type) -> Callable[[], None]:
+        """Return a function that runs the layer as a `kind`, and backward too if the model's call needed that."""
+        layer, (shape, strides, dtype, requires_grad) = self._layer, self._form
+        span = 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
+        storage = torch.randn(max(span, 0), device=self.device).to(dtype)
+        input = storage.as_strided(shape, strides).detach().requires_grad_(requires_grad)
         twin: Any = object.__new__(kind)  # with the layer's very parameters
         # Pruning, `weight_norm` and `spectral_norm` compute the weight in a hook, whose graph can be walked only once.
         computed = {name: _as_leaf(value) for name, value in vars(layer).items() if isinstance(value, torch.Tensor)}
@@ -51,7 +59,7 @@ class Use(NamedTuple):
             # Autocast would remember the cast weights, which training pays for in every step.
             autocast = torch.autocast(self.device.type, self.autocast, self.autocast is not None, cache_enabled=False)
             with torch.set_grad_enabled(self.grad_enabled), autocast:
-                output = tree_leaves(twin.forward(input, *args, **kwargs))[0]
+                output = tree_leaves(twin.forward(input, *self._args, **self._kwargs))[0]
             if output.requires_grad and leaves:
                 gradients[:] = gradients or [torch.randn_like(output)]
                 torch.autograd.grad(output, leaves, gradients, allow_unused=True)
@@ -61,14 +69,6 @@ class Use(NamedTuple):
 
 def _as_leaf(tensor: Tensor) -> Tensor:
     return tensor.detach().requires_grad_(tensor.requires_grad)
-
-
-class Call(NamedTuple):
-    """One call of a layer: its use, and the arguments beside its input."""
-
-    use: Use
-    args: Sequence[Any]
-    kwargs: Mapping[str, Any]
 
 
 def call_model(model: Any, example: Any) -> Any:
@@ -159,13 +159,8 @@ def observe(model: Any, example: Any, layers: Sequence[Any]) -> dict[Any, list[C
     def note(layer: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         kwargs = dict(kwargs)
         input, *rest = args or [kwargs.pop("input")]
-        if not isinstance(input, torch.Tensor) or not is_strided(input):  # the call will be PyTorch's
-            return
-        device = input.device
-        is_cast = device.type in ("cpu", "cuda") and torch.is_autocast_enabled(device.type)
-        state = torch.is_grad_enabled(), torch.get_autocast_dtype(device.type) if is_cast else None
-        form = tuple(input.shape), input.stride(), input.dtype, device, input.requires_grad
-        calls[layer].append(Call(Use(*form, *state, repr((rest, kwargs))), rest, kwargs))
+        if isinstance(input, torch.Tensor) and is_strided(input):  # any other call will be PyTorch's
+            calls[layer].append(Call(layer, input, rest, kwargs))
 
     with contextlib.ExitStack() as hooks:
         for layer in layers:
@@ -180,7 +175,12 @@ def race(steps: Sequence[Callable[[], None]], device: Any) -> list[Cost]:
         for step in steps:
             step()
         turns = [[_turn(step, device) for step in steps] for _ in range(_TURNS)]
-    return [Cost(*map(min, zip(*costs, strict=True))) for costs in zip(*turns, strict=True)]
+    return [combined(min, costs) for costs in zip(*turns, strict=True)]
+
+
+def combined(how: Callable[[Sequence[float]], float], costs: Sequence[Cost]) -> Cost:
+    """Reduce the device's times and the host's, each on their own."""
+    return Cost(*map(how, zip(*costs, strict=True)))
 
 
 def _turn(step: Callable[[], None], device: Any) -> Cost:
@@ -215,11 +215,8 @@ def model_seconds(model: Any, example: Any) -> float:
             torch.autograd.grad(outputs, parameters, [*map(torch.ones_like, outputs)], allow_unused=True)
         torch.clear_autocast_cache()
 
-    def turn(calls: int) -> float:
-        start = time.perf_counter()
-        _host_seconds(step, calls)
-        torch.cuda.synchronize()
-        return (time.perf_counter() - start) / calls
+    def seconds(calls: int) -> float:
+        return _host_seconds(step, calls) + _host_seconds(torch.cuda.synchronize, 1)
 
-    turn(1)
-    return turn(_CALLS)
+    seconds(1)
+    return seconds(_CALLS) / _CALLS

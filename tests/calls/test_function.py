@@ -31,8 +31,8 @@ def describe_exp(site, scale):
     return dnn.PoolingForwardDesc(site.engine, **site.tensors, algorithm="avg_include_padding", kernel=1, attr=attr)
 
 
-def exp_gradient(diff_dst, forward):
-    return [diff_dst * forward.saved["dst"] * forward.options[0]]
+def exp_gradient(ctx, diff_dst):
+    return [diff_dst * ctx.saved_tensors[0] * ctx.options[0]]
 
 
 def describe_filter(site, stride):

@@ -314,7 +314,7 @@ def test_tf32_follows_pytorchs_setting(gpu, cuda, monkeypatch, capsys, allowed):
 
 
 def test_tf32_is_off_wherever_pytorch_would_not_use_it(monkeypatch):
-    from primdesc.ops.convolution.gradient import fpmath
+    from primdesc.ops.convolution.pytorch import fpmath
 
     data = types.SimpleNamespace(dtype=torch.float32, is_cuda=True)
     monkeypatch.delenv("NVIDIA_TF32_OVERRIDE", raising=False)

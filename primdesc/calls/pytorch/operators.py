@@ -1,13 +1,15 @@
-"""`Operator`: the one wrapper that gives a kernel to autograd in eager mode, and to the compiler as a custom op."""
+"""`Operator`: the one wrapper that gives a primitive to autograd in eager mode, and to the compiler as a custom op."""
 
 import functools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import torch
 from torch.compiler import is_dynamo_compiling
 
-from primdesc.calls.cache import memoized
+from primdesc.calls.arrays import shaped
+from primdesc.calls.cache import Arrays, Recipe, memoized, run
 from primdesc.calls.pytorch.gate import Tensor, is_plain, is_subclass, is_transformed
 
 T = TypeVar("T")
@@ -16,106 +18,123 @@ _LIBRARY = torch.library.Library("primdesc", "DEF")
 
 
 class Operator:
-    """A kernel and its gradient. Its arguments are `tensors` tensors, and then options.
+    """A primitive and its gradient. Its arguments are a tensor for each of `inputs`, and then hashable options.
 
-    `kernel` computes on plain tensors, and `equivalent` computes the same with PyTorch's operations.
-    `gradient(ctx, *gradients)` returns one for each tensor, from `ctx.options` and from what
-    `save(ctx, tensors, output)` has kept, by default the tensors. Without it, PyTorch differentiates the equivalent.
-    `forward(ctx, *arguments)`, if given, stands in for `kernel` and `save` together in eager mode.
+    A subclass or keywords give these parts. With neither `backward` nor `gradient`, or for a derivative beyond that
+    of `backward`, PyTorch differentiates the equivalent.
     """
 
-    def __init__(
-        self,
-        name: str,
-        tensors: int,
-        kernel: Callable[..., Any],
-        equivalent: Callable[..., Any],
-        gradient: Callable[..., Sequence[Tensor]] | None = None,
-        save: Callable[..., None] = lambda ctx, tensors, output: ctx.save_for_backward(*tensors),
-        forward: Callable[..., Any] | None = None,
-    ) -> None:
-        self._name, self._tensors, self._kernel, self._equivalent = name, tensors, kernel, equivalent
-        self._gradient, self._save = gradient or self.gradient_of_equivalent, save
-        self.op: Any = None  # the custom op, once it is registered
-        methods = {"forward": staticmethod(forward or self._forward), "backward": staticmethod(self._backward)}
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...] = ("dst",)
+    recipe: Recipe
+    equivalent: Callable[..., Any]  # computes the same with PyTorch's operations
+    # The recipe of the gradients, with the same options. It is given diff_dst, the inputs, and the outputs beside dst.
+    # Its outputs are named `diff_<input>`.
+    backward: Recipe | None = None
+    # Instead, `gradient(ctx, *gradients)` returns one for each input, and is composed of differentiable functions.
+    # Beside PyTorch's fields, `ctx` has the `options`, the `shapes` of the inputs, and the `dtype` of the first.
+    gradient: Any = None
+    saves: tuple[str, ...] = ()  # the inputs and outputs in its `ctx.saved_tensors`
+    schema = ""  # defines a custom op in `torch.ops.primdesc`, through which the compiler calls the primitive
+    fake: Callable[..., Any]  # gives the op's empty outputs, with the primitive's shapes, types and strides
+    cast: Any = None  # gives the arguments of a direct call of the op under autocast
+
+    def __init__(self, **parts: Any) -> None:
+        vars(self).update(parts)
+        name = self.schema.partition("(")[0]
+        self._count, self._results = len(self.inputs), operator.itemgetter(*self.outputs)
+        methods = {"forward": staticmethod(self._forward), "backward": staticmethod(self._backward)}
         function: Any = type("Primdesc" + name.title().replace("_", ""), (torch.autograd.Function,), methods)
         engine_side: Any = super(torch.autograd.Function, function)  # past a wrapper that only transforms need
         self._apply = engine_side.apply
+        self.op = self._register(name) if name else None
 
     def __call__(self, *arguments: Any) -> Any:
         """Run it on any tensors, as in a backward pass, which may be traced or transformed on its own."""
-        tensors = arguments[: self._tensors]
+        tensors = arguments[: self._count]
         if is_plain(*tensors):
             return self.run(*arguments)
-        return (self.op if self.op and any(map(is_subclass, tensors)) else self._equivalent)(*arguments)
+        return (self.op if self.op and any(map(is_subclass, tensors)) else self.equivalent)(*arguments)
 
     def run(self, *arguments: Any) -> Any:
         """Run it on tensors that have passed the gate. Eager mode leaves the dispatcher out."""
         if is_dynamo_compiling():
             return self.op(*arguments)
         if torch.is_grad_enabled():
-            for tensor in arguments[: self._tensors]:
+            for tensor in arguments[: self._count]:
                 if tensor is not None and tensor.requires_grad:
                     return self._apply(*arguments)
-        return self._kernel(*arguments)
+        return self._results(self.compute(*arguments))
+
+    def compute(self, *arguments: Any) -> Arrays:
+        """Return the outputs by name. An operator whose arguments are not those of a recipe overrides this."""
+        inputs = dict(zip(self.inputs, arguments, strict=False))
+        outputs = run(self.recipe, arguments[self._count :], inputs)
+        return outputs if arguments[0].ndim else {name: shaped(each, inputs) for name, each in outputs.items()}
+
+    def save(self, ctx: Any, arguments: Sequence[Any], outputs: Arrays) -> None:
+        """Keep what the backward pass needs."""
+        tensors = dict(zip(self.inputs, arguments, strict=False), **outputs)
+        # Saving the result without need would forbid a later operation to work in place on it.
+        ctx.names = self.saves if self.gradient else [name for name in tensors if name != self.outputs[0]]
+        ctx.save_for_backward(*map(tensors.get, ctx.names))
+        ctx.shapes = [None if tensor is None else tensor.shape for tensor in arguments[: self._count]]
+        ctx.options, ctx.dtype = tuple(arguments[self._count :]), arguments[0].dtype
 
     def _forward(self, ctx: Any, *arguments: Any) -> Any:
-        output = self._kernel(*arguments)
-        self._set_up(ctx, arguments, output)
-        return output
-
-    def _set_up(self, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
-        ctx.options = tuple(inputs[self._tensors :])
-        self._save(ctx, inputs[: self._tensors], output)
+        outputs = self.compute(*arguments)
+        self.save(ctx, arguments, outputs)
+        return self._results(outputs)
 
     def _backward(self, ctx: Any, *gradients: Tensor) -> tuple[Tensor, ...]:
-        return *self._gradient(ctx, *gradients), *[None] * len(ctx.options)
+        return *(self.gradient or self._derived_gradient)(ctx, *gradients), *[None] * len(ctx.options)
 
-    def gradient_of_equivalent(self, ctx: Any, gradient: Tensor) -> list[Tensor]:
-        """Return PyTorch's gradient of each tensor, from the saved tensors, which start with all the inputs."""
-        tensors = dict(enumerate(ctx.saved_tensors[: self._tensors]))
-        needed = [i for i in tensors if ctx.needs_input_grad[i]]
+    def _derived_gradient(self, ctx: Any, gradient: Tensor) -> list[Tensor]:
+        saved = dict(zip(ctx.names, ctx.saved_tensors, strict=True))
+        shapes = zip(self.inputs, ctx.shapes, ctx.needs_input_grad, strict=False)
+        needed = {name: shape for name, shape, is_needed in shapes if is_needed}
 
         def of_needed(*primals: Tensor) -> Tensor:
-            return self._equivalent(*(tensors | dict(zip(needed, primals, strict=True))).values(), *ctx.options)
+            tensors = saved | dict(zip(needed, primals, strict=True))
+            return self.equivalent(*[tensors[name] for name in self.inputs], *ctx.options)
 
-        found = dict(zip(needed, vjp(of_needed, [tensors[i] for i in needed], gradient), strict=True))
-        return [found.get(i) for i in tensors]
+        if self.backward and not torch.is_grad_enabled() and is_plain(gradient):
+            outputs = run(self.backward, ctx.options, {"diff_dst": gradient, **saved})
+            found = {name: outputs[f"diff_{name}"].reshape(shape) for name, shape in needed.items()}
+        else:
+            found = dict(zip(needed, vjp(of_needed, [saved[name] for name in needed], gradient), strict=True))
+        return [found.get(name) for name in self.inputs]
 
-    def register(
-        self, signature: str, fake: Callable[..., Any], cast: Callable[..., tuple[Any, ...]] | None = None
-    ) -> None:
-        """Define `torch.ops.primdesc.<name>`, through which the compiler calls the kernel.
-
-        `fake` gives empty outputs with the kernel's shapes, types and strides. Under autocast, a direct call of the
-        op passes its arguments through `cast`.
-        """
-        name = self._name
-        _LIBRARY.define(name + signature, tags=(torch.Tag.pt2_compliant_tag,))
-        self.op = getattr(torch.ops.primdesc, name).default
-        torch.library.register_fake(self.op, fake, lib=_LIBRARY)
-        torch.library.register_autograd(self.op, self._backward, setup_context=self._set_up, lib=_LIBRARY)
-        reverse_mode = torch.library.get_kernel(self.op, "AutogradCPU")  # the same for every device
+    def _register(self, name: str) -> Any:
+        def set_up(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
+            results = output if len(self.outputs) > 1 else [output]
+            self.save(ctx, inputs, dict(zip(self.outputs, results, strict=True)))
 
         def kernel(*arguments: Any) -> Any:
-            return self._kernel(*[tuple(each) if type(each) is list else each for each in arguments])
+            return self._results(self.compute(*[tuple(each) if type(each) is list else each for each in arguments]))
 
         def differentiable(keys: Any, *arguments: Any) -> Any:
-            return self._equivalent(*arguments) if is_transformed() else reverse_mode.call_boxed(keys, *arguments)
+            return self.equivalent(*arguments) if is_transformed() else reverse_mode.call_boxed(keys, *arguments)
 
-        def autocast(device: str, cast: Callable[..., tuple[Any, ...]], *arguments: Any) -> Any:
-            arguments = cast(*arguments)
+        def under_autocast(device: str, *arguments: Any) -> Any:
+            arguments = self.cast(*arguments)
             with torch.autocast(device, enabled=False):
-                return self.op(*arguments)
+                return op(*arguments)
 
+        _LIBRARY.define(self.schema, tags=(torch.Tag.pt2_compliant_tag,))
+        op = getattr(torch.ops.primdesc, name).default
+        torch.library.register_fake(op, self.fake, lib=_LIBRARY)
+        torch.library.register_autograd(op, self._backward, setup_context=set_up, lib=_LIBRARY)
+        reverse_mode = torch.library.get_kernel(op, "AutogradCPU")  # the same for every device
         for device in "CPU", "CUDA":
             _LIBRARY.impl(name, kernel, device)
             _LIBRARY.impl(name, differentiable, f"Autograd{device}", with_keyset=True)
-            if cast:
-                _LIBRARY.impl(name, functools.partial(autocast, device.lower(), cast), f"Autocast{device}")
+            if self.cast:
+                _LIBRARY.impl(name, functools.partial(under_autocast, device.lower()), f"Autocast{device}")
         # A graph that holds the op may be run under `torch.func` or `is_grads_batched`, which have no rule for it.
         for key in "FuncTorchDynamicLayerFrontMode", "Batched":
-            _LIBRARY.impl(name, self._equivalent, key)
+            _LIBRARY.impl(name, self.equivalent, key)
+        return op
 
 
 def vjp(function: Callable[..., Tensor], primals: Sequence[Tensor], gradient: Tensor) -> Any:
@@ -136,6 +155,11 @@ def autocast_type(tensor: Tensor) -> Any:
     if torch.is_autocast_enabled(device) and tensor.is_floating_point() and tensor.dtype != torch.float64:
         return torch.get_autocast_dtype(device)
     return None
+
+
+def autocast(tensor: Tensor) -> Tensor:
+    """Return the tensor in the type that autocast wants. None stays None."""
+    return None if tensor is None else tensor.to(autocast_type(tensor) or tensor.dtype)
 
 
 def planned(plan: Callable[..., T], *arguments: Any) -> T:

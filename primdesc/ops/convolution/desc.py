@@ -1,21 +1,19 @@
 """Convolution and deconvolution descriptors, in their three directions."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Unpack, cast
 
 from primdesc.base.enums import PrimitiveKind, PropKind
-from primdesc.base.errors import check
 from primdesc.base.values import refuse_unknown
-from primdesc.core.checks import checked_hint, forward_kind, optional, required
+from primdesc.core.checks import checked_hint, forward_kind
 from primdesc.core.descriptor import PrimitiveDesc, constructor
 from primdesc.core.signature import Options, Signature
 from primdesc.engine.engine import Engine
 from primdesc.ir.geometry import WINDOW_QUERIES, Padding, PerAxis
 from primdesc.memory.desc import MemoryDesc
-from primdesc.ops.convolution.geometry import ConvolutionGeometry
 from primdesc.ops.convolution.problem import ConvProblem, Direction
-from primdesc.ops.convolution.rules import NAMES, Request, validate
+from primdesc.ops.convolution.rules import NAMES, ConvolutionGeometry, Request
 
 
 class ConvolutionOptions(Options, total=False):
@@ -38,12 +36,7 @@ class _Convolution(PrimitiveDesc):
     _direction: Direction
 
     def _describe(
-        self,
-        engine: object,
-        prop_kind: PropKind,
-        tensors: tuple[object, object, object, object],
-        options: ConvolutionOptions,
-        hint: object = None,
+        self, engine: object, prop_kind: PropKind, tensors: Sequence[object], options: ConvolutionOptions, hint: object
     ) -> None:
         """Validate and plan. `tensors` stand for src, weights, bias and dst in this direction."""
         is_transposed = self.kind == "deconvolution"
@@ -51,33 +44,7 @@ class _Convolution(PrimitiveDesc):
             refuse_unknown(type(self).__name__, {"output_padding": options["output_padding"]})
         signature = Signature(engine, options)
         forward = checked_hint(hint, DeconvolutionForwardDesc if is_transposed else ConvolutionForwardDesc)
-        src, weights, bias, dst = zip(tensors, NAMES[self._direction], strict=True)
-
-        def inherited(name: str, default: object) -> object:
-            if (given := options.get(name)) is not None:
-                return given
-            return forward.query(name) if forward else default
-
-        request = Request(
-            self.kind,
-            self._direction,
-            required(*src),
-            required(*weights),
-            optional(*bias),
-            optional(*dst) if self._direction == "forward" else required(*dst),
-            ConvolutionGeometry.from_keywords(options, forward.geometry if forward else None),
-            inherited("groups", None),
-            inherited("padding_mode", "zeros"),
-            options.get("algorithm", "direct"),
-            options.get("output_padding", 0),
-        )
-        if forward and options.get("padding") is None and options.get("geometry") is None:
-            check(  # the hint's "same" was resolved for its own sizes
-                request.src.dims[2:] == forward.src_desc.dims[2:],
-                f"{src[1]} has dims {request.src.dims}; expected the spatial sizes of the hint's src "
-                f"{forward.src_desc.dims}, whose padding it would take: for other sizes, give padding",
-            )
-        problem, facts = validate(request, signature)
+        problem, facts = Request(self.kind, self._direction, tensors, options, forward).validate(signature)
         self._resolve(signature, problem, prop_kind=prop_kind, **facts)
 
     def typical_magnitude(self, name: str) -> float:
@@ -118,7 +85,7 @@ class _Forward(_Convolution):
         prop_kind: str = "forward_training",
         **options: Unpack[ConvolutionOptions],
     ) -> None:
-        self._describe(engine, forward_kind(prop_kind), (src, weights, bias, dst), options)
+        self._describe(engine, forward_kind(prop_kind), (src, weights, bias, dst), options, None)
 
 
 class _BackwardData(_Convolution):

@@ -7,9 +7,9 @@ import torch
 import torch.nn.functional as nn_functional
 
 from primdesc.base.errors import InvalidArgumentError
-from primdesc.calls.pytorch.composing import pad
 from primdesc.calls.pytorch.gate import Tensor
 from primdesc.calls.pytorch.operators import vjp
+from primdesc.calls.pytorch.tensors import pad
 from primdesc.calls.windows import Sizes
 from primdesc.core.attributes import Eltwise
 from primdesc.ops.convolution.recipes import OpGeometry, as_post_op

@@ -9,7 +9,7 @@ from primdesc.calls.windows import per_axis
 from primdesc.core.attributes import Eltwise
 from primdesc.ir.geometry import Padding, PerAxis
 from primdesc.memory.exhaustion import allocating
-from primdesc.ops.convolution import complex_numbers, recipes
+from primdesc.ops.convolution import recipes
 from primdesc.ops.convolution.recipes import Options
 
 
@@ -77,10 +77,10 @@ def _convolve(input: Array, weight: Array, bias: Array, options: Options, out: A
 
     promoted = _promoted_type(input.dtype, weight.dtype, None if bias is None else bias.dtype)
     if promoted == "complex":
-        complex_numbers.refuse_activation(options.activation)
+        recipes.refuse_activation(options.activation)
         real = functools.partial(_convolve, options=options)
         with allocating():
-            return complex_numbers.convolve(real, input, weight, bias, options.transposed, out)
+            return recipes.convolve_complex(real, input, weight, bias, options.transposed, out)
     if promoted:
         with allocating():
             weight = weight_library.copy(weight, promoted)

@@ -1,7 +1,5 @@
 """The canonical form of a convolution or deconvolution."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -51,12 +49,10 @@ class ConvProblem(Problem):
 
     @property
     def output(self) -> Tensor:
-        """The tensor that this direction writes."""
         return {"forward": self.dst, "backward_data": self.src, "backward_weights": self.weights}[self.direction]
 
     @property
     def outputs(self) -> tuple[Tensor, ...]:
-        """The tensors that are written, with any diff_bias."""
         return (self.output, self.diff_bias) if self.diff_bias else (self.output,)
 
     @property
@@ -83,7 +79,6 @@ class ConvProblem(Problem):
 
     @property
     def math(self) -> DataType:
-        """The type in which the expression is computed."""
         return math_type(self.src, self.weights, self.dst)
 
     @property
@@ -98,7 +93,7 @@ class ConvProblem(Problem):
 
     @property
     def tuning_key(self) -> tuple[str, Sequence[Tensor | None]]:
-        """The parameters and tensors as the tuning file stores them, which must never change."""
+        # The tuning file stores this text, so it must never change.
         text = f"convolution {self.direction} groups={self.groups} {self.window.tuning_key}"
         text += f" border={self.border} fpmath={self.fpmath}" + " flipped" * self.flip
         return text, (self.src, self.weights, self.dst, self.input_zero_point, self.diff_bias)

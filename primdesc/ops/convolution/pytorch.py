@@ -1,5 +1,9 @@
-"""`conv` and `conv_transpose` on PyTorch's tensors, with PyTorch's types and memory formats."""
+"""`conv` and `conv_transpose` on PyTorch's tensors, with PyTorch's types and memory formats.
 
+The gradient of each of the three operators is made of the other two. Their last arguments are an `OpGeometry`'s fields.
+"""
+
+import os
 from typing import Any
 
 import torch
@@ -8,19 +12,31 @@ from torch.compiler import is_dynamo_compiling
 from primdesc.base.enums import ConvolutionMode, FpMathMode
 from primdesc.base.errors import InvalidArgumentError
 from primdesc.base.values import as_choice
-from primdesc.calls.pytorch.composing import rounded
-from primdesc.calls.pytorch.formats import dense, memory_format, our_type, suggests_channels_last, with_gradient_in
+from primdesc.calls.cache import Arrays, run
 from primdesc.calls.pytorch.gate import Tensor, check_tensor, is_plain, recorded
-from primdesc.calls.pytorch.operators import autocast_type, planned
+from primdesc.calls.pytorch.operators import Operator, autocast, autocast_type, planned
+from primdesc.calls.pytorch.tensors import (
+    dense,
+    dense_gradient,
+    empty,
+    memory_format,
+    our_type,
+    rounded,
+    suggests_channels_last,
+    with_gradient_in,
+)
 from primdesc.calls.windows import Sizes
 from primdesc.ir.geometry import Padding, PerAxis
-from primdesc.ops.convolution import complex_numbers, equivalents, gradient
+from primdesc.ops.convolution import equivalents, recipes
 from primdesc.ops.convolution.recipes import OpGeometry, Options, geometry_of, output_padding_of, spatial_rank
-
-__all__ = ["Options", "conv", "conv_transpose", "tracked", "try_convolve"]
 
 # PyTorch 2.11 cannot trace the listing of an enum.
 _MODES, _FPMATHS = tuple(ConvolutionMode), tuple(FpMathMode)
+_GEOMETRY = (
+    "int[] stride, int[] padding, int[] padding_end, int[] dilation, int groups, bool transposed, str padding_mode, "
+    "bool channels_last"
+)
+_GROUPS, _TRANSPOSED, _CHANNELS_LAST = map(OpGeometry._fields.index, ("groups", "transposed", "channels_last"))
 
 
 def conv(
@@ -73,7 +89,7 @@ def tracked(input: Tensor, weight: Tensor, bias: Tensor, options: Options) -> Te
     result = _convolve(input, weight, bias, options)
     if options.activation is not None:
         if result.is_complex():
-            complex_numbers.refuse_activation(options.activation)
+            recipes.refuse_activation(options.activation)
         result = equivalents.activate(result, options.activation)
     return rounded(result, torch.int32) if is_exact else result
 
@@ -133,7 +149,7 @@ def try_convolve(input: Tensor, weight: Tensor, bias: Tensor, options: Options) 
     cast = autocast_type(input)
     if cast is not None and cast != dtype:
         input = input.to(cast, memory_format=memory_format(input, is_last))
-    return gradient.forward.run(dense(input, is_last), weight, bias, *geometry)
+    return _forward.run(dense(input, is_last), weight, bias, *geometry)
 
 
 def _plan(
@@ -165,11 +181,125 @@ def _convolve_complex(input: Tensor, weight: Tensor, bias: Tensor, geometry: OpG
     is_last = len(geometry.stride) > 1
 
     def real(pixels: Tensor, matrix: Tensor, pairs: Tensor) -> Tensor:
-        return gradient.forward.run(dense(pixels, is_last), matrix, pairs, *geometry[:-1], is_last)
+        return _forward.run(dense(pixels, is_last), matrix, pairs, *geometry[:-1], is_last)
 
     weight = with_gradient_in(weight, False)
     with torch.autocast(input.device.type, enabled=False):
-        result = complex_numbers.convolve(real, input, weight, bias, geometry.transposed, None)
+        result = recipes.convolve_complex(real, input, weight, bias, geometry.transposed, None)
     if 1 in result.shape:  # `contiguous` would keep the stride of such an axis, from which PyTorch reads a format
         return result.clone(memory_format=memory_format(result, geometry.channels_last))
     return dense(result, geometry.channels_last)
+
+
+def fpmath(data: Tensor) -> str:
+    """Return `"tf32"` exactly where PyTorch would let cuDNN use it, and NVIDIA's variable does not forbid it."""
+    if data.dtype != torch.float32 or not data.is_cuda:
+        return "strict"
+    cudnn = torch.backends.cudnn
+    is_allowed = cudnn.enabled and cudnn.conv.fp32_precision == "tf32"
+    return "tf32" if is_allowed and os.environ.get("NVIDIA_TF32_OVERRIDE") != "0" else "strict"
+
+
+def _weights(weight: Tensor, geometry: tuple[Any, ...]) -> Tensor:
+    return recipes.transposed_view(weight, geometry[_GROUPS]) if geometry[_TRANSPOSED] else weight
+
+
+def _bias_gradient(gradient: Tensor, weight: Tensor) -> Tensor:
+    return gradient.sum([0, *range(2, gradient.ndim)], dtype=weight.dtype)
+
+
+class _Forward(Operator):
+    """The weight is cast here, so that autocast's f32 weights get f32 gradients. Saving the cast spares a launch."""
+
+    schema = f"convolution(Tensor input, Tensor weight, Tensor? bias, {_GEOMETRY}) -> Tensor"
+    inputs, saves = ("src", "weights", "bias"), ("src", "weights", "cast")
+    equivalent = staticmethod(equivalents.convolution)
+
+    def compute(self, input: Tensor, weight: Tensor, bias: Tensor, *geometry: Any) -> Arrays:
+        cast = None if weight.dtype == input.dtype else weight.to(input.dtype)
+        inputs = {"src": input, "weights": _weights(weight if cast is None else cast, geometry), "bias": bias}
+        return run(recipes.forward, (weight.shape, input.dtype, fpmath(input), *geometry), inputs) | {"cast": cast}
+
+    def fake(self, input: Tensor, weight: Tensor, bias: Tensor, *geometry: Any) -> Tensor:
+        if not input.is_meta and (weight.is_meta or (bias is not None and bias.is_meta)):  # the dispatcher sends it
+            raise InvalidArgumentError(f"weight or bias is on meta; expected it where the input is, {input.device}")
+        return empty(input, OpGeometry(*geometry).result_shape(input.shape, weight.shape), geometry[_CHANNELS_LAST])
+
+    def cast(self, input: Tensor, *rest: Any) -> tuple[Any, ...]:
+        return autocast(input), *rest
+
+    def gradient(self, ctx: Any, gradient: Tensor) -> tuple[Tensor, ...]:
+        (input, weight, cast), geometry = ctx.saved_tensors, ctx.options
+        needs_input, needs_weight, needs_bias = ctx.needs_input_grad[:3]
+        gradient = dense_gradient(gradient, geometry[_CHANNELS_LAST])
+        of_input = of_weight = of_bias = None
+        if needs_input:
+            weights = weight if cast is None or torch.is_grad_enabled() else cast  # a second derivative needs the leaf
+            of_input = _backward_data(gradient, weights, input.shape, *geometry)
+        if needs_weight:
+            of_weight, of_bias = _backward_weights(gradient, input, weight, needs_bias, *geometry)
+        elif needs_bias:
+            of_bias = _bias_gradient(gradient, weight)
+        return of_input, of_weight, of_bias if needs_bias else None
+
+
+class _BackwardData(Operator):
+    schema = f"convolution_backward_data(Tensor gradient, Tensor weight, SymInt[] input_shape, {_GEOMETRY}) -> Tensor"
+    inputs = saves = ("diff_dst", "weights")
+    outputs = ("diff_src",)
+
+    def compute(self, gradient: Tensor, weight: Tensor, input_shape: Sizes, *geometry: Any) -> Arrays:
+        cast = weight if weight.dtype == gradient.dtype else weight.to(gradient.dtype)
+        inputs = {"diff_dst": gradient, "weights": _weights(cast, geometry)}
+        return run(recipes.backward_data, (input_shape, fpmath(gradient), *geometry), inputs)
+
+    def fake(self, gradient: Tensor, weight: Tensor, input_shape: Sizes, *geometry: Any) -> Tensor:
+        return empty(gradient, input_shape, geometry[_CHANNELS_LAST])
+
+    def equivalent(self, gradient: Tensor, weight: Tensor, input_shape: Sizes, *geometry: Any) -> Tensor:
+        input = self.fake(gradient, weight, input_shape, *geometry)
+        return equivalents.gradient_of("input", gradient, input, weight, OpGeometry(*geometry))
+
+    def gradient(self, ctx: Any, outer: Tensor) -> tuple[Tensor, ...]:
+        (gradient, weight), (_, *geometry) = ctx.saved_tensors, ctx.options
+        outer = dense_gradient(outer, geometry[_CHANNELS_LAST])
+        of_gradient = _forward(outer, weight, None, *geometry) if ctx.needs_input_grad[0] else None
+        of_weight = _backward_weights(gradient, outer, weight, False, *geometry)[0] if ctx.needs_input_grad[1] else None
+        return of_gradient, of_weight
+
+
+class _BackwardWeights(Operator):
+    """Of `weight` only the shape and the type matter. Without `bias`, the second result is empty."""
+
+    schema = (
+        f"convolution_backward_weights(Tensor gradient, Tensor input, Tensor weight, bool bias, {_GEOMETRY}) "
+        "-> (Tensor, Tensor)"
+    )
+    inputs, saves = ("diff_dst", "src", "weights"), ("diff_dst", "src")
+    outputs = ("diff_weights", "diff_bias")
+
+    def compute(self, gradient: Tensor, input: Tensor, weight: Tensor, bias: bool, *geometry: Any) -> Arrays:
+        options = weight.shape, weight.dtype, bias, fpmath(input), *geometry
+        outputs = run(recipes.backward_weights, options, {"diff_dst": gradient, "src": input})
+        if geometry[_TRANSPOSED]:  # its elements lie in PyTorch's order already
+            layout = memory_format(weight, geometry[_CHANNELS_LAST])
+            like = torch.empty(weight.shape, device="meta", memory_format=layout)
+            outputs["diff_weights"] = outputs["diff_weights"].as_strided(like.shape, like.stride()).detach()
+        return outputs if bias else outputs | {"diff_bias": weight.new_empty(0)}
+
+    def fake(self, gradient: Tensor, input: Tensor, weight: Tensor, bias: bool, *geometry: Any) -> Any:
+        return empty(weight, weight.shape, geometry[_CHANNELS_LAST]), weight.new_empty(gradient.shape[1] if bias else 0)
+
+    def equivalent(self, gradient: Tensor, input: Tensor, weight: Tensor, bias: bool, *geometry: Any) -> Any:
+        of_weight = equivalents.gradient_of("weight", gradient, input, weight.detach(), OpGeometry(*geometry))
+        return of_weight, _bias_gradient(gradient, weight) if bias else weight.new_empty(0)
+
+    def gradient(self, ctx: Any, outer: Tensor, outer_bias: Tensor) -> tuple[Tensor, ...]:
+        (gradient, input), (_, *geometry) = ctx.saved_tensors, ctx.options
+        bias = outer_bias if outer_bias.numel() else None
+        of_gradient = _forward(input, outer, bias, *geometry) if ctx.needs_input_grad[0] else None
+        of_input = _backward_data(gradient, outer, input.shape, *geometry) if ctx.needs_input_grad[1] else None
+        return of_gradient, of_input, None
+
+
+_forward, _backward_data, _backward_weights = _Forward(), _BackwardData(), _BackwardWeights()

@@ -1,22 +1,23 @@
-"""The recipes behind the convolution functions: from PyTorch's arguments and weight orders to descriptors."""
+"""The recipes behind the convolution functions: from PyTorch's arguments, complex ones too, to descriptors."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from primdesc.base.dtypes import DataType
 from primdesc.base.enums import Algorithm
 from primdesc.base.errors import InvalidArgumentError, check
 from primdesc.base.values import as_int
-from primdesc.calls.arrays import format_tag, result_tag
+from primdesc.calls.arrays import checked_out, format_tag, is_channels_last, result_tag
 from primdesc.calls.cache import Site
-from primdesc.calls.libraries import Array, requested_type
+from primdesc.calls.libraries import Array, library_of, requested_type, type_name
 from primdesc.calls.windows import Sizes, are_integers, integers, padding_ends, per_axis
 from primdesc.core.attributes import Eltwise
 from primdesc.core.descriptor import PrimitiveDesc
 from primdesc.ir.geometry import Padding, PerAxis
+from primdesc.ir.window import Window
 from primdesc.memory.desc import MemoryDesc
 from primdesc.ops.convolution import desc
-from primdesc.ops.convolution.geometry import ConvolutionGeometry
-from primdesc.ops.convolution.rules import result_type
+from primdesc.ops.convolution.rules import ConvolutionGeometry, result_type, transposed_sizes
 
 # PyTorch's names for what oneDNN calls otherwise.
 _ACTIVATIONS: dict[str, tuple[Any, ...]] = {
@@ -27,6 +28,8 @@ _ACTIVATIONS: dict[str, tuple[Any, ...]] = {
     "silu": ("swish",),
     "softplus": ("soft_relu",),
 }
+# The types that complex64 cannot hold.
+_WIDE_TYPES = ("int32", "uint32", "int64", "uint64", "float64", "float128", "complex128", "complex256")
 
 
 class Options(NamedTuple):
@@ -56,14 +59,15 @@ class OpGeometry(NamedTuple):
     padding_mode: str
     channels_last: bool  # the format of the results
 
+    def window(self, weight: Sizes) -> Window:
+        """Return the window of a weight of this shape."""
+        return Window(*map(tuple, (weight[2:], self.stride, self.dilation, self.padding, self.padding_end)))
+
     def result_shape(self, input: Sizes, weight: Sizes) -> tuple[int, ...]:
         """Return the shape of the forward result, for a batch and a weight of these shapes."""
-        axes = zip(input[2:], weight[2:], self.stride, self.padding, self.padding_end, self.dilation, strict=True)
         if self.transposed:
-            sizes = [(n - 1) * s + (k - 1) * d + 1 - begin - end for n, k, s, begin, end, d in axes]
-        else:
-            sizes = [(n + begin + end - (k - 1) * d - 1) // s + 1 for n, k, s, begin, end, d in axes]
-        return input[0], weight[1] * self.groups if self.transposed else weight[0], *sizes
+            return input[0], weight[1] * self.groups, *transposed_sizes(self.window(weight), input[2:])
+        return input[0], weight[0], *self.window(weight).output_sizes(tuple(input[2:]))
 
 
 def geometry_of(input: Sizes, weight: Sizes, options: Options, is_last: bool = False) -> OpGeometry:
@@ -123,6 +127,48 @@ def as_post_op(activation: str | Eltwise) -> Eltwise:
         ) from None
 
 
+def refuse_activation(activation: object) -> None:
+    """Refuse an activation, since none is defined on complex numbers."""
+    check(activation is None, f"activation is {activation!r}; expected none on complex arrays")
+
+
+def convolve_complex(
+    real: Callable[[Array, Array, Array], Array], input: Array, weight: Array, bias: Array, transposed: bool, out: Array
+) -> Array:
+    """Extend `real(input, weight, bias)` to a complex batch, by taking the two parts of a channel as two channels."""
+    library = library_of(input)
+    dtype = "complex128" if type_name(input.dtype) in _WIDE_TYPES else "complex64"
+
+    def pairs(array: Array) -> Array:
+        own = library_of(array)
+        return own.as_pairs(array if str(array.dtype).endswith(dtype) else own.copy(array, dtype))
+
+    xp, weight_xp = library.xp, library_of(weight).xp
+    pixels = pairs(xp.moveaxis(input, 1, -1))  # with channels last, no data moves
+    pixels = xp.moveaxis(pixels.reshape(*pixels.shape[:-2], 2 * input.shape[1]), -1, 1)
+    parts = pairs(weight)
+    re, im = parts[..., 0], parts[..., 1]
+    rows = [(re, im), (-im, re)] if transposed else [(re, -im), (im, re)]
+    matrix = weight_xp.stack([weight_xp.stack(row, 2) for row in rows], 1)
+    matrix = matrix.reshape(2 * weight.shape[0], 2 * weight.shape[1], *weight.shape[2:])
+
+    try:
+        result = xp.moveaxis(real(pixels, matrix, None if bias is None else pairs(bias).reshape(-1)), 1, -1)
+    except InvalidArgumentError as error:
+        raise InvalidArgumentError(f"{error} (each complex channel counts as two)") from None
+    result = xp.moveaxis(library.from_pairs(result.reshape(*result.shape[:-1], result.shape[-1] // 2, 2)), -1, 1)
+    if out is None:
+        return result if is_channels_last(input.shape, library.strides(input)) else library.contiguous(result)
+    check(
+        "complex" in str(checked_out(out).dtype) and out.shape == result.shape and type(out) is type(result),
+        f"out has shape {tuple(out.shape)} and holds {out.dtype}; expected {tuple(result.shape)} and a complex type, "
+        "in the input's library",
+    )
+    check(getattr(getattr(out, "flags", None), "writeable", True), "out is read-only; expected an array to write")
+    out[...] = result
+    return out
+
+
 def inference(site: Site, weight_shape: Sizes, *fields: Any) -> PrimitiveDesc:
     """Describe a call on plain arrays, from the fields of `Options`.
 
@@ -178,8 +224,7 @@ def _forward(
     site: Site, geometry: OpGeometry, weight_shape: Sizes, dtype: DataType, tag: str, keywords: dict[str, Any]
 ) -> PrimitiveDesc:
     src = site.tensors["src"]
-    dims = geometry.result_shape(src.dims, weight_shape)
-    extents = tuple((k - 1) * d + 1 for k, d in zip(weight_shape[2:], geometry.dilation, strict=True))
+    dims, extents = geometry.result_shape(src.dims, weight_shape), geometry.window(weight_shape).extents
     check(
         min(dims[2:]) > 0,
         f"the kernel spans {extents} and the padding is {geometry.padding} + {geometry.padding_end}, so the result "

@@ -1,12 +1,11 @@
 """Pooling descriptors."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any, Unpack, cast
 
-from primdesc.base.enums import PrimitiveKind, PropKind
+from primdesc.base.enums import Algorithm, PrimitiveKind, PropKind
 from primdesc.base.errors import InvalidArgumentError, check, check_implemented
-from primdesc.base.values import as_bool
+from primdesc.base.values import FrozenModel, as_bool
 from primdesc.core.attributes import Binary, Eltwise
 from primdesc.core.checks import (
     check_dims,
@@ -21,14 +20,37 @@ from primdesc.core.checks import (
 from primdesc.core.descriptor import PrimitiveDesc, constructor
 from primdesc.core.signature import Options, Signature
 from primdesc.engine.engine import Engine
-from primdesc.ir.geometry import WINDOW_QUERIES, Padding, PerAxis, window_facts
+from primdesc.ir.geometry import WINDOW_QUERIES, Geometry, Padding, PerAxis, spelled_out, window_facts
 from primdesc.ir.tensor import Ints
 from primdesc.ir.window import Window, axes_3d, spatial_ndims
 from primdesc.memory.desc import MemoryDesc
-from primdesc.ops.pooling.geometry import PoolingGeometry
 from primdesc.ops.pooling.problem import PoolingProblem
 
 _MAX_TAPS = 2**31 - 1  # the workspace holds a tap's index as s32
+MOST_TAPS_IN_A_BYTE = 255
+
+
+class PoolingGeometry(Geometry):
+    """The algorithm, kernel, strides, padding and dilation of a pooling, as one frozen value for `geometry=`.
+
+    The arguments are those of `PoolingForwardDesc`.
+    """
+
+    algorithm: Algorithm
+    kernel: int | Ints
+
+    def __init__(
+        self,
+        algorithm: str | None = None,
+        kernel: PerAxis | None = None,
+        strides: PerAxis | None = None,
+        padding: Padding = 0,
+        dilation: PerAxis = 1,
+        **other: Any,
+    ) -> None:
+        chosen = Algorithm.of("pooling", algorithm)
+        fields = spelled_out(padding, kernel=kernel, strides=kernel if strides is None else strides, dilation=dilation)
+        FrozenModel.__init__(self, algorithm=chosen, **fields, **other)
 
 
 class PoolingOptions(Options, total=False):
@@ -87,7 +109,8 @@ class PoolingForwardDesc(_Pooling):
         axes, workspace = axes_3d(src.ndims), None
         tensors = signature.input("src", src).pick(axes), signature.output("dst", dst).pick(axes)
         if geometry.algorithm == "pooling_max" and prop_kind == "forward_training":
-            workspace = signature.output("workspace", dst.like(dtype="u8" if window.taps <= 255 else "s32")).pick(axes)
+            taps = dst.like(dtype="u8" if window.taps <= MOST_TAPS_IN_A_BYTE else "s32")
+            workspace = signature.output("workspace", taps).pick(axes)
         post_ops = signature.post_ops("dst", (Eltwise, Binary)).pick(axes)
         problem = PoolingProblem(False, geometry.algorithm.short, *tensors, window.in_3d(), workspace, post_ops)
         self._resolve(signature, problem, prop_kind=prop_kind, **facts)
@@ -145,12 +168,12 @@ def _shape(
         all(end >= -stride for end, stride in zip(window.pad_end, window.strides, strict=True)),
         f"padding at the end is {window.pad_end}; expected at least minus the strides {window.strides}",
     )
-    outputs = _ceil_sizes(sizes, window) if ceil_mode else window.output_sizes(sizes)
+    axes = list(zip(sizes, kernel, window.strides, window.pad_begin, window.pad_end, window.dilations, strict=True))
+    outputs = tuple(window_count(axis, ceil_mode) for axis in axes)
     window.check_fits(sizes, outputs, dst_given)
     if geometry.algorithm == "pooling_avg_exclude_padding" and all(outputs):
-        axes = zip(sizes, window.pad_begin, window.pad_end, window.extents, window.dilations, strict=True)
         check(
-            all(max(begin, end) < extent and dilation <= size for size, begin, end, extent, dilation in axes),
+            all(max(begin, end) <= (k - 1) * d and d <= size for size, k, _, begin, end, d in axes),
             f"padding is {geometry.padding} and dilation {geometry.dilation}, so a window may hold no element to "
             f"average; expected padding below the kernel's extent {window.extents}, and dilation within {sizes}",
         )
@@ -158,12 +181,14 @@ def _shape(
     return window, src.dims[:2] + outputs, {**facts, **window_facts(geometry, window)}
 
 
-def _ceil_sizes(sizes: Ints, window: Window) -> Ints:
-    """Return the sizes by PyTorch's rule: round up, but drop a last window that would start beyond the input."""
-    overhang = tuple(end + stride - 1 for end, stride in zip(window.pad_end, window.strides, strict=True))
-    rounded_up = replace(window, pad_end=overhang).output_sizes(sizes)
-    axes = zip(rounded_up, sizes, window.strides, window.pad_begin, strict=True)
-    return tuple(count - ((count - 1) * stride >= size + begin) for count, size, stride, begin in axes)
+def window_count(axis: Ints, ceil_mode: bool) -> int:
+    """Return the number of windows along an axis, from its size, kernel, stride, padding at both ends and dilation.
+
+    As in PyTorch, `ceil_mode` rounds up, but drops a last window that would start beyond the input.
+    """
+    size, k, s, begin, end, d = axis
+    count = (size + begin + end - (k - 1) * d - 1 + (s - 1 if ceil_mode else 0)) // s + 1
+    return count - 1 if ceil_mode and (count - 1) * s >= size + begin else count
 
 
 def _workspace_of(hint: PoolingForwardDesc | None, geometry: PoolingGeometry, dims: Ints) -> MemoryDesc:

@@ -1,7 +1,5 @@
 """The canonical form of a pooling."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -33,12 +31,10 @@ class PoolingProblem(Problem):
 
     @property
     def output(self) -> Tensor:
-        """The data tensor that this direction writes."""
         return self.src if self.backward else self.dst
 
     @property
     def outputs(self) -> tuple[Tensor, ...]:
-        """The tensors that are written, with the workspace of a forward pass."""
         return (self.dst, self.workspace) if self.workspace and not self.backward else (self.output,)
 
     @property
@@ -54,11 +50,10 @@ class PoolingProblem(Problem):
 
     @property
     def flops(self) -> int:
-        """The arithmetic operations: one for each tap."""
         return self.dst.size * self.window.taps
 
     @property
     def tuning_key(self) -> tuple[str, Sequence[Tensor | None]]:
-        """The parameters and tensors as the tuning file stores them, which must never change."""
+        # The tuning file stores this text, so it must never change.
         direction = "backward" if self.backward else "forward"
         return f"pooling {direction} {self.algorithm} {self.window.tuning_key}", (self.src, self.dst, self.workspace)

@@ -12,8 +12,7 @@ from primdesc.calls.libraries import Array, library_of
 from primdesc.calls.windows import Sizes, are_integers, integers, padding_ends
 from primdesc.core.attributes import Eltwise
 from primdesc.memory.desc import MemoryDesc
-from primdesc.ops.pooling.desc import PoolingBackwardDesc, PoolingForwardDesc
-from primdesc.ops.pooling.geometry import PoolingGeometry
+from primdesc.ops.pooling.desc import PoolingBackwardDesc, PoolingForwardDesc, PoolingGeometry, window_count
 
 _TOP_BIT = -(2**63)
 
@@ -36,11 +35,7 @@ class OpWindow(NamedTuple):
 
     def counts(self, sizes: Sizes) -> list[int]:
         """Return the number of windows along each spatial axis."""
-        counts = []
-        for size, k, s, begin, end, d in self.axes(sizes):
-            count = (size + begin + end - (k - 1) * d - 1 + (s - 1 if self.ceil_mode else 0)) // s + 1
-            counts.append(count - 1 if self.ceil_mode and (count - 1) * s >= size + begin else count)
-        return counts
+        return [window_count(axis, self.ceil_mode) for axis in self.axes(sizes)]
 
     def reach(self, sizes: Sizes) -> list[int]:
         """Return the padding at the end of each axis that the last window just covers."""

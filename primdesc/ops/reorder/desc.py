@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Unpack
 
 from primdesc.base.enums import PrimitiveKind
@@ -11,12 +12,13 @@ from primdesc.core.attributes import Sum
 from primdesc.core.checks import check_dims, required
 from primdesc.core.descriptor import PrimitiveDesc, constructor
 from primdesc.core.signature import Options, Signature
+from primdesc.core.staging import Staging
 from primdesc.engine.engine import Engine
 from primdesc.ir.expression import IDENTITY, step
 from primdesc.ir.tensor import Ints
 from primdesc.memory.desc import MemoryDesc
+from primdesc.memory.transfer import Region, staging_offsets
 from primdesc.ops.reorder.problem import ReorderProblem
-from primdesc.ops.reorder.staging import ReorderStaging
 
 
 class ReorderDesc(PrimitiveDesc):
@@ -63,7 +65,7 @@ class ReorderDesc(PrimitiveDesc):
         epilogue = signature.post_ops("dst", (Sum,)) + signature.dst_scaling(dst.dims)
         problem = ReorderProblem(*tensors, prologue, epilogue, remap)
         facts = {"reorder_src_engine": engine, "reorder_dst_engine": dst_engine, "spatial_remap": remap}
-        self._resolve(signature, problem, ReorderStaging.of(problem, signature, dst_engine), **facts)
+        self._resolve(signature, problem, _staging(problem, signature, dst_engine), **facts)
 
     def _logged_auxiliary(self) -> Mapping[str, object]:
         return {"spatial_remap": 1} if self.query("spatial_remap") else {}
@@ -75,3 +77,38 @@ def _checked_remap(table: object, dims: Ints) -> Ints:
     remap = as_ints(table, "spatial_remap", 0, positions - 1, longest=positions)
     check(len(remap) == positions, f"spatial_remap is {show(remap)}; expected {positions} entries, for {dims[2:]}")
     return remap
+
+
+@dataclass(frozen=True, kw_only=True)
+class _ReorderStaging(Staging):
+    """Between engines, or in place, inputs are first copied to the scratchpad.
+
+    src is on `src_engine`, the outputs are on `runs_on`, and scales and zero points may be on either.
+    """
+
+    src_engine: Engine
+    changes_layout_in_place = True
+
+    def engines(self, name: str) -> tuple[Engine, ...]:
+        if name in ("dst", "scratchpad"):
+            return (self.runs_on,)
+        return (self.src_engine,) if name == "src" else (self.src_engine, self.runs_on)
+
+    def staged(self, regions: Mapping[str, Region]) -> dict[str, Region]:
+        staged = {name: region for name, region in regions.items() if region.engine != self.runs_on}
+        src, dst = regions.get("src"), regions.get("dst")
+        if src and dst and self.nbytes and src.buffer.address == dst.buffer.address:
+            staged["src"] = src
+        return staged
+
+
+def _staging(problem: ReorderProblem, signature: Signature, dst_engine: Engine) -> Staging:
+    """Make room for every input that may come from the other engine, or for a src that dst would overwrite."""
+    sizes = {name: each.desc.span_bytes for name, each in signature.arguments.items() if not each.is_output}
+    if signature.engine != dst_engine:
+        nbytes = staging_offsets(sizes.values())[-1]
+    else:
+        src, dst = problem.input, problem.output
+        stays = (src.strides, src.blocks, src.dtype.itemsize) == (dst.strides, dst.blocks, dst.dtype.itemsize)
+        nbytes = 0 if stays and problem.spatial_remap is None else sizes["src"]
+    return _ReorderStaging(dst_engine, nbytes, src_engine=signature.engine)

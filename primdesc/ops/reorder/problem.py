@@ -14,7 +14,7 @@ class ReorderProblem(CopyProblem, Problem):
 
     @property
     def tuning_key(self) -> tuple[str, Sequence[Tensor | None]]:
-        """The parameters and tensors as the tuning file stores them, which must never change."""
+        # The tuning file stores this text, so it must never change.
         text = "reorder"
         if self.spatial_remap is not None:
             text += f" remap={hashlib.sha256(joined(self.spatial_remap).encode()).hexdigest()[:12]}"

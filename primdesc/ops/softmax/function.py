@@ -9,9 +9,9 @@ from primdesc.ops.softmax import recipes
 
 class _Softmax(Function):
     def tracked(self, *arguments: Any) -> Array:
-        from primdesc.ops.softmax.pytorch import tracked
+        from primdesc.ops.softmax.pytorch import apply
 
-        return tracked(*arguments)
+        return apply(*arguments, True)
 
 
 _softmax = _Softmax(("src",), recipes.forward, recipes.equivalent)

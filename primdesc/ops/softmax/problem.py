@@ -1,7 +1,5 @@
 """The canonical form of a softmax."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -31,7 +29,7 @@ class SoftmaxProblem(Problem):
 
     @property
     def tuning_key(self) -> tuple[str, Sequence[Tensor | None]]:
-        """The parameters and tensors as the tuning file stores them, which must never change."""
+        # The tuning file stores this text, so it must never change.
         direction = "backward" if self.forward_dst else "forward"
         text = f"{'log_softmax' if self.log else 'softmax'} {direction} axis={self.axis}"
         return text, (self.input, self.output, self.forward_dst)

@@ -6,8 +6,7 @@ from primdesc.base.errors import check
 from primdesc.base.values import as_int
 from primdesc.calls.cache import Site
 from primdesc.calls.libraries import Array, requested_type
-from primdesc.memory.desc import MemoryDesc
-from primdesc.ops.softmax.desc import SoftmaxBackwardDesc, SoftmaxForwardDesc
+from primdesc.ops.softmax.desc import SoftmaxForwardDesc
 
 
 def axis_of(dim: int | None, ndim: int) -> int:
@@ -22,13 +21,7 @@ def forward(site: Site, dim: int | None, log: bool, dtype: Any) -> SoftmaxForwar
     default = "f64" if src.dtype == "s64" else "f32" if src.dtype.is_integer else src.dtype
     dst = site.tensors.get("dst") or src.like(dtype=wanted or default)
     check(wanted in (None, dst.dtype), f"dtype is {wanted}; expected that of out, {dst.dtype}")
-    return SoftmaxForwardDesc(site.engine, src=src, dst=dst, **_keywords(site, src.ndims, dim, log))
-
-
-def backward(site: Site, diff_src: MemoryDesc, dim: int, log: bool) -> SoftmaxBackwardDesc:
-    """Describe the gradient of the input, from dst and diff_dst."""
-    keywords = _keywords(site, diff_src.ndims, dim, log)
-    return SoftmaxBackwardDesc(site.engine, diff_src=diff_src, **site.tensors, **keywords)
+    return SoftmaxForwardDesc(site.engine, src=src, dst=dst, **keywords(site, src.ndims, dim, log))
 
 
 def equivalent(torch: Any, input: Array, dim: int, log: bool, dtype: Any) -> Array:
@@ -36,6 +29,7 @@ def equivalent(torch: Any, input: Array, dim: int, log: bool, dtype: Any) -> Arr
     return (torch.log_softmax if log else torch.softmax)(input, dim, dtype=dtype)
 
 
-def _keywords(site: Site, rank: int, dim: int | None, log: bool) -> dict[str, Any]:
+def keywords(site: Site, rank: int, dim: int | None, log: bool) -> dict[str, Any]:
+    """Return the parameters that the descriptors of both directions take."""
     axis = as_int(axis_of(dim, rank), "dim", -rank, rank - 1)
     return {"axis": axis, "algorithm": "softmax_log" if log else "softmax_accurate", "attr": site.attr()}

@@ -1,4 +1,4 @@
-"""PyTorch's memory formats. A model may `view` a result or a gradient, so ours must have the format of PyTorch's."""
+"""The formats, types and padding of tensors. A model may `view` a result, so ours must have PyTorch's format."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -57,3 +57,16 @@ def empty(like: Tensor, shape: Sequence[int], channels_last: bool, dtype: Any = 
 def our_type(tensor: Tensor) -> DataType | None:
     """Return the type of the tensor's elements, or None where primdesc lacks it."""
     return BY_NUMPY_NAME.get(str(tensor.dtype).removeprefix("torch."))  # the compiler warns of `type_name`'s cache
+
+
+def pad(tensor: Tensor, begin: Sequence[int], end: Sequence[int], value: float = 0) -> Tensor:
+    """Pad the last axes with `value`. Negative padding crops."""
+    widths = [width for pair in zip(reversed(begin), reversed(end), strict=True) for width in pair]
+    return torch.nn.functional.pad(tensor, widths, value=value) if any(widths) else tensor
+
+
+def rounded(values: Tensor, dtype: Any) -> Tensor:
+    """Convert floats as our kernels do: to an integer type they round to nearest and saturate."""
+    if dtype.is_floating_point:
+        return values.to(dtype)
+    return values.round().clamp(torch.iinfo(dtype).min, torch.iinfo(dtype).max).to(dtype)
