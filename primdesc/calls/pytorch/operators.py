@@ -32,7 +32,7 @@ class Operator:
     # Its outputs are named `diff_<input>`.
     backward: Recipe | None = None
     # Instead, `gradient(ctx, *gradients)` returns one for each input, and is composed of differentiable functions.
-    # Beside PyTorch's fields, `ctx` has the `options`, the `shapes` of the inputs, and the `dtype` of the first.
+    # Beside PyTorch's fields, `ctx` has the `options`, and the `shapes` of the inputs.
     gradient: Any = None
     saves: tuple[str, ...] = ()  # the inputs and outputs in its `ctx.saved_tensors`
     schema = ""  # defines a custom op in `torch.ops.primdesc`, through which the compiler calls the primitive
@@ -67,22 +67,21 @@ class Operator:
         return self._results(self.compute(*arguments))
 
     def compute(self, *arguments: Any) -> Arrays:
-        """Return the outputs by name. An operator whose arguments are not those of a recipe overrides this."""
+        """Return the outputs by name. By default the arguments are those of `recipe`."""
         inputs = dict(zip(self.inputs, arguments, strict=False))
         outputs = run(self.recipe, arguments[self._count :], inputs)
         return outputs if arguments[0].ndim else {name: shaped(each, inputs) for name, each in outputs.items()}
 
     def save(self, ctx: Any, arguments: Sequence[Any], outputs: Arrays) -> None:
-        """Keep what the backward pass needs."""
-        tensors = dict(zip(self.inputs, arguments, strict=False), **outputs)
+        """Keep what the backward pass needs. An override that knows its tensors takes the host less time."""
+        tensors = dict(zip(self.inputs, arguments, strict=False)) | outputs
         # Saving the result without need would forbid a later operation to work in place on it.
         ctx.names = self.saves if self.gradient else [name for name in tensors if name != self.outputs[0]]
-        ctx.save_for_backward(*map(tensors.get, ctx.names))
+        ctx.save_for_backward(*[tensors[name] for name in ctx.names])
         ctx.shapes = [None if tensor is None else tensor.shape for tensor in arguments[: self._count]]
-        ctx.options, ctx.dtype = tuple(arguments[self._count :]), arguments[0].dtype
 
     def _forward(self, ctx: Any, *arguments: Any) -> Any:
-        outputs = self.compute(*arguments)
+        outputs, ctx.options = self.compute(*arguments), arguments[self._count :]
         self.save(ctx, arguments, outputs)
         return self._results(outputs)
 
@@ -108,6 +107,7 @@ class Operator:
     def _register(self, name: str) -> Any:
         def set_up(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
             results = output if len(self.outputs) > 1 else [output]
+            ctx.options = tuple(inputs[self._count :])
             self.save(ctx, inputs, dict(zip(self.outputs, results, strict=True)))
 
         def kernel(*arguments: Any) -> Any:

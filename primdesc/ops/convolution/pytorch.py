@@ -212,13 +212,14 @@ class _Forward(Operator):
     """The weight is cast here, so that autocast's f32 weights get f32 gradients. Saving the cast spares a launch."""
 
     schema = f"convolution(Tensor input, Tensor weight, Tensor? bias, {_GEOMETRY}) -> Tensor"
-    inputs, saves = ("src", "weights", "bias"), ("src", "weights", "cast")
+    inputs = ("src", "weights", "bias")
     equivalent = staticmethod(equivalents.convolution)
 
     def compute(self, input: Tensor, weight: Tensor, bias: Tensor, *geometry: Any) -> Arrays:
         cast = None if weight.dtype == input.dtype else weight.to(input.dtype)
         inputs = {"src": input, "weights": _weights(weight if cast is None else cast, geometry), "bias": bias}
-        return run(recipes.forward, (weight.shape, input.dtype, fpmath(input), *geometry), inputs) | {"cast": cast}
+        outputs = run(recipes.forward, (weight.shape, input.dtype, fpmath(input), *geometry), inputs)
+        return outputs if cast is None else outputs | {"cast": cast}
 
     def fake(self, input: Tensor, weight: Tensor, bias: Tensor, *geometry: Any) -> Tensor:
         if not input.is_meta and (weight.is_meta or (bias is not None and bias.is_meta)):  # the dispatcher sends it
@@ -227,6 +228,9 @@ class _Forward(Operator):
 
     def cast(self, input: Tensor, *rest: Any) -> tuple[Any, ...]:
         return autocast(input), *rest
+
+    def save(self, ctx: Any, arguments: Any, outputs: Arrays) -> None:
+        ctx.save_for_backward(arguments[0], arguments[1], outputs.get("cast"))
 
     def gradient(self, ctx: Any, gradient: Tensor) -> tuple[Tensor, ...]:
         (input, weight, cast), geometry = ctx.saved_tensors, ctx.options

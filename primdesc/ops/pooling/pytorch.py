@@ -202,11 +202,12 @@ class _Forward(Operator):
 
     schema = f"pool(Tensor input, bool training, {_WINDOW}) -> (Tensor, Tensor)"
     inputs, outputs = ("src",), ("dst", "workspace")
-    saves = ("workspace",)  # and not the input, which PyTorch's own pooling keeps
 
     def compute(self, input: Tensor, *options: Any) -> Arrays:
         outputs = run(recipes.forward, options, {"src": input})
-        return outputs if "workspace" in outputs else outputs | {"workspace": _no_workspace(input)}
+        if "workspace" not in outputs:
+            outputs["workspace"] = _no_workspace(input)
+        return outputs
 
     def equivalent(self, input: Tensor, training: bool, *fields: Any) -> tuple[Tensor, Tensor]:
         window = OpWindow(*fields)
@@ -224,15 +225,16 @@ class _Forward(Operator):
             return result, _no_workspace(input)
         return result, empty(input, shape, window.channels_last, _workspace_type(window))
 
+    def save(self, ctx: Any, arguments: Any, outputs: Arrays) -> None:
+        ctx.save_for_backward(outputs["workspace"])  # and not the input, which PyTorch's own pooling keeps
+        ctx.set_materialize_grads(False)  # zeros for the workspace would cost a launch
+        ctx.shape = arguments[0].shape
+
     def gradient(self, ctx: Any, gradient: Tensor, _: Tensor) -> tuple[Tensor]:
         if gradient is None:
             return (None,)
         _, *window, is_last = ctx.options
-        return (_backward(dense_gradient(gradient, is_last), *ctx.saved_tensors, *ctx.shapes, *window, is_last),)
-
-    def save(self, ctx: Any, arguments: Any, outputs: Arrays) -> None:
-        super().save(ctx, arguments, outputs)
-        ctx.set_materialize_grads(False)  # zeros for the workspace would cost a launch
+        return (_backward(dense_gradient(gradient, is_last), *ctx.saved_tensors, ctx.shape, *window, is_last),)
 
 
 class _Backward(Operator):

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from primdesc.base.errors import InvalidArgumentError
-from primdesc.calls.cache import Site
+from primdesc.calls.cache import Arrays, Site, run
 from primdesc.calls.libraries import requested_type
 from primdesc.calls.pytorch.gate import Tensor, check_tensor, is_plain, is_subclass, recorded
 from primdesc.calls.pytorch.operators import Operator, autocast_type
@@ -69,21 +69,28 @@ def _desc_like(model: MemoryDesc, dtype: Any) -> MemoryDesc:
     return MemoryDesc(model.dims, requested_type(dtype), strides=strides)
 
 
+def _describe(site: Site, dim: int, log: bool, dtype: Any) -> SoftmaxForwardDesc:
+    src = site.tensors["src"]
+    return SoftmaxForwardDesc(site.engine, src=src, dst=_desc_like(src, dtype), **keywords(site, src.ndims, dim, log))
+
+
 class _Forward(Operator):
     schema = "softmax(Tensor input, int dim, bool log, ScalarType? dtype) -> Tensor"
-    inputs, saves = ("src",), ("dst",)
+    inputs = ("src",)
     equivalent = staticmethod(functools.partial(equivalent, torch))
 
-    def recipe(self, site: Site, dim: int, log: bool, dtype: Any) -> SoftmaxForwardDesc:
-        src = site.tensors["src"]
-        dst = _desc_like(src, dtype or src.dtype)
-        return SoftmaxForwardDesc(site.engine, src=src, dst=dst, **keywords(site, src.ndims, dim, log))
+    def compute(self, input: Tensor, dim: int, log: bool, dtype: Any) -> Arrays:
+        return run(_describe, (dim, log, dtype or input.dtype), {"src": input})
 
     def fake(self, input: Tensor, dim: int, log: bool, dtype: Any) -> Tensor:
         return _empty_like(input, dtype)
 
     def cast(self, input: Tensor, dim: int, log: bool, dtype: Any) -> tuple[Any, ...]:
         return input, dim, log, dtype or _result_type(input)
+
+    def save(self, ctx: Any, arguments: Any, outputs: Arrays) -> None:
+        ctx.save_for_backward(outputs["dst"])
+        ctx.dtype = arguments[0].dtype
 
     def gradient(self, ctx: Any, gradient: Tensor) -> tuple[Tensor]:
         (output,), (dim, log, _) = ctx.saved_tensors, ctx.options
