@@ -47,7 +47,7 @@ class Operator:
         function: Any = type("Primdesc" + name.title().replace("_", ""), (torch.autograd.Function,), methods)
         engine_side: Any = super(torch.autograd.Function, function)  # past a wrapper that only transforms need
         self._apply = engine_side.apply
-        self.op = self._register(name) if name else None
+        self.op: Any = self._register(name) if name else None
 
     def __call__(self, *arguments: Any) -> Any:
         """Run it on any tensors, as in a backward pass, which may be traced or transformed on its own."""

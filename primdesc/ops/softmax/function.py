@@ -11,7 +11,8 @@ class _Softmax(Function):
     def tracked(self, *arguments: Any) -> Array:
         from primdesc.ops.softmax.pytorch import apply
 
-        return apply(*arguments, True)
+        input, dim, log, dtype = arguments
+        return apply(input, dim, log, dtype, takes_integers=True)
 
 
 _softmax = _Softmax(("src",), recipes.forward, recipes.equivalent)
