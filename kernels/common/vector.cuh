@@ -1,4 +1,4 @@
-// Runs of neighbouring elements that are loaded, stored and converted together.
+// Runs of neighbouring elements that are loaded, stored and converted together, and the sums that kernels keep.
 #pragma once
 
 #include "common/convert.cuh"
@@ -10,6 +10,16 @@ constexpr int access_bytes(int bytes) { return bytes % 16 ? bytes & -bytes : 16;
 template <typename T, int N> struct alignas(access_bytes(N * sizeof(T))) Vector {
   T at[N];
 };
+
+// The vector whose element `i` is `element(i)`.
+template <int N, typename Element> DEVICE auto vector_of(Element element) {
+  Vector<decltype(element(0)), N> result;
+#pragma unroll
+  for (int i = 0; i < N; ++i) result.at[i] = element(i);
+  return result;
+}
+
+template <int N, typename T> DEVICE Vector<T, N> repeated(T x) { return vector_of<N>([&](int) { return x; }); }
 
 // Reads the bytes of a value as another type, which costs no instruction.
 template <typename To, typename From> DEVICE To bit_cast(const From& from) {
@@ -43,6 +53,12 @@ template <typename T, int N> DEVICE void store_vector(T* address, const Vector<T
   const auto words = bit_cast<Vector<Word, count>>(x);
 #pragma unroll
   for (int i = 0; i < count; ++i) reinterpret_cast<Word*>(address)[i] = words.at[i];
+}
+
+// One term of a sum of products on CUDA cores.
+template <typename Sum> DEVICE Sum multiply_add(Sum a, Sum b, Sum sum) {
+  if constexpr (is_same<Sum, s32>) return u32(a) * u32(b) + u32(sum);  // wraps
+  else return fma(a, b, sum);
 }
 
 template <typename T, int N> DEVICE void add_to(Vector<T, N>& total, const Vector<T, N>& part) {

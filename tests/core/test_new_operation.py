@@ -14,7 +14,7 @@ from primdesc.core.signature import Options, Signature, inferred_dst, laid_out
 from primdesc.core.tuning_file import problem_key
 from primdesc.cpu.chunks import whole
 from primdesc.cpu.expression import Output
-from primdesc.cpu.plan import in_numpy
+from primdesc.cpu.runtime import in_numpy
 from primdesc.cpu.tensors import View
 from primdesc.ir.problem import Problem
 from primdesc.ir.tensor import Tensor

@@ -11,8 +11,8 @@ from primdesc.cuda.epilogue.stores import Epilogue, direct_epilogue
 from primdesc.cuda.epilogue.target import Target
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.device import DeviceInfo
-from primdesc.cuda.plan.operands import SECTOR_BYTES
 from primdesc.cuda.plan.plan import KernelLaunch
+from primdesc.cuda.plan.tensor_map import SECTOR_BYTES
 from primdesc.ir.tensor import Tensor
 
 MIN_SPLIT_STEPS = 2
@@ -20,7 +20,7 @@ _THREADS = 256
 _BUSY_THREADS = 512  # of an SM, which are enough to keep its loads in flight
 
 
-@dataclass(frozen=True)
+@dataclass
 class Splits:
     """The partial sums of a target without phases, `count` for each result, in the temporary `name`."""
 
@@ -28,20 +28,11 @@ class Splits:
     count: int
     aligned: bool = True  # whether the second pass may ask for an aligned output
 
-    @property
-    def name(self) -> str:
-        """The argument name of the temporary."""
-        return f"partial sums of {self.final.tensor.name}"
-
-    @property
-    def row_stride(self) -> int:
-        """The elements from one row of partial sums to the next."""
-        return round_up(self.final.channels, SECTOR_BYTES // self.final.accumulator.itemsize)
-
-    @property
-    def nbytes(self) -> int:
-        """The size of the temporary."""
-        return self.count * self.final.lines * self.final.width * self.row_stride * self.final.accumulator.itemsize
+    def __post_init__(self) -> None:
+        final, itemsize = self.final, self.final.accumulator.itemsize
+        self.name = f"partial sums of {final.tensor.name}"
+        self.row_stride = round_up(final.channels, SECTOR_BYTES // itemsize)
+        self.nbytes = self.count * final.lines * final.width * self.row_stride * itemsize
 
     @property
     def target(self) -> Target:
@@ -55,7 +46,7 @@ class Splits:
     def sum_launch(self, device: DeviceInfo) -> KernelLaunch:
         """Return the second pass, which applies the final target's expression and stores the results."""
         final, width = self.final, 16 // self.final.accumulator.itemsize if self.aligned else 1
-        epilogue = direct_epilogue(final, width, "epilogue/totals.cuh")
+        epilogue = direct_epilogue(final, width)
         dims, stride = (self.count, final.lines * final.width, final.channels), self.row_stride
         partials = Tensor(self.name, final.accumulator, dims, dims, (dims[1] * stride, stride, 1))
         params = {**epilogue.params, "line_width": fields.divisor(final.width, 32)}

@@ -1,19 +1,32 @@
-"""`Gemm`: a problem for kernels/gemm/wgmma/scheduler.cuh, before a tiling is chosen."""
+"""`Gemm`: a problem for kernels/gemm/wgmma/scheduler.cuh, and the tilings that it may have."""
 
+import functools
 from dataclasses import dataclass
 
 from primdesc.base.integers import ceil_div, round_up
+from primdesc.cuda.epilogue.stores import Epilogue, boxes_epilogue, rows_epilogue
 from primdesc.cuda.epilogue.target import Target
-from primdesc.cuda.gemm.wgmma.pipeline import Tiling
-from primdesc.cuda.plan.operands import Operand
+from primdesc.cuda.gemm.wgmma.pipeline import SLICE, Tiling
 from primdesc.cuda.plan.sliced import Sliced
+from primdesc.cuda.plan.tensor_map import ROW_BYTES, Operand
 from primdesc.ir.tensor import Ints
 
 INSTRUCTION_K_BYTES = 32
 _MAX_UNPROMOTED_TERMS = 8192  # each instruction may drop 2**-13 of the sum, and 256 of them half a step of e4m3
 
+# The tilings follow from N and K alone. With the two that split K and the kernel that adds up splits there are eight,
+# which is all that a layer builds whatever its M.
+LARGE, SMALL = Tiling(128, 128, "p"), Tiling(64, 64, "p")
+_DEEP, _NARROW = Tiling(64, 128, "c", consumers=3), Tiling(128, 64, "p")
+# A layer has one of these two: the tall one only with short rows, as else it leaves too few stages.
+_TALL, _WIDE = Tiling(256, 64, "p"), Tiling(64, 256, "c")
+_OTHER_LARGE = Tiling(128, 160, "p")  # instead of the wide one where it fits, as another way to fill whole waves
 
-@dataclass(frozen=True)
+_OTHER_WIDTHS = {64: (32,), 128: (160, 96), 256: (192,)}  # that a tile takes instead, if they fit the columns better
+_MIN_K_BYTES_FOR_HALF_BOXES = 512  # their shorter rows take longer to store, which a long sum hides
+
+
+@dataclass
 class Gemm:
     """A batch of products A times B, one for each line of `target`, whose pixels are the rows.
 
@@ -29,45 +42,61 @@ class Gemm:
     transposed: tuple[bool, bool] = (False, False)  # whether K is not innermost, which only 16-bit types allow
     extra_a_rows: float = 0.0  # what loading 128 bytes of A costs beyond a plain row's load, counted in those
 
-    @property
-    def run_bytes(self) -> int:
-        """The size of a run of K."""
-        return self.run_length * self.a.tensor.dtype.itemsize
-
-    @property
-    def k_bytes(self) -> int:
-        """The size of a step along K: the least that holds a run, as TMA is slow to fill the rest with zeros."""
-        return 32 if self.run_bytes <= 32 else 64 if self.run_bytes <= 64 else 128
-
-    @property
-    def run_steps(self) -> int:
-        """The steps along K for each run."""
-        return ceil_div(self.run_bytes, self.k_bytes)
-
-    @property
-    def steps(self) -> int:
-        """The steps along K in the first phase."""
-        return self.runs[0] * self.run_steps
-
-    @property
-    def short_k_bytes(self) -> int:
-        """The bytes that the last step of a run multiplies."""
-        return (round_up(self.run_bytes, INSTRUCTION_K_BYTES) - 1) % self.k_bytes + 1
-
-    @property
-    def promotes(self) -> bool:
-        """Whether each step's sum is added in f32: fp8 tensor cores are precise enough only for short fp8 sums."""
-        is_long = self.run_length * sum(self.runs) > _MAX_UNPROMOTED_TERMS
-        return self.a.tensor.dtype.is_fp8 and (is_long or not self.target.tensor.dtype.is_fp8)
-
-    @property
-    def memory_bytes(self) -> int:
-        """The bytes that must cross from and to device memory."""
-        a, output = self.a.tensor, self.target.tensor
-        read = min(a.size, self.target.lines * self.target.width * sum(self.runs) * self.run_length)
+    def __post_init__(self) -> None:
+        a, output, terms = self.a.tensor, self.target.tensor, self.run_length * sum(self.runs)
+        self.run_bytes = self.run_length * a.dtype.itemsize
+        # A step along K is the least that holds a run, as TMA is slow to fill the rest with zeros.
+        self.k_bytes = 32 if self.run_bytes <= 32 else 64 if self.run_bytes <= 64 else 128
+        self.short_k_bytes = (round_up(self.run_bytes, INSTRUCTION_K_BYTES) - 1) % self.k_bytes + 1  # a run's last
+        self.run_steps = ceil_div(self.run_bytes, self.k_bytes)
+        self.steps = self.runs[0] * self.run_steps  # of the first phase
+        # Each step's sum is then added in f32: fp8 tensor cores are precise enough only for short fp8 sums.
+        self.promotes = a.dtype.is_fp8 and (terms > _MAX_UNPROMOTED_TERMS or not output.dtype.is_fp8)
+        read = min(a.size, self.target.lines * self.target.width * terms) + self.b.tensor.size
         written = output.size * (1 + bool(self.target.residuals))
-        return (read + self.b.tensor.size) * a.dtype.itemsize + written * output.dtype.itemsize
+        self.memory_bytes = read * a.dtype.itemsize + written * output.dtype.itemsize
 
     def tiles(self, tiling: Tiling) -> tuple[int, int]:
         """Return the number of tiles down the rows and across the columns of one product."""
         return ceil_div(self.target.width, tiling.m), ceil_div(self.target.channels, tiling.n)
+
+
+def whole_tilings(gemm: Gemm) -> dict[Tiling, Epilogue]:
+    """Return the tilings for an unsplit K, each with its epilogue."""
+    epilogue_for = functools.cache(functools.partial(boxes_epilogue, gemm.target))
+    plain_epilogue, columns = epilogue_for(0) or rows_epilogue(gemm.target), gemm.target.channels
+    is_long = sum(gemm.runs) / len(gemm.runs) * gemm.run_bytes >= _MIN_K_BYTES_FOR_HALF_BOXES
+    # A transposed B comes in whole slices, and a copied A is worth sharing among as many columns as can be.
+    takes_any_width = not gemm.transposed[1] and isinstance(gemm.a, Operand)
+    found = {}
+    for plain in (LARGE, _DEEP, _NARROW, SMALL, _WIDE if gemm.k_bytes == ROW_BYTES else _TALL):
+        tiling = _fitted(plain, columns)
+        if plain == _WIDE and columns % _OTHER_LARGE.n == 0 and takes_any_width:
+            tiling = _OTHER_LARGE
+        spare = -tiling.n % SLICE
+        epilogue = epilogue_for(spare) if spare and (is_long or tiling.n < SLICE) else None
+        if epilogue is None:
+            tiling, epilogue = plain if spare else tiling, plain_epilogue
+        if is_usable(gemm, tiling, epilogue.is_heavy):
+            found[tiling] = epilogue
+    return found
+
+
+def is_usable(gemm: Gemm, tiling: Tiling, is_heavy: bool = False) -> bool:
+    """Return whether a tile is not half empty, and leaves registers for any promotion or heavy epilogue."""
+    has_registers = tiling.consumers == 2 and tiling.slabs <= 2
+    return tiling.n < gemm.target.channels + SLICE and (has_registers or not (gemm.promotes or is_heavy))
+
+
+def _fitted(tiling: Tiling, columns: int) -> Tiling:
+    """Give it the width that wastes fewer columns, unless it needs too many more tiles for that."""
+
+    def covered(width: int, overhead: int = 0) -> int:
+        return ceil_div(columns, width) * (width + overhead)
+
+    if tiling.n >= columns + SLICE:
+        return tiling
+    widths = [width for width in _OTHER_WIDTHS[tiling.n] if covered(width) < covered(tiling.n)]
+    if tiling == _NARROW and 2 * SLICE < columns < 3 * SLICE:
+        widths = [96]  # two tiles for three, with no more waste
+    return tiling._replace(group_columns=min([tiling.n, *widths], key=lambda width: covered(width, SLICE // 2)))

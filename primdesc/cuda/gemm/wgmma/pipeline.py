@@ -1,6 +1,7 @@
 """What every kernel on kernels/gemm/wgmma/mainloop.cuh has: a tiling, stages in shared memory, and ways to split K."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from primdesc.base.dtypes import DataType
@@ -56,7 +57,8 @@ class Tiling(NamedTuple):
         return f"{self.m}x{self.n}{self.arrangement}"
 
 
-class Pipeline(NamedTuple):
+@dataclass
+class Pipeline:
     """A tiling with its epilogue, and as many stages of `k_bytes` as fit beside that."""
 
     tiling: Tiling
@@ -66,30 +68,25 @@ class Pipeline(NamedTuple):
     copy_width: int = 0  # the elements of the narrowest vector that the producer warps copy, if they copy
     kept_steps: int = 0  # of B, if a block loads that only once
 
-    @property
-    def memory(self) -> tuple[int, int]:
-        """The bytes of shared memory in one stage, and beside the stages."""
+    def __post_init__(self) -> None:
         tiling = self.tiling
         a_bytes, b_bytes = tiling.m * self.k_bytes, round_up(tiling.n, SLICE) * self.k_bytes
-        others = 4 * tiling.consumers * self.epilogue.warp_bytes(tiling.slabs) + _BARRIER_BYTES
-        return (a_bytes, others + self.kept_steps * b_bytes) if self.kept_steps else (a_bytes + b_bytes, others)
-
-    @property
-    def stages(self) -> int:
-        """The number of stages that fit. A kernel needs `MIN_STAGES`."""
-        stage_bytes, other_bytes = self.memory
+        stage_bytes = a_bytes if self.kept_steps else a_bytes + b_bytes
+        self.warp_bytes = self.epilogue.warp_bytes(tiling.slabs)
+        other_bytes = self.kept_steps * b_bytes + 4 * tiling.consumers * self.warp_bytes + _BARRIER_BYTES
         room = self.device.shared_bytes - other_bytes
-        most = min(room // stage_bytes, _MAX_RING_BYTES_OF_K // self.k_bytes)
-        if not self.copy_width:
-            return most
-        bypasses_l1 = self.copy_width == 8  # and so needs it less than another stage
-        return min(most, max((room - _L1_BYTES_FOR_COPIES) // stage_bytes, MIN_STAGES + bypasses_l1))
+        self.stages = min(room // stage_bytes, _MAX_RING_BYTES_OF_K // self.k_bytes)  # a kernel needs `MIN_STAGES`
+        if self.copy_width:
+            bypasses_l1 = self.copy_width == 8  # and so needs it less than another stage
+            self.stages = min(self.stages, max((room - _L1_BYTES_FOR_COPIES) // stage_bytes, MIN_STAGES + bypasses_l1))
+        self.shared_bytes = self.stages * stage_bytes + other_bytes
 
     def summary(self, what: str, *notes: str) -> str:
         """Return the text for `explain()` of a plan that computes `what`."""
         kind = "pingpong" if self.tiling.arrangement == "p" else "cooperative"
         first = f"{what}, in {kind} tiles of {self.tiling.m} by {self.tiling.n} with {self.stages} stages."
-        return " ".join(filter(None, (first, *notes, self.epilogue.note)))
+        advice = self.epilogue.slow_because and f"Its epilogue is slow; to avoid that, {self.epilogue.slow_because}."
+        return " ".join(filter(None, (first, *notes, advice)))
 
     def launch(
         self,
@@ -102,8 +99,7 @@ class Pipeline(NamedTuple):
         headers: tuple[str, ...] = (),
     ) -> KernelLaunch:
         """Return the launch of the kernel `path`. `types` and `transposed` are A's and B's, and `config` overrides."""
-        tiling, (stage_bytes, other_bytes) = self.tiling, self.memory
-        shared_bytes = self.stages * stage_bytes + other_bytes
+        tiling = self.tiling
         defaults: dict[str, Constant] = {
             "threads": 128 * (tiling.consumers + 1),
             "consumers": tiling.consumers,
@@ -119,8 +115,8 @@ class Pipeline(NamedTuple):
             "b_row_bytes": ROW_BYTES,
             "stages": self.stages,
             "kept_steps": self.kept_steps,
-            "warp_bytes": self.epilogue.warp_bytes(tiling.slabs),
-            "shared_bytes": shared_bytes,
+            "warp_bytes": self.warp_bytes,
+            "shared_bytes": self.shared_bytes,
             "copies": self.copy_width > 0,
             "producer_registers": _COPYING_REGISTERS if self.copy_width else _PRODUCER_REGISTERS,
             "cluster": self.epilogue.cluster,
@@ -129,16 +125,11 @@ class Pipeline(NamedTuple):
             "promotes": False,
             "auxiliary_warps": 0,
         }
-        by_alignment = sorted({**params, **self.epilogue.params}.items(), key=lambda item: -item[1].alignment)
-        return KernelLaunch(
-            path,
-            {**defaults, **self.epilogue.config, **config},
-            dict(by_alignment),
-            blocks,
-            (*self.epilogue.headers, "common/sliced.cuh", "ptx/tma.cuh", "ptx/wgmma.cuh", *headers),
-            (wgmma_function(*types, tiling.group_columns, transposed), *self.epilogue.functions),
-            shared_bytes,
-        )
+        headers = "common/sliced.cuh", "ptx/tma.cuh", "ptx/wgmma.cuh", *headers
+        launch = self.epilogue.launch(path, {**defaults, **config}, params, blocks, headers, self.shared_bytes)
+        by_alignment = dict(sorted(launch.params.items(), key=lambda item: -item[1].alignment))
+        instruction = wgmma_function(*types, tiling.group_columns, transposed)
+        return replace(launch, params=by_alignment, functions=(instruction, *launch.functions))
 
 
 def slice_channels(channels: int) -> int:

@@ -4,7 +4,7 @@ kernels/gemm/split_k.cu adds them, as it does a GEMM's, and kernels/conv/store_w
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from primdesc.base.dtypes import DataType
 from primdesc.cuda.epilogue.stores import Epilogue
@@ -15,14 +15,11 @@ from primdesc.cuda.plan.limits import MAX_COUNT
 from primdesc.cuda.plan.plan import Constant, KernelLaunch
 from primdesc.ir.implementation import require
 from primdesc.ir.tensor import Ints, Tensor
-from primdesc.ops.convolution.cuda.borders import POINT
-from primdesc.ops.convolution.cuda.groups import conv_filter
+from primdesc.ops.convolution.cuda.groups import FILTER_HEADERS, filter_params
 from primdesc.ops.convolution.problem import ConvProblem
 
-_STORE = '#include "conv/store_weights.cuh"'
 
-
-@dataclass(frozen=True)
+@dataclass
 class WeightsSums:
     """The sums of `count` splits: dense tensors of (G, O, I, D, H, W), one after another in the temporary `name`.
 
@@ -38,11 +35,8 @@ class WeightsSums:
         weights = self.conv.weights
         require(weights.padded_dims == weights.dims, f"{weights.name} has partly filled blocks; use a layout without")
         require(weights.size < MAX_COUNT, f"there are {weights.size} weights, and the kernel counts them in 31 bits")
-
-    @property
-    def name(self) -> str:
-        """The argument name of the temporary."""
-        return f"partial sums of {self.conv.weights.name}"
+        self.name = f"partial sums of {weights.name}"
+        self.nbytes = self.count * weights.size * self.dtype.itemsize
 
     @property
     def tensor(self) -> Tensor:
@@ -52,11 +46,6 @@ class WeightsSums:
         strides = (math.prod(dims[faster] for faster in self.order[self.order.index(axis) + 1 :]) for axis in range(6))
         return Tensor(self.name, self.dtype, dims, dims, tuple(strides))
 
-    @property
-    def nbytes(self) -> int:
-        """The size of the temporary."""
-        return self.count * self.conv.weights.size * self.dtype.itemsize
-
     def sum_launch(self, device: DeviceInfo) -> KernelLaunch:
         """Return the second pass. It moves 16 bytes at a time if the weights lie as the sums do."""
         conv, own, width = self.conv, self.tensor, 16 // self.dtype.itemsize
@@ -64,22 +53,10 @@ class WeightsSums:
         alike = all(dim == 1 or a == b for dim, a, b in zip(own.dims, own.strides, strides, strict=True))
         if not alike or own.size % width or conv.flip or conv.weights.blocks:
             width = 1
-        params = {
-            "walk": fields.walk(own),
-            "window": fields.window(conv.window, conv.src, conv.dst),
-            "filter": conv_filter(conv),
-            "weights": fields.tensor(conv.weights, aligned=min(width * conv.weights.dtype.itemsize, 16)),
-        }
+        params = {"walk": fields.walk(own), **filter_params(conv, min(width * conv.weights.dtype.itemsize, 16))}
         config: dict[str, Constant] = {"Accumulator": self.dtype, "store_width": width}
-        store = Epilogue(config, params, ("conv/filter.cuh",), (_STORE,), store_width=width)
+        store = Epilogue(config, params, FILTER_HEADERS, ('#include "conv/store_weights.cuh"',), store_width=width)
         dims = (self.count, 1, own.size)
         partials = Tensor(self.name, self.dtype, dims, dims, (own.size, 0, 1))
         # There are few weights and hundreds of splits, so a block may take as few as 16 elements.
         return second_pass(partials, store, device, max_slices=16 * width, thread_splits=8)
-
-
-def bias_as_weights(conv: ConvProblem) -> ConvProblem:
-    """Return a problem whose weights are diff_bias, as a depthwise filter of one tap, for its partial sums."""
-    assert conv.diff_bias is not None
-    weights = conv.diff_bias.pick((0, None, None, None, None, None))
-    return replace(conv, src=conv.dst, weights=weights, window=POINT, groups=conv.dst.dims[1])
