@@ -13,7 +13,13 @@ from benchmarks.sweep import read_sweep
 from primdesc.bench import describe
 from primdesc.cuda.cost.fit import Constants, Timing, constants_of, fit, losses, write
 from primdesc.cuda.plan.device import H200
+from primdesc.cuda.plan.plan import Plan
 from primdesc.engine.planning import planning_engine
+
+
+def timing(plan: Plan, measured: float) -> Timing:
+    """Pair a plan's estimates with its measured time."""
+    return Timing(plan.estimates, plan.microseconds - sum(each.microseconds for each in plan.estimates), measured)
 
 
 def read_timings(path: Path) -> list[list[Timing]]:
@@ -21,13 +27,7 @@ def read_timings(path: Path) -> list[list[Timing]]:
     layers = []
     for (layer, settings), times in read_sweep(path).items():
         choices = (desc.resolved.choice for desc in describe(planning_engine(H200), layer, settings).alternatives())
-        plans = {choice.variant: choice.plan for choice in choices if choice.variant in times}
-        layers.append(
-            [
-                Timing(plan.estimate, plan.microseconds - plan.estimate.microseconds, times[variant])
-                for variant, plan in plans.items()
-            ]
-        )
+        layers.append([timing(choice.plan, times[choice.variant]) for choice in choices if choice.variant in times])
     return [timings for timings in layers if timings]
 
 

@@ -28,22 +28,21 @@ _STEP = 1e-4
 class Timing(NamedTuple):
     """One plan of a problem, as planned for the reference card and as measured on it."""
 
-    estimate: Estimate
-    around: float  # the estimated microseconds of the passes before and after its main kernel
+    estimates: Sequence[Estimate]
+    rest: float  # the microseconds that its planner added to those
     measured: float
 
 
 def constants_of(problems: Sequence[Sequence[Timing]]) -> Constants:
     """Return the present constants of the models that these timings use."""
-    models = dict.fromkeys(type(timing.estimate.costs) for timings in problems for timing in timings)
+    models = _models([timing for timings in problems for timing in timings])
     return {key: getattr(*key) for model in models for key in _keys(model)}
 
 
 def predicted(timings: Sequence[Timing], constants: Constants) -> _Vector:
     """Return the microseconds that these constants give for each plan."""
-    models = {type(timing.estimate.costs) for timing in timings}
-    costs = {model: model(**{key[1]: constants[key] for key in _keys(model)}) for model in models}
-    return np.array([around + costs[type(model)].microseconds(work) for (_, model, work), around, _ in timings])
+    costs = {model: model(**{key[1]: constants[key] for key in _keys(model)}) for model in _models(timings)}
+    return np.array([sum((costs[type(e.costs)].microseconds(e.work) for e in t.estimates), t.rest) for t in timings])
 
 
 def losses(problems: Sequence[Sequence[Timing]], constants: Constants) -> list[float]:
@@ -63,7 +62,10 @@ def fit(problems: Sequence[Sequence[Timing]]) -> Constants:
     # A row for each problem, with a 1 for each of its plans.
     plans_of = block_diag([np.ones((1, len(timings))) for timings in problems], format="csr")
     lost = np.concatenate([np.log([t.measured / min(u.measured for u in ts) for t in ts]) for ts in problems])
-    users = [[i for i, t in enumerate(timings) if isinstance(t.estimate.costs, model)] for model, _ in present]
+    users = [
+        [i for i, t in enumerate(timings) if any(isinstance(e.costs, model) for e in t.estimates)]
+        for model, _ in present
+    ]
 
     def constants(logs: _Vector) -> Constants:
         return dict(zip(present, np.exp(logs).tolist(), strict=True))
@@ -100,6 +102,10 @@ def write(constants: Constants) -> None:
         for name in inspect.get_annotations(model):
             new = re.sub(rf"(?m)^(    {name}: \w+ = )\S+", rf"\g<1>{constants[model, name]:g}", new)
         path.write_text(path.read_text().replace(old, new))
+
+
+def _models(timings: Sequence[Timing]) -> list[type[Costs]]:
+    return list(dict.fromkeys(type(estimate.costs) for timing in timings for estimate in timing.estimates))
 
 
 def _keys(model: type[Costs]) -> list[tuple[type[Costs], str]]:

@@ -59,5 +59,5 @@ def ranked(
             each.temporaries,
             fallback=fallback() if fallback else None,
             microseconds=each.microseconds,
-            estimate=each.estimate,
+            estimates=(each.estimate,),
         )

@@ -100,8 +100,7 @@ class Plan:
     constants: Mapping[str, bytes] = field(default_factory=dict)  # tables, uploaded once, by argument name
     fallback: Plan | None = None
     microseconds: float | None = None  # a cost model's estimate, by which kernel families are weighed
-    estimate: Estimate | None = None  # the main kernel's part of that, for the fitter
-    workload: object = None  # TODO goes once every family gives `estimate`
+    estimates: tuple[Estimate, ...] = ()  # the parts of that which have constants of their own, for the fitter
 
     def then(self, other: Plan) -> Plan:
         """This plan, followed by the launches of `other`."""

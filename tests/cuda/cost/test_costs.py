@@ -72,7 +72,7 @@ def test_the_fitter_recovers_shared_and_own_constants_and_mends_the_choices():
     true = {Tiled: Tiled(**shared, product=0.005, overlap=2.0), Plain: Plain(**shared, term=0.003)}
     works = [(10 ** rng.uniform(2, 5), 10 ** rng.uniform(5, 9)) for _ in range(200)]
     problems = [
-        [fit.Timing(model().estimate(work), 1.0, 1.0 + costs.microseconds(work)) for model, costs in true.items()]
+        [fit.Timing([model().estimate(work)], 1.0, 1.0 + costs.microseconds(work)) for model, costs in true.items()]
         for work in works
     ]
     fitted = fit.fit(problems)

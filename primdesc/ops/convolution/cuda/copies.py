@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from primdesc.base.dtypes import DataType
-from primdesc.cuda.cost.model import Costs, Fixed, Ratio
+from primdesc.cuda.cost.model import Costs, Estimate, Fixed, Ratio
 from primdesc.cuda.map import plan_copy
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.limits import MAX_COUNT
@@ -73,9 +73,13 @@ class Restated:
     notes: tuple[str, ...] = ()
     converts: bool = False
 
+    def estimates(self, device: DeviceInfo) -> list[Estimate]:
+        """Return the time of each move."""
+        return [MoveCosts.on(device.profile).estimate(move) for move in self.before + self.after]
+
     def microseconds(self, device: DeviceInfo) -> float:
-        """Return the time of the moves."""
-        return sum(map(MoveCosts.on(device.profile).microseconds, self.before + self.after))
+        """Return the time of all moves."""
+        return sum(estimate.microseconds for estimate in self.estimates(device))
 
     def through(self, conv: ConvProblem, name: str, copy: Operand, move: Move, advice: str) -> "Restated":
         """Return the restatement in which `copy` also stands for the tensor `name`, which makes the problem `conv`."""

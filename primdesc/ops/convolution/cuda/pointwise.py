@@ -116,7 +116,7 @@ def plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan]:
         (epilogue.launch("conv/pointwise.cu", config, params, blocks, shared_bytes=shared_bytes),),
         fallback=unaligned_fallback(conv, device),
         microseconds=estimate.microseconds,
-        estimate=estimate,
+        estimates=(estimate,),
     )
 
 

@@ -58,7 +58,7 @@ def split_plans(
 
     for time, (estimate, tiling) in sorted(((microseconds(*each), each) for each in options), key=lambda pair: pair[0]):
         yield Bound(time)
-        yield replace(complete(tiling, True, time), estimate=estimate)
+        yield replace(complete(tiling, True, time), estimates=(estimate,))
 
 
 def fuses_bias(conv: ConvProblem) -> bool:

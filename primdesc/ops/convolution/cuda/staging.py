@@ -110,4 +110,5 @@ def _between_moves(inner: Plan, conv: ConvProblem, option: Restated, device: Dev
         variant="+".join((inner.variant, *option.copied)),
         temporaries={**{copy.tensor.name: copy.nbytes for copy in option.temporaries}, **inner.temporaries},
         fallback=unaligned_fallback(conv, device),
+        estimates=(*inner.estimates, *option.estimates(device)),
     )

@@ -52,7 +52,7 @@ def _plan(tiling: Tiling, estimate: Estimate) -> Plan:
         constants={_TABLES: tables.shared, _WEIGHTS_TABLE: tables.weights.tobytes()},
         fallback=unaligned_fallback(output.conv, tiling.device),
         microseconds=estimate.microseconds,
-        estimate=estimate,
+        estimates=(estimate,),
     )
 
 

@@ -46,7 +46,7 @@ def _plan(tiling: Tiling, sums: WeightsSums, estimate: Estimate) -> Plan:
         constants={_TABLES: tables, _ROWS: _row_table(tiling, sums, pieces, exists)},
         fallback=unaligned_fallback(sums.conv, tiling.device),
         microseconds=estimate.microseconds,
-        estimate=estimate,
+        estimates=(estimate,),
     )
 
 

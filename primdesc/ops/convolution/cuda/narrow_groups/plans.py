@@ -53,7 +53,7 @@ def plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan | Bound]:
             "at a time."
         )
         fallback = unaligned_fallback(conv, device)
-        plan = Plan(summary, launches, tiling.name, temporaries, {}, fallback, estimate.microseconds, estimate)
+        plan = Plan(summary, launches, tiling.name, temporaries, {}, fallback, estimate.microseconds, (estimate,))
         yield plan.then(bias_gradient(conv, device)) if conv.diff_bias else plan
 
 
