@@ -20,7 +20,7 @@ from primdesc.core.primitive import Primitive
 from primdesc.engine.engine import Engine, Stream
 from primdesc.memory.exchange import on_gpu
 
-ROTATION_BYTES = 200e6
+ROTATION_L2_SIZES = 3.18  # which is 200 MB on an H200
 MAX_ROTATIONS = 24
 MIN_CALLS_IN_A_GRAPH = 10
 
@@ -59,8 +59,12 @@ def compiling(descs: Iterable[PrimitiveDesc]) -> Iterator[None]:
 
 def rotating_operands(stream: Stream, desc: PrimitiveDesc) -> list[Operands]:
     """Return enough sets of random arguments that a call does not find its own in the GPU's cache."""
-    count = min(MAX_ROTATIONS, max(2, math.ceil(ROTATION_BYTES / max(desc.query("bytes"), 1))))
-    return [random_operands(stream, desc) for _ in range(count if stream.engine.kind == "gpu" else 1)]
+    count = 1
+    if stream.engine.kind == "gpu":
+        device: Any = stream.engine.backend.device
+        wanted = math.ceil(ROTATION_L2_SIZES * device.profile.l2_bytes / max(desc.query("bytes"), 1))
+        count = min(MAX_ROTATIONS, max(2, wanted))
+    return [random_operands(stream, desc) for _ in range(count)]
 
 
 def fill_graph(stream: Stream, calls: Sequence[T]) -> list[T]:
