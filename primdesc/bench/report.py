@@ -9,7 +9,7 @@ from typing import Annotated, Literal, Self
 
 import pydantic
 
-from primdesc.base import text
+from primdesc.base import disk
 from primdesc.base.errors import InvalidArgumentError, UnimplementedError, check
 from primdesc.base.failures import writing_errors
 from primdesc.base.replacing import replacing
@@ -94,7 +94,7 @@ class Report(pydantic.BaseModel, ser_json_inf_nan="strings"):
 
     @classmethod
     def load(cls, path: Path) -> Self:
-        content = text.decoded(text.read_bytes(path), path)
+        content = disk.decoded(disk.read_bytes(path), path)
         _check_not_later(content, path)
         try:
             return cls.model_validate_json(content)
@@ -126,7 +126,7 @@ def _check_not_later(content: str, path: Path) -> None:
 def check_replaceable(path: Path) -> None:
     """Refuse to write over the report of a later release."""
     if os.path.isfile(path) and os.access(path, os.R_OK):
-        _check_not_later(text.decoded(text.read_bytes(path), path, "replace"), path)
+        _check_not_later(disk.decoded(disk.read_bytes(path), path, "replace"), path)
 
 
 def failure_of(source: str, settings: Settings, name: str, error: object = "") -> str:

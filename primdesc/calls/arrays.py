@@ -64,6 +64,15 @@ def finish(array: Array) -> None:
     library_of(array).streams(Memory.wrap(array).engine)().wait()
 
 
+def settled(result: Array, *given: object) -> Array:
+    """Return a call's result, after waiting for it if an array was of a library whose streams we cannot join."""
+    for array in given:
+        if array is not None and LIBRARIES[type(array)] is None:
+            finish(result[0] if isinstance(result, tuple) else result)
+            break
+    return result
+
+
 def into(out: Array, result: Array) -> Array:
     """Return the result of a call that PyTorch has seen, copied into `out=` if given. Indices may come with it."""
     if out is None:

@@ -7,7 +7,7 @@ import operator
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
-from primdesc.base.errors import InvalidArgumentError, check
+from primdesc.base.errors import InvalidArgumentError, allocating, check, translate_exhaustion
 from primdesc.base.values import is_sequence, show
 from primdesc.calls.arrays import finish, output_memory, usable
 from primdesc.calls.libraries import LIBRARIES, Array, Jax, known, library_of
@@ -17,7 +17,6 @@ from primdesc.core.fingerprints import READERS
 from primdesc.core.primitive import Primitive
 from primdesc.core.timing import compiling
 from primdesc.engine.engine import Engine
-from primdesc.memory import exhaustion
 from primdesc.memory.memory import Memory
 
 T = TypeVar("T")
@@ -70,8 +69,8 @@ def run(recipe: Recipe, options: tuple[Any, ...], inputs: Arrays, out: Array = N
         return call.launch(inputs, out, addresses)
 
     outputs = run(recipe, options, inputs | ready, out)
-    if any(isinstance(LIBRARIES[type(array)], Jax | None) for array in given.values()):
-        finish(next(iter(outputs.values())))  # their owners know nothing of our stream
+    if any(isinstance(LIBRARIES[type(array)], Jax) for array in given.values()):
+        finish(next(iter(outputs.values())))  # JAX knows nothing of our stream
     first, library = known(next(iter(given.values())), "input")
     if isinstance(library, Jax) and out is None:
         return {name: library.take(output, first) for name, output in outputs.items()}
@@ -110,7 +109,7 @@ class _Call:
         try:
             outputs = {name: allocate() for name, allocate in self._allocators.items()}
         except Exception as error:
-            exhaustion.translate(error)
+            translate_exhaustion(error)
             raise
         addresses = (*addresses, *map(self._address, outputs.values()))
         if out is not None:
@@ -128,7 +127,7 @@ class _Call:
         *inputs, (last, written) = self._spans
         return any(-nbytes < addresses[i] - addresses[last] < written for i, nbytes in inputs)
 
-    @exhaustion.allocating()
+    @allocating()
     def zeros(self) -> Arrays:
         outputs = {name: allocate() for name, allocate in self._allocators.items() if name != "scratchpad"}
         for output in outputs.values():

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from primdesc.calls.arrays import into, shaped
+from primdesc.calls.arrays import into, settled, shaped
 from primdesc.calls.cache import CALLERS_NAMES, Recipe, run
 from primdesc.calls.libraries import Array, known
 
@@ -40,7 +40,7 @@ class Function:
         if library.is_tracked(*inputs.values()):
             return into(out, self.tracked(*inputs.values(), *options))
         result = run(self._recipe, options, inputs, out)["dst"]
-        return result if first.ndim or out is not None else shaped(result, inputs)
+        return settled(result if first.ndim or out is not None else shaped(result, inputs), *arguments[: len(names)])
 
     def tracked(self, *arguments: Any) -> Array:
         """Make a call that PyTorch has to see. The compiler gets the equivalent, unless this is overridden."""

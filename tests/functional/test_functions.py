@@ -6,7 +6,7 @@ import pytest
 import primdesc as dnn
 from primdesc import functional as F
 from tests import harness, oracle
-from tests.common import invalid, keep_busy, ramp
+from tests.common import OnlyCudaArrayInterface, OnlyDLPack, invalid, keep_busy, ramp
 
 
 def integers(*shape, seed=0, dtype=np.float32):
@@ -246,6 +246,29 @@ def test_the_work_is_on_cupys_current_stream(gpu):
         doubled = 2 * F.conv(x, w)
         side.synchronize()
     np.testing.assert_array_equal(doubled.get(), 2 * WANT)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x, w: F.conv(OnlyCudaArrayInterface(x), w),
+        lambda x, w: F.conv(x, OnlyDLPack(w)),
+        lambda x, w: F.conv_transpose(OnlyDLPack(x), w[:4]),
+        lambda x, w: F.max_pool(OnlyCudaArrayInterface(x), 2, return_indices=True),
+        lambda x, w: F.avg_pool(OnlyDLPack(x), 2),
+        lambda x, w: F.softmax(OnlyCudaArrayInterface(x)),
+        lambda x, w: F.reorder(OnlyDLPack(x), "nhwc"),
+    ],
+)
+def test_a_call_on_an_array_of_an_unknown_library_waits(gpu, call):
+    import cupy
+
+    with cupy.cuda.Stream(non_blocking=True) as side:
+        x, w = cupy.asarray(X), cupy.asarray(W)
+        call(x, w)
+        keep_busy(side)
+        call(x, w)
+        assert side.done
 
 
 def test_a_call_can_be_in_a_graph_of_cupys_current_stream(gpu):

@@ -19,7 +19,7 @@ Constants: TypeAlias = Mapping[tuple[type[Costs], str], float]  # by the class t
 
 # Weights beside that of the time that a wrong choice loses.
 _TIME_WEIGHT = 0.03  # of the error of an estimate
-_PRIOR_WEIGHT = 0.1  # of a constant's change, which keeps one that few problems exercise where it is
+_PRIOR_WEIGHT = 0.5  # of a constant's change, which keeps one that few problems exercise where it is
 _SOFTNESS = 0.02  # plans whose estimates differ by this share are both partly chosen
 _OUTLIER = 0.005  # a residual beyond this counts linearly
 _STEP = 1e-4

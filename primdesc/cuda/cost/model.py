@@ -38,9 +38,9 @@ Ratio: TypeAlias = float
 class Costs:
     """What launches and device memory cost, in every model."""
 
-    launch: Fixed = 1.29  # of a plan's first kernel
-    next_launch: Fixed = 1.7
-    megabyte: InMemory = 0.217  # from or to device memory
+    launch: Fixed = 1.35  # of a plan's first kernel
+    next_launch: Fixed = 1.66
+    megabyte: InMemory = 0.225  # from or to device memory
 
     @classmethod
     @functools.cache

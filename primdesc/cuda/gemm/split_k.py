@@ -98,8 +98,8 @@ class SecondPasses(NamedTuple):
 class SplitKCosts(Costs):
     """The costs of split-K's second pass, and the base of both mainloops' models."""
 
-    partial: Ratio = 1.4  # what a byte of partial sums counts as: it is written and read again, mostly in L2
-    split: OnChip = 0.00911  # that each split adds, however few sums it has
+    partial: Ratio = 1.17  # what a byte of partial sums counts as: it is written and read again, mostly in L2
+    split: OnChip = 0.00879  # that each split adds, however few sums it has
 
     def second_passes(self, work: SecondPasses) -> float:
         """Return the time that splitting K adds to a plan."""

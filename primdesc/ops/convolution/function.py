@@ -2,7 +2,7 @@
 
 import functools
 
-from primdesc.calls.arrays import batched_out, into
+from primdesc.calls.arrays import batched_out, into, settled
 from primdesc.calls.cache import run
 from primdesc.calls.libraries import Array, known, library_of, type_name
 from primdesc.calls.windows import per_axis
@@ -36,7 +36,7 @@ def conv(
     The result has the input's memory format and a type that holds the input, or is written to `out`.
     """
     options = Options(False, stride, padding, 0, dilation, groups, padding_mode, mode, activation, fpmath)
-    return _convolve(input, weight, bias, options, out)
+    return settled(_convolve(input, weight, bias, options, out), input, weight, bias)
 
 
 def conv_transpose(
@@ -60,7 +60,7 @@ def conv_transpose(
     With `padding="same"`, the result's size is the input's times the stride. The keywords are as in `conv`.
     """
     options = Options(True, stride, padding, output_padding, dilation, groups, "zeros", mode, activation, fpmath)
-    return _convolve(input, weight, bias, options, out)
+    return settled(_convolve(input, weight, bias, options, out), input, weight, bias)
 
 
 def _convolve(input: Array, weight: Array, bias: Array, options: Options, out: Array = None) -> Array:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from primdesc.base.values import as_bool
-from primdesc.calls.arrays import batched_out, into
+from primdesc.calls.arrays import batched_out, into, settled
 from primdesc.calls.cache import memoized, run
 from primdesc.calls.libraries import Array, known, type_name
 from primdesc.ir.geometry import Padding, PerAxis
@@ -29,7 +29,8 @@ def max_pool(
     may also be `"same"`, `"valid"` or a (begin, end) pair for each axis. With `return_indices` it also returns where
     each maximum lies, as an index into the flattened spatial axes.
     """
-    return _pool(input, out, return_indices, None, "max", kernel_size, stride, padding, dilation, ceil_mode)
+    result = _pool(input, out, return_indices, None, "max", kernel_size, stride, padding, dilation, ceil_mode)
+    return settled(result, input)
 
 
 def avg_pool(
@@ -48,7 +49,8 @@ def avg_pool(
     The window is given as in `max_pool`. The result has the input's type, except that int64 gives f64.
     """
     algorithm = recipes.average(as_bool(count_include_pad, "count_include_pad"), divisor_override)
-    return _pool(input, out, False, divisor_override, algorithm, kernel_size, stride, padding, 1, ceil_mode)
+    result = _pool(input, out, False, divisor_override, algorithm, kernel_size, stride, padding, 1, ceil_mode)
+    return settled(result, input)
 
 
 def _pool(input: Array, out: Array, *options: Any) -> Any:

@@ -5,7 +5,7 @@ from typing import Any
 from primdesc.base.dtypes import BY_NUMPY_NAME, DataType
 from primdesc.base.errors import check
 from primdesc.base.values import as_instance, show
-from primdesc.calls.arrays import finish, output_memory, usable
+from primdesc.calls.arrays import finish, output_memory, settled, usable
 from primdesc.calls.cache import Site, memoized, run
 from primdesc.calls.libraries import Array, Jax, known, library_of, requested_type, type_name
 from primdesc.core.primitive import Primitive
@@ -30,6 +30,10 @@ def reorder(
     Strides cannot state blocks, so such a result is row-major with the physical shape. `source=` describes such an
     input.
     """
+    return settled(_reorder(input, layout, dtype, source, out), input)
+
+
+def _reorder(input: Array, layout: Any, dtype: Any, source: MemoryDesc | None, out: Array) -> Array:
     input, library = known(input, "input")
     check(
         not (getattr(input, "requires_grad", False) and library.is_tracked(input)),

@@ -34,18 +34,18 @@ class Workload(NamedTuple):
 class MmaCosts(SplitKCosts):
     """The time of the gathered kernel on 16-bit tensor cores. Each count is in the units of `Workload`."""
 
-    product: ByMma = 0.000358
+    product: ByMma = 0.000361
     copy: OnChip = 0.00292
-    load: OnChip = 0.0158
-    store: OnChip = 0.0926
-    residual: OnChip = 0.249  # more for results that each read an operand, an element at a time
+    load: OnChip = 0.0169
+    store: OnChip = 0.0894
+    residual: OnChip = 0.25  # more for results that each read an operand, an element at a time
     scatter: OnChip = 0.75
-    block_latency: OnChip = 1.18  # which other blocks can hide
+    block_latency: OnChip = 1.15  # which other blocks can hide
     split: OnChip = 0.0135  # more than after wgmma, as the second pass has more splits and scattered outputs
-    traffic: Ratio = 0.985  # what a byte of device memory counts as
-    starved: Ratio = 1.42  # how much slower tensor cores are if they wait for loads of a few bytes from each row
+    traffic: Ratio = 1.04  # what a byte of device memory counts as
+    starved: Ratio = 1.37  # how much slower tensor cores are if they wait for loads of a few bytes from each row
     int8: Ratio = 3  # a margin, as no int8 plan of this kernel is in the sweep
-    overlap: Ratio = 3.94
+    overlap: Ratio = 4
 
     def microseconds(self, work: Workload) -> float:
         """Return the time of the busiest SM beside that of device memory, with the launches."""
@@ -80,25 +80,25 @@ class MmaCosts(SplitKCosts):
 class Tf32Costs(MmaCosts):
     """The time of the gathered kernel on tensor cores, with f32 as TF32."""
 
-    product: ByMma = 0.000914
-    copy: OnChip = 0.00213
+    product: ByMma = 0.000901
+    copy: OnChip = 0.0022
     load: OnChip = 0.0144
-    store: OnChip = 0.193
+    store: OnChip = 0.2
     block_latency: OnChip = 1.2
-    traffic: Ratio = 1.17
+    traffic: Ratio = 1.31
 
 
 @dataclass(frozen=True)
 class FmaCosts(MmaCosts):
     """The time of the gathered kernel on CUDA cores."""
 
-    product: ByF32 = 0.00457
-    copy: OnChip = 0.00142
-    load: OnChip = 0.00757
-    store: OnChip = 0.151
+    product: ByF32 = 0.00463
+    copy: OnChip = 0.00135
+    load: OnChip = 0.00568
+    store: OnChip = 0.15
     block_latency: OnChip = 1.2
-    traffic: Ratio = 1.31
-    crowding: Ratio = 0.453  # the share of a last wave's free slots that is lost, as its blocks do not spread evenly
+    traffic: Ratio = 1.32
+    crowding: Ratio = 0.45  # the share of a last wave's free slots that is lost, as its blocks do not spread evenly
 
     def _step(self, products: float, loading: float) -> float:
         return products + loading  # they compete for the same issue slots

@@ -34,34 +34,34 @@ class Workload(NamedTuple):
 class WgmmaCosts(SplitKCosts):
     """The time of a kernel on the wgmma mainloop."""
 
-    multiply: ByMma = 0.268  # a step of 128 x 128 over 128 bytes of K, on an otherwise idle GPU
-    throttling: Ratio = 0.221  # by how much that slows when every SM draws power
-    narrow: Ratio = 0.228  # by how much a warpgroup of 64 columns is slower than one of 128, as it reads A more often
-    load: OnChip = 0.000331  # a row of a tile, from L2 to an SM, however short it is
-    contention: Ratio = 1.35  # by how much that slows when every SM loads
-    crowding: Ratio = 0.676  # and more in clusters, whose SMs lie side by side and load different rows
-    straddle: Ratio = 1.09  # by how much a row in two cache lines takes longer
-    repeat: Ratio = 1.23  # by how much a repeated row takes longer
-    line: OnChip = 0.00211  # a store to a cache line
-    copy: OnChip = 0.00399  # an instruction with which the producer warps copy
-    step: OnChip = 0.0914  # the least that a step takes
-    latency: OnChip = 1.06  # of a load, which the stages in flight must cover
-    tile: OnChip = 0.373  # finding a tile, and draining its last step
+    multiply: ByMma = 0.267  # a step of 128 x 128 over 128 bytes of K, on an otherwise idle GPU
+    throttling: Ratio = 0.217  # by how much that slows when every SM draws power
+    narrow: Ratio = 0.14  # by how much a warpgroup of 64 columns is slower than one of 128, as it reads A more often
+    load: OnChip = 0.000311  # a row of a tile, from L2 to an SM, however short it is
+    contention: Ratio = 1.38  # by how much that slows when every SM loads
+    crowding: Ratio = 0.65  # and more in clusters, whose SMs lie side by side and load different rows
+    straddle: Ratio = 1.18  # by how much a row in two cache lines takes longer
+    repeat: Ratio = 1.12  # by how much a repeated row takes longer
+    line: OnChip = 0.0022  # a store to a cache line
+    copy: OnChip = 0.00411  # an instruction with which the producer warps copy
+    step: OnChip = 0.0966  # the least that a step takes
+    latency: OnChip = 0.947  # of a load, which the stages in flight must cover
+    tile: OnChip = 0.359  # finding a tile, and draining its last step
     store_8_bit: OnChip = 0.508  # a warpgroup's 64 x 64 results by TMA, here with their scales
-    store_16_bit: OnChip = 0.214
-    store_32_bit: OnChip = 0.294
-    store_vector: OnChip = 0.0118  # more for each instruction of a thread that stores a slice
-    store_scattered: OnChip = 3.55  # where the slices are phases of a channels-first output
-    store_in_cluster: OnChip = 0.574
-    store_matrix: OnChip = 0.48  # by rows, which are whole in memory
+    store_16_bit: OnChip = 0.243
+    store_32_bit: OnChip = 0.287
+    store_vector: OnChip = 0.0119  # more for each instruction of a thread that stores a slice
+    store_scattered: OnChip = 3.6  # where the slices are phases of a channels-first output
+    store_in_cluster: OnChip = 0.577
+    store_matrix: OnChip = 0.499  # by rows, which are whole in memory
     store_by_rows: OnChip = 1.5
     store_slowly: OnChip = 2.45  # by rows, in narrow vectors or with the expression rolled
-    cluster: OnChip = 0.352  # its launch and its barriers
+    cluster: OnChip = 0.357  # its launch and its barriers
     cluster_block: OnChip = 0.0292  # more for each of its blocks, when every SM is busy
-    cluster_step: OnChip = 0.0993  # and for each step of a long sum
-    written: Ratio = 0.0584  # what a byte of a cache line that is written counts as, further
-    exposed: Ratio = 0.829  # the share of one tile's time in which device memory idles, at the start and the end
-    overlap: Ratio = 4.74
+    cluster_step: OnChip = 0.1  # and for each step of a long sum
+    written: Ratio = 0.0574  # what a byte of a cache line that is written counts as, further
+    exposed: Ratio = 0.66  # the share of one tile's time in which device memory idles, at the start and the end
+    overlap: Ratio = 4.03
 
     def microseconds(self, work: Workload) -> float:
         """Return the time of the busiest SM or of device memory, whichever is longer, with the launches."""

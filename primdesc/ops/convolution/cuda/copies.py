@@ -44,10 +44,10 @@ class Move(NamedTuple):
 class MoveCosts(Costs):
     """The time of a `Move`."""
 
-    start: Fixed = 0.219
-    whole_vectors: Ratio = 1.14  # the weight of a byte, if both tensors have runs of whole vectors
-    ragged: Ratio = 1.39  # if one has not
-    few_channels: Ratio = 2.42  # if the runs of one are a pixel's few channels
+    start: Fixed = 0.22
+    whole_vectors: Ratio = 1.06  # the weight of a byte, if both tensors have runs of whole vectors
+    ragged: Ratio = 1.34  # if one has not
+    few_channels: Ratio = 2.36  # if the runs of one are a pixel's few channels
 
     def microseconds(self, work: Move) -> float:
         """Return the time that the move adds to a plan."""

@@ -41,11 +41,11 @@ class Workload(NamedTuple):
 class PointwiseCosts(Costs):
     """The costs of the pointwise kernel."""
 
-    start: Fixed = 0.141
-    read: Ratio = 1.04  # the weight of a byte that is read from device memory
-    write: Ratio = 1.19
-    weight: OnChip = 0.000187  # laying one out in shared memory
-    product: ByMma = 0.000314  # what an mma.sync and the reading of its 128 weights add
+    start: Fixed = 0.14
+    read: Ratio = 0.993  # the weight of a byte that is read from device memory
+    write: Ratio = 1.14
+    weight: OnChip = 0.00018  # laying one out in shared memory
+    product: ByMma = 0.000312  # what an mma.sync and the reading of its 128 weights add
     narrow_load: OnChip = 0.0035
 
     def microseconds(self, work: Workload) -> float:

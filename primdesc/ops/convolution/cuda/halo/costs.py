@@ -39,25 +39,25 @@ class Workload(NamedTuple):
 class HaloCosts(Costs):
     """The costs of both halo kernels."""
 
-    start: Fixed = 1.03
-    read: OnChip = 0.00856  # 64 rows of A for one step, from shared memory
-    read_column: OnChip = 0.00011  # a column of B, likewise
-    multiply_column: ByMma = 0.000213
-    copy: OnChip = 0.000111
-    gather: OnChip = 5.28e-05  # of one value
+    start: Fixed = 1
+    read: OnChip = 0.00883  # 64 rows of A for one step, from shared memory
+    read_column: OnChip = 0.000111  # a column of B, likewise
+    multiply_column: ByMma = 0.000239
+    copy: OnChip = 0.00012
+    gather: OnChip = 5.16e-05  # of one value
     slot: OnChip = 1.46e-05  # beyond its copies
-    halo: OnChip = 0.0941  # finding a tile's origin and bounds, for each warpgroup
+    halo: OnChip = 0.0662  # finding a tile's origin and bounds, for each warpgroup
     step: OnChip = 0.0013  # what a thread waits for each step of K, and to issue each copy
-    barrier: OnChip = 0.0144  # for each halo
-    latency: Fixed = 0.703  # of a round of copies or gathers
-    store: OnChip = 0.0381
-    split_store: OnChip = 0.00316
-    operand_load: OnChip = 0.072
-    weight: OnChip = 0.000776
+    barrier: OnChip = 0.0143  # for each halo
+    latency: Fixed = 0.534  # of a round of copies or gathers
+    store: OnChip = 0.0372
+    split_store: OnChip = 0.00308
+    operand_load: OnChip = 0.0719
+    weight: OnChip = 0.000796
     partial_sum: OnChip = 0.000104
-    traffic: Ratio = 0.846  # the weight of a byte of the problem
-    partial: Ratio = 1.37  # likewise of its partial sums
-    overlap: Ratio = 1.69
+    traffic: Ratio = 0.858  # the weight of a byte of the problem
+    partial: Ratio = 1.32  # likewise of its partial sums
+    overlap: Ratio = 1.67
 
     def microseconds(self, work: Workload) -> float:
         """Return the time of the busiest SM's work, the waits of one warpgroup, and device memory, side by side."""

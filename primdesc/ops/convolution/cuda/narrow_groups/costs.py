@@ -41,19 +41,19 @@ class NarrowGroupsCosts(SplitKCosts):
     """The costs of both kernels for narrow groups."""
 
     start: Fixed = 0.28  # until the first row has landed
-    next_tile: Fixed = 0.944  # a block's ring runs empty before it
-    load_weights: OnChip = 0.0125  # a warp's 16 by 16
-    store_sums: OnChip = 0.0245  # likewise
+    next_tile: Fixed = 0.935  # a block's ring runs empty before it
+    load_weights: OnChip = 0.0128  # a warp's 16 by 16
+    store_sums: OnChip = 0.0246  # likewise
     scattered: Ratio = 4  # how much longer those take if neither channel axis of the weights is contiguous
-    product: ByMma = 0.000847
-    line: OnChip = 0.000846
-    step: OnChip = 0.0841  # what a warp waits for in each
-    latency: Fixed = 0.801  # of a load
-    read: Ratio = 0.899  # the weight of a byte that is read from device memory
-    write: Ratio = 1.2
+    product: ByMma = 0.000863
+    line: OnChip = 0.000842
+    step: OnChip = 0.0833  # what a warp waits for in each
+    latency: Fixed = 0.824  # of a load
+    read: Ratio = 0.902  # the weight of a byte that is read from device memory
+    write: Ratio = 1.22
     halo_rows: Ratio = 0.738  # the share of them that is not found in the cache
     indexed_weight: OnChip = 1.7e-05  # in a second pass that must find each weight's index
-    overlap: Ratio = 2.55
+    overlap: Ratio = 2.51
 
     def microseconds(self, work: Workload) -> float:
         """Return the time of all waves, in each of which an SM's work, a block's waits and device memory overlap."""

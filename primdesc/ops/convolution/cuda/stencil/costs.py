@@ -40,17 +40,17 @@ class Workload(NamedTuple):
 class StencilCosts(Costs):
     """The time of each unit of a `Workload`."""
 
-    start: OnChip = 0.307
-    multiply_add: ByF32 = 0.000199
-    patch_instruction: OnChip = 9e-05
-    tile_instruction: OnChip = 0.000175
-    mma: ByMma = 0.000442
-    chained: Ratio = 0.939
-    lone_warps: Ratio = 6.64  # all but multiply-adds take `1 + lone_warps / warps` times as long
-    conflict: OnChip = 0.000512
-    line: OnChip = 0.0011
-    overlap: Ratio = 3.3
-    partial_sum: OnChip = 0.00047
+    start: OnChip = 0.301
+    multiply_add: ByF32 = 0.000197
+    patch_instruction: OnChip = 9.3e-05
+    tile_instruction: OnChip = 0.00015
+    mma: ByMma = 0.000444
+    chained: Ratio = 1.1
+    lone_warps: Ratio = 5.83  # all but multiply-adds take `1 + lone_warps / warps` times as long
+    conflict: OnChip = 0.000481
+    line: OnChip = 0.00119
+    overlap: Ratio = 2.95
+    partial_sum: OnChip = 0.000461
     rim_start: OnChip = 2.42
     rim_term: OnChip = 0.000189
 

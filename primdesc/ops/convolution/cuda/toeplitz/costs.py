@@ -32,31 +32,31 @@ class Workload(NamedTuple):
 class ToeplitzCosts(Costs):
     """The time that an SM takes for each unit of a `Workload`."""
 
-    start: OnChip = 0.393
+    start: OnChip = 0.409
     mma: ByMma = 0.00039
-    fragment: OnChip = 0.00038  # one pass of ldmatrix over the banks
+    fragment: OnChip = 0.000353  # one pass of ldmatrix over the banks
     diagonals: OnChip = 0.00226  # adding up a group of them
-    chunk: OnChip = 0.000155  # on its way into or out of shared memory
+    chunk: OnChip = 0.000152  # on its way into or out of shared memory
     f32_chunk: OnChip = 0.000359  # more, where sums go through shared memory unrounded
     # These are for eight elements of a tensor.
-    vectors: OnChip = 0.000626  # for all of a pixel's vectors in a block
-    load_pairs: OnChip = 0.000255
+    vectors: OnChip = 0.000629  # for all of a pixel's vectors in a block
+    load_pairs: OnChip = 0.000256
     store_pairs: OnChip = 3.99e-05
     load_elements: OnChip = 0.000285
-    store_elements: OnChip = 0.00193
+    store_elements: OnChip = 0.00209
     load_scattered: OnChip = 0.00165  # elements with other channels between their columns
     store_scattered: OnChip = 0.0142
-    short_row: OnChip = 0.000283  # more, if a row is no longer than a chunk
+    short_row: OnChip = 0.000285  # more, if a row is no longer than a chunk
 
-    tap: OnChip = 0.000238  # into or out of the table
-    round: OnChip = 0.0178  # a warp's addresses for one round of loads
-    round_latency: OnChip = 0.0992
-    lone_warp: Ratio = 3.95  # how much longer one warp takes over its channels than the whole SM would
+    tap: OnChip = 0.00025  # into or out of the table
+    round: OnChip = 0.0197  # a warp's addresses for one round of loads
+    round_latency: OnChip = 0.0991
+    lone_warp: Ratio = 3.69  # how much longer one warp takes over its channels than the whole SM would
     serial: Ratio = 1.19
-    depth: Ratio = 1.11
-    unhidden: Ratio = 0.253  # the share of a block's own latency that other blocks never fill
-    traffic: Ratio = 1.08  # the bytes that cross from memory for each byte of the tensors
-    overlap: Ratio = 3.05
+    depth: Ratio = 1.12
+    unhidden: Ratio = 0.248  # the share of a block's own latency that other blocks never fill
+    traffic: Ratio = 1.11  # the bytes that cross from memory for each byte of the tensors
+    overlap: Ratio = 3.02
 
     def microseconds(self, work: Workload) -> float:
         """Return the time of the main kernel."""
