@@ -33,9 +33,8 @@ from primdesc.ops.convolution.desc import (
     DeconvolutionBackwardWeightsDesc,
     DeconvolutionForwardDesc,
 )
-from primdesc.ops.convolution.geometry import ConvolutionGeometry
-from primdesc.ops.pooling.desc import PoolingBackwardDesc, PoolingForwardDesc
-from primdesc.ops.pooling.geometry import PoolingGeometry
+from primdesc.ops.convolution.rules import ConvolutionGeometry
+from primdesc.ops.pooling.desc import PoolingBackwardDesc, PoolingForwardDesc, PoolingGeometry
 from primdesc.ops.reorder.copying import reorder
 from primdesc.ops.reorder.desc import ReorderDesc
 from primdesc.ops.softmax.desc import SoftmaxBackwardDesc, SoftmaxForwardDesc

@@ -10,8 +10,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from primdesc.base.disk import decoded, read_bytes
 from primdesc.base.errors import InvalidArgumentError, check
-from primdesc.base.text import decoded, read_bytes
 from primdesc.base.values import show
 from primdesc.bench import logs
 from primdesc.bench.jobs import DRIVER, UNSUPPORTED, Batch, Skip, driver_of, options_of, values_of

@@ -10,9 +10,8 @@ from typing import Annotated, Literal, Self
 import pydantic
 
 from primdesc.base import disk
+from primdesc.base.disk import replacing, writing_errors
 from primdesc.base.errors import InvalidArgumentError, UnimplementedError, check
-from primdesc.base.failures import writing_errors
-from primdesc.base.replacing import replacing
 from primdesc.base.values import MAX_INT
 from primdesc.bench.checking import tolerance_of
 from primdesc.bench.floor import Rates

@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 
 from primdesc.base.dtypes import BY_NUMPY_NAME
-from primdesc.base.errors import InvalidArgumentError, check
+from primdesc.base.errors import InvalidArgumentError, allocating, check
 from primdesc.calls.libraries import LIBRARIES, Array, Jax, Torch, known, library_of, type_name
 from primdesc.core.fingerprints import READERS
 from primdesc.memory.desc import MemoryDesc
 from primdesc.memory.exchange import view_of
-from primdesc.memory.exhaustion import allocating
 from primdesc.memory.memory import Memory
 
 

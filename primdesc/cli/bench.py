@@ -11,8 +11,8 @@ from pathlib import Path
 from tqdm import tqdm
 
 import primdesc as dnn
+from primdesc.base.disk import writing_errors
 from primdesc.base.errors import InvalidArgumentError, check
-from primdesc.base.failures import writing_errors
 from primdesc.bench import plot
 from primdesc.bench.descriptors import Section, schedule
 from primdesc.bench.jobs import Skip

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import primdesc as dnn
+from primdesc.base.disk import writing_errors
 from primdesc.base.errors import check
-from primdesc.base.failures import writing_errors
 from primdesc.base.values import as_int, show
 from primdesc.verify import campaign, survey
 from primdesc.verify.report import Report

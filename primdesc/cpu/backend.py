@@ -17,9 +17,8 @@ from primdesc.cpu.expression import Evaluator
 from primdesc.cpu.runtime import CpuQueue, NumpyPlan, allocate, as_array, in_numpy
 from primdesc.cpu.tensors import View, convert
 from primdesc.ir.backend import Arguments, Buffer
-from primdesc.ir.copy import CopyProblem
 from primdesc.ir.implementation import Implementation, Plan
-from primdesc.ir.problem import Problem
+from primdesc.ir.problem import CopyProblem, Problem
 from primdesc.ir.tensor import Ints
 
 # Indices of the input's fastest axis in a chunk, so that a transposition uses the whole of each cache line it reads.

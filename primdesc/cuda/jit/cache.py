@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from primdesc.base.replacing import PARTIAL_NAME, replacing
+from primdesc.base.disk import PARTIAL_NAME, replacing
 
 MAX_BYTES = 512 * 2**20
 

@@ -14,8 +14,8 @@ from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.listing import listed
 from primdesc.cuda.plan.modes import dense_strides
 from primdesc.cuda.plan.plan import KernelLaunch, Plan
-from primdesc.ir.copy import CopyProblem
 from primdesc.ir.implementation import Implementation, Unsupported
+from primdesc.ir.problem import CopyProblem
 from primdesc.ir.tensor import Tensor
 
 IMPLEMENTATIONS = listed(

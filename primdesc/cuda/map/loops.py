@@ -15,8 +15,8 @@ from primdesc.cuda.plan.expression import lower, may_be_number
 from primdesc.cuda.plan.fields import Field
 from primdesc.cuda.plan.modes import Mode, coalesce, split_axis
 from primdesc.cuda.plan.plan import Constant, KernelLaunch
-from primdesc.ir.copy import CopyProblem
 from primdesc.ir.implementation import require
+from primdesc.ir.problem import CopyProblem
 from primdesc.ir.tensor import Ints, Tensor
 
 INPUT, OUTPUT = 0, 1  # as indices of `Loop.strides`; the operands follow

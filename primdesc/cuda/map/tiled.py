@@ -21,8 +21,8 @@ from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.plan import Plan
 from primdesc.cuda.plan.runs import VECTOR_BYTES
-from primdesc.ir.copy import CopyProblem
 from primdesc.ir.implementation import require
+from primdesc.ir.problem import CopyProblem
 from primdesc.ir.tensor import Ints
 
 _MAX_WIDTH = 8

@@ -13,8 +13,8 @@ from primdesc.cuda.plan.expression import lower
 from primdesc.cuda.plan.grid_stride import launch
 from primdesc.cuda.plan.plan import Constant, Plan
 from primdesc.cuda.plan.runs import VECTOR_BYTES
-from primdesc.ir.copy import CopyProblem
 from primdesc.ir.implementation import require
+from primdesc.ir.problem import CopyProblem
 
 _MAX_VECTORS = 2**31 - 2**16  # they are numbered in 32 bits, those of the last block too
 # Measured on an H200.

@@ -24,9 +24,8 @@ from primdesc.cuda.runtime.loader import CudaLoader
 from primdesc.cuda.runtime.program import Program
 from primdesc.cuda.runtime.queue import CudaQueue
 from primdesc.ir.backend import Buffer
-from primdesc.ir.copy import CopyProblem
 from primdesc.ir.implementation import Implementation
-from primdesc.ir.problem import Problem
+from primdesc.ir.problem import CopyProblem, Problem
 
 _MAX_BYTES = 2**62  # past this, CuPy's rounding may overflow
 CAPTURE_PATIENCE_SECONDS = 30.0  # the capturing thread may itself be waiting for this one

@@ -6,11 +6,10 @@ from typing import Unpack, cast
 
 from primdesc.base.enums import PrimitiveKind, PropKind
 from primdesc.base.values import refuse_unknown
-from primdesc.core.checks import checked_hint, forward_kind
 from primdesc.core.descriptor import PrimitiveDesc, constructor
-from primdesc.core.signature import Options, Signature
+from primdesc.core.signature import Options, Signature, checked_hint, forward_kind
 from primdesc.engine.engine import Engine
-from primdesc.ir.geometry import WINDOW_QUERIES, Padding, PerAxis
+from primdesc.ir.window import WINDOW_QUERIES, Padding, PerAxis
 from primdesc.memory.desc import MemoryDesc
 from primdesc.ops.convolution.problem import ConvProblem, Direction
 from primdesc.ops.convolution.rules import NAMES, ConvolutionGeometry, Request

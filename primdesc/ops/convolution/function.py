@@ -2,13 +2,13 @@
 
 import functools
 
+from primdesc.base.errors import allocating
 from primdesc.calls.arrays import batched_out, into, settled
 from primdesc.calls.cache import run
 from primdesc.calls.libraries import Array, known, library_of, type_name
 from primdesc.calls.windows import per_axis
 from primdesc.core.attributes import Eltwise
-from primdesc.ir.geometry import Padding, PerAxis
-from primdesc.memory.exhaustion import allocating
+from primdesc.ir.window import Padding, PerAxis
 from primdesc.ops.convolution import recipes
 from primdesc.ops.convolution.recipes import Options
 

@@ -26,7 +26,7 @@ from primdesc.calls.pytorch.tensors import (
     with_gradient_in,
 )
 from primdesc.calls.windows import Sizes
-from primdesc.ir.geometry import Padding, PerAxis
+from primdesc.ir.window import Padding, PerAxis
 from primdesc.ops.convolution import equivalents, recipes
 from primdesc.ops.convolution.recipes import OpGeometry, Options, geometry_of, output_padding_of, spatial_rank
 

@@ -13,8 +13,7 @@ from primdesc.calls.libraries import Array, library_of, requested_type, type_nam
 from primdesc.calls.windows import Sizes, are_integers, integers, padding_ends, per_axis
 from primdesc.core.attributes import Eltwise
 from primdesc.core.descriptor import PrimitiveDesc
-from primdesc.ir.geometry import Padding, PerAxis
-from primdesc.ir.window import Window
+from primdesc.ir.window import Padding, PerAxis, Window
 from primdesc.memory.desc import MemoryDesc
 from primdesc.ops.convolution import desc
 from primdesc.ops.convolution.rules import ConvolutionGeometry, result_type, transposed_sizes

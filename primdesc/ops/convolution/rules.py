@@ -9,13 +9,21 @@ from primdesc.base.dtypes import DataType
 from primdesc.base.enums import Algorithm, ConvolutionMode, PaddingMode
 from primdesc.base.errors import InvalidArgumentError, UnimplementedError, check, check_implemented
 from primdesc.base.values import FrozenModel, as_choice, as_int
-from primdesc.core.checks import check_dims, following, optional, required
 from primdesc.core.descriptor import PrimitiveDesc
-from primdesc.core.signature import Signature
+from primdesc.core.signature import Signature, check_dims, following, optional, required
 from primdesc.ir.expression import step
-from primdesc.ir.geometry import Geometry, Padding, PerAxis, per_axis, spelled_out, window_facts
 from primdesc.ir.tensor import Ints, Tensor
-from primdesc.ir.window import Window, axes_3d, spatial_ndims
+from primdesc.ir.window import (
+    Geometry,
+    Padding,
+    PerAxis,
+    Window,
+    axes_3d,
+    per_axis,
+    spatial_ndims,
+    spelled_out,
+    window_facts,
+)
 from primdesc.memory.desc import MemoryDesc
 from primdesc.memory.tags import Tag, channels_last
 from primdesc.ops.convolution.problem import ConvProblem, Direction

@@ -7,7 +7,10 @@ from primdesc.base.enums import Algorithm, PrimitiveKind, PropKind
 from primdesc.base.errors import InvalidArgumentError, check, check_implemented
 from primdesc.base.values import FrozenModel, as_bool
 from primdesc.core.attributes import Binary, Eltwise
-from primdesc.core.checks import (
+from primdesc.core.descriptor import PrimitiveDesc, constructor
+from primdesc.core.signature import (
+    Options,
+    Signature,
     check_dims,
     checked_hint,
     following,
@@ -17,12 +20,19 @@ from primdesc.core.checks import (
     optional,
     required,
 )
-from primdesc.core.descriptor import PrimitiveDesc, constructor
-from primdesc.core.signature import Options, Signature
 from primdesc.engine.engine import Engine
-from primdesc.ir.geometry import WINDOW_QUERIES, Geometry, Padding, PerAxis, spelled_out, window_facts
 from primdesc.ir.tensor import Ints
-from primdesc.ir.window import Window, axes_3d, spatial_ndims
+from primdesc.ir.window import (
+    WINDOW_QUERIES,
+    Geometry,
+    Padding,
+    PerAxis,
+    Window,
+    axes_3d,
+    spatial_ndims,
+    spelled_out,
+    window_facts,
+)
 from primdesc.memory.desc import MemoryDesc
 from primdesc.ops.pooling.problem import PoolingProblem
 

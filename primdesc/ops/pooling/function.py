@@ -2,12 +2,12 @@
 
 from typing import Any
 
+from primdesc.base.errors import allocating
 from primdesc.base.values import as_bool
 from primdesc.calls.arrays import batched_out, into, settled
 from primdesc.calls.cache import memoized, run
 from primdesc.calls.libraries import Array, known, type_name
-from primdesc.ir.geometry import Padding, PerAxis
-from primdesc.memory.exhaustion import allocating
+from primdesc.ir.window import Padding, PerAxis
 from primdesc.ops.pooling import recipes
 from primdesc.ops.reorder.function import reorder
 

@@ -11,7 +11,7 @@ from primdesc.calls.pytorch.gate import Tensor, check_tensor, is_plain, recorded
 from primdesc.calls.pytorch.operators import Operator, autocast_type, planned, vjp
 from primdesc.calls.pytorch.tensors import dense, dense_gradient, empty, our_type, pad, rounded, suggests_channels_last
 from primdesc.calls.windows import Sizes
-from primdesc.ir.geometry import Padding, PerAxis
+from primdesc.ir.window import Padding, PerAxis
 from primdesc.ops.pooling import recipes
 from primdesc.ops.pooling.desc import MOST_TAPS_IN_A_BYTE
 from primdesc.ops.pooling.recipes import OpWindow, average, max_of_uint64, spatial_rank, window_of

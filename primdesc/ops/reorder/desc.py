@@ -8,11 +8,10 @@ from typing import Unpack
 from primdesc.base.enums import PrimitiveKind
 from primdesc.base.errors import check, check_implemented
 from primdesc.base.values import as_instance, as_ints, show
+from primdesc.core.arguments import Staging
 from primdesc.core.attributes import Sum
-from primdesc.core.checks import check_dims, required
 from primdesc.core.descriptor import PrimitiveDesc, constructor
-from primdesc.core.signature import Options, Signature
-from primdesc.core.staging import Staging
+from primdesc.core.signature import Options, Signature, check_dims, required
 from primdesc.engine.engine import Engine
 from primdesc.ir.expression import IDENTITY, step
 from primdesc.ir.tensor import Ints

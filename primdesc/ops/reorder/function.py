@@ -3,7 +3,7 @@
 from typing import Any
 
 from primdesc.base.dtypes import BY_NUMPY_NAME, DataType
-from primdesc.base.errors import check
+from primdesc.base.errors import allocating, check
 from primdesc.base.values import as_instance, show
 from primdesc.calls.arrays import finish, output_memory, settled, usable
 from primdesc.calls.cache import Site, memoized, run
@@ -11,9 +11,8 @@ from primdesc.calls.libraries import Array, Jax, known, library_of, requested_ty
 from primdesc.core.primitive import Primitive
 from primdesc.engine.engine import Engine
 from primdesc.memory.desc import MemoryDesc
-from primdesc.memory.exhaustion import allocating
+from primdesc.memory.exchange import from_uint64
 from primdesc.memory.memory import Memory
-from primdesc.memory.unsigned import from_uint64
 from primdesc.ops.reorder.desc import ReorderDesc
 
 _TORCH_FORMATS = {"torch.contiguous_format": "abx", "torch.channels_last": "acdb", "torch.channels_last_3d": "acdeb"}

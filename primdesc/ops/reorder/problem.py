@@ -4,8 +4,7 @@ import hashlib
 from collections.abc import Sequence
 
 from primdesc.base.values import joined
-from primdesc.ir.copy import CopyProblem
-from primdesc.ir.problem import Problem
+from primdesc.ir.problem import CopyProblem, Problem
 from primdesc.ir.tensor import Tensor
 
 

@@ -5,7 +5,10 @@ from typing import Unpack
 from primdesc.base.enums import Algorithm, PrimitiveKind, PropKind
 from primdesc.base.errors import check
 from primdesc.core.attributes import Binary, Eltwise
-from primdesc.core.checks import (
+from primdesc.core.descriptor import PrimitiveDesc, constructor
+from primdesc.core.signature import (
+    Options,
+    Signature,
     as_axis,
     check_dims,
     checked_hint,
@@ -15,8 +18,6 @@ from primdesc.core.checks import (
     laid_out,
     required,
 )
-from primdesc.core.descriptor import PrimitiveDesc, constructor
-from primdesc.core.signature import Options, Signature
 from primdesc.engine.engine import Engine
 from primdesc.memory.desc import MemoryDesc
 from primdesc.ops.softmax.problem import SoftmaxProblem

@@ -14,8 +14,8 @@ from cuda.bindings import nvrtc
 
 import primdesc as dnn
 from primdesc import functional
+from primdesc.base.errors import allocating
 from primdesc.cuda.jit import compiler
-from primdesc.memory.exhaustion import allocating
 from tests import harness
 from tests.common import CONV, execute, f32, keep_busy, output_of, ramp
 from tests.cuda.host import A100, planning_engine

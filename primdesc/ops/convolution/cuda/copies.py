@@ -23,8 +23,8 @@ from primdesc.cuda.plan.tensor_map import (
     in_place,
     temporary,
 )
-from primdesc.ir.copy import CopyProblem
 from primdesc.ir.implementation import Unsupported
+from primdesc.ir.problem import CopyProblem
 from primdesc.ir.tensor import Tensor
 from primdesc.ops.convolution.cuda import borders
 from primdesc.ops.convolution.cuda.groups import POINT, with_groups_axis

@@ -1,3 +1,0 @@
-from primdesc.base.disk import writing_errors  # TRANSITIONAL: primdesc.base.disk
-
-__all__ = ["writing_errors"]

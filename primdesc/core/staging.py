@@ -1,3 +1,0 @@
-from primdesc.core.arguments import Staging  # TRANSITIONAL: primdesc.core.arguments
-
-__all__ = ["Staging"]

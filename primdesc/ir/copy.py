@@ -1,3 +1,0 @@
-from primdesc.ir.problem import CopyProblem  # TRANSITIONAL: primdesc.ir.problem
-
-__all__ = ["CopyProblem"]

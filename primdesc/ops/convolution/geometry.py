@@ -1,1 +1,0 @@
-from primdesc.ops.convolution.rules import ConvolutionGeometry as ConvolutionGeometry  # TRANSITIONAL: .rules
