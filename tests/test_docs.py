@@ -3,6 +3,9 @@
 import importlib
 import inspect
 import re
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -70,3 +73,35 @@ def test_public_names_have_docstrings(name):
         members = [value for value in own if inspect.isfunction(value) or isinstance(value, property)]
         assert public.__doc__, public
         assert all(member.__doc__ or member.__name__.startswith("model_") for member in members), public
+
+
+FLIP_PROGRAM = """
+import numpy as np
+import primdesc as dnn
+from primdesc.ops.flip.function import flip
+from tests.cuda.host import host_engine
+from tests.common import execute
+from primdesc.ops.flip.desc import FlipDesc
+
+x = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
+assert (flip(x, 1) == x[:, ::-1]).all()
+y, engine = np.empty_like(x), host_engine()
+src, dst = (dnn.Memory(dnn.MemoryDesc(x.shape, "f32"), engine, array) for array in (x, y))
+execute(FlipDesc(engine, src=src.desc, axis=2, impl="cuda:direct"), engine, src=src, dst=dst)
+assert (y == x[..., ::-1]).all()
+from primdesc.bench import Settings, describe, read_problems
+(problem,) = read_problems("2x3x4", {"driver": "flip", "axis": "2"})
+assert describe(engine, problem, Settings()).query("axis") == 2
+"""
+
+
+def test_the_operation_of_the_guide_works(tmp_path):
+    for folder in ("primdesc", "kernels", "tests"):
+        shutil.copytree(ROOT / folder, tmp_path / folder)
+    guide = (ROOT / "docs/adding-an-operation.md").read_text()
+    for path, text in re.findall(r"```(?:py|cuda)\n(?:#|//) (\S+)\n(.*?)```", guide, re.S):
+        (tmp_path / path).parent.mkdir(exist_ok=True)
+        (tmp_path / path).write_text(text)
+    registry = tmp_path / "primdesc/ops/registry.py"
+    registry.write_text(registry.read_text().replace(",\n)\n", ',\n    "primdesc.ops.flip",\n)\n'))
+    subprocess.run([sys.executable, "-c", FLIP_PROGRAM], cwd=tmp_path, check=True)

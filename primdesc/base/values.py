@@ -115,11 +115,12 @@ def as_instance(value: object, name: str, kind: type[T]) -> T:
 class Vocabulary(set[str]):
     """The names that descriptor classes have declared, which tell a typo from a name that another primitive has."""
 
-    def check(self, name: object, what: str) -> None:
-        """Refuse any other name, and call it `what`. `<i>` stands for any number, as in `post_op_<i>`."""
-        numbered = isinstance(name, str) and "_".join("<i>" if word.isdecimal() else word for word in name.split("_"))
-        if not numbered or self.isdisjoint((name, numbered)):
+    def check(self, name: object, what: str) -> str:
+        """Return a known name as a plain `str`, and refuse any other as `what`. `<i>` stands for any number."""
+        text = str.__str__(name) if isinstance(name, str) else ""
+        if self.isdisjoint((text, "_".join("<i>" if word.isdecimal() else word for word in text.split("_")))):
             raise InvalidArgumentError(f"{what} is {show(name)}; expected one of {', '.join(sorted(self))}")
+        return text
 
 
 class Immutable:

@@ -109,9 +109,8 @@ class Masks(Mapping[str, int]):
     def __init__(self, masks: object, name: str) -> None:
         if not isinstance(masks, Mapping):
             raise InvalidArgumentError(f"{name} is {show(masks)}; expected a mapping such as {{'src': 0}}")
-        for tensor in masks:
-            SCALED_TENSORS.check(tensor, f"a name in {name}")
-        self._masks = {key: as_int(masks[key], f"{name}[{key!r}]", 0, _MAX_MASK) for key in sorted(masks)}
+        own = {SCALED_TENSORS.check(tensor, f"a name in {name}"): mask for tensor, mask in masks.items()}
+        self._masks = {key: as_int(own[key], f"{name}[{key!r}]", 0, _MAX_MASK) for key in sorted(own)}
 
     def __getitem__(self, tensor: str) -> int:
         return self._masks[tensor]

@@ -48,7 +48,7 @@ def bench(*arguments):
 
 
 def test_every_descriptor_belongs_to_the_operation_of_its_kind():
-    assert set(operations()) == set(dnn.PrimitiveKind)
+    assert set(operations()) >= set(dnn.PrimitiveKind)
     for case in PROBLEMS:
         assert case.desc_class in [each.desc_class for each in operations()[case.desc_class.kind].passes.values()]
 

@@ -5,7 +5,7 @@
 //
 // Rows are (tap, ic), columns are oc, and K is the pixels of a tile, in runs of eight along W. A block keeps one slice
 // of the channels and one split of K, and each of its warpgroups keeps some rows and columns of that. They all work
-// through the same tiles, in a ring of stages. conv/sum_weights.cu adds up the splits; what lies between the groups of
+// through the same tiles, in a ring of stages. gemm/split_k.cu adds up the splits; what lies between the groups of
 // a pack is dropped. Where a tile overhangs diff_dst, its zeros meet real pixels of src, so NaN sums are repaired.
 //
 // Config   threads, blocks_per_sm, stages, and those of mma.cuh

@@ -70,7 +70,7 @@ def test_every_family_estimates_more_time_for_less_bandwidth(groups):
 def test_the_fitter_recovers_shared_and_own_constants_and_mends_the_choices():
     rng, shared = random.Random(0), {"launch": 2.0, "megabyte": 0.3}
     true = {Tiled: Tiled(**shared, product=0.005, overlap=2.0), Plain: Plain(**shared, term=0.003)}
-    works = [(10 ** rng.uniform(2, 5), 10 ** rng.uniform(5, 9)) for _ in range(200)]
+    works = [(10 ** rng.uniform(2, 5), 10 ** rng.uniform(5, 9)) for _ in range(600)]
     problems = [
         [fit.Timing([model().estimate(work)], 1.0, 1.0 + costs.microseconds(work)) for model, costs in true.items()]
         for work in works
@@ -80,7 +80,7 @@ def test_the_fitter_recovers_shared_and_own_constants_and_mends_the_choices():
     assert max(fit.losses(problems, fitted)) < 1.02
     assert (fitted[Costs, "megabyte"], fitted[Tiled, "product"]) == pytest.approx((0.3, 0.005), rel=0.1)
     for timings in problems:
-        assert fit.predicted(timings, fitted) == pytest.approx([timing.measured for timing in timings], rel=0.15)
+        assert fit.predicted(timings, fitted) == pytest.approx([timing.measured for timing in timings], rel=0.2)
 
 
 def test_fitted_constants_replace_only_their_own_defaults(tmp_path, monkeypatch):

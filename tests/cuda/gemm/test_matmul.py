@@ -114,7 +114,7 @@ def test_plans_come_fastest_first_and_within_the_scratchpad_limit(candidates):
     shapes = {"a": (1, 64, 8192), "b": (1, 64, 8192), "c": (1, 64, 64)}
     listed = list(candidates(*(tensor_of(name, np.empty(shape, np.float16)) for name, shape in shapes.items())))
     plans = [plan for plan in ranked(listed, DEVICE, LIMIT) if isinstance(plan, Plan)]
-    assert [plan.microseconds for plan in plans] == sorted(plan.estimate.microseconds for plan in plans)
+    assert [plan.microseconds for plan in plans] == sorted(plan.estimates[0].microseconds for plan in plans)
     assert plans[0].scratchpad_bytes, "one tile with a long K is split"
     assert not any(plan.scratchpad_bytes for plan in ranked(listed, DEVICE, 4096) if isinstance(plan, Plan))
     with pytest.raises(Unsupported, match="limit of 4096 bytes"):
