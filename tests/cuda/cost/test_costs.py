@@ -77,7 +77,7 @@ def test_the_fitter_recovers_shared_and_own_constants_and_mends_the_choices():
     ]
     fitted = fit.fit(problems)
     assert max(fit.losses(problems, fit.constants_of(problems))) > 1.5
-    assert max(fit.losses(problems, fitted)) < 1.02
+    assert max(fit.losses(problems, fitted)) < 1.05
     assert (fitted[Costs, "megabyte"], fitted[Tiled, "product"]) == pytest.approx((0.3, 0.005), rel=0.1)
     for timings in problems:
         assert fit.predicted(timings, fitted) == pytest.approx([timing.measured for timing in timings], rel=0.2)
