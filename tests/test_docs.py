@@ -78,20 +78,27 @@ def test_public_names_have_docstrings(name):
 FLIP_PROGRAM = """
 import numpy as np
 import primdesc as dnn
-from primdesc.ops.flip.function import flip
-from tests.cuda.host import host_engine
-from tests.common import execute
-from primdesc.ops.flip.desc import FlipDesc
-
-x = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
-assert (flip(x, 1) == x[:, ::-1]).all()
-y, engine = np.empty_like(x), host_engine()
-src, dst = (dnn.Memory(dnn.MemoryDesc(x.shape, "f32"), engine, array) for array in (x, y))
-execute(FlipDesc(engine, src=src.desc, axis=2, impl="cuda:direct"), engine, src=src, dst=dst)
-assert (y == x[..., ::-1]).all()
 from primdesc.bench import Settings, describe, read_problems
+from primdesc.ops.flip.desc import FlipDesc
+from primdesc.ops.flip.function import flip
+from primdesc.verify.series import all_series
+from tests.common import execute
+from tests.cuda.host import host_engine
+
+x = np.arange(-12, 12, dtype=np.float32).reshape(2, 3, 4)
+assert (flip(x, 1) == x[:, ::-1]).all()
+for engine in dnn.Engine("cpu"), host_engine():
+    y = np.empty_like(x)
+    src, dst = (dnn.Memory(dnn.MemoryDesc(x.shape, "f32"), engine, array) for array in (x, y))
+    desc = FlipDesc(engine, src=src.desc, axis=2, attr=dnn.Attr(post_ops=[dnn.Eltwise("relu")]))
+    execute(desc, engine, src=src, dst=dst)
+    assert (y == np.maximum(x[..., ::-1], 0)).all()
+
 (problem,) = read_problems("2x3x4", {"driver": "flip", "axis": "2"})
 assert describe(engine, problem, Settings()).query("axis") == 2
+series = all_series(0, ["flip"])
+assert all(each.regime.aims == ("cuda:direct",) for each in series)
+assert len({next(each.recipes()).options["axis"] for each in series}) > 1
 """
 
 

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from primdesc.ops.registry import drivers, operations
+
 ROOT = Path(__file__).parent.parent
 MODULES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
@@ -86,19 +88,40 @@ def test_a_cycle_through_an_import_inside_a_function_is_seen():
     assert "primdesc.core.primitive" in cycle_in([*IMPORTS, *(("primdesc.base.errors", other) for other in planted)])
 
 
-@pytest.mark.parametrize("folder", ["cpu", "cuda", "engine", "core", "calls", "cases", "bench", "verify"])
+def operations_named_in(source):
+    """Imports from its folder, uses of its descriptors or its kind, and comparisons of a kind with its name."""
+    yield from (name for name in imports_in(source) if re.match(r"primdesc\.ops\.(?!registry)", name))
+    descriptors = {
+        each.desc_class.__name__ for operation in operations().values() for each in operation.passes.values()
+    }
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Attribute) and (
+            node.attr in descriptors or ast.unparse(node.value).endswith("PrimitiveKind")
+        ):
+            yield node.attr
+        elif isinstance(node, ast.Compare) and re.search(r"kind|driver|family|primitive", text := ast.unparse(node)):
+            yield from (name for name in {*operations(), *drivers()} if repr(name) in text)
+
+
+@pytest.mark.parametrize(
+    "folder", ["ir", "cpu", "cuda", "engine", "memory", "core", "calls", "cases", "bench", "verify"]
+)
 def test_shared_code_names_no_operation(folder):
-    """Comments, docstrings and messages may give one as an example."""
-    named = re.compile("|".join(OPERATIONS), re.IGNORECASE)
-
-    def words(path):
-        for node in ast.walk(ast.parse(path.read_text())):
-            for field in ("id", "attr", "name", "arg", "module", "value"):
-                if isinstance(word := getattr(node, field, None), str) and " " not in word:
-                    yield word
-
     paths = (ROOT / "primdesc" / folder).rglob("*.py")
-    assert [(path.name, word) for path in paths for word in words(path) if named.search(word)] == []
+    assert [(path.name, word) for path in paths for word in operations_named_in(path.read_text())] == []
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "from primdesc.ops.pooling import desc",
+        "dnn.ReorderDesc(engine)",
+        "x = dnn.PrimitiveKind.softmax",
+        "x = desc.kind in ('softmax', 'other')",
+    ],
+)
+def test_each_way_to_name_an_operation_is_seen(line):
+    assert list(operations_named_in(line))
 
 
 def test_a_family_of_convolution_kernels_is_used_by_no_other_nor_by_what_they_share():

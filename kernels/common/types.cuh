@@ -22,5 +22,9 @@ struct f8_e4m3 { u8 bits; };
 
 struct Dhw { s32 d, h, w; };
 
+template <typename A, typename B> constexpr DEVICE auto ceil_div(A number, B divisor) {
+  return (number + (divisor - 1)) / divisor;
+}
+
 template <typename A, typename B> constexpr bool is_same = false;
 template <typename A> constexpr bool is_same<A, A> = true;

@@ -67,8 +67,8 @@ extern "C" __global__ void __launch_bounds__(Config::threads, 3) conv_bias_sums(
     else sums = thread_sums<false>(p, channel, first, end, step);
   }
 
-  for (s32 left = rows; left > 1; left = (left + 1) / 2) {  // the upper half of the rows hand over to the lower
-    const s32 half = (left + 1) / 2;
+  for (s32 left = rows; left > 1; left = ceil_div(left, 2)) {  // the upper half of the rows hand over to the lower
+    const s32 half = ceil_div(left, 2);
     if (row >= half && row < left) totals[threadIdx.x] = sums;
     __syncthreads();
     if (row + half < left) add_to(sums, Sums(totals[threadIdx.x + half * lanes]));

@@ -1,6 +1,7 @@
 // The adjoint of conv/pad.cu: each pixel of the output is the sum of the pixels of a padded temporary that repeat it,
 // in a fixed order. Then comes the expression. The temporary is channels last, and holds raw sums.
 //
+// Config  threads, Accumulator, and those of conv/pieces.cuh and epilogue/results.cuh
 // Params  padded, which is the temporary, and those of conv/pieces.cuh and epilogue/results.cuh
 #include "conv/pieces.cuh"
 

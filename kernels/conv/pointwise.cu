@@ -34,13 +34,13 @@ constexpr int store_width = Config::store_width;
 
 // A pixel's channels are dealt out to four lanes in vectors. Each step of 16 takes four values from each lane.
 constexpr int dealt = load_width == 8 ? 32 : 16;
-constexpr int steps = (inputs + dealt - 1) / dealt * dealt / 16;
+constexpr int steps = ceil_div(inputs, dealt) * dealt / 16;
 DEVICE u32 channel_of(u32 lane, u32 value) {
   return (value / load_width * 4 + lane % 4) * load_width + value % load_width;
 }
 
 // The outputs come in chunks of 32, in an order that leaves a lane 8 neighbours: two from each instruction.
-constexpr int chunks = (outputs + 31) / 32;
+constexpr int chunks = ceil_div(outputs, 32);
 constexpr int run = access_bytes(2 * outputs) / 2;
 
 struct Shared {

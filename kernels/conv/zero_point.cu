@@ -3,6 +3,7 @@
 // Tensor cores multiply the raw src, with zeros for padding. So the true sum is theirs, less zero_point * weight
 // over the taps that lie inside src. One block takes an output channel: first each tap's total, then the entries.
 //
+// Config  threads
 // Params  sums, zero_point          the output, and src's zero point
 //         weights, window, filter   the convolution
 #include "common/warp.cuh"

@@ -31,7 +31,7 @@ DEVICE s64 divisor(const Window& window, s64 d, s64 h, s64 w) {
 DEVICE TapRange taps_to_read(const WindowAxis& axis, s64 o, s32 parts, s32& part) {
   const TapRange all = taps_inside(axis, o);
   if (!Config::writes_parts) return all;
-  const s64 length = (all.count() + parts - 1) / parts;
+  const s64 length = ceil_div(all.count(), parts);
   const s64 first = min(all.first + part % parts * length, all.end);
   part /= parts;
   return {first, min(first + length, all.end)};

@@ -52,7 +52,7 @@ template <typename T> struct Cursor {
   DEVICE Vector<T, lanes> load(Dhw x, bool inside, decltype(Params::neutral) neutral) const {
     if constexpr (Config::staged && Config::paired && is_same<T, Input>) {
       const auto pair = [&](int i) { return ptx::join_pair(at(x, 2 * i)->bits, at(x, 2 * i + 1)->bits); };
-      return bit_cast<Vector<T, lanes>>(vector_of<(lanes + 1) / 2>(pair));
+      return bit_cast<Vector<T, lanes>>(vector_of<ceil_div(lanes, 2)>(pair));
     } else if constexpr (Config::staged) {
       return vector_of<lanes>([&](int i) { return *at(x, i); });
     } else {

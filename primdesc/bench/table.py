@@ -79,7 +79,7 @@ def summary(results: Sequence[Result]) -> Iterator[str]:
 
 
 def _ratios(results: Sequence[Result], field: str) -> list[tuple[float, str]]:
-    """Return that time over ours, with the problem's name, for each result that has it."""
+    """Return another contender's time over ours, with the problem's name, for each result that has both."""
     return [(time / result.time_us, result.name) for result in results if (time := getattr(result, field))]
 
 

@@ -191,15 +191,16 @@ class Operation:
     @property
     def regimes(self) -> Sequence[Regime]:
         """The regimes that `primdesc verify` draws from. Together they must run every implementation."""
-        return [Regime(self.anything, tuple(self.passes) * 2, problems=24, spare_kernels=1)]
+        return [Regime(self.anything, tuple(self.passes) * 4, problems=24, spare_kernels=1, aims=("cuda:direct",))]
 
     def anything(self, kind: Random, size: Random, direction: Direction) -> Fields:
-        """Draw any rank, float types and layouts, and any choice of each option that has choices."""
+        """Draw any rank, float types and layouts, and a value of each option that has choices or a `draw`."""
         rank, options = kind.randint(2, 5), {}
         for option in self.problem_options.values():
             known = [] if callable(option.values) else [value for value in option.values.values() if value is not None]
             if option.keyword:
-                options[option.keyword] = kind.choice(known or [option.value(option.default)])
+                drawn = option.draw(kind, rank) if option.draw else option.value(option.default)
+                options[option.keyword] = kind.choice(known) if known else drawn
         views = {name: any_view(kind, kind.choice(ALL_FLOATS), rank) for name in ("src", "dst")}
         return {"dims": spatial_sizes(size, rank, 4000), "options": options, **views}
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
+from random import Random
 from typing import Any, NamedTuple, TypeAlias
 
 from primdesc.base.errors import InvalidArgumentError, check, check_implemented
@@ -22,6 +23,7 @@ class Option(NamedTuple):
     # What reads the text. Or each choice with its value, which is None for a choice that only oneDNN has.
     values: Callable[[str], Any] | Mapping[str, Any] = str
     own_default: str = ""  # replaces `default` outside benchdnn's batch files
+    draw: Callable[[Random, int], Any] | None = None  # for verify, a random value at a rank; else it keeps the default
 
     def checked(self, name: str, text: str, prefix: str = "") -> str:
         """Return the usual spelling of a value. A choice may be named by its value, and follow the pattern `prefix`."""

@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeVar
 
+from primdesc.base.integers import ceil_div
 from primdesc.core.descriptor import PrimitiveDesc
 from primdesc.core.operands import Operands, random_operands
 from primdesc.core.primitive import Primitive
@@ -69,7 +70,7 @@ def rotating_operands(stream: Stream, desc: PrimitiveDesc) -> list[Operands]:
 
 def fill_graph(stream: Stream, calls: Sequence[T]) -> list[T]:
     """Repeat `calls` until the cost of launching their graph no longer counts."""
-    return list(calls) * (math.ceil(MIN_CALLS_IN_A_GRAPH / len(calls)) if stream.engine.kind == "gpu" else 1)
+    return list(calls) * (ceil_div(MIN_CALLS_IN_A_GRAPH, len(calls)) if stream.engine.kind == "gpu" else 1)
 
 
 def record(stream: Stream, desc: PrimitiveDesc, operand_sets: Sequence[Operands]) -> Recording:

@@ -52,7 +52,7 @@ class Planned(NamedTuple):
         return list(dict.fromkeys(kernel for execution in self.executions for kernel in execution.loads))
 
     def only(self, impl: str) -> "Planned":
-        """Return it with just the plans that `impl` names: all those of an implementation, or one variant."""
+        """Return the problem with just the plans that `impl` names: all those of an implementation, or one variant."""
         return self._replace(executions=tuple(e for e in self.executions if impl in (e.implementation, e.variant)))
 
 
@@ -127,7 +127,7 @@ def implementations_on(engine: dnn.Engine, families: Iterable[str]) -> list[tupl
 
 
 def _has(engine: dnn.Engine, implementation: str) -> bool:
-    """Go by the name, because a planner that wrongly refused everything would excuse itself if it were asked."""
+    """Tell by its name whether a card has an implementation. Its planner might wrongly refuse everything."""
     device: Any = engine.backend.device
     needs = {"cuda:wgmma": device.sm == 90, "cuda:direct": True}
     return bool(needs.get(implementation, device.sm >= 80))

@@ -43,7 +43,7 @@ template <typename T, int Rows, int Size> DEVICE void grow_older(T (&rows)[Rows]
 // What a thread moves of one row of a strip after another: the same piece of every few slots.
 template <typename T, int Slots> struct RowIterator {
   static constexpr int pass_slots = Config::threads / 8;
-  static constexpr int passes = (Slots + pass_slots - 1) / pass_slots;
+  static constexpr int passes = ceil_div(Slots, pass_slots);
   static constexpr s32 absent = -8;
 
   const WideImage<T>& image;

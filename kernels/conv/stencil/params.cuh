@@ -12,7 +12,7 @@ template <int Kernel, int Chunk, int Outputs, int Stride, int Dilation, int Upsa
   static constexpr int chunk = Chunk;
   static constexpr int outputs = Outputs;
   static constexpr int upsampling = Upsampling;
-  static constexpr int chunks = (Kernel + Chunk - 1) / Chunk;
+  static constexpr int chunks = ceil_div(Kernel, Chunk);
   static constexpr int chunk_advance = Chunk * Dilation / Upsampling;  // the inputs from one chunk to the next
   static constexpr int advance = Outputs * Stride / Upsampling;        // and from one patch to the next
   static_assert(Outputs % Upsampling == 0 && (chunks == 1 || Chunk % Upsampling == 0));

@@ -21,7 +21,7 @@ using Gradient = Cursor<decltype(Params::gradient)>;
 
 // The sums are [tap][channel], and then those of diff_dst alone, in whole vectors.
 constexpr int bias_sums = chunk_taps * set_size;
-constexpr int sum_count = (bias_sums + Config::has_bias * set_size + 3) / 4 * 4;
+constexpr int sum_count = ceil_div(bias_sums + Config::has_bias * set_size, 4) * 4;
 using Sums = Vector<Sum, sum_count>;
 
 // A task, as one of its workers sees it.
@@ -68,8 +68,8 @@ DEVICE void add_workers(const Params& p, s32 worker, s32 threads_apart, bool has
   using Quad = Vector<Sum, 4>;
   Sum* const own = reinterpret_cast<Sum*>(memory) + threadIdx.x * 4;
 #pragma unroll 1
-  for (s32 left = p.parallel_patches.value; left > 1; left = (left + 1) / 2) {
-    const s32 staying = (left + 1) / 2;
+  for (s32 left = p.parallel_patches.value; left > 1; left = ceil_div(left, 2)) {
+    const s32 staying = ceil_div(left, 2);
     if (has_work && worker >= staying && worker < left) {
 #pragma unroll
       for (int i = 0; i < sum_count; i += 4) {

@@ -193,5 +193,5 @@ DEVICE void await_tile() {
 DEVICE void prefetch_next_wave(const Data* tensor, const Prefetch& prefetch, s32 tile) {
   const s64 start = (s64(tile) + prefetch.wave) * prefetch.tile_bytes;
   const s64 left = prefetch.bytes - start;
-  if (left > 0) ptx::prefetch((u64(tensor) + 15) / 16 * 16 + start, min(s64(prefetch.tile_bytes), left));
+  if (left > 0) ptx::prefetch(ceil_div(u64(tensor), 16) * 16 + start, min(s64(prefetch.tile_bytes), left));
 }

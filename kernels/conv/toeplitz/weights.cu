@@ -23,11 +23,11 @@
 // from group `Config::first_group`. The table has [kd][kh][group][8] sums, and each kd is padded to four groups. Then
 // come the sums of diff_dst, for each two columns of the strips.
 constexpr int slice_groups = Config::kernel_h * Config::groups;
-constexpr int slice_sums = (slice_groups + 3) / 4 * warp_size;
+constexpr int slice_sums = ceil_div(slice_groups, 4) * warp_size;
 constexpr int bias_sums = Config::kernel_d * slice_sums;
 static_assert(Config::table_bytes >= 4 * (bias_sums + 4));
 
-constexpr int chunk_pairs = (Config::reach + 1) / 2;
+constexpr int chunk_pairs = ceil_div(Config::reach, 2);
 using Gradients = u32[Config::rows][2];
 using Products = f32[4 * chunk_pairs];  // for each chunk, m = lane/4 and n = 2*(lane%4) and the next
 

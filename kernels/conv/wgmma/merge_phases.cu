@@ -4,6 +4,7 @@
 // So the phases go side by side: merged[phase * IC + ic, oc, offset] is the weight by which that phase takes diff_dst
 // at that offset, or zero if it does not.
 //
+// Config  threads
 // Params  merged, walk              the output, and the order of its elements
 //         weights, window, filter   the convolution
 //         lower                     the offset of the merged kernel's first tap

@@ -67,7 +67,7 @@ struct WeightsGemm {
   template <typename P> static DEVICE void load(const P& p, const Work& work, char* memory, Stages& ring) {
     constexpr bool copies_a = !is_same<decltype(P::a), TensorMap>;
     constexpr bool copies_b = !is_same<decltype(P::b), TensorMap>;
-    const s32 a_count = min((p.output.width - work.oc + 63) / 64, a_slices);
+    const s32 a_count = min(ceil_div(p.output.width - work.oc, 64), a_slices);
     const s32 b_count = min(p.slices - work.slice, b_slices);
     const s32 first_oc = work.group * p.output.width;
     const s32 first_ic = work.group * p.output.channels;

@@ -27,7 +27,7 @@ template <typename T, typename Int, typename Side, typename Tile, int Threads, i
   static constexpr int lanes = line_vectors < Tile::max_lanes ? line_vectors : Tile::max_lanes;
   static constexpr int groups = Threads / lanes;
   static constexpr int along = line_vectors / lanes;
-  static constexpr int across = (lines + groups - 1) / groups;
+  static constexpr int across = ceil_div(lines, groups);
 
  public:
   // A vector goes through registers if it is too small for cp.async, or if its elements part in shared memory.

@@ -59,7 +59,7 @@ struct Terms {
       }
     }
     first = split * p.split_steps * Config::terms;
-    steps = min(p.split_steps, s32(u32(shape.count - first + Config::terms - 1) / Config::terms));
+    steps = min(p.split_steps, s32(ceil_div(u32(shape.count - first), Config::terms)));
   }
 };
 

@@ -48,11 +48,11 @@ constexpr int tile_m = Config::group_rows * (stacked ? Config::consumers : 1);
 constexpr int tile_n = Config::group_columns * (Config::side_by_side ? Config::consumers : 1);
 constexpr int slice_bytes = 64 * Config::k_bytes;  // 64 rows of A or columns of B, in one stage
 constexpr int a_bytes = tile_m / 64 * slice_bytes;
-constexpr int b_bytes = (tile_n + 63) / 64 * slice_bytes;
+constexpr int b_bytes = ceil_div(tile_n, 64) * slice_bytes;
 constexpr bool keeps_b = Config::kept_steps > 0;
 constexpr int stage_bytes = a_bytes + (keeps_b ? 0 : b_bytes);
 constexpr int whole_k = Config::k_bytes / 32;  // the instructions along K of a whole step
-constexpr int short_k = (Config::short_k_bytes + 31) / 32;
+constexpr int short_k = ceil_div(Config::short_k_bytes, 32);
 constexpr int consumer_warps = 4 * Config::consumers;
 
 // The block starts with 3 x 168 or 4 x 128 registers a thread, and shares them out again.
@@ -137,7 +137,7 @@ template <typename Gemm> DEVICE void consume(const Params& p, char* memory, Stag
   const int group = warp / 4;
   const int first_row = stacked ? group * Config::group_rows : 0;
   const int first_column = Config::side_by_side ? group * Config::group_columns : 0;
-  Epilogue<Config::group_rows / 64, (Config::group_columns + 63) / 64> epilogue(
+  Epilogue<Config::group_rows / 64, ceil_div(Config::group_columns, 64)> epilogue(
       p, memory + epilogues_at + warp * Config::warp_bytes, shared + warp_barriers_at + 8 * warp);
 
   typename Gemm::Work work;

@@ -76,7 +76,7 @@ struct TileScheduler {
     const s32 first = k * Config::tile_k;
     if (Config::b_transposed) {
       const bool is_last = short_k < whole_k && k == p.run_steps.value - 1;
-      ring.expect(other_bytes + (columns + 63) / 64 * 16 * Config::b_row_bytes * (is_last ? short_k : whole_k));
+      ring.expect(other_bytes + ceil_div(columns, 64) * 16 * Config::b_row_bytes * (is_last ? short_k : whole_k));
 #pragma unroll
       for (int n = 0; n < tile_n; n += 64) {
         if (n > 0 && n >= columns) break;

@@ -153,7 +153,13 @@ def _their_avg_pool(input: Tensor, window: OpWindow, divisor: int | None = None)
         return _composed_average(input, window, divisor)
     includes = window.algorithm == "avg_include_padding"
     options = window.kernel, window.stride, window.padding, window.ceil_mode, includes, *[divisor] * (rank > 1)
-    return getattr(torch.nn.functional, f"avg_pool{rank}d")(input, *options)
+    theirs = getattr(torch.nn.functional, f"avg_pool{rank}d")
+    if input.is_cuda and rank < 3 and any(window.padding) and input.ndim == rank + 2:
+        # Up to PyTorch 2.13, the CUDA gradient of channels-last data ignores the padding.
+        result = theirs(input.contiguous(), *options)
+        is_last = suggests_channels_last(input.shape, input.stride())
+        return result.movedim(1, -1).contiguous().movedim(-1, 1) if is_last else result
+    return theirs(input, *options)
 
 
 def _is_native(input: Tensor, window: OpWindow) -> bool:
@@ -198,7 +204,7 @@ def _no_workspace(input: Tensor) -> Tensor:
 
 
 class _Forward(Operator):
-    """It also returns max pooling's workspace of taps, or an empty tensor in its stead."""
+    """Pooling's forward pass. Its second result is the workspace of a maximum's taps, or else empty."""
 
     schema = f"pool(Tensor input, bool training, {_WINDOW}) -> (Tensor, Tensor)"
     inputs, outputs = ("src",), ("dst", "workspace")

@@ -116,7 +116,7 @@ def test_work_stays_in_a_green_context_and_goes_on_after_it_is_destroyed(gpu):
     if gpu.backend.device.sm < 80 or tuple(map(int, gpu.info["driver"].split()[1].split("."))) < (12, 4):
         pytest.skip("no green contexts")
     program = """
-from primdesc.cuda import launcher
+from primdesc.cuda.runtime import launcher
 sms = call(driver.cuDeviceGetDevResource, device, driver.CUdevResourceType.CU_DEV_RESOURCE_TYPE_SM)
 groups = call(driver.cuDevSmResourceSplitByCount, 1, sms, 0, 16)
 resources = call(driver.cuDevResourceGenerateDesc, list(groups[:1]), 1)

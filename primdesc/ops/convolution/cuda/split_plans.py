@@ -67,7 +67,7 @@ def fuses_bias(conv: ConvProblem) -> bool:
 
 
 def _partial_sums(conv: ConvProblem, splits: int, aligned: bool) -> list[WeightsSums]:
-    """Return those of diff_weights and of a fused diff_bias. Only a wgrad that is split has any."""
+    """Return the partial sums of diff_weights and of a fused diff_bias. Only a wgrad that is split has any."""
     if conv.direction != "backward_weights" or splits == 1:
         return []
     # The second pass stores vectors only where the sums lie as the result does, and are not flipped.

@@ -27,7 +27,7 @@ _ONE_BLOCK_POSITIONS = 4096  # the most for which one block might sum a channel 
 
 
 def candidates(stencil: Stencil, device: DeviceInfo) -> list[Tiling]:
-    """Return those that fit the device. There may be none."""
+    """Return the tilings that fit the device. There may be none."""
     ranked = _ranked(thread_patches(stencil), device)
     tiled = filter(None, (_halo_tilings(patch, device) for patch in ranked))
     found = list(itertools.chain.from_iterable(itertools.islice(tiled, _PATCHES)))

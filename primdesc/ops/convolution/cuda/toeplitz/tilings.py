@@ -80,7 +80,7 @@ class Tiling:
 
 
 def tilings(layer: Depthwise, device: DeviceInfo, most_splits: int = MAX_COUNT) -> Iterator[Tiling]:
-    """Yield those that fit the device and may be the fastest. The first has the fewest channels."""
+    """Yield the tilings that fit the device and may be the fastest. The first has the fewest channels."""
     modes, outputs, found = (layer.input_mode, layer.output_mode), layer.axes[1].outputs, False
     tall = 7 if -outputs % 7 <= -outputs % 8 else 8
     for rows in (tall, 14, 4, 2, 1):
