@@ -27,7 +27,7 @@ test: .venv-test/installed-$(test_extras)
 	.venv-test/bin/ruff check .
 	.venv-test/bin/ruff format --check .
 	.venv-test/bin/mypy
-	.venv-test/bin/pytest --numprocesses=auto --maxprocesses=8 $(ARGS)
+	.venv-test/bin/pytest --numprocesses=auto --maxprocesses=8 --dist=worksteal $(ARGS)
 
 sanitize: .venv-demo/installed-$(demo_extras)
 	.venv-demo/bin/python -m tests.sanitize $(ARGS)

@@ -4,11 +4,14 @@ A test that takes `engine` runs on the CPU and on the GPU. With `@pytest.mark.ho
 kernels, compiled for the host.
 """
 
+import gc
 import os
 import shutil
 import tempfile
 
 import pytest
+
+from tests import builds
 
 pytest.register_assert_rewrite("tests.harness", "tests.cases")
 
@@ -17,9 +20,17 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "host: also run the general CUDA kernels on the host, as the engine 'host'")
     os.environ.setdefault("PRIMDESC_WATCHDOG", "1")
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # or JAX takes most of the GPU
+    if config.getoption("numprocesses", None):  # the workers fill the cores already, and idle BLAS threads spin
+        os.environ.setdefault("OMP_NUM_THREADS", "1")
+    builds.folder()  # before xdist starts its workers, which then share it
     if "PRIMDESC_CACHE_DIR" not in os.environ:  # xdist's workers inherit the folder, and share its kernels
         folder = os.environ["PRIMDESC_CACHE_DIR"] = tempfile.mkdtemp(prefix="primdesc-tests-")
         config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+
+
+def pytest_collection_finish():
+    gc.collect()
+    gc.freeze()  # or every later collection walks all of PyTorch and all the tests' parameters
 
 
 def pytest_generate_tests(metafunc):

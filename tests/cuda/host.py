@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import hashlib
+import shutil
 import subprocess
 import tempfile
 from pathlib import Path
@@ -15,6 +16,7 @@ from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.runtime.program import Program
 from primdesc.engine import planning
 from primdesc.ir.backend import Buffer
+from tests import builds
 
 SHIM = Path(__file__).with_name("shim")
 A100 = DeviceInfo(sm=80, sm_count=108, shared_bytes=166912)
@@ -31,23 +33,29 @@ int run_grid(const void* params, unsigned blocks, unsigned threads, unsigned sha
 }}
 """
 
+# Most kernels run once, on little data, so the time to compile them counts for more than their speed.
+_COMPILE = [
+    *("g++", "-std=c++17", "-Og", "-pipe", "-w", "-Wno-psabi", "-fPIC", "-fvisibility=hidden"),
+    *("-fno-exceptions", "-fno-asynchronous-unwind-tables", "-fno-threadsafe-statics", "-fno-extern-tls-init"),
+    *("-ffp-contract=off", "-fno-strict-aliasing"),
+    *("-fsanitize=alignment", "-fsanitize-undefined-trap-on-error"),  # as a GPU does
+]
+_LINK = ["-shared", "-nodefaultlibs", "-lm", "-lc", "-lgcc", *(["-fuse-ld=gold"] if shutil.which("ld.gold") else [])]
+
+
+def _precompile_the_shim(output):
+    subprocess.run([*_COMPILE, "-x", "c++-header", SHIM / "cuda.h", "-o", output], check=True)
+
 
 def compile_for_host(kernel, library, kernels=KERNELS):
     """Write a shared library. `kernels` is the folder of sources."""
+    precompiled = builds.made_once(builds.folder() / "shim" / "cuda.h.gch", _precompile_the_shim).parent
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "generated.cuh").write_text(kernel.generated)
         source = Path(folder, "main.cpp")
         source.write_text(RUN_GRID.format(path=kernel.path, entry=kernel.entry))
-        options = ["-std=c++17", "-O1", "-w", "-shared", "-fPIC", "-ffp-contract=off", "-fvisibility=hidden"]
-        options += [
-            "-Wno-psabi",
-            "-fno-extern-tls-init",
-            "-fno-strict-aliasing",
-            "-fsanitize=alignment",
-            "-fsanitize-undefined-trap-on-error",
-        ]  # as a GPU does
-        includes = [f"-I{path}" for path in (folder, SHIM, kernels)]  # the shim's ptx/ hides the real one
-        subprocess.run(["g++", *options, *includes, source, "-o", library], check=True)
+        includes = [f"-I{path}" for path in (folder, precompiled, SHIM, kernels)]  # the shim's ptx/ hides the real one
+        subprocess.run([*_COMPILE, *includes, source, "-o", library, *_LINK], check=True)
 
 
 def entry_of(library):
@@ -61,11 +69,10 @@ def digest(kernel):
 
 
 @functools.cache
-def build_for_host(kernel):
-    with tempfile.TemporaryDirectory() as folder:
-        library = Path(folder, digest(kernel) + ".so")
-        compile_for_host(kernel, library)
-        return entry_of(library)
+def build_for_host(kernel, kernels=KERNELS):
+    """Return the kernel's `run_grid`. The folder `kernels` must not change during the run."""
+    library = builds.folder() / f"{digest((kernel, kernels))}.so"
+    return entry_of(builds.made_once(library, lambda draft: compile_for_host(kernel, draft, kernels)))
 
 
 def _aligned(params):

@@ -7,8 +7,6 @@ import dataclasses
 import functools
 import os
 import sys
-import tempfile
-from pathlib import Path
 from unittest import mock
 
 import primdesc as dnn
@@ -18,6 +16,7 @@ from primdesc.cuda.runtime.program import Program
 from primdesc.engine.planning import PlanningBackend
 from primdesc.ir.implementation import Bound
 from primdesc.verify.campaign import Target
+from tests import builds
 from tests.cuda import host
 from tests.cuda.host_hopper import HopperLoader
 
@@ -26,11 +25,11 @@ DEVICES = {"sm_80": dataclasses.replace(host.A100, sm_count=2), "sm_90": datacla
 
 
 class _Backend(PlanningBackend):
-    """It has no plans that need clusters, and keeps its binaries in a folder that processes share."""
+    """It has no plans that need clusters."""
 
-    def __init__(self, device, binaries, kernels):
+    def __init__(self, device, kernels):
         super().__init__(device)
-        self.loader = HopperLoader(functools.partial(_build, binaries, kernels))
+        self.loader = HopperLoader(functools.partial(host.build_for_host, kernels=kernels))
 
     def implementations(self, problem):
         return [each._replace(plans=_without_clusters(each.plans)) for each in super().implementations(problem)]
@@ -50,16 +49,6 @@ def _without_clusters(plans):
 
 
 @functools.cache
-def _build(binaries, kernels, kernel):
-    library = binaries / f"{host.digest(kernel)}.so"
-    if not library.exists():
-        draft = binaries / f"draft-{os.getpid()}"
-        host.compile_for_host(kernel, draft, kernels)
-        draft.replace(library)
-    return host.entry_of(library)
-
-
-@functools.cache
 def _engine(*settings):
     return dnn.Engine.from_backend(_Backend(*settings), "cpu")
 
@@ -68,9 +57,9 @@ def _compile(engine, kernel):
     engine().backend.loader.load(kernel, {})
 
 
-def host_target(architecture, binaries, kernels=KERNELS):
-    """`binaries` is a folder that no other `kernels` are built into."""
-    engine = functools.partial(_engine, DEVICES[architecture], Path(binaries), kernels)
+def host_target(architecture, kernels=KERNELS):
+    builds.folder()  # before the command starts its workers, which then share it
+    engine = functools.partial(_engine, DEVICES[architecture], kernels)
     return Target(f"the host as {architecture}", engine, engine, functools.partial(_compile, engine))
 
 
@@ -81,5 +70,4 @@ def verify(target, *arguments):
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
-        sys.exit(verify(host_target(sys.argv[1], folder), *sys.argv[2:]))
+    sys.exit(verify(host_target(sys.argv[1]), *sys.argv[2:]))

@@ -18,7 +18,7 @@ class Fault(NamedTuple):
         source = (kernels / self.file).read_text()
         assert source.count(self.right) == 1, f"{self.file} has changed, so plant this fault anew"
         (kernels / self.file).write_text(source.replace(self.right, self.wrong))
-        return host_target("sm_80", folder, kernels)
+        return host_target("sm_80", kernels)
 
 
 HALO_OFF_BY_ONE = Fault("conv/halo/load.cuh", "min(sizes.w - first_.w, most.w)", "min(sizes.w - first_.w + 1, most.w)")

@@ -24,7 +24,7 @@ from primdesc.ir.backend import Buffer
 from primdesc.ir.expression import step
 from primdesc.ir.implementation import Unsupported
 from primdesc.ir.tensor import Tensor
-from tests.cuda.host import H200, compile_for_host, digest, entry_of
+from tests.cuda.host import H200, build_for_host
 from tests.cuda.host_hopper import HopperLoader
 
 DEVICE = dataclasses.replace(H200, sm_count=4, max_cluster=1)  # the host has no clusters
@@ -76,12 +76,7 @@ def matrices(rng, shape, dtype, transposed):
 def loader(tmp_path_factory):
     folder = shutil.copytree(KERNELS, tmp_path_factory.mktemp("gemm") / "kernels")
     shutil.copy(Path(__file__).with_name("matmul.cu"), folder)
-
-    def build(kernel):
-        compile_for_host(kernel, folder / f"{digest(kernel)}.so", folder)
-        return entry_of(folder / f"{digest(kernel)}.so")
-
-    return HopperLoader(build)
+    return HopperLoader(lambda kernel: build_for_host(kernel, folder))
 
 
 @pytest.mark.parametrize(

@@ -69,13 +69,17 @@ def test_a_path_that_misses_the_wait_is_found(body, names):
     assert found_in(body) == names
 
 
-def test_a_real_kernel_that_waits_too_late_fails(monkeypatch):
-    wait, real = b"ptx::await_earlier_kernels();", compiler._source
-    source = real("conv/direct.cu").replace(wait, b"").rstrip().removesuffix(b"}") + wait + b"}"
-    monkeypatch.setattr(compiler, "_source", lambda name: source if name == "conv/direct.cu" else real(name))
-    monkeypatch.setattr(compiling, "_compiled", compiling._compiled.__wrapped__)
+def test_a_real_kernel_that_waits_too_late_fails():
+    def with_a_late_wait(kernel, arch):
+        wait, folder = b"ptx::await_earlier_kernels();", compiler.KERNELS
+        sources = {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*.cuh")}
+        sources["generated.cuh"] = kernel.generated.encode()
+        body = (folder / kernel.path).read_bytes().replace(wait, b"").rstrip().removesuffix(b"}")
+        return compiler.compile_sources(kernel.path, {**sources, kernel.path: body + wait + b"}"}, arch)
+
+    desc = conv((1, 2, 5, 5), 2, 3).desc(planning_engine(H200), impl="cuda:direct")
     with pytest.raises(AssertionError, match=r"LDG.* before the wait"):
-        compiling.assert_compiles_cleanly(conv((1, 2, 5, 5), 2, 3).desc(planning_engine(H200), impl="cuda:direct"))
+        compiling.assert_compiles_cleanly(desc, with_a_late_wait)
 
 
 def test_only_a_kernel_that_waits_in_time_is_launched_early():

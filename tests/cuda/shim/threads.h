@@ -34,11 +34,17 @@ struct Warp {
   const void* offered[32];
 };
 
+// Where a coroutine goes on. Only its start uses a ucontext, since each switch of those costs a system call.
+using Place = void* [5];
+
+[[noreturn, gnu::noinline]] static void go_to(Place place) { __builtin_longjmp(place, 1); }
+
 struct Block {
   Barrier barrier;
   Warp warps[32];
-  ucontext_t scheduler, threads[1024];
-  bool done[1024], progressed;
+  ucontext_t starts[1024];
+  Place scheduler, threads[1024];
+  bool started[1024], done[1024], progressed;
   void (*body)(const void*);
   const void* params;
 };
@@ -46,7 +52,9 @@ struct Block {
 static thread_local Block* block;
 
 inline Warp& warp() { return block->warps[threadIdx.x / 32]; }
-inline void yield() { swapcontext(&block->threads[threadIdx.x], &block->scheduler); }
+inline void yield() {
+  if (!__builtin_setjmp(block->threads[threadIdx.x])) go_to(block->scheduler);
+}
 
 inline void Barrier::release_if_complete() {
   if (arrived == members) arrived = 0, ++generation, block->progressed = true;
@@ -65,22 +73,32 @@ static void run_thread() {
   block->body(block->params);
   block->done[threadIdx.x] = block->progressed = true;
   warp().barrier.leave(), block->barrier.leave();
+  go_to(block->scheduler);
+}
+
+// Runs thread `t` until it waits or returns.
+[[gnu::noinline]] static void resume(unsigned t) {
+  threadIdx.x = t;
+  if (__builtin_setjmp(block->scheduler)) return;
+  if (block->started[t]) go_to(block->threads[t]);
+  block->started[t] = true;
+  setcontext(&block->starts[t]);
 }
 
 static bool run_block(char* stacks) {
   block->barrier = {blockDim.x};
   for (unsigned t = 0; t < blockDim.x; ++t) {
     if (t % 32 == 0) block->warps[t / 32].barrier = {blockDim.x - t < 32 ? blockDim.x - t : 32};
-    ucontext_t& context = block->threads[t];
+    ucontext_t& context = block->starts[t];
     if (blockIdx.x == 0) getcontext(&context);
     context.uc_stack.ss_sp = stacks + t * stack_bytes, context.uc_stack.ss_size = stack_bytes;
-    context.uc_link = &block->scheduler, block->done[t] = false;
+    context.uc_link = nullptr, block->started[t] = block->done[t] = false;
     makecontext(&context, run_thread, 0);
   }
   while (block->barrier.members) {
     block->progressed = false;
     for (unsigned t = 0; t < blockDim.x; ++t) {
-      if (!block->done[t]) threadIdx.x = t, swapcontext(&block->scheduler, &block->threads[t]);
+      if (!block->done[t]) resume(t);
     }
     if (!block->progressed) return false;
   }
