@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import logging
 import os
 import random
 import signal
@@ -86,7 +87,7 @@ def _surroundings() -> Iterator[None]:
             contextlib.chdir(folder),
             mock.patch.dict(os.environ, PRIMDESC_CACHE_DIR=folder, PRIMDESC_TUNING_FILE=""),
             mock.patch("os.fsync", lambda _: None),
-            mock.patch("primdesc.core.tuning_file._log.disabled", True),
+            mock.patch.object(logging.getLogger("primdesc.core.tuning_file"), "disabled", True),
             warnings.catch_warnings(action="error"),
         ):
             yield

@@ -1,9 +1,11 @@
 """A file gives the same result however an editor, a shell or a launcher has saved it."""
 
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -13,6 +15,7 @@ from primdesc.bench.logs import read_log
 from primdesc.bench.report import Report
 from primdesc.core import tuning_file
 from tests.fuzz import seeds
+from tests.fuzz.parsers import CPU, SOFTMAX
 
 LIST = b"\n--reset --conv\n".join(seeds.BATCHES[:5] + seeds.BATCHES[6:]).decode()
 LOG = b"".join(seeds.LOGS).decode()
@@ -32,6 +35,13 @@ def indented(compact):
     return json.dumps(json.loads(compact), indent=2)
 
 
+def tuned(path):
+    """The winners that the file holds once one more has been stored."""
+    with mock.patch.dict(os.environ, PRIMDESC_TUNING_FILE=str(path)):
+        tuning_file.store(CPU.backend, SOFTMAX.resolved.problem, "cpu:numpy", 1.0)
+    return json.loads(path.read_text())["devices"]
+
+
 READERS = {
     "list": (LIST, lambda path: jobs(read_list(path))),
     "nested list": (LIST, nested),
@@ -39,7 +49,7 @@ READERS = {
     "log as a list": (LOG, lambda path: jobs(read_list(path))),
     "descriptor": (indented(seeds.DESCRIPTORS[5]), lambda path: dnn.MemoryDesc.model_validate_json(path.read_bytes())),
     "attr": (indented(seeds.ATTRS[1]), lambda path: dnn.Attr.model_validate_json(path.read_bytes())),
-    "tuning": (indented(seeds.TUNING_FILES[0]), tuning_file._read),
+    "tuning": (indented(seeds.TUNING_FILES[0]), tuned),
     "report": (indented(seeds.REPORTS[0]), Report.load),
 }
 WAYS = {
@@ -95,7 +105,7 @@ def test_json_that_was_read_as_text_may_keep_its_mark():
 @pytest.mark.parametrize("way", WAYS)
 def test_a_blank_tuning_file_is_an_empty_one(tmp_path, way):
     (tmp_path / "file").write_bytes(WAYS[way]("\n"))
-    assert tuning_file._read(tmp_path / "file")["devices"] == {}
+    assert tuned(tmp_path / "file") == tuned(tmp_path / "missing")
 
 
 def test_a_log_in_utf_16_can_be_piped():

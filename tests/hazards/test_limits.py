@@ -168,8 +168,11 @@ def test_a_long_filter_is_refused_before_its_taps_are_listed():
         desc.replace(impl="cuda:halo")
 
 
-@pytest.mark.parametrize("read", [read_list, Report.load, tuning_file._read])
+@pytest.mark.parametrize(
+    "read", [read_list, Report.load, lambda _: tuning_file.check_usable()], ids=["list", "report", "tuning"]
+)
 def test_a_text_file_past_its_size(monkeypatch, read):
+    monkeypatch.setenv("PRIMDESC_TUNING_FILE", "file")
     monkeypatch.setattr("primdesc.base.disk.MAX_FILE_BYTES", 2**20)
     with invalid("limit of 1 MiB"):
         read(written(b" " * (2**20 + 1)))

@@ -206,7 +206,7 @@ def test_eight_processes_on_one_empty_cache_agree_on_the_gpu(gpu, folder):
 
 
 def test_precompiled_kernels_are_found(monkeypatch):
-    monkeypatch.setattr("primdesc.cuda.jit.precompile._usable_cores", lambda: 2)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1}, raising=False)
     kernels = [kernel_for(dtype) for dtype in ("f32", "f16", "bf16", "s8")]
     precompile(kernels, "sm_80")
     assert compiled_by(lambda: [compiler.cubin_of(kernel, "sm_80") for kernel in kernels]) == 0
