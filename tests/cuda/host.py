@@ -69,9 +69,15 @@ def digest(kernel):
 
 
 @functools.cache
+def _headers_digest(kernels):
+    return digest([(path.relative_to(kernels), path.read_bytes()) for path in sorted(kernels.rglob("*.cuh"))])
+
+
+@functools.cache
 def build_for_host(kernel, kernels=KERNELS):
     """Return the kernel's `run_grid`. The folder `kernels` must not change during the run."""
-    library = builds.folder() / f"{digest((kernel, kernels))}.so"
+    sources = (kernels / kernel.path).read_bytes(), _headers_digest(kernels)  # so edited copies share what they can
+    library = builds.folder() / f"{digest((kernel, sources))}.so"
     return entry_of(builds.made_once(library, lambda draft: compile_for_host(kernel, draft, kernels)))
 
 

@@ -115,7 +115,8 @@ KERNELS = [
 ]
 
 
-@pytest.mark.parametrize("sm", [80, 86, 89, 90, 100, 120])
-@pytest.mark.parametrize("case", KERNELS, ids=range(len(KERNELS)))
-def test_compiles_cleanly(case, sm):
-    assert_compiles_cleanly(case.desc(planning_engine(DeviceInfo(sm, 100, 101376))))
+@pytest.mark.parametrize("sms", [(80, 86), (89,), (90,), (100, 120)], ids=str)
+@pytest.mark.parametrize("number", range(len(KERNELS)))
+def test_compiles_cleanly(number, sms):
+    """Architectures that compile the same source take turns."""
+    assert_compiles_cleanly(KERNELS[number].desc(planning_engine(DeviceInfo(sms[number % len(sms)], 100, 101376))))

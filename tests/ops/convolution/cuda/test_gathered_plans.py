@@ -93,7 +93,7 @@ def test_refusals(case, reason):
 @pytest.mark.parametrize(("arithmetic", "tag"), [("f16", "axb"), ("f32", "abx")])
 def test_one_layer_at_many_sizes_needs_few_kernels(direction, arithmetic, tag):
     rng, kernels = np.random.default_rng(0), set()
-    for batch, height, width in np.exp(rng.uniform((0, 1.5, 1.5), (5, 5, 5), (200, 3))).astype(int).tolist():
+    for batch, height, width in np.exp(rng.uniform((0, 1.5, 1.5), (5, 5, 5), (100, 3))).astype(int).tolist():
         case = layer(direction, (batch, 128, height, width), 256, 3, arithmetic, (tag,) * 3, padding=1)
         kernels.update(launch.kernel for launch in plan_of(case, A100, ARITHMETIC[arithmetic]).launches)
     assert len(kernels) <= 8

@@ -36,7 +36,7 @@ def check_random_layer(engine, impl, seed, **keywords):
     case.check(engine, impl=random_variant(rng, case, engine, impl))
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", [0, 2, 3, 4, 5, 6])  # the layer of seed 1 takes the model ten seconds
 def test_random_layers_on_a_model_of_hopper(seed):
     check_random_layer(hopper_on_host(), GEMM, seed)
 

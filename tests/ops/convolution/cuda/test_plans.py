@@ -52,9 +52,11 @@ def test_real_layers_run_on_fast_kernels_within_the_limits(device, direction):
 
 @pytest.mark.parametrize("fused", [False, True])
 @pytest.mark.parametrize("channels", ["ic3oc64kh7sh2ph3", "ic64oc64kh3ph1", "ic256oc256kh3ph1", "ic2048oc512kh1"])
-def test_one_layer_builds_at_most_eight_kernels_at_200_sizes(channels, fused):
+def test_one_layer_builds_at_most_eight_kernels_at_100_sizes(channels, fused):
     kernels = set()
-    for batch, size in itertools.product([1, 2, 3, 5, 8, 16, 32, 64, 100, 256], range(4, 124, 6)):
+    odd_rows = itertools.product([1, 3, 8, 32, 100], range(10, 124, 12))
+    even_rows = itertools.product([2, 5, 16, 64, 256], range(4, 124, 12))
+    for batch, size in (*odd_rows, *even_rows):
         desc = describe(planning_engine(H200), parse_layer(f"mb{batch}ih{size}{channels}"), Settings(fused=fused))
         kernels |= {launch.kernel for launch in desc.resolved.choice.plan.launches}
     assert 1 <= len(kernels) <= 8

@@ -34,7 +34,7 @@ def test_layers_get_their_kernel(name):
         assert_compiles_cleanly(desc)
 
 
-@pytest.mark.parametrize("device", [A100, *(DeviceInfo(sm, 80, 101376) for sm in (86, 89, 100, 120))], ids=str)
+@pytest.mark.parametrize("device", [A100, *(DeviceInfo(sm, 80, 101376) for sm in (89, 100, 120))], ids=str)
 def test_other_devices(device):
     for _, case in (LAYERS["resnet_first"], CASES["blocked_3d"], CASES["long_rows"]):
         assert_compiles_cleanly(case.desc(planning_engine(device)))

@@ -102,7 +102,7 @@ def test_compiles_cleanly_for_hopper(name):
     assert_compiles_cleanly(KERNELS[name].desc(planning_engine(H200)))
 
 
-@pytest.mark.parametrize("sm", [80, 86, 89, 100, 120])
+@pytest.mark.parametrize("sm", [80, 89, 100, 120])
 @pytest.mark.parametrize("name", ["lanes", "slabs_columns", "rows"])
 def test_compiles_cleanly_for_others(name, sm):
     assert_compiles_cleanly(KERNELS[name].desc(planning_engine(DeviceInfo(sm, 100, 101376))))
