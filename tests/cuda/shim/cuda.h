@@ -2,6 +2,7 @@
 // names in ptx/ beside this one. Dynamic shared memory must be called `memory`.
 #pragma once
 
+#define _GLIBCXX_BITS_SPECFUN_H  // leaves out Bessel functions and the like, which are half of the precompiled header
 #include <math.h>
 #include <string.h>
 
