@@ -13,7 +13,7 @@ from primdesc.bench.jobs import AS_WRITTEN, DRIVER, OWN_DEFAULTS, Batch, matches
 from primdesc.bench.lists import BUILT_IN, read_list, read_source, with_driver
 from primdesc.bench.logs import read_log
 from primdesc.cases.options import Options
-from primdesc.cases.settings import DIRECTIONS
+from primdesc.cases.settings import Settings
 from primdesc.cases.shapes import Layer, ListedProblem
 from primdesc.ops.registry import drivers
 
@@ -96,8 +96,8 @@ def batches(options: argparse.Namespace, engine: dnn.Engine) -> dict[str, Batch]
         re.fullmatch(r"(true|false|,)*", options.inplace or "", re.IGNORECASE),
         f"--inplace is {options.inplace!r}; expected true or false: before a problem, write --inplace=true",
     )
-    for direction in values(options.dir or "FWD_I"):  # checked here too, as some drivers take none
-        check(direction.upper() in DIRECTIONS, f"--dir is {direction!r}; expected one of {', '.join(DIRECTIONS)}")
+    for direction in values(options.dir or "FWD_I"):
+        Settings(direction=direction.upper())  # which checks it, even where no problem takes a direction
     has_problems = options.problems or options.batch or options.log
     check(has_problems, f"no problems are given; try a built-in list: {', '.join(BUILT_IN)}")
     check(re.fullmatch(r"\d{1,18}(,\d{1,18})*", options.mb), f"--mb is {options.mb}; expected batch sizes, or 0")
