@@ -13,7 +13,7 @@ from primdesc.bench.jobs import AS_WRITTEN, DRIVER, OWN_DEFAULTS, Batch, matches
 from primdesc.bench.lists import BUILT_IN, read_list, read_source, with_driver
 from primdesc.bench.logs import read_log
 from primdesc.cases.options import Options
-from primdesc.cases.settings import Settings
+from primdesc.cases.settings import DIRECTIONS, Settings
 from primdesc.cases.shapes import Layer, ListedProblem
 from primdesc.ops.registry import drivers
 

@@ -204,7 +204,7 @@ def test_a_wrong_result_fails_the_run(tmp_path, capsys, error):
         ([PROBLEM, "--skip", "small"], "matches none"),
         ([PROBLEM, "--mb", "1,,2"], "--mb is 1,,2"),
         ([PROBLEM, "--dir", "FWD_I,BWD"], "direction is 'BWD'"),
-        (["bench", "reorder", "--dir=banana"], "direction is 'BANANA'"),
+        (["reorder", "--dir=banana"], "direction is 'BANANA'"),
         ([PROBLEM, "--dt", "int8"], "dtype is 'int8'"),
         ([PROBLEM, "--dt", "u8:s8:u8:u8"], "expected one type, src:dst or"),
         ([PROBLEM, "--dt", "s8", "--dir", "BWD_W"], "timed only forward"),
