@@ -1,0 +1,1 @@
+"""Sums, products, extrema and norms over any axes."""
