@@ -124,8 +124,8 @@ def test_a_file_with_nothing_to_replay_says_so(log, capsys):
         read_log(log("epoch 1"))
     with invalid("missing", "No such file"):
         read_log(Path("missing"))
-    assert main(["bench", "--log", str(log(f"onednn_verbose,{SOFTMAX_LINE},1".replace("softmax,", "lrn,")))]) == 2
-    assert "primdesc has no lrn primitive" in capsys.readouterr().err
+    assert main(["bench", "--log", str(log(f"onednn_verbose,{SOFTMAX_LINE},1".replace("softmax,", "rnn,")))]) == 2
+    assert "primdesc has no rnn primitive" in capsys.readouterr().err
 
 
 def test_a_real_log_of_onednn_replays_and_is_right(log, tmp_path):
