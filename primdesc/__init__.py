@@ -34,7 +34,9 @@ from primdesc.ops.convolution.desc import (
     DeconvolutionForwardDesc,
 )
 from primdesc.ops.convolution.rules import ConvolutionGeometry
+from primdesc.ops.lrn.desc import LrnBackwardDesc, LrnForwardDesc
 from primdesc.ops.pooling.desc import PoolingBackwardDesc, PoolingForwardDesc, PoolingGeometry
+from primdesc.ops.reduction.desc import ReductionDesc
 from primdesc.ops.reorder.copying import reorder
 from primdesc.ops.reorder.desc import ReorderDesc
 from primdesc.ops.softmax.desc import SoftmaxBackwardDesc, SoftmaxForwardDesc
@@ -63,6 +65,8 @@ __all__ = [
     "FpMathMode",
     "Graph",
     "InvalidArgumentError",
+    "LrnBackwardDesc",
+    "LrnForwardDesc",
     "Memory",
     "MemoryDesc",
     "OutOfMemoryError",
@@ -75,6 +79,7 @@ __all__ = [
     "PrimitiveDesc",
     "PrimitiveKind",
     "PropKind",
+    "ReductionDesc",
     "ReorderDesc",
     "ScratchpadMode",
     "SoftmaxBackwardDesc",

@@ -47,6 +47,8 @@ class PrimitiveKind(Name):
     softmax = auto()
     pooling = auto()
     reorder = auto()
+    reduction = auto()
+    lrn = auto()
 
 
 class PropKind(Name):
@@ -138,3 +140,16 @@ class Algorithm(Algorithms):
     binary_lt = auto()
     binary_eq = auto()
     binary_ne = auto()
+    reduction_max = auto()
+    reduction_min = auto()
+    reduction_sum = auto()
+    reduction_mul = auto()
+    reduction_mean = auto()
+    reduction_norm_lp_max = auto()
+    reduction_norm_lp_sum = auto()
+    reduction_norm_lp_power_p_max = auto()
+    reduction_norm_lp_power_p_sum = auto()
+    reduction_argmax = auto()
+    reduction_argmin = auto()
+    lrn_across_channels = auto()
+    lrn_within_channel = auto()

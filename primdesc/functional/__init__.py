@@ -6,8 +6,25 @@ memory format. The first call with new shapes, strides or options plans and comp
 
 from primdesc.calls.cache import clear_cache
 from primdesc.ops.convolution.function import conv, conv_transpose
+from primdesc.ops.lrn.function import local_response_norm
 from primdesc.ops.pooling.function import avg_pool, max_pool
+from primdesc.ops.reduction.function import amax, amin, argmax, mean, sum
 from primdesc.ops.reorder.function import reorder
 from primdesc.ops.softmax.function import log_softmax, softmax
 
-__all__ = ["avg_pool", "clear_cache", "conv", "conv_transpose", "log_softmax", "max_pool", "reorder", "softmax"]
+__all__ = [
+    "amax",
+    "amin",
+    "argmax",
+    "avg_pool",
+    "clear_cache",
+    "conv",
+    "conv_transpose",
+    "local_response_norm",
+    "log_softmax",
+    "max_pool",
+    "mean",
+    "reorder",
+    "softmax",
+    "sum",
+]

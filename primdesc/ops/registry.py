@@ -11,6 +11,8 @@ FOLDERS = (
     "primdesc.ops.softmax",
     "primdesc.ops.reorder",
     "primdesc.ops.pooling",
+    "primdesc.ops.reduction",
+    "primdesc.ops.lrn",
 )
 
 
