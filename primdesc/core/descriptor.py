@@ -19,7 +19,7 @@ All else is optional:
 | `_resolve(..., axis=axis)` | The answers to the operation's own queries |
 | `_resolve(..., staging=...)` | Inputs that are copied first: see `Staging` |
 | `_logged_tensors`, `_logged_auxiliary`, `_logged_problem` | The operation's part of a verbose line |
-| `typical_magnitude` | The random data on which the primitive is timed |
+| `typical_magnitude`, `positive_arguments` | The random data on which the primitive is timed |
 """
 
 from __future__ import annotations
@@ -107,6 +107,7 @@ class PrimitiveDesc(Immutable):
     argument_names: ClassVar[tuple[str, ...]] = ()
     query_names: ClassVar[tuple[str, ...]] = ()
     scaled_tensors: ClassVar[tuple[str, ...]] = ()
+    positive_arguments: ClassVar[tuple[str, ...]] = ()
 
     _resolved: Resolved | None = None
     _keywords: Mapping[str, Any] = {}  # those that it was made with

@@ -24,11 +24,13 @@ def random_operands(stream: Stream, desc: PrimitiveDesc) -> Operands:
     """Return a new memory for each argument, with values under which results neither overflow nor vanish."""
     operands = {}
     for name, (tensor, _, _, role) in desc.resolved.arguments.items():
-        if role in ("tensor", "post_op") and name != "workspace":
+        if role in ("tensor", "post_op") and name not in ("workspace", *desc.positive_arguments):
             operands[name] = random_memory(stream, tensor, _stored_magnitude(desc, name))
             continue
         memory = operands[name] = Memory(tensor, stream.engine)
-        if role == "zero_point":
+        if name in desc.positive_arguments:
+            memory.write(_random.uniform(0.75, 1.25, tensor.dims).astype(np.float32), stream)
+        elif role == "zero_point":
             memory.write(_random.integers(1, 8, tensor.dims, np.int32), stream)
         elif role == "scale":  # it takes the stored values of its tensor to those that it would hold in f32
             scaled = name.removesuffix("_scale")
