@@ -35,6 +35,14 @@ from primdesc.ops.convolution.desc import (
 )
 from primdesc.ops.convolution.rules import ConvolutionGeometry
 from primdesc.ops.lrn.desc import LrnBackwardDesc, LrnForwardDesc
+from primdesc.ops.normalization.desc import (
+    BatchNormalizationBackwardDesc,
+    BatchNormalizationForwardDesc,
+    GroupNormalizationBackwardDesc,
+    GroupNormalizationForwardDesc,
+    LayerNormalizationBackwardDesc,
+    LayerNormalizationForwardDesc,
+)
 from primdesc.ops.pooling.desc import PoolingBackwardDesc, PoolingForwardDesc, PoolingGeometry
 from primdesc.ops.reduction.desc import ReductionDesc
 from primdesc.ops.reorder.copying import reorder
@@ -47,6 +55,8 @@ if TYPE_CHECKING:
 __all__ = [
     "Algorithm",
     "Attr",
+    "BatchNormalizationBackwardDesc",
+    "BatchNormalizationForwardDesc",
     "Binary",
     "ConvolutionBackwardDataDesc",
     "ConvolutionBackwardWeightsDesc",
@@ -64,7 +74,11 @@ __all__ = [
     "Error",
     "FpMathMode",
     "Graph",
+    "GroupNormalizationBackwardDesc",
+    "GroupNormalizationForwardDesc",
     "InvalidArgumentError",
+    "LayerNormalizationBackwardDesc",
+    "LayerNormalizationForwardDesc",
     "LrnBackwardDesc",
     "LrnForwardDesc",
     "Memory",

@@ -49,6 +49,9 @@ class PrimitiveKind(Name):
     reorder = auto()
     reduction = auto()
     lrn = auto()
+    batch_normalization = auto()
+    layer_normalization = auto()
+    group_normalization = auto()
 
 
 class PropKind(Name):
@@ -58,6 +61,7 @@ class PropKind(Name):
     forward_inference = auto()
     backward_data = auto()
     backward_weights = auto()
+    backward = auto()
 
 
 class ConvolutionMode(Name):

@@ -7,6 +7,7 @@ memory format. The first call with new shapes, strides or options plans and comp
 from primdesc.calls.cache import clear_cache
 from primdesc.ops.convolution.function import conv, conv_transpose
 from primdesc.ops.lrn.function import local_response_norm
+from primdesc.ops.normalization.function import batch_norm, group_norm, instance_norm, layer_norm, rms_norm
 from primdesc.ops.pooling.function import avg_pool, max_pool
 from primdesc.ops.reduction.function import amax, amin, argmax, mean, sum
 from primdesc.ops.reorder.function import reorder
@@ -17,14 +18,19 @@ __all__ = [
     "amin",
     "argmax",
     "avg_pool",
+    "batch_norm",
     "clear_cache",
     "conv",
     "conv_transpose",
+    "group_norm",
+    "instance_norm",
+    "layer_norm",
     "local_response_norm",
     "log_softmax",
     "max_pool",
     "mean",
     "reorder",
+    "rms_norm",
     "softmax",
     "sum",
 ]

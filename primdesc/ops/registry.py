@@ -13,6 +13,7 @@ FOLDERS = (
     "primdesc.ops.pooling",
     "primdesc.ops.reduction",
     "primdesc.ops.lrn",
+    "primdesc.ops.normalization",
 )
 
 
