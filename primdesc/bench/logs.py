@@ -26,7 +26,7 @@ _LINE = re.compile(_START.pattern + r"(?:v[0-9]+,)?(?:[0-9.]+,){0,2}(?:primitive
 _TIME = re.compile(r"[0-9]+([.,][0-9]*)?(e[-+]?[0-9]+)?")
 # src:f32:a:blocked:abcd::f0, or in older logs src_f32:a:blocked:abcd:f0.
 _TENSOR = re.compile(
-    r"(?P<name>[a-z_]+?)[:_](?P<dtype>undef|b?f[0-9]\w*|[su][0-9]+|e8m0):(?P<flags>\w*):(?P<kind>\w*):(?P<tag>\w*):"
+    r"(?P<name>[a-z_]+?[0-9]*)[:_](?P<dtype>undef|b?f[0-9]\w*|[su][0-9]+|e8m0):(?P<flags>\w*):(?P<kind>\w*):(?P<tag>\w*):"
     r"(?:(?P<strides>[0-9x]*):)?(?P<extra>.*)"
 )
 _DIRECTIONS = {
@@ -154,7 +154,8 @@ def _options(primitive: str, prop_kind: str, tensors: str, attributes: str, auxi
 
 
 def _tensors(text: str) -> dict[str, LoggedTensor]:
-    tensors = {}
+    """Return the tensors by label. Those that share a label, as several sources do, are also `src_0` and so on."""
+    found = collections.defaultdict(list)
     for word in text.split():
         match = _TENSOR.fullmatch(word)
         if match is None:
@@ -168,8 +169,9 @@ def _tensors(text: str) -> dict[str, LoggedTensor]:
             check_implemented(not is_private, "it packs a tensor in a form of oneDNN's own, as with compensation")
             is_blocked = any(map(str.isdigit, match["tag"]))
             check_implemented(not (is_blocked and match["strides"]), "it has a view of a blocked layout")
-        tensors[match["name"]] = LoggedTensor(match["dtype"], match["strides"] or match["tag"], is_chosen)
-    return tensors
+        found[match["name"]].append(LoggedTensor(match["dtype"], match["strides"] or match["tag"], is_chosen))
+    numbered = {f"{name}_{i}": each for name, same in found.items() if len(same) > 1 for i, each in enumerate(same)}
+    return {name: same[-1] for name, same in found.items()} | numbered
 
 
 def _attributes(text: str) -> dict[str, str]:

@@ -13,6 +13,7 @@ from primdesc.core.attributes import Binary, Eltwise, PostOp, Prelu, Sum
 from primdesc.memory.desc import MemoryDesc
 
 _TENSORS = {"src": "src", "src0": "src", "wei": "weights", "dst": "dst"}
+_ONE_OF_SEVERAL_SOURCES = re.compile(r"(?:msrc|src_)([0-9]{1,9})")
 _FOREIGN_TENSORS = re.compile(r"src[1-9]\w*|msrc\w*|attr_\w+")
 _FOREIGN_TYPES = re.compile(r"[su]4|[su]2|f4_e\dm\d|e8m0|boolean")
 _ELTWISE_ALIASES = {"gelu": "gelu_tanh", "srelu": "soft_relu", "soft_relu_v2": "soft_relu", "srelu_v2": "soft_relu"}
@@ -96,15 +97,16 @@ def _mask(policy: str, ndims: int) -> int:
 def _masks(text: str, option: str, dtype: str, ndims: int, has_groups_axis: bool) -> Iterator[tuple[str, int]]:
     for tensor, *rest in _entries(text.lower()):
         check(rest, f"{option} has {tensor!r}; expected ARG:POLICY[:VALUE], as in src:common:2")
-        check_implemented(not _FOREIGN_TENSORS.fullmatch(tensor), f"no primitive here has a {tensor}")
-        check(tensor in _TENSORS, f"{option} names {tensor!r}; expected src, wei or dst")
+        source = _ONE_OF_SEVERAL_SOURCES.fullmatch(tensor)
+        check_implemented(source or not _FOREIGN_TENSORS.fullmatch(tensor), f"no primitive here has a {tensor}")
+        check(source or tensor in _TENSORS, f"{option} names {tensor!r}; expected src, wei or dst")
         mask = _mask(rest[0], ndims)
         if tensor == "wei" and (rest[0] == "per_oc" or (mask == 3 and not has_groups_axis)):
             mask = 3 if has_groups_axis else 1
         for detail in rest[1:]:
             is_plain = detail in ("", "*", "host_scalar", dtype) or re.fullmatch(r"[-+.0-9e]+\*?", detail)
             check_implemented(is_plain, f"{option} has {detail}; primdesc has only {dtype} values, with no groups")
-        yield _TENSORS[tensor], mask
+        yield f"src_{int(source[1])}" if source else _TENSORS[tensor], mask
 
 
 def _name(entry: list[str]) -> str:

@@ -1,0 +1,1 @@
+"""Joining tensors along an axis."""
