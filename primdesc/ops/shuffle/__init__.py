@@ -1,0 +1,1 @@
+"""Shuffling the groups of an axis, as ShuffleNet does with its channels."""
