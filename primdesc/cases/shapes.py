@@ -205,6 +205,38 @@ def parse_shape(text: str) -> Shape:
 
 
 @dataclass(frozen=True)
+class Resize:
+    """The dims of two tensors that differ only in their spatial sizes, as in `mb2ic16_ih7oh14_iw7ow14`."""
+
+    src_dims: Ints
+    dst_dims: Ints
+
+    @property
+    def problem(self) -> str:
+        src, dst = self.src_dims, self.dst_dims
+        axes = zip("dhw"[5 - len(src) :], src[2:], dst[2:], strict=True)
+        return "_".join([f"mb{src[0]}ic{src[1]}", *(f"i{letter}{i}o{letter}{o}" for letter, i, o in axes)])
+
+    def with_batch(self, batch: int) -> Self:
+        return replace(self, src_dims=(batch, *self.src_dims[1:]), dst_dims=(batch, *self.dst_dims[1:]))
+
+
+def parse_resize(text: str) -> Resize:
+    """Return the dims that one benchdnn problem states. An axis with no keys copies the first that has them."""
+    entries = _entries(text.partition("n")[0])
+    given = [letter for letter in "dhw" if entries.keys() & {"i" + letter, "o" + letter}]
+    needed = {"ic", *(kind + letter for letter in given for kind in "io")}
+    check(
+        given and entries.keys() - {"mb"} == needed,
+        f"problem {text!r}: expected ic, and an input and an output size for each axis, as in mb2ic16ih7oh14",
+    )
+    check_shape(all(entries.values()), f"problem {text!r}: expected sizes of 1 or more")
+    letters = [letter if letter in given else given[0] for letter in "dhw"["dhw".index(given[0]) :]]
+    leading = entries.get("mb", 2), entries["ic"]
+    return Resize(*((*leading, *(entries[kind + letter] for letter in letters)) for kind in "io"))
+
+
+@dataclass(frozen=True)
 class ShapeWithOptions:
     """A problem whose options, such as its layouts and algorithm, are part of it."""
 

@@ -1,0 +1,1 @@
+"""Resizing the spatial axes, by the nearest neighbour or linearly."""
