@@ -25,6 +25,7 @@ from primdesc.cuda.jit.cache import kernel_cache_info
 from primdesc.engine.engine import Engine, Graph, Stream
 from primdesc.memory.desc import MemoryDesc
 from primdesc.memory.memory import Memory
+from primdesc.ops.concat.desc import ConcatDesc
 from primdesc.ops.convolution.desc import (
     ConvolutionBackwardDataDesc,
     ConvolutionBackwardWeightsDesc,
@@ -47,6 +48,8 @@ from primdesc.ops.pooling.desc import PoolingBackwardDesc, PoolingForwardDesc, P
 from primdesc.ops.reduction.desc import ReductionDesc
 from primdesc.ops.reorder.copying import reorder
 from primdesc.ops.reorder.desc import ReorderDesc
+from primdesc.ops.resampling.desc import ResamplingBackwardDesc, ResamplingForwardDesc
+from primdesc.ops.shuffle.desc import ShuffleBackwardDesc, ShuffleForwardDesc
 from primdesc.ops.softmax.desc import SoftmaxBackwardDesc, SoftmaxForwardDesc
 
 if TYPE_CHECKING:
@@ -58,6 +61,7 @@ __all__ = [
     "BatchNormalizationBackwardDesc",
     "BatchNormalizationForwardDesc",
     "Binary",
+    "ConcatDesc",
     "ConvolutionBackwardDataDesc",
     "ConvolutionBackwardWeightsDesc",
     "ConvolutionForwardDesc",
@@ -95,7 +99,11 @@ __all__ = [
     "PropKind",
     "ReductionDesc",
     "ReorderDesc",
+    "ResamplingBackwardDesc",
+    "ResamplingForwardDesc",
     "ScratchpadMode",
+    "ShuffleBackwardDesc",
+    "ShuffleForwardDesc",
     "SoftmaxBackwardDesc",
     "SoftmaxForwardDesc",
     "Stream",

@@ -52,6 +52,9 @@ class PrimitiveKind(Name):
     batch_normalization = auto()
     layer_normalization = auto()
     group_normalization = auto()
+    concat = auto()
+    shuffle = auto()
+    resampling = auto()
 
 
 class PropKind(Name):
@@ -111,6 +114,8 @@ class Algorithm(Algorithms):
     pooling_max = auto()
     pooling_avg_include_padding = auto()
     pooling_avg_exclude_padding = auto()
+    resampling_nearest = auto()
+    resampling_linear = auto()
     eltwise_abs = auto()
     eltwise_clip = auto()
     eltwise_clip_v2 = auto()

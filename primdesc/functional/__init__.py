@@ -5,12 +5,15 @@ memory format. The first call with new shapes, strides or options plans and comp
 """
 
 from primdesc.calls.cache import clear_cache
+from primdesc.ops.concat.function import cat
 from primdesc.ops.convolution.function import conv, conv_transpose
 from primdesc.ops.lrn.function import local_response_norm
 from primdesc.ops.normalization.function import batch_norm, group_norm, instance_norm, layer_norm, rms_norm
 from primdesc.ops.pooling.function import avg_pool, max_pool
 from primdesc.ops.reduction.function import amax, amin, argmax, mean, sum
 from primdesc.ops.reorder.function import reorder
+from primdesc.ops.resampling.function import interpolate
+from primdesc.ops.shuffle.function import channel_shuffle
 from primdesc.ops.softmax.function import log_softmax, softmax
 
 __all__ = [
@@ -19,11 +22,14 @@ __all__ = [
     "argmax",
     "avg_pool",
     "batch_norm",
+    "cat",
+    "channel_shuffle",
     "clear_cache",
     "conv",
     "conv_transpose",
     "group_norm",
     "instance_norm",
+    "interpolate",
     "layer_norm",
     "local_response_norm",
     "log_softmax",

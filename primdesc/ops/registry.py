@@ -14,6 +14,9 @@ FOLDERS = (
     "primdesc.ops.reduction",
     "primdesc.ops.lrn",
     "primdesc.ops.normalization",
+    "primdesc.ops.concat",
+    "primdesc.ops.shuffle",
+    "primdesc.ops.resampling",
 )
 
 
