@@ -1,0 +1,1 @@
+"""Inner product, or the fully connected layer, on the implementations of convolution."""

@@ -1,0 +1,223 @@
+"""Inner product for `primdesc bench` and `primdesc verify`."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from random import Random
+from typing import Any, Self
+
+import numpy as np
+from pydantic import PositiveInt
+
+from primdesc.base.dtypes import Array
+from primdesc.base.errors import check
+from primdesc.cases import draw
+from primdesc.cases.draw import (
+    ALL_FLOATS,
+    ALL_TYPES,
+    DGRAD,
+    FLOATS,
+    FORWARD,
+    HALVES,
+    WGRAD,
+    Fields,
+    Recipe,
+    Regime,
+    View,
+)
+from primdesc.cases.operation import TRAINING, Case, Operation, Pass
+from primdesc.cases.options import LoggedTensor, Option, Options, logged_tensor, tensor_in
+from primdesc.cases.reference import Values, dequantized
+from primdesc.cases.settings import Direction, Settings, data_type
+from primdesc.cases.shapes import check_shape
+from primdesc.core.descriptor import PrimitiveDesc
+from primdesc.engine.engine import Engine
+from primdesc.ir.tensor import Ints
+from primdesc.memory.desc import MemoryDesc
+from primdesc.ops.inner_product import desc as descs
+from primdesc.ops.inner_product.problem import InnerProductProblem
+
+_ENTRY = re.compile(r"(mb|ic|oc|i[dhw])([0-9]{1,18})_?")
+
+
+@dataclass(frozen=True)
+class LayerShape:
+    """The dims of src, and the number of output channels."""
+
+    dims: Ints
+    channels: int
+
+    @property
+    def problem(self) -> str:
+        """The shape as benchdnn writes it."""
+        keys = ("mb", "ic", *("id", "ih", "iw")[5 - len(self.dims) :])
+        return "".join(f"{key}{dim}" for key, dim in zip(keys, self.dims, strict=True)) + f"oc{self.channels}"
+
+    def with_batch(self, batch: int) -> Self:
+        """Return the shape with another batch size."""
+        return replace(self, dims=(batch, *self.dims[1:]))
+
+
+class ProductCase(Case):
+    """A case in which benchdnn's `wei:per_oc`, which arrives as a convolution's mask, means a scale for each column."""
+
+    def desc(self, engine: Engine, **changes: Any) -> PrimitiveDesc:
+        attributes, weights = dict(self.attributes), self.keywords.get("weights")
+        for field in ("scales", "zero_points"):
+            if weights and attributes.get(field, {}).get("weights") in (1, 3):
+                column = 1 << weights.ndims - 1 if self.desc_class.kind == "matmul" else 1
+                attributes[field] = attributes[field] | {"weights": column}
+        return Case(self.desc_class, self.keywords, attributes).desc(engine, **changes)
+
+
+class Product(Operation):
+    """What inner product and matmul share: three layouts, and a bias."""
+
+    problem_options = {
+        "stag": Option("any", "the layout of src"),
+        "wtag": Option("any", "the layout of the weights"),
+        "dtag": Option("any", "the layout of dst"),
+    }
+    setting_options = {"bia-dt": Option("undef", "adds a bias of this type"), "strides": Option("")}
+    is_gemm = True
+    largest_input = 2
+
+    def case(self, direction: Direction, forward: Fields, inference: bool = False) -> Case:
+        return ProductCase(**vars(super().case(direction, forward, inference)))
+
+    def caption(self, options: Options) -> str:
+        tags = [options[name] for name in ("stag", "wtag", "dtag")]
+        return "" if set(tags) == {"any"} else ":".join(tags)
+
+    def settings(self, options: Options, common: Settings) -> Settings:
+        return replace(common, bias_dtype="" if options["bia-dt"] == "undef" else data_type(options["bia-dt"]))
+
+    def tensors(self, problem: Any, settings: Settings, src: Ints, weights: Ints, bias: Ints, dst: Ints) -> Fields:
+        """Return the descriptors of a listed problem whose tensors have these dims."""
+        types = settings.types
+        tensors = {
+            "src": tensor_in(problem["stag"], src, types.src),
+            "weights": tensor_in(problem["wtag"], weights, types.weights),
+            "dst": tensor_in(problem["dtag"], dst, types.dst),
+        }
+        if settings.has_bias:
+            tensors["bias"] = MemoryDesc(bias, settings.bias_dtype or ("f64" if types.dst == "f64" else "f32"))
+        return tensors
+
+    def logged_options(self, tensors: Mapping[str, LoggedTensor], details: Options) -> dict[str, str]:
+        src, weights, dst = (logged_tensor(tensors, name) for name in ("src", "wei", "dst"))
+        types, bias = [src.dtype, weights.dtype, dst.dtype], tensors.get("bia") or tensors.get("diff_bia")
+        return super().logged_options(tensors, details) | {
+            "dt": types[0] if len(set(types)) == 1 else ":".join(types),
+            "bia-dt": bias.dtype if bias else "",
+            "stag": src.asked,
+            "wtag": weights.asked,
+        }
+
+
+class InnerProductRecipe(Recipe):
+    """A recipe with weights, which give dst its `channels`."""
+
+    channels: PositiveInt = 1
+    weights: View = View()
+    bias: View | None = None
+
+    def tensor_dims(self) -> dict[str, Ints]:
+        check(len(self.dims) > 1, f"dims are {self.dims}; expected a batch and channels")
+        dst = (self.dims[0], self.channels)
+        return {"src": self.dims, "weights": (self.channels, *self.dims[1:]), "bias": dst[1:], "dst": dst}
+
+
+def _layer(kind: Random, direction: Direction, dims: Ints, channels: int, views: Mapping[str, View]) -> Fields:
+    fields: Fields = {"dims": dims, "channels": channels, **views}
+    if direction != DGRAD and kind.random() < 0.7:
+        fields["bias"] = View(dtype=kind.choice(FLOATS), tag="a")
+    if direction == FORWARD:
+        fields["post_ops"] = draw.exact_post_ops(kind, 2, views["dst"])
+    return fields
+
+
+def _alike(dtype: str) -> dict[str, View]:
+    return dict.fromkeys(("src", "weights", "dst"), View(dtype=dtype, tag="abx"))
+
+
+def halves(kind: Random, size: Random, direction: Direction) -> Fields:
+    """Draw the layers of transformers, and classifiers over small images."""
+    inputs = kind.choice(((136,), (264,), (24, 3, 3)))
+    return _layer(kind, direction, (size.randint(1, 300), *inputs), 136, _alike(kind.choice(HALVES)))
+
+
+def narrow(kind: Random, size: Random, direction: Direction) -> Fields:
+    """Draw layers whose weights stay in shared memory."""
+    return _layer(kind, direction, (size.randint(2, 900), 48), 40, _alike(kind.choice(HALVES)))
+
+
+def floats(kind: Random, size: Random, direction: Direction) -> Fields:
+    """Draw f32 layers, for the CUDA cores."""
+    return _layer(kind, direction, (size.randint(1, 200), 4 * size.randint(17, 30)), 72, _alike("f32"))
+
+
+def anything(kind: Random, size: Random, direction: Direction) -> Fields:
+    """Draw any rank, types and layouts."""
+    rank = kind.randint(2, 5)
+    views = {
+        "src": draw.any_view(kind, kind.choice(ALL_TYPES), rank, direction != DGRAD),
+        "weights": draw.any_view(kind, kind.choice(ALL_FLOATS), rank, direction != WGRAD),
+        "dst": draw.any_view(kind, kind.choice(ALL_FLOATS), 2, direction != FORWARD),
+    }
+    dims = (size.randint(1, 20), *(kind.randint(1, 5) for _ in range(rank - 1)))
+    return _layer(kind, direction, dims, kind.randint(1, 9), views)
+
+
+class InnerProduct(Product):
+    """Inner product, in three directions."""
+
+    kind = "inner_product"
+    driver = "ip"
+    problem_class = InnerProductProblem
+    passes = {
+        "forward": Pass(descs.InnerProductForwardDesc, ("src", "weights", "bias", "dst"), has_prop_kind=True),
+        "backward_data": Pass(descs.InnerProductBackwardDataDesc, ("diff_dst", "weights", "diff_src")),
+        "backward_weights": Pass(
+            descs.InnerProductBackwardWeightsDesc, ("src", "diff_dst", "diff_weights", "diff_bias")
+        ),
+    }
+    setting_options = Product.setting_options | TRAINING | {"dir": Option("FWD_B")}
+    takes_dims = False
+    recipe_class = InnerProductRecipe
+    regimes = (
+        Regime(halves, (FORWARD, DGRAD, WGRAD), 40, 1, aims=("cuda:wgmma", "cuda:mma")),
+        Regime(narrow, (FORWARD,), 60, 0, aims=("cuda:pointwise",)),
+        Regime(floats, (FORWARD,), 40, 0, aims=("cuda:fma",)),
+        Regime(anything, (FORWARD, DGRAD, WGRAD), 24, 0, aims=("cuda:direct",)),
+    )
+
+    def shape(self, text: str) -> LayerShape:
+        """Read a problem such as mb64ic512ih7oc4096. As in benchdnn, an omitted size copies the first that is given."""
+        shape = text.partition("n")[0]
+        entries = {key: int(value) for key, value in _ENTRY.findall(shape)}
+        is_whole = not _ENTRY.sub("", shape) and {"ic", "oc"} <= entries.keys()
+        check(is_whole, f"problem {text!r}: expected ic and oc, and perhaps mb, id, ih and iw, as in mb64ic512ih7oc10")
+        check_shape(all(entries.values()), f"problem {shape!r}: expected sizes of 1 or more")
+        sizes: list[int] = []
+        for key in ("id", "ih", "iw"):
+            sizes += [entries[key]] if key in entries else sizes[:1]
+        return LayerShape((entries.get("mb", 2), entries["ic"], *sizes), entries["oc"])
+
+    def keywords(self, problem: Any, settings: Settings) -> Fields:
+        src, channels = problem.shape.dims, problem.shape.channels
+        return self.tensors(problem, settings, src, (channels, *src[1:]), (channels,), (src[0], channels))
+
+    def reference(self, desc: PrimitiveDesc, values: Values) -> dict[str, Array]:
+        if "diff_src" in desc.arguments:
+            return {"diff_src": np.tensordot(values["diff_dst"], values["weights"], 1)}
+        if "diff_weights" in desc.arguments:
+            gradient = values["diff_dst"]
+            results = {"diff_weights": np.tensordot(gradient.T, values["src"], 1), "diff_bias": gradient.sum(0)}
+            return {name: result for name, result in results.items() if name in desc.arguments}
+        src, weights = (dequantized(desc, values, name) for name in ("src", "weights"))
+        summed = range(1, src.ndim)
+        return {"dst": np.tensordot(src, weights, (summed, summed)) + values.get("bias", 0)}
+
+
+OPERATIONS = (InnerProduct(),)
