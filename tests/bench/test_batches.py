@@ -161,7 +161,7 @@ def test_what_primdesc_lacks_is_skipped_and_counted(capsys):
     write(
         f"""--alg=wino,direct --dt=f32,s4 {CONV}
         --reset --attr-post-ops=dw:k3s1p1:f32 {CONV} --reset mb0{CONV} --attr-scales=src:common:2 {CONV}
-        --matmul --runtime_dims_masks=0 4x5:5x6 7x8:8x9
+        --brgemm --bs=2 4x5:5x6 7x8:8x9
         --reorder --reset --oflag=,s8s8_comp:1 2x3"""
     )
     assert main(["bench", "--batch", "batch", "--engine=cpu", "--no-peer", "--json=out"]) == 0
@@ -169,7 +169,7 @@ def test_what_primdesc_lacks_is_skipped_and_counted(capsys):
     assert [result.kind for result in report.results] == ["convolution", "reorder"]
     assert len(report.skipped) == 9
     assert "Skipped 9:" in out
-    assert "      2  primdesc has no matmul primitive (first: batch:3)" in out
+    assert "      2  primdesc has no brgemm primitive (first: batch:3)" in out
     for reason in "no Winograd", "no type s4", "no post-op dw", "mb is 0", "takes no scales", "nothing like --oflag":
         assert reason in out
 

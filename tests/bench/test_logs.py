@@ -87,7 +87,7 @@ def test_every_line_is_replayed_or_counted_with_its_reason(log, capsys, tmp_path
         "epoch 1, loss 0.3",
         *[prefix + good] * 3,
         prefix + good.replace("exec", "create:cache_miss"),
-        *[prefix + good.replace("softmax,", "matmul,")] * 2,
+        *[prefix + good.replace("softmax,", "rnn,")] * 2,
         prefix + good.replace("dst:f16", "dst:s4"),
         prefix + good.replace("dst:f16::blocked:ba::f0", "dst:f16::blocked:ba::f8:zpm1"),
         prefix + good.replace(",,alg", ",attr-dropout:any,alg"),
@@ -99,7 +99,7 @@ def test_every_line_is_replayed_or_counted_with_its_reason(log, capsys, tmp_path
     report, out = Report.load(tmp_path / "out"), capsys.readouterr().out
     assert [(result.count, result.logged_us) for result in report.results] == [(3, 500)]
     assert sum(skip.count for skip in report.skipped) == 11
-    assert f"Skipped 11:\n      2  primdesc has no matmul primitive (first: {path}:7)" in out
+    assert f"Skipped 11:\n      2  primdesc has no rnn primitive (first: {path}:7)" in out
     for reason in "a header", "not a verbose", "a creation", "type s4", "compensation", "dropout", "graph", "cut short":
         assert reason in out
 
