@@ -145,4 +145,4 @@ torch.max_pool2d(x.detach().to_mkldnn(), 3, 2, 1).softmax(1)
     assert main(["bench", "--log", str(log(output)), *options]) == 0
     results = Report.load(tmp_path / "out").results
     assert sum(result.count for result in results) == output.count(",primitive,exec,")
-    assert {result.kind for result in results} == set(dnn.PrimitiveKind)
+    assert {result.kind for result in results} == {"convolution", "deconvolution", "pooling", "reorder", "softmax"}

@@ -54,7 +54,9 @@ class _InnerProduct(PrimitiveDesc):
             whole_window(data.dims[2:]),
             fpmath=signature.attr.fpmath.value,
         )
-        vector = bias and declared(names[2], following(bias, MemoryDesc(bias.dims, "f32")), "backward_weights")
+        vector = None
+        if bias is not None:
+            vector = declared(names[2], following(bias, MemoryDesc(bias.dims, "f32")), "backward_weights")
         if direction == "forward":
             problem = replace(problem, expression=_epilogue(signature, dst, vector).pick(_MATRIX_AXES))
         elif vector:

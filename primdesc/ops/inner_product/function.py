@@ -52,7 +52,7 @@ def _gradient(ctx: Any, diff_dst: Array) -> list[Array]:
             diff_dst.mT @ src.to(diff_dst.dtype) if for_weights else None,
             diff_dst.sum(0) if for_bias else None,
         ]
-    found = {}
+    found: dict[str, Array] = {}
     if for_src:
         found |= run(_describe_backward_data, (), {"diff_dst": diff_dst, "weights": weights})
     if for_weights:

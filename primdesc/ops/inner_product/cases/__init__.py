@@ -87,7 +87,7 @@ class Product(Operation):
 
     def caption(self, options: Options) -> str:
         tags = [options[name] for name in ("stag", "wtag", "dtag")]
-        return "" if set(tags) == {"any"} else ":".join(tags)
+        return "any" if set(tags) == {"any"} else ":".join(tags)
 
     def settings(self, options: Options, common: Settings) -> Settings:
         return replace(common, bias_dtype="" if options["bia-dt"] == "undef" else data_type(options["bia-dt"]))
