@@ -35,7 +35,13 @@ from primdesc.ops.convolution.desc import (
     DeconvolutionForwardDesc,
 )
 from primdesc.ops.convolution.rules import ConvolutionGeometry
+from primdesc.ops.inner_product.desc import (
+    InnerProductBackwardDataDesc,
+    InnerProductBackwardWeightsDesc,
+    InnerProductForwardDesc,
+)
 from primdesc.ops.lrn.desc import LrnBackwardDesc, LrnForwardDesc
+from primdesc.ops.matmul.desc import MatmulDesc
 from primdesc.ops.normalization.desc import (
     BatchNormalizationBackwardDesc,
     BatchNormalizationForwardDesc,
@@ -80,11 +86,16 @@ __all__ = [
     "Graph",
     "GroupNormalizationBackwardDesc",
     "GroupNormalizationForwardDesc",
+    "InnerProductBackwardDataDesc",
+    "InnerProductBackwardWeightsDesc",
+    "InnerProductForwardDesc",
+    "InvalidArgumentError",
     "InvalidArgumentError",
     "LayerNormalizationBackwardDesc",
     "LayerNormalizationForwardDesc",
     "LrnBackwardDesc",
     "LrnForwardDesc",
+    "MatmulDesc",
     "Memory",
     "MemoryDesc",
     "OutOfMemoryError",

@@ -55,6 +55,8 @@ class PrimitiveKind(Name):
     concat = auto()
     shuffle = auto()
     resampling = auto()
+    inner_product = auto()
+    matmul = auto()
 
 
 class PropKind(Name):

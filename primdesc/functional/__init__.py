@@ -7,7 +7,9 @@ memory format. The first call with new shapes, strides or options plans and comp
 from primdesc.calls.cache import clear_cache
 from primdesc.ops.concat.function import cat
 from primdesc.ops.convolution.function import conv, conv_transpose
+from primdesc.ops.inner_product.function import linear
 from primdesc.ops.lrn.function import local_response_norm
+from primdesc.ops.matmul.function import matmul
 from primdesc.ops.normalization.function import batch_norm, group_norm, instance_norm, layer_norm, rms_norm
 from primdesc.ops.pooling.function import avg_pool, max_pool
 from primdesc.ops.reduction.function import amax, amin, argmax, mean, sum
@@ -31,8 +33,10 @@ __all__ = [
     "instance_norm",
     "interpolate",
     "layer_norm",
+    "linear",
     "local_response_norm",
     "log_softmax",
+    "matmul",
     "max_pool",
     "mean",
     "reorder",

@@ -17,6 +17,8 @@ FOLDERS = (
     "primdesc.ops.concat",
     "primdesc.ops.shuffle",
     "primdesc.ops.resampling",
+    "primdesc.ops.inner_product",
+    "primdesc.ops.matmul",
 )
 
 
