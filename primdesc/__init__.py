@@ -90,7 +90,6 @@ __all__ = [
     "InnerProductBackwardWeightsDesc",
     "InnerProductForwardDesc",
     "InvalidArgumentError",
-    "InvalidArgumentError",
     "LayerNormalizationBackwardDesc",
     "LayerNormalizationForwardDesc",
     "LrnBackwardDesc",
