@@ -71,6 +71,10 @@ class Library:
         """Return the first `count` integers, on the device of `like`."""
         return self.xp.arange(count)
 
+    def scalar(self, value: float, dtype: str, like: Array) -> Array:
+        """Return an array with no axes, of the type that NumPy calls `dtype`, on the device of `like`."""
+        return self.xp.full((), value, dtype)
+
     def is_tracked(self, *arrays: Array) -> bool:
         """Return whether autograd, autocast, a transform or a tracer has to see a call on these arrays."""
         return False
@@ -103,6 +107,10 @@ class Cupy(Library):
     def copy(self, array: Array, dtype: str) -> Array:
         with on_gpu(array.device.id):
             return super().copy(array, dtype)
+
+    def scalar(self, value: float, dtype: str, like: Array) -> Array:
+        with on_gpu(like.device.id):
+            return super().scalar(value, dtype, like)
 
 
 class Torch(Library):
@@ -145,6 +153,9 @@ class Torch(Library):
     def arange(self, count: int, like: Array) -> Array:
         return self.xp.arange(count, device=like.device)
 
+    def scalar(self, value: float, dtype: str, like: Array) -> Array:
+        return self.xp.full((), value, dtype=getattr(self.xp, dtype), device=like.device)
+
     def is_tracked(self, *arrays: Array) -> bool:
         torch, first = self.xp, arrays[0]
         if torch.compiler.is_dynamo_compiling():
@@ -176,6 +187,10 @@ class Jax(Library):
 
     def strides(self, array: Array) -> tuple[int, ...]:
         return MemoryDesc(array.shape, "u8").strides
+
+    def scalar(self, value: float, dtype: str, like: Array) -> Array:
+        held = sys.modules["jax"].dtypes.canonicalize_dtype(dtype)  # JAX may have no types of 64 bits
+        return self.xp.full_like(like, value, held, shape=())
 
     def lend(self, array: Array, name: str) -> Array:
         """Wait for the array's values, and return a NumPy or CuPy view of them."""

@@ -64,7 +64,9 @@ _ELTWISE: dict[str, Callable[[Array, Any, Any], Any]] = {
     "abs": lambda x, a, b: np.abs(x),
     "clip": lambda x, a, b: np.clip(x, a, b),
     "clip_v2": lambda x, a, b: np.clip(x, a, b),
+    "constant": lambda x, a, b: np.full((1,) * x.ndim, a),
     "elu": lambda x, a, b: np.where(x > 0, x, a * np.expm1(x)),
+    "erf": lambda x, a, b: erf(x),
     "exp": lambda x, a, b: np.exp(x),
     "gelu_erf": lambda x, a, b: x / 2 * (1 + erf(x * math.sqrt(0.5))),
     "gelu_tanh": lambda x, a, b: x / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x))),
@@ -98,15 +100,18 @@ _BINARY: dict[str, Callable[[Array, Array], Any]] = {
     "lt": np.less,
     "eq": np.equal,
     "ne": np.not_equal,
+    "power": np.power,
     "prelu": lambda x, slope: np.where(x > 0, x, x * slope),
 }
 
 
-def _apply(node: Node, x: Array, y: Array | None = None) -> Any:
+def _apply(node: Node, x: Array, y: Array | None = None, condition: Array | None = None) -> Any:
     """Compute one operation in the type of `x`. It never changes an argument, which may be the memory of an input."""
     alpha, beta = x.dtype.type(node.alpha), x.dtype.type(node.beta)
     if y is None:
         return _ELTWISE[node.op](x, alpha, beta)
+    if condition is not None:
+        return np.where(condition != 0, x, y)
     if node.op == "sum":
         return x + y if (alpha, beta) == (1, 0) else x + alpha * (y - beta)
     return x * (1 / y) if node.by_inverse else _BINARY[node.op](x, y)

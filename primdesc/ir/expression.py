@@ -26,6 +26,10 @@ class Node:
     | A binary algorithm, as in `add` | x, y | That function. With `by_inverse`, `div` is `x * (1 / y)` |
     | `prelu` | x, y | `x if x > 0 else x * y` |
     | `sum` | x, y | `x + alpha * (y - beta)` |
+    | `power` | x, y | `x ** y` |
+    | `select` | x, y, condition | `x if condition != 0 else y` |
+    | `erf` | x | The error function |
+    | `constant` | x | `alpha`, whatever x is |
 
     A load of the output itself gives its old content.
     """

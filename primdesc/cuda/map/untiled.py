@@ -22,12 +22,15 @@ _THREADS, _LOADS_IN_FLIGHT = 128, 2
 _MIN_RUN_BYTES = 128
 
 
-def copy_plans(problem: CopyProblem, device: DeviceInfo) -> Iterator[Plan]:
-    """Yield the plan for tensors that have the same long runs, with 16 bytes of the wider type in a vector."""
+def copy_plans(problem: CopyProblem, device: DeviceInfo, any_scalars: bool = False) -> Iterator[Plan]:
+    """Yield the plan for tensors that have the same long runs, with 16 bytes of the wider type in a vector.
+
+    With `any_scalars` it takes every operand of one element, and not only scales and zero points.
+    """
     source, target = problem.input, problem.output
     require(target.size, f"dims are {target.dims}; there is nothing to copy")
     require(problem.spatial_remap is None, "spatial_remap is given; a copy keeps positions")
-    varying = " and ".join(operand.name for operand in varying_operands(problem))
+    varying = " and ".join(each.name for each in varying_operands(problem) if not (any_scalars and each.size == 1))
     require(not varying, f"the values of {varying} vary; a copy takes one scale or zero point of each kind")
     nest = nest_of(problem, ())
     require(not nest.limits, f"dims {target.dims} end inside a block; a copy needs whole blocks")

@@ -1,0 +1,75 @@
+"""The canonical form of eltwise, binary and sum, and the type that keeps their integers exact."""
+
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from primdesc.base.dtypes import DataType
+from primdesc.base.errors import UnimplementedError
+from primdesc.ir.expression import Expression, Node, step
+from primdesc.ir.problem import CopyProblem, Problem, math_type
+from primdesc.ir.tensor import Tensor
+
+_CLIPS = ("clip", "clip_v2")
+_SELECTING = (*_CLIPS, "relu", "max", "min", "select", "constant", "ge", "gt", "le", "lt", "eq", "ne")
+_WRAPPING = ("add", "sub", "mul", "sum", "linear", "abs", "square")
+
+
+class MapProblem(CopyProblem, Problem):
+    """A copy whose epilogue is the whole operation. Every source but `input` is one of its operands."""
+
+    @property
+    def sources(self) -> list[Tensor]:
+        """The tensors that are read."""
+        return [self.input, *self.expression.operands]
+
+    @property
+    def has_s64_integers(self) -> bool:
+        """Whether all that it reads are integers, and some tensor is s64, which no float holds."""
+        types = [tensor.dtype for tensor in self.sources]
+        return all(dtype.is_integer for dtype in types) and DataType.s64 in (*types, self.output.dtype)
+
+    @functools.cached_property
+    def math(self) -> DataType:
+        """The type of the arithmetic: s64 where that is needed and has every operation, and else f32 or f64."""
+        if self.has_s64_integers and all(_suits_s64(node, self.output.dtype) for node in self.expression.operations):
+            return DataType.s64
+        return math_type(self.output, *self.sources)
+
+    @property
+    def tuning_key(self) -> tuple[str, Sequence[Tensor | None]]:
+        # The tuning file stores this text, so it must never change.
+        return "map " + "+".join(node.op for node in self.expression.operations), (self.output, *self.sources)
+
+
+def map_problem(input: Tensor, output: Tensor, expression: Expression) -> MapProblem:
+    """Return the problem for an input that may broadcast, or refuse one that would lose bits of integers."""
+    if input.dims != output.dims:
+        input = replace(input.broadcast(), dims=output.dims, padded_dims=output.dims)
+    if output.dtype.is_fp8:  # a primitive saturates, and a copy would not
+        expression += step("clip", None, *output.dtype.limits)
+    problem = MapProblem(input, output, epilogue=expression)
+    if problem.math == DataType.s64:
+        nodes = (replace(node, alpha=_as_s64(node.alpha), beta=_as_s64(node.beta)) for node in expression.nodes)
+        return MapProblem(input, output, epilogue=replace(expression, nodes=tuple(nodes)))
+    if problem.has_s64_integers and output.dtype.is_integer:
+        node = next(node for node in expression.operations if not _suits_s64(node, output.dtype))
+        raise UnimplementedError(
+            f"{node.op} (alpha {node.alpha}, beta {node.beta}) on s64 would be computed in f64, which loses bits "
+            f"beyond 2^53; expected a float type for {output.name}, or an operation that is exact on integers"
+        )
+    return problem
+
+
+def _suits_s64(node: Node, output: DataType) -> bool:
+    """Return whether the operation gives whole numbers. One that may wrap does not suit a float output."""
+    numbers = [each for each in (node.alpha, node.beta) if not (node.op in _CLIPS and math.isinf(each))]
+    is_whole = all(isinstance(each, int) or (each.is_integer() and abs(each) < 2**53) for each in numbers)
+    is_leaky = node.op == "relu" and node.alpha != 0
+    return is_whole and not is_leaky and (node.op in _SELECTING or (node.op in _WRAPPING and output.is_integer))
+
+
+def _as_s64(number: float) -> int:
+    low, high = DataType.s64.limits
+    return int(min(max(number, low), high))

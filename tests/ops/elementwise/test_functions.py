@@ -1,0 +1,118 @@
+"""The functions against PyTorch's: values, types and gradients."""
+
+import numpy as np
+import pytest
+
+import primdesc as dnn
+from primdesc import functional as F
+from tests.common import invalid
+
+torch = pytest.importorskip("torch")
+
+PLAIN = "abs elu exp gelu hardsigmoid hardswish hardtanh leaky_relu log logsigmoid mish relu relu6 rsqrt sigmoid silu"
+UNARY = [
+    *((name, {}) for name in f"{PLAIN} softplus sqrt square tanh".split()),
+    ("gelu", {"approximate": "tanh"}),
+    ("softplus", {"beta": 2}),
+    ("clamp", {"min": -1, "max": 3}),
+    ("clamp", {"max": 0.5}),
+    ("clamp", {"min": 2, "max": 1}),
+]
+BINARY = [(name, {}) for name in ("add", "sub", "mul", "div", "pow", "maximum", "minimum")] + [("sub", {"alpha": 3})]
+
+
+def theirs(name):
+    return getattr(torch, name, None) or getattr(torch.nn.functional, name)
+
+
+def random(device, *shape):
+    """Return halves, so that kinks and ties are among them."""
+    generator = torch.Generator().manual_seed(len(shape))
+    return (torch.randint(-13, 14, shape, generator=generator) / 2).to(device)
+
+
+def assert_same_with_gradients(ours, expected, *tensors):
+    leaves = [each.requires_grad_() for each in tensors]
+    got, want = ours(*leaves), expected(*leaves)
+    torch.testing.assert_close(got, want, equal_nan=True)
+    gradient = random(got.device, *got.shape) + 0.25
+    torch.testing.assert_close(*(torch.autograd.grad(y, leaves, gradient) for y in (got, want)), equal_nan=True)
+
+
+@pytest.mark.parametrize(("name", "options"), UNARY)
+def test_unary(torch_device, engine, name, options):
+    x = random(torch_device, 3, 5, 7).transpose(0, 2)
+    assert getattr(F, name)(x, **options).stride() == x.stride()
+    assert_same_with_gradients(lambda x: getattr(F, name)(x, **options), lambda x: theirs(name)(x, **options), x)
+
+
+@pytest.mark.parametrize(("name", "options"), BINARY)
+@pytest.mark.parametrize("shapes", [((4, 1, 7), (5, 1)), ((), (9,)), ((), ())])
+def test_binary(torch_device, engine, name, options, shapes):
+    x, y = (random(torch_device, *shape) for shape in shapes)
+    ours = getattr(F, name)
+    assert_same_with_gradients(lambda x, y: ours(x, y, **options), lambda x, y: theirs(name)(x, y, **options), x, y)
+
+
+def test_where(torch_device, engine):
+    condition, x, y = random(torch_device, 5, 4, 1) > 0, random(torch_device, 4, 3), random(torch_device, 3)
+    assert_same_with_gradients(lambda x, y: F.where(condition, x, y), lambda x, y: torch.where(condition, x, y), x, y)
+
+
+@pytest.mark.parametrize("name", ["add", "div"])
+def test_types_are_promoted_as_in_pytorch(name):
+    types = torch.uint8, torch.int8, torch.int64, torch.float16, torch.bfloat16, torch.float64
+    arrays = [torch.tensor([1, 6]).to(dtype) for dtype in types]
+    for x in arrays:
+        for y in [*arrays, arrays[2][1], arrays[-1][1], arrays[0] > 1, 2, 0.5, True]:
+            torch.testing.assert_close(getattr(F, name)(y, x), theirs(name)(y, x))
+
+
+def test_integers_stay_whole_where_they_can():
+    x = torch.tensor([-(2**60) - 1, 2**60 + 1, 3])
+    for call in (
+        lambda f: f.relu(x),
+        lambda f: f.abs(x),
+        lambda f: f.clamp(x, max=4),
+        lambda f: f.clamp(x, 0.5),
+        lambda f: f.sub(x, 2**55 + 1, alpha=3),
+        lambda f: f.maximum(x, x - 1),
+        lambda f: f.pow(x[2:].int(), 19),
+        lambda f: f.sqrt(x[2:] + 1),
+    ):
+        torch.testing.assert_close(call(F), call(torch), rtol=0, atol=0)
+    with pytest.raises(dnn.UnimplementedError, match="s64"):
+        F.pow(x, 2)
+
+
+def test_special_values():
+    x = torch.tensor([-np.inf, -0.0, np.nan, np.inf])
+    for name in "relu", "rsqrt", "sigmoid", "tanh", "exp":
+        assert_same_with_gradients(getattr(F, name), theirs(name), x)
+    assert F.maximum(x, 1)[2].isnan() and F.minimum(1, x)[2].isnan()
+
+
+def test_in_place():
+    x = np.array([[-1, 2], [3, -4]], np.float32)
+    assert F.relu(x, inplace=True) is x and F.sub([1, 2], x, out=x) is x
+    assert x.tolist() == [[1, 0], [-2, 2]]
+    silu = torch.nn.functional.silu
+    assert_same_with_gradients(lambda x: F.silu(x * 2, True), lambda x: silu(x * 2, True), random("cpu", 9))
+
+
+@pytest.mark.parametrize("transform", [torch.func.vmap, torch.fx.symbolic_trace])
+def test_transforms_see_pytorchs_operations(transform):
+    def model(f):
+        return lambda x: f.add(f.mul(f.tanh(x), 2), f.clamp(x, 0), alpha=2)
+
+    x = random("cpu", 2, 3)
+    torch.testing.assert_close(transform(model(F))(x), transform(model(torch))(x))
+
+
+def test_refusals():
+    with invalid("(1, 3)", "(2, 2)"):
+        F.add(np.ones((2, 2)), np.ones(3))
+    with invalid("alpha is 0.5"):
+        F.add([1], [2], alpha=0.5)
+    with invalid("approximate is 'fast'"):
+        F.gelu([1.0], "fast")
