@@ -35,6 +35,7 @@ from primdesc.ops.convolution.desc import (
     DeconvolutionForwardDesc,
 )
 from primdesc.ops.convolution.rules import ConvolutionGeometry
+from primdesc.ops.elementwise.desc import BinaryDesc, EltwiseBackwardDesc, EltwiseForwardDesc, SumDesc
 from primdesc.ops.inner_product.desc import (
     InnerProductBackwardDataDesc,
     InnerProductBackwardWeightsDesc,
@@ -67,6 +68,7 @@ __all__ = [
     "BatchNormalizationBackwardDesc",
     "BatchNormalizationForwardDesc",
     "Binary",
+    "BinaryDesc",
     "ConcatDesc",
     "ConvolutionBackwardDataDesc",
     "ConvolutionBackwardWeightsDesc",
@@ -79,6 +81,8 @@ __all__ = [
     "DeconvolutionForwardDesc",
     "DeviceError",
     "Eltwise",
+    "EltwiseBackwardDesc",
+    "EltwiseForwardDesc",
     "Engine",
     "EngineKind",
     "Error",
@@ -118,6 +122,7 @@ __all__ = [
     "SoftmaxForwardDesc",
     "Stream",
     "Sum",
+    "SumDesc",
     "UnimplementedError",
     "kernel_cache_info",
     "layouts",

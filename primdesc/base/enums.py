@@ -57,6 +57,9 @@ class PrimitiveKind(Name):
     resampling = auto()
     inner_product = auto()
     matmul = auto()
+    eltwise = auto()
+    binary = auto()
+    sum = auto()
 
 
 class PropKind(Name):

@@ -19,6 +19,7 @@ FOLDERS = (
     "primdesc.ops.resampling",
     "primdesc.ops.inner_product",
     "primdesc.ops.matmul",
+    "primdesc.ops.elementwise",
 )
 
 
