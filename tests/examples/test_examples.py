@@ -32,6 +32,11 @@ def test_jax_arrays(engine, output_of):
     assert output_of("jax_arrays") == "a JAX array: True, equal to JAX's result: True\n"
 
 
+def test_train_descriptors(output_of):
+    first, last = map(float, re.search(r"from (\S+) to (\S+)", output_of("train_descriptors")).groups())
+    assert last < first / 4
+
+
 def test_train_converted(torch_device, output_of):
     out = output_of("train_converted")
     first, last = map(float, re.search(r"from (\S+) to (\S+)", out).groups())
