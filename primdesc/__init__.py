@@ -25,6 +25,7 @@ from primdesc.cuda.jit.cache import kernel_cache_info
 from primdesc.engine.engine import Engine, Graph, Stream
 from primdesc.memory.desc import MemoryDesc
 from primdesc.memory.memory import Memory
+from primdesc.ops.attention.desc import AttentionDesc
 from primdesc.ops.concat.desc import ConcatDesc
 from primdesc.ops.convolution.desc import (
     ConvolutionBackwardDataDesc,
@@ -64,6 +65,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Algorithm",
+    "AttentionDesc",
     "Attr",
     "BatchNormalizationBackwardDesc",
     "BatchNormalizationForwardDesc",

@@ -60,6 +60,7 @@ class PrimitiveKind(Name):
     eltwise = auto()
     binary = auto()
     sum = auto()
+    attention = auto()
 
 
 class PropKind(Name):

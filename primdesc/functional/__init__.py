@@ -5,6 +5,7 @@ memory format. The first call with new shapes, strides or options plans and comp
 """
 
 from primdesc.calls.cache import clear_cache
+from primdesc.ops.attention.function import scaled_dot_product_attention
 from primdesc.ops.concat.function import cat
 from primdesc.ops.convolution.function import conv, conv_transpose
 from primdesc.ops.elementwise.binary_functions import add, div, maximum, minimum, mul, pow, sub, where
@@ -86,6 +87,7 @@ __all__ = [
     "reorder",
     "rms_norm",
     "rsqrt",
+    "scaled_dot_product_attention",
     "sigmoid",
     "silu",
     "softmax",

@@ -20,6 +20,7 @@ FOLDERS = (
     "primdesc.ops.inner_product",
     "primdesc.ops.matmul",
     "primdesc.ops.elementwise",
+    "primdesc.ops.attention",
 )
 
 
