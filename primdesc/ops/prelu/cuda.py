@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from typing import cast
 
 from primdesc.cpu.chunks import memory_order
 from primdesc.cuda import map as copies
@@ -19,7 +20,7 @@ from primdesc.ops.reduction.problem import ReductionProblem
 
 def _plans(copy_plans: Planner, problem: PreluProblem, device: DeviceInfo) -> Iterator[Plan]:
     total = problem.weights_sum
-    for plan in copy_plans(problem.copy, device):
+    for plan in cast(Iterator[Plan], copy_plans(problem.copy, device)):
         yield _joined(plan, _sum_plan(total, device)) if total else plan
 
 
@@ -28,7 +29,8 @@ def _sum_plan(total: ReductionProblem, device: DeviceInfo) -> Plan:
     src, dtype = total.input, math_type(total.input, total.output, *total.prologue.operands)
     terms = Tensor("terms", dtype, src.dims, src.dims, dense_strides(src.dims, memory_order(src)))
     write = copies.plan_copy(WideCopy(src, terms, total.prologue), device)
-    (add,) = REDUCTIONS[-1].plans(ReductionProblem("sum", total.axes, terms, total.output, p=0, eps=0), device)
+    plain_sum = ReductionProblem("sum", total.axes, terms, total.output, p=0, eps=0)
+    (add,) = cast(Iterator[Plan], REDUCTIONS[-1].plans(plain_sum, device))
     temporaries = {terms.name: max(terms.size, 1) * dtype.itemsize, **add.temporaries}
     return _joined(write, replace(add, temporaries=temporaries))
 

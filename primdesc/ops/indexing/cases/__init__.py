@@ -84,7 +84,8 @@ class Pad(Operation):
     def reference(self, desc: PrimitiveDesc, values: Values) -> dict[str, Array]:
         mode, pairs = desc.query("mode"), np.array(desc.query("padding"))
         border: Any = {"constant_values": desc.query("value")} if mode == "constant" else {}
-        whole = np.pad(values["src"], pairs.clip(0), **border, mode=_NUMPY_MODES.get(mode, str(mode)))
+        border["mode"] = _NUMPY_MODES.get(mode, str(mode))
+        whole = np.pad(values["src"], pairs.clip(0), **border)
         starts = (-pairs[:, 0]).clip(0)
         return {"dst": whole[tuple(map(slice, starts, starts + desc.dst_desc.dims))]}
 
