@@ -37,6 +37,7 @@ from primdesc.ops.convolution.desc import (
 )
 from primdesc.ops.convolution.rules import ConvolutionGeometry
 from primdesc.ops.elementwise.desc import BinaryDesc, EltwiseBackwardDesc, EltwiseForwardDesc, SumDesc
+from primdesc.ops.indexing.desc import GatherDesc, PadDesc
 from primdesc.ops.inner_product.desc import (
     InnerProductBackwardDataDesc,
     InnerProductBackwardWeightsDesc,
@@ -53,6 +54,7 @@ from primdesc.ops.normalization.desc import (
     LayerNormalizationForwardDesc,
 )
 from primdesc.ops.pooling.desc import PoolingBackwardDesc, PoolingForwardDesc, PoolingGeometry
+from primdesc.ops.prelu.desc import PreluBackwardDesc, PreluForwardDesc
 from primdesc.ops.reduction.desc import ReductionDesc
 from primdesc.ops.reorder.copying import reorder
 from primdesc.ops.reorder.desc import ReorderDesc
@@ -89,6 +91,7 @@ __all__ = [
     "EngineKind",
     "Error",
     "FpMathMode",
+    "GatherDesc",
     "Graph",
     "GroupNormalizationBackwardDesc",
     "GroupNormalizationForwardDesc",
@@ -104,11 +107,14 @@ __all__ = [
     "Memory",
     "MemoryDesc",
     "OutOfMemoryError",
+    "PadDesc",
     "PaddingMode",
     "PoolingBackwardDesc",
     "PoolingForwardDesc",
     "PoolingGeometry",
     "Prelu",
+    "PreluBackwardDesc",
+    "PreluForwardDesc",
     "Primitive",
     "PrimitiveDesc",
     "PrimitiveKind",

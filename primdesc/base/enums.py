@@ -61,6 +61,9 @@ class PrimitiveKind(Name):
     binary = auto()
     sum = auto()
     attention = auto()
+    prelu = auto()
+    pad = auto()
+    gather = auto()
 
 
 class PropKind(Name):

@@ -32,11 +32,13 @@ from primdesc.ops.elementwise.unary_functions import (
     square,
     tanh,
 )
+from primdesc.ops.indexing.function import embedding, pad
 from primdesc.ops.inner_product.function import linear
 from primdesc.ops.lrn.function import local_response_norm
 from primdesc.ops.matmul.function import matmul
 from primdesc.ops.normalization.function import batch_norm, group_norm, instance_norm, layer_norm, rms_norm
 from primdesc.ops.pooling.function import avg_pool, max_pool
+from primdesc.ops.prelu.function import prelu
 from primdesc.ops.reduction.function import amax, amin, argmax, mean, sum
 from primdesc.ops.reorder.function import reorder
 from primdesc.ops.resampling.function import interpolate
@@ -59,6 +61,7 @@ __all__ = [
     "conv_transpose",
     "div",
     "elu",
+    "embedding",
     "exp",
     "gelu",
     "group_norm",
@@ -81,7 +84,9 @@ __all__ = [
     "minimum",
     "mish",
     "mul",
+    "pad",
     "pow",
+    "prelu",
     "relu",
     "relu6",
     "reorder",

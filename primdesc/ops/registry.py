@@ -21,6 +21,8 @@ FOLDERS = (
     "primdesc.ops.matmul",
     "primdesc.ops.elementwise",
     "primdesc.ops.attention",
+    "primdesc.ops.prelu",
+    "primdesc.ops.indexing",
 )
 
 
