@@ -3,11 +3,12 @@
 from typing import Any
 
 from primdesc.base.dtypes import DataType
-from primdesc.base.errors import check, check_implemented
+from primdesc.base.errors import UnimplementedError, check, check_implemented
 from primdesc.calls.arrays import into, settled
 from primdesc.calls.cache import Site
 from primdesc.calls.function import Function
-from primdesc.calls.libraries import Array, Torch, known
+from primdesc.calls.integers import check_takes_floats, holds_integers, wrapped
+from primdesc.calls.libraries import Array, Torch, known, library_of, type_name
 from primdesc.memory.desc import MemoryDesc
 from primdesc.ops.elementwise import equivalents
 from primdesc.ops.elementwise.desc import BinaryDesc, broadcast_dims
@@ -19,7 +20,6 @@ _NAMES = "input", "other", "condition"
 def _describe(site: Site, algorithm: str, dtype: DataType) -> BinaryDesc:
     sources = {name: desc for name, desc in site.tensors.items() if name != "dst"}
     dims = broadcast_dims(sources)
-    check_implemented(algorithm != "pow" or dtype != "s64", "the power would be s64, and lose bits; expected floats")
     dst = site.tensors.get("dst") or MemoryDesc(dims, dtype, "any")
     return BinaryDesc(site.engine, **sources, dst=dst, algorithm=algorithm, attr=site.attr())
 
@@ -52,16 +52,33 @@ def _call(algorithm: str, given: tuple[Array, ...], out: Array, alpha: float = 1
     operands = [each if is_number(each) else known(each, name)[0] for each, name in zip(given, _NAMES, strict=False)]
     dtype = result_type(operands[:2])
     dtype = DataType.f32 if algorithm == "div" and dtype.is_integer else dtype
-    wide = DataType.f64 if algorithm == "pow" and dtype.is_integer else arithmetic_type(dtype)
-    x, y, condition = [*as_sources(operands, wide), None][:3]
+    wide, selects = arithmetic_type(dtype), algorithm in ("max", "min", "select")
+    if not dtype.is_integer:
+        check_takes_floats(out)
+    elif algorithm == "pow":
+        raise UnimplementedError(f"the power would be {dtype}, and could lose bits; expected a float in one operand")
+    elif selects:  # an operand with no axes may be of a wider type, which PyTorch casts first
+        operands[:2] = [
+            each if is_number(each) or each.ndim else library_of(each).copy(each, dtype.numpy_name)
+            for each in operands[:2]
+        ]
+    x, y, condition = [*as_sources(operands, dtype if dtype.is_integer and selects else wide), None][:3]
     check(is_number(alpha), f"alpha is {alpha!r}; expected a number")
     if alpha != 1:
         check(not dtype.is_integer or result_type([alpha, 0]).is_integer, f"alpha is {alpha}; expected an integer")
         y = _other(*as_sources([y, alpha], wide), None, "mul", wide)
     function = _linear if algorithm in ("add", "sub") else _other
-    return settled(
-        function(x, y, condition, algorithm, dtype, out=out), *(each for each in given if not is_number(each))
-    )
+    if dtype.is_integer and _would_saturate(dtype, selects, out):
+        result = wrapped(function(x, y, condition, algorithm, wide), dtype.numpy_name, out)
+    else:
+        result = function(x, y, condition, algorithm, dtype, out=out)
+    return settled(result, *(each for each in given if not is_number(each)))
+
+
+def _would_saturate(dtype: DataType, selects: bool, out: Array) -> bool:
+    """Return whether the primitive could give other integers than PyTorch, whose arithmetic and casts wrap round."""
+    is_cast = holds_integers(out) and type_name(out.dtype) != dtype.numpy_name
+    return is_cast or not (selects or dtype == DataType.s64)
 
 
 def add(input: Array, other: Array, *, alpha: float = 1, out: Array = None) -> Array:
@@ -96,7 +113,7 @@ def div(input: Array, other: Array, *, rounding_mode: None = None, out: Array = 
 
 
 def pow(input: Array, exponent: Array, *, out: Array = None) -> Array:
-    """Return `input ** exponent`. A result in s64 is refused, as it would not be exact."""
+    """Return `input ** exponent`. An integer result is refused, as it would not always be exact."""
     return _plain("pow", input, exponent, out)
 
 

@@ -75,7 +75,7 @@ def as_sources(operands: Sequence[Array], numbers: DataType) -> list[Array]:
 def _held(number: float, dtype: DataType) -> float:
     """Return a number that an array of the type takes. One beyond the range of a float type is infinite."""
     if dtype.is_integer:
-        return as_int(int(number), "a number", -(2**63), 2**63 - 1)
+        return as_int(int(number), "a number", *map(int, dtype.limits))
     number = number.item() if isinstance(number, np.generic) else number
     if abs(number) > dtype.limits[1]:
         return math.inf if number > 0 else -math.inf

@@ -7,21 +7,33 @@ import math
 import numbers
 from typing import Any
 
+from primdesc.base.dtypes import DataType
 from primdesc.base.errors import check, check_implemented
 from primdesc.base.values import as_float, show
+from primdesc.calls.arrays import settled
 from primdesc.calls.cache import Site
 from primdesc.calls.function import Function
+from primdesc.calls.integers import NARROW, STAND_INS, held_type, wrapped
 from primdesc.calls.libraries import Array, known
 from primdesc.core.attributes import Eltwise
 from primdesc.ops.elementwise import equivalents
 from primdesc.ops.elementwise.desc import INTEGER_ALGORITHMS, EltwiseBackwardDesc, EltwiseForwardDesc
 
 
+def _holds(wide: DataType, narrow: DataType) -> bool:
+    return wide.limits[0] <= narrow.limits[0] and narrow.limits[1] <= wide.limits[1]
+
+
 def _described(
     site: Site, keeps_integers: bool, post_ops: tuple[Eltwise, ...] = (), **keywords: Any
 ) -> EltwiseForwardDesc:
     src = site.tensors["src"]
-    dst = site.tensors.get("dst") or src.like(dtype="f32" if src.dtype.is_integer and not keeps_integers else None)
+    natural = src.like(dtype="f32" if src.dtype.is_integer and not keeps_integers else None)
+    dst = site.tensors.get("dst") or natural
+    check(
+        not dst.dtype.is_integer or (natural.dtype.is_integer and _holds(dst.dtype, natural.dtype)),
+        f"the result is {natural.dtype}, and would be written to {dst.dtype}; expected a type that holds it",
+    )
     return EltwiseForwardDesc(site.engine, src=src, dst=dst, attr=site.attr(post_ops=post_ops), **keywords)
 
 
@@ -51,6 +63,17 @@ _clamp = Function(("src",), _describe_clamp, lambda torch, x, low, high, _: torc
 _rsqrt = Function(("src",), _describe_rsqrt, "rsqrt")
 
 
+def _apply(function: Function, input: Array, *options: Any, out: Array, may_overflow: bool = False) -> Array:
+    """Call the function as PyTorch would on integers: bools count as s64, and a result that overflows wraps round."""
+    array, library = known(input, "input")
+    held = held_type(array)
+    wraps = may_overflow and held in NARROW
+    if not (wraps or held in STAND_INS) or library.is_tracked(array):
+        return function(input, *options, out=out)
+    wide = library.copy(array, "int64")
+    return settled(wrapped(function(wide, *options), held, out) if wraps else function(wide, *options, out=out), input)
+
+
 def _call(
     input: Array,
     out: Array,
@@ -60,7 +83,7 @@ def _call(
     inplace: bool = False,
 ) -> Array:
     if not inplace:
-        return _eltwise(input, algorithm, alpha, beta, out=out)
+        return _apply(_eltwise, input, algorithm, alpha, beta, out=out, may_overflow=algorithm in ("square", "abs"))
     check(out is None, "both inplace and out are given; expected only one")
     array, library = known(input, "input")
     if library.is_tracked(array):  # the backward pass needs the old values
@@ -95,7 +118,7 @@ def clamp(input: Array, min: float | None = None, max: float | None = None, *, o
     check(min is not None or max is not None, "min and max are None; expected at least one bound")
     keeps_integers = isinstance(min, numbers.Integral) or min is None
     keeps_integers &= isinstance(max, numbers.Integral) or max is None
-    return _clamp(input, min, max, keeps_integers, out=out)
+    return _apply(_clamp, input, min, max, keeps_integers, out=out)
 
 
 def elu(input: Array, alpha: float = 1.0, inplace: bool = False, *, out: Array = None) -> Array:
@@ -169,7 +192,7 @@ def sqrt(input: Array, *, out: Array = None) -> Array:
 
 def rsqrt(input: Array, *, out: Array = None) -> Array:
     """Return `1 / sqrt(input)`."""
-    return _rsqrt(input, out=out)
+    return _apply(_rsqrt, input, out=out)
 
 
 def square(input: Array, *, out: Array = None) -> Array:

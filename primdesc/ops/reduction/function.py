@@ -11,15 +11,13 @@ from primdesc.base.values import show
 from primdesc.calls.arrays import checked_out
 from primdesc.calls.cache import Site
 from primdesc.calls.function import Function
-from primdesc.calls.libraries import Array, known, library_of, requested_type
+from primdesc.calls.integers import NARROW, STAND_INS, held_type, holds_integers, wrapped
+from primdesc.calls.libraries import Array, known, library_of, requested_type, type_name
 from primdesc.ir.tensor import Ints
 from primdesc.memory.desc import MemoryDesc
 from primdesc.ops.reduction.desc import ReductionDesc, as_axes, reduced_dims
 
 Dim: TypeAlias = int | Sequence[int] | None
-
-# The integers that descriptors lack, with a type that holds them. They would otherwise be read as f64.
-_STAND_INS = {"bool": "uint8", "uint32": "int64"}
 
 
 def _axes(dims: Ints | None, rank: int) -> Ints:
@@ -87,16 +85,16 @@ def _reduce(function: Function, input: Array, dim: Dim, keepdim: bool, dtype: An
     check(isinstance(keepdim, bool), f"keepdim is {keepdim!r}; expected True or False")
     array, library = known(input, "input")
     dims: Any = (tuple(dim) or None) if isinstance(dim, Sequence) else None if dim is None else (dim,)
-    held = str(array.dtype).removeprefix("torch.")
-    if held in _STAND_INS:
-        input = library.copy(array, _STAND_INS[held])
+    held = held_type(array)
+    if held in STAND_INS:
+        input = library.copy(array, STAND_INS[held])
     is_scalar = isinstance(array.shape, tuple) and not array.shape  # the shape of a traced value has no truth
     drops_axes = not keepdim and not is_scalar
     if out is not None:
         function(input, dims, dtype, out=_with_axes(out, array.shape, dims) if drops_axes else out)
         return out
     result = function(input, dims, dtype)
-    if held in _STAND_INS and (function is _amax or function is _amin):
+    if held in STAND_INS and (function is _amax or function is _amin):
         result = library_of(result).copy(result, held)
     if not drops_axes:
         return result
@@ -112,7 +110,13 @@ def _with_axes(out: Array, shape: Ints, dims: Ints | None) -> Array:
 
 
 def sum(input: Array, dim: Dim = None, keepdim: bool = False, *, dtype: Any = None, out: Array = None) -> Array:
-    """Return the sum of `input` over `dim`, by default over all axes. Integers give int64, exactly."""
+    """Return the sum of `input` over `dim`, by default over all axes. Integers give int64, or wrap round in `dtype`."""
+    if dtype is not None or holds_integers(out):
+        array, library = known(input, "input")
+        if not library.is_tracked(array) and "float" not in type_name(array.dtype):
+            wanted = type_name(checked_out(out).dtype) if dtype is None else requested_type(dtype).numpy_name
+            if wanted in NARROW and (out is None or type_name(checked_out(out).dtype) == wanted):
+                return wrapped(_reduce(_sum, input, dim, keepdim, "s64", None), wanted, out)
     return _reduce(_sum, input, dim, keepdim, dtype, out)
 
 

@@ -77,12 +77,50 @@ def test_integers_stay_whole_where_they_can():
         lambda f: f.clamp(x, 0.5),
         lambda f: f.sub(x, 2**55 + 1, alpha=3),
         lambda f: f.maximum(x, x - 1),
-        lambda f: f.pow(x[2:].int(), 19),
         lambda f: f.sqrt(x[2:] + 1),
     ):
         torch.testing.assert_close(call(F), call(torch), rtol=0, atol=0)
     with pytest.raises(dnn.UnimplementedError, match="s64"):
         F.pow(x, 2)
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int8, torch.int32])
+def test_integers_wrap_round(torch_device, engine, dtype):
+    x = torch.tensor([torch.iinfo(dtype).min, 3, torch.iinfo(dtype).max], dtype=dtype, device=torch_device)
+    for call in (
+        lambda f: f.add(x, x, alpha=3),
+        lambda f: f.sub(x, 5, out=x.clone()),
+        lambda f: f.mul(x, x, out=x.long()),
+        lambda f: f.add(x, x.long(), out=x.clone()),
+        lambda f: f.square(x),
+        lambda f: f.abs(x[0]),
+        lambda f: f.maximum(x, x.new_tensor(2**32 + 44, dtype=torch.int64)),
+        lambda f: f.sum(x[1:], dtype=dtype),
+        lambda f: f.sum(x[1:], 0, out=x.new_empty(())),
+    ):
+        torch.testing.assert_close(call(F), call(torch))
+    torch.testing.assert_close(torch.from_numpy(F.add(x.cpu().numpy(), 1)), x.cpu() + 1)
+
+
+def test_integers_are_never_rounded_or_saturated():
+    x = np.array([1, 200], np.uint8)
+    for call in (lambda: F.div(x, 3, out=x), lambda: F.add(x, 0.5, out=x)):
+        with invalid("out holds integers"):
+            call()
+    for call in (lambda: F.leaky_relu(x, inplace=True), lambda: F.relu(x, out=np.empty(2, np.int8))):
+        with invalid("expected a type that holds it"):
+            call()
+    with invalid("a number is -1"):
+        F.where(x > 1, x, -1)
+    with pytest.raises(dnn.UnimplementedError, match="u8"):
+        F.pow(x, 2)
+    assert x.tolist() == [1, 200]
+
+
+def test_bools_give_pytorchs_types():
+    x = torch.tensor([True, False])
+    for call in (lambda f: f.exp(x), lambda f: f.rsqrt(x), lambda f: f.square(x), lambda f: f.clamp(x, 0, 5)):
+        torch.testing.assert_close(call(F), call(torch))
 
 
 def test_special_values():
