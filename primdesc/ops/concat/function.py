@@ -9,6 +9,7 @@ from primdesc.base.values import as_int, show
 from primdesc.calls.arrays import into, settled
 from primdesc.calls.cache import Site
 from primdesc.calls.function import Function
+from primdesc.calls.integers import moved
 from primdesc.calls.libraries import Array, known, library_of, type_name
 from primdesc.ops.concat.desc import ConcatDesc
 
@@ -60,4 +61,5 @@ def cat(tensors: Sequence[Array], dim: int = 0, *, out: Array = None) -> Array:
     check(all(array.ndim for array in arrays), "tensors holds an array of shape (); expected at least one axis")
     arrays = _of_one_type(arrays)
     arrays = [array for array in arrays if tuple(array.shape) != (0,)] or arrays
-    return settled(_function_of(len(arrays))(*arrays, dim, out=out), *tensors)
+    function = _function_of(len(arrays))
+    return settled(moved(lambda *srcs, out: function(*srcs, dim, out=out), *arrays, out=out), *tensors)

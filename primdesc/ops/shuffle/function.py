@@ -4,8 +4,10 @@ from typing import Any
 
 from primdesc.base.errors import check
 from primdesc.base.values import as_int
+from primdesc.calls.arrays import settled
 from primdesc.calls.cache import Site
 from primdesc.calls.function import Function
+from primdesc.calls.integers import moved
 from primdesc.calls.libraries import Array
 from primdesc.ops.shuffle.desc import ShuffleBackwardDesc, ShuffleForwardDesc
 
@@ -31,4 +33,4 @@ _channel_shuffle = Function(("src",), _forward, "channel_shuffle", backward=_bac
 
 def channel_shuffle(input: Array, groups: int, *, out: Array = None) -> Array:
     """Return `input` with its channels cut into `groups` and interleaved, in the input's axis order."""
-    return _channel_shuffle(input, groups, out=out)
+    return settled(moved(lambda src, out: _channel_shuffle(src, groups, out=out), input, out=out), input)

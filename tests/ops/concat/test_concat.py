@@ -103,3 +103,10 @@ def test_our_log_and_onednns_are_replayed(cpu, capsys, monkeypatch, tmp_path, sm
         "--concat --axis=1 --stag=abc:acb --dtag=acb 2x3x4:2x5x4",
         "--concat --axis=0 --stag=ba:ab --dtag=any 2x3:4x3",
     }
+
+
+@pytest.mark.parametrize("dtype", ["bool", "uint32", "uint64"])
+def test_types_that_descriptors_lack_are_kept(dtype):
+    x = np.array([0, -1, 2**62 + 1, 5]).astype(dtype).reshape(1, 4, 1)
+    np.testing.assert_array_equal(F.cat([x, x]), np.concatenate([x, x]), strict=True)
+    np.testing.assert_array_equal(F.channel_shuffle(x, 2), x[:, [0, 2, 1, 3]], strict=True)
