@@ -91,6 +91,14 @@ def into(out: Array, result: Array) -> Array:
     return out.copy_(result)
 
 
+def check_gradients_reach(*operands: Array) -> None:
+    """Refuse a tensor that requires a gradient among arrays of another library, whose result would drop it."""
+    others = [each for each in operands if not isinstance(LIBRARIES[type(each)], Torch)]
+    if others and any(library_of(each).is_tracked(each) for each in operands if getattr(each, "requires_grad", False)):
+        kind = type(others[0]).__name__
+        raise InvalidArgumentError(f"one operand requires a gradient, and another is a {kind}; expected only tensors")
+
+
 def shaped(result: Array, inputs: dict[str, Array]) -> Array:
     """Return the result as a scalar if all the inputs are. A descriptor gives a scalar one axis."""
     return result if any(array is not None and array.ndim for array in inputs.values()) else result.reshape(())

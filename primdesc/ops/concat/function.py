@@ -6,7 +6,7 @@ from typing import Any
 
 from primdesc.base.errors import InvalidArgumentError, check
 from primdesc.base.values import as_int, show
-from primdesc.calls.arrays import into, settled
+from primdesc.calls.arrays import check_gradients_reach, into, settled
 from primdesc.calls.cache import Site
 from primdesc.calls.function import Function
 from primdesc.calls.integers import moved
@@ -55,6 +55,7 @@ def cat(tensors: Sequence[Array], dim: int = 0, *, out: Array = None) -> Array:
     if not isinstance(tensors, (list, tuple)) or not tensors:
         raise InvalidArgumentError(f"tensors is {show(tensors)}; expected a list or a tuple of at least one array")
     arrays = [known(tensor, "an entry of tensors")[0] for tensor in tensors]
+    check_gradients_reach(*arrays)
     library = library_of(arrays[0])
     if library.is_tracked(*arrays) and (library.xp.compiler.is_dynamo_compiling() or not library.is_plain(*arrays)):
         return into(out, library.xp.cat(arrays, dim))

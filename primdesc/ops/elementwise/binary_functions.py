@@ -4,7 +4,7 @@ from typing import Any
 
 from primdesc.base.dtypes import DataType
 from primdesc.base.errors import UnimplementedError, check, check_implemented
-from primdesc.calls.arrays import into, settled
+from primdesc.calls.arrays import check_gradients_reach, into, settled
 from primdesc.calls.cache import Site
 from primdesc.calls.function import Function
 from primdesc.calls.integers import check_takes_floats, holds_integers, wrapped
@@ -50,6 +50,7 @@ def _tracer(*operands: Array) -> Any:
 def _call(algorithm: str, given: tuple[Array, ...], out: Array, alpha: float = 1) -> Array:
     """Run the primitive on two operands, of which the second is multiplied by `alpha`, and perhaps a condition."""
     operands = [each if is_number(each) else known(each, name)[0] for each, name in zip(given, _NAMES, strict=False)]
+    check_gradients_reach(*(each for each in operands if not is_number(each)))
     dtype = result_type(operands[:2])
     dtype = DataType.f32 if algorithm == "div" and dtype.is_integer else dtype
     wide, selects = arithmetic_type(dtype), algorithm in ("max", "min", "select")

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from primdesc.base.errors import check
-from primdesc.calls.arrays import checked_out, settled
+from primdesc.calls.arrays import check_gradients_reach, checked_out, settled
 from primdesc.calls.cache import Site
 from primdesc.calls.function import Function
 from primdesc.calls.libraries import Array, known
@@ -39,6 +39,7 @@ def matmul(input: Array, other: Array, *, out: Array = None) -> Array:
     axis. The result is row-major. Two arrays of 8-bit integers need `out=`, which gives it its type.
     """
     (left, library), right = known(input, "input"), known(other, "other")[0]
+    check_gradients_reach(left, right)
     if library.is_tracked(left, right) and not library.is_plain(left, right):
         return _matmul(left, right, out=out)  # PyTorch takes it, and a tracer may not know the shapes
     check(left.ndim and right.ndim, "input or other is a scalar; expected one axis or more in each")

@@ -147,6 +147,15 @@ def test_transforms_see_pytorchs_operations(transform):
     torch.testing.assert_close(transform(model(F))(x), transform(model(torch))(x))
 
 
+def test_a_gradient_is_not_dropped():
+    array, tensor = np.ones(2, np.float32), torch.ones(2, requires_grad=True)
+    for call in F.mul, F.matmul, lambda *arrays: F.cat(arrays):
+        with invalid("requires a gradient"):
+            call(array, tensor)
+        with torch.no_grad():
+            call(array, tensor)
+
+
 def test_refusals():
     with invalid("(1, 3)", "(2, 2)"):
         F.add(np.ones((2, 2)), np.ones(3))
