@@ -60,6 +60,7 @@ class MatmulDesc(PrimitiveDesc):
         self._resolve(signature, problem)
 
     def typical_magnitude(self, name: str) -> float:
+        """Return the root mean square of random values for an argument, under which a sum over K is near 1."""
         return float(max(self.src_desc.dims[-1], 1) ** -0.5) if name == "weights" else 1.0
 
     def _logged_auxiliary(self) -> Mapping[str, object]:
