@@ -6,7 +6,7 @@ from random import Random
 from typing import Any, NamedTuple
 
 import primdesc as dnn
-from primdesc.cases.draw import Recipe
+from primdesc.cases.draw import Recipe, View
 from primdesc.cuda.plan.plan import Kernel, Plan
 from primdesc.ops.registry import operations
 from primdesc.verify.arena import Slot, slots_of
@@ -106,17 +106,17 @@ def survey(engine: Callable[[], dnn.Engine], series: Series) -> Iterator[Planned
             kept.append(recipe)
             yield found
         elif is_fresh:
-            neighbours = [_neighbour(random.choice(kept), random) for _ in range(_NEIGHBOURS)]
+            neighbours = [neighbour(random.choice(kept), random) for _ in range(_NEIGHBOURS)]
         if len(kept) == series.regime.problems or executions >= _ENOUGH_EXECUTIONS or plans >= 2 * _ENOUGH_EXECUTIONS:
             return
 
 
-def _neighbour(recipe: Recipe, random: Random) -> Recipe:
+def neighbour(recipe: Recipe, random: Random) -> Recipe:
     """Return the recipe with other values, even pointers, and a batch or one spatial size that differs a little."""
     dims = [max(dim, 1) for dim in recipe.dims]
     axis = random.choice([0, *range(2, len(dims))] if random.random() < 0.5 else [0])
     dims[axis] += random.choice([step for step in (-2, -1, 1, 2) if dims[axis] + step > 0])
-    views = {name: view.model_copy(update={"shift": 0}) for name, view in recipe.views.items()}
+    views = {name: view.model_copy(update={"shift": 0}) for name, view in recipe if isinstance(view, View)}
     return recipe.model_copy(update={"dims": dims, "seed": random.randrange(10**6), **views})
 
 

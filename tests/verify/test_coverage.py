@@ -7,6 +7,7 @@ import collections
 import functools
 import json
 import sys
+from random import Random
 
 import pytest
 
@@ -63,6 +64,12 @@ def test_a_kind_that_misses_its_aim_is_drawn_again():
     names = "convolution", "cuda:pointwise"
     assert executions(H200, [first_draw])[names] == 0
     assert executions(H200, [series])[names] >= 10
+
+
+def test_every_kind_of_recipe_has_neighbours():
+    for series in all_series(0):
+        recipe = next(series.recipes())
+        assert type(survey.neighbour(recipe, Random(0))) is type(recipe)
 
 
 if __name__ == "__main__":
