@@ -2,7 +2,7 @@
 //
 // Config  threads, Math, keeps_bits (no conversion), rule; for a gather, axis
 // Params  walk (over the output), input, output, dims (of the input), fill; for a pad, before; for a gather, indices
-#include "generated.cuh"
+#include "map/element.cuh"
 
 // Sets `in` to the position that `out` holds, and returns whether that is inside the input.
 // It is a template so that only the branch in use needs its members of Config and Params.
@@ -29,11 +29,6 @@ DEVICE bool find_source(const P& p, const Index<OutRank>& out, Index<InRank>& in
     }
     return true;
   }
-}
-
-template <typename Out, typename In> DEVICE Out converted(In value) {
-  if constexpr (Config::keeps_bits) return value;
-  else return narrow<Out, false>(widen<Config::Math>(value));
 }
 
 extern "C" __global__ void __launch_bounds__(Config::threads, 2) indexing_direct(const __grid_constant__ Params p) {

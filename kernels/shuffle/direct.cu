@@ -3,12 +3,7 @@
 //
 // Config  threads, Math, rank, axis, keeps_bits (no conversion)
 // Params  walk (over the output), groups, group_size, input, output
-#include "generated.cuh"
-
-template <typename Out, typename In> DEVICE Out converted(In value) {
-  if constexpr (Config::keeps_bits) return value;
-  else return narrow<Out, false>(widen<Config::Math>(value));
-}
+#include "map/element.cuh"
 
 extern "C" __global__ void __launch_bounds__(Config::threads, 2) shuffle_direct(const __grid_constant__ Params p) {
   ptx::await_earlier_kernels();

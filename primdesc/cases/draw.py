@@ -14,9 +14,9 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 
 from primdesc.base.errors import check
 from primdesc.base.values import FrozenModel
-from primdesc.cases.settings import Direction, masked_dims
+from primdesc.cases.settings import Direction
 from primdesc.core.attributes import Binary, Eltwise, PostOp, Prelu, Sum
-from primdesc.ir.tensor import Ints
+from primdesc.ir.tensor import Ints, masked_dims
 from primdesc.memory.desc import MemoryDesc
 
 _NOT_OPTIONS = ("engine", "attr", "hint", "impl", "allow_empty")

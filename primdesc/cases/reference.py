@@ -7,11 +7,10 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from primdesc.base.dtypes import Array
-from primdesc.cases.settings import masked_dims
 from primdesc.core.descriptor import PrimitiveDesc
 from primdesc.core.primitive import Primitive
 from primdesc.engine.engine import Stream
-from primdesc.ir.tensor import Ints
+from primdesc.ir.tensor import Ints, masked_dims
 from primdesc.memory.desc import MemoryDesc
 from primdesc.memory.memory import Memory
 

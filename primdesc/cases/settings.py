@@ -10,6 +10,7 @@ from primdesc.base.enums import Algorithm
 from primdesc.base.errors import InvalidArgumentError, check, check_implemented
 from primdesc.cases.options import is_strides, tensor_in
 from primdesc.core.attributes import Binary, Eltwise, PostOp, Prelu, Sum
+from primdesc.ir.tensor import masked_dims
 from primdesc.memory.desc import MemoryDesc
 
 _TENSORS = {"src": "src", "src0": "src", "wei": "weights", "dst": "dst"}
@@ -37,11 +38,6 @@ def data_type(name: str) -> DataType:
     """Return the type of this name. One that only oneDNN has is unimplemented, and any other name is invalid."""
     check_implemented(not _FOREIGN_TYPES.fullmatch(name), f"primdesc has no type {name}")
     return as_dtype(name)
-
-
-def masked_dims(dims: tuple[int, ...], mask: int) -> tuple[int, ...]:
-    """Return the dims of an operand that varies only along the axes in `mask`."""
-    return tuple(dim if mask >> axis & 1 else 1 for axis, dim in enumerate(dims))
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from primdesc.core.attributes import Attr, Binary, Eltwise, Prelu, Sum
 from primdesc.engine.engine import Engine
 from primdesc.ir.expression import IDENTITY, Expression, step
 from primdesc.ir.problem import Problem
-from primdesc.ir.tensor import Ints, Tensor
+from primdesc.ir.tensor import Ints, Tensor, masked_dims
 from primdesc.memory.desc import MemoryDesc
 from primdesc.memory.tags import Tag, channels_last
 
@@ -139,9 +139,9 @@ class Signature:
 
 
 def _masked_dims(dims: Ints, mask: int, name: str) -> Ints:
-    """Return `dims` on the axes whose bits are set, and 1 on the others."""
+    """Return the dims of the operand `name`, whose mask the user gave."""
     check(mask >> len(dims) == 0, f"{name} has mask {mask}; expected bits of the {len(dims)} axes only")
-    return tuple(dim if mask >> axis & 1 else 1 for axis, dim in enumerate(dims))
+    return masked_dims(dims, mask)
 
 
 def _binary_operand(src1: MemoryDesc, dst: MemoryDesc, name: str) -> MemoryDesc:

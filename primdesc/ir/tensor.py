@@ -71,3 +71,8 @@ class Tensor:
         strides = tuple(stride if dim > 1 else 0 for dim, stride in zip(self.dims, self.strides, strict=True))
         blocks = tuple(block for block in self.blocks if self.dims[block.axis] > 1)
         return replace(self, padded_dims=self.dims, strides=strides, blocks=blocks)
+
+
+def masked_dims(dims: Ints, mask: int) -> Ints:
+    """Return the dims of an operand that varies only along the axes in `mask`."""
+    return tuple(dim if mask >> axis & 1 else 1 for axis, dim in enumerate(dims))

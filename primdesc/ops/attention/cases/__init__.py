@@ -14,10 +14,10 @@ from primdesc.cases.draw import ALL_FLOATS, FORWARD, Fields, Recipe, Regime, Vie
 from primdesc.cases.operation import LAYOUTS, Operation, Pass, Rounding
 from primdesc.cases.options import LoggedTensor, Option, Options, logged_tensor, tensor_in
 from primdesc.cases.reference import Values
-from primdesc.cases.settings import Direction, Settings, data_type, masked_dims
+from primdesc.cases.settings import Direction, Settings, data_type
 from primdesc.cases.shapes import ShapeWithOptions, parse_shape
 from primdesc.core.descriptor import PrimitiveDesc
-from primdesc.ir.tensor import Ints
+from primdesc.ir.tensor import Ints, masked_dims
 from primdesc.ops.attention.desc import INPUTS, AttentionDesc
 from primdesc.ops.attention.problem import AttentionProblem
 

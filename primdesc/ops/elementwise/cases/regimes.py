@@ -4,8 +4,8 @@ from random import Random
 
 from primdesc.cases import draw
 from primdesc.cases.draw import ALL_FLOATS, ALL_TYPES, DGRAD, FLOATS, FORWARD, Fields, Recipe, Regime, View
-from primdesc.cases.settings import Direction, masked_dims
-from primdesc.ir.tensor import Ints
+from primdesc.cases.settings import Direction
+from primdesc.ir.tensor import Ints, masked_dims
 from primdesc.ops.elementwise.algorithms import USE_DST, algorithms_of
 
 _TAGS = ("abx", "axb", "aBx8b")

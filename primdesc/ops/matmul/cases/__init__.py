@@ -15,10 +15,10 @@ from primdesc.cases.draw import ALL_FLOATS, ALL_TYPES, FLOATS, FORWARD, HALVES, 
 from primdesc.cases.operation import Pass
 from primdesc.cases.options import Option, Options
 from primdesc.cases.reference import Values, dequantized
-from primdesc.cases.settings import Direction, Settings, masked_dims
+from primdesc.cases.settings import Direction, Settings
 from primdesc.cases.shapes import parse_shape
 from primdesc.core.descriptor import PrimitiveDesc
-from primdesc.ir.tensor import Ints
+from primdesc.ir.tensor import Ints, masked_dims
 from primdesc.ops.inner_product.cases import Product
 from primdesc.ops.matmul.desc import MatmulDesc, product_dims
 from primdesc.ops.matmul.problem import MatmulProblem

@@ -16,10 +16,10 @@ from primdesc.cases.draw import ALL_TYPES, DGRAD, FLOATS, FORWARD, Fields, Recip
 from primdesc.cases.operation import TRAINING, Operation, Pass, Rounding
 from primdesc.cases.options import LoggedTensor, Option, Options, logged_tensor, tensor_in
 from primdesc.cases.reference import Values
-from primdesc.cases.settings import Direction, Settings, masked_dims
+from primdesc.cases.settings import Direction, Settings
 from primdesc.cases.shapes import ShapeWithOptions, parse_shape
 from primdesc.core.descriptor import PrimitiveDesc
-from primdesc.ir.tensor import Ints
+from primdesc.ir.tensor import Ints, masked_dims
 from primdesc.ops.prelu.desc import PreluBackwardDesc, PreluForwardDesc
 from primdesc.ops.prelu.problem import PreluProblem
 
