@@ -41,12 +41,13 @@ from primdesc.ops.pooling.function import avg_pool, max_pool
 from primdesc.ops.prelu.function import prelu
 from primdesc.ops.reduction.function import amax, amin, argmax, mean, sum
 from primdesc.ops.reorder.function import reorder
-from primdesc.ops.resampling.function import interpolate
+from primdesc.ops.resampling.function import adaptive_avg_pool, interpolate
 from primdesc.ops.shuffle.function import channel_shuffle
 from primdesc.ops.softmax.function import log_softmax, softmax
 
 __all__ = [
     "abs",
+    "adaptive_avg_pool",
     "add",
     "amax",
     "amin",

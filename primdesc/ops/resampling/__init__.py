@@ -1,1 +1,1 @@
-"""Resizing the spatial axes, by the nearest neighbour or linearly."""
+"""Resizing the spatial axes, by the nearest neighbour or with a filter."""

@@ -1,6 +1,5 @@
 """Resampling in NumPy, one spatial axis after another."""
 
-import bisect
 import itertools
 
 import numpy as np
@@ -11,71 +10,46 @@ from primdesc.cpu.expression import Output
 from primdesc.cpu.runtime import in_numpy
 from primdesc.cpu.tensors import View
 from primdesc.ir.backend import Arguments
-from primdesc.ops.resampling.coordinates import Axis
 from primdesc.ops.resampling.problem import ResamplingProblem
+from primdesc.ops.resampling.taps import Taps
 
 
-def _along(values: Array, axis: int) -> Array:
-    """Return a vector shaped to broadcast along one of the five axes."""
-    return values.reshape(-1, *[1] * (4 - axis))
+def _picked(problem: ResamplingProblem, source: View, box: Box) -> Array:
+    """Return a box of an output whose elements are each one of the input."""
+    indices = (taps.first[run.start : run.stop] for taps, run in zip(problem.taps, box[2:], strict=True))
+    return source.gather(np.ix_(*box[:2], *indices), problem.math.numpy)
 
 
-def _forward(problem: ResamplingProblem, src: View, box: Box) -> Array:
-    """Return a box of dst. It gathers the elements of src that have a weight, which are at most 8 for each result."""
-    taps = [axis.taps(indices) for axis, indices in zip(problem.axes, box[2:], strict=True)]
-    pairs = [np.concatenate([first, first + (weight > 0)]) for first, weight in taps]
-    needed = [np.unique(pair, return_inverse=True) for pair in pairs]
-    values = src.gather(np.ix_(*box[:2], *(indices for indices, _ in needed)), problem.math.numpy)
-    for axis, ((_, weight), (_, places)) in enumerate(zip(taps, needed, strict=True), start=2):
-        low, high = np.split(places, 2)
-        blended = values.take(low, axis)
-        if weight.any():
-            own, other = (_along(each.astype(values.dtype), axis) for each in (1 - weight, weight))
-            blended = np.where(_along(weight > 0, axis), own * blended + other * values.take(high, axis), blended)
-        values = blended
-    return values
+def _blend_axis(values: Array, axis: int, taps: Taps, inputs: range, outputs: range) -> Array:
+    """Return the shares that `values`, which lie at `inputs` along `axis`, have in `outputs`."""
+    first, weights = (each[outputs.start : outputs.stop] for each in taps)
+    indices = first[:, None] + np.arange(taps.width) - inputs.start
+    used = (weights != 0) & (indices >= 0) & (indices < len(inputs))
+    rows = np.moveaxis(values, axis, 0)
+    total = np.zeros((len(outputs), *rows.shape[1:]))
+    for tap in np.flatnonzero(used.any(0)):
+        reached = used[:, tap]
+        total[reached] += rows[indices[reached, tap]] * weights[reached, tap].reshape(-1, 1, 1, 1, 1)
+    return np.moveaxis(total, 0, axis)
 
 
-def _readers(axis: Axis, indices: range) -> range:
-    """Return the indices of dst that may read these of src."""
-
-    def first_from(index: int) -> int:
-        return bisect.bisect_left(range(axis.dst_size), index, key=lambda at: axis.taps(range(at, at + 1))[0][0])
-
-    return range(first_from(indices.start - 1), first_from(indices.stop))
-
-
-def _spread(gradient: Array, axis: int, taps: tuple[Array, Array], indices: range) -> tuple[slice, Array]:
-    """Add up the shares of `gradient` along one axis, and return the part of `indices` that they reach with them."""
-    first, weight = taps
-    reached = range(max(first[0], indices.start), min(first[-1] + 2, indices.stop))
-    rows = np.moveaxis(gradient, axis, 0)
-    total = np.zeros((len(reached), *rows.shape[1:]))
-    for index, share in (first, 1 - weight), (first + 1, weight):
-        used = (share > 0) & (reached.start <= index) & (index < reached.stop)
-        targets, starts = np.unique(index[used], return_index=True)
-        total[targets - reached.start] += np.add.reduceat(rows[used] * _along(share[used], 0), starts)
-    return slice(reached.start - indices.start, reached.stop - indices.start), np.moveaxis(total, 0, axis)
-
-
-def _backward(problem: ResamplingProblem, diff_dst: View, box: Box) -> Array:
-    """Return a box of diff_src, from a chunk of diff_dst at a time. The sums are in f64."""
-    total = np.zeros(shape_of(box))
+def _blended(problem: ResamplingProblem, source: View, box: Box) -> Array:
+    """Return a box of the output, from a chunk of the input at a time. The sums are in f64."""
+    total, taps = np.zeros(shape_of(box)), dict(enumerate(problem.taps, start=2))
     if not problem.input.size:
         return total
-    readers = (*box[:2], *map(_readers, problem.axes, box[2:]))
-    for chunk in itertools.product(*map(split, readers, elementwise_shape(problem.input))):
-        values = diff_dst.read(chunk, np.float64)
-        part = [slice(run.start - box[n].start, run.stop - box[n].start) for n, run in enumerate(chunk[:2])]
-        for number, axis in enumerate(problem.axes, start=2):
-            reached, values = _spread(values, number, axis.taps(chunk[number]), box[number])
-            part.append(reached)
-        total[tuple(part)] += values
-    return total
+    read = (range(each.first[box[axis][0]], each.first[box[axis][-1]] + each.width) for axis, each in taps.items())
+    for chunk in itertools.product(*map(split, (*box[:2], *read), elementwise_shape(problem.input))):
+        values = source.read(chunk, np.float64)
+        growth = {axis: len(box[axis]) / len(chunk[axis]) for axis in taps}
+        for axis in sorted(taps, key=growth.__getitem__):  # so that no step is larger than both the chunk and the box
+            values = _blend_axis(values, axis, taps[axis], chunk[axis], box[axis])
+        total[tuple(slice(chunk[n].start - box[n].start, chunk[n].stop - box[n].start) for n in (0, 1))] += values
+    return total.astype(problem.math.numpy, copy=False)
 
 
 def _run(problem: ResamplingProblem, arguments: Arguments) -> None:
-    source, compute = View(problem.input, arguments), _backward if problem.backward else _forward
+    source, compute = View(problem.input, arguments), _picked if problem.picks else _blended
     output = Output(problem.output, arguments, problem.math, problem.expression)
     for box in boxes(problem.output.dims, elementwise_shape(problem.output)):
         output.store(box, compute(problem, source, box))

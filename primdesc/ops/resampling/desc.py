@@ -1,11 +1,12 @@
 """The resampling descriptors."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Unpack
 
 from primdesc.base.enums import Algorithm, PrimitiveKind, PropKind
 from primdesc.base.errors import check
-from primdesc.base.values import MAX_INT, as_choice, as_float, check_length, is_sequence, show
+from primdesc.base.values import MAX_INT, as_bool, as_choice, as_float, check_length, is_sequence, show
 from primdesc.core.attributes import Binary, Eltwise, Sum
 from primdesc.core.descriptor import PrimitiveDesc, constructor
 from primdesc.core.signature import (
@@ -23,7 +24,7 @@ from primdesc.engine.engine import Engine
 from primdesc.ir.expression import IDENTITY, Expression
 from primdesc.ir.tensor import Ints, Tensor
 from primdesc.memory.desc import MemoryDesc
-from primdesc.ops.resampling.coordinates import COORDINATES, ROUNDINGS, Axis
+from primdesc.ops.resampling.coordinates import COORDINATES, FILTERS, ROUNDINGS, TRIANGLE, Axis, Filter
 from primdesc.ops.resampling.problem import ResamplingProblem
 
 Factors = tuple[float, ...]
@@ -36,14 +37,18 @@ class _Rule(NamedTuple):
     factors: Factors | None
     coordinates: str
     rounding: str
+    filter: str
+    antialias: bool
+    exclude_outside: bool
+    cubic_coefficient: float
 
 
-_DEFAULTS = _Rule(Algorithm.resampling_nearest, None, "onednn", "round_prefer_ceil")
+_DEFAULTS = _Rule(Algorithm.resampling_nearest, None, "onednn", "round_prefer_ceil", *TRIANGLE)
 
 
 class _ResamplingDesc(PrimitiveDesc):
     kind = PrimitiveKind.resampling
-    query_names = ("factors", "coordinates", "rounding")
+    query_names = _Rule._fields[1:]
 
     def _logged_auxiliary(self) -> Mapping[str, object]:
         unusual = (name for name in self.query_names if self.query(name) != getattr(_DEFAULTS, name))
@@ -59,7 +64,9 @@ class ResamplingForwardDesc(_ResamplingDesc):
     """`src`, with one to three spatial axes, resized by `resampling_nearest` or `resampling_linear`.
 
     `dst` gives the new sizes, or else `factors` do, as `int(size * factor)`. `coordinates` names the rule that places
-    an element of dst in src, and `rounding` the one that then finds the nearest. An omitted or `any` dst follows src.
+    an element of dst in src, and `rounding` the one that then finds the nearest. A linear resampling weighs by its
+    `filter`: `triangle`, `cubic` with `cubic_coefficient`, or `area`. `antialias` widens the first two where the size
+    shrinks, and `exclude_outside` drops their taps beyond the ends. An omitted or `any` dst follows src.
     It takes `Sum`, `Eltwise` and `Binary` post-ops.
     """
 
@@ -74,11 +81,16 @@ class ResamplingForwardDesc(_ResamplingDesc):
         factors: float | Sequence[float] | None = None,
         coordinates: str = "onednn",
         rounding: str = "round_prefer_ceil",
+        filter: str = "triangle",
+        antialias: bool = False,
+        exclude_outside: bool = False,
+        cubic_coefficient: float = -0.75,
         prop_kind: str = "forward_training",
         **options: Unpack[Options],
     ) -> None:
         signature, src, dst = Signature(engine, options), laid_out(src, "src"), optional(dst, "dst")
-        rule = _checked_rule(src, "src", algorithm, factors, coordinates, rounding)
+        weighing = filter, antialias, exclude_outside, cubic_coefficient
+        rule = _checked_rule(src, "src", algorithm, factors, coordinates, rounding, *weighing)
         if dst is None:
             check(rule.factors, "dst and factors are both omitted; expected one of them")
             dst = src.like(scaled_dims(src.dims, rule.factors or ()))
@@ -107,6 +119,10 @@ class ResamplingBackwardDesc(_ResamplingDesc):
         factors: float | Sequence[float] | None = None,
         coordinates: str | None = None,
         rounding: str | None = None,
+        filter: str | None = None,
+        antialias: bool | None = None,
+        exclude_outside: bool | None = None,
+        cubic_coefficient: float | None = None,
         hint: ResamplingForwardDesc | None = None,
         **options: Unpack[Options],
     ) -> None:
@@ -116,7 +132,8 @@ class ResamplingBackwardDesc(_ResamplingDesc):
             check_dims(diff_src, "diff_src", hint.src_desc.dims, "the hint")
             check_dims(diff_dst, "diff_dst", hint.dst_desc.dims, "the hint")
         defaults = map(hint.query, _Rule._fields) if hint else _DEFAULTS
-        given = zip((algorithm, factors, coordinates, rounding), defaults, strict=True)
+        weighing = filter, antialias, exclude_outside, cubic_coefficient
+        given = zip((algorithm, factors, coordinates, rounding, *weighing), defaults, strict=True)
         rule = _checked_rule(diff_src, "diff_src", *(default if value is None else value for value, default in given))
         _check_sizes(diff_src, diff_dst, "diff_dst", rule)
         if diff_dst.is_any:
@@ -145,14 +162,24 @@ def scaled_dims(dims: Ints, factors: Factors) -> Ints:
 
 
 def _checked_rule(src: MemoryDesc, name: str, *parameters: Any) -> _Rule:
-    algorithm, factors, coordinates, rounding = parameters
+    algorithm, factors, coordinates, rounding, filter, antialias, exclude_outside, coefficient = parameters
     check(3 <= src.ndims <= 5, f"{name} has dims {src.dims}; expected a batch, channels and 1 to 3 spatial axes")
-    return _Rule(
+    rule = _Rule(
         Algorithm.of("resampling", algorithm),
         None if factors is None else as_factors(factors, "factors", src.ndims - 2),
         as_choice(coordinates, "coordinates", COORDINATES),
         as_choice(rounding, "rounding", list(ROUNDINGS)),
+        as_choice(filter, "filter", FILTERS),
+        as_bool(antialias, "antialias"),
+        as_bool(exclude_outside, "exclude_outside"),
+        as_float(coefficient, "cubic_coefficient"),
     )
+    check(math.isfinite(rule.cubic_coefficient), f"cubic_coefficient is {show(coefficient)}; expected a finite number")
+    check(
+        rule.alg_kind == "resampling_linear" or (rule.filter == "triangle" and not rule.antialias),
+        f"filter is {rule.filter!r} and antialias is {rule.antialias}; expected neither with {rule.alg_kind}",
+    )
+    return rule
 
 
 def _check_sizes(src: MemoryDesc, dst: MemoryDesc, name: str, rule: _Rule) -> None:
@@ -162,7 +189,9 @@ def _check_sizes(src: MemoryDesc, dst: MemoryDesc, name: str, rule: _Rule) -> No
     )
     check(0 in dst.dims or 0 not in src.dims, f"{name} has dims {dst.dims}; expected it to be empty, as {src.dims} is")
     if rule.factors and rule.coordinates != "onednn":
-        check_dims(dst, name, scaled_dims(src.dims, rule.factors), f"factors {rule.factors}")
+        sizes = zip(src.dims[2:], dst.dims[2:], rule.factors, strict=True)
+        if not all(abs(old * factor - new) < 1 for old, new, factor in sizes):  # ONNX may round a size up
+            check_dims(dst, name, scaled_dims(src.dims, rule.factors), f"factors {rule.factors}")
 
 
 def _problem(
@@ -172,7 +201,8 @@ def _problem(
     rank, linear = len(src.dims), rule.alg_kind == "resampling_linear"
     factors = rule.factors if rule.factors and rule.coordinates != "onednn" else [None] * (rank - 2)
     sizes = zip(src.dims[2:], dst.dims[2:], factors, strict=True)
-    axes = [Axis(i, o, rule.coordinates, None if linear else rule.rounding, factor) for i, o, factor in sizes]
+    weighing = Filter(rule.filter, rule.antialias, rule.exclude_outside, rule.cubic_coefficient)
+    axes = [Axis(i, o, rule.coordinates, None if linear else rule.rounding, weighing, factor) for i, o, factor in sizes]
     in_3d = [0, 1, *[None] * (5 - rank), *range(2, rank)]
     tensors = source.pick(in_3d), output.pick(in_3d)
     return ResamplingProblem(backward, linear, (*[Axis(1, 1)] * (5 - rank), *axes), *tensors, expression.pick(in_3d))

@@ -13,19 +13,27 @@ from primdesc.cases.settings import Direction, Settings
 from primdesc.cases.shapes import Resize, ShapeWithOptions, parse_resize
 from primdesc.core.descriptor import PrimitiveDesc
 from primdesc.ir.tensor import Ints
-from primdesc.ops.resampling.coordinates import COORDINATES, ROUNDINGS
+from primdesc.ops.resampling.coordinates import COORDINATES, FILTERS, ROUNDINGS
 from primdesc.ops.resampling.desc import ResamplingBackwardDesc, ResamplingForwardDesc
 from primdesc.ops.resampling.problem import ResamplingProblem
 
 _ALGORITHMS = {"nearest": "resampling_nearest", "linear": "resampling_linear"}
+_FLAG = {"false": False, "true": True}
 
 
 def _resampling(kind: Random, size: Random, direction: Direction, rank: int, src: View, dst: View) -> Fields:
-    rule = {"coordinates": size.choice(COORDINATES), "rounding": size.choice(list(ROUNDINGS))}
+    rule: dict[str, object] = {"coordinates": size.choice(COORDINATES), "rounding": size.choice(list(ROUNDINGS))}
+    algorithm = kind.choice(list(_ALGORITHMS))
+    if algorithm == "linear" and kind.random() < 0.4:
+        rule |= {"filter": kind.choice(FILTERS), "antialias": kind.random() < 0.5}
+    # The number of taps and the width of vectors are compiled in, so `kind` decides what most affects them.
+    channels = kind.choice((1, 3, 8, 8)) * size.choice((1, 3, 5))
+    old, factor = draw.spatial_sizes(size, rank, 900), kind.choice((0.3, 0.5, 1.5, 2, 2, None))
+    new = tuple(math.ceil(each * factor) for each in old) if factor else draw.spatial_sizes(size, rank, 600)
     return {
-        "dims": (size.randint(1, 3), size.randint(1, 12), *draw.spatial_sizes(size, rank, 300)),
-        "sizes": draw.spatial_sizes(size, rank, 600),
-        "options": {"algorithm": kind.choice(list(_ALGORITHMS)), **rule},
+        "dims": (size.randint(1, 3), channels, *old),
+        "sizes": new,
+        "options": {"algorithm": algorithm, **rule},
         "src": src,
         "dst": dst,
         "post_ops": draw.continuous_post_ops(kind, rank + 2) if direction == FORWARD else (),
@@ -71,6 +79,10 @@ class Resampling(Operation):
         "alg": Option("nearest", "nearest or linear", "algorithm", _ALGORITHMS),
         "coordinates": Option("onednn", "the rule that places dst in src", "coordinates", choices(*COORDINATES)),
         "rounding": Option("round_prefer_ceil", "", "rounding", choices(*ROUNDINGS)),
+        "filter": Option("triangle", "what a linear resampling weighs by", "filter", choices(*FILTERS)),
+        "antialias": Option("false", "", "antialias", _FLAG),
+        "exclude_outside": Option("false", "", "exclude_outside", _FLAG),
+        "cubic_coefficient": Option("-0.75", "", "cubic_coefficient", float),
         "factors": Option("", "", "factors", _factors),  # as in 1.5x1.5
         "tag": Option("abx", "the layout of src and dst"),
         "dtag": LAYOUTS["dtag"],
@@ -80,8 +92,8 @@ class Resampling(Operation):
     recipe_class = ResamplingRecipe
     largest_input = 12  # so that a wrong element seldom equals the right one
     regimes = (
-        Regime(images, (FORWARD, DGRAD), 40, 0, aims=("cuda:direct",)),
-        Regime(anything, (FORWARD, DGRAD) * 2, 24, 1, aims=("cuda:direct",)),
+        Regime(images, (FORWARD, DGRAD), 40, 4, aims=("cuda:tiles",)),
+        Regime(anything, (FORWARD, DGRAD) * 2, 24, 2, aims=("cuda:direct",)),
     )
 
     def shape(self, text: str) -> Resize:
@@ -89,7 +101,8 @@ class Resampling(Operation):
 
     def caption(self, options: Options) -> str:
         layouts = options["tag"] + f" to {options['dtag']}" * (options["dtag"] != "any")
-        rule = (name for name in ("coordinates", "rounding") if options[name] != self.problem_options[name].default)
+        names = "filter", "coordinates", "rounding"
+        rule = (name for name in names if options[name] != self.problem_options[name].default)
         return " ".join([options["alg"], *(options[name] for name in rule), layouts])
 
     def keywords(self, problem: ShapeWithOptions, settings: Settings) -> Fields:
@@ -103,10 +116,14 @@ class Resampling(Operation):
     def rounding(self, desc: PrimitiveDesc, values: Values) -> Rounding | None:
         if desc.query("alg_kind") == "resampling_nearest":
             return None
-        if "dst" in values:
+        old, new = (
+            values[name].shape[2:] for name in (("src", "dst") if "dst" in values else ("diff_dst", "diff_src"))
+        )
+        if "dst" in values and desc.query("filter") == "triangle" and not desc.query("antialias"):
             return Rounding(floor=self.largest_input)
-        sizes = zip(values["diff_src"].shape[2:], values["diff_dst"].shape[2:], strict=True)
-        return Rounding(math.prod(2 * dst // max(src, 1) + 1 for src, dst in sizes), self.largest_input)
+        reach = 4 if desc.query("filter") == "cubic" else 2
+        taps = (reach * max(i // max(o, 1), 1) + 1 for i, o in zip(old, new, strict=True))
+        return Rounding(math.prod(taps), self.largest_input)
 
 
 OPERATIONS = (Resampling(),)

@@ -15,7 +15,14 @@ def _mode(problem: ShapeWithOptions) -> str | None:
     """Return the name that PyTorch's operator has before its rank, if one has the same rule."""
     src, dst, coordinates = problem.shape.src_dims[2:], problem.shape.dst_dims[2:], problem["coordinates"]
     if problem["alg"] == "linear":
-        return f"upsample_{_LINEAR[len(src) - 1]}" if coordinates in ("onednn", "half_pixel", "align_corners") else None
+        is_cubic = problem["filter"] == "cubic" and len(src) == 2 and problem["cubic_coefficient"] == "-0.75"
+        if not (is_cubic or problem["filter"] == "triangle") or "true" in (
+            problem["antialias"],
+            problem["exclude_outside"],
+        ):
+            return None
+        name = "bicubic" if is_cubic else _LINEAR[len(src) - 1]
+        return f"upsample_{name}" if coordinates in ("onednn", "half_pixel", "align_corners") else None
     is_whole = all(o % i == 0 for i, o in zip(src, dst, strict=True))  # then no position is near a tie
     if coordinates == "onednn" and is_whole and problem["rounding"].startswith("round"):
         return "_upsample_nearest_exact"

@@ -1,0 +1,67 @@
+"""Whether to resample at once, or in two passes where each output has many taps.
+
+A thread blends all the taps of its outputs, so wide filters leave few threads with much to do. A first pass along d
+and h alone has a thread for every column, and leaves little for the pass along w.
+"""
+
+import contextlib
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+from primdesc.cuda.plan.device import DeviceInfo
+from primdesc.cuda.plan.modes import dense_strides
+from primdesc.cuda.plan.plan import Plan, deferred
+from primdesc.ir.expression import IDENTITY
+from primdesc.ir.implementation import Unsupported
+from primdesc.ir.tensor import Tensor
+from primdesc.ops.resampling.coordinates import Axis
+from primdesc.ops.resampling.cuda import tiles
+from primdesc.ops.resampling.problem import ResamplingProblem
+
+_MIN_TAPS = 32  # of an output, for two passes to be tried
+_BEST_FROM_SHRINKAGE = 4  # along d and h, from which they are preferred
+_SPLIT_VARIANTS = 3
+
+
+def plans(problem: ResamplingProblem, device: DeviceInfo) -> Iterator[Plan]:
+    """Yield the plans of `cuda:tiles`, the likeliest first."""
+    tiles.require_plain(problem)
+    read, written = (math.prod(tensor.dims[2:4]) for tensor in (problem.input, problem.output))
+    may_split = read >= 2 * written and math.prod(taps.width for taps in problem.taps) >= _MIN_TAPS
+    splits_first = read >= _BEST_FROM_SHRINKAGE * written
+    if may_split and splits_first:
+        yield from _two_passes(problem, device)
+    yield from tiles.plans(problem, device)
+    if may_split and not splits_first:
+        yield from _two_passes(problem, device)
+
+
+def _two_passes(problem: ResamplingProblem, device: DeviceInfo) -> Iterator[Plan]:
+    source = problem.input
+    dims = (*problem.output.dims[:4], source.dims[4])
+    order = sorted(range(5), key=lambda axis: -source.strides[axis])
+    rows = Tensor("rows", problem.math, dims, dims, dense_strides(dims, order))
+    d, h, w = (Axis(size, size) for size in dims[2:])
+    along_dh = replace(problem, axes=(*problem.axes[:2], w), output=rows, expression=IDENTITY)
+    along_w = replace(problem, axes=(d, h, problem.axes[2]), input=rows)
+    with contextlib.suppress(Unsupported):
+        second = next(tiles.plans(along_w, device))
+        for first in itertools.islice(tiles.plans(along_dh, device), _SPLIT_VARIANTS):
+            yield _joined(first, second, rows)
+
+
+def _joined(first: Plan, second: Plan, rows: Tensor) -> Plan:
+    """Return one plan that runs both. The second's tables get names of their own."""
+    (launch,), names = second.launches, {name: f"second {name}" for name in second.constants}
+    params = {**launch.params, **{name: launch.params[name]._replace(argument=names[name]) for name in names}}
+    fallbacks = first.fallback, second.fallback
+    return Plan(
+        f"there are two passes. In that along d and h, {first.summary}",
+        (*first.launches, replace(launch, params=params)),
+        f"{first.variant}_split",
+        {rows.name: rows.size * rows.dtype.itemsize},
+        {**first.constants, **{names[name]: table for name, table in second.constants.items()}},
+        deferred(lambda: _joined(fallbacks[0] or first, fallbacks[1] or second, rows)) if any(fallbacks) else None,
+    )
