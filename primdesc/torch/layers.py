@@ -100,10 +100,17 @@ class _AvgPool(_Pool):
             algorithm = "avg_include_padding" if self.count_include_pad else "avg_exclude_padding"
             window = self._kernel(input), self.stride, self.padding, 1, self.ceil_mode
             result = try_pool(input, False, algorithm, *window)
-        elif isinstance(input, torch.Tensor) and input.dtype in _INTEGERS_THAT_ONLY_WE_AVERAGE:
+        is_ours = isinstance(input, torch.Tensor) and input.dtype in _INTEGERS_THAT_ONLY_WE_AVERAGE
+        if result is None and (is_ours or self._has_wrong_gradient(input)):
             options = self._kernel(input), self.stride, self.padding, self.ceil_mode, self.count_include_pad, divisor
             result = avg_pool(input, *options)
         return self._theirs(input).forward(input) if result is None else result
+
+    def _has_wrong_gradient(self: Any, input: Tensor) -> bool:
+        """Return whether PyTorch's layer may ignore the padding in its gradient, which our function works around."""
+        if not (_has_floats(input) and input.is_cuda and self._rank < 3):
+            return False
+        return any(per_axis(self.padding, self._rank, "padding"))
 
 
 class _Softmax(_Layer):

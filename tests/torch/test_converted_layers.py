@@ -329,3 +329,16 @@ def test_plain_calls_do_run_our_kernels(torch_device, capsys, layout):
         with context:
             assert kernels_run(capsys, lambda: model(x.clone())) == 5
     assert kernels_run(capsys, lambda: model(x).sum().backward()) == 5 + 6
+
+
+@pytest.mark.parametrize("padding", [1, (0, 1)])
+def test_a_padded_average_with_a_divisor_has_the_right_gradient_channels_last(engine, torch_device, padding):
+    """PyTorch's own is wrong on the GPU, so the CPU judges."""
+    layer = nn.AvgPool2d(3, 2, padding, divisor_override=5)
+    x = torch.randn(2, 4, 9, 9, generator=torch.Generator().manual_seed(0), requires_grad=True)
+    last = x.detach().to(torch_device, memory_format=torch.channels_last).requires_grad_()
+    want, got = layer(x), P.AvgPool2d(3, 2, padding, divisor_override=5)(last)
+    assert got.is_contiguous(memory_format=torch.channels_last)
+    torch.testing.assert_close(got.cpu(), want)
+    (gradient,) = torch.autograd.grad(got, last, got.detach())
+    torch.testing.assert_close(gradient.cpu(), torch.autograd.grad(want, x, want.detach())[0])
