@@ -28,9 +28,15 @@ template <int Lanes> struct Maximum {
   DEVICE void merge(const Maximum& later, u32 first_tap, bool usable) {
 #pragma unroll
     for (int i = 0; i < Lanes; ++i) {
-      const bool wins = usable & beats(later.value.at[i], value.at[i]);
-      tap.at[i] = wins ? later.tap.at[i] + first_tap : tap.at[i];
-      value.at[i] = wins ? later.value.at[i] : value.at[i];
+      if constexpr (is_same<Math, f32> && !Config::has_workspace) {
+        // Which NaN wins does not show, so one comparison will do. It keeps the first of 0 and -0.
+        const bool differs = usable & (later.value.at[i] != value.at[i]);
+        value.at[i] = differs ? ptx::max_or_nan(value.at[i], later.value.at[i]) : value.at[i];
+      } else {
+        const bool wins = usable & beats(later.value.at[i], value.at[i]);
+        tap.at[i] = wins ? later.tap.at[i] + first_tap : tap.at[i];
+        value.at[i] = wins ? later.value.at[i] : value.at[i];
+      }
     }
   }
 
