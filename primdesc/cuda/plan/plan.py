@@ -103,12 +103,26 @@ class Plan:
     estimates: tuple[Estimate, ...] = ()  # the parts of that which have constants of their own, for the fitter
 
     def then(self, other: Plan) -> Plan:
-        """This plan, followed by the launches of `other`."""
+        """This plan, followed by the launches of `other`. Its fallback runs that of each of the two that has one.
+
+        Temporaries of one name are one, of the larger size. Constants of one name must be equal.
+        """
+        assert all(other.constants.get(name, table) == table for name, table in self.constants.items())
+        larger = {name: max(nbytes, self.temporaries.get(name, 0)) for name, nbytes in other.temporaries.items()}
+
+        def fallback() -> Plan:
+            return (self.fallback or self).then(other.fallback or other)
+
+        fallbacks = [plan.fallback for plan in (self, other) if plan.fallback]
+        may_wait = all(isinstance(plan, _Deferred) and not plan.scratchpad_bytes for plan in fallbacks)
         return replace(
             self,
             launches=self.launches + other.launches,
-            temporaries={**self.temporaries, **other.temporaries},
+            temporaries={**self.temporaries, **larger},
+            constants={**self.constants, **other.constants},
+            fallback=None if not fallbacks else deferred(fallback) if may_wait else fallback(),
             microseconds=self.microseconds and self.microseconds + (other.microseconds or 0),
+            estimates=self.estimates + other.estimates,
         )
 
     @property
@@ -132,19 +146,21 @@ class Plan:
         return max(self.temporary_offsets[1], self.fallback.scratchpad_bytes if self.fallback else 0)
 
 
-def deferred(make: Callable[[], Plan]) -> Plan:
+def deferred(make: Callable[[], Plan], scratchpad_bytes: int = 0) -> Plan:
     """Return a fallback that is planned on first use, as few are ever needed.
 
-    Its temporaries must fit in those of the plan that it stands in for.
+    Its temporaries must fit in `scratchpad_bytes`, or in those of the plan that it stands in for.
     """
-    return cast(Plan, _Deferred(make))
+    return cast(Plan, _Deferred(make, scratchpad_bytes))
 
 
 class _Deferred:
-    scratchpad_bytes = 0
+    def __init__(self, make: Callable[[], Plan], scratchpad_bytes: int) -> None:
+        self._make, self.scratchpad_bytes = make, scratchpad_bytes
 
-    def __init__(self, make: Callable[[], Plan]) -> None:
-        self._make = functools.cache(make)
+    @functools.cached_property
+    def _plan(self) -> Plan:
+        return self._make()
 
     def __getattr__(self, name: str) -> object:
-        return getattr(self._make(), name)
+        return getattr(self._plan, name)

@@ -53,8 +53,9 @@ def split_plans(
         plan = main_plan(tiling, sums)
         launches = (*plan.launches, *(each.sum_launch(device) for each in sums))
         temporaries = {each.name: each.nbytes for each in sums}
-        plan = replace(plan, launches=launches, temporaries=temporaries, fallback=deferred(fallback), microseconds=time)
-        return plan if fuses_bias(conv) else plan.then(bias_gradient(conv, device))
+        plan = replace(plan, launches=launches, temporaries=temporaries, microseconds=time)
+        whole = plan if fuses_bias(conv) else plan.then(bias_gradient(conv, device))
+        return replace(whole, fallback=deferred(fallback))
 
     for time, (estimate, tiling) in sorted(((microseconds(*each), each) for each in options), key=lambda pair: pair[0]):
         yield Bound(time)

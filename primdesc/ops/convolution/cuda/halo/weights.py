@@ -1,6 +1,7 @@
 """The planner of kernels/conv/halo/weights.cu: backward weights."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -32,7 +33,7 @@ def plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan | Bound]:
     for tiling, estimate in sorted(named.values(), key=lambda pair: pair[1].microseconds):
         yield Bound(estimate.microseconds)
         plan = _plan(tiling, WeightsSums(conv, estimate.work.splits), estimate)
-        yield plan.then(bias_gradient(conv, device)) if conv.diff_bias else plan
+        yield replace(plan.then(bias_gradient(conv, device)), fallback=unaligned_fallback(conv, device))
 
 
 def _plan(tiling: Tiling, sums: WeightsSums, estimate: Estimate) -> Plan:
@@ -44,7 +45,6 @@ def _plan(tiling: Tiling, sums: WeightsSums, estimate: Estimate) -> Plan:
         tiling.name(sums.count),
         temporaries={sums.name: sums.nbytes},
         constants={_TABLES: tables, _ROWS: _row_table(tiling, sums, pieces, exists)},
-        fallback=unaligned_fallback(sums.conv, tiling.device),
         microseconds=estimate.microseconds,
         estimates=(estimate,),
     )

@@ -52,9 +52,8 @@ def plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan | Bound]:
             f"sliding down strips of {PIECE * tiling.runs} pixels by {work.layout.groups} groups, {tiling.rows} rows "
             "at a time."
         )
-        fallback = unaligned_fallback(conv, device)
-        plan = Plan(summary, launches, tiling.name, temporaries, {}, fallback, estimate.microseconds, (estimate,))
-        yield plan.then(bias_gradient(conv, device)) if conv.diff_bias else plan
+        plan = Plan(summary, launches, tiling.name, temporaries, {}, None, estimate.microseconds, (estimate,))
+        yield replace(plan.then(bias_gradient(conv, device)), fallback=unaligned_fallback(conv, device))
 
 
 def _require_legal(conv: ConvProblem) -> None:
