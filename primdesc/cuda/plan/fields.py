@@ -23,6 +23,7 @@ class Field(NamedTuple):
     argument: str | None = None
     address_alignment: int = 1  # if the argument is not aligned so, the plan's fallback runs
     tensor_map: TensorMap | None = None  # the member is this map, and the address goes in through the driver
+    offset_bytes: int = 0  # added to the argument's address. It keeps `address_alignment`
 
 
 def _s64(*values: int) -> bytes:

@@ -101,7 +101,8 @@ class _Params:
             self._template[offsets[name] : offsets[name] + len(member.data)] = member.data
             if member.argument is not None:
                 encode = _map_encoder(member.tensor_map, loader) if member.tensor_map else _POINTER.pack
-                self._slots.append((*_location(plan, member.argument), offsets[name], encode))
+                buffer, skip = _location(plan, member.argument)
+                self._slots.append((buffer, skip + member.offset_bytes, offsets[name], encode))
 
     def filled(self, arguments: Arguments) -> bytes:
         params = self._template.copy()
