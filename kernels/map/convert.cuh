@@ -1,27 +1,48 @@
-// Turns a vector of the input into one of the output, through the expression.
+// Turns a vector of each source into one of each output, through the expression.
 //
-// Config  In, Out, Math, keeps_bits (no conversion), operands (how many vary), reads_output (as an operand)
-// Params  input, output, and what `evaluate` reads
+// Config  Out, Math, keeps_bits (no conversion), sources, stores (the expression's own outputs),
+//         raw (the source that is the expression's value 0)
+// Params  input (the first source), output, the `Operand`s that the generated `with_sources` passes to a function and
+//         that `for_each_store` visits, and what `evaluate` reads
 #pragma once
 
 #include "generated.cuh"
 
-using In = Config::In;
 using Out = Config::Out;
+using Math = Config::Math;
 
-// What the operands of the expression know of an element.
+// The type of an operand's elements.
+template <typename Member> using Element = typename Member::Type;
+
+// What the loads and stores of the expression know of an element.
 struct At {
-  u32 operand_offsets[Config::operands ? Config::operands : 1];
-  Out old;
+  Math sources[Config::sources];
+  Math* stored;
 };
 
-// `locate(i)` gives the `At` of element `i`.
-template <int N, typename Locate>
-DEVICE Vector<Out, N> converted(const Params& p, const Vector<In, N>& values, Locate locate) {
+template <int N> struct Results {
+  Vector<Out, N> output;
+  Vector<Math, N> stored[Config::stores ? Config::stores : 1];
+};
+
+template <int N, typename... T> DEVICE Results<N> converted(const Params& p, const Vector<T, N>&... sources) {
+  Results<N> results;
   if constexpr (Config::keeps_bits) {
-    return bit_cast<Vector<Out, N>>(values);
+    results.output = bit_cast<Vector<Out, N>>(sources...);
   } else {
-    const auto x = widen_all<Config::Math>(values);
-    return narrow_all<Out, false>(vector_of<N>([&](int i) { return evaluate(p, x.at[i], locate(i)); }));
+    const Vector<Math, N> wide[] = {widen_all<Math>(sources)...};
+    Vector<Math, N> output;
+#pragma unroll
+    for (int i = 0; i < N; ++i) {
+      Math stored[Config::stores + 1];
+      At at{{}, stored};
+#pragma unroll
+      for (int source = 0; source < Config::sources; ++source) at.sources[source] = wide[source].at[i];
+      output.at[i] = evaluate(p, at.sources[Config::raw], at);
+#pragma unroll
+      for (int store = 0; store != Config::stores; ++store) results.stored[store].at[i] = stored[store];
+    }
+    results.output = narrow_all<Out, false>(output);
   }
+  return results;
 }

@@ -10,7 +10,7 @@ constexpr int max_limits = 6;
 template <typename T, int N> struct Array { T at[N]; };
 
 // Numbers positions by their coordinates, the fastest first. A kernel needs only a few sums of those times strides.
-template <typename Stride, int Sums> struct Layout {
+template <typename Stride, int Sums, int Modes = max_modes> struct Layout {
   struct Mode {
     Stride strides[Sums];
     Divisor<s32> size;
@@ -18,7 +18,7 @@ template <typename Stride, int Sums> struct Layout {
   };
 
   s32 rank;
-  Mode modes[max_modes];
+  Mode modes[Modes];
 
   // Calls `visit(mode, coordinate)` for each coordinate of the position with this number.
   template <typename Visit> DEVICE void for_each_mode(s32 number, Visit visit) const {
@@ -27,25 +27,69 @@ template <typename Stride, int Sums> struct Layout {
   }
 };
 
-// An operand of the expression that is not a `Scalar`. The kernel's `At` holds an offset for it.
-template <typename T, int Number> struct VaryingOperand {
-  const T* data;
-
-  template <typename Math, typename At> DEVICE Math read(const At& at) const {
-    return widen<Math>(data[at.operand_offsets[Number]]);
-  }
+// How a tensor holds the elements that go with one vector of the output.
+enum class Reach {
+  vector,    // side by side and aligned
+  uniform,   // as one element, which is broadcast
+  elements,  // anywhere, so that each needs an offset
+  staged,    // in a tile of shared memory
 };
 
-// The operand that is what the output held, which the kernel loads a vector at a time.
-template <typename T> struct OldOutput {
+// A tensor that a map reads or writes. Tensors with equal strides share a `Column` of the strides of the loops.
+// One that is `Held` has the same elements for all of a thread's vectors. `Slot` numbers the tiles of staged ones.
+template <typename T, int Column, Reach How, bool Held, int Slot> struct Operand {
+  using Type = T;
+  static constexpr int column = Column;
+  static constexpr Reach reach = How;
+  static constexpr bool is_held = Held;
+  static constexpr int slot = Slot;
+
+  T* data;
+};
+
+// A load of the expression. The kernel has read its element beforehand.
+template <int Source> struct Loaded {
   s32 unused;
 
-  template <typename Math, typename At> DEVICE Math read(const At& at) const {
-    return widen<Math>(bit_cast<T>(at.old));
+  template <typename Math, typename At> DEVICE Math read(const At& at) const { return at.sources[Source]; }
+};
+
+// A store of the expression. The kernel writes its element afterwards.
+template <int Store> struct Stored {
+  s32 unused;
+
+  template <typename Math, typename At> DEVICE void write(const At& at, Math x) const { at.stored[Store] = x; }
+};
+
+// Indices that pick rows of the input. A negative one counts from the end.
+template <typename T, int Column> struct Lookup {
+  const T* indices;
+  s64 rows, row_stride;
+
+  // Adds the row's offset to `offset`, and returns whether there is such a row.
+  template <typename OffsetOf> DEVICE bool redirect(s64& offset, OffsetOf offset_of) const {
+    const s64 index = indices[offset_of(Column)];
+    const u64 row = index < 0 ? index + rows : index;
+    offset += row * row_stride;
+    return row < u64(rows);
   }
 };
 
-// The sums that are kept for a position inside a tile. The offset of each varying operand follows them.
+struct NoLookup {
+  s32 unused;
+
+  template <typename OffsetOf> DEVICE bool redirect(s64&, OffsetOf) const { return true; }
+};
+
+// How several maps share a grid. It consists of rounds, in each of which map `i` has the blocks from `starts[i]` to
+// `starts[i + 1]`. The last round may have more of them than the map needs.
+template <int Maps> struct Schedule {
+  Divisor<s32> round;
+  s32 starts[Maps + 1];
+  s32 blocks[Maps];
+};
+
+// The sums that are kept for a position inside a tile. The offset in each further column follows them.
 enum Sum { global_offset, shared_byte, limit_counters, first_operand };
 
 // The sums that are kept for a tile's first position: two offsets, an index for each limit, then the operands.

@@ -3,45 +3,51 @@
 // The tile lies in shared memory in the input's order. Each thread gathers a vector of the output from it, element by
 // element, so the two orders may differ in any way, and a vector may span several narrow axes. No thread divides for
 // each element: the block first tabulates where the rows and the columns of both thread maps lie.
+// Sources that lie as the input does have tiles too. The others are read straight from memory, in the output's order.
 // A block reads all of its tile before it writes, so it can work in place.
 //
 // Expects each tensor's vectors to be contiguous and aligned, and a vector's first and last elements to have its
 // lowest and highest limit counters. An input vector is read whole if its first element exists.
 //
-// Config  that of map/convert.cuh; threads, blocks_per_sm, in_width and out_width (of a vector), remaps
-// Params  those of map/convert.cuh; remap, limits, tile_bytes, swizzle_shift
+// Config  that of map/convert.cuh and map/group.cuh; threads, blocks_per_sm, in_width and out_width (of a vector),
+//         remaps, columns (of strides), tiles (of staged sources)
+// Params  those of map/convert.cuh and map/group.cuh; remap, limits, tile_bytes, swizzle_shift
 //         grid             the `Layout` of the tiles' origins
 //         thread_maps      the input's and the output's
 //         tables, entries  the `Layout`s of their columns and rows, and the total length of the tables made from those
 //         iteration_bytes  the input rows that a block takes at once, in bytes
 #include "map/convert.cuh"
+#include "map/group.cuh"
 #include "ptx/copy.cuh"
 
 constexpr int in_width = Config::in_width;
 constexpr int out_width = Config::out_width;
-constexpr int sums = first_operand + Config::operands;
-constexpr int origins = first_operand_origin + Config::operands;
+constexpr int sums = first_operand + Config::columns - 2;
+constexpr int origins = first_operand_origin + Config::columns - 2;
 
 extern __shared__ __align__(128) char memory[];
 
-// Shared memory: the tile, its origins, then an array of table entries for each sum.
+// Shared memory: the tiles, their origins, then an array of table entries for each sum.
 struct Shared {
   const Params& p;
 
   // Swaps the 16-byte pieces of each 128-byte line about, so that a gather with a long stride spreads over the banks.
-  DEVICE In* tile(u32 byte) const { return reinterpret_cast<In*>(memory + (byte ^ (byte >> p.swizzle_shift & 0x70))); }
-  DEVICE s64* origin() const { return reinterpret_cast<s64*>(memory + p.tile_bytes); }
+  template <typename Source> DEVICE Element<Source>* tile(const Source&, u32 byte) const {
+    const u32 swizzled = byte ^ (byte >> p.swizzle_shift & 0x70);
+    return reinterpret_cast<Element<Source>*>(memory + Source::slot * p.tile_bytes + swizzled);
+  }
+  DEVICE s64* origin() const { return reinterpret_cast<s64*>(memory + Config::tiles * p.tile_bytes); }
   DEVICE u32* table(int sum) const {
     return reinterpret_cast<u32*>(origin() + origins + origins % 2) + sum * p.entries;
   }
 };
 
 // One thread for each origin. A limit's origin is stored as the start of its counter.
-DEVICE void find_origins(const Params& p, Shared shared) {
+DEVICE void find_origins(const Params& p, Shared shared, s32 block) {
   const int which = Config::threads - 1 - threadIdx.x;  // the first threads are the busiest with the tables
   if (which >= origins) return;
   s64 origin = 0;
-  p.grid.for_each_mode(blockIdx.x, [&](const auto& mode, s32 at) { origin += at * mode.strides[which]; });
+  p.grid.for_each_mode(block, [&](const auto& mode, s32 at) { origin += at * mode.strides[which]; });
   const bool is_limit = which >= first_limit_origin && which < first_operand_origin;
   shared.origin()[which] = is_limit ? p.limits.at[which - first_limit_origin].counter_at(origin) : origin;
 }
@@ -79,9 +85,11 @@ template <int Entries, typename Visit> DEVICE void for_each_column(const ThreadM
 }
 
 // Only a tile at an `Edge` has positions that reach a limit.
-template <bool Edge> DEVICE void read_tile(const Params& p, Shared shared, u32 first_counters) {
+template <bool Edge, typename Source>
+DEVICE void read_tile(const Params& p, Shared shared, const Source& source, u32 first_counters) {
+  using In = Element<Source>;
   const ThreadMap& map = p.thread_maps.at[0];
-  const In* const input = p.input + shared.origin()[input_origin];
+  const In* const input = source.data + shared.origin()[input_origin];
   const u32* const offsets = shared.table(global_offset);
   const u32* const counters = shared.table(limit_counters);
   for_each_column<1>(map, [&](s32 column, s32 row) {
@@ -93,7 +101,7 @@ template <bool Edge> DEVICE void read_tile(const Params& p, Shared shared, u32 f
     if constexpr (in_width * sizeof(In) >= 4) {
 #pragma unroll 2
       for (; row < map.end_row; row += map.height, byte += p.iteration_bytes) {
-        ptx::copy_or_clear<in_width * sizeof(In)>(shared.tile(byte), address(row), exists(row));
+        ptx::copy_or_clear<in_width * sizeof(In)>(shared.tile(source, byte), address(row), exists(row));
       }
     } else {  // too narrow for an asynchronous copy, so keep several loads in flight in registers
       constexpr int batch = 16;
@@ -107,52 +115,80 @@ template <bool Edge> DEVICE void read_tile(const Params& p, Shared shared, u32 f
         }
 #pragma unroll
         for (int i = 0; i < batch; ++i, byte += p.iteration_bytes) {
-          In* const to = shared.tile(byte);
+          In* const to = shared.tile(source, byte);
           if (row + i * map.height < map.end_row) store_vector(to, values[i]);
         }
       }
     }
   });
-  ptx::end_copy_group();
-  ptx::await_copy_groups<0>();
 }
 
-// Writes the output's vector at (`column`, `row`). `has(i, flags)` says whether its element `i` has any of the flags.
-template <typename Has>
-DEVICE void write_vector(const Params& p, Shared shared, Out* output, const Vector<In, out_width>& values, s32 column,
-                         s32 row, Has has) {
-  const bool is_whole = !has(out_width - 1, p.limits.outside);
-  Vector<Out, out_width> old = {};
-  if (Config::reads_output && is_whole) old = load_vector<out_width>(output);
-#pragma unroll
-  for (int i = 0; i < out_width - 1; ++i) {
-    if (Config::reads_output && !is_whole && !has(i, p.limits.outside)) old.at[i] = output[i];
+// A vector of the output's order, as the entries of its column and its row in the tables.
+template <bool Edge> struct Place {
+  Shared shared;
+  s32 column, row;
+  Vector<u32, out_width> column_bytes, column_counters;
+  u32 row_counters;
+
+  // Whether element `i` has any of the flags.
+  DEVICE bool has(int i, u32 flags) const { return Edge && (row_counters + column_counters.at[i]) & flags; }
+  DEVICE bool is_inside(int i) const { return !has(i, shared.p.limits.any()); }
+
+  template <typename Member> DEVICE Element<Member>* address(const Member& operand, int i) const {
+    constexpr int further = Member::column - 2;
+    const u32* const table = shared.table(further < 0 ? global_offset : first_operand + further);
+    const s64 origin = shared.origin()[further < 0 ? output_origin : first_operand_origin + further];
+    constexpr bool is_vector = Member::reach == Reach::vector;
+    const u32 offset = is_vector ? table[column] + i : load_vector<out_width>(table + column).at[i];
+    return operand.data + origin + (offset + table[row]);
   }
-  auto result = converted(p, values, [&](int i) {
-    At at{{}, old.at[i]};
-#pragma unroll
-    for (int operand = 0; operand < Config::operands; ++operand) {
-      const u32* const table = shared.table(first_operand + operand);
-      const u32 first = shared.origin()[first_operand_origin + operand] + table[row];
-      at.operand_offsets[operand] = has(i, p.limits.any()) ? 0 : first + load_vector<out_width>(table + column).at[i];
+
+  template <typename Source> DEVICE Vector<Element<Source>, out_width> read(const Source& source) const {
+    const auto element = [&](int i) { return is_inside(i) ? *address(source, i) : Element<Source>{}; };
+    if constexpr (Source::reach == Reach::staged) {
+      const u32 row_byte = shared.table(shared_byte)[row];
+      return vector_of<out_width>([&](int i) { return *shared.tile(source, row_byte + column_bytes.at[i]); });
+    } else if constexpr (Source::reach == Reach::uniform) {
+      return repeated<out_width>(element(0));
+    } else {
+      if (Source::reach == Reach::vector && is_inside(out_width - 1)) return load_vector<out_width>(address(source, 0));
+      return vector_of<out_width>(element);
     }
-    return at;
-  });
-  if (has(out_width - 1, p.limits.padding)) {
-#pragma unroll
-    for (int i = 0; i < out_width; ++i) result.at[i] = has(i, p.limits.padding) ? Out{} : result.at[i];
   }
-  if (is_whole) return store_vector(output, result);
+
+  // Writes the elements that have none of the flags `skipped`.
+  template <typename Target>
+  DEVICE void write(const Target& target, const Vector<Element<Target>, out_width>& values, u32 skipped) const {
+    if (Target::reach == Reach::vector && !has(out_width - 1, skipped)) return store_vector(address(target, 0), values);
+#pragma unroll
+    for (int i = 0; i < out_width; ++i) {
+      if (!has(i, skipped)) *address(target, i) = values.at[i];
+    }
+  }
+};
+
+// `output` is the address of the vector in the output.
+template <bool Edge> DEVICE void write_vector(const Params& p, const Place<Edge>& place, Out* output) {
+  auto results = with_sources(p, [&](const auto&... sources) { return converted(p, place.read(sources)...); });
+  for_each_store(p, [&](auto target, int store) {
+    place.write(target, narrow_all<Element<decltype(target)>>(results.stored[store]), p.limits.any());
+  });
+  auto& result = results.output;
+  if (place.has(out_width - 1, p.limits.padding)) {
+#pragma unroll
+    for (int i = 0; i < out_width; ++i) result.at[i] = place.has(i, p.limits.padding) ? Out{} : result.at[i];
+  }
+  if (!place.has(out_width - 1, p.limits.outside)) return store_vector(output, result);
 #pragma unroll
   for (int i = 0; i < out_width - 1; ++i) {
-    if (!has(i, p.limits.outside)) output[i] = result.at[i];
+    if (!place.has(i, p.limits.outside)) output[i] = result.at[i];
   }
 }
 
 template <bool Edge> DEVICE void write_tile(const Params& p, Shared shared, u32 first_counters) {
   constexpr int rows_at_once = Edge || out_width > 2 ? 1 : 4;
   const ThreadMap& map = p.thread_maps.at[1];
-  Out* const output = p.output + shared.origin()[output_origin];
+  Out* const output = p.output.data + shared.origin()[output_origin];
   const u32* const offsets = shared.table(global_offset);
   const u32* const counters = shared.table(limit_counters);
   for_each_column<out_width>(map, [&](s32 column, s32 first_row) {
@@ -161,29 +197,26 @@ template <bool Edge> DEVICE void write_tile(const Params& p, Shared shared, u32 
     const auto column_counters = load_vector<out_width>(counters + column);
 #pragma unroll rows_at_once
     for (s32 row = first_row; row < map.end_row; row += map.height) {
-      const u32 row_counters = first_counters + counters[row];
-      const u32 row_byte = shared.table(shared_byte)[row];
-      const auto has = [&](int i, u32 flags) { return Edge && (row_counters + column_counters.at[i]) & flags; };
-      if (has(0, p.limits.outside)) continue;
-      Vector<In, out_width> values;
-#pragma unroll
-      for (int i = 0; i < out_width; ++i) values.at[i] = *shared.tile(row_byte + column_bytes.at[i]);
-      write_vector(p, shared, output + (column_offset + offsets[row]), values, column, row, has);
+      const Place<Edge> place{shared, column, row, column_bytes, column_counters, first_counters + counters[row]};
+      if (!place.has(0, p.limits.outside)) write_vector(p, place, output + (column_offset + offsets[row]));
     }
   });
 }
 
 template <bool Edge> DEVICE void move_tile(const Params& p, Shared shared, u32 first_counters) {
-  read_tile<Edge>(p, shared, first_counters);
+  const auto stage = [&](auto source) {
+    if constexpr (decltype(source)::reach == Reach::staged) read_tile<Edge>(p, shared, source, first_counters);
+  };
+  with_sources(p, [&](const auto&... sources) { (stage(sources), ...); });
+  ptx::end_copy_group();
+  ptx::await_copy_groups<0>();
   __syncthreads();
   write_tile<Edge>(p, shared, first_counters);
 }
 
-extern "C" __global__ void __launch_bounds__(Config::threads, Config::blocks_per_sm)
-map_tiled(const __grid_constant__ Params p) {
-  ptx::await_earlier_kernels();
+DEVICE void run_block(const Params& p, s32 block) {
   const Shared shared{p};
-  find_origins(p, shared);
+  find_origins(p, shared, block);
   fill_tables(p, shared);
   __syncthreads();
   u32 first_counters = 0;
@@ -191,4 +224,10 @@ map_tiled(const __grid_constant__ Params p) {
   for (int limit = 0; limit < max_limits; ++limit) first_counters += shared.origin()[first_limit_origin + limit];
   if ((first_counters + p.limits.reach) & p.limits.any()) move_tile<true>(p, shared, first_counters);
   else move_tile<false>(p, shared, first_counters);
+}
+
+extern "C" __global__ void __launch_bounds__(Config::threads, Config::blocks_per_sm)
+map_tiled(const __grid_constant__ Params all) {
+  ptx::await_earlier_kernels();
+  with_own_map(all, [](const Params& p, s32 block) { run_block(p, block); });
 }

@@ -50,9 +50,9 @@ def test_both_engines_evaluate_a_graph(engine, expression, result, other):
     np.testing.assert_array_equal(got[1], other)
 
 
-def test_a_kernel_that_cannot_write_a_second_output_says_so(device):
-    with pytest.raises(dnn.UnimplementedError, match="several outputs"):
-        run(device, TWO_OUTPUTS, "cuda:copy")
+@pytest.mark.parametrize("impl", ["cuda:tiled", "cuda:direct"])
+def test_the_other_map_kernels_write_a_second_output_too(device, impl):
+    np.testing.assert_array_equal(run(device, TWO_OUTPUTS, impl), (-X * X, X * X))
 
 
 def test_composing_with_the_identity_changes_nothing():

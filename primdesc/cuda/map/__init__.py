@@ -1,19 +1,24 @@
-"""The map pipeline, which is also the GPU's copy: an expression over a tensor in one layout, written in another.
+"""The map pipeline, which is also the GPU's copy: an expression over tensors in any layouts, written in another.
 
-Axes become a nest of `loops`, `tiled` cuts those into tiles, and `geometry` says how a block covers a tile.
+Axes become a nest of `loops` over the `operands`. Where those lie in one order, `untiled` gives each thread a few
+vectors along one of the `walks`. Otherwise `tiled` cuts the loops into tiles, and `geometry` says how a block covers
+one. `groups` merges the launches of independent maps.
 """
 
 import contextlib
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, cast
 
 from primdesc.cuda.map import tiled, untiled
+from primdesc.cuda.map.groups import grouped
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.listing import listed
 from primdesc.cuda.plan.modes import dense_strides
-from primdesc.cuda.plan.plan import KernelLaunch, Plan
+from primdesc.cuda.plan.plan import KernelLaunch, Plan, deferred
+from primdesc.cuda.plan.runs import VECTOR_BYTES
 from primdesc.ir.implementation import Implementation, Unsupported
 from primdesc.ir.problem import CopyProblem
 from primdesc.ir.tensor import Tensor
@@ -22,6 +27,7 @@ IMPLEMENTATIONS = listed(
     Implementation("cuda:copy", untiled.copy_plans),
     Implementation("cuda:tiled", tiled.plans),
     last=untiled.direct_plans,
+    with_stores=True,
 )
 
 _Planner = Callable[[Any, DeviceInfo], Iterable[Plan]]
@@ -36,6 +42,51 @@ def plan_copy(problem: CopyProblem, device: DeviceInfo) -> Plan:
     """
     fast = [implementation.plans for implementation in IMPLEMENTATIONS[:-1]]
     return _first_plan(fast, problem, device) or next(untiled.direct_plans(problem, device))
+
+
+def plan_copies(problems: Iterable[CopyProblem], device: DeviceInfo) -> Plan:
+    """Return one plan for copies of which none reads or writes what another writes. Like ones share a launch."""
+    return together([plan_copy(problem, device) for problem in problems])
+
+
+def together(plans: Sequence[Plan]) -> Plan:
+    """Return one plan for the plans of independent maps, with as few launches as their kernels allow."""
+    launches, constants = [], {}
+    for number, plan in enumerate(plans):
+        names = {name: f"{name} of map {number}" for name in plan.constants}
+        constants |= {names[name]: data for name, data in plan.constants.items()}
+        launches += [_with_pointers(each, {old: {"argument": names[old]} for old in names}) for each in plan.launches]
+    merged = grouped(launches)
+    fallback = deferred(lambda: together([plan.fallback or plan for plan in plans]))
+    summary = f"{len(plans)} maps in {len(merged)} launch{'es' * (len(merged) != 1)}."
+    return Plan(summary, merged, constants=constants, fallback=fallback if any(p.fallback for p in plans) else None)
+
+
+def plan_slices(problem: CopyProblem, device: DeviceInfo, input_start: int = 0, output_start: int = 0) -> Plan:
+    """Return a fast plan for tensors that start this many elements into their arguments, or refuse.
+
+    The input may have negative strides.
+    """
+    width = math.gcd(VECTOR_BYTES, input_start, output_start)
+    planners = [partial(untiled.copy_plans, max_width=width)]
+    if min(problem.input.strides) >= 0:
+        planners.append(partial(tiled.plans, max_width=width))
+    plan = _first_plan(planners, problem, device) or untiled.plan_untiled(problem, device, width)
+    starts = (problem.input, input_start), (problem.output, output_start)
+    return _moved(plan, {tensor.name: start * tensor.dtype.itemsize for tensor, start in starts})
+
+
+def _moved(plan: Plan, offsets: Mapping[str, int]) -> Plan:
+    """Return the plan with these bytes added to the addresses of arguments."""
+    (launch,), fallback = plan.launches, plan.fallback
+    moved = _with_pointers(launch, {name: {"offset_bytes": offset} for name, offset in offsets.items()})
+    return Plan(plan.summary, (moved,), fallback=fallback and deferred(lambda: _moved(fallback, offsets)))
+
+
+def _with_pointers(launch: KernelLaunch, changes: Mapping[str, Mapping[str, Any]]) -> KernelLaunch:
+    """Return the launch with these changes to the fields that hold the address of each named argument."""
+    changed = {name: f._replace(**changes[f.argument]) for name, f in launch.params.items() if f.argument in changes}
+    return replace(launch, params={**launch.params, **changed}) if changed else launch
 
 
 def _first_plan(planners: Sequence[Callable[..., Iterable[Any]]], problem: Any, device: DeviceInfo) -> Plan | None:

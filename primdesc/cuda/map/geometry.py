@@ -87,9 +87,9 @@ def _choose_swizzle(output: _ThreadMap) -> int:
 
 
 def geometry_of(
-    nest: Nest, extents: Ints, widths: Ints, input_itemsize: int, threads: int
+    nest: Nest, extents: Ints, widths: Ints, input_itemsize: int, threads: int, staged: int
 ) -> tuple[dict[str, Field], int, int]:
-    """Return the params that say where all lies, the number of tiles and the shared bytes of one, or refuse."""
+    """Return the params that say where all lies, the blocks, and the shared bytes for `staged` tiles, or refuse."""
     nest = _with_partial_tiles(nest, extents)
     operands = len(nest.loops[0].strides) - 2
     _check_offsets(nest, extents)
@@ -116,7 +116,7 @@ def geometry_of(
         "grid": layout_field(grid, "s64", origins),
         "tables": Field(f"Array<{tables[0].ctype}, 4>", b"".join(table.data for table in tables), 4),
     }
-    return params, tiles, tile_bytes + 8 * (origins + origins % 2) + 4 * sums * entries
+    return params, tiles, staged * tile_bytes + 8 * (origins + origins % 2) + 4 * sums * entries
 
 
 def _with_partial_tiles(nest: Nest, extents: Ints) -> Nest:
@@ -129,11 +129,10 @@ def _with_partial_tiles(nest: Nest, extents: Ints) -> Nest:
 
 
 def _check_offsets(nest: Nest, extents: Ints) -> None:
-    """Refuse offsets of over 32 bits: the input's and the output's inside a tile, and the operands' throughout."""
-    for tensor in range(len(nest.loops[0].strides)):
-        sizes = extents if tensor in (INPUT, OUTPUT) else [loop.size for loop in nest.loops]
-        reach = sum((size - 1) * loop.strides[tensor] for size, loop in zip(sizes, nest.loops, strict=True))
-        require(reach < 2**32, f"a tile or an operand spans {reach + 1} elements; the limit is 2^32")
+    """Refuse offsets of over 32 bits inside a tile."""
+    for column in range(len(nest.loops[0].strides)):
+        reach = sum((extent - 1) * loop.strides[column] for extent, loop in zip(extents, nest.loops, strict=True))
+        require(reach < 2**32, f"a tile spans {reach + 1} elements; the limit is 2^32")
 
 
 def _limits(nest: Nest, extents: Ints) -> tuple[Field, list[int]]:

@@ -1,29 +1,22 @@
-"""What the fast maps share: nested loops in which each offset is a sum of coordinates times strides, and a launch.
+"""Nested loops in which each tensor's offset is a sum of coordinates times strides.
 
 Axes are split wherever a tensor has a block, and modes are merged wherever no tensor can tell them apart.
 """
 
 import math
 import struct
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from primdesc.base.dtypes import DataType
 from primdesc.cuda.plan import fields
-from primdesc.cuda.plan.expression import lower, may_be_number
 from primdesc.cuda.plan.fields import Field
 from primdesc.cuda.plan.modes import Mode, coalesce, split_axis
-from primdesc.cuda.plan.plan import Constant, KernelLaunch
 from primdesc.ir.implementation import require
 from primdesc.ir.problem import CopyProblem
 from primdesc.ir.tensor import Ints, Tensor
 
 INPUT, OUTPUT = 0, 1  # as indices of `Loop.strides`; the operands follow
-_MAX_MODES = 8
-
-# Where bits are kept, one kernel serves all the types of a size.
-_STAND_INS = {dtype.itemsize: dtype for dtype in (DataType.u8, DataType.u16, DataType.f32, DataType.f64)}
+MAX_MODES = 8
 
 
 class Loop(NamedTuple):
@@ -54,14 +47,14 @@ def memory_order(loops: Sequence[Loop], side: int) -> list[int]:
     return sorted(range(len(loops)), key=lambda d: loops[d].strides[side] or math.inf)
 
 
-def layout_field(loops: Sequence[Loop], stride_type: str, sums: int) -> Field:
-    """Return the kernel's `Layout` of loops that have `sums` strides each, as s64 or u32."""
-    require(len(loops) <= _MAX_MODES, f"{len(loops)} axes remain after merging; the limit is {_MAX_MODES}")
+def layout_field(loops: Sequence[Loop], stride_type: str, sums: int, room: int = MAX_MODES) -> Field:
+    """Return the kernel's `Layout` of up to `room` loops that have `sums` strides each, as s64 or u32."""
+    require(len(loops) <= room, f"{len(loops)} axes remain after merging; the limit is {room}")
     code = {"s64": "q", "u32": "I"}[stride_type]
     mode = struct.Struct(f"{sums}{code}12si")
     data = b"".join(mode.pack(*loop.strides, fields.divisor(loop.size, 32).data, loop.is_remapped) for loop in loops)
-    data = struct.pack(f"i0{code}", len(loops)) + data.ljust(mode.size * _MAX_MODES, b"\0")
-    return Field(f"Layout<{stride_type}, {sums}>", data, struct.calcsize(code))
+    data = struct.pack(f"i0{code}", len(loops)) + data.ljust(mode.size * room, b"\0")
+    return Field(f"Layout<{stride_type}, {sums}, {room}>", data, struct.calcsize(code))
 
 
 def nest_of(problem: CopyProblem, operands: Sequence[Tensor]) -> Nest:
@@ -85,56 +78,5 @@ def nest_of(problem: CopyProblem, operands: Sequence[Tensor]) -> Nest:
         Loop(size, strides[: len(tensors)], strides[len(tensors) : -1], strides[-1] > 0)
         for size, strides in coalesce(sorted(modes, key=lambda mode: mode.strides[OUTPUT]))
     )
-    single = Loop(1, (1, 1, *[0] * len(operands)), (0,) * len(limits))
+    single = Loop(1, (1,) * len(tensors), (0,) * len(limits))
     return Nest(loops or (single,), tuple(limit for _, limit in limits))
-
-
-def varying_operands(problem: CopyProblem) -> list[Tensor]:
-    """Return the operands of the expression that need an offset of their own."""
-    operands = problem.expression.operands
-    return list(dict.fromkeys(t.broadcast() for t in operands if not may_be_number(t) and not _is_output(problem, t)))
-
-
-def converting_launch(
-    problem: CopyProblem,
-    widths: Ints,
-    path: str,
-    config: Mapping[str, Constant],
-    params: Mapping[str, Field],
-    blocks: int,
-    shared_bytes: int = 0,
-) -> KernelLaunch:
-    """Return the launch of a kernel that reads the input and writes the output in vectors of these widths."""
-    operands = varying_operands(problem)
-
-    def operand_field(operand: Tensor) -> Field:
-        if may_be_number(operand):
-            return fields.scalar(operand)
-        if _is_output(problem, operand):
-            return Field(f"OldOutput<{operand.dtype}>", bytes(4), 4)
-        ctype = f"VaryingOperand<{operand.dtype}, {operands.index(operand.broadcast())}>"
-        return Field(ctype, bytes(8), argument=operand.name)
-
-    types = [_STAND_INS[t.dtype.itemsize] if problem.keeps_bits else t.dtype for t in (problem.input, problem.output)]
-    aligned = [width * dtype.itemsize if width > 1 else 1 for width, dtype in zip(widths, types, strict=True)]
-    config = {
-        **config,
-        "In": types[0],
-        "Out": types[1],
-        "Math": problem.math,
-        "keeps_bits": problem.keeps_bits,
-        "operands": len(operands),
-        "reads_output": any(_is_output(problem, operand) for operand in problem.expression.operands),
-    }
-    lowered = lower(problem.expression, problem.math, operand_field=operand_field)
-    params = {
-        "input": fields.pointer(problem.input.name, types[0], aligned[0]),
-        "output": fields.pointer(problem.output.name, types[1], aligned[1], writable=True),
-        **lowered.params,
-        **params,
-    }
-    return KernelLaunch(path, config, params, blocks, ("map/params.cuh",), (lowered.function,), shared_bytes)
-
-
-def _is_output(problem: CopyProblem, operand: Tensor) -> bool:
-    return operand.broadcast() == replace(problem.output, dtype=operand.dtype).broadcast()

@@ -4,19 +4,13 @@ import math
 import struct
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 from primdesc.base.integers import round_up
 from primdesc.cuda.map.geometry import geometry_of
-from primdesc.cuda.map.loops import (
-    INPUT,
-    OUTPUT,
-    Loop,
-    Nest,
-    converting_launch,
-    memory_order,
-    nest_of,
-    varying_operands,
-)
+from primdesc.cuda.map.loops import INPUT, OUTPUT, Loop, Nest, memory_order
+from primdesc.cuda.map.operands import Access, Map, map_launch, map_of, reach_of
+from primdesc.cuda.map.untiled import or_direct
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.plan import Plan
@@ -26,6 +20,7 @@ from primdesc.ir.problem import CopyProblem
 from primdesc.ir.tensor import Ints
 
 _MAX_WIDTH = 8
+_MAX_COLUMNS = 9  # of strides. Each takes registers in every thread, and room in the tile's tables
 # Measured on an H200.
 _THREADS = 128
 _TILE_BYTES, _MIN_TILE_BYTES = 8192, 2048
@@ -38,17 +33,28 @@ _MAX_WHOLE_TILE = 4096  # and this many for both tensors together
 _SLACK = 1.6  # how much larger than asked a tile may be
 
 
-def plans(problem: CopyProblem, device: DeviceInfo) -> Iterator[Plan]:
+def plans(problem: CopyProblem, device: DeviceInfo, max_width: int = _MAX_WIDTH) -> Iterator[Plan]:
     """Yield a plan with the widest vectors that the layouts allow, and one with none, which needs no alignment."""
     require(problem.output.size, f"dims are {problem.output.dims}; there is nothing to tile")
-    nest = nest_of(problem, varying_operands(problem))
-    _check_remap(problem, nest)
-    scalar = _plan(problem, device, nest, (1, 1))
-    widths = tuple(min(VECTOR_BYTES // t.dtype.itemsize, _MAX_WIDTH) for t in (problem.input, problem.output))
-    vectors = _plan(problem, device, nest, widths)
+    map = _with_best_leader(map_of(problem))
+    layouts = map.column_count
+    require(layouts <= _MAX_COLUMNS, f"the tensors have {layouts} layouts; a tile takes at most {_MAX_COLUMNS}")
+    _check_remap(problem, map.nest)
+    widths = tuple(min(VECTOR_BYTES // t.dtype.itemsize, _MAX_WIDTH, max_width) for t in map.tensors[:2])
+    vectors = _plan(map, device, widths)
+    elements = partial(_plan, map, device, (1, 1))
     if vectors.alignments:
-        yield replace(vectors, variant="vectors", fallback=scalar)
-    yield replace(scalar, variant="elements")
+        yield replace(vectors, variant="vectors", fallback=or_direct(elements, problem, device))
+    yield replace(elements(), variant="elements")
+
+
+def _with_best_leader(map: Map) -> Map:
+    """Return the map whose tiles are those of the largest source that lies in another order than the output."""
+    if map.problem.spatial_remap is not None:
+        return map
+    columns = [map.columns[number] for number in map.source_numbers]
+    best = max(columns, key=lambda column: (map.is_transposed(column), map.footprint(column)))
+    return map if best == INPUT else map_of(map.problem, columns.index(best))
 
 
 def _check_remap(problem: CopyProblem, nest: Nest) -> None:
@@ -68,15 +74,16 @@ def _check_remap(problem: CopyProblem, nest: Nest) -> None:
     )
 
 
-def _plan(problem: CopyProblem, device: DeviceInfo, nest: Nest, max_widths: Ints) -> Plan:
-    source, target = problem.input, problem.output
+def _plan(map: Map, device: DeviceInfo, max_widths: Ints) -> Plan:
+    problem, nest, staged = map.problem, map.nest, map.columns.count(INPUT)
+    source, target = map.tensors[:2]
     itemsizes = source.dtype.itemsize, target.dtype.itemsize
     share = math.prod(target.padded_dims) * max(itemsizes) // (device.sm_count * _TILES_PER_SM)
     # With an expression or padding, a larger tile spreads the cost of its tables.
     is_busy = problem.expression or target.padded_dims != target.dims
-    tile_bytes = min(max(share, _MIN_TILE_BYTES), _TILE_BYTES * (2 if is_busy else 1))
+    tile_bytes = min(max(share, _MIN_TILE_BYTES), _TILE_BYTES * (2 if is_busy and staged == 1 else 1))
     extents, widths = _choose_tile(nest.loops, itemsizes, max_widths, tile_bytes // max(itemsizes))
-    params, tiles, needed = geometry_of(nest, extents, widths, itemsizes[INPUT], _THREADS)
+    params, tiles, needed = geometry_of(nest, extents, widths, itemsizes[INPUT], _THREADS, staged)
     most = device.shared_bytes
     require(needed <= most, f"a tile needs {needed} bytes of shared memory; the device has {most}")
 
@@ -87,9 +94,15 @@ def _plan(problem: CopyProblem, device: DeviceInfo, nest: Nest, max_widths: Ints
         "in_width": widths[INPUT],
         "out_width": widths[OUTPUT],
         "remaps": bool(remap),
+        "tiles": staged,
     }
     params = {"remap": fields.pointer("remap" if remap else None, "u32"), **params}
-    launch = converting_launch(problem, widths, "map/tiled.cu", config, params, tiles, needed)
+    width = widths[OUTPUT]
+    accesses = [Access("staged", widths[INPUT]), Access("vector", width)]
+    for column in range(len(accesses), map.column_count):
+        spans_loops = nest.loops[0].size % width
+        accesses.append(Access("elements" if spans_loops else reach_of(nest.loops, 1, column, width), width))
+    launch = map_launch(map, accesses, "map/tiled.cu", config, params, tiles, needed)
     shape = "x".join(str(extent) for extent in reversed(extents) if extent > 1) or "1"
     summary = f"tiles of {shape} through shared memory, read {widths[0]} and written {widths[1]} at a time."
     return Plan(summary, (launch,), constants={"remap": struct.pack(f"{len(remap)}I", *remap)} if remap else {})

@@ -2,68 +2,134 @@
 
 import math
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
 
 from primdesc.base.integers import ceil_div
-from primdesc.cuda.map.loops import Nest, converting_launch, layout_field, nest_of, varying_operands
+from primdesc.cuda.map.loops import MAX_MODES, layout_field
+from primdesc.cuda.map.operands import Map, map_launch, map_of
+from primdesc.cuda.map.walks import MAX_LOADS_IN_FLIGHT, THREADS, Walk, choose_walk, full_width
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.expression import lower
+from primdesc.cuda.plan.fields import Field
 from primdesc.cuda.plan.grid_stride import launch
-from primdesc.cuda.plan.plan import Constant, Plan
+from primdesc.cuda.plan.limits import MAX_COUNT
+from primdesc.cuda.plan.modes import Mode, coalesce
+from primdesc.cuda.plan.plan import Constant, Plan, deferred
 from primdesc.cuda.plan.runs import VECTOR_BYTES
-from primdesc.ir.implementation import require
+from primdesc.ir.implementation import Unsupported, require
 from primdesc.ir.problem import CopyProblem
+from primdesc.ir.tensor import Tensor
 
-_MAX_VECTORS = 2**31 - 2**16  # they are numbered in 32 bits, those of the last block too
-# Measured on an H200.
-_THREADS, _LOADS_IN_FLIGHT = 128, 2
-_MIN_RUN_BYTES = 128
+_MIN_RUN_BYTES = 128  # where the tensors lie in different orders. Measured on an H200
+_MIN_UNALIGNED_RUN_BYTES = 32
+_MIN_TUNED_ELEMENTS = 2**20  # with fewer, the loads in flight make no difference
+_NO_LOOKUP = Field("NoLookup", bytes(4), 4)
 
 
-def copy_plans(problem: CopyProblem, device: DeviceInfo, any_scalars: bool = False) -> Iterator[Plan]:
-    """Yield the plan for tensors that have the same long runs, with 16 bytes of the wider type in a vector.
+class Lookup(NamedTuple):
+    """Indices, broadcast like an operand, each of which picks one of the input's `rows`, or else gives zeros."""
 
-    With `any_scalars` it takes every operand of one element, and not only scales and zero points.
+    indices: Tensor
+    rows: int
+    row_stride: int
+
+
+def copy_plans(problem: CopyProblem, device: DeviceInfo, max_width: int = VECTOR_BYTES) -> Iterator[Plan]:
+    """Yield the plans for large tensors that lie in one order, or that have the same long runs."""
+    map = _checked_map(problem)
+    width = full_width(map)
+    walk = choose_walk(map, device, min(width, max_width))
+    transposed = [column for column in range(map.column_count) if map.is_transposed(column)]
+    if transposed or walk.width < width:
+        large = [column for column in range(map.column_count) if map.is_full(column) or column in transposed]
+        modes = coalesce(Mode(loop.size, tuple(loop.strides[column] for column in large)) for loop in map.nest.loops)
+        itemsize = min(t.dtype.itemsize for t, column in zip(map.tensors, map.columns, strict=True) if column in large)
+        run_bytes = itemsize * (modes[0].size if modes and set(modes[0].strides) == {1} else 1)
+        least = _MIN_RUN_BYTES if transposed else _MIN_UNALIGNED_RUN_BYTES
+        require(run_bytes >= least, f"the tensors share runs of {run_bytes} bytes; a copy needs {least}")
+        require(
+            not transposed or walk.width == width,
+            f"runs start inside vectors; a copy needs strides that are multiples of {width}",
+        )
+    best = _plan(map, device, walk)
+    yield best
+    if problem.expression and problem.output.size >= _MIN_TUNED_ELEMENTS:
+        for loads in walk.loads_in_flight // 2, walk.loads_in_flight * 2:
+            if 0 < loads <= MAX_LOADS_IN_FLIGHT:
+                other = _plan(map, device, choose_walk(map, device, walk.width, loads))
+                yield replace(other, variant=f"loads{loads}")
+
+
+def plan_untiled(
+    problem: CopyProblem, device: DeviceInfo, max_width: int = VECTOR_BYTES, lookup: Lookup | None = None
+) -> Plan:
+    """Return the plan of the same kernel however short the runs are. Strides may be negative.
+
+    With a lookup, the problem has no expression, and its input is the first row, broadcast along the indices' axes.
     """
-    source, target = problem.input, problem.output
-    require(target.size, f"dims are {target.dims}; there is nothing to copy")
+    map = _checked_map(problem, lookup)
+    width = math.gcd(full_width(map), max_width, lookup.row_stride if lookup else 0)
+    return _plan(map, device, choose_walk(map, device, width, has_lookup=bool(lookup)), lookup)
+
+
+def _checked_map(problem: CopyProblem, lookup: Lookup | None = None) -> Map:
+    dims = problem.output.dims
+    require(problem.output.size, f"dims are {dims}; there is nothing to copy")
     require(problem.spatial_remap is None, "spatial_remap is given; a copy keeps positions")
-    varying = " and ".join(each.name for each in varying_operands(problem) if not (any_scalars and each.size == 1))
-    require(not varying, f"the values of {varying} vary; a copy takes one scale or zero point of each kind")
-    nest = nest_of(problem, ())
-    require(not nest.limits, f"dims {target.dims} end inside a block; a copy needs whole blocks")
-    run, *others = nest.loops
-    narrow, wide = sorted((source.dtype.itemsize, target.dtype.itemsize))
-    width = VECTOR_BYTES // wide
-    run_bytes = run.size * narrow if run.strides == (1, 1) else narrow
-    require(
-        run.strides == (1, 1) and (run_bytes >= _MIN_RUN_BYTES or not others),
-        f"src and dst share runs of {run_bytes} bytes; a copy needs {_MIN_RUN_BYTES}",
-    )
-    require(
-        all(stride % width == 0 for loop in others for stride in loop.strides),
-        f"runs start inside vectors; a copy needs strides that are multiples of {width}",
-    )
-    yield replace(_plan(problem, nest, width), fallback=_plan(problem, nest, 1))
+    map = map_of(problem, extra=[lookup.indices] if lookup else [])
+    require(not map.nest.limits, f"dims {dims} end inside a block; a copy needs whole blocks")
+    return map
 
 
-def _plan(problem: CopyProblem, nest: Nest, width: int) -> Plan:
-    run, *others = nest.loops
-    run_vectors = ceil_div(run.size, width)
-    vectors = run_vectors * math.prod(loop.size for loop in others)
-    require(vectors <= _MAX_VECTORS, f"there are {problem.output.size} elements; a copy takes up to {_MAX_VECTORS}")
-    config = {"threads": _THREADS, "width": width, "loads_in_flight": _LOADS_IN_FLIGHT}
+def _plan(map: Map, device: DeviceInfo, walk: Walk, lookup: Lookup | None = None) -> Plan:
+    loops, columns = map.nest.loops, map.column_count
+    inner, walked, outer = loops[: walk.loop], loops[walk.loop], loops[walk.loop + 1 :]
+    chunk_vectors = walk.chunk_length // walk.width
+    threads = chunk_vectors * walk.spans * math.prod(loop.size for loop in outer)
+    require(threads <= MAX_COUNT, f"there are {map.problem.output.size} elements; a copy has up to {MAX_COUNT} threads")
+    picks = _NO_LOOKUP
+    if lookup:
+        data = struct.pack("3q", 0, lookup.rows, lookup.row_stride)
+        picks = Field(f"Lookup<{lookup.indices.dtype}, {map.columns[-1]}>", data, argument=lookup.indices.name)
+    chunk_strides = (stride * walk.chunk_steps for stride in walked.strides)
+    config = {"threads": THREADS, "width": walk.width, "loads_in_flight": walk.loads_in_flight}
     params = {
-        "vectors": fields.s32(vectors),
-        "run_vectors": fields.divisor(run_vectors, 32),
-        "run_length": fields.s64(run.size),
-        "runs": layout_field(others, "s64", 2),
+        "lookup": picks,
+        "thread_count": fields.s32(threads),
+        "chunk_length": fields.s32(walk.chunk_length),
+        "chunk_vectors": fields.divisor(chunk_vectors, 32),
+        "spans": fields.divisor(walk.spans, 32),
+        "steps": fields.s32(walk.steps),
+        "inner_loops": fields.s32(len(inner)),
+        "chunk_strides": Field(f"Array<s32, {columns}>", struct.pack(f"{columns}i", *chunk_strides), 4),
+        "walk_strides": Field(f"Array<s64, {columns}>", struct.pack(f"{columns}q", *walked.strides)),
+        "slab_length": fields.s64(walked.size * math.prod(loop.size for loop in inner)),
+        "loops": layout_field((*inner, *outer), "s64", columns, 1 if len(loops) == 1 else MAX_MODES),
     }
-    blocks = ceil_div(vectors, _THREADS * _LOADS_IN_FLIGHT)
-    launch = converting_launch(problem, (width, width), "map/copy.cu", config, params, blocks)
-    return Plan(f"runs of {run.size} elements, {width} at a time.", (launch,))
+    launches = (map_launch(map, walk.accesses, "map/copy.cu", config, params, ceil_div(threads, THREADS)),)
+    summary = f"vectors of {walk.width} from memory to memory, {walk.steps} for each thread."
+    if walk.width == 1:
+        return Plan(summary, launches)
+    unaligned = partial(plan_untiled, map.problem, device, 1, lookup)
+    if not lookup:
+        return Plan(summary, launches, fallback=or_direct(unaligned, map.problem, device))
+    return Plan(summary, launches, fallback=unaligned())  # the direct kernel has no lookup, so a refusal must come now
+
+
+def or_direct(make: Callable[[], Plan], problem: CopyProblem, device: DeviceInfo) -> Plan:
+    """Return a fallback that is planned on first use: that of `make`, or if it refuses, the direct kernel."""
+
+    def plan() -> Plan:
+        try:
+            return make()
+        except Unsupported:
+            return next(direct_plans(problem, device))
+
+    return deferred(plan)
 
 
 def direct_plans(problem: CopyProblem, device: DeviceInfo) -> Iterator[Plan]:

@@ -1,11 +1,10 @@
-"""Concat on the GPU: a launch for each source, of the map pipeline or of a direct kernel that takes every slice."""
+"""Concat on the GPU: a map for each source, in shared launches, and a direct kernel that takes every slice."""
 
 import contextlib
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 
-from primdesc.cuda.map import plan_copy
+from primdesc.cuda.map import plan_slices, together
 from primdesc.cuda.plan import fields, grid_stride
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.expression import lower
@@ -17,38 +16,18 @@ from primdesc.ops.concat.problem import ConcatProblem
 
 
 def _map_plans(problem: ConcatProblem, device: DeviceInfo) -> Iterator[Plan]:
-    """Yield the plan in which each slice that the map pipeline takes is its copy, and the others are direct."""
-    launches, unaligned, mapped = [], [], 0
-    for start, copy in problem.slices():
-        choices: list[KernelLaunch] = []
-        with contextlib.suppress(Unsupported):
-            choices = _map_launches(problem.axis, start, copy, device)
-        mapped += bool(choices)
-        choices = choices or [_direct_launch(problem.axis, start, copy, device)]
-        launches.append(choices[0])
-        unaligned.append(choices[-1])
-    require(mapped, f"no source fills a slice of dst that starts on a block of axis {problem.axis} and can be tiled")
-    summary = f"a launch for each source, {mapped} of {len(launches)} as copies to views of dst."
-    yield Plan(summary, tuple(launches), fallback=Plan(summary, tuple(unaligned)))
-
-
-def _map_launches(axis: int, start: int, copy: CopyProblem, device: DeviceInfo) -> list[KernelLaunch]:
-    """Return the launches that could each copy the slice. The first is fastest, and the last needs no alignment."""
-    output = copy.output
+    """Yield the plan in which each slice that starts on a block of the output is a map, and the others are direct."""
+    output, axis = problem.output, problem.axis
     block = math.prod(block.size for block in output.blocks if block.axis == axis)
-    require(start % block == 0, f"the slice starts at {start}, inside a block of {block}")
-    offset = output.offset_along(axis, start)
-    plan: Plan | None = plan_copy(copy, device)
-    launches = []
-    while plan:
-        (launch,), plan = plan.launches, plan.fallback
-        pointer = launch.params["output"]
-        require(pointer.ctype.endswith("*"), "the copy would go element by element")
-        if offset * output.dtype.itemsize % pointer.address_alignment == 0:
-            ctype = f"OffsetPointer<{pointer.ctype.removesuffix('*')}>"
-            params = {**launch.params, "output": pointer._replace(ctype=ctype, data=bytes(8) + fields.s64(offset).data)}
-            launches.append(replace(launch, params=params, headers=(*launch.headers, "concat/offset_pointer.cuh")))
-    return launches
+    maps, others = [], []
+    for start, copy in problem.slices():
+        with contextlib.suppress(Unsupported):
+            require(start % block == 0, f"the slice starts at {start}, inside a block of {block}")
+            maps.append(plan_slices(copy, device, output_start=output.offset_along(axis, start)))
+            continue
+        others.append(Plan("", (_direct_launch(axis, start, copy, device),)))
+    require(maps, f"no source fills a slice of dst that starts on a block of axis {axis} and can be tiled")
+    yield together(maps + others)
 
 
 def _direct_launch(axis: int, start: int, copy: CopyProblem, device: DeviceInfo) -> KernelLaunch:
