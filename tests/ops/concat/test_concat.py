@@ -30,7 +30,7 @@ def check_every_implementation(engine, desc, scales=()):
 def test_rows_start_on_vectors_or_between_them(engine, lengths):
     desc = dnn.ConcatDesc(engine, srcs=[MD((3, n), "f32") for n in lengths], axis=-1)
     if lengths == (64, 0, 128) and desc.query("impl_info") != "cpu:numpy":
-        assert [launch.config["width"] for launch in desc.resolved.choice.plan.launches] == [4, 4]
+        assert [launch.config["width"] for launch in desc.resolved.choice.plan.launches] == [4]
     check_every_implementation(engine, desc)
 
 
