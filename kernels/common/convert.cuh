@@ -58,8 +58,9 @@ template <typename T, bool Saturate> DEVICE T round_to_fp8(f32 x) {
 template <typename Math> DEVICE Math clamp(Math x, Math low, Math high) { return x < low ? low : x > high ? high : x; }
 
 // Rounds once, to nearest, ties to even. Integers saturate, and NaN gives 0. fp8 saturates too, except in a reorder.
+// A bool is true for all but 0, and so for NaN.
 template <typename T, bool SaturateFp8 = true, typename Math> DEVICE T narrow(Math x) {
-  if constexpr (is_same<T, Math> || is_same<T, f32> || is_same<T, f64>) {
+  if constexpr (is_same<T, Math> || is_same<T, f32> || is_same<T, f64> || is_same<T, bool>) {
     return T(x);
   } else if constexpr (is_same<T, f16>) {
     if constexpr (is_same<Math, s64>) return ptx::round_to_f16(f32(x));  // f32 holds all that does not overflow

@@ -1,5 +1,6 @@
 """Element types, and their NumPy counterparts. ml_dtypes can take a second to import, so it is loaded on first use."""
 
+import builtins
 import functools
 import importlib
 from enum import StrEnum
@@ -33,6 +34,7 @@ class DataType(StrEnum):
     u16 = "u16", "uint16", 2
     s8 = "s8", "int8", 1
     u8 = "u8", "uint8", 1
+    bool = "bool", "bool", 1  # it reads as 0 or 1, and a conversion to it is `x != 0`
 
     def __new__(cls, name: str, numpy_name: str = "", itemsize: int = 0, largest: float = 0.0) -> Self:
         dtype = str.__new__(cls, name)
@@ -51,23 +53,30 @@ class DataType(StrEnum):
         return np.dtype(self.numpy_name)
 
     @property
-    def is_integer(self) -> bool:
+    def is_integer(self) -> builtins.bool:
         """Whether this is a signed or unsigned integer type."""
         return "int" in self.numpy_name
 
     @property
-    def is_int8(self) -> bool:
+    def is_integral(self) -> builtins.bool:
+        """Whether this is an integer type or bool."""
+        return self.is_integer or self == DataType.bool
+
+    @property
+    def is_int8(self) -> builtins.bool:
         """Whether this is s8 or u8."""
         return self in (DataType.s8, DataType.u8)
 
     @property
-    def is_fp8(self) -> bool:
+    def is_fp8(self) -> builtins.bool:
         """Whether this is one of the two 8-bit float types."""
         return self in (DataType.f8_e5m2, DataType.f8_e4m3)
 
     @property
     def limits(self) -> tuple[float, float]:
         """The lowest and the highest finite value. Those of an integer type are ints, and so exact."""
+        if self == DataType.bool:
+            return 0, 1
         if self.is_integer:
             info = np.iinfo(self.numpy)
             return int(info.min), int(info.max)
@@ -92,6 +101,8 @@ def as_dtype(value: object, name: str = "dtype") -> DataType:
         found = _BY_NAME.get(value)
     elif isinstance(value, np.dtype):
         found = from_numpy(value)
+    elif value is bool:
+        found = DataType.bool
     elif isinstance(value, type) and issubclass(value, np.generic):
         found = BY_NUMPY_NAME.get("int64" if value is np.longlong else value.__name__)
     if found is None:

@@ -157,12 +157,14 @@ def _excess(output: dnn.Memory, allowed: Array) -> float:
     if np.count_nonzero(stored) != np.count_nonzero(found):  # padding must be zero
         return math.inf
     low, high = dtype.limits
+    if dtype == dnn.DataType.bool:
+        allowed = 1.0 * (allowed != 0)
     # Where the exact result is NaN or out of range, a type may hold NaN, an infinity or its limit.
     is_free = np.isnan(allowed).any(0) | (~np.isfinite(found) & (np.abs(allowed).max(0) >= min(high, 3.4e38)))
     typical, allowed = _typical(allowed[0].clip(low, high), dtype), allowed.clip(low, high)
     nearest = found.clip(allowed.min(0), allowed.max(0))
     rounding: Any = 0.5
-    if not dtype.is_integer:
+    if not dtype.is_integral:
         info = float_info(dtype.numpy)
         rounding = np.abs(nearest).clip(min=float(info.smallest_normal)) * float(info.eps) / 2
     excess = (np.abs(found - nearest) - rounding).clip(min=0) / (np.abs(nearest) + typical)

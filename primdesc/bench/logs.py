@@ -26,7 +26,7 @@ _LINE = re.compile(_START.pattern + r"(?:v[0-9]+,)?(?:[0-9.]+,){0,2}(?:primitive
 _TIME = re.compile(r"[0-9]+([.,][0-9]*)?(e[-+]?[0-9]+)?")
 # src:f32:a:blocked:abcd::f0, or in older logs src_f32:a:blocked:abcd:f0.
 _TENSOR = re.compile(
-    r"(?P<name>[a-z_]+?[0-9]*)[:_](?P<dtype>undef|b?f[0-9]\w*|[su][0-9]+|e8m0):(?P<flags>\w*):(?P<kind>\w*):(?P<tag>\w*):"
+    r"(?P<name>[a-z_]+?[0-9]*)[:_](?P<dtype>undef|b?f[0-9]\w*|[su][0-9]+|e8m0|bool):(?P<flags>\w*):(?P<kind>\w*):(?P<tag>\w*):"
     r"(?:(?P<strides>[0-9x]*):)?(?P<extra>.*)"
 )
 _DIRECTIONS = {

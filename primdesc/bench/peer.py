@@ -116,10 +116,12 @@ def _excess_error(ours: dnn.Memory, exact: Tensor) -> float:
     """
     dtype = ours.desc.dtype
     exact = padded(exact.reshape(ours.desc.dims), ours.desc)
-    if dtype.is_integer or dtype.is_fp8:  # these saturate
+    if dtype == dnn.DataType.bool:
+        exact = (exact != 0).to(exact.dtype)
+    if dtype.is_integral or dtype.is_fp8:  # these saturate
         exact = exact.clamp(*dtype.limits)
     magnitude, rounding = exact.abs(), 0.5
-    if not dtype.is_integer:
+    if not dtype.is_integral:
         info = torch.finfo(TORCH_TYPES[dtype])
         rounding = magnitude.clamp(min=info.smallest_normal).mul_(info.eps / 2)
     found = blocked_view(ours).to(exact.dtype).reshape(exact.shape)

@@ -13,13 +13,13 @@ from primdesc.memory.memory import Memory
 
 @allocating()
 def usable(value: object, name: str) -> Array:
-    """Return `value`, or a view or a copy that a `MemoryDesc` can state. Other real types, such as bool, become f64."""
+    """Return `value`, or a view or a copy that a `MemoryDesc` can state. Real types that we lack become f64."""
     array, library = known(value, name)
     if isinstance(library, Jax):
         return usable(library.lend(array, name), name)
     held = type_name(array.dtype)
     check(
-        held in BY_NUMPY_NAME or held.startswith(("bool", "int", "uint", "float")),
+        held in BY_NUMPY_NAME or held.startswith(("int", "uint", "float")),
         f"{name} holds {array.dtype}; expected real numbers",
     )
     if isinstance(library, Torch):

@@ -47,7 +47,7 @@ def moved(move: Callable[..., Array], *inputs: Array, out: Array) -> Array:
     """Return `move(*inputs, out=out)`, which only copies elements, in the inputs' type even if primdesc lacks it."""
     array, library = known(inputs[0], "input")
     held = held_type(array)
-    stand_in = "int64" if held == "uint64" else STAND_INS.get(held)  # the casts there and back keep every bit
+    stand_in = "int64" if held in ("uint32", "uint64") else None  # the casts there and back keep every bit
     if stand_in is None or out is not None or library.is_tracked(array):
         return move(*inputs, out=out)
     arrays = [known(each, "input")[0] for each in inputs]

@@ -96,7 +96,9 @@ def _normal_values() -> Array:
 def _stock(engine: Engine, dtype: DataType, log2_scale: int) -> Memory:
     """Return random values to copy from. They are converted on the host, so that no kernel is compiled for it."""
     values = _normal_values() * np.float32(2.0**log2_scale)
-    if dtype.is_integer:
+    if dtype == DataType.bool:
+        values = values > 0
+    elif dtype.is_integer:
         values = np.rint(values if dtype.limits[0] else np.abs(values)).clip(*dtype.limits)
     stock = Memory(MemoryDesc(values.shape, dtype), engine)
     stock.write(values.astype(dtype.numpy))

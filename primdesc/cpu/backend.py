@@ -12,14 +12,14 @@ import numpy as np
 
 from primdesc.base.dtypes import Array, DataType
 from primdesc.base.errors import check
-from primdesc.cpu.chunks import Box, boxes, elementwise_shape, memory_order, shape_of
+from primdesc.cpu.chunks import Box, boxes, elementwise_shape, shape_of
 from primdesc.cpu.expression import Evaluator
 from primdesc.cpu.runtime import CpuQueue, NumpyPlan, allocate, as_array, in_numpy
 from primdesc.cpu.tensors import View, convert
 from primdesc.ir.backend import Arguments, Buffer
 from primdesc.ir.implementation import Implementation, Plan
 from primdesc.ir.problem import CopyProblem, Problem
-from primdesc.ir.tensor import Ints
+from primdesc.ir.tensor import Ints, memory_order
 
 # Indices of the input's fastest axis in a chunk, so that a transposition uses the whole of each cache line it reads.
 _INPUT_RUN = 64

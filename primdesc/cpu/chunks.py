@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import TypeAlias
 
 from primdesc.base.dtypes import Array
-from primdesc.ir.tensor import Ints, Tensor
+from primdesc.ir.tensor import Ints, Tensor, memory_order
 
 Box: TypeAlias = tuple[range, ...]  # a run of consecutive indices on each axis
 
@@ -46,16 +46,6 @@ def split(indices: range, size: int) -> list[range]:
 def boxes(dims: Sequence[int], shape: Sequence[int]) -> Iterator[Box]:
     """Yield boxes of at most `shape` that hold each index of `dims` once. None is empty."""
     return itertools.product(*(split(range(dim), size) for dim, size in zip(dims, shape, strict=True)))
-
-
-def memory_order(tensor: Tensor) -> Ints:
-    """Return the axes from the slowest in memory to the fastest. Those that do not move come first."""
-
-    def smallest_step(axis: int) -> float:
-        steps = [block.stride for block in tensor.blocks if block.axis == axis] + [tensor.strides[axis]]
-        return min((step for step in steps if step and tensor.dims[axis] > 1), default=float("inf"))
-
-    return tuple(sorted(range(len(tensor.dims)), key=smallest_step, reverse=True))
 
 
 def elementwise_shape(tensor: Tensor, keep_axis: int = 0, keep: int = 1) -> Ints:

@@ -9,10 +9,10 @@ import numpy as np
 import numpy.typing as npt
 
 from primdesc.base.dtypes import Array, DataType
-from primdesc.cpu.chunks import Box, memory_order, select, shape_of, whole
+from primdesc.cpu.chunks import Box, select, shape_of, whole
 from primdesc.cpu.runtime import as_array
 from primdesc.ir.backend import Arguments, Buffer
-from primdesc.ir.tensor import Ints, Tensor
+from primdesc.ir.tensor import Ints, Tensor, memory_order
 
 
 def filled(shape: Ints, order: Ints, dtype: npt.DTypeLike, value: float | None = None) -> Array:
@@ -106,7 +106,12 @@ class View:
 
 
 def convert(values: Array, dtype: DataType, saturate_fp8: bool = True) -> Array:
-    """Round f32, f64 or s64 `values` to `dtype`: once, and half to even. Integers saturate, and take NaN as 0."""
+    """Round f32, f64 or s64 `values` to `dtype`: once, and half to even. Integers saturate, and take NaN as 0.
+
+    A bool is true for all but 0, and so for NaN.
+    """
+    if dtype == DataType.bool:
+        return values.astype(np.bool_)
     if dtype.is_integer:
         return _saturated(values, dtype)
     if dtype.is_fp8 or dtype == DataType.bf16:

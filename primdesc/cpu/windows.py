@@ -12,9 +12,9 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from primdesc.base.dtypes import Array
-from primdesc.cpu.chunks import Box, boxes, memory_order, overlap, select, shape_of, split, whole
+from primdesc.cpu.chunks import Box, boxes, overlap, select, shape_of, split, whole
 from primdesc.cpu.tensors import View, filled
-from primdesc.ir.tensor import Ints, Tensor
+from primdesc.ir.tensor import Ints, Tensor, memory_order
 from primdesc.ir.window import Window
 
 CHANNELS_FIRST: Ints = (0, 1, 2, 3, 4)

@@ -146,13 +146,14 @@ def _check_each_value(name: str, values: Array, result: Array, dtype: DataType) 
 
 def _equal(integers: Array, floats: Array) -> Array:
     """Compare exactly. NumPy's own comparison would first round the integers to f64."""
-    is_in_range = floats < float(np.iinfo(integers.dtype).max + 1)
+    largest = 1 if integers.dtype.kind == "b" else np.iinfo(integers.dtype).max
+    is_in_range = floats < float(largest + 1)
     equal: Array = is_in_range & (floats == integers) & (floats.astype(integers.dtype) == integers)
     return equal
 
 
 def _is_integer(values: Array) -> bool:
-    return values.dtype.kind in "iu"
+    return values.dtype.kind in "biu"
 
 
 def _refusal(name: str, loss: str) -> InvalidArgumentError:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any, Literal, cast
 
 from primdesc.base.dtypes import DataType
+from primdesc.base.errors import InvalidArgumentError
 from primdesc.ir.expression import IDENTITY, Expression
 from primdesc.ir.implementation import Implementation
 from primdesc.ir.tensor import Ints, Tensor
@@ -33,6 +34,17 @@ class Problem:
 
     else:
         expression = IDENTITY
+
+    def __post_init__(self) -> None:
+        for each in vars(self).values():
+            if type(each) is Tensor and each.dtype is DataType.bool and not self.takes_bool(each):
+                raise InvalidArgumentError(
+                    f"{each.name} holds bool; expected a type of numbers, to which a reorder converts it"
+                )
+
+    def takes_bool(self, tensor: Tensor) -> bool:
+        """Return whether this field may hold bool. By default it may where elements are only moved."""
+        return self.flops == 0
 
     @classmethod
     def implementations(cls, engine: Literal["cpu", "cuda"]) -> Sequence[Implementation]:
@@ -83,7 +95,7 @@ def math_type(*tensors: Tensor) -> DataType:
 
 def carrier_type(source: Tensor, target: Tensor) -> DataType:
     """Return the type in which values go from `source` to `target` where nothing is computed, so that none is lost."""
-    needs_s64 = source.dtype.is_integer and DataType.s64 in (source.dtype, target.dtype)
+    needs_s64 = source.dtype.is_integral and DataType.s64 in (source.dtype, target.dtype)
     return DataType.s64 if needs_s64 else math_type(source, target)
 
 

@@ -73,6 +73,16 @@ class Tensor:
         return replace(self, padded_dims=self.dims, strides=strides, blocks=blocks)
 
 
+def memory_order(tensor: Tensor) -> Ints:
+    """Return the axes from the slowest in memory to the fastest. Those that do not move come first."""
+
+    def smallest_step(axis: int) -> float:
+        steps = [block.stride for block in tensor.blocks if block.axis == axis] + [tensor.strides[axis]]
+        return min((step for step in steps if step and tensor.dims[axis] > 1), default=float("inf"))
+
+    return tuple(sorted(range(len(tensor.dims)), key=smallest_step, reverse=True))
+
+
 def masked_dims(dims: Ints, mask: int) -> Ints:
     """Return the dims of an operand that varies only along the axes in `mask`."""
     return tuple(dim if mask >> axis & 1 else 1 for axis, dim in enumerate(dims))

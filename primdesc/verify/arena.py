@@ -87,9 +87,9 @@ class Arena:
         end = max(slot.end for slot in self.slots.values())
         self.image = np.full(round_up(end + GUARD_BYTES, ALIGNMENT), _NAN_BYTE, np.uint8)
         for slot in self.slots.values():
-            if slot.is_output or slot.desc.dtype.is_integer:
+            if slot.is_output or slot.desc.dtype.is_integral:
                 self.image[slot.start - GUARD_BYTES // 2 : slot.end + GUARD_BYTES // 2] = _JUNK_BYTE
-            if slot.is_output and not slot.desc.dtype.is_integer:
+            if slot.is_output and not slot.desc.dtype.is_integral:
                 slot.elements(self.image)[offsets(slot.desc, slot.desc.padded_dims)] = np.nan
         for name, values in self.values.items():
             self.slots[name].elements(self.image)[self.slots[name].offsets()] = values
@@ -185,7 +185,10 @@ class Reference:
 
     @np.errstate(all="ignore")
     def _wrong_elements(self, name: str, got: Array, want: Array) -> str | None:
-        dtype, got, want = want.dtype, got.astype(np.float64), want.astype(np.float64)
+        dtype = want.dtype
+        if dtype.kind == "b":  # junk that was never overwritten would read as true
+            got = got.view(np.uint8)
+        got, want = got.astype(np.float64), want.astype(np.float64)
         right = (got == want) | (np.isnan(got) & np.isnan(want))
         if self._rounding and name != "workspace":
             relative = float(np.finfo(self._math.numpy).eps) * (_ROUNDINGS + self._rounding.terms / 4)
@@ -199,7 +202,7 @@ class Reference:
 
 def _step(values: Array, dtype: np.dtype[Any]) -> Array | float:
     """Return the distance between neighbours of a type, around these values."""
-    if dtype.kind in "iu":
-        return 1.0
+    if dtype.kind in "biu":
+        return float(dtype.kind != "b")
     info = float_info(dtype)
     return np.asarray(float(info.eps) * np.exp2(np.floor(np.log2(np.abs(values).clip(min=float(info.tiny))))))

@@ -55,8 +55,9 @@ def empty(like: Tensor, shape: Sequence[int], channels_last: bool, dtype: Any = 
 
 
 def our_type(tensor: Tensor) -> DataType | None:
-    """Return the type of the tensor's elements, or None where primdesc lacks it."""
-    return BY_NUMPY_NAME.get(str(tensor.dtype).removeprefix("torch."))  # the compiler warns of `type_name`'s cache
+    """Return the type of the tensor's elements, or None for bool and where primdesc lacks it."""
+    name = str(tensor.dtype).removeprefix("torch.")  # the compiler warns of `type_name`'s cache
+    return None if name == "bool" else BY_NUMPY_NAME.get(name)
 
 
 def pad(tensor: Tensor, begin: Sequence[int], end: Sequence[int], value: float = 0) -> Tensor:

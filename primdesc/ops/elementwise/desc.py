@@ -63,7 +63,7 @@ class EltwiseForwardDesc(PrimitiveDesc):
         algorithm = as_algorithm("eltwise", algorithm)
         op, alpha, beta = _function(algorithm, alpha, beta)
         check(
-            op in INTEGER_ALGORITHMS or not (src.dtype.is_integer and dst.dtype.is_integer),
+            op in INTEGER_ALGORITHMS or not (src.dtype.is_integral and dst.dtype.is_integral),
             f"algorithm is {op}, from {src.dtype} to {dst.dtype}; expected a float type on one side, or one of "
             + ", ".join(INTEGER_ALGORITHMS),
         )
@@ -168,7 +168,10 @@ class BinaryDesc(_SeveralSources):
         sources = {"src_0": laid_out(src_0, "src_0"), "src_1": required(src_1, "src_1")}
         if algorithm.short == "select":
             condition = sources["src_2"] = required(src_2, "src_2")
-            check(condition.dtype.is_int8, f"src_2 has type {condition.dtype}; expected a condition in u8 or s8")
+            check(
+                condition.dtype in ("bool", "u8", "s8"),
+                f"src_2 has type {condition.dtype}; expected a condition in bool, u8 or s8",
+            )
         else:
             check(optional(src_2, "src_2") is None, f"src_2 is {src_2}; expected none, as only select takes it")
         dims = broadcast_dims(sources)
