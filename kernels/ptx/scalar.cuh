@@ -48,4 +48,26 @@ DEVICE f32 reciprocal(f32 x) {
   return x;
 }
 
+// The next four use the special-function unit too, and keep subnormals. The first three are good to 2 ulp.
+DEVICE f32 quotient(f32 x, f32 y) {
+  asm("div.full.f32 %0, %0, %1;" : "+f"(x) : "f"(y));
+  return x;
+}
+
+DEVICE f32 root(f32 x) {
+  asm("sqrt.approx.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+DEVICE f32 reciprocal_root(f32 x) {
+  asm("rsqrt.approx.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+// log2(x), within 2^-22 where x is between 0.5 and 2, and elsewhere within 2^-22 of itself.
+DEVICE f32 binary_log(f32 x) {
+  asm("lg2.approx.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
 }  // namespace ptx

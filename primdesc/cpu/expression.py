@@ -20,6 +20,9 @@ _LIMIT = 6  # from here on, erf rounds to 1 in f64
 # A node is at most 1/256 away. The first term left out is then below 1e-10 for f32, and 1e-18 for f64.
 _DEGREE_BY_ITEMSIZE = {4: 3, 8: 6}
 
+_GELU_LINEAR, _GELU_CUBIC = 2 * math.sqrt(2 / math.pi), 0.044715
+_SATURATION = 30  # beyond this, the slopes of GELU and mish are as good as constant
+
 
 @functools.cache
 def _coefficients(dtype: np.dtype[np.generic]) -> Array:
@@ -59,31 +62,83 @@ def _hardsigmoid(x: Array, alpha: Any, beta: Any) -> Any:
     return np.clip(alpha * x + beta, 0, 1)
 
 
+def _gelu_erf_slope(x: Array) -> Any:
+    z = np.clip(x, -_SATURATION, _SATURATION) * math.sqrt(0.5)
+    return (1 + erf(z)) / 2 + z * np.exp(-z * z) / math.sqrt(math.pi)
+
+
+def _gelu_tanh_slope(x: Array) -> Any:
+    x = np.clip(x, -_SATURATION, _SATURATION)
+    z = _GELU_LINEAR * x * (1 + _GELU_CUBIC * x * x)
+    return _logistic(z) * (1 + _logistic(-z) * _GELU_LINEAR * x * (1 + 3 * _GELU_CUBIC * x * x))
+
+
+def _mish_slope(x: Array) -> Any:
+    gate = np.tanh(_soft_relu(x, 1))
+    return gate + (1 - gate * gate) * np.minimum(x, _SATURATION) * _logistic(x)
+
+
+def _whole(rounding: Callable[[Array], Any]) -> Callable[[Array, Any, Any], Any]:
+    """Return a rounding that leaves integers alone, which NumPy might pass through f64."""
+    return lambda x, a, b: x if x.dtype.kind == "i" else rounding(x)
+
+
+def _wrap(x: Array, bits: Any, is_signed: Any) -> Any:
+    dropped = 64 - int(bits)
+    top = convert(x, DataType.s64) << dropped
+    return (top if is_signed else top.view(np.uint64)) >> dropped
+
+
+def _trunc_div(x: Array, y: Array) -> Any:
+    return (x - np.fmod(x, y)) // y if x.dtype.kind == "i" else np.trunc(x / y)
+
+
+def _power(x: Array, y: Any) -> Any:
+    if x.dtype.kind != "i":
+        return np.power(x, y)
+    return np.where((y < 0) & (np.abs(x) != 1), 0, np.power(x, np.where(y < 0, y & 1, y)))
+
+
 # Functions of (x, alpha, beta).
 _ELTWISE: dict[str, Callable[[Array, Any, Any], Any]] = {
     "abs": lambda x, a, b: np.abs(x),
+    "ceil": _whole(np.ceil),
     "clip": lambda x, a, b: np.clip(x, a, b),
     "clip_v2": lambda x, a, b: np.clip(x, a, b),
     "constant": lambda x, a, b: np.full((1,) * x.ndim, a),
+    "cos": lambda x, a, b: np.cos(x),
     "elu": lambda x, a, b: np.where(x > 0, x, a * np.expm1(x)),
     "erf": lambda x, a, b: erf(x),
     "exp": lambda x, a, b: np.exp(x),
+    "expm1": lambda x, a, b: np.expm1(x),
+    "floor": _whole(np.floor),
     "gelu_erf": lambda x, a, b: x / 2 * (1 + erf(x * math.sqrt(0.5))),
-    "gelu_tanh": lambda x, a, b: x / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x))),
+    "gelu_erf_slope": lambda x, a, b: _gelu_erf_slope(x),
+    "gelu_tanh": lambda x, a, b: x * _logistic(_GELU_LINEAR * (x + _GELU_CUBIC * x * x * x)),
+    "gelu_tanh_slope": lambda x, a, b: _gelu_tanh_slope(x),
     "hardsigmoid": _hardsigmoid,
     "hardswish": lambda x, a, b: x * _hardsigmoid(x, a, b),
     "linear": lambda x, a, b: a * x + b,
     "log": lambda x, a, b: np.log(x),
+    "log1p": lambda x, a, b: np.log1p(x),
     "logistic": lambda x, a, b: _logistic(x),
     "mish": lambda x, a, b: x * np.tanh(_soft_relu(x, 1)),
-    "pow": lambda x, a, b: a * np.power(x, b),
+    "mish_slope": lambda x, a, b: _mish_slope(x),
+    "nonzero": lambda x, a, b: x != 0,
+    "pow": lambda x, a, b: a * _power(x, b),
+    "reciprocal": lambda x, a, b: 1 / x,
     "relu": lambda x, a, b: np.maximum(x, 0) if a == 0 else np.where(x > 0, x, a * x),  # 0 * -inf would be NaN
-    "round": lambda x, a, b: np.rint(x),
+    "round": _whole(np.rint),
+    "rsqrt": lambda x, a, b: 1 / np.sqrt(x),
+    "sign": lambda x, a, b: np.sign(x),
+    "sin": lambda x, a, b: np.sin(x),
     "soft_relu": lambda x, a, b: _soft_relu(x, a),
     "sqrt": lambda x, a, b: np.sqrt(x),
     "square": lambda x, a, b: x * x,
     "swish": lambda x, a, b: x * _logistic(a * x),
     "tanh": lambda x, a, b: np.tanh(x),
+    "trunc": _whole(np.trunc),
+    "wrap": _wrap,
 }
 
 # Functions of (x, operand).
@@ -92,6 +147,10 @@ _BINARY: dict[str, Callable[[Array, Array], Any]] = {
     "sub": np.subtract,
     "mul": np.multiply,
     "div": np.divide,
+    "trunc_div": _trunc_div,
+    "floor_div": np.floor_divide,
+    "fmod": np.fmod,
+    "remainder": np.remainder,
     "max": np.maximum,
     "min": np.minimum,
     "ge": np.greater_equal,
@@ -100,7 +159,7 @@ _BINARY: dict[str, Callable[[Array, Array], Any]] = {
     "lt": np.less,
     "eq": np.equal,
     "ne": np.not_equal,
-    "power": np.power,
+    "power": _power,
     "prelu": lambda x, slope: np.where(x > 0, x, x * slope),
 }
 

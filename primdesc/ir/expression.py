@@ -11,7 +11,15 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+from primdesc.base.dtypes import DataType
 from primdesc.ir.tensor import Ints, Tensor
+
+# The operations that have a cheaper form, whose relative error is below 2^-13.
+_APPROXIMABLE = {"exp", "expm1", "log", "log1p", "pow", "sqrt", "rsqrt", "reciprocal", "div"}
+_APPROXIMABLE |= {"elu", "erf", "gelu_erf", "soft_relu", "tanh"}
+# The operations that add the relative errors of their first two arguments, at worst.
+_KEEPING_ERROR = {"abs", "clip", "clip_v2", "div", "max", "min", "mul", "prelu", "relu", "select"}
+_MAX_APPROXIMATE_POWER = 64  # it multiplies the error of a logarithm
 
 
 @dataclass(frozen=True)
@@ -26,12 +34,19 @@ class Node:
     | A binary algorithm, as in `add` | x, y | That function. With `by_inverse`, `div` is `x * (1 / y)` |
     | `prelu` | x, y | `x if x > 0 else x * y` |
     | `sum` | x, y | `x + alpha * (y - beta)` |
-    | `power` | x, y | `x ** y` |
+    | `power` | x, y | `x ** y`. In s64, a negative power is rounded towards 0 |
+    | `trunc_div`, `floor_div` | x, y | `x / y`, rounded towards 0 or downwards |
+    | `fmod`, `remainder` | x, y | What those two leave: with the sign of x as in C, or of y as in Python |
     | `select` | x, y, condition | `x if condition != 0 else y` |
-    | `erf` | x | The error function |
+    | `erf`, `sin`, `cos`, `log1p`, `expm1`, `reciprocal`, `rsqrt`, `floor`, `ceil`, `trunc` | x | That function |
+    | `sign` | x | -1, 0 or 1, or NaN for NaN |
+    | `nonzero` | x | 1 if `x != 0`, else 0. On such values, `min`, `max` and `ne` are and, or and xor |
+    | `wrap` | x | x as an integer of `alpha` bits, signed if `beta` is 1, would hold it. A float is rounded first |
+    | `gelu_erf_slope`, `gelu_tanh_slope`, `mish_slope` | x | The derivative of that algorithm |
     | `constant` | x | `alpha`, whatever x is |
 
-    A load of the output itself gives its old content.
+    A load of the output itself gives its old content. In s64, overflow wraps round, and all four divisions by 0 give 0.
+    An engine may compute a node that is `approximate` to only 13 bits: see `Expression.rounded_to`.
     """
 
     op: str
@@ -40,6 +55,7 @@ class Node:
     alpha: float = 0.0
     beta: float = 0.0
     by_inverse: bool = False
+    approximate: bool = False
 
 
 @dataclass(frozen=True)
@@ -77,6 +93,23 @@ class Expression:
         """Return the expression for an output that has been through `Tensor.pick(axes)`."""
         return self.with_tensors(lambda tensor: tensor.pick(axes))
 
+    def rounded_to(self, dtype: DataType) -> Expression:
+        """Return the expression for an output of this type, in which nodes are `approximate` where that cannot show.
+
+        They are so on the way to a float of up to 16 bits or to an 8-bit integer, unless a later node could magnify
+        their error, as a subtraction or a comparison does.
+        """
+        is_narrow = dtype.is_int8 or (dtype.itemsize <= 2 and not dtype.is_integral)
+        if not is_narrow or _APPROXIMABLE.isdisjoint(node.op for node in self.nodes):
+            return self
+        nodes, precise = list(self.nodes), set[int]()
+        for number, node in reversed(list(enumerate(self.nodes, start=1))):
+            if number not in precise and _may_approximate(node, dtype, number == self.result):
+                nodes[number - 1] = replace(node, approximate=True)
+            keeps_error = number not in precise and node.op in _KEEPING_ERROR
+            precise.update(node.arguments[2:] if keeps_error else node.arguments)
+        return Expression(tuple(nodes), self.result)
+
     def __add__(self, later: Expression) -> Expression:
         """Compose the two, so that `later` starts from this one's result."""
 
@@ -91,6 +124,15 @@ class Expression:
 
 
 IDENTITY = Expression()
+
+
+def _may_approximate(node: Node, dtype: DataType, is_result: bool) -> bool:
+    """Return whether the node's cheaper form suits an output of this narrow type."""
+    if node.op == "gelu_erf":  # its far tail is only as accurate as f16's subnormals
+        return dtype.itemsize == 1 or (dtype == DataType.f16 and is_result)
+    if node.op == "div":  # a quotient is often a tie of an 8-bit type, which must round to even
+        return dtype.itemsize == 2 and not node.by_inverse
+    return node.op in _APPROXIMABLE and (node.op != "pow" or 0 < abs(node.beta) <= _MAX_APPROXIMATE_POWER)
 
 
 def step(

@@ -1,16 +1,22 @@
 """An expression in the fast kernels: how they read its operands (kernels/epilogue/operands.cuh), and unroll it."""
 
+from primdesc.base.dtypes import DataType
 from primdesc.cuda.epilogue.target import Target
 from primdesc.cuda.plan import fields
-from primdesc.cuda.plan.expression import may_be_number
+from primdesc.cuda.plan.expression import function_of, may_be_number
 from primdesc.cuda.plan.fields import Field
-from primdesc.ir.expression import Expression
+from primdesc.ir.expression import Expression, Node
 from primdesc.ir.tensor import Ints, Tensor
 
 # Repeated for every accumulator, a long expression would cost compile time and instruction cache. These are rough
 # counts; any other node counts 2.
-_INSTRUCTIONS = {"logistic": 6, "swish": 7, "gelu_tanh": 11, "exp": 8, "sqrt": 12, "div": 12, "tanh": 16}
-_INSTRUCTIONS |= {"gelu_erf": 26, "elu": 26, "log": 24, "soft_relu": 50, "mish": 55, "pow": 70}
+_INSTRUCTIONS = {"logistic": 4, "swish": 5, "gelu_tanh": 8, "mish": 9, "gelu_erf": 15, "exp": 8, "sqrt": 12, "div": 12}
+_INSTRUCTIONS |= {"tanh": 16, "erf": 22, "elu": 26, "log": 24, "log1p": 29, "expm1": 28, "soft_relu": 50}
+_INSTRUCTIONS |= {"reciprocal": 12, "rsqrt": 24, "trunc_div": 13, "sign": 6, "wrap": 30, "pow": 70, "power": 70}
+_INSTRUCTIONS |= {"sin": 85, "cos": 85, "fmod": 70, "remainder": 75, "floor_div": 140}
+_INSTRUCTIONS |= {"gelu_erf_slope": 17, "gelu_tanh_slope": 14, "mish_slope": 13}
+_APPROXIMATE_INSTRUCTIONS = {"exp": 3, "sqrt": 4, "rsqrt": 4, "tanh": 7, "expm1": 7, "div": 8, "reciprocal": 8}
+_APPROXIMATE_INSTRUCTIONS |= {"gelu_erf": 9, "erf": 11, "soft_relu": 11, "elu": 12, "log": 13, "log1p": 13, "pow": 17}
 _PER_PIXEL_INSTRUCTIONS = 16  # such an operand also takes registers, of which there are enough for one
 _RAGGED_INSTRUCTIONS = 16  # so do addresses that are clamped channel by channel
 _MAX_LIGHT_INSTRUCTIONS, _MAX_UNROLLED_INSTRUCTIONS = 16, 36
@@ -63,5 +69,10 @@ def is_heavy(target: Target, loaded: list[Tensor], ragged: bool = False) -> bool
 
 def _instructions(target: Target, loaded: list[Tensor]) -> int:
     per_pixel = sum(any(pixel_strides(operand)) for operand in loaded) + bool(target.sum_offsets)
-    nodes = sum(_INSTRUCTIONS.get("mul" if node.by_inverse else node.op, 2) for node in target.expression.operations)
-    return nodes + per_pixel * _PER_PIXEL_INSTRUCTIONS
+    operations = target.expression.rounded_to(target.tensor.dtype).operations
+    return sum(_instructions_of(node, target.math) for node in operations) + per_pixel * _PER_PIXEL_INSTRUCTIONS
+
+
+def _instructions_of(node: Node, math: DataType) -> int:
+    namespace, _, function = function_of(node, math).rpartition("::")
+    return (_APPROXIMATE_INSTRUCTIONS if namespace else _INSTRUCTIONS).get(function, 2)

@@ -127,7 +127,8 @@ def _epilogue(
     target: Target, prefetched: Tensor | None, header: str, config: _Config, params: _Params, **facts: Any
 ) -> Epilogue:
     """Add what all epilogues share: `result_of(params, sum, element)` and all that it reads."""
-    lowered = lower(target.expression, target.math, operand_field=lambda operand: operand_field(operand, prefetched))
+    expression = target.expression.rounded_to(target.tensor.dtype)
+    lowered = lower(expression, target.math, operand_field=lambda operand: operand_field(operand, prefetched))
     exact = "s32(u32(sum) - p.sum_offsets.read(at))" if target.sum_offsets else "sum"
     result_of = (
         "DEVICE Config::Math result_of(const Params& p, Config::Accumulator sum, const Element& at) {\n"

@@ -1,6 +1,8 @@
 """An expression as C++: one generated function, and the members of `Params` that it reads."""
 
+import struct
 from collections.abc import Callable
+from math import isnan
 from typing import NamedTuple
 
 from primdesc.base.dtypes import DataType
@@ -48,20 +50,31 @@ def lower(
             lines.append(f"  p.{member}.write(at, {arguments[0]});")
             value = arguments[0]
         else:
-            function = _function(node)
+            function = function_of(node, math)
             if len(arguments) == 1 or function == "sum":
-                params[f"{member}_alpha"] = fields.number(node.alpha, math)
-                params[f"{member}_beta"] = fields.number(node.beta, math)
+                params[f"{member}_alpha"] = _number(node.alpha, math)
+                params[f"{member}_beta"] = _number(node.beta, math)
                 arguments += [f"p.{member}_alpha", f"p.{member}_beta"]
             value = f"op::{function}({', '.join(arguments)})"
         lines.append(f"  const T v{number} = {value};")
     return Lowered("\n".join([*lines, f"  return v{expression.result};", "}"]), params)
 
 
-def _function(node: Node) -> str:
-    """Name the function of common/functions.cuh. The two commonest operations have a cheaper form."""
+def function_of(node: Node, math: DataType) -> str:
+    """Name the node's function in common/functions.cuh. Some common values of alpha and beta have a cheaper one."""
     if node.by_inverse:
         return "mul_by_inverse"
     if node.op == "relu" and node.alpha != 0:
         return "leaky_relu"
+    if node.op == "pow" and node.beta in (1, 2, 3):
+        return f"small_pow<{int(node.beta)}>"
+    if node.approximate and math == DataType.f32:
+        return f"approximate::{node.op}"
     return "add" if (node.op, node.alpha, node.beta) == ("sum", 1, 0) else node.op
+
+
+def _number(value: float, math: DataType) -> Field:
+    """Return the member for an alpha or a beta. That of a `constant` may be NaN."""
+    if math == DataType.f32 and isnan(value):
+        return Field("f32", struct.pack("f", value), 4)
+    return fields.number(value, math)

@@ -1,6 +1,5 @@
 """The backward pass of each eltwise algorithm. No formula overflows where the gradient itself is finite."""
 
-import math
 from collections.abc import Callable, Mapping
 from typing import TypeAlias
 
@@ -9,8 +8,7 @@ from primdesc.ops.elementwise.graph import Value
 # It gives diff_src from diff_dst, the forward pass's src or dst, alpha and beta.
 Gradient: TypeAlias = Callable[[Value, Value, float, float], Value]
 
-_GELU_SCALE, _GELU_CUBIC = 2 * math.sqrt(2 / math.pi), 0.044715
-_GELU_FLAT = 30  # beyond this, the slope of GELU rounds to 0 or 1
+_MAX_EXPONENT = 1e4  # beyond this, logistic is 0 or 1
 
 
 def _relu(g: Value, x: Value, alpha: float, beta: float) -> Value:
@@ -22,32 +20,16 @@ def _clip_v2(g: Value, x: Value, alpha: float, beta: float) -> Value:
     return g.where((x > alpha) * (x < beta), 0)
 
 
-def _gated(z: Value, x_times_slope_of_z: Value) -> Value:
-    """Return the slope of `x * logistic(z)`."""
-    return z.apply("logistic") * ((z * -1).apply("logistic") * x_times_slope_of_z + 1)
+def _logistic_slope(x: Value, factor: float) -> Value:
+    """Return the slope of logistic at `factor * x`. It is even, and nothing cancels on the negative side."""
+    gate = (x.apply("abs") * -factor).apply("logistic")
+    return gate - gate * gate
 
 
 def _swish(g: Value, x: Value, alpha: float, beta: float) -> Value:
-    z = (x * alpha).apply("clip", -1e4, 1e4)
-    return g * _gated(z, z)
-
-
-def _gelu_tanh(g: Value, x: Value, alpha: float, beta: float) -> Value:
-    x = x.apply("clip", -_GELU_FLAT, _GELU_FLAT)
-    square, cubic = x * x, _GELU_SCALE * _GELU_CUBIC
-    return g * _gated(
-        x * square.apply("linear", cubic, _GELU_SCALE), x * square.apply("linear", 3 * cubic, _GELU_SCALE)
-    )
-
-
-def _gelu_erf(g: Value, x: Value, alpha: float, beta: float) -> Value:
-    z = x.apply("clip", -_GELU_FLAT, _GELU_FLAT) * math.sqrt(0.5)
-    return g * (z.apply("erf").apply("linear", 0.5, 0.5) + z * (z * z * -1).apply("exp") * (1 / math.sqrt(math.pi)))
-
-
-def _mish(g: Value, x: Value, alpha: float, beta: float) -> Value:
-    gate = x.apply("soft_relu", 1).apply("tanh")
-    return g * (gate + (1 - gate * gate) * x * x.apply("logistic"))
+    z = (x * alpha).apply("clip", -_MAX_EXPONENT, _MAX_EXPONENT)
+    gate = z.apply("logistic")
+    return g * (gate + (gate - gate * gate) * z)
 
 
 def _hardswish(g: Value, x: Value, alpha: float, beta: float) -> Value:
@@ -71,19 +53,19 @@ FROM_SRC: Mapping[str, Gradient] = {
     "clip_v2": _clip_v2,
     "elu": lambda g, x, a, b: g.where(x > 0, g * x.apply("exp") * a),
     "exp": lambda g, x, a, b: g * x.apply("exp"),
-    "gelu_erf": _gelu_erf,
-    "gelu_tanh": _gelu_tanh,
+    "gelu_erf": lambda g, x, a, b: g * x.apply("gelu_erf_slope"),
+    "gelu_tanh": lambda g, x, a, b: g * x.apply("gelu_tanh_slope"),
     "hardsigmoid": lambda g, x, a, b: _clip_v2(g * a, x * a, -b, 1 - b),
     "hardswish": _hardswish,
     "linear": lambda g, x, a, b: g * a,
     "log": lambda g, x, a, b: g / x,
-    "logistic": lambda g, x, a, b: g * x.apply("logistic") * (x * -1).apply("logistic"),
-    "mish": _mish,
+    "logistic": lambda g, x, a, b: g * _logistic_slope(x, 1),
+    "mish": lambda g, x, a, b: g * x.apply("mish_slope"),
     "pow": lambda g, x, a, b: g * x.apply("pow", a * b, b - 1) if b else g.apply("constant", 0),
     "relu": _relu,
     "soft_relu": lambda g, x, a, b: g * (x * a).apply("logistic"),
-    "sqrt": lambda g, x, a, b: FROM_DST["sqrt"](g, x.apply("sqrt"), a, b),
+    "sqrt": lambda g, x, a, b: g * (x.apply("rsqrt") * 0.5),
     "square": lambda g, x, a, b: g * x * 2,
     "swish": _swish,
-    "tanh": lambda g, x, a, b: FROM_DST["tanh"](g, x.apply("tanh"), a, b),
+    "tanh": lambda g, x, a, b: g * (_logistic_slope(x, 2) * 4),
 }

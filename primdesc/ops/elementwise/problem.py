@@ -12,8 +12,10 @@ from primdesc.ir.problem import CopyProblem, Problem, math_type
 from primdesc.ir.tensor import Tensor
 
 _CLIPS = ("clip", "clip_v2")
-_SELECTING = (*_CLIPS, "relu", "max", "min", "select", "constant", "ge", "gt", "le", "lt", "eq", "ne")
-_WRAPPING = ("add", "sub", "mul", "sum", "linear", "abs", "square")
+_COMPARING = ("ge", "gt", "le", "lt", "eq", "ne", "nonzero", "sign")
+_SELECTING = (*_CLIPS, *_COMPARING, "relu", "max", "min", "select", "constant", "round", "floor", "ceil", "trunc")
+_INTEGER_RULES = ("wrap", "trunc_div", "floor_div", "fmod", "remainder")  # no float does as integers do in these
+_WRAPPING = (*_INTEGER_RULES, "add", "sub", "mul", "sum", "linear", "abs", "square", "pow", "power")
 
 
 class MapProblem(CopyProblem, Problem):
@@ -25,16 +27,25 @@ class MapProblem(CopyProblem, Problem):
         return [self.input, *self.expression.operands]
 
     @property
-    def has_s64_integers(self) -> bool:
-        """Whether all that it reads are integers, and some tensor is s64, which no float holds."""
+    def needs_s64(self) -> bool:
+        """Whether it reads only integers and bools, and no float holds some tensor or follows some operation."""
         types = [tensor.dtype for tensor in self.sources]
-        return all(dtype.is_integer for dtype in types) and DataType.s64 in (*types, self.output.dtype)
+        return all(dtype.is_integral for dtype in types) and (
+            DataType.s64 in (*types, self.output.dtype)
+            or any(node.op in _INTEGER_RULES for node in self.expression.nodes)
+        )
+
+    @property
+    def float_nodes(self) -> list[Node]:
+        """The operations that s64 cannot compute. Overflow may wrap on the way to an integer, or where a node asks."""
+        may_wrap = self.output.dtype.is_integral or any(node.op == "wrap" for node in self.expression.nodes)
+        return [node for node in self.expression.operations if not _suits_s64(node, may_wrap)]
 
     @functools.cached_property
     def math(self) -> DataType:
         """The type of the arithmetic: s64 where that is needed and has every operation, and else f32 or f64."""
-        if self.has_s64_integers and all(_suits_s64(node, self.output.dtype) for node in self.expression.operations):
-            return DataType.s64
+        if self.needs_s64:
+            return DataType.f64 if self.float_nodes else DataType.s64
         return math_type(self.output, *self.sources)
 
     @property
@@ -49,12 +60,12 @@ def map_problem(input: Tensor, output: Tensor, expression: Expression) -> MapPro
         input = replace(input.broadcast(), dims=output.dims, padded_dims=output.dims)
     if output.dtype.is_fp8:  # a primitive saturates, and a copy would not
         expression += step("clip", None, *output.dtype.limits)
-    problem = MapProblem(input, output, epilogue=expression)
+    problem = MapProblem(input, output, epilogue=expression.rounded_to(output.dtype))
     if problem.math == DataType.s64:
         nodes = (replace(node, alpha=_as_s64(node.alpha), beta=_as_s64(node.beta)) for node in expression.nodes)
         return MapProblem(input, output, epilogue=replace(expression, nodes=tuple(nodes)))
-    if problem.has_s64_integers and output.dtype.is_integer:
-        node = next(node for node in expression.operations if not _suits_s64(node, output.dtype))
+    if problem.needs_s64 and output.dtype.is_integer:
+        node = problem.float_nodes[0]
         raise UnimplementedError(
             f"{node.op} (alpha {node.alpha}, beta {node.beta}) on s64 would be computed in f64, which loses bits "
             f"beyond 2^53; expected a float type for {output.name}, or an operation that is exact on integers"
@@ -62,12 +73,12 @@ def map_problem(input: Tensor, output: Tensor, expression: Expression) -> MapPro
     return problem
 
 
-def _suits_s64(node: Node, output: DataType) -> bool:
-    """Return whether the operation gives whole numbers. One that may wrap does not suit a float output."""
+def _suits_s64(node: Node, may_wrap: bool) -> bool:
+    """Return whether the operation gives whole numbers."""
     numbers = [each for each in (node.alpha, node.beta) if not (node.op in _CLIPS and math.isinf(each))]
     is_whole = all(isinstance(each, int) or (each.is_integer() and abs(each) < 2**53) for each in numbers)
     is_leaky = node.op == "relu" and node.alpha != 0
-    return is_whole and not is_leaky and (node.op in _SELECTING or (node.op in _WRAPPING and output.is_integer))
+    return is_whole and not is_leaky and (node.op in _SELECTING or (node.op in _WRAPPING and may_wrap))
 
 
 def _as_s64(number: float) -> int:

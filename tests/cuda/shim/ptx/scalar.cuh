@@ -25,5 +25,9 @@ inline f32 min_or_nan(f32 a, f32 b) { return a < b || a != a ? a : b; }
 
 inline f32 power_of_two(f32 x) { return x < -126 ? 0 : exp2f(x); }
 inline f32 reciprocal(f32 x) { return 1 / x; }
+inline f32 quotient(f32 x, f32 y) { return x / y; }
+inline f32 root(f32 x) { return sqrtf(x); }
+inline f32 reciprocal_root(f32 x) { return 1 / sqrtf(x); }
+inline f32 binary_log(f32 x) { return log2f(x); }
 
 }  // namespace ptx

@@ -59,7 +59,8 @@ def _plan(tiling: Tiling, estimate: Estimate) -> Plan:
 def _launch(tiling: Tiling, tables: Tables) -> KernelLaunch:
     output, conv, packing, halo = tiling.output, tiling.output.conv, tiling.packing, tiling.halo
     vector_bytes = tiling.store_width * conv.output.dtype.itemsize
-    lowered = lower(conv.expression, conv.math, operand_field=lambda operand: operand_field(operand, output.residual))
+    expression = conv.expression.rounded_to(conv.output.dtype)
+    lowered = lower(expression, conv.math, operand_field=lambda operand: operand_field(operand, output.residual))
     config = {
         "threads": tiling.threads,
         **tiling.mma.config(halo, PIECE_BYTES, transposed=False),

@@ -117,7 +117,8 @@ def _data_launch(work: Workload) -> KernelLaunch:
     def field(operand: Tensor) -> Field:
         return Field("Held", bytes(1), 1) if operand == held else operand_field(operand, prefetched)
 
-    lowered = lower(conv.expression, conv.math, operand_field=field)
+    expression = conv.expression.rounded_to(conv.output.dtype)
+    lowered = lower(expression, conv.math, operand_field=field)
     config: dict[str, Constant] = {
         "Dst": output.dtype,
         "Staged": geometry.staged,

@@ -31,7 +31,8 @@ def data_launch(tiling: Tiling) -> KernelLaunch:
             return fields.scalar(tensor)
         return _patch_view(patch, tensor, tiling.aligned and math.prod(tensor.dims[2:]) > 1)
 
-    lowered = lower(conv.expression, conv.math, operand_field=operand_field)
+    expression = conv.expression.rounded_to(conv.output.dtype)
+    lowered = lower(expression, conv.math, operand_field=operand_field)
     config, params = _mainloop(tiling)
     config |= {"row_weights": patch.row_weights, "set_weights": patch.set_weights, "whole_planes": patch.whole_planes}
     weights_byte = tiling.stages * tiling.stage_bytes

@@ -47,7 +47,7 @@ def data_launch(tiling: Tiling) -> KernelLaunch:
             return fields.tensor(operand)
         return field._replace(ctype=f"{kind}<{field.ctype}>")
 
-    lowered = lower(layer.expression, DataType.f32, operand_field=operand_field)
+    lowered = lower(layer.expression.rounded_to(layer.output.dtype), DataType.f32, operand_field=operand_field)
     config, params = _mainloop(tiling)
     config |= {"Dst": layer.output.dtype, "finishes_early": layer.strip_sets == 1}
     params |= {
