@@ -5,28 +5,32 @@ from collections.abc import Callable
 import numpy as np
 
 from primdesc.base.dtypes import DataType
-from primdesc.base.errors import check
+from primdesc.base.errors import UnimplementedError, check
 from primdesc.calls.arrays import output_memory
 from primdesc.calls.libraries import Array, known, library_of, type_name
 
 NARROW = frozenset(each.numpy_name for each in DataType if each.is_integer and each != DataType.s64)
-# The integers that descriptors lack, with a type that holds their values. They would otherwise be read as f64.
+# The types that reductions lack, with one that holds their values.
 STAND_INS = {"bool": "uint8", "uint32": "int64"}
+_TOO_WIDE = ("uint64", "float96", "float128")
 
 
 def held_type(array: Array) -> str:
+    """Return NumPy's name for the type of an array to compute on, and refuse one that none of our types holds."""
+    held = _traceable_name(array)
+    if held in _TOO_WIDE:
+        raise UnimplementedError(f"an array holds {held}, which would lose bits; expected it cast to int64 or float64")
+    return held
+
+
+def _traceable_name(array: Array) -> str:
     """Return NumPy's name for the array's type, in a way that PyTorch's compiler and tracers can follow."""
     return type_name(array.dtype) if isinstance(array, np.ndarray) else str(array.dtype).removeprefix("torch.")
 
 
 def holds_integers(out: Array) -> bool:
     """Return whether `out=` is given, and is of an integer type."""
-    return hasattr(out, "dtype") and "int" in held_type(out)
-
-
-def check_takes_floats(out: Array) -> None:
-    """Refuse an `out=` in which a floating-point result would be rounded and saturated."""
-    check(not holds_integers(out), "out holds integers; expected a floating-point type, as the result has")
+    return hasattr(out, "dtype") and "int" in _traceable_name(out)
 
 
 def wrapped(wide: Array, dtype: str, out: Array) -> Array:
@@ -46,10 +50,9 @@ def wrapped(wide: Array, dtype: str, out: Array) -> Array:
 def moved(move: Callable[..., Array], *inputs: Array, out: Array) -> Array:
     """Return `move(*inputs, out=out)`, which only copies elements, in the inputs' type even if primdesc lacks it."""
     array, library = known(inputs[0], "input")
-    held = held_type(array)
-    stand_in = "int64" if held in ("uint32", "uint64") else None  # the casts there and back keep every bit
-    if stand_in is None or out is not None or library.is_tracked(array):
+    held = _traceable_name(array)
+    if held not in ("uint32", "uint64") or out is not None or library.is_tracked(array):
         return move(*inputs, out=out)
-    arrays = [known(each, "input")[0] for each in inputs]
-    result = move(*(library_of(each).copy(each, stand_in) for each in arrays), out=None)
+    arrays = [known(each, "input")[0] for each in inputs]  # the casts to s64 and back keep every bit
+    result = move(*(library_of(each).copy(each, "int64") for each in arrays), out=None)
     return library_of(result).copy(result, held)

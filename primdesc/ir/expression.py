@@ -106,7 +106,7 @@ class Expression:
         for number, node in reversed(list(enumerate(self.nodes, start=1))):
             if number not in precise and _may_approximate(node, dtype, number == self.result):
                 nodes[number - 1] = replace(node, approximate=True)
-            keeps_error = number not in precise and node.op in _KEEPING_ERROR
+            keeps_error = node.op == "constant" or (number not in precise and node.op in _KEEPING_ERROR)
             precise.update(node.arguments[2:] if keeps_error else node.arguments)
         return Expression(tuple(nodes), self.result)
 

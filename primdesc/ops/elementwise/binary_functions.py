@@ -1,135 +1,254 @@
-"""The functions of two arrays or numbers, which broadcast and are promoted to one type as in PyTorch."""
+"""The functions of several arrays or numbers, which broadcast and are promoted to one type as in PyTorch."""
 
+import math
+from collections.abc import Callable
 from typing import Any
 
 from primdesc.base.dtypes import DataType
-from primdesc.base.errors import UnimplementedError, check, check_implemented
-from primdesc.calls.arrays import check_gradients_reach, into, settled
-from primdesc.calls.cache import Site
-from primdesc.calls.function import Function
-from primdesc.calls.integers import check_takes_floats, holds_integers, wrapped
-from primdesc.calls.libraries import Array, Torch, known, library_of, type_name
-from primdesc.memory.desc import MemoryDesc
-from primdesc.ops.elementwise import equivalents
-from primdesc.ops.elementwise.desc import BinaryDesc, broadcast_dims
-from primdesc.ops.elementwise.promotion import arithmetic_type, as_sources, is_number, result_type
-
-_NAMES = "input", "other", "condition"
+from primdesc.base.errors import check
+from primdesc.calls.libraries import Array
+from primdesc.ops.elementwise.formula import Formula, tracer
+from primdesc.ops.elementwise.graph import Value
+from primdesc.ops.elementwise.promotion import exact_array, is_number, result_type
 
 
-def _describe(site: Site, algorithm: str, dtype: DataType) -> BinaryDesc:
-    sources = {name: desc for name, desc in site.tensors.items() if name != "dst"}
-    dims = broadcast_dims(sources)
-    dst = site.tensors.get("dst") or MemoryDesc(dims, dtype, "any")
-    return BinaryDesc(site.engine, **sources, dst=dst, algorithm=algorithm, attr=site.attr())
+def _on_tensors(name: str) -> Callable[..., Array]:
+    """Return the equivalent for a function of PyTorch's that does not take a number in both places."""
+
+    def equivalent(torch: Any, x: Array, y: Array) -> Array:
+        tensors = (torch.tensor(each, dtype=torch.result_type(x, y)) if is_number(each) else each for each in (x, y))
+        return getattr(torch, name)(*tensors)
+
+    return equivalent
 
 
-def _equivalent(torch: Any, x: Array, y: Array, condition: Array, algorithm: str, dtype: DataType) -> Array:
-    return equivalents.binary(torch, algorithm, x, y, condition).to(getattr(torch, dtype.numpy_name))
+def _common_type(*operands: Array) -> DataType | None:
+    """Return the promoted type, for checks. PyTorch makes its own on a call that it has to see."""
+    if tracer(*operands):
+        return None
+    return result_type([each if is_number(each) else exact_array(each, "an operand") for each in operands])
 
 
-def _linear_gradient(ctx: Any, gradient: Array) -> list[Array]:
-    """Return the gradients of add or sub. Autograd sums them over the axes that were broadcast."""
-    return [gradient, -gradient if ctx.options[0] == "sub" else gradient, None]
+def no_gradient(gradient: Array, *operands: Array) -> Array:
+    """Return the gradient of a function that is constant between its jumps."""
+    return where(False, gradient, 0)
 
 
-_SOURCES = "src_0", "src_1", "src_2"
-_linear = Function(_SOURCES, _describe, _equivalent, gradient=_linear_gradient)
-_other = Function(_SOURCES, _describe, _equivalent)
+def _same(gradient: Array, *operands: Array) -> Array:
+    return gradient
 
 
-def _tracer(*operands: Array) -> Any:
-    """Return `torch` if the compiler or a transform has to see the call. Shapes and types may then be unknown."""
-    for operand in operands:
-        library = None if is_number(operand) else known(operand, "an operand")[1]
-        if isinstance(library, Torch) and (library.xp.compiler.is_dynamo_compiling() or not library.is_plain(operand)):
-            return library.xp
-    return None
+_ADD = Formula("add", "arithmetic", "add", (_same, _same), saves=False)
+_SUB = Formula("sub", "arithmetic", "sub", (_same, lambda g, x, y: mul(g, -1)), saves=False)
+_ADD_SCALED = Formula(
+    "add",
+    "arithmetic",
+    lambda x, y, alpha: x + x.lift(y) * alpha,
+    (_same, lambda g, x, y, alpha: mul(g, alpha)),
+    lambda torch, x, y, alpha: torch.add(x, y, alpha=alpha),
+    saves=False,
+)
 
 
-def _call(algorithm: str, given: tuple[Array, ...], out: Array, alpha: float = 1) -> Array:
-    """Run the primitive on two operands, of which the second is multiplied by `alpha`, and perhaps a condition."""
-    operands = [each if is_number(each) else known(each, name)[0] for each, name in zip(given, _NAMES, strict=False)]
-    check_gradients_reach(*(each for each in operands if not is_number(each)))
-    dtype = result_type(operands[:2])
-    dtype = DataType.f32 if algorithm == "div" and dtype.is_integer else dtype
-    wide, selects = arithmetic_type(dtype), algorithm in ("max", "min", "select")
-    if not dtype.is_integer:
-        check_takes_floats(out)
-    elif algorithm == "pow":
-        raise UnimplementedError(f"the power would be {dtype}, and could lose bits; expected a float in one operand")
-    elif selects:  # an operand with no axes may be of a wider type, which PyTorch casts first
-        operands[:2] = [
-            each if is_number(each) or each.ndim else library_of(each).copy(each, dtype.numpy_name)
-            for each in operands[:2]
-        ]
-    x, y, condition = [*as_sources(operands, dtype if dtype.is_integer and selects else wide), None][:3]
+def _add_scaled(input: Array, other: Array, alpha: float, sign: int, out: Array) -> Array:
     check(is_number(alpha), f"alpha is {alpha!r}; expected a number")
-    if alpha != 1:
-        check(not dtype.is_integer or result_type([alpha, 0]).is_integer, f"alpha is {alpha}; expected an integer")
-        y = _other(*as_sources([y, alpha], wide), None, "mul", wide)
-    function = _linear if algorithm in ("add", "sub") else _other
-    if dtype.is_integer and _would_saturate(dtype, selects, out):
-        result = wrapped(function(x, y, condition, algorithm, wide), dtype.numpy_name, out)
-    else:
-        result = function(x, y, condition, algorithm, dtype, out=out)
-    return settled(result, *(each for each in given if not is_number(each)))
-
-
-def _would_saturate(dtype: DataType, selects: bool, out: Array) -> bool:
-    """Return whether the primitive could give other integers than PyTorch, whose arithmetic and casts wrap round."""
-    is_cast = holds_integers(out) and type_name(out.dtype) != dtype.numpy_name
-    return is_cast or not (selects or dtype == DataType.s64)
+    if isinstance(alpha, float) and (common := _common_type(input, other)):
+        check(not common.is_integral, f"alpha is {alpha}; expected an integer")
+    return _ADD_SCALED(input, other, sign * alpha, out=out)
 
 
 def add(input: Array, other: Array, *, alpha: float = 1, out: Array = None) -> Array:
     """Return `input + alpha * other`."""
-    if torch := _tracer(input, other):
-        return into(out, torch.add(input, other, alpha=alpha))
-    return _call("add", (input, other), out, alpha)
+    return _ADD(input, other, out=out) if alpha == 1 else _add_scaled(input, other, alpha, 1, out)
 
 
 def sub(input: Array, other: Array, *, alpha: float = 1, out: Array = None) -> Array:
     """Return `input - alpha * other`."""
-    if torch := _tracer(input, other):
-        return into(out, torch.sub(input, other, alpha=alpha))
-    return _call("sub", (input, other), out, alpha)
+    return _SUB(input, other, out=out) if alpha == 1 else _add_scaled(input, other, alpha, -1, out)
 
 
-def _plain(algorithm: str, input: Array, other: Array, out: Array) -> Array:
-    if torch := _tracer(input, other):
-        return into(out, equivalents.binary(torch, algorithm, input, other))
-    return _call(algorithm, (input, other), out)
+_MUL = Formula("mul", "arithmetic", "mul", (lambda g, x, y: mul(g, y), lambda g, x, y: mul(g, x)))
 
 
 def mul(input: Array, other: Array, *, out: Array = None) -> Array:
     """Return `input * other`."""
-    return _plain("mul", input, other, out)
+    return _MUL(input, other, out=out)
 
 
-def div(input: Array, other: Array, *, rounding_mode: None = None, out: Array = None) -> Array:
-    """Return `input / other`. Integers give f32."""
-    check_implemented(rounding_mode is None, f"rounding_mode is {rounding_mode!r}; expected None")
-    return _plain("div", input, other, out)
+def _rounded_division(mode: str) -> Formula:
+    return Formula(
+        f"{mode}_div",
+        "arithmetic",
+        lambda x, y: x.combine(f"{mode}_div", y),
+        (no_gradient, no_gradient),
+        lambda torch, x, y: torch.div(x, y, rounding_mode=mode),
+        saves=False,
+    )
+
+
+def _remainder(name: str, mode: str) -> Formula:
+    gradients = _same, lambda g, x, y: mul(mul(g, -1), div(x, y, rounding_mode=mode))
+    return Formula(name, "arithmetic", lambda x, y: x.combine(name, y), gradients, _on_tensors(name))
+
+
+_DIV = Formula("div", "float", "div", (lambda g, x, y: div(g, y), lambda g, x, y: mul(mul(g, -1), div(div(x, y), y))))
+_DIVISIONS = {None: _DIV, "trunc": _rounded_division("trunc"), "floor": _rounded_division("floor")}
+_FMOD, _REMAINDER = _remainder("fmod", "trunc"), _remainder("remainder", "floor")
+
+
+def div(input: Array, other: Array, *, rounding_mode: str | None = None, out: Array = None) -> Array:
+    """Return `input / other`. Integers give f32, or with a `rounding_mode` integers, which are 0 where `other` is."""
+    if rounding_mode is not None:
+        check(rounding_mode in ("trunc", "floor"), f"rounding_mode is {rounding_mode!r}; expected 'trunc' or 'floor'")
+    return _DIVISIONS[rounding_mode](input, other, out=out)
+
+
+def floor_divide(input: Array, other: Array, *, out: Array = None) -> Array:
+    """Return `input // other`. Integers give 0 where `other` is 0."""
+    return div(input, other, rounding_mode="floor", out=out)
+
+
+def fmod(input: Array, other: Array, *, out: Array = None) -> Array:
+    """Return the remainder that has the sign of `input`, as in C. Integers give 0 where `other` is 0."""
+    return _FMOD(input, other, out=out)
+
+
+def remainder(input: Array, other: Array, *, out: Array = None) -> Array:
+    """Return the remainder that has the sign of `other`, as in Python. Integers give 0 where `other` is 0."""
+    return _REMAINDER(input, other, out=out)
+
+
+def _gradient_of_base(gradient: Array, x: Array, y: Array) -> Array:
+    if is_number(y):
+        return mul(gradient, mul(pow(x, y - 1), y)) if y else no_gradient(gradient)
+    return where(eq(y, 0), 0, mul(gradient, mul(pow(x, sub(y, 1)), y)))
+
+
+def _gradient_of_exponent(gradient: Array, x: Array, y: Array) -> Array:
+    logarithm = (math.log(x) if x > 0 else math.nan if x else -math.inf) if is_number(x) else _LOG(x)
+    is_flat = logical_and(ge(y, 0), x == 0 if is_number(x) else eq(x, 0))
+    return mul(gradient, where(is_flat, 0, mul(pow(x, y), logarithm)))
+
+
+_LOG = Formula("log", "float", lambda x: x.apply("log"), (lambda g, x: div(g, x),))
+_POW = Formula(
+    "pow",
+    "arithmetic",
+    lambda x, y: x.combine("power", y) if isinstance(y, Value) else x.apply("pow", 1, y),
+    (_gradient_of_base, _gradient_of_exponent),
+)
 
 
 def pow(input: Array, exponent: Array, *, out: Array = None) -> Array:
-    """Return `input ** exponent`. An integer result is refused, as it would not always be exact."""
-    return _plain("pow", input, exponent, out)
+    """Return `input ** exponent`. Between integers, a negative power is rounded towards 0, or refused as a number."""
+    if is_number(exponent) and exponent < 0 and (common := _common_type(input, exponent)):
+        check(
+            not common.is_integral, f"exponent is {exponent}; expected a float, or 0 or more, as input holds integers"
+        )
+    return _POW(input, exponent, out=out)
+
+
+def _share(gradient: Array, loses: Array, ties: Array) -> Array:
+    """Return an operand's share of the gradient of a maximum or a minimum."""
+    return where(loses, 0, where(ties, mul(gradient, 0.5), gradient))
+
+
+_MAXIMUM = Formula(
+    "maximum",
+    "selection",
+    "max",
+    (lambda g, x, y: _share(g, lt(x, y), eq(x, y)), lambda g, x, y: _share(g, gt(x, y), eq(x, y))),
+    _on_tensors("maximum"),
+)
+_MINIMUM = Formula("minimum", "selection", "min", _MAXIMUM.gradients[::-1], _on_tensors("minimum"))
 
 
 def maximum(input: Array, other: Array, *, out: Array = None) -> Array:
-    """Return the larger of each pair of elements, or NaN if either is."""
-    return _plain("max", input, other, out)
+    """Return the larger of each pair of elements, or NaN if either is. Equal ones share the gradient."""
+    return _MAXIMUM(input, other, out=out)
 
 
 def minimum(input: Array, other: Array, *, out: Array = None) -> Array:
-    """Return the smaller of each pair of elements, or NaN if either is."""
-    return _plain("min", input, other, out)
+    """Return the smaller of each pair of elements, or NaN if either is. Equal ones share the gradient."""
+    return _MINIMUM(input, other, out=out)
+
+
+_WHERE = Formula(
+    "where",
+    "selection",
+    lambda x, y, condition: x.combine("select", y, condition),
+    (lambda g, x, y, condition: where(condition, g, 0), lambda g, x, y, condition: where(condition, 0, g)),
+    lambda torch, x, y, condition: torch.where(
+        torch.as_tensor(condition) if is_number(condition) else condition != 0, x, y
+    ),
+)
 
 
 def where(condition: Array, input: Array, other: Array, *, out: Array = None) -> Array:
-    """Return `input` where the condition holds, and `other` elsewhere. The condition is bool, u8 or s8."""
-    if torch := _tracer(condition, input, other):
-        return into(out, equivalents.binary(torch, "select", input, other, condition))
-    return _call("select", (input, other, condition), out)
+    """Return `input` where the condition is not 0, and `other` elsewhere."""
+    return _WHERE(input, other, bool(condition) if is_number(condition) else condition, out=out)
+
+
+def _comparison(name: str) -> Formula:
+    return Formula(name, "predicate", name, equivalent=_on_tensors(name), saves=False)
+
+
+def _logic(name: str, op: str) -> Formula:
+    def write(x: Value, y: Value | float) -> Value:
+        return x.apply("nonzero").combine(op, x.lift(y).apply("nonzero"))
+
+    return Formula(name, "predicate", write, equivalent=_on_tensors(name), saves=False)
+
+
+_EQ, _NE, _LT, _LE, _GT, _GE = map(_comparison, ("eq", "ne", "lt", "le", "gt", "ge"))
+_AND, _OR, _XOR = _logic("logical_and", "min"), _logic("logical_or", "max"), _logic("logical_xor", "ne")
+
+
+def eq(input: Array, other: Array, *, out: Array = None) -> Array:
+    """Return `input == other`, as bools."""
+    return _EQ(input, other, out=out)
+
+
+def ne(input: Array, other: Array, *, out: Array = None) -> Array:
+    """Return `input != other`, as bools."""
+    return _NE(input, other, out=out)
+
+
+def lt(input: Array, other: Array, *, out: Array = None) -> Array:
+    """Return `input < other`, as bools."""
+    return _LT(input, other, out=out)
+
+
+def le(input: Array, other: Array, *, out: Array = None) -> Array:
+    """Return `input <= other`, as bools."""
+    return _LE(input, other, out=out)
+
+
+def gt(input: Array, other: Array, *, out: Array = None) -> Array:
+    """Return `input > other`, as bools."""
+    return _GT(input, other, out=out)
+
+
+def ge(input: Array, other: Array, *, out: Array = None) -> Array:
+    """Return `input >= other`, as bools."""
+    return _GE(input, other, out=out)
+
+
+def logical_and(input: Array, other: Array, *, out: Array = None) -> Array:
+    """Return bools that are true where both operands are not 0."""
+    return _AND(input, other, out=out)
+
+
+def logical_or(input: Array, other: Array, *, out: Array = None) -> Array:
+    """Return bools that are true where at least one operand is not 0."""
+    return _OR(input, other, out=out)
+
+
+def logical_xor(input: Array, other: Array, *, out: Array = None) -> Array:
+    """Return bools that are true where exactly one operand is not 0."""
+    return _XOR(input, other, out=out)
+
+
+def logical_not(input: Array, *, out: Array = None) -> Array:
+    """Return bools that are true where `input` is 0."""
+    return eq(input, 0, out=out)

@@ -23,7 +23,7 @@ from primdesc.core.signature import (
     required,
 )
 from primdesc.engine.engine import Engine
-from primdesc.ir.expression import step
+from primdesc.ir.expression import Expression, step
 from primdesc.ir.tensor import Ints
 from primdesc.memory.desc import MemoryDesc
 from primdesc.ops.elementwise.algorithms import USE_DST, as_algorithm
@@ -176,8 +176,7 @@ class BinaryDesc(_SeveralSources):
             check(optional(src_2, "src_2") is None, f"src_2 is {src_2}; expected none, as only select takes it")
         dims = broadcast_dims(sources)
         sources = {name: following(desc, sources["src_0"]) for name, desc in sources.items()}
-        # The copy reads its input a vector at a time, so that should be a source which does not broadcast.
-        main = next((name for name in sources if sources[name].dims == dims), "src_0")
+        main = main_source(sources, dims)
         dst = inferred_dst(dst, sources[main].like(dtype=sources["src_0"].dtype), dims, "the sources")
 
         tensors = {name: signature.input(name, desc, may_be="dst") for name, desc in sources.items()}
@@ -208,6 +207,36 @@ def broadcast_dims(sources: Mapping[str, MemoryDesc]) -> Ints:
         )
         dims = tuple(b if a == 1 else a for a, b in pairs)
     return dims
+
+
+def main_source(sources: Mapping[str, MemoryDesc], dims: Ints) -> str:
+    """Return the name of the source that is a map's input: the first that does not broadcast, if there is one."""
+    return next((name for name, desc in sources.items() if desc.dims == dims), "src_0")
+
+
+class ExpressionDesc(_SeveralSources):
+    """Any expression of sources that broadcast, for primdesc's own functions. Value 0 is the `main_source`."""
+
+    kind = "expression"
+
+    @constructor
+    def __init__(
+        self,
+        engine: Engine | None = None,
+        *,
+        srcs: Sequence[MemoryDesc],
+        dst: MemoryDesc,
+        expression: Expression,
+        **options: Unpack[Options],
+    ) -> None:
+        signature, sources = Signature(engine, options), {f"src_{index}": desc for index, desc in enumerate(srcs)}
+        check_dims(dst, "dst", broadcast_dims(sources), "the sources")
+        tensors = {name: signature.input(name, desc, may_be="dst") for name, desc in sources.items()}
+        problem = map_problem(tensors[main_source(sources, dst.dims)], signature.output("dst", dst), expression)
+        self._resolve(signature, problem)
+
+    def _logged_auxiliary(self) -> Mapping[str, object]:
+        return {"alg": "+".join(node.op for node in self.resolved.problem.expression.operations)}
 
 
 class SumDesc(_SeveralSources):

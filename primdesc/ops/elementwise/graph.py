@@ -47,8 +47,11 @@ class Value:
 
     def combine(self, op: str, *others: Value | float) -> Value:
         """Return an operation on this value and others."""
-        values = [other if isinstance(other, Value) else self.apply("constant", other) for other in others]
-        return self.graph.append(Node(op, (self.number, *(value.number for value in values))))
+        return self.graph.append(Node(op, (self.number, *(self.lift(other).number for other in others))))
+
+    def lift(self, other: Value | float) -> Value:
+        """Return a value as it is, and a number as a constant of this graph."""
+        return other if isinstance(other, Value) else self.apply("constant", other)
 
     def where(self, condition: Value, otherwise: Value | float) -> Value:
         """Return this value where the condition holds, and the other elsewhere."""

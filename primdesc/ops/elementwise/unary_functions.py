@@ -4,42 +4,49 @@ The result has the input's axis order and type. Integers give f32, except in a f
 """
 
 import math
-import numbers
+from collections.abc import Callable
 from typing import Any
 
-from primdesc.base.dtypes import DataType
 from primdesc.base.errors import check, check_implemented
 from primdesc.base.values import as_float, show
 from primdesc.calls.arrays import settled
 from primdesc.calls.cache import Site
 from primdesc.calls.function import Function
-from primdesc.calls.integers import NARROW, STAND_INS, held_type, wrapped
 from primdesc.calls.libraries import Array, known
-from primdesc.core.attributes import Eltwise
 from primdesc.ops.elementwise import equivalents
+from primdesc.ops.elementwise.binary_functions import (
+    add,
+    div,
+    ge,
+    gt,
+    le,
+    logical_and,
+    logical_or,
+    lt,
+    mul,
+    no_gradient,
+    pow,
+    where,
+)
 from primdesc.ops.elementwise.desc import INTEGER_ALGORITHMS, EltwiseBackwardDesc, EltwiseForwardDesc
+from primdesc.ops.elementwise.formula import Formula, tracer
+from primdesc.ops.elementwise.graph import Value
+from primdesc.ops.elementwise.promotion import exact_array, holds, type_of
 
-
-def _holds(wide: DataType, narrow: DataType) -> bool:
-    return wide.limits[0] <= narrow.limits[0] and narrow.limits[1] <= wide.limits[1]
-
-
-def _described(
-    site: Site, keeps_integers: bool, post_ops: tuple[Eltwise, ...] = (), **keywords: Any
-) -> EltwiseForwardDesc:
-    src = site.tensors["src"]
-    natural = src.like(dtype="f32" if src.dtype.is_integer and not keeps_integers else None)
-    dst = site.tensors.get("dst") or natural
-    check(
-        not dst.dtype.is_integer or (natural.dtype.is_integer and _holds(dst.dtype, natural.dtype)),
-        f"the result is {natural.dtype}, and would be written to {dst.dtype}; expected a type that holds it",
-    )
-    return EltwiseForwardDesc(site.engine, src=src, dst=dst, attr=site.attr(post_ops=post_ops), **keywords)
+_SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 
 
 def _forward(site: Site, algorithm: str, alpha: float | None, beta: float | None) -> EltwiseForwardDesc:
     is_whole = all(as_float(each or 0, "an option").is_integer() for each in (alpha, beta))
-    return _described(site, algorithm in INTEGER_ALGORITHMS and is_whole, algorithm=algorithm, alpha=alpha, beta=beta)
+    src, keeps_integers = site.tensors["src"], algorithm in INTEGER_ALGORITHMS and is_whole
+    natural = src.like(dtype="f32" if src.dtype.is_integral and not keeps_integers else None)
+    dst = site.tensors.get("dst") or natural
+    check(
+        not dst.dtype.is_integral or (natural.dtype.is_integral and holds(dst.dtype, natural.dtype)),
+        f"the result is {natural.dtype}, and would be written to {dst.dtype}; expected a type that holds it",
+    )
+    keywords: dict[str, Any] = {"algorithm": algorithm, "alpha": alpha, "beta": beta}
+    return EltwiseForwardDesc(site.engine, src=src, dst=dst, **keywords, attr=site.attr())
 
 
 def _backward(site: Site, algorithm: str, alpha: float | None, beta: float | None) -> EltwiseBackwardDesc:
@@ -47,31 +54,18 @@ def _backward(site: Site, algorithm: str, alpha: float | None, beta: float | Non
     return EltwiseBackwardDesc(site.engine, **tensors, algorithm=algorithm, alpha=alpha, beta=beta, attr=site.attr())
 
 
-def _describe_clamp(site: Site, low: float | None, high: float | None, keeps_integers: bool) -> EltwiseForwardDesc:
-    beta = math.inf if high is None else as_float(high, "max")
-    alpha = -math.inf if low is None else min(as_float(low, "min"), beta)
-    return _described(site, keeps_integers, algorithm="clip", alpha=alpha, beta=beta)
-
-
-def _describe_rsqrt(site: Site) -> EltwiseForwardDesc:
-    return _described(site, False, (Eltwise("pow", 1, -1),), algorithm="sqrt")  # a power of -0.5 is 0 at -inf
-
-
 _eltwise = Function(("src",), _forward, equivalents.eltwise, backward=_backward)
-# PyTorch differentiates these two. Its clamp passes the gradient at both bounds, which neither clip does.
-_clamp = Function(("src",), _describe_clamp, lambda torch, x, low, high, _: torch.clamp(x, low, high))
-_rsqrt = Function(("src",), _describe_rsqrt, "rsqrt")
 
 
-def _apply(function: Function, input: Array, *options: Any, out: Array, may_overflow: bool = False) -> Array:
-    """Call the function as PyTorch would on integers: bools count as s64, and a result that overflows wraps round."""
+def _apply(function: Callable[..., Array], input: Array, *options: Any, out: Array, inplace: bool) -> Array:
+    """Call a function, which with `inplace` overwrites its input."""
     array, library = known(input, "input")
-    held = held_type(array)
-    wraps = may_overflow and held in NARROW
-    if not (wraps or held in STAND_INS) or library.is_tracked(array):
-        return function(input, *options, out=out)
-    wide = library.copy(array, "int64")
-    return settled(wrapped(function(wide, *options), held, out) if wraps else function(wide, *options, out=out), input)
+    if not inplace:
+        return settled(function(exact_array(array, "input"), *options, out=out), input)
+    check(out is None, "both inplace and out are given; expected only one")
+    if library.is_tracked(array):  # the backward pass needs the old values
+        return input.copy_(function(input.clone(), *options))
+    return function(input, *options, out=input)
 
 
 def _call(
@@ -82,13 +76,12 @@ def _call(
     beta: float | None = None,
     inplace: bool = False,
 ) -> Array:
-    if not inplace:
-        return _apply(_eltwise, input, algorithm, alpha, beta, out=out, may_overflow=algorithm in ("square", "abs"))
-    check(out is None, "both inplace and out are given; expected only one")
-    array, library = known(input, "input")
-    if library.is_tracked(array):  # the backward pass needs the old values
-        return input.copy_(_eltwise(input.clone(), algorithm, alpha, beta))
-    return _eltwise(input, algorithm, alpha, beta, out=input)
+    return _apply(_eltwise, input, algorithm, alpha, beta, out=out, inplace=inplace)
+
+
+def _is_integral(input: Array) -> bool:
+    """Return whether we would compute on integers or bools, whose results wrap round where a primitive's saturate."""
+    return not tracer(input) and type_of(exact_array(input, "input")).is_integral
 
 
 def relu(input: Array, inplace: bool = False, *, out: Array = None) -> Array:
@@ -111,14 +104,6 @@ def hardtanh(
 ) -> Array:
     """Return `input`, held between the bounds. The gradient is 0 at them."""
     return _call(input, out, "clip_v2", min_val, max_val, inplace)
-
-
-def clamp(input: Array, min: float | None = None, max: float | None = None, *, out: Array = None) -> Array:
-    """Return `input`, held between two numbers, of which one may be None. The gradient passes at them."""
-    check(min is not None or max is not None, "min and max are None; expected at least one bound")
-    keeps_integers = isinstance(min, numbers.Integral) or min is None
-    keeps_integers &= isinstance(max, numbers.Integral) or max is None
-    return _apply(_clamp, input, min, max, keeps_integers, out=out)
 
 
 def elu(input: Array, alpha: float = 1.0, inplace: bool = False, *, out: Array = None) -> Array:
@@ -190,16 +175,170 @@ def sqrt(input: Array, *, out: Array = None) -> Array:
     return _call(input, out, "sqrt")
 
 
-def rsqrt(input: Array, *, out: Array = None) -> Array:
-    """Return `1 / sqrt(input)`."""
-    return _apply(_rsqrt, input, out=out)
-
-
 def square(input: Array, *, out: Array = None) -> Array:
     """Return the square of each element."""
-    return _call(input, out, "square")
+    return pow(input, 2, out=out) if _is_integral(input) else _call(input, out, "square")
 
 
 def abs(input: Array, *, out: Array = None) -> Array:
     """Return the magnitude of each element."""
-    return _call(input, out, "abs")
+    return _INTEGER_ABS(input, out=out) if _is_integral(input) else _call(input, out, "abs")
+
+
+def _clamp(x: Value, low: Value | float, high: Value | float) -> Value:
+    if isinstance(low, Value) or isinstance(high, Value) or not low <= high:
+        return x.combine("max", low).combine("min", high)
+    return x.apply("clip", low, high)
+
+
+_CLAMP_MIN = Formula(
+    "clamp_min",
+    "selection",
+    "max",
+    (lambda g, x, low: where(ge(x, low), g, 0), lambda g, x, low: where(lt(x, low), g, 0)),
+)
+_CLAMP_MAX = Formula(
+    "clamp_max",
+    "selection",
+    "min",
+    (lambda g, x, high: where(le(x, high), g, 0), lambda g, x, high: where(gt(x, high), g, 0)),
+)
+_CLAMP = Formula(
+    "clamp",
+    "selection",
+    _clamp,
+    (
+        lambda g, x, low, high: where(logical_and(ge(x, low), le(x, high)), g, 0),
+        lambda g, x, low, high: where(logical_and(lt(x, low), lt(low, high)), g, 0),
+        lambda g, x, low, high: where(logical_or(gt(x, high), lt(high, low)), g, 0),
+    ),
+    promoted=3,
+)
+
+
+def clamp(input: Array, min: Array = None, max: Array = None, *, out: Array = None) -> Array:
+    """Return `input`, held between two numbers or arrays, of which one may be None. The gradient passes at them."""
+    check(min is not None or max is not None, "min and max are None; expected at least one bound")
+    if max is None:
+        return _CLAMP_MIN(input, min, out=out)
+    return _CLAMP_MAX(input, max, out=out) if min is None else _CLAMP(input, min, max, out=out)
+
+
+def _smooth(op: str, slope: Callable[[Array], Array]) -> Formula:
+    return Formula(op, "float", lambda x: x.apply(op), (lambda g, x: mul(g, slope(x)),))
+
+
+def _stepped(op: str) -> Formula:
+    return Formula(op, "selection", lambda x: x.apply(op), (no_gradient,), saves=False)
+
+
+# These have no eltwise algorithm.
+_INTEGER_ABS = Formula("abs", "arithmetic", lambda x: x.apply("abs"))
+_NEG = Formula("neg", "arithmetic", lambda x: x * -1, (lambda g, x: neg(g),), saves=False)
+_SIGN = Formula("sign", "selection", lambda x: (x > 0) - (x < 0), (no_gradient,), saves=False)
+_FLOOR, _CEIL, _ROUND, _TRUNC = map(_stepped, ("floor", "ceil", "round", "trunc"))
+_RECIPROCAL = _smooth("reciprocal", lambda x: neg(square(reciprocal(x))))
+_RSQRT = _smooth("rsqrt", lambda x: mul(pow(rsqrt(x), 3), -0.5))
+_ERF = _smooth("erf", lambda x: mul(exp(neg(square(x))), 2 / math.sqrt(math.pi)))
+_EXPM1, _LOG1P = _smooth("expm1", exp), _smooth("log1p", lambda x: reciprocal(add(x, 1)))
+_SIN, _COS = _smooth("sin", lambda x: cos(x)), _smooth("cos", lambda x: neg(sin(x)))
+_SELU = Formula(
+    "selu",
+    "float",
+    lambda x: x.apply("elu", _SELU_ALPHA) * _SELU_SCALE,
+    (lambda g, x: mul(mul(g, _SELU_SCALE), where(gt(x, 0), 1, mul(exp(x), _SELU_ALPHA))),),
+)
+_CELU = Formula(
+    "celu",
+    "float",
+    lambda x, alpha: x.where(x > 0, (x * (1 / alpha)).apply("expm1") * alpha),
+    (lambda g, x, alpha: where(gt(x, 0), g, mul(g, exp(div(x, alpha)))),),
+)
+_SOFTSIGN = Formula(
+    "softsign",
+    "float",
+    lambda x: x / (x.apply("abs") + 1),
+    (lambda g, x: mul(g, pow(add(abs(x), 1), -2)),),
+    lambda torch, x: torch.nn.functional.softsign(x),
+)
+
+
+def selu(input: Array, inplace: bool = False, *, out: Array = None) -> Array:
+    """Return `elu` with the alpha and the scale that keep a mean of 0 and a variance of 1."""
+    return _apply(_SELU, input, out=out, inplace=inplace)
+
+
+def celu(input: Array, alpha: float = 1.0, inplace: bool = False, *, out: Array = None) -> Array:
+    """Return `input` where it is positive, and `alpha * (exp(input / alpha) - 1)` elsewhere."""
+    check(isinstance(alpha, int | float) and alpha != 0, f"alpha is {alpha!r}; expected a number other than 0")
+    return _apply(_CELU, input, alpha, out=out, inplace=inplace)
+
+
+def softsign(input: Array, *, out: Array = None) -> Array:
+    """Return `input / (1 + abs(input))`."""
+    return _SOFTSIGN(input, out=out)
+
+
+def neg(input: Array, *, out: Array = None) -> Array:
+    """Return `-input`."""
+    return _NEG(input, out=out)
+
+
+def sign(input: Array, *, out: Array = None) -> Array:
+    """Return -1, 0 or 1 for each element, and 0 for NaN."""
+    return _SIGN(input, out=out)
+
+
+def floor(input: Array, *, out: Array = None) -> Array:
+    """Return each element rounded downwards."""
+    return _FLOOR(input, out=out)
+
+
+def ceil(input: Array, *, out: Array = None) -> Array:
+    """Return each element rounded upwards."""
+    return _CEIL(input, out=out)
+
+
+def round(input: Array, *, out: Array = None) -> Array:
+    """Return each element rounded to the nearest whole number, and ties to the even one."""
+    return _ROUND(input, out=out)
+
+
+def trunc(input: Array, *, out: Array = None) -> Array:
+    """Return each element rounded towards 0."""
+    return _TRUNC(input, out=out)
+
+
+def reciprocal(input: Array, *, out: Array = None) -> Array:
+    """Return `1 / input`."""
+    return _RECIPROCAL(input, out=out)
+
+
+def rsqrt(input: Array, *, out: Array = None) -> Array:
+    """Return `1 / sqrt(input)`."""
+    return _RSQRT(input, out=out)
+
+
+def erf(input: Array, *, out: Array = None) -> Array:
+    """Return the error function of each element."""
+    return _ERF(input, out=out)
+
+
+def expm1(input: Array, *, out: Array = None) -> Array:
+    """Return `exp(input) - 1`, without the loss of small values."""
+    return _EXPM1(input, out=out)
+
+
+def log1p(input: Array, *, out: Array = None) -> Array:
+    """Return `log(1 + input)`, without the loss of small values."""
+    return _LOG1P(input, out=out)
+
+
+def sin(input: Array, *, out: Array = None) -> Array:
+    """Return the sine of each element."""
+    return _SIN(input, out=out)
+
+
+def cos(input: Array, *, out: Array = None) -> Array:
+    """Return the cosine of each element."""
+    return _COS(input, out=out)

@@ -1,24 +1,32 @@
 """The functions against PyTorch's: values, types and gradients."""
 
+from functools import partial
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
 import primdesc as dnn
-from primdesc import functional as F
+import primdesc.functional
+from primdesc.ops.elementwise import binary_functions, unary_functions
 from tests.common import invalid
 
 torch = pytest.importorskip("torch")
+F = SimpleNamespace(**vars(dnn.functional) | vars(unary_functions) | vars(binary_functions))
 
 PLAIN = "abs elu exp gelu hardsigmoid hardswish hardtanh leaky_relu log logsigmoid mish relu relu6 rsqrt sigmoid silu"
+FORMULAS = "ceil celu cos erf expm1 floor log1p neg reciprocal round selu sign sin softsign trunc"
 UNARY = [
-    *((name, {}) for name in f"{PLAIN} softplus sqrt square tanh".split()),
+    *((name, {}) for name in f"{PLAIN} {FORMULAS} softplus sqrt square tanh".split()),
     ("gelu", {"approximate": "tanh"}),
     ("softplus", {"beta": 2}),
+    ("celu", {"alpha": -2}),
     ("clamp", {"min": -1, "max": 3}),
     ("clamp", {"max": 0.5}),
     ("clamp", {"min": 2, "max": 1}),
 ]
-BINARY = [(name, {}) for name in ("add", "sub", "mul", "div", "pow", "maximum", "minimum")] + [("sub", {"alpha": 3})]
+BINARY = [(name, {}) for name in ("add", "sub", "mul", "div", "pow", "maximum", "minimum", "fmod", "remainder")]
+BINARY += [("sub", {"alpha": 3}), ("div", {"rounding_mode": "floor"}), ("div", {"rounding_mode": "trunc"})]
 
 
 def theirs(name):
@@ -54,6 +62,50 @@ def test_binary(torch_device, engine, name, options, shapes):
     assert_same_with_gradients(lambda x, y: ours(x, y, **options), lambda x, y: theirs(name)(x, y, **options), x, y)
 
 
+@pytest.mark.parametrize("name", ["sub", "mul", "div", "pow", "maximum", "remainder"])
+@pytest.mark.parametrize("number", [0, -0.0, 2, -1.5])
+def test_a_number_acts_as_a_tensor_with_no_axes(name, number):
+    ours, tensor, x = getattr(F, name), torch.tensor(float(number)), random("cpu", 40)
+    assert_same_with_gradients(lambda x: ours(x, number), lambda x: theirs(name)(x, tensor), x)
+    assert_same_with_gradients(lambda x: ours(number, x), lambda x: theirs(name)(tensor, x), x)
+
+
+def test_clamp_between_arrays():
+    assert_same_with_gradients(F.clamp, torch.clamp, random("cpu", 9, 4, 7), random("cpu", 4, 7), random("cpu", 7))
+
+
+@pytest.mark.parametrize("name", ["eq", "ne", "lt", "le", "gt", "ge", "logical_and", "logical_or", "logical_xor"])
+def test_predicates(torch_device, engine, name):
+    x, y = random(torch_device, 9, 1), random(torch_device, 30)
+    for operands in (x, y), (x > 0, y.int()):
+        torch.testing.assert_close(getattr(F, name)(*operands), theirs(name)(*operands))
+
+
+def test_a_number_is_compared_in_the_type_of_the_array():
+    assert F.eq(np.array([0.1, 0.2], np.float16), 0.1).tolist() == [True, False]
+
+
+def test_gradients_run_none_of_pytorchs_arithmetic():
+    x, y = random("cpu", 5, 3).requires_grad_(), random("cpu", 3).requires_grad_()
+    result = F.where(x > 0, F.maximum(F.pow(F.rsqrt(F.clamp(x, 1, 4)), y), 1), 2)
+    with torch.profiler.profile() as profile:
+        torch.autograd.grad(result, (x, y), result.detach())
+    names = {event.name.removeprefix("aten::") for event in profile.events()}
+    assert "empty_strided" in names and names.isdisjoint({"mul", "div", "pow", "where", "sum", "ge", "eq", "log"})
+
+
+def test_second_derivatives():
+    x, y = (random("cpu", *shape).double().abs().add(0.25).requires_grad_() for shape in ((2, 3), (3,)))
+    assert torch.autograd.gradgradcheck(lambda x, y: F.div(F.sin(F.pow(x, y)), F.rsqrt(y)), (x, y))
+
+
+def test_types_that_we_lack_are_exact_or_refused():
+    assert F.add(np.array([2**32 - 1], np.uint32), 2**60).tolist() == [2**60 + 2**32 - 1]
+    for call in F.abs, F.relu, F.amax, lambda x: F.add(x, 1):
+        with pytest.raises(dnn.UnimplementedError, match="uint64"):
+            call(np.array([2**60 + 1], np.uint64))
+
+
 def test_where(torch_device, engine):
     condition, x, y = random(torch_device, 5, 4, 1) > 0, random(torch_device, 4, 3), random(torch_device, 3)
     assert_same_with_gradients(lambda x, y: F.where(condition, x, y), lambda x, y: torch.where(condition, x, y), x, y)
@@ -78,10 +130,13 @@ def test_integers_stay_whole_where_they_can():
         lambda f: f.sub(x, 2**55 + 1, alpha=3),
         lambda f: f.maximum(x, x - 1),
         lambda f: f.sqrt(x[2:] + 1),
+        lambda f: f.pow(x, 3),
+        lambda f: f.floor(x),
+        lambda f: f.remainder(x, -7),
+        lambda f: f.floor_divide(x, 7),
+        lambda f: f.gt(x, 2**60),
     ):
         torch.testing.assert_close(call(F), call(torch), rtol=0, atol=0)
-    with pytest.raises(dnn.UnimplementedError, match="s64"):
-        F.pow(x, 2)
 
 
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.int8, torch.int32])
@@ -93,6 +148,8 @@ def test_integers_wrap_round(torch_device, engine, dtype):
         lambda f: f.mul(x, x, out=x.long()),
         lambda f: f.add(x, x.long(), out=x.clone()),
         lambda f: f.square(x),
+        lambda f: f.neg(x),
+        lambda f: f.pow(x, 7),
         lambda f: f.abs(x[0]),
         lambda f: f.maximum(x, x.new_tensor(2**32 + 44, dtype=torch.int64)),
         lambda f: f.sum(x[1:], dtype=dtype),
@@ -112,8 +169,8 @@ def test_integers_are_never_rounded_or_saturated():
             call()
     with invalid("a number is -1"):
         F.where(x > 1, x, -1)
-    with pytest.raises(dnn.UnimplementedError, match="u8"):
-        F.pow(x, 2)
+    with invalid("exponent is -2"):
+        F.pow(x, -2)
     assert x.tolist() == [1, 200]
 
 
@@ -138,10 +195,12 @@ def test_in_place():
     assert_same_with_gradients(lambda x: F.silu(x * 2, True), lambda x: silu(x * 2, True), random("cpu", 9))
 
 
-@pytest.mark.parametrize("transform", [torch.func.vmap, torch.fx.symbolic_trace])
+@pytest.mark.parametrize(
+    "transform", [torch.func.vmap, torch.fx.symbolic_trace, partial(torch.compile, backend="eager", fullgraph=True)]
+)
 def test_transforms_see_pytorchs_operations(transform):
     def model(f):
-        return lambda x: f.add(f.mul(f.tanh(x), 2), f.clamp(x, 0), alpha=2)
+        return lambda x: f.add(f.mul(f.abs(f.tanh(x)), 2), f.clamp(f.sin(x), 0), alpha=2)
 
     x = random("cpu", 2, 3)
     torch.testing.assert_close(transform(model(F))(x), transform(model(torch))(x))
