@@ -1,38 +1,32 @@
 // Any map: one thread for each output element, padding included, in the order of the output's memory.
 //
-// Config  threads, Math, rank, remaps, keeps_bits (no conversion)
-// Params  walk (over the output), input, output, remap, and what `evaluate_prologue` and `evaluate` read
+// Config  threads, Math, input_rank, keeps_bits (no conversion)
+// Params  walk (over the output), origin (of the output in its tensor), index_map (see map/index_maps.cuh), input,
+//         output, fill (where the input has no element), and what `evaluate_prologue` and `evaluate` read
 #include "generated.cuh"
 
-using At = Index<Config::rank>;
+using Out = decltype(Params::output)::Type;
+using InputAt = Index<Config::input_rank>;
+using OutputAt = decltype(Params::origin);
 
-// The input position that output position `at` holds. The remap table runs over the flattened axes from 2 on.
-DEVICE At source(const Params& p, At at) {
-  if constexpr (Config::remaps) {
-    s64 position = 0;
-#pragma unroll
-    for (int axis = 2; axis < Config::rank; ++axis) position = position * p.walk.axes[axis].size + at[axis];
-    position = p.remap[position];
-#pragma unroll
-    for (int axis = Config::rank - 1; axis >= 2; --axis) {
-      at[axis] = position % p.walk.axes[axis].size;
-      position /= p.walk.axes[axis].size;
-    }
-  }
-  return at;
-}
-
-template <typename Out, typename In> DEVICE Out converted(const Params& p, In value, const At& in, const At& out) {
+template <typename In> DEVICE Out converted(const Params& p, In value, const InputAt& in, const OutputAt& out) {
   if constexpr (Config::keeps_bits) return value;
   else return narrow<Out, false>(evaluate(p, evaluate_prologue(p, widen<Config::Math>(value), in), out));
 }
 
+template <int Rank> DEVICE Index<Rank> operator+(Index<Rank> a, const Index<Rank>& b) {
+#pragma unroll
+  for (int axis = 0; axis < Rank; ++axis) a[axis] += b[axis];
+  return a;
+}
+
 extern "C" __global__ void __launch_bounds__(Config::threads, 2) map_direct(const __grid_constant__ Params p) {
   ptx::await_earlier_kernels();
-  using Out = decltype(p.output)::Type;
-  for_each(p.walk, [&](const At& out) {
-    if (p.walk.is_padding(out)) return void(p.output[out] = Out{});
-    const At in = source(p, out);
-    p.output[out] = converted<Out>(p, p.input[in], in, out);
+  for_each(p.walk, [&](const OutputAt& out) {
+    Out& result = p.output[p.origin + out];
+    if (p.walk.is_padding(out)) return void(result = Out{});
+    InputAt in;
+    if (p.index_map.find(out, in)) result = converted(p, p.input[in], in, out);
+    else result = p.fill;
   });
 }

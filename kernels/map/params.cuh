@@ -31,6 +31,7 @@ template <typename Stride, int Sums, int Modes = max_modes> struct Layout {
 enum class Reach {
   vector,    // side by side and aligned
   uniform,   // as one element, which is broadcast
+  ends,      // as two elements, of which the first is broadcast up to some position and the second from there on
   elements,  // anywhere, so that each needs an offset
   staged,    // in a tile of shared memory
 };

@@ -24,5 +24,5 @@ class Fault(NamedTuple):
 HALO_OFF_BY_ONE = Fault("conv/halo/load.cuh", "min(sizes.w - first_.w, most.w)", "min(sizes.w - first_.w + 1, most.w)")
 DROPPED_TAIL = Fault("map/copy.cu", "i < tail; ++i", "i < tail - 1; ++i")
 LONG_TAIL = Fault("pooling/tiles.cu", "if (tail + thread < length)", "if (tail + thread <= length)")
-PADDING_NOT_ZEROED = Fault("map/direct.cu", "return void(p.output[out] = Out{});", "return;")
+PADDING_NOT_ZEROED = Fault("map/direct.cu", "return void(result = Out{});", "return;")
 CRASH = Fault("map/copy.cu", "  if (whole > 0) ", "  if (whole > 0) __builtin_trap(), ")

@@ -2,7 +2,7 @@
 
 Axes become a nest of `loops` over the `operands`. Where those lie in one order, `untiled` gives each thread a few
 vectors along one of the `walks`. Otherwise `tiled` cuts the loops into tiles, and `geometry` says how a block covers
-one. `groups` merges the launches of independent maps.
+one. `direct` takes what those refuse, and `groups` merges the launches of independent maps.
 """
 
 import contextlib
@@ -12,7 +12,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, cast
 
-from primdesc.cuda.map import tiled, untiled
+from primdesc.cuda.map import direct, tiled, untiled
 from primdesc.cuda.map.groups import grouped
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.listing import listed
@@ -26,7 +26,7 @@ from primdesc.ir.tensor import Tensor
 IMPLEMENTATIONS = listed(
     Implementation("cuda:copy", untiled.copy_plans),
     Implementation("cuda:tiled", tiled.plans),
-    last=untiled.direct_plans,
+    last=direct.plans,
     with_stores=True,
 )
 
@@ -41,7 +41,7 @@ def plan_copy(problem: CopyProblem, device: DeviceInfo) -> Plan:
     It has no temporaries, and constants only with `spatial_remap`. Its fallback, if it has one, needs no alignment.
     """
     fast = [implementation.plans for implementation in IMPLEMENTATIONS[:-1]]
-    return _first_plan(fast, problem, device) or next(untiled.direct_plans(problem, device))
+    return _first_plan(fast, problem, device) or direct.plan(problem, device)
 
 
 def plan_copies(problems: Iterable[CopyProblem], device: DeviceInfo) -> Plan:

@@ -48,9 +48,9 @@ def memory_order(loops: Sequence[Loop], side: int) -> list[int]:
 
 
 def layout_field(loops: Sequence[Loop], stride_type: str, sums: int, room: int = MAX_MODES) -> Field:
-    """Return the kernel's `Layout` of up to `room` loops that have `sums` strides each, as s64 or u32."""
+    """Return the kernel's `Layout` of up to `room` loops that have `sums` strides each, as s64, s32 or u32."""
     require(len(loops) <= room, f"{len(loops)} axes remain after merging; the limit is {room}")
-    code = {"s64": "q", "u32": "I"}[stride_type]
+    code = {"s64": "q", "s32": "i", "u32": "I"}[stride_type]
     mode = struct.Struct(f"{sums}{code}12si")
     data = b"".join(mode.pack(*loop.strides, fields.divisor(loop.size, 32).data, loop.is_remapped) for loop in loops)
     data = struct.pack(f"i0{code}", len(loops)) + data.ljust(mode.size * room, b"\0")

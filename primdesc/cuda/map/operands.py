@@ -10,13 +10,12 @@ from primdesc.cuda.map.loops import INPUT, OUTPUT, Loop, Nest, nest_of
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.expression import lower, may_be_number
 from primdesc.cuda.plan.fields import Field
-from primdesc.cuda.plan.modes import Mode, coalesce
 from primdesc.cuda.plan.plan import Constant, KernelLaunch
 from primdesc.cuda.plan.runs import VECTOR_BYTES
 from primdesc.ir.problem import CopyProblem
 from primdesc.ir.tensor import Ints, Tensor
 
-Reach: TypeAlias = Literal["vector", "uniform", "elements", "staged"]  # as in map/params.cuh
+Reach: TypeAlias = Literal["vector", "uniform", "ends", "elements", "staged"]  # as in map/params.cuh
 
 _CACHED_ELEMENTS = 4096  # a broadcast tensor of up to this many stays in L1, whatever its order
 
@@ -98,14 +97,14 @@ def reach_of(loops: Sequence[Loop], spanned: int, column: int, width: int) -> Re
     """Return how a column holds the vectors that lie one after another in the first `spanned` loops."""
     if width == 1:
         return "vector"
-    modes = coalesce(Mode(loop.size, (loop.strides[column],)) for loop in loops[:spanned])
-    run, *others = modes or [Mode(1, (1,))]
-    if run.strides[0] not in (0, 1) or (others and run.size % width):
-        return "elements"
-    if run.strides[0] == 0:
-        return "uniform"
-    strides = [mode.strides[0] for mode in others] + [loop.strides[column] for loop in loops[spanned:]]
-    return "elements" if any(stride % width for stride in strides) else "vector"
+    stride, length, count = loops[0].strides[column], 1, 0
+    while count < spanned and loops[count].strides[column] == stride * length:
+        length, count = length * loops[count].size, count + 1
+    is_cut = count < spanned and length % width != 0  # whether a run of this stride ends inside a vector
+    if stride == 0:
+        return "uniform" if not is_cut else "ends" if length >= width - 1 else "elements"
+    is_aligned = stride == 1 and not is_cut and all(loop.strides[column] % width == 0 for loop in loops[count:])
+    return "vector" if is_aligned else "elements"
 
 
 def map_launch(

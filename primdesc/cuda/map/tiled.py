@@ -7,10 +7,10 @@ from dataclasses import replace
 from functools import partial
 
 from primdesc.base.integers import round_up
+from primdesc.cuda.map.direct import or_direct
 from primdesc.cuda.map.geometry import geometry_of
 from primdesc.cuda.map.loops import INPUT, OUTPUT, Loop, Nest, memory_order
 from primdesc.cuda.map.operands import Access, Map, map_launch, map_of, reach_of
-from primdesc.cuda.map.untiled import or_direct
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.plan import Plan

@@ -1,26 +1,25 @@
-"""The planners of kernels/map/copy.cu and direct.cu, whose threads move elements straight from memory to memory."""
+"""The planner of kernels/map/copy.cu, whose threads move elements straight from memory to memory."""
 
 import math
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 from primdesc.base.integers import ceil_div
+from primdesc.cuda.map.direct import or_direct
 from primdesc.cuda.map.loops import MAX_MODES, layout_field
 from primdesc.cuda.map.operands import Map, map_launch, map_of
 from primdesc.cuda.map.walks import MAX_LOADS_IN_FLIGHT, THREADS, Walk, choose_walk, full_width
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.device import DeviceInfo
-from primdesc.cuda.plan.expression import lower
 from primdesc.cuda.plan.fields import Field
-from primdesc.cuda.plan.grid_stride import launch
 from primdesc.cuda.plan.limits import MAX_COUNT
 from primdesc.cuda.plan.modes import Mode, coalesce
-from primdesc.cuda.plan.plan import Constant, Plan, deferred
+from primdesc.cuda.plan.plan import Plan
 from primdesc.cuda.plan.runs import VECTOR_BYTES
-from primdesc.ir.implementation import Unsupported, require
+from primdesc.ir.implementation import require
 from primdesc.ir.problem import CopyProblem
 from primdesc.ir.tensor import Tensor
 
@@ -42,19 +41,13 @@ def copy_plans(problem: CopyProblem, device: DeviceInfo, max_width: int = VECTOR
     """Yield the plans for large tensors that lie in one order, or that have the same long runs."""
     map = _checked_map(problem)
     width = full_width(map)
-    walk = choose_walk(map, device, min(width, max_width))
     transposed = [column for column in range(map.column_count) if map.is_transposed(column)]
-    if transposed or walk.width < width:
-        large = [column for column in range(map.column_count) if map.is_full(column) or column in transposed]
-        modes = coalesce(Mode(loop.size, tuple(loop.strides[column] for column in large)) for loop in map.nest.loops)
-        itemsize = min(t.dtype.itemsize for t, column in zip(map.tensors, map.columns, strict=True) if column in large)
-        run_bytes = itemsize * (modes[0].size if modes and set(modes[0].strides) == {1} else 1)
-        least = _MIN_RUN_BYTES if transposed else _MIN_UNALIGNED_RUN_BYTES
-        require(run_bytes >= least, f"the tensors share runs of {run_bytes} bytes; a copy needs {least}")
-        require(
-            not transposed or walk.width == width,
-            f"runs start inside vectors; a copy needs strides that are multiples of {width}",
-        )
+    if transposed:
+        _require_runs(map, transposed, _MIN_RUN_BYTES)
+    walk = choose_walk(map, device, min(width, max_width))
+    if walk.width < min(width, map.problem.output.size):
+        require(not transposed, f"runs start inside vectors; a copy needs strides that are multiples of {width}")
+        _require_runs(map, transposed, _MIN_UNALIGNED_RUN_BYTES)
     best = _plan(map, device, walk)
     yield best
     if problem.expression and problem.output.size >= _MIN_TUNED_ELEMENTS:
@@ -76,6 +69,15 @@ def plan_untiled(
     return _plan(map, device, choose_walk(map, device, width, has_lookup=bool(lookup)), lookup)
 
 
+def _require_runs(map: Map, transposed: list[int], least_bytes: int) -> None:
+    """Refuse unless the tensors that are full or transposed have contiguous runs of this length in common."""
+    large = [column for column in range(map.column_count) if map.is_full(column) or column in transposed]
+    run, *_ = coalesce(Mode(loop.size, tuple(loop.strides[column] for column in large)) for loop in map.nest.loops)
+    itemsize = min(t.dtype.itemsize for t, column in zip(map.tensors, map.columns, strict=True) if column in large)
+    run_bytes = itemsize * (run.size if set(run.strides) == {1} else 1)
+    require(run_bytes >= least_bytes, f"the tensors share runs of {run_bytes} bytes; a copy needs {least_bytes}")
+
+
 def _checked_map(problem: CopyProblem, lookup: Lookup | None = None) -> Map:
     dims = problem.output.dims
     require(problem.output.size, f"dims are {dims}; there is nothing to copy")
@@ -86,29 +88,30 @@ def _checked_map(problem: CopyProblem, lookup: Lookup | None = None) -> Map:
 
 
 def _plan(map: Map, device: DeviceInfo, walk: Walk, lookup: Lookup | None = None) -> Plan:
-    loops, columns = map.nest.loops, map.column_count
+    loops, columns, is_flat = map.nest.loops, map.column_count, len(map.nest.loops) == 1
     inner, walked, outer = loops[: walk.loop], loops[walk.loop], loops[walk.loop + 1 :]
     chunk_vectors = walk.chunk_length // walk.width
     threads = chunk_vectors * walk.spans * math.prod(loop.size for loop in outer)
     require(threads <= MAX_COUNT, f"there are {map.problem.output.size} elements; a copy has up to {MAX_COUNT} threads")
+    last_steps, last_rest = divmod(walked.size - (walk.spans - 1) * walk.steps * walk.chunk_steps, walk.chunk_steps)
     picks = _NO_LOOKUP
     if lookup:
         data = struct.pack("3q", 0, lookup.rows, lookup.row_stride)
         picks = Field(f"Lookup<{lookup.indices.dtype}, {map.columns[-1]}>", data, argument=lookup.indices.name)
     chunk_strides = (stride * walk.chunk_steps for stride in walked.strides)
-    config = {"threads": THREADS, "width": walk.width, "loads_in_flight": walk.loads_in_flight}
+    config = {"threads": THREADS, "width": walk.width, "loads_in_flight": walk.loads_in_flight, "is_flat": is_flat}
     params = {
         "lookup": picks,
         "thread_count": fields.s32(threads),
-        "chunk_length": fields.s32(walk.chunk_length),
         "chunk_vectors": fields.divisor(chunk_vectors, 32),
         "spans": fields.divisor(walk.spans, 32),
         "steps": fields.s32(walk.steps),
+        "last_steps": fields.s32(last_steps),
+        "last_length": fields.s32(last_rest * walk.chunk_length // walk.chunk_steps),
         "inner_loops": fields.s32(len(inner)),
         "chunk_strides": Field(f"Array<s32, {columns}>", struct.pack(f"{columns}i", *chunk_strides), 4),
-        "walk_strides": Field(f"Array<s64, {columns}>", struct.pack(f"{columns}q", *walked.strides)),
-        "slab_length": fields.s64(walked.size * math.prod(loop.size for loop in inner)),
-        "loops": layout_field((*inner, *outer), "s64", columns, 1 if len(loops) == 1 else MAX_MODES),
+        "walk_strides": Field(f"Array<s32, {columns}>", struct.pack(f"{columns}i", *walked.strides), 4),
+        "loops": layout_field((*inner, *outer), "s32", columns, 1 if is_flat else MAX_MODES),
     }
     launches = (map_launch(map, walk.accesses, "map/copy.cu", config, params, ceil_div(threads, THREADS)),)
     summary = f"vectors of {walk.width} from memory to memory, {walk.steps} for each thread."
@@ -118,36 +121,3 @@ def _plan(map: Map, device: DeviceInfo, walk: Walk, lookup: Lookup | None = None
     if not lookup:
         return Plan(summary, launches, fallback=or_direct(unaligned, map.problem, device))
     return Plan(summary, launches, fallback=unaligned())  # the direct kernel has no lookup, so a refusal must come now
-
-
-def or_direct(make: Callable[[], Plan], problem: CopyProblem, device: DeviceInfo) -> Plan:
-    """Return a fallback that is planned on first use: that of `make`, or if it refuses, the direct kernel."""
-
-    def plan() -> Plan:
-        try:
-            return make()
-        except Unsupported:
-            return next(direct_plans(problem, device))
-
-    return deferred(plan)
-
-
-def direct_plans(problem: CopyProblem, device: DeviceInfo) -> Iterator[Plan]:
-    """Yield the plan with one thread for each output element, which takes every copy."""
-    remap = problem.spatial_remap or ()
-    config: dict[str, Constant] = {
-        "Math": problem.math,
-        "rank": len(problem.output.dims),
-        "remaps": bool(remap),
-        "keeps_bits": problem.keeps_bits,
-    }
-    params = {
-        "walk": fields.walk(problem.output),
-        "input": fields.tensor(problem.input),
-        "output": fields.tensor(problem.output),
-        "remap": fields.pointer("remap" if remap else None, "s64"),
-    }
-    expressions = lower(problem.prologue, problem.math, "evaluate_prologue"), lower(problem.epilogue, problem.math)
-    launches = launch("map/direct.cu", device, problem.output.padded_size, config, params, expressions=expressions)
-    constants = {"remap": struct.pack(f"{len(remap)}q", *remap)} if remap else {}
-    yield Plan("one thread for each output element.", launches, constants=constants)

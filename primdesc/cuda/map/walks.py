@@ -1,14 +1,15 @@
 """How the threads of kernels/map/copy.cu cover the loops: the width of a vector, and the loop that a thread walks."""
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from primdesc.base.integers import ceil_div, round_up
 from primdesc.cuda.map.loops import INPUT, OUTPUT
-from primdesc.cuda.map.operands import Access, Map, reach_of
+from primdesc.cuda.map.operands import Access, Map, Reach, reach_of
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.runs import VECTOR_BYTES
-from primdesc.ir.implementation import Unsupported
+from primdesc.ir.implementation import Unsupported, require
 
 # Measured on an H200, for a plain copy.
 THREADS = 128
@@ -21,7 +22,7 @@ _THREADS_PER_SM = 512  # a small tensor gets fewer steps, so that there are as m
 _LINE_VECTORS, _SECTOR_VECTORS = 8, 2
 _VECTOR_COST, _LOAD_COST, _OFFSET_COST = 100, 4, 5  # instructions, roughly
 _MAX_OFFSET = 2**31 // (2 * MAX_LOADS_IN_FLIGHT)  # from one chunk to the next, so that a thread's offsets fit in s32
-_LOOKUP = "vector", "uniform"  # a vector lies in one row of the input, which one index picks
+_BY_ELEMENT = "ends", "elements"
 
 
 class Walk(NamedTuple):
@@ -46,22 +47,29 @@ def full_width(map: Map) -> int:
 
 def choose_walk(map: Map, device: DeviceInfo, width: int, loads_in_flight: int = 0, has_lookup: bool = False) -> Walk:
     """Return the cheapest walk among those with the widest vectors, up to `width`, that all full tensors hold."""
-    loops, columns = map.nest.loops, range(map.column_count)
-    in_vectors = [column for column in columns if map.is_full(column) or column == OUTPUT]
+    loops = map.nest.loops
+    longest = max(abs(stride) for loop in loops for stride in loop.strides)
+    require(longest < 2**31, f"a stride is {longest}; a copy takes strides below 2^31")
     while width:
-        walks = []
-        for d in range(len(loops)):
-            reaches = [reach_of(loops, d + 1, column, width) for column in columns]
-            suits_lookup = not has_lookup or width == 1 or (reaches[INPUT], reaches[map.columns[-1]]) == _LOOKUP
-            if suits_lookup and all(reaches[column] == "vector" for column in in_vectors):
-                accesses = [Access(reaches[c], width, not loops[d].strides[c]) for c in columns]
-                accesses[INPUT] = accesses[INPUT]._replace(is_held=accesses[INPUT].is_held and not has_lookup)
-                loads = loads_in_flight or _loads_in_flight(map, width, has_lookup)
-                walks.append(_walk(map, device, d, tuple(accesses), loads))
-        if walks := [walk for walk in walks if _offsets_fit(map, walk)]:
+        loads = loads_in_flight or _loads_in_flight(map, width, has_lookup)
+        candidates = (_walk(map, device, d, accesses, loads) for d, accesses in _walkable(map, width, has_lookup))
+        if walks := [walk for walk in candidates if _offsets_fit(map, walk)]:
             return walks[0] if len(walks) == 1 else min(walks, key=lambda walk: _cost(map, walk))
         width //= 2
     raise Unsupported(f"the fastest axis has strides {loops[0].strides}; a copy needs smaller ones")
+
+
+def _walkable(map: Map, width: int, has_lookup: bool) -> Iterator[tuple[int, tuple[Access, ...]]]:
+    """Yield each loop whose slabs hold the full tensors in vectors, and how a walk along it reaches each column."""
+    loops, columns = map.nest.loops, range(map.column_count)
+    needed: dict[int, Reach] = {column: "vector" for column in columns if column == OUTPUT or map.is_full(column)}
+    if has_lookup and width > 1:  # a vector lies in one row of the input, which one index picks
+        needed |= {INPUT: "vector", map.columns[-1]: "uniform"}
+    for d, loop in enumerate(loops):
+        reaches = [reach_of(loops, d + 1, column, width) for column in columns]
+        if all(reaches[column] == reach for column, reach in needed.items()):
+            held = [not loop.strides[column] and not has_lookup for column in columns]
+            yield d, tuple(Access(reaches[column], width, held[column]) for column in columns)
 
 
 def _walk(map: Map, device: DeviceInfo, d: int, accesses: tuple[Access, ...], loads_in_flight: int) -> Walk:
@@ -93,13 +101,13 @@ def _loads_in_flight(map: Map, width: int, has_lookup: bool) -> int:
 
 
 def _offsets_fit(map: Map, walk: Walk) -> bool:
-    """Return whether s32 holds the offsets within a span, and all those of tensors that are read by element."""
+    """Return whether 32 bits hold the offsets within a span, and all those of tensors that are read by element."""
     loops = map.nest.loops
     longest = max(walk.chunk_length, walk.chunk_steps * max(abs(stride) for stride in loops[walk.loop].strides))
     return longest < _MAX_OFFSET and all(
-        sum(loop.size * abs(loop.strides[column]) for loop in loops) < 2**30
+        all(0 <= loop.size * loop.strides[column] < 2**32 // len(loops) for loop in loops)
         for column, access in enumerate(walk.accesses)
-        if access.reach == "elements"
+        if access.reach in _BY_ELEMENT
     )
 
 
@@ -108,10 +116,10 @@ def _cost(map: Map, walk: Walk) -> float:
     cost: float = _VECTOR_COST
     for number in map.source_numbers:
         reach, width, is_held = walk.accesses[map.columns[number]]
-        vector_cost = width * map.tensors[number].dtype.itemsize // 2
-        load_cost = {"vector": vector_cost, "uniform": _LOAD_COST, "elements": _LOAD_COST * width}[reach]
-        cost += load_cost / (walk.steps if is_held else 1)
-    if any(access.reach == "elements" for access in walk.accesses):
-        cost += _OFFSET_COST * walk.width * (walk.loop + 1) / walk.steps
+        lines = width * map.tensors[number].dtype.itemsize // 2
+        loads = {"uniform": _LOAD_COST, "ends": 2 * _LOAD_COST + width, "elements": _LOAD_COST * width}
+        cost += loads.get(reach, lines) / (walk.steps if is_held else 1)
+    located = walk.width if any(access.reach in _BY_ELEMENT for access in walk.accesses) else 1
+    cost += _OFFSET_COST * located * walk.loop / walk.steps
     cost *= 1 + _SECTOR_VECTORS * walk.width / walk.chunk_length  # short chunks scatter a warp's accesses
     return cost * walk.spans * walk.steps * walk.chunk_steps / map.nest.loops[walk.loop].size

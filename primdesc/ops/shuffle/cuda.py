@@ -1,15 +1,15 @@
-"""A shuffle on the GPU: the map pipeline's copy of a view, and a direct kernel that takes every problem."""
+"""A shuffle on the GPU: a copy of a view of the input, or where there is no such view, the direct map."""
 
 import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from primdesc.cuda.map import plan_copy
-from primdesc.cuda.plan import fields, grid_stride
+from primdesc.cuda.map import direct, plan_copy
+from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.listing import listed
 from primdesc.cuda.plan.modes import split_axis
-from primdesc.cuda.plan.plan import Constant, Plan
+from primdesc.cuda.plan.plan import Plan
 from primdesc.ir.implementation import Implementation, require
 from primdesc.ir.problem import CopyProblem
 from primdesc.ir.tensor import Block, Tensor
@@ -37,22 +37,9 @@ def _map_plans(problem: ShuffleProblem, device: DeviceInfo) -> Iterator[Plan]:
 
 
 def _direct_plans(problem: ShuffleProblem, device: DeviceInfo) -> Iterator[Plan]:
-    output = problem.output
-    config: dict[str, Constant] = {
-        "Math": problem.math,
-        "rank": len(output.dims),
-        "axis": problem.axis,
-        "keeps_bits": problem.keeps_bits,
-    }
-    params = {
-        "walk": fields.walk(output),
-        "groups": fields.divisor(problem.groups),
-        "group_size": fields.s64(problem.group_size),
-        "input": fields.tensor(problem.input),
-        "output": fields.tensor(output),
-    }
-    launches = grid_stride.launch("shuffle/direct.cu", device, output.padded_size, config, params)
-    yield Plan("one thread for each element.", launches)
+    data = fields.divisor(problem.groups).data + fields.s64(problem.group_size).data
+    index_map = direct.IndexMap(fields.Field(f"Shuffle<{problem.axis}>", data), "shuffle/index_map.cuh")
+    yield direct.plan(CopyProblem(problem.input, problem.output), device, index_map)
 
 
 IMPLEMENTATIONS = listed(Implementation("cuda:map", _map_plans), last=_direct_plans)

@@ -92,7 +92,7 @@ def test_misaligned_operands_take_the_fallback(device):
         ((128, 256, 56, 56), "nhwc", 2, "vector, true"),
         ((128, 144, 56, 56), "nhwc", 3, "vector, true"),
         ((128, 21, 65, 65), "nhwc", 2, "elements, true"),
-        ((128, 2048, 7, 7), "nchw", 2, "elements, true"),
+        ((128, 2048, 7, 7), "nchw", 2, "ends, true"),
         ((128, 256, 56, 56), "nchw", 3, "uniform"),
     ],
 )

@@ -41,6 +41,27 @@ def test_an_index_out_of_range_gives_zeros(engine, length):
     np.testing.assert_array_equal(run(desc, engine, {"src": x, "indices": indices})["dst"], expected)
 
 
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("tag", ["nchw", "nhwc"])
+def test_a_pad_is_a_map_for_each_box(device, mode, tag):
+    x, value = np.arange(2 * 16 * 3 * 20.0).reshape(2, 16, 3, 20), -7 * (mode == "constant")
+    padding = [(0, 0), (0, 0), (2, 1), (3, 2)]
+    expected = np.pad(x, padding, MODES[mode], **({"constant_values": value} if value else {}))
+    desc = dnn.PadDesc(device, src=MD(x.shape, "f16", tag), padding=padding, mode=mode, value=value, impl="cuda:map")
+    for misalign in 0, 1:
+        np.testing.assert_array_equal(run(desc, device, {"src": x}, misalign=misalign)["dst"], expected)
+
+
+@pytest.mark.parametrize("misalign", [0, 1])
+def test_a_map_looks_up_rows_in_vectors(device, misalign):
+    table, indices = np.arange(1.0, 1 + 7 * 72).reshape(7, 72), np.random.default_rng(0).integers(-9, 9, (3, 83))
+    expected = np.where(((indices >= -7) & (indices < 7))[..., None], table[indices % 7], 0)
+    desc = dnn.GatherDesc(device, src=MD(table.shape, "f16"), indices=MD(indices.shape, "s64"), impl="cuda:map")
+    assert desc.resolved.choice.plan.launches[0].config["width"] == 8
+    got = run(desc, device, {"src": table, "indices": indices}, misalign=misalign)["dst"]
+    np.testing.assert_array_equal(got, expected)
+
+
 def test_values_keep_their_bits():
     large = 2**62 + 1
     assert F.pad(np.array([large]), (1, 0), value=large + 2).tolist() == [large + 2, large]

@@ -11,7 +11,7 @@ from primdesc.base.dtypes import Array
 from primdesc.base.errors import check
 from primdesc.base.values import as_int, joined
 from primdesc.cases import draw
-from primdesc.cases.draw import ALL_TYPES, FORWARD, Fields, Recipe, Regime, View
+from primdesc.cases.draw import ALL_TYPES, FLOATS, FORWARD, Fields, Recipe, Regime, View
 from primdesc.cases.operation import LAYOUTS, Operation, Pass
 from primdesc.cases.options import LoggedTensor, Option, Options, choices, logged_tensor, tensor_in
 from primdesc.cases.reference import Values
@@ -56,6 +56,15 @@ def any_pad(kind: Random, size: Random, direction: Direction) -> Fields:
     return {"dims": draw.spatial_sizes(size, rank, 1000, 2), "options": options, **views}
 
 
+def pad_of_images(kind: Random, size: Random, direction: Direction) -> Fields:
+    """Draw images in a usual layout, with borders that are narrower than they are."""
+    view, mode = View(dtype=kind.choice(FLOATS), tag=kind.choice(("abx", "axb"))), kind.choice(list(PadMode))
+    padding = [[size.randint(-1, 3), size.randint(0, 3)] for _ in range(2)]
+    options = {"padding": padding, "mode": str(mode), "value": size.randint(0, 9) * (mode == PadMode.constant)}
+    dims = (size.randint(1, 3), 8 * size.randint(1, 5), size.randint(4, 20), size.randint(4, 40))
+    return {"dims": dims, "options": options, "src": view, "dst": view}
+
+
 class Pad(Operation):
     """A copy with a border."""
 
@@ -71,7 +80,10 @@ class Pad(Operation):
     is_copy = True
     largest_input = 100  # so that a wrong element seldom equals the right one
     recipe_class = PadRecipe
-    regimes = (Regime(any_pad, (FORWARD,) * 5, 24, 1, aims=("cuda:direct",)),)
+    regimes = (
+        Regime(pad_of_images, (FORWARD,) * 3, 24, 1, aims=("cuda:map",)),
+        Regime(any_pad, (FORWARD,) * 5, 24, 1, aims=("cuda:direct",)),
+    )
 
     def caption(self, options: Options) -> str:
         return f"{options['alg']} {options['pads']} {_layouts(options)}"
@@ -131,6 +143,13 @@ def any_gather(kind: Random, size: Random, direction: Direction) -> Fields:
     }
 
 
+def embeddings(kind: Random, size: Random, direction: Direction) -> Fields:
+    """Draw a look-up of the rows of a table, which consist of whole vectors or of half ones."""
+    view, indices = View(dtype=kind.choice(FLOATS)), View(dtype=kind.choice(("s64", "s32")))
+    dims = (size.randint(1, 2 * Gather.largest_input), 4 * size.randint(1, 80))
+    return {"dims": dims, "index_dims": draw.spatial_sizes(size, 2, 200), "src": view, "indices": indices, "dst": view}
+
+
 class Gather(Operation):
     """A look-up of slices along one axis."""
 
@@ -145,7 +164,10 @@ class Gather(Operation):
     is_copy = True
     largest_input = 16
     recipe_class = GatherRecipe
-    regimes = (Regime(any_gather, (FORWARD,) * 3, 24, 1, aims=("cuda:direct",)),)
+    regimes = (
+        Regime(embeddings, (FORWARD,) * 2, 24, 1, aims=("cuda:map",)),
+        Regime(any_gather, (FORWARD,) * 3, 24, 1, aims=("cuda:direct",)),
+    )
 
     def shape(self, text: str) -> GatherShape:
         halves = text.partition("n")[0].split(":")
