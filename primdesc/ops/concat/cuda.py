@@ -1,76 +1,40 @@
-"""Concat on the GPU: a launch for each source, of the map pipeline or of a direct kernel that takes every slice."""
+"""Concat on the GPU: a map from each source to its slice of the output. Like maps share a launch."""
 
 import contextlib
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 
-from primdesc.cuda.map import plan_copy
-from primdesc.cuda.plan import fields, grid_stride
+from primdesc.cuda.map import direct, plan_slices, together
 from primdesc.cuda.plan.device import DeviceInfo
-from primdesc.cuda.plan.expression import lower
 from primdesc.cuda.plan.listing import listed
-from primdesc.cuda.plan.plan import Constant, KernelLaunch, Plan
+from primdesc.cuda.plan.plan import Plan
 from primdesc.ir.implementation import Implementation, Unsupported, require
 from primdesc.ir.problem import CopyProblem
-from primdesc.ops.concat.problem import ConcatProblem
+from primdesc.ops.concat.problem import ConcatProblem, with_length
 
 
 def _map_plans(problem: ConcatProblem, device: DeviceInfo) -> Iterator[Plan]:
-    """Yield the plan in which each slice that the map pipeline takes is its copy, and the others are direct."""
-    launches, unaligned, mapped = [], [], 0
-    for start, copy in problem.slices():
-        choices: list[KernelLaunch] = []
-        with contextlib.suppress(Unsupported):
-            choices = _map_launches(problem.axis, start, copy, device)
-        mapped += bool(choices)
-        choices = choices or [_direct_launch(problem.axis, start, copy, device)]
-        launches.append(choices[0])
-        unaligned.append(choices[-1])
-    require(mapped, f"no source fills a slice of dst that starts on a block of axis {problem.axis} and can be tiled")
-    summary = f"a launch for each source, {mapped} of {len(launches)} as copies to views of dst."
-    yield Plan(summary, tuple(launches), fallback=Plan(summary, tuple(unaligned)))
-
-
-def _map_launches(axis: int, start: int, copy: CopyProblem, device: DeviceInfo) -> list[KernelLaunch]:
-    """Return the launches that could each copy the slice. The first is fastest, and the last needs no alignment."""
-    output = copy.output
+    """Yield the plan in which each slice that starts on a block of the output is a map, and the others are direct."""
+    output, axis = problem.output, problem.axis
     block = math.prod(block.size for block in output.blocks if block.axis == axis)
-    require(start % block == 0, f"the slice starts at {start}, inside a block of {block}")
-    offset = output.offset_along(axis, start)
-    plan: Plan | None = plan_copy(copy, device)
-    launches = []
-    while plan:
-        (launch,), plan = plan.launches, plan.fallback
-        pointer = launch.params["output"]
-        require(pointer.ctype.endswith("*"), "the copy would go element by element")
-        if offset * output.dtype.itemsize % pointer.address_alignment == 0:
-            ctype = f"OffsetPointer<{pointer.ctype.removesuffix('*')}>"
-            params = {**launch.params, "output": pointer._replace(ctype=ctype, data=bytes(8) + fields.s64(offset).data)}
-            launches.append(replace(launch, params=params, headers=(*launch.headers, "concat/offset_pointer.cuh")))
-    return launches
+    maps, others = [], []
+    for start, copy in problem.slices():
+        with contextlib.suppress(Unsupported):
+            require(start % block == 0, f"the slice starts at {start}, inside a block of {block}")
+            maps.append(plan_slices(copy, device, output_start=output.offset_along(axis, start)))
+            continue
+        others.append(_direct_plan(axis, start, copy, device))
+    require(maps, f"no source fills a slice of dst that starts on a block of axis {axis} and can be tiled")
+    yield together(maps + others)
 
 
-def _direct_launch(axis: int, start: int, copy: CopyProblem, device: DeviceInfo) -> KernelLaunch:
-    output = copy.output
-    config: dict[str, Constant] = {
-        "Math": copy.math,
-        "rank": len(output.dims),
-        "axis": axis,
-        "keeps_bits": copy.keeps_bits,
-    }
-    params = {
-        "walk": fields.walk(output),
-        "start": fields.s64(start),
-        "input": fields.tensor(copy.input),
-        "output": fields.tensor(output),
-    }
-    expressions = (lower(copy.expression, copy.math),)
-    return grid_stride.launch("concat/direct.cu", device, output.padded_size, config, params, (), expressions)[0]
+def _direct_plan(axis: int, start: int, copy: CopyProblem, device: DeviceInfo) -> Plan:
+    return direct.plan(copy, device, origin=with_length((0,) * len(copy.output.dims), axis, start))
 
 
 def _direct_plans(problem: ConcatProblem, device: DeviceInfo) -> Iterator[Plan]:
-    launches = tuple(_direct_launch(problem.axis, start, copy, device) for start, copy in problem.slices())
+    plans = (_direct_plan(problem.axis, start, copy, device) for start, copy in problem.slices())
+    launches = tuple(launch for plan in plans for launch in plan.launches)
     yield Plan("a launch for each source, with one thread for each element.", launches)
 
 
