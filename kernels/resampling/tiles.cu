@@ -7,7 +7,7 @@
 //
 // Config  threads, blocks_per_sm, Math, Input, Output, picks, lanes, columns, has_depth
 //         loads_lanes, stores_lanes  whether a thread's lanes are one aligned vector in the input, and in the output
-//         planar                     whether the input is contiguous along w
+//         planar                     whether a box is contiguous along w
 //         ragged                     whether the last lanes of the tensor are fewer than `lanes`
 //         taps_h, taps_w             the taps along that axis if they are few enough to unroll, else 0
 // Params  input, input_strides, output, output_strides, output_sizes; the tables and taps; what `evaluate` reads
@@ -86,7 +86,8 @@ DEVICE Lanes load_lanes(const Params& p, u32 address) {
   if constexpr (Config::loads_lanes) {
     return widen_all<Math>(load_vector<lanes>(&ptx::shared_at<Input>(address)));
   } else {
-    return vector_of<lanes>([&](int i) { return widen<Math>(ptx::shared_at<Input>(address + i * p.pitch_bytes.lane)); });
+    const s32 pitch = p.pitch_bytes.lane;
+    return vector_of<lanes>([&](int i) { return widen<Math>(ptx::shared_at<Input>(address + i * pitch)); });
   }
 }
 

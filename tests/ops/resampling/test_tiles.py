@@ -58,6 +58,12 @@ def test_misaligned_tensors_are_staged_without_vectors(device, cpu):
     assert_equals_the_cpu(device, cpu, CASES["channels last"], misalign=1)
 
 
+def test_a_broadcast_input_is_staged_once(device):
+    pixel, src = np.arange(24).reshape(1, 24, 1, 1), MD((2, 24, 9, 11), "f16", strides=(0, 1, 0, 0))
+    got = run(described(device, src, SLICE, {}, False, impl="cuda:tiles"), device, {"src": pixel})["dst"]
+    np.testing.assert_array_equal(got, np.broadcast_to(pixel, got.shape))
+
+
 @pytest.mark.parametrize("name", ["nearest into a slice", "planes, with ragged lanes"])
 def test_post_ops_read_their_operands_at_each_result(device, cpu, name):
     channels = MD((1, CASES[name][1].dims[1], 1, 1), "f32")

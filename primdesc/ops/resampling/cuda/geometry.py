@@ -37,8 +37,9 @@ class Box(NamedTuple):
 
 
 def fastest_first(tensor: Tensor) -> list[int]:
-    """Return the axes that have several elements, in the order of their strides."""
-    return sorted((axis for axis in AXES if tensor.dims[axis] > 1), key=tensor.strides.__getitem__)
+    """Return the axes that step through memory, in the order of their strides."""
+    axes = (axis for axis in AXES if tensor.dims[axis] > 1 and tensor.strides[axis])
+    return sorted(axes, key=tensor.strides.__getitem__)
 
 
 class Geometry:

@@ -122,7 +122,7 @@ def _plan(
         "has_depth": max(source.dims[D], output.dims[D]) > 1,
         "loads_lanes": geometry.loads_lanes,
         "stores_lanes": geometry.stores_lanes,
-        "planar": source.strides[W] == 1,
+        "planar": box.pitch_bytes[W] == source.dtype.itemsize,
         "ragged": output.dims[LANE] % lanes != 0,
         "taps_h": taps_h if taps_h <= _MAX_WINDOW_ROWS else 0,
         "taps_w": taps_w if taps_w * columns <= _MAX_COLUMN_WEIGHTS else 0,
