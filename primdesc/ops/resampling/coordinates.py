@@ -46,7 +46,7 @@ class Filter(NamedTuple):
     def weights(self, distances: Array) -> Array:
         """Return the triangle, or Keys's cubic, at these distances from its centre."""
         if self.name == "triangle":
-            return np.maximum(1 - distances, 0)
+            return np.where(distances < 1, 1 - distances, 0)
         a, x = self.cubic_coefficient, np.minimum(distances, 2)
         return np.where(x < 1, ((a + 2) * x - (a + 3)) * x * x + 1, a * (x - 1) * (x - 2) ** 2)
 
