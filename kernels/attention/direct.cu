@@ -1,7 +1,7 @@
 // Any attention, by an online softmax. A warp takes a query, and goes through its keys 32 at a time: each lane scores
 // one key, and then adds all 32 weighted values to its own columns. Values wider than 128 take several such passes.
 //
-// Config  threads, Math, rank, has_mask
+// Config  threads, Math, rank, has_mask, mask_is_boolean
 // Params  rows (a `Walk` over the output with the last axis held at 0), query, key, value, mask, output,
 //         key_group and value_group (the query heads that share one of theirs), keys, width, value_width,
 //         padded_value_width, scale, causal
@@ -28,8 +28,10 @@ DEVICE Math score_of(const Params& p, const At& row, s64 key) {
     const Math x = p.query.read<Math>(with(row, column_axis, column));
     product += x * p.key.read<Math>(with(key_row, column_axis, column));
   }
-  if constexpr (Config::has_mask) return product * p.scale + p.mask.read<Math>(with(row, column_axis, key));
-  else return product * p.scale;
+  const Math score = product * p.scale;
+  if (!Config::has_mask) return score;
+  const Math term = p.mask.read<Math>(with(row, column_axis, key));
+  return !Config::mask_is_boolean ? score + term : term ? score : Math(-infinity());
 }
 
 // Writes this lane's columns of one pass, which are `first_column` and those whole warps after it.

@@ -30,6 +30,12 @@ DEVICE void load_box(u32 to, const TensorMap& map, u32 barrier, s32 x, s32 y, s3
                ::"r"(to), "l"(&map), "r"(barrier), "r"(x), "r"(y), "r"(z), "r"(last) : "memory");
 }
 
+DEVICE void load_box(u32 to, const TensorMap& map, u32 barrier, s32 x, s32 y, s32 z, s32 fourth, s32 last) {
+  asm volatile("cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
+               " [%0], [%1, {%3, %4, %5, %6, %7}], [%2];"
+               ::"r"(to), "l"(&map), "r"(barrier), "r"(x), "r"(y), "r"(z), "r"(fourth), "r"(last) : "memory");
+}
+
 // Loads a run of pixels from the base pixel (n, at) on, each shifted by `tap`. `Rank` counts the spatial axes.
 template <int Rank>
 DEVICE void load_im2col(u32 to, const TensorMap& map, u32 barrier, s32 channel, s32 n, Dhw at, Dhw tap) {

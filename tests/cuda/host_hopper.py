@@ -14,7 +14,10 @@ from primdesc.cuda.plan.tensor_map import Im2colMap
 from primdesc.cuda.runtime.program import Program
 from tests.cuda.host import H200, HostLoader, PlanningBackend
 
-_INSTRUCTION = re.compile(r'asm volatile\("wgmma\.mma_async[\w.]*\.(\w+)\.(\w+) .*?(?:, 1, 1, (\d), (\d))?;"\n.*\);')
+_INSTRUCTION = re.compile(
+    r'asm volatile\("wgmma\.mma_async[\w.]*\.(\w+)\.(\w+) .*%\d+, (\d)'  # the two types, and whether it adds
+    r'(?:, 1, 1(?:(?:, (\d))?, (\d))?)?;"\n.*\);'  # whether A and B are transposed
+)
 _TYPES = {"tf32": "f32", "e4m3": "f8_e4m3", "e5m2": "f8_e5m2"}
 
 

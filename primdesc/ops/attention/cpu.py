@@ -34,7 +34,9 @@ def _run(problem: AttentionProblem, arguments: Arguments) -> None:
         for columns in split(range(width), side):
             scores += query.read((*box[:-1], columns), dtype) @ read_grouped(key, box, keys, columns).swapaxes(-1, -2)
         scores *= problem.scale
-        if mask:
+        if mask and problem.has_boolean_mask:
+            np.copyto(scores, -np.inf, where=mask.read_broadcast((*box[:-1], keys), dtype) == 0)
+        elif mask:
             scores += mask.read_broadcast((*box[:-1], keys), dtype)
         if problem.causal:
             np.copyto(scores, -np.inf, where=np.less.outer(box[-2], keys))

@@ -22,7 +22,8 @@ class AttentionDesc(PrimitiveDesc):
 
     Key and value may have fewer heads than query, each of which serves a group of consecutive ones. Their batch axes,
     and all axes of the optional mask, broadcast from size 1. `scale` defaults to `1 / sqrt(width)`. With `causal`,
-    query `i` sees keys 0 to `i`. A query that sees no key gives zeros. An omitted or `any` dst follows query.
+    query `i` sees keys 0 to `i`. A boolean mask is true for the keys that take part. A query that sees no key
+    gives zeros. An omitted or `any` dst follows query.
     """
 
     kind = PrimitiveKind.attention
@@ -71,6 +72,7 @@ class AttentionDesc(PrimitiveDesc):
             signature.input("value", value).pick(axes).broadcast(),
             signature.input("mask", mask).pick(axes).broadcast() if mask else None,
             signature.output("dst", dst).pick(axes),
+            signature.attr.fpmath.value,
         )
         self._resolve(signature, problem, scale=scale, causal=causal)
 

@@ -1,7 +1,9 @@
 """The canonical form of an attention."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 from primdesc.ir.problem import Problem
 from primdesc.ir.tensor import Tensor
@@ -12,6 +14,7 @@ class AttentionProblem(Problem):
     """`output = softmax(scale * query @ key^T + mask) @ value`, on tensors of `[..., heads, length, width]`.
 
     There is always an axis of heads. An input's axes of size 1 broadcast. With `causal`, query `i` sees keys 0 to `i`.
+    A boolean mask hides the keys for which it is false, whatever their scores.
     """
 
     scale: float
@@ -21,6 +24,22 @@ class AttentionProblem(Problem):
     value: Tensor
     mask: Tensor | None
     output: Tensor
+    fpmath: str = "strict"
+
+    @property
+    def named_tensors(self) -> dict[str, Tensor]:
+        """The tensors, by the names of their fields."""
+        return {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
+
+    def with_tensors(self, change: Callable[[str, Tensor], Tensor]) -> Self:
+        """Return the problem with `change(field, tensor)` in place of each tensor."""
+        changed: dict[str, Any] = {name: change(name, tensor) for name, tensor in self.named_tensors.items()}
+        return replace(self, **changed)
+
+    @property
+    def has_boolean_mask(self) -> bool:
+        """Whether there is a mask that selects keys, instead of being added to their scores."""
+        return self.mask is not None and self.mask.dtype == "bool"
 
     def group_size(self, tensor: Tensor) -> int:
         """Return how many consecutive heads of the query share a head of `tensor`, which is the key or the value."""

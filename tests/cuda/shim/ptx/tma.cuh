@@ -32,9 +32,9 @@ struct alignas(64) TensorMap {
   }
 
   // Both return the bytes that they moved.
-  template <bool Stores> u32 move_box(u32 shared, s32 x, s32 y, s32 z, s32 last) const {
+  template <bool Stores> u32 move_box(u32 shared, s32 x, s32 y, s32 z, s32 fourth, s32 fifth = 0) const {
     for (s32 i = 0; i < box[1] * box[2]; ++i) {
-      const s32 at[] = {x, y + i % box[1], z + i / box[1], last};
+      const s32 at[] = {x, y + i % box[1], z + i / box[1], fourth, fifth};
       move_row<Stores>(shared + i * row_bytes(), at);
     }
     return box[1] * box[2] * row_bytes();
@@ -68,6 +68,11 @@ inline void load_box(u32 to, const TensorMap& map, u32 barrier, s32 x, s32 y, s3
 inline void load_box(u32 to, const TensorMap& map, u32 barrier, s32 x, s32 y, s32 z, s32 last) {
   if (map.rank != 4) __builtin_trap();
   Mbarrier::at(barrier).count(0, -map.move_box<false>(to, x, y, z, last));
+}
+
+inline void load_box(u32 to, const TensorMap& map, u32 barrier, s32 x, s32 y, s32 z, s32 fourth, s32 last) {
+  if (map.rank != 5) __builtin_trap();
+  Mbarrier::at(barrier).count(0, -map.move_box<false>(to, x, y, z, fourth, last));
 }
 
 template <int Rank> void load_im2col(u32 to, const TensorMap& map, u32 barrier, s32 channel, s32 n, Dhw at, Dhw tap) {

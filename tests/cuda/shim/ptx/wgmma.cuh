@@ -25,14 +25,31 @@ template <typename T, bool Transposed, typename Sum> void read_terms(Sum* terms,
   }
 }
 
+// This lane's two rows of A, from shared memory.
+template <typename T, bool Transposed, typename Sum, int Terms> void read_rows(Sum (&rows)[2][Terms], u64 a) {
+  const int first = threadIdx.x / 32 % 4 * 16 + threadIdx.x % 32 / 4;
+  for (int i = 0; i < 2; ++i) read_terms<T, Transposed>(rows[i], a, first + 8 * i);
+}
+
+// The same from registers, which hold a 16-bit type as those of mma.sync do.
+template <typename T, bool Transposed> void read_rows(f32 (&rows)[2][16], const u32 (&a)[4]) {
+  const int first_lane = threadIdx.x % 32 / 4 * 4;
+  shim::with_all_lanes(reinterpret_cast<const T*>(a), [&](auto of) {
+    for (int i = 0; i < 2; ++i) {
+      for (int k = 0; k < 16; ++k) rows[i][k] = ::widen<f32>(of(first_lane + k % 8 / 2)[k / 8 * 4 + 2 * i + k % 2]);
+    }
+  });
+}
+
 // The lanes of a warp share out the reading of B.
-template <typename A, typename B, bool ATransposed, bool BTransposed, typename Sum, int Count>
-void wgmma_on_host(Sum (&sums)[Count], u64 a, u64 b) {
+template <typename A, typename B, bool Adds, bool ATransposed, bool BTransposed, typename Sum, int Count, typename Rows>
+void wgmma_on_host(Sum (&sums)[Count], const Rows& a, u64 b) {
   constexpr int terms = 32 / sizeof(A);
   const int lane = threadIdx.x % 32;
   struct { Sum columns[8][terms]; } mine;
   Sum rows[2][terms];
-  for (int i = 0; i < 2; ++i) read_terms<A, ATransposed>(rows[i], a, threadIdx.x / 32 % 4 * 16 + 8 * i + lane / 4);
+  read_rows<A, ATransposed>(rows, a);
+  if (!Adds) memset(sums, 0, sizeof(sums));
   for (int column = lane; column < 2 * Count; column += 32) {
     read_terms<B, BTransposed>(mine.columns[column / 32], b, column);
   }

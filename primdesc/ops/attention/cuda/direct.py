@@ -1,18 +1,23 @@
-"""Attention on the GPU: one plain kernel, which takes every problem."""
+"""The plain kernel, which takes every problem."""
 
 import math
 from collections.abc import Iterator
 
 from primdesc.cuda.plan import fields, grid_stride
 from primdesc.cuda.plan.device import WARP, DeviceInfo
-from primdesc.cuda.plan.listing import listed
 from primdesc.cuda.plan.plan import Constant, Plan
 from primdesc.ops.attention.problem import AttentionProblem
 
 
-def _direct_plans(problem: AttentionProblem, device: DeviceInfo) -> Iterator[Plan]:
+def plans(problem: AttentionProblem, device: DeviceInfo) -> Iterator[Plan]:
+    """Yield the plan of kernels/attention/direct.cu."""
     output, rank = problem.output, len(problem.output.dims)
-    config: dict[str, Constant] = {"Math": problem.math, "rank": rank, "has_mask": problem.mask is not None}
+    config: dict[str, Constant] = {
+        "Math": problem.math,
+        "rank": rank,
+        "has_mask": problem.mask is not None,
+        "mask_is_boolean": problem.has_boolean_mask,
+    }
     params = {
         "rows": fields.walk(output, without=rank - 1),
         "query": fields.tensor(problem.query),
@@ -31,6 +36,3 @@ def _direct_plans(problem: AttentionProblem, device: DeviceInfo) -> Iterator[Pla
     }
     threads = math.prod(output.padded_dims[:-1]) * WARP if output.size else 0
     yield Plan("one warp for each query.", grid_stride.launch("attention/direct.cu", device, threads, config, params))
-
-
-IMPLEMENTATIONS = listed(last=_direct_plans)

@@ -1,0 +1,175 @@
+"""What the two fused kernels share: their limits, the tile scheduler, masks, stores and split keys."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from primdesc.base.dtypes import DataType
+from primdesc.base.integers import ceil_div, round_up
+from primdesc.cuda.plan import fields, grid_stride
+from primdesc.cuda.plan.device import DeviceInfo
+from primdesc.cuda.plan.fields import Field
+from primdesc.cuda.plan.limits import MAX_COUNT
+from primdesc.cuda.plan.plan import Constant, KernelLaunch, Plan
+from primdesc.ir.implementation import require
+from primdesc.ir.tensor import Tensor
+from primdesc.ops.attention.cuda import views
+from primdesc.ops.attention.problem import AttentionProblem
+
+MAX_WIDTH = 256
+_PARTIALS = "partial sums"
+_MIN_KEYS_TO_SPLIT, _MIN_SPLIT_KEYS = 1024, 256  # fewer do not repay the second launch
+_FOLDED_SCALES = 2.0**-100, 2.0**100  # between these, the scale can be part of the exponential
+
+
+def restated(problem: AttentionProblem, suits: Callable[[Tensor], bool], device: DeviceInfo) -> views.Staged:
+    """Return the problem on tensors of rank 5, with copies of the factors that `suits` turns down, or refuse it."""
+    dtype, widths = views.factor_type(problem), (problem.query.dims[-1], problem.value.dims[-1])
+    require(dtype in views.HALVES, f"the products need {dtype}, and the kernel takes f16 or bf16")
+    require(max(widths) <= MAX_WIDTH, f"query and value have widths {widths}, and the limit is {MAX_WIDTH}")
+    problem = views.simplified(problem)
+    largest = max(math.prod(problem.query.dims[:-1]), problem.key.dims[-2])
+    require(largest < MAX_COUNT // 2, f"there are {largest} queries or keys, and the kernel counts them in 30 bits")
+
+    def is_usable(name: str, tensor: Tensor) -> bool:
+        if name in views.FACTORS:
+            return suits(tensor)
+        return views.is_plain(tensor) and (name == "output" or tensor.strides[-1] <= 1)
+
+    staged = views.staged(problem, is_usable, device)
+    return staged._replace(problem=staged.problem.with_tensors(lambda _, tensor: _of_rank_5(tensor, problem.output)))
+
+
+def _of_rank_5(tensor: Tensor, output: Tensor) -> Tensor:
+    """Return the tensor as (outer, batch, heads, rows, columns), where `outer` is all batch axes but the last."""
+    axes = [axis for axis, dim in enumerate(output.dims[:-3]) if dim > 1]
+    size, stride = 1, tensor.strides[axes[-2]] if len(axes) > 1 else 0
+    for axis in reversed(axes[:-1]):
+        require(tensor.strides[axis] == size * stride, f"{tensor.name} has more than two batch axes that do not merge")
+        size *= output.dims[axis]
+    inner = tensor.pick((axes[-1] if axes else None, -3, -2, -1))
+    return views.reshaped(tensor, (size, *inner.dims), (stride, *inner.strides))
+
+
+def tile_widths(problem: AttentionProblem) -> tuple[int, int]:
+    """Return the widths of query and value, in whole instructions."""
+    return round_up(problem.query.dims[-1], 16), round_up(problem.value.dims[-1], 16)
+
+
+class Splits(NamedTuple):
+    """How the keys of a query are shared out among tiles."""
+
+    number: int
+    keys: int  # of each but the last
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """The tiles of a restated problem: `rows` queries each, which take `keys` at a step."""
+
+    problem: AttentionProblem
+    device: DeviceInfo
+    rows: int
+    keys: int
+    slots: int = 0  # the tiles that the GPU runs at once. Keys are split to fill them, and never if it is 0
+
+    @property
+    def row_tiles(self) -> int:
+        """The number of tiles that cover the queries of a head."""
+        return ceil_div(self.problem.query.dims[3], self.rows)
+
+    @property
+    def matrices(self) -> int:
+        """The number of heads in the whole batch."""
+        return math.prod(self.problem.query.dims[:3])
+
+    @property
+    def splits(self) -> Splits:
+        """The splits of the keys, none of which is empty."""
+        keys, wanted = self.problem.key.dims[3], self.slots // (self.matrices * self.row_tiles)
+        if wanted < 2 or self.problem.causal or keys < _MIN_KEYS_TO_SPLIT:
+            return Splits(1, keys)
+        each = round_up(max(ceil_div(keys, wanted), _MIN_SPLIT_KEYS), self.keys)
+        return Splits(ceil_div(keys, each), each)
+
+    @property
+    def tiles(self) -> int:
+        """The number of tiles."""
+        return self.matrices * self.row_tiles * self.splits.number
+
+    def plan(self, summary: str, variant: str, launch: KernelLaunch, is_aligned: bool = True) -> Plan:
+        """Complete a launch with what kernels/attention/softmax.cuh and tiles.cuh read, and add up any splits.
+
+        Without `is_aligned`, the mask and the output may be at any address.
+        """
+        problem, splits = self.problem, self.splits
+        width, value_width = tile_widths(problem)
+        mask, output = problem.mask or problem.query, problem.output
+        scales_first = problem.mask is not None or not _FOLDED_SCALES[0] < problem.scale < _FOLDED_SCALES[1]
+        pair_bytes = 2 * mask.dtype.itemsize
+        in_pairs = is_aligned and problem.mask is not None and views.has_whole_pieces(mask, 2, pair_bytes)
+        is_float = output.dtype in (*views.HALVES, DataType.f32)
+        stores_vectors = is_aligned and is_float and views.has_whole_pieces(output, 8, 8)
+        config: dict[str, Constant] = {
+            "Element": problem.query.dtype,
+            "tile_rows": self.rows,
+            "tile_keys": self.keys,
+            "tile_width": width,
+            "tile_value_width": value_width,
+            "is_split": splits.number > 1,
+            "scales_first": scales_first,
+            "has_mask": problem.mask is not None,
+            "mask_is_boolean": problem.has_boolean_mask,
+            "mask_has_rows": problem.mask is not None and mask.strides[3] > 0,
+            "mask_has_keys": problem.mask is not None and mask.strides[4] > 0,
+            "mask_in_pairs": in_pairs,
+            "stores_vectors": stores_vectors,
+        }
+        pitch = value_width + 2
+        exponent_scale = math.log2(math.e) * (1 if scales_first else problem.scale)
+        shared: dict[str, Field] = {  # with attention/combine.cu
+            "output": fields.tensor(output, 8 if stores_vectors else 1),
+            "partials": fields.pointer(_PARTIALS if splits.number > 1 else None, "f32", writable=True),
+            "partial_pitch": fields.s32(pitch),
+            "exponent_scale": fields.number(exponent_scale, DataType.f32),
+            "queries": fields.s32(output.dims[3]),
+        }
+        divisors = {
+            "row_tiles": self.row_tiles,
+            "section": self._section(),
+            "splits": splits.number,
+            "batch": output.dims[1],
+            "heads": output.dims[2],
+            "key_group": problem.group_size(problem.key),
+            "value_group": problem.group_size(problem.value),
+        }
+        params = {
+            "mask": fields.tensor(mask, pair_bytes if in_pairs else 1),
+            **shared,
+            **{name: fields.divisor(value, 32) for name, value in divisors.items()},
+            "tiles": fields.s32(self.tiles),
+            "split_keys": fields.s32(splits.keys),
+            "keys": fields.s32(problem.key.dims[3]),
+            "value_width": fields.s32(output.dims[4]),
+            "causal": fields.s32(problem.causal),
+            "scale": fields.number(problem.scale, DataType.f32),
+        }
+        launch = replace(launch, config={**launch.config, **config}, params={**launch.params, **params})
+        summary = f"{summary}, in tiles of {self.rows} queries by {self.keys} keys."
+        if splits.number == 1:
+            return Plan(summary, (launch,), variant)
+        sizes = {name: fields.s32(divisors[name]) for name in ("splits", "batch", "heads")}
+        params = {"walk": fields.walk(output), **shared, **sizes, "summary": fields.s32(value_width)}
+        combine = grid_stride.launch("attention/combine.cu", self.device, output.size, {}, params)
+        temporaries = {_PARTIALS: 4 * self.matrices * output.dims[3] * splits.number * pitch}
+        return Plan(f"{summary} The keys are split {splits.number} ways.", (launch, *combine), variant, temporaries)
+
+    def _section(self) -> int:
+        """Return how many heads are scheduled together: under `causal`, a divisor of them all that fills half of L2."""
+        problem = self.problem
+        if not problem.causal:
+            return 1
+        head_bytes = sum(2 * math.prod(t.dims[3:]) / problem.group_size(t) for t in (problem.key, problem.value))
+        most = min(int(self.device.profile.l2_bytes / 2 / head_bytes), self.matrices, 2 * self.device.sm_count)
+        return next((heads for heads in range(most, 1, -1) if self.matrices % heads == 0), 1)

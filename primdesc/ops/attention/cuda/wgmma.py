@@ -1,0 +1,127 @@
+"""The fused kernel on Hopper, and the choice of its tiles."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from primdesc.base.integers import ceil_div, round_up
+from primdesc.cuda.gemm.wgmma_instruction import wgmma_function
+from primdesc.cuda.plan import fields
+from primdesc.cuda.plan.device import DeviceInfo
+from primdesc.cuda.plan.plan import Constant, KernelLaunch, Plan
+from primdesc.cuda.plan.tensor_map import ROW_BYTES, Operand, TiledMap, in_place
+from primdesc.ir.implementation import require
+from primdesc.ir.tensor import Tensor
+from primdesc.ops.attention.cuda import fused, mma, views
+from primdesc.ops.attention.problem import AttentionProblem
+
+_GROUP_ROWS = 64  # the queries of a consumer warpgroup
+_SLICE = 64  # the columns of a box
+_BARRIER_BYTES = 256
+_MAX_STAGES = 4
+_MAX_KEYS, _USUAL_KEYS = 208, 128  # of a step. The second keeps the diagonal of `causal` to one step
+_MASK_REGISTERS = 24  # for loads of the mask that are in flight
+_STEP_COST, _TILE_COST = 24, 48  # what a step and a tile cost beyond their keys, in keys
+
+
+class _Block(NamedTuple):
+    """The facts of a block with some number of consumer warpgroups."""
+
+    consumer_registers: int
+    producer_registers: int
+    tile_registers: int  # those of a consumer that scores, weights and sums may take with no spill
+    narrow_time: float  # for one key, relative to other blocks, where the softmax sets the pace
+    wide_time: float  # and where the products do
+
+
+_BLOCKS = {1: _Block(255, 255, 208, 1.4, 1.3), 2: _Block(240, 24, 200, 2.0, 2.0), 3: _Block(160, 32, 128, 2.7, 3.0)}
+
+
+def plans(problem: AttentionProblem, device: DeviceInfo) -> Iterator[Plan]:
+    """Yield the plans of kernels/attention/wgmma.cu, best guess first."""
+    require(device.sm == 90, f"wgmma needs sm_90, and the device is sm_{device.sm}")
+    staged = fused.restated(problem, lambda tensor: _operand(tensor) is not None, device)
+    schedules = sorted(_schedules(staged.problem, device), key=_time)
+    fallback = mma.unaligned(staged.problem, device)
+    for schedule in schedules:
+        yield staged.around(replace(_plan(schedule, schedule.rows > _GROUP_ROWS), fallback=fallback))
+    for schedule in schedules[:2]:
+        if schedule.rows > _GROUP_ROWS:
+            yield staged.around(replace(_plan(schedule, pingpong=False), fallback=fallback))
+
+
+def _operand(tensor: Tensor) -> Operand | None:
+    """Return a factor as TMA sees it, with its axes in reverse, or None if TMA cannot read it."""
+    return in_place(views.without_repeats(tensor), [(axis,) for axis in reversed(range(len(tensor.dims)))])
+
+
+def _schedules(problem: AttentionProblem, device: DeviceInfo) -> Iterator[fused.Schedule]:
+    """Yield the plausible tiles. The keys go in equal steps, so that the last one wastes little."""
+    queries, keys = problem.query.dims[3], problem.key.dims[3]
+    for consumers, block in _BLOCKS.items():
+        rows = consumers * _GROUP_ROWS
+        # A key takes half a register for its score, and a quarter for its weight.
+        spare = block.tile_registers - fused.tile_widths(problem)[1] // 2 - _MASK_REGISTERS * bool(problem.mask)
+        most = min(spare * 4 // 3 // 16 * 16, _USUAL_KEYS if problem.causal or consumers == 1 else _MAX_KEYS)
+        while most > 0 and _shared_bytes(problem, rows, most, 1, 2) > device.shared_bytes:
+            most -= 16
+        if most < 48 or rows - _GROUP_ROWS >= queries:
+            continue
+        limits = {most, most - 16, min(most, _USUAL_KEYS)} if consumers == 2 and not problem.causal else {most}
+        for step in sorted({round_up(ceil_div(keys, ceil_div(keys, limit)), 16) for limit in limits}):
+            yield fused.Schedule(problem, device, rows, step, device.sm_count)
+
+
+def _time(schedule: fused.Schedule) -> float:
+    """Return a figure by which the schedules of one problem can be ranked."""
+    problem, block = schedule.problem, _BLOCKS[schedule.rows // _GROUP_ROWS]
+    waves: float = ceil_div(schedule.tiles, schedule.device.sm_count)
+    steps: float = ceil_div(schedule.splits.keys, schedule.keys)
+    if problem.causal and waves > 1:  # long tiles and short ones even out
+        waves = schedule.tiles / schedule.device.sm_count
+        steps = min(steps, ((schedule.row_tiles + 1) * schedule.rows / schedule.keys) / 2)
+    pace = block.narrow_time if sum(fused.tile_widths(problem)) <= 192 else block.wide_time
+    return waves * (steps * (schedule.keys + _STEP_COST) + _TILE_COST) * pace
+
+
+def _shared_bytes(problem: AttentionProblem, rows: int, keys: int, query_stages: int, stages: int) -> int:
+    row_bytes, value_row_bytes = (ceil_div(width, _SLICE) * ROW_BYTES for width in fused.tile_widths(problem))
+    return query_stages * rows * row_bytes + stages * keys * (row_bytes + value_row_bytes) + _BARRIER_BYTES
+
+
+def _stages(schedule: fused.Schedule) -> tuple[int, int]:
+    """Return the stages of the queries, and those of the keys and values: as many as fit, and as many as each other."""
+    choices = [(max(stages - fewer, 1), stages) for stages in range(_MAX_STAGES, 1, -1) for fewer in (0, 1)]
+    sizes = schedule.problem, schedule.rows, schedule.keys
+    return next(choice for choice in choices if _shared_bytes(*sizes, *choice) <= schedule.device.shared_bytes)
+
+
+def _plan(schedule: fused.Schedule, pingpong: bool) -> Plan:
+    problem, consumers, (query_stages, stages) = schedule.problem, schedule.rows // _GROUP_ROWS, _stages(schedule)
+    shared_bytes = _shared_bytes(problem, schedule.rows, schedule.keys, query_stages, stages)
+    config: dict[str, Constant] = {
+        "threads": 128 * (consumers + 1),
+        "consumers": consumers,
+        "pingpong": pingpong,
+        "consumer_registers": _BLOCKS[consumers].consumer_registers,
+        "producer_registers": _BLOCKS[consumers].producer_registers,
+        "query_stages": query_stages,
+        "stages": stages,
+        "shared_bytes": shared_bytes,
+    }
+    params = {}
+    for name in views.FACTORS:
+        operand = _operand(getattr(problem, name))
+        assert operand
+        box = _SLICE, schedule.rows if name == "query" else schedule.keys, 1, 1, 1
+        params[f"{name}_map"] = fields.tensor_map(TiledMap(*operand.map_fields, box))
+    params |= {name: fields.tensor(getattr(problem, name)) for name in views.FACTORS}
+    types, value_width = (problem.query.dtype, problem.query.dtype), fused.tile_widths(problem)[1]
+    instructions = (
+        wgmma_function(*types, schedule.keys, name="multiply_keys", adds=False),
+        wgmma_function(*types, schedule.keys, name="add_keys"),
+        wgmma_function(*types, value_width, (False, True), name="add_values", a_in_registers=True),
+    )
+    blocks = min(schedule.tiles, schedule.device.sm_count)
+    launch = KernelLaunch("attention/wgmma.cu", config, params, blocks, ("ptx/tma.cuh",), instructions, shared_bytes)
+    return schedule.plan("a fused kernel on wgmma", f"{schedule.rows}x{schedule.keys}{'p' * pingpong}", launch)
