@@ -17,6 +17,7 @@
 #include "attention/tiles.cuh"
 #include "common/vector.cuh"
 #include "common/warp.cuh"
+#include "ptx/hints.cuh"
 
 using Scores = f32[Config::tile_keys / 2];
 using Weights = u32[Config::tile_keys / 16][4];  // operand A of the second product, for each 16 keys
@@ -174,7 +175,7 @@ DEVICE void store_slab(const Params& p, const Tile& tile, s32 first_row, const O
       }
       if (own_column() == 0) store_vector(to + Config::tile_value_width, Vector<f32, 2>{softmax.maximum[half], total});
     } else {
-      auto* const to = head_of(p, tile.matrix).start_of(p.output) + row * p.output.strides[row_axis];
+      auto* const to = ptx::settled(head_of(p, tile.matrix).start_of(p.output) + row * p.output.strides[row_axis]);
       const s64 column_stride = Config::stores_vectors ? 1 : p.output.strides[column_axis];
       const s32 width = row < p.queries ? p.value_width : 0;
       const f32 inverse = ptx::reciprocal(total);

@@ -59,6 +59,7 @@ template <int Start, int Stages, int Rows, int Width> struct MatrixRing : Ring<S
   DEVICE void release() {
     this->advance();
     if (lane_index() == 0) this->release_previous();
+    __syncwarp();  // or else the compiler takes the ring's position to differ among the lanes
   }
 };
 
@@ -119,7 +120,7 @@ DEVICE void consume(const Params& p, Queries& queries, Keys& keys, Values& value
   Tile tile = {};
   Scores scores;
   Weights weights;
-  Sums sums;
+  Sums sums = {};
   OnlineSoftmax softmax;
 
   const auto weigh_scores = [&] {
@@ -148,15 +149,13 @@ DEVICE void consume(const Params& p, Queries& queries, Keys& keys, Values& value
   ptx::wgmma_wait<0>();
   weigh_scores();
   round_weights(scores, weights);
-  ptx::clear_accumulators(sums);
+  ptx::pin_accumulators(sums);
 
   while (true) {
     tile.key += Config::tile_keys;
     const bool starts_tile = tile.key >= tile.end_key;
-    if (starts_tile) {
-      if (!find_tile(p, ++wave, tile)) break;
-      queries.wait_until_full();
-    }
+    if (starts_tile && !find_tile(p, ++wave, tile)) break;
+    queries.wait_until_full();
     keys.wait_until_full();
     values.wait_until_full();
     await_turn(group);
@@ -173,7 +172,8 @@ DEVICE void consume(const Params& p, Queries& queries, Keys& keys, Values& value
     round_weights(scores, weights);
     if (starts_tile) {
       store_previous_tile(finished);
-      ptx::clear_accumulators(sums);
+#pragma unroll
+      for (f32& sum : sums) sum = 0;
     } else {
       softmax.correct(sums);
     }
