@@ -35,10 +35,11 @@ def equivalent(
     for tensor in key, value, mask:
         dtype = dtype if tensor is None else torch.promote_types(dtype, tensor.dtype)
     if mask is not None:
-        mask = mask.to(dtype)
+        is_boolean = mask.dtype == torch.bool
+        mask = mask if is_boolean else mask.to(dtype)
         if causal:
             visible = torch.ones(query.shape[-2], key.shape[-2], dtype=torch.bool, device=mask.device).tril()
-            mask, causal = torch.where(visible, mask, -math.inf), False
+            mask, causal = mask & visible if is_boolean else torch.where(visible, mask, -math.inf), False
     options = {"is_causal": causal, "scale": scale, "enable_gqa": enable_gqa and query.ndim > 2}
     tensors = query.to(dtype), key.to(dtype), value.to(dtype)
     result = torch.nn.functional.scaled_dot_product_attention(*tensors, mask, **options)
@@ -70,7 +71,7 @@ def scaled_dot_product_attention(
         check(array.ndim >= 2, f"{name} has {array.ndim} axes; expected a length and a width at least")
     rank = max(array.ndim for array in arrays)
     arrays = [_with_rank(array, rank) for array in arrays]
-    mask = None if attn_mask is None else _with_rank(_additive(known(attn_mask, "attn_mask")[0], arrays[0]), rank)
+    mask = None if attn_mask is None else _with_rank(known(attn_mask, "attn_mask")[0], rank)
     result = _attend(_broadcast_query(*arrays), *arrays[1:], mask, is_causal, scale, enable_gqa, out=out)
     return settled(result, query, key, value, attn_mask)
 
@@ -84,12 +85,3 @@ def _broadcast_query(query: Array, key: Array, value: Array) -> Array:
     axes = zip(query.shape[:-2], key.shape[:-2], value.shape[:-2], strict=True)
     shape = (*[q if q != 1 else k if k != 1 else v for q, k, v in axes], *query.shape[-2:])
     return query if shape == tuple(query.shape) else library_of(query).xp.broadcast_to(query, shape)
-
-
-def _additive(mask: Array, query: Array) -> Array:
-    """Return a boolean mask as 0 and -inf, in a 16-bit type that does not widen the query's. Others stay as given."""
-    if str(mask.dtype) not in ("bool", "torch.bool"):
-        return mask
-    library = library_of(mask)
-    is_bf16 = library is library_of(query) and str(query.dtype).endswith("bfloat16")
-    return library.copy(library.xp.where(mask, 0.0, -math.inf), "bfloat16" if is_bf16 else "float16")

@@ -5,8 +5,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+from primdesc.base.dtypes import DataType
 from primdesc.ir.problem import Problem
 from primdesc.ir.tensor import Tensor
+
+HALVES = (DataType.f16, DataType.bf16)
 
 
 @dataclass(frozen=True)
@@ -36,10 +39,19 @@ class AttentionProblem(Problem):
         changed: dict[str, Any] = {name: change(name, tensor) for name, tensor in self.named_tensors.items()}
         return replace(self, **changed)
 
+    def takes_bool(self, tensor: Tensor) -> bool:
+        return tensor is self.mask
+
     @property
     def has_boolean_mask(self) -> bool:
         """Whether there is a mask that selects keys, instead of being added to their scores."""
-        return self.mask is not None and self.mask.dtype == "bool"
+        return self.mask is not None and self.mask.dtype == DataType.bool
+
+    @property
+    def factor_type(self) -> DataType:
+        """The narrowest type in which the products can take their factors. Either half holds every 8-bit type."""
+        wide = {tensor.dtype for tensor in (self.query, self.key, self.value) if tensor.dtype.itemsize > 1}
+        return next((half for half in HALVES if wide <= {half} and self.math == DataType.f32), self.math)
 
     def group_size(self, tensor: Tensor) -> int:
         """Return how many consecutive heads of the query share a head of `tensor`, which is the key or the value."""

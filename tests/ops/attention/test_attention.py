@@ -23,8 +23,15 @@ def expected(query, key, value, mask=0.0, scale=None, causal=False):
     return weights @ value / np.maximum(weights.sum(-1, keepdims=True), 1e-300)
 
 
+def plain_desc(engine, **keywords):
+    """test_kernels.py has the fast implementations."""
+    return dnn.AttentionDesc(
+        engine, **keywords, impl=None if engine.backend is dnn.Engine("cpu").backend else "cuda:direct"
+    )
+
+
 def run_in_f32(engine, **inputs):
-    desc = dnn.AttentionDesc(engine, **{name: f32(*values.shape) for name, values in inputs.items()})
+    desc = plain_desc(engine, **{name: f32(*values.shape) for name, values in inputs.items()})
     return harness.run(desc, engine, inputs)["dst"]
 
 
@@ -44,7 +51,7 @@ def test_groups_broadcasts_types_and_layouts(engine, queries, keys, width, value
     random = np.random.default_rng(0)
     inputs = {name: random.integers(-2, 3, desc.dims).astype(float) for name, desc in tensors.items()}
     inputs["mask"][0, 0, 1] = inputs["mask"][1, 0, -1, :-1] = -np.inf
-    desc = dnn.AttentionDesc(engine, **tensors, dst=f32(2, 4, queries, value_width, tag="aBcD3b8d"), **options)
+    desc = plain_desc(engine, **tensors, dst=f32(2, 4, queries, value_width, tag="aBcD3b8d"), **options)
     np.testing.assert_allclose(harness.run(desc, engine, inputs)["dst"], expected(**inputs, **options), atol=3e-6)
 
 
@@ -60,6 +67,15 @@ def test_masked_rows_special_values_and_empty_axes(engine):
     assert run_in_f32(engine, query=query, key=key[:0], value=value[:0], mask=zeros[:, :0]).tolist() == [[0, 0]] * 5
     assert run_in_f32(engine, query=query[:, :0], key=key[:, :0], value=value, mask=zeros).tolist() == [[2, large]] * 5
     assert run_in_f32(engine, query=query[:0], key=key, value=value, mask=zeros[:0]).shape == (0, 2)
+
+
+@pytest.mark.host
+def test_a_boolean_mask_hides_keys_whatever_they_hold(engine):
+    inputs = {"query": np.ones((2, 1)), "key": np.array([[np.nan], [1], [np.inf]]), "value": np.arange(3.0)[:, None]}
+    tensors = {name: f32(*values.shape) for name, values in inputs.items()}
+    desc = plain_desc(engine, **tensors, mask=dnn.MemoryDesc((2, 3), "bool"))
+    got = harness.run(desc, engine, inputs | {"mask": np.array([[0, 1, 0], [0, 0, 0]])})["dst"]
+    assert got.tolist() == [[1], [0]]
 
 
 @pytest.mark.parametrize(("queries", "keys", "width"), [(800, 800, 1), (1, 8000, 64), (1, 64, 8000)])
@@ -129,6 +145,7 @@ def test_the_function_takes_numpy_arrays_and_refuses_what_it_cannot_do():
         ({"value": f32(2, 4, 6, 8)}, "length 6"),
         ({"mask": f32(5, 5)}, "(5, 5)"),
         ({"dst": f32(2, 4, 5, 9)}, "(2, 4, 5, 9)"),
+        ({"key": dnn.MemoryDesc((2, 4, 5, 8), "bool")}, "key holds bool"),
         ({"scale": np.inf}, "scale is inf"),
     ],
 )
@@ -137,9 +154,9 @@ def test_a_malformed_problem_is_named(cpu, keywords, words):
         dnn.AttentionDesc(cpu, **dict.fromkeys(("query", "key", "value"), f32(2, 4, 5, 8)) | keywords)
 
 
-def test_the_kernel_compiles():
+def test_the_direct_kernel_compiles():
     x = dnn.MemoryDesc((8, 12, 197, 64), "f16", "acbd")
-    assert_compiles_cleanly(dnn.AttentionDesc(planning_engine(H200), query=x, key=x, value=x, mask=f32(8, 1, 1, 197)))
+    assert_compiles_cleanly(plain_desc(planning_engine(H200), query=x, key=x, value=x, mask=f32(8, 1, 1, 197)))
 
 
 def test_a_log_is_replayed(cpu, capsys, tmp_path, small_floors):

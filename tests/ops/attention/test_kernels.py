@@ -46,7 +46,9 @@ def small_integers(descs):
     inputs = {name: random.integers(-2, 3, desc.dims).astype(float) for name, desc in descs.items() if name != "dst"}
     if "mask" in descs:
         is_hidden = random.random(descs["mask"].dims) < 0.3
-        inputs["mask"] = 1.0 - is_hidden if descs["mask"].dtype == "bool" else np.where(is_hidden, -np.inf, inputs["mask"])
+        inputs["mask"] = (
+            1.0 - is_hidden if descs["mask"].dtype == "bool" else np.where(is_hidden, -np.inf, inputs["mask"])
+        )
     return inputs
 
 
@@ -116,7 +118,9 @@ def test_unaligned_addresses_fall_back_to_a_fused_kernel(card):
 
 def test_the_composition_goes_in_chunks(card, monkeypatch):
     monkeypatch.setattr("primdesc.ops.attention.cuda.composed.SCORES_BYTES", 5 * 16 * 4)
-    plan = check(card, COMPOSED, tensors((4, 9, 4), 8, 2, dtype="f32", mask=dnn.MemoryDesc((4, 9, 8), "bool")), causal=True)
+    plan = check(
+        card, COMPOSED, tensors((4, 9, 4), 8, 2, dtype="f32", mask=dnn.MemoryDesc((4, 9, 8), "bool")), causal=True
+    )
     assert "8 chunks" in plan.summary
 
 

@@ -7,10 +7,11 @@ from typing import Self
 
 from pydantic import NonNegativeInt, PositiveInt
 
+from primdesc.base.dtypes import DataType
 from primdesc.base.errors import check
 from primdesc.base.values import joined
 from primdesc.cases import draw
-from primdesc.cases.draw import ALL_FLOATS, FORWARD, Fields, Recipe, Regime, View
+from primdesc.cases.draw import ALL_FLOATS, FORWARD, HALVES, Fields, Recipe, Regime, View
 from primdesc.cases.operation import LAYOUTS, Operation, Pass, Rounding
 from primdesc.cases.options import LoggedTensor, Option, Options, logged_tensor, tensor_in
 from primdesc.cases.reference import Values
@@ -22,6 +23,7 @@ from primdesc.ops.attention.desc import INPUTS, AttentionDesc
 from primdesc.ops.attention.problem import AttentionProblem
 
 _TAGS = {name: f"{name[0]}tag" for name in INPUTS}
+_DROPPED_BITS = {DataType.f16: 13, DataType.bf16: 16}  # of an f32. TF32 drops as many as f16
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,42 @@ class AttentionRecipe(Recipe):
         }
 
 
+def _layer(kind: Random, size: Random, dtype: str, queries: int, keys: int, widths: Ints) -> Fields:
+    """Draw the layouts, masks and groups of real networks around these sizes."""
+    view, width = View(dtype=dtype, tag=kind.choice(("abcd", "acbd"))), kind.choice(widths)
+    mask = View(dtype=kind.choice((dtype, "f32", "bool")))
+    return {
+        "dims": (size.randint(1, 3), size.randint(1, 3), queries, width),
+        "group": kind.choice((1, 1, 2, 3)),
+        "keys": keys,
+        "value_width": kind.choice((width, width, kind.choice(widths))),
+        "mask": kind.choice((None, mask)),
+        "mask_axes": kind.choice((0b1001, 0b1100, 0b1111)),
+        "options": {"causal": kind.random() < 0.4},
+        **dict.fromkeys(("src", "key", "value", "dst"), view),
+    }
+
+
+def layers(kind: Random, size: Random, direction: Direction) -> Fields:
+    """Draw halves whose lengths lie to either side of a tile or of several."""
+    queries, keys = (kind.choice((64, 128, 192, 384)) + size.randint(-15, 2) for _ in range(2))
+    return _layer(kind, size, kind.choice(HALVES), queries, keys, (32, 40, 64, 64, 72, 80, 96, 128, 128, 160, 256))
+
+
+def decoding(kind: Random, size: Random, direction: Direction) -> Fields:
+    """Draw a few queries with so many keys that those are split."""
+    fields = _layer(kind, size, kind.choice(HALVES), size.randint(1, 4), size.randint(1024, 3000), (64, 128))
+    return fields | {"options": {}}
+
+
+def unfused(kind: Random, size: Random, direction: Direction) -> Fields:
+    """Draw the types and the widths that the fused kernels refuse."""
+    dtype = kind.choice((*HALVES, "f32", "f32", "f64"))
+    widths = (264, 512) if dtype in HALVES else (24, 64)
+    fields = _layer(kind, size, dtype, size.randint(50, 70), size.randint(50, 70), widths)
+    return fields | {"fpmath": kind.choice(("strict", "tf32"))}
+
+
 def anything(kind: Random, size: Random, direction: Direction) -> Fields:
     """Draw any rank, groups and mask, any mix of types and layouts, and sizes to either side of a warp's steps."""
     rank = kind.randint(3, 5)
@@ -105,7 +143,12 @@ class Attention(Operation):
     is_gemm = True
     recipe_class = AttentionRecipe
     largest_input = 2
-    regimes = (Regime(anything, (FORWARD,) * 4, 24, 1, aims=("cuda:direct",)),)
+    regimes = (
+        Regime(layers, (FORWARD,) * 4, 24, 2, aims=("cuda:wgmma", "cuda:mma")),
+        Regime(decoding, (FORWARD,), 16, 2, aims=("cuda:wgmma", "cuda:mma")),
+        Regime(unfused, (FORWARD,) * 2, 24, 3, aims=("cuda:composed",)),
+        Regime(anything, (FORWARD,) * 2, 24, 2, aims=("cuda:direct",)),
+    )
 
     def shape(self, text: str) -> AttentionShape:
         """Read a problem. Omitted dims of the key or the value copy those before them."""
@@ -138,7 +181,12 @@ class Attention(Operation):
         }
 
     def rounding(self, desc: PrimitiveDesc, values: Values) -> Rounding:
-        return Rounding(sum(values["key"].shape[-2:]), self.largest_input)
+        problem = desc.resolved.problem
+        assert isinstance(problem, AttentionProblem)
+        # Tensor cores take the weights in the type of the factors. A term counts for a quarter of an f32's last bit.
+        is_tf32 = problem.factor_type == DataType.f32 and problem.fpmath != "strict"
+        dropped = _DROPPED_BITS.get(DataType.f16 if is_tf32 else problem.factor_type, 0)
+        return Rounding(sum(values["key"].shape[-2:]) + 4 * 2**dropped, self.largest_input)
 
 
 OPERATIONS = (Attention(),)

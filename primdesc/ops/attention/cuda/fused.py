@@ -15,7 +15,7 @@ from primdesc.cuda.plan.plan import Constant, KernelLaunch, Plan
 from primdesc.ir.implementation import require
 from primdesc.ir.tensor import Tensor
 from primdesc.ops.attention.cuda import views
-from primdesc.ops.attention.problem import AttentionProblem
+from primdesc.ops.attention.problem import HALVES, AttentionProblem
 
 MAX_WIDTH = 256
 _PARTIALS = "partial sums"
@@ -25,8 +25,8 @@ _FOLDED_SCALES = 2.0**-100, 2.0**100  # between these, the scale can be part of 
 
 def restated(problem: AttentionProblem, suits: Callable[[Tensor], bool], device: DeviceInfo) -> views.Staged:
     """Return the problem on tensors of rank 5, with copies of the factors that `suits` turns down, or refuse it."""
-    dtype, widths = views.factor_type(problem), (problem.query.dims[-1], problem.value.dims[-1])
-    require(dtype in views.HALVES, f"the products need {dtype}, and the kernel takes f16 or bf16")
+    dtype, widths = problem.factor_type, (problem.query.dims[-1], problem.value.dims[-1])
+    require(dtype in HALVES, f"the products need {dtype}, and the kernel takes f16 or bf16")
     require(max(widths) <= MAX_WIDTH, f"query and value have widths {widths}, and the limit is {MAX_WIDTH}")
     problem = views.simplified(problem)
     largest = max(math.prod(problem.query.dims[:-1]), problem.key.dims[-2])
@@ -109,7 +109,7 @@ class Schedule:
         scales_first = problem.mask is not None or not _FOLDED_SCALES[0] < problem.scale < _FOLDED_SCALES[1]
         pair_bytes = 2 * mask.dtype.itemsize
         in_pairs = is_aligned and problem.mask is not None and views.has_whole_pieces(mask, 2, pair_bytes)
-        is_float = output.dtype in (*views.HALVES, DataType.f32)
+        is_float = output.dtype in (*HALVES, DataType.f32)
         stores_vectors = is_aligned and is_float and views.has_whole_pieces(output, 8, 8)
         config: dict[str, Constant] = {
             "Element": problem.query.dtype,

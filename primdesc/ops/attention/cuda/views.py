@@ -5,7 +5,6 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
-from primdesc.base.dtypes import DataType
 from primdesc.cuda.map import plan_copy
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.plan import Plan
@@ -15,14 +14,7 @@ from primdesc.ir.problem import CopyProblem
 from primdesc.ir.tensor import Ints, Tensor
 from primdesc.ops.attention.problem import AttentionProblem
 
-HALVES = (DataType.f16, DataType.bf16)
 FACTORS = ("query", "key", "value")
-
-
-def factor_type(problem: AttentionProblem) -> DataType:
-    """Return the narrowest type that holds query, key and value. Either half holds every 8-bit type."""
-    wide = {tensor.dtype for tensor in (problem.query, problem.key, problem.value) if tensor.dtype.itemsize > 1}
-    return next((half for half in HALVES if wide <= {half} and problem.math == DataType.f32), problem.math)
 
 
 def is_plain(tensor: Tensor) -> bool:
@@ -96,7 +88,7 @@ def staged(problem: AttentionProblem, suits: Callable[[str, Tensor], bool], devi
     """Put the factors in their common type, and give aligned rows to each tensor for which `suits(field, it)` fails."""
     before: list[Plan] = []
     after: list[Plan] = []
-    common = factor_type(problem)
+    common = problem.factor_type
     copies: dict[str, Tensor] = {}
     for name, tensor in problem.named_tensors.items():
         if suits(name, tensor) and (name not in FACTORS or tensor.dtype == common):
