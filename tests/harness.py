@@ -48,7 +48,7 @@ class Tensor:
     """A `.memory` between guard bytes, `misalign` elements past an aligned address."""
 
     def __init__(self, desc, engine, values=None, *, is_output=False, misalign=0):
-        self.dtype, self.is_output = str(desc.dtype), is_output
+        self.dtype, self.is_output = "u8" if desc.dtype == "bool" else str(desc.dtype), is_output
         layout, itemsize = layout_of(desc), oracle.NUMPY[self.dtype].itemsize
         first = GUARD_BYTES // itemsize + misalign
         count = max(layout.extent, desc.nbytes // itemsize)
@@ -64,7 +64,7 @@ class Tensor:
             assert np.array_equal(stored, values, equal_nan=True), f"{desc} cannot hold the test's values"
 
         self.bytes = _aligned_copy(self.before, engine)
-        buffer_type = dnn.Memory(dnn.MemoryDesc((1,), self.dtype), engine).buffer.dtype  # raw bits, for some
+        buffer_type = dnn.Memory(dnn.MemoryDesc((1,), desc.dtype), engine).buffer.dtype  # raw bits, for some
         self.memory = dnn.Memory(desc, engine, self.bytes.view(buffer_type)[first : first + count])
 
     def _elements(self, raw):

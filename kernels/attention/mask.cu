@@ -30,6 +30,8 @@ extern "C" __global__ void __launch_bounds__(Config::threads) attention_mask(con
       sees_a_key |= score != hidden;
     }
     const Math spare = ptx::in_any_lane(sees_a_key) ? hidden : 0;
-    for (s64 key = visible + lane_index(); key < p.columns; key += warp_size) scores[key] = key < p.keys ? hidden : spare;
+    for (s64 key = visible + lane_index(); key < p.columns; key += warp_size) {
+      scores[key] = key < p.keys ? hidden : spare;
+    }
   });
 }

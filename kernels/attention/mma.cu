@@ -8,7 +8,7 @@
 //         loads_vectors            whether the inputs' rows are whole, aligned pieces of 16 bytes
 // Params  query, key, value, width
 //         key_group, value_group   the query heads that share one of theirs
-// attention/tiles.cuh and attention/softmax.cuh add their own members to both.
+// The headers of attention/ add their own members to both.
 #include "attention/softmax.cuh"
 #include "ptx/copy.cuh"
 #include "ptx/mma.cuh"
@@ -26,8 +26,9 @@ template <int Rows, int Width> struct alignas(16) SharedMatrix {
     constexpr int lanes = Config::loads_vectors ? 8 : 16;  // that share a row
     const s64 column_stride = Config::loads_vectors ? 1 : tensor.strides[column_axis];
     const Element* const start = head.start_of(tensor) + first_row * tensor.strides[row_axis];
-#pragma unroll 2
-    for (int row = threadIdx.x / lanes; row < Rows; row += Config::threads / lanes) {
+#pragma unroll(Config::loads_vectors ? Rows : 2)
+    for (int pass = 0; pass < Rows * lanes / Config::threads; ++pass) {
+      const int row = pass * Config::threads / lanes + threadIdx.x / lanes;
 #pragma unroll
       for (int first = 0; first < Width; first += lanes * piece) {
         const int column = first + threadIdx.x % lanes * piece;
@@ -117,7 +118,10 @@ extern "C" __global__ void __launch_bounds__(Config::threads, 1) attention_mma(c
     Weights weights[Config::slabs];
 #pragma unroll
     for (int slab = 0; slab < Config::slabs; ++slab) {
-      softmax[slab].weigh(p, tile, tile.first_row + warp_row + 16 * slab, scores[slab]);
+      const s32 first_row = tile.first_row + warp_row + 16 * slab;
+      StepMask mask;
+      mask.load(p, tile, first_row);
+      softmax[slab].weigh(p, tile, first_row, mask, scores[slab]);
       softmax[slab].correct(sums[slab]);
       round_weights(scores[slab], weights[slab]);
     }

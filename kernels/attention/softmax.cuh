@@ -1,69 +1,17 @@
-// What the fused kernels do between and after their two products: masks, the online softmax, and the stores.
+// The online softmax of the fused kernels, and the stores of their results, for a slab as in attention/masks.cuh.
 //
-// All of it works on a slab, which is 16 queries in one warp. wgmma and mma.sync lay their accumulators out alike: for
-// each 8 columns lane i holds columns 2*(i%4) and the next, first of row i/4 (its half 0) and then of row i/4 + 8.
-//
-// Config  Element, tile_value_width     the type of the products' factors, and the columns of the sums
-//         scales_first                  whether scores are multiplied by `scale` before their maximum is taken
-//         has_mask, mask_is_boolean
-//         mask_has_rows, mask_has_keys  whether the mask varies along these axes. Its keys are contiguous
-//         mask_in_pairs                 whether two of its elements can be loaded at once
-//         stores_vectors                whether the output can be written 8 bytes at a time
-// Params  scale, exponent_scale         the latter takes a score to a power of two, and is positive
-//         mask, output, value_width
-//         partials                      with `is_split`, the input of attention/combine.cu
+// Config  Element, tile_value_width   the type of the products' factors, and the columns of the sums
+//         stores_vectors              whether the output can be written 8 bytes at a time
+// Params  exponent_scale              takes a score to a power of two, and is positive
+//         output, value_width
+//         partials, partial_pitch     with `is_split`, the input of attention/combine.cu
 #pragma once
 
-#include "attention/tiles.cuh"
-#include "common/vector.cuh"
-#include "common/warp.cuh"
+#include "attention/masks.cuh"
 #include "ptx/hints.cuh"
 
-using Scores = f32[Config::tile_keys / 2];
 using Weights = u32[Config::tile_keys / 16][4];  // operand A of the second product, for each 16 keys
 using Sums = f32[Config::tile_value_width / 2];
-
-DEVICE int own_row(int half) { return lane_index() / 4 + 8 * half; }
-DEVICE int own_column() { return lane_index() % 4 * 2; }
-
-// Reads the mask for two neighbouring keys, of which `count` or more exist.
-template <typename T> DEVICE Vector<T, 2> load_mask_pair(const T* row, int column, s32 count) {
-  if constexpr (!Config::mask_has_keys) return repeated<2>(*row);
-  else if constexpr (Config::mask_in_pairs) return count > 0 ? load_vector<2>(row + column) : Vector<T, 2>{};
-  else return vector_of<2>([&](int i) { return count > i ? row[column + i] : T{}; });
-}
-
-DEVICE void apply_mask(const Params& p, const Tile& tile, s32 first_row, Scores& scores) {
-  const s32 key = tile.key + own_column();
-  const auto* const start = head_of(p, tile.matrix).start_of(p.mask) + (Config::mask_has_keys ? key : 0);
-#pragma unroll
-  for (int column = 0; column < Config::tile_keys; column += 8) {
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const s32 row = Config::mask_has_rows ? min(first_row + own_row(half), p.queries - 1) : 0;
-      const auto pair = load_mask_pair(start + row * p.mask.strides[row_axis], column, p.keys - key - column);
-#pragma unroll
-      for (int i = 0; i < 2; ++i) {
-        f32& score = scores[column / 2 + 2 * half + i];
-        if constexpr (Config::mask_is_boolean) score = widen<f32>(pair.at[i]) ? score * p.scale : -infinity();
-        else score = fma(score, p.scale, widen<f32>(pair.at[i]));
-      }
-    }
-  }
-}
-
-// Gives -inf to the keys past the last one, and to those that `causal` hides. Most steps leave at the first test.
-DEVICE void hide_keys(const Params& p, const Tile& tile, s32 first_row, Scores& scores) {
-  const auto visible = [&](s32 row) { return (p.causal ? min(row + 1, p.keys) : p.keys) - tile.key; };
-#pragma unroll
-  for (int end = Config::tile_keys; end > 0; end -= 16) {
-    if (end <= visible(first_row)) return;
-#pragma unroll
-    for (int i = end / 2 - 8; i < end / 2; ++i) {
-      if (i / 4 * 8 + i % 2 >= visible(first_row + own_row(i / 2 % 2)) - own_column()) scores[i] = -infinity();
-    }
-  }
-}
 
 // The running maximum of a lane's two rows, and its share of their totals. A score of NaN or +inf makes the total NaN.
 struct OnlineSoftmax {
@@ -72,13 +20,8 @@ struct OnlineSoftmax {
   f32 correction[2] = {};  // takes the sums of earlier steps to the latest maximum
 
   // Turns the products of one step into weights, in place.
-  DEVICE void weigh(const Params& p, const Tile& tile, s32 first_row, Scores& scores) {
-    if constexpr (Config::has_mask) {
-      apply_mask(p, tile, first_row, scores);
-    } else if constexpr (Config::scales_first) {
-#pragma unroll
-      for (f32& score : scores) score *= p.scale;
-    }
+  DEVICE void weigh(const Params& p, const Tile& tile, s32 first_row, const StepMask& mask, Scores& scores) {
+    mask.apply(p, scores);
     hide_keys(p, tile, first_row, scores);
 
     f32 origin[2];
@@ -103,9 +46,9 @@ struct OnlineSoftmax {
  private:
   // `origin` is the score whose weight is 1. In a row with no visible key yet it is 0, so that all weights are 0.
   DEVICE void raise_maximum(const Params& p, const Scores& scores, f32 (&origin)[2]) {
-    f32 largest[4];  // four chains hide the latency
+    f32 largest[4] = {scores[0], scores[1], scores[2], scores[3]};  // four chains hide the latency
 #pragma unroll
-    for (int i = 0; i < Config::tile_keys / 2; ++i) largest[i % 4] = i < 4 ? scores[i] : fmax(largest[i % 4], scores[i]);
+    for (int i = 4; i < Config::tile_keys / 2; ++i) largest[i % 4] = fmax(largest[i % 4], scores[i]);
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       f32 raised = fmax(maximum[half], fmax(largest[2 * half], largest[2 * half + 1]));
@@ -159,7 +102,8 @@ template <typename T> DEVICE void store_columns(const Params& p, T* to, s32 coun
 }
 
 // Writes a slab's results. A query that saw no key has a total of 0, and gives zeros whatever the values hold.
-DEVICE void store_slab(const Params& p, const Tile& tile, s32 first_row, const OnlineSoftmax& softmax, const Sums& sums) {
+DEVICE void store_slab(const Params& p, const Tile& tile, s32 first_row, const OnlineSoftmax& softmax,
+                       const Sums& sums) {
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
     const s32 row = first_row + own_row(half);

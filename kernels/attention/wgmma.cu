@@ -14,8 +14,8 @@
 // Params  {query,key,value}_map                maps of (column, row, head, batch, outer), whose box is one slice
 //         query, key, value                    for their strides: where one is 0, the map has a size of 1
 //         key_group, value_group               the query heads that share one of theirs
-// attention/tiles.cuh and attention/softmax.cuh add their own members to both. `multiply_keys` (which overwrites the
-// scores), `add_keys` and `add_values` are the generated wgmma instructions.
+// The headers of attention/ add their own members to both.
+// `multiply_keys` (which overwrites the scores), `add_keys` and `add_values` are the generated wgmma instructions.
 #include "attention/softmax.cuh"
 #include "common/pipeline.cuh"
 #include "common/swizzle.cuh"
@@ -121,13 +121,14 @@ DEVICE void consume(const Params& p, Queries& queries, Keys& keys, Values& value
   Scores scores;
   Weights weights;
   Sums sums = {};
+  StepMask mask;
   OnlineSoftmax softmax;
 
   const auto weigh_scores = [&] {
     ptx::pin_accumulators(scores);
     keys.release();
     if (tile.key + Config::tile_keys >= tile.end_key) queries.release();
-    softmax.weigh(p, tile, tile.first_row + 16 * warp, scores);
+    softmax.weigh(p, tile, tile.first_row + 16 * warp, mask, scores);
     ptx::pin_accumulators(scores);
   };
   const auto await_sums = [&] {
@@ -142,6 +143,7 @@ DEVICE void consume(const Params& p, Queries& queries, Keys& keys, Values& value
   };
 
   find_tile(p, wave, tile);
+  mask.load(p, tile, tile.first_row + 16 * warp);
   if (group == Config::consumers - 1) pass_turn(group);
   queries.wait_until_full();
   keys.wait_until_full();
@@ -160,6 +162,7 @@ DEVICE void consume(const Params& p, Queries& queries, Keys& keys, Values& value
     values.wait_until_full();
     await_turn(group);
     start_scores(scores, queries.address() + query_offset, keys.address());
+    mask.load(p, tile, tile.first_row + 16 * warp);
     start_sums(sums, weights, values.address());
     pass_turn(group);
 

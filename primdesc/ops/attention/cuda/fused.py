@@ -57,6 +57,18 @@ def tile_widths(problem: AttentionProblem) -> tuple[int, int]:
     return round_up(problem.query.dims[-1], 16), round_up(problem.value.dims[-1], 16)
 
 
+def mask_registers(problem: AttentionProblem) -> float:
+    """Return the registers of a thread that hold the mask, for each key of a step."""
+    mask = problem.mask
+    if mask is None or not mask.strides[4]:
+        return 0
+    return (1 / 2 if mask.strides[3] else 1 / 4) / (2 if _has_pairs(mask) and mask.dtype.itemsize < 4 else 1)
+
+
+def _has_pairs(mask: Tensor) -> bool:
+    return views.has_whole_pieces(mask, 2, 2 * mask.dtype.itemsize)
+
+
 class Splits(NamedTuple):
     """How the keys of a query are shared out among tiles."""
 
@@ -99,16 +111,17 @@ class Schedule:
         return self.matrices * self.row_tiles * self.splits.number
 
     def plan(self, summary: str, variant: str, launch: KernelLaunch, is_aligned: bool = True) -> Plan:
-        """Complete a launch with what kernels/attention/softmax.cuh and tiles.cuh read, and add up any splits.
+        """Complete a launch with what the headers of kernels/attention/ read, and add up any splits.
 
         Without `is_aligned`, the mask and the output may be at any address.
         """
         problem, splits = self.problem, self.splits
         width, value_width = tile_widths(problem)
         mask, output = problem.mask or problem.query, problem.output
-        scales_first = problem.mask is not None or not _FOLDED_SCALES[0] < problem.scale < _FOLDED_SCALES[1]
-        pair_bytes = 2 * mask.dtype.itemsize
-        in_pairs = is_aligned and problem.mask is not None and views.has_whole_pieces(mask, 2, pair_bytes)
+        mask = replace(mask, dtype=DataType.u8) if problem.has_boolean_mask else mask
+        adds_mask = problem.mask is not None and not problem.has_boolean_mask
+        scales_first = adds_mask or not _FOLDED_SCALES[0] < problem.scale < _FOLDED_SCALES[1]
+        in_pairs = is_aligned and problem.mask is not None and _has_pairs(mask)
         is_float = output.dtype in (*HALVES, DataType.f32)
         stores_vectors = is_aligned and is_float and views.has_whole_pieces(output, 8, 8)
         config: dict[str, Constant] = {
@@ -145,7 +158,7 @@ class Schedule:
             "value_group": problem.group_size(problem.value),
         }
         params = {
-            "mask": fields.tensor(mask, pair_bytes if in_pairs else 1),
+            "mask": fields.tensor(mask, 2 * mask.dtype.itemsize if in_pairs else 1),
             **shared,
             **{name: fields.divisor(value, 32) for name, value in divisors.items()},
             "tiles": fields.s32(self.tiles),

@@ -20,7 +20,7 @@ _SLICE = 64  # the columns of a box
 _BARRIER_BYTES = 256
 _MAX_STAGES = 4
 _MAX_KEYS, _USUAL_KEYS = 208, 128  # of a step. The second keeps the diagonal of `causal` to one step
-_MASK_REGISTERS = 24  # for loads of the mask that are in flight
+_MASK_REGISTERS = 8  # for the addresses of a mask
 _STEP_COST, _TILE_COST = 24, 48  # what a step and a tile cost beyond their keys, in keys
 
 
@@ -62,7 +62,8 @@ def _schedules(problem: AttentionProblem, device: DeviceInfo) -> Iterator[fused.
         rows = consumers * _GROUP_ROWS
         # A key takes half a register for its score, and a quarter for its weight.
         spare = block.tile_registers - fused.tile_widths(problem)[1] // 2 - _MASK_REGISTERS * bool(problem.mask)
-        most = min(spare * 4 // 3 // 16 * 16, _USUAL_KEYS if problem.causal or consumers == 1 else _MAX_KEYS)
+        most = int(spare / (3 / 4 + fused.mask_registers(problem))) // 16 * 16
+        most = min(most, _USUAL_KEYS if problem.causal or consumers == 1 else _MAX_KEYS)
         while most > 0 and _shared_bytes(problem, rows, most, 1, 2) > device.shared_bytes:
             most -= 16
         if most < 48 or rows - _GROUP_ROWS >= queries:
