@@ -8,7 +8,6 @@ PIECE_BYTES = 16
 _READ_IN_PIECES = {  # by kernel, the members of its params
     "pooling/tiles.cu": ("input", "workspace"),
     "pooling/whole.cu": ("src",),
-    "map/tiled.cu": ("input",),
 }
 
 
@@ -18,7 +17,9 @@ def read_in_pieces(plan):
     These kernels read a piece whole if they need any of it, and ignore the rest. The piece lies in one page, so the
     read cannot fault, and clipping it would cost instructions in every copy. A read of one byte more is reported.
     """
-    return {
+    members = (member for launch in plan.launches for member in launch.params.values())
+    staged = {member.argument for member in members if member.argument and "Reach::staged" in member.ctype}  # by a map
+    return staged | {
         launch.params[member].argument
         for launch in plan.launches
         for member in _READ_IN_PIECES.get(launch.path, ())

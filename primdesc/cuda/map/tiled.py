@@ -10,7 +10,7 @@ from primdesc.base.integers import round_up
 from primdesc.cuda.map.direct import or_direct
 from primdesc.cuda.map.geometry import geometry_of
 from primdesc.cuda.map.loops import INPUT, OUTPUT, Loop, Nest, memory_order
-from primdesc.cuda.map.operands import Access, Map, map_launch, map_of, reach_of
+from primdesc.cuda.map.operands import MIN_TUNED_ELEMENTS, Access, Map, map_launch, map_of, reach_of
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.plan import Plan
@@ -45,6 +45,9 @@ def plans(problem: CopyProblem, device: DeviceInfo, max_width: int = _MAX_WIDTH)
     elements = partial(_plan, map, device, (1, 1))
     if vectors.alignments:
         yield replace(vectors, variant="vectors", fallback=or_direct(elements, problem, device))
+        if map.sources > 1 and problem.output.size >= MIN_TUNED_ELEMENTS:
+            small = _plan(map, device, widths, _TILE_BYTES // 2)
+            yield replace(small, variant="small_tiles", fallback=or_direct(elements, problem, device))
     yield replace(elements(), variant="elements")
 
 
@@ -74,14 +77,14 @@ def _check_remap(problem: CopyProblem, nest: Nest) -> None:
     )
 
 
-def _plan(map: Map, device: DeviceInfo, max_widths: Ints) -> Plan:
+def _plan(map: Map, device: DeviceInfo, max_widths: Ints, most_bytes: int = _TILE_BYTES) -> Plan:
     problem, nest, staged = map.problem, map.nest, map.columns.count(INPUT)
     source, target = map.tensors[:2]
     itemsizes = source.dtype.itemsize, target.dtype.itemsize
     share = math.prod(target.padded_dims) * max(itemsizes) // (device.sm_count * _TILES_PER_SM)
     # With an expression or padding, a larger tile spreads the cost of its tables.
     is_busy = problem.expression or target.padded_dims != target.dims
-    tile_bytes = min(max(share, _MIN_TILE_BYTES), _TILE_BYTES * (2 if is_busy and staged == 1 else 1))
+    tile_bytes = min(max(share, _MIN_TILE_BYTES), most_bytes * (2 if is_busy and staged == 1 else 1))
     extents, widths = _choose_tile(nest.loops, itemsizes, max_widths, tile_bytes // max(itemsizes))
     params, tiles, needed = geometry_of(nest, extents, widths, itemsizes[INPUT], _THREADS, staged)
     most = device.shared_bytes

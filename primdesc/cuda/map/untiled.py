@@ -10,7 +10,7 @@ from typing import NamedTuple
 from primdesc.base.integers import ceil_div
 from primdesc.cuda.map.direct import or_direct
 from primdesc.cuda.map.loops import MAX_MODES, layout_field
-from primdesc.cuda.map.operands import Map, map_launch, map_of
+from primdesc.cuda.map.operands import MIN_TUNED_ELEMENTS, Map, map_launch, map_of
 from primdesc.cuda.map.walks import MAX_LOADS_IN_FLIGHT, THREADS, Walk, choose_walk, full_width
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.device import DeviceInfo
@@ -25,7 +25,6 @@ from primdesc.ir.tensor import Tensor
 
 _MIN_RUN_BYTES = 128  # where the tensors lie in different orders. Measured on an H200
 _MIN_UNALIGNED_RUN_BYTES = 32
-_MIN_TUNED_ELEMENTS = 2**20  # with fewer, the loads in flight make no difference
 _NO_LOOKUP = Field("NoLookup", bytes(4), 4)
 
 
@@ -50,7 +49,7 @@ def copy_plans(problem: CopyProblem, device: DeviceInfo, max_width: int = VECTOR
         _require_runs(map, transposed, _MIN_UNALIGNED_RUN_BYTES)
     best = _plan(map, device, walk)
     yield best
-    if problem.expression and problem.output.size >= _MIN_TUNED_ELEMENTS:
+    if problem.expression and problem.output.size >= MIN_TUNED_ELEMENTS:
         for loads in walk.loads_in_flight // 2, walk.loads_in_flight * 2:
             if 0 < loads <= MAX_LOADS_IN_FLIGHT:
                 other = _plan(map, device, choose_walk(map, device, walk.width, loads))

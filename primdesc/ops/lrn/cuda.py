@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator
 
-from primdesc.cpu.chunks import memory_order
 from primdesc.cuda.plan import fields, grid_stride
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.listing import listed
 from primdesc.cuda.plan.modes import dense_strides
 from primdesc.cuda.plan.plan import Constant, KernelLaunch, Plan
-from primdesc.ir.tensor import Tensor
+from primdesc.ir.tensor import Tensor, memory_order
 from primdesc.ops.lrn.problem import LrnProblem
 
 

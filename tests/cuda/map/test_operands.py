@@ -1,5 +1,7 @@
 """Maps with several operands and outputs, alone and many in one launch, against NumPy."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -8,9 +10,17 @@ from primdesc.cuda.map import plan_copies, plan_copy
 from primdesc.ir.expression import IDENTITY, Expression, Node, step
 from primdesc.ir.problem import CopyProblem
 from tests.cuda.host import H200
-from tests.harness import Tensor
+from tests.harness import Tensor, run
 
 MD = dnn.MemoryDesc
+
+
+def launch_on(engine, plan, tensors):
+    stream = dnn.Stream(engine)
+    engine.backend.build(plan, {}).bind({name: t.memory.region.buffer for name, t in tensors.items()})(stream.queue)
+    stream.wait()
+    for name, tensor in tensors.items():
+        tensor.check_writes(name)
 
 
 def execute(engine, plan, descs, inputs, misalign=0):
@@ -19,12 +29,13 @@ def execute(engine, plan, descs, inputs, misalign=0):
         name: Tensor(desc, engine, inputs.get(name), is_output=name not in inputs, misalign=misalign)
         for name, desc in descs.items()
     }
-    stream = dnn.Stream(engine)
-    engine.backend.build(plan, {}).bind({name: t.memory.region.buffer for name, t in tensors.items()})(stream.queue)
-    stream.wait()
-    for name, tensor in tensors.items():
-        tensor.check_writes(name)
+    launch_on(engine, plan, tensors)
     return {name: tensor.values() for name, tensor in tensors.items() if name not in inputs}
+
+
+def one_sm(engine):
+    """Return a device for which even a small tensor gives each thread several vectors."""
+    return replace(engine.backend.device, sm_count=1)
 
 
 def small_integers(descs, *names):
@@ -69,7 +80,7 @@ AFFINE = {
 
 def check_affine(engine, descs, problem, misalign=0):
     inputs = small_integers(descs, "x", "a", "b")
-    got = execute(engine, plan_copy(problem, engine.backend.device), descs, inputs, misalign)
+    got = execute(engine, plan_copy(problem, one_sm(engine)), descs, inputs, misalign)
     np.testing.assert_array_equal(got["y"], inputs["x"] * inputs["a"] + inputs["b"])
     if "product" in got:
         np.testing.assert_array_equal(got["product"], inputs["x"] * inputs["a"])
@@ -80,6 +91,16 @@ def test_operands_that_broadcast_or_lie_otherwise(device, name):
     (descs, problem), kernel = AFFINE[name]
     assert plan_copy(problem, device.backend.device).launches[0].path == f"map/{kernel}.cu"
     check_affine(device, descs, problem)
+
+
+@pytest.mark.parametrize("name", ["planes of 49", "a transposed operand"])
+def test_a_source_may_be_the_output(device, name):
+    (descs, problem), _ = AFFINE[name]
+    inputs = small_integers(descs, "x", "a", "b")
+    tensors = {key: Tensor(desc, device, inputs.get(key), is_output=key not in "ab") for key, desc in descs.items()}
+    tensors["y"] = tensors["x"]
+    launch_on(device, plan_copy(problem, one_sm(device)), tensors)
+    np.testing.assert_array_equal(tensors["y"].values(), inputs["x"] * inputs["a"] + inputs["b"])
 
 
 def test_misaligned_operands_take_the_fallback(device):
@@ -129,6 +150,15 @@ def test_many_maps_share_launches(device):
         np.testing.assert_array_equal(got[f"y{i}"], inputs[f"x{i}"] * inputs[f"a{i}"] * i + 1)
     for i in range(len(filters)):
         np.testing.assert_array_equal(got[f"v{i}"], inputs[f"w{i}"])
+
+
+def test_sources_of_a_concat_advance_in_rounds(gpu):
+    srcs = [MD((4, channels, 100, 130), "f16", "nhwc") for channels in (16, 72, 32, 8, 48)]
+    desc, random = dnn.ConcatDesc(gpu, srcs=srcs, impl="cuda:map"), np.random.default_rng(0)
+    (launch,) = desc.resolved.choice.plan.launches
+    assert launch.blocks > 2048
+    inputs = {f"src_{i}": random.integers(0, 2000, src.dims) for i, src in enumerate(srcs)}
+    np.testing.assert_array_equal(run(desc, gpu, inputs)["dst"], np.concatenate(list(inputs.values()), 1))
 
 
 def test_groups_fit_a_kernels_params_and_share_binaries():

@@ -86,6 +86,17 @@ def with_a_scalar(kind: Random, size: Random, direction: Direction) -> Fields:
     return fields | {"masks": {"src_1": 0}, "options": {"algorithm": kind.choice(("add", "mul", "div", "max"))}}
 
 
+def broadcasts(kind: Random, size: Random, direction: Direction) -> Fields:
+    """Draw images in one layout, and a source that broadcasts. The largest give each thread several vectors."""
+    view = View(dtype=kind.choice(FLOATS), tag=kind.choice(_TAGS[:2]))
+    channels, side = kind.choice((3, 21, 24, 64)), kind.choice((7, 16, 33))
+    images = size.randint(1, size.choice((10**4, 10**4, 3 * 10**6)) // (channels * side * side) + 1)
+    operand = View(dtype=kind.choice((view.dtype, "f32")), tag=view.tag)
+    fields = {"dims": (images, channels, side, side), "src_0": view, "src_1": operand, "dst": view}
+    options = {"algorithm": kind.choice(("add", "mul"))}
+    return fields | {"masks": {"src_1": kind.choice((2, 3, 7, 12, 13, 15))}, "options": options}
+
+
 def binary_of_images(kind: Random, size: Random, direction: Direction) -> Fields:
     return _binary(kind, size, _images(kind, size, "src_0", "src_1", "dst"))
 
@@ -122,6 +133,7 @@ ELTWISE = (
 )
 BINARY = (
     Regime(with_a_scalar, (FORWARD,), 30, 1, aims=("cuda:copy",)),
+    Regime(broadcasts, (FORWARD,) * 6, 8, 1, aims=("cuda:copy",)),
     Regime(binary_of_images, (FORWARD,) * 3, 30, 1, aims=("cuda:tiled",)),
     Regime(any_binary, (FORWARD,) * 2, 24, 1, aims=("cuda:direct",)),
     Regime(integers, (FORWARD,), 24, 1, aims=("cuda:direct",)),
