@@ -37,14 +37,21 @@ template <> struct Access<4> { using Type = u32; };
 template <> struct Access<8> { using Type = uint2; };
 template <> struct Access<16> { using Type = uint4; };
 
+// A vector as the words that move it. Across a branch, the compiler would give each element a register of its own.
+template <typename T, int N, int Bytes = alignof(Vector<T, N>)>
+using WordsOf = Vector<typename Access<Bytes>::Type, N * sizeof(T) / Bytes>;
+
 // `address`, in global or shared memory, must be aligned as the vector is.
-template <int N, typename T> DEVICE Vector<T, N> load_vector(const T* address) {
+template <int N, typename T> DEVICE WordsOf<T, N> load_words(const T* address) {
   using Word = typename Access<alignof(Vector<T, N>)>::Type;
-  constexpr int count = N * sizeof(T) / sizeof(Word);
-  Vector<Word, count> words;
+  WordsOf<T, N> words;
 #pragma unroll
-  for (int i = 0; i < count; ++i) words.at[i] = reinterpret_cast<const Word*>(address)[i];
-  return bit_cast<Vector<T, N>>(words);
+  for (int i = 0; i < int(sizeof(words) / sizeof(Word)); ++i) words.at[i] = reinterpret_cast<const Word*>(address)[i];
+  return words;
+}
+
+template <int N, typename T> DEVICE Vector<T, N> load_vector(const T* address) {
+  return bit_cast<Vector<T, N>>(load_words<N>(address));
 }
 
 template <typename T, int N> DEVICE void store_vector(T* address, const Vector<T, N>& x) {

@@ -10,7 +10,7 @@
 // lowest and highest limit counters. An input vector is read whole if its first element exists.
 //
 // Config  that of map/convert.cuh and map/group.cuh; threads, blocks_per_sm, in_width and out_width (of a vector),
-//         remaps, columns (of strides), tiles (of staged sources)
+//         remaps, columns (of strides), tiles (of staged sources), loads_in_flight (of each other source)
 // Params  those of map/convert.cuh and map/group.cuh; remap, limits, tile_bytes, swizzle_shift
 //         grid             the `Layout` of the tiles' origins
 //         thread_maps      the input's and the output's
@@ -22,6 +22,7 @@
 
 constexpr int in_width = Config::in_width;
 constexpr int out_width = Config::out_width;
+constexpr int batch = Config::loads_in_flight;
 constexpr int sums = first_operand + Config::columns - 2;
 constexpr int origins = first_operand_origin + Config::columns - 2;
 
@@ -104,17 +105,17 @@ DEVICE void read_tile(const Params& p, Shared shared, const Source& source, u32 
         ptx::copy_or_clear<in_width * sizeof(In)>(shared.tile(source, byte), address(row), exists(row));
       }
     } else {  // too narrow for an asynchronous copy, so keep several loads in flight in registers
-      constexpr int batch = 16;
+      constexpr int loads = 16;
 #pragma unroll 1
-      for (; row < map.end_row; row += batch * map.height) {
-        Vector<In, in_width> values[batch] = {};
+      for (; row < map.end_row; row += loads * map.height) {
+        Vector<In, in_width> values[loads] = {};
 #pragma unroll
-        for (int i = 0; i < batch; ++i) {
+        for (int i = 0; i < loads; ++i) {
           const s32 next = min(row + i * map.height, map.end_row - 1);
           if (exists(next)) values[i] = load_vector<in_width>(address(next));
         }
 #pragma unroll
-        for (int i = 0; i < batch; ++i, byte += p.iteration_bytes) {
+        for (int i = 0; i < loads; ++i, byte += p.iteration_bytes) {
           In* const to = shared.tile(source, byte);
           if (row + i * map.height < map.end_row) store_vector(to, values[i]);
         }
@@ -143,17 +144,16 @@ template <bool Edge> struct Place {
     return operand.data + origin + (offset + table[row]);
   }
 
-  template <typename Source> DEVICE Vector<Element<Source>, out_width> read(const Source& source) const {
-    const auto element = [&](int i) { return is_inside(i) ? *address(source, i) : Element<Source>{}; };
-    if constexpr (Source::reach == Reach::staged) {
-      const u32 row_byte = shared.table(shared_byte)[row];
-      return vector_of<out_width>([&](int i) { return *shared.tile(source, row_byte + column_bytes.at[i]); });
-    } else if constexpr (Source::reach == Reach::uniform) {
-      return repeated<out_width>(element(0));
-    } else {
-      if (Source::reach == Reach::vector && is_inside(out_width - 1)) return load_vector<out_width>(address(source, 0));
-      return vector_of<out_width>(element);
-    }
+  template <typename Source> DEVICE Vector<Element<Source>, out_width> gather_from_tile(const Source& source) const {
+    const u32 row_byte = shared.table(shared_byte)[row];
+    return vector_of<out_width>([&](int i) { return *shared.tile(source, row_byte + column_bytes.at[i]); });
+  }
+
+  // Loads the first `N` elements, with zeros for those that reach a limit.
+  template <int N, typename Source> DEVICE WordsOf<Element<Source>, N> load(const Source& source) const {
+    using T = Element<Source>;
+    if (Source::reach == Reach::vector && is_inside(N - 1)) return load_words<N>(address(source, 0));
+    return bit_cast<WordsOf<T, N>>(vector_of<N>([&](int i) { return is_inside(i) ? *address(source, i) : T{}; }));
   }
 
   // Writes the elements that have none of the flags `skipped`.
@@ -167,9 +167,30 @@ template <bool Edge> struct Place {
   }
 };
 
+// What a thread holds of one source for several rows. It reads those of a tile only when it needs them.
+template <typename Source> struct Rows {
+  static constexpr int length = Source::reach == Reach::uniform ? 1 : out_width;
+
+  Source source;
+  WordsOf<Element<Source>, length> words[batch];
+
+  template <typename PlaceOf> DEVICE Rows(const Source& from, PlaceOf place_of) : source(from) {
+    if constexpr (Source::reach != Reach::staged) {
+#pragma unroll
+      for (int i = 0; i < batch; ++i) words[i] = place_of(i).template load<length>(source);
+    }
+  }
+
+  template <bool Edge> DEVICE auto at(int i, const Place<Edge>& place) const {
+    if constexpr (Source::reach == Reach::staged) return place.gather_from_tile(source);
+    else if constexpr (length == 1) return repeated<out_width>(bit_cast<Element<Source>>(words[i]));
+    else return bit_cast<Vector<Element<Source>, length>>(words[i]);
+  }
+};
+
 // `output` is the address of the vector in the output.
-template <bool Edge> DEVICE void write_vector(const Params& p, const Place<Edge>& place, Out* output) {
-  auto results = with_sources(p, [&](const auto&... sources) { return converted(p, place.read(sources)...); });
+template <bool Edge>
+DEVICE void write_vector(const Params& p, const Place<Edge>& place, Results<out_width> results, Out* output) {
   for_each_store(p, [&](auto target, int store) {
     place.write(target, narrow_all<Element<decltype(target)>>(results.stored[store]), p.limits.any());
   });
@@ -186,7 +207,7 @@ template <bool Edge> DEVICE void write_vector(const Params& p, const Place<Edge>
 }
 
 template <bool Edge> DEVICE void write_tile(const Params& p, Shared shared, u32 first_counters) {
-  constexpr int rows_at_once = Edge || out_width > 2 ? 1 : 4;
+  constexpr int batches_at_once = Edge || out_width > 2 || batch > 1 ? 1 : 4;
   const ThreadMap& map = p.thread_maps.at[1];
   Out* const output = p.output.data + shared.origin()[output_origin];
   const u32* const offsets = shared.table(global_offset);
@@ -195,10 +216,21 @@ template <bool Edge> DEVICE void write_tile(const Params& p, Shared shared, u32 
     const u32 column_offset = offsets[column];
     const auto column_bytes = load_vector<out_width>(shared.table(shared_byte) + column);
     const auto column_counters = load_vector<out_width>(counters + column);
-#pragma unroll rows_at_once
-    for (s32 row = first_row; row < map.end_row; row += map.height) {
-      const Place<Edge> place{shared, column, row, column_bytes, column_counters, first_counters + counters[row]};
-      if (!place.has(0, p.limits.outside)) write_vector(p, place, output + (column_offset + offsets[row]));
+#pragma unroll batches_at_once
+    for (s32 row = first_row; row < map.end_row; row += batch * map.height) {
+      const auto place_of = [&](int i) {  // rows past the last one repeat it, so that no branch comes between the loads
+        const s32 own = i ? min(row + i * map.height, map.end_row - 1) : row;
+        return Place<Edge>{shared, column, own, column_bytes, column_counters, first_counters + counters[own]};
+      };
+      const auto write_rows = [&](const auto&... rows) {
+#pragma unroll
+        for (int i = 0; i < batch; ++i) {
+          const Place<Edge> place = place_of(i);
+          if (row + i * map.height >= map.end_row || place.has(0, p.limits.outside)) continue;
+          write_vector(p, place, converted(p, rows.at(i, place)...), output + (column_offset + offsets[place.row]));
+        }
+      };
+      with_sources(p, [&](auto... sources) { write_rows(Rows<decltype(sources)>(sources, place_of)...); });
     }
   });
 }

@@ -27,6 +27,8 @@ _TILE_BYTES, _MIN_TILE_BYTES = 8192, 2048
 _TILES_PER_SM = 4  # a small tensor gets smaller tiles, so that there are as many as this
 _RESIDENT, _RESIDENT_WITH_EXPRESSION = 1024, 256  # threads on an SM, which bounds their registers
 
+_BYTES_IN_FLIGHT = 64  # in a thread's registers
+
 # A tile may hold this many positions of short loops whole, for the sake of wider vectors or of a remap.
 _MAX_WHOLE = 256
 _MAX_WHOLE_TILE = 4096  # and this many for both tensors together
@@ -98,6 +100,7 @@ def _plan(map: Map, device: DeviceInfo, max_widths: Ints, most_bytes: int = _TIL
         "out_width": widths[OUTPUT],
         "remaps": bool(remap),
         "tiles": staged,
+        "loads_in_flight": _loads_in_flight(map, widths[OUTPUT]),
     }
     params = {"remap": fields.pointer("remap" if remap else None, "u32"), **params}
     width = widths[OUTPUT]
@@ -109,6 +112,15 @@ def _plan(map: Map, device: DeviceInfo, max_widths: Ints, most_bytes: int = _TIL
     shape = "x".join(str(extent) for extent in reversed(extents) if extent > 1) or "1"
     summary = f"tiles of {shape} through shared memory, read {widths[0]} and written {widths[1]} at a time."
     return Plan(summary, (launch,), constants={"remap": struct.pack(f"{len(remap)}I", *remap)} if remap else {})
+
+
+def _loads_in_flight(map: Map, width: int) -> int:
+    """Return the vectors that a thread loads at once of each source that has no tile, if one is too large for L1."""
+    direct = [number for number in map.source_numbers if map.columns[number] != INPUT]
+    if not any(map.is_full(map.columns[number]) for number in direct):
+        return 1
+    register_bytes = sum(max(width * map.tensors[number].dtype.itemsize, 4) for number in direct)
+    return max(_BYTES_IN_FLIGHT // register_bytes, 1)
 
 
 def _choose_tile(loops: Sequence[Loop], itemsizes: Ints, max_widths: Ints, elements: int) -> tuple[Ints, Ints]:

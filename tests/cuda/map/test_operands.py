@@ -74,6 +74,7 @@ AFFINE = {
     "a second output": (affine(ODD, "nhwc", 15, product=MD(ODD, "u8", "nhwc")), "copy"),
     "a transposed operand": (affine(IMAGES, "nhwc", 2, a=NCHW, product=MD(IMAGES, "f32", "nchw")), "tiled"),
     "two transposed sources": (affine(IMAGES, "nchw", 2, x=NHWC, a=NHWC, product=NCHW), "tiled"),
+    "odd sizes in two layouts": (affine(ODD, "nhwc", 2, a=MD(ODD, "f16", "nchw")), "tiled"),
     "padded blocks": (affine(ODD, "nChw8c", 2, product=MD(ODD, "f16", "nhwc")), "tiled"),
 }
 
