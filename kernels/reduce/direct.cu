@@ -6,6 +6,7 @@
 // [result][part]. A second launch, which has `parts_to_merge`, then reads those in place of the input.
 //
 // Config  threads, Math, Value (of partial results), combine, gives_index, row_rank
+//         has_operands  whether the prologue reads tensors, in which case a row has all the input's axes
 // Params  results (a `Walk` over the output), positions (one over a row), input, row (the input's first), output,
 //         partials, initial, divisor, work (blocks, were there no limit), parts, parts_to_merge, across, lanes (these
 //         two are powers of two), and what `evaluate_prologue`, `evaluate_epilogue` and `evaluate` read
@@ -37,7 +38,13 @@ template <typename At> DEVICE Total add_elements(const Params& p, Total total, c
 #pragma unroll
     for (int i = 0; i < loads_in_flight; ++i) {
       const s64 position = start + i * step;
-      if (position < length) total = merge(total, {evaluate_prologue(p, values[i], at), position});
+      if (position >= length) break;
+      At element = at;
+      if constexpr (Config::has_operands) {
+        const auto index = p.positions[position];
+        for (int axis = 0; axis < Config::row_rank; ++axis) element[axis] += index[axis];
+      }
+      total = merge(total, {evaluate_prologue(p, values[i], element), position});
     }
   }
   return total;

@@ -1,4 +1,4 @@
-// The result of some elements of a row, and how two such results become one. reduce/direct.cu uses them.
+// The result of some elements of a row, and how two such results become one.
 #pragma once
 
 #include "common/functions.cuh"

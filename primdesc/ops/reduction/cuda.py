@@ -1,9 +1,11 @@
-"""A reduction on the GPU: one kernel for every problem, which runs twice where results are few and rows long."""
+"""A reduction on the GPU: its totals in the reduce pipeline, and a direct kernel that takes every problem."""
 
+import contextlib
 import math
 from collections.abc import Iterator
 from dataclasses import replace
 
+from primdesc.base.dtypes import DataType
 from primdesc.base.integers import ceil_div
 from primdesc.cpu.chunks import memory_order
 from primdesc.cuda.plan import fields, grid_stride
@@ -12,6 +14,11 @@ from primdesc.cuda.plan.expression import lower
 from primdesc.cuda.plan.listing import listed
 from primdesc.cuda.plan.modes import Mode, coalesce, dense_strides
 from primdesc.cuda.plan.plan import Constant, KernelLaunch, Plan
+from primdesc.cuda.reduce import totals
+from primdesc.ir.expression import IDENTITY
+from primdesc.ir.formula import X
+from primdesc.ir.implementation import Implementation, Unsupported, require
+from primdesc.ir.problem import math_type
 from primdesc.ir.tensor import Tensor
 from primdesc.ops.reduction.problem import ReductionProblem
 
@@ -22,9 +29,43 @@ _LEAST_PER_PART = 32  # the elements for each thread that are worth a second pas
 _PARTIAL_BYTES = 16
 
 
+def plan_reduction(problem: ReductionProblem, device: DeviceInfo) -> Plan:
+    """Return the best plan for any reduction."""
+    with contextlib.suppress(Unsupported):
+        return next(_totals_plans(problem, device))
+    return next(_direct_plans(problem, device))
+
+
+def _totals_plans(problem: ReductionProblem, device: DeviceInfo) -> Iterator[Plan]:
+    source, output, dtype = problem.input, problem.output, _partial_type(problem)
+    if problem.gives_index:
+        strides = [source.strides[axis] for axis in problem.axes if source.dims[axis] > 1]
+        is_blocked = any(block.axis in problem.axes for block in source.blocks)
+        is_in_order = not is_blocked and all(strides) and strides == sorted(set(strides), reverse=True)
+        require(is_in_order, f"the axes {problem.axes} of src are blocked or out of order in memory; positions count")
+        summary, result = totals.extremum(problem.combine, dtype), totals.Result(output, ((IDENTITY, problem.math),), 1)
+    else:
+        average = IDENTITY if problem.divisor == 1 else (X / problem.divisor).expression
+        epilogue = problem.epilogue, problem.accumulator if problem.is_norm else dtype
+        summary = totals.combined(problem.combine, dtype)
+        result = totals.Result(output, ((average, dtype), epilogue, (problem.expression, problem.math)))
+    return totals.plans(totals.Totals(source, output, summary, [result], [problem.prologue]), device)
+
+
+def _partial_type(problem: ReductionProblem) -> DataType:
+    """Return the type of partial results: f32 for sums of floats of up to 16 bits, unless powers may overflow it."""
+    src = problem.input.dtype
+    has_room = not problem.is_norm or (src != DataType.bf16 and problem.p <= 2) or problem.p == 1
+    is_narrow_sum = problem.combine == "add" and not src.is_integer and src.itemsize <= 2 and has_room
+    return math_type(problem.output, *problem.prologue.operands) if is_narrow_sum else problem.accumulator
+
+
 def _row(problem: ReductionProblem) -> Tensor:
     """Return the input's first row, with as few axes as can be. They are in memory order unless positions count."""
     source = problem.input
+    if problem.prologue.operands:  # which are indexed like the input
+        dims = tuple(dim if axis in problem.axes else 1 for axis, dim in enumerate(source.dims))
+        return replace(source, dims=dims, padded_dims=dims)
     axes = [axis for axis in memory_order(source) if axis in problem.axes]
     axes = sorted(axes) if problem.gives_index else axes
     row = replace(source, blocks=tuple(block for block in source.blocks if block.axis in axes)).pick(axes)
@@ -73,6 +114,7 @@ def _direct_plans(problem: ReductionProblem, device: DeviceInfo) -> Iterator[Pla
         "combine": f"Combine::{problem.combine}",
         "gives_index": problem.gives_index,
         "row_rank": len(row.dims),
+        "has_operands": bool(problem.prologue.operands),
     }
     # Neighbouring results have neighbouring rows. Padding on a reduced axis has no row, and comes last.
     order = sorted(memory_order(problem.input), key=lambda axis: axis not in problem.axes)
@@ -116,4 +158,4 @@ def _direct_plans(problem: ReductionProblem, device: DeviceInfo) -> Iterator[Pla
         )
 
 
-IMPLEMENTATIONS = listed(last=_direct_plans)
+IMPLEMENTATIONS = listed(Implementation("cuda:totals", _totals_plans), last=_direct_plans)

@@ -24,6 +24,7 @@ class ReductionProblem(Problem):
     p: float
     eps: float
     expression: Expression = IDENTITY
+    terms: Expression = IDENTITY  # what is reduced in place of each element; its operands are indexed like `input`
 
     @property
     def length(self) -> int:
@@ -67,8 +68,9 @@ class ReductionProblem(Problem):
     def prologue(self) -> Expression:
         """The term that an element contributes."""
         if not self.is_norm:
-            return IDENTITY
-        return {1.0: step("abs"), 2.0: step("square")}.get(self.p, step("abs") + step("pow", None, 1, self.p))
+            return self.terms
+        powers = {1.0: step("abs"), 2.0: step("square")}
+        return self.terms + powers.get(self.p, step("abs") + step("pow", None, 1, self.p))
 
     @property
     def divisor(self) -> int:

@@ -41,9 +41,9 @@ def run(desc, values, in_place=()):
     return {name: tensors[name].values() for name in written}
 
 
-def check_both_passes(engine, kind, src, dst, flags, in_place=False, **parameters):
-    forward = describe(kind, engine, src=src, dst=dst, flags=flags, epsilon=0.3, **parameters)
-    backward = describe(kind, engine, "Backward", src=src, diff_src=src, diff_dst=dst, hint=forward)
+def check_both_passes(engine, kind, src, dst, flags, in_place=False, impl=None, **parameters):
+    forward = describe(kind, engine, src=src, dst=dst, flags=flags, epsilon=0.3, impl=impl, **parameters)
+    backward = describe(kind, engine, "Backward", src=src, diff_src=src, diff_dst=dst, hint=forward, impl=impl)
     random, inputs = np.random.default_rng(0), {"diff_dst": dst} | forward.arguments
     values = {
         name: 1.0 * random.integers(-4, 5, inputs[name].dims) for name in inputs if name not in outputs_of(forward)

@@ -1,4 +1,4 @@
-"""Every normalization on the GPU: kernels that sum over rows, and then one that takes each element alone."""
+"""The direct kernels: some that sum over rows, and then one that takes each element alone."""
 
 import math
 import struct
@@ -9,7 +9,6 @@ from primdesc.cuda.plan import fields, grid_stride
 from primdesc.cuda.plan.device import WARP, DeviceInfo
 from primdesc.cuda.plan.expression import Lowered, lower
 from primdesc.cuda.plan.fields import Field
-from primdesc.cuda.plan.listing import listed
 from primdesc.cuda.plan.plan import Constant, KernelLaunch, Plan
 from primdesc.ir.tensor import Ints, Tensor
 from primdesc.ops.normalization.problem import NormalizationProblem
@@ -123,8 +122,14 @@ def _summary(problem: NormalizationProblem) -> str:
     return "a warp or a block for each sum, and then " * bool(has_sums) + "one thread for each element."
 
 
-def _direct_plans(problem: NormalizationProblem, device: DeviceInfo) -> Iterator[Plan]:
+def plans(problem: NormalizationProblem, device: DeviceInfo) -> Iterator[Plan]:
+    """Yield the plan that takes every problem."""
     yield (_backward_plan if problem.diff_dst else _forward_plan)(problem, device)
 
 
-IMPLEMENTATIONS = listed(last=_direct_plans)
+def scratchpad_bytes(problem: NormalizationProblem) -> int:
+    """Return what the plan needs at most, without making it: two values for each row, as aligned temporaries."""
+    if not (problem.hides_stats or problem.diff_dst):
+        return 0
+    nbytes = problem.variance.size * problem.math.itemsize
+    return Plan("", (), temporaries={"first": nbytes, "second": nbytes}).scratchpad_bytes

@@ -1,0 +1,313 @@
+"""The planner of kernels/reduce/totals.cu, which summarises rows over any axes and writes results from the summaries."""
+
+import itertools
+import math
+import operator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from primdesc.base.dtypes import DataType
+from primdesc.base.integers import ceil_div, round_up
+from primdesc.cuda.plan import fields
+from primdesc.cuda.plan.device import DeviceInfo
+from primdesc.cuda.plan.expression import lower, may_be_number
+from primdesc.cuda.plan.fields import Field
+from primdesc.cuda.plan.limits import MAX_COUNT
+from primdesc.cuda.plan.plan import Constant, KernelLaunch, Plan, deferred
+from primdesc.cuda.plan.runs import VECTOR_BYTES
+from primdesc.cuda.reduce.nest import MAX_WIDTH, Nest, Vectors, loaded_type, modes_field, operand_field
+from primdesc.ir.expression import IDENTITY, Expression, Node
+from primdesc.ir.implementation import require
+from primdesc.ir.tensor import Ints, Tensor
+
+_THREADS = 256
+_RESIDENT = 3  # blocks on an SM
+_BATCH_BYTES = 128  # that a thread has in flight
+_MAX_BATCH = 8
+_SHORT_BATCH = 4
+_LONGEST_UNSPLIT = 16  # the vectors of a thread, where SMs are idle
+_SMALL_VECTORS = 2**17
+# Where a row is many short runs, vectors go across them, and the sum along a run is left to the merge.
+_FOLDED_BYTES, _FOLDED_RUNS = 128, 32
+_HEADERS = "reduce/inputs.cuh", "reduce/accumulators.cuh"
+
+# Stand-ins for the totals of a row's summary, which the expression of a result loads like tensors.
+TOTALS = tuple(Tensor(f"total {number}", DataType.f32, (), (), ()) for number in range(3))
+
+
+class Summary(NamedTuple):
+    """What is kept of a row, as types of kernels/reduce/accumulators.cuh."""
+
+    ctype: str
+    totals: tuple[DataType, ...]
+    accumulator: str = ""  # of elements, unless their terms are summaries themselves
+    counts_positions: bool = False
+
+
+def combined(combine: str, dtype: DataType, count: int = 1) -> Summary:
+    """Return the summary whose totals are each term's sum, product or extremum: `add`, `mul`, `max` or `min`."""
+    return Summary(f"Combined<Combine::{combine}, {dtype}, {count}>", (dtype,) * count)
+
+
+def extremum(combine: str, dtype: DataType) -> Summary:
+    """Return the summary whose totals are the `max` or `min`, and its first position in the source's memory order."""
+    arguments = f"<Combine::{combine}, {dtype}>"
+    return Summary(f"Extremum{arguments}", (dtype, DataType.s32), f"Searching{arguments}", counts_positions=True)
+
+
+def moments(dtype: DataType) -> Summary:
+    """Return the summary whose totals are the source's mean, the sum of squared distances from that, and the count."""
+    return Summary(f"Moments<{dtype}>", (dtype,) * 3, f"Centring<{dtype}>")
+
+
+class Result(NamedTuple):
+    """A tensor that is written. Each of `stages` is an expression and its type, and the first starts from `total`.
+
+    It may vary within a row, as where each channel of a group gets a value of its own.
+    """
+
+    tensor: Tensor
+    stages: tuple[tuple[Expression, DataType], ...]
+    total: int = 0
+
+
+@dataclass(frozen=True)
+class Totals:
+    """Summaries of `terms`, which are expressions of `source`, and the results that follow from each.
+
+    A row is the elements that have the same offset in `rows`. All tensors have the source's dims, or 1.
+    """
+
+    source: Tensor
+    rows: Tensor
+    summary: Summary
+    results: Sequence[Result]
+    terms: Sequence[Expression] = (IDENTITY,)
+
+    @property
+    def written(self) -> list[Tensor]:
+        """The results, and the operands that their expressions read by index."""
+        operands = (t for result in self.results for stage, _ in result.stages for t in stage.operands)
+        return [*(result.tensor for result in self.results), *(t for t in operands if t.dims and not may_be_number(t))]
+
+    def merging(self, parts: Sequence[Tensor], rows: Tensor) -> "Totals":
+        """Return the step that gives the same results from partial summaries, which have a tensor for each total."""
+        terms = [Expression((Node("load", tensor=part),), 1) for part in parts]
+        return Totals(parts[0], rows, self.summary._replace(accumulator=""), self.results, terms)
+
+
+class Tuning(NamedTuple):
+    """The choices that a tiling follows from."""
+
+    steps: int = 16  # the vectors that a thread should take, where rows allow it
+    most_steps: int = 64  # beyond which a row is split into parts
+    strip_bytes: int = 128  # that a block reads side by side, at least
+
+    @property
+    def name(self) -> str:
+        """The variant of its plans."""
+        return f"steps{self.steps}to{self.most_steps}_strip{self.strip_bytes}"
+
+
+TUNINGS = Tuning(), Tuning(8, 32), Tuning(32, 256), Tuning(16, 64, 512), Tuning(2, 16, 256)
+
+
+class _Tiling(NamedTuple):
+    across: int
+    depth: int
+    batch: int
+    parts: int
+    part_vectors: int
+
+
+def plans(totals: Totals, device: DeviceInfo) -> Iterator[Plan]:
+    """Yield the plan of each tuning that leads to another tiling, or raise `Unsupported`."""
+    return distinct(plan(totals, device, tuning) for tuning in TUNINGS)
+
+
+def distinct(candidates: Iterator[Plan]) -> Iterator[Plan]:
+    """Yield the plans whose launches differ from those of all before them."""
+    seen = []
+    for each in candidates:
+        if each.launches not in seen:
+            seen.append(each.launches)
+            yield each
+
+
+def plan(totals: Totals, device: DeviceInfo, tuning: Tuning = TUNINGS[0]) -> Plan:
+    """Return one launch, or one that writes partial summaries and one that merges them, or raise `Unsupported`."""
+    for tensor in (result.tensor for result in totals.results):
+        require(tensor.padded_dims == tensor.dims, f"{tensor.name} is padded to {tensor.padded_dims}")
+    operands = [operand for term in totals.terms for operand in term.operands]
+    nest = Nest.of(totals.source, totals.rows, (*operands, *totals.written))
+    run = nest.merged(nest.reduced, [totals.source])[0]
+    is_short = run.strides == (1,) and run.size * totals.source.dtype.itemsize <= _FOLDED_BYTES
+    is_repeated = nest.size(nest.reduced) >= run.size * _FOLDED_RUNS
+    folded: Ints = ()
+    if is_short and is_repeated and nest.kept and not totals.summary.counts_positions:
+        folded = tuple(mode for mode in nest.reduced if 0 < nest.strides[totals.source][mode] < run.size)
+    first = replace(nest, kept=tuple(sorted(folded + nest.kept)), reduced=nest.reduced[len(folded) :])
+
+    def planned(most_width: int, most_parts: int) -> tuple[Plan, int]:
+        step = _Step(totals, first, most_width)
+        tiling = step.tiling(device, tuning, most_parts)
+        summary = f"{tiling.depth} threads summarise each row, with {step.vectors.width} elements in a load"
+        if tiling.parts == 1 and not folded:
+            return Plan(f"{summary}.", (step.launch(tiling, totals, first),), tuning.name), 1
+        return _in_two(step, tiling, nest, device, tuning, summary), tiling.parts
+
+    best, parts = planned(min(MAX_WIDTH, VECTOR_BYTES // totals.source.dtype.itemsize), MAX_COUNT)
+    return replace(best, fallback=deferred(lambda: planned(1, parts)[0]))
+
+
+def _in_two(step: "_Step", tiling: _Tiling, nest: Nest, device: DeviceInfo, tuning: Tuning, summary: str) -> Plan:
+    """Return the plan in which `step` writes summaries as [part][row], and a second launch merges them."""
+    totals, first = step.totals, step.nest
+    names = (f"part {number} of {totals.results[0].tensor.name}" for number in itertools.count())
+    parts = [Tensor(name, dtype, (), (), ()) for name, dtype in zip(names, totals.summary.totals, strict=False)]
+    *pitches, rows = itertools.accumulate((first.sizes[mode] for mode in first.kept), operator.mul, initial=1)
+    by_mode = dict(zip(first.kept, pitches, strict=True))
+    strides = {tensor: (*own, 0) for tensor, own in nest.strides.items()}
+    strides |= dict.fromkeys(parts, (*(by_mode.get(mode, 0) for mode in range(len(nest.sizes))), rows))
+
+    # The merge loops over the parts, and over what the first launch kept of a row. It spreads over the whole row.
+    sizes, folded = (*nest.sizes, tiling.parts), tuple(mode for mode in nest.reduced if mode in first.kept)
+    merge = _Step(totals.merging(parts, totals.rows), Nest(sizes, strides, nest.kept, (*folded, len(nest.sizes))), 1)
+    writing = replace(totals, results=[Result(part, (), number) for number, part in enumerate(parts)])
+    launches = (
+        step.launch(tiling, writing, replace(first, strides=strides), part_stride=rows),
+        merge.launch(merge.tiling(device, tuning, 1), merge.totals, replace(nest, strides=strides)),
+    )
+    temporaries = {part.name: rows * tiling.parts * part.dtype.itemsize for part in parts}
+    summary += f", in {tiling.parts} parts" * (tiling.parts > 1) + ". A second launch merges the summaries."
+    return Plan(summary, launches, tuning.name, temporaries)
+
+
+class _Step:
+    """The inputs of one launch. Those that are the same all along a row are fixed, and the others are streamed."""
+
+    def __init__(self, totals: Totals, nest: Nest, most_width: int) -> None:
+        self.totals, self.nest = totals, nest
+        inputs = dict.fromkeys([totals.source, *(operand for term in totals.terms for operand in term.operands)])
+        self.streamed = [t for t in inputs if t == totals.source or nest.varies(t, nest.reduced)]
+        self.fixed = [t for t in inputs if t not in self.streamed]
+        strides = nest.strides[totals.source]
+        fastest = min((*nest.reduced, *nest.kept), key=lambda mode: strides[mode] or math.inf, default=None)
+        self.vectors = Vectors(nest, self.streamed, fastest in nest.kept, most_width, may_overhang=True)
+        self.strips, self.length = math.prod(self.vectors.kept_sizes), math.prod(self.vectors.reduced_sizes)
+        vector_bytes = sum(map(self.vectors.nbytes, range(len(self.streamed))))
+        self.batch = max(min(_BATCH_BYTES // vector_bytes, _MAX_BATCH), 1)
+
+    def tiling(self, device: DeviceInfo, tuning: Tuning, most_parts: int) -> _Tiling:
+        """Return a tiling that fills the GPU, and splits rows only where a block is not enough."""
+        across = _THREADS // self._depth(device, tuning, most_parts > 1)
+        side_by_side = self.vectors.kept_sizes[0]
+        if self.vectors.columns and side_by_side < 2 * across:  # whole runs, so that a block reads contiguous memory
+            across = min(side_by_side * max(across // side_by_side, 1), _THREADS)
+        depth = _THREADS // across
+        tiles, steps, parts = ceil_div(self.strips, across), ceil_div(self.length, depth), 1
+        if steps > (tuning.most_steps if tiles >= device.sm_count else _LONGEST_UNSPLIT):
+            wave = device.sm_count * _RESIDENT
+            blocks = round_up(ceil_div(tiles * steps, tuning.most_steps), wave)
+            parts = max(min(blocks // tiles, ceil_div(steps, self.batch), most_parts), 1)
+        batch = min(self.batch, _SHORT_BATCH) if steps <= _SHORT_BATCH else self.batch
+        part_vectors = round_up(ceil_div(self.length, parts), depth)
+        return _Tiling(across, depth, batch, ceil_div(self.length, part_vectors), part_vectors)
+
+    def _depth(self, device: DeviceInfo, tuning: Tuning, may_split: bool) -> int:
+        """Return the threads on a row: as few as take `tuning.steps` vectors each, or more while SMs would idle."""
+        vectors, depth, deepest = self.vectors, 1, _THREADS
+        if vectors.columns:
+            wanted = tuning.strip_bytes // (vectors.width * self.totals.source.dtype.itemsize)
+            deepest = _THREADS // min(wanted, vectors.kept_sizes[0], _THREADS)
+        elif self.length > 1:
+            depth = 2  # which read a whole sector together
+        while 2 * depth <= deepest and self.length > depth * tuning.steps:
+            depth *= 2
+        # A small problem is over sooner in one launch, even if a block then reads narrow strips.
+        is_small = self.length <= _THREADS * _LONGEST_UNSPLIT and self.strips * self.length <= _SMALL_VECTORS
+        while depth < _THREADS and self.length > depth * 2 and self.strips * depth < device.sm_count * _THREADS:
+            if 2 * depth > deepest and may_split and not (is_small and self.length > depth * self.batch):
+                break
+            depth *= 2
+        return depth
+
+    def launch(self, tiling: _Tiling, finish: Totals, nest: Nest, part_stride: int = 0) -> KernelLaunch:
+        """Return the launch that writes the results of `finish`, for the rows of `nest`."""
+        vectors, summary, written = self.vectors, self.totals.summary, finish.written
+        spread = [mode for mode in nest.reduced if any(nest.varies(tensor, [mode]) for tensor in written)]
+        require(nest.size((*spread, *nest.kept)) <= MAX_COUNT, f"there are more than {MAX_COUNT} results")
+        indexed = list(dict.fromkeys((*written, *self.fixed)))
+        modes = nest.merged((*spread, *nest.kept), indexed)
+
+        def by_index(tensor: Tensor) -> Field:
+            if tensor in TOTALS:
+                return Field(f"RowTotal<{TOTALS.index(tensor)}>", bytes(1), 1)
+            if may_be_number(tensor) and tensor not in indexed:
+                return fields.scalar(tensor)
+            number, dims = indexed.index(tensor), (*(mode.size for mode in modes), tiling.parts)
+            strides = *(mode.strides[number] for mode in modes), 0 if tensor in self.fixed else part_stride
+            return fields.tensor(Tensor(tensor.name, tensor.dtype, dims, dims, strides))
+
+        inputs = [*self.streamed, *self.fixed]
+        params = {f"input{number}": vectors.field(number) for number in range(len(self.streamed))}
+        for number, tensor in enumerate(self.fixed, len(self.streamed)):
+            field, rows = by_index(tensor), vectors.width if vectors.columns else 1
+            params[f"input{number}"] = field._replace(ctype=f"PerRow<{number}, {field.ctype}, {rows}>")
+        functions = [
+            f"using Accumulator = {summary.accumulator or f'Merging<{summary.ctype}>'};",
+            loaded_type("Streamed", range(len(self.streamed))),
+            loaded_type("Fixed", range(len(self.streamed), len(inputs))),
+        ]
+
+        def by_number(tensor: Tensor) -> Field:
+            return operand_field(inputs.index(tensor), tensor in self.fixed)
+
+        def call(name: str, expression: Expression, dtype: DataType, value: str, is_term: bool = False) -> str:
+            if expression:
+                lowered = lower(expression, dtype, name, by_number if is_term else by_index)
+                params.update(lowered.params)
+                functions.append(lowered.function)
+            return f"{name}(p, {dtype}({value}), at)" if expression else f"{dtype}({value})"
+
+        terms = [
+            call(f"term{number}_", term, dtype, f"element_of<{dtype}, 0>(at.streamed, at.i)", is_term=True)
+            for number, (term, dtype) in enumerate(zip(self.totals.terms, summary.totals, strict=False))
+        ]
+        writes = []
+        for number, result in enumerate(finish.results):
+            params[f"result{number}"], value = by_index(result.tensor), f"at.summary.template total<{result.total}>()"
+            for stage, (expression, dtype) in enumerate(result.stages):
+                value = call(f"result{number}_{stage}_", expression, dtype, value)
+            writes.append(f"  p.result{number}.write(at, {value});\n")
+        signature = "template <typename At> DEVICE {}(const Params& p, const At& at) {{\n{}}}"
+        functions.append(signature.format("Accumulator::Terms terms", f"  return {{{', '.join(terms)}}};\n"))
+        functions.append(signature.format("void write_results", "".join(writes)))
+
+        tiles = ceil_div(self.strips, tiling.across)
+        config: dict[str, Constant] = {
+            "threads": _THREADS,
+            "resident": _RESIDENT if summary.totals[0].itemsize * vectors.width <= 32 else 2,
+            "width": vectors.width,
+            "columns": vectors.columns,
+            "ragged": vectors.ragged,
+            "batch": tiling.batch,
+            "kept_rank": len(vectors.kept),
+            "reduced_rank": len(vectors.reduced),
+            "result_rank": len(modes),
+        }
+        params |= {
+            "kept": modes_field(vectors.kept_sizes),
+            "reduced": modes_field(vectors.reduced_sizes),
+            "strips": fields.s32(self.strips),
+            "vectors": fields.s32(self.length),
+            "run": fields.s32(vectors.reduced[0].size),
+            "results": modes_field([mode.size for mode in modes]),
+            "spread": fields.divisor(nest.size(spread), 32),
+            "tiles": fields.divisor(tiles, 32),
+            "part_vectors": fields.s32(tiling.part_vectors),
+            "across": fields.divisor(tiling.across, 32),
+            "depth": fields.divisor(tiling.depth, 32),
+        }
+        return KernelLaunch("reduce/totals.cu", config, params, tiles * tiling.parts, _HEADERS, tuple(functions))
