@@ -28,7 +28,7 @@ class Nest:
 
     @classmethod
     def of(cls, source: Tensor, rows: Tensor, others: Iterable[Tensor]) -> "Nest":
-        """Return the nest in which a row is the elements that have the same offset in `rows`, or raise `Unsupported`."""
+        """Return the nest in which a row is the elements that have one offset in `rows`, or raise `Unsupported`."""
         require(source.size, f"the dims are {source.dims}, so there is nothing to read")
         tensors = list(dict.fromkeys((source, rows, *others)))
         modes = []
@@ -121,7 +121,9 @@ class Vectors:
         itemsize = tensor.dtype.itemsize
         strides = [mode.strides[number] * itemsize for mode in (*self.kept, *self.reduced)]
         strides[0 if self.columns else len(self.kept)] *= self.width
-        ctype = f"Strided<{number}, {tensor.dtype}, {self.width}, Along::{along}, {len(self.kept)}, {len(self.reduced)}>"
+        ctype = (
+            f"Strided<{number}, {tensor.dtype}, {self.width}, Along::{along}, {len(self.kept)}, {len(self.reduced)}>"
+        )
         data = struct.pack(f"{3 + len(strides)}q", 0, self._span(number), self._run.strides[number], *strides)
         alignment = 1 if along in ("one", "scattered") else min(self.width * itemsize, VECTOR_BYTES)
         return Field(ctype, data, argument=tensor.name, address_alignment=alignment)

@@ -1,4 +1,4 @@
-"""The planner of kernels/reduce/totals.cu, which summarises rows over any axes and writes results from the summaries."""
+"""The planner of kernels/reduce/totals.cu, which summarises rows over any axes and writes results from them."""
 
 import itertools
 import math

@@ -1,10 +1,12 @@
 """The canonical form of every normalization."""
 
-import math
+import functools
 from dataclasses import dataclass, replace
+from math import prod
 
+from primdesc.base.dtypes import DataType
 from primdesc.ir.expression import IDENTITY, Expression
-from primdesc.ir.problem import Problem
+from primdesc.ir.problem import Problem, math_type
 from primdesc.ir.tensor import Block, Ints, Tensor
 
 
@@ -43,7 +45,7 @@ class NormalizationProblem(Problem):
     @property
     def row_length(self) -> int:
         """The number of elements in a row."""
-        return math.prod(self.row_dims)
+        return prod(self.row_dims)
 
     @property
     def outputs(self) -> tuple[Tensor, ...]:
@@ -56,6 +58,10 @@ class NormalizationProblem(Problem):
     def flops(self) -> int:
         """The operations: four on each element forward and eight backward, and four more where statistics vary."""
         return self.src.size * ((8 if self.diff_dst else 4) + (0 if self.global_stats else 4))
+
+    @functools.cached_property
+    def math(self) -> DataType:
+        return math_type(*self.tensors)
 
     def sharing(self, parameter: Tensor) -> Ints:
         """Return the dims of a box of elements that share one value of the scale or the shift."""

@@ -7,7 +7,6 @@ from dataclasses import replace
 
 from primdesc.base.dtypes import DataType
 from primdesc.base.integers import ceil_div
-from primdesc.cpu.chunks import memory_order
 from primdesc.cuda.plan import fields, grid_stride
 from primdesc.cuda.plan.device import WARP, DeviceInfo
 from primdesc.cuda.plan.expression import lower
@@ -19,7 +18,7 @@ from primdesc.ir.expression import IDENTITY
 from primdesc.ir.formula import X
 from primdesc.ir.implementation import Implementation, Unsupported, require
 from primdesc.ir.problem import math_type
-from primdesc.ir.tensor import Tensor
+from primdesc.ir.tensor import Tensor, memory_order
 from primdesc.ops.reduction.problem import ReductionProblem
 
 _THREADS = 256

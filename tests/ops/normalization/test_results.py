@@ -70,10 +70,11 @@ def check_both_passes(engine, kind, src, dst, flags, in_place=False, impl=None, 
         ("Group", (2, 6), "bf16", "ba", ("use_global_stats",), {"groups": 2}),
     ],
 )
-def test_each_kernel_in_place_and_not(engine, kind, dims, dtype, tag, flags, parameters):
+def test_each_direct_kernel_in_place_and_not(engine, kind, dims, dtype, tag, flags, parameters):
     tensor = dnn.MemoryDesc(dims, dtype, tag)
+    direct = describe(kind, engine, src=tensor, **parameters).implementations()[-1]
     for in_place in False, True:
-        check_both_passes(engine, kind, tensor, tensor, flags, in_place, **parameters)
+        check_both_passes(engine, kind, tensor, tensor, flags, in_place, direct, **parameters)
 
 
 @pytest.mark.parametrize("seed", range(12))

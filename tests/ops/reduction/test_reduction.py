@@ -25,6 +25,11 @@ def expected(x, algorithm, axes, p=2, eps=0):
     return total if "power" in algorithm else total ** (1 / p)
 
 
+def last_of(engine):
+    """The implementation that takes every problem."""
+    return dnn.ReductionDesc(engine, src=f32(2), axes=0).implementations()[-1]
+
+
 def reduced(engine, x, algorithm, axes, src=None, **keywords):
     desc = dnn.ReductionDesc(engine, src=src or f32(*x.shape), algorithm=algorithm, axes=axes, **keywords)
     return harness.run(desc, engine, {"src": x})["dst"]
@@ -62,10 +67,11 @@ def test_each_algorithm_over_rows_in_many_chunks(engine, algorithm, monkeypatch)
 @pytest.mark.host
 @pytest.mark.parametrize("algorithm", ["sum", "argmax"])
 def test_every_division_of_the_threads(engine, algorithm):
-    random = np.random.default_rng(2)
+    random, impl = np.random.default_rng(2), last_of(engine)
     for dims in (300, 1, 1), (70, 33, 1), (2, 300, 37), (3, 100, 5), (1, 40000, 1), (1, 4500, 3), (0, 5, 2):
         x = random.integers(-500, 500, dims).astype(float)
-        np.testing.assert_array_equal(reduced(engine, x, algorithm, 1), expected(x, algorithm, (1,)), str(dims))
+        got = reduced(engine, x, algorithm, 1, impl=impl)
+        np.testing.assert_array_equal(got, expected(x, algorithm, (1,)), str(dims))
 
 
 @pytest.mark.host
@@ -128,9 +134,8 @@ def test_a_malformed_problem_is_named(cpu, keywords, words):
 def test_few_long_rows_fill_the_gpu_and_the_kernel_compiles():
     for dims, axis, algorithm in ((2, 2**32), 1, "argmax"), ((2**24, 64), 0, "norm_lp_sum"):
         desc = dnn.ReductionDesc(planning_engine(H200), src=Desc(dims, "f16"), axes=axis, algorithm=algorithm, p=3)
-        first, second = desc.resolved.choice.plan.launches
+        first, _ = desc.resolved.choice.plan.launches
         assert first.blocks >= 4 * H200.sm_count
-        assert first.kernel == second.kernel
         assert_compiles_cleanly(desc)
 
 

@@ -77,6 +77,8 @@ class _Normalization(Operation):
     problem_class = NormalizationProblem
     problem_options: ClassVar[Mapping[str, Option]] = _OPTIONS
     setting_options = TRAINING | IN_PLACE
+    contiguous_tag: ClassVar[str] = "abc"  # a layout in which each row is one run
+    resident_directions: ClassVar[tuple[Direction, ...]] = (FORWARD,)  # those in which cuda:resident takes any flags
 
     @property
     def _forward_class(self) -> Any:
@@ -111,6 +113,8 @@ class _Normalization(Operation):
         return (
             Regime(self.anything, (FORWARD, DGRAD) * 2, 24, 2, aims=("cuda:direct",)),
             Regime(self.long_rows, (FORWARD, DGRAD), 12, 2, aims=("cuda:direct",)),
+            Regime(self.usual, (FORWARD, DGRAD) * 2, 12, 6, aims=("cuda:two_pass",)),
+            Regime(self.contiguous_rows, self.resident_directions, 12, 8, aims=("cuda:resident",)),
         )
 
     def anything(self, kind: Random, size: Random, direction: Direction) -> Fields:
@@ -127,7 +131,21 @@ class _Normalization(Operation):
     def long_rows(self, kind: Random, size: Random, direction: Direction) -> Fields:
         """Draw rows that a block takes, in the usual types and layouts, and often in place."""
         dims = size.randint(1, 3), size.randint(2, 9), size.randint(1025, 2500)
-        view = View(dtype=kind.choice(FLOATS), tag=kind.choice(("abx", "axb", "aBx8b")))
+        return self._with_view(kind, size, direction, dims, kind.choice(("abx", "axb", "aBx8b")))
+
+    def usual(self, kind: Random, size: Random, direction: Direction) -> Fields:
+        """Draw channels that are whole vectors, first or last, with any number of pixels, and often in place."""
+        dims = size.randint(2, 40), 8 * size.randint(1, 12), size.choice((49, 64, size.randint(2, 300)))
+        return self._with_view(kind, size, direction, dims, kind.choice(("abx", "axb")))
+
+    def contiguous_rows(self, kind: Random, size: Random, direction: Direction) -> Fields:
+        """Draw rows that stay on chip, of whole vectors or not, and often more than the GPU takes at once."""
+        length = kind.choice((24, 96, 197, 768, 1000, 1600, 4099))
+        dims = size.randint(1, 3), size.choice((3, 12, 300000 // length)), length
+        return self._with_view(kind, size, direction, dims, self.contiguous_tag)
+
+    def _with_view(self, kind: Random, size: Random, direction: Direction, dims: Ints, tag: str) -> Fields:
+        view = View(dtype=kind.choice(FLOATS), tag=tag)
         in_place = size.choice((None, "src" if direction == FORWARD else "diff_dst"))
         return self._drawn(kind, size, direction, dims) | {"src": view, "dst": view, "in_place": in_place}
 
@@ -146,14 +164,18 @@ class _Normalization(Operation):
         return {}
 
     def rounding(self, desc: PrimitiveDesc, values: Values) -> Rounding:
-        # Sums are in f64, so their length counts only where the results are too. Terms cancel, hence the floor.
-        return Rounding(values["src"].size if desc.resolved.problem.math == "f64" else 0, floor=self.largest_input**2)
+        # The longest sums are those of a row and those of a parameter's gradient. Terms cancel, hence the floor.
+        problem: Any = desc.resolved.problem
+        parameter = problem.diff_scale or problem.diff_shift
+        terms = max(problem.row_length, problem.src.size // max(parameter.size, 1) if parameter else 0)
+        return Rounding(terms, floor=self.largest_input**2)
 
 
 class BatchNormalization(_Normalization):
     """Normalization of each channel."""
 
     kind, driver, takes_dims = "batch_normalization", "bnorm", False
+    contiguous_tag = "bac"
     passes = _passes(descs.BatchNormalizationForwardDesc, descs.BatchNormalizationBackwardDesc)
 
     def shape(self, text: str) -> Images:
@@ -180,6 +202,7 @@ class LayerNormalization(_Normalization):
     """Layer and RMS normalization."""
 
     kind, driver = "layer_normalization", "lnorm"
+    resident_directions = (FORWARD, DGRAD) * 3
     passes = _passes(descs.LayerNormalizationForwardDesc, descs.LayerNormalizationBackwardDesc)
     problem_options = _OPTIONS | {
         "first-axis": Option("-1", "the first of the axes that are normalized", "axis", int),

@@ -8,4 +8,5 @@ IMPLEMENTATIONS = listed(
     Implementation("cuda:resident", resident.plans),
     Implementation("cuda:two_pass", two_pass.plans),
     last=direct.plans,
+    with_stores=True,
 )

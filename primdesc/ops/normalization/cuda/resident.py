@@ -62,7 +62,7 @@ class _Rows:
         require(self.length <= most, f"rows have {self.length} elements, and it takes at most {most}")
         require(not problem.global_stats, "the statistics are given, so there is nothing to keep a row on chip for")
         require(not problem.mask and not problem.expression.stores, "it neither reads nor writes a workspace")
-        require(problem.math == DataType.f32, f"it computes in f32, and the tensors need {problem.math}")
+        require(problem.math == DataType.f32, "it computes in f32, and the tensors need f64")
         require(output.padded_dims == output.dims, f"{output.name} is padded to {output.padded_dims}")
         is_per_column = not self.parameter or (self.parameter.dims == problem.row_dims and not src.blocks)
         require(is_per_column, "it sums diff_scale and diff_shift only where each position of a row has its own")
@@ -144,7 +144,7 @@ class _Rows:
             number = first + self.operands.index(tensor)
             return operand_field(number, number in fixed)
 
-        lowered = lower(self.expression, problem.math, operand_field=operand)
+        lowered = lower(self.expression.rounded_to(problem.output.dtype), problem.math, operand_field=operand)
         names = "src", "diff_dst", "output", "mean", "variance", *(f"input{number}" for number in numbers)
         params = {name: vectors.field(number) for number, name in enumerate(names)}
         if problem.hides_stats:

@@ -5,20 +5,19 @@ The mean is subtracted before anything is multiplied, as `src * factor + offset`
 
 import functools
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
-from primdesc.base.dtypes import DataType
 from primdesc.cuda.map import plan_copy
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.modes import dense_strides
 from primdesc.cuda.plan.plan import Plan
 from primdesc.cuda.reduce import totals
 from primdesc.cuda.reduce.totals import TOTALS, Result, Totals
-from primdesc.ir.expression import IDENTITY, Expression, step
+from primdesc.ir.expression import IDENTITY
 from primdesc.ir.formula import Formula, X, constant, load
 from primdesc.ir.implementation import require
-from primdesc.ir.problem import CopyProblem, math_type
+from primdesc.ir.problem import CopyProblem
 from primdesc.ir.tensor import Ints, Tensor
+from primdesc.ops.elementwise.problem import map_problem
 from primdesc.ops.normalization.problem import NormalizationProblem
 
 _FIRST, _SECOND = map(load, TOTALS[:2])
@@ -93,20 +92,6 @@ class _Passes:
         """Add a launch for results that need no sum, as the statistics are given."""
         self.add_sums(self.variance, self.rows, [X], results)
 
-    def add_map(self, source: Tensor, output: Tensor, expression: Expression) -> None:
-        """Add a map that computes in the problem's type, and saturates fp8, which a copy would not."""
-        if output.dtype.is_fp8:
-            expression += step("clip", None, *output.dtype.limits)
-        self.maps.append(_Map(source, output, expression))
-
-
-class _Map(CopyProblem):
-    """A copy that computes in a type that holds its operands too."""
-
-    @property
-    def math(self) -> DataType:
-        return math_type(self.input, self.output, *self.expression.operands)
-
 
 class Forward(_Passes):
     """The statistics, and then `dst = (src - mean) * factor + shift`.
@@ -136,7 +121,7 @@ class Forward(_Passes):
             self.totals.append(Totals(problem.src, self.rows, totals.moments(problem.math), results, [IDENTITY]))
         else:
             self.add_sums(problem.src, self.rows, [X * X], results)
-        self.add_map(problem.src, problem.output, dst.expression + problem.expression)
+        self.maps.append(map_problem(problem.src, problem.output, dst.expression + problem.expression))
 
 
 class _Backward(_Passes):
@@ -152,7 +137,7 @@ class _Backward(_Passes):
         source, first, second = problem.diff_dst, gradient, gradient * distance
 
         # Where the scale is not one for each row, the sums are made once for each cell, and then added up two ways.
-        is_per_row = not problem.scale and not parameter or self._is_one_for_each_row(problem.scale or parameter)
+        is_per_row = (not problem.scale and not parameter) or self._is_one_for_each_row(problem.scale or parameter)
         if self.has_cells and not is_per_row and (parameter or not problem.global_stats):
             sums = [self.temporary(name, self.cells) for name in ("gradient sums", "product sums")]
             self.add_sums(source, sums[0], [first, second], list(map(self.result, sums, (_FIRST, _SECOND))))
@@ -184,8 +169,8 @@ class _Backward(_Passes):
             self.add_coefficients(results)
 
         if problem.diff_addend:  # first, as diff_src may overwrite diff_dst
-            self.add_map(problem.diff_dst, problem.diff_addend, gradient.expression)
-        self.add_map(problem.diff_dst, problem.output, diff_src.expression)
+            self.maps.append(map_problem(problem.diff_dst, problem.diff_addend, gradient.expression))
+        self.maps.append(map_problem(problem.diff_dst, problem.output, diff_src.expression))
 
     def _is_one_for_each_row(self, parameter: Tensor | None) -> bool:
         return parameter is not None and parameter.dims == self.problem.variance.dims

@@ -55,6 +55,17 @@ def long_rows(kind: Random, size: Random, direction: Direction) -> Fields:
     return {"dims": dims, "options": {"algorithm": algorithm, "axes": [1]}, "src": view, "dst": dst}
 
 
+def images(kind: Random, size: Random, direction: Direction) -> Fields:
+    """Draw any axes of images in the usual layouts, with channels that are whole vectors and planes of any size."""
+    algorithm = kind.choice(("sum", "mean", "min", "argmax", "norm_lp_sum"))
+    axes = kind.choice(([1], [2, 3]) if algorithm == "argmax" else ([0], [1], [2, 3], [0, 2, 3], [1, 2, 3]))
+    dims = size.randint(2, 40), 8 * size.randint(1, 12), size.randint(2, 15), size.randint(2, 15)
+    view = draw.usual_view(kind, kind.choice(FLOATS), kind.choice(("abx", "axb")))
+    post_ops = () if algorithm == "argmax" else draw.continuous_post_ops(kind, len(dims))
+    views = {"src": view, "dst": View(dtype="s32" if algorithm == "argmax" else view.dtype)}
+    return {"dims": dims, "options": {"algorithm": algorithm, "axes": axes}, "post_ops": post_ops, **views}
+
+
 def anything(kind: Random, size: Random, direction: Direction) -> Fields:
     """Draw any algorithm and axes, and any mix of types and layouts."""
     rank, algorithm = kind.randint(1, 5), kind.choice(list(_ALGORITHMS))
@@ -86,7 +97,8 @@ class Reduction(Operation):
     }
     recipe_class = ReductionRecipe
     regimes = (
-        Regime(long_rows, (FORWARD,) * 3, 24, 1, aims=("cuda:direct",)),
+        Regime(long_rows, (FORWARD,) * 3, 24, 6, aims=("cuda:totals",)),
+        Regime(images, (FORWARD,) * 4, 24, 6, aims=("cuda:totals",)),
         Regime(anything, (FORWARD,) * 6, 24, 1, aims=("cuda:direct",)),
     )
 
