@@ -10,7 +10,7 @@ from primdesc.ops.reduction.cpu import IMPLEMENTATIONS as REDUCTIONS
 
 
 def _run(problem: PreluProblem, arguments: Arguments) -> None:
-    for implementations, part in (COPY_IMPLEMENTATIONS, problem.copy), (REDUCTIONS, problem.weights_sum):
+    for implementations, part in (COPY_IMPLEMENTATIONS, problem.map), (REDUCTIONS, problem.weights_sum):
         if part:
             (plan,) = implementations[-1].plans(part, None)
             cast(NumpyPlan, plan).routine(part, arguments)

@@ -49,6 +49,16 @@ def test_special_values_stay_in_their_own_branch(engine):
     check_both_passes(engine, MD(x.shape, "f32"), MD(w.shape, "f32"), x, w, dy)
 
 
+def test_an_integer_src_keeps_the_fractions_of_diff_dst(engine):
+    src, weights, floats = MD((3, 1), "s8"), MD((1, 1), "f32"), MD((3, 1), "f32")
+    desc = dnn.PreluBackwardDesc(
+        engine, src=src, weights=weights, diff_src=floats, diff_weights=weights, diff_dst=floats
+    )
+    values = {"src": np.array([[-1], [2], [-3]]), "weights": np.ones((1, 1)), "diff_dst": np.full((3, 1), 0.125)}
+    outputs = {"diff_src": np.zeros((3, 1)), "diff_weights": np.zeros((1, 1))}
+    assert executed(desc, values | outputs)["diff_weights"].item() == -0.5
+
+
 def test_an_empty_batch_gives_zeros_for_diff_weights(engine):
     x = np.zeros((0, 3))
     check_both_passes(engine, MD(x.shape, "f32"), MD((1, 3), "f32"), x, np.ones((1, 3)), x)
