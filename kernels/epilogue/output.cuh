@@ -54,6 +54,8 @@ enum class Phases { none, by_line, by_channel };
 // If `Flat`, the pixels of each tensor are evenly spaced, and an index has its pixel's number for W.
 // With a `GroupAxis`, all sizes are those of one group, and the group is the fastest coordinate of the line.
 template <Phases phased, bool Flat, int GroupAxis> struct Output {
+  static constexpr bool has_groups = GroupAxis >= 0;
+
   s32 channels;
   s32 width;
   Grid grid;

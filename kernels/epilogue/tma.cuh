@@ -20,8 +20,9 @@ template <int Down, int Across> class Epilogue {
   static constexpr int boxes = Tile::count;
   static constexpr int box_bytes = slab_pixels * box_row_bytes;
   static constexpr int buffers = Config::warp_bytes / box_bytes;
-  // 8-bit results all wait in registers, so that they share their scales and one fence.
-  static constexpr int batch = sizeof(Bits) == 1 && !Config::prefetches ? boxes : 1;
+  // The results of a batch of boxes wait in registers, so that they share their per-channel operands and one fence.
+  // That takes a buffer for each: there are enough for all 8-bit boxes, and with a prefetched operand for any.
+  static constexpr int batch = Config::prefetches ? 2 - Down % 2 : sizeof(Bits) == 1 ? boxes : 1;
   static_assert(buffers >= (Config::prefetches ? boxes : batch));
 
  public:
@@ -38,9 +39,9 @@ template <int Down, int Across> class Epilogue {
     if (Config::prefetches && lane_index() == 0) {
       ptx::wait_for_store_reads<0>();
       ptx::mbarrier_arrive_expecting(landed_, boxes * box_bytes);
-      for (int box = 0; box < boxes; ++box) {
-        const Corner at = Tile::corner(corner_of, box);
-        const u32 buffer = ptx::shared_address(memory_ + box * box_bytes);
+      for (int turn = 0; turn < boxes; ++turn) {
+        const Corner at = Tile::corner(corner_of, box_at(turn));
+        const u32 buffer = ptx::shared_address(memory_ + turn * box_bytes);
         ptx::load_box(buffer, p_.prefetch_map, landed_, at.channel, at.x, at.line);
       }
     }
@@ -56,9 +57,10 @@ template <int Down, int Across> class Epilogue {
     for (int first = 0; first < boxes; first += batch) {
       char* const buffer = memory_ + (Config::prefetches ? first : batches_++ % (buffers / batch) * batch) * box_bytes;
       Fragment fragments[batch] = {};
-      if (Config::prefetches) move_fragment<false>(fragments[0], buffer);
 #pragma unroll
-      for (int i = 0; i < batch; ++i) Tile::compute(p_, fragments[i], sums, corner_of, first + i);
+      for (int i = 0; Config::prefetches && i < batch; ++i) move_fragment<false>(fragments[i], buffer + i * box_bytes);
+#pragma unroll
+      for (int i = 0; i < batch; ++i) Tile::compute(p_, fragments[i], sums, corner_of, box_at(first + i));
 
       if (!Config::prefetches && lane_index() == 0) ptx::wait_for_store_reads<buffers / batch - 1>();
       __syncwarp();
@@ -68,7 +70,7 @@ template <int Down, int Across> class Epilogue {
       __syncwarp();
       if (lane_index() == 0) {
 #pragma unroll
-        for (int i = 0; i < batch; ++i) store(buffer + i * box_bytes, Tile::corner(corner_of, first + i));
+        for (int i = 0; i < batch; ++i) store(buffer + i * box_bytes, Tile::corner(corner_of, box_at(first + i)));
         ptx::commit_stores();
       }
     }
@@ -80,6 +82,9 @@ template <int Down, int Across> class Epilogue {
   }
 
  private:
+  // With a prefetched operand, the boxes go down the tile first, so that those of a batch have the same channels.
+  static DEVICE int box_at(int turn) { return Config::prefetches ? turn % Down * Tile::across + turn / Down : turn; }
+
   // A phase's pixels lie strides apart. Its map sees them as dense, and reaches the phase by an offset in channels.
   DEVICE void store(const char* buffer, Corner corner) const {
     if constexpr (Config::stores_phases) {

@@ -2,13 +2,15 @@
 //
 // Config  that of gemm/wgmma/scheduler.cuh
 // Params  a                 a map of (k, row, batch), or if transposed of (row, k, batch), whose box has 64 rows
+//         last_a            the same with a smaller box, for the last rows, or if transposed for a short last step
+//         row_tiles         the tiles down one product
 //         a_step, b_step    1 if the factor has a matrix for each product, and 0 if they share one
 //         and those of the scheduler
 #include "gemm/wgmma/scheduler.cuh"
 
 struct Matmul : TileScheduler {
   static DEVICE bool find(const Params& p, s32 wave, Work& work) {
-    return schedule(p, wave, work, [&](s32) {
+    return schedule<true>(p, wave, work, [&](s32) {
       work.steps = p.run_steps.value;
       work.line = 0;
     });
@@ -17,16 +19,25 @@ struct Matmul : TileScheduler {
   static DEVICE void load(const Params& p, const Work& work, char* memory, Stages& ring) {
     const s32 a_batch = work.batch * p.a_step;
     const s32 b_batch = work.batch * p.b_step;
+    // Rows beyond the last are not loaded. Whatever the stage holds there reaches only sums that are never stored.
+    const s32 rows = min(p.output.width - work.row, tile_m);
+#pragma unroll 1
     for (s32 step = 0; step < work.steps; ++step) {
       ring.wait_until_empty();
       if (ptx::elect_one()) {
         const s32 k = work.first_step + step;
-        if (work.loads_b) load_b(p, work, memory, ring, a_bytes, step, b_batch, 0, k);
-        else ring.expect(a_bytes);
+        const bool is_last = short_k < whole_k && k == p.run_steps.value - 1;
+        const s32 bytes = Config::a_transposed ? ceil_div(rows, 64) * 64 * 32 * (is_last ? short_k : whole_k)
+                                               : rows * Config::k_bytes;
+        if (work.loads_b) load_b(p, work, memory, ring, bytes, step, b_batch, 0, k);
+        else ring.expect(bytes);
+#pragma unroll
         for (int row = 0; row < tile_m; row += 64) {
+          if (row > 0 && row >= rows) break;
           const u32 to = ptx::shared_address(memory) + ring.stage() * stage_bytes + row / 64 * slice_bytes;
-          if (Config::a_transposed) ptx::load_box(to, p.a, ring.full(), work.row + row, k * Config::tile_k, a_batch);
-          else ptx::load_box(to, p.a, ring.full(), k * Config::tile_k, work.row + row, a_batch);
+          const TensorMap& map = (Config::a_transposed ? is_last : rows - row < 64) ? p.last_a : p.a;
+          if (Config::a_transposed) ptx::load_box(to, map, ring.full(), work.row + row, k * Config::tile_k, a_batch);
+          else ptx::load_box(to, map, ring.full(), k * Config::tile_k, work.row + row, a_batch);
         }
       }
       ring.advance();

@@ -113,12 +113,15 @@ template <typename Multiplier> DEVICE void gathered_gemm(const Params& p, char* 
   static_assert(stages * stage_bytes + sizeof(Tables) <= Config::shared_bytes && slices % 2 == 0);
   Tables& tables = *reinterpret_cast<Tables*>(memory + stages * stage_bytes);
 
-  // Blocks that run together share rows of A.
+  // Blocks that run together share rows of A. Groups lie side by side in those rows, so they take turns. Any other
+  // product of a batch is finished before the next, while its B is still in L2.
+  constexpr bool interleaves = decltype(p.output)::has_groups;
   s32 split = blockIdx.x;
   const s32 column = p.column_tiles.divmod(split) * tile_columns;
-  const s32 batch = Config::batched ? p.batches.divmod(split) : 0;
+  s32 batch = Config::batched && interleaves ? p.batches.divmod(split) : 0;
   const s32 phase = Config::phased ? p.phases.divmod(split) : 0;
   const s32 row = p.row_tiles.divmod(split) * tile_rows;
+  if (Config::batched && !interleaves) batch = p.batches.divmod(split);
   const Terms terms(p, phase, split);
 
   tables.fill_outers(p, batch, row, column);

@@ -29,8 +29,10 @@ struct TileScheduler {
   };
 
   // Finds this block's work for a wave, if it has any. `begin(part)` must set the `steps` of the whole sum, and the
-  // `line` of the phase.
-  template <typename Begin> static DEVICE bool schedule(const Params& p, s32 wave, Work& work, Begin begin) {
+  // `line` of the phase. The products of a batch take turns, as suits groups that lie side by side in memory. With
+  // `InOrder`, each is finished before the next, so that its B is still in L2; that reads `P::row_tiles`.
+  template <bool InOrder = false, typename P, typename Begin>
+  static DEVICE bool schedule(const P& p, s32 wave, Work& work, Begin begin) {
     s32 tile;
     s32 part = wave * gridDim.x + blockIdx.x;
     if (Config::phased) {
@@ -45,8 +47,13 @@ struct TileScheduler {
     }
     // Columns vary fastest from tile to tile, so that SMs that run side by side share A in L2.
     work.column = p.column_tiles.divmod(tile) * tile_n;
-    work.batch = Config::batched ? p.batches.divmod(tile) : 0;
-    work.row = tile * tile_m;
+    if constexpr (InOrder && Config::batched) {
+      work.row = p.row_tiles.divmod(tile) * tile_m;
+      work.batch = tile;
+    } else {
+      work.batch = Config::batched ? p.batches.divmod(tile) : 0;
+      work.row = tile * tile_m;
+    }
     begin(part);
     work.first_step = 0;
     if (Config::splits) {

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from primdesc.base.errors import check
-from primdesc.calls.arrays import checked_out, output_memory, settled
+from primdesc.calls.arrays import check_gradients_reach, checked_out, output_memory, settled
 from primdesc.calls.cache import Site, run
 from primdesc.calls.function import Function
 from primdesc.calls.libraries import Array, known, library_of
@@ -73,6 +73,7 @@ def linear(input: Array, weight: Array, bias: Array = None, *, out: Array = None
     The leading axes of `out=` must lie in memory as one axis does.
     """
     (rows, library), matrix = known(input, "input"), known(weight, "weight")[0]
+    check_gradients_reach(rows, matrix, *(() if bias is None else (known(bias, "bias")[0],)))
     if library.is_tracked(rows, matrix, bias) and not library.is_plain(rows, matrix, bias):
         return _linear(rows, matrix, bias, out=out)  # PyTorch takes it, and a tracer may not know the shapes
     check(rows.ndim, "input is a scalar; expected one axis or more")

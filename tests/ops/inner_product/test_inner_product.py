@@ -130,3 +130,12 @@ def test_bench_checks_each_direction_and_replays_its_own_log(small_floors, tmp_p
     Path("log").write_text(capsys.readouterr().out)
     assert main(["bench", "--log=log", *options]) == 0
     assert Report.load(Path("out")).results[0].problem == "--ip --stag=ab --wtag=ab --dtag=ab mb2ic3oc4"
+
+
+@pytest.mark.parametrize("tracked", ["weight", "bias"])
+def test_linear_refuses_an_array_that_would_drop_a_gradient(tracked):
+    torch = pytest.importorskip("torch")
+    operands = {"weight": torch.ones(2, 3), "bias": torch.ones(2)}
+    operands[tracked].requires_grad_()
+    with invalid("one operand requires a gradient"):
+        functional.linear(np.ones((4, 3), np.float32), **operands)

@@ -1,5 +1,6 @@
 """Matmul against NumPy on each engine and each kind of plan, and its function against PyTorch."""
 
+import itertools
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ import primdesc as dnn
 from primdesc import functional
 from primdesc.bench.report import Report
 from primdesc.cli import main
+from primdesc.core.dispatch import choices
 from tests.common import f32, invalid
 from tests.cuda.compiling import assert_compiles_cleanly
 from tests.cuda.host import H200, planning_engine
@@ -82,11 +84,71 @@ def wgmma_engine(request):
     [
         (((2, 3, 72, 88), "f16", "abdc"), ((2, 3, 88, 40), "f16"), ((2, 3, 72, 40), "f16", "acbd"), 0),
         (((1, 70, 48), "s8"), ((3, 48, 24), "s8"), ((3, 70, 24), "f32"), 1),
+        (((136, 72), "f16", "ba"), ((72, 40), "f16"), ((136, 40), "f16"), 0),
     ],
 )
 def test_batches_on_wgmma(wgmma_engine, src, weights, dst, copies):
     desc = check(wgmma_engine, src, weights, dst, impl="cuda:wgmma")
     assert desc.explain().count("makes a copy") == copies
+
+
+def test_odd_rows_and_a_padded_dst_go_through_copies(wgmma_engine):
+    tensors = ((2, 133, 77), "f16"), ((2, 77, 37), "f16"), ((2, 133, 37), "f16", "abC8c")
+    assert check(wgmma_engine, *tensors, impl="cuda:wgmma").resolved.choice.variant.endswith("+src+weights+dst")
+
+
+def test_a_misaligned_batch_stays_on_tensor_cores(device):
+    desc = check(device, ((2, 21, 24), "f16"), ((2, 24, 16), "f16"), impl="cuda:mma", misalign=1)
+    assert [launch.path for launch in desc.resolved.choice.plan.fallback.launches] == ["gemm/gathered/mma.cu"]
+
+
+@pytest.mark.parametrize(
+    ("src", "weights", "misalign"),
+    [
+        (((1, 1, 1048), "f16"), ((1, 1048, 35), "f16", "acb"), 0),
+        (((2, 18, 133), "bf16", "acb"), ((2, 133, 72), "bf16"), 0),
+        (((3, 3, 144), "f16"), ((1, 144, 17), "s8", "acb"), 1),
+        (((2, 41, 68), "f32"), ((1, 68, 3), "f32"), 0),
+    ],
+    ids=["one row", "both transposed", "stacked and misaligned", "few columns"],
+)
+def test_few_rows_or_columns(device, src, weights, misalign):
+    check(device, src, weights, bias=((1, 1, weights[0][2]), "f32"), misalign=misalign, impl="cuda:skinny")
+
+
+@pytest.mark.parametrize("tag", ["ab", "ba"])
+@pytest.mark.parametrize("rows", [1, 9])
+def test_every_skinny_variant_with_those_in_clusters(hopper, rows, tag):
+    tensors = ((rows, 4104), "f16"), ((4104, 200), "f16", tag), ((rows, 200), "f32")
+    problem = check(hopper, *tensors).resolved.problem
+    variants = [each.variant for each in choices(hopper.backend, problem) if each.name == "cuda:skinny"]
+    assert any("cluster" in variant for variant in variants)
+    for variant in variants:
+        check(hopper, *tensors, impl=variant)
+
+
+@pytest.mark.parametrize("tags", list(itertools.product(("ab", "ba"), repeat=2)))
+@pytest.mark.parametrize(
+    ("sizes", "impl"),
+    [((16384, 768, 3072), "cuda:wgmma"), ((16, 4096, 11008), "cuda:skinny"), ((1, 96, 4), "cuda:skinny")],
+)
+def test_every_transpose_takes_one_launch(sizes, impl, tags):
+    src, weights = dnn.MemoryDesc(sizes[:2], "f16", tags[0]), dnn.MemoryDesc(sizes[1:], "f16", tags[1])
+    choice = dnn.MatmulDesc(planning_engine(H200), src=src, weights=weights).resolved.choice
+    assert (choice.name, len(choice.plan.launches)) == (impl, 1)
+    assert "threads copy" not in choice.plan.summary
+
+
+@pytest.mark.parametrize(("impl", "data"), [("cuda:skinny", "u8"), ("cuda:skinny", "f16"), ("cuda:fma", "u8")])
+def test_zero_points_of_the_weights(device, impl, data):
+    rng = np.random.default_rng(0)
+    x, w = rng.integers(0, 9, (2, 3, 21)), rng.integers(0, 256, (2, 21, 4))
+    offsets = np.array([0, 1, 128, 2**30 + 1 if data == "u8" else -7])
+    tensors = {"src": (x.shape, data), "weights": (w.shape, "u8"), "dst": ((2, 3, 4), "f32")}
+    descs = {name: dnn.MemoryDesc(*each) for name, each in tensors.items()}
+    desc = dnn.MatmulDesc(device, **descs, attr=dnn.Attr(zero_points={"weights": 4}), impl=impl)
+    results = run(desc, device, {"src": x, "weights": w, "weights_zero_point": offsets})
+    assert_rounds_to(results["dst"], (x @ (w - offsets)).astype(np.int32).astype(float), "f32")
 
 
 def test_a_factor_that_broadcasts_over_part_of_the_batch_is_copied(device):
@@ -104,6 +166,13 @@ def test_one_matrix_of_weights_runs_as_a_convolution(device):
 def test_its_own_kernels_compile_cleanly(impl):
     factor = dnn.MemoryDesc((32, 12, 512, 512), "f16")
     assert_compiles_cleanly(dnn.MatmulDesc(planning_engine(H200), src=factor, weights=factor, impl=impl))
+
+
+def test_the_skinny_kernel_compiles_cleanly_in_a_cluster():
+    src, weights = dnn.MemoryDesc((16, 16384), "f16"), dnn.MemoryDesc((16384, 512), "f16")
+    desc = dnn.MatmulDesc(planning_engine(H200), src=src, weights=weights, bias=f32(1, 512), impl="cuda:skinny")
+    assert "cluster" in desc.resolved.choice.variant
+    assert_compiles_cleanly(desc)
 
 
 def test_any_is_row_major_but_for_the_weights(cpu):

@@ -152,6 +152,11 @@ def narrow(kind: Random, size: Random, direction: Direction) -> Fields:
     return _layer(kind, direction, (size.randint(2, 900), 48), 40, _alike(kind.choice(HALVES)))
 
 
+def few_rows(kind: Random, size: Random, direction: Direction) -> Fields:
+    """Draw a classifier at a small batch."""
+    return _layer(kind, direction, (size.randint(1, 8), 1040), 200, _alike(kind.choice(HALVES)))
+
+
 def floats(kind: Random, size: Random, direction: Direction) -> Fields:
     """Draw f32 layers, for the CUDA cores."""
     return _layer(kind, direction, (size.randint(1, 200), 4 * size.randint(17, 30)), 72, _alike("f32"))
@@ -188,6 +193,7 @@ class InnerProduct(Product):
     regimes = (
         Regime(halves, (FORWARD, DGRAD, WGRAD), 40, 1, aims=("cuda:wgmma", "cuda:mma")),
         Regime(narrow, (FORWARD,), 60, 0, aims=("cuda:pointwise",)),
+        Regime(few_rows, (FORWARD, DGRAD), 30, 0, aims=("cuda:skinny",)),
         Regime(floats, (FORWARD,), 40, 0, aims=("cuda:fma",)),
         Regime(anything, (FORWARD, DGRAD, WGRAD), 24, 0, aims=("cuda:direct",)),
     )

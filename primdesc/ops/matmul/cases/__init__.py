@@ -73,7 +73,7 @@ def _product(kind: Random, dims: Ints, columns: int, src: View, weights: View, d
 
 def _batch(kind: Random, size: Random, src: str, weights: str, dst: str) -> Fields:
     """Draw matrices in any of the four transposes, which one factor may share, or whose heads are interleaved."""
-    terms, columns = kind.choice((16, 32, 64, 208, 1040)), kind.choice((40, 64, 136))
+    terms, columns = kind.choice((16, 32, 64, 208, 1040)), kind.choice((40, 64, 136, 197))
     dims = (size.randint(1, 3), kind.randint(2, 3), 8 * size.randint(1, 20) - kind.choice((0, 0, 3)), terms)
     tags = [kind.choice(("abcd", "abcd", "abdc", "abdc", "acbd")) for _ in range(2)]
     output = View(dtype=dst, tag=kind.choice(("abcd", "abcd", "acbd")))
@@ -107,6 +107,17 @@ def layers(kind: Random, size: Random, direction: Direction) -> Fields:
     return _product(kind, dims, 112, view, weights, view) | {"weights_shared": 1}
 
 
+def few_rows(kind: Random, size: Random, direction: Direction) -> Fields:
+    """Draw products with up to 16 rows or columns, in any of the four transposes, with odd sizes or 8-bit weights."""
+    data = kind.choice((*HALVES, *HALVES, "f32"))
+    dtype, terms = kind.choice((data, data, data, "s8", "f8_e4m3")), kind.choice((37, 96, 1040, 4112))
+    few, many = size.randint(*kind.choice(((1, 1), (2, 8), (9, 16)))), kind.choice((77, 264))
+    rows, columns = kind.choice(((few, many), (few, many), (many, kind.choice((1, 8, 11)))))
+    src, weights = (View(dtype=each, tag=kind.choice(("abc", "acb"))) for each in (data, dtype))
+    fields = _product(kind, (kind.randint(1, 2), rows, terms), columns, src, weights, View(dtype=data, tag="abc"))
+    return fields | {"weights_shared": kind.randint(0, 1)}
+
+
 def anything(kind: Random, size: Random, direction: Direction) -> Fields:
     """Draw any rank, broadcast, types, layouts and zero points."""
     rank, is_integer = kind.randint(2, 6), kind.random() < 0.3
@@ -135,6 +146,7 @@ class Matmul(Product):
         Regime(floats, (FORWARD,), 30, 0, aims=("cuda:fma",)),
         Regime(quantised, (FORWARD,) * 2, 30, 0),
         Regime(layers, (FORWARD,), 60, 0, aims=("cuda:pointwise",)),
+        Regime(few_rows, (FORWARD,) * 4, 30, 0, aims=("cuda:skinny",)),
         Regime(anything, (FORWARD,) * 3, 24, 0, aims=("cuda:direct",)),
     )
 

@@ -14,11 +14,17 @@ inline void load_if(bool wanted, u32 (&x)[4], const void* address) {
   if (wanted) memcpy(x, address, 16);
 }
 
+template <typename Word, bool BypassesL1> Word load_or_zero(bool wanted, const void* from) {
+  return wanted ? *static_cast<const Word*>(from) : Word{};
+}
+
 inline uint4 load_once(const void* address) { return *static_cast<const uint4*>(address); }
 
 inline void prefetch(u64 address, u32 bytes) {
   if (address % 16 || bytes % 16) __builtin_trap();
 }
+
+inline void prefetch_line(const void* address) { *static_cast<const volatile u8*>(address); }
 
 inline void load_half_if(bool wanted, u32& x, const void* address) {
   if (wanted) x = *static_cast<const u16*>(address);
