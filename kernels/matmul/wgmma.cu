@@ -47,5 +47,6 @@ struct Matmul : TileScheduler {
 
 extern "C" __global__ void __launch_bounds__(Config::threads, 1) CLUSTER_DIMS
 matmul_wgmma(const __grid_constant__ Params p) {
+  if (threadIdx.x == 2 * warp_size) ptx::prefetch_map(p.last_a);
   run_gemm<Matmul>(p);
 }

@@ -155,7 +155,9 @@ class _Planner:
         is_exact = narrow.dtype in HALVES and (wide.dtype == narrow.dtype or wide.dtype.itemsize == 1)
         self._tensor_cores = is_exact and problem.accumulator == DataType.f32 and not problem.weights_zero_point
         self._row_groups = _GROUPS if self._tensor_cores else 1
-        self._tile_rows = (8 if rows <= 8 else 16) if self._tensor_cores else (1 if rows == 1 else 4)
+        # On CUDA cores every lane holds all the rows, and twice over if it must widen them.
+        heights = (8, 16) if self._tensor_cores else (1, 4, 8) if narrow.dtype == problem.accumulator else (1, 4)
+        self._tile_rows = next((height for height in heights if rows <= height), heights[-1])
         self._row_tiles = ceil_div(rows, self._tile_rows)
         if _lies_along_terms(wide):
             self._run = _VECTOR_BYTES // wide.dtype.itemsize
