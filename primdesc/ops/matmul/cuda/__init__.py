@@ -2,20 +2,23 @@
 
 import heapq
 import itertools
+import math
 from collections.abc import Iterable, Iterator
 from functools import partial
 
+from primdesc.cuda.cost.model import Costs
 from primdesc.cuda.gemm.wgmma.pipeline import SLICE
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.listing import listed
-from primdesc.cuda.plan.tensor_map import ALIGNMENT
 from primdesc.ir.implementation import Bound, Implementation, Plan, Planner, Unsupported, require
 from primdesc.ops.convolution import cuda as convolution
 from primdesc.ops.matmul.cuda import batched, direct, skinny
-from primdesc.ops.matmul.cuda.axes import as_convolution, as_product
+from primdesc.ops.matmul.cuda.axes import as_convolution
 from primdesc.ops.matmul.problem import MatmulProblem
 
 _OF_CONVOLUTIONS = dict(convolution.IMPLEMENTATIONS)
+# With few rows or columns, the tiled GEMMs take at least this many microseconds and this many times their bytes' time.
+_FEW_ROWS, _LEAST_START, _LEAST_TRAFFIC = 16, 0.7, 1.12
 _MANY_ROWS = 1024  # beside which the rows that a last tile lacks do not count
 
 
@@ -24,30 +27,31 @@ def _as_convolution(name: str, problem: MatmulProblem, device: DeviceInfo) -> It
 
 
 def _either_way(name: str, as_batch: Planner, problem: MatmulProblem, device: DeviceInfo) -> Iterator[Plan | Bound]:
-    """Return the plans as a batch and as a convolution, fastest first, or the refusal of both."""
-    routes = [as_batch, partial(_as_convolution, name)]
-    accepted, refusals = [], []
-    for route in routes[1:] if _is_plain_layer(problem) else routes:
+    """Yield the plans as a batch and as a convolution, or the first refusal if there are none."""
+    src, weights, output = problem.src, problem.weights, problem.output
+    matrices, columns = math.prod(weights.dims[:-2]), output.dims[-1]
+    rows = output.size // columns // matrices
+    if min(rows, columns) <= _FEW_ROWS:  # this spares the planning where cuda:skinny comes close to the floor
+        costs, nbytes = Costs.on(device.profile), sum(each.size * each.dtype.itemsize for each in (src, weights))
+        yield Bound(costs.launch + _LEAST_START + costs.memory(nbytes * _LEAST_TRAFFIC))
+
+    refusals: list[Unsupported] = []
+
+    def answers(route: Planner) -> Iterator[Plan | Bound]:
         try:
-            answers = iter(route(problem, device))
-            accepted.append(itertools.chain([next(answers)], answers))
+            yield from route(problem, device)
         except Unsupported as refusal:
             refusals.append(refusal)
-    if not accepted:
+
+    routes = [answers(as_batch), answers(partial(_as_convolution, name))]
+    if not batched.needs_no_copy(problem):
+        yield from heapq.merge(*routes, key=lambda answer: answer.microseconds or 0)
+    else:
+        # The two then differ only in how they load src. A batch can transpose it, and skips the rows that a tile lacks.
+        is_plain = matrices == 1 and src.strides[-1] == 1 and (rows % SLICE == 0 or rows > _MANY_ROWS)
+        yield from itertools.chain(*reversed(routes) if is_plain else routes)
+    if len(refusals) == len(routes):
         raise refusals[0]
-    return heapq.merge(*accepted, key=lambda answer: answer.microseconds or 0)
-
-
-def _is_plain_layer(problem: MatmulProblem) -> bool:
-    """Return whether a convolution reads src by TMA, in tiles that are full, so that a batch could gain nothing."""
-    try:
-        as_convolution(problem)
-        a, _, target = as_product(problem)
-        is_full = target.width % SLICE == 0 or target.width > _MANY_ROWS
-        is_aligned = target.channels * problem.output.dtype.itemsize % ALIGNMENT == 0
-        return is_full and is_aligned and target.lines == 1 and batched.has_k_innermost(a.in_place())
-    except Unsupported:
-        return False
 
 
 def _unless_empty(planner: Planner, problem: MatmulProblem, device: DeviceInfo) -> Iterable[Plan | Bound]:

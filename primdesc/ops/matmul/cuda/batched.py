@@ -4,7 +4,7 @@ import contextlib
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 from primdesc.base.dtypes import DataType
@@ -70,9 +70,15 @@ def fma_plans(problem: MatmulProblem, device: DeviceInfo) -> Iterator[Plan | Bou
     return _plans(problem, device, dtype, _suits_gathering, candidates)
 
 
-def has_k_innermost(matrices: Tensor) -> bool:
-    """Return whether TMA can read the matrices (batch, outer, K) in rows along K."""
-    return in_place(matrices, _K_INNERMOST) is not None
+@lru_cache(maxsize=8)
+def needs_no_copy(problem: MatmulProblem) -> bool:
+    """Return whether TMA can reach all three tensors as they are, with nothing to convert or subtract."""
+    try:
+        a, b, _ = as_product(problem)
+    except Unsupported:
+        return False
+    dtype = _common_type(problem)
+    return _has_aligned_rows(problem.output) and all(_is_ready(factor, dtype, _suits_tma) for factor in (a, b))
 
 
 def _plans(
@@ -95,7 +101,7 @@ def _plans(
 
 
 def _wgmma_candidates(a: Tensor, b: Tensor, target: Target, device: DeviceInfo) -> Iterator[Candidate]:
-    transposed = not has_k_innermost(a), not has_k_innermost(b)
+    transposed = not _has_k_innermost(a), not _has_k_innermost(b)
     a_axes, b_axes = (_TRANSPOSED if each else _K_INNERMOST for each in transposed)
     a_map, b_map = in_place(a, a_axes), in_place(b, [b_axes[0], (), *b_axes[1:]])  # B has one run
     assert a_map
@@ -169,13 +175,27 @@ def _tensor_core_type(problem: MatmulProblem) -> DataType | None:
     return dtype
 
 
+def _is_ready(factor: Factor, dtype: DataType | None, suits: Callable[[Tensor], bool]) -> bool:
+    has_type = dtype in (None, factor.tensor.dtype)
+    return has_type and not factor.zero_point and factor.merges and suits(factor.matrices())
+
+
+def _has_aligned_rows(output: Tensor) -> bool:
+    pitch = math.gcd(*output.strides[:-1], output.dims[-1]) * output.dtype.itemsize
+    return output.strides[-1] == 1 and not output.blocks and pitch % ALIGNMENT == 0
+
+
+def _has_k_innermost(matrices: Tensor) -> bool:
+    return in_place(matrices, _K_INNERMOST) is not None
+
+
 def _suits_tma(matrices: Tensor) -> bool:
     """Return whether wgmma can read the matrices where they lie. It transposes only 16-bit types."""
-    return has_k_innermost(matrices) or (matrices.dtype.itemsize == 2 and in_place(matrices, _TRANSPOSED) is not None)
+    return _has_k_innermost(matrices) or (matrices.dtype.itemsize == 2 and in_place(matrices, _TRANSPOSED) is not None)
 
 
 def _suits_gathering(matrices: Tensor) -> bool:
-    return has_k_innermost(matrices) if matrices.dtype.is_int8 else not matrices.blocks
+    return _has_k_innermost(matrices) if matrices.dtype.is_int8 else not matrices.blocks
 
 
 def _destinations(problem: MatmulProblem, device: DeviceInfo) -> Iterator[tuple[Product, Plan]]:
@@ -184,8 +204,7 @@ def _destinations(problem: MatmulProblem, device: DeviceInfo) -> Iterator[tuple[
     with contextlib.suppress(Unsupported):
         require_whole(problem)
         yield as_product(problem), NOTHING
-        pitches = (*output.strides[:-1], output.dims[-1])
-        if output.strides[-1] == 1 and not output.blocks and not math.gcd(*pitches) * output.dtype.itemsize % ALIGNMENT:
+        if _has_aligned_rows(output):
             return
     copy = temporary(f"copy of {output.name}", output, [(last,), tuple(range(last))], SECTOR_BYTES)
     a, b, target = as_product(replace(problem, output=copy.tensor))
@@ -207,9 +226,8 @@ def _factors(
     require(largest < MAX_COUNT, f"there are {largest} rows, columns or terms, and the kernel counts them in 31 bits")
     found, copies = [], NOTHING
     for factor in product.a, product.b:
-        own = factor.tensor.dtype
-        if factor.zero_point or (dtype or own) != own or not factor.merges or not suits(factor.matrices()):
-            factor, copying = _copied(factor, dtype or own, problem.math, device)
+        if not _is_ready(factor, dtype, suits):
+            factor, copying = _copied(factor, dtype or factor.tensor.dtype, problem.math, device)
             microseconds = (copies.microseconds or 0) + (copying.microseconds or 0)
             copies = replace(copies.then(copying), summary=copies.summary + copying.summary, microseconds=microseconds)
         found.append(factor.matrices())
