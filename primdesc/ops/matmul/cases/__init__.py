@@ -19,7 +19,7 @@ from primdesc.cases.settings import Direction, Settings
 from primdesc.cases.shapes import parse_shape
 from primdesc.core.descriptor import PrimitiveDesc
 from primdesc.ir.tensor import Ints, masked_dims
-from primdesc.ops.inner_product.cases import Product
+from primdesc.ops.matmul.cases.product import Product
 from primdesc.ops.matmul.desc import MatmulDesc, product_dims
 from primdesc.ops.matmul.problem import MatmulProblem
 
