@@ -25,15 +25,13 @@ from primdesc.cases.draw import (
     Regime,
     View,
 )
-from primdesc.cases.operation import TRAINING, Case, Operation, Pass
-from primdesc.cases.options import LoggedTensor, Option, Options, logged_tensor, tensor_in
+from primdesc.cases.operation import TRAINING, Pass
+from primdesc.cases.options import Option
 from primdesc.cases.reference import Values, dequantized
-from primdesc.cases.settings import Direction, Settings, data_type
+from primdesc.cases.settings import Direction, Settings
 from primdesc.cases.shapes import check_shape
 from primdesc.core.descriptor import PrimitiveDesc
-from primdesc.engine.engine import Engine
 from primdesc.ir.tensor import Ints
-from primdesc.memory.desc import MemoryDesc
 from primdesc.ops.inner_product import desc as descs
 from primdesc.ops.inner_product.problem import InnerProductProblem
 from primdesc.ops.matmul.cases.product import Product
