@@ -165,7 +165,10 @@ def _settings(operation: Operation, options: Options, as_written: bool) -> Setti
     attributes = Attributes(*(options[f"attr-{name}"] for name in ("scales", "zero-points", "post-ops")))
     attributes.check_syntax()
     direction = options.get("dir", "FWD_I").upper()
-    check_implemented(direction != "BWD_DW", "direction is BWD_DW; primdesc has BWD_D and BWD_W apart")
+    if direction == "BWD_DW":
+        is_apart = "backward_weights" in operation.passes
+        check_implemented(not is_apart, "direction is BWD_DW; primdesc has BWD_D and BWD_W apart")
+        direction = "BWD_D"  # its one backward pass gives every gradient
     fpmath = _FPMATH.checked("attr-fpmath", options["attr-fpmath"].partition(":")[0]) if operation.is_gemm else "strict"
     given = attributes if attributes or as_written else None
     inplace = options.get("inplace") == "true"

@@ -150,11 +150,16 @@ def _options(primitive: str, prop_kind: str, tensors: str, attributes: str, auxi
     check(prop_kind in _DIRECTIONS, f"prop_kind is {prop_kind!r}; expected one of {', '.join(_DIRECTIONS)}")
     details = {key: value for key, _, value in (word.partition(":") for word in auxiliary.split())}
     options = {DRIVER: found[0].driver, AS_WRITTEN: "", "dir": _DIRECTIONS[prop_kind], **_attributes(attributes)}
-    return {**options, **found[0].logged_options(_tensors(tensors), details), **found[0].logged_aliases.get(name, {})}
+    labelled = _tensors(tensors)
+    if count := sum(bool(re.fullmatch(r"src_[0-9]+", label)) for label in labelled):
+        details.setdefault("scales", "x".join("1" * count))  # oneDNN does not log those of a sum
+    if count > 1 and "attr-scales" in options:
+        options["attr-scales"] = re.sub(r"\bsrc([01]?):", lambda m: f"src_{m[1] or 0}:", options["attr-scales"])
+    return {**options, **found[0].logged_options(labelled, details), **found[0].logged_aliases.get(name, {})}
 
 
 def _tensors(text: str) -> dict[str, LoggedTensor]:
-    """Return the tensors by label. Those that share a label, as several sources do, are also `src_0` and so on."""
+    """Return the tensors by label. oneDNN labels every source `src`, so those are also `src_0` and so on."""
     found = collections.defaultdict(list)
     for word in text.split():
         match = _TENSOR.fullmatch(word)
@@ -170,7 +175,7 @@ def _tensors(text: str) -> dict[str, LoggedTensor]:
             is_blocked = any(map(str.isdigit, match["tag"]))
             check_implemented(not (is_blocked and match["strides"]), "it has a view of a blocked layout")
         found[match["name"]].append(LoggedTensor(match["dtype"], match["strides"] or match["tag"], is_chosen))
-    numbered = {f"{name}_{i}": each for name, same in found.items() if len(same) > 1 for i, each in enumerate(same)}
+    numbered = {f"src_{index}": each for index, each in enumerate(found.get("src", ()))}
     return {name: same[-1] for name, same in found.items()} | numbered
 
 

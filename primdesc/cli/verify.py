@@ -12,17 +12,20 @@ from primdesc.base.errors import check
 from primdesc.base.values import as_int, show
 from primdesc.verify import campaign, survey
 from primdesc.verify.report import Report
-from primdesc.verify.series import all_series, families, read_recipe
-from primdesc.verify.survey import Planned
+from primdesc.verify.series import Series, all_series, families, read_recipe
+from primdesc.verify.survey import Surveys
 from primdesc.verify.workers import Workers
 
 _MAX_DEFAULT_JOBS = 32
+_MAX_EXECUTIONS = 10**6  # all of their plans are held at once
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--seed", type=int, default=0, help="each seed draws other types, layouts and post-ops (default: 0)")
     add("--only", choices=families(), action="append", help="this operation alone; it may be repeated")
+    add("--without", choices=families(), nargs="+", default=(), metavar="OPERATION", help="all operations but these")
+    add("--executions", type=int, default=0, metavar="N", help="run at least this many, on more sizes of each kind")
     add("--replay", metavar="PROBLEM", help="run one problem, as a failure prints it")
     add("--impl", help="run only this implementation or tiling, such as cuda:halo")
     add("--gpu", type=int, default=0, metavar="INDEX", help="which GPU (default: 0)")
@@ -37,6 +40,10 @@ def run(options: argparse.Namespace) -> int:
     shrink_seconds = as_int(options.shrink, "--shrink", low=0)
     replayed = None if options.replay is None else read_recipe(options.replay)
     check(not (replayed and options.only), "both --replay and --only are given; expected only one")
+    executions = as_int(options.executions, "--executions", 0, _MAX_EXECUTIONS)
+    check(not (replayed and (options.without or executions)), "--replay runs one problem; expected no other choice")
+    selected = [family for family in options.only or families() if family not in options.without]
+    check(selected, "--without leaves no operation; expected at least one")
     try:
         gpu = campaign.gpu_target(options.gpu)
     except dnn.DeviceError as error:
@@ -45,12 +52,16 @@ def run(options: argparse.Namespace) -> int:
     if options.json:
         _check_writable(options.json)
 
-    def plan(workers: Workers) -> Sequence[Sequence[Planned]]:
+    def plan(workers: Workers) -> Surveys:
         if replayed:
             return _selected([[survey.planned(gpu.planner(), replayed)]], options.impl)
-        surveys = [workers.gather(survey.covering, gpu.planner, s) for s in all_series(options.seed, options.only)]
-        chosen = _selected([done.result() for done in surveys], options.impl)
-        expected = survey.implementations_on(gpu.planner(), options.only or families())
+
+        def surveyed(drawn: Sequence[Series]) -> Surveys:
+            surveys = [workers.gather(survey.covering, gpu.planner, series) for series in drawn]
+            return _selected([done.result() for done in surveys], options.impl)
+
+        chosen = survey.at_least(executions, surveyed, all_series(options.seed, selected))
+        expected = survey.implementations_on(gpu.planner(), selected)
         if options.impl:  # a tiling belongs to the operations in which it was found, and a whole implementation to all
             found = {execution.key for series in chosen for each in series for execution in each.executions}
             expected = [names for names in expected if names in found or names[1] == options.impl]
@@ -70,7 +81,7 @@ def run(options: argparse.Namespace) -> int:
     return 1 if report.failures or report.left_out else 0
 
 
-def _selected(all_series: Sequence[Sequence[Planned]], impl: str | None) -> Sequence[Sequence[Planned]]:
+def _selected(all_series: Surveys, impl: str | None) -> Surveys:
     if impl is None:
         return all_series
     chosen = [[each.only(impl) for each in series] for series in all_series]

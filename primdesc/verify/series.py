@@ -25,6 +25,7 @@ class Series(NamedTuple):
     regime: Regime
     direction: Direction
     key: str  # seeds both generators
+    stretch: float = 1  # multiplies its length, and not its share of kernels
 
     def recipes(self) -> Iterator[Recipe]:
         """Yield recipes without end. A few are not valid. Some are the one before again, at odd pointers or empty."""

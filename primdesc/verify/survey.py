@@ -1,9 +1,9 @@
 """Planning recipes with no GPU, to learn what each will execute and compile, until every implementation runs."""
 
 import collections
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from random import Random
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import primdesc as dnn
 from primdesc.cases.draw import Recipe, View
@@ -15,6 +15,7 @@ from primdesc.verify.series import Series, case_of
 _NEIGHBOURS = 5
 _DRAWS_A_PROBLEM = 3  # a series gives up after this many times its length
 _ENOUGH_EXECUTIONS = 1100  # of a series: some problems have a hundred plans
+_MARGIN, _MIN_GROWTH = 1.1, 1.25  # of a stretch, so that planning again once is enough as a rule
 
 _MAX_DRAWS = 40  # of a series' kind, so that a planner that refuses everything ends the run with a failure
 
@@ -56,6 +57,9 @@ class Planned(NamedTuple):
         return self._replace(executions=tuple(e for e in self.executions if impl in (e.implementation, e.variant)))
 
 
+Surveys: TypeAlias = Sequence[Sequence[Planned]]  # the problems of each series
+
+
 def planned(engine: dnn.Engine, recipe: Recipe) -> Planned:
     """Return every plan of every implementation that accepts the recipe. If that is not valid, this raises."""
     case = case_of(recipe)
@@ -93,7 +97,8 @@ def survey(engine: Callable[[], dnn.Engine], series: Series) -> Iterator[Planned
     kernels: set[Kernel] = set()
     fresh, random = series.recipes(), Random(series.key)
     budget, executions, plans = series.regime.spare_kernels, 0, 0
-    for _ in range(_DRAWS_A_PROBLEM * series.regime.problems):
+    length, enough = round(series.stretch * series.regime.problems), series.stretch * _ENOUGH_EXECUTIONS
+    for _ in range(_DRAWS_A_PROBLEM * length):
         is_fresh, recipe = (False, neighbours.pop()) if neighbours else (True, next(fresh))
         try:
             found = planned(engine(), recipe)
@@ -107,7 +112,7 @@ def survey(engine: Callable[[], dnn.Engine], series: Series) -> Iterator[Planned
             yield found
         elif is_fresh:
             neighbours = [neighbour(random.choice(kept), random) for _ in range(_NEIGHBOURS)]
-        if len(kept) == series.regime.problems or executions >= _ENOUGH_EXECUTIONS or plans >= 2 * _ENOUGH_EXECUTIONS:
+        if len(kept) == length or executions >= enough or plans >= 2 * enough:
             return
 
 
@@ -131,6 +136,19 @@ def _has(engine: dnn.Engine, implementation: str) -> bool:
     device: Any = engine.backend.device
     needs = {"cuda:wgmma": device.sm == 90, "cuda:direct": True}
     return bool(needs.get(implementation, device.sm >= 80))
+
+
+def at_least(executions: int, plan: Callable[[Sequence[Series]], Surveys], all_series: Sequence[Series]) -> Surveys:
+    """Return `plan(all_series)`, with every series stretched until they hold that many executions, or stop growing."""
+    surveys, stretch, before = plan(all_series), 1.0, 0
+    while before < (count := _count(surveys)) < executions:
+        stretch, before = stretch * max(_MARGIN * executions / count, _MIN_GROWTH), count
+        surveys = plan([series._replace(stretch=stretch) for series in all_series])
+    return surveys
+
+
+def _count(surveys: Surveys) -> int:
+    return sum(e.runs_own_kernels for series in surveys for each in series for e in each.executions)
 
 
 def covering(planner: Callable[[], dnn.Engine], series: Series) -> Iterator[Planned]:

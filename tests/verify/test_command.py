@@ -58,6 +58,14 @@ def test_a_crash_is_reported_and_every_other_plan_is_run_and_counted(run, sound,
     assert f"{plans.total() - 2} executions of {report['kernels']} kernels on 3 problems" in capsys.readouterr().out
 
 
+def test_more_executions_need_no_more_kernels(run, sound, capsys):
+    (_, short), (status, long) = run(sound, "--impl=cuda:direct"), run(sound, "--impl=cuda:direct", "--executions=9")
+    assert short["implementations"][0]["executions"] < 9 <= long["implementations"][0]["executions"]
+    assert (status, long["kernels"]) == (0, short["kernels"])
+    assert verify(sound, "--only=reorder", "--without", "reorder") == 2
+    assert "leaves no operation" in capsys.readouterr().err
+
+
 def images(kind, size, direction):
     return {"dims": (2, 3, 40), "src": View(), "dst": View(tag="acb")}
 

@@ -33,7 +33,6 @@ from primdesc.ops.elementwise.problem import map_problem
 
 INTEGER_ALGORITHMS = ("relu", "linear", "clip", "clip_v2", "abs", "square")
 _MAX_SOURCES = 64  # a kernel's parameters hold the layouts of them all
-_LETTERS = str.maketrans("0123456789", "abcdefghij")
 
 
 class EltwiseForwardDesc(PrimitiveDesc):
@@ -127,8 +126,8 @@ def _function(algorithm: Algorithms, alpha: float | None, beta: float | None) ->
 
 
 def source_label(index: int) -> str:
-    """Return the label of `src_<index>` in a verbose line, where a label has no digits."""
-    return f"src_{index}".translate(_LETTERS)
+    """Return the label of a source in a verbose line. The reader of logs gives oneDNN's sources the same ones."""
+    return f"src_{index}"
 
 
 class _SeveralSources(PrimitiveDesc):

@@ -45,3 +45,23 @@ def test_a_log_is_replayed(tmp_path, cpu, capsys):
         "--binary --alg=sub --stag=ab:ba --dtag=ba 1x3:2x3",
         "--sum --scales=1.0:-2.0:0.5 --stag=ba:ab:ba --dtag=ba 2x3",
     ]
+
+
+def test_onednns_lines_are_replayed(tmp_path):
+    start, x = "onednn_verbose,v1,primitive,exec,cpu", "src:f32::blocked:ab::f0"
+    dst = "dst:f32::blocked:ba::f0"
+    (tmp_path / "log").write_text(
+        f"{start},binary,jit:uni,undef,{x} {x} {dst},attr-scales:src0:0:f32+src1:0:f32,alg:binary_mul,2x3:1x3,0.1\n"
+        f"{start},sum,simple:any,undef,{x} {x} {x} {dst},,,2x3,0.1\n"
+        f"{start},sum,simple:any,undef,{x} {dst},,,2x3,0.1\n"
+    )
+    assert [result.problem for result in bench(tmp_path, f"--log={tmp_path}/log")] == [
+        "--binary --alg=mul --stag=ab:ab --dtag=ba 2x3:1x3",
+        "--sum --scales=1:1:1 --stag=ab:ab:ab --dtag=ba 2x3",
+        "--sum --scales=1 --stag=ab --dtag=ba 2x3",
+    ]
+
+
+def test_bwd_dw_is_the_backward_pass_where_there_is_only_one(tmp_path):
+    (tmp_path / "list").write_text("--prelu --dir=BWD_DW 2x3:1x3\n--conv --dir=BWD_DW ic2ih3oc2kh1\n")
+    assert [result.settings.direction for result in bench(tmp_path, f"--batch={tmp_path}/list")] == ["BWD_D"]
