@@ -141,7 +141,7 @@ def _has(engine: dnn.Engine, implementation: str) -> bool:
 def at_least(executions: int, plan: Callable[[Sequence[Series]], Surveys], all_series: Sequence[Series]) -> Surveys:
     """Return `plan(all_series)`, with every series stretched until they hold that many executions, or stop growing."""
     surveys, stretch, before = plan(all_series), 1.0, 0
-    while before < (count := _count(surveys)) < executions:
+    while _MARGIN * before < (count := _count(surveys)) < executions:
         stretch, before = stretch * max(_MARGIN * executions / count, _MIN_GROWTH), count
         surveys = plan([series._replace(stretch=stretch) for series in all_series])
     return surveys
