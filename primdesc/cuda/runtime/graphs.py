@@ -1,0 +1,132 @@
+"""A chain of programs as one launch of a CUDA graph. Where arguments have moved, only their kernels are updated."""
+
+import contextlib
+import ctypes
+import threading
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from cuda.bindings import driver
+
+from primdesc.base.errors import DeviceError
+from primdesc.cuda.runtime.captures import is_capturing
+from primdesc.cuda.runtime.contexts import LEGACY_STREAM, checked
+from primdesc.cuda.runtime.current import on_device
+from primdesc.cuda.runtime.launcher import Call
+from primdesc.cuda.runtime.program import Program
+from primdesc.cuda.runtime.queue import CudaQueue
+from primdesc.ir.backend import Arguments
+from primdesc.ir.chain import Chain, Link
+
+_MAX_GRAPHS = 8  # of a chain. An allocator lends a few scratchpads in turn, and each stream has its own
+_add_edges = getattr(driver, "cuGraphAddDependencies_v2", driver.cuGraphAddDependencies)  # its name in CUDA 12
+
+
+class GraphChain(Chain):
+    """A chain on a GPU. While its stream is being captured, it launches its kernels one by one into that graph."""
+
+    def __init__(self, index: int, links: Sequence[Link], scratchpad_bytes: int, others: Mapping[str, bytes]) -> None:
+        super().__init__(links, scratchpad_bytes, others)
+        self._index, self._lock = index, threading.Lock()
+        self._graphs: dict[tuple[int, int], _Graph] = {}  # by stream and scratchpad, the one used longest ago first
+        self._users: dict[str, set[int]] = {}  # the links that take each argument
+        for number, link in enumerate(links):
+            for each in link.slices.values():
+                if isinstance(each.buffer, str):
+                    self._users.setdefault(each.buffer, set()).add(number)
+
+    def run(self, arguments: Arguments, queue: CudaQueue) -> None:
+        """Queue the graph of this stream and this scratchpad."""
+        given: Mapping[str, Any] = arguments
+        with on_device(self._index):
+            if queue.can_capture and is_capturing(queue.native):
+                queue.hold_for_graph((self,))
+                super().run(arguments, queue)
+                return
+            key = queue.native.ptr, given["scratchpad"].address
+            with self._lock:
+                graph = self._graphs[key] = self._graph_for(key, given)
+                checked(driver.cuGraphLaunch(graph.executable, key[0] or LEGACY_STREAM), "launch a graph")
+        queue.hold_again(self, self)
+
+    def _graph_for(self, key: tuple[int, int], arguments: Mapping[str, Any]) -> "_Graph":
+        graph = self._graphs.pop(key, None)
+        if graph is None and len(self._graphs) >= _MAX_GRAPHS:
+            graph = self._graphs.pop(next(iter(self._graphs)))
+        if graph is not None and graph.arguments is not arguments:
+            before = graph.arguments
+            moved = [users for name, users in self._users.items() if arguments[name].address != before[name].address]
+            is_updated = all(graph.update(n, self.links[n], arguments) for n in set().union(*moved))
+            graph = graph if is_updated else None
+        graph = graph or _Graph(self._index, self.links, arguments)
+        graph.arguments = {name: buffer._replace(owner=None) for name, buffer in arguments.items()}
+        return graph
+
+
+class _Graph:
+    """The kernels of some links as an executable graph, in which each may start while the one before it ends."""
+
+    arguments: Mapping[str, Any]
+
+    def __init__(self, index: int, links: Sequence[Link], arguments: Arguments) -> None:
+        handles = [checked(driver.cuGraphCreate(0), "create a graph"), None]
+        weakref.finalize(self, _destroy, index, handles).atexit = False
+        self._links: list[tuple[Program, list[Any]]] = []  # the program that each runs, and its nodes
+        last = None
+        for link in links:
+            program, params = _prepared(link, arguments)
+            self._links.append((program, []))
+            for call, data in zip(program.calls, params, strict=True):
+                last = _add_node(handles[0], last, call, data)
+                self._links[-1][1].append(last)
+        self.executable = handles[1] = checked(driver.cuGraphInstantiate(handles[0], 0), "instantiate a graph")
+
+    def update(self, number: int, link: Link, arguments: Arguments) -> bool:
+        """Give a link's kernels new addresses, which earlier launches do not see. Return False if they need others."""
+        program, params = _prepared(link, arguments)
+        if program is not self._links[number][0]:
+            return False
+        for node, call, data in zip(self._links[number][1], program.calls, params, strict=True):
+            with _node_params(call, data) as described:
+                checked(driver.cuGraphExecKernelNodeSetParams(self.executable, node, described), "update a graph")
+        return True
+
+
+def _prepared(link: Link, arguments: Arguments) -> tuple[Program, tuple[bytes, ...]]:
+    assert isinstance(link.program, Program)
+    return link.program.prepared(link.arguments(arguments))
+
+
+def _add_node(graph: Any, before: Any, call: Call, data: bytes) -> Any:
+    waits_for = [] if before is None or call.overlaps else [before]
+    with _node_params(call, data) as described:
+        node = checked(driver.cuGraphAddKernelNode(graph, waits_for, len(waits_for), described), "add to a graph")
+    if before is not None and call.overlaps:
+        edge = driver.CUgraphEdgeData()
+        edge.type = int(driver.CUgraphDependencyType.CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC)
+        edge.from_port = driver.CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC
+        checked(_add_edges(graph, [before], [node], [edge], 1), "order the kernels of a graph")
+    return node
+
+
+@contextlib.contextmanager
+def _node_params(call: Call, data: bytes) -> Iterator[Any]:
+    """Yield a launch as the driver takes it for a graph. It points at `data`, and so is good only in the block."""
+    pointer, described = ctypes.c_char_p(data), driver.CUDA_KERNEL_NODE_PARAMS()
+    described.func, described.kernelParams = call.handle, ctypes.addressof(pointer)
+    described.gridDimX, described.blockDimX, described.sharedMemBytes = call.blocks, call.threads, call.shared_bytes
+    described.gridDimY = described.gridDimZ = described.blockDimY = described.blockDimZ = 1
+    yield described
+
+
+def _destroy(index: int, handles: list[Any]) -> None:
+    """Free a graph once its launches are done. That may happen inside someone's capture, which it must not spoil."""
+    graph, executable = handles
+    with contextlib.suppress(DeviceError), on_device(index):
+        relaxed = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+        mode = checked(driver.cuThreadExchangeStreamCaptureMode(relaxed), "relax the capture mode")
+        if executable is not None:
+            driver.cuGraphExecDestroy(executable)
+        driver.cuGraphDestroy(graph)
+        driver.cuThreadExchangeStreamCaptureMode(mode)

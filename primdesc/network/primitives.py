@@ -1,0 +1,77 @@
+"""Nodes that stand for a descriptor: making one from a descriptor, and a descriptor from one."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from primdesc.base.errors import check_implemented
+from primdesc.calls.cache import frozen
+from primdesc.core.attributes import Attr
+from primdesc.core.descriptor import PrimitiveDesc
+from primdesc.engine.engine import Engine
+from primdesc.ir.expression import IDENTITY, Expression
+from primdesc.ir.problem import CopyProblem
+from primdesc.memory.desc import MemoryDesc
+from primdesc.network import elementwise
+from primdesc.network.graph import Node, constant_node
+
+_DEFAULT_ATTR = Attr()
+_LISTED_AS_SRCS = ("concat",)  # the kinds whose descriptor takes a list of its inputs
+
+
+def node_of(desc: PrimitiveDesc, inputs: Mapping[str, Node]) -> Node:
+    """Return the dst of a forward descriptor on these inputs. An elementwise one becomes a node for each step."""
+    problem, dst, keywords = desc.resolved.problem, desc.dst_desc, desc.keywords
+    if isinstance(problem, CopyProblem):
+        return _spelled_out(problem, inputs)
+    if desc.kind == "prelu":
+        return elementwise.apply("prelu", inputs["src"], inputs["weights"], dtype=dst.dtype)
+    check_implemented(
+        keywords.get("prop_kind") != "forward_training" or desc.query("num_of_outputs") == 1,
+        f"this {desc.kind} has several results; an operation of a network has only one",
+    )
+    others = {*desc.arguments, "engine", "srcs", "prop_kind"}
+    parameters = {name: frozen(value) for name, value in keywords.items() if name not in others and value is not None}
+    if parameters.get("attr") == _DEFAULT_ATTR:
+        del parameters["attr"]
+    if desc.query("prop_kind"):
+        parameters["prop_kind"] = "forward_inference"
+    return Node(str(desc.kind), dict(inputs), dst.dims, dst.dtype, parameters, type(desc))
+
+
+def _spelled_out(problem: CopyProblem, inputs: Mapping[str, Node]) -> Node:
+    expression, dtype = problem.expression, problem.output.dtype
+    values = [inputs[problem.input.name]]
+    for step in expression.nodes:
+        if step.tensor:
+            values.append(inputs[step.tensor.name])
+        elif step.op == "constant":
+            values.append(constant_node(step.alpha, problem.math))
+        else:
+            operands = (values[number] for number in step.arguments)
+            is_rounded = len(values) == expression.result and elementwise.is_float(dtype)
+            held = dtype if is_rounded else problem.math
+            values.append(elementwise.apply(step.op, *operands, dtype=held, alpha=step.alpha, beta=step.beta))
+    result = values[expression.result]
+    return result if result.dtype == dtype else elementwise.apply("convert", result, dtype=dtype)
+
+
+def described(
+    engine: Engine, node: Node, tensors: Mapping[str, MemoryDesc], epilogue: Expression = IDENTITY
+) -> PrimitiveDesc:
+    """Return the node's descriptor on these tensors, dst among them. It takes its scratchpad as an argument."""
+    assert node.desc_class
+    attr = Attr(**{**dict(node.parameters.get("attr", _DEFAULT_ATTR)), "scratchpad": "user"})
+    keywords: dict[str, Any] = {**node.parameters, **tensors, "attr": attr}
+    if node.op in _LISTED_AS_SRCS:
+        keywords["srcs"] = [keywords.pop(name) for name in node.inputs]
+    if epilogue:
+        keywords["epilogue"] = epilogue
+    make: Any = node.desc_class
+    desc: PrimitiveDesc = make(engine, **keywords)
+    return desc
+
+
+def with_open_layouts(node: Node) -> PrimitiveDesc:
+    """Return the node's descriptor with every tensor `any`, for an operation that chooses its layouts."""
+    tensors = {name: MemoryDesc(each.shape, each.dtype, "any") for name, each in {**node.inputs, "dst": node}.items()}
+    return described(Engine("cpu"), node, tensors)
