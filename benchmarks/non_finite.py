@@ -15,8 +15,9 @@ import numpy as np
 
 import primdesc as dnn
 from primdesc.bench import Settings, describe, read_layers
+from primdesc.core.compiling import compiling
 from primdesc.core.operands import on_stream
-from primdesc.core.timing import compiling, microseconds, record, rotating_operands, timing_stream
+from primdesc.core.timing import microseconds, record, rotating_operands, timing_stream
 
 LIMIT = 3
 FACTORS = {"FWD_I": ("src", "weights"), "BWD_D": ("diff_dst", "weights"), "BWD_W": ("src", "diff_dst")}

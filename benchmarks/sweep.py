@@ -17,7 +17,7 @@ from pathlib import Path
 
 import primdesc as dnn
 from primdesc.bench import Layer, Settings, describe, parse_layer, read_layers, time_descriptor
-from primdesc.core.timing import compiling
+from primdesc.core.compiling import compiling
 
 Sweep = dict[tuple[Layer, Settings], dict[str, float]]  # microseconds by variant
 

@@ -64,6 +64,10 @@ from primdesc.ops.softmax.desc import SoftmaxBackwardDesc, SoftmaxForwardDesc
 
 if TYPE_CHECKING:
     from primdesc.core.tuning import tune
+    from primdesc.network.compiled import compile
+    from primdesc.network.desc import NetworkDesc
+    from primdesc.network.graph import Network
+    from primdesc.network.tracing import constant, trace
 
 __all__ = [
     "Algorithm",
@@ -106,6 +110,8 @@ __all__ = [
     "MatmulDesc",
     "Memory",
     "MemoryDesc",
+    "Network",
+    "NetworkDesc",
     "OutOfMemoryError",
     "PadDesc",
     "PaddingMode",
@@ -132,20 +138,32 @@ __all__ = [
     "Sum",
     "SumDesc",
     "UnimplementedError",
+    "compile",
+    "constant",
     "kernel_cache_info",
     "layouts",
     "reorder",
     "set_verbose",
+    "trace",
     "tune",
 ]
+
+_LAZY = {
+    "Network": "network.graph",
+    "NetworkDesc": "network.desc",
+    "compile": "network.compiled",
+    "constant": "network.tracing",
+    "trace": "network.tracing",
+    "tune": "core.tuning",
+}
 
 
 if not TYPE_CHECKING:  # where it would make every misspelt name pass
 
     def __getattr__(name):
-        """Import the front ends and `tune` on first use, so that `import primdesc` stays quick."""
+        """Import the front ends, networks and `tune` on first use, so that `import primdesc` stays quick."""
         if name in ("functional", "torch"):
             return importlib.import_module(f"primdesc.{name}")
-        if name == "tune":
-            return importlib.import_module("primdesc.core.tuning").tune
+        if name in _LAZY:
+            return getattr(importlib.import_module(f"primdesc.{_LAZY[name]}"), name)
         raise AttributeError(f"module 'primdesc' has no attribute {name!r}")

@@ -22,6 +22,7 @@ OPERATIONS = [path.parent.name for path in ROOT.glob("primdesc/ops/*/__init__.py
 # A module imports only from its own layer and those before it. "" is the package's own `__init__`.
 LAYERS = (
     *(["base"], ["ir"], ["cpu"], ["cuda"], ["engine"], ["memory"], ["core"], ["calls"], ["cases"], ["ops"]),
+    ["network"],
     ["layouts", ""],
     ["functional", "torch", "files", "bench", "verify"],
     ["cli", "__main__"],

@@ -4,18 +4,18 @@ import contextlib
 import contextvars
 import functools
 import operator
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from primdesc.base.errors import InvalidArgumentError, allocating, check, translate_exhaustion
 from primdesc.base.values import is_sequence, show
 from primdesc.calls.arrays import finish, output_memory, usable
-from primdesc.calls.libraries import LIBRARIES, Array, Jax, known, library_of
+from primdesc.calls.libraries import LIBRARIES, Array, Jax, Symbolic, known, library_of
 from primdesc.core.attributes import Attr
+from primdesc.core.compiling import compiling
 from primdesc.core.descriptor import PrimitiveDesc
 from primdesc.core.fingerprints import READERS
 from primdesc.core.primitive import Primitive
-from primdesc.core.timing import compiling
 from primdesc.engine.engine import Engine
 from primdesc.memory.memory import Memory
 
@@ -43,38 +43,56 @@ class Site(NamedTuple):
 Recipe: TypeAlias = Callable[..., PrimitiveDesc]
 
 
-def run(recipe: Recipe, options: tuple[Any, ...], inputs: Arrays, out: Array = None) -> Arrays:
-    """Run the primitive that `recipe` describes, and return its outputs by name.
+class CallCache:
+    """The primitives of the `size` forms of call that were made last."""
 
-    The first input gives the device and the library, and the others may be None. `out` is written as dst.
-    """
-    arrays = inputs.values() if out is None else (*inputs.values(), out)
-    forms, addresses, _ = zip(*[READERS[type(array)](array) for array in arrays], strict=True)
-    try:
-        slot = _slot(recipe, options, forms, out is None)
-    except TypeError:  # an option is a list
-        return run(recipe, _frozen(options), inputs, out)
-    if slot and not any(map(operator.mod, addresses, slot[0].alignments)):
-        return slot[0].launch(inputs, out, addresses)
+    def __init__(self, size: int) -> None:
+        # A slot is a list, which takes the call once it is made. Making it takes the arrays, which are no key.
+        self._slot: Any = functools.lru_cache(size)(lambda *form: [])
 
-    given = {name: array for name, array in inputs.items() if array is not None}
-    ready = {name: usable(array, CALLERS_NAMES.get(name, name)) for name, array in given.items()}
-    if all(ready[name] is array for name, array in given.items()):
-        call = _Call(recipe, options, inputs, out)
-        if (rehearsed := _rehearsed.get()) is not None:
-            rehearsed.append(call.desc)
-            return call.zeros()
-        call.primitive = Primitive(call.desc)
-        slot[:] = [call]
-        return call.launch(inputs, out, addresses)
+    def clear(self) -> None:
+        """Forget them all."""
+        self._slot.cache_clear()
 
-    outputs = run(recipe, options, inputs | ready, out)
-    if any(isinstance(LIBRARIES[type(array)], Jax) for array in given.values()):
-        finish(next(iter(outputs.values())))  # JAX knows nothing of our stream
-    first, library = known(next(iter(given.values())), "input")
-    if isinstance(library, Jax) and out is None:
-        return {name: library.take(output, first) for name, output in outputs.items()}
-    return outputs
+    def run(self, recipe: Recipe, options: tuple[Any, ...], inputs: Arrays, out: Array = None) -> Arrays:
+        """Run the primitive that `recipe` describes, and return its outputs by name.
+
+        The first input gives the device and the library, and the others may be None. `out` is written as dst.
+        """
+        arrays = inputs.values() if out is None else (*inputs.values(), out)
+        forms, addresses, _ = zip(*[READERS[type(array)](array) for array in arrays], strict=True)
+        try:
+            slot: list[_Call] = self._slot(recipe, options, forms, out is None)
+        except TypeError:  # an option is a list
+            return self.run(recipe, frozen(options), inputs, out)
+        if slot and not any(map(operator.mod, addresses, slot[0].alignments)):
+            return slot[0].launch(inputs, out, addresses)
+
+        for array in arrays:
+            if isinstance(array, Symbolic):
+                return array.record(lambda site: recipe(site, *options), inputs, out)
+        given = {name: array for name, array in inputs.items() if array is not None}
+        ready = {name: usable(array, CALLERS_NAMES.get(name, name)) for name, array in given.items()}
+        if all(ready[name] is array for name, array in given.items()):
+            call = _Call(recipe, options, inputs, out)
+            if (rehearsed := _rehearsed.get()) is not None:
+                rehearsed.append(call.desc)
+                return call.zeros()
+            call.primitive = Primitive(call.desc)
+            slot[:] = [call]
+            return call.launch(inputs, out, addresses)
+
+        outputs = self.run(recipe, options, inputs | ready, out)
+        if any(isinstance(LIBRARIES[type(array)], Jax) for array in given.values()):
+            finish(next(iter(outputs.values())))  # JAX knows nothing of our stream
+        first, library = known(next(iter(given.values())), "input")
+        if isinstance(library, Jax) and out is None:
+            return {name: library.take(output, first) for name, output in outputs.items()}
+        return outputs
+
+
+_functions = CallCache(4096)
+run = _functions.run
 
 
 class _Call:
@@ -135,12 +153,6 @@ class _Call:
         return outputs
 
 
-@functools.lru_cache(maxsize=4096)
-def _slot(recipe: Recipe, options: tuple[Any, ...], forms: Hashable, allocates: bool) -> list[_Call]:
-    """Return the list in which `run` keeps the call of this form. Making it takes the arrays, which are no key."""
-    return []
-
-
 def memoized(function: Callable[..., T], *arguments: Any) -> T:
     """Return `function(*arguments)`, from the cache if the arguments can be its key."""
     try:
@@ -157,7 +169,7 @@ def _result(function: Callable[..., Any], *arguments: Any) -> Any:
 
 def clear_cache() -> None:
     """Forget the primitives behind the functions, so that later calls see what `primdesc.tune` has found since."""
-    _slot.cache_clear()
+    _functions.clear()
     _result.cache_clear()
 
 
@@ -174,10 +186,10 @@ def rehearsal() -> Iterator[None]:
         pass
 
 
-def _frozen(value: Any) -> Any:
+def frozen(value: Any) -> Any:
     """Return `value` with tuples for its lists and arrays, so that it can be a key."""
     if is_sequence(value):
-        return tuple(map(_frozen, value))
+        return tuple(map(frozen, value))
     try:
         hash(value)
     except TypeError:

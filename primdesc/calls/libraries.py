@@ -4,7 +4,7 @@ import functools
 import operator
 import sys
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
@@ -211,10 +211,23 @@ class Jax(Library):
         return jax.dlpack.from_dlpack(result) if result.size else self.xp.zeros_like(like, result.dtype, result.shape)
 
 
+class Symbolic:
+    """The base of a value that stands for an array while a function is traced. It brings its own `library`."""
+
+    library: ClassVar[Library]
+
+    @staticmethod
+    def record(describe: Callable[[Any], Any], inputs: dict[str, Array], out: Array) -> dict[str, Array]:
+        """Return the outputs of a call in place of running it. `describe` makes its descriptor from a `Site`."""
+        raise NotImplementedError
+
+
 class _Libraries(dict[type, Library | None]):
     def __missing__(self, kind: type) -> Library | None:
         torch, cupy, jax = map(sys.modules.get, ("torch", "cupy", "jax"))
-        if torch and issubclass(kind, (torch.Tensor, torch.fx.Proxy)):
+        if issubclass(kind, Symbolic):
+            self[kind] = kind.library
+        elif torch and issubclass(kind, (torch.Tensor, torch.fx.Proxy)):
             self[kind] = Torch(torch)
         elif cupy and issubclass(kind, cupy.ndarray):
             self[kind] = Cupy(cupy)

@@ -20,7 +20,7 @@ from primdesc.bench.report import Report, Result, check_replaceable, failure_of,
 from primdesc.bench.runner import Runner
 from primdesc.bench.table import Table, preamble, skips, summary
 from primdesc.cli.bench_options import add_arguments, batches, values
-from primdesc.core.timing import compiling
+from primdesc.core.compiling import compiling
 
 __all__ = ["add_arguments", "run"]
 

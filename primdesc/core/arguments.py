@@ -65,9 +65,9 @@ def locate(
     located: dict[str, Region | float] = {}
     for name, value in given.items():
         if name not in expected:
-            ARGUMENTS.check(name, "argument name")
             if value is not None and not (isinstance(value, Memory) and value.desc.is_zero):
                 raise InvalidArgumentError(f"{name} is given, but this primitive takes only {', '.join(expected)}")
+            ARGUMENTS.check(name, "argument name")
         elif value is not None:
             located[name] = _locate(name, expected[name], value, staging.engines(name), queue)
     return located

@@ -28,8 +28,9 @@ import copy
 import functools
 import inspect
 import typing
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from types import MappingProxyType
 from typing import Any, ClassVar, Concatenate, ParamSpec, Self, TypeVar
 
 from primdesc.base.errors import InvalidArgumentError, UnimplementedError, check
@@ -40,6 +41,7 @@ from primdesc.core.attributes import SCALED_TENSORS, Attr
 from primdesc.core.resolved import COMMON_QUERIES, Resolved
 from primdesc.core.signature import Signature
 from primdesc.engine.engine import Engine
+from primdesc.ir.backend import Program
 from primdesc.ir.problem import Problem
 from primdesc.memory.desc import ZERO, MemoryDesc
 
@@ -52,12 +54,14 @@ _QUERIES = Vocabulary({*COMMON_QUERIES, "prop_kind", "alg_kind", "alpha", "beta"
 def constructor(init: Callable[Concatenate[D, P], None]) -> Callable[Concatenate[D, P], None]:
     """Give an `__init__` what all descriptors have: the empty form, `allow_empty`, logging and pickling."""
     known = set(_keywords_of(init))
+    positional = inspect.getfullargspec(init).args[1:]
+    first = " and ".join(f"the {name}" for name in positional)
 
     @functools.wraps(init)
     def checked(self: D, /, *args: P.args, **kwargs: P.kwargs) -> None:
         if not args and not kwargs:
             return
-        check(len(args) <= 1, f"{type(self).__name__} takes the engine first, and all else by keyword")
+        check(len(args) <= len(positional), f"{type(self).__name__} takes {first} first, and all else by keyword")
         refuse_unknown(type(self).__name__, {name: value for name, value in kwargs.items() if name not in known})
         allow_empty = as_bool(kwargs.get("allow_empty", False), "allow_empty")
         try:
@@ -69,7 +73,7 @@ def constructor(init: Callable[Concatenate[D, P], None]) -> Callable[Concatenate
             vars(self)["_refusal"] = str(refusal)
         else:
             keywords = {name: copy.deepcopy(v) if is_sequence(v) else v for name, v in kwargs.items()}
-            vars(self)["_keywords"] = {**keywords, "engine": self.engine}
+            vars(self)["_keywords"] = {**dict(zip(positional, args, strict=False)), **keywords, "engine": self.engine}
             if "dispatch" in verbose.flags:
                 verbose.dispatched(self.log_fields, self.resolved)
 
@@ -155,6 +159,16 @@ class PrimitiveDesc(Immutable):
         return {name: argument.desc for name, argument in self.resolved.arguments.items()}
 
     @property
+    def keywords(self) -> Mapping[str, Any]:
+        """The arguments that the descriptor was made with, by name."""
+        return MappingProxyType(self._keywords)
+
+    @property
+    def parts(self) -> Sequence[PrimitiveDesc]:
+        """The descriptors whose plans it runs: itself, or those of a network's partitions."""
+        return (self,)
+
+    @property
     def left_open(self) -> frozenset[str]:
         """The names of the tensors that were given as `any`."""
         return frozenset(name for name, desc in self._keywords.items() if isinstance(desc, MemoryDesc) and desc.is_any)
@@ -211,6 +225,10 @@ class PrimitiveDesc(Immutable):
     def explain(self) -> str:
         """Say which implementation runs and how, why each faster one refused, and what would change that."""
         return dispatch.explain(self.resolved.runs_on.backend, self.resolved.problem, self.resolved.choice)
+
+    def build(self, binaries: Mapping[str, bytes]) -> Program:
+        """Return the program for a `Primitive`. It compiles the kernels that `binaries` and the disk cache lack."""
+        return self.resolved.runs_on.backend.build(self.resolved.choice.plan, binaries)
 
     def typical_magnitude(self, name: str) -> float:
         """Return the root mean square of random values for an argument, under which results are near 1."""

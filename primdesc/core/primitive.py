@@ -44,9 +44,8 @@ class Primitive(Immutable):
         desc = as_instance(desc, "desc", PrimitiveDesc)
         resolved, start = desc.resolved, time.perf_counter()
         binaries = {} if cache_blob is None else blob.unpack(cache_blob, desc.query("cache_blob_id"))
-        backend = resolved.runs_on.backend
-        program = backend.build(resolved.choice.plan, binaries)
-        vars(self).update(_desc=desc, _program=program, _backends=(backend, resolved.engine.backend))
+        backends = resolved.runs_on.backend, resolved.engine.backend
+        vars(self).update(_desc=desc, _program=desc.build(binaries), _backends=backends)
         if "profile_create" in verbose.flags:
             verbose.created(desc.log_fields, time.perf_counter() - start)
 

@@ -28,6 +28,7 @@ class Options(TypedDict, total=False):
     attr: Attr | None
     impl: str | None
     allow_empty: bool
+    epilogue: Expression  # what a network has fused, after the post-ops. Each tensor that it loads is an argument
 
 
 class Signature:
@@ -42,6 +43,7 @@ class Signature:
         self.attr = _NO_ATTR if attr is None else as_instance(attr, "attr", Attr)
         self.impl = None if impl is None else as_instance(impl, "impl", str)
         self.arguments: dict[str, Argument] = {}
+        self._epilogue = as_instance(options.get("epilogue", IDENTITY), "epilogue", Expression)
         self._takes_post_ops = False
 
     def input(self, name: str, desc: MemoryDesc, may_be: str | None = None, role: Role = "tensor") -> Tensor:
@@ -103,7 +105,10 @@ class Signature:
                     expression += step("prelu", self.input(name, slopes, role="post_op").broadcast())
                 case Sum():
                     expression += _sum_with_old_content(op, dst.as_tensor(output))
-        return expression
+        for operand in self._epilogue.operands:
+            desc = MemoryDesc(operand.dims, operand.dtype, strides=operand.strides)
+            self.input(operand.name, desc, may_be=output, role="post_op")
+        return expression + self._epilogue
 
     def check_masks(self, primitive: str, scales: AllowedMasks, zero_points: AllowedMasks) -> None:
         """Refuse scales and zero points other than these. `primitive` describes the problem in the message."""
@@ -120,6 +125,7 @@ class Signature:
         attr = self.attr
         if attr.post_ops and not self._takes_post_ops:
             raise UnimplementedError(f"post_ops is {show(attr.post_ops)}; {primitive} takes no post-ops")
+        check_implemented(self._takes_post_ops or not self._epilogue, f"{primitive} takes no post-ops")
         for role, masks in ("scale", attr.scales), ("zero_point", attr.zero_points):
             for name, mask in masks.items():
                 check_implemented(

@@ -4,14 +4,12 @@ On a GPU, calls are replayed from a CUDA graph between events, which leaves the 
 buffers of its own, several times the L2 cache in all, so that repeats read from memory. On the CPU it is wall time.
 """
 
-import contextlib
 import functools
 import itertools
 import math
 import statistics
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from primdesc.base.integers import ceil_div
@@ -40,22 +38,6 @@ class Recording(NamedTuple):
 def timing_stream(engine: Engine) -> Stream:
     """Return the stream on which every contender runs."""
     return Stream(engine, own=True)
-
-
-@contextlib.contextmanager
-def compiling(descs: Iterable[PrimitiveDesc]) -> Iterator[None]:
-    """Compile the descriptors' kernels on every core while the block runs, and wait for them at its end."""
-    on_gpu = [desc.resolved for desc in descs if desc.resolved.runs_on.kind == "gpu"]
-    if not on_gpu:
-        yield
-        return
-    from primdesc.cuda.jit.precompile import precompile  # NVRTC need not be installed for the CPU
-
-    plans: list[Any] = [resolved.choice.plan for resolved in on_gpu]
-    device: Any = on_gpu[0].runs_on.backend.device
-    with ThreadPoolExecutor(1) as pool:
-        pool.submit(precompile, [launch.kernel for plan in plans for launch in plan.launches], device.arch)
-        yield
 
 
 def rotating_operands(stream: Stream, desc: PrimitiveDesc) -> list[Operands]:

@@ -8,9 +8,10 @@ from collections.abc import Sequence
 from primdesc.base.values import as_instance
 from primdesc.core import tuning_file
 from primdesc.core.attributes import Attr
+from primdesc.core.compiling import compiling
 from primdesc.core.descriptor import PrimitiveDesc
 from primdesc.core.operands import adapted
-from primdesc.core.timing import Recording, compiling, microseconds, race, record, rotating_operands
+from primdesc.core.timing import Recording, microseconds, race, record, rotating_operands
 from primdesc.engine.engine import Stream
 
 _GENERAL = "cuda:direct"  # takes every problem, and can take a thousand times as long
@@ -33,15 +34,16 @@ def tune(desc: PrimitiveDesc) -> PrimitiveDesc:
     """Return a descriptor like `desc` on the fastest of its `variants()`, whatever `impl=` it was made with.
 
     The plans are timed on random data of their own. The winner is stored in the tuning file, from which descriptors
-    of the same problem on the same kind of device take it from now on, unless they are given `impl=`.
+    of the same problem on the same kind of device take it from now on, unless they are given `impl=`. A network is
+    tuned partition by partition.
     """
-    as_instance(desc, "desc", PrimitiveDesc)
-    contenders = candidates(desc)
+    parts = {part: candidates(part) for part in as_instance(desc, "desc", PrimitiveDesc).parts}
     tuning_file.check_usable()
-    if len(contenders) > 1:
-        with _one_at_a_time:
-            best, time = _fastest(contenders)
-        tuning_file.store(desc.resolved.runs_on.backend, desc.resolved.problem, best.query("variant"), time)
+    for part, contenders in parts.items():
+        if len(contenders) > 1:
+            with _one_at_a_time:
+                best, time = _fastest(contenders)
+            tuning_file.store(part.resolved.runs_on.backend, part.resolved.problem, best.query("variant"), time)
     return desc.replace(impl=None)
 
 

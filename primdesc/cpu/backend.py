@@ -17,6 +17,7 @@ from primdesc.cpu.expression import Evaluator
 from primdesc.cpu.runtime import CpuQueue, NumpyPlan, allocate, as_array, in_numpy
 from primdesc.cpu.tensors import View, convert
 from primdesc.ir.backend import Arguments, Buffer
+from primdesc.ir.chain import Chain, Link
 from primdesc.ir.implementation import Implementation, Plan
 from primdesc.ir.problem import CopyProblem, Problem
 from primdesc.ir.tensor import Ints, memory_order
@@ -43,11 +44,14 @@ class CpuBackend:
         return problem.implementations("cpu")
 
     def plan_copy(self, problem: CopyProblem) -> Plan:
-        return NumpyPlan(_copy, problem)
+        return NumpyPlan(copy, problem)
 
     def build(self, plan: NumpyPlan, binaries: Mapping[str, bytes]) -> NumpyPlan:
         """Return the plan itself, which is ready to run."""
         return plan
+
+    def chain(self, links: Sequence[Link], scratchpad_bytes: int, others: Mapping[str, bytes]) -> Chain:
+        return Chain(links, scratchpad_bytes, others)
 
     def allocate(self, nbytes: int) -> Buffer:
         return allocate(nbytes)
@@ -64,7 +68,8 @@ class CpuBackend:
         """Do nothing, as no work is ever pending."""
 
 
-def _copy(problem: CopyProblem, arguments: Arguments) -> None:
+def copy(problem: CopyProblem, arguments: Arguments) -> None:
+    """Run a copy, a chunk at a time."""
     source, output = View(problem.input, arguments), View(problem.output, arguments)
     prologue, epilogue = Evaluator(problem.prologue, arguments), Evaluator(problem.epilogue, arguments)
     dims, dtype = problem.output.dims, (problem.input.dtype if problem.keeps_bits else problem.math).numpy
@@ -92,4 +97,4 @@ def _remap(box: Box, dims: Ints, table: Ints) -> tuple[Array, ...]:
     return np.unravel_index(sources.reshape(shape_of(box)), dims)
 
 
-COPY_IMPLEMENTATIONS = in_numpy(_copy, "NumPy copies between strided views, a chunk at a time")
+COPY_IMPLEMENTATIONS = in_numpy(copy, "NumPy copies between strided views, a chunk at a time")

@@ -95,6 +95,9 @@ class Backend(Protocol):
     def build(self, plan: Any, binaries: Mapping[str, bytes]) -> Program:
         """Compile or load the plan's kernels, taking those in `binaries` as they are."""
 
+    def chain(self, links: Sequence[Any], scratchpad_bytes: int, others: Mapping[str, bytes]) -> Program:
+        """Return the program that runs the `Link`s of ir/chain.py in order."""
+
     def allocate(self, nbytes: int) -> Buffer:
         """Return zeroed memory, ready for any queue."""
 

@@ -53,7 +53,9 @@ def evaluated(
         if storage in needed and not memories[storage]:
             memories[storage] = Memory(partition.desc.dst_desc, engine)
             tensors = {name: each for name, each in partition.placements.items() if each.storage.is_constant}
-            arguments = {name: memory_of(each.storage).region.buffer.skip(each.offset) for name, each in tensors.items()}
+            arguments = {
+                name: memory_of(each.storage).region.buffer.skip(each.offset) for name, each in tensors.items()
+            }
             build(partition.desc).bind(arguments)(stream.queue)
     results = {storage: memory_of(storage) for storage in wanted}
     stream.wait()

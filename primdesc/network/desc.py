@@ -7,9 +7,9 @@ from typing import Literal, Unpack
 
 from primdesc.base.errors import check_implemented
 from primdesc.base.values import as_bool, as_instance, joined
+from primdesc.core.compiling import compile_kernels
 from primdesc.core.descriptor import PrimitiveDesc, constructor
 from primdesc.core.signature import Options, Signature
-from primdesc.core.timing import compile_kernels
 from primdesc.engine.engine import Engine
 from primdesc.ir.backend import Program
 from primdesc.ir.chain import Link, Slice
@@ -18,6 +18,7 @@ from primdesc.ir.problem import Problem
 from primdesc.ir.tensor import Tensor
 from primdesc.memory.desc import MemoryDesc
 from primdesc.network import constants, explain, memory_plan
+from primdesc.network.gathering import gathered
 from primdesc.network.graph import Network
 from primdesc.network.partition import Partition
 from primdesc.network.passes import optimized
@@ -81,7 +82,12 @@ class NetworkDesc(PrimitiveDesc):
 
     @constructor
     def __init__(
-        self, engine: Engine | None = None, *, network: Network | None = None, fuse: bool = True, **options: Unpack[Options]
+        self,
+        engine: Engine | None = None,
+        network: Network | None = None,
+        *,
+        fuse: bool = True,
+        **options: Unpack[Options],
     ) -> None:
         signature, network = Signature(engine, options), as_instance(network, "network", Network)
         fpmath = signature.attr.fpmath
@@ -94,6 +100,7 @@ class NetworkDesc(PrimitiveDesc):
 
         once = tuple(each for each in schedule.partitions if each.placements["dst"].storage.is_constant)
         partitions = tuple(each for each in schedule.partitions if not each.placements["dst"].storage.is_constant)
+        partitions = gathered(signature.engine, partitions) if fuse else partitions
         plan = NetworkPlan(once, partitions, memory_plan.planned(partitions))
         variants = tuple(partition.desc.query("variant") for partition in partitions)
         self._resolve(signature, NetworkProblem(str(network), network, variants, outputs[0], plan))

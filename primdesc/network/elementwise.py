@@ -41,22 +41,17 @@ def cast(node: Node, dtype: DataType) -> Node:
         return node
     if dtype == DataType.bool:
         return apply("nonzero", node, dtype=dtype)
-    if dtype.is_integer and is_float(node.dtype):
+    if dtype.is_integer and not node.dtype.is_integral:
         return cast(apply("convert", apply("trunc", node), dtype=DataType.s64), dtype)
     if dtype.is_integer and not _holds(dtype, node.dtype):
         return apply("wrap", node, dtype=dtype, alpha=8 * dtype.itemsize, beta=int(dtype.limits[0] < 0))
     return apply("convert", node, dtype=dtype)
 
 
-def is_float(dtype: DataType) -> bool:
-    """Return whether this is a floating-point type."""
-    return not dtype.is_integer and dtype != DataType.bool
-
-
 def math_of(node: Node) -> DataType:
     """Return the type in which an elementwise node is computed: s64 for integers, and else f32 if that holds all."""
     types = {node.dtype, *(source.dtype for source in node.inputs.values())}
-    if not any(map(is_float, types)) and types != {DataType.bool}:
+    if all(dtype.is_integral for dtype in types) and types != {DataType.bool}:
         return DataType.s64
     return DataType.f32 if types.isdisjoint(_NEED_F64) else DataType.f64
 
@@ -69,7 +64,7 @@ def needs_store(node: Node) -> bool:
     if node.op == "convert":
         return not _holds(node.dtype, node.src.dtype)
     is_exact = node.is_elementwise and (node.dtype == DataType.bool or math_of(node) == DataType.s64)
-    return not is_exact and (node.dtype.is_fp8 or not is_float(node.dtype))
+    return not is_exact and (node.dtype.is_fp8 or node.dtype.is_integral)
 
 
 def _holds(wide: DataType, narrow: DataType) -> bool:
@@ -87,7 +82,9 @@ def expression_of(first: Node, nodes: Sequence[Node], tensor_of: Callable[[Node]
     def value_of(node: Node) -> int:
         if node not in values:
             is_loaded = node.number is None
-            steps.append(ir.Node("load", (), tensor_of(node)) if is_loaded else ir.Node("constant", (0,), alpha=node.number))
+            steps.append(
+                ir.Node("load", (), tensor_of(node)) if is_loaded else ir.Node("constant", (0,), alpha=node.number)
+            )
             values[node] = len(steps)
         return values[node]
 

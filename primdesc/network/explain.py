@@ -31,5 +31,7 @@ def table_of(partitions: Sequence[Partition], scratchpad_bytes: int) -> str:
         rows.append((str(number), *cells, f"{time:.1f} us" if time else "", partition.note))
     nodes = sum(len(partition.nodes) for partition in partitions)
     total = f", in an estimated {sum(filter(None, times)):.0f} us" * any(times)
-    summary = f"{len(partitions)} partitions run {nodes} nodes{total}, with {scratchpad_bytes / 1e6:.1f} MB of scratchpad."
+    summary = (
+        f"{len(partitions)} partitions run {nodes} nodes{total}, with {scratchpad_bytes / 1e6:.1f} MB of scratchpad."
+    )
     return f"{table(rows, '><<<><')}\n{summary}"

@@ -170,8 +170,8 @@ def _in_order(ends: Iterable[Node]) -> tuple[Node, ...]:
         if has_its_inputs:
             ordered[node] = None
         elif node not in ordered:
-            sources = sorted(reversed([*node.inputs.values()]), key=lambda source: source.depth)
-            pending += [(node, True), *((source, False) for source in sources)]
+            sources = sorted(node.inputs.values(), key=lambda source: -source.depth)
+            pending += [(node, True), *((source, False) for source in reversed(sources))]
     return tuple(ordered)
 
 

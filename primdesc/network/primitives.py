@@ -48,7 +48,7 @@ def _spelled_out(problem: CopyProblem, inputs: Mapping[str, Node]) -> Node:
             values.append(constant_node(step.alpha, problem.math))
         else:
             operands = (values[number] for number in step.arguments)
-            is_rounded = len(values) == expression.result and elementwise.is_float(dtype)
+            is_rounded = len(values) == expression.result and not dtype.is_integral
             held = dtype if is_rounded else problem.math
             values.append(elementwise.apply(step.op, *operands, dtype=held, alpha=step.alpha, beta=step.beta))
     result = values[expression.result]

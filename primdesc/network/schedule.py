@@ -78,7 +78,9 @@ class Schedule:
         self._placed[producer] = alone["dst"]
         self._add_map(Group(group.elementwise), dst, note)
 
-    def _fused(self, group: Group, tensors: Placements, epilogue: Expression, alone: PrimitiveDesc) -> PrimitiveDesc | str:
+    def _fused(
+        self, group: Group, tensors: Placements, epilogue: Expression, alone: PrimitiveDesc
+    ) -> PrimitiveDesc | str:
         """Return the producer's descriptor with the epilogue, or the reason to run that as a map of its own."""
         assert group.producer
         try:

@@ -263,7 +263,9 @@ def _resolved_index(index: tuple[Any, ...], dims: Ints) -> tuple[list[range], li
             continue
         dim, name = dims[len(ranges)], f"the index of axis {len(ranges)}"
         if isinstance(entry, slice):
-            bounds = [None if x is None else as_int(x, name) for x in operator.attrgetter("start", "stop", "step")(entry)]
+            bounds = [
+                None if x is None else as_int(x, name) for x in operator.attrgetter("start", "stop", "step")(entry)
+            ]
             check(bounds[2] != 0, f"{name} is {entry}; expected a step other than 0")
             ranges.append(range(dim)[slice(*bounds)])
             shape.append(len(ranges[-1]))

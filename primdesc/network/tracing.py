@@ -93,7 +93,7 @@ def _desc_of(value: Any, name: str) -> MemoryDesc | None:
 def is_array(value: object) -> bool:
     """Return whether this is an array of any library, and not a number, a traced value or a container."""
     protocols = "__array_interface__", "__cuda_array_interface__", "__dlpack__", "__array__"
-    return not isinstance(value, Traced | np.generic | type) and any(hasattr(type(value), name) or hasattr(value, name) for name in protocols)
+    return not isinstance(value, Traced | np.generic | type) and any(hasattr(value, name) for name in protocols)
 
 
 def _has_blocks(desc: MemoryDesc) -> bool:

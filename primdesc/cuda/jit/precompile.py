@@ -5,30 +5,43 @@ import os
 import pickle
 import subprocess
 import sys
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
+from primdesc.base.errors import Error
 from primdesc.cuda.jit import cache, compiler
 from primdesc.cuda.plan.plan import Kernel
 
-_KERNELS_A_PROCESS = 2  # starting one costs about as much as compiling them
+_FEWEST_KERNELS = 3  # starting a process costs about as much as compiling one
+_PATIENCE_SECONDS = 2  # before a terminal shows progress
 
 
-def precompile(kernels: Iterable[Kernel], arch: str) -> None:
-    """Compile the kernels that the cache lacks. One that fails here is compiled, and fails, where it is used."""
-    missing = [kernel for kernel in dict.fromkeys(kernels) if not cache.has(compiler.cache_key(kernel, arch))]
-    count = min(_usable_cores(), len(missing) // _KERNELS_A_PROCESS)
-    command = [sys.executable, "-m", __name__]
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
+def precompile(kernels: Iterable[Kernel], arch: str, known: Container[str] = (), shows_progress: bool = False) -> None:
+    """Compile the kernels whose keys are neither `known` nor in the cache. One that fails does so where it is used."""
+    keys = {kernel: compiler.cache_key(kernel, arch) for kernel in kernels}
+    missing = [kernel for kernel, key in keys.items() if key not in known and not cache.has(key)]
+    count = min(_usable_cores(), len(missing))
+    if count < 2 or len(missing) < _FEWEST_KERNELS:
+        return
+    from tqdm import tqdm  # slow to import
 
-    def run(share: int) -> None:
-        work = pickle.dumps((missing[share::count], arch))
-        with contextlib.suppress(OSError):  # as when no process can be started
-            subprocess.run(command, input=work, env=environment, capture_output=True, check=False)
+    command, environment = [sys.executable, "-m", __name__], {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
+    pending, is_hidden = iter(missing), None if shows_progress else True
 
-    if count > 1:
-        with ThreadPoolExecutor(count) as pool:
-            list(pool.map(run, range(count)))
+    def feed_a_process(_: int) -> None:
+        pipes: Any = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+        with contextlib.suppress(OSError), subprocess.Popen(command, env=environment, **pipes) as process:
+            assert process.stdin and process.stdout
+            for kernel in pending:
+                process.stdin.write(pickle.dumps((kernel, arch)))
+                process.stdin.flush()
+                process.stdout.readline()
+                progress.update()
+
+    options = {"total": len(missing), "unit": "kernel", "leave": False, "delay": _PATIENCE_SECONDS}
+    with tqdm(desc="primdesc compiles", disable=is_hidden, **options) as progress, ThreadPoolExecutor(count) as pool:
+        list(pool.map(feed_a_process, range(count)))
 
 
 def _usable_cores() -> int:
@@ -37,6 +50,7 @@ def _usable_cores() -> int:
 
 
 if __name__ == "__main__":
-    share, target = pickle.load(sys.stdin.buffer)
-    for kernel in share:
-        compiler.cubin_of(kernel, target)
+    while sys.stdin.buffer.peek():  # type: ignore[attr-defined]
+        with contextlib.suppress(Error):
+            compiler.cubin_of(*pickle.load(sys.stdin.buffer))
+        print(flush=True)

@@ -19,11 +19,13 @@ from primdesc.cuda.plan.plan import Plan
 from primdesc.cuda.runtime.captures import Captures, is_capturing
 from primdesc.cuda.runtime.clusters import largest_cluster
 from primdesc.cuda.runtime.current import on_device
+from primdesc.cuda.runtime.graphs import GraphChain
 from primdesc.cuda.runtime.in_flight import InFlight
 from primdesc.cuda.runtime.loader import CudaLoader
 from primdesc.cuda.runtime.program import Program
 from primdesc.cuda.runtime.queue import CudaQueue
 from primdesc.ir.backend import Buffer
+from primdesc.ir.chain import Link
 from primdesc.ir.implementation import Implementation
 from primdesc.ir.problem import CopyProblem, Problem
 
@@ -78,6 +80,10 @@ class CudaBackend:
     def build(self, plan: Plan, binaries: Mapping[str, bytes]) -> Program:
         """Compile or load the plan's kernels."""
         return Program(plan, self._loader, binaries)
+
+    def chain(self, links: Sequence[Link], scratchpad_bytes: int, others: Mapping[str, bytes]) -> GraphChain:
+        """Return the program that runs the links as one CUDA graph."""
+        return GraphChain(self._index, links, scratchpad_bytes, others)
 
     def allocate(self, nbytes: int) -> Buffer:
         """Return zeroed memory. The pool's blocks are safe only on the current stream, so wait for that one."""

@@ -13,7 +13,7 @@ from primdesc.base.errors import DeviceError
 from primdesc.cuda.runtime.captures import is_capturing
 from primdesc.cuda.runtime.contexts import LEGACY_STREAM, checked
 from primdesc.cuda.runtime.current import on_device
-from primdesc.cuda.runtime.launcher import Call
+from primdesc.cuda.runtime.launcher import Call, Launcher
 from primdesc.cuda.runtime.program import Program
 from primdesc.cuda.runtime.queue import CudaQueue
 from primdesc.ir.backend import Arguments
@@ -48,26 +48,26 @@ class GraphChain(Chain):
             with self._lock:
                 graph = self._graphs[key] = self._graph_for(key, given)
                 checked(driver.cuGraphLaunch(graph.executable, key[0] or LEGACY_STREAM), "launch a graph")
-        queue.hold_again(self, self)
+        queue.hold(self)
 
     def _graph_for(self, key: tuple[int, int], arguments: Mapping[str, Any]) -> "_Graph":
+        addresses = [arguments[name].address for name in self._users]
         graph = self._graphs.pop(key, None)
         if graph is None and len(self._graphs) >= _MAX_GRAPHS:
             graph = self._graphs.pop(next(iter(self._graphs)))
-        if graph is not None and graph.arguments is not arguments:
-            before = graph.arguments
-            moved = [users for name, users in self._users.items() if arguments[name].address != before[name].address]
-            is_updated = all(graph.update(n, self.links[n], arguments) for n in set().union(*moved))
-            graph = graph if is_updated else None
+        if graph is not None and graph.addresses != addresses:
+            pairs = zip(self._users.values(), graph.addresses, addresses, strict=True)
+            moved = {number for users, old, new in pairs if old != new for number in users}
+            graph = graph if all(graph.update(number, self.links[number], arguments) for number in moved) else None
         graph = graph or _Graph(self._index, self.links, arguments)
-        graph.arguments = {name: buffer._replace(owner=None) for name, buffer in arguments.items()}
+        graph.addresses = addresses
         return graph
 
 
 class _Graph:
     """The kernels of some links as an executable graph, in which each may start while the one before it ends."""
 
-    arguments: Mapping[str, Any]
+    addresses: list[int]  # those of the chain's arguments that it holds
 
     def __init__(self, index: int, links: Sequence[Link], arguments: Arguments) -> None:
         handles = [checked(driver.cuGraphCreate(0), "create a graph"), None]
@@ -77,7 +77,7 @@ class _Graph:
         for link in links:
             program, params = _prepared(link, arguments)
             self._links.append((program, []))
-            for call, data in zip(program.calls, params, strict=True):
+            for call, data in zip(_calls_of(program), params, strict=True):
                 last = _add_node(handles[0], last, call, data)
                 self._links[-1][1].append(last)
         self.executable = handles[1] = checked(driver.cuGraphInstantiate(handles[0], 0), "instantiate a graph")
@@ -87,7 +87,7 @@ class _Graph:
         program, params = _prepared(link, arguments)
         if program is not self._links[number][0]:
             return False
-        for node, call, data in zip(self._links[number][1], program.calls, params, strict=True):
+        for node, call, data in zip(self._links[number][1], _calls_of(program), params, strict=True):
             with _node_params(call, data) as described:
                 checked(driver.cuGraphExecKernelNodeSetParams(self.executable, node, described), "update a graph")
         return True
@@ -96,6 +96,11 @@ class _Graph:
 def _prepared(link: Link, arguments: Arguments) -> tuple[Program, tuple[bytes, ...]]:
     assert isinstance(link.program, Program)
     return link.program.prepared(link.arguments(arguments))
+
+
+def _calls_of(program: Program) -> Sequence[Call]:
+    assert isinstance(program.launcher, Launcher)
+    return program.launcher.calls
 
 
 def _add_node(graph: Any, before: Any, call: Call, data: bytes) -> Any:

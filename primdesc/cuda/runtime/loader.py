@@ -2,7 +2,7 @@
 
 import ctypes
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import cupy
@@ -16,14 +16,12 @@ from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.plan import Kernel, KernelLaunch
 from primdesc.cuda.plan.tensor_map import Im2colMap, TensorMap, TiledMap
 from primdesc.cuda.runtime import modules
-from primdesc.cuda.runtime.captures import Captures, is_capturing
-from primdesc.cuda.runtime.contexts import checked, switch_to
-from primdesc.cuda.runtime.current import on_device, translate
+from primdesc.cuda.runtime.captures import Captures
+from primdesc.cuda.runtime.contexts import checked
+from primdesc.cuda.runtime.current import on_device
 from primdesc.cuda.runtime.in_flight import InFlight
-from primdesc.cuda.runtime.launcher import Call, can_overlap
+from primdesc.cuda.runtime.launcher import Call, Launcher, can_overlap
 from primdesc.cuda.runtime.process import check_process
-from primdesc.cuda.runtime.program import Launcher
-from primdesc.cuda.runtime.queue import CudaQueue
 from primdesc.cuda.runtime.resident import Lease, ResidentKernels
 from primdesc.ir.backend import Buffer
 
@@ -71,28 +69,9 @@ class CudaLoader:
 
     def launcher(self, launches: list[tuple[Lease, KernelLaunch]], tables: tuple[Buffer, ...]) -> Launcher:
         """Return a function that makes these launches, and keeps their tables for as long as they need them."""
-        index, needs = self._index, (*(lease for lease, _ in launches), *tables)
         overlaps = functools.partial(can_overlap, self._device, self._driver_version)
         calls = [Call(lease.function, launch, overlaps(lease.cubin, launch.kernel.entry)) for lease, launch in launches]
-
-        def run(params: Sequence[bytes], queue: CudaQueue) -> None:
-            undo = switch_to(index)  # `on_device`, spelled out, because this is the hottest path
-            try:
-                stream = queue.native
-                if queue.can_capture and is_capturing(stream):
-                    queue.hold_for_graph(needs)
-                for i, call in enumerate(calls):
-                    call.launch(stream.ptr, params[i])
-                if tables:
-                    queue.hold_again(tables, tables)
-            except Exception as error:
-                translate(error, index)
-                raise
-            finally:
-                if undo is not None:
-                    undo()
-
-        return run
+        return Launcher(self._index, calls, [lease for lease, _ in launches], tables)
 
     def upload(self, data: bytes) -> Buffer:
         """Return a copy of `data` on the device, ready for any stream."""

@@ -52,17 +52,22 @@ class Program:
         self._alignments = [(*_location(plan, name), alignment) for name, alignment in plan.alignments]
         self._params = [_Params(plan, launch, loader) for launch in plan.launches]
         launches = [(handle, launch) for (_, _, handle), launch in zip(loaded, plan.launches, strict=True)]
-        self._launcher = loader.launcher(launches, tuple(self._constants.values()))
+        self.launcher = loader.launcher(launches, tuple(self._constants.values()))
 
     def bind(self, arguments: Arguments) -> Launch:
-        """Fix the addresses, or pass them to the fallback if one is not aligned as the plan needs."""
+        """Fix the addresses."""
         if self._plan.temporaries and "scratchpad" not in arguments:
             return self._with_own_scratchpad(arguments)
+        program, params = self.prepared(arguments)
+        return functools.partial(program.launcher, params)
+
+    def prepared(self, arguments: Arguments) -> tuple[Program, tuple[bytes, ...]]:
+        """Return this program and its kernels' params, or the fallback's if an address is not aligned as it needs."""
         everything: Mapping[str, Any] = {**arguments, **self._constants}
         for name, skip, alignment in self._alignments:
             if (everything[name].address + skip) % alignment:
-                return self._fallback.bind(arguments)
-        return functools.partial(self._launcher, tuple([params.filled(everything) for params in self._params]))
+                return self._fallback.prepared(arguments)
+        return self, tuple([params.filled(everything) for params in self._params])
 
     def _with_own_scratchpad(self, arguments: Arguments) -> Launch:
         """Return a launch that borrows a scratchpad for each call. The pool mostly lends the same address again."""

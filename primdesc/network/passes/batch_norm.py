@@ -7,7 +7,7 @@ become subnormal, whereas the epilogue works in f32. The weights also need no co
 from primdesc.ir.problem import math_type
 from primdesc.memory.desc import MemoryDesc
 from primdesc.network import views
-from primdesc.network.elementwise import apply, is_float
+from primdesc.network.elementwise import apply
 from primdesc.network.graph import Network, Node, constant_node
 
 
@@ -17,7 +17,7 @@ def folded(network: Network) -> Network:
 
 
 def _folded(node: Node) -> Node | None:
-    if node.op != "batch_normalization" or "mean" not in node.inputs or not is_float(node.src.dtype):
+    if node.op != "batch_normalization" or "mean" not in node.inputs or node.src.dtype.is_integral:
         return None
     if not set(node.parameters["flags"]) <= {"use_global_stats", "use_scale", "use_shift"} or "attr" in node.parameters:
         return None

@@ -24,4 +24,6 @@ def _absorbed(node: Node) -> Node | None:
     padding = [(before + more[0], after + more[1]) for (before, after), more in zip(own, amounts, strict=True)]
     geometry = ConvolutionGeometry(conv.geometry.strides, padding, conv.geometry.dilation, conv.geometry.mode)
     kept = {name: node.parameters[name] for name in ("groups", "prop_kind", "attr") if name in node.parameters}
-    return node.but(inputs={**node.inputs, "src": pad.src}, parameters={**kept, "geometry": geometry, "padding_mode": mode})
+    return node.but(
+        inputs={**node.inputs, "src": pad.src}, parameters={**kept, "geometry": geometry, "padding_mode": mode}
+    )

@@ -1,6 +1,6 @@
 """Reshapes and transposes move below elementwise nodes, which then follow directly on what they can be fused with.
 
-    add(transpose(product), shortcut)  ->  transpose(add(product, transposed back(shortcut)))
+add(transpose(product), shortcut)  ->  transpose(add(product, transposed back(shortcut)))
 """
 
 from primdesc.network import views

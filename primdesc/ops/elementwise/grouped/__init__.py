@@ -1,0 +1,1 @@
+"""Many independent maps as one primitive, as a grouped GEMM is for products."""
