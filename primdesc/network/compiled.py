@@ -66,7 +66,7 @@ class _Specialized:
 class _Container(NamedTuple):
     """A tuple, a list or a dict of a skeleton."""
 
-    kind: type
+    kind: Any
     keys: tuple[Hashable, ...]
     items: tuple[Hashable, ...]
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, Unpack
 
+from primdesc.base.dtypes import DataType
 from primdesc.base.errors import check_implemented
 from primdesc.base.values import as_bool, as_instance, joined
 from primdesc.core.compiling import compile_kernels
@@ -60,6 +61,13 @@ class NetworkProblem(Problem):
     @classmethod
     def implementations(cls, engine: Literal["cpu", "cuda"]) -> Sequence[Implementation]:
         return (Implementation(f"{engine}:network", lambda problem, device: (problem.plan,)),)
+
+    def takes_bool(self, tensor: Tensor) -> bool:
+        return True
+
+    @property
+    def math(self) -> DataType:
+        return self.output.dtype  # the partitions compute, each in its own type
 
     @property
     def flops(self) -> int:

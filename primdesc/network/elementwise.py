@@ -81,10 +81,10 @@ def expression_of(first: Node, nodes: Sequence[Node], tensor_of: Callable[[Node]
 
     def value_of(node: Node) -> int:
         if node not in values:
-            is_loaded = node.number is None
-            steps.append(
-                ir.Node("load", (), tensor_of(node)) if is_loaded else ir.Node("constant", (0,), alpha=node.number)
-            )
+            if node.number is None:
+                steps.append(ir.Node("load", tensor=tensor_of(node)))
+            else:
+                steps.append(ir.Node("constant", (0,), alpha=node.number))
             values[node] = len(steps)
         return values[node]
 

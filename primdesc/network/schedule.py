@@ -1,7 +1,6 @@
 """From groups of nodes to partitions in the order in which they run, each with a descriptor and its places."""
 
 import functools
-from collections.abc import Hashable
 
 from primdesc.base.errors import InvalidArgumentError, UnimplementedError
 from primdesc.core.attributes import Attr
@@ -37,7 +36,7 @@ class Schedule:
         self._destinations = Destinations(network, self._layouts.written, slices_concats=fuse)
         self._placed: dict[Node, Placement] = {}
         self._copies: dict[tuple[Node, MemoryDesc], Placement] = {}
-        self._descs: dict[Hashable, PrimitiveDesc] = {}  # layers repeat, and are planned once
+        self._descs: dict[object, PrimitiveDesc] = {}  # layers repeat, and are planned once
         self._map_desc = functools.cache(functools.partial(MapDesc, engine, attr=_MAP_ATTR))
 
         for node in network.nodes:

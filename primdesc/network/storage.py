@@ -44,7 +44,8 @@ class Placement(NamedTuple):
     def viewed(self, view: Node) -> Placement | None:
         """Return the view of this tensor, or None if data would have to move."""
         desc = views.viewed_desc(view, self.desc)
-        return desc and Placement(desc, self.storage, self.offset + views.viewed_offset(view, self.desc))
+        offset = self.offset + views.viewed_offset(view, self.desc)
+        return Placement(desc, self.storage, offset) if desc else None
 
 
 class Destinations(dict[Node, Placement]):

@@ -132,7 +132,7 @@ def test_a_missing_or_unknown_argument_is_named(desc):
     primitive, memories, stream = dnn.Primitive(desc), filled(desc), dnn.Stream(desc.engine)
     with pytest.raises(dnn.InvalidArgumentError, match="w2 is missing"):
         primitive.execute(stream, x=memories["x"], dst=memories["dst"])
-    with pytest.raises(dnn.InvalidArgumentError, match="w1.* x, w2, dst"):
+    with pytest.raises(dnn.InvalidArgumentError, match=r"w1.* x, w2, dst"):
         primitive.execute(stream, **memories, w1=memories["w2"])
 
 

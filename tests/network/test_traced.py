@@ -10,7 +10,7 @@ from primdesc import functional as F
 from tests.network.running import channels_last, normal, run
 
 TYPES = [np.bool_, np.uint8, np.int8, np.int32, np.int64, np.float16, np.float32, np.float64]
-OPERATORS = "add sub mul truediv floordiv mod lt ge eq ne".split()
+OPERATORS = ["add", "sub", "mul", "truediv", "floordiv", "mod", "lt", "ge", "eq", "ne"]
 
 
 def values_of(dtype, shift):
@@ -23,7 +23,7 @@ def test_operators_give_numpys_types_and_values(cpu, name):
     for left in TYPES:
         for right in [*TYPES, 3, 0.5, True, np.float32(1.5)]:
             a, b = values_of(left, 0), values_of(right, 3) if isinstance(right, type) else right
-            if name == "sub" and np.result_type(a, b) == bool:
+            if name == "sub" and np.result_type(a, b).kind == "b":
                 continue
             with np.errstate(all="ignore"):
                 expected = function(a, b)
@@ -138,7 +138,7 @@ def test_operations_with_a_second_result_are_refused():
     x, v = dnn.MemoryDesc((2, 4, 4), "f32"), dnn.MemoryDesc((4,), "f32")
     with pytest.raises(dnn.UnimplementedError, match="several results"):
         dnn.trace(lambda x: F.max_pool(x, 2, return_indices=True), x=x)
-    with pytest.raises(dnn.Error, match="running_mean|cannot be written"):
+    with pytest.raises(dnn.Error, match=r"running_mean|cannot be written"):
         dnn.trace(lambda x, v: F.batch_norm(x, v, v, training=True), x=x, v=v)
 
 

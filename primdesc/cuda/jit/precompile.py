@@ -50,7 +50,7 @@ def _usable_cores() -> int:
 
 
 if __name__ == "__main__":
-    while sys.stdin.buffer.peek():  # type: ignore[attr-defined]
+    while sys.stdin.buffer.peek():  # type: ignore[union-attr]
         with contextlib.suppress(Error):
             compiler.cubin_of(*pickle.load(sys.stdin.buffer))
         print(flush=True)

@@ -9,6 +9,7 @@ from primdesc.core.signature import Options, Signature, laid_out
 from primdesc.engine.engine import Engine
 from primdesc.ir.expression import step
 from primdesc.ir.problem import carrier_type
+from primdesc.ir.tensor import Tensor
 from primdesc.memory.desc import MemoryDesc
 from primdesc.ops.elementwise.problem import MapProblem
 
@@ -20,8 +21,11 @@ class TypedMapProblem(MapProblem):
     math_type: DataType = DataType.f32
 
     @property
-    def math(self) -> DataType:  # type: ignore[override]
+    def math(self) -> DataType:
         return self.math_type
+
+    def takes_bool(self, tensor: Tensor) -> bool:
+        return True
 
 
 class MapDesc(PrimitiveDesc):
