@@ -44,18 +44,25 @@ template <Combine How, typename Value> struct Extremum {
   }
 };
 
-// A mean, and the sum of the squared distances from it. They merge by the rule of Chan, Golub and LeVeque.
-template <typename Value> struct Moments {
-  Value mean, squares, count;
+DEVICE f32 reciprocal_of(f32 count) { return ptx::reciprocal(fmax(count, 1.0f)); }
+DEVICE f64 reciprocal_of(f64 count) { return 1 / fmax(count, 1.0); }
+
+// The mean is `pivot + sum / count`, which is exact where all elements are equal, and loses nothing to a large offset.
+// `squares` sums the squared distances from the mean, and merges by the rule of Chan, Golub and LeVeque.
+template <typename Value> struct alignas(16) Moments {
+  Value pivot, sum, squares, count;
 
   static DEVICE Moments empty() { return {}; }
   DEVICE Moments merged_with(const Moments& other) const {
+    const Value base = count == 0 ? other.pivot : pivot;
+    const Value apart = other.pivot - base;
+    const Value distance = apart + (other.sum * reciprocal_of(other.count) - sum * reciprocal_of(count));
     const Value both = count + other.count;
-    const Value distance = other.mean - mean;
-    const Value move = count == 0 ? distance : distance * (other.count / both);
-    return {mean + move, squares + other.squares + move * (distance * count), both};
+    const Value weight = count * reciprocal_of(both) * other.count;
+    const Value all_squares = fma(distance * weight, distance, squares + other.squares);
+    return {base, sum + fma(apart, other.count, other.sum), all_squares, both};
   }
-  template <int Number> DEVICE Value total() const { return Number == 0 ? mean : Number == 1 ? squares : count; }
+  template <int Number> DEVICE Value total() const { return bit_cast<Vector<Value, 4>>(*this).at[Number]; }
 };
 
 // For elements that are summaries themselves.
@@ -98,9 +105,8 @@ template <typename Value> struct Centring {
     squares = fma(distance, distance, squares);
   }
   DEVICE Summary summary(int count) const {
-    if (count == 0) return Summary::empty();
-    const Value move = sum * (1 / Value(count));
-    return {pivot + move, op::larger(fma(-move, sum, squares), Value(0)), Value(count)};
+    const Value centred = fma(-sum * reciprocal_of(Value(count)), sum, squares);
+    return {pivot, sum, op::larger(centred, Value(0)), Value(count)};
   }
 };
 

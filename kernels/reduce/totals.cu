@@ -99,7 +99,7 @@ struct Share {
 extern "C" __global__ void __launch_bounds__(Config::threads, Config::resident)
 reduce_totals(const __grid_constant__ Params p) {
   ptx::await_earlier_kernels();
-  __shared__ Summary table[Config::threads * strip_rows];  // [y][row]
+  __shared__ Summary table[Config::threads * strip_rows];  // [y][row of a strip][x], so that lanes write neighbours
   const int across = p.across.value;
   const int depth = p.depth.value;
   const int x = Config::columns ? p.across.remainder(threadIdx.x) : p.depth.quotient(threadIdx.x);
@@ -124,9 +124,7 @@ reduce_totals(const __grid_constant__ Params p) {
       else share.add<false>(p, first + y, end);
     }
 #pragma unroll
-    for (int i = 0; i < strip_rows; ++i) {
-      table[y * rows + x * strip_rows + i] = share.accumulators[i].summary(share.count);
-    }
+    for (int i = 0; i < strip_rows; ++i) table[y * rows + i * strips + x] = share.accumulators[i].summary(share.count);
   }
   __syncthreads();
 
@@ -142,7 +140,8 @@ reduce_totals(const __grid_constant__ Params p) {
 #pragma unroll 1
   for (s32 i = threadIdx.x; i < rows * p.spread.value; i += Config::threads) {
     Result result(p, first_strip * strip_rows * p.spread.value + i, part);
-    result.summary = table[p.spread.quotient(i)];
+    const u32 row = p.spread.quotient(i);
+    result.summary = table[row % strip_rows * strips + row / strip_rows];
     write_results(p, result);
   }
 }

@@ -1,5 +1,8 @@
-"""The reduce pipeline, which summarises each row of a tensor and computes each element's result from the summary.
+"""The reduce pipeline, which summarises each row of a tensor. It has two halves.
 
-An operation describes its formulas as a `rows.Reduction`, views its tensors as `rows.Rows`, and gives those to the
-planners of `short` and `staged`, which are fastest in that order. kernels/reduce/summary.cuh has the C++ side.
+`totals` writes results for each row, over any axes and with expressions at both ends. It views tensors as a `nest`.
+kernels/reduce/totals.cu has the C++ side.
+
+`short` and `staged` write a result for each element from its row's summary, and are fastest in that order. An operation
+describes its formulas to them as a `rows.Reduction`, and its tensors as `rows.Rows`: see kernels/reduce/summary.cuh.
 """

@@ -23,6 +23,7 @@ from primdesc.ir.tensor import Ints, Tensor
 
 _THREADS = 256
 _RESIDENT = 3  # blocks on an SM
+_TABLE_BYTES = 32 * 1024  # of shared memory, in which a block merges its summaries
 _BATCH_BYTES = 128  # that a thread has in flight
 _MAX_BATCH = 8
 _SHORT_BATCH = 4
@@ -33,7 +34,7 @@ _FOLDED_BYTES, _FOLDED_RUNS = 128, 32
 _HEADERS = "reduce/inputs.cuh", "reduce/accumulators.cuh"
 
 # Stand-ins for the totals of a row's summary, which the expression of a result loads like tensors.
-TOTALS = tuple(Tensor(f"total {number}", DataType.f32, (), (), ()) for number in range(3))
+TOTALS = tuple(Tensor(f"total {number}", DataType.f32, (), (), ()) for number in range(4))
 
 
 class Summary(NamedTuple):
@@ -57,8 +58,11 @@ def extremum(combine: str, dtype: DataType) -> Summary:
 
 
 def moments(dtype: DataType) -> Summary:
-    """Return the summary whose totals are the source's mean, the sum of squared distances from that, and the count."""
-    return Summary(f"Moments<{dtype}>", (dtype,) * 3, f"Centring<{dtype}>")
+    """Return the summary of the source's mean and variance.
+
+    Its totals are a pivot, the sum of the distances from that, the sum of the squared ones from the mean, and a count.
+    """
+    return Summary(f"Moments<{dtype}>", (dtype,) * 4, f"Centring<{dtype}>")
 
 
 class Result(NamedTuple):
@@ -91,10 +95,11 @@ class Totals:
         operands = (t for result in self.results for stage, _ in result.stages for t in stage.operands)
         return [*(result.tensor for result in self.results), *(t for t in operands if t.dims and not may_be_number(t))]
 
-    def merging(self, parts: Sequence[Tensor], rows: Tensor) -> "Totals":
-        """Return the step that gives the same results from partial summaries, which have a tensor for each total."""
-        terms = [Expression((Node("load", tensor=part),), 1) for part in parts]
-        return Totals(parts[0], rows, self.summary._replace(accumulator=""), self.results, terms)
+
+def merging(parts: Sequence[Tensor], rows: Tensor, summary: Summary, results: Sequence[Result]) -> Totals:
+    """Return the totals of partial summaries, which any kernel may have written, as a tensor for each total."""
+    terms = [Expression((Node("load", tensor=part),), result=1) for part in parts]
+    return Totals(parts[0], rows, summary._replace(accumulator=""), results, terms)
 
 
 class Tuning(NamedTuple):
@@ -103,6 +108,7 @@ class Tuning(NamedTuple):
     steps: int = 16  # the vectors that a thread should take, where rows allow it
     most_steps: int = 64  # beyond which a row is split into parts
     strip_bytes: int = 128  # that a block reads side by side, at least
+    least_busy: float = 1.0  # the share of the SMs that must have a block, or else rows are split
 
     @property
     def name(self) -> str:
@@ -110,7 +116,7 @@ class Tuning(NamedTuple):
         return f"steps{self.steps}to{self.most_steps}_strip{self.strip_bytes}"
 
 
-TUNINGS = Tuning(), Tuning(8, 32), Tuning(32, 256), Tuning(16, 64, 512), Tuning(2, 16, 256)
+TUNINGS = Tuning(), Tuning(8, 32), Tuning(32, 256, least_busy=0.75), Tuning(16, 64, 512), Tuning(2, 16, 256)
 
 
 class _Tiling(NamedTuple):
@@ -157,7 +163,9 @@ def plan(totals: Totals, device: DeviceInfo, tuning: Tuning = TUNINGS[0]) -> Pla
             return Plan(f"{summary}.", (step.launch(tiling, totals, first),), tuning.name), 1
         return _in_two(step, tiling, nest, device, tuning, summary), tiling.parts
 
-    best, parts = planned(min(MAX_WIDTH, VECTOR_BYTES // totals.source.dtype.itemsize), MAX_COUNT)
+    summary_bytes = totals.summary.totals[0].itemsize * len(totals.summary.totals)
+    width = min(MAX_WIDTH, VECTOR_BYTES // totals.source.dtype.itemsize, _TABLE_BYTES // _THREADS // summary_bytes)
+    best, parts = planned(width, MAX_COUNT)
     return replace(best, fallback=deferred(lambda: planned(1, parts)[0]))
 
 
@@ -173,7 +181,8 @@ def _in_two(step: "_Step", tiling: _Tiling, nest: Nest, device: DeviceInfo, tuni
 
     # The merge loops over the parts, and over what the first launch kept of a row. It spreads over the whole row.
     sizes, folded = (*nest.sizes, tiling.parts), tuple(mode for mode in nest.reduced if mode in first.kept)
-    merge = _Step(totals.merging(parts, totals.rows), Nest(sizes, strides, nest.kept, (*folded, len(nest.sizes))), 1)
+    of_parts = Nest(sizes, strides, nest.kept, (*folded, len(nest.sizes)))
+    merge = _Step(merging(parts, totals.rows, totals.summary, totals.results), of_parts, 1)
     writing = replace(totals, results=[Result(part, (), number) for number, part in enumerate(parts)])
     launches = (
         step.launch(tiling, writing, replace(first, strides=strides), part_stride=rows),
@@ -207,7 +216,7 @@ class _Step:
             across = min(side_by_side * max(across // side_by_side, 1), _THREADS)
         depth = _THREADS // across
         tiles, steps, parts = ceil_div(self.strips, across), ceil_div(self.length, depth), 1
-        if steps > (tuning.most_steps if tiles >= device.sm_count else _LONGEST_UNSPLIT):
+        if steps > (tuning.most_steps if tiles >= device.sm_count * tuning.least_busy else _LONGEST_UNSPLIT):
             wave = device.sm_count * _RESIDENT
             blocks = round_up(ceil_div(tiles * steps, tuning.most_steps), wave)
             parts = max(min(blocks // tiles, ceil_div(steps, self.batch), most_parts), 1)

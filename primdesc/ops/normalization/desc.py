@@ -1,10 +1,11 @@
 """The descriptors of batch, layer and group normalization."""
 
+from functools import partial
 from typing import Unpack
 
 from primdesc.base.enums import PrimitiveKind
 from primdesc.core.descriptor import constructor
-from primdesc.core.signature import Signature, checked_hint, laid_out
+from primdesc.core.signature import checked_hint
 from primdesc.engine.engine import Engine
 from primdesc.memory.desc import MemoryDesc
 from primdesc.ops.normalization.directions import Keywords, NormalizationDesc
@@ -31,8 +32,7 @@ class BatchNormalizationForwardDesc(NormalizationDesc):
         dst: MemoryDesc | None = None,
         **keywords: Unpack[Keywords],
     ) -> None:
-        signature, src = Signature(engine, keywords), laid_out(src, "src")
-        self._forward(signature, src, dst, batch_rows(src), keywords)
+        self._forward(engine, src, dst, batch_rows, keywords)
 
 
 class BatchNormalizationBackwardDesc(NormalizationDesc):
@@ -56,9 +56,8 @@ class BatchNormalizationBackwardDesc(NormalizationDesc):
         hint: BatchNormalizationForwardDesc | None = None,
         **keywords: Unpack[Keywords],
     ) -> None:
-        signature, src = Signature(engine, keywords), laid_out(src, "src")
         hint = checked_hint(hint, BatchNormalizationForwardDesc)
-        self._backward(signature, src, (diff_src, diff_dst), hint, batch_rows(src), keywords)
+        self._backward(engine, (src, diff_src, diff_dst), hint, batch_rows, keywords)
 
 
 class LayerNormalizationForwardDesc(NormalizationDesc):
@@ -83,9 +82,7 @@ class LayerNormalizationForwardDesc(NormalizationDesc):
         axis: int = -1,
         **keywords: Unpack[Keywords],
     ) -> None:
-        signature, src = Signature(engine, keywords), laid_out(src, "src")
-        rows = layer_rows(src, axis)
-        self._forward(signature, src, dst, rows, keywords, axis=rows.parameter_axes.start)
+        self._forward(engine, src, dst, partial(layer_rows, axis=axis), keywords)
 
 
 class LayerNormalizationBackwardDesc(NormalizationDesc):
@@ -110,12 +107,9 @@ class LayerNormalizationBackwardDesc(NormalizationDesc):
         hint: LayerNormalizationForwardDesc | None = None,
         **keywords: Unpack[Keywords],
     ) -> None:
-        signature, src = Signature(engine, keywords), laid_out(src, "src")
         hint = checked_hint(hint, LayerNormalizationForwardDesc)
-        if axis is None:
-            axis = hint.query("axis") if hint else -1
-        rows = layer_rows(src, axis)
-        self._backward(signature, src, (diff_src, diff_dst), hint, rows, keywords, axis=rows.parameter_axes.start)
+        cut = partial(layer_rows, axis=(hint.query("axis") if hint else -1) if axis is None else axis)
+        self._backward(engine, (src, diff_src, diff_dst), hint, cut, keywords)
 
 
 class GroupNormalizationForwardDesc(NormalizationDesc):
@@ -140,9 +134,7 @@ class GroupNormalizationForwardDesc(NormalizationDesc):
         groups: int | None = None,
         **keywords: Unpack[Keywords],
     ) -> None:
-        signature, src = Signature(engine, keywords), laid_out(src, "src")
-        rows = group_rows(src, groups)
-        self._forward(signature, src, dst, rows, keywords, groups=rows.counts[1])
+        self._forward(engine, src, dst, partial(group_rows, groups=groups), keywords)
 
 
 class GroupNormalizationBackwardDesc(NormalizationDesc):
@@ -167,7 +159,6 @@ class GroupNormalizationBackwardDesc(NormalizationDesc):
         hint: GroupNormalizationForwardDesc | None = None,
         **keywords: Unpack[Keywords],
     ) -> None:
-        signature, src = Signature(engine, keywords), laid_out(src, "src")
         hint = checked_hint(hint, GroupNormalizationForwardDesc)
-        rows = group_rows(src, hint.query("groups") if hint and groups is None else groups)
-        self._backward(signature, src, (diff_src, diff_dst), hint, rows, keywords, groups=rows.counts[1])
+        cut = partial(group_rows, groups=hint.query("groups") if hint and groups is None else groups)
+        self._backward(engine, (src, diff_src, diff_dst), hint, cut, keywords)

@@ -1,7 +1,7 @@
 """The forward and the backward pass, as the descriptors of all three normalizations declare them."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from string import ascii_lowercase
 from typing import Any, ClassVar, TypedDict
@@ -11,7 +11,18 @@ from primdesc.base.errors import check, check_implemented
 from primdesc.base.values import as_choice, as_float
 from primdesc.core.attributes import Attr, Binary, Eltwise
 from primdesc.core.descriptor import PrimitiveDesc, tensor_query
-from primdesc.core.signature import Signature, check_dims, following, forward_kind, inferred_dst, optional, required
+from primdesc.core.signature import (
+    Signature,
+    check_dims,
+    following,
+    forward_kind,
+    inferred_dst,
+    laid_out,
+    optional,
+    required,
+)
+from primdesc.cuda.plan.device import DeviceInfo
+from primdesc.engine.engine import Engine
 from primdesc.ir.expression import IDENTITY, Expression, Node, step
 from primdesc.ir.problem import math_type
 from primdesc.ir.tensor import Tensor
@@ -35,6 +46,8 @@ class Keywords(TypedDict, total=False):
     allow_empty: bool
 
 
+Cut = Callable[[MemoryDesc], Rows]  # of src into rows
+
 _SMALL_TENSORS = ("scale", "shift", "mean", "variance")
 
 
@@ -53,10 +66,10 @@ class NormalizationDesc(PrimitiveDesc):
     diff_scale_desc = tensor_query("diff_scale")
     diff_shift_desc = tensor_query("diff_shift")
 
-    def _forward(
-        self, signature: Signature, src: MemoryDesc, dst: object, rows: Rows, keywords: Keywords, **facts: int
-    ) -> None:
-        """Finish the constructor of a forward pass."""
+    def _forward(self, engine: Engine | None, given_src: object, dst: object, cut: Cut, keywords: Keywords) -> None:
+        """Construct a forward pass."""
+        signature, src = Signature(engine, keywords), laid_out(given_src, "src")
+        rows = cut(src)
         dst, prop_kind = inferred_dst(dst, src, src.dims), forward_kind(keywords.get("prop_kind", "forward_training"))
         epsilon, flags = _epsilon(keywords), as_flags(keywords.get("flags", ()), self.allowed_flags)
         small, is_training = _SmallTensors(src, rows, flags, keywords), prop_kind == PropKind.forward_training
@@ -88,22 +101,21 @@ class NormalizationDesc(PrimitiveDesc):
             hides_stats=not (global_stats or is_training),
             expression=expression,
         )
-        self._resolve(signature, problem, None, prop_kind=prop_kind, epsilon=epsilon, flags=flags, **facts)
+        self._resolve(signature, problem, None, prop_kind=prop_kind, epsilon=epsilon, flags=flags, **rows.facts)
 
     def _backward(
         self,
-        signature: Signature,
-        src: MemoryDesc,
-        gradients: tuple[object, object],
+        engine: Engine | None,
+        given: tuple[object, object, object],
         hint: PrimitiveDesc | None,
-        rows: Rows,
+        cut: Cut,
         keywords: Keywords,
-        **facts: int,
     ) -> None:
-        """Finish the constructor of a backward pass. `gradients` are diff_src and diff_dst."""
-        diff_dst = required(gradients[1], "diff_dst")
+        """Construct a backward pass, for which src, diff_src and diff_dst are `given`."""
+        signature, src = Signature(engine, keywords), laid_out(given[0], "src")
+        rows, diff_dst = cut(src), required(given[2], "diff_dst")
         check_dims(diff_dst, "diff_dst", src.dims, "src")
-        diff_src = optional(gradients[0], "diff_src") or src.like()
+        diff_src = optional(given[1], "diff_src") or src.like()
         check_dims(diff_src, "diff_src", src.dims, "src")
         diff_dst, diff_src = following(diff_dst, src), following(diff_src, src)
         if hint:
@@ -129,7 +141,21 @@ class NormalizationDesc(PrimitiveDesc):
             tensors["diff_addend"] = signature.output("diff_src_1", diff_src)
 
         problem = replace(small.problem(source, output, epsilon), **tensors)
-        self._resolve(signature, problem, None, prop_kind=prop_kind, epsilon=epsilon, flags=flags, **facts)
+        self._resolve(signature, problem, None, prop_kind=prop_kind, epsilon=epsilon, flags=flags, **rows.facts)
+
+    def query(self, name: str) -> Any:
+        """Return a resolved value. `bytes` counts what batch and group normalization must read twice on a GPU."""
+        answer = super().query(name)
+        return answer + self._bytes_read_again() if name == "bytes" else answer
+
+    def _bytes_read_again(self) -> int:
+        """Return the bytes of src and diff_dst, if the results need sums over them and they exceed the L2 cache."""
+        problem: Any = self.resolved.problem
+        device = self.resolved.runs_on.backend.device
+        if not isinstance(device, DeviceInfo) or problem.global_stats or self.query("axis") is not None:
+            return 0
+        nbytes = sum(tensor.size * tensor.dtype.itemsize for tensor in (problem.src, problem.diff_dst) if tensor)
+        return int(nbytes) if nbytes > device.profile.l2_bytes else 0
 
     def _logged_auxiliary(self) -> Mapping[str, object]:
         return {"flags": "".join(LETTERS[flag] for flag in self.query("flags")), "axis": self.query("axis")}

@@ -42,26 +42,28 @@ class Rows(NamedTuple):
     counts: Ints  # of rows along each axis
     statistics_axes: range  # those of src that the mean and the variance have
     parameter_axes: range  # those that the scale and the shift have
+    facts: dict[str, int]  # the keywords that cut it so, as the descriptor's queries give them
 
 
 def batch_rows(src: MemoryDesc) -> Rows:
     """Return a row for each channel."""
     batch, channels, *space = _image_dims(src)
-    return Rows((batch, 1, *space), (1, channels, *[1] * len(space)), range(1, 2), range(1, 2))
+    return Rows((batch, 1, *space), (1, channels, *[1] * len(space)), range(1, 2), range(1, 2), {})
 
 
 def group_rows(src: MemoryDesc, groups: object) -> Rows:
     """Return a row for each group of channels of each image."""
     (batch, channels, *space), groups = _image_dims(src), as_int(groups, "groups", low=1)
     check(channels % groups == 0, f"groups is {groups}; expected a divisor of the {channels} channels of src")
-    return Rows((1, channels // groups, *space), (batch, groups, *[1] * len(space)), range(2), range(1, 2))
+    counts = batch, groups, *[1] * len(space)
+    return Rows((1, channels // groups, *space), counts, range(2), range(1, 2), {"groups": groups})
 
 
 def layer_rows(src: MemoryDesc, axis: object) -> Rows:
     """Return rows that span the axes from `axis` on."""
     first, ones = as_axis(axis, src), (1,) * src.ndims
     dims, counts = ones[:first] + src.dims[first:], src.dims[:first] + ones[first:]
-    return Rows(dims, counts, range(max(first, 1)), range(first, src.ndims))
+    return Rows(dims, counts, range(max(first, 1)), range(first, src.ndims), {"axis": first})
 
 
 def _image_dims(src: MemoryDesc) -> Ints:

@@ -14,8 +14,7 @@ from primdesc.cuda.plan.listing import listed
 from primdesc.cuda.plan.modes import Mode, coalesce, dense_strides
 from primdesc.cuda.plan.plan import Constant, KernelLaunch, Plan
 from primdesc.cuda.reduce import totals
-from primdesc.ir.expression import IDENTITY
-from primdesc.ir.formula import X
+from primdesc.ir.expression import IDENTITY, Expression, Node
 from primdesc.ir.implementation import Implementation, Unsupported, require
 from primdesc.ir.problem import math_type
 from primdesc.ir.tensor import Tensor, memory_order
@@ -44,7 +43,8 @@ def _totals_plans(problem: ReductionProblem, device: DeviceInfo) -> Iterator[Pla
         require(is_in_order, f"the axes {problem.axes} of src are blocked or out of order in memory; positions count")
         summary, result = totals.extremum(problem.combine, dtype), totals.Result(output, ((IDENTITY, problem.math),), 1)
     else:
-        average = IDENTITY if problem.divisor == 1 else (X / problem.divisor).expression
+        division = Node("constant", (0,), alpha=problem.divisor), Node("div", (0, 1))
+        average = IDENTITY if problem.divisor == 1 else Expression(division, result=2)
         epilogue = problem.epilogue, problem.accumulator if problem.is_norm else dtype
         summary = totals.combined(problem.combine, dtype)
         result = totals.Result(output, ((average, dtype), epilogue, (problem.expression, problem.math)))
@@ -55,7 +55,7 @@ def _partial_type(problem: ReductionProblem) -> DataType:
     """Return the type of partial results: f32 for sums of floats of up to 16 bits, unless powers may overflow it."""
     src = problem.input.dtype
     has_room = not problem.is_norm or (src != DataType.bf16 and problem.p <= 2) or problem.p == 1
-    is_narrow_sum = problem.combine == "add" and not src.is_integer and src.itemsize <= 2 and has_room
+    is_narrow_sum = problem.combine == "add" and not src.is_integral and src.itemsize <= 2 and has_room
     return math_type(problem.output, *problem.prologue.operands) if is_narrow_sum else problem.accumulator
 
 

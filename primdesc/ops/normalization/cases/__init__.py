@@ -1,5 +1,6 @@
 """The normalizations for `primdesc bench` and `primdesc verify`."""
 
+import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -164,11 +165,11 @@ class _Normalization(Operation):
         return {}
 
     def rounding(self, desc: PrimitiveDesc, values: Values) -> Rounding:
-        # The longest sums are those of a row and those of a parameter's gradient. Terms cancel, hence the floor.
-        problem: Any = desc.resolved.problem
-        parameter = problem.diff_scale or problem.diff_shift
-        terms = max(problem.row_length, problem.src.size // max(parameter.size, 1) if parameter else 0)
-        return Rounding(terms, floor=self.largest_input**2)
+        # The GPU adds in a tree, whose errors grow as a square root. Terms cancel, hence the floor.
+        size = values["src"].size
+        return Rounding(
+            size if desc.resolved.problem.math == "f64" else 4 * math.isqrt(size), floor=self.largest_input**2
+        )
 
 
 class BatchNormalization(_Normalization):

@@ -17,7 +17,6 @@ from primdesc.cuda.plan.runs import VECTOR_BYTES
 from primdesc.cuda.reduce import totals
 from primdesc.cuda.reduce.nest import MAX_WIDTH, Nest, Vectors, loaded_type, modes_field, operand_field
 from primdesc.ir.expression import IDENTITY, step
-from primdesc.ir.formula import X, load
 from primdesc.ir.implementation import require
 from primdesc.ir.tensor import Tensor
 from primdesc.ops.normalization.cuda import direct
@@ -182,8 +181,7 @@ class _Rows:
         dims, strides = (blocks, *problem.row_dims), (self.length, *problem.src.strides)
         parts = [Tensor(f"parts of {t.name}", DataType.f32, dims, dims, strides) for t in gradients]
         results = [totals.Result(tensor, (), number) for number, tensor in enumerate(gradients)]
-        terms = [term.expression for term in (X, *map(load, parts[1:]))]
-        sums = totals.Totals(parts[0], gradients[0], totals.combined("add", DataType.f32, len(parts)), results, terms)
-        plan = totals.plan(sums, device)
+        summary = totals.combined("add", DataType.f32, len(parts))
+        plan = totals.plan(totals.merging(parts, gradients[0], summary, results), device)
         temporaries = {part.name: part.size * part.dtype.itemsize for part in parts}
         return replace(plan, temporaries={**plan.temporaries, **temporaries})

@@ -5,6 +5,7 @@ The mean is subtracted before anything is multiplied, as `src * factor + offset`
 
 import functools
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from primdesc.cuda.map import plan_copy
 from primdesc.cuda.plan.device import DeviceInfo
@@ -12,15 +13,13 @@ from primdesc.cuda.plan.modes import dense_strides
 from primdesc.cuda.plan.plan import Plan
 from primdesc.cuda.reduce import totals
 from primdesc.cuda.reduce.totals import TOTALS, Result, Totals
-from primdesc.ir.expression import IDENTITY
-from primdesc.ir.formula import Formula, X, constant, load
+from primdesc.ir.expression import IDENTITY, Expression, Node
 from primdesc.ir.implementation import require
 from primdesc.ir.problem import CopyProblem
 from primdesc.ir.tensor import Ints, Tensor
+from primdesc.ops.elementwise.graph import Graph, Value
 from primdesc.ops.elementwise.problem import map_problem
 from primdesc.ops.normalization.problem import NormalizationProblem
-
-_FIRST, _SECOND = map(load, TOTALS[:2])
 
 
 def plans(problem: NormalizationProblem, device: DeviceInfo) -> Iterator[Plan]:
@@ -31,97 +30,119 @@ def plans(problem: NormalizationProblem, device: DeviceInfo) -> Iterator[Plan]:
 
 
 class _Passes:
-    """The totals of a problem, the maps that follow them, and the temporaries between the two."""
+    """The totals of a problem, the maps that follow them, and the temporaries between the two.
+
+    All their formulas are values of one graph, in which `x` is whatever a launch starts from.
+    """
 
     def __init__(self, problem: NormalizationProblem) -> None:
         self.problem = problem
         self.totals: list[Totals] = []
         self.maps: list[CopyProblem] = []
         self._temporaries: dict[str, int] = {}
-        counts = problem.variance.dims
-        self.rows = problem.per_element(self._dense("rows", counts))
+        self._graph = Graph(problem.src)
+        self.x = self._graph.read(problem.src)
+        self.rows = problem.per_element(self._dense("rows", problem.variance.dims))
         self.mean = problem.mean and problem.per_element(problem.mean)
         self.variance = problem.per_element(problem.variance)
         # A cell is the elements that share a row, a scale and a shift. In layer normalization, each is one element.
         parameter = problem.scale or problem.shift or problem.diff_shift or self.rows
         self.cells = tuple(map(max, self.rows.dims, parameter.dims))
         self.has_cells = self.cells != problem.src.dims or self.cells == self.rows.dims
-        self.coefficient_dims = self.cells if self.has_cells else self.rows.dims
 
     def plan(self, device: DeviceInfo, tuning: totals.Tuning) -> Plan:
         """Return all the launches."""
         steps = [totals.plan(each, device, tuning) for each in self.totals]
-        plan = functools.reduce(Plan.then, [*steps, *(plan_copy(each, device) for each in self.maps)])
         summary = f"{steps[0].summary} A map then applies the coefficients."
-        # A fallback names the coefficients too, so they go in as a step of their own.
-        return Plan(summary, (), tuning.name, self._temporaries).then(plan)
+        steps += [plan_copy(each, device) for each in self.maps]
+        return functools.reduce(Plan.then, steps, Plan(summary, (), tuning.name, self._temporaries))
 
     def _dense(self, name: str, dims: Ints) -> Tensor:
         return Tensor(name, self.problem.math, dims, dims, dense_strides(dims, range(len(dims))))
 
-    def temporary(self, name: str, dims: Ints) -> Tensor:
-        """Return a new row-major tensor in the scratchpad."""
+    def _temporary(self, name: str, dims: Ints) -> Tensor:
         tensor = self._dense(name, dims)
         self._temporaries[name] = tensor.size * tensor.dtype.itemsize
         return tensor
 
-    def result(self, tensor: Tensor, formula: Formula) -> Result:
-        """Return the result that writes a formula of a row's totals."""
-        return Result(tensor, ((formula.expression, self.problem.math),))
+    def _load(self, tensor: Tensor) -> Value:
+        return self._graph.append(Node("load", tensor=tensor))
 
-    def coefficient(self, name: str, formula: Formula, results: list[Result]) -> Formula:
+    def _expression(self, value: Value) -> Expression:
+        """Return the nodes of the graph that the value needs."""
+        nodes, needed = self._graph.expression(value).nodes, {0, value.number}
+        for number in range(value.number, 0, -1):
+            if number in needed:
+                needed.update(nodes[number - 1].arguments)
+        new = {old: number for number, old in enumerate(sorted(needed))}
+        kept = (nodes[old - 1] for old in new if old)
+        renumbered = (
+            replace(n, arguments=tuple([new[old] for old in n.arguments])) if n.arguments else n for n in kept
+        )
+        return Expression(tuple(renumbered), new[value.number])
+
+    def _result(self, tensor: Tensor, value: Value) -> Result:
+        return Result(tensor, ((self._expression(value), self.problem.math),))
+
+    def _coefficient(self, name: str, value: Value, results: list[Result]) -> Value:
         """Add a coefficient to `results`, and return what reads it."""
-        tensor = self.temporary(name, self.coefficient_dims)
-        results.append(self.result(tensor, formula))
-        return load(tensor)
+        tensor = self._temporary(name, self.cells if self.has_cells else self.rows.dims)
+        results.append(self._result(tensor, value))
+        return self._load(tensor)
 
-    def reciprocal_deviation(self, variance: Formula) -> Formula:
-        """Return what a distance from the mean is multiplied by."""
-        return constant(1) / (variance + self.problem.epsilon).apply("sqrt")
+    def _reciprocal_deviation(self, variance: Value) -> Value:
+        return (variance + self.problem.epsilon).apply("sqrt").apply("reciprocal")
 
-    def scaled(self, formula: Formula, wanted: bool = True) -> Formula:
-        """Return the formula times the scale, if there is one and that is `wanted`."""
-        return formula * load(self.problem.scale) if self.problem.scale and wanted else formula
+    def _scaled(self, value: Value, wanted: bool) -> Value:
+        """Return the value times the scale, if there is one and that is `wanted`."""
+        return value * self._load(self.problem.scale) if self.problem.scale and wanted else value
 
-    def add_sums(self, source: Tensor, rows: Tensor, terms: Sequence[Formula], results: list[Result]) -> None:
-        """Add the totals that sum each of the terms."""
+    def _add_sums(self, source: Tensor, rows: Tensor, terms: Sequence[Value], results: list[Result]) -> None:
         summary = totals.combined("add", self.problem.math, len(terms))
-        self.totals.append(Totals(source, rows, summary, results, [term.expression for term in terms]))
+        self.totals.append(Totals(source, rows, summary, results, [self._expression(term) for term in terms]))
 
-    def add_coefficients(self, results: list[Result]) -> None:
+    def _add_coefficients(self, results: list[Result]) -> None:
         """Add a launch for results that need no sum, as the statistics are given."""
-        self.add_sums(self.variance, self.rows, [X], results)
+        dims = results[-1].tensor.dims
+        self._add_sums(replace(self.variance, dims=dims, padded_dims=dims), self.rows, [self.x], results)
+
+    def _add_map(self, source: Tensor, output: Tensor, value: Value, after: Expression = IDENTITY) -> None:
+        self.maps.append(map_problem(source, output, self._expression(value) + after))
 
 
 class Forward(_Passes):
     """The statistics, and then `dst = (src - mean) * factor + shift`.
 
-    `totals[0].merging` gives the same coefficients from moments that another kernel has summed.
+    Where another kernel has summed the moments of parts, `totals.merging` of those can replace the one of `totals`.
     """
 
     def __init__(self, problem: NormalizationProblem) -> None:
         super().__init__(problem)
         results: list[Result] = []
+        mean: Value | None = None
         if problem.global_stats:
-            mean, variance = self.mean and load(self.mean), load(self.variance)
-        else:
-            mean, variance = self.mean and _FIRST, (_SECOND if self.mean else _FIRST) / problem.row_length
-            if not problem.hides_stats:
-                results += [self.result(self.mean, _FIRST)] if self.mean else []
-                results.append(self.result(self.variance, variance))
-
-        dst = X - self.coefficient("means", mean, results) if mean else X
-        dst *= self.coefficient("factors", self.scaled(self.reciprocal_deviation(variance), self.has_cells), results)
-        dst = self.scaled(dst, not self.has_cells)
-        dst = dst + load(problem.shift) if problem.shift else dst
-
-        if problem.global_stats:
-            self.add_coefficients(results)
+            mean, variance = self._load(self.mean) if self.mean else None, self._load(self.variance)
         elif self.mean:
-            self.totals.append(Totals(problem.src, self.rows, totals.moments(problem.math), results, [IDENTITY]))
+            pivot, total, squares = map(self._load, TOTALS[:3])
+            mean, variance = pivot + total / problem.row_length, squares / problem.row_length
         else:
-            self.add_sums(problem.src, self.rows, [X * X], results)
-        self.maps.append(map_problem(problem.src, problem.output, dst.expression + problem.expression))
+            variance = self._load(TOTALS[0]) / problem.row_length
+        if not (problem.global_stats or problem.hides_stats):
+            results += [self._result(self.mean, mean)] if self.mean and mean else []
+            results.append(self._result(self.variance, variance))
+
+        dst = self.x - self._coefficient("means", mean, results) if mean else self.x
+        factor = self._scaled(self._reciprocal_deviation(variance), self.has_cells)
+        dst = self._scaled(dst * self._coefficient("factors", factor, results), not self.has_cells)
+        dst = dst + self._load(problem.shift) if problem.shift else dst
+
+        if problem.global_stats:
+            self._add_coefficients(results)
+        elif self.mean:
+            self.totals.append(Totals(problem.src, self.rows, totals.moments(problem.math), results))
+        else:
+            self._add_sums(problem.src, self.rows, [self.x * self.x], results)
+        self._add_map(problem.src, problem.output, dst, problem.expression)
 
 
 class _Backward(_Passes):
@@ -130,47 +151,40 @@ class _Backward(_Passes):
     def __init__(self, problem: NormalizationProblem) -> None:
         super().__init__(problem)
         assert problem.diff_dst
-        gradient = X.apply("select", constant(0), load(problem.mask)) if problem.mask else X
-        distance = load(problem.src) - load(self.mean) if self.mean else load(problem.src)
-        reciprocal = self.reciprocal_deviation(load(self.variance))
+        src, total, products = map(self._load, (problem.src, *TOTALS[:2]))
+        gradient = self.x.where(self._load(problem.mask), 0) if problem.mask else self.x
+        reciprocal = self._reciprocal_deviation(self._load(self.variance))
+        source, terms = problem.diff_dst, [gradient, gradient * (src - self._load(self.mean) if self.mean else src)]
+
+        # Unless each row has one scale, the sums are made once for each cell, and then added up in two ways.
         parameter = problem.diff_scale or problem.diff_shift
-        source, first, second = problem.diff_dst, gradient, gradient * distance
-
-        # Where the scale is not one for each row, the sums are made once for each cell, and then added up two ways.
-        is_per_row = (not problem.scale and not parameter) or self._is_one_for_each_row(problem.scale or parameter)
+        is_per_row = (problem.scale or parameter or problem.variance).dims == problem.variance.dims
         if self.has_cells and not is_per_row and (parameter or not problem.global_stats):
-            sums = [self.temporary(name, self.cells) for name in ("gradient sums", "product sums")]
-            self.add_sums(source, sums[0], [first, second], list(map(self.result, sums, (_FIRST, _SECOND))))
-            source, first, second = sums[0], X, load(sums[1])
+            sums = [self._temporary(name, self.cells) for name in ("gradient sums", "product sums")]
+            self._add_sums(source, sums[0], terms, [Result(tensor, (), number) for number, tensor in enumerate(sums)])
+            source, terms = sums[0], [self.x, self._load(sums[1])]
 
-        results: list[Result] = []
-        if problem.diff_shift:
-            results.append(self.result(problem.diff_shift, _FIRST))
+        results = [self._result(problem.diff_shift, total)] if problem.diff_shift else []
         if problem.diff_scale:
-            results.append(self.result(problem.diff_scale, _SECOND * reciprocal if is_per_row else _SECOND))
+            results.append(self._result(problem.diff_scale, products * reciprocal if is_per_row else products))
         if parameter and not is_per_row:
-            self.add_sums(source, parameter, [first, second * reciprocal], results)
+            self._add_sums(source, parameter, [terms[0], terms[1] * reciprocal], results)
             results = []
         needs_sums = bool(results) or not problem.global_stats
 
-        factor = self.coefficient("factors", self.scaled(reciprocal, self.has_cells), results)
-        diff_src = self.scaled(gradient, not self.has_cells) * factor
+        factor = self._coefficient("factors", self._scaled(reciprocal, self.has_cells), results)
+        diff_src = self._scaled(gradient, not self.has_cells) * factor
         if not problem.global_stats:
-            weight = self.scaled(reciprocal / -problem.row_length, is_per_row)
-            slope = self.coefficient("slopes", _SECOND * reciprocal * reciprocal * weight, results)
+            weight = self._scaled(reciprocal / -problem.row_length, is_per_row)
+            distance = src - self._coefficient("means", self._load(self.mean), results) if self.mean else src
+            diff_src += distance * self._coefficient("slopes", products * reciprocal * reciprocal * weight, results)
             if self.mean:
-                distance = load(problem.src) - self.coefficient("means", load(self.mean), results)
-                diff_src += distance * slope + self.coefficient("offsets", _FIRST * weight, results)
-            else:
-                diff_src += distance * slope
+                diff_src += self._coefficient("offsets", total * weight, results)
         if needs_sums:
-            self.add_sums(source, self.rows, [self.scaled(term, not is_per_row) for term in (first, second)], results)
+            self._add_sums(source, self.rows, [self._scaled(term, not is_per_row) for term in terms], results)
         else:
-            self.add_coefficients(results)
+            self._add_coefficients(results)
 
         if problem.diff_addend:  # first, as diff_src may overwrite diff_dst
-            self.maps.append(map_problem(problem.diff_dst, problem.diff_addend, gradient.expression))
-        self.maps.append(map_problem(problem.diff_dst, problem.output, diff_src.expression))
-
-    def _is_one_for_each_row(self, parameter: Tensor | None) -> bool:
-        return parameter is not None and parameter.dims == self.problem.variance.dims
+            self._add_map(problem.diff_dst, problem.diff_addend, gradient)
+        self._add_map(problem.diff_dst, problem.output, diff_src)
