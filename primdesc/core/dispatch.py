@@ -2,7 +2,7 @@
 
 import heapq
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from primdesc.base.errors import UnimplementedError
@@ -32,28 +32,36 @@ class Refusal(NamedTuple):
     reason: str
 
 
-def answers(backend: Backend, problem: Problem) -> Iterator[Choice | Refusal]:
-    """Yield every plan, fastest first, and every refusal. Plans are made only as they are asked for.
+def choices(backend: Backend, problem: Problem) -> Iterator[Choice]:
+    """Yield every plan, fastest first. A planner is asked for more only while its last `Bound` might win."""
+    by_implementation = (_answers(each, problem, backend.device) for each in backend.implementations(problem))
+    return (answer for answer in _in_order(by_implementation) if isinstance(answer, Choice))
 
-    Implementations count in their listed order, except that neighbours whose plans have an estimate go by that.
-    """
+
+def answers(backend: Backend, problem: Problem) -> Iterator[Choice | Refusal]:
+    """Yield the same plans as `choices`, and every refusal. For those, each planner must go on to its first plan."""
+
+    def verdicts(implementation: Implementation) -> Iterator[Choice | Refusal]:
+        rest = (each for each in _answers(implementation, problem, backend.device) if not isinstance(each, Bound))
+        yield next(rest, Refusal(implementation.name, "it has no plan for this problem"))
+        yield from rest
+
+    return _in_order(map(verdicts, backend.implementations(problem)))
+
+
+def _in_order(by_implementation: Iterable[Iterator[Choice | Refusal | Bound]]) -> Iterator[Choice | Refusal]:
+    """Take implementations in their listed order, except that neighbours whose plans have an estimate go by that."""
     rivals: list[Iterator[Any]] = []
-    for implementation in backend.implementations(problem):
-        rest = _answers(implementation, problem, backend.device)
-        first = next(rest, Refusal(implementation.name, "it has no plan for this problem"))
+    for rest in by_implementation:
+        first = next(rest, None)
         if isinstance(first, Refusal):
             yield first
-        elif isinstance(first, Bound) or first.plan.microseconds is not None:
+        elif isinstance(first, Bound) or (first and first.plan.microseconds is not None):
             rivals.append(itertools.chain([first], rest))
-        else:
+        elif first:
             yield from _by_estimate(*rivals)
             yield from _by_estimate(itertools.chain([first], rest))
     yield from _by_estimate(*rivals)
-
-
-def choices(backend: Backend, problem: Problem) -> Iterator[Choice]:
-    """Yield every plan, fastest first."""
-    return (answer for answer in answers(backend, problem) if isinstance(answer, Choice))
 
 
 def _by_estimate(*rivals: Iterator[Choice | Refusal | Bound]) -> Iterator[Choice | Refusal]:

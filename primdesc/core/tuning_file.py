@@ -44,17 +44,21 @@ class _Version1(BaseModel):
 
 def path() -> Path:
     """Return `PRIMDESC_TUNING_FILE`, or `tuning.json` in the folder of the kernel cache."""
-    return Path(os.environ.get("PRIMDESC_TUNING_FILE") or cache.directory() / "tuning.json")
+    return Path(_spelled_path())
+
+
+def _spelled_path() -> str:
+    """Return `path()` as text. Every descriptor looks for the file, and making a `Path` takes longer than that."""
+    return os.environ.get("PRIMDESC_TUNING_FILE") or os.path.join(cache.directory(), "tuning.json")
 
 
 def winner(backend: Backend, problem: Problem) -> str | None:
     """Return the stored variant, if any. It costs one `stat` unless the file has changed, and never fails."""
-    file = path()
     try:
-        status = file.stat()
+        status = os.stat(_spelled_path())
     except OSError:
         return None
-    devices = _usable_devices(file, (status.st_ino, status.st_mtime_ns, status.st_size))
+    devices = _usable_devices(path(), (status.st_ino, status.st_mtime_ns, status.st_size))
     entries = devices.get(device_key(backend.info))
     entry = entries.get(problem_key(problem)) if entries else None
     return str(entry["variant"]) if entry else None

@@ -180,7 +180,10 @@ class MemoryDesc(FrozenModel):
     def like(self, dims: Sequence[int] | None = None, dtype: Any = None) -> MemoryDesc:
         """Return a dense descriptor with this axis order and blocks, and other dims of equal rank or another type."""
         tag = self.require_layout("the descriptor").tag
-        return MemoryDesc(self.dims if dims is None else dims, self.dtype if dtype is None else dtype, str(tag))
+        dims, dtype = self.dims if dims is None else _as_dims(dims), self.dtype if dtype is None else dtype
+        if len(dims) != self.ndims:
+            return MemoryDesc(dims, dtype, str(tag))  # which is refused, or is the zero descriptor
+        return self.from_layout(Layout.dense(dims, tag), as_dtype(dtype))
 
     def require_layout(self, name: str) -> Layout:
         """Return the layout, or refuse `any` and the zero descriptor with `name` in the message."""
@@ -191,7 +194,7 @@ class MemoryDesc(FrozenModel):
     def as_tensor(self, name: str) -> Tensor:
         """Return this tensor as implementations see it, under the argument name `name`."""
         layout = self.require_layout(name)
-        strides = tuple(stride if n > 1 else 0 for n, stride in zip(layout.counts(), layout.strides, strict=True))
+        strides = tuple([stride if n > 1 else 0 for n, stride in zip(layout.counts(), layout.strides, strict=True)])
         return Tensor(name, self.dtype, self.dims, layout.padded_dims, strides, layout.blocks())
 
     def check_no_broadcast(self, name: str) -> None:
@@ -269,6 +272,8 @@ def _stored_view(
 
 
 def _as_dims(values: object) -> Ints:
+    if type(values) is tuple and len(values) <= MAX_NDIMS and all(type(n) is int and 0 <= n <= MAX_INT for n in values):
+        return values  # the usual case, for which no name of an entry need be spelled
     dims = as_ints(values, "dims", low=0)
     check(len(dims) <= MAX_NDIMS, f"dims are {dims}: {len(dims)} axes; expected at most {MAX_NDIMS}")
     return dims

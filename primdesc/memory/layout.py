@@ -6,7 +6,7 @@ import itertools
 import math
 from typing import NamedTuple
 
-from primdesc.base.errors import check, check_implemented
+from primdesc.base.errors import InvalidArgumentError, check, check_implemented
 from primdesc.base.integers import ceil_div, round_up
 from primdesc.ir.tensor import Block, Ints
 from primdesc.memory.tags import MAX_BLOCKS, Tag, channels_last
@@ -28,13 +28,13 @@ class Layout(NamedTuple):
     @staticmethod
     def dense(dims: Ints, tag: Tag) -> Layout:
         """Return the layout that `tag` names."""
-        counts = [ceil_div(dim, tag.block_size(axis)) for axis, dim in enumerate(dims)]
-        strides = [0] * len(dims)
-        stride = math.prod(size for _, size in tag.inner_blocks)
+        counts, strides, stride = tag.block_counts(dims), [0] * len(dims), 1
+        for _, size in tag.inner_blocks:
+            stride *= size
         for axis in reversed(tag.order):
             strides[axis] = stride
-            stride *= max(counts[axis], 1)
-        padded = tuple(count * tag.block_size(axis) for axis, count in enumerate(counts))
+            stride *= counts[axis] or 1
+        padded = tuple(count * tag.block_size(axis) for axis, count in enumerate(counts)) if tag.blocks else dims
         return Layout(dims, padded, tuple(strides), tag, stride if tag.leading_block else 0)
 
     @staticmethod
@@ -46,27 +46,29 @@ class Layout(NamedTuple):
     def checked(self) -> Layout:
         """Return this layout, once it is shown to be consistent. Only a stride of 0 lets elements share an address."""
         ndims = len(self.dims)
-        check(
-            len(self.padded_dims) == len(self.strides) == ndims and sorted(self.tag.order) == list(range(ndims)),
-            f"padded dims {self.padded_dims}, strides {self.strides} and order {self.tag.order} must suit {self.dims}",
-        )
+        if not len(self.padded_dims) == len(self.strides) == ndims or sorted(self.tag.order) != list(range(ndims)):
+            raise InvalidArgumentError(
+                f"padded dims {self.padded_dims}, strides {self.strides} and order {self.tag.order} "
+                f"must suit {self.dims}"
+            )
         check(
             len(self.tag.blocks) <= MAX_BLOCKS and all(0 <= axis < ndims and n > 0 for axis, n in self.tag.blocks),
             f"blocks are {self.tag.blocks}; expected at most {MAX_BLOCKS}, each (axis, positive size)",
         )
         for axis, (dim, padded) in enumerate(zip(self.dims, self.padded_dims, strict=True)):
-            most = round_up(dim, self.tag.block_size(axis))
-            check(dim <= padded <= most, f"padded dim {axis} is {padded}; expected from {dim} to {most}")
+            if padded != dim:
+                most = round_up(dim, self.tag.block_size(axis))
+                check(dim <= padded <= most, f"padded dim {axis} is {padded}; expected from {dim} to {most}")
         if 0 in self.dims:
             return self
         check(min(self.strides) >= 0, f"strides are {self.strides}; expected none to be negative")
         reach = 0
         for size, stride in sorted(self.physical_axes(), key=lambda axis: axis[1]):
-            check(
-                stride == 0 or stride > reach,
-                f"strides are {self.strides} for dims {self.dims}: elements would overlap or interleave; "
-                f"expected the stride {stride} to exceed {reach}, the largest offset of the faster axes",
-            )
+            if 0 < stride <= reach:
+                raise InvalidArgumentError(
+                    f"strides are {self.strides} for dims {self.dims}: elements would overlap or interleave; "
+                    f"expected the stride {stride} to exceed {reach}, the largest offset of the faster axes"
+                )
             reach += (size - 1) * stride
         return self
 
@@ -81,7 +83,7 @@ class Layout(NamedTuple):
 
     def counts(self) -> Ints:
         """Return the number of positions that each axis's stride steps through."""
-        return tuple(ceil_div(padded, self.tag.block_size(axis)) for axis, padded in enumerate(self.padded_dims))
+        return self.tag.block_counts(self.padded_dims)
 
     def blocks(self) -> tuple[Block, ...]:
         """Return the blocks with their strides, in the order in which they divide an index."""
@@ -102,7 +104,7 @@ class Layout(NamedTuple):
 
     def span(self) -> int:
         """Return the distance from the first element to the last, both included."""
-        return 0 if 0 in self.dims else 1 + sum((size - 1) * stride for size, stride in self.physical_axes())
+        return 0 if 0 in self.dims else 1 + sum([(size - 1) * stride for size, stride in self.physical_axes()])
 
     def size(self) -> int:
         """Return oneDNN's size, which counts trailing gaps and ignores `offset0`."""

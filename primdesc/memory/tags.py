@@ -6,6 +6,7 @@ import re
 from typing import NamedTuple
 
 from primdesc.base.errors import InvalidArgumentError
+from primdesc.base.integers import ceil_div
 from primdesc.base.values import show
 
 LETTERS = "abcdefghijkl"
@@ -44,6 +45,10 @@ class Tag(NamedTuple):
     def block_size(self, axis: int) -> int:
         """Return the product of the blocks of `axis`."""
         return math.prod([size for block_axis, size in self.blocks if block_axis == axis])
+
+    def block_counts(self, dims: tuple[int, ...]) -> tuple[int, ...]:
+        """Return the number of blocks that cover each of `dims`."""
+        return tuple(ceil_div(dim, self.block_size(axis)) for axis, dim in enumerate(dims)) if self.blocks else dims
 
     def __str__(self) -> str:
         blocked = {axis for axis, _ in self.blocks}

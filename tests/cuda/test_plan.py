@@ -1,7 +1,5 @@
 """Plans as plain data: one after another, and made on first use."""
 
-from dataclasses import replace
-
 import pytest
 
 from primdesc.cuda.plan.plan import KernelLaunch, Plan, deferred
@@ -31,7 +29,7 @@ def test_tables_and_temporaries_are_joined():
     assert first.then(second).temporaries == second.then(first).temporaries == {"shared": 512, "own": 256}
     assert first.then(second).constants == {"x": b"1", "y": b"2"}
     with pytest.raises(AssertionError):
-        first.then(replace(second, constants={"x": b"other"}))
+        dict(first.then(second.but(constants={"x": b"other"})).constants)
 
 
 def test_a_deferred_fallback_is_made_once_and_only_when_it_is_used():
@@ -42,6 +40,14 @@ def test_a_deferred_fallback_is_made_once_and_only_when_it_is_used():
     assert made == ["a"]
 
 
+def test_launches_are_built_once_and_only_when_they_are_read():
+    built = []
+    both = Plan("", lambda: built.append("a") or plan("a").launches).but(variant="other").then(plan("b"))
+    assert (both.variant, both.scratchpad_bytes, built) == ("other", 0, [])
+    assert paths(both) == paths(both) == ["a b"]
+    assert built == ["a"]
+
+
 def test_the_scratchpad_serves_a_fallback_that_needs_more():
-    fallback = deferred(lambda: plan("a", temporaries={"sums": 1024}), scratchpad_bytes=1024)
+    fallback = plan("a", temporaries={"sums": 1024})
     assert plan("wide_a", fallback=fallback).then(plan("b", temporaries={"own": 256})).scratchpad_bytes == 1280

@@ -20,6 +20,7 @@ is a ratio, and its annotation says how it scales to other cards:
 
 import dataclasses
 import functools
+import math
 from typing import Annotated, Any, NamedTuple, Self, TypeAlias
 
 from primdesc.cuda.cost.profile import REFERENCE, Profile
@@ -79,4 +80,7 @@ class Estimate(NamedTuple):
 
 def overlapped(norm: float, *times: float) -> float:
     """Return the time of things that run side by side. A `norm` of 1 adds them, and infinity takes the longest."""
-    return float(sum(time**norm for time in times) ** (1 / norm))
+    total = 0.0
+    for time in times:
+        total += time**norm
+    return math.pow(total, 1 / norm)

@@ -1,9 +1,10 @@
 """How a kernel gets from its accumulators to its target. kernels/epilogue/output.cuh compares the epilogues."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
 
 from primdesc.cuda.epilogue.operands import is_heavy, lying_as, operand_field, pixel_strides, why_rolled
 from primdesc.cuda.epilogue.target import Target, flattened
@@ -20,14 +21,20 @@ _Config = Mapping[str, Constant]
 _Params = Mapping[str, Field]
 
 
-@dataclass(frozen=True)
-class Epilogue:
-    """The epilogue's share of a launch, and what the cost models need to know of it."""
+class Code(NamedTuple):
+    """An epilogue's share of a launch."""
 
     config: _Config
-    params: dict[str, Field]
+    params: _Params
     headers: tuple[str, ...]
     functions: tuple[str, ...]
+
+
+class Epilogue(NamedTuple):
+    """What the cost models need to know of an epilogue. Its code is generated only for a launch."""
+
+    code: Callable[[], Code]
+    box_channels: int = SLAB_CHANNELS  # that are stored together
     slab_bytes: int = 0  # of shared memory
     store_width: int = 0  # the channels of a vector, where threads store their own results
     by_tma: bool = False
@@ -52,7 +59,7 @@ class Epilogue:
             return channels / self.store_width / 2
         if self.sliced and self.sliced.along_pixels:
             return channels / SLAB_CHANNELS * (1 + self.straddling) * (1 + self.prefetches / 2)
-        return math.ceil(channels / int(self.config.get("box_channels", SLAB_CHANNELS))) * (1 + self.straddling)
+        return math.ceil(channels / self.box_channels) * (1 + self.straddling)
 
     def launch(
         self,
@@ -64,8 +71,9 @@ class Epilogue:
         shared_bytes: int = 0,
     ) -> KernelLaunch:
         """Return the launch of a kernel that ends in this epilogue."""
-        config, params, headers = {**config, **self.config}, {**params, **self.params}, self.headers + headers
-        return KernelLaunch(path, config, params, blocks, headers, self.functions, shared_bytes)
+        own = self.code()
+        config, params, headers = {**config, **own.config}, {**params, **own.params}, own.headers + headers
+        return KernelLaunch(path, config, params, blocks, headers, own.functions, shared_bytes)
 
 
 def fastest_epilogue(target: Target) -> Epilogue:
@@ -82,17 +90,16 @@ def rows_epilogue(target: Target, max_width: int = 8) -> Epilogue:
     """Return the epilogue for any GPU and any target. With `max_width` 1 it needs no alignment."""
     dst, loaded = target.tensor, target.expression.operands
     rolled = why_rolled(target, loaded)
-    width = 1 if rolled else max_width  # a vector would repeat the expression for each channel
-    direct = direct_epilogue(target, width, "epilogue/rows.cuh")
-    is_wide = direct.store_width >= 4
-    channels_last = dst.strides[1] == 1 or any(block.axis == 1 for block in dst.blocks)
-    return replace(
-        direct,
-        config={**direct.config, "unrolls": is_wide, "along_channels": channels_last and target.dims[1] >= 32},
+    width = _store_width(target, 1 if rolled else max_width)  # a vector would repeat the expression for each channel
+    is_wide, channels_last = width >= 4, dst.strides[1] == 1 or any(block.axis == 1 for block in dst.blocks)
+    config = {"unrolls": is_wide, "along_channels": channels_last and target.dims[1] >= 32}
+    return Epilogue(
+        partial(_direct_code, target, width, "epilogue/rows.cuh", config),
+        store_width=width,
         slab_bytes=SLAB_PIXELS * SLAB_CHANNELS * target.accumulator.itemsize,
         is_heavy=is_wide and is_heavy(target, loaded),
         slow_because=rolled or ("" if is_wide else f"give {dst.name} channels last, in multiples of 8"),
-        scatters=target.merged and direct.store_width < 8,
+        scatters=target.merged and width < 8,
     )
 
 
@@ -101,31 +108,37 @@ def cluster_epilogue(target: Target, blocks: int, columns: int) -> Epilogue | No
     if target.repair or why_rolled(target, target.expression.operands):
         return None
     direct = direct_epilogue(target, math.gcd(8, columns // blocks // 4), "epilogue/cluster.cuh")
-    return replace(direct, slab_bytes=SLAB_PIXELS * (SLAB_CHANNELS + 2) * target.accumulator.itemsize, cluster=blocks)
+    return direct._replace(slab_bytes=SLAB_PIXELS * (SLAB_CHANNELS + 2) * target.accumulator.itemsize, cluster=blocks)
 
 
 def direct_epilogue(target: Target, max_width: int, header: str = "epilogue/results.cuh") -> Epilogue:
     """Return an epilogue on `results_at`, by which each thread stores vectors of up to `max_width` channels."""
-    target = flattened(target)
-    dst = target.tensor
-    widest = min(max_width, 16 // dst.dtype.itemsize) if dst.strides[1] == 1 and not dst.blocks else 1
-    width = math.gcd(widest, target.dims[1], *pixel_strides(dst))
-    reads_operands = bool(target.sum_offsets or target.expression.operands)
-    config = {"store_width": width, "reads_operands": reads_operands, "repairs": bool(target.repair)}
-    params = {"dst": fields.tensor(dst, aligned=width * dst.dtype.itemsize)}
-    return _epilogue(target, None, header, config, params, store_width=width)
+    width = _store_width(target, max_width)
+    return Epilogue(partial(_direct_code, target, width, header, {}), store_width=width)
 
 
 def unrolled_steps(target: Target) -> tuple[Epilogue, Tensor | None] | None:
     """Return only `result_of` and the operand to prefetch, for a kernel's own stores, if the expression unrolls."""
     prefetched = lying_as(target.tensor, target.expression)
-    epilogue = _unrolled(target, prefetched, "epilogue/output.cuh", {}, {})
+    epilogue = _unrolled(target, prefetched, "epilogue/output.cuh", {}, dict)
     return (epilogue, prefetched) if epilogue else None
 
 
-def _epilogue(
-    target: Target, prefetched: Tensor | None, header: str, config: _Config, params: _Params, **facts: Any
-) -> Epilogue:
+def _store_width(target: Target, max_width: int) -> int:
+    dst = target.tensor
+    widest = min(max_width, 16 // dst.dtype.itemsize) if dst.strides[1] == 1 and not dst.blocks else 1
+    return math.gcd(widest, target.dims[1], *pixel_strides(dst))
+
+
+def _direct_code(target: Target, width: int, header: str, config: _Config) -> Code:
+    target = flattened(target)
+    reads_operands = bool(target.sum_offsets or target.expression.operands)
+    config = {"store_width": width, "reads_operands": reads_operands, "repairs": bool(target.repair), **config}
+    params = {"dst": fields.tensor(target.tensor, aligned=width * target.tensor.dtype.itemsize)}
+    return _code(target, None, header, config, params)
+
+
+def _code(target: Target, prefetched: Tensor | None, header: str, config: _Config, params: _Params) -> Code:
     """Add what all epilogues share: `result_of(params, sum, element)` and all that it reads."""
     lowered = lower(target.expression, target.math, operand_field=lambda operand: operand_field(operand, prefetched))
     exact = "s32(u32(sum) - p.sum_offsets.read(at))" if target.sum_offsets else "sum"
@@ -138,11 +151,11 @@ def _epilogue(
         params.update(hook.params)
         headers.append(hook.header)
     config = {"Dst": target.tensor.dtype, "Math": target.math, "Accumulator": target.accumulator, **config}
-    return Epilogue(config, params, tuple(headers), (lowered.function, result_of, f'#include "{header}"'), **facts)
+    return Code(config, params, tuple(headers), (lowered.function, result_of, f'#include "{header}"'))
 
 
 def _unrolled(
-    target: Target, prefetched: Tensor | None, header: str, config: _Config, params: _Params, **facts: Any
+    target: Target, prefetched: Tensor | None, header: str, config: _Config, params: Callable[[], _Params], **facts: Any
 ) -> Epilogue | None:
     """Make an epilogue that applies the expression to the accumulators where they are, if it unrolls."""
     loaded = [operand for operand in target.expression.operands if operand != prefetched]
@@ -150,9 +163,14 @@ def _unrolled(
         return None
     ragged = bool("box_channels" in config and target.channels % 8 and (loaded or target.sum_offsets))  # see boxes.cuh
     config = {**config, "prefetches": bool(prefetched), "ragged": ragged}
-    facts |= {"prefetches": bool(prefetched), "is_heavy": is_heavy(target, loaded, ragged)}
-    slab_bytes = SLAB_PIXELS * SLAB_CHANNELS * target.tensor.dtype.itemsize
-    return _epilogue(target, prefetched, header, config, params, slab_bytes=slab_bytes, **facts)
+    return Epilogue(
+        lambda: _code(target, prefetched, header, config, params()),
+        int(config.get("box_channels", SLAB_CHANNELS)),
+        slab_bytes=SLAB_PIXELS * SLAB_CHANNELS * target.tensor.dtype.itemsize,
+        prefetches=bool(prefetched),
+        is_heavy=is_heavy(target, loaded, ragged),
+        **facts,
+    )
 
 
 def _sliced_epilogue(target: Target, spare_channels: int) -> Epilogue | None:
@@ -161,7 +179,10 @@ def _sliced_epilogue(target: Target, spare_channels: int) -> Epilogue | None:
     if slices is None or target.merged:
         return None
     prefetched, straddling = lying_as(dst, target.expression), slices.straddling(channels, target.channels)
-    params = {"dst": slices.field, "prefetched": fields.pointer((prefetched or dst).name, "u16", 2 * slices.width)}
+
+    def params() -> _Params:
+        return {"dst": slices.field, "prefetched": fields.pointer((prefetched or dst).name, "u16", 2 * slices.width)}
+
     config = {"box_channels": channels, "spare_channels": spare_channels}
     return _unrolled(target, prefetched, "epilogue/slices.cuh", config, params, sliced=slices, straddling=straddling)
 
@@ -169,42 +190,51 @@ def _sliced_epilogue(target: Target, spare_channels: int) -> Epilogue | None:
 def _tma_epilogue(target: Target, spare_channels: int) -> Epilogue | None:
     dst, itemsize = target.tensor, target.tensor.dtype.itemsize
     channels = min(SLAB_CHANNELS - spare_channels, ROW_BYTES // itemsize)
-    dst_map = _phase_map(target, channels) if target.is_phased else _slab_map(target, dst, channels)
+    seen = _phase_view(target, channels) if target.is_phased else _slab_view(target, dst)
     # A TMA store clips a row only at a multiple of 16 bytes, and writes the bytes up to there.
     overruns = target.channels * itemsize % ALIGNMENT and not target.owns_gaps
-    if dst_map is None or overruns or itemsize > 4 or (spare_channels and itemsize == 1):
+    if seen is None or overruns or itemsize > 4 or (spare_channels and itemsize == 1):
         return None
-    maps = {operand: _slab_map(target, operand, channels) for operand in target.expression.operands}
-    prefetched = next((operand for operand in maps if maps[operand]), None)
-    params = {
-        "dst_map": fields.tensor_map(dst_map),
-        "prefetch_map": fields.tensor_map((prefetched and maps[prefetched]) or dst_map),
-        "dst_strides": fields.dhw(dst.strides[2:] if target.is_phased else (0, 0, 0)),
-    }
+    to_prefetch = next(filter(None, (_slab_view(target, operand) for operand in target.residuals)), None)
+    prefetched = to_prefetch and to_prefetch.tensor
+
+    def params() -> _Params:
+        return {
+            "dst_map": _map_field(target, seen, channels),
+            "prefetch_map": _map_field(target, to_prefetch or seen, channels),
+            "dst_strides": fields.dhw(dst.strides[2:] if target.is_phased else (0, 0, 0)),
+        }
+
     config = {"box_channels": channels, "spare_channels": spare_channels, "stores_phases": target.is_phased}
-    straddling = Operand(dst, dst_map.dims, dst_map.stride_bytes).straddling(channels)
+    straddling = seen.straddling(channels)
     return _unrolled(target, prefetched, "epilogue/tma.cuh", config, params, by_tma=True, straddling=straddling)
 
 
-def _slab_map(target: Target, tensor: Tensor, channels: int) -> TiledMap | None:
-    """Make a map of (channel, pixel, line) whose box is `channels` of a slab, for a tensor like the output."""
+def _map_field(target: Target, seen: Operand, channels: int) -> Field:
+    """Return the tensor map whose box is `channels` of a slab."""
+    if not target.is_phased:
+        return fields.tensor_map(TiledMap(*seen.map_fields, (channels, SLAB_PIXELS, 1)))
+    return fields.tensor_map(Im2colMap(*seen.map_fields, (channels, SLAB_PIXELS), (0, 0, 0), (0, 0, 0), (1, 1, 1)))
+
+
+def _slab_view(target: Target, tensor: Tensor) -> Operand | None:
+    """See a tensor like the output as (channel, pixel, line)."""
     dst, itemsize, pixel_axes = target.tensor, tensor.dtype.itemsize, (0, 2, 3, 4)
     if target.is_phased or (tensor.dims, itemsize) != (dst.dims, dst.dtype.itemsize):
         return None
     if target.groups == 1:
-        seen = in_place(tensor, [(1,), pixel_axes[-target.line_rank :], pixel_axes[: -target.line_rank]])
-    elif target.lines == target.groups and target.group_axis == 1:
-        strides = (*tensor.strides, target.channels * tensor.strides[1])
-        seen = in_place(replace(tensor, dims=(*target.dims, target.groups), strides=strides), [(1,), pixel_axes, (5,)])
-    else:
+        return in_place(tensor, [(1,), pixel_axes[-target.line_rank :], pixel_axes[: -target.line_rank]])
+    if target.lines != target.groups or target.group_axis != 1:
         return None
-    return seen and TiledMap(*seen.map_fields, (channels, SLAB_PIXELS, 1))
+    dims, strides = (*target.dims, target.groups), (*tensor.strides, target.channels * tensor.strides[1])
+    seen = in_place(replace(tensor, dims=dims, strides=strides), [(1,), pixel_axes, (5,)])
+    return seen and seen._replace(tensor=tensor)
 
 
-def _phase_map(target: Target, channels: int) -> Im2colMap | None:
-    """Make a map of phase 0 whose channel axis is long enough to reach every other phase.
+def _phase_view(target: Target, channels: int) -> Operand | None:
+    """See phase 0 with a channel axis that is long enough to reach every other phase.
 
-    It cannot clip a store, so the phases must be equally large and the channels must fill whole boxes.
+    Its map cannot clip a store, so the phases must be equally large and the channels must fill whole boxes.
     """
     dst, itemsize, strides = target.tensor, target.tensor.dtype.itemsize, target.tensor.strides[2:]
     apart = tuple(stride * count for stride, count in zip(strides, target.phases, strict=True))
@@ -213,6 +243,4 @@ def _phase_map(target: Target, channels: int) -> Im2colMap | None:
     seen = in_place(phase, [(1,), (4,), (3,), (2,), (0,)])
     ragged = target.dims[1] % channels or math.prod(target.grid + target.phases) != math.prod(dst.dims[2:])
     unaligned = any(stride * itemsize % ALIGNMENT for stride in strides)
-    if seen is None or target.merged or ragged or unaligned or max(reach, *strides) >= 2**31:
-        return None
-    return Im2colMap(*seen.map_fields, (channels, SLAB_PIXELS), (0, 0, 0), (0, 0, 0), (1, 1, 1))
+    return None if target.merged or ragged or unaligned or max(reach, *strides) >= 2**31 else seen

@@ -48,12 +48,13 @@ class Target:
     group_axis: int = 1
 
     def __post_init__(self) -> None:
-        dims = enumerate(self.tensor.dims)
-        self.dims = tuple(dim // self.groups if axis == self.group_axis else dim for axis, dim in dims)  # of one group
+        dims, axis = self.tensor.dims, self.group_axis
+        self.dims = *dims[:axis], dims[axis] // self.groups, *dims[axis + 1 :]  # of one group
         self.is_phased = self.phases != (1, 1, 1)
         self.grid = tuple(map(ceil_div, self.dims[2:], self.phases))  # the (D, H, W) sizes of one phase
-        self.width = math.prod((self.dims[0], *self.grid)[-self.line_rank :])  # the pixels of a line
-        self.lines = math.prod((self.dims[0], *self.grid)[: -self.line_rank]) * self.groups  # not counting phases
+        pixels = self.dims[0], *self.grid
+        self.width = math.prod(pixels[-self.line_rank :])  # the pixels of a line
+        self.lines = math.prod(pixels[: -self.line_rank]) * self.groups  # not counting phases
         self.channels = self.dims[1] * (math.prod(self.phases) if self.merged else 1)  # the columns of the GEMM
         self.residuals = [operand for operand in self.expression.operands if operand.size == self.tensor.size]
 
@@ -74,14 +75,20 @@ def grid_field(sizes: Ints) -> Field:
     return Field("Grid", b"".join(fields.divisor(size, 32).data for size in sizes), 4)
 
 
+def flat_strides(tensor: Tensor, dims: Ints) -> Ints | None:
+    """Return strides by which W counts all pixels of `dims`, if the tensor is channels last and spaces them evenly."""
+    axes = [(dims[i], tensor.strides[i]) for i in (4, 3, 2, 0) if dims[i] > 1]
+    even = all(outer == size * inner for (size, inner), (_, outer) in itertools.pairwise(axes))
+    strides = (0, tensor.strides[1], 0, 0, axes[0][1] if axes else 0)
+    return strides if even and not tensor.blocks and tensor.strides[1] <= 1 else None
+
+
 def flattened(target: Target) -> Target:
     """Return a target that finds a pixel by its number, with no division, if all its tensors space pixels evenly."""
 
     def flat(tensor: Tensor) -> Tensor | None:
-        axes = [(target.tensor.dims[i], tensor.strides[i]) for i in (4, 3, 2, 0) if target.tensor.dims[i] > 1]
-        even = all(outer == size * inner for (size, inner), (_, outer) in itertools.pairwise(axes))
-        strides = (0, tensor.strides[1], 0, 0, axes[0][1] if axes else 0)
-        return replace(tensor, strides=strides) if even and not tensor.blocks and tensor.strides[1] <= 1 else None
+        strides = flat_strides(tensor, target.tensor.dims)
+        return replace(tensor, strides=strides) if strides else None
 
     tensor = flat(target.tensor)
     operands = {operand: flat(operand) for operand in target.expression.operands}

@@ -1,6 +1,7 @@
 """From the candidates that a GEMM planner lists to its plans, fastest first."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from primdesc.cuda.cost.model import Estimate
@@ -15,7 +16,7 @@ _MAX_TILES = 2**30
 
 
 class Candidate(NamedTuple):
-    """One way to run a GEMM. Its launch is built only if its plan is asked for."""
+    """One way to run a GEMM. Its launch is built only if its plan is run."""
 
     variant: str
     summary: str
@@ -38,26 +39,22 @@ class Candidate(NamedTuple):
 
 
 def ranked(
-    candidates: Iterable[Candidate], device: DeviceInfo, limit: int, fallback: Callable[[], Plan] | None = None
+    candidates: Iterable[Candidate], device: DeviceInfo, limit: int, fallback: Plan | Callable[[], Plan] | None = None
 ) -> Iterator[Plan | Bound]:
     """Yield the plan of each candidate whose temporaries are within `limit` bytes, after its `Bound`."""
-    legal = list(candidates)
-    require(legal, f"no tiling fits in {device.shared_bytes} bytes of shared memory")
-    fewest = min(each.tiles for each in legal)
+    listed, has_plan = sorted(candidates, key=lambda candidate: candidate.microseconds), False
+    require(listed, f"no tiling fits in {device.shared_bytes} bytes of shared memory")
+    for each in listed:
+        time, temporaries = each.microseconds, each.temporaries
+        if each.tiles < _MAX_TILES and sum(temporaries.values()) <= limit - GAPS_BYTES:
+            has_plan, launches = True, partial(_launches, each, device)
+            yield Bound(time)
+            yield Plan(each.summary, launches, each.variant, temporaries, {}, fallback, time, (each.estimate,))
+    fewest = min(each.tiles for each in listed)
     require(fewest < _MAX_TILES, f"there are {fewest} tiles, and the limit is {_MAX_TILES}")
-    room = limit - GAPS_BYTES
-    legal = [each for each in legal if each.tiles < _MAX_TILES and sum(each.temporaries.values()) <= room]
-    require(legal, f"its temporaries would exceed the scratchpad's limit of {limit} bytes")
+    require(has_plan, f"its temporaries would exceed the scratchpad's limit of {limit} bytes")
 
-    for each in sorted(legal, key=lambda candidate: candidate.microseconds):
-        yield Bound(each.microseconds)
-        sums = (splits.sum_launch(device) for splits in each.splits)
-        yield Plan(
-            each.summary,
-            (*each.before.launches, each.launch(), *sums, *each.after.launches),
-            each.variant,
-            each.temporaries,
-            fallback=fallback() if fallback else None,
-            microseconds=each.microseconds,
-            estimates=(each.estimate,),
-        )
+
+def _launches(candidate: Candidate, device: DeviceInfo) -> tuple[KernelLaunch, ...]:
+    sums = (splits.sum_launch(device) for splits in candidate.splits)
+    return *candidate.before.launches, candidate.launch(), *sums, *candidate.after.launches

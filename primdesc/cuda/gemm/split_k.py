@@ -1,7 +1,7 @@
 """Split-K without atomics: a kernel writes partial sums to the scratchpad, and kernels/gemm/split_k.cu adds them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 from primdesc.base.dtypes import DataType
@@ -49,8 +49,9 @@ class Splits:
         epilogue = direct_epilogue(final, width)
         dims, stride = (self.count, final.lines * final.width, final.channels), self.row_stride
         partials = Tensor(self.name, final.accumulator, dims, dims, (dims[1] * stride, stride, 1))
-        params = {**epilogue.params, "line_width": fields.divisor(final.width, 32)}
-        return second_pass(partials, replace(epilogue, params=params), device)
+        code = epilogue.code()
+        code = code._replace(params={**code.params, "line_width": fields.divisor(final.width, 32)})
+        return second_pass(partials, epilogue._replace(code=lambda: code), device)
 
 
 def second_pass(
@@ -91,7 +92,7 @@ class SecondPasses(NamedTuple):
     @classmethod
     def of(cls, splits: Sequence[Splits]) -> Self:
         """Return the workload of one launch for each of `splits`."""
-        return cls(len(splits), splits[0].count, sum(each.nbytes for each in splits)) if splits else cls()
+        return cls(len(splits), splits[0].count, sum([each.nbytes for each in splits])) if splits else cls()
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
-from typing import NamedTuple, cast
+from dataclasses import dataclass, field
+from typing import Any, Generic, NamedTuple, TypeVar, cast
 
 from primdesc.base.dtypes import DataType
 from primdesc.base.integers import round_up
@@ -13,6 +13,8 @@ from primdesc.cuda.cost.model import Estimate
 from primdesc.cuda.plan.fields import Field
 
 Constant = bool | int | DataType | str  # a DataType becomes a type alias, and a str is a C++ expression
+
+T = TypeVar("T")
 
 _TEMPORARY_ALIGNMENT = 256
 _COMMON_HEADERS = "common/tensor.cuh", "common/functions.cuh", "ptx/launch.cuh"
@@ -85,44 +87,80 @@ def _declaration(name: str, value: Constant) -> str:
     return f"static constexpr auto {name} = {str(value).lower() if isinstance(value, bool) else value}"
 
 
+class _OnFirstUse(Generic[T]):
+    """A field of a dataclass that may be given as a function, which is called when the field is first read."""
+
+    def __init__(self, default: T | Callable[[], T]) -> None:
+        self._default = default
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __set__(self, instance: object, value: T | Callable[[], T]) -> None:
+        vars(instance)[self._name] = value
+
+    def __get__(self, instance: object, owner: type) -> T:
+        if instance is None:  # `dataclass` asks the class for the default
+            return cast(T, self._default)
+        values = vars(instance)
+        if callable(value := values[self._name]):
+            value = values[self._name] = value()
+        return cast(T, value)
+
+
 @dataclass(frozen=True)
 class Plan:
     """Launches, in order, and the memory that they need beside the primitive's arguments.
 
     Pointers come later than plans. If an address turns out not to meet `alignments`, `fallback` runs instead.
     Temporaries need none: a scratchpad is always aligned to 16 bytes.
+
+    Many plans are only compared, and never run. So `launches`, `constants` and `fallback` may each be given as a
+    function with no arguments, which must not refuse.
     """
 
     summary: str
-    launches: tuple[KernelLaunch, ...]
+    launches: _OnFirstUse[tuple[KernelLaunch, ...]] = _OnFirstUse(())
     variant: str = ""
     temporaries: Mapping[str, int] = field(default_factory=dict)  # bytes of the scratchpad, by argument name
-    constants: Mapping[str, bytes] = field(default_factory=dict)  # tables, uploaded once, by argument name
-    fallback: Plan | None = None
+    constants: _OnFirstUse[Mapping[str, bytes]] = _OnFirstUse(dict)  # tables, uploaded once, by argument name
+    fallback: _OnFirstUse[Plan | None] = _OnFirstUse(None)
     microseconds: float | None = None  # a cost model's estimate, by which kernel families are weighed
     estimates: tuple[Estimate, ...] = ()  # the parts of that which have constants of their own, for the fitter
+
+    def but(self, **changes: Any) -> Plan:
+        """This plan with other values for some fields. Unlike `dataclasses.replace`, it builds none of the rest."""
+        values = vars(self)
+        return Plan(**{name: values[name] for name in self.__dataclass_fields__} | changes)
 
     def then(self, other: Plan) -> Plan:
         """This plan, followed by the launches of `other`. Its fallback runs that of each of the two that has one.
 
         Temporaries of one name are one, of the larger size. Constants of one name must be equal.
         """
-        assert all(other.constants.get(name, table) == table for name, table in self.constants.items())
+
+        def constants() -> Mapping[str, bytes]:
+            assert all(other.constants.get(name, table) == table for name, table in self.constants.items())
+            return {**self.constants, **other.constants}
+
+        def fallback() -> Plan | None:
+            def join() -> Plan:
+                return (self.fallback or self).then(other.fallback or other)
+
+            if not (fallbacks := [plan.fallback for plan in (self, other) if plan.fallback]):
+                return None
+            return deferred(join) if all(isinstance(plan, _Deferred) for plan in fallbacks) else join()
+
         larger = {name: max(nbytes, self.temporaries.get(name, 0)) for name, nbytes in other.temporaries.items()}
-
-        def fallback() -> Plan:
-            return (self.fallback or self).then(other.fallback or other)
-
-        fallbacks = [plan.fallback for plan in (self, other) if plan.fallback]
-        may_wait = all(isinstance(plan, _Deferred) and not plan.scratchpad_bytes for plan in fallbacks)
-        return replace(
-            self,
-            launches=self.launches + other.launches,
-            temporaries={**self.temporaries, **larger},
-            constants={**self.constants, **other.constants},
-            fallback=None if not fallbacks else deferred(fallback) if may_wait else fallback(),
-            microseconds=self.microseconds and self.microseconds + (other.microseconds or 0),
-            estimates=self.estimates + other.estimates,
+        return Plan(
+            self.summary,
+            lambda: self.launches + other.launches,
+            self.variant,
+            {**self.temporaries, **larger},
+            constants,
+            fallback,
+            self.microseconds and self.microseconds + (other.microseconds or 0),
+            self.estimates + other.estimates,
         )
 
     @property
@@ -146,17 +184,19 @@ class Plan:
         return max(self.temporary_offsets[1], self.fallback.scratchpad_bytes if self.fallback else 0)
 
 
-def deferred(make: Callable[[], Plan], scratchpad_bytes: int = 0) -> Plan:
-    """Return a fallback that is planned on first use, as few are ever needed.
+def deferred(make: Callable[[], Plan]) -> Plan:
+    """Return a fallback that is not even planned for the size of the scratchpad, as few are ever needed.
 
-    Its temporaries must fit in `scratchpad_bytes`, or in those of the plan that it stands in for.
+    Its temporaries must fit in those of the plan that it stands in for.
     """
-    return cast(Plan, _Deferred(make, scratchpad_bytes))
+    return cast(Plan, _Deferred(make))
 
 
 class _Deferred:
-    def __init__(self, make: Callable[[], Plan], scratchpad_bytes: int) -> None:
-        self._make, self.scratchpad_bytes = make, scratchpad_bytes
+    scratchpad_bytes = 0
+
+    def __init__(self, make: Callable[[], Plan]) -> None:
+        self._make = make
 
     @functools.cached_property
     def _plan(self) -> Plan:

@@ -5,7 +5,7 @@ A row of a tile is 32, 64 or 128 bytes of the innermost axis, and is swizzled ov
 
 import functools
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from primdesc.base.integers import round_up
@@ -79,7 +79,7 @@ class Operand(NamedTuple):
         Rows that start within a sector count twice, as TMA is slower still on those.
         """
         itemsize = self.tensor.dtype.itemsize
-        strides = (stride for size, stride in zip(self.dims[1:], self.stride_bytes, strict=True) if size > 1)
+        strides = [stride for size, stride in zip(self.dims[1:], self.stride_bytes, strict=True) if size > 1]
         alignment = math.gcd(channels * itemsize, offset * itemsize, *strides)
         return (channels * itemsize - alignment) / ROW_BYTES * (1 + (alignment < SECTOR_BYTES))
 
@@ -93,17 +93,20 @@ def in_place(tensor: Tensor, groups: list[Ints]) -> Operand | None:
     dims: list[int] = []
     strides = []
     for group in groups:
-        axes = [axis for axis in reversed(group) if tensor.dims[axis] > 1]
-        size, stride = 1, tensor.strides[axes[0]] * itemsize if axes else ALIGNMENT if dims else itemsize
-        for axis in axes:
-            if tensor.strides[axis] * itemsize != size * stride:
-                return None
-            size *= tensor.dims[axis]
+        size, stride = 1, ALIGNMENT if dims else itemsize
+        for axis in reversed(group):
+            if (dim := tensor.dims[axis]) > 1:
+                if size == 1:
+                    stride = tensor.strides[axis] * itemsize
+                elif tensor.strides[axis] * itemsize != size * stride:
+                    return None
+                size *= dim
+        fits = 0 < stride < MAX_STRIDE_BYTES and stride % ALIGNMENT == 0 if dims else stride == itemsize
+        if not fits:
+            return None
         dims.append(size)
         strides.append(stride)
-    aligned = all(0 < stride < MAX_STRIDE_BYTES and stride % ALIGNMENT == 0 for stride in strides[1:])
-    fits = strides[0] == itemsize and aligned and not tensor.blocks
-    return Operand(tensor, tuple(dims), tuple(strides[1:])) if fits else None
+    return None if tensor.blocks else Operand(tensor, tuple(dims), tuple(strides[1:]))
 
 
 def temporary(name: str, like: Tensor, groups: list[Ints], alignment: int = ALIGNMENT) -> Operand:
@@ -117,5 +120,5 @@ def temporary(name: str, like: Tensor, groups: list[Ints], alignment: int = ALIG
             size *= like.dims[axis]
         dims.append(size * itemsize // stride_bytes[-1])
         size = round_up(size, alignment // itemsize)  # the gap after the channels is outside the map
-    tensor = replace(like, name=name, padded_dims=like.dims, strides=tuple(strides), blocks=())
+    tensor = Tensor(name, like.dtype, like.dims, like.dims, tuple(strides))
     return Operand(tensor, tuple(dims), tuple(stride_bytes[1:]), nbytes=size * itemsize)

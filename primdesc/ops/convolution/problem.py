@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 from primdesc.base.dtypes import DataType
@@ -42,6 +43,10 @@ class ConvProblem(Problem):
     bias_source: Tensor | None = None
     fpmath: str = "strict"
 
+    def __hash__(self) -> int:
+        """Hash what is quick to read, as the planners look up by the problem the work that they share."""
+        return hash((self.direction, self.src.name, self.weights.name, self.dst.name, self.src.dims, self.dst.dims))
+
     @property
     def input(self) -> Tensor:
         """The data tensor that a forward or backward-data pass reads."""
@@ -49,7 +54,9 @@ class ConvProblem(Problem):
 
     @property
     def output(self) -> Tensor:
-        return {"forward": self.dst, "backward_data": self.src, "backward_weights": self.weights}[self.direction]
+        if self.direction == "backward_weights":
+            return self.weights
+        return self.src if self.direction == "backward_data" else self.dst
 
     @property
     def outputs(self) -> tuple[Tensor, ...]:
@@ -77,11 +84,11 @@ class ConvProblem(Problem):
         """The elements from one group of the weights to the next, for weights without blocks."""
         return sum(step * stride for step, stride in zip(self.weights_group_steps, self.weights.strides, strict=False))
 
-    @property
+    @cached_property
     def math(self) -> DataType:
         return math_type(self.src, self.weights, self.dst)
 
-    @property
+    @cached_property
     def accumulator(self) -> DataType:
         """The type of the sum: s32, which wraps, for integer weights."""
         return DataType.s32 if self.weights.dtype.is_integer else self.math

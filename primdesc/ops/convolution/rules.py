@@ -25,6 +25,7 @@ from primdesc.ir.window import (
     window_facts,
 )
 from primdesc.memory.desc import MemoryDesc
+from primdesc.memory.layout import Layout
 from primdesc.memory.tags import Tag, channels_last
 from primdesc.ops.convolution.problem import ConvProblem, Direction
 
@@ -35,6 +36,8 @@ NAMES: Mapping[Direction, tuple[str, str, str, str]] = {
     "backward_weights": ("src", "diff_weights", "diff_bias", "diff_dst"),
 }
 _TRANSPOSED: Mapping[Direction, Direction] = {"forward": "backward_data", "backward_data": "forward"}
+_ALGORITHMS = {family: Algorithm.family(family) for family in ("convolution", "deconvolution")}
+_MODES, _PADDING_MODES = list(ConvolutionMode), list(PaddingMode)
 _MAX_FOLDED, _MAX_FOLDED_RATIO = 2**22, 1000  # the larger counts
 
 
@@ -55,7 +58,7 @@ class ConvolutionGeometry(Geometry):
         **other: Any,
     ) -> None:
         fields = spelled_out(padding, strides=strides, dilation=dilation)
-        FrozenModel.__init__(self, mode=as_choice(mode, "mode", list(ConvolutionMode)), **fields, **other)
+        FrozenModel.__init__(self, mode=as_choice(mode, "mode", _MODES), **fields, **other)
 
 
 class Request:
@@ -89,8 +92,9 @@ class Request:
 
     def validate(self, signature: Signature) -> tuple[ConvProblem, dict[str, Any]]:
         """Declare the arguments, and return the problem and the answers to queries. Shapes come before attributes."""
-        algorithm = Algorithm.of(self.family, self.options.get("algorithm", "direct"))
-        border = as_choice(self.options["padding_mode"], "padding_mode", list(PaddingMode))
+        named = self.options.get("algorithm", "direct")
+        algorithm = as_choice(named, "algorithm", _ALGORITHMS[self.family], f"{self.family}_")
+        border = as_choice(self.options["padding_mode"], "padding_mode", _PADDING_MODES)
         groups, channels = self._channels()
         geometry, window, sizes = self._transposed_sizes() if self.is_transposed else self._sizes()
         src, weights, dst = self._layouts((self.src.dims[0], channels, *sizes), signature.attr.fpmath)
@@ -148,19 +152,19 @@ class Request:
         else:
             groups, channels, group_ic = groups or 1, weights[0], weights[1]
             check(channels % groups == 0, f"groups is {groups}; expected a divisor of the {channels} output channels")
-        check(
-            src[1] == groups * group_ic,
-            f"{self.src_name} has {src[1]} channels; expected {groups * group_ic}, "
-            f"from {name} {weights} in {groups} group{'s' * (groups > 1)}",
-        )
+        if src[1] != groups * group_ic:
+            raise InvalidArgumentError(
+                f"{self.src_name} has {src[1]} channels; expected {groups * group_ic}, "
+                f"from {name} {weights} in {groups} group{'s' * (groups > 1)}"
+            )
         return groups, channels
 
     def _resolved(self, sizes: Ints) -> tuple[ConvolutionGeometry, Window]:
         geometry, window = self.geometry.resolved(sizes, self.weights.dims[-len(sizes) :])
-        check(
-            all(end > -stride for end, stride in zip(window.pad_end, window.strides, strict=True)),
-            f"padding at the end is {window.pad_end}; expected more than minus the strides {window.strides}",
-        )
+        if any(end <= -stride for end, stride in zip(window.pad_end, window.strides, strict=True)):
+            raise InvalidArgumentError(
+                f"padding at the end is {window.pad_end}; expected more than minus the strides {window.strides}"
+            )
         return geometry, window
 
     def _sizes(self) -> tuple[ConvolutionGeometry, Window, Ints]:
@@ -206,14 +210,14 @@ class Request:
 
         order = channels_last(src.ndims)
         if src.is_any and dst.is_any:
-            src = MemoryDesc(src.dims, src.dtype, str(Tag(order)))
+            src = _in_order(src, order)
         if weights.is_any:
             # Tensor cores want the channels that are summed over innermost, and can transpose only 16-bit types.
             is_tf32 = weights.dtype == "f32" and fpmath in ("tf32", "any")
             if self.direction == "backward_data" and (weights.dtype.itemsize == 1 or is_tf32):
                 order = (1, *order[1:-1], 0)
             order = (0, *(axis + 1 for axis in order)) if self.has_groups_axis else order
-            weights = MemoryDesc(weights.dims, weights.dtype, str(Tag(order)))
+            weights = _in_order(weights, order)
         return following(src, dst), weights, following(dst, src)
 
     def _check_types(self, dst: MemoryDesc) -> None:
@@ -232,6 +236,9 @@ class Request:
         """Return the problem with its bias, scales, zero points and post-ops."""
         if self.direction == "backward_weights":
             return replace(problem, diff_bias=bias, bias_source=bias and problem.dst)
+        attr = signature.attr
+        if not (bias or attr.post_ops or attr.scales or attr.zero_points):
+            return problem
         post_ops = signature.post_ops(problem.output.name).pick(axes_3d(self.src.ndims))
         if self.direction == "backward_data":
             return replace(problem, expression=post_ops)
@@ -244,7 +251,6 @@ class Request:
             zero_points["dst"] = [0, 2]
         signature.check_masks(f"{self.family} forward from {src.dtype} to {dst.dtype}", scales, zero_points)
 
-        attr = signature.attr
         expression = signature.scaling("src", dst.dims)
         expression += signature.scaling("weights", dst.dims, 2 if attr.scales.get("weights") else 0)  # on dst's axes
         if bias is not None:
@@ -252,6 +258,11 @@ class Request:
         expression += post_ops + signature.dst_scaling(dst.dims, invert_scale=True)
         zero_point = signature.masked("src", "zero_point", src.dims) if "src" in attr.zero_points else None
         return replace(problem, expression=expression, input_zero_point=zero_point)
+
+
+def _in_order(desc: MemoryDesc, order: Ints) -> MemoryDesc:
+    """Return the dense tensor whose axes lie in `order`, slowest first."""
+    return MemoryDesc.from_layout(Layout.dense(desc.dims, Tag(order)), desc.dtype)
 
 
 def _check_foldable(sizes: Ints, window: Window) -> None:

@@ -4,11 +4,25 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from primdesc.base.dtypes import DataType
+from primdesc.base.integers import round_up
 from primdesc.cuda.cost.model import ByF32, ByMma, OnChip, Ratio, overlapped
 from primdesc.cuda.gemm.split_k import SecondPasses, SplitKCosts
 from primdesc.cuda.plan.device import WARP, DeviceInfo
 
 _MOST_REUSE = 64  # multiply-adds for each element that is loaded, in a tile of 128 by 128
+_SHORTEST_SIDE, _LONGEST_SIDE = 16, 256  # of any tile
+_FEWEST_RESULTS, _FEWEST_ROWS = 2048, 128  # of a tile, whose rows are those of both operands
+
+
+class Shape(NamedTuple):
+    """The least sizes of a batch of products."""
+
+    batches: int
+    rows: float
+    columns: int
+    terms: float
+    itemsize: int
+    memory_bytes: float
 
 
 class Workload(NamedTuple):
@@ -67,6 +81,17 @@ class MmaCosts(SplitKCosts):
         """Return the time of one SM's multiply-adds and of their loads, in the largest tiles and widest vectors."""
         loading = itemsize / _MOST_REUSE * (self.load / 1024 + self.copy / (16 * WARP))
         return self.launch + multiply_adds * self._step(self.product / 1024, loading)
+
+    def close_bound(self, shape: Shape, sm_count: int) -> float:
+        """Return a bound that also counts narrow operands, stores, a block's latency and device memory."""
+        rows, columns = max(shape.rows, _SHORTEST_SIDE), round_up(shape.columns, _SHORTEST_SIDE)
+        loading = shape.itemsize * (self.load / 1024 + self.copy / (16 * WARP))  # of an element
+        loads = max(1 / min(rows, _LONGEST_SIDE) + 1 / min(columns, _LONGEST_SIDE), 1 / _MOST_REUSE)
+        result = shape.terms * self._step(self.product / 1024, loads * loading) + self.store / 1024
+        # A block loads all of K, unless a second pass follows.
+        alone = min(shape.terms * _FEWEST_ROWS * loading, self.next_launch) + _FEWEST_RESULTS / 1024 * self.store
+        busy, in_memory = shape.batches * rows * columns * result / sm_count, self.memory(shape.memory_bytes)
+        return self.launch + overlapped(self.overlap, busy, alone + self.block_latency, in_memory * self.traffic)
 
     def _step(self, products: float, loading: float) -> float:
         return overlapped(self.overlap, products, loading)

@@ -4,25 +4,26 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator
-from functools import cache, partial
-from typing import NamedTuple
+from dataclasses import asdict, dataclass
+from functools import cached_property, partial
 
 from primdesc.base.dtypes import DataType
 from primdesc.base.integers import ceil_div, round_up
 from primdesc.cuda.epilogue.stores import SLAB_CHANNELS, SLAB_PIXELS, rows_epilogue
 from primdesc.cuda.gemm.gathered.costs import Workload, costs_for
 from primdesc.cuda.gemm.gathered.gemm import Addressing, Gemm, accesses, extent
-from primdesc.cuda.gemm.ranking import Candidate
+from primdesc.cuda.gemm.ranking import NOTHING, Candidate
 from primdesc.cuda.gemm.split_k import MIN_SPLIT_STEPS, SecondPasses, Splits, without_empty_splits
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.device import WARP, DeviceInfo
-from primdesc.cuda.plan.plan import Constant, KernelLaunch
+from primdesc.cuda.plan.plan import Constant, KernelLaunch, Plan
 from primdesc.ir.implementation import require
 
 _FEW_CHANNELS = 16
 
 
-class Tiling(NamedTuple):
+@dataclass(frozen=True)
+class Tiling:
     """Warps of `warp_rows` by `warp_columns`, and a ring of `stages` steps, each `step_bytes` along the terms.
 
     Registers are shared out so that an SM can hold `occupancy` blocks. A warp of fewer than 64 columns is only for
@@ -37,17 +38,17 @@ class Tiling(NamedTuple):
     stages: int
     occupancy: int
 
-    @property
+    @cached_property
     def rows(self) -> int:
         """The rows of a block's tile."""
         return self.warps_down * self.warp_rows
 
-    @property
+    @cached_property
     def columns(self) -> int:
         """The columns of a block's tile."""
         return self.warps_across * self.warp_columns
 
-    @property
+    @cached_property
     def warps(self) -> int:
         """The warps of a block."""
         return self.warps_down * self.warps_across
@@ -107,14 +108,13 @@ class Planner:
         self._gemm, self._device, self._tensor_cores, self._aligned = gemm, device, tensor_cores, aligned
         self._dtype, self._addressing = gemm.a.tensor.dtype, Addressing(gemm)
         self._rows, self._columns, self._terms = map(extent, (gemm.a.outer, gemm.b.outer, gemm.a.inner))
-        self._occupancy = cache(self._blocks_that_fit)
         self._a, self._b = accesses(gemm, tensor_cores, aligned)
         require(
             not self._dtype.is_int8 or all(each.along_terms and each.width >= 4 for each in (self._a, self._b)),
             "int8 operands need the channels that are summed over innermost, in multiples of 4",
         )
 
-    def candidates(self, room: int) -> Iterator[Candidate]:
+    def candidates(self, room: int, before: Plan = NOTHING, after: Plan = NOTHING) -> Iterator[Candidate]:
         """Yield every way to run the GEMM whose partial sums take at most `room` bytes."""
         gemm, device = self._gemm, self._device
         costs, workload = costs_for(self._dtype, self._tensor_cores, device), self._workload()
@@ -123,17 +123,20 @@ class Planner:
             name = f"{tiling.rows}x{tiling.columns}x{tiling.step_bytes}w{tiling.warps}s{tiling.stages}"
             # Split not at all, or so as to give each SM one block, or whole waves of them.
             steps, tiles, occupancy = self._steps(tiling), self._tiles(tiling), self._occupancy(tiling)
-            wanted = (device.sm_count * blocks // tiles for blocks in (0, 1, occupancy, 2 * occupancy, 3 * occupancy))
-            counts = (max(min(count, most_splits, steps // MIN_SPLIT_STEPS), 1) for count in wanted)
+            summary = self._summary(tiling)
+            wanted = [device.sm_count * blocks // tiles for blocks in (0, 1, occupancy, 2 * occupancy, 3 * occupancy)]
+            counts = {max(min(count, most_splits, steps // MIN_SPLIT_STEPS), 1) for count in wanted}
             for count in sorted({without_empty_splits(count, steps) for count in counts}):
                 splits = [Splits(gemm.target, count, self._aligned)] if count > 1 else []
                 yield Candidate(
                     name + f"k{count}" * (count > 1),
-                    self._summary(tiling) + f" Its sums are split {count} ways." * (count > 1),
-                    costs.estimate(workload(tiling, count, splits)),
+                    summary + f" Its sums are split {count} ways." * (count > 1),
+                    costs.estimate(workload(tiling, tiles, occupancy, count, splits)),
                     tiles * count,
                     partial(self._launch, tiling, count),
                     splits,
+                    before,
+                    after,
                 )
 
     def _tiers(self) -> Tiers:
@@ -145,12 +148,12 @@ class Planner:
     def _best_of(self, tier: tuple[Tiling, ...]) -> Tiling | None:
         """Choose the legal tiling that overhangs the fixed extents least, and then has the occupancy meant for it."""
 
-        def waste(tiling: Tiling) -> tuple[int, float]:
-            rows = 1 if self._gemm.varying == "rows" else round_up(self._rows, tiling.rows)
-            return rows * round_up(self._columns, tiling.columns), tiling.occupancy / self._occupancy(tiling)
-
-        wide_enough = (tiling for tiling in tier if tiling.warp_columns >= min(self._columns, SLAB_CHANNELS))
-        return min(filter(self._occupancy, wide_enough), key=waste, default=None)
+        wastes, narrowest = {}, min(self._columns, SLAB_CHANNELS)
+        for tiling in tier:
+            if tiling.warp_columns >= narrowest and (occupancy := self._occupancy(tiling)):
+                rows = 1 if self._gemm.varying == "rows" else round_up(self._rows, tiling.rows)
+                wastes[tiling] = rows * round_up(self._columns, tiling.columns), tiling.occupancy / occupancy
+        return min(wastes, key=wastes.__getitem__, default=None)
 
     def _shared_bytes(self, tiling: Tiling) -> int:
         """Count the stages and the tables of offsets, which the epilogue reuses."""
@@ -160,7 +163,7 @@ class Planner:
         epilogue_bytes = tiling.warps * SLAB_PIXELS * SLAB_CHANNELS * self._gemm.target.accumulator.itemsize
         return max(tiling.stages * stage_bytes + table_bytes, epilogue_bytes)
 
-    def _blocks_that_fit(self, tiling: Tiling) -> int:
+    def _occupancy(self, tiling: Tiling) -> int:
         return min(tiling.occupancy, self._device.blocks_that_fit(self._shared_bytes(tiling)))
 
     def _steps(self, tiling: Tiling) -> int:
@@ -177,7 +180,7 @@ class Planner:
             f"{self._a.width * itemsize} bytes at a time, and {self._gemm.b.tensor.name} {self._b.width * itemsize}."
         )
 
-    def _workload(self) -> Callable[[Tiling, int, list[Splits]], Workload]:
+    def _workload(self) -> Callable[[Tiling, int, int, int, list[Splits]], Workload]:
         """Count once what no tiling changes, and return the function of a tiling and its splits."""
         gemm, target, itemsize = self._gemm, self._gemm.target, self._dtype.itemsize
         lengths = Counter(map(math.prod, itertools.product(*gemm.phase_sizes)))
@@ -196,11 +199,11 @@ class Planner:
             memory_bytes=read * itemsize + sum(t.size * t.dtype.itemsize for t in (target.tensor, *target.residuals)),
         )
 
-        def workload(tiling: Tiling, count: int, splits: list[Splits]) -> Workload:
+        def workload(tiling: Tiling, tiles: int, occupancy: int, count: int, splits: list[Splits]) -> Workload:
             rows, columns, terms = tiling.rows, tiling.columns, tiling.step_bytes // itemsize
             return of_problem(
-                blocks=ceil_div(self._tiles(tiling) * count, self._device.sm_count),
-                occupancy=self._occupancy(tiling),
+                blocks=ceil_div(tiles * count, self._device.sm_count),
+                occupancy=occupancy,
                 steps=sum(ceil_div(n, terms * count) * phases for n, phases in phases_by_terms.items()) / gemm.phases,
                 longest_steps=ceil_div(self._terms, terms * count),
                 products=rows * columns * terms * slowdown / 1024,
@@ -219,7 +222,7 @@ class Planner:
         else:
             epilogue = rows_epilogue(gemm.target, 8 if self._aligned else 1)
         config: dict[str, Constant] = {
-            **tiling._asdict(),
+            **asdict(tiling),
             "Input": self._dtype,
             "threads": WARP * tiling.warps,
             "occupancy": self._occupancy(tiling),
@@ -236,7 +239,7 @@ class Planner:
             config[f"{name}_bounded"] = bool(operand.bounded)
         params = {
             **self._addressing.params(self._a.width, self._b.width),
-            **epilogue.params,
+            **epilogue.code().params,
             "row_tiles": fields.divisor(ceil_div(self._rows, tiling.rows), 32),
             "column_tiles": fields.divisor(ceil_div(self._columns, tiling.columns), 32),
             "batches": fields.divisor(gemm.target.lines, 32),

@@ -1,7 +1,7 @@
 """`Gemm`: a problem for kernels/gemm/wgmma/scheduler.cuh, and the tilings that it may have."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from primdesc.base.integers import ceil_div, round_up
 from primdesc.cuda.epilogue.stores import Epilogue, boxes_epilogue, rows_epilogue
@@ -56,6 +56,17 @@ class Gemm:
         written = output.size * (1 + bool(self.target.residuals))
         self.memory_bytes = read * a.dtype.itemsize + written * output.dtype.itemsize
 
+        # The rest is for the cost model, and is the same for every tiling.
+        self.tile_k, self.mean_steps = (
+            self.k_bytes // a.dtype.itemsize,
+            sum(self.runs) * self.run_steps / len(self.runs),
+        )
+        self.a_rows = 1 + self.extra_a_rows * self.k_bytes / ROW_BYTES  # what a row of A costs, counted in plain ones
+        if isinstance(self.a, Operand) and self.run_bytes % self.k_bytes:
+            self.a_rows += 0.8 / self.run_steps  # a row that TMA must fill up with zeros takes it nearly twice as long
+        self.a_straddling = self.a.straddling(self.tile_k, self.run_length * (self.target.groups > 1))
+        self.b_straddling = self.b.straddling(self.tile_k)  # unless it is transposed
+
     def tiles(self, tiling: Tiling) -> tuple[int, int]:
         """Return the number of tiles down the rows and across the columns of one product."""
         return ceil_div(self.target.width, tiling.m), ceil_div(self.target.channels, tiling.n)
@@ -63,18 +74,20 @@ class Gemm:
 
 def whole_tilings(gemm: Gemm) -> dict[Tiling, Epilogue]:
     """Return the tilings for an unsplit K, each with its epilogue."""
-    epilogue_for = functools.cache(functools.partial(boxes_epilogue, gemm.target))
-    plain_epilogue, columns = epilogue_for(0) or rows_epilogue(gemm.target), gemm.target.channels
+    target, columns = gemm.target, gemm.target.channels
+    plain_epilogue = boxes_epilogue(target) or rows_epilogue(target)
+    by_spare: dict[int, Epilogue | None] = {}
     is_long = sum(gemm.runs) / len(gemm.runs) * gemm.run_bytes >= _MIN_K_BYTES_FOR_HALF_BOXES
     # A transposed B comes in whole slices, and a copied A is worth sharing among as many columns as can be.
     takes_any_width = not gemm.transposed[1] and isinstance(gemm.a, Operand)
     found = {}
     for plain in (LARGE, _DEEP, _NARROW, SMALL, _WIDE if gemm.k_bytes == ROW_BYTES else _TALL):
         tiling = _fitted(plain, columns)
-        if plain == _WIDE and columns % _OTHER_LARGE.n == 0 and takes_any_width:
+        if plain is _WIDE and columns % _OTHER_LARGE.n == 0 and takes_any_width:
             tiling = _OTHER_LARGE
-        spare = -tiling.n % SLICE
-        epilogue = epilogue_for(spare) if spare and (is_long or tiling.n < SLICE) else None
+        spare, epilogue = -tiling.n % SLICE, None
+        if spare and (is_long or tiling.n < SLICE):
+            epilogue = by_spare[spare] = by_spare.get(spare) or boxes_epilogue(target, spare)
         if epilogue is None:
             tiling, epilogue = plain if spare else tiling, plain_epilogue
         if is_usable(gemm, tiling, epilogue.is_heavy):
@@ -84,10 +97,11 @@ def whole_tilings(gemm: Gemm) -> dict[Tiling, Epilogue]:
 
 def is_usable(gemm: Gemm, tiling: Tiling, is_heavy: bool = False) -> bool:
     """Return whether a tile is not half empty, and leaves registers for any promotion or heavy epilogue."""
-    has_registers = tiling.consumers == 2 and tiling.slabs <= 2
-    return tiling.n < gemm.target.channels + SLICE and (has_registers or not (gemm.promotes or is_heavy))
+    has_registers = not (gemm.promotes or is_heavy) or (tiling.consumers == 2 and tiling.slabs <= 2)
+    return has_registers and tiling.n < gemm.target.channels + SLICE
 
 
+@functools.lru_cache(maxsize=1024)
 def _fitted(tiling: Tiling, columns: int) -> Tiling:
     """Give it the width that wastes fewer columns, unless it needs too many more tiles for that."""
 
@@ -99,4 +113,4 @@ def _fitted(tiling: Tiling, columns: int) -> Tiling:
     widths = [width for width in _OTHER_WIDTHS[tiling.n] if covered(width) < covered(tiling.n)]
     if tiling == _NARROW and 2 * SLICE < columns < 3 * SLICE:
         widths = [96]  # two tiles for three, with no more waste
-    return tiling._replace(group_columns=min([tiling.n, *widths], key=lambda width: covered(width, SLICE // 2)))
+    return replace(tiling, group_columns=min([tiling.n, *widths], key=lambda width: covered(width, SLICE // 2)))

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from functools import cached_property
 
 from primdesc.base.dtypes import DataType
 from primdesc.base.integers import round_up
@@ -24,7 +24,8 @@ _MIN_STEPS_BY_WAVES = {1: MIN_SPLIT_STEPS, 2: MIN_SPLIT_STEPS, 3: 64, 4: 64}  # 
 _UNUSED_SMS = {2: 0, 4: 12, 8: 20}  # by the size of a cluster, as each must lie within one GPC; on an H200
 
 
-class Tiling(NamedTuple):
+@dataclass(frozen=True)
+class Tiling:
     """The shape of a tile. Each of `consumers` warpgroups holds `group_rows` by `group_columns` accumulators.
 
     They share a tile, stacked (`c`, for cooperative) or side by side (`s`), or take turns with whole tiles (`p`, for
@@ -36,22 +37,22 @@ class Tiling(NamedTuple):
     arrangement: str
     consumers: int = 2
 
-    @property
+    @cached_property
     def m(self) -> int:
         """The rows of a tile."""
         return self.group_rows * (self.consumers if self.arrangement == "c" else 1)
 
-    @property
+    @cached_property
     def n(self) -> int:
         """The columns of a tile."""
         return self.group_columns * (self.consumers if self.arrangement == "s" else 1)
 
-    @property
+    @cached_property
     def slabs(self) -> float:
         """The slabs of accumulators that each consumer warp holds."""
         return self.group_rows * self.group_columns / SLICE**2
 
-    @property
+    @cached_property
     def name(self) -> str:
         """The start of a variant's name, such as 128x128p."""
         return f"{self.m}x{self.n}{self.arrangement}"
@@ -70,16 +71,25 @@ class Pipeline:
 
     def __post_init__(self) -> None:
         tiling = self.tiling
-        a_bytes, b_bytes = tiling.m * self.k_bytes, round_up(tiling.n, SLICE) * self.k_bytes
-        stage_bytes = a_bytes if self.kept_steps else a_bytes + b_bytes
+        self._a_bytes, self._b_bytes = tiling.m * self.k_bytes, round_up(tiling.n, SLICE) * self.k_bytes
         self.warp_bytes = self.epilogue.warp_bytes(tiling.slabs)
-        other_bytes = self.kept_steps * b_bytes + 4 * tiling.consumers * self.warp_bytes + _BARRIER_BYTES
-        room = self.device.shared_bytes - other_bytes
-        self.stages = min(room // stage_bytes, _MAX_RING_BYTES_OF_K // self.k_bytes)  # a kernel needs `MIN_STAGES`
-        if self.copy_width:
-            bypasses_l1 = self.copy_width == 8  # and so needs it less than another stage
-            self.stages = min(self.stages, max((room - _L1_BYTES_FOR_COPIES) // stage_bytes, MIN_STAGES + bypasses_l1))
-        self.shared_bytes = self.stages * stage_bytes + other_bytes
+        self._other_bytes = 4 * tiling.consumers * self.warp_bytes + _BARRIER_BYTES
+        self.stages = self.stages_with(self.kept_steps)  # a kernel needs `MIN_STAGES`
+
+    def stages_with(self, kept_steps: int) -> int:
+        """Return the stages that fit beside this many steps of B. With none, each stage has its own."""
+        stage_bytes = self._a_bytes if kept_steps else self._a_bytes + self._b_bytes
+        room = self.device.shared_bytes - self._other_bytes - kept_steps * self._b_bytes
+        stages = min(room // stage_bytes, _MAX_RING_BYTES_OF_K // self.k_bytes)
+        if not self.copy_width:
+            return stages
+        bypasses_l1 = self.copy_width == 8  # and so needs it less than another stage
+        return min(stages, max((room - _L1_BYTES_FOR_COPIES) // stage_bytes, MIN_STAGES + bypasses_l1))
+
+    @property
+    def shared_bytes(self) -> int:
+        """The shared memory of a block."""
+        return self.stages * self._a_bytes + (self.kept_steps or self.stages) * self._b_bytes + self._other_bytes
 
     def summary(self, what: str, *notes: str) -> str:
         """Return the text for `explain()` of a plan that computes `what`."""

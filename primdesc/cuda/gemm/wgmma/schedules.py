@@ -2,13 +2,12 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
 from functools import partial
 
 from primdesc.base.dtypes import DataType
 from primdesc.base.integers import ceil_div
 from primdesc.cuda.epilogue.stores import Epilogue, cluster_epilogue, fastest_epilogue
-from primdesc.cuda.gemm.ranking import Candidate
+from primdesc.cuda.gemm.ranking import NOTHING, Candidate
 from primdesc.cuda.gemm.split_k import SecondPasses, Splits
 from primdesc.cuda.gemm.wgmma.costs import WgmmaCosts, Workload, slice_loads
 from primdesc.cuda.gemm.wgmma.gemm import LARGE, SMALL, Gemm, is_usable, whole_tilings
@@ -24,9 +23,9 @@ from primdesc.cuda.gemm.wgmma.pipeline import (
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.fields import Field
-from primdesc.cuda.plan.plan import Constant, KernelLaunch
+from primdesc.cuda.plan.plan import Constant, KernelLaunch, Plan
 from primdesc.cuda.plan.sliced import Sliced
-from primdesc.cuda.plan.tensor_map import ROW_BYTES, TiledMap
+from primdesc.cuda.plan.tensor_map import TiledMap
 
 _MIN_BUSY_SHARE = 0.95  # of the SMs, if some must idle so that blocks keep their B
 _MIN_STEPS_FOR_EIGHT_BLOCKS = 64  # K alone decides the size of a cluster, as each size is another kernel
@@ -44,42 +43,39 @@ class Schedule:
         self.pipeline = Pipeline(tiling, gemm.k_bytes, epilogue, device, copy_width)
         if self.parts == gemm.target.lines == 1:
             # To keep B, a block must meet the same columns in every wave. A lost stage would cost more than that gains.
-            kept, sms = replace(self.pipeline, kept_steps=gemm.steps), self.sms - self.sms % self.across
-            if sms >= _MIN_BUSY_SHARE * self.sms and kept.stages >= self.pipeline.stages:
-                self.pipeline, self.sms = kept, sms
+            sms = self.sms - self.sms % self.across
+            if sms >= _MIN_BUSY_SHARE * self.sms and self.pipeline.stages_with(gemm.steps) >= self.pipeline.stages:
+                self.pipeline, self.sms = Pipeline(tiling, gemm.k_bytes, epilogue, device, copy_width, gemm.steps), sms
 
     def workload(self, splits: list[Splits]) -> Workload:
         """Return what the cost model needs."""
         gemm, pipeline, tiling = self.gemm, self.pipeline, self.pipeline.tiling
-        target, itemsize = gemm.target, gemm.a.tensor.dtype.itemsize
-        tile_k, columns = gemm.k_bytes // itemsize, target.channels / self.across
-        waves, steps = ceil_div(self.tiles * self.parts, self.sms), sum(gemm.runs) * gemm.run_steps / len(gemm.runs)
+        rows, tile_k, channels = tiling.m, gemm.tile_k, gemm.target.channels
+        tiles, columns = self.tiles * self.parts, channels / self.across
+        waves, steps = ceil_div(tiles, self.sms), gemm.mean_steps
 
-        a_rows, copies, nbytes = 1 + gemm.extra_a_rows * gemm.k_bytes / ROW_BYTES, 0.0, gemm.memory_bytes
+        copies, nbytes = 0.0, gemm.memory_bytes
         if isinstance(gemm.a, Sliced):
-            copies = gemm.a.copies(tile_k) * tiling.m / SLICE
-            if gemm.a.along_pixels and tiling.m == SLICE:  # memory is slower on runs of only one cache line
+            copies = gemm.a.copies(tile_k) * rows / SLICE
+            if gemm.a.along_pixels and rows == SLICE:  # memory is slower on runs of only one cache line
                 nbytes += nbytes // 10
-        elif gemm.run_bytes % gemm.k_bytes:  # a row that TMA must fill up with zeros takes it nearly twice as long
-            a_rows += 0.8 / gemm.run_steps
-        a_straddling = gemm.a.straddling(tile_k, gemm.run_length * (target.groups > 1))
 
-        b_rows, b_row, b_offset = columns, tile_k, 0
+        b_rows, b_straddling = columns, gemm.b_straddling
         if gemm.transposed[1]:
-            b_rows = slice_loads(target.channels) * tile_k / self.across
-            b_row, b_offset = slice_channels(target.channels), tiling.n * (self.across > 1)
+            b_rows = slice_loads(channels) * tile_k / self.across
+            b_straddling = gemm.b.straddling(slice_channels(channels), tiling.n * (self.across > 1))
         b_share = 1 / waves if pipeline.kept_steps else 1  # of the tiles, that load B
         return Workload(
             pipeline,
-            self.tiles * self.parts,
+            tiles,
             steps if self.splits == 1 else math.ceil(steps / self.splits),
-            tiling.m * a_rows + b_share * b_rows,
+            rows * gemm.a_rows + b_share * b_rows,
             nbytes,
             SecondPasses.of(splits),
             copies,
-            tiling.m * a_straddling + b_share * columns * gemm.b.straddling(b_row, b_offset),
+            rows * gemm.a_straddling + b_share * columns * b_straddling,
             imbalance=(self.splits == 1) * max(max(gemm.runs) * gemm.run_steps - waves * steps, 0),
-            stored_lines=tiling.m * pipeline.epilogue.lines_a_pixel(columns),
+            stored_lines=rows * pipeline.epilogue.lines_a_pixel(columns),
             idle_sms=pipeline.device.sm_count - self.sms,
         )
 
@@ -126,7 +122,7 @@ class Schedule:
 
 
 def candidates(
-    gemm: Gemm, device: DeviceInfo, launch: Callable[[Schedule], KernelLaunch], what: str
+    gemm: Gemm, device: DeviceInfo, launch: Callable[[Schedule], KernelLaunch], what: str, before: Plan = NOTHING
 ) -> Iterator[Candidate]:
     """Yield every way to run `gemm`. `launch` adds the kernel's own part to a schedule, and `what` starts a summary."""
     costs, note = WgmmaCosts.on(device.profile), gemm.a.note if isinstance(gemm.a, Sliced) else ""
@@ -143,7 +139,7 @@ def candidates(
             words = ", whose weights stay in shared memory"
         work = schedule.workload(splits)
         variant, summary = pipeline.tiling.name + suffix, pipeline.summary(what + words, note)
-        yield Candidate(variant, summary, costs.estimate(work), work.tiles, partial(launch, schedule), splits)
+        yield Candidate(variant, summary, costs.estimate(work), work.tiles, partial(launch, schedule), splits, before)
 
 
 def _schedules(gemm: Gemm, device: DeviceInfo) -> Iterator[Schedule]:

@@ -50,11 +50,11 @@ def pad_launches(conv: ConvProblem, padded: Tensor, device: DeviceInfo) -> tuple
 def fold_launches(conv: ConvProblem, padded: Tensor, device: DeviceInfo) -> tuple[KernelLaunch, ...]:
     """Return the launch that adds the temporary up into diff_src."""
     target = Target(conv.src, conv.accumulator, conv.math, conv.expression)
-    epilogue = direct_epilogue(target, ALIGNMENT // padded.dtype.itemsize)
+    code = direct_epilogue(target, ALIGNMENT // padded.dtype.itemsize).code()
     threads, config, params = _pieces(conv, padded, conv.src)
-    params |= {"padded": fields.tensor(padded, ALIGNMENT), **epilogue.params}
-    (launch,) = grid_stride.launch("conv/fold.cu", device, threads, {**config, **epilogue.config}, params, _HEADERS)
-    return (replace(launch, functions=epilogue.functions),)
+    params |= {"padded": fields.tensor(padded, ALIGNMENT), **code.params}
+    (launch,) = grid_stride.launch("conv/fold.cu", device, threads, {**config, **code.config}, params, _HEADERS)
+    return (replace(launch, functions=code.functions),)
 
 
 def _pieces(conv: ConvProblem, padded: Tensor, written: Tensor) -> tuple[int, dict[str, Constant], dict[str, Field]]:

@@ -73,6 +73,11 @@ class Restated:
     notes: tuple[str, ...] = ()
     converts: bool = False
 
+    @functools.cached_property
+    def on_copies(self) -> ProblemOnCopies:
+        """The problem as the planners are to see it."""
+        return ProblemOnCopies.of(self.conv)
+
     def estimates(self, device: DeviceInfo) -> list[Estimate]:
         """Return the time of each move."""
         return [MoveCosts.on(device.profile).estimate(move) for move in self.before + self.after]
@@ -98,12 +103,12 @@ class Restated:
 
 def restatements(conv: ConvProblem) -> list[Restated]:
     """Return the problem as it is, and with each choice of its awkward tensors copied. The last copies them all."""
-    if not any(pad > 0 for pad in conv.window.pad_begin + conv.window.pad_end):
+    if conv.border != "zeros" and max(conv.window.pad_begin + conv.window.pad_end) <= 0:
         conv = replace(conv, border="zeros")
     found = [Restated(conv)]
     if all(0 < tensor.size < MAX_COUNT * tensor.dims[1] for tensor in (conv.src, conv.dst)):
         for copying in (_with_border, _converting, _copying_src, _copying_dst, _copying_weights):
-            found += filter(None, [copying(each) for each in found])
+            found += [restated for each in found if (restated := copying(each))]
     return found
 
 
@@ -137,13 +142,13 @@ def _replacing(conv: ConvProblem, tensor: Tensor, copy: Tensor) -> ConvProblem:
 
 def _converting(given: Restated) -> Restated | None:
     """Give both factors their common type, and subtract the input's zero point on the way."""
-    conv, dtype = given.conv, _common_type(given.conv)
-    if all(tensor.dtype == dtype for tensor in factors(conv)):
+    conv, dtype, (a, b) = given.conv, _common_type(given.conv), factors(given.conv)
+    if a.dtype == b.dtype == dtype:
         return None
     with contextlib.suppress(Unsupported):
         conv = with_groups_axis(conv)
     original, summed_innermost = conv, N_INNERMOST if conv.direction == "backward_data" else K_INNERMOST
-    conv = ProblemOnCopies(**vars(replace(conv, input_zero_point=None, fpmath="strict")), original_math=conv.math)
+    conv = ProblemOnCopies.of(conv, input_zero_point=None, fpmath="strict", original_math=conv.math)
     for tensor in factors(original):
         if tensor.dtype == dtype:
             continue
@@ -169,18 +174,19 @@ def _common_type(conv: ConvProblem) -> DataType:
 def _copying_weights(given: Restated) -> Restated | None:
     """Put the channels that are summed over innermost. Groups of one such channel are left as they are."""
     conv = given.conv
+    if conv.groups > 1 and 1 in (conv.group_ic, conv.group_oc) and not conv.weights.blocks:
+        return None
     with contextlib.suppress(Unsupported):
         conv = with_groups_axis(conv)
     weights, backward = conv.weights, conv.direction == "backward_data"
     best, transposed = (N_INNERMOST, K_INNERMOST) if backward else (K_INNERMOST, N_INNERMOST)
     is_read, itemsize = conv.direction != "backward_weights", weights.dtype.itemsize
     may_transpose = itemsize == 2 and is_read
-    is_depthwise = conv.groups > 1 and 1 in (conv.group_ic, conv.group_oc) and not weights.blocks
     own = in_place(weights, best) or (may_transpose and in_place(weights, transposed))
     is_a_copy = any(copy.tensor == weights for copy in given.temporaries)
     # Every tile reads the weights again, so long rows must not start within a sector, and a copy's start a cache line.
     is_ragged = own and is_read and own.dims[0] * itemsize > ROW_BYTES and own.straddling(ROW_BYTES // itemsize) > 1
-    if is_depthwise or is_a_copy or (own and not is_ragged):
+    if is_a_copy or (own and not is_ragged):
         return None
     if may_transpose and backward and weights.strides[2] < weights.strides[1]:
         best = transposed  # which keeps the copy's runs long
@@ -246,11 +252,12 @@ def _is_channels_last(tensor: Tensor) -> bool:
 
 
 def _reorder(source: Tensor, target: Tensor) -> Move:
-    @functools.cache
-    def launches(device: DeviceInfo) -> tuple[KernelLaunch, ...]:
-        return plan_copy(CopyProblem(source, target), device).launches
+    return Move(source, target, functools.partial(_reorder_launches, source, target))
 
-    return Move(source, target, launches)
+
+@functools.lru_cache(maxsize=8)  # many plans have the same move
+def _reorder_launches(source: Tensor, target: Tensor, device: DeviceInfo) -> tuple[KernelLaunch, ...]:
+    return plan_copy(CopyProblem(source, target), device).launches
 
 
 def _bytes_an_element(tensor: Tensor) -> int:

@@ -1,5 +1,6 @@
 """The implementation cuda:direct, which follows the definition and takes every convolution."""
 
+import math
 import struct
 from collections.abc import Iterator
 
@@ -11,18 +12,24 @@ from primdesc.cuda.plan.fields import Field
 from primdesc.cuda.plan.grid_stride import launch
 from primdesc.cuda.plan.plan import Constant, KernelLaunch, Plan
 from primdesc.ir.expression import IDENTITY, step
+from primdesc.ir.implementation import Bound
 from primdesc.ops.convolution.cuda.groups import FILTER_HEADERS, bias_as_weights, filter_params
 from primdesc.ops.convolution.problem import ConvProblem
 
 _ONES = Field("Scalar<f64>", struct.pack("Qd", 0, 1))
 
 
-def plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan]:
-    """Yield the one plan: a thread for each output element, or for diff_weights, a warp for each weight."""
+def plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan | Bound]:
+    """Yield the one plan, which comes after those of all other families."""
+    yield Bound(math.inf)
+    yield plan(conv, device)
+
+
+def plan(conv: ConvProblem, device: DeviceInfo) -> Plan:
+    """Return the plan with a thread for each output element, or for diff_weights, a warp for each weight."""
     if conv.direction == "backward_weights":
         launches = _wgrad(conv, fields.tensor(conv.src), conv.math, device) + bias_gradient(conv, device)
-        yield Plan("one warp for each weight, on CUDA cores.", launches)
-        return
+        return Plan("one warp for each weight, on CUDA cores.", launches)
     config: dict[str, Constant] = {"Math": conv.math, "border": f"Border::{conv.border}"}
     config |= {"Accumulator": conv.accumulator, "backward": conv.direction == "backward_data"}
     params = {"walk": fields.walk(conv.output), **filter_params(conv)}
@@ -30,7 +37,7 @@ def plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan]:
     on_input = step("sub", conv.input_zero_point) if conv.input_zero_point else IDENTITY
     expressions = lower(on_input, conv.math, "evaluate_prologue"), lower(conv.expression, conv.math)
     launches = launch("conv/direct.cu", device, conv.output.padded_size, config, params, FILTER_HEADERS, expressions)
-    yield Plan("one thread for each output element, on CUDA cores.", launches)
+    return Plan("one thread for each output element, on CUDA cores.", launches)
 
 
 def bias_gradient(conv: ConvProblem, device: DeviceInfo) -> tuple[KernelLaunch, ...]:
@@ -38,8 +45,8 @@ def bias_gradient(conv: ConvProblem, device: DeviceInfo) -> tuple[KernelLaunch, 
     return _wgrad(bias_as_weights(conv), _ONES, DataType.f64, device) if conv.diff_bias and conv.diff_bias.size else ()
 
 
-def _wgrad(conv: ConvProblem, src: Field, math: DataType, device: DeviceInfo) -> tuple[KernelLaunch, ...]:
-    config = {"Math": math, "border": f"Border::{conv.border}"}
+def _wgrad(conv: ConvProblem, src: Field, dtype: DataType, device: DeviceInfo) -> tuple[KernelLaunch, ...]:
+    config = {"Math": dtype, "border": f"Border::{conv.border}"}
     params = {"walk": fields.walk(conv.weights), **filter_params(conv), "src": src, "dst": fields.tensor(conv.dst)}
     params["pixels"] = fields.walk(conv.dst, without=1, padding=False)
     return launch("conv/direct_weights.cu", device, conv.weights.padded_size * WARP, config, params, FILTER_HEADERS)

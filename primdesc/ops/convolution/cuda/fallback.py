@@ -1,5 +1,6 @@
 """The plan that stands behind every plan whose kernels need aligned pointers."""
 
+from collections.abc import Callable
 from functools import partial
 
 from primdesc.cuda.gemm.ranking import NOTHING
@@ -10,9 +11,9 @@ from primdesc.ops.convolution.cuda.limits import ProblemOnCopies
 from primdesc.ops.convolution.problem import ConvProblem
 
 
-def unaligned_fallback(conv: ConvProblem, device: DeviceInfo) -> Plan:
-    """Return what runs when a pointer is aligned only as its elements are."""
+def unaligned_fallback(conv: ConvProblem, device: DeviceInfo) -> Plan | Callable[[], Plan]:
+    """Return the `fallback` for a pointer that is aligned only as its elements are."""
     if isinstance(conv, ProblemOnCopies):
         return NOTHING
     make = partial(unaligned_plan, conv, device)
-    return make() if conv.direction == "backward_weights" else deferred(make)
+    return make if conv.direction == "backward_weights" else deferred(make)

@@ -9,7 +9,7 @@ from functools import lru_cache, partial
 from primdesc.base.dtypes import DataType
 from primdesc.base.integers import ceil_div
 from primdesc.cuda.epilogue.target import Target
-from primdesc.cuda.gemm.gathered.costs import costs_for
+from primdesc.cuda.gemm.gathered.costs import Shape, costs_for
 from primdesc.cuda.gemm.gathered.gemm import MAX_PHASES, Gemm, Layout, Mode, Operand
 from primdesc.cuda.gemm.gathered.planner import Planner
 from primdesc.cuda.gemm.ranking import GAPS_BYTES, ranked
@@ -56,22 +56,25 @@ def _unaligned_plan(conv: ConvProblem, device: DeviceInfo, tensor_cores: bool, m
         for plan in _plans(conv, device, tensor_cores, aligned=False):
             if isinstance(plan, Plan) and (may_split or not plan.temporaries):
                 return plan
-    return next(direct.plans(conv, device))
+    return direct.plan(conv, device)
 
 
 def _plans(conv: ConvProblem, device: DeviceInfo, tensor_cores: bool, aligned: bool = True) -> Iterator[Plan | Bound]:
     _require_legal(conv, tensor_cores)
     dtype, share = limits.factors(conv)[0].dtype, _fewest_multiply_adds(conv) / device.sm_count
-    yield Bound(costs_for(dtype, tensor_cores, device).lower_bound(share, dtype.itemsize))
+    costs = costs_for(dtype, tensor_cores, device)
+    yield Bound(costs.lower_bound(share, dtype.itemsize))
+    yield Bound(costs.close_bound(_least_shape(conv), device.sm_count))
 
     gemm, (offsets, table) = _as_gemm(conv), zero_point_sums(conv, device)
-    planner = Planner(replace(gemm, target=replace(gemm.target, sum_offsets=offsets)), device, tensor_cores, aligned)
+    if offsets:
+        gemm = replace(gemm, target=replace(gemm.target, sum_offsets=offsets))
+    planner = Planner(gemm, device, tensor_cores, aligned)
     bias, limit = bias_gradient(conv, device), limits.scratchpad_limit(conv)
     room = limit - table.scratchpad_bytes - bias.scratchpad_bytes - GAPS_BYTES
-    candidates = (each._replace(before=table, after=bias) for each in planner.candidates(room))
     needs_fallback = aligned and not isinstance(conv, limits.ProblemOnCopies)
     fallback = partial(_unaligned_plan, conv, device, tensor_cores, True)
-    yield from ranked(candidates, device, limit, fallback if needs_fallback else None)
+    yield from ranked(planner.candidates(room, table, bias), device, limit, fallback if needs_fallback else None)
 
 
 def _fewest_multiply_adds(conv: ConvProblem) -> float:
@@ -81,6 +84,19 @@ def _fewest_multiply_adds(conv: ConvProblem) -> float:
     phases = math.prod(conv.window.strides) if conv.direction == "backward_data" else 1
     idle = max(_FEWEST_COLUMNS * conv.groups / conv.output.dims[1] / phases, 1)
     return conv.output.size * group_inputs(conv) * conv.window.taps / phases * idle
+
+
+def _least_shape(conv: ConvProblem) -> Shape:
+    """Count the sizes of the GEMM without making it. Phases are taken to be merged, which gives the least work."""
+    groups, itemsize, taps = conv.groups, limits.factors(conv)[0].dtype.itemsize, conv.window.taps
+    if conv.direction == "backward_weights":
+        pixels = conv.dst.size // conv.dst.dims[1]
+        read = conv.dst.size + min(conv.src.size, pixels * taps * conv.src.dims[1])
+        return Shape(groups, conv.group_oc, conv.group_ic * taps, pixels, itemsize, read * itemsize)
+    output, phases = conv.output, math.prod(conv.window.strides) if conv.direction == "backward_data" else 1
+    rows, terms = output.size / output.dims[1] / phases, group_inputs(conv) * taps / phases
+    nbytes = min(conv.input.size, groups * rows * terms) * itemsize + output.size * output.dtype.itemsize
+    return Shape(groups, rows, output.dims[1] // groups * phases, terms, itemsize, nbytes)
 
 
 def _suits_tensor_cores(conv: ConvProblem) -> bool:

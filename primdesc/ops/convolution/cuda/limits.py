@@ -1,10 +1,13 @@
 """What the fast kernels ask of a convolution."""
 
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any, Self
 
 from primdesc.base.dtypes import DataType
 from primdesc.cuda.plan.limits import MAX_COUNT
-from primdesc.ir.implementation import require
+from primdesc.ir.implementation import Unsupported, require
+from primdesc.ir.problem import math_type
 from primdesc.ir.tensor import Tensor
 from primdesc.ops.convolution.problem import ConvProblem
 
@@ -27,20 +30,19 @@ def require_zero_padding(conv: ConvProblem) -> None:
 def require_whole(conv: ConvProblem) -> None:
     """Refuse empty tensors and padded outputs."""
     for tensor in (conv.src, conv.dst):
-        require(tensor.size, f"{tensor.name} has dims {tensor.dims}, and is empty")
-    for tensor in filter(None, (conv.output, conv.diff_bias)):
+        if 0 in tensor.dims:
+            raise Unsupported(f"{tensor.name} has dims {tensor.dims}, and is empty")
+    for tensor in conv.outputs:
         require(tensor.padded_dims == tensor.dims, f"{tensor.name} has partly filled blocks; use a layout without")
 
 
+@lru_cache(maxsize=8)  # most families ask
 def require_countable(conv: ConvProblem) -> None:
     """Refuse sizes beyond 31 bits, and what `require_whole` does."""
     require_whole(conv)
-    window = conv.window
-    padded = (
-        sum(axis) for axis in zip(conv.src.dims[2:], window.pad_begin, window.strides, window.extents, strict=True)
-    )
-    pixels = (tensor.size // tensor.dims[1] for tensor in (conv.src, conv.dst))
-    largest = max(*pixels, *padded, *window.pad_end, conv.weights.size)
+    src, dst, window = conv.src, conv.dst, conv.window
+    padded = map(sum, zip(src.dims[2:], window.pad_begin, window.strides, window.extents, strict=True))
+    largest = max(src.size // src.dims[1], dst.size // dst.dims[1], *padded, *window.pad_end, conv.weights.size)
     require(largest < MAX_COUNT, f"there are {largest} pixels or weights, and the kernel counts them in 31 bits")
 
 
@@ -52,19 +54,18 @@ def factors(conv: ConvProblem) -> tuple[Tensor, Tensor]:
 def require_half_types(conv: ConvProblem, or_else: str = "") -> None:
     """Refuse operands that are not both f16 or both bf16, and sums that f32 cannot hold."""
     a, b = factors(conv)
-    require(
-        a.dtype == b.dtype and a.dtype in HALF_TYPES,
-        f"{a.name} is {a.dtype} and {b.name} is {b.dtype}; make both f16 or both bf16{or_else}",
-    )
+    if a.dtype != b.dtype or a.dtype not in HALF_TYPES:
+        raise Unsupported(f"{a.name} is {a.dtype} and {b.name} is {b.dtype}; make both f16 or both bf16{or_else}")
     require_f32_sums(conv)
 
 
 def require_f32_sums(conv: ConvProblem) -> None:
     """Refuse an output that asks for more than the tensor cores give."""
-    output = conv.output
-    require(conv.accumulator != DataType.f64, f"{output.name} is {output.dtype}, which needs f64 sums; use f32")
+    if conv.accumulator == "f64":
+        raise Unsupported(f"{conv.output.name} is {conv.output.dtype}, which needs f64 sums; use f32")
 
 
+@lru_cache(maxsize=8)
 def scratchpad_limit(conv: ConvProblem) -> int:
     """Return the scratchpad that a plan may ask for unless more makes it much faster: 64 MB, or the problem's size."""
     return max(_SCRATCHPAD_BYTES, sum(t.size * t.dtype.itemsize for t in (conv.src, conv.weights, conv.dst)))
@@ -76,7 +77,14 @@ class ProblemOnCopies(ConvProblem):
 
     original_math: DataType | None = None
 
-    @property
+    __hash__ = ConvProblem.__hash__
+
+    @classmethod
+    def of(cls, conv: ConvProblem, **changes: Any) -> Self:
+        """Return `conv` as a problem of this class, with other values for any fields in `changes`."""
+        return cls(**{name: getattr(conv, name) for name in conv.__dataclass_fields__} | changes)
+
+    @cached_property
     def math(self) -> DataType:
         """The type of the expression, which does not widen when int8 factors are copied to s32."""
-        return self.original_math or super().math
+        return self.original_math or math_type(self.src, self.weights, self.dst)

@@ -8,11 +8,12 @@ import itertools
 import math
 import struct
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from primdesc.base.integers import ceil_div
 from primdesc.cuda.plan.fields import Field
-from primdesc.ir.implementation import require
+from primdesc.ir.implementation import Unsupported
 from primdesc.ir.tensor import Ints, Tensor
 from primdesc.ops.convolution.problem import ConvProblem
 
@@ -44,18 +45,19 @@ class AxisTaps(NamedTuple):
     @property
     def offset_range(self) -> tuple[int, int]:
         """The lowest and the highest offset of any phase."""
-        runs = [run for run in self.runs if run.taps]
-        last = (run.first_offset + (run.taps - 1) * self.offset_step for run in runs)
-        return min(run.first_offset for run in runs), max(last)
+        firsts = [run.first_offset for run in self.runs if run.taps]
+        lasts = [run.first_offset + (run.taps - 1) * self.offset_step for run in self.runs if run.taps]
+        return min(firsts), max(lasts)
 
 
+@lru_cache(maxsize=8)  # several families ask
 def axis_taps(conv: ConvProblem) -> tuple[AxisTaps, ...]:
     """Return the taps along D, H and W. Their numbers are those of the stored weights, so they include a flip."""
     window, backward = conv.window, conv.direction == "backward_data"
-    require(
-        not backward or max(window.strides) <= _TABLE_SIZES[-1],
-        f"strides are {window.strides}, and the table of phases holds {_TABLE_SIZES[-1]} for each axis",
-    )
+    if backward and max(window.strides) > _TABLE_SIZES[-1]:
+        raise Unsupported(
+            f"strides are {window.strides}, and the table of phases holds {_TABLE_SIZES[-1]} for each axis"
+        )
     axes = []
     for size, kernel, stride, dilation, pad in zip(
         conv.output.dims[2:], window.kernel, window.strides, window.dilations, window.pad_begin, strict=True

@@ -8,11 +8,11 @@ from typing import NamedTuple
 from primdesc.base.integers import ceil_div, round_up
 from primdesc.cuda.cost.model import ByMma, Costs, Fixed, OnChip, Ratio
 from primdesc.cuda.epilogue.stores import unrolled_steps
-from primdesc.cuda.epilogue.target import Target, flattened
+from primdesc.cuda.epilogue.target import Target, flat_strides
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.device import WARP, DeviceInfo
-from primdesc.cuda.plan.plan import Constant, Plan
-from primdesc.ir.implementation import require
+from primdesc.cuda.plan.plan import Constant, KernelLaunch, Plan
+from primdesc.ir.implementation import Unsupported, require
 from primdesc.ir.tensor import Tensor
 from primdesc.ops.convolution.cuda.fallback import unaligned_fallback
 from primdesc.ops.convolution.cuda.limits import require_dense, require_half_types
@@ -84,36 +84,40 @@ def plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan]:
         shared_bytes <= device.shared_bytes,
         f"a block needs {shared_bytes} bytes of shared memory, and the device has {device.shared_bytes}",
     )
-    config: dict[str, Constant] = {
-        "Input": conv.input.dtype,
-        "threads": WARP * warps,
-        "shared_bytes": shared_bytes,
-        "inputs": inputs,
-        "outputs": outputs,
-        "m_tiles": m_tiles,
-        "load_width": load_width,
-        "store_width": store_width,
-        "inputs_innermost": weights.strides[2] < weights.strides[1],
-        "dense": output_pitch == outputs,
-    }
-    params = {
-        "input": fields.pointer(conv.input.name, "u16", aligned=2 * load_width),
-        "weights": fields.pointer(weights.name, "u16"),
-        "dst": fields.pointer(output.name, "u16", aligned=2 * store_width, writable=True),
-        "prefetched": fields.pointer((prefetched or output).name, "u16", aligned=2 * store_width),
-        "input_pitch": fields.s64(input_pitch),
-        "output_pitch": fields.s64(output_pitch),
-        "output_stride": fields.s32(weights.strides[1]),
-        "input_stride": fields.s32(weights.strides[2]),
-    }
     pixels, read_bytes = output.size // outputs, 2 * (conv.input.size + output.size * bool(prefetched))
-    blocks = min(ceil_div(pixels, m_tiles * _ROWS), device.sm_count)
+
+    def launches() -> tuple[KernelLaunch, ...]:
+        config: dict[str, Constant] = {
+            "Input": conv.input.dtype,
+            "threads": WARP * warps,
+            "shared_bytes": shared_bytes,
+            "inputs": inputs,
+            "outputs": outputs,
+            "m_tiles": m_tiles,
+            "load_width": load_width,
+            "store_width": store_width,
+            "inputs_innermost": weights.strides[2] < weights.strides[1],
+            "dense": output_pitch == outputs,
+        }
+        params = {
+            "input": fields.pointer(conv.input.name, "u16", aligned=2 * load_width),
+            "weights": fields.pointer(weights.name, "u16"),
+            "dst": fields.pointer(output.name, "u16", aligned=2 * store_width, writable=True),
+            "prefetched": fields.pointer((prefetched or output).name, "u16", aligned=2 * store_width),
+            "input_pitch": fields.s64(input_pitch),
+            "output_pitch": fields.s64(output_pitch),
+            "output_stride": fields.s32(weights.strides[1]),
+            "input_stride": fields.s32(weights.strides[2]),
+        }
+        blocks = min(ceil_div(pixels, m_tiles * _ROWS), device.sm_count)
+        return (epilogue.launch("conv/pointwise.cu", config, params, blocks, shared_bytes=shared_bytes),)
+
     narrow_loads = inputs / load_width / 2 if load_width < 4 else 0
     work = Workload(read_bytes, 2 * output.size, staged_weights, pixels / _ROWS / device.sm_count, narrow_loads)
     estimate = PointwiseCosts.on(device.profile).estimate(work)
     yield Plan(
         f"warps stream strips of {m_tiles * _ROWS} pixels past weights that stay in shared memory, on tensor cores.",
-        (epilogue.launch("conv/pointwise.cu", config, params, blocks, shared_bytes=shared_bytes),),
+        launches,
         fallback=unaligned_fallback(conv, device),
         microseconds=estimate.microseconds,
         estimates=(estimate,),
@@ -144,6 +148,7 @@ def _require_legal(conv: ConvProblem) -> None:
 
 
 def _pitch(tensor: Tensor) -> int:
-    flat = flattened(Target(tensor, tensor.dtype, tensor.dtype))
-    require(flat.flat, f"{tensor.name} is not channels last with evenly spaced pixels")
-    return flat.tensor.strides[4] or tensor.dims[1] * (tensor.size == tensor.dims[1])
+    strides = flat_strides(tensor, tensor.dims)
+    if strides is None:
+        raise Unsupported(f"{tensor.name} is not channels last with evenly spaced pixels")
+    return strides[4] or tensor.dims[1] * (tensor.size == tensor.dims[1])

@@ -47,19 +47,22 @@ def split_plans(
     def complete(tiling: Tiling, aligned: bool, time: float | None = None) -> Plan:
         def fallback() -> Plan:  # its partial sums fit where this plan's do, so it can be deferred
             by_elements = tiling.by_elements() if aligned else None
-            return complete(by_elements, aligned=False) if by_elements else next(direct.plans(conv, device))
+            return complete(by_elements, aligned=False) if by_elements else direct.plan(conv, device)
 
         sums = _partial_sums(conv, tiling.splits, aligned)
         plan = main_plan(tiling, sums)
-        launches = (*plan.launches, *(each.sum_launch(device) for each in sums))
-        temporaries = {each.name: each.nbytes for each in sums}
-        plan = replace(plan, launches=launches, temporaries=temporaries, microseconds=time)
-        whole = plan if fuses_bias(conv) else plan.then(bias_gradient(conv, device))
-        return replace(whole, fallback=deferred(fallback))
+        whole = plan.but(
+            launches=lambda: (*plan.launches, *(each.sum_launch(device) for each in sums)),
+            temporaries={each.name: each.nbytes for each in sums},
+            microseconds=time,
+        )
+        if conv.diff_bias and not fuses_bias(conv):
+            whole = whole.then(bias_gradient(conv, device))
+        return whole.but(fallback=deferred(fallback))
 
     for time, (estimate, tiling) in sorted(((microseconds(*each), each) for each in options), key=lambda pair: pair[0]):
         yield Bound(time)
-        yield replace(complete(tiling, True, time), estimates=(estimate,))
+        yield complete(tiling, True, time).but(estimates=(estimate,))
 
 
 def fuses_bias(conv: ConvProblem) -> bool:

@@ -7,17 +7,16 @@ import heapq
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from primdesc.cuda.cost.model import Costs
 from primdesc.cuda.plan.device import DeviceInfo
-from primdesc.cuda.plan.plan import Plan
+from primdesc.cuda.plan.plan import KernelLaunch, Plan
 from primdesc.ir.implementation import Bound, Unsupported
 from primdesc.ops.convolution.cuda.copies import Restated, restatements
 from primdesc.ops.convolution.cuda.fallback import unaligned_fallback
-from primdesc.ops.convolution.cuda.limits import ProblemOnCopies, scratchpad_limit
+from primdesc.ops.convolution.cuda.limits import scratchpad_limit
 from primdesc.ops.convolution.problem import ConvProblem
 
 Planner = Callable[[ConvProblem, DeviceInfo], Iterable[Any]]
@@ -25,25 +24,42 @@ Planner = Callable[[ConvProblem, DeviceInfo], Iterable[Any]]
 
 _MIN_GAIN = 1.12  # copies take memory and more kernels, so they must be this much faster to come first
 _HANDICAP = 3  # likewise for a plan that converts its factors, or exceeds the scratchpad's limit
-_MAX_SLOWDOWN = 4  # a restatement whose best plan is slower than this many times the best of all is not listed
+_MAX_SLOWDOWN = 4  # a restatement is not listed if its first answer is this many times the best plan
 
 
-def staged_plans(planner: Planner, conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan | Bound]:
+class _Option(NamedTuple):
+    """A restatement, with what no family changes about its time."""
+
+    restated: Restated
+    handicap: float  # what its estimates are multiplied by
+    moves: float  # their microseconds
+    bound: float  # the time of its moves and its traffic, which no plan can beat
+
+
+def staged_plans(planner: Planner, conv: ConvProblem, device: DeviceInfo) -> Iterable[Plan | Bound]:
+    """Return the plans of a family, fastest first."""
+    as_given, options = _options(conv, device)
+    return _merged(planner, conv, device) if options else planner(as_given, device)
+
+
+def _merged(planner: Planner, conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan | Bound]:
     """Yield plans, fastest first. The planner hears of a restatement only once that might be the fastest left."""
+    as_given, options = _options(conv, device)
     queue: list[tuple[float, int, Plan | Bound | None, Iterator[Plan | Bound]]] = [
-        (_MIN_GAIN * bound if order else 0, order, None, _through(planner, conv, option, device))
-        for order, (option, bound) in enumerate(_lower_bounds(conv, device))
+        (_MIN_GAIN * option.bound, order, None, _through(planner, conv, option, device))
+        for order, option in enumerate(options, start=1)
     ]
+    queue.append((0, 0, None, iter(planner(as_given, device))))
     heapq.heapify(queue)
-    best, reasons, is_accepted = math.inf, {}, False
+    best, reasons = math.inf, {}
     while queue:
-        rank, order, plan, rest = heapq.heappop(queue)
+        rank, order, plan, rest = queue[0]
         if isinstance(plan, Plan):
             best = min(best, rank)
             yield plan
-        elif is_accepted:  # until then, dispatch must hear whether the planner refuses
-            waiting = [(rank, order), *(entry[:2] for entry in queue)]
-            yield Bound(min(each / (_MIN_GAIN if is_restated else 1) for each, is_restated in waiting))
+        elif rank:
+            yield Bound(min([entry[0] / _MIN_GAIN if entry[1] else entry[0] for entry in queue]))
+        heapq.heappop(queue)
         try:
             following = next(rest)
         except StopIteration:
@@ -51,7 +67,7 @@ def staged_plans(planner: Planner, conv: ConvProblem, device: DeviceInfo) -> Ite
         except Unsupported as refusal:
             reasons[order] = str(refusal)
             continue
-        rank, is_accepted = (following.microseconds or 0) * (_MIN_GAIN if order else 1), True
+        rank = (following.microseconds or 0) * (_MIN_GAIN if order else 1)
         if plan or not order or rank < _MAX_SLOWDOWN * best:
             heapq.heappush(queue, (rank, order, following, rest))
     if best == math.inf and reasons:
@@ -60,55 +76,48 @@ def staged_plans(planner: Planner, conv: ConvProblem, device: DeviceInfo) -> Ite
         raise Unsupported("; and on copies, ".join(dict.fromkeys([reasons.get(0, last), last])))
 
 
-@lru_cache(maxsize=8)
-def _lower_bounds(original: ConvProblem, device: DeviceInfo) -> list[tuple[Restated, float]]:
-    """Pair each restatement with the time of its moves and its traffic, which no plan of any family can beat."""
-    costs, bounds = Costs.on(device.profile), []
-    for option in restatements(original):
-        src, dst, taps = option.conv.src, option.conv.dst, option.conv.window.taps
+@lru_cache(maxsize=8)  # every family asks
+def _options(conv: ConvProblem, device: DeviceInfo) -> tuple[ConvProblem, list[_Option]]:
+    """Return the problem with no copy, and each restatement that has some."""
+    (as_given, *others), costs, options = restatements(conv), Costs.on(device.profile), []
+    for restated in others:
+        src, dst, taps = restated.conv.src, restated.conv.dst, restated.conv.window.taps
         nbytes = min(src.size, dst.size * taps) * src.dtype.itemsize + dst.size * dst.dtype.itemsize
-        time = option.microseconds(device) + costs.launch + costs.memory(nbytes)
-        bounds.append((option, _handicap(original, option) * time))
-    return bounds
+        is_costly = restated.converts or sum(copy.nbytes for copy in restated.temporaries) > scratchpad_limit(conv)
+        handicap, moves = _HANDICAP if is_costly else 1, restated.microseconds(device)
+        options.append(_Option(restated, handicap, moves, handicap * (moves + costs.launch + costs.memory(nbytes))))
+    return as_given.conv, options
 
 
-def _handicap(conv: ConvProblem, option: Restated) -> float:
-    """Return what the estimates of a restatement are multiplied by."""
-    is_costly = option.converts or sum(copy.nbytes for copy in option.temporaries) > scratchpad_limit(conv)
-    return _HANDICAP if is_costly else 1
-
-
-def _through(planner: Planner, conv: ConvProblem, option: Restated, device: DeviceInfo) -> Iterator[Plan | Bound]:
+def _through(planner: Planner, conv: ConvProblem, option: _Option, device: DeviceInfo) -> Iterator[Plan | Bound]:
     """Yield the planner's plans for one restatement, between its moves, fastest first."""
-    if not option.copied:
-        yield from planner(option.conv, device)
-        return
-    handicap, moves = _handicap(conv, option), option.microseconds(device)
     waiting: list[Plan] = []  # those that exceed the limit only with the planner's own temporaries
-    for inner in planner(ProblemOnCopies(**vars(option.conv)), device):
-        microseconds = handicap * ((inner.microseconds or 0) + moves)
+    for inner in planner(option.restated.on_copies, device):
+        microseconds = option.handicap * ((inner.microseconds or 0) + option.moves)
         while waiting and (waiting[0].microseconds or 0) <= microseconds:
             yield waiting.pop(0)
         if isinstance(inner, Bound):
             yield Bound(microseconds)
             continue
-        plan = _between_moves(inner, conv, option, device)
-        if handicap == 1 and plan.scratchpad_bytes > scratchpad_limit(conv):
-            waiting.append(replace(plan, microseconds=_HANDICAP * microseconds))
+        plan = _between_moves(inner, conv, option.restated, device)
+        if option.handicap == 1 and plan.scratchpad_bytes > scratchpad_limit(conv):
+            waiting.append(plan.but(microseconds=_HANDICAP * microseconds))
         else:
-            yield replace(plan, microseconds=microseconds)
+            yield plan.but(microseconds=microseconds)
     yield from waiting
 
 
-def _between_moves(inner: Plan, conv: ConvProblem, option: Restated, device: DeviceInfo) -> Plan:
-    before = [launch for move in option.before for launch in move.launches(device)]
-    after = [launch for move in option.after for launch in move.launches(device)]
-    return replace(
-        inner,
-        summary=" ".join((inner.summary, *option.notes)),
-        launches=(*before, *inner.launches, *after),
-        variant="+".join((inner.variant, *option.copied)),
-        temporaries={**{copy.tensor.name: copy.nbytes for copy in option.temporaries}, **inner.temporaries},
+def _between_moves(inner: Plan, conv: ConvProblem, restated: Restated, device: DeviceInfo) -> Plan:
+    def launches() -> tuple[KernelLaunch, ...]:
+        before = [launch for move in restated.before for launch in move.launches(device)]
+        after = [launch for move in restated.after for launch in move.launches(device)]
+        return *before, *inner.launches, *after
+
+    return inner.but(
+        summary=" ".join((inner.summary, *restated.notes)),
+        launches=launches,
+        variant="+".join((inner.variant, *restated.copied)),
+        temporaries={**{copy.tensor.name: copy.nbytes for copy in restated.temporaries}, **inner.temporaries},
         fallback=unaligned_fallback(conv, device),
-        estimates=(*inner.estimates, *option.estimates(device)),
+        estimates=(*inner.estimates, *restated.estimates(device)),
     )

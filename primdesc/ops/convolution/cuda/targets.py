@@ -22,9 +22,10 @@ from primdesc.ops.convolution.problem import ConvProblem
 _MAX_TAPS = 8192  # with a zero point, as each has a total in shared memory
 
 
-def data_target(conv: ConvProblem, phases: Ints) -> Target:
+def data_target(conv: ConvProblem, phases: Ints, sum_offsets: Hook | None = None) -> Target:
     """Return the output of a forward or backward-data pass: one line of all its pixels, or one for each phase."""
-    return Target(conv.output, conv.accumulator, conv.math, conv.expression, phases=phases, groups=conv.groups)
+    types = conv.accumulator, conv.math
+    return Target(conv.output, *types, conv.expression, phases=phases, sum_offsets=sum_offsets, groups=conv.groups)
 
 
 def merged_target(conv: ConvProblem, has_zeros: bool) -> Target:

@@ -7,7 +7,7 @@ import math
 from dataclasses import dataclass
 
 from primdesc.base.dtypes import DataType
-from primdesc.cuda.epilogue.stores import Epilogue
+from primdesc.cuda.epilogue.stores import Code, Epilogue
 from primdesc.cuda.gemm.split_k import second_pass
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.device import DeviceInfo
@@ -55,7 +55,8 @@ class WeightsSums:
             width = 1
         params = {"walk": fields.walk(own), **filter_params(conv, min(width * conv.weights.dtype.itemsize, 16))}
         config: dict[str, Constant] = {"Accumulator": self.dtype, "store_width": width}
-        store = Epilogue(config, params, FILTER_HEADERS, ('#include "conv/store_weights.cuh"',), store_width=width)
+        code = Code(config, params, FILTER_HEADERS, ('#include "conv/store_weights.cuh"',))
+        store = Epilogue(lambda: code, store_width=width)
         dims = (self.count, 1, own.size)
         partials = Tensor(self.name, self.dtype, dims, dims, (own.size, 0, 1))
         # There are few weights and hundreds of splits, so a block may take as few as 16 elements.

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from primdesc.base.integers import ceil_div
 from primdesc.cuda.cost.model import ByMma, Costs, Fixed, OnChip, Ratio, overlapped
 from primdesc.cuda.plan.device import DeviceInfo
-from primdesc.ops.convolution.cuda.halo.halos import Halo
+from primdesc.ops.convolution.cuda.halo.halos import Loads
 from primdesc.ops.convolution.cuda.halo.mma import WARPGROUP, MmaTile
 
 _MMA_SLOWDOWN = 1.5  # mma.sync reaches about two thirds of wgmma's rate
@@ -23,8 +23,8 @@ class Workload(NamedTuple):
     tiles: int  # of the busiest SM
     at_once: int  # tiles that an SM works on
     memory_bytes: int  # of the problem
-    halos: tuple[Halo, ...] = ()
-    chunks: int = 1  # times that each of them is loaded
+    halos: tuple[Loads, ...] = ()
+    chunks: float = 1  # times that each of them is loaded
     waits: float = 0  # for copies that have only just started
     stores: int = 0  # instructions of each warp
     split_stores: int = 0  # those that leave the rest of a cache line to another part, times the accumulator tiles
@@ -62,12 +62,11 @@ class HaloCosts(Costs):
     def microseconds(self, work: Workload) -> float:
         """Return the time of the busiest SM's work, the waits of one warpgroup, and device memory, side by side."""
         m_tiles, columns = work.mma
-        step = max(self.read + self.read_column * columns, self.multiply_column * columns)
-        products = work.steps * m_tiles * step * (1 if work.device.sm == 90 else _MMA_SLOWDOWN)
+        products = work.steps * m_tiles * self._step(columns) * (1 if work.device.sm == 90 else _MMA_SLOWDOWN)
         moves = work.stores * self.store + work.split_stores * self.split_store + work.operand_loads * self.operand_load
         waits = work.waits * self.latency + work.steps * self.step + work.chunks * self.barrier
         for halo in work.halos:
-            loads = halo.loads * (self.gather if halo.gathers else self.copy)
+            loads = halo.count * (self.gather if halo.gathers else self.copy)
             moves += work.chunks * (loads + halo.slots * self.slot + work.warpgroups * self.halo)
             each = ceil_div(halo.slots * halo.copies, work.warpgroups * WARPGROUP)
             waits += work.chunks * (each * self.step + halo.gathers * ceil_div(each, _GATHERS_IN_FLIGHT) * self.latency)
@@ -76,3 +75,12 @@ class HaloCosts(Costs):
         around = self.launch + self.start + work.weights * self.weight + work.partial_sums * self.partial_sum
         around += self.extra_pass(work.splits * work.split_bytes * self.partial) if work.splits else 0
         return around + overlapped(self.overlap, busy, alone, self.memory(work.memory_bytes * self.traffic))
+
+    def weights_bound(self, steps: float, columns: int, copies: float, memory_bytes: int, split_bytes: int) -> float:
+        """Return the least time of backward weights, if an SM has these copies, and these steps of 64 rows."""
+        busy, in_memory = steps * self._step(columns) + copies * self.copy, self.memory(memory_bytes * self.traffic)
+        around = self.launch + self.start + self.extra_pass(split_bytes * self.partial)
+        return around + overlapped(self.overlap, busy, in_memory)
+
+    def _step(self, columns: int) -> float:
+        return max(self.read + self.read_column * columns, self.multiply_column * columns)

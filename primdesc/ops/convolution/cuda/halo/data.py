@@ -1,5 +1,6 @@
 """The planner of kernels/conv/halo/data.cu: forward and backward data."""
 
+import functools
 import heapq
 from collections.abc import Iterator
 
@@ -25,31 +26,34 @@ _TABLES, _WEIGHTS_TABLE = "halo tables", "table of weights"
 def plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan | Bound]:
     """Yield a plan for each tiling, cheapest first. A family stands in for its tilings until it comes first."""
     costs = HaloCosts.on(device.profile)
+    # Each family comes up twice, at a rough bound and at a close one, which have the numbers -2 and -1.
     queue: list[tuple[float, int, int, Family | Tiling]] = [
-        (costs.microseconds(each.least_work()), order, 0, each) for order, each in enumerate(families(conv, device))
+        (costs.microseconds(each.least_work()), order, -2, each) for order, each in enumerate(families(conv, device))
     ]
     heapq.heapify(queue)
     has_plan = False
     while queue:
-        microseconds, order, _, first = heapq.heappop(queue)
+        microseconds, order, number, first = heapq.heappop(queue)
         yield Bound(microseconds)
-        if isinstance(first, Family):
-            for number, tiling in enumerate(first.tilings()):
-                heapq.heappush(queue, (costs.microseconds(tiling.workload()), order, number, tiling))
-        else:
+        if isinstance(first, Tiling):
             has_plan = True
             yield _plan(first, costs.estimate(first.workload()))
+        elif number == -2:
+            heapq.heappush(queue, (max(costs.microseconds(first.close_work()), microseconds), order, -1, first))
+        else:
+            for number, tiling in enumerate(first.tilings()):
+                heapq.heappush(queue, (costs.microseconds(tiling.workload()), order, number, tiling))
     require(has_plan, f"no slice of the weights fits beside a halo in {device.shared_bytes} bytes of shared memory")
 
 
 def _plan(tiling: Tiling, estimate: Estimate) -> Plan:
-    output, tables = tiling.output, Tables(tiling)
+    output, tables = tiling.output, functools.cache(functools.partial(Tables, tiling))
     summary = f"{SUMMARY} {tiling.halo.tile} pixels by {tiling.output_cut} channels.{tiling.packing.note}"
     return Plan(
         summary + f" A product covers {output.merged_phases} neighbouring pixels." * output.merged,
-        (_launch(tiling, tables),),
+        lambda: (_launch(tiling, tables()),),
         tiling.name,
-        constants={_TABLES: tables.shared, _WEIGHTS_TABLE: tables.weights.tobytes()},
+        constants=lambda: {_TABLES: tables().shared, _WEIGHTS_TABLE: tables().weights.tobytes()},
         fallback=unaligned_fallback(output.conv, tiling.device),
         microseconds=estimate.microseconds,
         estimates=(estimate,),

@@ -8,11 +8,11 @@ from typing import NamedTuple
 from primdesc.base.integers import ceil_div, round_up
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.ops.convolution.cuda.halo.costs import Workload
-from primdesc.ops.convolution.cuda.halo.halos import PIECE, PIECE_BYTES, Halo
+from primdesc.ops.convolution.cuda.halo.halos import PIECE, PIECE_BYTES, Halo, Loads, whole_steps
 from primdesc.ops.convolution.cuda.halo.mma import TILE_ROWS, WARPGROUP, MmaTile, column_counts
 from primdesc.ops.convolution.cuda.halo.outputs import Output, outputs
 from primdesc.ops.convolution.cuda.halo.packing import Packing, packings
-from primdesc.ops.convolution.cuda.halo.tiles import RUN, data_tile
+from primdesc.ops.convolution.cuda.halo.tiles import RUN, data_tile, least_slots
 from primdesc.ops.convolution.problem import ConvProblem
 
 _MAX_SUMS, _WARPGROUPS = 64, 4  # registers of a thread, and the warpgroups that then fit
@@ -40,18 +40,53 @@ class Family(NamedTuple):
             device, MmaTile(1, columns), steps, 1, tiles, _LIGHT_WARPGROUPS, output.memory_bytes, stores=stores
         )
 
+    def close_work(self) -> Workload:
+        """Return a closer bound. Its tile is 64 pixels by one part of the columns, with a share of the largest halo."""
+        device, output, packing, columns = self
+        source, inputs, m_tiles = output.source, packing.packs * packing.inputs, self._m_tiles[0]
+        slots, channels = least_slots(source.axes, TILE_ROWS * m_tiles), whole_steps(inputs)
+        loads = Loads.of(source, slots, channels, source.copy_bytes(inputs))
+        taps = math.prod([sum(map(len, axis.offsets)) for axis in source.axes])
+        steps = packing.packs * ceil_div(taps * (ceil_div(channels, PIECE) // packing.packs), 2)
+        values = packing.packs * math.prod(output.phases) // output.merged_phases * columns // 2
+        stores, column_parts = values // output.store_width(columns, packing.outputs), self._column_parts
+        tiles = ceil_div(math.prod(output.grid), TILE_ROWS) * packing.sets * column_parts
+        share = 1 / (m_tiles * column_parts)
+        return Workload(
+            device,
+            MmaTile(1, columns),
+            steps,
+            warpgroups=1,
+            tiles=ceil_div(tiles, device.sm_count),
+            at_once=_LIGHT_WARPGROUPS if columns <= 2 * _LIGHT_SUMS else _WARPGROUPS,
+            memory_bytes=output.memory_bytes,
+            halos=(loads,),
+            chunks=share,
+            waits=0 if loads.gathers else share / 2,
+            stores=stores,
+            operand_loads=output.large_operands * values - bool(output.residual) * (values - stores),
+            weights=2 * steps * columns,
+        )
+
     def tilings(self) -> Iterator["Tiling"]:
         """Yield all that fit: with all of a pack's outputs in a block, or some; and with a whole halo, or chunks."""
-        _, output, packing, columns = self
-        most = ceil_div(packing.outputs * output.merged_phases, columns)
-        column_parts = {most} if output.merged or packing.packs > 1 else {most, ceil_div(most, 2), 1}
-        for m_tiles in (count for count in (4, 2, 1) if count * columns <= 2 * _MAX_SUMS):
+        most = self._column_parts
+        column_parts = {most} if self.output.merged or self.packing.packs > 1 else {most, ceil_div(most, 2), 1}
+        for m_tiles in self._m_tiles:
             for parts, halo in itertools.product(column_parts, self._halos(m_tiles)):
                 if (tiling := Tiling(self, m_tiles, parts, halo, buffers=1)).is_legal():
                     yield tiling
                     # Between whole tiles, the stores hide a load as well as a second buffer does.
                     if tiling.chunks > 1 and not halo.gathers and tiling.halo_room >= 2:
                         yield Tiling(self, m_tiles, parts, halo, buffers=2)
+
+    @property
+    def _column_parts(self) -> int:
+        return ceil_div(self.packing.outputs * self.output.merged_phases, self.columns)
+
+    @property
+    def _m_tiles(self) -> list[int]:
+        return [count for count in (4, 2, 1) if count * self.columns <= 2 * _MAX_SUMS]
 
     def _halos(self, m_tiles: int) -> Iterator[Halo]:
         output, source, inputs = self.output, self.output.source, self.packing.packs * self.packing.inputs
@@ -123,7 +158,7 @@ class Tiling:
             tiles=waves * ceil_div(self.tiles, self.slice_blocks),
             at_once=self.warpgroups,
             memory_bytes=output.memory_bytes,
-            halos=(self.halo,),
+            halos=(self.halo.loads,),
             chunks=self.chunks,
             waits=0 if self.halo.gathers else self.chunks / self.buffers**2,
             stores=stores,

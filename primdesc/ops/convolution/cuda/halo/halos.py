@@ -70,6 +70,27 @@ class Source(NamedTuple):
         return 2 * math.gcd(PIECE, tensor.dims[1], slice_channels, *strides)
 
 
+class Loads(NamedTuple):
+    """What it takes to load a halo."""
+
+    slots: int
+    copies: int  # of a slot in all panels
+    count: int  # of all copies, or of the values that are gathered
+    gathers: bool
+
+    @classmethod
+    def of(cls, source: Source, slots: int, channels: int, copy_bytes: int) -> Self:
+        """Return the loads of `channels` in each of `slots`."""
+        gathers = copy_bytes == 2
+        copies = ceil_div(channels, PIECE) * (1 if gathers else PIECE_BYTES // copy_bytes)
+        return cls(slots, copies, slots * (source.loaded_taps * channels if gathers else copies), gathers)
+
+
+def whole_steps(channels: int) -> int:
+    """Return the channels of a halo that tensor cores can read as A: up to one piece, or whole steps of K."""
+    return channels if channels <= PIECE else round_up(channels, 2 * PIECE)
+
+
 class Halo:
     """What `tile` reads of `channels` channels of `source`, in copies of `copy_bytes`.
 
@@ -88,8 +109,7 @@ class Halo:
         self.nbytes = round_up(self.panels * self.slots * self.slot_bytes, 1024)  # after which wgmma's swizzles repeat
         self.table_bytes = 8 * self.slots
         self.gathers = copy_bytes == 2
-        self.copies = self.pieces * (1 if self.gathers else PIECE_BYTES // copy_bytes)  # of a slot in all panels
-        self.loads = self.slots * (source.loaded_taps * channels if self.gathers else self.copies)
+        self.loads = Loads.of(source, self.slots, channels, copy_bytes)
         self._remainders = source.axes[2].stride // row_slots  # by which the columns are sorted
 
     @classmethod
@@ -97,7 +117,7 @@ class Halo:
         """Return a halo that tensor cores can read as A: slots of one piece, or of 2, 4 or 8 in whole steps of K."""
         if channels <= PIECE:
             return cls(source, tile, channels, copy_bytes, 1)
-        pieces, stride = 2 * ceil_div(channels, 2 * PIECE), source.axes[2].stride
+        pieces, stride = whole_steps(channels) // PIECE, source.axes[2].stride
         slot_pieces = 2 if pieces == 2 else 4 if pieces % 8 == 4 else 8
         unsorted = not transposed and stride * slot_pieces in (4, 8)  # the slots between outputs fit in a swizzled row
         return cls(source, tile, PIECE * pieces, copy_bytes, slot_pieces, stride if unsorted else 1)
@@ -154,7 +174,7 @@ class Halo:
         data += fields.divisor(tensor.blocks[0].size if tensor.blocks else 1, 32).data
         data += struct.pack("13i", *tensor.strides[2:], tensor.dims[0], *tensor.dims[2:], *steps, *lower)
         data += struct.pack("11I", *extents, *units[1:], guards, guards - sum(units[1:]), table_at)
-        data += b"".join(fields.divisor(count, 32).data for count in (self.slots, self.copies, self.slot_pieces))
+        data += b"".join(fields.divisor(count, 32).data for count in (self.slots, self.loads.copies, self.slot_pieces))
         data += struct.pack("3i", self.slot_bytes, self.slots * self.slot_bytes, swizzle)
         kind = self.copy_bytes, source.is_channels_last, tensor.dims[1] * (source.fold > 1), source.loaded_taps
         ctype = f"Halo<{', '.join(map(str, kind)).lower()}, Border::{source.border}>"

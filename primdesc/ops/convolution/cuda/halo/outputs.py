@@ -66,12 +66,15 @@ def outputs(conv: ConvProblem, pack_outputs: int) -> Iterator[Output]:
     """
     taps = axis_taps(conv)
     yield Output(conv, taps)
+    counts = phase_counts(taps)
     for factors in _WIDENINGS:
-        phases = [count * factor for count, factor in zip(phase_counts(taps), factors, strict=True)]
         limit = _MAX_MERGED_COLUMNS if max(factors) == 1 else _MAX_WIDENED_COLUMNS
+        if not 1 < math.prod(counts + factors) <= limit // pack_outputs:
+            continue
+        phases = [count * factor for count, factor in zip(counts, factors, strict=True)]
         overlaps = (max(axis.runs[0].taps, 1) > axis.step for axis, f in zip(taps, factors, strict=True) if f > 1)
         dense = (count == 1 or axis.offset_step == 1 for axis, count in zip(taps, phases, strict=True))
-        if 1 < math.prod(phases) <= limit // pack_outputs and max(phases) <= _MAX_PHASES and all((*dense, *overlaps)):
+        if max(phases) <= _MAX_PHASES and all((*dense, *overlaps)):
             yield Output(conv, tuple(map(_widened, taps, factors)), merged=True)
 
 

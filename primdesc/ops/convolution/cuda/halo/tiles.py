@@ -71,6 +71,14 @@ class Tile(NamedTuple):
         return Field("Tiles", struct.pack("4i", *self) + counts.data + struct.pack("i", self.count(grid)), 4)
 
 
+def least_slots(axes: tuple[HaloAxis, ...], pixels: int) -> int:
+    """Return the fewest slots that a tile of this many pixels reads, whatever its shape."""
+    _, h, w = axes
+    rows = min(h.stride, h.beyond + 1)  # for each line of the tile
+    corner = (h.beyond + 1 - rows) * (w.beyond // w.stride)
+    return w.stride * int((math.sqrt(pixels * rows) + math.sqrt(corner)) ** 2)
+
+
 @functools.lru_cache(maxsize=64)
 def weights_tile(grid: Ints, axes: tuple[HaloAxis, ...], runs: int) -> Tile:
     """Return the best tile with an even number of runs, up to `runs`."""

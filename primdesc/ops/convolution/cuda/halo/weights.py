@@ -1,7 +1,7 @@
 """The planner of kernels/conv/halo/weights.cu: backward weights."""
 
+import functools
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 
@@ -17,7 +17,8 @@ from primdesc.ops.convolution.cuda.halo.costs import HaloCosts
 from primdesc.ops.convolution.cuda.halo.halos import PIECE, joined
 from primdesc.ops.convolution.cuda.halo.mma import HEADERS, SUMMARY, WARPGROUP, array_field, descriptors
 from primdesc.ops.convolution.cuda.halo.tiles import RUN
-from primdesc.ops.convolution.cuda.halo.weights_tilings import MAX_RUNS, Tiling, tilings
+from primdesc.ops.convolution.cuda.halo.weights_tilings import MAX_RUNS, Tiling, lower_bound, tilings
+from primdesc.ops.convolution.cuda.limits import ProblemOnCopies
 from primdesc.ops.convolution.cuda.repair import repair_params
 from primdesc.ops.convolution.cuda.weights_sums import WeightsSums
 from primdesc.ops.convolution.problem import ConvProblem
@@ -27,24 +28,26 @@ _TABLES, _ROWS = "halo tables", "table of rows"
 
 def plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan | Bound]:
     """Yield a plan for each tiling and count of splits, cheapest first."""
+    if not isinstance(conv, ProblemOnCopies):  # staging lists copies by the first answer, which must then be the best
+        yield Bound(lower_bound(conv, device))
     costs = HaloCosts.on(device.profile)
     named = {each.name(work.splits): (each, costs.estimate(work)) for each, work in tilings(conv, device)}
     require(named, f"the kernel is {conv.window.kernel}, and no slice of its weights fits in the registers")
     for tiling, estimate in sorted(named.values(), key=lambda pair: pair[1].microseconds):
         yield Bound(estimate.microseconds)
         plan = _plan(tiling, WeightsSums(conv, estimate.work.splits), estimate)
-        yield replace(plan.then(bias_gradient(conv, device)), fallback=unaligned_fallback(conv, device))
+        yield plan.then(bias_gradient(conv, device)).but(fallback=unaligned_fallback(conv, device))
 
 
 def _plan(tiling: Tiling, sums: WeightsSums, estimate: Estimate) -> Plan:
-    a_tiles, pieces, exists = tiling.rows.tiles(tiling.m_warpgroups * tiling.mma.m_tiles)
-    tables = joined(tiling.src.table(), tiling.dst.table())
+    row_tiles = functools.cache(functools.partial(tiling.rows.tiles, tiling.m_warpgroups * tiling.mma.m_tiles))
+    halo_tables = functools.cache(lambda: joined(tiling.src.table(), tiling.dst.table()))
     return Plan(
         f"{SUMMARY} {tiling.src.tile} pixels, with {sums.count} partial sums.{tiling.packing.note}",
-        (_launch(tiling, sums, a_tiles, len(tables)), sums.sum_launch(tiling.device)),
+        lambda: (_launch(tiling, sums, row_tiles()[0], len(halo_tables())), sums.sum_launch(tiling.device)),
         tiling.name(sums.count),
         temporaries={sums.name: sums.nbytes},
-        constants={_TABLES: tables, _ROWS: _row_table(tiling, sums, pieces, exists)},
+        constants=lambda: {_TABLES: halo_tables(), _ROWS: _row_table(tiling, sums, *row_tiles()[1:])},
         microseconds=estimate.microseconds,
         estimates=(estimate,),
     )

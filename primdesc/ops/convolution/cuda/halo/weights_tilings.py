@@ -7,11 +7,11 @@ from dataclasses import replace
 
 from primdesc.base.integers import ceil_div, round_up
 from primdesc.cuda.plan.device import DeviceInfo
-from primdesc.ops.convolution.cuda.halo.costs import Workload
+from primdesc.ops.convolution.cuda.halo.costs import HaloCosts, Workload
 from primdesc.ops.convolution.cuda.halo.halos import PIECE, Halo, Source
-from primdesc.ops.convolution.cuda.halo.mma import WARPGROUP, MmaTile, column_counts
+from primdesc.ops.convolution.cuda.halo.mma import TILE_ROWS, WARPGROUP, MmaTile, column_counts
 from primdesc.ops.convolution.cuda.halo.packing import Packing, packings
-from primdesc.ops.convolution.cuda.halo.tiles import weights_tile
+from primdesc.ops.convolution.cuda.halo.tiles import RUN, weights_tile
 from primdesc.ops.convolution.cuda.halo.weights_rows import Rows
 from primdesc.ops.convolution.cuda.limits import scratchpad_limit
 from primdesc.ops.convolution.cuda.phases import axis_taps, single_taps
@@ -64,12 +64,25 @@ class Tiling:
             tiles=blocks * ceil_div(self.tiles, splits),
             at_once=min(blocks, self.blocks_per_sm),
             memory_bytes=memory_bytes,
-            halos=(self.src, self.dst),
+            halos=(self.src.loads, self.dst.loads),
             waits=(self.stages == 2) / 2,
             partial_sums=blocks * self.warpgroups * WARPGROUP * self.mma.registers,
             splits=splits,
             split_bytes=split_bytes,
         )
+
+
+def lower_bound(conv: ConvProblem, device: DeviceInfo) -> float:
+    """Return a time that no tiling beats: that of whole tiles, with no pixel loaded twice, in one split."""
+    costs, packing = HaloCosts.on(device.profile), packings(conv.groups, conv.group_ic, conv.group_oc)[-1]
+    pixels = conv.dst.size / conv.dst.dims[1] / device.sm_count
+    steps = pixels / (2 * RUN) * packing.sets * ceil_div(conv.window.taps * packing.inputs, TILE_ROWS)
+    copies = pixels * (conv.src.dims[1] + conv.dst.dims[1]) / PIECE
+    nbytes = 2 * (conv.src.size + conv.dst.size), WeightsSums(conv, 1).nbytes
+    return min(
+        costs.weights_bound(steps * ceil_div(packing.outputs, columns), columns, copies, *nbytes)
+        for columns in column_counts(packing.outputs)[:2]
+    )
 
 
 def tilings(conv: ConvProblem, device: DeviceInfo) -> Iterator[tuple[Tiling, Workload]]:

@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 
 from primdesc.base.dtypes import DataType
 from primdesc.cuda.epilogue.operands import operand_field
@@ -46,14 +47,15 @@ def plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan | Bound]:
     for estimate in sorted(map(costs.estimate, named.values()), key=lambda each: each.microseconds):
         yield Bound(estimate.microseconds)
         work, tiling = estimate.work, estimate.work.tiling
-        launches, temporaries = _weights_launches(work, device) if geometry.for_weights else ((_data_launch(work),), {})
+        sums = _partial_sums(work)
+        launches, temporaries = partial(_launches, work, sums, device), {each.name: each.nbytes for each in sums}
         summary = (
             f"tensor cores with the {'sums' if geometry.for_weights else 'weights'} of narrow groups in registers, "
             f"sliding down strips of {PIECE * tiling.runs} pixels by {work.layout.groups} groups, {tiling.rows} rows "
             "at a time."
         )
         plan = Plan(summary, launches, tiling.name, temporaries, {}, None, estimate.microseconds, (estimate,))
-        yield replace(plan.then(bias_gradient(conv, device)), fallback=unaligned_fallback(conv, device))
+        yield plan.then(bias_gradient(conv, device)).but(fallback=unaligned_fallback(conv, device))
 
 
 def _require_legal(conv: ConvProblem) -> None:
@@ -79,6 +81,23 @@ def _require_legal(conv: ConvProblem) -> None:
     require(not weights.blocks, f"{weights.name} has a blocked layout; use a plain one")
     span = sum((dim + 2 * SLOT_CHANNELS) * stride for dim, stride in zip(weights.dims, weights.strides, strict=True))
     require(span < _MAX_INDEX, f"{weights.name} spans {span} elements, and the limit is 2**30")
+
+
+def _partial_sums(work: Workload) -> list[Splits | WeightsSums]:
+    """Return those of backward weights, which has a second pass unless each set has one block."""
+    conv, splits = work.geometry.conv, work.tiling.set_blocks
+    if not work.geometry.for_weights or splits == 1:
+        return []
+    if not work.geometry.has_flat_sums:
+        return [WeightsSums(conv, splits)]
+    dims = (1, conv.weights.size, 1, 1, 1)
+    flat = Tensor(conv.weights.name, conv.weights.dtype, dims, dims, (0, 1, 0, 0, 0))
+    return [Splits(Target(flat, DataType.f32, DataType.f32), splits)]
+
+
+def _launches(work: Workload, sums: list[Splits | WeightsSums], device: DeviceInfo) -> tuple[KernelLaunch, ...]:
+    first = _weights_launch(work, *sums) if work.geometry.for_weights else _data_launch(work)
+    return first, *(each.sum_launch(device) for each in sums)
 
 
 def _launch(
@@ -140,18 +159,12 @@ def _data_launch(work: Workload) -> KernelLaunch:
     return _launch("conv/narrow_groups/data.cu", work, config, params, lowered.function)
 
 
-def _weights_launches(work: Workload, device: DeviceInfo) -> tuple[tuple[KernelLaunch, ...], dict[str, int]]:
-    """Return the launches and their temporaries. There is a second pass unless each set has one block."""
-    conv, splits = work.geometry.conv, work.tiling.set_blocks
-    target, sums = conv, list[Splits | WeightsSums]()
-    if splits > 1 and work.geometry.has_flat_sums:
-        dims = (1, conv.weights.size, 1, 1, 1)
-        flat = Tensor(conv.weights.name, conv.weights.dtype, dims, dims, (0, 1, 0, 0, 0))
-        sums.append(Splits(Target(flat, DataType.f32, DataType.f32), splits))
-        target = replace(conv, weights=replace(conv.weights, name=sums[0].name, dtype=DataType.f32))
-    elif splits > 1:
-        sums.append(indexed := WeightsSums(conv, splits))
-        target = replace(conv, weights=indexed.tensor, flip=False)
+def _weights_launch(work: Workload, sums: Splits | WeightsSums | None = None) -> KernelLaunch:
+    target = conv = work.geometry.conv
+    if isinstance(sums, WeightsSums):
+        target = replace(conv, weights=sums.tensor, flip=False)
+    elif sums:
+        target = replace(conv, weights=replace(conv.weights, name=sums.name, dtype=DataType.f32))
     strides, dtype = WeightsStrides.of(target), target.weights.dtype
     vector = strides.vector("input", conv.group_ic, 2)
     squares = sum((4 * outputs + inputs) << 4 * warp for warp, (outputs, inputs) in enumerate(work.layout.squares))
@@ -162,7 +175,6 @@ def _weights_launches(work: Workload, device: DeviceInfo) -> tuple[tuple[KernelL
         "split_stride": fields.s64(conv.weights.size),
         "squares": Field("u64", struct.pack("Q", squares)),
         "tiles": fields.s32(work.tiling.tiles),
-        "splits": fields.s32(splits),
+        "splits": fields.s32(work.tiling.set_blocks),
     }
-    launch = _launch("conv/narrow_groups/weights.cu", work, {"Dst": dtype, "vector_inputs": vector}, params)
-    return (launch, *(each.sum_launch(device) for each in sums)), {each.name: each.nbytes for each in sums}
+    return _launch("conv/narrow_groups/weights.cu", work, {"Dst": dtype, "vector_inputs": vector}, params)

@@ -30,4 +30,4 @@ def _main_plan(tiling: Tiling, sums: list[WeightsSums]) -> Plan:
     )
     if "elements" in (layer.input_mode, layer.output_mode):
         summary += f" It moves single elements; channels last, in multiples of {CHUNK}, would go in vectors."
-    return Plan(summary, (wgrad_launch(tiling, sums) if layer.is_wgrad else data_launch(tiling),), tiling.name)
+    return Plan(summary, lambda: (wgrad_launch(tiling, sums) if layer.is_wgrad else data_launch(tiling),), tiling.name)

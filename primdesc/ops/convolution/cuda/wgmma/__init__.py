@@ -24,4 +24,4 @@ def plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan | Bound]:
         f"a group has {narrowest} channels on one side, and a tile needs {_MIN_GROUP_CHANNELS}",
     )
     candidates = (weights if conv.direction == "backward_weights" else data).candidates(conv, device)
-    yield from ranked(candidates, device, scratchpad_limit(conv), lambda: unaligned_fallback(conv, device))
+    yield from ranked(candidates, device, scratchpad_limit(conv), unaligned_fallback(conv, device))

@@ -52,13 +52,11 @@ def candidates(conv: ConvProblem, device: DeviceInfo) -> Iterator[Candidate]:
         extra_rows = unshared_rows(target.channels, max(taps), conv.window.kernel[0])
         gemm = Gemm(a, b, target, group_inputs(conv), taps, (a_transposed, b_transposed), extra_rows)
         what = f"an implicit GEMM on tensor cores{' for each group' * (conv.groups > 1)}{words}"
-        for each in schedules.candidates(gemm, device, partial(_launch, unfolded, axes), what):
-            yield each._replace(before=before)
+        return schedules.candidates(gemm, device, partial(_launch, unfolded, axes), what, before)
 
-    target, phases = replace(data_target(conv, phase_counts(axes)), sum_offsets=offsets), len(taps_by_phase(axes))
+    target, phases = data_target(conv, phase_counts(axes), offsets), len(taps_by_phase(axes))
     yield from listed(axes, weights, transposed, target, table, f", in {phases} phases" * (phases > 1))
-    every_phase_has_taps = all(run.taps for axis in axes for run in axis.runs)
-    if phases > 1 and every_phase_has_taps and conv.groups == 1 and conv.group_ic <= _MAX_MERGED_CHANNELS:
+    if phases > 1 and all(taps_by_phase(axes)) and conv.groups == 1 and conv.group_ic <= _MAX_MERGED_CHANNELS:
         merged_axes, merged, merging = _merged_phases(conv, axes, device)
         target = merged_target(conv, has_zeros=phases_differ(axes))
         yield from listed(merged_axes, merged, False, target, merging, ", with its phases side by side")

@@ -61,6 +61,7 @@ class _Gemm:
         self.steps = ceil_div(self.pixels, _STEP_PIXELS)
         self.tap_slices = ceil_div(conv.group_ic, SLICE)  # of columns
         self.slices = self.tap_slices * conv.window.taps
+        self.memory_bytes = 2 * (min(conv.src.size, self.pixels * conv.window.taps * conv.src.dims[1]) + conv.dst.size)
 
     def tiles(self, tiling: Tiling) -> tuple[int, int]:
         """Return the number of tiles down the output channels of a group, and across its slices."""
@@ -83,6 +84,7 @@ def candidates(conv: ConvProblem, device: DeviceInfo) -> Iterator[Candidate]:
     after = NOTHING if gemm.sums_bias else bias_gradient(conv, device)
     copy_width, notes = min((each.width for each in gemm.copied), default=0), [each.note for each in gemm.copied]
     in_clusters = functools.cache(functools.partial(cluster_epilogue, target))
+    biases = bias_target(conv) if gemm.sums_bias else None
     # Every count of splits has the same kind of epilogue, which is all that the ranking needs.
     whole, split = fastest_epilogue(target), fastest_epilogue(Splits(target, 2).target)
 
@@ -92,26 +94,24 @@ def candidates(conv: ConvProblem, device: DeviceInfo) -> Iterator[Candidate]:
         down, across = gemm.tiles(tiling)
         tiles, work = down * across * conv.groups, _workload(gemm, tiling)
         sizes = cluster_sizes(tiles, gemm.steps, device) if tiling.group_columns <= _MAX_CLUSTER_COLUMNS else []
-        ways = [(size, in_clusters(size, tiling.group_columns)) for size in sizes]
-        ways += [(1, whole), *((count, split) for count in split_counts(tiles, gemm.steps, device))]
-        for count, epilogue in ways:
+        ways = [(in_clusters(size, tiling.group_columns), [size]) for size in sizes]
+        for epilogue, counts in (*ways, (whole, [1]), (split, split_counts(tiles, gemm.steps, device))):
             assert epilogue  # there is no expression to unroll
             pipeline = Pipeline(tiling, ROW_BYTES, epilogue, device, copy_width)
-            if pipeline.stages < MIN_STAGES:
-                continue
-            bias = Splits(bias_target(conv), count * across) if gemm.sums_bias else None
-            splits = [Splits(target, count)] * (count > epilogue.cluster) + ([bias] if bias else [])
-            what = "a GEMM over the pixels on tensor cores" + f", with K split in {count}" * (count > 1)
-            steps = ceil_div(gemm.steps, count)
-            yield Candidate(
-                f"{tiling.name}-{'cluster' * (epilogue.cluster > 1)}{count}",
-                pipeline.summary(what, *notes),
-                costs.estimate(work(pipeline, tiles * count, steps, second_passes=SecondPasses.of(splits))),
-                tiles * count,
-                functools.partial(_launch, gemm, pipeline, count, bias),
-                splits,
-                after=after,
-            )
+            for count in counts if pipeline.stages >= MIN_STAGES else ():
+                bias = Splits(biases, count * across) if biases else None
+                splits = ([Splits(target, count)] if count > epilogue.cluster else []) + ([bias] if bias else [])
+                what = "a GEMM over the pixels on tensor cores" + f", with K split in {count}" * (count > 1)
+                steps = ceil_div(gemm.steps, count)
+                yield Candidate(
+                    f"{tiling.name}-{'cluster' * (epilogue.cluster > 1)}{count}",
+                    pipeline.summary(what, *notes),
+                    costs.estimate(work(pipeline, tiles * count, steps, second_passes=SecondPasses.of(splits))),
+                    tiles * count,
+                    functools.partial(_launch, gemm, pipeline, count, bias),
+                    splits,
+                    after=after,
+                )
 
 
 def _workload(gemm: _Gemm, tiling: Tiling) -> "functools.partial[Workload]":
@@ -132,7 +132,7 @@ def _workload(gemm: _Gemm, tiling: Tiling) -> "functools.partial[Workload]":
     return functools.partial(
         Workload,
         load_rows=rows,
-        memory_bytes=2 * (min(conv.src.size, gemm.pixels * window.taps * conv.src.dims[1]) + conv.dst.size),
+        memory_bytes=gemm.memory_bytes,
         copies=copies,
         straddling_rows=straddling,
         repeated_rows=overlaps * max(tiling.n - 2 * SLICE, 0),
