@@ -140,7 +140,8 @@ def _direct_code(target: Target, width: int, header: str, config: _Config) -> Co
 
 def _code(target: Target, prefetched: Tensor | None, header: str, config: _Config, params: _Params) -> Code:
     """Add what all epilogues share: `result_of(params, sum, element)` and all that it reads."""
-    lowered = lower(target.expression, target.math, operand_field=lambda operand: operand_field(operand, prefetched))
+    expression = target.expression.rounded_to(target.tensor.dtype)
+    lowered = lower(expression, target.math, operand_field=lambda operand: operand_field(operand, prefetched))
     exact = "s32(u32(sum) - p.sum_offsets.read(at))" if target.sum_offsets else "sum"
     result_of = (
         "DEVICE Config::Math result_of(const Params& p, Config::Accumulator sum, const Element& at) {\n"
