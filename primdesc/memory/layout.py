@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import operator
 from typing import NamedTuple
 
 from primdesc.base.errors import InvalidArgumentError, check, check_implemented
@@ -104,7 +105,11 @@ class Layout(NamedTuple):
 
     def span(self) -> int:
         """Return the distance from the first element to the last, both included."""
-        return 0 if 0 in self.dims else 1 + sum([(size - 1) * stride for size, stride in self.physical_axes()])
+        if 0 in self.dims:
+            return 0
+        if not self.tag.blocks:
+            return 1 + sum(map(operator.mul, self.dims, self.strides)) - sum(self.strides)
+        return 1 + sum((size - 1) * stride for size, stride in self.physical_axes())
 
     def size(self) -> int:
         """Return oneDNN's size, which counts trailing gaps and ignores `offset0`."""

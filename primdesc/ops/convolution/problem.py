@@ -47,12 +47,12 @@ class ConvProblem(Problem):
         """Hash what is quick to read, as the planners look up by the problem the work that they share."""
         return hash((self.direction, self.src.name, self.weights.name, self.dst.name, self.src.dims, self.dst.dims))
 
-    @property
+    @cached_property
     def input(self) -> Tensor:
         """The data tensor that a forward or backward-data pass reads."""
         return self.dst if self.direction == "backward_data" else self.src
 
-    @property
+    @cached_property
     def output(self) -> Tensor:
         if self.direction == "backward_weights":
             return self.weights
@@ -62,12 +62,12 @@ class ConvProblem(Problem):
     def outputs(self) -> tuple[Tensor, ...]:
         return (self.output, self.diff_bias) if self.diff_bias else (self.output,)
 
-    @property
+    @cached_property
     def group_ic(self) -> int:
         """The number of channels of `src` in a group."""
         return self.src.dims[1] // self.groups
 
-    @property
+    @cached_property
     def group_oc(self) -> int:
         """The number of channels of `dst` in a group."""
         return self.dst.dims[1] // self.groups

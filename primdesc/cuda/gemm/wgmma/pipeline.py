@@ -144,12 +144,12 @@ class Pipeline:
 
 def slice_channels(channels: int) -> int:
     """Return how many channels of a transposed slice are loaded: all, unless the operand has only a few."""
-    return next((count for count in (16, 32) if channels <= count), SLICE)
+    return 16 if channels <= 16 else 32 if channels <= 32 else SLICE
 
 
 def split_counts(tiles: int, steps: int, device: DeviceInfo) -> list[int]:
     """Return the numbers of splits, above 1, that fill whole waves of SMs."""
-    wanted = (min(waves * device.sm_count // tiles, steps // least) for waves, least in _MIN_STEPS_BY_WAVES.items())
+    wanted = {min(waves * device.sm_count // tiles, steps // least) for waves, least in _MIN_STEPS_BY_WAVES.items()}
     return sorted({without_empty_splits(count, steps) for count in wanted if count > 1})
 
 

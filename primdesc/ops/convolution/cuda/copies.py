@@ -101,6 +101,7 @@ class Restated:
         )
 
 
+@functools.lru_cache(maxsize=8)  # every family asks
 def restatements(conv: ConvProblem) -> list[Restated]:
     """Return the problem as it is, and with each choice of its awkward tensors copied. The last copies them all."""
     if conv.border != "zeros" and max(conv.window.pad_begin + conv.window.pad_end) <= 0:

@@ -45,9 +45,12 @@ class AxisTaps(NamedTuple):
     @property
     def offset_range(self) -> tuple[int, int]:
         """The lowest and the highest offset of any phase."""
-        firsts = [run.first_offset for run in self.runs if run.taps]
-        lasts = [run.first_offset + (run.taps - 1) * self.offset_step for run in self.runs if run.taps]
-        return min(firsts), max(lasts)
+        _, taps, _, lowest = self.runs[0]
+        highest = lowest + (taps - 1) * self.offset_step
+        for _, taps, _, first in self.runs[1:]:
+            if taps:
+                lowest, highest = min(lowest, first), max(highest, first + (taps - 1) * self.offset_step)
+        return lowest, highest
 
 
 @lru_cache(maxsize=8)  # several families ask
@@ -92,7 +95,7 @@ def _backward_axis(size: int, kernel: int, stride: int, dilation: int, pad: int)
 
 def phase_counts(axes: Sequence[AxisTaps]) -> Ints:
     """Return the number of phases along each axis."""
-    return tuple(len(axis.runs) for axis in axes)
+    return tuple([len(axis.runs) for axis in axes])
 
 
 def phases_differ(axes: Sequence[AxisTaps]) -> bool:

@@ -127,10 +127,10 @@ def plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan]:
 def _require_legal(conv: ConvProblem) -> None:
     window, output = conv.window, conv.output
     require(conv.direction != "backward_weights", "the kernel has no backward-weights pass")
-    require(
-        window.taps == 1 and max(window.strides) == 1 and not any(window.pad_begin + window.pad_end),
-        f"the filter is {window.kernel} with strides {window.strides}; the kernel takes 1x1, unstrided and unpadded",
-    )
+    if window.taps > 1 or max(window.strides) > 1 or any(window.pad_begin + window.pad_end):
+        raise Unsupported(
+            f"the filter is {window.kernel} with strides {window.strides}; the kernel takes 1x1, unstrided and unpadded"
+        )
     require_dense(conv)
     require_half_types(conv)
     require(output.dtype.itemsize == 2, f"{output.name} is {output.dtype}, and the kernel writes 16-bit types")

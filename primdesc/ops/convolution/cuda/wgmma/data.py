@@ -54,7 +54,8 @@ def candidates(conv: ConvProblem, device: DeviceInfo) -> Iterator[Candidate]:
         what = f"an implicit GEMM on tensor cores{' for each group' * (conv.groups > 1)}{words}"
         return schedules.candidates(gemm, device, partial(_launch, unfolded, axes), what, before)
 
-    target, phases = data_target(conv, phase_counts(axes), offsets), len(taps_by_phase(axes))
+    target = data_target(conv, phase_counts(axes), offsets)
+    phases = math.prod(target.phases)
     yield from listed(axes, weights, transposed, target, table, f", in {phases} phases" * (phases > 1))
     if phases > 1 and all(taps_by_phase(axes)) and conv.groups == 1 and conv.group_ic <= _MAX_MERGED_CHANNELS:
         merged_axes, merged, merging = _merged_phases(conv, axes, device)

@@ -89,13 +89,13 @@ def unfolding(tensor: Tensor, axes: Sequence[AxisTaps]) -> Unfolding:
 
     def fits(rank: int) -> bool:
         half = 2 ** (CORNER_BITS[rank] - 1)
-        return all(-half <= corner < half for corner in (*lower, *upper)) and max(reach) < 2 * half - 1
+        return -half <= min(*lower, *upper) and max(*lower, *upper) < half and max(reach) < 2 * half - 1
 
     # A 1-D problem shares the 2-D kernel unless it needs the wider limits.
     rank = 3 if not idle[0] else 1 if idle[1] and not fits(2) else 2
-    require(
-        fits(rank),
-        f"the taps reach from {lower} to {highest} around a pixel and the window ends {tuple(upper)} from the edge, "
-        f"and in {rank}-D TMA takes margins below {2 ** (CORNER_BITS[rank] - 1)}; use less padding or dilation",
-    )
+    if not fits(rank):
+        raise Unsupported(
+            f"the taps reach from {lower} to {highest} around a pixel and the window ends {tuple(upper)} from the edge"
+            f", and in {rank}-D TMA takes margins below {2 ** (CORNER_BITS[rank] - 1)}; use less padding or dilation"
+        )
     return Unfolding(lower, tuple(upper), steps, rank)
