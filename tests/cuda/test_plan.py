@@ -49,5 +49,5 @@ def test_launches_are_built_once_and_only_when_they_are_read():
 
 
 def test_the_scratchpad_serves_a_fallback_that_needs_more():
-    fallback = plan("a", temporaries={"sums": 1024})
+    fallback = deferred(lambda: plan("a", temporaries={"sums": 1024}), scratchpad_bytes=1024)
     assert plan("wide_a", fallback=fallback).then(plan("b", temporaries={"own": 256})).scratchpad_bytes == 1280

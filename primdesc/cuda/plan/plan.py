@@ -149,7 +149,8 @@ class Plan:
 
             if not (fallbacks := [plan.fallback for plan in (self, other) if plan.fallback]):
                 return None
-            return deferred(join) if all(isinstance(plan, _Deferred) for plan in fallbacks) else join()
+            fits = all(isinstance(plan, _Deferred) and not plan.scratchpad_bytes for plan in fallbacks)
+            return deferred(join) if fits else join()
 
         larger = {name: max(nbytes, self.temporaries.get(name, 0)) for name, nbytes in other.temporaries.items()}
         return Plan(
@@ -184,19 +185,17 @@ class Plan:
         return max(self.temporary_offsets[1], self.fallback.scratchpad_bytes if self.fallback else 0)
 
 
-def deferred(make: Callable[[], Plan]) -> Plan:
+def deferred(make: Callable[[], Plan], scratchpad_bytes: int = 0) -> Plan:
     """Return a fallback that is not even planned for the size of the scratchpad, as few are ever needed.
 
-    Its temporaries must fit in those of the plan that it stands in for.
+    Its temporaries must fit in `scratchpad_bytes`, or in those of the plan that it stands in for.
     """
-    return cast(Plan, _Deferred(make))
+    return cast(Plan, _Deferred(make, scratchpad_bytes))
 
 
 class _Deferred:
-    scratchpad_bytes = 0
-
-    def __init__(self, make: Callable[[], Plan]) -> None:
-        self._make = make
+    def __init__(self, make: Callable[[], Plan], scratchpad_bytes: int) -> None:
+        self._make, self.scratchpad_bytes = make, scratchpad_bytes
 
     @functools.cached_property
     def _plan(self) -> Plan:
