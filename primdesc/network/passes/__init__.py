@@ -1,16 +1,32 @@
 """The passes: pure functions from a network to an equal one that is cheaper, or that fuses better.
 
-Each file has one. Most are a rule that `Network.rewritten` applies to every node, which also drops the dead ones.
+Each file but algebra.py has one: a rule that `Network.rewritten` applies to every node, which drops the dead ones too.
 """
 
 import functools
 
 from primdesc.network.graph import Network
-from primdesc.network.passes import batch_norm, common, padding, products, sink_views
+from primdesc.network.passes import (
+    activations,
+    attention,
+    batch_norm,
+    casts,
+    cheaper,
+    common,
+    layer_norm,
+    padding,
+    products,
+    sink_views,
+)
 
 # In order, each with the reason why it comes there.
 PASSES = (
     common.merged,  # so that the others see one node where a value is computed twice
+    cheaper.substituted,  # so that the next three need know fewer spellings
+    activations.recognised,
+    layer_norm.recognised,
+    attention.recognised,
+    casts.absorbed,  # into the normalizations that were recognised too
     batch_norm.folded,
     padding.absorbed,
     products.as_matmul,
