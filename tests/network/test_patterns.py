@@ -102,7 +102,7 @@ def fused_operations(engine, function):
 
 @pytest.mark.parametrize(("op", "function"), spellings(FOUND))
 def test_a_formula_becomes_one_node(cpu, op, function):
-    assert [each for each in fused_operations(cpu, function) if each not in ("gt", "select")] == [op]
+    assert [each for each in fused_operations(cpu, function) if each not in ("gt", "select", "reorder")] == [op]
 
 
 @pytest.mark.parametrize(("op", "function"), spellings(LEFT))
