@@ -5,7 +5,7 @@ normalized = ((X - load(mean)) / (load(variance) + 1e-5).apply("sqrt")).expressi
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from primdesc.ir.expression import Expression, Node
 from primdesc.ir.tensor import Tensor
@@ -43,7 +43,8 @@ class Formula:
         def number(formula: Formula) -> int:
             if formula.node and formula not in numbers:
                 arguments = tuple(map(number, formula.arguments))
-                nodes.append(replace(formula.node, arguments=arguments) if arguments else formula.node)
+                node = formula.node
+                nodes.append(Node(node.op, arguments, node.tensor, node.alpha, node.beta))
                 numbers[formula] = len(nodes)
             return numbers.get(formula, 0)
 

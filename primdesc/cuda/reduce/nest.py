@@ -31,10 +31,12 @@ class Nest:
         """Return the nest in which a row is the elements that have one offset in `rows`, or raise `Unsupported`."""
         require(source.size, f"the dims are {source.dims}, so there is nothing to read")
         tensors = list(dict.fromkeys((source, rows, *others)))
+        constant = Tensor("", source.dtype, source.dims, source.dims, (0,) * len(source.dims))
         modes = []
         for axis, dim in enumerate(source.dims):
             if any(block.axis == axis for tensor in tensors for block in tensor.blocks):
-                parts = [mode for _, mode in split_axis([tensor.broadcast() for tensor in tensors], axis, dim)]
+                views = [tensor if tensor.dims[axis] > 1 else constant for tensor in tensors]
+                parts = [mode for _, mode in split_axis(views, axis, dim)]
                 require(math.prod(mode.size for mode in parts) == dim, f"the dims {source.dims} end inside a block")
                 modes += parts
             else:

@@ -134,10 +134,10 @@ def plans(totals: Totals, device: DeviceInfo) -> Iterator[Plan]:
 
 def distinct(candidates: Iterator[Plan]) -> Iterator[Plan]:
     """Yield the plans whose launches differ from those of all before them."""
-    seen = []
+    seen: list[Plan] = []
     for each in candidates:
-        if each.launches not in seen:
-            seen.append(each.launches)
+        if all(each.launches != other.launches for other in seen):
+            seen.append(each)
             yield each
 
 
@@ -145,11 +145,12 @@ def plan(totals: Totals, device: DeviceInfo, tuning: Tuning = TUNINGS[0]) -> Pla
     """Return one launch, or one that writes partial summaries and one that merges them, or raise `Unsupported`."""
     for tensor in (result.tensor for result in totals.results):
         require(tensor.padded_dims == tensor.dims, f"{tensor.name} is padded to {tensor.padded_dims}")
+        require(tensor.size <= MAX_COUNT, f"{tensor.name} has {tensor.size} elements; the limit is {MAX_COUNT}")
     operands = [operand for term in totals.terms for operand in term.operands]
     nest = Nest.of(totals.source, totals.rows, (*operands, *totals.written))
     run = nest.merged(nest.reduced, [totals.source])[0]
     is_short = run.strides == (1,) and run.size * totals.source.dtype.itemsize <= _FOLDED_BYTES
-    is_repeated = nest.size(nest.reduced) >= run.size * _FOLDED_RUNS
+    is_repeated = nest.size(nest.reduced) >= run.size * _FOLDED_RUNS and nest.size(nest.kept) * run.size <= MAX_COUNT
     folded: Ints = ()
     if is_short and is_repeated and nest.kept and not totals.summary.counts_positions:
         folded = tuple(mode for mode in nest.reduced if 0 < nest.strides[totals.source][mode] < run.size)
@@ -160,34 +161,35 @@ def plan(totals: Totals, device: DeviceInfo, tuning: Tuning = TUNINGS[0]) -> Pla
         tiling = step.tiling(device, tuning, most_parts)
         summary = f"{tiling.depth} threads summarise each row, with {step.vectors.width} elements in a load"
         if tiling.parts == 1 and not folded:
-            return Plan(f"{summary}.", (step.launch(tiling, totals, first),), tuning.name), 1
+            return Plan(f"{summary}.", lambda: (step.launch(tiling, totals, first),), tuning.name), 1
         return _in_two(step, tiling, nest, device, tuning, summary), tiling.parts
 
     summary_bytes = totals.summary.totals[0].itemsize * len(totals.summary.totals)
     width = min(MAX_WIDTH, VECTOR_BYTES // totals.source.dtype.itemsize, _TABLE_BYTES // _THREADS // summary_bytes)
     best, parts = planned(width, MAX_COUNT)
-    return replace(best, fallback=deferred(lambda: planned(1, parts)[0]))
+    return best.but(fallback=deferred(lambda: planned(1, parts)[0]))
 
 
 def _in_two(step: "_Step", tiling: _Tiling, nest: Nest, device: DeviceInfo, tuning: Tuning, summary: str) -> Plan:
     """Return the plan in which `step` writes summaries as [part][row], and a second launch merges them."""
-    totals, first = step.totals, step.nest
-    names = (f"part {number} of {totals.results[0].tensor.name}" for number in itertools.count())
-    parts = [Tensor(name, dtype, (), (), ()) for name, dtype in zip(names, totals.summary.totals, strict=False)]
+    totals, first, name = step.totals, step.nest, step.totals.results[0].tensor.name
+    parts = [Tensor(f"part {n} of {name}", dtype, (), (), ()) for n, dtype in enumerate(totals.summary.totals)]
     *pitches, rows = itertools.accumulate((first.sizes[mode] for mode in first.kept), operator.mul, initial=1)
-    by_mode = dict(zip(first.kept, pitches, strict=True))
-    strides = {tensor: (*own, 0) for tensor, own in nest.strides.items()}
-    strides |= dict.fromkeys(parts, (*(by_mode.get(mode, 0) for mode in range(len(nest.sizes))), rows))
 
-    # The merge loops over the parts, and over what the first launch kept of a row. It spreads over the whole row.
-    sizes, folded = (*nest.sizes, tiling.parts), tuple(mode for mode in nest.reduced if mode in first.kept)
-    of_parts = Nest(sizes, strides, nest.kept, (*folded, len(nest.sizes)))
-    merge = _Step(merging(parts, totals.rows, totals.summary, totals.results), of_parts, 1)
-    writing = replace(totals, results=[Result(part, (), number) for number, part in enumerate(parts)])
-    launches = (
-        step.launch(tiling, writing, replace(first, strides=strides), part_stride=rows),
-        merge.launch(merge.tiling(device, tuning, 1), merge.totals, replace(nest, strides=strides)),
-    )
+    def launches() -> tuple[KernelLaunch, ...]:
+        # The parts are one more mode. The merge loops over that, and over what the first launch kept of a row.
+        by_mode, part_mode = dict(zip(first.kept, pitches, strict=True)), len(nest.sizes)
+        strides = {tensor: (*own, 0) for tensor, own in nest.strides.items()}
+        strides |= dict.fromkeys(parts, (*(by_mode.get(mode, 0) for mode in range(part_mode)), rows))
+        folded = (mode for mode in nest.reduced if mode in first.kept)
+        of_parts = Nest((*nest.sizes, tiling.parts), strides, nest.kept, (*folded, part_mode))
+        merge = _Step(merging(parts, totals.rows, totals.summary, totals.results), of_parts, 1)
+        writing = replace(totals, results=[Result(part, (), number) for number, part in enumerate(parts)])
+        return (
+            step.launch(tiling, writing, replace(first, strides=strides), part_stride=rows),
+            merge.launch(merge.tiling(device, tuning, 1), merge.totals, replace(nest, strides=strides)),
+        )
+
     temporaries = {part.name: rows * tiling.parts * part.dtype.itemsize for part in parts}
     summary += f", in {tiling.parts} parts" * (tiling.parts > 1) + ". A second launch merges the summaries."
     return Plan(summary, launches, tuning.name, temporaries)
@@ -246,7 +248,6 @@ class _Step:
         """Return the launch that writes the results of `finish`, for the rows of `nest`."""
         vectors, summary, written = self.vectors, self.totals.summary, finish.written
         spread = [mode for mode in nest.reduced if any(nest.varies(tensor, [mode]) for tensor in written)]
-        require(nest.size((*spread, *nest.kept)) <= MAX_COUNT, f"there are more than {MAX_COUNT} results")
         indexed = list(dict.fromkeys((*written, *self.fixed)))
         modes = nest.merged((*spread, *nest.kept), indexed)
 

@@ -14,7 +14,8 @@ from primdesc.cuda.plan.listing import listed
 from primdesc.cuda.plan.modes import Mode, coalesce, dense_strides
 from primdesc.cuda.plan.plan import Constant, KernelLaunch, Plan
 from primdesc.cuda.reduce import totals
-from primdesc.ir.expression import IDENTITY, Expression, Node
+from primdesc.ir.expression import IDENTITY
+from primdesc.ir.formula import X
 from primdesc.ir.implementation import Implementation, Unsupported, require
 from primdesc.ir.problem import math_type
 from primdesc.ir.tensor import Tensor, memory_order
@@ -43,8 +44,7 @@ def _totals_plans(problem: ReductionProblem, device: DeviceInfo) -> Iterator[Pla
         require(is_in_order, f"the axes {problem.axes} of src are blocked or out of order in memory; positions count")
         summary, result = totals.extremum(problem.combine, dtype), totals.Result(output, ((IDENTITY, problem.math),), 1)
     else:
-        division = Node("constant", (0,), alpha=problem.divisor), Node("div", (0, 1))
-        average = IDENTITY if problem.divisor == 1 else Expression(division, result=2)
+        average = IDENTITY if problem.divisor == 1 else (X / problem.divisor).expression
         epilogue = problem.epilogue, problem.accumulator if problem.is_norm else dtype
         summary = totals.combined(problem.combine, dtype)
         result = totals.Result(output, ((average, dtype), epilogue, (problem.expression, problem.math)))

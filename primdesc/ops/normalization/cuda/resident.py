@@ -18,7 +18,7 @@ from primdesc.cuda.reduce import totals
 from primdesc.cuda.reduce.nest import MAX_WIDTH, Nest, Vectors, loaded_type, modes_field, operand_field
 from primdesc.ir.expression import IDENTITY, step
 from primdesc.ir.implementation import require
-from primdesc.ir.tensor import Tensor
+from primdesc.ir.tensor import Tensor, memory_order
 from primdesc.ops.normalization.cuda import direct
 from primdesc.ops.normalization.problem import NormalizationProblem
 
@@ -65,6 +65,9 @@ class _Rows:
         require(output.padded_dims == output.dims, f"{output.name} is padded to {output.padded_dims}")
         is_per_column = not self.parameter or (self.parameter.dims == problem.row_dims and not src.blocks)
         require(is_per_column, "it sums diff_scale and diff_shift only where each position of a row has its own")
+
+        fastest = memory_order(src)[-1]
+        require(problem.row_dims[fastest] > 1, f"rows do not span axis {fastest}, which is the fastest of src")
 
         self.expression = step("mul", problem.scale) if problem.scale else IDENTITY
         self.expression += (step("add", problem.shift) if problem.shift else IDENTITY) + problem.expression
@@ -126,11 +129,11 @@ class _Rows:
         }
         summary = f"{lanes} threads on each row, which is read once, with {slots} loads of {width} elements each."
         variant = f"{lanes}x{slots}_stages{stages}_waves{tuning.waves}"
-        plan = Plan(summary, (self._launch(config, blocks, shared_bytes),), variant)
+        plan = Plan(summary, lambda: (self._launch(config, blocks, shared_bytes),), variant)
         if self.parameter:
             plan = plan.then(self._parameter_gradients(blocks, device))
         unaligned = deferred(lambda: next(direct.plans(problem, device)), direct.scratchpad_bytes(problem))
-        return replace(plan, fallback=unaligned)
+        return plan.but(fallback=unaligned)
 
     def _launch(self, config: dict[str, Constant], blocks: int, shared_bytes: int) -> KernelLaunch:
         problem, vectors, first = self.problem, self.vectors, len(self.tensors) - len(self.operands)
@@ -159,7 +162,7 @@ class _Rows:
             "epsilon": fields.number(problem.epsilon, problem.math),
             **lowered.params,
         }
-        config |= {
+        config = config | {
             "width": vectors.width,
             "ragged": vectors.ragged,
             "backward": bool(problem.diff_dst),
@@ -184,4 +187,4 @@ class _Rows:
         summary = totals.combined("add", DataType.f32, len(parts))
         plan = totals.plan(totals.merging(parts, gradients[0], summary, results), device)
         temporaries = {part.name: part.size * part.dtype.itemsize for part in parts}
-        return replace(plan, temporaries={**plan.temporaries, **temporaries})
+        return plan.but(temporaries={**plan.temporaries, **temporaries})

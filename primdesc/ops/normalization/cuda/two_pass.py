@@ -4,20 +4,20 @@ The mean is subtracted before anything is multiplied, as `src * factor + offset`
 """
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from primdesc.cuda.map import plan_copy
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.modes import dense_strides
-from primdesc.cuda.plan.plan import Plan
+from primdesc.cuda.plan.plan import Plan, deferred
 from primdesc.cuda.reduce import totals
 from primdesc.cuda.reduce.totals import TOTALS, Result, Totals
-from primdesc.ir.expression import IDENTITY, Expression, Node
+from primdesc.ir.expression import IDENTITY, Expression
+from primdesc.ir.formula import Formula, X, constant, load
 from primdesc.ir.implementation import require
 from primdesc.ir.problem import CopyProblem
 from primdesc.ir.tensor import Ints, Tensor
-from primdesc.ops.elementwise.graph import Graph, Value
 from primdesc.ops.elementwise.problem import map_problem
 from primdesc.ops.normalization.problem import NormalizationProblem
 
@@ -30,18 +30,13 @@ def plans(problem: NormalizationProblem, device: DeviceInfo) -> Iterator[Plan]:
 
 
 class _Passes:
-    """The totals of a problem, the maps that follow them, and the temporaries between the two.
-
-    All their formulas are values of one graph, in which `x` is whatever a launch starts from.
-    """
+    """The totals of a problem, the maps that follow them, and the temporaries between the two."""
 
     def __init__(self, problem: NormalizationProblem) -> None:
         self.problem = problem
         self.totals: list[Totals] = []
-        self.maps: list[CopyProblem] = []
+        self.maps: list[Callable[[], CopyProblem]] = []  # they need no scratchpad, and so are planned on first use
         self._temporaries: dict[str, int] = {}
-        self._graph = Graph(problem.src)
-        self.x = self._graph.read(problem.src)
         self.rows = problem.per_element(self._dense("rows", problem.variance.dims))
         self.mean = problem.mean and problem.per_element(problem.mean)
         self.variance = problem.per_element(problem.variance)
@@ -54,7 +49,8 @@ class _Passes:
         """Return all the launches."""
         steps = [totals.plan(each, device, tuning) for each in self.totals]
         summary = f"{steps[0].summary} A map then applies the coefficients."
-        steps += [plan_copy(each, device) for each in self.maps]
+        maps = functools.cache(lambda: functools.reduce(Plan.then, (plan_copy(make(), device) for make in self.maps)))
+        steps.append(Plan("", lambda: maps().launches, fallback=deferred(lambda: maps().fallback or maps())))
         return functools.reduce(Plan.then, steps, Plan(summary, (), tuning.name, self._temporaries))
 
     def _dense(self, name: str, dims: Ints) -> Tensor:
@@ -65,49 +61,33 @@ class _Passes:
         self._temporaries[name] = tensor.size * tensor.dtype.itemsize
         return tensor
 
-    def _load(self, tensor: Tensor) -> Value:
-        return self._graph.append(Node("load", tensor=tensor))
+    def _result(self, tensor: Tensor, value: Formula) -> Result:
+        return Result(tensor, ((value.expression, self.problem.math),))
 
-    def _expression(self, value: Value) -> Expression:
-        """Return the nodes of the graph that the value needs."""
-        nodes, needed = self._graph.expression(value).nodes, {0, value.number}
-        for number in range(value.number, 0, -1):
-            if number in needed:
-                needed.update(nodes[number - 1].arguments)
-        new = {old: number for number, old in enumerate(sorted(needed))}
-        kept = (nodes[old - 1] for old in new if old)
-        renumbered = (
-            replace(n, arguments=tuple([new[old] for old in n.arguments])) if n.arguments else n for n in kept
-        )
-        return Expression(tuple(renumbered), new[value.number])
-
-    def _result(self, tensor: Tensor, value: Value) -> Result:
-        return Result(tensor, ((self._expression(value), self.problem.math),))
-
-    def _coefficient(self, name: str, value: Value, results: list[Result]) -> Value:
+    def _coefficient(self, name: str, value: Formula, results: list[Result]) -> Formula:
         """Add a coefficient to `results`, and return what reads it."""
         tensor = self._temporary(name, self.cells if self.has_cells else self.rows.dims)
         results.append(self._result(tensor, value))
-        return self._load(tensor)
+        return load(tensor)
 
-    def _reciprocal_deviation(self, variance: Value) -> Value:
+    def _reciprocal_deviation(self, variance: Formula) -> Formula:
         return (variance + self.problem.epsilon).apply("sqrt").apply("reciprocal")
 
-    def _scaled(self, value: Value, wanted: bool) -> Value:
+    def _scaled(self, value: Formula, wanted: bool) -> Formula:
         """Return the value times the scale, if there is one and that is `wanted`."""
-        return value * self._load(self.problem.scale) if self.problem.scale and wanted else value
+        return value * load(self.problem.scale) if self.problem.scale and wanted else value
 
-    def _add_sums(self, source: Tensor, rows: Tensor, terms: Sequence[Value], results: list[Result]) -> None:
+    def _add_sums(self, source: Tensor, rows: Tensor, terms: Sequence[Formula], results: list[Result]) -> None:
         summary = totals.combined("add", self.problem.math, len(terms))
-        self.totals.append(Totals(source, rows, summary, results, [self._expression(term) for term in terms]))
+        self.totals.append(Totals(source, rows, summary, results, [term.expression for term in terms]))
 
     def _add_coefficients(self, results: list[Result]) -> None:
         """Add a launch for results that need no sum, as the statistics are given."""
         dims = results[-1].tensor.dims
-        self._add_sums(replace(self.variance, dims=dims, padded_dims=dims), self.rows, [self.x], results)
+        self._add_sums(replace(self.variance, dims=dims, padded_dims=dims), self.rows, [X], results)
 
-    def _add_map(self, source: Tensor, output: Tensor, value: Value, after: Expression = IDENTITY) -> None:
-        self.maps.append(map_problem(source, output, self._expression(value) + after))
+    def _add_map(self, source: Tensor, output: Tensor, value: Formula, after: Expression = IDENTITY) -> None:
+        self.maps.append(lambda: map_problem(source, output, value.expression + after))
 
 
 class Forward(_Passes):
@@ -119,29 +99,29 @@ class Forward(_Passes):
     def __init__(self, problem: NormalizationProblem) -> None:
         super().__init__(problem)
         results: list[Result] = []
-        mean: Value | None = None
+        mean: Formula | None = None
         if problem.global_stats:
-            mean, variance = self._load(self.mean) if self.mean else None, self._load(self.variance)
+            mean, variance = load(self.mean) if self.mean else None, load(self.variance)
         elif self.mean:
-            pivot, total, squares = map(self._load, TOTALS[:3])
+            pivot, total, squares = map(load, TOTALS[:3])
             mean, variance = pivot + total / problem.row_length, squares / problem.row_length
         else:
-            variance = self._load(TOTALS[0]) / problem.row_length
+            variance = load(TOTALS[0]) / problem.row_length
         if not (problem.global_stats or problem.hides_stats):
             results += [self._result(self.mean, mean)] if self.mean and mean else []
             results.append(self._result(self.variance, variance))
 
-        dst = self.x - self._coefficient("means", mean, results) if mean else self.x
+        dst = X - self._coefficient("means", mean, results) if mean else X
         factor = self._scaled(self._reciprocal_deviation(variance), self.has_cells)
         dst = self._scaled(dst * self._coefficient("factors", factor, results), not self.has_cells)
-        dst = dst + self._load(problem.shift) if problem.shift else dst
+        dst = dst + load(problem.shift) if problem.shift else dst
 
         if problem.global_stats:
             self._add_coefficients(results)
         elif self.mean:
             self.totals.append(Totals(problem.src, self.rows, totals.moments(problem.math), results))
         else:
-            self._add_sums(problem.src, self.rows, [self.x * self.x], results)
+            self._add_sums(problem.src, self.rows, [X * X], results)
         self._add_map(problem.src, problem.output, dst, problem.expression)
 
 
@@ -151,10 +131,10 @@ class _Backward(_Passes):
     def __init__(self, problem: NormalizationProblem) -> None:
         super().__init__(problem)
         assert problem.diff_dst
-        src, total, products = map(self._load, (problem.src, *TOTALS[:2]))
-        gradient = self.x.where(self._load(problem.mask), 0) if problem.mask else self.x
-        reciprocal = self._reciprocal_deviation(self._load(self.variance))
-        source, terms = problem.diff_dst, [gradient, gradient * (src - self._load(self.mean) if self.mean else src)]
+        src, total, products = map(load, (problem.src, *TOTALS[:2]))
+        gradient = X.apply("select", constant(0), load(problem.mask)) if problem.mask else X
+        reciprocal = self._reciprocal_deviation(load(self.variance))
+        source, terms = problem.diff_dst, [gradient, gradient * (src - load(self.mean) if self.mean else src)]
 
         # Unless each row has one scale, the sums are made once for each cell, and then added up in two ways.
         parameter = problem.diff_scale or problem.diff_shift
@@ -162,7 +142,7 @@ class _Backward(_Passes):
         if self.has_cells and not is_per_row and (parameter or not problem.global_stats):
             sums = [self._temporary(name, self.cells) for name in ("gradient sums", "product sums")]
             self._add_sums(source, sums[0], terms, [Result(tensor, (), number) for number, tensor in enumerate(sums)])
-            source, terms = sums[0], [self.x, self._load(sums[1])]
+            source, terms = sums[0], [X, load(sums[1])]
 
         results = [self._result(problem.diff_shift, total)] if problem.diff_shift else []
         if problem.diff_scale:
@@ -176,7 +156,7 @@ class _Backward(_Passes):
         diff_src = self._scaled(gradient, not self.has_cells) * factor
         if not problem.global_stats:
             weight = self._scaled(reciprocal / -problem.row_length, is_per_row)
-            distance = src - self._coefficient("means", self._load(self.mean), results) if self.mean else src
+            distance = src - self._coefficient("means", load(self.mean), results) if self.mean else src
             diff_src += distance * self._coefficient("slopes", products * reciprocal * reciprocal * weight, results)
             if self.mean:
                 diff_src += self._coefficient("offsets", total * weight, results)
