@@ -1,8 +1,11 @@
 """The wgmma instruction as C++. It names every accumulator register, so it is generated for each tile width."""
 
+import functools
+
 from primdesc.base.dtypes import DataType
 
 
+@functools.cache
 def wgmma_function(
     a: DataType,
     b: DataType,

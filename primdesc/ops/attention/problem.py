@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from primdesc.base.dtypes import DataType
-from primdesc.ir.problem import Problem
+from primdesc.ir.problem import Problem, math_type
 from primdesc.ir.tensor import Tensor
 
 HALVES = (DataType.f16, DataType.bf16)
@@ -51,7 +51,8 @@ class AttentionProblem(Problem):
     def factor_type(self) -> DataType:
         """The narrowest type in which the products can take their factors. Either half holds every 8-bit type."""
         wide = {tensor.dtype for tensor in (self.query, self.key, self.value) if tensor.dtype.itemsize > 1}
-        return next((half for half in HALVES if wide <= {half} and self.math == DataType.f32), self.math)
+        scores = math_type(*self.named_tensors.values())
+        return next((half for half in HALVES if wide <= {half} and scores == DataType.f32), scores)
 
     def group_size(self, tensor: Tensor) -> int:
         """Return how many consecutive heads of the query share a head of `tensor`, which is the key or the value."""

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 from primdesc.base.dtypes import DataType
@@ -48,8 +49,8 @@ def _of_rank_5(tensor: Tensor, output: Tensor) -> Tensor:
     for axis in reversed(axes[:-1]):
         require(tensor.strides[axis] == size * stride, f"{tensor.name} has more than two batch axes that do not merge")
         size *= output.dims[axis]
-    inner = tensor.pick((axes[-1] if axes else None, -3, -2, -1))
-    return views.reshaped(tensor, (size, *inner.dims), (stride, *inner.strides))
+    batch, batch_stride = (tensor.dims[axes[-1]], tensor.strides[axes[-1]]) if axes else (1, 0)
+    return views.reshaped(tensor, (size, batch, *tensor.dims[-3:]), (stride, batch_stride, *tensor.strides[-3:]))
 
 
 def tile_widths(problem: AttentionProblem) -> tuple[int, int]:
@@ -96,7 +97,7 @@ class Schedule:
         """The number of heads in the whole batch."""
         return math.prod(self.problem.query.dims[:3])
 
-    @property
+    @cached_property
     def splits(self) -> Splits:
         """The splits of the keys, none of which is empty."""
         keys, wanted = self.problem.key.dims[3], self.slots // (self.matrices * self.row_tiles)

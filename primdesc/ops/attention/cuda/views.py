@@ -35,7 +35,8 @@ def has_whole_pieces(tensor: Tensor, elements: int, nbytes: int) -> bool:
 
 def reshaped(tensor: Tensor, dims: Ints, strides: Ints) -> Tensor:
     """Return another view of a plain tensor."""
-    return replace(tensor, dims=dims, padded_dims=dims, strides=strides).broadcast()
+    moving = tuple(stride if dim > 1 else 0 for dim, stride in zip(dims, strides, strict=True))
+    return Tensor(tensor.name, tensor.dtype, dims, dims, moving)
 
 
 def without_repeats(tensor: Tensor) -> Tensor:
@@ -77,11 +78,13 @@ class Staged(NamedTuple):
 
     def around(self, inner: Plan) -> Plan:
         """Return the plan for the original problem, given one for `problem`."""
+        if not self.before and not self.after:
+            return inner
         plan = Plan(inner.summary, (), inner.variant)
         for part in *self.before, inner, *self.after:
             plan = plan.then(part)
         names = ", ".join(copy.summary for copy in (*self.before, *self.after))
-        return replace(plan, summary=f"{inner.summary} Each call copies {names}.") if names else plan
+        return replace(plan, summary=f"{inner.summary} Each call copies {names}.")
 
 
 def staged(problem: AttentionProblem, suits: Callable[[str, Tensor], bool], device: DeviceInfo) -> Staged:
@@ -100,4 +103,4 @@ def staged(problem: AttentionProblem, suits: Callable[[str, Tensor], bool], devi
         plan = Plan(tensor.name, (), temporaries={copy.tensor.name: copy.nbytes}).then(plan)
         (after if name == "output" else before).append(plan)
         copies[name] = copy.tensor
-    return Staged(problem.with_tensors(copies.get), tuple(before), tuple(after))
+    return Staged(problem.with_tensors(copies.get) if copies else problem, tuple(before), tuple(after))

@@ -9,14 +9,15 @@ from primdesc.cuda.gemm.wgmma_instruction import wgmma_function
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.plan import Constant, KernelLaunch, Plan
-from primdesc.cuda.plan.tensor_map import ROW_BYTES, Operand, TiledMap, in_place
+from primdesc.cuda.plan.tensor_map import MAX_STRIDE_BYTES, ROW_BYTES, TiledMap, in_place
 from primdesc.ir.implementation import require
-from primdesc.ir.tensor import Tensor
+from primdesc.ir.tensor import Ints, Tensor
 from primdesc.ops.attention.cuda import fused, mma, views
 from primdesc.ops.attention.problem import AttentionProblem
 
 _GROUP_ROWS = 64  # the queries of a consumer warpgroup
 _SLICE = 64  # the columns of a box
+_MAP_AXES: list[Ints] = [(4,), (3,), (2,), (1,), (0,)]
 _BARRIER_BYTES = 256
 _MAX_STAGES = 4
 _MAX_KEYS, _USUAL_KEYS = 208, 128  # of a step. The second keeps the diagonal of `causal` to one step
@@ -40,7 +41,7 @@ _BLOCKS = {1: _Block(255, 255, 208, 1.4, 1.3), 2: _Block(240, 24, 200, 2.0, 2.0)
 def plans(problem: AttentionProblem, device: DeviceInfo) -> Iterator[Plan]:
     """Yield the plans of kernels/attention/wgmma.cu, best guess first."""
     require(device.sm == 90, f"wgmma needs sm_90, and the device is sm_{device.sm}")
-    staged = fused.restated(problem, lambda tensor: _operand(tensor) is not None, device)
+    staged = fused.restated(problem, _suits_tma, device)
     schedules = sorted(_schedules(staged.problem, device), key=_time)
     fallback = mma.unaligned(staged.problem, device)
     for schedule in schedules:
@@ -50,9 +51,10 @@ def plans(problem: AttentionProblem, device: DeviceInfo) -> Iterator[Plan]:
             yield staged.around(replace(_plan(schedule, pingpong=False), fallback=fallback))
 
 
-def _operand(tensor: Tensor) -> Operand | None:
-    """Return a factor as TMA sees it, with its axes in reverse, or None if TMA cannot read it."""
-    return in_place(views.without_repeats(tensor), [(axis,) for axis in reversed(range(len(tensor.dims)))])
+def _suits_tma(tensor: Tensor) -> bool:
+    """Return whether TMA can read a factor where it lies. Its rows may not repeat, but the kernel lets its heads."""
+    has_own_rows = tensor.strides[-2] > 0 or tensor.dims[-2] == 1
+    return views.has_aligned_rows(tensor) and has_own_rows and 2 * max(tensor.strides) < MAX_STRIDE_BYTES
 
 
 def _schedules(problem: AttentionProblem, device: DeviceInfo) -> Iterator[fused.Schedule]:
@@ -112,7 +114,7 @@ def _plan(schedule: fused.Schedule, pingpong: bool) -> Plan:
     }
     params = {}
     for name in views.FACTORS:
-        operand = _operand(getattr(problem, name))
+        operand = in_place(views.without_repeats(getattr(problem, name)), _MAP_AXES)
         assert operand
         box = _SLICE, schedule.rows if name == "query" else schedule.keys, 1, 1, 1
         params[f"{name}_map"] = fields.tensor_map(TiledMap(*operand.map_fields, box))
