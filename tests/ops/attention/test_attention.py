@@ -159,6 +159,11 @@ def test_the_direct_kernel_compiles():
     assert_compiles_cleanly(plain_desc(planning_engine(H200), query=x, key=x, value=x, mask=f32(8, 1, 1, 197)))
 
 
+def test_bench_checks_a_boolean_mask(tmp_path, small_floors):
+    (listed := tmp_path / "list").write_text("--attention --mdt=bool 2x8x4:2x8x4:2x8x4:2x8x8\n")
+    assert main(["bench", f"--batch={listed}", "--engine=cpu", "--no-peer", "--check"]) == 0
+
+
 def test_a_log_is_replayed(cpu, capsys, tmp_path, small_floors):
     tensors = {"query": f32(4, 3, 8, tag="bac"), "key": f32(2, 5, 8), "value": f32(2, 5, 6)}
     tensors["mask"], level = dnn.MemoryDesc((1, 3, 5), "f16"), dnn.set_verbose(1)

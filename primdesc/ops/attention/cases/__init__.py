@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from random import Random
 from typing import Self
 
+import numpy as np
 from pydantic import NonNegativeInt, PositiveInt
 
-from primdesc.base.dtypes import DataType
+from primdesc.base.dtypes import Array, DataType
 from primdesc.base.errors import check
 from primdesc.base.values import joined
 from primdesc.cases import draw
@@ -179,6 +180,11 @@ class Attention(Operation):
             **{tag: tensors[name].layout for name, tag in _TAGS.items() if name in tensors},
             **{name: details[name] for name in ("scale", "causal") if name in details},
         }
+
+    def reference(self, desc: PrimitiveDesc, values: Values) -> dict[str, Array]:
+        if "mask" in values and desc.arguments["mask"].dtype == DataType.bool:  # the default takes every tensor as f64
+            values = {**values, "mask": np.where(values["mask"], 0, -np.inf)}
+        return super().reference(desc, values)
 
     def rounding(self, desc: PrimitiveDesc, values: Values) -> Rounding:
         problem = desc.resolved.problem
