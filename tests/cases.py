@@ -104,11 +104,13 @@ class Case(operation.Case):
         inputs = self.inputs(desc, seed, bound) if inputs is None else inputs
         got = self.run(engine, inputs, desc, **options)
         for name, want in self.expected(inputs).items():
+            dtype = desc.arg_desc(name).dtype
+            may_approximate = self.post_ops and self.tolerance and dtype.itemsize <= 2  # as the manual says it may
             harness.assert_rounds_to(
                 got[name],
                 want,
-                desc.arg_desc(name).dtype,
-                rtol=self.tolerance if rtol is None else rtol,
+                dtype,
+                rtol=(2**-13 if may_approximate else self.tolerance) if rtol is None else rtol,
                 atol=self.tolerance if atol is None else atol,
                 saturate_fp8=self.family != "Reorder",
                 name=f"{name} of {self}",

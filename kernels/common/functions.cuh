@@ -217,7 +217,9 @@ constexpr f32 small = 0x1p-7f;
 
 // The logarithm of `x`, given `x - 1` too.
 DEVICE f32 log_of(f32 x, f32 excess) {
-  return fabs(excess) < small ? excess * fma(excess, -0.5f, 1.0f) : ptx::binary_log(x) * (1 / log2_e);
+  const f32 series = excess * fma(excess, -0.5f, 1.0f);
+  const f32 logarithm = ptx::binary_log(x) * (1 / log2_e);
+  return fabs(excess) < small ? series : logarithm;
 }
 
 DEVICE f32 div(f32 x, f32 y) { return ptx::quotient(x, y); }
@@ -231,8 +233,15 @@ DEVICE f32 sqrt(f32 x, f32, f32) { return ptx::root(x); }
 DEVICE f32 exp(f32 x, f32, f32) { return square(exp_of_product(x, 0.5f), 0.0f, 0.0f); }
 
 DEVICE f32 expm1(f32 x, f32, f32) { return fabs(x) < small ? x * fma(x, 0.5f, 1.0f) : exp_of_product(x, 1.0f) - 1; }
-DEVICE f32 elu(f32 x, f32 alpha, f32 beta) { return x > 0 ? x : alpha * expm1(x, alpha, beta); }
 DEVICE f32 tanh(f32 x, f32, f32) { return fabs(x) < small ? x : fma(sigmoid(x, 2.0f), 2.0f, -1.0f); }
+
+// Both sides of a choice are computed first, or the compiler would branch.
+DEVICE f32 elu(f32 x, f32 alpha, f32) {
+  const f32 series = x * fma(x, 0.5f * alpha, alpha);
+  const f32 difference = fma(exp_of_product(x, 1.0f), alpha, -alpha);
+  const f32 near_or_above_zero = x > 0 ? x : series;
+  return x < -small ? difference : near_or_above_zero;
+}
 
 // The polynomials are minimax fits: here of log2(erfc(x)) / x.
 DEVICE f32 erf(f32 x, f32, f32) {

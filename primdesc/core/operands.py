@@ -95,7 +95,7 @@ def _normal_values() -> Array:
 @functools.lru_cache(maxsize=64)
 def _stock(engine: Engine, dtype: DataType, log2_scale: int) -> Memory:
     """Return random values to copy from. They are converted on the host, so that no kernel is compiled for it."""
-    values = _normal_values() * np.float32(2.0**log2_scale)
+    values: Array = _normal_values() * np.float32(2.0**log2_scale)
     if dtype == DataType.bool:
         values = values > 0
     elif dtype.is_integer:

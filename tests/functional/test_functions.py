@@ -333,7 +333,7 @@ READ_ONLY = np.broadcast_to(np.float32(0), WANT.shape)
         (lambda: F.max_pool(X, 2.5), ["kernel_size", "2.5"]),
         (lambda: F.max_pool(X[0, 0, 0], 2), ["input has shape (6,)"]),
         (lambda: F.avg_pool(X, 2, divisor_override=0), ["divisor_override is 0"]),
-        (lambda: F.reorder(X > 0, "nhwc"), ["bool", "dtype"]),
+        (lambda: F.reorder(X.astype(np.uint32), "nhwc"), ["uint32", "dtype"]),
         (lambda: F.conv(X[:, :3] + 0j, W), ["6 channels", "counts as two"]),
         (lambda: F.reorder(X, "any"), ["layout is 'any'"]),
         (lambda: F.reorder(X, "nhwc", out=np.empty_like(X)), ["out is", "acdb"]),

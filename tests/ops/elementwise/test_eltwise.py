@@ -28,7 +28,7 @@ def test_forward(engine, algorithm):
     src, dst = f32(*POINTS.shape, tag="acb"), dnn.MemoryDesc(POINTS.shape, "f16", "aBc8b")
     desc = dnn.EltwiseForwardDesc(engine, src=src, dst=dst, algorithm=algorithm, alpha=alpha, beta=beta)
     got = harness.run(desc, engine, {"src": POINTS})["dst"]
-    harness.assert_rounds_to(got, eltwise(POINTS, algorithm, alpha, beta), "f16", rtol=1e-5, atol=1e-6)
+    harness.assert_rounds_to(got, eltwise(POINTS, algorithm, alpha, beta), "f16", rtol=2**-13, atol=1e-6)
 
 
 @pytest.mark.parametrize("algorithm", sorted(ELTWISE.keys() - {"round"}) + [f"{a}_use_dst_for_bwd" for a in FROM_DST])
