@@ -10,7 +10,7 @@ from primdesc.base.integers import round_up
 from primdesc.cuda.map.direct import or_direct
 from primdesc.cuda.map.geometry import geometry_of
 from primdesc.cuda.map.loops import INPUT, OUTPUT, Loop, Nest, memory_order
-from primdesc.cuda.map.operands import Access, Map, map_launch, map_of, reach_of
+from primdesc.cuda.map.operands import MIN_TUNED_ELEMENTS, Access, Map, map_launch, map_of, reach_of
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.plan import Plan
@@ -26,6 +26,8 @@ _THREADS = 128
 _TILE_BYTES, _MIN_TILE_BYTES = 8192, 2048
 _TILES_PER_SM = 4  # a small tensor gets smaller tiles, so that there are as many as this
 _RESIDENT, _RESIDENT_WITH_EXPRESSION = 1024, 256  # threads on an SM, which bounds their registers
+
+_BYTES_IN_FLIGHT = 64  # in a thread's registers
 
 # A tile may hold this many positions of short loops whole, for the sake of wider vectors or of a remap.
 _MAX_WHOLE = 256
@@ -45,6 +47,9 @@ def plans(problem: CopyProblem, device: DeviceInfo, max_width: int = _MAX_WIDTH)
     elements = partial(_plan, map, device, (1, 1))
     if vectors.alignments:
         yield replace(vectors, variant="vectors", fallback=or_direct(elements, problem, device))
+        if map.sources > 1 and problem.output.size >= MIN_TUNED_ELEMENTS:
+            small = _plan(map, device, widths, _TILE_BYTES // 2)
+            yield replace(small, variant="small_tiles", fallback=or_direct(elements, problem, device))
     yield replace(elements(), variant="elements")
 
 
@@ -74,14 +79,14 @@ def _check_remap(problem: CopyProblem, nest: Nest) -> None:
     )
 
 
-def _plan(map: Map, device: DeviceInfo, max_widths: Ints) -> Plan:
+def _plan(map: Map, device: DeviceInfo, max_widths: Ints, most_bytes: int = _TILE_BYTES) -> Plan:
     problem, nest, staged = map.problem, map.nest, map.columns.count(INPUT)
     source, target = map.tensors[:2]
     itemsizes = source.dtype.itemsize, target.dtype.itemsize
     share = math.prod(target.padded_dims) * max(itemsizes) // (device.sm_count * _TILES_PER_SM)
     # With an expression or padding, a larger tile spreads the cost of its tables.
     is_busy = problem.expression or target.padded_dims != target.dims
-    tile_bytes = min(max(share, _MIN_TILE_BYTES), _TILE_BYTES * (2 if is_busy and staged == 1 else 1))
+    tile_bytes = min(max(share, _MIN_TILE_BYTES), most_bytes * (2 if is_busy and staged == 1 else 1))
     extents, widths = _choose_tile(nest.loops, itemsizes, max_widths, tile_bytes // max(itemsizes))
     params, tiles, needed = geometry_of(nest, extents, widths, itemsizes[INPUT], _THREADS, staged)
     most = device.shared_bytes
@@ -95,6 +100,7 @@ def _plan(map: Map, device: DeviceInfo, max_widths: Ints) -> Plan:
         "out_width": widths[OUTPUT],
         "remaps": bool(remap),
         "tiles": staged,
+        "loads_in_flight": _loads_in_flight(map, widths[OUTPUT]),
     }
     params = {"remap": fields.pointer("remap" if remap else None, "u32"), **params}
     width = widths[OUTPUT]
@@ -106,6 +112,15 @@ def _plan(map: Map, device: DeviceInfo, max_widths: Ints) -> Plan:
     shape = "x".join(str(extent) for extent in reversed(extents) if extent > 1) or "1"
     summary = f"tiles of {shape} through shared memory, read {widths[0]} and written {widths[1]} at a time."
     return Plan(summary, (launch,), constants={"remap": struct.pack(f"{len(remap)}I", *remap)} if remap else {})
+
+
+def _loads_in_flight(map: Map, width: int) -> int:
+    """Return the vectors that a thread loads at once of each source that has no tile, if one is too large for L1."""
+    direct = [number for number in map.source_numbers if map.columns[number] != INPUT]
+    if not any(map.is_full(map.columns[number]) for number in direct):
+        return 1
+    register_bytes = sum(max(width * map.tensors[number].dtype.itemsize, 4) for number in direct)
+    return max(_BYTES_IN_FLIGHT // register_bytes, 1)
 
 
 def _choose_tile(loops: Sequence[Loop], itemsizes: Ints, max_widths: Ints, elements: int) -> tuple[Ints, Ints]:
