@@ -265,11 +265,11 @@ DEVICE f32 soft_relu(f32 x, f32 alpha, f32) {
 
 // Expects a beta that is not 0, and small enough not to magnify the error of the logarithm.
 DEVICE f32 pow(f32 x, f32 alpha, f32 beta) {
-  const f32 root = ptx::power_of_two(ptx::binary_log(fabs(x)) * (beta * 0.5f));
-  const bool is_whole = ::rint(beta) == beta;
-  const bool is_odd = is_whole && ::rint(beta * 0.5f) != beta * 0.5f;
-  const f32 magnitude = !is_whole && x < 0 && x > -infinity() ? not_a_number() : root * root;
-  return alpha * __uint_as_float(__float_as_uint(magnitude) | (__float_as_uint(x) & (u32(is_odd) << 31)));
+  const bool is_whole = s32(beta) == beta;
+  const u32 kept_sign = (u32(s32(beta)) & is_whole) << 31;
+  const f32 base = is_whole | (x == -infinity()) ? fabs(x) : x;  // any other negative x gives NaN
+  const f32 root = ptx::power_of_two(ptx::binary_log(base) * (beta * 0.5f));
+  return alpha * __uint_as_float(__float_as_uint(root * root) | (__float_as_uint(x) & kept_sign));
 }
 
 }  // namespace approximate
