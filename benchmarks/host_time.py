@@ -1,15 +1,18 @@
-"""The host's time for one call on the GPU, beside a bare RawKernel launch and `torch.conv2d`.
+"""The host's time to make each operation's descriptors, and for one call on the GPU beside its peers.
 
     python -m benchmarks.host_time
 
-The problem is small, and calls come in bursts that the launch queue can hold, so the host never waits for the GPU.
+Descriptors are those of the built-in lists, each made once. With no GPU they are planned for an H200, and no call is
+timed. The call's problem is small, and calls come in bursts that the launch queue can hold, so the host never waits for
+the GPU.
 """
 
+import contextlib
 import itertools
 import statistics
-import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -17,9 +20,44 @@ import torch
 import primdesc as dnn
 import primdesc.torch
 from primdesc import functional
+from primdesc.bench import describe
+from primdesc.bench.lists import BUILT_IN, read_source
+from primdesc.cuda.plan.device import H200
+from primdesc.engine.planning import planning_engine
+from primdesc.ops.registry import operations
 
 BURST, BURSTS = 100, 25
 BARE = 'extern "C" __global__ void bare(const void* src, const void* weights, void* dst, int count) {}'
+
+
+def listed(kind: str, direction: str | None) -> Iterator[dnn.PrimitiveDesc]:
+    """Yield the problems of one operation on the CPU engine, which plans nothing, in their own direction or another."""
+    for name in (name for name, path in BUILT_IN.items() if path.parent.parent == operations()[kind].folder):
+        for job in (job for job in read_source(name).jobs if job.operation.kind == kind):
+            if direction is None or "dir" in job.operation.setting_options:
+                settings = replace(job.settings, direction=direction or job.settings.direction)
+                with contextlib.suppress(dnn.UnimplementedError):  # it has no such direction
+                    yield describe(dnn.Engine("cpu"), job.problem, settings)
+
+
+def print_descriptors(engine: dnn.Engine) -> None:
+    """Print a line for each operation and direction. The first problem is set apart, as it may import the planners."""
+    headings = "".join(f"{each:>9}" for each in ("problems", "first", "median", "mean", "worst", "built"))
+    print(f"{'A new descriptor, in us':<36}{headings}")
+    for kind, direction in itertools.product(operations(), (None, "BWD_D", "BWD_W")):
+        times, with_launches = [], []
+        for on_cpu in dict.fromkeys(listed(kind, direction)):
+            start = time.thread_time()
+            desc = on_cpu.replace(engine=engine)
+            times.append(time.thread_time() - start)
+            _ = desc.resolved.choice.plan.launches
+            with_launches.append(time.thread_time() - start)
+        if times:
+            rest = times[1:] or times
+            seconds = times[0], statistics.median(rest), statistics.fmean(rest), max(rest)
+            figures = "".join(f"{1e6 * each:9.0f}" for each in (*seconds, statistics.median(with_launches)))
+            print(f"{kind + ' ' + (direction or ''):<36}{len(times):9}{figures}")
+    print("`built` is the median with the plan's launches too, which may otherwise wait for the `Primitive`.")
 
 
 def microseconds(calls: dict[str, Callable[[], object]]) -> dict[str, float]:
@@ -34,12 +72,8 @@ def microseconds(calls: dict[str, Callable[[], object]]) -> dict[str, float]:
     return {name: statistics.median(bursts) for name, bursts in times.items()}
 
 
-def main() -> None:
+def print_calls(engine: dnn.Engine) -> None:
     """Print a line for each way to call."""
-    try:
-        engine = dnn.Engine("gpu")
-    except dnn.DeviceError as error:
-        sys.exit(str(error))
     import cupy
 
     torch.backends.cudnn.benchmark = True
@@ -78,10 +112,17 @@ def main() -> None:
     print(f"{engine.info['name']}: {desc.query('variant')}, {len(desc.resolved.choice.plan.launches)} launch(es)")
     for name, value in times.items():
         print(f"{name:<36}{value:8.1f} us")
-    start = time.perf_counter()
-    for padding in range(20):
-        dnn.ConvolutionForwardDesc(engine, src=descs["src"], weights=descs["weights"], padding=padding)
-    print(f"{'a new descriptor':<36}{(time.perf_counter() - start) * 1e6 / 20:8.1f} us")
+
+
+def main() -> None:
+    """Print both tables, or with no GPU the first."""
+    try:
+        engine = dnn.Engine("gpu")
+    except dnn.DeviceError:
+        print_descriptors(planning_engine(H200))
+    else:
+        print_descriptors(engine)
+        print_calls(engine)
 
 
 if __name__ == "__main__":

@@ -36,7 +36,7 @@ class Workload(NamedTuple):
     copies: float  # of a step, each a vector for every lane of a warp
     loads: float  # of a step, in 1024s of bytes
     results: float  # of a block, in 1024s
-    residuals: int  # operands of the expression that are as large as the output
+    residuals: int  # operands of the expression that are as large as the output, and not just per channel
     scatter: float  # the stores for each result, where narrow vectors go to merged phases
     is_starved: bool  # whether rows are a few bytes each
     is_int8: bool

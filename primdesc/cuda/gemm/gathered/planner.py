@@ -9,6 +9,7 @@ from functools import cached_property, partial
 
 from primdesc.base.dtypes import DataType
 from primdesc.base.integers import ceil_div, round_up
+from primdesc.cuda.epilogue.operands import pixel_strides
 from primdesc.cuda.epilogue.stores import SLAB_CHANNELS, SLAB_PIXELS, rows_epilogue
 from primdesc.cuda.gemm.gathered.costs import Workload, costs_for
 from primdesc.cuda.gemm.gathered.gemm import Addressing, Gemm, accesses, extent
@@ -192,7 +193,7 @@ class Planner:
         scatters = target.merged and gemm.varying == "rows" and target.dims[1] % 8
         of_problem = partial(
             Workload,
-            residuals=len(target.residuals),
+            residuals=sum(any(pixel_strides(operand)) for operand in target.residuals),
             scatter=1 / math.gcd(8, target.dims[1]) if scatters else 0,
             is_starved=self._tensor_cores and access.width * itemsize < 16 and data.channels < _FEW_CHANNELS,
             is_int8=self._dtype.is_int8,

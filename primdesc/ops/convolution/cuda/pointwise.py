@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from primdesc.base.integers import ceil_div, round_up
 from primdesc.cuda.cost.model import ByMma, Costs, Fixed, OnChip, Ratio
+from primdesc.cuda.epilogue.operands import pixel_strides
 from primdesc.cuda.epilogue.stores import unrolled_steps
 from primdesc.cuda.epilogue.target import Target, flat_strides
 from primdesc.cuda.plan import fields
@@ -64,7 +65,8 @@ def plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan]:
         _pitch(conv.input),
         _pitch(conv.output),
     )
-    unrolled = unrolled_steps(Target(output, conv.accumulator, conv.math, conv.expression))
+    target = Target(output, conv.accumulator, conv.math, conv.expression)
+    unrolled = unrolled_steps(target)
     require(unrolled, "the post-ops are too costly to unroll, or have operands that are not channels last")
     assert unrolled
     (epilogue, prefetched), inputs, outputs = unrolled, conv.input.dims[1], output.dims[1]
@@ -84,7 +86,7 @@ def plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan]:
         shared_bytes <= device.shared_bytes,
         f"a block needs {shared_bytes} bytes of shared memory, and the device has {device.shared_bytes}",
     )
-    pixels, read_bytes = output.size // outputs, 2 * (conv.input.size + output.size * bool(prefetched))
+    pixels = output.size // outputs
 
     def launches() -> tuple[KernelLaunch, ...]:
         config: dict[str, Constant] = {
@@ -112,7 +114,10 @@ def plans(conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan]:
         blocks = min(ceil_div(pixels, m_tiles * _ROWS), device.sm_count)
         return (epilogue.launch("conv/pointwise.cu", config, params, blocks, shared_bytes=shared_bytes),)
 
-    narrow_loads = inputs / load_width / 2 if load_width < 4 else 0
+    # An operand as large as the output is read by elements, unless it lies as the output does.
+    unfetched = [operand for operand in target.residuals if operand != prefetched and any(pixel_strides(operand))]
+    read_bytes = sum(each.size * each.dtype.itemsize for each in filter(None, (conv.input, prefetched, *unfetched)))
+    narrow_loads = (inputs / load_width / 2 if load_width < 4 else 0) + len(unfetched) * outputs / 2
     work = Workload(read_bytes, 2 * output.size, staged_weights, pixels / _ROWS / device.sm_count, narrow_loads)
     estimate = PointwiseCosts.on(device.profile).estimate(work)
     yield Plan(
