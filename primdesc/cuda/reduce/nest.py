@@ -50,6 +50,19 @@ class Nest:
         require(max(count, length) <= MAX_COUNT // 2, f"there are {count} rows of {length}; the limit is 2^30 of each")
         return nest
 
+    def split(self, mode: int, size: int) -> "Nest":
+        """Return the nest in which a mode has `size`, which divides its own, and is followed by one for the rest."""
+
+        def with_two(values: Ints, first: int, second: int) -> Ints:
+            return *values[:mode], first, second, *values[mode + 1 :]
+
+        def renumbered(modes: Ints) -> Ints:
+            return tuple(sorted([m for m in modes if m <= mode] + [m + 1 for m in modes if m >= mode]))
+
+        sizes = with_two(self.sizes, size, self.sizes[mode] // size)
+        strides = {tensor: with_two(own, own[mode], own[mode] * size) for tensor, own in self.strides.items()}
+        return Nest(sizes, strides, renumbered(self.kept), renumbered(self.reduced))
+
     def size(self, modes: Iterable[int]) -> int:
         """Return the number of positions along these modes."""
         return math.prod(self.sizes[mode] for mode in modes)

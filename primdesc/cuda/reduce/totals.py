@@ -29,8 +29,7 @@ _MAX_BATCH = 8
 _SHORT_BATCH = 4
 _LONGEST_UNSPLIT = 16  # the vectors of a thread, where SMs are idle
 _SMALL_VECTORS = 2**17
-# Where a row is many short runs, vectors go across them, and the sum along a run is left to the merge.
-_FOLDED_BYTES, _FOLDED_RUNS = 128, 32
+_FOLDED_BYTES, _FOLDED_RUNS = 128, 32  # the longest run that is left to the merge, and the fewest of them in a row
 _HEADERS = "reduce/inputs.cuh", "reduce/accumulators.cuh"
 
 # Stand-ins for the totals of a row's summary, which the expression of a result loads like tensors.
@@ -148,12 +147,9 @@ def plan(totals: Totals, device: DeviceInfo, tuning: Tuning = TUNINGS[0]) -> Pla
         require(tensor.size <= MAX_COUNT, f"{tensor.name} has {tensor.size} elements; the limit is {MAX_COUNT}")
     operands = [operand for term in totals.terms for operand in term.operands]
     nest = Nest.of(totals.source, totals.rows, (*operands, *totals.written))
-    run = nest.merged(nest.reduced, [totals.source])[0]
-    is_short = run.strides == (1,) and run.size * totals.source.dtype.itemsize <= _FOLDED_BYTES
-    is_repeated = nest.size(nest.reduced) >= run.size * _FOLDED_RUNS and nest.size(nest.kept) * run.size <= MAX_COUNT
-    folded: Ints = ()
-    if is_short and is_repeated and nest.kept and not totals.summary.counts_positions:
-        folded = tuple(mode for mode in nest.reduced if 0 < nest.strides[totals.source][mode] < run.size)
+    summary_bytes = totals.summary.totals[0].itemsize * len(totals.summary.totals)
+    width = min(MAX_WIDTH, VECTOR_BYTES // totals.source.dtype.itemsize, _TABLE_BYTES // _THREADS // summary_bytes)
+    nest, folded = (nest, ()) if totals.summary.counts_positions else _folded(nest, totals.source, width)
     first = replace(nest, kept=tuple(sorted(folded + nest.kept)), reduced=nest.reduced[len(folded) :])
 
     def planned(most_width: int, most_parts: int) -> tuple[Plan, int]:
@@ -164,10 +160,29 @@ def plan(totals: Totals, device: DeviceInfo, tuning: Tuning = TUNINGS[0]) -> Pla
             return Plan(f"{summary}.", lambda: (step.launch(tiling, totals, first),), tuning.name), 1
         return _in_two(step, tiling, nest, device, tuning, summary), tiling.parts
 
-    summary_bytes = totals.summary.totals[0].itemsize * len(totals.summary.totals)
-    width = min(MAX_WIDTH, VECTOR_BYTES // totals.source.dtype.itemsize, _TABLE_BYTES // _THREADS // summary_bytes)
     best, parts = planned(width, MAX_COUNT)
     return best.but(fallback=deferred(lambda: planned(1, parts)[0]))
+
+
+def _folded(nest: Nest, source: Tensor, width: int) -> tuple[Nest, Ints]:
+    """Return the first reduced modes, if leaving them to the merge gives whole vectors across rows, and their nest.
+
+    That is so for short runs, such as a group's channels, and for a few pixels where the channels are an odd number.
+    """
+    if not (nest.kept and nest.reduced):
+        return nest, ()
+    strides = nest.strides[source]
+    folded: Ints = ()
+    (run, *_), (side_by_side, *_) = (nest.merged(modes, [source]) for modes in (nest.reduced, nest.kept))
+    if run.strides == (1,) and run.size * source.dtype.itemsize <= _FOLDED_BYTES:
+        folded = tuple(mode for mode in nest.reduced if 0 < strides[mode] < run.size)
+    elif side_by_side.strides == (1,) and run.strides == (side_by_side.size,) and source.size > _SMALL_VECTORS:
+        pixels = math.gcd(width // math.gcd(width, side_by_side.size), nest.sizes[nest.reduced[0]])
+        if pixels > 1:
+            nest, folded = nest.split(nest.reduced[0], pixels), nest.reduced[:1]
+    size = nest.size(folded)
+    is_worth_it = nest.size(nest.reduced) >= size * _FOLDED_RUNS and nest.size(nest.kept) * size <= MAX_COUNT
+    return nest, folded if is_worth_it else ()
 
 
 def _in_two(step: "_Step", tiling: _Tiling, nest: Nest, device: DeviceInfo, tuning: Tuning, summary: str) -> Plan:

@@ -4,14 +4,15 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from string import ascii_lowercase
-from typing import Any, ClassVar, TypedDict
+from typing import Any, ClassVar
 
 from primdesc.base.enums import PropKind
 from primdesc.base.errors import check, check_implemented
 from primdesc.base.values import as_choice, as_float
-from primdesc.core.attributes import Attr, Binary, Eltwise
+from primdesc.core.attributes import Binary, Eltwise
 from primdesc.core.descriptor import PrimitiveDesc, tensor_query
 from primdesc.core.signature import (
+    Options,
     Signature,
     check_dims,
     following,
@@ -31,7 +32,7 @@ from primdesc.ops.normalization.problem import NormalizationProblem
 from primdesc.ops.normalization.rules import LETTERS, RELU_FLAGS, Flag, Rows, as_flags, image_text
 
 
-class Keywords(TypedDict, total=False):
+class Keywords(Options, total=False):
     """The keyword arguments that every normalization takes."""
 
     epsilon: float
@@ -41,9 +42,6 @@ class Keywords(TypedDict, total=False):
     shift: MemoryDesc | None
     mean: MemoryDesc | None
     variance: MemoryDesc | None
-    attr: Attr | None
-    impl: str | None
-    allow_empty: bool
 
 
 Cut = Callable[[MemoryDesc], Rows]  # of src into rows

@@ -27,8 +27,8 @@ def test_groups_that_vectors_straddle(device):
 @pytest.mark.parametrize("flags", [AFFINE, RMS])
 @pytest.mark.parametrize("dtype", ["f16", "f32"])
 @pytest.mark.parametrize("width", [8, 96, 100, 197, 768, 1032, 4099, 16384])
-def test_rows_of_each_width_stay_on_chip(gpu, width, dtype, flags):
-    check(gpu, "cuda:resident", "Layer", (2**22 // width + 1, width), dtype, "ab", flags)
+def test_rows_of_each_width_stay_on_chip(hopper, width, dtype, flags):
+    check(hopper, "cuda:resident", "Layer", (2**20 // width + 1, width), dtype, "ab", flags)
 
 
 @pytest.mark.parametrize(

@@ -26,7 +26,8 @@ def plans(problem: NormalizationProblem, device: DeviceInfo) -> Iterator[Plan]:
     """Yield a plan for each tuning of the totals."""
     require(problem.src.size, f"the dims are {problem.src.dims}, so there is nothing to read")
     passes = _Backward(problem) if problem.diff_dst else Forward(problem)
-    return totals.distinct(passes.plan(device, tuning) for tuning in totals.TUNINGS)
+    tunings = totals.TUNINGS if passes.has_cells else totals.TUNINGS[:2]
+    return totals.distinct(passes.plan(device, tuning) for tuning in tunings)
 
 
 class _Passes:
