@@ -1,9 +1,10 @@
 """The geometry of a convolution or deconvolution, and the one validation behind their six descriptors."""
 
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 from primdesc.base.dtypes import DataType
 from primdesc.base.enums import Algorithm, ConvolutionMode, PaddingMode
@@ -11,7 +12,7 @@ from primdesc.base.errors import InvalidArgumentError, UnimplementedError, check
 from primdesc.base.values import FrozenModel, as_choice, as_int
 from primdesc.core.descriptor import PrimitiveDesc
 from primdesc.core.signature import Signature, check_dims, following, optional, required
-from primdesc.ir.expression import step
+from primdesc.ir.expression import IDENTITY, step
 from primdesc.ir.tensor import Ints, Tensor
 from primdesc.ir.window import (
     Geometry,
@@ -59,6 +60,18 @@ class ConvolutionGeometry(Geometry):
     ) -> None:
         fields = spelled_out(padding, strides=strides, dilation=dilation)
         FrozenModel.__init__(self, mode=as_choice(mode, "mode", _MODES), **fields, **other)
+
+    def for_axes(self, ndims: int) -> Self:
+        if self.spatial_ndims:
+            return super().for_axes(ndims)
+        return self._repeated(self.strides, self.padding, self.dilation, self.mode, ndims)
+
+    @classmethod
+    @functools.lru_cache(
+        maxsize=64
+    )  # layers share a few of these, and each takes as long to check as a descriptor's own
+    def _repeated(cls, stride: int, padding: int | str, dilation: int, mode: str, ndims: int) -> Self:
+        return cls((stride,) * ndims, padding, dilation, mode)
 
 
 class Request:
@@ -251,11 +264,13 @@ class Request:
             zero_points["dst"] = [0, 2]
         signature.check_masks(f"{self.family} forward from {src.dtype} to {dst.dtype}", scales, zero_points)
 
-        expression = signature.scaling("src", dst.dims)
-        expression += signature.scaling("weights", dst.dims, 2 if attr.scales.get("weights") else 0)  # on dst's axes
+        weights_mask = 2 if attr.scales.get("weights") else 0  # on dst's axes
+        parts = [signature.scaling("src", dst.dims), signature.scaling("weights", dst.dims, weights_mask)]
         if bias is not None:
-            expression += step("add", bias.pick((None, 0, None, None, None)).broadcast())
-        expression += post_ops + signature.dst_scaling(dst.dims, invert_scale=True)
+            parts.append(step("add", bias.pick((None, 0, None, None, None)).broadcast()))
+        parts += post_ops, signature.dst_scaling(dst.dims, invert_scale=True)
+        first, *later = [part for part in parts if part] or [IDENTITY]
+        expression = sum(later, first)
         zero_point = signature.masked("src", "zero_point", src.dims) if "src" in attr.zero_points else None
         return replace(problem, expression=expression, input_zero_point=zero_point)
 

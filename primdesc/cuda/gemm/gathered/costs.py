@@ -23,6 +23,7 @@ class Shape(NamedTuple):
     terms: float
     itemsize: int
     memory_bytes: float
+    residuals: int = 0  # as in `Workload`
 
 
 class Workload(NamedTuple):
@@ -87,9 +88,10 @@ class MmaCosts(SplitKCosts):
         rows, columns = max(shape.rows, _SHORTEST_SIDE), round_up(shape.columns, _SHORTEST_SIDE)
         loading = shape.itemsize * (self.load / 1024 + self.copy / (16 * WARP))  # of an element
         loads = max(1 / min(rows, _LONGEST_SIDE) + 1 / min(columns, _LONGEST_SIDE), 1 / _MOST_REUSE)
-        result = shape.terms * self._step(self.product / 1024, loads * loading) + self.store / 1024
+        store = self.store + self.residual * shape.residuals
+        result = shape.terms * self._step(self.product / 1024, loads * loading) + store / 1024
         # A block loads all of K, unless a second pass follows.
-        alone = min(shape.terms * _FEWEST_ROWS * loading, self.next_launch) + _FEWEST_RESULTS / 1024 * self.store
+        alone = min(shape.terms * _FEWEST_ROWS * loading, self.next_launch) + _FEWEST_RESULTS / 1024 * store
         busy, in_memory = shape.batches * rows * columns * result / sm_count, self.memory(shape.memory_bytes)
         return self.launch + overlapped(self.overlap, busy, alone + self.block_latency, in_memory * self.traffic)
 

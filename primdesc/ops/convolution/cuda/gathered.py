@@ -8,6 +8,7 @@ from functools import lru_cache, partial
 
 from primdesc.base.dtypes import DataType
 from primdesc.base.integers import ceil_div
+from primdesc.cuda.epilogue.operands import pixel_strides
 from primdesc.cuda.epilogue.target import Target
 from primdesc.cuda.gemm.gathered.costs import Shape, costs_for
 from primdesc.cuda.gemm.gathered.gemm import MAX_PHASES, Gemm, Layout, Mode, Operand
@@ -96,7 +97,8 @@ def _least_shape(conv: ConvProblem) -> Shape:
     output, phases = conv.output, math.prod(conv.window.strides) if conv.direction == "backward_data" else 1
     rows, terms = output.size / output.dims[1] / phases, group_inputs(conv) * taps / phases
     nbytes = min(conv.input.size, groups * rows * terms) * itemsize + output.size * output.dtype.itemsize
-    return Shape(groups, rows, output.dims[1] // groups * phases, terms, itemsize, nbytes)
+    residuals = sum(each.size == output.size and any(pixel_strides(each)) for each in conv.expression.operands)
+    return Shape(groups, rows, output.dims[1] // groups * phases, terms, itemsize, nbytes, residuals)
 
 
 def _suits_tensor_cores(conv: ConvProblem) -> bool:

@@ -12,6 +12,7 @@ import primdesc as dnn
 from primdesc.bench import Settings, describe, parse_layer, read_layers
 from primdesc.core import dispatch
 from primdesc.cuda.plan import fields
+from primdesc.cuda.plan.plan import KernelLaunch
 from primdesc.ir.implementation import Bound, Unsupported
 from primdesc.ops.convolution.cuda import gathered, halo, stencil, toeplitz
 from primdesc.ops.convolution.cuda.limits import scratchpad_limit
@@ -175,6 +176,30 @@ def test_bounds_hold_and_deferred_fallbacks_need_no_scratchpad(seed, device):
                     bound = answer.microseconds
                 elif answer.fallback:
                     assert answer.scratchpad_bytes >= answer.fallback.temporary_offsets[1]
+
+
+@pytest.mark.parametrize("fused", [False, True])
+def test_choosing_builds_no_launch_and_lists_no_tiling_of_a_family_that_cannot_win(fused, monkeypatch):
+    made = []
+    for kind in KernelLaunch, gathered.Planner:
+        monkeypatch.setattr(kind, "__init__", lambda self, *_: made.append(self))
+    for layer in read_layers("resnet50"):
+        describe(planning_engine(H200), layer, Settings(fused=fused))
+    assert not made
+
+
+def test_a_residual_that_the_pointwise_kernel_cannot_prefetch_counts_in_its_estimate():
+    def estimate(residual):
+        case = conv((64, 32, 56, 56), 32, 1).but(post_ops=[dnn.Binary("add", residual)])
+        return plan_of(case, impl="cuda:pointwise").microseconds
+
+    part = dnn.MemoryDesc((64, 96, 56, 56), "f16", "nhwc").submemory((64, 32, 56, 56), (0, 32, 0, 0))
+    assert estimate(part) > estimate(part.like())
+
+
+def test_operands_for_each_channel_do_not_change_the_plan_of_a_single_pixel():
+    case, scale = conv((1, 20, 1, 1), 480, 1), dnn.Binary("mul", dnn.MemoryDesc((1, 480, 1, 1), "f32"))
+    assert plan_of(case.but(post_ops=[scale, scale])).variant == plan_of(case).variant
 
 
 @pytest.mark.parametrize("seed", range(24))

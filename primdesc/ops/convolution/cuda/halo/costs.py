@@ -66,7 +66,7 @@ class HaloCosts(Costs):
         moves = work.stores * self.store + work.split_stores * self.split_store + work.operand_loads * self.operand_load
         waits = work.waits * self.latency + work.steps * self.step + work.chunks * self.barrier
         for halo in work.halos:
-            loads = halo.count * (self.gather if halo.gathers else self.copy)
+            loads = halo.total * (self.gather if halo.gathers else self.copy)
             moves += work.chunks * (loads + halo.slots * self.slot + work.warpgroups * self.halo)
             each = ceil_div(halo.slots * halo.copies, work.warpgroups * WARPGROUP)
             waits += work.chunks * (each * self.step + halo.gathers * ceil_div(each, _GATHERS_IN_FLIGHT) * self.latency)

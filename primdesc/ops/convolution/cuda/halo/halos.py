@@ -75,7 +75,7 @@ class Loads(NamedTuple):
 
     slots: int
     copies: int  # of a slot in all panels
-    count: int  # of all copies, or of the values that are gathered
+    total: int  # of all copies, or of the values that are gathered
     gathers: bool
 
     @classmethod

@@ -88,7 +88,7 @@ def unfolding(tensor: Tensor, axes: Sequence[AxisTaps]) -> Unfolding:
         idle.append((size, axis.grid, low, high) == (1, 1, 0, 0))
 
     def fits(rank: int) -> bool:
-        half = 2 ** (CORNER_BITS[rank] - 1)
+        half = 1 << CORNER_BITS[rank] - 1
         return -half <= min(*lower, *upper) and max(*lower, *upper) < half and max(reach) < 2 * half - 1
 
     # A 1-D problem shares the 2-D kernel unless it needs the wider limits.
