@@ -151,6 +151,8 @@ def _options(primitive: str, prop_kind: str, tensors: str, attributes: str, auxi
     details = {key: value for key, _, value in (word.partition(":") for word in auxiliary.split())}
     options = {DRIVER: found[0].driver, AS_WRITTEN: "", "dir": _DIRECTIONS[prop_kind], **_attributes(attributes)}
     labelled = _tensors(tensors)
+    if mask := re.search(r"\bbia[:_]\S*_mask([0-9]+)", tensors):  # the axes of dst that a matmul's bias has
+        details["bia_mask"] = mask[1]
     if count := sum(bool(re.fullmatch(r"src_[0-9]+", label)) for label in labelled):
         details.setdefault("scales", "x".join("1" * count))  # oneDNN does not log those of a sum
     if count > 1 and "attr-scales" in options:
@@ -168,7 +170,7 @@ def _tensors(text: str) -> dict[str, LoggedTensor]:
         if match["dtype"] == "undef":
             continue
         # Weights in a form of oneDNN's own were chosen by it, even in the logs that do not say so.
-        is_private = match["kind"] != "blocked" or not re.fullmatch(r"(f0)?", match["extra"])
+        is_private = match["kind"] != "blocked" or not re.fullmatch(r"(f0)?(_mask[0-9]+)?", match["extra"])
         is_chosen = "a" in match["flags"] or (is_private and match["name"] == "wei")
         if not is_chosen:
             check_implemented(not is_private, "it packs a tensor in a form of oneDNN's own, as with compensation")

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 from primdesc.base.errors import InvalidArgumentError, allocating, check, translate_exhaustion
 from primdesc.base.values import is_sequence, show
 from primdesc.calls.arrays import finish, output_memory, usable
-from primdesc.calls.libraries import LIBRARIES, Array, Jax, Symbolic, known, library_of
+from primdesc.calls.libraries import LIBRARIES, Array, Jax, Symbolic, known, library_of, type_name
 from primdesc.core.attributes import Attr
 from primdesc.core.compiling import compiling
 from primdesc.core.descriptor import PrimitiveDesc
@@ -74,7 +74,14 @@ class CallCache:
         given = {name: array for name, array in inputs.items() if array is not None}
         ready = {name: usable(array, CALLERS_NAMES.get(name, name)) for name, array in given.items()}
         if all(ready[name] is array for name, array in given.items()):
-            call = _Call(recipe, options, inputs, out)
+            try:
+                call = _Call(recipe, options, inputs, out)
+            except InvalidArgumentError:  # an operation that refuses bool reads it as f64
+                bools = {name: array for name, array in given.items() if type_name(array.dtype) == "bool"}
+                if not bools:
+                    raise
+                floats = {name: library_of(array).copy(array, "float64") for name, array in bools.items()}
+                return self.run(recipe, options, inputs | floats, out)
             if (rehearsed := _rehearsed.get()) is not None:
                 rehearsed.append(call.desc)
                 return call.zeros()

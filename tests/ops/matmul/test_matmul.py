@@ -252,3 +252,13 @@ def test_bench_checks_it_and_replays_its_own_log(small_floors, tmp_path, monkeyp
     assert main(["bench", "--log=log", *options]) == 0
     (result,) = Report.load(Path("out")).results
     assert result.problem == "--matmul --stag=abc --wtag=acb --dtag=abc --bia_mask=5 2x3x4:2x4x5"
+
+
+def test_bench_replays_the_bias_of_a_line_of_onednn(small_floors, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    tensors = "src:f32::blocked:abc::f0 wei:f32::blocked:acb::f0 "
+    tensors += "bia:f32::blocked:abc::f0_mask4 dst:f32::blocked:abc::f0"
+    Path("log").write_text(f"onednn_verbose,v1,primitive,exec,cpu,matmul,ref,undef,{tensors},,,2x3x4:1x4x5,0.5")
+    assert main(["bench", "--log=log", "--engine=cpu", "--no-peer", "--check", "--json=out"]) == 0
+    (result,) = Report.load(Path("out")).results
+    assert "--bia_mask=4" in result.problem
