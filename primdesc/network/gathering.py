@@ -8,7 +8,6 @@ from primdesc.engine.engine import Engine
 from primdesc.network.partition import Partition
 from primdesc.network.storage import Storage
 from primdesc.ops.elementwise.grouped.desc import GroupedMapDesc, argument_of
-from primdesc.ops.elementwise.map_desc import MapDesc
 
 _MAX_BYTES = 16 * 10**6  # that a map moves. A larger one outlasts its launch, and its result would live long
 
@@ -21,7 +20,11 @@ def gathered(engine: Engine, partitions: Sequence[Partition]) -> tuple[Partition
     others = []
     for partition in partitions:
         computed = [each.storage for each in partition.reads if each.storage in writers]
-        is_small = isinstance(partition.desc, MapDesc) and partition.desc.query("bytes") <= _MAX_BYTES
+        is_small = (
+            "scratchpad" not in partition.placements
+            and partition.desc.kind in ("map", "reorder")
+            and partition.desc.query("bytes") <= _MAX_BYTES
+        )
         dst = partition.placements["dst"].storage
         if is_small and writers[dst] == 1 and dst.is_temporary and all(storage in depths for storage in computed):
             depths[dst] = max((depths[storage] + 1 for storage in computed), default=0)

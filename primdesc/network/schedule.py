@@ -1,9 +1,9 @@
 """From groups of nodes to partitions in the order in which they run, each with a descriptor and its places."""
 
 import functools
+import math
 
 from primdesc.base.errors import InvalidArgumentError, UnimplementedError
-from primdesc.core.attributes import Attr
 from primdesc.core.descriptor import PrimitiveDesc
 from primdesc.engine.engine import Engine
 from primdesc.ir.expression import IDENTITY, Expression
@@ -16,12 +16,12 @@ from primdesc.network.layouts import Layouts, constant_desc
 from primdesc.network.partition import Partition, costs_on, estimate
 from primdesc.network.primitives import described
 from primdesc.network.storage import Destinations, Placement, Storage
-from primdesc.ops.elementwise.map_desc import MapDesc
+from primdesc.ops.elementwise.desc import MapDesc
+from primdesc.ops.reorder.desc import ReorderDesc
 
 Placements = dict[str, Placement]  # by argument name
 
 _LAST_RESORT = "cuda:direct"
-_MAP_ATTR = Attr(scratchpad="user")
 
 
 class Schedule:
@@ -37,7 +37,7 @@ class Schedule:
         self._placed: dict[Node, Placement] = {}
         self._copies: dict[tuple[Node, MemoryDesc], Placement] = {}
         self._descs: dict[object, PrimitiveDesc] = {}  # layers repeat, and are planned once
-        self._map_desc = functools.cache(functools.partial(MapDesc, engine, attr=_MAP_ATTR))
+        self._made = functools.cache(lambda desc_class, **keywords: desc_class(engine, **keywords))
 
         for node in network.nodes:
             if node.op == "input":
@@ -86,8 +86,8 @@ class Schedule:
             fused = self._described(group.producer, tensors, epilogue)
         except (InvalidArgumentError, UnimplementedError) as refusal:
             return f"it takes no such epilogue: {refusal}"
-        if fused.resolved.problem.math != (math := elementwise.math_of(group.root)):
-            return f"what follows is computed in {math}"
+        if fused.resolved.problem.math != elementwise.math_of(group.root):
+            return f"what follows is computed in {elementwise.math_of(group.root)}"
         if fused.query("impl_info") == _LAST_RESORT != alone.query("impl_info"):
             return f"only {_LAST_RESORT} takes its epilogue"
         if self._costs and fused.resolved.choice.plan.microseconds:
@@ -117,17 +117,18 @@ class Schedule:
 
         def rank(source: Node) -> tuple[int, bool]:
             desc = _without_repeats(self._read(source).desc)
-            return desc.like().nbytes // desc.dtype.itemsize, desc.strides == dst.desc.strides
+            return math.prod(desc.dims), desc.strides == dst.desc.strides
 
-        first, operands = max(group.tensors, key=rank, default=group.nodes[0].src), dict[str, Placement]()
-        epilogue = elementwise.expression_of(first, group.nodes, functools.partial(self._operand, operands))
-        src = self._read(first)
-        desc = self._map_desc(src=src.desc, dst=dst.desc, epilogue=epilogue, math=elementwise.math_of(group.root))
-        self._add(group.nodes, desc, {"src": src, **operands, "dst": dst}, note)
+        first, srcs = max(group.tensors, key=rank, default=group.nodes[0].src), dict[str, Placement]()
+        self._operand(srcs, first)
+        expression = elementwise.expression_of(first, group.nodes, functools.partial(self._operand, srcs))
+        tensors = {"srcs": tuple(each.desc for each in srcs.values()), "dst": dst.desc}
+        desc = self._made(MapDesc, **tensors, expression=expression, math=elementwise.math_of(group.root))
+        self._add(group.nodes, desc, srcs | {"dst": dst}, note)
 
     def _operand(self, operands: Placements, node: Node) -> Tensor:
         """Add a value to the operands of an expression, and return the tensor that loads it."""
-        name, placement = f"operand_{len(operands)}", self._read(node)
+        name, placement = f"src_{len(operands)}", self._read(node)
         operands[name] = placement._replace(desc=_without_repeats(placement.desc))
         return operands[name].desc.as_tensor(name)
 
@@ -171,7 +172,7 @@ class Schedule:
 
     def _add_copy(self, node: Node, src: Placement, dst: Placement) -> None:
         copy = Node("reorder", {"src": node}, node.shape, dst.desc.dtype)
-        self._add((copy,), self._map_desc(src=src.desc, dst=dst.desc), {"src": src, "dst": dst})
+        self._add((copy,), self._made(ReorderDesc, src=src.desc, dst=dst.desc), {"src": src, "dst": dst})
 
     def _add(self, nodes: tuple[Node, ...], desc: PrimitiveDesc, placements: Placements, note: str = "") -> None:
         if "scratchpad" in desc.arguments:

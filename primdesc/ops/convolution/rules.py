@@ -237,7 +237,7 @@ class Request:
         if self.direction == "backward_weights":
             return replace(problem, diff_bias=bias, bias_source=bias and problem.dst)
         attr = signature.attr
-        if not (bias or attr.post_ops or attr.scales or attr.zero_points):
+        if not (bias or attr.post_ops or attr.scales or attr.zero_points or self.options.get("epilogue")):
             return problem
         post_ops = signature.post_ops(problem.output.name).pick(axes_3d(self.src.ndims))
         if self.direction == "backward_data":

@@ -5,6 +5,7 @@ import operator
 from collections.abc import Mapping, Sequence
 from typing import Unpack
 
+from primdesc.base.dtypes import DataType
 from primdesc.base.enums import Algorithms, PrimitiveKind, PropKind
 from primdesc.base.errors import check, check_implemented
 from primdesc.base.values import as_float, check_length, is_sequence, joined, show
@@ -213,10 +214,13 @@ def main_source(sources: Mapping[str, MemoryDesc], dims: Ints) -> str:
     return next((name for name, desc in sources.items() if desc.dims == dims), "src_0")
 
 
-class ExpressionDesc(_SeveralSources):
-    """Any expression of sources that broadcast, for primdesc's own functions. Value 0 is the `main_source`."""
+class MapDesc(_SeveralSources):
+    """Any expression of sources that broadcast to dst, for primdesc's own functions and networks.
 
-    kind = "expression"
+    Value 0 is the `main_source`. `math` is the type of the arithmetic, where the tensors' types do not tell it.
+    """
+
+    kind = "map"
 
     @constructor
     def __init__(
@@ -226,13 +230,14 @@ class ExpressionDesc(_SeveralSources):
         srcs: Sequence[MemoryDesc],
         dst: MemoryDesc,
         expression: Expression,
+        math: DataType | None = None,
         **options: Unpack[Options],
     ) -> None:
         signature, sources = Signature(engine, options), {f"src_{index}": desc for index, desc in enumerate(srcs)}
-        check_dims(dst, "dst", broadcast_dims(sources), "the sources")
+        check_dims(dst, "dst", broadcast_dims({**sources, "dst": dst}), "the sources")
         tensors = {name: signature.input(name, desc, may_be="dst") for name, desc in sources.items()}
-        problem = map_problem(tensors[main_source(sources, dst.dims)], signature.output("dst", dst), expression)
-        self._resolve(signature, problem)
+        input, output = tensors[main_source(sources, dst.dims)], signature.output("dst", dst)
+        self._resolve(signature, map_problem(input, output, expression, math))
 
     def _logged_auxiliary(self) -> Mapping[str, object]:
         return {"alg": "+".join(node.op for node in self.resolved.problem.expression.operations)}

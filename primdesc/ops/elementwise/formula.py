@@ -19,7 +19,7 @@ from primdesc.calls.libraries import Array, Torch, known
 from primdesc.core.descriptor import PrimitiveDesc
 from primdesc.cpu.tensors import convert
 from primdesc.memory.desc import MemoryDesc
-from primdesc.ops.elementwise.desc import BinaryDesc, ExpressionDesc, broadcast_dims, main_source
+from primdesc.ops.elementwise.desc import BinaryDesc, MapDesc, broadcast_dims, main_source
 from primdesc.ops.elementwise.graph import Graph, Value
 from primdesc.ops.elementwise.promotion import as_number, exact_array, holds, is_number, result_type
 from primdesc.ops.reduction.function import sum as sum_over
@@ -129,7 +129,7 @@ def _describe(site: Site, formula: Formula, numbers: _Numbers, common: DataType)
     if formula.kind == "arithmetic":
         result = _cast(result, DataType.s64, dtype)
     expression = graph.expression(_cast(result, dtype, dst.dtype))
-    return ExpressionDesc(site.engine, srcs=[*sources.values()], dst=dst, expression=expression, attr=site.attr())
+    return MapDesc(site.engine, srcs=[*sources.values()], dst=dst, expression=expression, attr=site.attr())
 
 
 def _cast(value: Value, source: DataType, target: DataType) -> Value:

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from primdesc.base.dtypes import DataType
 from primdesc.base.errors import UnimplementedError
@@ -18,8 +18,14 @@ _INTEGER_RULES = ("wrap", "trunc_div", "floor_div", "fmod", "remainder")  # no f
 _WRAPPING = (*_INTEGER_RULES, "add", "sub", "mul", "sum", "linear", "abs", "square", "pow", "power")
 
 
+@dataclass(frozen=True)
 class MapProblem(CopyProblem, Problem):
     """A copy whose epilogue is the whole operation. Every source but `input` is one of its operands."""
+
+    given_math: DataType | None = None
+
+    def takes_bool(self, tensor: Tensor) -> bool:
+        return True
 
     @property
     def sources(self) -> list[Tensor]:
@@ -44,6 +50,8 @@ class MapProblem(CopyProblem, Problem):
     @functools.cached_property
     def math(self) -> DataType:
         """The type of the arithmetic: s64 where that is needed and has every operation, and else f32 or f64."""
+        if self.given_math:
+            return self.given_math
         if self.needs_s64:
             return DataType.f64 if self.float_nodes else DataType.s64
         return math_type(self.output, *self.sources)
@@ -54,16 +62,16 @@ class MapProblem(CopyProblem, Problem):
         return "map " + "+".join(node.op for node in self.expression.operations), (self.output, *self.sources)
 
 
-def map_problem(input: Tensor, output: Tensor, expression: Expression) -> MapProblem:
+def map_problem(input: Tensor, output: Tensor, expression: Expression, math: DataType | None = None) -> MapProblem:
     """Return the problem for an input that may broadcast, or refuse one that would lose bits of integers."""
     if input.dims != output.dims:
         input = replace(input.broadcast(), dims=output.dims, padded_dims=output.dims)
     if output.dtype.is_fp8:  # a primitive saturates, and a copy would not
         expression += step("clip", None, *output.dtype.limits)
-    problem = MapProblem(input, output, epilogue=expression.rounded_to(output.dtype))
+    problem = MapProblem(input, output, epilogue=expression.rounded_to(output.dtype), given_math=math)
     if problem.math == DataType.s64:
         nodes = (replace(node, alpha=_as_s64(node.alpha), beta=_as_s64(node.beta)) for node in expression.nodes)
-        return MapProblem(input, output, epilogue=replace(expression, nodes=tuple(nodes)))
+        return replace(problem, epilogue=replace(expression, nodes=tuple(nodes)))
     if problem.needs_s64 and output.dtype.is_integer:
         node = problem.float_nodes[0]
         raise UnimplementedError(

@@ -1,18 +1,16 @@
 """The functions against PyTorch's: values, types and gradients."""
 
 from functools import partial
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import primdesc as dnn
 import primdesc.functional
-from primdesc.ops.elementwise import binary_functions, unary_functions
 from tests.common import invalid
 
 torch = pytest.importorskip("torch")
-F = SimpleNamespace(**vars(dnn.functional) | vars(unary_functions) | vars(binary_functions))
+F = dnn.functional
 
 PLAIN = "abs elu exp gelu hardsigmoid hardswish hardtanh leaky_relu log logsigmoid mish relu relu6 rsqrt sigmoid silu"
 FORMULAS = "ceil celu cos erf expm1 floor log1p neg reciprocal round selu sign sin softsign trunc"

@@ -14,7 +14,7 @@ from primdesc.ops.elementwise.grouped.problem import GroupedMapProblem
 
 
 class GroupedMapDesc(PrimitiveDesc):
-    """The `MapDesc`s in `maps`, which are independent. Their arguments are named as `argument_of` says."""
+    """The independent maps and reorders in `maps`. Their arguments are named as `argument_of` says."""
 
     kind = "grouped_map"
 
