@@ -100,7 +100,8 @@ class _Rows:
         while lanes < min(self.in_row, WARP) and (lanes < 4 or count * lanes < device.sm_count * _SMALL_BLOCK):
             lanes *= 2
         slots = ceil_div(self.in_row, lanes)
-        is_roomy = problem.diff_dst and slots * width > _KEPT_ELEMENTS[_RESIDENT] and lanes <= _ROOMY
+        holds_more = problem.diff_dst or any(operand.size == problem.src.size for operand in self.operands)
+        is_roomy = holds_more and slots * width > _KEPT_ELEMENTS[_RESIDENT] and lanes <= _ROOMY
         resident = _ROOMY if is_roomy else _RESIDENT
         # Each block leaves sums for diff_scale and diff_shift, so there is then only one on an SM.
         at_once = max((resident if self.parameter else _SMALL_BLOCK) // lanes, 1)
