@@ -51,7 +51,8 @@ def plan_copies(problems: Iterable[CopyProblem], device: DeviceInfo) -> Plan:
 
 def together(plans: Sequence[Plan]) -> Plan:
     """Return one plan for the plans of independent maps, with as few launches as their kernels allow."""
-    launches, constants = [], {}
+    launches: list[KernelLaunch] = []
+    constants: dict[str, bytes] = {}
     for number, plan in enumerate(plans):
         names = {name: f"{name} of map {number}" for name in plan.constants}
         constants |= {names[name]: data for name, data in plan.constants.items()}
@@ -85,7 +86,9 @@ def _moved(plan: Plan, offsets: Mapping[str, int]) -> Plan:
 
 def _with_pointers(launch: KernelLaunch, changes: Mapping[str, Mapping[str, Any]]) -> KernelLaunch:
     """Return the launch with these changes to the fields that hold the address of each named argument."""
-    changed = {name: f._replace(**changes[f.argument]) for name, f in launch.params.items() if f.argument in changes}
+    changed = {
+        name: f._replace(**changes[str(f.argument)]) for name, f in launch.params.items() if f.argument in changes
+    }
     return replace(launch, params={**launch.params, **changed}) if changed else launch
 
 

@@ -86,7 +86,7 @@ def _plan(map: Map, device: DeviceInfo, max_widths: Ints, most_bytes: int = _TIL
     share = math.prod(target.padded_dims) * max(itemsizes) // (device.sm_count * _TILES_PER_SM)
     # With an expression or padding, a larger tile spreads the cost of its tables.
     is_busy = problem.expression or target.padded_dims != target.dims
-    tile_bytes = min(max(share, _MIN_TILE_BYTES), most_bytes * (2 if is_busy and staged == 1 else 1))
+    tile_bytes = max(min(share, most_bytes * (2 if is_busy else 1) // staged), _MIN_TILE_BYTES)
     extents, widths = _choose_tile(nest.loops, itemsizes, max_widths, tile_bytes // max(itemsizes))
     params, tiles, needed = geometry_of(nest, extents, widths, itemsizes[INPUT], _THREADS, staged)
     most = device.shared_bytes
