@@ -44,9 +44,15 @@ def plan_copy(problem: CopyProblem, device: DeviceInfo) -> Plan:
     return _first_plan(fast, problem, device) or direct.plan(problem, device)
 
 
-def plan_copies(problems: Iterable[CopyProblem], device: DeviceInfo) -> Plan:
+def plan_copies(problems: Sequence[CopyProblem], device: DeviceInfo) -> Plan:
     """Return one plan for copies of which none reads or writes what another writes. Like ones share a launch."""
-    return together([plan_copy(problem, device) for problem in problems])
+    total = max(sum(problem.output.size for problem in problems), 1)
+
+    def share(problem: CopyProblem) -> DeviceInfo:
+        """Return the part of the GPU that a copy must fill, so that it is not spread thinly over all of it."""
+        return replace(device, sm_count=max(device.sm_count * problem.output.size // total, 1))
+
+    return together([plan_copy(problem, share(problem)) for problem in problems])
 
 
 def together(plans: Sequence[Plan]) -> Plan:
