@@ -2,9 +2,9 @@
 
     python -m benchmarks.host_time
 
-Descriptors are those of the built-in lists, each made once. With no GPU they are planned for an H200, and no call is
-timed. The call's problem is small, and calls come in bursts that the launch queue can hold, so the host never waits for
-the GPU.
+Descriptors are those of the built-in lists in f16, each made once. With no GPU they are planned for an H200, and no
+call is timed. The call's problem is small, and calls come in bursts that the launch queue can hold, so the host never
+waits for the GPU.
 """
 
 import contextlib
@@ -33,7 +33,7 @@ BARE = 'extern "C" __global__ void bare(const void* src, const void* weights, vo
 def listed(kind: str, direction: str | None) -> Iterator[dnn.PrimitiveDesc]:
     """Yield the problems of one operation on the CPU engine, which plans nothing, in their own direction or another."""
     for name in (name for name, path in BUILT_IN.items() if path.parent.parent == operations()[kind].folder):
-        for job in (job for job in read_source(name).jobs if job.operation.kind == kind):
+        for job in (job for job in read_source(name, {"dt": "f16"}).jobs if job.operation.kind == kind):
             if direction is None or "dir" in job.operation.setting_options:
                 settings = replace(job.settings, direction=direction or job.settings.direction)
                 with contextlib.suppress(dnn.UnimplementedError):  # it has no such direction
