@@ -8,6 +8,7 @@ does the work.
 from primdesc.ops.convolution.pytorch import conv, conv_transpose
 from primdesc.ops.pooling.pytorch import avg_pool, max_pool
 from primdesc.ops.softmax.pytorch import log_softmax, softmax
+from primdesc.torch.backend.explanation import Explanation, explain
 from primdesc.torch.conversion import LayerReport, Report, convert, revert
 from primdesc.torch.layers import (
     AvgPool1d,
@@ -36,6 +37,7 @@ __all__ = [
     "ConvTranspose1d",
     "ConvTranspose2d",
     "ConvTranspose3d",
+    "Explanation",
     "LayerReport",
     "LogSoftmax",
     "MaxPool1d",
@@ -47,6 +49,7 @@ __all__ = [
     "conv",
     "conv_transpose",
     "convert",
+    "explain",
     "log_softmax",
     "max_pool",
     "revert",
