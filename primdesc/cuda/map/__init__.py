@@ -44,14 +44,21 @@ def plan_copy(problem: CopyProblem, device: DeviceInfo) -> Plan:
     return _first_plan(fast, problem, device) or direct.plan(problem, device)
 
 
-def plan_copies(problems: Iterable[CopyProblem], device: DeviceInfo) -> Plan:
+def plan_copies(problems: Sequence[CopyProblem], device: DeviceInfo) -> Plan:
     """Return one plan for copies of which none reads or writes what another writes. Like ones share a launch."""
-    return together([plan_copy(problem, device) for problem in problems])
+    total = max(sum(problem.output.size for problem in problems), 1)
+
+    def share(problem: CopyProblem) -> DeviceInfo:
+        """Return the part of the GPU that a copy must fill, so that it is not spread thinly over all of it."""
+        return replace(device, sm_count=max(device.sm_count * problem.output.size // total, 1))
+
+    return together([plan_copy(problem, share(problem)) for problem in problems])
 
 
 def together(plans: Sequence[Plan]) -> Plan:
     """Return one plan for the plans of independent maps, with as few launches as their kernels allow."""
-    launches, constants = [], {}
+    launches: list[KernelLaunch] = []
+    constants: dict[str, bytes] = {}
     for number, plan in enumerate(plans):
         names = {name: f"{name} of map {number}" for name in plan.constants}
         constants |= {names[name]: data for name, data in plan.constants.items()}
@@ -85,7 +92,9 @@ def _moved(plan: Plan, offsets: Mapping[str, int]) -> Plan:
 
 def _with_pointers(launch: KernelLaunch, changes: Mapping[str, Mapping[str, Any]]) -> KernelLaunch:
     """Return the launch with these changes to the fields that hold the address of each named argument."""
-    changed = {name: f._replace(**changes[f.argument]) for name, f in launch.params.items() if f.argument in changes}
+    changed = {
+        name: f._replace(**changes[str(f.argument)]) for name, f in launch.params.items() if f.argument in changes
+    }
     return replace(launch, params={**launch.params, **changed}) if changed else launch
 
 
