@@ -1,6 +1,7 @@
 """From ATen's nodes to traced values: by the table, and for the long tail by PyTorch's own decompositions."""
 
 import contextlib
+import dataclasses
 import functools
 import inspect
 import itertools
@@ -22,11 +23,12 @@ from primdesc.base.errors import InvalidArgumentError, UnimplementedError, check
 from primdesc.network.traced import Traced
 from primdesc.torch.backend.operators import Call, row_for
 from primdesc.torch.backend.operators.table import literal
-from primdesc.torch.backend.values import Form, FxNode, Sizes, evaluated, hashable, holds_tensors
+from primdesc.torch.backend.values import Form, FxNode, Sizes, evaluated, holds_tensors
 
 REFUSALS = (InvalidArgumentError, UnimplementedError)
 STRICT_MATH = ("strict", "strict")
 
+_MISSING = "primdesc has no such operation"
 _signature = functools.cache(inspect.signature)
 
 
@@ -89,11 +91,11 @@ class Translation(dict[FxNode, Any]):
     def _by_row(self, node: FxNode, forms: Sequence[Form | None]) -> list[Traced]:
         function, first = row_for(node.target), forms[0]
         if function is None or first is None:
-            raise UnimplementedError("primdesc has no such operation")
+            raise UnimplementedError(_MISSING)
         call = Call(first.shape, first.our_type, *self._math)
         args, kwargs = map_arg((node.args, node.kwargs), self._argument)
         try:
-            bound = _signature(function).bind(call, *hashable(args), **kwargs)
+            bound = _signature(function).bind(call, *args, **kwargs)
         except TypeError as mismatch:
             raise UnimplementedError(f"primdesc lacks this overload: {mismatch}") from None
         result = function(*bound.args, **bound.kwargs)
@@ -107,21 +109,20 @@ class Translation(dict[FxNode, Any]):
 
     def _by_decomposition(self, node: FxNode) -> list[Traced]:
         is_known = node.target in decomposition_table and node.target not in self._within
-        check_implemented(is_known, "primdesc has no such operation")
+        check_implemented(is_known, _MISSING)
         sources: list[FxNode] = []
 
         def described(source: FxNode) -> Any:
             sources.extend([source] * holds_tensors(source))
             return evaluated(source.meta.get("val"), self._sizes)
 
-        args, kwargs = map_arg((node.args, node.kwargs), described)
-        arguments = hashable(args), hashable(list(kwargs.items()))
-        graph = _decomposed(node.target, arguments, repr(arguments))
+        arguments = map_arg((node.args, node.kwargs), described)
+        graph = _decomposed(node.target, _Arguments(arguments, repr(arguments)))
         inner = Translation({}, self._math, (*self._within, node.target))
         inner.update(zip(graph.find_nodes(op="placeholder"), map(self.__getitem__, sources), strict=True))
         check_implemented(not graph.find_nodes(op="get_attr"), "its decomposition holds a tensor")
         inner.extend(each for each in graph.nodes if each.op == "call_function")
-        return [inner.get(each) for each in pytree.tree_leaves(graph.output_node().args)]  # type: ignore[misc]
+        return [inner.get(each) for each in graph.output_node().args[0]]  # type: ignore[misc]
 
     def _restrided(self, node: FxNode) -> Any:
         """Take the `as_strided` with which pooling marks a single pixel as channels last. It moves no element."""
@@ -142,25 +143,30 @@ def _in_form(value: Traced | None, form: Form) -> Traced:
     return value if value.shape == form.shape else value.reshape(form.shape)
 
 
-@functools.lru_cache(maxsize=1024)
-def _decomposed(target: Any, arguments: Any, spelling: str) -> Any:
-    """Return the graph of an operator's decomposition, whose inputs are the forms among the arguments, in order.
+@dataclasses.dataclass(frozen=True)
+class _Arguments:
+    """An operator's args and kwargs, with a `Form` for each tensor. As a key they are text, in which 1.0 is not 1."""
 
-    `spelling` keeps the cache from taking 1.0 for 1.
-    """
-    leaves, spec = pytree.tree_flatten(arguments, lambda value: isinstance(value, Form))
+    values: Any = dataclasses.field(compare=False)
+    text: str
+
+
+@functools.lru_cache(maxsize=1024)
+def _decomposed(target: Any, arguments: _Arguments) -> Any:
+    """Return the graph of an operator's decomposition, whose inputs are the tensors among the arguments, in order."""
+    leaves, spec = pytree.tree_flatten(arguments.values, lambda value: isinstance(value, Form))
 
     def decompose(*tensors: Any) -> Any:
         given = iter(tensors)
         args, kwargs = pytree.tree_unflatten([next(given) if isinstance(x, Form) else x for x in leaves], spec)
-        result = decomposition_table[target](*args, **dict(kwargs))
-        check_implemented(result is not NotImplemented, "primdesc has no such operation")
-        return result
+        result = decomposition_table[target](*args, **kwargs)
+        check_implemented(result is not NotImplemented, _MISSING)
+        return pytree.tree_leaves(result)
 
     try:
         with FakeTensorMode():
             graph = make_fx(decompose)(*(leaf.empty() for leaf in leaves if isinstance(leaf, Form))).graph
-    except (RuntimeError, AssertionError) as failure:  # as when it needs the elements
-        raise UnimplementedError("primdesc has no such operation") from failure
+    except Exception as failure:  # PyTorch has no one error for a decomposition that needs the elements, say
+        raise UnimplementedError(_MISSING) from failure
     graph.eliminate_dead_code()
     return graph

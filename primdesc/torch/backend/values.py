@@ -68,8 +68,3 @@ def evaluated(value: Any, sizes: Sizes) -> Any:
         check_implemented(expression.free_symbols <= sizes.keys(), "a size or a number depends on a tensor's elements")
         return value.node.pytype(expression.xreplace(sizes))
     return tuple(evaluated(each, sizes) for each in value) if isinstance(value, list | tuple) else value
-
-
-def hashable(arguments: Any) -> Any:
-    """Return an operator's arguments with tuples for their lists."""
-    return tuple(map(hashable, arguments)) if isinstance(arguments, list) or type(arguments) is tuple else arguments

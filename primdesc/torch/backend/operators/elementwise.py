@@ -1,27 +1,27 @@
 """The rows of the elementwise operators, with PyTorch's promotion of types."""
 
 import functools
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import torch
 
 from primdesc.base.dtypes import DataType
-from primdesc.base.errors import check_implemented
+from primdesc.base.errors import UnimplementedError, check_implemented
 from primdesc.calls.libraries import requested_type
 from primdesc.network.traced import Traced, apply
 from primdesc.torch.backend.operators.table import Call, literal, row
 
 Operand: TypeAlias = Traced | float
 
-# The operation of `Expression`, with any alpha and beta.
-_UNARY: dict[str, tuple[Any, ...]] = {
-    **{name: (name,) for name in ("abs", "ceil", "cos", "erf", "exp", "expm1", "floor", "log", "log1p", "mish")},
-    **{name: (name,) for name in ("reciprocal", "relu", "rsqrt", "sin", "sqrt", "tanh", "trunc")},
+_ALIKE = "abs ceil cos erf exp expm1 floor log log1p mish reciprocal relu rsqrt sin sqrt tanh trunc"
+_UNARY = {  # the operation of `Expression`, its alpha and its beta
+    **{name: (name, 0.0, 0.0) for name in _ALIKE.split()},
     "hardsigmoid": ("hardsigmoid", 1 / 6, 1 / 2),
     "hardswish": ("hardswish", 1 / 6, 1 / 2),
-    "round.default": ("round",),
-    "sigmoid": ("logistic",),
-    "silu": ("swish", 1),
+    "round.default": ("round", 0, 0),
+    "sigmoid": ("logistic", 0, 0),
+    "silu": ("swish", 1, 0),
 }
 _BINARY = {
     "mul": "mul",
@@ -45,7 +45,7 @@ def promoted(call: Call, operand: Operand) -> Traced:
     return operand.astype(call.math if is_wider else call.dtype)
 
 
-def _unary(op: str, alpha: float = 0, beta: float = 0, *, call: Call, x: Traced) -> Traced:
+def _unary(op: str, call: Call, x: Traced, *, alpha: float = 0, beta: float = 0) -> Traced:
     return apply(op, x.astype(call.dtype), alpha=alpha, beta=beta)
 
 
@@ -75,8 +75,8 @@ def _bitwise(op: str, call: Call, *operands: Operand) -> Traced:
     return _logic(op, call, *operands)
 
 
-for _name, _step in _UNARY.items():
-    row(_name)(functools.partial(lambda step, call, x: _unary(*step, call=call, x=x), _step))
+for _name, (_op, _alpha, _beta) in _UNARY.items():
+    row(_name)(functools.partial(_unary, _op, alpha=_alpha, beta=_beta))
 for _name, _op in _BINARY.items():
     row(_name)(functools.partial(_binary, _op))
 for _name in "eq", "ne", "lt", "le", "gt", "ge":
@@ -133,8 +133,8 @@ def _pow(call: Call, x: Operand, y: Operand) -> Traced:
     if not isinstance(x, Traced) or isinstance(y, Traced) or call.dtype.is_integral:
         return _binary("power", call, x, y)
     if y == 3:
-        return _binary("mul", call, _unary("square", call=call._replace(dtype=call.math), x=x), x)
-    return _unary(*([_POWERS[y]] if y in _POWERS else ["pow", 1, y]), call=call, x=x)
+        return _binary("mul", call, _unary("square", call._replace(dtype=call.math), x), x)
+    return _unary(_POWERS[y], call, x) if y in _POWERS else _unary("pow", call, x, alpha=1, beta=y)
 
 
 @row("sign sgn")
@@ -158,10 +158,32 @@ def _masked_fill(call: Call, x: Traced, mask: Traced, value: Operand) -> Traced:
     return _where(call, mask, value if isinstance(value, Traced) else literal(value, call.dtype), x)
 
 
+@row("index_put")
+def _masked_assignment(
+    call: Call, x: Traced, indices: Sequence[Traced | None], value: Traced, accumulate: bool = False
+) -> Traced:
+    """Take `x[mask] = number`. Any other `index_put` is a scatter."""
+    *skipped, mask = indices
+    if mask is None or mask.node.dtype != DataType.bool or any(each is not None for each in skipped) or value.size > 1:
+        raise UnimplementedError("primdesc has no scatter")
+    mask, value = mask[(..., *[None] * (x.ndim - len(skipped) - mask.ndim))], value.reshape(())
+    return _where(call, mask, _add(call, x, value) if accumulate else value, x)
+
+
+@row("lerp")
+def _lerp(call: Call, start: Traced, end: Traced, weight: Operand) -> Traced:
+    wide = call._replace(dtype=call.math)
+    step = _sub(wide, end, start)
+    forwards = _add(wide, start, _binary("mul", wide, step, weight))
+    backwards = _sub(wide, end, _binary("mul", wide, step, _sub(wide, 1, weight)))
+    is_near = _comparison("lt", call, apply("abs", promoted(wide, weight)), 0.5)
+    return _where(call, is_near, forwards, backwards)
+
+
 @row("clamp")
 def _clamp(call: Call, x: Traced, min: Operand | None = None, max: Operand | None = None) -> Traced:
     if isinstance(min, int | float) and isinstance(max, int | float) and min <= max and not call.dtype.is_integral:
-        return _unary("clip", min, max, call=call, x=x)
+        return _unary("clip", call, x, alpha=min, beta=max)
     x = x if min is None else _binary("max", call, x, min)
     return x if max is None else _binary("min", call, x, max)
 

@@ -93,7 +93,10 @@ def _cat(call: Call, tensors: Sequence[Traced], dim: int = 0) -> Traced:
 def _slice_scatter(
     call: Call, x: Traced, new: Traced, dim: int = 0, start: int | None = None, end: int | None = None, step: int = 1
 ) -> Traced:
-    check_implemented(step == 1, f"step is {step}; expected 1")
+    if step != 1:
+        positions = np.arange(x.shape[dim])
+        positions[start:end:step] = x.shape[dim] + np.arange(new.shape[dim])
+        return _cat(call, [x, new], dim).take(literal(positions, DataType.s64), dim)
     start = slice(start, end).indices(x.shape[dim])[0]
     return _cat(call, [_along(x, dim, slice(start)), new, _along(x, dim, slice(start + new.shape[dim], None))], dim)
 

@@ -33,7 +33,7 @@ def _selection(algorithm: str, call: Call, x: Traced, dim: Dim = None, keepdim: 
 
 
 def _quantifier(algorithm: str, call: Call, x: Traced, dim: Dim = None, keepdim: bool = False) -> Traced:
-    return x.astype(bool) if dim == () else _reduced(algorithm, x.astype(bool), dim)
+    return x.astype(bool) if dim in ((), []) else _reduced(algorithm, x.astype(bool), dim)
 
 
 def _extremum(algorithm: str, call: Call, x: Traced, dim: int, keepdim: bool = False) -> Iterator[Traced]:
