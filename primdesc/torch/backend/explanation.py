@@ -2,7 +2,6 @@
 
 import collections
 import dataclasses
-import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -60,12 +59,16 @@ def explain(
         return remainder.in_python(lowering.module, lowering.subgraphs, lowering.sizes, describe)
 
     def backend(module: Any, example_inputs: Sequence[Any]) -> Any:
+        compiled.add(torch._guards.TracingContext.get().traced_code[0])
         return through_autograd(module, example_inputs, options, finish)
 
     def call() -> Any:
         return model(*inputs, **keywords)
 
-    # Dynamo limits how often it compiles one code object, so this call has its own.
-    fresh = types.FunctionType(call.__code__.replace(), call.__globals__, closure=call.__closure__)
-    torch.compile(fresh, backend=backend, dynamic=False)()
+    compiled = {call.__code__}
+    try:
+        torch.compile(call, backend=backend, dynamic=False)()
+    finally:
+        for code in compiled:  # Dynamo compiles a function only so often, and these must not count
+            torch._dynamo.eval_frame.reset_code(code)
     return explanation

@@ -34,7 +34,10 @@ class Part(NamedTuple):
 
 
 class Partitioning:
-    """A graph as `parts`, which are as few as can be, and the `reasons` for each computation that is in none."""
+    """A graph as `parts`, which are as few as can be, and the `reasons` for each computation that is in none.
+
+    `refusals` has the reasons for those that primdesc cannot run. `example` gives the sizes at which each is tried.
+    """
 
     def __init__(self, graph: Any, example: Sizes) -> None:
         self._nodes = list(graph.nodes)
@@ -47,11 +50,12 @@ class Partitioning:
         devices = {}
         for node in self._nodes:
             producer = _producer(node)
-            if tried.get(producer) == "":
-                if _is_view(producer):
-                    self._views.add(node)
-                else:
-                    devices[node] = _device_of(producer)
+            if tried.get(producer) != "":
+                continue
+            if not _is_view(producer):
+                devices[node] = _device_of(producer)
+            elif all(_device_of(user) in (None, _device_of(node)) for user in node.users):
+                self._views.add(node)
 
         groups = self._groups(devices)
         if self.reasons:  # Inductor is needed anyway
@@ -59,7 +63,7 @@ class Partitioning:
             dropped = devices.keys() - {node for group in kept for node in group}
             self.reasons |= {node: _NO_GAIN for node in self._nodes if node in dropped and _is_operator(node)}
             groups = kept
-        self.parts = [self._part(group, devices[group[0]]) for group in groups]
+        self.parts = [part for group in groups if (part := self._part(group, devices[group[0]])).outputs]
 
     def _base(self, node: FxNode) -> FxNode:
         while node in self._views:
@@ -88,7 +92,7 @@ class Partitioning:
         """Return the nodes that follow a product of the group, and those that they need."""
         kept: set[FxNode] = set()
         for node in group:
-            if row_for(node.target) in layers.PRODUCTS or not kept.isdisjoint(self._sources(node)):
+            if row_for(node.target) in layers.WORTH or not kept.isdisjoint(self._sources(node)):
                 kept.add(node)
         for node in reversed(group):
             if node in kept:
@@ -111,8 +115,7 @@ class Partitioning:
 
 def _pays(nodes: list[FxNode]) -> bool:
     """Return whether a network between Inductor's kernels is worth its call. For a lone matmul it is not."""
-    rows = [row for node in nodes if (row := row_for(node.target)) in layers.PRODUCTS]
-    return layers.convolution in rows or len(rows) > 1
+    return sum(layers.WORTH.get(row_for(node.target), 0) for node in nodes) >= 2
 
 
 def _refusal(node: FxNode, example: Sizes) -> str:

@@ -20,7 +20,7 @@ _numbers = itertools.count()
 
 # This costs the host less than `torch.library.custom_op`, and needs no autograd.
 _library = torch.library.Library("primdesc", "FRAGMENT")
-_library.define("network(str name, Tensor[] tensors, SymInt[] sizes) -> Tensor[]", tags=torch.Tag.needs_exact_strides)
+_library.define("network(str name, Tensor[] tensors, SymInt[] sizes) -> Tensor[]", tags=[torch.Tag.needs_exact_strides])
 _library.impl("network", lambda name, tensors, sizes: _subgraphs[name](tensors, sizes), "CompositeExplicitAutograd")
 
 

@@ -2,6 +2,7 @@
 
 import functools
 import operator
+import warnings
 import weakref
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
@@ -56,8 +57,8 @@ class Subgraph:
         self.part, self._symbols, self._options = part, symbols, options
         self.inputs = sorted(part.inputs, key=weights.__contains__)
         self._count = sum(node not in weights for node in part.inputs)  # of the other inputs
-        products = (node for node in part.nodes if row_for(node.target) in layers.PRODUCTS)
-        has_f32 = any(node.args[1].meta["val"].dtype == torch.float32 for node in products)
+        products = (node for node in part.nodes if row_for(node.target) in layers.WORTH)
+        has_f32 = any(node.args[0].meta["val"].dtype == torch.float32 for node in products)
         self._math = allowed_math if has_f32 and part.device.type == "cuda" else lambda: STRICT_MATH
         self._frozen: dict[tuple[int, ...], _Weights] = {}  # by the identities of a model's tensors
         self._by_forms = functools.lru_cache(8)(_Weights)
@@ -65,7 +66,7 @@ class Subgraph:
 
     def __call__(self, tensors: Sequence[Tensor], sizes: Sequence[int]) -> list[Tensor]:
         weights = self._weights(tensors[self._count :])
-        slot = weights.plans(self._math(), *sizes, *[(x.shape, x.stride()) for x in tensors[: self._count]])
+        slot = weights.plans(self._math(), *sizes, *[(x.shape, x.stride(), x.dtype) for x in tensors[: self._count]])
         if not slot:
             slot.append(self._plan(tensors, sizes))
         outputs: list[Tensor] | None = slot[0] and slot[0](tensors)
@@ -94,9 +95,10 @@ class Subgraph:
         """Return None where these sizes meet a refusal that those of the first call did not."""
         try:
             desc = self.describe(tensors, sizes)
-        except REFUSALS:
+        except REFUSALS as refusal:
             if self._options.strict:
                 raise
+            warnings.warn(f"primdesc leaves a network of these sizes to eager PyTorch: {refusal}", stacklevel=1)
             return None
         arguments = tensors[: self._count] if self._options.freeze else tensors
         return _Launch(desc, list(map(form_of, arguments)), self._results(sizes), self.part.device)
@@ -141,9 +143,10 @@ class Subgraph:
 def _overlaps_itself(form: Form) -> bool:
     """Return whether no descriptor can state the tensor, as for the windows of `unfold`. It is then copied."""
     try:
-        return form.desc is None
+        MemoryDesc(form.shape, form.our_type, strides=form.strides)
     except InvalidArgumentError:
-        return True
+        return 0 not in form.shape
+    return False
 
 
 class _Launch:

@@ -154,7 +154,8 @@ def test_a_size_that_is_refused_later_runs_in_pytorch(monkeypatch):
         raise dnn.UnimplementedError("this size is too large")
 
     monkeypatch.setattr(subgraph.Subgraph, "describe", refuse)
-    check(lambda x: F.interpolate(x, scale_factor=2).transpose(1, 2) + 1, torch.randn(2, 3, 4), strict=False)
+    with pytest.warns(UserWarning, match="to eager PyTorch: this size is too large"):
+        check(lambda x: F.interpolate(x, scale_factor=2).transpose(1, 2) + 1, torch.randn(2, 3, 4), strict=False)
     with pytest.raises(dnn.UnimplementedError, match="too large"):
         compiled(lambda x: x + 1)(torch.randn(2))
 

@@ -12,12 +12,12 @@ F = torch.nn.functional
 def activations(x, y):
     functions = F.relu, F.relu6, F.silu, F.gelu, F.mish, F.hardswish, F.hardsigmoid, F.elu, F.selu, F.softplus
     unary = torch.tanh, torch.sigmoid, torch.erf, torch.round, torch.floor, torch.sign, torch.neg, torch.cos
-    others = F.leaky_relu(x, 0.2), F.gelu(x, approximate="tanh"), F.celu(x, 2.0), F.glu(x, 1), F.logsigmoid(x)
+    others = F.leaky_relu(x, 0.2), F.gelu(x, approximate="tanh"), F.celu(x, 2.0), F.glu(x, 1), F.logsigmoid(y)
     return *(function(3 * x) for function in functions + unary), *others, F.prelu(x, y[0, :, 0, 0])
 
 
 def arithmetic(x, y):
-    powers = x**2, x**3, x.abs() ** 0.5, x.abs() ** 1.7, 2**x, x.abs() ** y
+    powers = x**2, x**3, x.abs() ** 0.5, x.abs() ** 1.7, 2**y, y.exp2(), x.abs() ** y
     clamps = x.clamp(-0.5, 0.5), x.clamp(min=y), x.clamp(1, -1), x.maximum(y)
     sums = torch.add(x, y, alpha=3), 1 - x, x / y, x % 0.7, x.div(0.3, rounding_mode="floor"), x.lerp(y, 0.3)
     return *powers, *clamps, *sums, x.masked_fill(y > 0, -math.inf), torch.where(~(x < y) & (y != 0), x, 2.0)
@@ -25,14 +25,14 @@ def arithmetic(x, y):
 
 def types(x, y):
     whole, half = (9 * x).long(), x.half()
-    integers = whole // 4, whole % -3, whole / 2, whole * 0.5, ~whole, whole.to(torch.uint8) + 200, whole > 0.5
+    integers = whole // 4, whole % -3, whole / 2, whole * 0.5, ~whole, whole.relu(), whole.abs() ** 2, whole.clamp(-2, 3), whole.to(torch.uint8) + 200, whole > 0.5
     truths = (x > 0) + (y > 0), (x > 0).sum(1), (x > 1).any(2), (x > -1).all(), whole.int().sum()
     return *integers, *truths, (half * 1e-3) * 0 + half * y.double().sum().sign(), half * 0 * 1e5, half.double()
 
 
 def movement(x, y):
     views = x.permute(0, 2, 3, 1).reshape(-1, 4), x[:, 1::2, -3:, 2], x.unbind(1)[2], x.split([1, 3], 1)[1]
-    copies = x.roll((1, -2), (2, 3)), x.roll(5), x.flip(1, 3), y.repeat(2, 1, 2, 1, 3), torch.stack([x, y], 2)
+    copies = y.roll((1, -2), (2, 3)), x.roll(5), x.flip(1, 3), y.repeat(2, 1, 2, 1, 3), torch.stack([x, y], 2)
     pads = F.pad(x, (1, -1, 0, 2), value=3), F.pad(y, (1, 2, 2, 1), "reflect"), F.pad(y, (1, 1, 2, 0), "circular")
     written = y.clone()
     written[:, 1:3] += 1
@@ -81,7 +81,10 @@ def windows(x, y):
 
 def products(x, y):
     weight, matrix = y[..., :3, :3].repeat(2, 1, 1, 1), y[0, 0]
-    convolutions = F.conv2d(x, weight[:, :2], y[0, :, 0, 0], 2, 1, groups=2), F.conv1d(y[:, :, 0], weight[..., 0], padding=1)
+    convolutions = (
+        F.conv2d(x, weight[:, :2], y[0, :, 0, 0], 2, 1, groups=2),
+        F.conv1d(y[:, :, 0], weight[..., 0], padding=1),
+    )
     sums = torch.addmm(matrix * math.nan, matrix, matrix, beta=0), torch.baddbmm(matrix, y[0], y[1], beta=2, alpha=3)
     attend = F.scaled_dot_product_attention
     attended = attend(y, y, y, is_causal=True), attend(y, y[:, :2], y[:, 2:], matrix > 0, enable_gqa=True)
@@ -100,3 +103,11 @@ def test_operators_equal_eager(torch_device, function):
 def test_attention_that_pytorch_has_already_given_to_a_kernel_is_taken(torch_device):
     layer = torch.nn.MultiheadAttention(32, 2, device=torch_device).eval()
     check(lambda x: layer(x, x, x, need_weights=False)[0], torch.randn(8, 2, 32, device=torch_device))
+
+
+@pytest.mark.parametrize("options", [{}, {"norm_first": True, "activation": "gelu"}])
+def test_an_encoder_layer_is_taken_on_its_fast_path(torch_device, options):
+    layer = torch.nn.TransformerEncoderLayer(32, 2, 64, batch_first=True, device=torch_device, **options).eval()
+    padding = torch.arange(8, device=torch_device) >= torch.tensor([[8], [5]], device=torch_device)
+    x = torch.randn(2, 8, 32, device=torch_device)
+    check(lambda x: (layer(x), layer(x, src_key_padding_mask=padding)[:, :5] + 0), x)

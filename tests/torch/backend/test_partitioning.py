@@ -99,3 +99,24 @@ def test_explain_says_what_was_fused_and_what_stays(operands):
     assert len(explanation.networks) == 2
     assert explanation.stays == {("aten.cumsum.default", "primdesc has no such operation"): 1}
     assert all(words in str(explanation) for words in ("convolution + relu", "aten.cumsum.default", "Networks: 2"))
+
+
+def test_explain_does_not_use_up_dynamos_compilations():
+    def broken(x):
+        return x * 2 if x.sum() > 0 else x
+
+    with torch._dynamo.config.patch(recompile_limit=1):
+        assert [len(primdesc.torch.explain(broken, torch.ones(2)).networks) for _ in range(3)] == [2, 2, 2]
+
+
+def test_resampling_and_instance_norm_stay_whole(operands):
+    def function(x, w):
+        return F.conv2d(F.interpolate(F.instance_norm(F.conv2d(x, w)), scale_factor=2), w)
+
+    (network,) = primdesc.torch.explain(function, *operands).networks
+    kinds = [node.op for node in network.network.nodes if node.desc_class]
+    assert kinds == ["convolution", "group_normalization", "resampling", "convolution"]
+
+
+def test_an_element_of_a_tensor_on_the_host_is_a_number(gpu):
+    check(lambda x, numbers: x * numbers[1], torch.randn(4, device="cuda"), torch.randn(3))

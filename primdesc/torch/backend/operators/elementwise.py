@@ -137,6 +137,11 @@ def _pow(call: Call, x: Operand, y: Operand) -> Traced:
     return _unary(_POWERS[y], call, x) if y in _POWERS else _unary("pow", call, x, alpha=1, beta=y)
 
 
+@row("exp2")
+def _exp2(call: Call, x: Traced) -> Traced:
+    return _binary("power", call, 2, x)
+
+
 @row("sign sgn")
 def _sign(call: Call, x: Traced) -> Traced:
     """Give 0 for NaN, as PyTorch does."""

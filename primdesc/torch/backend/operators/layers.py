@@ -1,5 +1,6 @@
 """The rows of convolution, the products, attention, pooling and resampling."""
 
+import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -82,20 +83,49 @@ def _fused_attention(*names: str) -> Any:
     return attend
 
 
-unmasked_attention = _fused_attention("dropout_p", "is_causal")
-masked_attention = _fused_attention("attn_bias", "compute_log_sumexp", "dropout_p", "is_causal")
-row("_scaled_dot_product_flash_attention.default _scaled_dot_product_flash_attention_for_cpu")(unmasked_attention)
-row("_scaled_dot_product_efficient_attention _scaled_dot_product_cudnn_attention")(masked_attention)
+_unmasked_attention = _fused_attention("dropout_p", "is_causal")
+_masked_attention = _fused_attention("attn_bias", "compute_log_sumexp", "dropout_p", "is_causal")
+row("_scaled_dot_product_flash_attention.default _scaled_dot_product_flash_attention_for_cpu")(_unmasked_attention)
+row("_scaled_dot_product_efficient_attention _scaled_dot_product_cudnn_attention")(_masked_attention)
 
-PRODUCTS = (convolution, product, product_and_sum, attention, unmasked_attention, masked_attention)
+
+@row("_transformer_encoder_layer_fwd")
+def encoder_layer(call: Call, x: Traced, width: int, heads: int, *arguments: Any) -> Traced:
+    """Compute `nn.TransformerEncoderLayer`, which in inference is one operator. Its mask is not 0 for hidden keys."""
+    qkv, out, (is_gelu, is_norm_first, eps) = arguments[0:2], arguments[2:4], arguments[4:7]
+    norms, up, down = (arguments[7:9], arguments[9:11]), arguments[11:13], arguments[13:15]
+    (mask, mask_type), (batch, length, _) = (*arguments[15:], None, None)[:2], x.shape
+    if mask is not None:
+        mask = ~(mask[:, None, None] if mask_type == 1 else mask).astype(bool)
+
+    def linear(rows: Traced, weight: Traced, bias: Traced) -> Traced:
+        return product(call, rows, weight.T, bias)
+
+    def attend(rows: Traced) -> Traced:
+        query, key, value = linear(rows, *qkv).reshape(batch, length, 3, heads, -1).transpose(2, 0, 3, 1, 4)
+        return linear(attention(call, query, key, value, mask, False, None).swapaxes(1, 2).reshape(-1, width), *out)
+
+    def feed_forward(rows: Traced) -> Traced:
+        return linear(apply("gelu_erf" if is_gelu else "relu", linear(rows, *up)), *down)
+
+    x = x.reshape(-1, width)
+    for block, (weight, bias) in zip((attend, feed_forward), norms, strict=True):
+        normalize = functools.partial(functional.layer_norm, normalized_shape=width, weight=weight, bias=bias, eps=eps)
+        x = x + block(normalize(x)) if is_norm_first else normalize(x + block(x))
+    return x
+
+
+# The rows that are worth a network, and how far: one with a total below 2 gains less than its call costs.
+WORTH: dict[Any, int] = {convolution: 2, encoder_layer: 2}
+WORTH |= dict.fromkeys((product, product_and_sum, attention, _unmasked_attention, _masked_attention), 1)
 
 
 @row("max_pool", "primdesc")
 def _max_pool(
     call: Call, x: Traced, rank: int, kernel: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes, ceil_mode: bool
 ) -> Any:
-    window = (_per_axis(each, rank) for each in (kernel, stride or kernel, padding, dilation))
-    return functional.max_pool(x if x.ndim == rank + 2 else x[None], *window, ceil_mode)  # type: ignore[call-arg]
+    window: list[Any] = [_per_axis(each, rank) for each in (kernel, stride or kernel, padding, dilation)]
+    return functional.max_pool(x if x.ndim == rank + 2 else x[None], *[*window, ceil_mode])
 
 
 def _enter_pooling(rank: int) -> None:

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 from primdesc import functional
 from primdesc.base.dtypes import DataType
+from primdesc.base.errors import check_implemented
 from primdesc.network.traced import Traced, apply, primitive
 from primdesc.ops.reduction.desc import ReductionDesc
 from primdesc.torch.backend.operators.table import Call, literal, row
@@ -145,10 +146,16 @@ def _batch_norm(
             yield new * momentum + running * literal(1 - momentum, call.math)
 
 
+@row("native_batch_norm cudnn_batch_norm")
+def _batch_norm_in_place(call: Call, x: Traced, *arguments: Any) -> Iterator[Traced]:
+    check_implemented(not arguments[-3], "it writes to the running statistics")
+    return _batch_norm(call, x, *arguments)
+
+
 @row("_native_batch_norm_legit_no_training _batch_norm_no_update")
 def _batch_norm_in_inference(call: Call, x: Traced, *arguments: Any) -> Iterator[Traced]:
-    *tensors, momentum, eps = arguments
-    return _batch_norm(call, x, *tensors, training=False, momentum=momentum, eps=eps)  # type: ignore[misc]
+    weight, bias, mean, variance, momentum, eps = arguments
+    return _batch_norm(call, x, weight, bias, mean, variance, False, momentum, eps)
 
 
 @row("_native_batch_norm_legit.no_stats")
