@@ -162,7 +162,7 @@ if not TYPE_CHECKING:  # where it would make every misspelt name pass
 
     def __getattr__(name):
         """Import the front ends, networks and `tune` on first use, so that `import primdesc` stays quick."""
-        if name in ("functional", "torch"):
+        if name in ("functional", "onnx", "torch"):
             return importlib.import_module(f"primdesc.{name}")
         if name in _LAZY:
             return getattr(importlib.import_module(f"primdesc.{_LAZY[name]}"), name)

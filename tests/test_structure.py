@@ -24,7 +24,7 @@ LAYERS = (
     *(["base"], ["ir"], ["cpu"], ["cuda"], ["engine"], ["memory"], ["core"], ["calls"], ["cases"], ["ops"]),
     ["network"],
     ["layouts", ""],
-    ["functional", "torch", "files", "bench", "verify"],
+    ["functional", "onnx", "torch", "files", "bench", "verify"],
     ["cli", "__main__"],
 )
 SHARED_KERNELS = ("ptx", "common", "epilogue", "gemm", "map", "reduce")

@@ -132,7 +132,8 @@ class Signature:
                     f"{name}_{role}" in self.arguments,
                     f"{role}s has {name} with mask {mask}; {primitive} takes no {name}_{role}",
                 )
-        if problem.output.dtype == "s64" and problem.math != "s64" and not attr.scales:  # a scale asks for floats
+        asks_for_floats = attr.scales or problem.is_math_given
+        if problem.output.dtype == "s64" and not asks_for_floats and problem.math != "s64":
             read = {name: argument.desc.dtype for name, argument in self.arguments.items() if not argument.is_output}
             read |= {operand.name: operand.dtype for operand in problem.expression.operands}
             for name, dtype in read.items():

@@ -68,6 +68,11 @@ class Problem:
         return math_type(*self.tensors)
 
     @property
+    def is_math_given(self) -> bool:
+        """Whether the caller has said in which types to compute, so that a float type for s64 data is no surprise."""
+        return False
+
+    @property
     def flops(self) -> int:
         """The arithmetic operations of the definition, by default one for each result."""
         return self.output.size

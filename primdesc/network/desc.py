@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, Unpack
 
-from primdesc.base.dtypes import DataType
 from primdesc.base.errors import check_implemented
 from primdesc.base.values import as_bool, as_instance, joined
 from primdesc.core.compiling import compile_kernels
@@ -66,8 +65,8 @@ class NetworkProblem(Problem):
         return True
 
     @property
-    def math(self) -> DataType:
-        return self.output.dtype  # the partitions compute, each in its own type
+    def is_math_given(self) -> bool:
+        return True
 
     @property
     def flops(self) -> int:

@@ -15,6 +15,7 @@ from primdesc.network import elementwise
 from primdesc.network.graph import Node, constant_node
 
 _DEFAULT_ATTR = Attr()
+_STATED_BY_ATTR = ("_scale", "_zero_point")  # the ends of the names of arguments that are no keywords
 _LISTED_AS_SRCS = ("concat",)  # the kinds whose descriptor takes a list of its inputs
 
 
@@ -61,7 +62,8 @@ def described(
     """Return the node's descriptor on these tensors, dst among them. It takes its scratchpad as an argument."""
     assert node.desc_class
     attr = Attr(**{**dict(node.parameters.get("attr", _DEFAULT_ATTR)), "scratchpad": "user"})
-    keywords: dict[str, Any] = {**node.parameters, **tensors, "attr": attr}
+    stated = {name: desc for name, desc in tensors.items() if not name.endswith(_STATED_BY_ATTR)}
+    keywords: dict[str, Any] = {**node.parameters, **stated, "attr": attr}
     if node.op in _LISTED_AS_SRCS:
         keywords["srcs"] = [keywords.pop(name) for name in node.inputs]
     if epilogue:

@@ -39,6 +39,8 @@ EXPRESSIONS = {
     "integers wrap at each step": lambda x, n: (n * n * n) // 7 + abs(-n) ** 2,
     "logic": lambda x, n: ~((x > 0) & (n < 3)) ^ (x < -1) | (n == 5),
     "a cast truncates": lambda x, n: (x * 3).astype(np.int8) + n.astype(np.uint8),
+    "s64 through a float": lambda x, n: (n.astype(np.int64) * 0.5).astype(np.int64),
+    "s64 in gathered maps": lambda x, n: (n.astype(np.int64) - 4)[:, None] + (n.astype(np.int64)[:2] - 1),
     "a cast rounds": lambda x, n: (x * 1e5).astype(np.float16).astype(np.float32),
     "f64 inside": lambda x, n: ((x.astype(np.float64) + 1e9) - 1e9).astype(np.float32),
     "slices": lambda x, n: x[1:, ::2, None, -1] + x[..., 1, :2],

@@ -5,8 +5,12 @@ From sm_90 to sm_120 an instruction is 128 bits, whose lowest 9 name the operati
 `nvdisasm -hex` shows, and tests/cuda/jit/test_kernel_order.py holds them to the compiler in use.
 """
 
+import functools
 import struct
 
+from primdesc.cuda.plan.device import DeviceInfo
+
+_FIRST_DRIVER_THAT_CAPTURES_OVERLAP = 12030
 _INSTRUCTION_BYTES = 16
 _WAIT, _BRANCH, _EXIT = 0x02E, 0x147, 0x14D  # ACQBULK, BRA and EXIT
 _ALWAYS = 7  # the predicate of an instruction that has none
@@ -29,6 +33,13 @@ _FORBIDDEN = {
     "EXIT": [_EXIT],  # a kernel that ended without the wait would let the next one overtake its predecessor
 }
 _NAMES = {operation: name for name, operations in _FORBIDDEN.items() for operation in operations}
+
+
+@functools.lru_cache(maxsize=1024)
+def can_overlap(device: DeviceInfo, driver_version: int, cubin: bytes, entry: str) -> bool:
+    """Tell whether a kernel may start early, in a graph too. Its machine code must not touch memory too soon."""
+    has_support = device.sm >= 90 and driver_version >= _FIRST_DRIVER_THAT_CAPTURES_OVERLAP
+    return has_support and not accesses_before_the_wait(cubin, entry)
 
 
 def accesses_before_the_wait(cubin: bytes, entry: str) -> list[str]:

@@ -11,23 +11,12 @@ from typing import Any
 
 from cuda.bindings import driver
 
-from primdesc.cuda.jit.machine_code import accesses_before_the_wait
-from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.plan import KernelLaunch
 from primdesc.cuda.runtime.captures import is_capturing
 from primdesc.cuda.runtime.contexts import LEGACY_STREAM, checked, switch_to
 from primdesc.cuda.runtime.current import translate
 from primdesc.cuda.runtime.queue import CudaQueue
 from primdesc.ir.backend import Buffer
-
-_FIRST_DRIVER_THAT_CAPTURES_OVERLAP = 12030
-
-
-@functools.lru_cache(maxsize=1024)
-def can_overlap(device: DeviceInfo, driver_version: int, cubin: bytes, entry: str) -> bool:
-    """Tell whether a kernel may start early, in a graph too. Its machine code must not touch memory too soon."""
-    has_support = device.sm >= 90 and driver_version >= _FIRST_DRIVER_THAT_CAPTURES_OVERLAP
-    return has_support and not accesses_before_the_wait(cubin, entry)
 
 
 class Call:

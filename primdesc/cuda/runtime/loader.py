@@ -11,6 +11,7 @@ from cuda.bindings import driver
 from cupy.cuda import runtime
 
 from primdesc.cuda.jit import compiler
+from primdesc.cuda.jit.machine_code import can_overlap
 from primdesc.cuda.plan import tensor_map
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.plan import Kernel, KernelLaunch
@@ -20,7 +21,7 @@ from primdesc.cuda.runtime.captures import Captures
 from primdesc.cuda.runtime.contexts import checked
 from primdesc.cuda.runtime.current import on_device
 from primdesc.cuda.runtime.in_flight import InFlight
-from primdesc.cuda.runtime.launcher import Call, Launcher, can_overlap
+from primdesc.cuda.runtime.launcher import Call, Launcher
 from primdesc.cuda.runtime.process import check_process
 from primdesc.cuda.runtime.resident import Lease, ResidentKernels
 from primdesc.ir.backend import Buffer

@@ -28,6 +28,10 @@ class MapProblem(CopyProblem, Problem):
         return True
 
     @property
+    def is_math_given(self) -> bool:
+        return self.given_math is not None
+
+    @property
     def sources(self) -> list[Tensor]:
         """The tensors that are read."""
         return [self.input, *self.expression.operands]
@@ -72,7 +76,7 @@ def map_problem(input: Tensor, output: Tensor, expression: Expression, math: Dat
     if problem.math == DataType.s64:
         nodes = (replace(node, alpha=_as_s64(node.alpha), beta=_as_s64(node.beta)) for node in expression.nodes)
         return replace(problem, epilogue=replace(expression, nodes=tuple(nodes)))
-    if problem.needs_s64 and output.dtype.is_integer:
+    if problem.needs_s64 and output.dtype.is_integer and not math:
         node = problem.float_nodes[0]
         raise UnimplementedError(
             f"{node.op} (alpha {node.alpha}, beta {node.beta}) on s64 would be computed in f64, which loses bits "

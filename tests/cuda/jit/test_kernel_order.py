@@ -4,8 +4,7 @@ import pytest
 
 import primdesc as dnn
 from primdesc.cuda.jit import compiler
-from primdesc.cuda.jit.machine_code import accesses_before_the_wait
-from primdesc.cuda.runtime.launcher import can_overlap
+from primdesc.cuda.jit.machine_code import accesses_before_the_wait, can_overlap
 from tests.cases import Case
 from tests.cuda import compiling
 from tests.cuda.host import H200, planning_engine

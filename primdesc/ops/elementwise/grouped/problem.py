@@ -22,6 +22,10 @@ class GroupedMapProblem(Problem):
         return tuple(each.output for each in self.maps)
 
     @property
+    def is_math_given(self) -> bool:
+        return True  # each map has been checked alone
+
+    @property
     def flops(self) -> int:
         return sum(each.flops for each in self.maps)
 
