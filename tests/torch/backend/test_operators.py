@@ -25,7 +25,18 @@ def arithmetic(x, y):
 
 def types(x, y):
     whole, half = (9 * x).long(), x.half()
-    integers = whole // 4, whole % -3, whole / 2, whole * 0.5, ~whole, whole.relu(), whole.abs() ** 2, whole.clamp(-2, 3), whole.to(torch.uint8) + 200, whole > 0.5
+    integers = (
+        whole // 4,
+        whole % -3,
+        whole / 2,
+        whole * 0.5,
+        ~whole,
+        whole.relu(),
+        whole.abs() ** 2,
+        whole.clamp(-2, 3),
+        whole.to(torch.uint8) + 200,
+        whole > 0.5,
+    )
     truths = (x > 0) + (y > 0), (x > 0).sum(1), (x > 1).any(2), (x > -1).all(), whole.int().sum()
     return *integers, *truths, (half * 1e-3) * 0 + half * y.double().sum().sign(), half * 0 * 1e5, half.double()
 
