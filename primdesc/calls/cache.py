@@ -64,7 +64,7 @@ class CallCache:
         try:
             slot: list[_Call] = self._slot(recipe, options, forms, out is None)
         except TypeError:  # an option is a list
-            return self.run(recipe, frozen(options), inputs, out)
+            return self.run(recipe, _frozen(options), inputs, out)
         if slot and not any(map(operator.mod, addresses, slot[0].alignments)):
             return slot[0].launch(inputs, out, addresses)
 
@@ -193,10 +193,10 @@ def rehearsal() -> Iterator[None]:
         pass
 
 
-def frozen(value: Any) -> Any:
+def _frozen(value: Any) -> Any:
     """Return `value` with tuples for its lists and arrays, so that it can be a key."""
     if is_sequence(value):
-        return tuple(map(frozen, value))
+        return tuple(map(_frozen, value))
     try:
         hash(value)
     except TypeError:

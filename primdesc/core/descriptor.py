@@ -24,7 +24,6 @@ All else is optional:
 
 from __future__ import annotations
 
-import copy
 import functools
 import inspect
 import typing
@@ -72,12 +71,17 @@ def constructor(init: Callable[Concatenate[D, P], None]) -> Callable[Concatenate
                 raise
             vars(self)["_refusal"] = str(refusal)
         else:
-            keywords = {name: copy.deepcopy(v) if is_sequence(v) else v for name, v in kwargs.items()}
+            keywords = {name: _copied(value) for name, value in kwargs.items()}
             vars(self)["_keywords"] = {**dict(zip(positional, args, strict=False)), **keywords, "engine": self.engine}
             if "dispatch" in verbose.flags:
                 verbose.dispatched(self.log_fields, self.resolved)
 
     return checked
+
+
+def _copied(value: Any) -> Any:
+    """Return a keyword's value with tuples for its lists and arrays, which the caller may change later."""
+    return tuple(map(_copied, value)) if is_sequence(value) else value
 
 
 def _keywords_of(init: Callable[..., None]) -> Iterable[str]:

@@ -91,8 +91,10 @@ class Signature:
         dst, expression = self.arguments[output].desc, IDENTITY
         self._takes_post_ops = True
         for index, op in enumerate(self.attr.post_ops):
-            name, kinds = f"post_op_{index}", " or ".join(kind.__name__ for kind in allowed)
-            check_implemented(isinstance(op, allowed), f"post-op {index} is {op!r}; this primitive takes only {kinds}")
+            name = f"post_op_{index}"
+            if not isinstance(op, allowed):
+                kinds = " or ".join(kind.__name__ for kind in allowed)
+                raise UnimplementedError(f"post-op {index} is {op!r}; this primitive takes only {kinds}")
             match op:
                 case Eltwise():
                     expression += step(op.algorithm.short, None, op.alpha, op.beta)

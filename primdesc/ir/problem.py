@@ -47,6 +47,7 @@ class Problem:
         return self.flops == 0
 
     @classmethod
+    @functools.cache
     def implementations(cls, engine: Literal["cpu", "cuda"]) -> Sequence[Implementation]:
         """Return `IMPLEMENTATIONS` of the module `engine` beside this class's own, which is imported on first use."""
         package = cls.__module__.rpartition(".")[0]

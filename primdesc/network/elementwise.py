@@ -1,5 +1,6 @@
 """Elementwise nodes: making them, the type of their arithmetic, and writing several as one `Expression`."""
 
+import functools
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -15,6 +16,8 @@ _INPUTS = ("src", "src_1", "src_2")
 _NEED_F64 = (DataType.f64, DataType.s64, DataType.s32)
 _MAY_OVERFLOW = ("add", "sub", "mul", "linear", "abs", "square", "power", "floor_div", "trunc_div")
 
+_broadcast_shape = functools.lru_cache(maxsize=1024)(np.broadcast_shapes)
+
 
 def apply(op: str, *operands: Node, dtype: DataType | None = None, alpha: float = 0, beta: float = 0) -> Node:
     """Return an operation of `Expression` on operands that broadcast as NumPy's do. Integers wrap round.
@@ -23,7 +26,7 @@ def apply(op: str, *operands: Node, dtype: DataType | None = None, alpha: float 
     """
     dtype = dtype or operands[0].dtype
     try:
-        shape = np.broadcast_shapes(*(operand.shape for operand in operands))
+        shape = _broadcast_shape(*[operand.shape for operand in operands])
     except ValueError:
         shapes = " and ".join(str(operand.shape) for operand in operands)
         raise InvalidArgumentError(f"the operands of {op} have shapes {shapes}; expected them to broadcast") from None

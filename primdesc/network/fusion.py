@@ -72,7 +72,10 @@ def _fits(node: Node, group: Group) -> bool:
         return False
     if node.desc_class:
         return True
-    has_room = len(group.nodes) < _MAX_OPERATIONS and len(Group((node, *group.nodes)).tensors) <= _MAX_TENSORS
+    is_small = 2 * len(group.nodes) + 3 <= _MAX_TENSORS  # no node has more than three inputs
+    has_room = is_small or (
+        len(group.nodes) < _MAX_OPERATIONS and len(Group((node, *group.nodes)).tensors) <= _MAX_TENSORS
+    )
     return has_room and math_of(node) == math_of(root)
 
 

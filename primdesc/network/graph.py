@@ -48,8 +48,8 @@ class Node:
 
     def __post_init__(self) -> None:
         sources = self.inputs.values()
-        vars(self)["depth"] = max((source.depth + (not self.is_view) for source in sources), default=0)
-        vars(self)["is_constant"] = self.op != "input" and all(source.is_constant for source in sources)
+        depth = max([source.depth for source in sources]) + (not self.is_view) if sources else 0
+        vars(self).update(depth=depth, is_constant=self.op != "input" and all(each.is_constant for each in sources))
 
     @property
     def src(self) -> Node:
@@ -119,12 +119,14 @@ class Network(Immutable):
 
         The rule sees each node once, on inputs that have been rewritten. Nodes that nothing reads any more are gone.
         """
-        new: dict[Node, Node] = {}
+        new: dict[Node, Node] = {}  # of the nodes that change
         for node in self.nodes:
-            inputs = {name: new[source] for name, source in node.inputs.items()}
-            current = node if inputs == node.inputs else node.but(inputs=inputs)
-            new[node] = rule(current) or current
-        return Network(self.inputs, [new[output] for output in self.outputs])
+            current = node
+            if not new.keys().isdisjoint(node.inputs.values()):
+                current = node.but(inputs={name: new.get(source, source) for name, source in node.inputs.items()})
+            if (current := rule(current) or current) is not node:
+                new[node] = current
+        return Network(self.inputs, [new.get(output, output) for output in self.outputs]) if new else self
 
     @functools.cached_property
     def _text(self) -> str:

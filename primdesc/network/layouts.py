@@ -40,23 +40,23 @@ class Layouts:
         elif wish and node.op in ("reshape", "transpose"):
             if back := views.source_desc(node, wish):
                 self.wished.setdefault(node.src, back)
-        elif wish and node.op not in _MOVING_AXES:
+        elif wish and node.op not in _MOVING_AXES and wish.ndims > 1:
             for source in node.inputs.values():
                 if source.shape == node.shape or (len(source.shape) == wish.ndims and not node.is_elementwise):
-                    self.wished.setdefault(source, wish.like(source.shape, source.dtype))
+                    self.wished.setdefault(source, views.like(wish, source))
 
     def _choice(self, node: Node, producer: Node | None, readers: int) -> MemoryDesc:
-        wish, row_major = self.wished.get(node), MemoryDesc(node.shape, node.dtype)
+        wish, row_major = self.wished.get(node), views.laid_out(node.shape, node.dtype)
         if node.op == "input":
             given: MemoryDesc = node.parameters["desc"]
             is_shared = wish and readers > 1  # one copy then serves all, where each reader would make its own
             return (wish or row_major) if given.is_any or is_shared else given
         if node.op == "constant":
-            return constant_desc(node)
+            return _constant_desc(node)
         if node.is_view:
             return views.viewed_desc(node, self.written[node.src]) or wish or row_major
         if producer and producer is not node and producer in self.written:
-            return self.written[producer].like(dtype=node.dtype)
+            return views.like(self.written[producer], node)
         if wish and (node.is_elementwise or node.op in _WRITING_ANY_LAYOUT) and _keeps_rows(node, wish):
             return wish
         model = self._model(node)
@@ -64,7 +64,7 @@ class Layouts:
             return row_major
         # With one pixel or one channel a layout has several tags, of which the wish is the best to pass on.
         is_wished = wish and wish.like(model.dims, model.dtype) == model.like()
-        return wish if wish and is_wished else model.like(node.shape, node.dtype)
+        return wish if wish and is_wished else views.like(model, node)
 
     def _model(self, node: Node) -> MemoryDesc | None:
         """Return the layout of the input to follow: the largest that has the node's rank, and then the deepest."""
@@ -78,8 +78,8 @@ def _keeps_rows(node: Node, wish: MemoryDesc) -> bool:
     return node.op != "attention" or wish.strides[-1] == 1
 
 
-def constant_desc(node: Node) -> MemoryDesc:
+def _constant_desc(node: Node) -> MemoryDesc:
     """Return the layout of a constant's values."""
     values = node.parameters["values"]
-    strides = [stride // values.itemsize for stride in values.strides]
-    return MemoryDesc(node.shape, node.dtype, strides=strides if node.size else None)
+    strides = tuple(stride // values.itemsize for stride in values.strides)
+    return views.laid_out(node.shape, node.dtype, None, strides if node.size else None)

@@ -12,9 +12,9 @@ from primdesc.memory.desc import MemoryDesc
 from primdesc.network import elementwise, views
 from primdesc.network.fusion import Group, groups_of
 from primdesc.network.graph import Network, Node
-from primdesc.network.layouts import Layouts, constant_desc
+from primdesc.network.layouts import Layouts
 from primdesc.network.partition import Partition, costs_on, estimate
-from primdesc.network.primitives import described
+from primdesc.network.primitives import Describer
 from primdesc.network.storage import Destinations, Placement, Storage
 from primdesc.ops.elementwise.desc import MapDesc
 from primdesc.ops.reorder.desc import ReorderDesc
@@ -36,7 +36,7 @@ class Schedule:
         self._destinations = Destinations(network, self._layouts.written, slices_concats=fuse)
         self._placed: dict[Node, Placement] = {}
         self._copies: dict[tuple[Node, MemoryDesc], Placement] = {}
-        self._descs: dict[object, PrimitiveDesc] = {}  # layers repeat, and are planned once
+        self._describer = Describer(engine)
         self._made = functools.cache(lambda desc_class, **keywords: desc_class(engine, **keywords))
 
         for node in network.nodes:
@@ -153,7 +153,7 @@ class Schedule:
     def _given(self, node: Node) -> Placement:
         """Return the place of a constant, or of an input in the layout that was chosen for it."""
         if node.op == "constant":
-            desc = constant_desc(node)
+            desc = self._layouts.written[node]
             return Placement(desc, Storage(desc.span_bytes, is_constant=True, values=node))
         argument, chosen = self.arguments[node.parameters["name"]], self._layouts.written[node]
         return argument if argument.desc.like() == chosen.like() else self._copy(node, argument, chosen)
@@ -183,11 +183,7 @@ class Schedule:
         return Placement.new(self._layouts.written[node], is_constant=node.is_constant)
 
     def _described(self, node: Node, placements: Placements, epilogue: Expression = IDENTITY) -> PrimitiveDesc:
-        tensors = {name: placement.desc for name, placement in placements.items()}
-        key = node.desc_class, tuple(node.parameters.items()), tuple(tensors.items()), epilogue
-        if key not in self._descs:
-            self._descs[key] = described(self._engine, node, tensors, epilogue)
-        return self._descs[key]
+        return self._describer(node, {name: placement.desc for name, placement in placements.items()}, epilogue)
 
     def _why_it_ends(self, root: Node) -> str:
         """Say why an elementwise node that reads the result is not in its partition."""
@@ -204,7 +200,7 @@ class Schedule:
 
 def _without_repeats(desc: MemoryDesc) -> MemoryDesc:
     """Return the tensor with size 1 on each axis along which it repeats."""
-    if all(desc.strides) or not all(desc.dims):
+    if 0 not in desc.strides or 0 in desc.dims:
         return desc
     dims = [dim if stride else 1 for dim, stride in zip(desc.dims, desc.strides, strict=True)]
     return MemoryDesc(dims, desc.dtype, strides=desc.strides)

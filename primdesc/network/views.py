@@ -1,6 +1,7 @@
 """The nodes that move no data: making them, and following a layout through them in either direction."""
 
 import contextlib
+import functools
 import itertools
 import math
 import operator
@@ -10,6 +11,9 @@ from primdesc.base.errors import InvalidArgumentError
 from primdesc.ir.tensor import Ints
 from primdesc.memory.desc import MemoryDesc
 from primdesc.network.graph import Node
+
+# `MemoryDesc`, remembered, because a network has many values of one shape.
+laid_out = functools.lru_cache(maxsize=4096)(MemoryDesc)
 
 
 def reshape(node: Node, shape: Sequence[int]) -> Node:
@@ -70,12 +74,17 @@ def reshaped_runs(old: Ints, new: Ints) -> list[tuple[range, range]]:
     return list(zip(*runs, strict=True))
 
 
+def like(model: MemoryDesc, node: Node) -> MemoryDesc:
+    """Return the dense layout of the node's value in the axis order of `model`."""
+    return laid_out(node.shape, node.dtype, str(model.require_layout("the model").tag))
+
+
 def viewed_desc(view: Node, source: MemoryDesc) -> MemoryDesc | None:
     """Return the layout of the view where its source has this one, or None if data would have to move."""
     if view.op == "transpose":
         return source.permute_axes(inverse(view.parameters["axes"]))
     if view.op == "reshape":
-        return _reshaped(source, view.shape)
+        return _reshaped(source, source.layout, view.shape)
     steps = view.parameters["steps"] if view.op == "slice" else [int(dim > 1) for dim in source.dims]
     return MemoryDesc(view.shape, view.dtype, strides=list(map(operator.mul, source.strides, steps)))
 
@@ -90,10 +99,12 @@ def source_desc(view: Node, desc: MemoryDesc) -> MemoryDesc | None:
     """Return the layout of the source in the very memory of the view, or None if there is no such layout."""
     if view.op == "transpose":
         return desc.permute_axes(view.parameters["axes"])
-    return _reshaped(desc, view.src.shape) if view.op == "reshape" else None
+    return _reshaped(desc, desc.layout, view.src.shape) if view.op == "reshape" else None
 
 
-def _reshaped(desc: MemoryDesc, shape: Ints) -> MemoryDesc | None:
+@functools.lru_cache(maxsize=4096)
+def _reshaped(desc: MemoryDesc, layout: object, shape: Ints) -> MemoryDesc | None:
+    """Reshape if that moves no data. The `layout` is part of the key, since equal descriptors may have other tags."""
     if not math.prod(shape):
         return MemoryDesc(shape, desc.dtype)
     with contextlib.suppress(InvalidArgumentError):

@@ -4,8 +4,7 @@ The scale is not multiplied into the weights of a convolution before it. In 16 b
 become subnormal, whereas the epilogue works in f32. The weights also need no copy that way.
 """
 
-from primdesc.ir.problem import math_type
-from primdesc.memory.desc import MemoryDesc
+from primdesc.base.dtypes import DataType
 from primdesc.network import views
 from primdesc.network.elementwise import apply
 from primdesc.network.graph import Network, Node, constant_node
@@ -21,13 +20,14 @@ def _folded(node: Node) -> Node | None:
         return None
     if not set(node.parameters["flags"]) <= {"use_global_stats", "use_scale", "use_shift"} or "attr" in node.parameters:
         return None
-    src, math = node.inputs["src"], math_type(MemoryDesc(node.shape, node.dtype).as_tensor("dst"))
-    shape = (1, src.shape[1], *[1] * (len(src.shape) - 2))
-    vectors = {name: views.reshape(each, shape) for name, each in node.inputs.items() if name != "src"}
-
+    src, vectors, math = node.inputs["src"], node.inputs, DataType.f64 if node.dtype == "f64" else DataType.f32
     epsilon = constant_node(node.parameters["epsilon"], math)
     deviation = apply("sqrt", apply("add", vectors["variance"], epsilon, dtype=math))
     scale = apply("div", vectors.get("scale") or constant_node(1, math), deviation, dtype=math)
     moved = apply("mul", vectors["mean"], scale, dtype=math)
     shift = apply("sub", vectors.get("shift") or constant_node(0, math), moved, dtype=math)
-    return apply("add", apply("mul", src, scale, dtype=math), shift, dtype=node.dtype)
+
+    shape = (1, src.shape[1], *[1] * (len(src.shape) - 2))
+    return apply(
+        "add", apply("mul", src, views.reshape(scale, shape), dtype=math), views.reshape(shift, shape), dtype=node.dtype
+    )

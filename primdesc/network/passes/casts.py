@@ -12,7 +12,7 @@ def absorbed(network: Network) -> Network:
 
 
 def _absorbed(node: Node) -> Node | None:
-    if node.op not in _COMPUTING_IN_F32:
+    if node.op not in _COMPUTING_IN_F32 or not any(map(_is_widened, node.inputs.values())):
         return None
     return node.but(inputs={name: each.src if _is_widened(each) else each for name, each in node.inputs.items()})
 
