@@ -7,9 +7,9 @@ import sys
 from collections.abc import Sequence
 
 import primdesc as dnn
-from primdesc.cli import bench, explain, info, reorder, verify
+from primdesc.cli import bench, explain, info, reorder, run, verify
 
-_COMMANDS = {"bench": bench, "explain": explain, "info": info, "reorder": reorder, "verify": verify}
+_COMMANDS = {"bench": bench, "explain": explain, "info": info, "reorder": reorder, "run": run, "verify": verify}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
