@@ -2,7 +2,7 @@
 
 | Command | Shows |
 | --- | --- |
-| `check` | The error against onnxruntime at two batch sizes, as given and in f16. For int8, the top class of photographs |
+| `check` | The error against onnxruntime at two batch sizes and in f16. For int8, the top class of photographs |
 | `explain` | The operations of the partitions that an H200 would run in f16, which needs no GPU |
 | `time` | On a GPU, f16 beside `torch.compile(backend="primdesc")`, and int8 in images a second |
 | `first` | The seconds from starting Python to the first result, with a full kernel cache |
@@ -176,7 +176,9 @@ def check(zoo, name, path):
     """Return whether every result is as near to onnxruntime's as its type allows."""
     import onnxruntime
 
-    theirs, sessions = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"]), {}
+    options, sessions = onnxruntime.SessionOptions(), {}
+    options.add_session_config_entry("session.x64quantprecision", "1")  # or int8 sums saturate on a CPU without VNNI
+    theirs = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
     if name == INT8:
         feeds = {"input": _photographs()}
         ours, wanted = (each.run(None, feeds)[0].argmax(1).tolist() for each in (Session(path), theirs))
@@ -195,6 +197,8 @@ def check(zoo, name, path):
 def explain(zoo, name, path):
     shape, batch = zoo.shape(name)
     session = Session(path, dtype=None if name == INT8 else "f16")
+    sizes = zip(session.get_inputs()[0].shape[1:], shape, strict=True)
+    shape = [fixed if isinstance(fixed, int) else size for fixed, size in sizes]
     network = session.network({each.name: (batch, *shape) for each in session.get_inputs()})
     desc = dnn.NetworkDesc(planning_engine(H200), network)
     kinds = collections.Counter(

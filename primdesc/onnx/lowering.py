@@ -6,6 +6,7 @@ from typing import Any
 from primdesc.base.dtypes import DataType
 from primdesc.base.errors import InvalidArgumentError, UnimplementedError, allocating, check
 from primdesc.base.values import show
+from primdesc.network.graph import Network
 from primdesc.network.traced import Traced
 from primdesc.onnx import precision
 from primdesc.onnx.model import Model, Step
@@ -89,7 +90,9 @@ def _elements(value: Traced, name: str) -> tuple[Any, ...]:
 def _folded(value: Traced) -> Traced:
     """Return a number, or a few integers, as a plain constant. The passes then see it, and no kernel computes it."""
     node = value.node
-    if not node.is_constant or node.op == "constant" or node.size > (_SMALL if node.dtype.is_integral else 1):
+    is_small = node.size <= (_SMALL if node.dtype.is_integral else 1) and node.depth < _SMALL
+    if not (node.is_constant and is_small) or node.op == "constant":
         return value
-    is_cheap = node.depth < _SMALL and all(source.size <= _SMALL for source in node.inputs.values())
+    steps = (each for each in Network([], [node]).nodes if not each.is_view)
+    is_cheap = all(source.size <= _SMALL for each in steps for source in each.inputs.values())
     return literal(evaluated(value).copy()) if is_cheap else value

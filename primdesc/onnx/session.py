@@ -163,8 +163,8 @@ class Session:
     def _checked_names(self, given: Mapping[str, Any]) -> Mapping[str, Any]:
         names = [each.name for each in self._model.inputs]
         if not isinstance(given, Mapping) or given.keys() != set(names):
-            found = list(given) if isinstance(given, Mapping) else f"a {type(given).__name__}"
-            raise InvalidArgumentError(f"the inputs are {show(found)}; expected a dict with {show(names)}")
+            found = show(list(given)) if isinstance(given, Mapping) else f"a {type(given).__name__}"
+            raise InvalidArgumentError(f"the inputs are {found}; expected a dict with {show(names)}")
         return given
 
     def _checked_outputs(self, names: Sequence[str] | None) -> tuple[str, ...]:

@@ -108,4 +108,5 @@ def fits(value: Traced, half: DataType) -> bool:
 def _is_in_range(values: Array, half: DataType) -> bool:
     reduced = functools.partial(np.max, where=np.isfinite(values), initial=0)
     largest, highest = float(max(reduced(values), reduced(-values))), half.limits[1]
-    return largest == 0 or 4 / highest <= largest <= highest / 4
+    is_epsilon = values.size == 1 and 0 < largest < 4 / highest
+    return largest <= highest / 4 and not is_epsilon

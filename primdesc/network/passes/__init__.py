@@ -16,12 +16,14 @@ from primdesc.network.passes import (
     layer_norm,
     padding,
     products,
+    quantized,
     sink_views,
 )
 
 # In order, each with the reason why it comes there.
 PASSES = (
     common.merged,  # so that the others see one node where a value is computed twice
+    quantized.lowered,  # while the scales are still divisors, and before attention takes the products
     cheaper.substituted,  # so that the next three need know fewer spellings
     activations.recognised,
     layer_norm.recognised,

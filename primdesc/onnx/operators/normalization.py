@@ -45,7 +45,7 @@ def _batch_normalization(
 
 
 def _instance_normalization(x: Traced, scale: Traced, bias: Traced, *, epsilon: float = 1e-5) -> Any:
-    """PyTorch writes a group norm as this, with each group reshaped to a channel. That would move channels-last data."""
+    """PyTorch writes a group norm as this, with each group reshaped to a channel. That reshape would be a copy."""
     groups, whole = x.shape[1], x.node.src.shape if x.node.op == "reshape" else ()
     is_grouped = len(whole) > 2 and whole[0] == x.shape[0] and whole[1] % groups == 0
     if is_grouped and _is_all(scale, 1) and _is_all(bias, 0):

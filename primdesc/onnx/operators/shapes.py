@@ -56,7 +56,11 @@ def _shape(x: Traced, *, start: int = 0, end: int | None = None) -> Traced:
 
 
 def _reshape(x: Traced, shape: Known, *, allowzero: int = 0) -> Traced:
-    return x.reshape([x.shape[axis] if dim == 0 and not allowzero else dim for axis, dim in enumerate(shape)])
+    y = x.reshape([x.shape[axis] if dim == 0 and not allowzero else dim for axis, dim in enumerate(shape)])
+    if x.node.op == "transpose" and x.ndim == 3 and x.mT.node.op == "reshape" and y.shape[-2:] == x.shape[-2:]:
+        # PyTorch merges the batch axes of an attention's keys only to transpose them, which would take a copy.
+        return x.mT.reshape(y.mT.shape).mT
+    return y
 
 
 def flatten(x: Traced, *, axis: int = 1) -> Traced:
