@@ -54,7 +54,7 @@ def _totals_plans(problem: ReductionProblem, device: DeviceInfo) -> Iterator[Pla
 def _partial_type(problem: ReductionProblem) -> DataType:
     """Return the type of partial results: f32 for sums of floats of up to 16 bits, unless powers may overflow it."""
     src = problem.input.dtype
-    has_room = not problem.is_norm or (src != DataType.bf16 and problem.p <= 2) or problem.p == 1
+    has_room = not problem.is_norm or (src != DataType.bf16 and problem.p <= 2 and not problem.terms) or problem.p == 1
     is_narrow_sum = problem.combine == "add" and not src.is_integral and src.itemsize <= 2 and has_room
     return math_type(problem.output, *problem.prologue.operands) if is_narrow_sum else problem.accumulator
 

@@ -7,14 +7,14 @@ from collections.abc import Mapping, Sequence
 from typing import Unpack
 
 from primdesc.base.enums import Algorithm, PrimitiveKind
-from primdesc.base.errors import InvalidArgumentError, check
-from primdesc.base.values import as_float, as_int, as_ints, is_sequence, joined
+from primdesc.base.errors import InvalidArgumentError, check, check_implemented
+from primdesc.base.values import as_float, as_instance, as_int, as_ints, is_sequence, joined
 from primdesc.core.attributes import Binary, Eltwise, Sum
 from primdesc.core.descriptor import PrimitiveDesc, constructor
 from primdesc.core.signature import Options, Signature, check_dims, laid_out, optional
 from primdesc.engine.engine import Engine
-from primdesc.ir.expression import IDENTITY
-from primdesc.ir.tensor import Ints
+from primdesc.ir.expression import IDENTITY, Expression
+from primdesc.ir.tensor import Ints, Tensor
 from primdesc.memory.desc import MemoryDesc
 from primdesc.ops.reduction.problem import ReductionProblem
 
@@ -25,6 +25,9 @@ class ReductionDesc(PrimitiveDesc):
     `p` and `eps` belong to the norms. `argmax` and `argmin` give the first position of the extremum, counted row-major
     over the reduced axes. The others take `Sum`, `Eltwise` and `Binary` post-ops. An omitted dst has src's type, or
     s64 for positions. An omitted or `any` dst has src's layout, without the blocks of the reduced axes.
+
+    `prologue` is what a network has fused before the reduction: its value is reduced in place of each element of a
+    floating-point src. Each tensor that it loads has src's rank, broadcasts, and is an argument under its own name.
     """
 
     kind = PrimitiveKind.reduction
@@ -41,6 +44,7 @@ class ReductionDesc(PrimitiveDesc):
         axes: int | Sequence[int] | None = None,
         p: float = 2.0,
         eps: float = 0.0,
+        prologue: Expression = IDENTITY,
         **options: Unpack[Options],
     ) -> None:
         signature, src, dst = Signature(engine, options), laid_out(src, "src"), optional(dst, "dst")
@@ -53,7 +57,8 @@ class ReductionDesc(PrimitiveDesc):
 
         tensors = signature.input("src", src), signature.output("dst", dst)
         expression = IDENTITY if gives_index else signature.post_ops("dst", (Sum, Eltwise, Binary))
-        problem = ReductionProblem(algorithm.short, axes, *tensors, p, eps, expression)
+        terms = _declared(signature, as_instance(prologue, "prologue", Expression), src)
+        problem = ReductionProblem(algorithm.short, axes, *tensors, p, eps, expression, terms)
         if problem.is_norm:
             check(not src.dtype.is_integer, f"src holds {src.dtype}; expected a floating-point type for {algorithm}")
             check(1 <= p < math.inf, f"p is {p}; expected a finite number of at least 1")
@@ -84,6 +89,25 @@ def as_axes(value: object, name: str, rank: int) -> Ints:
 def reduced_dims(dims: Ints, axes: Sequence[int]) -> Ints:
     """Return `dims` with 1 on these axes."""
     return tuple(1 if axis in axes else dim for axis, dim in enumerate(dims))
+
+
+def _declared(signature: Signature, prologue: Expression, src: MemoryDesc) -> Expression:
+    """Check a prologue, declare the tensors that it loads, and return what the problem is to hold."""
+    if not prologue:
+        return IDENTITY
+    check_implemented(not src.dtype.is_integral, f"src holds {src.dtype}; a prologue needs a floating-point type")
+    check_implemented(not prologue.stores, "the prologue has a store; a reduction writes only dst")
+    for operand in prologue.operands:
+        name, dims = operand.name, operand.dims
+        check(name != "dst", "the prologue loads dst; expected only inputs")
+        check(
+            len(dims) == src.ndims and all(dim in (1, whole) for dim, whole in zip(dims, src.dims, strict=True)),
+            f"{name} has dims {dims}; expected the rank of src {src.dims}, and each dim equal to src's or 1",
+        )
+        check_implemented(not operand.blocks, f"{name} has blocks; a prologue loads only plain layouts")
+        if name != "src":
+            signature.input(name, MemoryDesc(dims, operand.dtype, strides=operand.strides), role="post_op")
+    return prologue.with_tensors(Tensor.broadcast)
 
 
 def _axes_between(src: MemoryDesc, dst: MemoryDesc | None) -> Ints:

@@ -51,7 +51,7 @@ class ReductionProblem(Problem):
         """The type of partial results. It is s64 where integers stay exact, and wraps only where dst would overflow."""
         src, dst = self.input.dtype, self.output.dtype
         if self.combine in ("max", "min"):
-            return DataType.s64 if src.is_integer else math_type(self.input)
+            return DataType.s64 if src.is_integer else math_type(self.input, *self.terms.operands)
         if self.algorithm == "sum" and src.is_integer:
             is_exact = src != DataType.s64 or (dst.is_integer and not self.expression)
         else:
@@ -96,5 +96,5 @@ class ReductionProblem(Problem):
 
     @property
     def flops(self) -> int:
-        """The operations: one for each element, and in a norm one more."""
-        return self.input.size * (1 + self.is_norm)
+        """The operations: for each element one, those of its term, and in a norm one more."""
+        return self.input.size * (1 + len(self.terms.operations) + self.is_norm)

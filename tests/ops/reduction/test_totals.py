@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import primdesc as dnn
+from primdesc.ir.formula import X, load
 from tests import harness
 from tests.cuda.host import H200, planning_engine
 from tests.ops.reduction.test_reduction import expected
@@ -54,3 +55,40 @@ def test_a_small_mean_over_pixels_is_one_launch(batch, channels, side):
     desc = dnn.ReductionDesc(planning_engine(H200), src=src, algorithm="mean", axes=(2, 3))
     (launch,) = desc.resolved.choice.plan.launches
     assert (launch.path, launch.config["width"]) == ("reduce/totals.cu", 8)
+
+
+def check_prologue(engine, algorithm, axes, impl=None):
+    rng = np.random.default_rng(0)
+    descs = {"src": Desc((5, 6, 24), "f16"), "y": Desc((5, 6, 24), "f16"), "row": Desc((1, 6, 1), "f32")}
+    values = {name: rng.integers(-20, 20, desc.dims).astype(float) for name, desc in descs.items()}
+    term = X * load(descs["y"].as_tensor("y")) * load(descs["row"].as_tensor("row")) - 9000
+    want = expected(values["src"] * values["y"] * values["row"] - 9000, algorithm, axes)
+    dst = Desc(want.shape, "s32" if algorithm.startswith("arg") else "f32")
+    desc = dnn.ReductionDesc(
+        engine, src=descs["src"], dst=dst, algorithm=algorithm, prologue=term.expression, impl=impl
+    )
+    harness.assert_rounds_to(harness.run(desc, engine, values)["dst"], want, dst.dtype, rtol=1e-6)
+
+
+@pytest.mark.parametrize("algorithm", ["mean", "max", "argmax", "norm_lp_sum"])
+@pytest.mark.parametrize("axes", [(0,), (1, 2)])
+def test_a_prologue_is_reduced_in_place_of_each_element(engine, algorithm, axes):
+    check_prologue(engine, algorithm, axes)
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "axes", "impl"),
+    [("mean", (0,), "cuda:totals"), ("argmax", (2,), "cuda:totals"), ("argmax", (1, 2), "cuda:direct")],
+)
+def test_the_kernels_compute_a_prologue(device, algorithm, axes, impl):
+    check_prologue(device, algorithm, axes, impl)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "dims", "error", "message"),
+    [("s8", (4, 1), dnn.UnimplementedError, "src holds s8"), ("f32", (4, 3), dnn.InvalidArgumentError, "y has dims")],
+)
+def test_a_prologue_needs_floats_and_operands_that_broadcast(dtype, dims, error, message):
+    prologue = (X * load(Desc(dims, "f32").as_tensor("y"))).expression
+    with pytest.raises(error, match=message):
+        dnn.ReductionDesc(dnn.Engine("cpu"), src=Desc((4, 6), dtype), axes=1, prologue=prologue)
