@@ -13,6 +13,7 @@ from primdesc.calls.pytorch.tensors import pad
 from primdesc.calls.windows import Sizes
 from primdesc.core.attributes import Eltwise
 from primdesc.ops.convolution.recipes import OpGeometry, as_post_op
+from primdesc.ops.indexing.problem import PadMode
 
 # Each takes the values, alpha and beta. PyTorch has the other algorithms under oneDNN's names.
 _ACTIVATIONS: dict[str, Callable[[Tensor, float, float], Tensor]] = {
@@ -91,11 +92,16 @@ def _native_padding(geometry: OpGeometry) -> tuple[Sizes, Sizes] | None:
 
 
 def _padded(input: Tensor, geometry: OpGeometry) -> Tensor:
-    if geometry.padding_mode == "zeros":
+    mode = geometry.padding_mode
+    if mode == "zeros":
         return pad(input, geometry.padding, geometry.padding_end)
+    if mode not in ("reflect", "replicate", "circular", "symmetric"):
+        raise InvalidArgumentError(
+            f"padding_mode is {mode!r}; expected zeros, reflect, replicate, circular or symmetric"
+        )
     for axis, (begin, end) in enumerate(zip(geometry.padding, geometry.padding_end, strict=True), start=2):
         positions = torch.arange(-begin, input.shape[axis] + end, device=input.device)
-        input = input.index_select(axis, _sources(positions, input.shape[axis], geometry.padding_mode))
+        input = input.index_select(axis, PadMode(mode).source(positions, input.shape[axis]))
     return input
 
 

@@ -7,8 +7,8 @@ from typing import Any
 from primdesc.base.dtypes import DataType
 from primdesc.base.errors import check
 from primdesc.calls.libraries import Array
+from primdesc.ir.formula import Value, as_value
 from primdesc.ops.elementwise.formula import Formula, tracer
-from primdesc.ops.elementwise.graph import Value
 from primdesc.ops.elementwise.promotion import exact_array, is_number, result_type
 
 
@@ -43,7 +43,7 @@ _SUB = Formula("sub", "arithmetic", "sub", (_same, lambda g, x, y: mul(g, -1)), 
 _ADD_SCALED = Formula(
     "add",
     "arithmetic",
-    lambda x, y, alpha: x + x.lift(y) * alpha,
+    lambda x, y, alpha: x + as_value(y) * alpha,
     (_same, lambda g, x, y, alpha: mul(g, alpha)),
     lambda torch, x, y, alpha: torch.add(x, y, alpha=alpha),
     saves=False,
@@ -195,7 +195,7 @@ def _comparison(name: str) -> Formula:
 
 def _logic(name: str, op: str) -> Formula:
     def write(x: Value, y: Value | float) -> Value:
-        return x.apply("nonzero").combine(op, x.lift(y).apply("nonzero"))
+        return x.apply("nonzero").combine(op, as_value(y).apply("nonzero"))
 
     return Formula(name, "predicate", write, equivalent=_on_tensors(name), saves=False)
 

@@ -25,11 +25,11 @@ from primdesc.core.signature import (
 )
 from primdesc.engine.engine import Engine
 from primdesc.ir.expression import Expression, step
+from primdesc.ir.formula import X, read
 from primdesc.ir.tensor import Ints
 from primdesc.memory.desc import MemoryDesc
 from primdesc.ops.elementwise.algorithms import USE_DST, as_algorithm
 from primdesc.ops.elementwise.gradients import FROM_DST, FROM_SRC
-from primdesc.ops.elementwise.graph import Graph
 from primdesc.ops.elementwise.problem import map_problem
 
 INTEGER_ALGORITHMS = ("relu", "linear", "clip", "clip_v2", "abs", "square")
@@ -109,10 +109,10 @@ class EltwiseBackwardDesc(PrimitiveDesc):
         check_dims(diff_src, "diff_src", data.dims, name)
         diff_dst = following(diff_dst, data)
 
-        graph = Graph(signature.input("diff_dst", diff_dst, may_be="diff_src"))
-        result = gradients[op](graph.read(graph.input), graph.read(signature.input(name, data)), alpha, beta)
+        input = signature.input("diff_dst", diff_dst, may_be="diff_src")
+        result = gradients[op](X, read(signature.input(name, data), input), alpha, beta)
         output = signature.output("diff_src", following(diff_src, diff_dst))
-        problem = map_problem(graph.input, output, graph.expression(result))
+        problem = map_problem(input, output, result.expression)
         self._resolve(signature, problem, prop_kind=PropKind.backward_data, alg_kind=algorithm, alpha=alpha, beta=beta)
 
 
@@ -180,15 +180,15 @@ class BinaryDesc(_SeveralSources):
         dst = inferred_dst(dst, sources[main].like(dtype=sources["src_0"].dtype), dims, "the sources")
 
         tensors = {name: signature.input(name, desc, may_be="dst") for name, desc in sources.items()}
-        output, graph = signature.output("dst", dst), Graph(tensors[main])
+        input, output = tensors[main], signature.output("dst", dst)
         signature.check_masks("binary", {"src_0": [0], "src_1": [0]}, {})
-        values = {name: graph.read(tensor) for name, tensor in tensors.items()}
+        values = {name: read(tensor, input) for name, tensor in tensors.items()}
         for name in signature.attr.scales:
-            values[name] *= graph.read(signature.masked(name, "scale", dims))
+            values[name] *= read(signature.masked(name, "scale", dims), input)
         first, *others = values.values()
         result = first.combine("power" if algorithm.short == "pow" else algorithm.short, *others)
-        expression = graph.expression(result) + signature.post_ops("dst", (Sum, Eltwise, Binary))
-        self._resolve(signature, map_problem(graph.input, output, expression), alg_kind=algorithm)
+        expression = result.expression + signature.post_ops("dst", (Sum, Eltwise, Binary))
+        self._resolve(signature, map_problem(input, output, expression), alg_kind=algorithm)
 
     def _logged_problem(self) -> str:
         return ":".join(
@@ -272,10 +272,10 @@ class SumDesc(_SeveralSources):
         scales = (1.0,) * len(srcs) if scales is None else _checked_scales(scales, len(srcs))
 
         tensors = [signature.input(name, desc, may_be="dst") for name, desc in sources.items()]
-        graph = Graph(tensors[0])
-        terms = (graph.read(t) if s == 1 else graph.read(t) * s for t, s in zip(tensors, scales, strict=True))
-        expression = graph.expression(functools.reduce(operator.add, terms))
-        self._resolve(signature, map_problem(graph.input, signature.output("dst", dst), expression), scales=scales)
+        input = tensors[0]
+        terms = (read(t, input) if s == 1 else read(t, input) * s for t, s in zip(tensors, scales, strict=True))
+        expression = functools.reduce(operator.add, terms).expression
+        self._resolve(signature, map_problem(input, signature.output("dst", dst), expression), scales=scales)
 
 
 def _checked_scales(scales: Sequence[float], count: int) -> tuple[float, ...]:

@@ -18,9 +18,9 @@ from primdesc.calls.function import Function
 from primdesc.calls.libraries import Array, Torch, known
 from primdesc.core.descriptor import PrimitiveDesc
 from primdesc.cpu.tensors import convert
+from primdesc.ir.formula import Value, as_value, read
 from primdesc.memory.desc import MemoryDesc
 from primdesc.ops.elementwise.desc import BinaryDesc, MapDesc, broadcast_dims, main_source
-from primdesc.ops.elementwise.graph import Graph, Value
 from primdesc.ops.elementwise.promotion import as_number, exact_array, holds, is_number, result_type
 from primdesc.ops.reduction.function import sum as sum_over
 
@@ -118,17 +118,17 @@ def _describe(site: Site, formula: Formula, numbers: _Numbers, common: DataType)
     if isinstance(formula.write, str) and not any(numbers) and not common.is_integral:
         return BinaryDesc(site.engine, **sources, dst=dst, algorithm=formula.write, attr=site.attr())
 
-    graph = Graph(sources[main].as_tensor(main))
-    values = [graph.read(desc.as_tensor(name)) for name, desc in sources.items()]
+    input = sources[main].as_tensor(main)
+    values = [read(desc.as_tensor(name), input) for name, desc in sources.items()]
     promoted_arrays = numbers[: formula.promoted].count(None)
     for index, desc in enumerate([*sources.values()][:promoted_arrays]):  # one with no axes may be of a wider type
         values[index] = _cast(values[index], desc.dtype, dtype)
     first, *others = _merged(values, numbers)
-    first = values[0].lift(first)
+    first = as_value(first)
     result = first.combine(formula.write, *others) if isinstance(formula.write, str) else formula.write(first, *others)
     if formula.kind == "arithmetic":
         result = _cast(result, DataType.s64, dtype)
-    expression = graph.expression(_cast(result, dtype, dst.dtype))
+    expression = _cast(result, dtype, dst.dtype).expression
     return MapDesc(site.engine, srcs=[*sources.values()], dst=dst, expression=expression, attr=site.attr())
 
 

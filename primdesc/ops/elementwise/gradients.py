@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import TypeAlias
 
-from primdesc.ops.elementwise.graph import Value
+from primdesc.ir.formula import Value, as_value
 
 # It gives diff_src from diff_dst, the forward pass's src or dst, alpha and beta.
 Gradient: TypeAlias = Callable[[Value, Value, float, float], Value]
@@ -13,7 +13,7 @@ _MAX_EXPONENT = 1e4  # beyond this, logistic is 0 or 1
 
 def _relu(g: Value, x: Value, alpha: float, beta: float) -> Value:
     # With no leak a NaN goes through the forward pass, and so lets its gradient through.
-    return g.where(x > 0, g * alpha) if alpha else g.apply("constant", 0).where(x <= 0, g)
+    return g.where(x > 0, g * alpha) if alpha else as_value(0).where(x <= 0, g)
 
 
 def _clip_v2(g: Value, x: Value, alpha: float, beta: float) -> Value:
@@ -61,7 +61,7 @@ FROM_SRC: Mapping[str, Gradient] = {
     "log": lambda g, x, a, b: g / x,
     "logistic": lambda g, x, a, b: g * _logistic_slope(x, 1),
     "mish": lambda g, x, a, b: g * x.apply("mish_slope"),
-    "pow": lambda g, x, a, b: g * x.apply("pow", a * b, b - 1) if b else g.apply("constant", 0),
+    "pow": lambda g, x, a, b: g * x.apply("pow", a * b, b - 1) if b else as_value(0),
     "relu": _relu,
     "soft_relu": lambda g, x, a, b: g * (x * a).apply("logistic"),
     "sqrt": lambda g, x, a, b: g * (x.apply("rsqrt") * 0.5),

@@ -13,6 +13,7 @@ from primdesc.calls.arrays import settled
 from primdesc.calls.cache import Site
 from primdesc.calls.function import Function
 from primdesc.calls.libraries import Array, known
+from primdesc.ir.formula import Value
 from primdesc.ops.elementwise import equivalents
 from primdesc.ops.elementwise.binary_functions import (
     add,
@@ -30,7 +31,6 @@ from primdesc.ops.elementwise.binary_functions import (
 )
 from primdesc.ops.elementwise.desc import INTEGER_ALGORITHMS, EltwiseBackwardDesc, EltwiseForwardDesc
 from primdesc.ops.elementwise.formula import Formula, tracer
-from primdesc.ops.elementwise.graph import Value
 from primdesc.ops.elementwise.promotion import exact_array, holds, type_of
 
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805

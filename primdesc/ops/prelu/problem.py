@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from primdesc.ir.expression import step
-from primdesc.ir.formula import Formula, X, constant, load
+from primdesc.ir.formula import X, as_value, load
 from primdesc.ir.problem import Problem
 from primdesc.ir.tensor import Tensor
 from primdesc.ops.elementwise.problem import MapProblem
@@ -31,9 +31,9 @@ class PreluProblem(Problem):
         weights = load(self.weights.broadcast())
         if self.diff_dst:
             diff_dst = load(self.diff_dst.broadcast())
-            expression = _by_sign(X, diff_dst, diff_dst * weights).expression
+            expression = diff_dst.where(X > 0, diff_dst * weights).expression
         else:
-            expression = X.apply("prelu", weights).expression
+            expression = X.combine("prelu", weights).expression
         if self.output.dtype.is_fp8:  # a map would not saturate
             expression += step("clip", None, *self.output.dtype.limits)
         return MapProblem(self.src, self.output, epilogue=expression)
@@ -47,7 +47,7 @@ class PreluProblem(Problem):
             input, src, diff_dst = self.diff_dst, load(self.src.broadcast()), X
         else:
             input, src, diff_dst = self.src, X, load(self.diff_dst.broadcast())
-        terms = _by_sign(src, constant(0), src * diff_dst).expression
+        terms = as_value(0).where(src > 0, src * diff_dst).expression  # a product with a mask would spread infinities
         axes = tuple(axis for axis, dim in enumerate(self.weights.dims) if dim == 1)
         return ReductionProblem("sum", axes, input, self.diff_weights, p=0, eps=0, terms=terms)
 
@@ -55,8 +55,3 @@ class PreluProblem(Problem):
     def flops(self) -> int:
         """The operations: a product for each element, and for diff_weights another and a sum."""
         return self.src.size * (3 if self.diff_dst else 1)
-
-
-def _by_sign(src: Formula, where_positive: Formula, elsewhere: Formula) -> Formula:
-    """Return one value or the other. Multiplying by a mask instead would spread the other's infinities."""
-    return where_positive.apply("select", elsewhere, src.apply("gt", constant(0)))

@@ -10,7 +10,7 @@ import primdesc as dnn
 from primdesc.base.dtypes import DataType
 from primdesc.core import dispatch
 from primdesc.ir.expression import step
-from primdesc.ops.elementwise.graph import Graph
+from primdesc.ir.formula import read
 from primdesc.ops.elementwise.problem import map_problem
 from tests.common import execute, f32, invalid
 
@@ -24,12 +24,11 @@ def computed(engine, formulas, x, y, dtype):
         name: dnn.reorder(each, dnn.MemoryDesc(each.shape, each.dtype), engine) for name, each in arrays.items()
     }
     tensors = {name: memory.desc.as_tensor(name) for name, memory in memories.items()}
-    graph = Graph(tensors["x"])
-    x, y, row = (graph.read(tensors[name]) for name in ("x", "y", "row"))
+    x, y, row = (read(tensors[name], tensors["x"]) for name in ("x", "y", "row"))
     result = formulas[0](x, y)
     for index, formula in enumerate(formulas[1:], start=1):
         result = formula(x, y).where(row.combine("eq", index), result)
-    problem = map_problem(graph.input, tensors["dst"], graph.expression(result))
+    problem = map_problem(tensors["x"], tensors["dst"], result.expression)
     program, stream = engine.backend.build(dispatch.choose(engine.backend, problem, None).plan, {}), dnn.Stream(engine)
     program.bind({name: memory.region.buffer for name, memory in memories.items()})(stream.queue)
     stream.wait()

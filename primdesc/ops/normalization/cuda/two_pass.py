@@ -14,7 +14,7 @@ from primdesc.cuda.plan.plan import Plan, deferred
 from primdesc.cuda.reduce import totals
 from primdesc.cuda.reduce.totals import TOTALS, Result, Totals
 from primdesc.ir.expression import IDENTITY, Expression
-from primdesc.ir.formula import Formula, X, constant, load
+from primdesc.ir.formula import Value, X, load
 from primdesc.ir.implementation import require
 from primdesc.ir.problem import CopyProblem
 from primdesc.ir.tensor import Ints, Tensor
@@ -62,23 +62,23 @@ class _Passes:
         self._temporaries[name] = tensor.size * tensor.dtype.itemsize
         return tensor
 
-    def _result(self, tensor: Tensor, value: Formula) -> Result:
+    def _result(self, tensor: Tensor, value: Value) -> Result:
         return Result(tensor, ((value.expression, self.problem.math),))
 
-    def _coefficient(self, name: str, value: Formula, results: list[Result]) -> Formula:
+    def _coefficient(self, name: str, value: Value, results: list[Result]) -> Value:
         """Add a coefficient to `results`, and return what reads it."""
         tensor = self._temporary(name, self.cells if self.has_cells else self.rows.dims)
         results.append(self._result(tensor, value))
         return load(tensor)
 
-    def _reciprocal_deviation(self, variance: Formula) -> Formula:
+    def _reciprocal_deviation(self, variance: Value) -> Value:
         return (variance + self.problem.epsilon).apply("sqrt").apply("reciprocal")
 
-    def _scaled(self, value: Formula, wanted: bool) -> Formula:
+    def _scaled(self, value: Value, wanted: bool) -> Value:
         """Return the value times the scale, if there is one and that is `wanted`."""
         return value * load(self.problem.scale) if self.problem.scale and wanted else value
 
-    def _add_sums(self, source: Tensor, rows: Tensor, terms: Sequence[Formula], results: list[Result]) -> None:
+    def _add_sums(self, source: Tensor, rows: Tensor, terms: Sequence[Value], results: list[Result]) -> None:
         summary = totals.combined("add", self.problem.math, len(terms))
         self.totals.append(Totals(source, rows, summary, results, [term.expression for term in terms]))
 
@@ -87,7 +87,7 @@ class _Passes:
         dims = results[-1].tensor.dims
         self._add_sums(replace(self.variance, dims=dims, padded_dims=dims), self.rows, [X], results)
 
-    def _add_map(self, source: Tensor, output: Tensor, value: Formula, after: Expression = IDENTITY) -> None:
+    def _add_map(self, source: Tensor, output: Tensor, value: Value, after: Expression = IDENTITY) -> None:
         self.maps.append(lambda: map_problem(source, output, value.expression + after))
 
 
@@ -100,7 +100,7 @@ class Forward(_Passes):
     def __init__(self, problem: NormalizationProblem) -> None:
         super().__init__(problem)
         results: list[Result] = []
-        mean: Formula | None = None
+        mean: Value | None = None
         if problem.global_stats:
             mean, variance = load(self.mean) if self.mean else None, load(self.variance)
         elif self.mean:
@@ -133,7 +133,7 @@ class _Backward(_Passes):
         super().__init__(problem)
         assert problem.diff_dst
         src, total, products = map(load, (problem.src, *TOTALS[:2]))
-        gradient = X.apply("select", constant(0), load(problem.mask)) if problem.mask else X
+        gradient = X.where(load(problem.mask), 0) if problem.mask else X
         reciprocal = self._reciprocal_deviation(load(self.variance))
         source, terms = problem.diff_dst, [gradient, gradient * (src - load(self.mean) if self.mean else src)]
 
