@@ -32,9 +32,9 @@ class Peer:
         """Return a context in which PyTorch works on our stream."""
         return torch.cuda.stream(self._torch_stream) if self.on_gpu else contextlib.nullcontext()
 
-    def record(self, calls: Sequence[Callable[[], Tensor]]) -> Recording:
-        """Record the calls in turn; on a GPU as a CUDA graph, once cuDNN has tuned."""
-        calls = fill_graph(self.stream, calls)
+    def record(self, calls: Sequence[Callable[[], Tensor]], fills: bool = True) -> Recording:
+        """Record the calls in turn; on a GPU as a CUDA graph, once cuDNN has tuned. `fills` repeats short calls."""
+        calls = fill_graph(self.stream, calls) if fills else calls
         if not self.on_gpu:
             calls[0]()  # a refusal comes here, and not in the midst of the timing
             return Recording(lambda: [call() for call in calls], len(calls))
@@ -63,7 +63,7 @@ class Peer:
             eager = calls[0].func
             function = torch.compile(lambda *arguments: eager(*arguments), dynamic=False, fullgraph=True)
             calls = [functools.partial(function, *call.args) for call in calls]
-        with _setting(torch.backends.cudnn, "allow_tf32", job.settings.allows_tf32):
+        with setting(torch.backends.cudnn, "allow_tf32", job.settings.allows_tf32):
             return self.record(calls)
 
     def judge(self, job: Job, operands: Operands) -> Callable[[Operands], float] | None:
@@ -73,7 +73,7 @@ class Peer:
         be less accurate than ours, and each new shape would cost it time.
         """
         wide = torch.float64 if max(dtype.itemsize for dtype in job.settings.types) > 2 else torch.float32
-        with self.current(), _setting(torch.backends.cudnn, "enabled", False):
+        with self.current(), setting(torch.backends.cudnn, "enabled", False):
             tensors = {name: logical(memory).to(wide) for name, memory in operands.items() if name != "scratchpad"}
             exact = job.operation.peer.exact_outputs(job.problem, job.settings, tensors)
 
@@ -94,7 +94,7 @@ class Peer:
             with self.current():
                 torch.mm(left, right.T, out=out)
 
-        with _setting(torch.backends.cuda.matmul, "allow_tf32", arithmetic == "tf32"):
+        with setting(torch.backends.cuda.matmul, "allow_tf32", arithmetic == "tf32"):
             return 2 * size**3 / microseconds(self.stream, Recording(multiply)) * 1e6
 
     def make_room(self) -> None:
@@ -130,7 +130,8 @@ def _excess_error(ours: dnn.Memory, exact: Tensor) -> float:
 
 
 @contextlib.contextmanager
-def _setting(holder: object, name: str, value: bool) -> Iterator[None]:
+def setting(holder: object, name: str, value: bool) -> Iterator[None]:
+    """Set one of PyTorch's flags for the length of a block."""
     before = getattr(holder, name)
     setattr(holder, name, value)
     try:

@@ -5,8 +5,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from primdesc.base.disk import writing_errors
 from primdesc.base.errors import InvalidArgumentError, check
+from primdesc.bench.networks import picture
 from primdesc.bench.report import Report, Result
+from primdesc.network.explain import total
 
 FORMATS = (".png", ".svg", ".pdf")
 
@@ -29,10 +32,20 @@ def check_can_draw(path: Path) -> None:
         ) from None
 
 
+def save(report: Report, path: Path) -> None:
+    """Draw the report into a file, if it has any time to show."""
+    if report.results or any(total(each.partitions) for each in report.networks):
+        with writing_errors(path):
+            draw(report).savefig(path, dpi=110 if report.results else 150, facecolor="white")
+
+
 def draw(report: Report) -> Any:
-    """Return a Matplotlib figure, with a panel for each table."""
+    """Return a Matplotlib figure, with a panel for each table or a slide for each network."""
     from matplotlib.figure import Figure
 
+    if networks := [each for each in report.networks if total(each.partitions)]:
+        check(not report.results, "the reports have both networks and single problems; expected a --plot for each")
+        return picture.draw(networks, report.system.get("name", "an unknown device"))
     groups = report.groups()
     squeeze = min(1, _MOST_LABELLED_ROWS / len(report.results))
     heights = [len(results) * _ROW_INCHES * squeeze + _FRAME_INCHES for results in groups.values()]

@@ -16,6 +16,7 @@ from primdesc.base.values import MAX_INT
 from primdesc.bench.checking import tolerance_of
 from primdesc.bench.floor import Rates
 from primdesc.bench.jobs import Count, Skip, Text
+from primdesc.bench.networks.result import NetworkResult
 from primdesc.cases.operation import Operation
 from primdesc.cases.settings import Settings
 from primdesc.ops.registry import operations
@@ -83,6 +84,7 @@ class Report(pydantic.BaseModel, ser_json_inf_nan="strings"):
     results: list[Result]
     failures: list[Text] = []  # the problems that gave no result, each with its error
     skipped: list[Skip] = []
+    networks: list[NetworkResult] = []
 
     def groups(self) -> dict[str, list[Result]]:
         """Return the results that belong in one table, by its title."""
@@ -157,4 +159,5 @@ def merge(paths: Sequence[Path]) -> Report:
         results=list(results.values()),
         failures=failures,
         skipped=list(dict.fromkeys(skip for report in reports for skip in report.skipped)),
+        networks=list({each.name: each for report in reports for each in report.networks}.values()),
     )

@@ -1,9 +1,9 @@
-"""Time primitives beside cuDNN or PyTorch and the floor, and check their results."""
+"""Time primitives and whole networks beside cuDNN or PyTorch and the floor, and check their results."""
 
 import os
 import sys
 import time
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,14 +11,15 @@ from pathlib import Path
 from tqdm import tqdm
 
 import primdesc as dnn
-from primdesc.base.disk import writing_errors
 from primdesc.base.errors import InvalidArgumentError, check
 from primdesc.bench import plot
 from primdesc.bench.descriptors import Section, schedule
 from primdesc.bench.jobs import Skip
+from primdesc.bench.networks.result import NetworkResult
 from primdesc.bench.report import Report, Result, check_replaceable, failure_of, merge, title
 from primdesc.bench.runner import Runner
 from primdesc.bench.table import Table, preamble, skips, summary
+from primdesc.cli import networks
 from primdesc.cli.bench_options import add_arguments, batches, values
 from primdesc.core.compiling import compiling
 
@@ -35,20 +36,25 @@ def run(options: Namespace) -> int:
     if options.plot:
         plot.check_can_draw(options.plot)
     if options.json:
-        sources = [*options.problems, *(path for path, _ in options.batch), *options.log]
+        sources = [*options.problems, *options.network, *(path for path, _ in options.batch), *options.log]
         is_source = os.path.realpath(options.json) in map(os.path.realpath, filter(os.path.isfile, sources))
         check(not is_source, f"--json is {options.json}, which the problems are read from; expected another file")
         check_replaceable(options.json)
-    report, errors = (_merge(options), []) if options.merge else _measure(options)
+    errors: list[str] = []
+    if options.merge:
+        report = _merge(options)
+    elif networks.named_in(options):
+        report = _measure_networks(options)
+    else:
+        report, errors = _measure(options)
     if report.skipped:
         print(skips(report.skipped))
-    if options.plot and report.results:
-        with writing_errors(options.plot):
-            plot.draw(report).savefig(options.plot, dpi=110, facecolor="white")
+    if options.plot:
+        plot.save(report, options.plot)
     if errors:
         print(f"primdesc bench: {errors[0]}" + f" (and {len(errors) - 1} more)" * (len(errors) > 1), file=sys.stderr)
     has_failed = report.failures or any(result.is_wrong or not result.repeatable for result in report.results)
-    return 1 if has_failed else 2 if errors else 0
+    return 1 if has_failed or any(each.has_failed for each in report.networks) else 2 if errors else 0
 
 
 def _measure(options: Namespace) -> tuple[Report, list[str]]:
@@ -81,6 +87,22 @@ def _measure(options: Namespace) -> tuple[Report, list[str]]:
     finally:  # an interrupted run keeps its results
         _save(runner.report, options.json)
     return runner.report, list(dict.fromkeys(error for batch in sources.values() for error in batch.errors))
+
+
+def _measure_networks(options: Namespace) -> Report:
+    parser = ArgumentParser()
+    add_arguments(parser)
+    report = Report(system={**dnn.Engine(options.engine).info, "primdesc": dnn.__version__}, rates=[], results=[])
+    for result in networks.measure(options, parser.parse_args([]), report):
+        _say(preamble(report), quiet=bool(report.networks))
+        _show_network(result, options.quiet)
+        report.networks.append(result)
+        _save(report, options.json)
+    return report
+
+
+def _show_network(result: NetworkResult, quiet: bool) -> None:
+    _say("", *(result.summary() if quiet else [result]))
 
 
 def _save(report: Report, path: Path | None) -> float:
@@ -131,7 +153,8 @@ def _summarise(heading: str, results: Sequence[Result], refused: Sequence[str] =
 
 
 def _merge(options: Namespace) -> Report:
-    check(not (options.problems or options.batch or options.log), "--merge runs nothing, so it takes no problems")
+    has_problems = options.problems or options.batch or options.log or options.network
+    check(not has_problems, "--merge runs nothing, so it takes no problems")
     check(not (options.match or options.skip or options.dense), "--merge shows every result, so it takes no selection")
     report = merge(options.merge)
     print(preamble(report), *report.rates, *(f"FAILED {failure}" for failure in report.failures), sep="\n")
@@ -141,5 +164,7 @@ def _merge(options: Namespace) -> Report:
         table = Table((result.name for result in results), peer, *columns)
         _say("", heading, table.heading(), *map(table.row, results), quiet=options.quiet)
         _summarise(heading, results)
+    for network in report.networks:
+        _show_network(network, options.quiet)
     _save(report, options.json)
     return report

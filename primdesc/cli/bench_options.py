@@ -15,6 +15,7 @@ from primdesc.bench.logs import read_log
 from primdesc.cases.options import Options
 from primdesc.cases.settings import DIRECTIONS, Settings
 from primdesc.cases.shapes import Layer, ListedProblem
+from primdesc.cli import networks
 from primdesc.ops.registry import drivers
 
 # The options of every driver that a list may set too, with the name of their value and their help.
@@ -57,6 +58,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--match", metavar="REGEX", help="run only those whose name or problem matches")
     add("--skip", metavar="REGEX", help="leave out those whose name or problem matches")
     add("--dense", action="store_true", help="leave out grouped convolutions")
+
+    group = parser.add_argument_group("whole networks", "Of the other settings they take --mb and --dt.")
+    group.add_argument("--network", action="append", default=[], metavar="NAME", help=networks.NETWORK_HELP)
+    networks.add_arguments(group)
 
     add = parser.add_argument_group("settings", "Values between commas multiply into all combinations.").add_argument
     add("--mb", default="0", metavar="N", help="replace each problem's batch size; 0 keeps it")

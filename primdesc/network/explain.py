@@ -24,6 +24,7 @@ class Row:
     result: str
     variant: str
     note: str = ""
+    nodes: int = 1  # how many it covers
     estimate_us: float | None = None
     time_us: float | None = None
     floor_us: float | None = None
@@ -45,6 +46,7 @@ def row_of(partition: Partition) -> Row:
         result=f"{last.dtype}[{joined(last.shape, 'x')}]",
         variant=partition.desc.query("variant"),
         note=partition.note,
+        nodes=len(partition.nodes),
         estimate_us=partition.microseconds,
     )
 
@@ -109,7 +111,8 @@ def tables_of(rows: Sequence[Row]) -> str:
 
 def table_of(partitions: Sequence[Partition], scratchpad_bytes: int) -> str:
     """Return the tables of some partitions, and a line that sums them up."""
-    rows, nodes = list(map(row_of, partitions)), sum(len(partition.nodes) for partition in partitions)
+    rows = list(map(row_of, partitions))
+    nodes = sum(row.nodes for row in rows)
     time = f", in an estimated {total(rows):.0f} us" * bool(total(rows))
     scratchpad = f"with {scratchpad_bytes / 1e6:.1f} MB of scratchpad"
     return f"{tables_of(rows)}\n{len(partitions)} partitions run {nodes} nodes{time}, {scratchpad}."

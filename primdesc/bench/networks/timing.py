@@ -12,6 +12,7 @@ from primdesc.bench.descriptors import describe
 from primdesc.bench.lists import read_problems
 from primdesc.bench.networks.operands import network_operands, partition_operands
 from primdesc.bench.networks.result import NetworkResult
+from primdesc.bench.networks.sources import Loaded
 from primdesc.cases.settings import Settings
 from primdesc.core.compiling import compile_kernels
 from primdesc.core.timing import (
@@ -37,6 +38,13 @@ def time_network(desc: dnn.NetworkDesc, /, **inputs: Any) -> NetworkResult:
     """
     as_instance(desc, "desc", dnn.NetworkDesc)
     return NetworkResult(time_us=time_whole(desc, **inputs), partitions=time_partitions(desc))
+
+
+def time_networks(loaded: Loaded) -> NetworkResult:
+    """Time all the networks of a model as one."""
+    rows = [row for desc in loaded.descs for row in time_partitions(desc)]
+    whole = sum(map(time_whole, loaded.descs))
+    return NetworkResult(name=loaded.title, time_us=whole, partitions=rows, stay=loaded.stay)
 
 
 def time_whole(desc: dnn.NetworkDesc, /, **inputs: Any) -> float:
