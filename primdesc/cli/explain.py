@@ -65,9 +65,8 @@ def _explain_network(options: argparse.Namespace) -> None:
     engine = dnn.Engine(options.engine) if is_real else planning_engine(H200)
     device = engine.info["name"] if is_real else "NVIDIA H200"
     dtype = data_type(options.dtype or ("f32" if options.engine == "cpu" else "f16"))
-    loaded = networks.load(
-        networks.source_of(options.tag, dtype.value, options.mb, options.shape), engine, options.freeze
-    )
+    source = networks.source_of(options.tag, dtype.value, options.mb, options.shape)
+    loaded = networks.load(source, engine, options.freeze)
     print(f"{loaded.title}, planned for {device}" + " as there is no usable GPU" * (not is_real))
     for desc in loaded.descs:
         print(f"\n{desc.explain()}")

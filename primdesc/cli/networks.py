@@ -7,11 +7,13 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from tqdm import tqdm
+
 import primdesc as dnn
 from primdesc.base.errors import check
 from primdesc.base.values import show
 from primdesc.bench.lists import BUILT_IN
-from primdesc.bench.networks.result import EAGER, OURS, PEER, NetworkResult
+from primdesc.bench.networks.result import DEFAULT, EAGER, OURS, PEER, NetworkResult
 from primdesc.bench.networks.sizes import NETWORKS
 from primdesc.bench.networks.sources import Loaded, Source, is_onnx, torch_device
 from primdesc.bench.networks.timing import time_networks
@@ -67,20 +69,24 @@ def measure(options: argparse.Namespace, defaults: argparse.Namespace, report: R
     make = functools.partial(source_of, shapes=options.shape)
     sources = [make(name, dtype, mb) for name in named_in(options) for mb in options.mb.split(",") for dtype in types]
     for source in sources:
-        if source.is_onnx:
-            yield time_networks(source.from_onnx(engine))
-            continue
-        model, x = source.model(torch_device(engine))
-        result = time_networks(source.from_model(model, x, engine, options.freeze))
-        if options.peer != "none":
-            from primdesc.bench.networks.contest import DEFAULT, Contest  # which needs PyTorch
+        yield time_networks(source.from_onnx(engine)) if source.is_onnx else _of_model(source, engine, options, report)
 
-            timed = [OURS, *[DEFAULT] * (not options.freeze), *[PEER, EAGER] * (options.peer != "judge")]
+
+def _of_model(source: Source, engine: dnn.Engine, options: argparse.Namespace, report: Report) -> NetworkResult:
+    """Time a PyTorch model. Its peer comes first, as cuDNN would not tune a layer that it has run untuned."""
+    model, x = source.model(torch_device(engine))
+    contenders = {}
+    if options.peer != "none":
+        from primdesc.bench.networks.contest import Contest  # which needs PyTorch
+
+        timed = [OURS, *[DEFAULT] * (not options.freeze), *[PEER, EAGER] * (options.peer != "judge")]
+        with source.trying(x):
             contest = Contest(engine, model, x, tunes=PEER in timed)
-            for name in dict.fromkeys([*timed, EAGER]):
-                contest.compile(name)
-                contest.warm_up(name)
-            contest.measure(*timed)
-            report.system |= contest.versions
-            result = result.model_copy(update={"contenders": contest.results})
-        yield result
+        for name in tqdm(dict.fromkeys([*timed, EAGER]), "compiling", unit="contender", leave=False, disable=None):
+            contest.compile(name)
+            contest.warm_up(name)
+        contest.measure(*timed)
+        contenders = contest.results
+        report.system |= contest.versions
+    result = time_networks(source.from_model(model, x, engine, options.freeze))
+    return result.model_copy(update={"contenders": contenders})

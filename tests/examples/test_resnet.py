@@ -13,7 +13,6 @@ import safetensors.numpy
 from numpy.lib.stride_tricks import sliding_window_view
 from PIL import Image
 
-import primdesc as dnn
 from examples import resnet
 
 CLASSES = 16
@@ -85,14 +84,12 @@ def files(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("bottleneck", [False, True], ids=["basic", "bottleneck"])
 @pytest.mark.parametrize(("dtype", "tolerance"), [("f32", 1e-5), ("f16", 5e-3)])
-def test_the_network_equals_the_reference_at_every_launch(engine, bottleneck, dtype, tolerance):
+def test_the_network_equals_the_reference(engine, bottleneck, dtype, tolerance):
     checkpoint = random_checkpoint(bottleneck)
-    network = resnet.ResNet(dnn.Stream(engine, own=True), checkpoint, dtype, batch=2, size=64)
-    for images in np.random.default_rng(1).standard_normal((2, 2, 3, 64, 64), np.float32):
-        logits, probabilities = network(images)
-        expected = reference_logits(checkpoint, images)
-        np.testing.assert_allclose(logits, expected, rtol=0, atol=tolerance * np.abs(expected).max())
-        np.testing.assert_allclose(probabilities, np.exp(logits) / np.exp(logits).sum(1, keepdims=True), atol=1e-5)
+    images = np.random.default_rng(1).standard_normal((2, 3, 64, 64), np.float32)
+    desc, expected = resnet.describe(engine, checkpoint, images.shape, dtype), reference_logits(checkpoint, images)
+    np.testing.assert_allclose(resnet.classify(desc, images), expected, rtol=0, atol=tolerance * np.abs(expected).max())
+    assert all(partition.desc.kind != "map" for partition in desc.partitions)
 
 
 def test_preprocessing_takes_the_centre_and_normalises():
@@ -146,7 +143,7 @@ def test_pretrained_weights_see_a_cat(engine):
         except Exception as error:
             pytest.skip(f"the Hugging Face Hub is out of reach ({type(error).__name__})")
     checkpoint = resnet.load_checkpoint("resnet18", path and Path(path))
-    network = resnet.ResNet(dnn.Stream(engine, own=True), checkpoint, "f32")
-    (logits,), _ = network(resnet.preprocess(resnet.load_image(None)))
+    images = resnet.preprocess(resnet.load_image(None))
+    (logits,) = resnet.classify(resnet.describe(engine, checkpoint, images.shape, "f32"), images)
     # timm's answer: Egyptian cat, tabby, tiger cat, lynx, banana.
     assert np.argsort(-logits)[:5].tolist() == [285, 281, 282, 287, 954]

@@ -22,13 +22,11 @@ import torch._inductor.config
 from torch._inductor.compile_fx import compile_fx
 
 import primdesc as dnn
-from primdesc.bench.networks.result import EAGER, OURS, PEER, Contender
+from primdesc.bench.networks.result import CHANNELS_FIRST, DEFAULT, EAGER, GRAPHED, PEER, Contender
 from primdesc.bench.peer import Peer, setting
 from primdesc.cases.peer import Tensor
 from primdesc.core.timing import Recording, microseconds, timing_stream
 from primdesc.torch.backend.compiler import compile_graph
-
-DEFAULT, CHANNELS_FIRST, GRAPHED = f"{OURS}, not frozen", f"{OURS}, channels first", f"{PEER}, reduce-overhead"
 
 _CLOCK_SECONDS, _CLOCK_TURNS = 0.02, 3  # of a run of calls by the clock, and how many such runs
 _WARM_UP_CALLS = 3  # PyTorch's own CUDA graphs are recorded in the second call

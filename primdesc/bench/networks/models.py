@@ -71,7 +71,7 @@ def vae_decoder(widths: Ints = (512, 512, 256, 128)) -> Any:
     """Return a latent diffusion model's decoder, which makes a 512x512 picture of 64x64 latents."""
     width = widths[0]
     layers = [nn.Conv2d(4, width, 3, padding=1), _Residual(width, width), _Attention(width), _Residual(width, width)]
-    for index, (inputs, width) in enumerate(itertools.pairwise((width, *widths))):
+    for index, (inputs, width) in enumerate(itertools.pairwise((widths[0], *widths))):
         layers += [_Residual(inputs, width), _Residual(width, width), _Residual(width, width)]
         if index < len(widths) - 1:
             layers += [nn.Upsample(scale_factor=2), nn.Conv2d(width, width, 3, padding=1)]
@@ -141,5 +141,5 @@ def placed(model: Any, dims: Ints, device: str, dtype: Any) -> tuple[Any, Tensor
     model = model.to(device, dtype).requires_grad_(False)
     for parameter in model.parameters():
         if parameter.ndim == len(dims):
-            parameter.data = parameter.data.contiguous(memory_format=layout)
+            parameter.data = parameter.data.to(memory_format=layout)
     return model, x.to(dtype, memory_format=layout)

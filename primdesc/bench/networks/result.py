@@ -14,6 +14,7 @@ _ERROR_MARGIN = 4  # over eager PyTorch's error, beyond which a result counts as
 _LEAST_WRONG_ERROR = 1e-3  # in f32, eager is the reference itself
 
 OURS, PEER, EAGER = "primdesc", "torch.compile", "eager"
+DEFAULT, CHANNELS_FIRST, GRAPHED = f"{OURS}, not frozen", f"{OURS}, channels first", f"{PEER}, reduce-overhead"
 
 
 class Contender(pydantic.BaseModel, frozen=True, ser_json_inf_nan="strings"):

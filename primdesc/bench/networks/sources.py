@@ -1,6 +1,7 @@
 """From the name of a network to its descriptors: a `.onnx` file, or a PyTorch model by way of our backend."""
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -67,14 +68,21 @@ class Source:
 
         from primdesc.torch import explain
 
-        try:
-            with torch.no_grad():
-                explanation = explain(model, x, freeze=freeze, engine=engine, run=False)
-        except (RuntimeError, AssertionError) as error:  # by which PyTorch and timm refuse a shape
-            cause = str(error).strip().partition("\n")[0]
-            raise InvalidArgumentError(f"{self.name} cannot take an input of {joined(x.shape, 'x')}: {cause}") from None
+        with self.trying(x), torch.no_grad():
+            explanation = explain(model, x, freeze=freeze, engine=engine)
         stay = ", ".join(f"{count} {operator}" for (operator, _), count in explanation.stays.items())
         return Loaded(self.title_for(x), explanation.networks, stay)
+
+    @contextlib.contextmanager
+    def trying(self, x: Any) -> Iterator[None]:
+        """Make bad input of the errors by which PyTorch and timm refuse a shape."""
+        try:
+            yield
+        except dnn.Error:
+            raise
+        except (RuntimeError, AssertionError, ValueError) as error:
+            cause = str(error).strip().partition("\n")[0]
+            raise InvalidArgumentError(f"{self.name} cannot take an input of {joined(x.shape, 'x')}: {cause}") from None
 
     def title_for(self, x: Any) -> str:
         """Return the name with the shape and the type of a model's input."""
