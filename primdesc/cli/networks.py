@@ -41,7 +41,8 @@ def named_in(options: argparse.Namespace) -> list[str]:
 
     names = [*filter(is_network, options.problems), *options.network]
     others = [word for word in options.problems if not is_network(word)]
-    check(not (names and others), f"{show(others[:1])} is given beside a network; expected a run for each")
+    for word in others:
+        check(not names, f"{show(word)} is given beside a network; expected a run for each")
     check(names or (options.freeze and not options.shape), "--shape and --no-freeze are for a network; none is given")
     return list(dict.fromkeys(names))
 

@@ -27,8 +27,8 @@ def draw(results: Sequence[NetworkResult], device: str) -> Any:
     for slide, result in zip(figure.subfigures(len(results), squeeze=False)[:, 0], results, strict=True):
         rows, colours = result.partitions, _colours(result.partitions)
         _draw_titles(slide, result, device)
-        _draw_timeline(_panel(slide, 0.06, 0.745, 0.91, 0.1), rows, colours)
-        _draw_partitions(_panel(slide, 0.06, 0.45, 0.91, 0.235), _panel(slide, 0.06, 0.375, 0.91, 0.07), rows, colours)
+        _draw_timeline(_panel(slide, 0.06, 0.765, 0.91, 0.1), rows, colours)
+        _draw_partitions(_panel(slide, 0.06, 0.465, 0.91, 0.23), _panel(slide, 0.06, 0.402, 0.91, 0.06), rows, colours)
         _draw_kinds(_panel(slide, 0.06, 0.03, 0.37, 0.27), rows, colours)
         if sum(bool(each.time_us) for each in result.contenders.values()) > 1:
             _draw_contenders(_panel(slide, 0.48, 0.03, 0.49, 0.27), result)
@@ -103,7 +103,7 @@ def _image_sizes(rows: Sequence[Row]) -> list[str]:
 def _draw_partitions(panel: Any, below: Any, rows: Sequence[Row], colours: Mapping[str, str]) -> None:
     """Draw a bar for each partition, and under it a dot for each of its operations."""
     numbers, fills = range(len(rows)), [_colour_of(row, colours) for row in rows]
-    _heading(panel, "Each partition, in \N{MICRO SIGN}s")
+    _heading(panel, "Each partition in \N{MICRO SIGN}s, with a dot for each operation that it fuses")
     panel.bar(numbers, [row.microseconds for row in rows], 0.8, color=fills, zorder=2)
     if total(rows, "floor_us"):
         ends = [[number + side for number in numbers] for side in (-0.4, 0.4)]
@@ -115,8 +115,7 @@ def _draw_partitions(panel: Any, below: Any, rows: Sequence[Row], colours: Mappi
     dots = [(x, y, fills[x]) for x, row in enumerate(rows) for y in range(min(row.nodes, _MOST_DOTS))]
     xs, ys, inks = zip(*dots, strict=True)
     below.scatter(xs, ys, min(9, (600 / len(rows)) ** 2), inks, linewidths=0)
-    below.set_ylim(_MOST_DOTS - 0.5, -0.7)
-    below.set_ylabel("fused\nops", fontsize=10, color=_FAINT, rotation=0, ha="right", va="top", y=1)
+    below.set_ylim(max(*ys, 4) + 0.5, -0.7)
     below.xaxis.set_major_locator(_locator(12))
     for each in (panel, below):
         each.set_xlim(-0.6, len(rows) - 0.4)
@@ -133,7 +132,9 @@ def _draw_bars(panel: Any, bars: Sequence[tuple[str, float, str, str]], label_sh
     longest = max(time for _, time, _, _ in bars)
     for line, (label, time, colour, remark) in enumerate(bars):
         length = (1 - label_share) * 0.55 * time / longest
-        panel.text(0, line, label, va="center", fontsize=10, color=_INK, parse_math=False)
+        name, _, detail = label.partition("\n")
+        panel.text(0, line - 0.17 * bool(detail), name, va="center", fontsize=10, color=_INK, parse_math=False)
+        panel.text(0, line + 0.22, detail, va="center", fontsize=8, color=_FAINT, parse_math=False)
         panel.barh(line, length, 0.7, label_share, color=colour)
         panel.text(label_share + length + 0.01, line, remark, va="center", fontsize=10, color=_FAINT)
     panel.set(xlim=(0, 1), ylim=(max(_MOST_LAYERS, len(bars)) - 0.5, -0.5))
@@ -144,9 +145,9 @@ def _draw_kinds(panel: Any, rows: Sequence[Row], colours: Mapping[str, str]) -> 
     if others := [row for row in rows if row.kind not in colours]:
         kinds[_OTHER] = others
     _heading(panel, "By kind")
-    remarks = {kind: f"{total(some) / total(rows):.0%}, {_duration(total(some))}" for kind, some in kinds.items()}
-    bars = [(f"{len(some)} {kind}", total(some), colours[kind], remarks[kind]) for kind, some in kinds.items()]
-    _draw_bars(panel, bars, 0.42)
+    remarks = {kind: f"{total(some) / total(rows):.1%}, {_duration(total(some))}" for kind, some in kinds.items()}
+    bars = [(f"{kind} ({len(some)})", total(some), colours[kind], remarks[kind]) for kind, some in kinds.items()]
+    _draw_bars(panel, bars, 0.45)
 
 
 def _draw_longest(panel: Any, rows: Sequence[Row], colours: Mapping[str, str]) -> None:
