@@ -25,6 +25,7 @@ class Row:
     variant: str
     note: str = ""
     nodes: int = 1  # how many it covers
+    image: str = ""  # the spatial dims of the result of a sliding window
     estimate_us: float | None = None
     time_us: float | None = None
     floor_us: float | None = None
@@ -47,6 +48,7 @@ def row_of(partition: Partition) -> Row:
         variant=partition.desc.query("variant"),
         note=partition.note,
         nodes=len(partition.nodes),
+        image=joined(last.shape[2:], "x") if partition.desc.geometry else "",
         estimate_us=partition.microseconds,
     )
 

@@ -1,7 +1,6 @@
 """A picture of a network's partitions and of where its time goes, in the shape of a slide."""
 
 import itertools
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -95,8 +94,8 @@ def _draw_timeline(panel: Any, rows: Sequence[Row], colours: Mapping[str, str]) 
 
 
 def _image_sizes(rows: Sequence[Row]) -> list[str]:
-    """Return for each partition the spatial dims of the latest convolution's result, or at first the first one's."""
-    sizes = ["x".join(re.findall(r"\d+", row.result)[3:]) if "convolution" in row.kind else "" for row in rows]
+    """Return for each partition the size of the latest image, or before there is one, that of the first."""
+    sizes = [row.image for row in rows]
     return list(itertools.accumulate(sizes, lambda a, b: b or a, initial=next(filter(None, sizes), "")))[1:]
 
 

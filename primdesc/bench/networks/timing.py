@@ -28,7 +28,7 @@ from primdesc.network.explain import Row, row_of
 from primdesc.network.partition import Partition
 
 _MOST_MEMORIES = 128  # of one partition, over all its rotations. The work on all weights has hundreds of arguments
-_REPLAYS = {"gpu": 3, "cpu": 1}
+_REPLAYS, _WHOLE_REPLAYS = 3, 7
 
 
 def time_network(desc: dnn.NetworkDesc, /, **inputs: Any) -> NetworkResult:
@@ -52,7 +52,7 @@ def time_whole(desc: dnn.NetworkDesc, /, **inputs: Any) -> float:
     stream = timing_stream(desc.engine)
     call = dnn.Primitive(desc).bind(**network_operands(stream, desc, inputs))
     desc.engine.backend.synchronize()  # another stream may still be writing the given inputs
-    return microseconds(stream, Recording(lambda: call(stream)), 2 * _REPLAYS[desc.engine.kind] + 1)
+    return microseconds(stream, Recording(lambda: call(stream)), _WHOLE_REPLAYS)
 
 
 def time_partitions(desc: dnn.NetworkDesc) -> list[Row]:
@@ -73,7 +73,7 @@ def _time_alone(partition: Partition) -> float:
         wanted = math.ceil(ROTATION_L2_SIZES * device.profile.l2_bytes / max(desc.query("bytes"), 1))
         count = max(min(wanted, MAX_ROTATIONS, _MOST_MEMORIES // len(desc.arguments)), 1)
     recording = record(stream, desc, [partition_operands(stream, partition) for _ in range(count)])
-    return microseconds(stream, recording, _REPLAYS[desc.engine.kind])
+    return microseconds(stream, recording, _REPLAYS)
 
 
 def _floor_of(desc: dnn.PrimitiveDesc) -> float:
