@@ -71,7 +71,7 @@ def _fits(node: Node, group: Group) -> bool:
     if (node.shape, node.is_constant) != (root.shape, root.is_constant) or needs_store(node):
         return False
     if node.desc_class:
-        return True
+        return node.op != "concat"  # which mostly runs nothing, as its pieces are written where they belong
     is_small = 2 * len(group.nodes) + 3 <= _MAX_TENSORS  # no node has more than three inputs
     has_room = is_small or (
         len(group.nodes) < _MAX_OPERATIONS and len(Group((node, *group.nodes)).tensors) <= _MAX_TENSORS

@@ -124,9 +124,9 @@ def test_split_and_concat_move_no_data(engine):
 def test_a_concat_copies_the_pieces_that_are_elsewhere(cpu):
     def function(x):
         y = F.relu(x)
-        return F.cat([x, y, y], 1), y * 2
+        return F.cat([x, y, y], 1) - 1, y * 2
 
-    check(cpu, function, ["relu", "reorder", "reorder", "mul"], x=images(4)[0])
+    check(cpu, function, ["relu", "reorder", "reorder", "sub", "mul"], x=images(4)[0])
 
 
 def test_channels_first_input_is_reordered_once_and_the_result_is_channels_first(cpu):
