@@ -35,23 +35,32 @@ class Explanation:
 
 
 def explain(
-    model: Callable[..., Any], /, *inputs: Any, freeze: bool = False, engine: Engine | None = None, **keywords: Any
+    model: Callable[..., Any],
+    /,
+    *inputs: Any,
+    freeze: bool = False,
+    run: bool = True,
+    engine: Engine | None = None,
+    **keywords: Any,
 ) -> Explanation:
     """Say what `torch.compile(model, backend="primdesc")` would fuse for these inputs, and what would stay and why.
 
     It calls the model once, on PyTorch's own operators, and compiles no kernel. Call it under the autocast and the
     `no_grad` that the model will run under. The networks are planned for `engine`, by default that of the tensors.
+    With `run=False` each network gives zeros instead, which a branch on the data or a running statistic would see.
     """
     # These import Dynamo, which takes seconds.
     from primdesc.torch.backend import remainder
     from primdesc.torch.backend.compiler import Lowering, through_autograd
     from primdesc.torch.backend.subgraph import Options, Subgraph
 
-    explanation, options = Explanation(), Options(as_bool(freeze, "freeze"))
+    explanation, options, run = Explanation(), Options(as_bool(freeze, "freeze")), as_bool(run, "run")
 
     def describe(subgraph: Subgraph, tensors: Sequence[Tensor], sizes: Sequence[int]) -> list[Tensor]:
         explanation.networks.append(subgraph.describe(tensors, sizes, engine))
-        return subgraph.in_pytorch(tensors, sizes)
+        if run:
+            return subgraph.in_pytorch(tensors, sizes)
+        return [form.empty().zero_() for form in subgraph.results(sizes)]
 
     def finish(lowering: Lowering) -> Any:
         explanation.graphs += 1

@@ -101,9 +101,10 @@ class Subgraph:
             warnings.warn(f"primdesc leaves a network of these sizes to eager PyTorch: {refusal}", stacklevel=1)
             return None
         arguments = tensors[: self._count] if self._options.freeze else tensors
-        return _Launch(desc, list(map(form_of, arguments)), self._results(sizes), self.part.device)
+        return _Launch(desc, list(map(form_of, arguments)), self.results(sizes), self.part.device)
 
-    def _results(self, sizes: Sequence[int]) -> list[Form]:
+    def results(self, sizes: Sequence[int]) -> list[Form]:
+        """Return the forms of a call's results."""
         return [evaluated(node.meta["val"], sizes_from(self._symbols, sizes)) for node in self.part.outputs]
 
     def describe(self, tensors: Sequence[Tensor], sizes: Sequence[int], engine: Engine | None = None) -> NetworkDesc:
@@ -119,7 +120,7 @@ class Subgraph:
         with outside_the_compiler():
             translation.extend(self.part.nodes)
         outputs = []
-        for index, (node, form) in enumerate(zip(self.part.outputs, self._results(sizes), strict=True)):
+        for index, (node, form) in enumerate(zip(self.part.outputs, self.results(sizes), strict=True)):
             value, parameters = translation[node].node, {"name": f"dst_{index}", "desc": form.desc}
             outputs.append(Node("output", {"src": value}, value.shape, value.dtype, parameters))
         device = self.part.device

@@ -101,6 +101,12 @@ def test_explain_says_what_was_fused_and_what_stays(operands):
     assert all(words in str(explanation) for words in ("convolution + relu", "aten.cumsum.default", "Networks: 2"))
 
 
+def test_explain_need_not_run_the_networks():
+    x = torch.ones(2)
+    assert len(primdesc.torch.explain(lambda x: x.add_(1), x, run=False).networks) == 1
+    assert x.tolist() == [0, 0]
+
+
 def test_explain_does_not_use_up_dynamos_compilations():
     def broken(x):
         return x * 2 if x.sum() > 0 else x
