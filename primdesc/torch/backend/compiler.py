@@ -3,7 +3,7 @@
 import collections
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch._dynamo.backends.common import aot_autograd
@@ -77,13 +77,24 @@ def through_autograd(
 
     # Weights that get gradients are about to change, so only a graph without any freezes them.
     training = functools.partial(lower, options._replace(freeze=False))
+
+    def backward(graph_module: Any, example_inputs: Sequence[Any]) -> Any:
+        try:
+            return training(graph_module, example_inputs)
+        except UnimplementedError as refusal:  # with dynamic shapes it is compiled though it may never run
+            return make_boxed_func(functools.partial(_refuse, str(refusal)))
+
     compiled: Callable[..., Any] = aot_autograd(
         inference_compiler=functools.partial(lower, options),
         fw_compiler=training,
-        bw_compiler=training,
+        bw_compiler=backward,
         keep_inference_input_mutations=True,
     )(module, inputs)
     return compiled
+
+
+def _refuse(message: str, *arguments: Any) -> NoReturn:
+    raise UnimplementedError(message)
 
 
 def _is_weight(node: FxNode, value: Any) -> bool:

@@ -70,7 +70,7 @@ def _registered(subgraph: Subgraph) -> str:
 
 def _spliced(module: Any, targets: Mapping[Subgraph, tuple[Any, ...]], sizes: Sequence[FxNode]) -> Any:
     """Return the module with a call for each subgraph. A target is a function and its first arguments."""
-    graph, new = torch.fx.Graph(), {}
+    graph, new = torch.fx.Graph(), dict[FxNode, FxNode]()
     for step in _in_order(module.graph, list(targets), sizes):
         if isinstance(step, Subgraph):
             function, *first = targets[step]

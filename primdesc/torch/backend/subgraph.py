@@ -73,7 +73,7 @@ class Subgraph:
         return outputs or self.in_pytorch(tensors, sizes)
 
     def _weights(self, tensors: Sequence[Tensor]) -> _Weights:
-        """Look at the weights. Dynamo does not: it misses a new layout that was assigned to `.data`."""
+        """Return what plans know of these weights. Their forms are checked, as a user may skip Dynamo's guards."""
         if self._options.freeze:
             key = tuple(map(id, tensors))
             return self._frozen.get(key) or self._freeze(key, tensors)
@@ -110,7 +110,7 @@ class Subgraph:
     def describe(self, tensors: Sequence[Tensor], sizes: Sequence[int], engine: Engine | None = None) -> NetworkDesc:
         """Return the descriptor for a call, by default on the engine of its device. It compiles nothing."""
         given = [*map(form_of, tensors[: self._count]), *self._weights(tensors[self._count :]).values]
-        translation, inputs = Translation(sizes_from(self._symbols, sizes), self._math()), []
+        translation, inputs = Translation(sizes_from(self._symbols, sizes), self._math()), list[Node]()
         for node, value in zip(self.inputs, given, strict=True):
             if isinstance(value, Form):
                 desc = MemoryDesc(value.shape, value.our_type) if _overlaps_itself(value) else value.desc

@@ -23,3 +23,9 @@ def remainders(monkeypatch):
 
     monkeypatch.setattr("torch._inductor.compile_fx.compile_fx", compile_fx)
     return graphs
+
+
+@pytest.fixture
+def cuda(gpu):
+    if not pytest.importorskip("torch").cuda.is_available():
+        pytest.skip("this PyTorch has no CUDA")

@@ -53,10 +53,18 @@ def test_every_change_of_a_weight_is_seen(torch_device, images):
         lambda: None,
         lambda: model[0].weight.data.mul_(2),
         lambda: model[1].running_mean.add_(1),
-        lambda: setattr(model[6].weight, "data", model[6].weight.data.T.contiguous().T),
         lambda: model.load_state_dict(other.state_dict(), assign=True),
     ):
         change()
+        assert_like(function(images), model(images))
+
+
+def test_a_new_layout_of_a_weight_is_seen_without_dynamos_guards(torch_device, images):
+    model = small_model(torch_device)
+    function = compiled(model)
+    function(images)
+    model[6].weight.data = model[6].weight.data.T.contiguous().T
+    with torch.compiler.set_stance(skip_guard_eval_unsafe=True):
         assert_like(function(images), model(images))
 
 
@@ -160,7 +168,7 @@ def test_a_size_that_is_refused_later_runs_in_pytorch(monkeypatch):
         compiled(lambda x: x + 1)(torch.randn(2))
 
 
-def test_the_two_tf32_switches_are_read_on_every_call(gpu, monkeypatch):
+def test_the_two_tf32_switches_are_read_on_every_call(cuda, monkeypatch):
     x, identity = torch.full((256, 64), 1 + 2**-14, device="cuda"), torch.eye(64, device="cuda")
     function = compiled(lambda x, w: (F.conv2d(x.view(1, 16, 16, 64).movedim(3, 1), w[..., None, None]), x @ w + 0))
     for convolution, matmul in (False, False), (True, False), (False, True):
@@ -171,7 +179,7 @@ def test_the_two_tf32_switches_are_read_on_every_call(gpu, monkeypatch):
 
 
 @pytest.mark.parametrize("freeze", [False, True])
-def test_a_call_can_be_captured(gpu, freeze):
+def test_a_call_can_be_captured(cuda, freeze):
     model, x = small_model("cuda").half(), torch.randn(2, 8, 8, 8, device="cuda").half()
     function, graph = compiled(copy.deepcopy(model), freeze=freeze), torch.cuda.CUDAGraph()
     function(x)

@@ -111,6 +111,11 @@ def test_operators_equal_eager(torch_device, function):
     check(function, x.contiguous(memory_format=torch.channels_last), y.clone())
 
 
+def test_attention_has_the_strides_of_pytorchs_kernel(torch_device):
+    heads = torch.randn(2, 8, 2, 16, device=torch_device).transpose(1, 2)
+    check(lambda x: F.scaled_dot_product_attention(x, x, x), heads)
+
+
 def test_attention_that_pytorch_has_already_given_to_a_kernel_is_taken(torch_device):
     layer = torch.nn.MultiheadAttention(32, 2, device=torch_device).eval()
     check(lambda x: layer(x, x, x, need_weights=False)[0], torch.randn(8, 2, 32, device=torch_device))

@@ -94,6 +94,13 @@ def test_the_forward_pass_is_one_network_and_the_gradients_are_right(torch_devic
     torch.testing.assert_close(*gradients, rtol=1e-3, atol=1e-4)
 
 
+def test_strict_refuses_a_backward_pass_only_when_it_runs(operands):
+    x, w = operands
+    result = compiled(lambda x, w: F.conv2d(x, w).sum(), dynamic=True)(x, w.requires_grad_())
+    with pytest.raises(primdesc.UnimplementedError, match="convolution_backward"):
+        result.backward()
+
+
 def test_explain_says_what_was_fused_and_what_stays(operands):
     explanation = primdesc.torch.explain(with_a_scan, *operands)
     assert len(explanation.networks) == 2
@@ -124,5 +131,5 @@ def test_resampling_and_instance_norm_stay_whole(operands):
     assert kinds == ["convolution", "group_normalization", "resampling", "convolution"]
 
 
-def test_an_element_of_a_tensor_on_the_host_is_a_number(gpu):
+def test_an_element_of_a_tensor_on_the_host_is_a_number(cuda):
     check(lambda x, numbers: x * numbers[1], torch.randn(4, device="cuda"), torch.randn(3))

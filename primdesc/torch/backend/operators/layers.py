@@ -144,7 +144,7 @@ def _enter_pooling(rank: int) -> None:
     @row(f"avg_pool{rank}d")
     def avg_pool(call: Call, x: Traced, kernel: Sizes, stride: Sizes = (), padding: Sizes = (0,), *rest: Any) -> Any:
         check_implemented(not call.dtype.is_integral, f"input holds {call.dtype}; expected a floating-point type")
-        window = (_per_axis(each, rank) for each in (kernel, stride or kernel, padding))
+        window: list[Any] = [_per_axis(each, rank) for each in (kernel, stride or kernel, padding)]
         return functional.avg_pool(x, *window, *rest)
 
 
