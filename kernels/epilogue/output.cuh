@@ -5,11 +5,11 @@
 //
 // There are two ways to store it, and the planner includes one header that builds on either:
 //   boxes.cuh     applies the expression to the accumulators where they are, and stores through shared memory:
-//                 by TMA (tma.cuh), or by the threads of a warpgroup (slices.cuh)
+//                 by TMA (tma.cuh), by the threads of a warpgroup (slices.cuh), or in unaligned runs (runs.cuh)
 //   results.cuh   applies it to a thread's own vector of sums, and stores that. The sums come from a slab in shared
 //                 memory (rows.cuh), from the blocks of a cluster (cluster.cuh), or from gemm/split_k.cu
 //
-// Those four headers each define `Epilogue<Down, Across>`, for a warp with `Down` by `Across` slabs of each tile:
+// Those five headers each define `Epilogue<Down, Across>`, for a warp with `Down` by `Across` slabs of each tile:
 //   Epilogue(p, memory, barrier)   given the warp's own `Config::warp_bytes` of shared memory, and its own mbarrier
 //   begin(corner_of)               before a tile's mainloop; `corner_of(down, across)` says where a slab lies
 //   finish(sums, corner_of)        after it

@@ -1,6 +1,7 @@
 // A batch of matrix products on Hopper's shared tile scheduler, to which this adds only the load of A.
 //
-// Config  that of gemm/wgmma/scheduler.cuh
+// Config  band              the rows of tiles that go through the columns together, or 1
+//         and that of gemm/wgmma/scheduler.cuh
 // Params  a                 a map of (k, row, batch), or if transposed of (row, k, batch), whose box has 64 rows
 //         last_a            the same with a smaller box, for the last rows, or if transposed for a short last step
 //         row_tiles         the tiles down one product
@@ -10,10 +11,22 @@
 
 struct Matmul : TileScheduler {
   static DEVICE bool find(const Params& p, s32 wave, Work& work) {
-    return schedule<true>(p, wave, work, [&](s32) {
+    const bool found = schedule<true>(p, wave, work, [&](s32) {
       work.steps = p.run_steps.value;
       work.line = 0;
     });
+    if (Config::band > 1 && found) go_down_band(p, work);
+    return found;
+  }
+
+  // Renumbers the tiles of a band column by column. A wave then covers a square, and reads only a part of a large B.
+  static DEVICE void go_down_band(const Params& p, Work& work) {
+    const u32 row = u32(work.row) / tile_m;
+    const u32 top = row - row % Config::band;
+    const u32 height = min(p.row_tiles.value - s32(top), Config::band);
+    const u32 number = (row - top) * p.column_tiles.value + u32(work.column) / tile_n;
+    work.row = (top + number % height) * tile_m;
+    work.column = number / height * tile_n;
   }
 
   static DEVICE void load(const Params& p, const Work& work, char* memory, Stages& ring) {

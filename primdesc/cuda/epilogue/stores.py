@@ -1,5 +1,6 @@
 """How a kernel gets from its accumulators to its target. kernels/epilogue/output.cuh compares the epilogues."""
 
+import itertools
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -11,12 +12,14 @@ from primdesc.cuda.epilogue.target import Target, flattened
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.expression import lower
 from primdesc.cuda.plan.fields import Field
+from primdesc.cuda.plan.limits import MAX_COUNT
 from primdesc.cuda.plan.plan import Constant, KernelLaunch
 from primdesc.cuda.plan.sliced import Sliced, sliced
-from primdesc.cuda.plan.tensor_map import ALIGNMENT, ROW_BYTES, Im2colMap, Operand, TiledMap, in_place
+from primdesc.cuda.plan.tensor_map import ALIGNMENT, ROW_BYTES, SECTOR_BYTES, Im2colMap, Operand, TiledMap, in_place
 from primdesc.ir.tensor import Tensor
 
 SLAB_PIXELS, SLAB_CHANNELS = 16, 64
+_MAX_RUN_BYTES = 512  # of a tile's row, which a warp stores in one instruction
 _Config = Mapping[str, Constant]
 _Params = Mapping[str, Field]
 
@@ -39,9 +42,11 @@ class Epilogue(NamedTuple):
     store_width: int = 0  # the channels of a vector, where threads store their own results
     by_tma: bool = False
     sliced: Sliced | None = None  # the output, if threads store it by slices
+    row_runs: int | None = None  # if it stores runs: how many a row is cut into, or 0 if rows join into longer ones
     scatters: bool = False  # whether it stores narrow vectors to merged phases
     straddling: float = 0.0  # the share of the rows of its boxes that lie in two cache lines
     prefetches: bool = False
+    buffers_tile: bool = False  # whether it has room for a whole tile, so that no store waits for another of its own
     cluster: int = 1  # the blocks that add up their sums
     is_heavy: bool = False  # see `is_heavy`
     slow_because: str = ""  # what to change so that it stores whole vectors, unrolled
@@ -51,7 +56,8 @@ class Epilogue(NamedTuple):
 
         A prefetched operand or a cluster needs room for them all. Otherwise stores take turns with two buffers or more.
         """
-        return int(self.slab_bytes * slabs) if self.prefetches or self.cluster > 1 else max(self.slab_bytes, 4096)
+        holds_all = self.prefetches or self.buffers_tile or self.cluster > 1
+        return int(self.slab_bytes * slabs) if holds_all else max(self.slab_bytes, 4096)
 
     def lines_a_pixel(self, channels: float) -> float:
         """Return the stores to a cache line that it takes for `channels` of a pixel."""
@@ -84,6 +90,26 @@ def fastest_epilogue(target: Target) -> Epilogue:
 def boxes_epilogue(target: Target, spare_channels: int = 0) -> Epilogue | None:
     """Return the epilogue by TMA or by slices, if any. A tile's last slab lacks `spare_channels`: none, or half."""
     return _tma_epilogue(target, spare_channels) or _sliced_epilogue(target, spare_channels)
+
+
+def runs_epilogue(target: Target, columns: int) -> Epilogue | None:
+    """Return the epilogue for channels-last rows of any alignment, if any, for a warp that has `columns` of a tile."""
+    dst, itemsize, pitch = target.tensor, target.tensor.dtype.itemsize, _pixel_pitch(target)
+    if not pitch or itemsize > 4 or columns * itemsize > _MAX_RUN_BYTES or pitch * SLAB_PIXELS >= MAX_COUNT:
+        return None
+    width = _store_width(target, 2)
+
+    def params() -> _Params:
+        return {"dst": fields.tensor(dst, aligned=width * itemsize), "pitch": fields.s32(pitch)}
+
+    config = {"box_channels": SLAB_CHANNELS // 2, "spare_channels": -columns % SLAB_CHANNELS, "store_width": width}
+    epilogue = _unrolled(target, None, "epilogue/runs.cuh", config, params, store_width=width)
+    return epilogue and epilogue._replace(
+        box_channels=ROW_BYTES // itemsize,
+        slab_bytes=SLAB_PIXELS * (columns * itemsize + SECTOR_BYTES),
+        row_runs=0 if pitch == target.channels <= columns else math.ceil(target.channels / columns),
+        is_heavy=is_heavy(target, target.expression.operands),  # it finds ragged addresses a box at a time
+    )
 
 
 def rows_epilogue(target: Target, max_width: int = 8) -> Epilogue:
@@ -128,6 +154,17 @@ def _store_width(target: Target, max_width: int) -> int:
     dst = target.tensor
     widest = min(max_width, 16 // dst.dtype.itemsize) if dst.strides[1] == 1 and not dst.blocks else 1
     return math.gcd(widest, target.dims[1], *pixel_strides(dst))
+
+
+def _pixel_pitch(target: Target) -> int | None:
+    """Return the elements from one pixel of a line to the next, if they are evenly spaced and have channels last."""
+    dst = target.tensor
+    if target.is_phased or dst.blocks or dst.strides[1] != 1:
+        return None
+    axes = [(target.dims[i], dst.strides[i]) for i in (4, 3, 2, 0)[: target.line_rank] if target.dims[i] > 1]
+    if any(outer != size * inner for (size, inner), (_, outer) in itertools.pairwise(axes)):
+        return None
+    return axes[0][1] if axes else target.channels
 
 
 def _direct_code(target: Target, width: int, header: str, config: _Config) -> Code:

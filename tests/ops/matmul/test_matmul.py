@@ -97,6 +97,32 @@ def test_odd_rows_and_a_padded_dst_go_through_copies(wgmma_engine):
     assert check(wgmma_engine, *tensors, impl="cuda:wgmma").resolved.choice.variant.endswith("+src+weights+dst")
 
 
+@pytest.mark.parametrize(
+    ("columns", "dtype", "tiling"),
+    [(197, "f16", "128x256c"), (198, "bf16", "128x128p"), (65, "s8", "64x64p")],
+    ids=["whole rows", "cut rows of pairs", "bytes, and rows within a sector"],
+)
+def test_unaligned_rows_are_read_and_stored_in_vectors(wgmma_engine, columns, dtype, tiling):
+    tensors = ((2, 35, 37), "f16", "acb"), ((2, 37, columns), "f16"), ((2, 35, columns), dtype)
+    impl = f"cuda:wgmma:{tiling}-batch+src+weights"
+    *copies, gemm = check(wgmma_engine, *tensors, ((1, 1, columns), "f32"), impl=impl).resolved.choice.plan.launches
+    assert [launch.path for launch in copies] == ["matmul/align.cu"] * 2
+    assert "epilogue/runs.cuh" in gemm.kernel.generated
+
+
+def test_bands_cover_every_tile(wgmma_engine, monkeypatch):
+    monkeypatch.setattr("primdesc.ops.matmul.cuda.batched._L2_SHARE", 0)
+    monkeypatch.setattr("primdesc.ops.matmul.cuda.batched._BAND_ROWS", 128)
+    batch = wgmma_engine.backend.device.sm_count // 6 + 2
+    desc = check(wgmma_engine, ((batch, 136, 16), "f16"), ((batch, 16, 72), "f16"), impl="cuda:wgmma:64x64p-batch")
+    assert desc.resolved.choice.plan.launches[0].config["band"] == 2
+
+
+@pytest.mark.parametrize("suffix", ["by8", "buffered"])
+def test_the_variants_for_products_that_are_bound_by_stores(hopper, suffix):
+    check(hopper, ((70001, 24), "f16"), ((24, 384), "f16"), impl=f"cuda:wgmma:128x128p-{suffix}")
+
+
 def test_a_misaligned_batch_stays_on_tensor_cores(device):
     desc = check(device, ((2, 21, 24), "f16"), ((2, 24, 16), "f16"), impl="cuda:mma", misalign=1)
     assert [launch.path for launch in desc.resolved.choice.plan.fallback.launches] == ["gemm/gathered/mma.cu"]
@@ -166,6 +192,13 @@ def test_one_matrix_of_weights_runs_as_a_convolution(device):
 def test_its_own_kernels_compile_cleanly(impl):
     factor = dnn.MemoryDesc((32, 12, 512, 512), "f16")
     assert_compiles_cleanly(dnn.MatmulDesc(planning_engine(H200), src=factor, weights=factor, impl=impl))
+
+
+def test_unaligned_rows_compile_cleanly_in_the_widest_tile():
+    src, weights = dnn.MemoryDesc((768, 197, 64), "f16"), dnn.MemoryDesc((768, 64, 197), "f16")
+    desc = dnn.MatmulDesc(planning_engine(H200), src=src, weights=weights, bias=f32(1, 1, 197))
+    assert desc.resolved.choice.variant == "cuda:wgmma:128x256c-batch+weights"
+    assert_compiles_cleanly(desc)
 
 
 def test_the_skinny_kernel_compiles_cleanly_in_a_cluster():

@@ -69,6 +69,7 @@ class Gemm:
     target: Target
     phase_sizes: tuple[Ints, ...] = ()
     varying: Literal["rows", "terms"] = "rows"
+    is_layer: bool = True  # without that, it takes the widest vectors along the varying extent too
 
     @property
     def phases(self) -> int:
@@ -91,7 +92,7 @@ def accesses(gemm: Gemm, tensor_cores: bool, aligned: bool) -> tuple[Access, Acc
     """
     widest = 16 // gemm.a.tensor.dtype.itemsize
     a, b = (_widest_access(operand, widest if aligned else 1) for operand in (gemm.a, gemm.b))
-    if tensor_cores and a.width == b.width == widest:
+    if tensor_cores and (a.width == b.width == widest or not gemm.is_layer):
         return a, b
     along_terms = gemm.varying == "terms"
     a = a._replace(width=1) if a.along_terms == along_terms else a

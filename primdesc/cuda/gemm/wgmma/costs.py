@@ -28,6 +28,7 @@ class Workload(NamedTuple):
     stored_lines: float = 0.0  # the cache lines that a tile writes to, once for each store
     idle_sms: int = 0
     stores_a_matrix: bool = False  # whether the results are whole rows in memory, with no coordinates to find
+    rounds: int = 1  # the blocks that an SM runs, one after another
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,7 @@ class WgmmaCosts(SplitKCosts):
         is_pingpong = tiling.arrangement == "p"
         later_wave = overlapped(self.overlap, mainloop, (mainloop + store) / 2) if is_pingpong else mainloop + store
         on_sm = mainloop + store + (waves - 1) * later_wave + work.imbalance * step
+        on_sm += (work.rounds - 1) * self.latency
         on_link = waves * (work.steps * load + work.stored_lines * self.line)  # which loads and stores share
         in_memory = self.memory(work.memory_bytes + work.tiles * work.stored_lines * ROW_BYTES * self.written)
         in_memory += self.exposed * (min(mainloop, 8 * step) + store)
@@ -95,6 +97,9 @@ class WgmmaCosts(SplitKCosts):
         tiling, epilogue = work.pipeline.tiling, work.pipeline.epilogue
         if epilogue.cluster > 1:  # what limits it is the SM's link to the others
             return self.store_in_cluster * tiling.m * tiling.n / SLICE**2 * (1 - 1 / epilogue.cluster)
+        if epilogue.row_runs is not None:
+            slab = self.store_16_bit + self.store_vector * 16 / epilogue.store_width
+            return slab * tiling.slabs + self.store_matrix * tiling.group_rows / SLICE * (epilogue.row_runs > 0)
         if epilogue.by_tma:
             slab = {1024: self.store_8_bit, 2048: self.store_16_bit, 4096: self.store_32_bit}[epilogue.slab_bytes]
         elif epilogue.sliced and epilogue.sliced.has_gaps:

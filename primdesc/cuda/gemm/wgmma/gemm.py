@@ -4,7 +4,7 @@ import functools
 from dataclasses import dataclass, replace
 
 from primdesc.base.integers import ceil_div, round_up
-from primdesc.cuda.epilogue.stores import Epilogue, boxes_epilogue, rows_epilogue
+from primdesc.cuda.epilogue.stores import Epilogue, boxes_epilogue, rows_epilogue, runs_epilogue
 from primdesc.cuda.epilogue.target import Target
 from primdesc.cuda.gemm.wgmma.pipeline import SLICE, Tiling
 from primdesc.cuda.plan.sliced import Sliced
@@ -41,6 +41,7 @@ class Gemm:
     runs: Ints = (1,)
     transposed: tuple[bool, bool] = (False, False)  # whether K is not innermost, which only 16-bit types allow
     extra_a_rows: float = 0.0  # what loading 128 bytes of A costs beyond a plain row's load, counted in those
+    is_layer: bool = True  # whether it is a convolution's, which keeps to a few kernels whatever its M
 
     def __post_init__(self) -> None:
         a, output, terms = self.a.tensor, self.target.tensor, self.run_length * sum(self.runs)
@@ -90,6 +91,9 @@ def whole_tilings(gemm: Gemm) -> dict[Tiling, Epilogue]:
             epilogue = by_spare[spare] = by_spare.get(spare) or boxes_epilogue(target, spare)
         if epilogue is None:
             tiling, epilogue = plain if spare else tiling, plain_epilogue
+        if _gains_from_runs(gemm, epilogue):
+            runs = runs_epilogue(target, tiling.group_columns)
+            epilogue = runs if runs and is_usable(gemm, tiling, runs.is_heavy) else epilogue
         if is_usable(gemm, tiling, epilogue.is_heavy):
             found[tiling] = epilogue
     return found
@@ -99,6 +103,13 @@ def is_usable(gemm: Gemm, tiling: Tiling, is_heavy: bool = False) -> bool:
     """Return whether a tile is not half empty, and leaves registers for any promotion or heavy epilogue."""
     has_registers = not (gemm.promotes or is_heavy) or (tiling.consumers == 2 and tiling.slabs <= 2)
     return has_registers and tiling.n < gemm.target.channels + SLICE
+
+
+def _gains_from_runs(gemm: Gemm, epilogue: Epilogue) -> bool:
+    """Return whether an epilogue stores narrow vectors. A layer keeps its slices, and so does a prefetched operand."""
+    if epilogue.sliced:
+        return not (gemm.is_layer or epilogue.prefetches)
+    return not epilogue.by_tma and epilogue.store_width < 4
 
 
 @functools.lru_cache(maxsize=1024)

@@ -29,13 +29,22 @@ from primdesc.cuda.plan.tensor_map import TiledMap
 
 _MIN_BUSY_SHARE = 0.95  # of the SMs, if some must idle so that blocks keep their B
 _MIN_STEPS_FOR_EIGHT_BLOCKS = 64  # K alone decides the size of a cluster, as each size is another kernel
+_CUT_SECTOR_BYTES = 200  # what a sector that two tiles share counts as, in a result that L2 cannot hold
+_MAX_STEPS_BOUND_BY_STORES = 2
+_BLOCK_TILES = 8, 32  # of blocks that make way for others
 
 
 class Schedule:
-    """A pipeline for a GEMM, with K in `splits` parts, and the persistent blocks that share out the tiles."""
+    """A pipeline for a GEMM, with K in `splits` parts, and the persistent blocks that share out the tiles.
 
-    def __init__(self, gemm: Gemm, tiling: Tiling, epilogue: Epilogue, device: DeviceInfo, splits: int = 1) -> None:
-        self.gemm, self.splits, self.sms = gemm, splits, device.sm_count
+    With `block_tiles`, a block ends after about that many. The GPU then deals the work out to SMs as they come free,
+    so that those which reach memory faster do not run ahead of the rest.
+    """
+
+    def __init__(
+        self, gemm: Gemm, tiling: Tiling, epilogue: Epilogue, device: DeviceInfo, splits: int = 1, block_tiles: int = 0
+    ) -> None:
+        self.gemm, self.splits, self.sms, self.block_tiles = gemm, splits, device.sm_count, block_tiles
         self.down, self.across = gemm.tiles(tiling)
         self.tiles = self.down * self.across * gemm.target.lines
         self.parts = len(gemm.runs) * splits
@@ -46,6 +55,7 @@ class Schedule:
             sms = self.sms - self.sms % self.across
             if sms >= _MIN_BUSY_SHARE * self.sms and self.pipeline.stages_with(gemm.steps) >= self.pipeline.stages:
                 self.pipeline, self.sms = Pipeline(tiling, gemm.k_bytes, epilogue, device, copy_width, gemm.steps), sms
+        self.rounds = ceil_div(self.tiles, self.sms * block_tiles) if block_tiles else 1
 
     def workload(self, splits: list[Splits]) -> Workload:
         """Return what the cost model needs."""
@@ -59,6 +69,8 @@ class Schedule:
             copies = gemm.a.copies(tile_k) * rows / SLICE
             if gemm.a.along_pixels and rows == SLICE:  # memory is slower on runs of only one cache line
                 nbytes += nbytes // 10
+        if pipeline.epilogue.row_runs and nbytes > pipeline.device.profile.l2_bytes:
+            nbytes += gemm.target.lines * gemm.target.width * pipeline.epilogue.row_runs * _CUT_SECTOR_BYTES
 
         b_rows, b_straddling = columns, gemm.b_straddling
         if gemm.transposed[1]:
@@ -77,6 +89,7 @@ class Schedule:
             imbalance=(self.splits == 1) * max(max(gemm.runs) * gemm.run_steps - waves * steps, 0),
             stored_lines=rows * pipeline.epilogue.lines_a_pixel(columns),
             idle_sms=pipeline.device.sm_count - self.sms,
+            rounds=self.rounds,
         )
 
     def launch(
@@ -84,7 +97,7 @@ class Schedule:
     ) -> KernelLaunch:
         """Return the launch of the kernel `path`, which loads A from `a` and has a `config` and `params` of its own."""
         gemm, n, columns = self.gemm, self.pipeline.tiling.n, self.gemm.target.channels
-        dtype, blocks = gemm.b.tensor.dtype, min(self.tiles * self.parts, self.sms)
+        dtype, blocks = gemm.b.tensor.dtype, min(self.tiles * self.parts, self.sms * self.rounds)
         slice_columns = slice_channels(columns) if gemm.transposed[1] else SLICE
 
         def b_map(width: int, k_bytes: int) -> Field:
@@ -135,6 +148,10 @@ def candidates(
             suffix, words = f"-cluster{count}", f", with K split over clusters of {count} blocks"
         elif count > 1:
             suffix, words, splits = f"-{count}", f", with K split in {count}", [Splits(gemm.target, count)]
+        elif schedule.block_tiles:
+            suffix, words = f"-by{schedule.block_tiles}", f", by blocks of {schedule.block_tiles} tiles"
+        elif pipeline.epilogue.buffers_tile:
+            suffix, words = "-buffered", ", with a buffer for each store of a tile"
         elif pipeline.kept_steps:
             words = ", whose weights stay in shared memory"
         work = schedule.workload(splits)
@@ -145,7 +162,13 @@ def candidates(
 def _schedules(gemm: Gemm, device: DeviceInfo) -> Iterator[Schedule]:
     target = gemm.target
     for tiling, epilogue in whole_tilings(gemm).items():
-        yield Schedule(gemm, tiling, epilogue, device)
+        yield (plain := Schedule(gemm, tiling, epilogue, device))
+        if tiling == LARGE and epilogue.by_tma and _is_bound_by_stores(gemm, device):
+            for count in _BLOCK_TILES:
+                if plain.tiles > plain.sms * count:
+                    yield Schedule(gemm, tiling, epilogue, device, block_tiles=count)
+            if not epilogue.prefetches:
+                yield Schedule(gemm, tiling, epilogue._replace(buffers_tile=True), device)
     if target.is_phased or target.accumulator.is_integer:
         return
 
@@ -154,6 +177,14 @@ def _schedules(gemm: Gemm, device: DeviceInfo) -> Iterator[Schedule]:
         yield Schedule(gemm, tiling, fastest_epilogue(Splits(target, count).target), device, count)
 
     tiling, size = SMALL, 8 if gemm.steps >= _MIN_STEPS_FOR_EIGHT_BLOCKS else 4
-    fits = size in cluster_sizes(math.prod(gemm.tiles(tiling)) * target.lines, gemm.steps // 2, device)
-    if fits and (in_cluster := cluster_epilogue(target, size, tiling.n)):
+    sizes = cluster_sizes(math.prod(gemm.tiles(tiling)) * target.lines, gemm.steps // 2, device)
+    if not gemm.is_layer:
+        size = max((each for each in sizes if each <= size), default=size)
+    if size in sizes and (in_cluster := cluster_epilogue(target, size, tiling.n)):
         yield Schedule(gemm, tiling, in_cluster, device, size)
+
+
+def _is_bound_by_stores(gemm: Gemm, device: DeviceInfo) -> bool:
+    output = gemm.target.tensor
+    is_short = gemm.steps <= _MAX_STEPS_BOUND_BY_STORES and not gemm.target.is_phased
+    return is_short and output.size * output.dtype.itemsize > device.profile.l2_bytes

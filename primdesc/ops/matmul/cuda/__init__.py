@@ -6,8 +6,7 @@ import math
 from collections.abc import Iterable, Iterator
 from functools import partial
 
-from primdesc.cuda.cost.model import Costs
-from primdesc.cuda.gemm.wgmma.pipeline import SLICE
+from primdesc.cuda.gemm.gathered.costs import MmaCosts, Shape
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.listing import listed
 from primdesc.ir.implementation import Bound, Implementation, Plan, Planner, Unsupported, require
@@ -19,7 +18,7 @@ from primdesc.ops.matmul.problem import MatmulProblem
 _OF_CONVOLUTIONS = dict(convolution.IMPLEMENTATIONS)
 # With few rows or columns, the tiled GEMMs take at least this many microseconds and this many times their bytes' time.
 _FEW_ROWS, _LEAST_START, _LEAST_TRAFFIC = 16, 0.7, 1.12
-_MANY_ROWS = 1024  # beside which the rows that a last tile lacks do not count
+_MANY_ROWS = 1024  # beside which the rows that a last tile lacks do not count, nor do clusters
 
 
 def _as_convolution(name: str, problem: MatmulProblem, device: DeviceInfo) -> Iterable[Plan | Bound]:
@@ -31,9 +30,16 @@ def _either_way(name: str, as_batch: Planner, problem: MatmulProblem, device: De
     src, weights, output = problem.src, problem.weights, problem.output
     matrices, columns = math.prod(weights.dims[:-2]), output.dims[-1]
     rows = output.size // columns // matrices
-    if min(rows, columns) <= _FEW_ROWS:  # this spares the planning where cuda:skinny comes close to the floor
-        costs, nbytes = Costs.on(device.profile), sum(each.size * each.dtype.itemsize for each in (src, weights))
-        yield Bound(costs.launch + _LEAST_START + costs.memory(nbytes * _LEAST_TRAFFIC))
+    # These bounds spare the planning where cuda:skinny or cuda:wgmma comes close to the floor.
+    costs, nbytes = MmaCosts.on(device.profile), sum(each.size * each.dtype.itemsize for each in (src, weights))
+    bound = 0.0
+    if min(rows, columns) <= _FEW_ROWS:
+        bound = costs.launch + _LEAST_START + costs.memory(nbytes * _LEAST_TRAFFIC)
+    if name != "cuda:wgmma":
+        itemsize, written = min(src.dtype.itemsize, weights.dtype.itemsize), output.size * output.dtype.itemsize
+        shape = Shape(matrices, rows, columns, src.dims[-1], itemsize, nbytes + written)
+        bound = max(bound, costs.close_bound(shape, device.sm_count))
+    yield Bound(max(bound, costs.launch + _LEAST_START))
 
     refusals: list[Unsupported] = []
 
@@ -44,12 +50,17 @@ def _either_way(name: str, as_batch: Planner, problem: MatmulProblem, device: De
             refusals.append(refusal)
 
     routes = [answers(as_batch), answers(partial(_as_convolution, name))]
-    if not batched.needs_no_copy(problem):
-        yield from heapq.merge(*routes, key=lambda answer: answer.microseconds or 0)
+    reads_src, reads_weights = batched.tma_reads(problem)
+    is_aligned = batched.has_aligned_rows(output)
+    if reads_src and reads_weights and is_aligned:
+        # A batch can also transpose src, skip the rows that a tile lacks, go in bands, and take any size of cluster.
+        is_plain = matrices == 1 and src.strides[-1] == 1 and rows > _MANY_ROWS
+        as_layer = is_plain and not batched.outgrows_l2(weights, device)
+        yield from itertools.chain(*reversed(routes) if as_layer else routes)
+    elif reads_src and not is_aligned and output.strides[-1] == 1 and name == "cuda:wgmma":
+        yield from itertools.chain(*routes)  # a batch stores whole sectors
     else:
-        # The two then differ only in how they load src. A batch can transpose it, and skips the rows that a tile lacks.
-        is_plain = matrices == 1 and src.strides[-1] == 1 and (rows % SLICE == 0 or rows > _MANY_ROWS)
-        yield from itertools.chain(*reversed(routes) if is_plain else routes)
+        yield from heapq.merge(*routes, key=lambda answer: answer.microseconds or 0)
     if len(refusals) == len(routes):
         raise refusals[0]
 

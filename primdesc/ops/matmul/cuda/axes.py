@@ -1,8 +1,8 @@
 """The axes of a matmul, of which there may be twelve, as the five that the GEMM kernels have."""
 
 import math
-from dataclasses import replace
-from functools import lru_cache
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from primdesc.base.dtypes import DataType
@@ -16,26 +16,28 @@ from primdesc.ops.matmul.problem import MatmulProblem
 HALVES = (DataType.f16, DataType.bf16)
 
 
-class Factor(NamedTuple):
+@dataclass
+class Factor:
     """A factor whose last axis is K, the `groups` of its axes that make (batch, M or N, K), and its zero point."""
 
     tensor: Tensor
     groups: list[Ints]
     zero_point: Tensor | None
 
-    @property
+    @cached_property
     def merges(self) -> bool:
         """Whether each group steps through memory as one axis does."""
         return all(can_merge(self.tensor, group) for group in self.groups)
 
+    @cached_property
     def matrices(self) -> Tensor:
-        """Return the tensor with an axis for each group, if it `merges`."""
+        """The tensor with an axis for each group, if it `merges`."""
         return merged(self.tensor, self.groups)
 
     def in_place(self) -> Tensor:
         """Return `matrices`, or refuse a factor that three strides cannot describe."""
         require(self.merges and not self.tensor.blocks, f"{self.tensor.name} has blocks, or several batch strides")
-        return self.matrices()
+        return self.matrices
 
 
 class Product(NamedTuple):

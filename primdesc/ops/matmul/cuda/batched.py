@@ -28,12 +28,15 @@ from primdesc.ir.expression import step
 from primdesc.ir.implementation import Bound, Unsupported, require
 from primdesc.ir.problem import CopyProblem
 from primdesc.ir.tensor import Ints, Tensor
-from primdesc.ops.matmul.cuda import direct
+from primdesc.ops.convolution.products import merged
+from primdesc.ops.matmul.cuda import align, direct
 from primdesc.ops.matmul.cuda.axes import HALVES, Factor, Product, as_product, require_whole
 from primdesc.ops.matmul.problem import MatmulProblem
 
 _SPLITS_BYTES = 64 * 10**6  # the most that partial sums may take
-_COPY_WEIGHT = 1.3  # what a byte of a copy counts as, since its rows are seldom aligned
+_COPY_WEIGHT = 2.0  # what a byte of a copy by the map pipeline counts as, since its rows are seldom aligned
+_BAND_ROWS = 2048  # the side of the square that a wave of large tiles covers
+_L2_SHARE = 0.25  # that one matrix of weights may take and still be there for the next wave
 
 # The axes of a tensor map, innermost first, over matrices (batch, outer, K).
 _K_INNERMOST: list[Ints] = [(2,), (1,), (0,)]
@@ -71,14 +74,25 @@ def fma_plans(problem: MatmulProblem, device: DeviceInfo) -> Iterator[Plan | Bou
 
 
 @lru_cache(maxsize=8)
-def needs_no_copy(problem: MatmulProblem) -> bool:
-    """Return whether TMA can reach all three tensors as they are, with nothing to convert or subtract."""
+def tma_reads(problem: MatmulProblem) -> tuple[bool, bool]:
+    """Return whether TMA can read src, and the weights, as they are, with nothing to convert or subtract."""
     try:
         a, b, _ = as_product(problem)
     except Unsupported:
-        return False
+        return False, False
     dtype = _common_type(problem)
-    return _has_aligned_rows(problem.output) and all(_is_ready(factor, dtype, _suits_tma) for factor in (a, b))
+    return _is_ready(a, dtype, _suits_tma), _is_ready(b, dtype, _suits_tma)
+
+
+def has_aligned_rows(output: Tensor) -> bool:
+    """Return whether TMA can write a dst."""
+    pitch = math.gcd(*output.strides[:-1], output.dims[-1]) * output.dtype.itemsize
+    return output.strides[-1] == 1 and not output.blocks and pitch % ALIGNMENT == 0
+
+
+def outgrows_l2(weights: Tensor, device: DeviceInfo) -> bool:
+    """Return whether a matrix of weights is too large for every wave of tiles to read all of it."""
+    return math.prod(weights.dims[-2:]) * weights.dtype.itemsize > _L2_SHARE * device.profile.l2_bytes
 
 
 def _plans(
@@ -106,7 +120,7 @@ def _wgmma_candidates(a: Tensor, b: Tensor, target: Target, device: DeviceInfo) 
     a_map, b_map = in_place(a, a_axes), in_place(b, [b_axes[0], (), *b_axes[1:]])  # B has one run
     assert a_map
     assert b_map
-    gemm = Gemm(a_map, b_map, target, a.dims[2], transposed=transposed)
+    gemm = Gemm(a_map, b_map, target, a.dims[2], transposed=transposed, is_layer=False)
 
     def a_field(rows: int, k_bytes: int) -> Field:
         itemsize = a.dtype.itemsize
@@ -120,7 +134,9 @@ def _wgmma_candidates(a: Tensor, b: Tensor, target: Target, device: DeviceInfo) 
             "b_step": fields.s32(b.dims[0] > 1),
             "row_tiles": fields.divisor(schedule.down, 32),
         }
-        return schedule.launch("matmul/wgmma.cu", a_field(SLICE, gemm.k_bytes), {}, params)
+        in_bands = outgrows_l2(b, device) and schedule.tiles > schedule.sms and not schedule.pipeline.kept_steps
+        config = {"band": _BAND_ROWS // schedule.pipeline.tiling.m if in_bands else 1}
+        return schedule.launch("matmul/wgmma.cu", a_field(SLICE, gemm.k_bytes), config, params)
 
     what = "a batch of GEMMs" if target.lines > 1 else "a GEMM"
     return schedules.candidates(gemm, device, launch, f"{what} on tensor cores")
@@ -134,7 +150,7 @@ def _gathered_candidates(
         tensor = matrices.pick((0, 2, None, None, 1))
         return gathered.Operand(tensor, (outer,), (inner,), batch_stride=matrices.strides[0])
 
-    planner = Planner(gathered.Gemm(operand(a), operand(b), target), device, tensor_cores, aligned)
+    planner = Planner(gathered.Gemm(operand(a), operand(b), target, is_layer=False), device, tensor_cores, aligned)
     return planner.candidates(_SPLITS_BYTES if aligned else 0)
 
 
@@ -177,12 +193,7 @@ def _tensor_core_type(problem: MatmulProblem) -> DataType | None:
 
 def _is_ready(factor: Factor, dtype: DataType | None, suits: Callable[[Tensor], bool]) -> bool:
     has_type = dtype in (None, factor.tensor.dtype)
-    return has_type and not factor.zero_point and factor.merges and suits(factor.matrices())
-
-
-def _has_aligned_rows(output: Tensor) -> bool:
-    pitch = math.gcd(*output.strides[:-1], output.dims[-1]) * output.dtype.itemsize
-    return output.strides[-1] == 1 and not output.blocks and pitch % ALIGNMENT == 0
+    return has_type and not factor.zero_point and factor.merges and suits(factor.matrices)
 
 
 def _has_k_innermost(matrices: Tensor) -> bool:
@@ -204,13 +215,13 @@ def _destinations(problem: MatmulProblem, device: DeviceInfo) -> Iterator[tuple[
     with contextlib.suppress(Unsupported):
         require_whole(problem)
         yield as_product(problem), NOTHING
-        if _has_aligned_rows(output):
+        if has_aligned_rows(output):
             return
     copy = temporary(f"copy of {output.name}", output, [(last,), tuple(range(last))], SECTOR_BYTES)
     a, b, target = as_product(replace(problem, output=copy.tensor))
-    launches = plan_copy(CopyProblem(copy.tensor, output), device).launches
     note = f" Each call first writes a {copy.tensor.name}, with aligned rows."
-    yield Product(a, b, replace(target, owns_gaps=True)), _copying(copy, launches, note, device)
+    after = _copying(copy, lambda: plan_copy(CopyProblem(copy.tensor, output), device).launches, note, device)
+    yield Product(a, b, replace(target, owns_gaps=True)), after
 
 
 def _factors(
@@ -229,8 +240,8 @@ def _factors(
         if not _is_ready(factor, dtype, suits):
             factor, copying = _copied(factor, dtype or factor.tensor.dtype, problem.math, device)
             microseconds = (copies.microseconds or 0) + (copying.microseconds or 0)
-            copies = replace(copies.then(copying), summary=copies.summary + copying.summary, microseconds=microseconds)
-        found.append(factor.matrices())
+            copies = copies.then(copying).but(summary=copies.summary + copying.summary, microseconds=microseconds)
+        found.append(factor.matrices)
     return Factors(found[0], found[1], copies)
 
 
@@ -240,17 +251,30 @@ def _copied(factor: Factor, dtype: DataType, math_type: DataType, device: Device
     keeps_order = dtype.itemsize == 2 and source.strides[outer[-1]] == 1
     order = [outer, terms, batch] if keeps_order else [terms, outer, batch]
     copy = temporary(f"copy of {source.name}", replace(source, dtype=dtype), order, SECTOR_BYTES)
-    if factor.zero_point:
+    copied = Factor(copy.tensor, factor.groups, None)
+    note = f" Each call first makes a {copy.tensor.name}, in {dtype} with aligned rows."
+    if factor.merges and not factor.zero_point:
+        matrices = merged(source, order[::-1])
+        if align.takes(matrices, copy):
+            return copied, _copying(copy, lambda: (align.launch(matrices, copy),), note, device, weight=1)
+
+    def launches() -> tuple[KernelLaunch, ...]:
+        if not factor.zero_point:
+            return plan_copy(CopyProblem(source, copy.tensor), device).launches
         config: dict[str, Constant] = {"Accumulator": dtype, "rank": len(source.dims)}
         params = {"walk": fields.walk(copy.tensor), "factor": fields.tensor(source), "copy": fields.tensor(copy.tensor)}
         centre = lower(step("sub", factor.zero_point), math_type, "centre")
-        launches = grid_stride.launch("matmul/centre.cu", device, source.size, config, params, (), (centre,))
-    else:
-        launches = plan_copy(CopyProblem(source, copy.tensor), device).launches
-    note = f" Each call first makes a {copy.tensor.name}, in {dtype} with aligned rows."
-    return Factor(copy.tensor, factor.groups, None), _copying(copy, launches, note, device)
+        return grid_stride.launch("matmul/centre.cu", device, source.size, config, params, (), (centre,))
+
+    return copied, _copying(copy, launches, note, device)
 
 
-def _copying(copy: Operand, launches: tuple[KernelLaunch, ...], note: str, device: DeviceInfo) -> Plan:
-    microseconds = Costs.on(device.profile).extra_pass(2 * copy.nbytes * _COPY_WEIGHT)
+def _copying(
+    copy: Operand,
+    launches: Callable[[], tuple[KernelLaunch, ...]],
+    note: str,
+    device: DeviceInfo,
+    weight: float = _COPY_WEIGHT,
+) -> Plan:
+    microseconds = Costs.on(device.profile).extra_pass(2 * copy.nbytes * weight)
     return Plan(note, launches, temporaries={copy.tensor.name: copy.nbytes}, microseconds=microseconds)

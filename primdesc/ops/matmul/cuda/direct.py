@@ -5,13 +5,17 @@ from collections.abc import Iterator
 from primdesc.cuda.plan import fields, grid_stride
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.expression import lower
-from primdesc.cuda.plan.plan import Constant, Plan
+from primdesc.cuda.plan.plan import Constant, KernelLaunch, Plan
 from primdesc.ir.expression import IDENTITY, step
 from primdesc.ops.matmul.problem import MatmulProblem
 
 
 def plans(problem: MatmulProblem, device: DeviceInfo) -> Iterator[Plan]:
     """Yield the one plan, of kernels/matmul/direct.cu."""
+    yield Plan("one thread for each output element, on CUDA cores.", lambda: _launches(problem, device))
+
+
+def _launches(problem: MatmulProblem, device: DeviceInfo) -> tuple[KernelLaunch, ...]:
     output, math = problem.output, problem.math
     config: dict[str, Constant] = {"Math": math, "Accumulator": problem.accumulator, "rank": len(output.dims)}
     params = {
@@ -24,5 +28,4 @@ def plans(problem: MatmulProblem, device: DeviceInfo) -> Iterator[Plan]:
     zero_points = {"centre_src": problem.src_zero_point, "centre_weights": problem.weights_zero_point}
     prologues = (lower(step("sub", point) if point else IDENTITY, math, name) for name, point in zero_points.items())
     expressions = (*prologues, lower(problem.expression, math))
-    launches = grid_stride.launch("matmul/direct.cu", device, output.padded_size, config, params, (), expressions)
-    yield Plan("one thread for each output element, on CUDA cores.", launches)
+    return grid_stride.launch("matmul/direct.cu", device, output.padded_size, config, params, (), expressions)

@@ -15,7 +15,7 @@ from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.device import WARP, DeviceInfo
 from primdesc.cuda.plan.expression import lower
 from primdesc.cuda.plan.fields import Field
-from primdesc.cuda.plan.plan import Constant, Plan, deferred
+from primdesc.cuda.plan.plan import Constant, KernelLaunch, Plan, deferred
 from primdesc.ir.expression import IDENTITY, step
 from primdesc.ir.implementation import Bound, Unsupported, require
 from primdesc.ir.tensor import Tensor
@@ -74,7 +74,8 @@ class SkinnyCosts(Costs):
         on_sm = max(work.steps * step_time, work.sm_bytes * self.link)
         end = work.passes * self.store + work.warps * self.warp + self.cluster * (work.cluster > 1)
         waiting = work.waves * work.rounds * (self.latency + work.misses * self.miss) + (work.waves - 1) * end
-        return self.launch + overlapped(self.overlap, in_memory, on_sm, waiting) + end
+        hidden = self.store  # the operands of the first pass were prefetched
+        return self.launch + overlapped(self.overlap, in_memory, on_sm, waiting) + end - hidden
 
 
 class Access(NamedTuple):
@@ -131,7 +132,7 @@ def plans(problem: MatmulProblem, device: DeviceInfo) -> Iterator[Plan | Bound]:
     fewest = min(problem.output.dims[-2:])
     require(fewest <= _MAX_ROWS, f"there are {fewest} rows or columns, and the kernel takes {_MAX_ROWS} at most")
     planner, costs = _Planner(problem, device, aligned=True), SkinnyCosts.on(device.profile)
-    yield Bound(costs.launch + costs.memory(planner.memory_bytes))
+    yield Bound(costs.launch + costs.memory(max(planner.memory_bytes, planner.wide_loads * costs.cached)))
     yield from planner.plans()
 
 
@@ -167,6 +168,7 @@ class _Planner:
         self._rows = Access.of(narrow, self._tile_rows // self._row_groups, self._run, aligned)
         tensors = a, b, self._target.tensor, *self._target.residuals
         self.memory_bytes = sum(each.size * each.dtype.itemsize for each in tensors)
+        self.wide_loads = self._row_tiles * wide.size * wide.dtype.itemsize  # in bytes, from L2
         least = self._registers(self._columns(_GROUPS), 1)
         require(least <= _DATA_REGISTERS, f"these types and layouts need {least} registers; {_DATA_REGISTERS} fit")
 
@@ -183,10 +185,10 @@ class _Planner:
 
     def _registers(self, columns: Access, depth: int) -> int:
         """Count those of the loads and the sums, and on CUDA cores those of the values once they are widened."""
-        loaded, words = depth * (self._rows.registers + columns.registers), self._problem.accumulator.itemsize // 4
+        loaded, words = depth * (self._rows.registers + columns.registers), self._target.accumulator.itemsize // 4
         if self._tensor_cores:
             return loaded + 4 * columns.lines
-        widened = self._tile_rows * self._run * (self._narrow.dtype != self._problem.accumulator)
+        widened = self._tile_rows * self._run * (self._narrow.dtype != self._target.accumulator)
         return loaded + words * (widened + (self._tile_rows + 1) * columns.lines)
 
     def _options(self) -> Iterator[tuple[Tiling, Access, int, Workload]]:
@@ -219,7 +221,7 @@ class _Planner:
         for_each_element = 3.0 * (wide.dtype.itemsize < 4 and not (self._tensor_cores and wide.dtype == narrow.dtype))
         if not self._tensor_cores:
             slowdown = {DataType.f64: self._device.profile.f64_slowdown, DataType.s32: 2}
-            for_each_element += self._tile_rows * slowdown.get(self._problem.accumulator, 1)
+            for_each_element += self._tile_rows * slowdown.get(self._target.accumulator, 1)
         # Memory moves at least two sectors, however few of their bytes the tile has.
         column_bytes = max(tiling.columns * wide.dtype.itemsize, 0 if columns.along_terms else 64)
         sharers = blocks if self._row_tiles == narrow.dims[0] == 1 else 1  # that find the same rows in an SM's L1
@@ -239,7 +241,7 @@ class _Planner:
             cluster=tiling.cluster,
         )
 
-    def _plan(self, tiling: Tiling, columns: Access, depth: int, estimate: Estimate) -> Plan:
+    def _launch(self, tiling: Tiling, columns: Access, depth: int) -> KernelLaunch:
         problem, zero_point = self._problem, self._problem.weights_zero_point
         centring = step("sub", merged(zero_point, [(len(zero_point.dims) - 1,)])) if zero_point else IDENTITY
         centre = lower(centring, problem.math, "centre_wide")
@@ -274,14 +276,17 @@ class _Planner:
         shared_bytes = tiling.warps * self._tile_rows * (tiling.columns + 1) * problem.accumulator.itemsize
         epilogue = direct_epilogue(self._target, 1)
         launch = epilogue.launch("matmul/skinny.cu", config, params, blocks, ("matmul/matrices.cuh",), shared_bytes)
+        return replace(launch, functions=(*launch.functions, centre.function))
+
+    def _plan(self, tiling: Tiling, columns: Access, depth: int, estimate: Estimate) -> Plan:
         in_cluster = tiling.cluster > 1
         return Plan(
             f"warps stream {self._wide.name} through registers, {columns.width * self._wide.dtype.itemsize} bytes at a "
             f"time, for tiles of {self._tile_rows} by {tiling.columns} on {'tensor' if self._tensor_cores else 'CUDA'} "
             f"cores. Each sum is split over {tiling.warps} warps{f' of {tiling.cluster} blocks' * in_cluster}.",
-            (replace(launch, functions=(*launch.functions, centre.function)),),
+            lambda: (self._launch(tiling, columns, depth),),
             f"{self._tile_rows}x{tiling.columns}w{tiling.warps}" + f"-cluster{tiling.cluster}" * in_cluster,
-            fallback=deferred(partial(_unaligned_plan, problem, self._device)) if self._aligned else None,
+            fallback=deferred(partial(_unaligned_plan, self._problem, self._device)) if self._aligned else None,
             microseconds=estimate.microseconds,
             estimates=(estimate,),
         )
