@@ -100,6 +100,17 @@ template <int Number, typename T, int Width, Along How, int Kept, int Reduced> s
       to.words = bit_cast<decltype(to.words)>(gathered(from, place.inside));
     }
   }
+
+  // Writes the elements that exist. The tensor must hold its vectors side by side.
+  DEVICE void store(const Vector<T, Width>& values, const Place<Kept, Reduced>& place) const {
+    static_assert(How != Along::scattered && (How != Along::one || Width == 1));
+    T* const to = address(place);
+    if (place.inside == (1u << Width) - 1) return store_vector(to, values);
+#pragma unroll
+    for (int i = 0; i < Width; ++i) {
+      if (place.inside >> i & 1) to[i] = values.at[i];
+    }
+  }
 };
 
 // A `Tensor` that is read once for each of `N` neighbouring rows. `index(i)` says where.

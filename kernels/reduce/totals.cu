@@ -5,6 +5,9 @@
 // block's part of a row, and a tree in shared memory merges the summaries in a fixed order. With several parts, the
 // results are the summaries themselves, which another launch of this kernel merges.
 //
+// It may also write an elementwise function of its inputs as it goes. A thread writes only elements that it has read,
+// and ignores those that its vectors overhang, so that works in place.
+//
 // Config  threads, resident (blocks on an SM), width (of a vector), columns, ragged, batch (vectors in flight);
 //         kept_rank, reduced_rank, result_rank
 // Params  input0 and on, which reduce/inputs.cuh describes, and what `terms` and `write_results` read
@@ -14,7 +17,8 @@
 //         results, spread  the modes of the results, of which each row has `spread`
 //         tiles            the blocks that take each part
 //         part_vectors, across, depth
-// The generated code also has `Accumulator` (of reduce/accumulators.cuh), `Fixed` and `Streamed`.
+// The generated code also has `Accumulator` (of reduce/accumulators.cuh), `Fixed`, `Streamed`, and
+// `write_mapped(p, place, element)`, which stores that function of a vector, or does nothing.
 #include "generated.cuh"
 
 constexpr int width = Config::width;
@@ -86,10 +90,12 @@ struct Share {
       const Located place = located(slot);
       if (!place.inside) continue;
       count += place.count;
+      const auto element = [&](int i) { return Element<Fixed, Streamed>{fixed, streamed[slot], i}; };
+      write_mapped(p, place, element);
 #pragma unroll
       for (int i = 0; i < width; ++i) {
         Accumulator next = accumulators[i / along];
-        next.add(terms(p, Element<Fixed, Streamed>{fixed, streamed[slot], i}), place.position + i % along);
+        next.add(terms(p, element(i)), place.position + i % along);
         if (!Config::ragged || place.inside >> i & 1) accumulators[i / along] = next;
       }
     }

@@ -9,7 +9,7 @@ import contextlib
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any, cast
 
 from primdesc.cuda.map import direct, tiled, untiled
@@ -42,6 +42,22 @@ def plan_copy(problem: CopyProblem, device: DeviceInfo) -> Plan:
     """
     fast = [implementation.plans for implementation in IMPLEMENTATIONS[:-1]]
     return _first_plan(fast, problem, device) or direct.plan(problem, device)
+
+
+def on_first_use(summary: str, make: Callable[[], Plan]) -> Plan:
+    """Return a plan that is made only when it is to run. `make` must not refuse, nor need a scratchpad."""
+    made = cache(make)
+    fallback = deferred(lambda: made().fallback or made())
+    return Plan(summary, lambda: made().launches, constants=lambda: made().constants, fallback=fallback)
+
+
+def evicting_first(plan: Plan) -> Plan:
+    """Return the plan in which L2 drops first what has been read or written, where its kernels have that hint."""
+    launches = (
+        replace(each, config={**each.config, "evicts_first": True}) if "evicts_first" in each.config else each
+        for each in plan.launches
+    )
+    return plan.but(launches=tuple(launches))
 
 
 def plan_copies(problems: Sequence[CopyProblem], device: DeviceInfo) -> Plan:

@@ -98,7 +98,13 @@ def _plan(map: Map, device: DeviceInfo, walk: Walk, lookup: Lookup | None = None
         data = struct.pack("3q", 0, lookup.rows, lookup.row_stride)
         picks = Field(f"Lookup<{lookup.indices.dtype}, {map.columns[-1]}>", data, argument=lookup.indices.name)
     chunk_strides = (stride * walk.chunk_steps for stride in walked.strides)
-    config = {"threads": THREADS, "width": walk.width, "loads_in_flight": walk.loads_in_flight, "is_flat": is_flat}
+    config = {
+        "threads": THREADS,
+        "width": walk.width,
+        "loads_in_flight": walk.loads_in_flight,
+        "is_flat": is_flat,
+        "evicts_first": False,
+    }
     params = {
         "lookup": picks,
         "thread_count": fields.s32(threads),

@@ -31,6 +31,12 @@ _LONGEST_UNSPLIT = 16  # the vectors of a thread, where SMs are idle
 _SMALL_VECTORS = 2**17
 _FOLDED_BYTES, _FOLDED_RUNS = 128, 32  # the longest run that is left to the merge, and the fewest of them in a row
 _HEADERS = "reduce/inputs.cuh", "reduce/accumulators.cuh"
+_WRITE_MAPPED = """template <typename Where, typename ElementAt>
+DEVICE void write_mapped(const Params& p, const Where& place, ElementAt element) {{{}}}"""
+_STORE = """
+  const auto value = [&](int i) {{ const auto at = element(i); return {value}; }};
+  p.mapped.store(narrow_all<{dtype}>(vector_of<Config::width>(value)), place);
+"""
 
 # Stand-ins for the totals of a row's summary, which the expression of a result loads like tensors.
 TOTALS = tuple(Tensor(f"total {number}", DataType.f32, (), (), ()) for number in range(4))
@@ -75,6 +81,19 @@ class Result(NamedTuple):
     total: int = 0
 
 
+class Mapped(NamedTuple):
+    """A tensor that gets an expression of each element of the source, while that is being read for the totals."""
+
+    tensor: Tensor
+    expression: Expression
+    math: DataType
+
+
+def can_map(source: Tensor, target: Tensor) -> bool:
+    """Return whether `target` may be `Mapped`, which needs the layout of the source, and no padding."""
+    return (target.padded_dims, target.strides, target.blocks) == (source.dims, source.strides, source.blocks)
+
+
 @dataclass(frozen=True)
 class Totals:
     """Summaries of `terms`, which are expressions of `source`, and the results that follow from each.
@@ -87,6 +106,18 @@ class Totals:
     summary: Summary
     results: Sequence[Result]
     terms: Sequence[Expression] = (IDENTITY,)
+    mapped: Mapped | None = None
+
+    @property
+    def inputs(self) -> list[Tensor]:
+        """The tensors that are read for each element, of which the first is the source."""
+        expressions = [*self.terms, self.mapped.expression] if self.mapped else self.terms
+        return list(dict.fromkeys([self.source, *(operand for each in expressions for operand in each.operands)]))
+
+    @property
+    def targets(self) -> list[Tensor]:
+        """The tensors that are written for each element."""
+        return [self.mapped.tensor] if self.mapped else []
 
     @property
     def written(self) -> list[Tensor]:
@@ -145,8 +176,7 @@ def plan(totals: Totals, device: DeviceInfo, tuning: Tuning = TUNINGS[0]) -> Pla
     for tensor in (result.tensor for result in totals.results):
         require(tensor.padded_dims == tensor.dims, f"{tensor.name} is padded to {tensor.padded_dims}")
         require(tensor.size <= MAX_COUNT, f"{tensor.name} has {tensor.size} elements; the limit is {MAX_COUNT}")
-    operands = [operand for term in totals.terms for operand in term.operands]
-    nest = Nest.of(totals.source, totals.rows, (*operands, *totals.written))
+    nest = Nest.of(totals.source, totals.rows, (*totals.inputs, *totals.targets, *totals.written))
     summary_bytes = totals.summary.totals[0].itemsize * len(totals.summary.totals)
     width = min(MAX_WIDTH, VECTOR_BYTES // totals.source.dtype.itemsize, _TABLE_BYTES // _THREADS // summary_bytes)
     nest, folded = (nest, ()) if totals.summary.counts_positions else _folded(nest, totals.source, width)
@@ -215,15 +245,19 @@ class _Step:
 
     def __init__(self, totals: Totals, nest: Nest, most_width: int) -> None:
         self.totals, self.nest = totals, nest
-        inputs = dict.fromkeys([totals.source, *(operand for term in totals.terms for operand in term.operands)])
+        inputs = totals.inputs
         self.streamed = [t for t in inputs if t == totals.source or nest.varies(t, nest.reduced)]
         self.fixed = [t for t in inputs if t not in self.streamed]
         strides = nest.strides[totals.source]
         fastest = min((*nest.reduced, *nest.kept), key=lambda mode: strides[mode] or math.inf, default=None)
-        self.vectors = Vectors(nest, self.streamed, fastest in nest.kept, most_width, may_overhang=True)
+        self.vectors = Vectors(
+            nest, self.streamed + totals.targets, fastest in nest.kept, most_width, may_overhang=True
+        )
         self.strips, self.length = math.prod(self.vectors.kept_sizes), math.prod(self.vectors.reduced_sizes)
         vector_bytes = sum(map(self.vectors.nbytes, range(len(self.streamed))))
         self.batch = max(min(_BATCH_BYTES // vector_bytes, _MAX_BATCH), 1)
+        needs_registers = totals.summary.totals[0].itemsize * self.vectors.width > 32 or totals.mapped
+        self.resident = _RESIDENT - 1 if needs_registers else _RESIDENT
 
     def tiling(self, device: DeviceInfo, tuning: Tuning, most_parts: int) -> _Tiling:
         """Return a tiling that fills the GPU, and splits rows only where a block is not enough."""
@@ -234,7 +268,7 @@ class _Step:
         depth = _THREADS // across
         tiles, steps, parts = ceil_div(self.strips, across), ceil_div(self.length, depth), 1
         if steps > (tuning.most_steps if tiles >= device.sm_count * tuning.least_busy else _LONGEST_UNSPLIT):
-            wave = device.sm_count * _RESIDENT
+            wave = device.sm_count * self.resident
             blocks = round_up(ceil_div(tiles * steps, tuning.most_steps), wave)
             parts = max(min(blocks // tiles, ceil_div(steps, self.batch), most_parts), 1)
         batch = min(self.batch, _SHORT_BATCH) if steps <= _SHORT_BATCH else self.batch
@@ -300,6 +334,13 @@ class _Step:
             call(f"term{number}_", term, dtype, f"element_of<{dtype}, 0>(at.streamed, at.i)", is_term=True)
             for number, (term, dtype) in enumerate(zip(self.totals.terms, summary.totals, strict=False))
         ]
+        store = ""
+        if self.totals.mapped:
+            target, expression, dtype = self.totals.mapped
+            params["mapped"] = vectors.field(len(self.streamed))
+            value = call("mapped_", expression, dtype, f"element_of<{dtype}, 0>(at.streamed, at.i)", is_term=True)
+            store = _STORE.format(value=value, dtype=target.dtype)
+        functions.append(_WRITE_MAPPED.format(store))
         writes = []
         for number, result in enumerate(finish.results):
             params[f"result{number}"], value = by_index(result.tensor), f"at.summary.template total<{result.total}>()"
@@ -313,7 +354,7 @@ class _Step:
         tiles = ceil_div(self.strips, tiling.across)
         config: dict[str, Constant] = {
             "threads": _THREADS,
-            "resident": _RESIDENT if summary.totals[0].itemsize * vectors.width <= 32 else 2,
+            "resident": self.resident,
             "width": vectors.width,
             "columns": vectors.columns,
             "ragged": vectors.ragged,

@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from primdesc.cuda.map import direct, plan_slices, together
+from primdesc.cuda.map import direct, on_first_use, plan_slices, together
 from primdesc.cuda.map.untiled import Lookup, plan_untiled
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.fields import Field
 from primdesc.cuda.plan.listing import listed
 from primdesc.cuda.plan.plan import Plan, deferred
-from primdesc.ir.implementation import Implementation, require
+from primdesc.ir.implementation import Implementation, Unsupported, require
 from primdesc.ir.problem import CopyProblem
 from primdesc.ir.tensor import Tensor
 from primdesc.ops.indexing.problem import GatherProblem, PadMode, PadProblem
@@ -54,7 +54,19 @@ def _pad_plan(problem: PadProblem, device: DeviceInfo) -> Plan:
         sides, whole = _sides(problem, axis), [_Side(0, dim)]
         boxes = [(*box, side) for box in boxes for side in (whole if _is_filled(box) else sides)]
         require(len(boxes) <= _MAX_BOXES, f"the borders make {len(boxes)} boxes or more; the limit is {_MAX_BOXES}")
-    return together([_box_plan(problem, box, device) for box in boxes])
+
+    def maps() -> Plan:
+        return together([_box_plan(problem, box, device) for box in boxes])
+
+    def maps_or_direct() -> Plan:
+        try:
+            return maps()
+        except Unsupported:  # beyond a map's limits on sizes and strides
+            return next(_direct_plans(problem, device))
+
+    if problem.input.blocks or problem.output.blocks:  # a map refuses many of these, and that must be known now
+        return maps()
+    return on_first_use(f"a map for each of {len(boxes)} boxes.", maps_or_direct)
 
 
 def _sides(problem: PadProblem, axis: int) -> list[_Side]:

@@ -1,4 +1,4 @@
-"""PReLU on the GPU: the map pipeline, followed by a reduction for diff_weights."""
+"""PReLU on the GPU: a map, and backward a sum for diff_weights, which writes diff_src too where it can."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -6,11 +6,24 @@ from typing import cast
 
 from primdesc.cuda.map import IMPLEMENTATIONS as MAPS
 from primdesc.cuda.plan.device import DeviceInfo
+from primdesc.cuda.plan.listing import listed
 from primdesc.cuda.plan.plan import Plan
-from primdesc.ir.implementation import Implementation
+from primdesc.cuda.reduce.totals import Mapped, can_map
+from primdesc.ir.implementation import Implementation, require
 from primdesc.ops.prelu.problem import PreluProblem
 from primdesc.ops.reduction.cuda import IMPLEMENTATIONS as REDUCTIONS
-from primdesc.ops.reduction.cuda import plan_reduction
+from primdesc.ops.reduction.cuda import plan_reduction, totals_plans
+
+
+def _one_pass_plans(problem: PreluProblem, device: DeviceInfo) -> Iterator[Plan]:
+    src, total = problem.src, problem.weights_sum
+    require(total and total.axes, "it takes only a backward pass that sums over some axis")
+    assert total and problem.diff_dst
+    require(not src.dtype.is_integer, f"src holds {src.dtype}, and it takes only floats")
+    is_alike = can_map(src, problem.output) and can_map(src, problem.diff_dst)
+    require(is_alike, "src, diff_dst and diff_src must have one layout, with no padding")
+    map = problem.map
+    return totals_plans(total, device, Mapped(map.output, map.expression, map.math))
 
 
 def _plans(implementation: Implementation, problem: PreluProblem, device: DeviceInfo) -> Iterator[Plan]:
@@ -24,4 +37,8 @@ def _plans(implementation: Implementation, problem: PreluProblem, device: Device
             yield plan.then(plan_reduction(total, device))
 
 
-IMPLEMENTATIONS = tuple(Implementation(each.name, partial(_plans, each)) for each in MAPS)
+IMPLEMENTATIONS = listed(
+    Implementation("cuda:totals", _one_pass_plans),
+    *(Implementation(each.name, partial(_plans, each)) for each in MAPS[:-1]),
+    last=partial(_plans, MAPS[-1]),
+)

@@ -31,11 +31,12 @@ _PARTIAL_BYTES = 16
 def plan_reduction(problem: ReductionProblem, device: DeviceInfo) -> Plan:
     """Return the best plan for any reduction."""
     with contextlib.suppress(Unsupported):
-        return next(_totals_plans(problem, device))
+        return next(totals_plans(problem, device))
     return next(_direct_plans(problem, device))
 
 
-def _totals_plans(problem: ReductionProblem, device: DeviceInfo) -> Iterator[Plan]:
+def totals_plans(problem: ReductionProblem, device: DeviceInfo, mapped: totals.Mapped | None = None) -> Iterator[Plan]:
+    """Yield the plans of the reduce pipeline, which may write a function of each element too."""
     source, output, dtype = problem.input, problem.output, _partial_type(problem)
     if problem.gives_index:
         strides = [source.strides[axis] for axis in problem.axes if source.dims[axis] > 1]
@@ -48,7 +49,7 @@ def _totals_plans(problem: ReductionProblem, device: DeviceInfo) -> Iterator[Pla
         epilogue = problem.epilogue, problem.accumulator if problem.is_norm else dtype
         summary = totals.combined(problem.combine, dtype)
         result = totals.Result(output, ((average, dtype), epilogue, (problem.expression, problem.math)))
-    return totals.plans(totals.Totals(source, output, summary, [result], [problem.prologue]), device)
+    return totals.plans(totals.Totals(source, output, summary, [result], [problem.prologue], mapped), device)
 
 
 def _partial_type(problem: ReductionProblem) -> DataType:
@@ -157,4 +158,4 @@ def _direct_plans(problem: ReductionProblem, device: DeviceInfo) -> Iterator[Pla
         )
 
 
-IMPLEMENTATIONS = listed(Implementation("cuda:totals", _totals_plans), last=_direct_plans)
+IMPLEMENTATIONS = listed(Implementation("cuda:totals", totals_plans), last=_direct_plans)

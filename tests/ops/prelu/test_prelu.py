@@ -42,6 +42,19 @@ def test_any_broadcast_and_layout(engine, weights_dims, tag):
     check_both_passes(engine, MD(x.shape, "f16", tag), MD(w.shape, "f32", "any"), x, w, dy)
 
 
+@pytest.mark.parametrize(("tag", "dims"), [("abc", (3, 5, 197)), ("acb", (7, 16, 301))])
+def test_the_sum_writes_diff_src_as_it_goes(device, tag, dims):
+    random = np.random.default_rng(0)
+    x, w, dy = (random.integers(-4, 5, each).astype(float) for each in (dims, (1, dims[1], 1), dims))
+    src, weights = MD(dims, "f16", tag), MD(w.shape, "f32")
+    desc = dnn.PreluBackwardDesc(device, src=src, weights=weights, diff_src=src, diff_weights=weights, diff_dst=src)
+    assert desc.query("impl_info") == "cuda:totals"
+    outputs = {"diff_src": np.full(x.shape, 99.0), "diff_weights": np.full(w.shape, 99.0)}
+    got = executed(desc, {"src": x, "weights": w, "diff_dst": dy, **outputs})
+    np.testing.assert_array_equal(got["diff_src"], np.where(x > 0, dy, dy * w))
+    np.testing.assert_array_equal(got["diff_weights"], np.where(x > 0, 0, x * dy).sum((0, 2), keepdims=True))
+
+
 @pytest.mark.host
 def test_special_values_stay_in_their_own_branch(engine):
     special = [np.inf, -np.inf, np.nan, 0, 2, -3]

@@ -7,12 +7,12 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
-from primdesc.cuda.map import plan_copy
+from primdesc.cuda.map import evicting_first, on_first_use, plan_copy
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.modes import dense_strides
-from primdesc.cuda.plan.plan import Plan, deferred
+from primdesc.cuda.plan.plan import Plan
 from primdesc.cuda.reduce import totals
-from primdesc.cuda.reduce.totals import TOTALS, Result, Totals
+from primdesc.cuda.reduce.totals import TOTALS, Mapped, Result, Totals
 from primdesc.ir.expression import IDENTITY, Expression
 from primdesc.ir.formula import Value, X, load
 from primdesc.ir.implementation import require
@@ -21,13 +21,20 @@ from primdesc.ir.tensor import Ints, Tensor
 from primdesc.ops.elementwise.problem import map_problem
 from primdesc.ops.normalization.problem import NormalizationProblem
 
+# Between these multiples of L2's size, a map's own traffic would push out a good part of what it is about to read.
+_LEAST_EVICTING, _MOST_EVICTING = 0.25, 8
+
 
 def plans(problem: NormalizationProblem, device: DeviceInfo) -> Iterator[Plan]:
     """Yield a plan for each tuning of the totals."""
     require(problem.src.size, f"the dims are {problem.src.dims}, so there is nothing to read")
     passes = _Backward(problem) if problem.diff_dst else Forward(problem)
     tunings = totals.TUNINGS if passes.has_cells else totals.TUNINGS[:2]
-    return totals.distinct(passes.plan(device, tuning) for tuning in tunings)
+    choices = [(tuning, False) for tuning in tunings]
+    l2_shares = passes.reread_bytes / device.profile.l2_bytes
+    if _LEAST_EVICTING < l2_shares < _MOST_EVICTING:
+        choices = [(tunings[0], True), (tunings[0], False), *((tuning, True) for tuning in tunings[1:])]
+    return totals.distinct(passes.plan(device, *choice) for choice in choices)
 
 
 class _Passes:
@@ -46,13 +53,27 @@ class _Passes:
         self.cells = tuple(map(max, self.rows.dims, parameter.dims))
         self.has_cells = self.cells != problem.src.dims or self.cells == self.rows.dims
 
-    def plan(self, device: DeviceInfo, tuning: totals.Tuning) -> Plan:
-        """Return all the launches."""
+    @property
+    def reread_bytes(self) -> int:
+        """The size of the tensors that the totals read, and a map then reads again."""
+        problem = self.problem
+        tensors = () if problem.global_stats else (problem.src, problem.diff_dst)
+        return sum(tensor.size * tensor.dtype.itemsize for tensor in tensors if tensor)
+
+    def plan(self, device: DeviceInfo, tuning: totals.Tuning, evicts: bool = False) -> Plan:
+        """Return all the launches. If it `evicts`, L2 is asked to drop first what the maps are done with."""
+
+        def maps() -> Plan:
+            plan = functools.reduce(Plan.then, (plan_copy(make(), device) for make in self.maps))
+            return evicting_first(plan) if evicts else plan
+
         steps = [totals.plan(each, device, tuning) for each in self.totals]
-        summary = f"{steps[0].summary} A map then applies the coefficients."
-        maps = functools.cache(lambda: functools.reduce(Plan.then, (plan_copy(make(), device) for make in self.maps)))
-        steps.append(Plan("", lambda: maps().launches, fallback=deferred(lambda: maps().fallback or maps())))
-        return functools.reduce(Plan.then, steps, Plan(summary, (), tuning.name, self._temporaries))
+        if self.maps:
+            summary = f"{steps[0].summary} A map then applies the coefficients."
+            steps.append(on_first_use("", maps))
+        else:
+            summary = f"{steps[-1].summary} The launch that sums also writes diff_src."
+        return functools.reduce(Plan.then, steps, Plan(summary, (), tuning.name + "_evict" * evicts, self._temporaries))
 
     def _dense(self, name: str, dims: Ints) -> Tensor:
         return Tensor(name, self.problem.math, dims, dims, dense_strides(dims, range(len(dims))))
@@ -78,9 +99,11 @@ class _Passes:
         """Return the value times the scale, if there is one and that is `wanted`."""
         return value * load(self.problem.scale) if self.problem.scale and wanted else value
 
-    def _add_sums(self, source: Tensor, rows: Tensor, terms: Sequence[Value], results: list[Result]) -> None:
+    def _add_sums(
+        self, source: Tensor, rows: Tensor, terms: Sequence[Value], results: list[Result], mapped: Mapped | None = None
+    ) -> None:
         summary = totals.combined("add", self.problem.math, len(terms))
-        self.totals.append(Totals(source, rows, summary, results, [term.expression for term in terms]))
+        self.totals.append(Totals(source, rows, summary, results, [term.expression for term in terms], mapped))
 
     def _add_coefficients(self, results: list[Result]) -> None:
         """Add a launch for results that need no sum, as the statistics are given."""
@@ -153,8 +176,16 @@ class _Backward(_Passes):
             results = []
         needs_sums = bool(results) or not problem.global_stats
 
-        factor = self._coefficient("factors", self._scaled(reciprocal, self.has_cells), results)
+        # With given statistics, diff_src does not wait for the sums, so the launch that makes those can write it.
+        is_alike = totals.can_map(problem.diff_dst, problem.output)
+        is_one_pass = problem.global_stats and needs_sums and is_alike and not problem.diff_addend
+        coefficients = [] if is_one_pass else results
+        factor = self._coefficient("factors", self._scaled(reciprocal, self.has_cells), coefficients)
         diff_src = self._scaled(gradient, not self.has_cells) * factor
+        if is_one_pass:
+            self._add_coefficients(coefficients)
+            self._add_sums(source, self.rows, terms, results, Mapped(problem.output, diff_src.expression, problem.math))
+            return
         if not problem.global_stats:
             weight = self._scaled(reciprocal / -problem.row_length, is_per_row)
             distance = src - self._coefficient("means", load(self.mean), results) if self.mean else src

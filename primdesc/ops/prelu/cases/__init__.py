@@ -78,7 +78,7 @@ class Prelu(Operation):
     setting_options = TRAINING | {"sdt": Option("")}
     recipe_class = PreluRecipe
     regimes = (
-        Regime(images, (FORWARD, DGRAD), 16, 2, aims=("cuda:copy", "cuda:tiled")),
+        Regime(images, (FORWARD, DGRAD), 16, 2, aims=("cuda:totals", "cuda:copy", "cuda:tiled")),
         Regime(anything, (FORWARD, DGRAD), 16, 1, aims=("cuda:direct",)),
     )
 
