@@ -2,7 +2,6 @@
 
 import collections
 import dataclasses
-import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -36,23 +35,32 @@ class Explanation:
 
 
 def explain(
-    model: Callable[..., Any], /, *inputs: Any, freeze: bool = False, engine: Engine | None = None, **keywords: Any
+    model: Callable[..., Any],
+    /,
+    *inputs: Any,
+    freeze: bool = False,
+    run: bool = True,
+    engine: Engine | None = None,
+    **keywords: Any,
 ) -> Explanation:
     """Say what `torch.compile(model, backend="primdesc")` would fuse for these inputs, and what would stay and why.
 
     It calls the model once, on PyTorch's own operators, and compiles no kernel. Call it under the autocast and the
     `no_grad` that the model will run under. The networks are planned for `engine`, by default that of the tensors.
+    With `run=False` each network gives zeros instead, which a branch on the data or a running statistic would see.
     """
     # These import Dynamo, which takes seconds.
     from primdesc.torch.backend import remainder
     from primdesc.torch.backend.compiler import Lowering, through_autograd
     from primdesc.torch.backend.subgraph import Options, Subgraph
 
-    explanation, options = Explanation(), Options(as_bool(freeze, "freeze"))
+    explanation, options, run = Explanation(), Options(as_bool(freeze, "freeze")), as_bool(run, "run")
 
     def describe(subgraph: Subgraph, tensors: Sequence[Tensor], sizes: Sequence[int]) -> list[Tensor]:
         explanation.networks.append(subgraph.describe(tensors, sizes, engine))
-        return subgraph.in_pytorch(tensors, sizes)
+        if run:
+            return subgraph.in_pytorch(tensors, sizes)
+        return [form.empty().zero_() for form in subgraph.results(sizes)]
 
     def finish(lowering: Lowering) -> Any:
         explanation.graphs += 1
@@ -60,12 +68,16 @@ def explain(
         return remainder.in_python(lowering.module, lowering.subgraphs, lowering.sizes, describe)
 
     def backend(module: Any, example_inputs: Sequence[Any]) -> Any:
+        compiled.add(torch._guards.TracingContext.get().traced_code[0])
         return through_autograd(module, example_inputs, options, finish)
 
     def call() -> Any:
         return model(*inputs, **keywords)
 
-    # Dynamo limits how often it compiles one code object, so this call has its own.
-    fresh = types.FunctionType(call.__code__.replace(), call.__globals__, closure=call.__closure__)
-    torch.compile(fresh, backend=backend, dynamic=False)()
+    compiled = {call.__code__}
+    try:
+        torch.compile(call, backend=backend, dynamic=False)()
+    finally:
+        for code in compiled:  # Dynamo compiles a function only so often, and these must not count
+            torch._dynamo.eval_frame.reset_code(code)
     return explanation
