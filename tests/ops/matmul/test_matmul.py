@@ -123,6 +123,15 @@ def test_the_variants_for_products_that_are_bound_by_stores(hopper, suffix):
     check(hopper, ((70001, 24), "f16"), ((24, 384), "f16"), impl=f"cuda:wgmma:128x128p-{suffix}")
 
 
+def test_tiles_too_many_for_clusters_of_four_get_clusters_of_two(hopper):
+    check(hopper, ((128, 2048), "f16"), ((2048, 1000), "f16"), impl="cuda:wgmma:64x64p-cluster2-batch")
+
+
+def test_a_transposed_src_is_gathered_in_vectors(device):
+    desc = check(device, ((2, 20, 24), "f16", "acb"), ((2, 24, 16), "f16"), impl="cuda:mma")
+    assert "src 8 bytes at a time" in desc.explain()
+
+
 def test_a_misaligned_batch_stays_on_tensor_cores(device):
     desc = check(device, ((2, 21, 24), "f16"), ((2, 24, 16), "f16"), impl="cuda:mma", misalign=1)
     assert [launch.path for launch in desc.resolved.choice.plan.fallback.launches] == ["gemm/gathered/mma.cu"]

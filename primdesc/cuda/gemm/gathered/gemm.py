@@ -69,7 +69,7 @@ class Gemm:
     target: Target
     phase_sizes: tuple[Ints, ...] = ()
     varying: Literal["rows", "terms"] = "rows"
-    is_layer: bool = True  # without that, it takes the widest vectors along the varying extent too
+    is_layer: bool = True  # whether it is a convolution's, which keeps to a few kernels; see `accesses`
 
     @property
     def phases(self) -> int:
@@ -88,7 +88,7 @@ def accesses(gemm: Gemm, tensor_cores: bool, aligned: bool) -> tuple[Access, Acc
     """Return the accesses of A and B. Unless `aligned`, they read single elements.
 
     Each width is another kernel. So vectors run along the varying extent only where that pays most: on tensor cores,
-    and if both operands then come 16 bytes at a time.
+    and in a layer only if both operands then come 16 bytes at a time.
     """
     widest = 16 // gemm.a.tensor.dtype.itemsize
     a, b = (_widest_access(operand, widest if aligned else 1) for operand in (gemm.a, gemm.b))
