@@ -47,6 +47,7 @@ from primdesc.bench.report import Report
 
 AT_BATCH_1 = [name for name, size in NETWORKS.items() if size.batch > 4 and not name.startswith("vit")]
 TURN_SECONDS, KERNELS_SECONDS, START_SECONDS = 2, 2, 15  # set aside for each turn, each table, and benchmarks.networks
+WARM_UP_SECONDS = 10  # between the end of compiling and the first turn
 TINY_SIZES = {"unet3d": 32, "vae_decoder": 4, "vit_small_patch16_224": 224}  # of an image, which is otherwise 32
 
 # By its heading, each ratio: the field, the contender above, and the one below.
@@ -142,7 +143,7 @@ def work(job: Job, options: argparse.Namespace, cores: list[int], deadline: floa
     warm_up(-1)
     loaded = None
     if options.kernels:
-        with failures_logged(), until(deadline + KERNELS_SECONDS * 5):
+        with failures_logged(), until(deadline + WARM_UP_SECONDS):
             loaded = source.from_model(model, x, engine)
     parent.send(contest.versions)
 
@@ -230,11 +231,12 @@ def run(jobs: list[Job], options: argparse.Namespace, record: Record, end: float
     turns = len(jobs) * (TURN_SECONDS + KERNELS_SECONDS * options.kernels)
     cores, context = sorted(os.sched_getaffinity(0)), multiprocessing.get_context("spawn")
     os.environ["PYTHONWARNINGS"] = "ignore:resource_tracker"  # about the locks of the processes that are stopped
+    deadline = end - turns - WARM_UP_SECONDS
     share, processes = max(2 * min(len(cores), 16) // len(jobs), 2), {}
     for number, job in enumerate(jobs):
         own = list({cores[(number * len(cores) // len(jobs) + step) % len(cores)] for step in range(share)})
         ours, theirs = context.Pipe()
-        processes[ours] = job, context.Process(target=work, args=(job, options, own, end - 1.25 * turns, theirs))
+        processes[ours] = job, context.Process(target=work, args=(job, options, own, deadline, theirs))
         processes[ours][1].start()
         theirs.close()
 
