@@ -69,7 +69,7 @@ class Source:
         from primdesc.torch import explain
 
         with self.trying(x), torch.no_grad():
-            explanation = explain(model, x, freeze=freeze, engine=engine)
+            explanation = explain(model, x, freeze=freeze, engine=engine, run=False)
         stay = ", ".join(f"{count} {operator}" for (operator, _), count in explanation.stays.items())
         return Loaded(self.title_for(x), explanation.networks, stay)
 
