@@ -3,8 +3,9 @@
 import contextlib
 import math
 from collections.abc import Iterator
+from itertools import chain
 
-from primdesc.cuda.map import direct, plan_slices, together
+from primdesc.cuda.map import direct, on_first_use, plan_slices, together
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.listing import listed
 from primdesc.cuda.plan.plan import Plan
@@ -15,6 +16,17 @@ from primdesc.ops.concat.problem import ConcatProblem, with_length
 
 def _map_plans(problem: ConcatProblem, device: DeviceInfo) -> Iterator[Plan]:
     """Yield the plan in which each slice that starts on a block of the output is a map, and the others are direct."""
+    require(problem.output.size, f"dims are {problem.output.dims}; there is nothing to copy")
+    if any(tensor.blocks for tensor in problem.tensors):  # a map refuses many of these, and that must be known now
+        maps, others = _slice_plans(problem, device)
+        require(maps, f"no source fills a slice of dst that starts on a block of axis {problem.axis} and can be tiled")
+        yield together(maps + others)
+    else:
+        yield on_first_use("a map for each source.", lambda: together([*chain(*_slice_plans(problem, device))]))
+
+
+def _slice_plans(problem: ConcatProblem, device: DeviceInfo) -> tuple[list[Plan], list[Plan]]:
+    """Return the plans of the slices that a map takes, and those of the others."""
     output, axis = problem.output, problem.axis
     block = math.prod(block.size for block in output.blocks if block.axis == axis)
     maps, others = [], []
@@ -24,8 +36,7 @@ def _map_plans(problem: ConcatProblem, device: DeviceInfo) -> Iterator[Plan]:
             maps.append(plan_slices(copy, device, output_start=output.offset_along(axis, start)))
             continue
         others.append(_direct_plan(axis, start, copy, device))
-    require(maps, f"no source fills a slice of dst that starts on a block of axis {axis} and can be tiled")
-    yield together(maps + others)
+    return maps, others
 
 
 def _direct_plan(axis: int, start: int, copy: CopyProblem, device: DeviceInfo) -> Plan:

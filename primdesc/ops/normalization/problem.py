@@ -70,6 +70,8 @@ class NormalizationProblem(Problem):
     def per_element(self, values: Tensor) -> Tensor:
         """Return a tensor that has a value for each row as one that is read at the indices of src."""
         values = values.broadcast()
+        if all(count == 1 or size == 1 for count, size in zip(values.dims, self.row_dims, strict=True)):
+            return values
         axes = list(enumerate(zip(values.dims, self.row_dims, strict=True)))
         dims = tuple(count * size if count > 1 else count for _, (count, size) in axes)
         groups = tuple(Block(axis, size, 0) for axis, (count, size) in axes if count > 1 and size > 1)
