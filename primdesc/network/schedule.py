@@ -1,4 +1,4 @@
-"""From groups of nodes to partitions in the order in which they run, each with a descriptor and its places."""
+"""From groups of nodes to partitions in the order in which they run. The planners say which fusions pay."""
 
 import functools
 import math
@@ -7,99 +7,118 @@ from primdesc.base.errors import InvalidArgumentError, UnimplementedError
 from primdesc.core.descriptor import PrimitiveDesc
 from primdesc.engine.engine import Engine
 from primdesc.ir.expression import IDENTITY, Expression
-from primdesc.ir.tensor import Tensor
-from primdesc.memory.desc import MemoryDesc
-from primdesc.network import elementwise, views
+from primdesc.network.elementwise import expression_of, math_of, needs_store
 from primdesc.network.fusion import Group, groups_of
 from primdesc.network.graph import Network, Node
 from primdesc.network.layouts import Layouts
-from primdesc.network.partition import Partition, costs_on, estimate
+from primdesc.network.partition import costs_on, estimate
+from primdesc.network.placing import Placements, Placer
 from primdesc.network.primitives import Describer
-from primdesc.network.storage import Destinations, Placement, Storage
+from primdesc.network.storage import Destinations, Placement
 from primdesc.ops.elementwise.desc import MapDesc
-from primdesc.ops.reorder.desc import ReorderDesc
-
-Placements = dict[str, Placement]  # by argument name
 
 _LAST_RESORT = "cuda:direct"
+_REFUSALS = InvalidArgumentError, UnimplementedError
 
 
 class Schedule:
-    """The partitions of a network on an engine, those of its constants among them, and the places of its arguments."""
+    """The `partitions` of a network on an engine, those of its constants among them, and its `arguments`."""
 
     def __init__(self, engine: Engine, network: Network, fuse: bool) -> None:
-        self.partitions: list[Partition] = []
-        self.arguments: Placements = {}
-        self._engine, self._network, self._costs = engine, network, costs_on(engine)
         groups = groups_of(network, fuse)
+        self._network, self._costs, self._describer = network, costs_on(engine), Describer(engine)
         self._layouts = Layouts(network, groups)
         self._destinations = Destinations(network, self._layouts.written, slices_concats=fuse)
-        self._placed: dict[Node, Placement] = {}
-        self._copies: dict[tuple[Node, MemoryDesc], Placement] = {}
-        self._describer = Describer(engine)
-        self._made = functools.cache(lambda desc_class, **keywords: desc_class(engine, **keywords))
+        self._placer = Placer(engine, self._layouts)
+        self._map_desc = functools.cache(functools.partial(MapDesc, engine))
+        self._prologues = {root: group for root, group in groups.items() if fuse and self._is_prologue(group)}
+        self.partitions, self.arguments = self._placer.partitions, self._placer.arguments
 
         for node in network.nodes:
             if node.op == "input":
-                self._add_input(node)
+                name, given = node.parameters["name"], node.parameters["desc"]
+                self.arguments[name] = Placement.new(self._layouts.written[node] if given.is_any else given, name)
             elif node.op == "output":
                 self.arguments[node.parameters["name"]] = self._destinations[node]
                 self._bring(node.src, self._destinations[node])
             elif node in self._destinations.sliced:
                 for piece, placement in zip(node.inputs.values(), self._destinations.sliced[node], strict=True):
                     self._bring(piece, placement)
-                self._placed[node] = self._destinations[node]
-            elif node in groups:
+                self._placer.placed[node] = self._destinations[node]
+            elif node in groups and node not in self._prologues:
                 self._add_group(groups[node])
 
-    def _add_input(self, node: Node) -> None:
-        name, given = node.parameters["name"], node.parameters["desc"]
-        self.arguments[name] = Placement.new(self._layouts.written[node] if given.is_any else given, name)
+    def _bring(self, node: Node, dst: Placement) -> None:
+        """See to it that the value is at `dst`."""
+        if not self._destinations.is_there(node, dst):
+            self._placer.add_copy(node, self._placer.read(node), dst)
 
     def _add_group(self, group: Group) -> None:
-        root, producer, note = group.root, group.producer, self._why_it_ends(group.root)
-        dst = self._placed[root] = self._destinations.get(root) or self._new(root)
+        placer, root, producer, note = self._placer, group.root, group.producer, self._why_it_ends(group.root)
+        dst = placer.placed[root] = self._destinations.get(root) or placer.new(root)
         if producer is None:
             self._add_map(group, dst, note)
             return
-        inputs = self._inputs(producer, dst)
+        node, before, inputs = self._with_prologue(producer) or (producer, (), self._inputs(producer, dst))
+        alone = inputs | {"dst": dst if producer is root else placer.new(producer)}
         if producer is root:
-            self._add((root,), self._described(root, inputs | {"dst": dst}), inputs | {"dst": dst}, note)
+            placer.add((*before, root), self._described(node, alone), alone, note)
             return
-        operands: Placements = {}
-        epilogue = elementwise.expression_of(producer, group.elementwise, functools.partial(self._operand, operands))
-        alone = inputs | {"dst": self._new(producer)}
-        fused = self._fused(group, inputs | {"dst": dst}, epilogue, self._described(producer, alone))
+        epilogue = expression_of(producer, group.elementwise, functools.partial(placer.operand, inputs))
+        fused = self._fused(group, node, inputs | {"dst": dst}, epilogue, self._described(node, alone))
         if isinstance(fused, PrimitiveDesc):
-            self._add(group.nodes, fused, inputs | operands | {"dst": dst}, note)
-            return
-        self._add((producer,), self._described(producer, alone), alone, fused)
-        self._placed[producer] = alone["dst"]
-        self._add_map(Group(group.elementwise), dst, note)
+            placer.add((*before, *group.nodes), fused, inputs | {"dst": dst}, note)
+        else:
+            placer.add((*before, producer), self._described(node, alone), alone, fused)
+            placer.placed[producer] = alone["dst"]
+            self._add_map(Group(group.elementwise), dst, note)
 
     def _fused(
-        self, group: Group, tensors: Placements, epilogue: Expression, alone: PrimitiveDesc
+        self, group: Group, node: Node, tensors: Placements, epilogue: Expression, alone: PrimitiveDesc
     ) -> PrimitiveDesc | str:
-        """Return the producer's descriptor with the epilogue, or the reason to run that as a map of its own."""
-        assert group.producer
+        """Return the node's descriptor with the group's epilogue, or the reason to run that as a map of its own."""
         try:
-            fused = self._described(group.producer, tensors, epilogue)
-        except (InvalidArgumentError, UnimplementedError) as refusal:
+            fused = self._described(node, tensors, epilogue)
+        except _REFUSALS as refusal:
             return f"it takes no such epilogue: {refusal}"
-        if fused.resolved.problem.math != elementwise.math_of(group.root):
-            return f"what follows is computed in {elementwise.math_of(group.root)}"
+        if fused.resolved.problem.math != math_of(group.root):
+            return f"what follows is computed in {math_of(group.root)}"
         if fused.query("impl_info") == _LAST_RESORT != alone.query("impl_info"):
             return f"only {_LAST_RESORT} takes its epilogue"
         if self._costs and fused.resolved.choice.plan.microseconds:
-            moved = sum(node.size * node.dtype.itemsize for node in (*group.tensors, group.root))
+            moved = sum(each.size * each.dtype.itemsize for each in (*group.tensors, group.root))
             together, apart = estimate(fused) or 0, (estimate(alone) or 0) + self._costs.extra_pass(moved)
             if together > apart:
                 return f"with its epilogue it would take {together:.1f} us, and with a map {apart:.1f}"
         return fused
 
+    def _is_prologue(self, group: Group) -> bool:
+        """Return whether the group is a map that only a reduction reads, and whose values need not be rounded."""
+        (user, *others), root = self._network.users[group.root], group.root
+        return user.op == "reduction" and not (others or group.producer or needs_store(root) or root.dtype.is_integral)
+
+    def _with_prologue(self, reduction: Node) -> tuple[Node, tuple[Node, ...], Placements] | None:
+        """Return a reduction that computes its terms, the nodes of those, and its inputs. Or else add their map."""
+        group = self._prologues.get(reduction.src)
+        if group is None:
+            return None
+        first = self._main_source(group)
+        inputs = {"src": self._placer.read(first)}
+        prologue = expression_of(first, group.nodes, functools.partial(self._placer.operand, inputs))
+        node = reduction.but(inputs={"src": first}, parameters={**reduction.parameters, "prologue": prologue})
+        try:
+            desc = self._described(node, inputs | {"dst": self._placer.new(reduction)})
+            is_right = first.shape == group.root.shape and desc.resolved.problem.math == math_of(group.root)
+            if is_right and desc.query("impl_info") != _LAST_RESORT:
+                return node, group.nodes, inputs
+        except _REFUSALS:
+            pass
+        self._add_group(group)
+        return None
+
     def _inputs(self, node: Node, dst: Placement) -> Placements:
         """Return the places of a primitive's inputs. Its weights are packed as it wants them, where that pays."""
-        inputs = {name: self._read(source) for name, source in node.inputs.items()}
+        inputs = {name: self._placer.read(source) for name, source in node.inputs.items()}
         weights = node.inputs.get("weights")
         wish = self._layouts.wished.get(weights) if weights else None
         if not (weights and wish) or wish == inputs["weights"].desc:
@@ -110,80 +129,27 @@ class Schedule:
             times = [estimate(self._described(node, each)) or 0 for each in (as_given, packed)]
             if not self._costs or times[1] + self._costs.memory(2 * wish.nbytes) >= times[0]:
                 return inputs
-        return inputs | {"weights": self._copy(weights, inputs["weights"], wish)}
+        return inputs | {"weights": self._placer.copy(weights, inputs["weights"], wish)}
 
     def _add_map(self, group: Group, dst: Placement, note: str) -> None:
-        """Add elementwise nodes as a map. It reads its src best, so that is the largest, and if it can be, like dst."""
+        first, srcs = self._main_source(group, dst), Placements()
+        self._placer.operand(srcs, first)
+        expression = expression_of(first, group.nodes, functools.partial(self._placer.operand, srcs))
+        tensors = {"srcs": tuple(each.desc for each in srcs.values()), "dst": dst.desc}
+        desc = self._map_desc(**tensors, expression=expression, math=math_of(group.root))
+        self._placer.add(group.nodes, desc, srcs | {"dst": dst}, note)
+
+    def _main_source(self, group: Group, dst: Placement | None = None) -> Node:
+        """Return the value that a map is to start from: the largest, and if it can be, one that lies as dst does."""
 
         def rank(source: Node) -> tuple[int, bool]:
-            desc = _without_repeats(self._read(source).desc)
-            return math.prod(desc.dims), desc.strides == dst.desc.strides
+            desc = self._placer.read_once(source).desc
+            return math.prod(desc.dims), dst is not None and desc.strides == dst.desc.strides
 
-        first, srcs = max(group.tensors, key=rank, default=group.nodes[0].src), dict[str, Placement]()
-        self._operand(srcs, first)
-        expression = elementwise.expression_of(first, group.nodes, functools.partial(self._operand, srcs))
-        tensors = {"srcs": tuple(each.desc for each in srcs.values()), "dst": dst.desc}
-        desc = self._made(MapDesc, **tensors, expression=expression, math=elementwise.math_of(group.root))
-        self._add(group.nodes, desc, srcs | {"dst": dst}, note)
-
-    def _operand(self, operands: Placements, node: Node) -> Tensor:
-        """Add a value to the operands of an expression, and return the tensor that loads it."""
-        name, placement = f"src_{len(operands)}", self._read(node)
-        operands[name] = placement._replace(desc=_without_repeats(placement.desc))
-        return operands[name].desc.as_tensor(name)
-
-    def _read(self, node: Node) -> Placement:
-        """Return the place of a value, after adding any copy that it takes."""
-        unplaced = []
-        while node not in self._placed and node.is_view:
-            unplaced.append(node)
-            node = node.src
-        if node not in self._placed:
-            self._placed[node] = self._given(node)
-        placement = self._placed[node]
-        for view in reversed(unplaced):
-            viewed = placement.viewed(view)
-            if viewed is None:  # a reshape of axes that do not lie in order
-                wished = views.source_desc(view, self._layouts.written[view].like())
-                viewed = self._copy(view.src, placement, wished or MemoryDesc(view.src.shape, view.dtype)).viewed(view)
-            assert viewed
-            placement = self._placed[view] = viewed
-        return placement
-
-    def _given(self, node: Node) -> Placement:
-        """Return the place of a constant, or of an input in the layout that was chosen for it."""
-        if node.op == "constant":
-            desc = self._layouts.written[node]
-            return Placement(desc, Storage(desc.span_bytes, is_constant=True, values=node))
-        argument, chosen = self.arguments[node.parameters["name"]], self._layouts.written[node]
-        return argument if argument.desc.like() == chosen.like() else self._copy(node, argument, chosen)
-
-    def _bring(self, node: Node, dst: Placement) -> None:
-        """See to it that the value is at `dst`."""
-        if not self._destinations.is_there(node, dst):
-            self._add_copy(node, self._read(node), dst)
-
-    def _copy(self, node: Node, src: Placement, desc: MemoryDesc) -> Placement:
-        """Return a copy of the value in another layout, which is made once."""
-        if (node, desc) not in self._copies:
-            self._copies[node, desc] = Placement.new(desc, is_constant=node.is_constant)
-            self._add_copy(node, src, self._copies[node, desc])
-        return self._copies[node, desc]
-
-    def _add_copy(self, node: Node, src: Placement, dst: Placement) -> None:
-        copy = Node("reorder", {"src": node}, node.shape, dst.desc.dtype)
-        self._add((copy,), self._made(ReorderDesc, src=src.desc, dst=dst.desc), {"src": src, "dst": dst})
-
-    def _add(self, nodes: tuple[Node, ...], desc: PrimitiveDesc, placements: Placements, note: str = "") -> None:
-        if "scratchpad" in desc.arguments:
-            placements = placements | {"scratchpad": Placement.new(desc.scratchpad_desc)}
-        self.partitions.append(Partition(nodes, desc, placements, note))
-
-    def _new(self, node: Node) -> Placement:
-        return Placement.new(self._layouts.written[node], is_constant=node.is_constant)
+        return max(group.tensors, key=rank, default=group.nodes[0].src)
 
     def _described(self, node: Node, placements: Placements, epilogue: Expression = IDENTITY) -> PrimitiveDesc:
-        return self._describer(node, {name: placement.desc for name, placement in placements.items()}, epilogue)
+        return self._describer(node, {name: placements[name].desc for name in (*node.inputs, "dst")}, epilogue)
 
     def _why_it_ends(self, root: Node) -> str:
         """Say why an elementwise node that reads the result is not in its partition."""
@@ -195,12 +161,4 @@ class Schedule:
             return f"{len(users)} nodes read its result"
         if later.shape != root.shape:
             return f"the {later.op} after it broadcasts its result"
-        return f"its result must be stored as {root.dtype}" if elementwise.needs_store(root) else ""
-
-
-def _without_repeats(desc: MemoryDesc) -> MemoryDesc:
-    """Return the tensor with size 1 on each axis along which it repeats."""
-    if 0 not in desc.strides or 0 in desc.dims:
-        return desc
-    dims = [dim if stride else 1 for dim, stride in zip(desc.dims, desc.strides, strict=True)]
-    return MemoryDesc(dims, desc.dtype, strides=desc.strides)
+        return f"its result must be stored as {root.dtype}" if needs_store(root) else ""

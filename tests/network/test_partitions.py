@@ -170,3 +170,15 @@ def test_explain_has_times_and_the_reason_where_a_fusion_stops():
     assert "convolution" in lines[1] and " us " in lines[1] and lines[1].endswith("2 nodes read its result")
     assert "shuffle" in lines[3] and "takes no post-ops" in lines[3]
     assert lines[-1].startswith("4 partitions run 4 nodes")
+
+
+def test_a_map_that_only_a_reduction_reads_runs_inside_it(engine):
+    x, gain = normal(0, (2, 8, 6, 6), (8, 1, 1))
+    check(
+        engine,
+        lambda x, gain: F.sqrt(F.mean(F.abs(x) * gain * gain, 1)),
+        ["abs mul mul reduction sqrt"],
+        x=x,
+        gain=gain,
+    )
+    check(engine, lambda x, gain: F.sum(x[:, :1] * gain, 1), ["mul", "reduction"], x=x, gain=gain)
