@@ -3,8 +3,9 @@
     python -m benchmarks.coverage [NAME ...] [--device cuda] [--dtype float16] [--plan]
 
 The models are timm's, and the encoders of BERT and Whisper from transformers, with random weights. Each line gives the
-error of the backend and of eager PyTorch against an f32 run, whether `strict=True` took the model, and what stayed with
-PyTorch. `--plan` only plans for an H200, and so needs no GPU. `--list` prints the names, for `xargs -P`.
+error of the backend and of eager PyTorch against a run in f32 (or for f32, in f64), whether `strict=True` took the
+model, and what stayed with PyTorch. `--plan` only plans for an H200, and so needs no GPU.
+`--list` prints the names, for `xargs -P`.
 """
 
 import argparse
@@ -94,7 +95,7 @@ def moved(model, inputs, device, dtype):
 
 def compared(original, given, device, dtype):
     """Return whether the backend is as good as eager PyTorch, whether it was strict, and the errors in words."""
-    model, inputs = moved(original, given, device, torch.float32)
+    model, inputs = moved(original, given, device, torch.float64 if dtype == torch.float32 else torch.float32)
     expected = model(*inputs)
     model, inputs = moved(original, given, device, dtype)
     try:
