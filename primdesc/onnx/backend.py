@@ -59,7 +59,7 @@ class Backend(base.Backend, ModuleType):
     ) -> BackendRep:
         """Open the model on the device."""
         check(cls.supports_device(device), f"device is {show(device)}; expected CPU, or CUDA where there is a GPU")
-        kind, _, index = device.partition(":")  # type: ignore[assignment]
+        kind, _, index = device.partition(":")
         return BackendRep(Session(model, Engine(_KINDS[kind], int(index or 0)), dtype, fpmath))
 
     @classmethod

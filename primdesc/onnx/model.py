@@ -74,7 +74,7 @@ class Model:
         steps = [self._step(node) for node in graph.node]
         self.settings: set[str] = set()
         try:
-            given = [*(each.name for each in (*graph.initializer, *declared))]
+            given = [each.name for each in (*graph.initializer, *declared)]
             self.steps = _in_order(steps, given, [each.name for each in self.outputs])
             self._find_settings()
         except InvalidArgumentError:
@@ -104,7 +104,7 @@ class Model:
             if not schema.deprecated and step.op_type != "Constant":  # whose tensor the checker would copy
                 onnx.checker.check_node(_in_default_domain(node), self._context)
         except (onnx.checker.ValidationError, onnx.defs.SchemaError, ValueError) as failure:
-            raise InvalidArgumentError(f"{step} is invalid: {str(failure).partition(chr(10))[0]}") from None
+            raise InvalidArgumentError(f"{step} is invalid: {str(failure).splitlines()[0]}") from None
         if schema.since_version != onnx.defs.get_schema(step.op_type, oldest).since_version:
             self._lacks.add(f"{step.op_type} before opset {oldest}")
 
@@ -117,11 +117,11 @@ class Model:
         value = onnx.helper.get_attribute_value(attribute)
         if isinstance(value, onnx.TensorProto):
             return self._tensor(value)
+        if name in operator.types:
+            return self._type(value) if value else None
         value = value.decode(errors="replace") if isinstance(value, bytes) else value
         if name in operator.choices and value not in operator.choices[name]:
             self._lacks.add(f"{step.op_type} with {name}={show(value)}")
-        if name in operator.types:
-            return self._type(value) if value else None
         return tuple(value) if isinstance(value, list) else value
 
     def _type(self, code: int) -> DataType:

@@ -248,6 +248,7 @@ def test_pytorchs_group_norm_needs_no_copy_between_convolutions(cpu):
         ('Conv <strides = [3, 2], auto_pad = "SAME_LOWER"> (x, w)', {"w": normal(5, (2, 4, 2, 3))[0]}),
         ("AveragePool <kernel_shape = [3, 3], strides = [2, 2], ceil_mode = 1, count_include_pad = 1> (x)", {}),
         ("Gather <axis = 2> (x, i)", {"i": [[-1]]}),
+        ("GatherND <batch_dims = 1> (x, i)", {"i": [[[-1, 2], [0, -10]], [[3, 9], [1, 1]]]}),
         ("LRN <size = 3, alpha = 0.5> (x)", {}),
     ],
 )

@@ -134,11 +134,10 @@ def _combined(mask: Traced | None, conditions: list[Traced], keys: int) -> Trace
     """Return one mask of four axes, which is boolean or is added. A mask that is too short hides the last keys."""
     if mask is not None:
         is_boolean = mask.node.dtype == DataType.bool
-        mask = mask.astype("f32") if mask.node.dtype.is_integer else mask
-        if mask.shape and mask.shape[-1] < keys:
-            mask = F.pad(mask, (0, keys - mask.shape[-1]), value=0 if is_boolean else -math.inf)
-        if is_boolean:
-            mask, conditions = None, [mask, *conditions]
+        whole = mask.astype("f32") if mask.node.dtype.is_integer else mask
+        if whole.shape and whole.shape[-1] < keys:
+            whole = F.pad(whole, (0, keys - whole.shape[-1]), value=0 if is_boolean else -math.inf)
+        mask, conditions = (None, [whole, *conditions]) if is_boolean else (whole, conditions)
     if conditions:
         visible = functools.reduce(operator.and_, conditions)
         mask = visible if mask is None else F.where(visible, mask, -math.inf)

@@ -162,19 +162,36 @@ def _pad(
     return primitive(PadDesc, {"src": x}, padding=pairs, mode=_PAD_MODES[mode], value=fill)
 
 
-def _gather(x: Traced, indices: Traced, *, axis: int = 0) -> Traced:
-    """A constant index that is out of range is an error. Any other is clamped to the nearest end."""
-    axis = normalize_axis_index(axis, x.ndim)
-    dim, listed = x.shape[axis], given(indices)
+def _in_range(indices: Traced, dim: int) -> Traced:
+    """Return indices from `-dim` to `dim - 1`. A constant out of that range is an error, and any other is clamped."""
     check(indices.node.dtype.is_integer, f"indices holds {indices.node.dtype}; expected integers")
-    if listed is None or not listed.size:
-        check(dim or not indices.size, f"axis {axis} is empty; expected elements to take")
-        return x.take(apply("min", apply("max", indices, literal(-dim)), literal(dim - 1)), axis)
-    for extreme in listed.min(), listed.max():
+    check(dim or not indices.size, "the axis is empty; expected elements to take")
+    listed = given(indices)
+    if listed is None:
+        return apply("min", apply("max", indices, literal(-dim)), literal(dim - 1))
+    for extreme in (listed.min(), listed.max()) if listed.size else ():
         as_int(extreme, "an index", -dim, dim - 1)
-    if listed.size > 1:
+    return indices
+
+
+def _gather(x: Traced, indices: Traced, *, axis: int = 0) -> Traced:
+    axis = normalize_axis_index(axis, x.ndim)
+    indices = _in_range(indices, x.shape[axis])
+    if indices.node.number is None or indices.size != 1:
         return x.take(indices, axis)
-    return x[along(axis, listed.item())].reshape(x.shape[:axis] + indices.shape + x.shape[axis + 1 :])
+    return x[along(axis, int(indices.node.number))].reshape(x.shape[:axis] + indices.shape + x.shape[axis + 1 :])
+
+
+def _gather_nd(x: Traced, indices: Traced, *, batch_dims: int = 0) -> Traced:
+    """The indexed axes become one, after those of the batch."""
+    batch = x.shape[: as_int(batch_dims, "batch_dims", 0, indices.ndim - 1)]
+    end = batch_dims + as_int(indices.shape[-1], "the length of an index", 1, x.ndim - batch_dims)
+    check(indices.shape[:batch_dims] == batch, f"indices has shape {indices.shape}; expected the batch {batch}")
+    check_host_size(math.prod(batch), "the batch")
+    flat = literal(np.arange(math.prod(batch)).reshape(batch + (1,) * (indices.ndim - 1 - batch_dims)))
+    for position, dim in enumerate(x.shape[batch_dims:end]):
+        flat = flat * dim + _in_range(indices[..., position], dim) % dim
+    return x.reshape(math.prod(x.shape[:end]), *x.shape[end:]).take(flat, 0)
 
 
 OPERATORS: dict[str, Callable[..., Any]] = {
@@ -185,6 +202,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "Expand": _expand,
     "Flatten": flatten,
     "Gather": _gather,
+    "GatherND": _gather_nd,
     "Pad": _pad,
     "Range": _range,
     "Reshape": _reshape,

@@ -51,8 +51,10 @@ def _conv(
     strides: Ints = (),
     fpmath: str,
 ) -> Any:
-    window = _window(x, _kernel(weights, kernel_shape), auto_pad, pads, strides, dilations)
-    return F.conv(x, weights, bias, *window.values(), group, fpmath=fpmath)
+    strides, padding, dilations = _window(
+        x, _kernel(weights, kernel_shape), auto_pad, pads, strides, dilations
+    ).values()
+    return F.conv(x, weights, bias, strides, padding, dilations, group, fpmath=fpmath)
 
 
 def _conv_transpose(
