@@ -127,3 +127,20 @@ def test_a_product_is_exact(engine, node, w_shape, x_zero_point, w_zero_point, w
     assert f"{desc.src_desc.dtype} {desc.weights_desc.dtype}" == factors
     wanted = ReferenceEvaluator(proto).run(None, {"x": x}) if "f8" in factors else theirs(proto, x=x)
     np.testing.assert_array_equal(ours(engine, proto, x=x)[0], wanted[0], strict=True)
+
+
+def test_a_border_of_stored_zeros_is_not_one_of_zero_points(engine):
+    proto = model(
+        """(uint8[1, 4, 3, 3] x) => (float[1, 4, 3, 3] y) {
+            padded = Pad(x, pads)
+            a = DequantizeLinear(padded, scale, zero_point)
+            b = DequantizeLinear(w, scale)
+            y = Conv(a, b)
+        }""",
+        pads=[0, 0, 1, 1] * 2,
+        scale=np.float32(1),
+        zero_point=np.uint8(5),
+        w=np.ones((4, 4, 3, 3), np.int8),
+    )
+    x = np.full((1, 4, 3, 3), 5, np.uint8)
+    assert ours(engine, proto, x=x)[0][0, 0, 0].tolist() == [-100, -60, -100]

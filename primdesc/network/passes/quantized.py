@@ -54,7 +54,8 @@ class _Quantized(NamedTuple):
 
 def lowered(network: Network) -> Network:
     """Return a network whose products read 8-bit factors, and that moves 8-bit values where it only moves values."""
-    if not any(node.op in _PRODUCTS and _as_dequantized(node.src) for node in network.nodes):
+    products = (node for node in network.nodes if node.op in _PRODUCTS)
+    if not any(_as_dequantized(node.inputs["src"]) and _as_dequantized(node.inputs["weights"]) for node in products):
         return network
     for rule in _unsigned, _hoisted, _product, _average:
         network = common.merged(network.rewritten(rule))
@@ -151,11 +152,8 @@ def _algorithm(node: Node) -> str:
 
 def _moves_values(node: Node) -> bool:
     """Return whether each element is one of the inputs', and the same one after any increasing function of those."""
-    algorithm = _algorithm(node)
-    picks = node.op in ("pooling", "reduction", "resampling") and algorithm.endswith(("max", "nearest"))
-    return "attr" not in node.parameters and (
-        node.is_view or node.op == "concat" or (picks and "norm" not in algorithm)
-    )
+    picks = node.op in ("pooling", "resampling") and _algorithm(node).endswith(("max", "nearest"))
+    return "attr" not in node.parameters and (node.is_view or node.op == "concat" or picks)
 
 
 def _hoisted(node: Node) -> Node | None:
@@ -182,6 +180,8 @@ def _product(node: Node) -> Node | None:
     attr, is_matmul = node.parameters.get("attr", Attr()), node.op == "matmul"
     src, weights = _as_dequantized(node.inputs["src"]), _as_dequantized(node.inputs["weights"])
     if not (src and weights) or attr.post_ops or src.scale.size > 1 or node.dtype == DataType.f64:
+        return None
+    if src.zero_point and src.stored.op == "pad":  # as the convolution's own, that border would be the zero point
         return None
     if weights.stored.dtype == DataType.u8 and weights.stored.is_constant:  # tensor cores take s8 weights
         centred = apply("sub", weights.stored, _number(128), dtype=_F32)
