@@ -32,7 +32,8 @@ class BackendRep(base.BackendRep):
             check(len(arrays) == len(names), f"there are {len(arrays)} inputs; expected {show(names)}")
             inputs = dict(zip(names, arrays, strict=True))
         outputs = base.namedtupledict("Outputs", [each.name for each in self.session.get_outputs()])
-        return tuple.__new__(outputs, self.session.run(None, inputs))
+        results: tuple[Any, ...] = outputs(*self.session.run(None, inputs))
+        return results
 
 
 class Backend(base.Backend, ModuleType):
@@ -55,7 +56,7 @@ class Backend(base.Backend, ModuleType):
 
     @classmethod
     def prepare(
-        cls, model: Any, device: str = "CPU", dtype: Any = None, fpmath: str = "strict", **_: Any
+        cls, model: Any, device: str = "CPU", dtype: Any = None, fpmath: str = "strict", **others: Any
     ) -> BackendRep:
         """Open the model on the device."""
         check(cls.supports_device(device), f"device is {show(device)}; expected CPU, or CUDA where there is a GPU")
