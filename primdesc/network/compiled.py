@@ -4,6 +4,8 @@ import functools
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from primdesc.base.errors import InvalidArgumentError, check
 from primdesc.base.values import show
 from primdesc.calls.arrays import settled
@@ -24,7 +26,10 @@ def compile(function: Callable[..., Any]) -> Callable[..., Any]:
     again for new shapes, layouts or types, and for new values of its other arguments, which must be hashable.
     """
     check(callable(function), f"function is {show(function)}; expected one to call")
-    specialized = functools.lru_cache(_REMEMBERED_SHAPES)(functools.partial(_Specialized, function))
+
+    @functools.lru_cache(_REMEMBERED_SHAPES)
+    def specialized(skeleton: Hashable, form: tuple[Any, ...]) -> tuple[_Recipe, CallCache]:
+        return _Recipe(function, skeleton, form), CallCache(_REMEMBERED_LAYOUTS)
 
     @functools.wraps(function)
     def compiled(*args: Any, **kwargs: Any) -> Any:
@@ -35,25 +40,27 @@ def compile(function: Callable[..., Any]) -> Callable[..., Any]:
         arrays = [known(array, "an argument")[0] for array in given]
         _check_untracked(arrays)
         form = tuple([(array.shape, array.dtype) for array in arrays])
-        return specialized(skeleton, form).call(arrays, given)
+        recipe, calls = specialized(skeleton, form)
+        return recipe.run(calls, arrays, given)
 
     return compiled
 
 
-class _Specialized:
-    """The function for arrays of certain shapes and types, and for certain values of its other arguments."""
+class _Recipe:
+    """It traces the function for arrays of certain shapes and types, and for certain values of its other arguments."""
 
     def __init__(self, function: Callable[..., Any], skeleton: Hashable, form: tuple[Any, ...]) -> None:
-        self._function, self._skeleton, self._calls = function, skeleton, CallCache(_REMEMBERED_LAYOUTS)
+        self._function, self._skeleton = function, skeleton
         self._is_scalar = {f"array_{index}": not len(shape) for index, (shape, _) in enumerate(form)}
 
-    def call(self, arrays: list[Array], given: list[Array]) -> Any:
-        outputs = self._calls.run(self._describe, (), dict(zip(self._is_scalar, arrays, strict=True)))
+    def run(self, calls: CallCache, arrays: list[Array], given: list[Array]) -> Any:
+        """Return the function's result. `calls` refers to this, so to keep it here would delay freeing the weights."""
+        outputs = calls.run(self, (), dict(zip(self._is_scalar, arrays, strict=True)))
         results = [outputs[name].reshape(()) if is_scalar else outputs[name] for name, is_scalar in self._outputs]
         settled(results[0], *given)
         return _filled(self._results, iter(results))
 
-    def _describe(self, site: Site) -> NetworkDesc:
+    def __call__(self, site: Site) -> NetworkDesc:
         nodes = [input_node(name, desc) for name, desc in site.tensors.items()]
         args, kwargs = _filled(self._skeleton, map(traced_input, nodes, self._is_scalar.values()))
         values: list[Traced] = []
@@ -76,17 +83,26 @@ class _Static:
 
     def __init__(self, value: Any) -> None:
         self.value = value
-        self._key = type(value), value.node if isinstance(value, Traced) else repr(value) if value == 0 else value
+        self._key = type(value), _identity_of(value)
         try:
             self._hash = hash(self._key)
         except TypeError:
-            raise InvalidArgumentError(f"an argument is {show(value)}; expected an array or a hashable value") from None
+            raise InvalidArgumentError(
+                f"an argument or a result is {show(value)}; expected an array, a hashable value, or a tuple, a list or "
+                "a dict of those"
+            ) from None
 
     def __hash__(self) -> int:
         return self._hash
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, _Static) and self._key == other._key
+
+
+def _identity_of(value: Any) -> Any:
+    if isinstance(value, Traced):
+        return value.node, value.shape
+    return np.asarray(value).tobytes() if isinstance(value, float | np.number) else value  # -0 is not 0, NaN is NaN
 
 
 def _skeleton(value: Any, arrays: list[Any], leaf: type | tuple[()] = ()) -> Hashable:

@@ -3,9 +3,8 @@
 Primitives share the constants that they have in common, so a network needs no new weights for a new shape.
 """
 
-import functools
 import weakref
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 
 from primdesc.core.descriptor import PrimitiveDesc
 from primdesc.engine.engine import Engine, Stream
@@ -29,16 +28,8 @@ def evaluated(
 ) -> dict[Storage, Buffer]:
     """Return a buffer for each wanted constant. `partitions` compute those that are not given, in this order."""
     makers = {partition.placements["dst"].storage: partition for partition in partitions}
-
-    @functools.cache
-    def constant(storage: Storage) -> _Constant:
-        if storage.values:
-            return _known.setdefault((engine, storage.values), _Constant())
-        inputs = tuple((constant(each.storage), each.offset) for each in makers[storage].reads)
-        return _known.setdefault((makers[storage].desc, inputs), _Constant())
-
-    needed = set(wanted)
-    memories = {storage: constant(storage).memory() for storage in (*makers, *wanted)}
+    constants = _identified(engine, makers, wanted)
+    memories, needed = {storage: constant.memory() for storage, constant in constants.items()}, set(wanted)
     for storage, partition in reversed(makers.items()):
         if storage in needed and not memories[storage]:
             needed.update(each.storage for each in partition.reads)
@@ -46,7 +37,7 @@ def evaluated(
     stream = Stream(engine, own=True)
 
     def memory_of(storage: Storage) -> Memory:
-        memory = memories[storage] = memories.get(storage) or constant(storage).memory() or _given(stream, storage)
+        memory = memories[storage] = memories[storage] or _given(stream, storage)
         return memory
 
     for storage, partition in makers.items():
@@ -60,8 +51,18 @@ def evaluated(
     results = {storage: memory_of(storage) for storage in wanted}
     stream.wait()
     for storage, memory in results.items():
-        constant(storage).memory = weakref.ref(memory)
-    return {storage: each.region.buffer._replace(owner=(each, constant(storage))) for storage, each in results.items()}
+        constants[storage].memory = weakref.ref(memory)
+    return {storage: each.region.buffer._replace(owner=(each, constants[storage])) for storage, each in results.items()}
+
+
+def _identified(engine: Engine, makers: Mapping[Storage, Partition], wanted: set[Storage]) -> dict[Storage, _Constant]:
+    """Return the constant in each storage. It is the same one for all primitives that make it in the same way."""
+    read = wanted.union(each.storage for partition in makers.values() for each in partition.reads)
+    constants = {each: _known.setdefault((engine, each.values), _Constant()) for each in read if each.values}
+    for storage, partition in makers.items():
+        inputs = tuple((constants[each.storage], each.offset) for each in partition.reads)
+        constants[storage] = _known.setdefault((partition.desc, inputs), _Constant())
+    return constants
 
 
 def _given(stream: Stream, storage: Storage) -> Memory:

@@ -71,7 +71,8 @@ def needs_store(node: Node) -> bool:
 
 
 def _holds(wide: DataType, narrow: DataType) -> bool:
-    return bool(np.can_cast(narrow.numpy, wide.numpy))
+    """Return whether each value of one type is a value of the other. NumPy wrongly says that fp8 holds the bytes."""
+    return not wide.is_fp8 and bool(np.can_cast(narrow.numpy, wide.numpy))
 
 
 def expression_of(first: Node, nodes: Sequence[Node], tensor_of: Callable[[Node], Tensor]) -> ir.Expression:

@@ -45,11 +45,13 @@ class Node:
 
     depth: int = field(init=False)  # the most operations on a path to it, without views
     is_constant: bool = field(init=False)  # whether it depends on no input
+    number: float | None = field(init=False)  # the value of a constant of one element, or of a view of one
 
     def __post_init__(self) -> None:
         sources = self.inputs.values()
         depth = max([source.depth for source in sources]) + (not self.is_view) if sources else 0
-        vars(self).update(depth=depth, is_constant=self.op != "input" and all(each.is_constant for each in sources))
+        is_constant = self.op != "input" and all(each.is_constant for each in sources)
+        vars(self).update(depth=depth, is_constant=is_constant, number=_number_of(self) if is_constant else None)
 
     @property
     def src(self) -> Node:
@@ -70,16 +72,6 @@ class Node:
     def is_elementwise(self) -> bool:
         """Whether each element is a function of the inputs' elements at its index."""
         return not (self.desc_class or self.is_view or self.op in _ENDS)
-
-    @functools.cached_property
-    def number(self) -> float | None:
-        """The value of a constant of one element, or of a view of one. NaN and -0, which compare oddly, give None."""
-        if self.is_view:
-            return self.src.number
-        if self.op != "constant" or self.size != 1:
-            return None
-        value: float = self.parameters["values"].item()
-        return None if math.isnan(value) or (value == 0 and math.copysign(1, value) < 0) else value
 
     def but(self, **changes: Any) -> Node:
         """Return the same node, but for these fields."""
@@ -163,6 +155,16 @@ def constant_node(values: Any, dtype: DataType) -> Node:
     return Node("constant", {}, array.shape, dtype, {"values": array})
 
 
+def _number_of(node: Node) -> float | None:
+    """Return `node.number`. NaN and -0, which compare oddly, are not taken for numbers."""
+    if node.is_view:
+        return node.src.number
+    if node.op != "constant" or node.size != 1:
+        return None
+    value: float = node.parameters["values"].item()
+    return None if math.isnan(value) or (value == 0 and math.copysign(1, value) < 0) else value
+
+
 def _in_order(ends: Iterable[Node]) -> tuple[Node, ...]:
     """Return each node after its inputs. The deepest input comes first, so that the others live only a short time."""
     ordered: dict[Node, None] = {}
@@ -182,5 +184,6 @@ def _shown_parameters(node: Node) -> list[str]:
         return [repr(node.parameters["values"].item())] if node.size == 1 else []
     if node.op in _ENDS:
         desc = node.parameters["desc"]
-        return ["any" if desc.is_any else desc.tag or f"strides={desc.strides}"]
+        layout = "any" if desc.is_any else desc.tag or f"strides={desc.strides}"
+        return [layout, f"offset0={desc.offset0}"] if desc.offset0 else [layout]
     return [f"{name}={value!r}" for name, value in node.parameters.items()]

@@ -11,7 +11,7 @@ from primdesc.base.values import as_int
 Operand: TypeAlias = DataType | float  # the type of a value, or a Python number
 
 _COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
-_ON_BOOLS = {"add": "max", "mul": "min", "and": "min", "or": "max", "xor": "ne"}
+_ON_BOOLS = {"add": "max", "mul": "min", "max": "max", "min": "min", "and": "min", "or": "max", "xor": "ne"}
 _BITWISE = ("and", "or", "xor")
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import operator
 from collections.abc import Callable, Iterator, Sequence
 from types import SimpleNamespace
 from typing import Any, NoReturn
@@ -13,7 +12,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from primdesc.base.dtypes import BY_NUMPY_NAME, DataType
 from primdesc.base.errors import InvalidArgumentError, check
-from primdesc.base.values import as_int, as_ints, is_sequence, show
+from primdesc.base.values import as_ints, is_sequence, show
 from primdesc.calls.cache import CALLERS_NAMES, Site
 from primdesc.calls.libraries import Library, Symbolic, requested_type
 from primdesc.core.descriptor import PrimitiveDesc
@@ -22,10 +21,12 @@ from primdesc.ir.tensor import Ints
 from primdesc.memory.desc import MemoryDesc
 from primdesc.network import elementwise, promotion, views
 from primdesc.network.graph import Node, constant_node
+from primdesc.network.indexing import resolved_index
 from primdesc.network.primitives import node_of
 from primdesc.ops.concat.function import cat
 from primdesc.ops.indexing.desc import GatherDesc
 from primdesc.ops.matmul.function import matmul
+from primdesc.ops.reduction import function as reductions
 
 
 def _operator(op: str, is_reflected: bool = False) -> Callable[[Traced, Any], Traced]:
@@ -33,6 +34,18 @@ def _operator(op: str, is_reflected: bool = False) -> Callable[[Traced, Any], Tr
         return _binary(op, other, self) if is_reflected else _binary(op, self, other)
 
     return apply
+
+
+def _reduction(function: Callable[..., Any]) -> Callable[..., Traced]:
+    def reduce(self: Traced, axis: int | Sequence[int] | None = None, *, keepdims: bool = False) -> Traced:
+        axes = range(self.ndim) if axis is None else self._axes(_unpacked([axis]))
+        terms = self.astype(DataType.f64) if function is reductions.mean and self.node.dtype.is_integral else self
+        kept = [1 if index in axes else dim for index, dim in enumerate(self.shape) if keepdims or index not in axes]
+        # To `functional`, no axes are all axes. So it gets a new one of size 1 instead.
+        result: Traced = function(terms, tuple(axes), True) if axes else function(terms[None], 0, True)
+        return result.reshape(kept)
+
+    return reduce
 
 
 class Traced(Symbolic):
@@ -74,7 +87,7 @@ class Traced(Symbolic):
 
     def astype(self, dtype: Any) -> Traced:
         """Return the value in another type."""
-        node = elementwise.cast(self.node, requested_type(dtype))
+        node = elementwise.cast(self.node, requested_type(np.dtype(dtype) if dtype is int or dtype is float else dtype))
         return Traced(node, self.desc.like(dtype=node.dtype), not self.shape)
 
     def reshape(self, *shape: Any) -> Traced:
@@ -87,6 +100,12 @@ class Traced(Symbolic):
             f"shape is {given}; expected one with the {self.size} elements of {self.shape}",
         )
         return self._view(views.reshape, dims or (1,), is_scalar=not dims)
+
+    def ravel(self) -> Traced:
+        """Return the elements in row-major order on one axis."""
+        return self.reshape(self.size)
+
+    flatten = ravel
 
     def transpose(self, *axes: Any) -> Traced:
         """Return the value with these axes in this order, by default all of them reversed."""
@@ -114,7 +133,7 @@ class Traced(Symbolic):
         return self[(None,) * (len(dims) - self.ndim)]._view(views.broadcast, dims) if dims else self
 
     def __getitem__(self, index: Any) -> Traced:
-        ranges, shape = _resolved_index(index if isinstance(index, tuple) else (index,), self.shape)
+        ranges, shape = resolved_index(index if isinstance(index, tuple) else (index,), self.shape)
         forward = [each if each.step > 0 else each[::-1] for each in ranges]
         value = self._view(views.sliced, forward) if ranges else self
         for axis, each in enumerate(ranges):
@@ -127,6 +146,14 @@ class Traced(Symbolic):
         (axis,) = self._axes([axis])
         taken = primitive(GatherDesc, {"src": self, "indices": indices}, axis=axis)
         return taken if indices.shape else taken.squeeze(axis)
+
+    def clip(self, min: Any = None, max: Any = None) -> Traced:
+        """Return the value held between two bounds, of which one may be None."""
+        above = self if min is None else _binary("max", self, min)
+        return above if max is None else _binary("min", above, max)
+
+    sum, mean = _reduction(reductions.sum), _reduction(reductions.mean)
+    max, min = _reduction(reductions.amax), _reduction(reductions.amin)
 
     def _axes(self, axes: Sequence[Any]) -> Ints:
         given = as_ints(axes, "axes", -self.ndim, self.ndim - 1)
@@ -167,6 +194,7 @@ class Traced(Symbolic):
 
     def __matmul__(self, other: Any) -> Traced:
         dtype = promotion.common_type(self.node.dtype, as_traced(other, "the operand of @").node.dtype)
+        check(not dtype.is_integral, f"the operands of @ hold {dtype}; expected floats, as from astype")
         product: Traced = matmul(self.astype(dtype), other.astype(dtype))
         return product
 
@@ -247,32 +275,6 @@ def _scalar(value: Any, dtype: DataType) -> Traced:
 def _unpacked(arguments: Sequence[Any]) -> Any:
     """Return the integers of `f(1, 2)` or of `f((1, 2))`."""
     return arguments[0] if len(arguments) == 1 and is_sequence(arguments[0]) else arguments
-
-
-def _resolved_index(index: tuple[Any, ...], dims: Ints) -> tuple[list[range], list[int]]:
-    """Return the range that a basic index takes of each axis, and the shape of the result."""
-    ellipses = [position for position, entry in enumerate(index) if entry is ...]
-    omitted = len(dims) - sum(entry is not None and entry is not ... for entry in index)
-    check(omitted >= 0 and len(ellipses) <= 1, f"the index is {show(index)}; expected one for the axes of {dims}")
-    at = ellipses[0] if ellipses else len(index)
-    ranges: list[range] = []
-    shape = []
-    for entry in (*index[:at], *[slice(None)] * omitted, *index[at + 1 :]):
-        if entry is None:
-            shape.append(1)
-            continue
-        dim, name = dims[len(ranges)], f"the index of axis {len(ranges)}"
-        if isinstance(entry, slice):
-            bounds = [
-                None if x is None else as_int(x, name) for x in operator.attrgetter("start", "stop", "step")(entry)
-            ]
-            check(bounds[2] != 0, f"{name} is {entry}; expected a step other than 0")
-            ranges.append(range(dim)[slice(*bounds)])
-            shape.append(len(ranges[-1]))
-        else:
-            position = as_int(entry, name, -dim, dim - 1) % dim
-            ranges.append(range(position, position + 1))
-    return ranges, shape
 
 
 class _TracedLibrary(Library):

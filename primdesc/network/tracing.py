@@ -79,7 +79,10 @@ def network_of(inputs: Sequence[Node], results: Mapping[str, Any]) -> Network:
     network = Network(inputs, outputs)
     for node in network.nodes[len(inputs) :]:
         if node.op == "input":
-            raise InvalidArgumentError(f"a result depends on {node.parameters['name']} of another trace; expected none")
+            raise InvalidArgumentError(
+                f"a result depends on {node.parameters['name']} of another trace; expected none. Inside a trace, a "
+                "compiled function takes traced values and primdesc.constant(array), but no array"
+            )
     return network
 
 

@@ -51,6 +51,12 @@ EXPRESSIONS = {
     "swapaxes": lambda x, n: (x * x).swapaxes(0, -1).T.mT,
     "an input as it is": lambda x, n: x,
     "products": lambda x, n: x @ x[0].T @ x[1, :, 0],
+    "sum and max": lambda x, n: x.sum((0, -1)) + x.max(),
+    "mean and min": lambda x, n: x.mean(1, keepdims=True) - x.min(axis=0),
+    "reductions of integers": lambda x, n: n.mean() + n.sum() + (n > 0).sum(),
+    "reductions over no axes": lambda x, n: x.sum(()) + x[0, 0, 0].max(),
+    "clip and ravel": lambda x, n: x.T.ravel()[:8].clip(-0.5, 0.5) + n.clip(max=2.5) + n.clip(n // 2),
+    "Python's types": lambda x, n: (n.astype(float) / 3).astype(int),
     "a weak number is rounded": lambda x, n: (x * 0 + 0.1).astype(np.float16) == 0.1,
 }
 
@@ -126,6 +132,7 @@ CLOSED_OVER = np.ones((4, 4), np.float32)
         (lambda x: x[[0, 1]], r"is \[0, 1\]; expected an integer"),
         (lambda x: x.transpose(0, 0), "none twice"),
         (lambda x: x.astype(np.int8) + 300, "a number is 300"),
+        (lambda x: x.astype(np.int8) @ x.astype(np.int8), "the operands of @ hold s8"),
         (lambda x: x & x, "expected two of bool"),
         (lambda x: None, "returns None"),
         (lambda x: (), "returns no value"),

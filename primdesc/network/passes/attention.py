@@ -9,7 +9,7 @@ import math
 
 from primdesc.base.dtypes import DataType
 from primdesc.network import views
-from primdesc.network.elementwise import apply
+from primdesc.network.elementwise import apply, cast
 from primdesc.network.graph import Network, Node, constant_node
 from primdesc.network.passes.algebra import as_scaled, is_float, uncast
 from primdesc.ops.attention.desc import AttentionDesc
@@ -74,7 +74,7 @@ def _unmerged(node: Node) -> Node:
 
 
 def _unmasked(node: Node) -> list[tuple[Node, Node | None]]:
-    """Return each way to read the node as scores and a mask that is added to them."""
+    """Return each way to read the node as scores and a mask of `AttentionDesc`."""
     operands = list(node.inputs.values())
     if node.op == "add":
         return [(scores, mask) for scores, mask in itertools.permutations(operands) if is_float(mask)]
@@ -82,7 +82,11 @@ def _unmasked(node: Node) -> list[tuple[Node, Node | None]]:
         return [(node, None)]
     found: list[tuple[Node, Node | None]] = []
     for position, fill in enumerate(operands[:2]):
-        if fill.number is not None and fill.number <= _ABSORBING:
+        if fill.number == -math.inf:  # a mask of bool, which also hides a score that is NaN
+            condition = cast(operands[2], DataType.bool)
+            kept = condition if position else apply("eq", condition, constant_node(0, DataType.bool))
+            found.append((operands[1 - position], kept))
+        elif fill.number is not None and fill.number <= _ABSORBING:
             values = [constant_node(fill.number if each == position else 0, DataType.f32) for each in range(2)]
             found.append((operands[1 - position], apply("select", *values, operands[2])))
     return found

@@ -55,7 +55,7 @@ def _normalization(node: Node, deviation: Node, under_root: Node) -> Node | None
 def _as_mean(node: Node) -> tuple[Node | None, Ints]:
     """Return the value of which the node is a mean and the axes of that, or None."""
     number, reduction = as_scaled(node)
-    if reduction.op != "reduction" or not reduction.size or "attr" in reduction.parameters:
+    if reduction.op != "reduction" or not (reduction.size and is_float(reduction)) or "attr" in reduction.parameters:
         return None, ()
     count = {"sum": reduction.src.size // reduction.size, "mean": 1}.get(
         str(reduction.parameters.get("algorithm", "sum")).removeprefix("reduction_")

@@ -14,6 +14,8 @@ def absorbed(network: Network) -> Network:
 def _absorbed(node: Node) -> Node | None:
     if node.op != "convolution" or (pad := node.inputs["src"]).op != "pad" or pad.src.dtype != pad.dtype:
         return None
+    if "src_zero_point" in node.inputs:  # its own padding stands for the zero point, and not for 0
+        return None
     batch, channels, *amounts = as_padding(pad.parameters["padding"], len(pad.shape))
     if any(batch + channels) or min(map(min, amounts)) < 0 or pad.parameters.get("value") or not pad.src.size:
         return None

@@ -6,6 +6,8 @@ add(transpose(product), shortcut)  ->  transpose(add(product, transposed back(sh
 from primdesc.network import views
 from primdesc.network.graph import Network, Node
 
+_MAX_VIEWS = 8  # that one node passes, which keeps the pass linear in the size of the network
+
 
 def sunk(network: Network) -> Network:
     """Return a network in which the deepest input of an elementwise node is no view, wherever that can be."""
@@ -15,8 +17,8 @@ def sunk(network: Network) -> Network:
 def _sunk(node: Node) -> Node | None:
     if node.is_view:
         return views.reapplied(node, node.src) if node.src.op == node.op else None
-    passed = []
-    while node.is_elementwise and node.size and (view := _deepest_view(node)):
+    passed: list[Node] = []
+    while node.is_elementwise and node.size and len(passed) < _MAX_VIEWS and (view := _deepest_view(node)):
         inputs = {name: undone for name, each in node.inputs.items() if (undone := _undone(view, each))}
         if len(inputs) < len(node.inputs):
             break
@@ -35,13 +37,23 @@ def _deepest_view(node: Node) -> Node | None:
 
 
 def _undone(view: Node, operand: Node) -> Node | None:
-    """Return the operand under the indices of the view's source, or None if it could then not broadcast."""
+    """Return the operand under the indices of the view's source, or None if it could not broadcast or would move."""
     if view.op == "transpose":
         return views.transpose(operand, views.inverse(view.parameters["axes"]))
     shape = [1] * len(view.src.shape)
     for old, new in views.reshaped_runs(view.src.shape, view.shape):
         if all(operand.shape[axis] == view.shape[axis] for axis in new):
+            if len(old) < len(new) and _has_swapped(operand, new):
+                return None
             shape[old.start : old.stop] = view.src.shape[old.start : old.stop]
         elif any(operand.shape[axis] != 1 for axis in new):
             return None
     return views.reshape(operand, shape)
+
+
+def _has_swapped(operand: Node, axes: range) -> bool:
+    """Return whether these axes are out of their order, as in a partition into windows. Merging them takes a copy."""
+    if operand.op != "transpose" or operand.is_constant:
+        return False
+    order = [operand.parameters["axes"][axis] for axis in axes if operand.shape[axis] > 1]
+    return order != sorted(order)
