@@ -74,7 +74,9 @@ class Peer:
         """
         wide = torch.float64 if max(dtype.itemsize for dtype in job.settings.types) > 2 else torch.float32
         with self.current(), _setting(torch.backends.cudnn, "enabled", False):
-            tensors = {name: logical(memory).to(wide) for name, memory in operands.items() if name != "scratchpad"}
+            tensors = {name: logical(memory) for name, memory in operands.items() if name != "scratchpad"}
+            # A boolean mask means something else than its zeros and ones would.
+            tensors = {name: each if each.dtype == torch.bool else each.to(wide) for name, each in tensors.items()}
             exact = job.operation.peer.exact_outputs(job.problem, job.settings, tensors)
 
         def error(outputs: Operands) -> float:

@@ -196,6 +196,14 @@ def test_one_wrong_element_is_a_wrong_result(cpu, monkeypatch, text, options, se
     assert not result.repeatable
 
 
+def test_the_judge_takes_a_boolean_mask_to_hide_keys(cpu):
+    pytest.importorskip("torch")
+    problems = read_problems("2x2x9x8:2x2x9x8:2x2x9x8:2x1x1x9", {"driver": "attention", "mdt": "bool"})
+    section = section_of(cpu, problems, Settings("f32"))
+    (result,) = Runner(cpu, "judge").run(section, section.contests[0])
+    assert result.error < 1e-5
+
+
 def test_the_peer_has_tf32_exactly_when_we_may(cpu, monkeypatch):
     torch = pytest.importorskip("torch")
     from primdesc.bench.peer import Peer
