@@ -1,7 +1,8 @@
-// Applies the mask and `causal` to stored scores, in place, with a warp for each query.
+// Applies any mask and `causal` to stored scores, in place, with a warp for each query.
 //
 // A row has at least one spare column after its keys. The spare ones get -inf, or 0 if no key is visible: they then
-// take the whole of the softmax, which leaves the keys weights of 0 instead of NaN.
+// take the whole of the softmax, which leaves the keys weights of 0 instead of NaN. With no mask, a lane reads
+// only as far as its first visible key.
 //
 // Config  threads, Math, rank, has_mask, mask_is_boolean
 // Params  rows (a `Walk` over the scores with the last axis held at 0), scores, mask, keys, columns, causal,
@@ -28,6 +29,7 @@ extern "C" __global__ void __launch_bounds__(Config::threads) attention_mask(con
         scores[key] = score;
       }
       sees_a_key |= score != hidden;
+      if (sees_a_key && !Config::has_mask) break;
     }
     const Math spare = ptx::in_any_lane(sees_a_key) ? hidden : 0;
     for (s64 key = visible + lane_index(); key < p.columns; key += warp_size) {

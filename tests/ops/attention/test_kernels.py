@@ -105,6 +105,15 @@ def test_hidden_rows_and_special_values(card, impl):
     check(card, impl, descs, inputs)
 
 
+@pytest.mark.parametrize("impl", [WGMMA, MMA, COMPOSED])
+def test_a_query_whose_products_are_all_minus_infinity_gives_zeros(card, impl):
+    descs = tensors((1, 6, 24), 65)
+    inputs = small_integers(descs)
+    inputs["key"][..., 0], inputs["query"][0, 2, 0] = 1, -np.inf
+    inputs["key"][0, :-1, 1], inputs["query"][0, :, 1] = -np.inf, 1  # the others see only the last key
+    check(card, impl, descs, inputs)
+
+
 def test_huge_scores_give_the_value_of_the_largest(card):
     descs = tensors((1, 2, 20, 24), 257)
     inputs = small_integers(descs)

@@ -14,7 +14,7 @@ from primdesc.cuda.plan import fields, grid_stride
 from primdesc.cuda.plan.device import WARP, DeviceInfo
 from primdesc.cuda.plan.fields import Field
 from primdesc.cuda.plan.modes import dense_strides
-from primdesc.cuda.plan.plan import Constant, Plan, deferred
+from primdesc.cuda.plan.plan import Constant, KernelLaunch, Plan, deferred
 from primdesc.engine.planning import PlanningBackend
 from primdesc.ir.expression import IDENTITY, step
 from primdesc.ir.implementation import require
@@ -51,16 +51,12 @@ def plans(problem: AttentionProblem, device: DeviceInfo) -> Iterator[Plan]:
     ]
     summary = "a matmul, a softmax and a matmul" + f", on each of {len(parts)} chunks" * (len(parts) > 1) + "."
     plan = staged.around(functools.reduce(Plan.then, parts, Plan(summary, ())))
-    yield replace(plan, fallback=deferred(lambda: next(direct.plans(problem, device))))
-
-
-def _is_masked(problem: AttentionProblem) -> bool:
-    return problem.causal or problem.mask is not None
+    yield plan.but(fallback=deferred(lambda: next(direct.plans(problem, device))))
 
 
 def _columns(problem: AttentionProblem) -> int:
     """Return the pitch of the scores, with the spare column that kernels/attention/mask.cu needs."""
-    return round_up(problem.key.dims[-2] + _is_masked(problem), 8)
+    return round_up(problem.key.dims[-2] + 1, 8)
 
 
 def _with_axis_of_groups(problem: AttentionProblem, group: int) -> AttentionProblem:
@@ -115,20 +111,22 @@ def _moved(plan: Plan, problem: AttentionProblem, start: Ints) -> Plan:
 
 
 def _with_params(plan: Plan, change: Callable[[str, Field], Field]) -> Plan:
-    launches = (
-        replace(launch, params={name: change(name, member) for name, member in launch.params.items()})
-        for launch in plan.launches
-    )
-    return replace(plan, launches=tuple(launches))
+    def changed(launch: KernelLaunch) -> KernelLaunch:
+        return replace(launch, params={name: change(name, member) for name, member in launch.params.items()})
+
+    return plan.but(launches=lambda: tuple(map(changed, plan.launches)))
 
 
 def _default_plan(problem: Problem, device: DeviceInfo, prefix: str) -> Plan:
     """Return another operation's first choice, with `prefix` before the names of its constants."""
     plan = cast(Plan, next(choices(PlanningBackend(device), problem)).plan)
-    names = {name: f"{prefix} {name}" for name in plan.constants}
-    if names:
-        plan = _with_params(plan, lambda _, old: old._replace(argument=names.get(old.argument or "", old.argument)))
-    return replace(plan, constants={names[name]: table for name, table in plan.constants.items()}, fallback=None)
+
+    def renamed(_: str, member: Field) -> Field:
+        return member._replace(argument=f"{prefix} {member.argument}") if member.argument in plan.constants else member
+
+    return _with_params(plan, renamed).but(
+        constants=lambda: {f"{prefix} {name}": table for name, table in plan.constants.items()}, fallback=None
+    )
 
 
 def _chunk_plan(problem: AttentionProblem, device: DeviceInfo, name: str) -> Plan:
@@ -143,20 +141,20 @@ def _chunk_plan(problem: AttentionProblem, device: DeviceInfo, name: str) -> Pla
 
     gains = [step("linear", alpha=gain) if dtype == DataType.f16 else IDENTITY for gain in (_F16_GAIN, 1 / _F16_GAIN)]
     key, scale = problem.key.pick((*range(rank - 2), rank - 1, rank - 2)), step("linear", alpha=problem.scale)
-    length = padded[-1] if _is_masked(problem) else keys
     first = MatmulProblem(problem.query, key, columns(scores, keys), scale, fpmath=problem.fpmath)
-    softmax = SoftmaxProblem(False, rank - 1, columns(scores, length), columns(weights, length), expression=gains[0])
+    softmax = SoftmaxProblem(
+        False, rank - 1, columns(scores, padded[-1]), columns(weights, padded[-1]), expression=gains[0]
+    )
     second = MatmulProblem(columns(weights, keys), problem.value, problem.output, gains[1], fpmath=problem.fpmath)
 
     plan = Plan("", (), temporaries={each.name: each.size * each.dtype.itemsize for each in (scores, weights)})
     plan = plan.then(_default_plan(first, device, f"{name} scores"))
-    if _is_masked(problem):
-        plan = plan.then(_mask_plan(problem, scores, device))
+    plan = plan.then(Plan("", lambda: _mask_launches(problem, scores, device)))
     plan = plan.then(_default_plan(softmax, device, f"{name} softmax"))
     return plan.then(_default_plan(second, device, f"{name} sums"))
 
 
-def _mask_plan(problem: AttentionProblem, scores: Tensor, device: DeviceInfo) -> Plan:
+def _mask_launches(problem: AttentionProblem, scores: Tensor, device: DeviceInfo) -> tuple[KernelLaunch, ...]:
     rank = len(scores.dims)
     config: dict[str, Constant] = {
         "Math": scores.dtype,
@@ -173,4 +171,4 @@ def _mask_plan(problem: AttentionProblem, scores: Tensor, device: DeviceInfo) ->
         "first_query": fields.s64(0),
         "causal": fields.s32(problem.causal),
     }
-    return Plan("", grid_stride.launch("attention/mask.cu", device, WARP * math.prod(scores.dims[:-1]), config, params))
+    return grid_stride.launch("attention/mask.cu", device, WARP * math.prod(scores.dims[:-1]), config, params)

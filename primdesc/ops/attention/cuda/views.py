@@ -84,7 +84,7 @@ class Staged(NamedTuple):
         for part in *self.before, inner, *self.after:
             plan = plan.then(part)
         names = ", ".join(copy.summary for copy in (*self.before, *self.after))
-        return replace(plan, summary=f"{inner.summary} Each call copies {names}.")
+        return plan.but(summary=f"{inner.summary} Each call copies {names}.")
 
 
 def staged(problem: AttentionProblem, suits: Callable[[str, Tensor], bool], device: DeviceInfo) -> Staged:
