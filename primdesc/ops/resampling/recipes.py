@@ -107,7 +107,7 @@ def _nearest(site: Site, mode: str, sizes: Ints, factors: Factors | None) -> Key
     old, is_image = src.dims[2:], len(sizes) == 2
     has_vectors = len(sizes) > 1 and src.dims[1] > 3 and src.strides[1] == 1
     if site.engine.kind == "gpu":
-        factors = _whole(factors, old, sizes, (1,)) if is_image and (has_vectors or old == sizes) else factors
+        factors = _whole(factors, old, sizes, (1,)) if is_image else factors
     elif (has_vectors and src == src.like()) or (is_image and sum(sizes) <= _MOST_SMALL_IMAGE_SIZES):
         factors = _whole(factors, old, sizes, (1, 2)) if mode == "nearest" else factors
     elif src.dtype == "f64":

@@ -38,15 +38,20 @@ def described(engine, src, dst, rule, backward, **options):
 
 
 def assert_equals_the_cpu(engine, cpu, case, impl="cuda:tiles", misalign=0, attr=None):
-    """The input has a NaN, which must reach only the outputs in which it has a weight."""
-    reference, random = described(cpu, *case, attr=attr), np.random.default_rng(0)
-    read, written = ("diff_dst", "diff_src") if case[-1] else ("src", "dst")
+    """The input has a NaN, which must reach only the outputs in which it has a weight.
+
+    The CPU's result is in f64. Rounded to the output's type, it would not show which sums lie next to a tie.
+    """
+    (src, dst, rule, backward), random = case, np.random.default_rng(0)
+    read, written = ("diff_dst", "diff_src") if backward else ("src", "dst")
+    tensors = (MD(src.dims, "f64"), dst) if backward else (src, MD(dst.dims, "f64"))
+    reference = described(cpu, *tensors, rule, backward, attr=attr)
     names = [name for name in reference.arguments if attr or name == read]
     inputs = {name: random.integers(0, 9, reference.arg_desc(name).dims).astype(float) for name in names}
     if not reference.arg_desc(read).dtype.is_integer:
         inputs[read].flat[1] = np.nan
     got = run(described(engine, *case, attr=attr, impl=impl), engine, inputs, misalign=misalign)[written]
-    assert_rounds_to(got, run(reference, cpu, inputs)[written], reference.arg_desc(written).dtype, atol=1e-4)
+    assert_rounds_to(got, run(reference, cpu, inputs)[written], (src if backward else dst).dtype, atol=1e-4)
 
 
 @pytest.mark.parametrize("name", CASES)
