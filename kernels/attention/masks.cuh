@@ -13,6 +13,7 @@
 #include "attention/tiles.cuh"
 #include "common/vector.cuh"
 #include "common/warp.cuh"
+#include "ptx/ballot.cuh"
 
 using Scores = f32[Config::tile_keys / 2];
 
@@ -20,7 +21,7 @@ DEVICE int own_row(int half) { return lane_index() / 4 + 8 * half; }
 DEVICE int own_column() { return lane_index() % 4 * 2; }
 
 // A lane's part of the mask for one step. It is loaded before the scores are ready, and not touched until they are.
-class StepMask {
+class ElementMask {
   using T = decltype(Params::mask)::Type;
   static constexpr int per_word = Config::mask_in_pairs ? 2 : 1;
   static constexpr int halves = Config::mask_has_rows ? 2 : 1;
@@ -62,6 +63,47 @@ class StepMask {
 
   Word words_[halves][words];
 };
+
+// The same for a boolean mask that all queries share. The lanes load a key each, and vote to make bits of them.
+class PaddingMask {
+  static constexpr int words = ceil_div(Config::tile_keys, warp_size);
+
+ public:
+  DEVICE void load(const Params& p, const Tile& tile, s32) {
+    const u8* const first = reinterpret_cast<const u8*>(head_of(p, tile.matrix).start_of(p.mask));
+#pragma unroll
+    for (int word = 0; word < words; ++word) {
+      flags_[word] = first[min(tile.key + word * warp_size + s32(lane_index()), p.keys - 1)];
+    }
+  }
+
+  DEVICE void apply(const Params& p, Scores& scores) const {
+    if constexpr (Config::scales_first) {
+#pragma unroll
+      for (f32& score : scores) score *= p.scale;
+    }
+    u32 hidden[words];
+    u32 any_hidden = 0;
+#pragma unroll
+    for (int word = 0; word < words; ++word) {
+      hidden[word] = ptx::ballot(flags_[word] == 0);
+      any_hidden |= hidden[word];
+    }
+    if (!any_hidden) return;
+#pragma unroll
+    for (int i = 0; i < Config::tile_keys / 2; ++i) {
+      const int column = i / 4 * 8 + i % 2;
+      if (hidden[column / warp_size] >> own_column() & 1u << column % warp_size) scores[i] = -infinity();
+    }
+  }
+
+ private:
+  u32 flags_[words];
+};
+
+template <bool IsPadding> struct MaskOf : ElementMask {};
+template <> struct MaskOf<true> : PaddingMask {};
+using StepMask = MaskOf<Config::mask_is_boolean && Config::mask_has_keys && !Config::mask_has_rows>;
 
 // Gives -inf to the keys past the last one, and to those that `causal` hides. Most steps leave at the first test.
 DEVICE void hide_keys(const Params& p, const Tile& tile, s32 first_row, Scores& scores) {

@@ -90,6 +90,7 @@ def test_few_queries_share_a_tile_and_split_their_keys(card):
     descs = tensors((1, 4, 1, 16), 1030, 1, mask=dnn.MemoryDesc((1, 1, 1, 1030), "bool"))
     inputs = small_integers(descs)
     inputs["mask"][..., :600] = 0  # all of the first split
+    inputs["mask"][..., 700:1000] = 1  # and none of a whole step
     inputs["key"][..., :600, :] = np.nan
     plan = check(card, WGMMA, descs, inputs)
     assert [launch.path for launch in plan.launches] == ["attention/wgmma.cu", "attention/combine.cu"]
@@ -144,6 +145,7 @@ def test_the_composition_goes_in_chunks(card, monkeypatch):
         (tensors((4, 8, 1024, 40), 77), {}),
         (tensors((2, 5, 191, 80), 193, mask=dnn.MemoryDesc((2, 1, 191, 193), "bool")), {"causal": True}),
         (tensors((2, 5, 129, 160), 256, value_width=96, mask=dnn.MemoryDesc((1, 5, 129, 256), "f16")), {}),
+        (tensors((9, 8, 333, 64), 333, mask=dnn.MemoryDesc((9, 1, 1, 333), "bool")), {"scale": -0.125}),
         (tensors((2, 3, 300, 256), 300, mask=dnn.MemoryDesc((2, 3, 300, 1), "f32")), {}),
         (tensors((1, 16, 2, 128), 5000, 2, dtype="bf16"), {}),
         (tensors((2, 3, 65, 19), 63, value_width=5, key=dnn.MemoryDesc((2, 3, 63, 19), "s8", "abCd4c")), {"scale": 0}),
@@ -171,6 +173,19 @@ def test_every_width_is_fused_and_fits_shared_memory(device, width):
     (launch,) = desc.resolved.choice.plan.launches
     assert launch.path == ("attention/wgmma.cu" if device.sm == 90 else "attention/mma.cu")
     assert launch.shared_bytes <= device.shared_bytes
+
+
+@pytest.mark.parametrize(("heads", "length"), [(32, 4096), (64, 4096), (96, 2048), (192, 1024), (40, 16384)])
+def test_no_block_gets_only_the_long_tiles_of_a_causal_problem(heads, length):
+    desc = dnn.AttentionDesc(planning_engine(H200), **tensors((1, heads, length, 128), length), causal=True)
+    (launch,) = desc.resolved.choice.plan.launches
+    section, row_tiles = (
+        int(np.frombuffer(launch.params[name].data, np.int32)[0]) for name in ("section", "row_tiles")
+    )
+    number = np.arange(heads * row_tiles)
+    wave, place = divmod(number, launch.blocks)
+    work = np.bincount(np.where(wave % 2, launch.blocks - 1 - place, place), row_tiles - number // section % row_tiles)
+    assert work.max() <= 1.05 * work.sum() / H200.sm_count
 
 
 @pytest.mark.parametrize("device", [H200, A100], ids=["sm_90", "sm_80"])

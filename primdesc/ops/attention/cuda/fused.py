@@ -6,10 +6,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
+import numpy as np
+
 from primdesc.base.dtypes import DataType
 from primdesc.base.integers import ceil_div, round_up
 from primdesc.cuda.plan import fields, grid_stride
-from primdesc.cuda.plan.device import DeviceInfo
+from primdesc.cuda.plan.device import WARP, DeviceInfo
 from primdesc.cuda.plan.fields import Field
 from primdesc.cuda.plan.limits import MAX_COUNT
 from primdesc.cuda.plan.plan import Constant, KernelLaunch, Plan
@@ -21,6 +23,7 @@ from primdesc.ops.attention.problem import HALVES, AttentionProblem
 MAX_WIDTH = 256
 _PARTIALS = "partial sums"
 _MIN_KEYS_TO_SPLIT, _MIN_SPLIT_KEYS = 1024, 256  # fewer do not repay the second launch
+_MOST_IDLE_SMS = 1 / 8  # that a persistent kernel leaves out to even out its blocks
 _FOLDED_SCALES = 2.0**-100, 2.0**100  # between these, the scale can be part of the exponential
 
 
@@ -63,11 +66,20 @@ def mask_registers(problem: AttentionProblem) -> float:
     mask = problem.mask
     if mask is None or not mask.strides[4]:
         return 0
+    if problem.has_boolean_mask and not mask.strides[3]:
+        return 1 / WARP
     return (1 / 2 if mask.strides[3] else 1 / 4) / (2 if _has_pairs(mask) and mask.dtype.itemsize < 4 else 1)
 
 
 def _has_pairs(mask: Tensor) -> bool:
     return views.has_whole_pieces(mask, 2, 2 * mask.dtype.itemsize)
+
+
+class Grid(NamedTuple):
+    """The blocks of a launch, and how many heads are scheduled together."""
+
+    blocks: int
+    section: int
 
 
 class Splits(NamedTuple):
@@ -86,6 +98,7 @@ class Schedule:
     rows: int
     keys: int
     slots: int = 0  # the tiles that the GPU runs at once. Keys are split to fill them, and never if it is 0
+    is_persistent: bool = False  # whether a block stays on each slot, rather than taking one tile
 
     @property
     def row_tiles(self) -> int:
@@ -111,11 +124,21 @@ class Schedule:
         """The number of tiles."""
         return self.matrices * self.row_tiles * self.splits.number
 
-    def plan(self, summary: str, variant: str, launch: KernelLaunch, is_aligned: bool = True) -> Plan:
-        """Complete a launch with what the headers of kernels/attention/ read, and add up any splits.
+    def plan(self, summary: str, variant: str, launch: Callable[[], KernelLaunch], is_aligned: bool = True) -> Plan:
+        """Return the plan of a fused kernel. Without `is_aligned`, the mask and the output may be at any address."""
+        summary, splits = f"{summary}, in tiles of {self.rows} queries by {self.keys} keys.", self.splits.number
+        temporaries = {}
+        if splits > 1:
+            summary += f" The keys are split {splits} ways."
+            temporaries[_PARTIALS] = 4 * self.matrices * self.problem.query.dims[3] * splits * self._partial_pitch
+        return Plan(summary, lambda: self._launches(launch(), is_aligned), variant, temporaries)
 
-        Without `is_aligned`, the mask and the output may be at any address.
-        """
+    @property
+    def _partial_pitch(self) -> int:
+        return tile_widths(self.problem)[1] + 2  # the sums, their maximum and their total
+
+    def _launches(self, launch: KernelLaunch, is_aligned: bool) -> tuple[KernelLaunch, ...]:
+        """Complete a launch with what the headers of kernels/attention/ read, and add up any splits."""
         problem, splits = self.problem, self.splits
         width, value_width = tile_widths(problem)
         mask, output = problem.mask or problem.query, problem.output
@@ -140,18 +163,17 @@ class Schedule:
             "mask_in_pairs": in_pairs,
             "stores_vectors": stores_vectors,
         }
-        pitch = value_width + 2
         exponent_scale = math.log2(math.e) * (1 if scales_first else problem.scale)
         shared: dict[str, Field] = {  # with attention/combine.cu
             "output": fields.tensor(output, 8 if stores_vectors else 1),
             "partials": fields.pointer(_PARTIALS if splits.number > 1 else None, "f32", writable=True),
-            "partial_pitch": fields.s32(pitch),
+            "partial_pitch": fields.s32(self._partial_pitch),
             "exponent_scale": fields.number(exponent_scale, DataType.f32),
             "queries": fields.s32(output.dims[3]),
         }
         divisors = {
             "row_tiles": self.row_tiles,
-            "section": self._section(),
+            "section": self.grid.section,
             "splits": splits.number,
             "batch": output.dims[1],
             "heads": output.dims[2],
@@ -170,20 +192,35 @@ class Schedule:
             "scale": fields.number(problem.scale, DataType.f32),
         }
         launch = replace(launch, config={**launch.config, **config}, params={**launch.params, **params})
-        summary = f"{summary}, in tiles of {self.rows} queries by {self.keys} keys."
         if splits.number == 1:
-            return Plan(summary, (launch,), variant)
+            return (launch,)
         sizes = {name: fields.s32(divisors[name]) for name in ("splits", "batch", "heads")}
         params = {"walk": fields.walk(output), **shared, **sizes, "summary": fields.s32(value_width)}
-        combine = grid_stride.launch("attention/combine.cu", self.device, output.size, {}, params)
-        temporaries = {_PARTIALS: 4 * self.matrices * output.dims[3] * splits.number * pitch}
-        return Plan(f"{summary} The keys are split {splits.number} ways.", (launch, *combine), variant, temporaries)
+        return launch, *grid_stride.launch("attention/combine.cu", self.device, output.size, {}, params)
 
-    def _section(self) -> int:
-        """Return how many heads are scheduled together: under `causal`, a divisor of them all that fills half of L2."""
-        problem = self.problem
+    @cached_property
+    def grid(self) -> Grid:
+        """The grid. Under `causal`, a section is a divisor of all the heads that fills up to half of L2.
+
+        Tiles then differ in length, and where a section has about as many as a wave, the same blocks would get the
+        long ones every time. So a persistent kernel tries a few grids, and takes the one that finishes first.
+        """
+        problem, blocks = self.problem, min(self.tiles, self.slots) if self.is_persistent else self.tiles
         if not problem.causal:
-            return 1
+            return Grid(blocks, 1)
         head_bytes = sum(2 * math.prod(t.dims[3:]) / problem.group_size(t) for t in (problem.key, problem.value))
         most = min(int(self.device.profile.l2_bytes / 2 / head_bytes), self.matrices, 2 * self.device.sm_count)
-        return next((heads for heads in range(most, 1, -1) if self.matrices % heads == 0), 1)
+        sections = [heads for heads in range(most, 1, -1) if self.matrices % heads == 0]
+        if blocks == self.tiles:
+            return Grid(blocks, max(sections, default=1))
+        counts = range(blocks, blocks - int(blocks * _MOST_IDLE_SMS) - 1, -1)
+        return min((Grid(count, section) for section in (*sections[:2], 1) for count in counts), key=self.most_steps)
+
+    def most_steps(self, grid: Grid) -> int:
+        """Return the steps of the busiest block under `causal`, in the order of kernels/attention/tiles.cuh."""
+        ends = np.arange(self.row_tiles, 0, -1) * self.rows
+        steps = -(-np.minimum(ends, min(self.problem.query.dims[3], self.problem.key.dims[3])) // self.keys)
+        waves = np.zeros(round_up(self.tiles, 2 * grid.blocks), np.int64)
+        waves[: self.tiles].reshape(-1, self.row_tiles, grid.section)[:] = steps[:, None]
+        forwards, backwards = waves.reshape(-1, 2, grid.blocks).sum(0)
+        return int((forwards + backwards[::-1]).max())

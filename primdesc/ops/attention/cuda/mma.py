@@ -24,7 +24,7 @@ def plans(problem: AttentionProblem, device: DeviceInfo) -> Iterator[Plan]:
         choices.reverse()
     for slabs in choices:
         schedule = replace(_schedule(problem, device, slabs), slots=_BLOCKS_PER_SM * device.sm_count)
-        yield staged.around(replace(_plan(schedule, is_aligned=True), fallback=unaligned(problem, device)))
+        yield staged.around(_plan(schedule, is_aligned=True).but(fallback=unaligned(problem, device)))
 
 
 def unaligned(problem: AttentionProblem, device: DeviceInfo) -> Plan:
@@ -38,6 +38,11 @@ def _schedule(problem: AttentionProblem, device: DeviceInfo, slabs: int) -> fuse
 
 
 def _plan(schedule: fused.Schedule, is_aligned: bool) -> Plan:
+    launch = partial(_launch, schedule, is_aligned)
+    return schedule.plan("a fused kernel on mma.sync", f"{schedule.rows}x{schedule.keys}", launch, is_aligned)
+
+
+def _launch(schedule: fused.Schedule, is_aligned: bool) -> KernelLaunch:
     problem, (width, value_width) = schedule.problem, fused.tile_widths(schedule.problem)
     factors = {name: getattr(problem, name) for name in views.FACTORS}
     loads_vectors = is_aligned and all(views.has_whole_pieces(tensor, 8, 16) for tensor in factors.values())
@@ -49,5 +54,4 @@ def _plan(schedule: fused.Schedule, is_aligned: bool) -> Plan:
     params = {name: fields.tensor(tensor, 16 if loads_vectors else 1) for name, tensor in factors.items()}
     params["width"] = fields.s32(problem.query.dims[-1])
     shared_bytes = 2 * ((schedule.rows + schedule.keys) * (width + 8) + schedule.keys * (value_width + 8))
-    launch = KernelLaunch("attention/mma.cu", config, params, schedule.tiles, shared_bytes=shared_bytes)
-    return schedule.plan("a fused kernel on mma.sync", f"{schedule.rows}x{schedule.keys}", launch, is_aligned)
+    return KernelLaunch("attention/mma.cu", config, params, schedule.grid.blocks, shared_bytes=shared_bytes)

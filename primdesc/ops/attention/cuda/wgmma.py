@@ -1,7 +1,7 @@
 """The fused kernel on Hopper, and the choice of its tiles."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from primdesc.base.integers import ceil_div, round_up
@@ -23,6 +23,9 @@ _MAX_STAGES = 4
 _MAX_KEYS, _USUAL_KEYS = 208, 128  # of a step. The second keeps the diagonal of `causal` to one step
 _MASK_REGISTERS = 8  # for the addresses of a mask
 _STEP_COST, _TILE_COST = 24, 48  # what a step and a tile cost beyond their keys, in keys
+_LATE_QUERY_COST = 32  # what a tile costs more where there is no room to load its queries ahead
+_NARROW_WIDTHS = 128  # of query and value together, up to which a third consumer pays
+_PINGPONG_WIDTHS = 384  # and up to which taking turns does
 
 
 class _Block(NamedTuple):
@@ -31,11 +34,10 @@ class _Block(NamedTuple):
     consumer_registers: int
     producer_registers: int
     tile_registers: int  # those of a consumer that scores, weights and sums may take with no spill
-    narrow_time: float  # for one key, relative to other blocks, where the softmax sets the pace
-    wide_time: float  # and where the products do
+    time: float  # for one key, relative to other blocks
 
 
-_BLOCKS = {1: _Block(255, 255, 208, 1.4, 1.3), 2: _Block(240, 24, 200, 2.0, 2.0), 3: _Block(160, 32, 128, 2.7, 3.0)}
+_BLOCKS = {1: _Block(255, 255, 208, 1.4), 2: _Block(240, 24, 200, 2.0), 3: _Block(160, 32, 128, 2.53)}
 
 
 def plans(problem: AttentionProblem, device: DeviceInfo) -> Iterator[Plan]:
@@ -45,10 +47,8 @@ def plans(problem: AttentionProblem, device: DeviceInfo) -> Iterator[Plan]:
     schedules = sorted(_schedules(staged.problem, device), key=_time)
     fallback = mma.unaligned(staged.problem, device)
     for schedule in schedules:
-        yield staged.around(replace(_plan(schedule, schedule.rows > _GROUP_ROWS), fallback=fallback))
-    for schedule in schedules[:2]:
-        if schedule.rows > _GROUP_ROWS:
-            yield staged.around(replace(_plan(schedule, pingpong=False), fallback=fallback))
+        for waits_late in (False, True) if schedule is schedules[0] else (False,):
+            yield staged.around(_plan(schedule, waits_late).but(fallback=fallback))
 
 
 def _suits_tma(tensor: Tensor) -> bool:
@@ -62,6 +62,8 @@ def _schedules(problem: AttentionProblem, device: DeviceInfo) -> Iterator[fused.
     queries, keys = problem.query.dims[3], problem.key.dims[3]
     for consumers, block in _BLOCKS.items():
         rows = consumers * _GROUP_ROWS
+        if consumers == 3 and sum(fused.tile_widths(problem)) > _NARROW_WIDTHS:
+            continue
         # A key takes half a register for its score, and a quarter for its weight.
         spare = block.tile_registers - fused.tile_widths(problem)[1] // 2 - _MASK_REGISTERS * bool(problem.mask)
         most = int(spare / (3 / 4 + fused.mask_registers(problem))) // 16 * 16
@@ -70,9 +72,12 @@ def _schedules(problem: AttentionProblem, device: DeviceInfo) -> Iterator[fused.
             most -= 16
         if most < 48 or rows - _GROUP_ROWS >= queries:
             continue
-        limits = {most, most - 16, min(most, _USUAL_KEYS)} if consumers == 2 and not problem.causal else {most}
+        limits = {most, min(most, _USUAL_KEYS)} if consumers == 2 and not problem.causal else {most}
         for step in sorted({round_up(ceil_div(keys, ceil_div(keys, limit)), 16) for limit in limits}):
-            yield fused.Schedule(problem, device, rows, step, device.sm_count)
+            schedule = fused.Schedule(problem, device, rows, step, device.sm_count, is_persistent=True)
+            # A lone consumer overlaps nothing, so it pays only where two would leave rows or SMs idle.
+            if consumers > 1 or queries <= _GROUP_ROWS or schedule.tiles <= 3 * device.sm_count:
+                yield schedule
 
 
 def _time(schedule: fused.Schedule) -> float:
@@ -83,8 +88,8 @@ def _time(schedule: fused.Schedule) -> float:
     if problem.causal and waves > 1:  # long tiles and short ones even out
         waves = schedule.tiles / schedule.device.sm_count
         steps = min(steps, ((schedule.row_tiles + 1) * schedule.rows / schedule.keys) / 2)
-    pace = block.narrow_time if sum(fused.tile_widths(problem)) <= 192 else block.wide_time
-    return waves * (steps * (schedule.keys + _STEP_COST) + _TILE_COST) * pace
+    tile_cost = _TILE_COST + _LATE_QUERY_COST * (_stages(schedule)[0] == 1)
+    return waves * (steps * (schedule.keys + _STEP_COST) + tile_cost) * block.time
 
 
 def _shared_bytes(problem: AttentionProblem, rows: int, keys: int, query_stages: int, stages: int) -> int:
@@ -99,13 +104,20 @@ def _stages(schedule: fused.Schedule) -> tuple[int, int]:
     return next(choice for choice in choices if _shared_bytes(*sizes, *choice) <= schedule.device.shared_bytes)
 
 
-def _plan(schedule: fused.Schedule, pingpong: bool) -> Plan:
+def _plan(schedule: fused.Schedule, waits_late: bool) -> Plan:
+    pingpong = schedule.rows > _GROUP_ROWS and sum(fused.tile_widths(schedule.problem)) <= _PINGPONG_WIDTHS
+    variant = f"{schedule.rows}x{schedule.keys}{'p' * pingpong}{'_late' * waits_late}"
+    return schedule.plan("a fused kernel on wgmma", variant, partial(_launch, schedule, pingpong, waits_late))
+
+
+def _launch(schedule: fused.Schedule, pingpong: bool, waits_late: bool) -> KernelLaunch:
     problem, consumers, (query_stages, stages) = schedule.problem, schedule.rows // _GROUP_ROWS, _stages(schedule)
     shared_bytes = _shared_bytes(problem, schedule.rows, schedule.keys, query_stages, stages)
     config: dict[str, Constant] = {
         "threads": 128 * (consumers + 1),
         "consumers": consumers,
         "pingpong": pingpong,
+        "waits_late": waits_late,
         "consumer_registers": _BLOCKS[consumers].consumer_registers,
         "producer_registers": _BLOCKS[consumers].producer_registers,
         "query_stages": query_stages,
@@ -125,6 +137,5 @@ def _plan(schedule: fused.Schedule, pingpong: bool) -> Plan:
         wgmma_function(*types, schedule.keys, name="add_keys"),
         wgmma_function(*types, value_width, (False, True), name="add_values", a_in_registers=True),
     )
-    blocks = min(schedule.tiles, schedule.device.sm_count)
-    launch = KernelLaunch("attention/wgmma.cu", config, params, blocks, ("ptx/tma.cuh",), instructions, shared_bytes)
-    return schedule.plan("a fused kernel on wgmma", f"{schedule.rows}x{schedule.keys}{'p' * pingpong}", launch)
+    blocks = schedule.grid.blocks
+    return KernelLaunch("attention/wgmma.cu", config, params, blocks, ("ptx/tma.cuh",), instructions, shared_bytes)

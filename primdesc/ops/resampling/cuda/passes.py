@@ -12,7 +12,7 @@ from dataclasses import replace
 
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.modes import dense_strides
-from primdesc.cuda.plan.plan import Plan, deferred
+from primdesc.cuda.plan.plan import KernelLaunch, Plan, deferred
 from primdesc.ir.expression import IDENTITY
 from primdesc.ir.implementation import Unsupported
 from primdesc.ir.tensor import Tensor
@@ -54,14 +54,18 @@ def _two_passes(problem: ResamplingProblem, device: DeviceInfo) -> Iterator[Plan
 
 def _joined(first: Plan, second: Plan, rows: Tensor) -> Plan:
     """Return one plan that runs both. The second's tables get names of their own."""
-    (launch,), names = second.launches, {name: f"second {name}" for name in second.constants}
-    params = {**launch.params, **{name: launch.params[name]._replace(argument=names[name]) for name in names}}
+
+    def launches() -> tuple[KernelLaunch, ...]:
+        (launch,) = second.launches
+        tables = {name: launch.params[name]._replace(argument=f"second {name}") for name in second.constants}
+        return *first.launches, replace(launch, params={**launch.params, **tables})
+
     fallbacks = first.fallback, second.fallback
     return Plan(
         f"there are two passes. In that along d and h, {first.summary}",
-        (*first.launches, replace(launch, params=params)),
+        launches,
         f"{first.variant}_split",
         {rows.name: rows.size * rows.dtype.itemsize},
-        {**first.constants, **{names[name]: table for name, table in second.constants.items()}},
+        lambda: {**first.constants, **{f"second {name}": table for name, table in second.constants.items()}},
         deferred(lambda: _joined(fallbacks[0] or first, fallbacks[1] or second, rows)) if any(fallbacks) else None,
     )

@@ -90,7 +90,7 @@ def _unaligned_plan(problem: ResamplingProblem, device: DeviceInfo, tiling: _Til
 def _plan(
     problem: ResamplingProblem, geometry: Geometry, tiling: _Tiling, device: DeviceInfo, fallback: Plan | None
 ) -> Plan:
-    source, output, lanes, columns = geometry.input, geometry.output, geometry.lanes, geometry.columns
+    source, output = geometry.input, geometry.output
     share = sum(t.size * t.dtype.itemsize for t in (source, output)) // (device.sm_count * _MIN_BLOCKS_PER_SM)
     tile = geometry.tile(tiling.box_bytes, min(tiling.tile_bytes, max(share, _MIN_TILE_BYTES)), tiling.channel_bytes)
     box, tiles = geometry.box(tile), tuple(map(ceil_div, output.dims, tile))
@@ -100,10 +100,22 @@ def _plan(
     )
     require(math.prod(tiles) < _MAX_COUNT, f"there are {math.prod(tiles)} tiles; expected under {_MAX_COUNT}")
 
-    lane_bytes = output.strides[LANE] * output.dtype.itemsize
-    longest = max([lane_bytes, *(mode.stride for mode in box.modes)])
+    longest = max([output.strides[LANE] * output.dtype.itemsize, *(mode.stride for mode in box.modes)])
     require(longest < 2**31, f"a tile steps through a tensor by {longest} bytes; expected under 2**31")
 
+    shape, columns = "x".join(map(str, tile)), geometry.columns
+    return Plan(
+        f"a block stages the input of a {shape} tile, and a thread takes {geometry.lanes}x{columns} of each row.",
+        lambda: (_launch(problem, geometry, tiling, tile, box),),
+        f"{shape}_c{columns}_t{tiling.threads}",
+        constants=lambda: direct.tables(geometry.taps, problem.math)[0],
+        fallback=fallback,
+    )
+
+
+def _launch(problem: ResamplingProblem, geometry: Geometry, tiling: _Tiling, tile: Ints, box: Box) -> KernelLaunch:
+    source, output, lanes, columns = geometry.input, geometry.output, geometry.lanes, geometry.columns
+    tiles = tuple(map(ceil_div, output.dims, tile))
     strips = list(map(ceil_div, tile, geometry.units))
     strip_rows = _strip_rows(tile[H], math.prod(strips) // tile[H], tiling.threads)
     strips[H] = ceil_div(tile[H], strip_rows)
@@ -127,7 +139,7 @@ def _plan(
         "taps_h": taps_h if taps_h <= _MAX_WINDOW_ROWS else 0,
         "taps_w": taps_w if taps_w * columns <= _MAX_COLUMN_WEIGHTS else 0,
     }
-    constants, params = direct.tables(geometry.taps, problem.math)
+    params = direct.tables(geometry.taps, problem.math)[1]
     lowered = lower(geometry.expression, problem.math, operand_field=functools.partial(_operand, geometry))
     stored, order = lanes if geometry.stores_lanes else columns, fastest_first(output)
     params |= {
@@ -144,15 +156,12 @@ def _plan(
         "strips": _numbering(tuple(strips), order),
         "strip_count": fields.s32(math.prod(strips)),
         "strip_rows": fields.s32(strip_rows),
-        "lane_bytes": fields.s32(lane_bytes),
+        "lane_bytes": fields.s32(output.strides[LANE] * output.dtype.itemsize),
         **lowered.params,
     }
-    launch = KernelLaunch(
+    return KernelLaunch(
         "resampling/tiles.cu", config, params, math.prod(tiles), direct.HEADERS, (lowered.function,), box.shared_bytes
     )
-    shape = "x".join(map(str, tile))
-    summary = f"a block stages the input of a {shape} tile, and a thread takes {lanes}x{columns} of {strip_rows} rows."
-    return Plan(summary, (launch,), f"{shape}_c{columns}_t{tiling.threads}", constants=constants, fallback=fallback)
 
 
 def _strip_rows(rows: int, across: int, threads: int) -> int:
