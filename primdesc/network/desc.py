@@ -58,7 +58,7 @@ class NetworkProblem(Problem):
     plan: NetworkPlan = field(repr=False, compare=False)
 
     @classmethod
-    def implementations(cls, engine: Literal["cpu", "cuda"]) -> Sequence[Implementation]:
+    def implementations(cls, engine: Literal["cpu", "cuda"]) -> Sequence[Implementation]:  # type: ignore[override]
         return (Implementation(f"{engine}:network", lambda problem, device: (problem.plan,)),)
 
     def takes_bool(self, tensor: Tensor) -> bool:

@@ -115,3 +115,13 @@ def test_a_norm_of_widened_data_reads_the_data_itself(cpu):
     desc = described(cpu, lambda x: F.layer_norm(x.astype("f32"), 8).astype("f16"), x=x)
     assert operations(desc) == ["layer_normalization convert"]
     np.testing.assert_array_equal(executed(desc, x=x)[0], F.layer_norm(x, 8))
+
+
+def test_attention_is_found_where_query_and_key_are_narrowed_for_it(cpu):
+    def function(x, v):
+        return F.softmax(x.astype("f16") @ x.mT.astype("f16") / 4) @ v
+
+    (x,), (v,) = normal(0, (2, 6, 8)), normal(1, (2, 6, 8), dtype=np.float16)
+    desc = described(cpu, function, x=x, v=v)
+    assert operations(desc)[-1] == "attention"
+    np.testing.assert_allclose(executed(desc, x=x, v=v)[0], F.softmax(x @ x.mT / 4) @ v, atol=1e-2)

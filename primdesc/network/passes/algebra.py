@@ -3,12 +3,13 @@
 import itertools
 from collections.abc import Sequence
 
-import ml_dtypes
 import numpy as np
 
+from primdesc.base.dtypes import DataType
 from primdesc.network.graph import Node
 
 _DEPTH = 6  # of nodes that one formula may span, which keeps a pass linear in the size of the network
+_NEAR = {DataType.bf16: 2**-6, DataType.f16: 2**-9, DataType.f32: 1e-6, DataType.f64: 1e-14}  # as relative errors
 
 
 def uncast(node: Node) -> Node:
@@ -28,17 +29,15 @@ def as_product(node: Node, depth: int = _DEPTH) -> tuple[float, list[Node]]:
     node = uncast(node)
     if node.number is not None:
         return node.number, []
-    if depth and is_float(node):
-        match node.op, *node.inputs.values():
-            case ("mul", left, right):
-                (a, first), (b, second) = as_product(left, depth - 1), as_product(right, depth - 1)
-                return a * b, first + second
-            case ("square", value):
-                number, factors = as_product(value, depth - 1)
-                return number * number, factors * 2
-            case ("div", value, divisor) if divisor.number:
-                number, factors = as_product(value, depth - 1)
-                return number / divisor.number, factors
+    if not (depth and is_float(node)):
+        return 1.0, [node]
+    if node.op in ("mul", "square"):
+        a, first = as_product(node.src, depth - 1)
+        b, second = as_product(node.inputs["src_1"], depth - 1) if node.op == "mul" else (a, first)
+        return a * b, first + second
+    if node.op == "div" and (divisor := node.inputs["src_1"].number):
+        number, factors = as_product(node.src, depth - 1)
+        return number / divisor, factors
     return 1.0, [node]
 
 
@@ -74,5 +73,6 @@ def as_polynomial(node: Node, x: Node, depth: int = _DEPTH) -> np.ndarray | None
 
 def are_near(found: Sequence[float] | np.ndarray | None, wanted: Sequence[float], like: Node) -> bool:
     """Return whether numbers are those wanted, as far as a few roundings to the type of `like` can tell."""
-    tolerance = max(2 * float(ml_dtypes.finfo(like.dtype.numpy).eps), 1e-6 if like.dtype.itemsize < 8 else 1e-14)
-    return found is not None and len(found) == len(wanted) and np.allclose(found, wanted, rtol=tolerance, atol=0)
+    return (
+        found is not None and len(found) == len(wanted) and np.allclose(found, wanted, rtol=_NEAR[like.dtype], atol=0)
+    )

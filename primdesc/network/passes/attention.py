@@ -45,7 +45,7 @@ def _attention(second: Node, first: Node, batch: tuple[int, ...], scale: float, 
     query, keys, value = (_over_batch(product.inputs[name], product, batch) for product, name in factors)
     if not (query and keys and value) or math.prod(batch) != math.prod(second.shape[:-2]):
         return None
-    (query_scale, query), (key_scale, keys) = as_scaled(query), as_scaled(keys)
+    (query_scale, query), (key_scale, keys) = _as_scaled_in(query, value.dtype), _as_scaled_in(keys, value.dtype)
     scale *= query_scale * key_scale
     if not (query.dtype == keys.dtype == value.dtype and is_float(query) and math.isfinite(scale)):
         return None
@@ -59,6 +59,12 @@ def _attention(second: Node, first: Node, batch: tuple[int, ...], scale: float, 
     parameters = {"scale": scale, **{name: first.parameters[name] for name in first.parameters.keys() & {"attr"}}}
     result = Node("attention", inputs, (*batch, *second.shape[-2:]), second.dtype, parameters, AttentionDesc)
     return views.reshape(result, second.shape)
+
+
+def _as_scaled_in(node: Node, dtype: DataType) -> tuple[float, Node]:
+    """Return a number and a value whose product is the node, unless that value would have another type."""
+    number, value = as_scaled(node)
+    return (number, value) if value.dtype == dtype else (1.0, node)
 
 
 def _is_plain_product(node: Node) -> bool:

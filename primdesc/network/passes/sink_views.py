@@ -43,7 +43,7 @@ def _undone(view: Node, operand: Node) -> Node | None:
     shape = [1] * len(view.src.shape)
     for old, new in views.reshaped_runs(view.src.shape, view.shape):
         if all(operand.shape[axis] == view.shape[axis] for axis in new):
-            if len(old) < len(new) and _has_swapped(operand, new):
+            if len(old) < len(new) and _is_shuffled(operand):
                 return None
             shape[old.start : old.stop] = view.src.shape[old.start : old.stop]
         elif any(operand.shape[axis] != 1 for axis in new):
@@ -51,9 +51,9 @@ def _undone(view: Node, operand: Node) -> Node | None:
     return views.reshape(operand, shape)
 
 
-def _has_swapped(operand: Node, axes: range) -> bool:
-    """Return whether these axes are out of their order, as in a partition into windows. Merging them takes a copy."""
+def _is_shuffled(operand: Node) -> bool:
+    """Return whether axes other than the last are out of order, as in windows. To merge axes then takes a copy."""
     if operand.op != "transpose" or operand.is_constant:
         return False
-    order = [operand.parameters["axes"][axis] for axis in axes if operand.shape[axis] > 1]
+    order = [axis for axis, dim in zip(operand.parameters["axes"][:-1], operand.shape, strict=False) if dim > 1]
     return order != sorted(order)
