@@ -7,15 +7,14 @@
 | `time` | On a GPU, f16 beside `torch.compile(backend="primdesc")`, and int8 in images a second |
 | `first` | The seconds from starting Python to the first result, with a full kernel cache |
 
-A name is a model of timm's, one that `build(name)` in the file `--networks` gives, `minilm`, `whisper_tiny_encoder` or
-`resnet50_int8`. Each is exported into the folder once. Published weights are used where they can be downloaded.
+A name is one of the networks of `primdesc bench`, `minilm`, `whisper_tiny_encoder` or `resnet50_int8`. Each is exported
+into the folder once. The last three have published weights where those can be downloaded, and else random ones.
 """
 
 import argparse
 import collections
 import contextlib
 import functools
-import runpy
 import shutil
 import subprocess
 import sys
@@ -25,13 +24,14 @@ from pathlib import Path
 import numpy as np
 
 import primdesc as dnn
+from primdesc.bench.networks.sizes import NETWORKS
 from primdesc.cuda.plan.device import H200
 from primdesc.engine.planning import planning_engine
 from primdesc.onnx import Session
 
 INT8, MINILM, WHISPER = "resnet50_int8", "minilm", "whisper_tiny_encoder"
-# The shape of one input and the large batch, for the models that are not for images of 224 by 224.
-SHAPES = {MINILM: ((128,), 128), WHISPER: ((80, 3000), 8)}
+# The shape of one input, and the large batch.
+SHAPES = {**NETWORKS, MINILM: ((128,), 128), WHISPER: ((80, 3000), 8), INT8: NETWORKS["resnet50"]}
 PHOTOGRAPHS = ("chelsea", "astronaut", "coffee", "rocket")
 FIRST_RESULT = """
 import sys, numpy, primdesc.onnx
@@ -44,15 +44,12 @@ assert "torch" not in sys.modules
 class Zoo:
     """The models, in PyTorch and as files."""
 
-    def __init__(self, folder, networks):
-        self.folder, self.networks = folder, runpy.run_path(networks) if networks else {"NETWORKS": {}}
-
-    def shape(self, name):
-        return {**self.networks["NETWORKS"], **SHAPES}.get(name, ((3, 224, 224), 128))
+    def __init__(self, folder):
+        self.folder = folder
 
     def small_shape(self, name):
         """Return a shape that the CPU runs quickly, for the models that take any size."""
-        shape = self.shape(name)[0]
+        shape = SHAPES[name][0]
         if name == WHISPER or name.startswith("vit"):
             return shape
         side = 32 if len(shape) == 4 else 64 if shape[0] == 3 else 4  # of a volume, a picture, or latents
@@ -67,14 +64,11 @@ class Zoo:
         return {"input_ids": tokens, "attention_mask": is_kept.astype(np.int64), "token_type_ids": 0 * tokens}
 
     def module(self, name):
+        from primdesc.bench.networks.models import build
+
         if name in (MINILM, WHISPER):
             return _encoder(name).eval()
-        if "build" in self.networks:
-            module = self.networks["build"](name.removesuffix("_int8"))
-        else:
-            import timm
-
-            module = timm.create_model(name.removesuffix("_int8"))
+        module = build(name.removesuffix("_int8"))[0]
         if name == INT8 and (weights := _published("timm/resnet50.a1_in1k", "model.safetensors")):
             import safetensors.torch
 
@@ -99,7 +93,7 @@ class Zoo:
 
         shape = self.small_shape(name)
         feeds = self.feeds(name, 2, shape)
-        sizes = enumerate(zip(shape, self.shape(name)[0], strict=True), start=1)
+        sizes = enumerate(zip(shape, SHAPES[name][0], strict=True), start=1)
         axes = [0, *(axis for axis, (small, large) in sizes if small != large)]
         if exporter == "dynamo":
             options = {"dynamic_shapes": [dict.fromkeys(axes, torch.export.Dim.AUTO)] * len(feeds), "verbose": False}
@@ -195,7 +189,7 @@ def check(zoo, name, path):
 
 
 def explain(zoo, name, path):
-    shape, batch = zoo.shape(name)
+    shape, batch = SHAPES[name]
     session = Session(path, dtype=None if name == INT8 else "f16")
     sizes = zip(session.get_inputs()[0].shape[1:], shape, strict=True)
     shape = [fixed if isinstance(fixed, int) else size for fixed, size in sizes]
@@ -228,7 +222,9 @@ def measure(zoo, name, path):
     """Time calls on tensors that are on the GPU. Both contenders read and write f32."""
     import torch
 
-    shape, large = zoo.shape(name)
+    from primdesc.torch.backend.compiler import compile_graph
+
+    shape, large = SHAPES[name]
     session = Session(path, dnn.Engine("gpu"), dtype=None if name == INT8 else "f16")
     for batch in (128, 256, 512, 1024) if name == INT8 else (large,):
         feeds = {key: torch.from_numpy(array).cuda() for key, array in zoo.feeds(name, batch, shape).items()}
@@ -243,7 +239,7 @@ def measure(zoo, name, path):
 
     torch.compiler.reset()
     with torch.no_grad():
-        compiled = torch.compile(forward, backend="primdesc", dynamic=False, options={"freeze": True})
+        compiled = torch.compile(forward, backend=compile_graph, dynamic=False, options={"freeze": True})
         theirs = _milliseconds(functools.partial(compiled, *feeds.values()))
     print(f"{path.name}: {ours / theirs:.3f} times the {theirs:.3f} ms of the torch.compile backend")
     return True
@@ -252,7 +248,7 @@ def measure(zoo, name, path):
 def first(zoo, name, path):
     for cache in "as it was", "full":
         start = time.perf_counter()
-        subprocess.run([sys.executable, "-c", FIRST_RESULT, path, *map(str, zoo.shape(name)[0])], check=True)
+        subprocess.run([sys.executable, "-c", FIRST_RESULT, path, *map(str, SHAPES[name][0])], check=True)
         print(f"{path.name}: {time.perf_counter() - start:.2f} s to the first result, with the kernel cache {cache}")
     return True
 
@@ -263,15 +259,15 @@ def main():
     parser.add_argument("command", choices=commands)
     parser.add_argument("names", nargs="*", metavar="NAME", help="default: all, or for `first` resnet50")
     parser.add_argument("--folder", type=Path, required=True, help="where the exported models are kept")
-    parser.add_argument("--networks", help="a Python file with NETWORKS = {name: (shape, batch)} and build(name)")
     parser.add_argument("--exporter", choices=["script", "dynamo"], help="default: both")
     options = parser.parse_intermixed_args()
     options.folder.mkdir(parents=True, exist_ok=True)
-    zoo = Zoo(options.folder, options.networks)
-    everything = [*(zoo.networks["NETWORKS"] or ["resnet50"]), MINILM, WHISPER, INT8]
+    if unknown := set(options.names) - SHAPES.keys():
+        parser.error(f"unknown names {sorted(unknown)}; expected any of {', '.join(SHAPES)}")
+    zoo = Zoo(options.folder)
     results = [
         commands[options.command](zoo, name, Path(zoo.file(name, exporter)))
-        for name in options.names or (["resnet50"] if options.command == "first" else everything)
+        for name in options.names or (["resnet50"] if options.command == "first" else SHAPES)
         for exporter in ([options.exporter] if options.exporter else ["script", "dynamo"])
     ]
     return int(not all(results))
