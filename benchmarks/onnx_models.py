@@ -185,7 +185,8 @@ def check(zoo, name, path):
         ours, wanted = (each.run(None, feeds)[0] for each in (session, theirs))
         errors.append(np.linalg.norm(ours - wanted) / np.linalg.norm(wanted))
     print("{}: the error is {:.1e} at batch 1, {:.1e} at batch 2, and {:.1e} in f16".format(path.name, *errors))
-    return all(np.less(errors, [1e-4, 1e-4, 3e-2]))
+    # Some networks magnify rounding far more than others, and f16 has 13 bits fewer than f32.
+    return all(np.less(errors, [1e-4, 1e-4, 2**13 * errors[0]]))
 
 
 def explain(zoo, name, path):
