@@ -52,22 +52,22 @@ class DataType(StrEnum):
             importlib.import_module("ml_dtypes")  # which teaches NumPy its names
         return np.dtype(self.numpy_name)
 
-    @property
+    @functools.cached_property
     def is_integer(self) -> builtins.bool:
         """Whether this is a signed or unsigned integer type."""
         return "int" in self.numpy_name
 
-    @property
+    @functools.cached_property
     def is_integral(self) -> builtins.bool:
         """Whether this is an integer type or bool."""
         return self.is_integer or self == DataType.bool
 
-    @property
+    @functools.cached_property
     def is_int8(self) -> builtins.bool:
         """Whether this is s8 or u8."""
         return self in (DataType.s8, DataType.u8)
 
-    @property
+    @functools.cached_property
     def is_fp8(self) -> builtins.bool:
         """Whether this is one of the two 8-bit float types."""
         return self in (DataType.f8_e5m2, DataType.f8_e4m3)

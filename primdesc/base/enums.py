@@ -1,5 +1,6 @@
 """oneDNN's enumerations. Every value equals its name, and arguments take either."""
 
+import functools
 from enum import StrEnum, auto
 from typing import Self
 
@@ -17,9 +18,10 @@ class Algorithms(Name):
     """An enumeration of names that start with a family. A new operation derives its own, in its folder."""
 
     @classmethod
-    def family(cls, family: str) -> list[Self]:
+    @functools.cache
+    def family(cls, family: str) -> tuple[Self, ...]:
         """Return the algorithms of one primitive or post-op, such as `eltwise`."""
-        return [algorithm for algorithm in cls if algorithm.startswith(family + "_")]
+        return tuple(algorithm for algorithm in cls if algorithm.startswith(family + "_"))
 
     @classmethod
     def of(cls, family: str, name: object) -> Self:
@@ -29,7 +31,7 @@ class Algorithms(Name):
     @property
     def short(self) -> str:
         """The name without its family."""
-        return self.value.split("_", 1)[1]
+        return self.split("_", 1)[1]
 
 
 class EngineKind(Name):

@@ -1,5 +1,6 @@
 """Checks for the plain values that users pass, and the base of the frozen pydantic models."""
 
+import functools
 import itertools
 import math
 import numbers
@@ -44,7 +45,7 @@ def joined(numbers: Iterable[object], between: str = ",") -> str:
 
 def as_int(value: Any, name: str, low: int = -MAX_INT, high: int = MAX_INT) -> int:
     """Return a Python or NumPy integer within bounds. Bools, floats and strings are refused."""
-    if isinstance(value, bool | np.bool_) or not isinstance(value, int | np.integer):
+    if type(value) is not int and (isinstance(value, bool) or not isinstance(value, (int, np.integer))):
         raise InvalidArgumentError(f"{name} is {show(value)}; expected an integer")
     number = operator.index(value)
     if not low <= number <= high:
@@ -57,7 +58,12 @@ def is_sequence(value: object) -> bool:
     """Tell whether `value` is an ordered collection, and not text."""
     if isinstance(value, np.ndarray):
         return value.ndim > 0
-    return isinstance(value, Sequence) and not isinstance(value, str | bytes)
+    return _is_sequence_type(type(value))  # type: ignore[arg-type]
+
+
+@functools.lru_cache(maxsize=64)  # an abstract class is slow to ask
+def _is_sequence_type(kind: type) -> bool:
+    return issubclass(kind, Sequence) and not issubclass(kind, str | bytes)
 
 
 def check_length(values: Any, name: str, longest: int) -> None:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Literal, TypedDict, TypeVar
 
 from primdesc.base.enums import PropKind
-from primdesc.base.errors import UnimplementedError, check, check_implemented
+from primdesc.base.errors import InvalidArgumentError, UnimplementedError, check, check_implemented
 from primdesc.base.values import as_choice, as_instance, as_int, show
 from primdesc.core.arguments import Argument, Role
 from primdesc.core.attributes import Attr, Binary, Eltwise, Prelu, Sum
@@ -209,7 +209,8 @@ def inferred_dst(dst: object, src: MemoryDesc, dims: Ints, source: str = "src") 
 
 def check_dims(desc: MemoryDesc, name: str, dims: Ints, source: str) -> None:
     """Refuse `desc` unless it has `dims`, which follow from `source`."""
-    check(desc.dims == dims, f"{name} has dims {desc.dims}; expected {dims}, from {source}")
+    if desc.dims != dims:
+        raise InvalidArgumentError(f"{name} has dims {desc.dims}; expected {dims}, from {source}")
 
 
 def as_axis(axis: object, desc: MemoryDesc) -> int:

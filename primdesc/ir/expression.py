@@ -9,7 +9,8 @@ Each engine lowers it in one place: cpu/expression.py and cuda/plan/expression.p
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from primdesc.base.dtypes import DataType
 from primdesc.ir.tensor import Ints, Tensor
@@ -22,8 +23,7 @@ _KEEPING_ERROR = {"abs", "clip", "clip_v2", "div", "max", "min", "mul", "prelu",
 _MAX_APPROXIMATE_POWER = 64  # it multiplies the error of a logarithm
 
 
-@dataclass(frozen=True)
-class Node:
+class Node(NamedTuple):
     """One operation on earlier values, whose numbers are its `arguments`.
 
     | `op` | Arguments | Value |
@@ -86,7 +86,7 @@ class Expression:
 
     def with_tensors(self, change: Callable[[Tensor], Tensor]) -> Expression:
         """Return the same graph on other tensors, or on other views of them."""
-        nodes = (replace(node, tensor=change(node.tensor)) if node.tensor else node for node in self.nodes)
+        nodes = (node._replace(tensor=change(node.tensor)) if node.tensor else node for node in self.nodes)
         return Expression(tuple(nodes), self.result)
 
     def pick(self, axes: Sequence[int | None]) -> Expression:
@@ -105,18 +105,20 @@ class Expression:
         nodes, precise = list(self.nodes), set[int]()
         for number, node in reversed(list(enumerate(self.nodes, start=1))):
             if number not in precise and _may_approximate(node, dtype, number == self.result):
-                nodes[number - 1] = replace(node, approximate=True)
+                nodes[number - 1] = node._replace(approximate=True)
             keeps_error = node.op == "constant" or (number not in precise and node.op in _KEEPING_ERROR)
             precise.update(node.arguments[2:] if keeps_error else node.arguments)
         return Expression(tuple(nodes), self.result)
 
     def __add__(self, later: Expression) -> Expression:
         """Compose the two, so that `later` starts from this one's result."""
+        if not (self.nodes and later.nodes):
+            return later if later.nodes else self
 
         def renumbered(value: int) -> int:
             return value + len(self.nodes) if value else self.result
 
-        nodes = (replace(node, arguments=tuple(map(renumbered, node.arguments))) for node in later.nodes)
+        nodes = (node._replace(arguments=tuple(map(renumbered, node.arguments))) for node in later.nodes)
         return Expression((*self.nodes, *nodes), renumbered(later.result))
 
     def __bool__(self) -> bool:

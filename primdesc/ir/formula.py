@@ -6,19 +6,19 @@ normalized = ((X - load(mean)) / (load(variance) + 1e-5).apply("sqrt")).expressi
 from __future__ import annotations
 
 import itertools
-from dataclasses import dataclass, field
 
 from primdesc.ir.expression import Expression, Node
 from primdesc.ir.tensor import Tensor
 
+_SERIALS = itertools.count()
 
-@dataclass(frozen=True, eq=False)
+
 class Value:
     """An operation on other values. One that is used twice is computed once. Comparisons give 1 or 0."""
 
-    node: Node | None = None
-    arguments: tuple[Value, ...] = ()
-    serial: int = field(default_factory=itertools.count().__next__)  # nodes keep the order in which they were written
+    def __init__(self, node: Node | None = None, arguments: tuple[Value, ...] = ()) -> None:
+        self.node, self.arguments = node, arguments
+        self.serial = next(_SERIALS)  # nodes keep the order in which they were written
 
     @property
     def expression(self) -> Expression:

@@ -14,6 +14,8 @@ from primdesc.ir.expression import IDENTITY, Expression
 from primdesc.ir.implementation import Implementation
 from primdesc.ir.tensor import Ints, Tensor
 
+_BEYOND_F32 = {DataType.f64, DataType.s64, DataType.s32}
+
 
 class Problem:
     """A frozen dataclass that is valid by construction, and free of tags, `any` and defaults.
@@ -90,13 +92,14 @@ class Problem:
 
 
 def _tensors_in(value: object) -> list[Tensor]:
-    return [each for each in (value if isinstance(value, tuple) else (value,)) if isinstance(each, Tensor)]
+    if isinstance(value, tuple):
+        return [each for each in value if isinstance(each, Tensor)]
+    return [value] if isinstance(value, Tensor) else []
 
 
 def math_type(*tensors: Tensor) -> DataType:
     """Return the type of expressions and float sums: f32, or f64 where f32 cannot hold the data."""
-    wide = any(tensor.dtype in (DataType.f64, DataType.s64, DataType.s32) for tensor in tensors)
-    return DataType.f64 if wide else DataType.f32
+    return DataType.f32 if _BEYOND_F32.isdisjoint([tensor.dtype for tensor in tensors]) else DataType.f64
 
 
 def carrier_type(source: Tensor, target: Tensor) -> DataType:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 
 from primdesc.base.dtypes import Array, DataType
@@ -59,18 +59,17 @@ class Tensor:
         """Return the same data with these axes, in this order. `None` makes a new axis of size 1."""
 
         def picked(values: Ints, new: int) -> Ints:
-            return tuple(new if axis is None else values[axis] for axis in axes)
+            return tuple([new if axis is None else values[axis] for axis in axes])
 
-        blocks = tuple(block._replace(axis=axes.index(block.axis)) for block in self.blocks)
-        return Tensor(
-            self.name, self.dtype, picked(self.dims, 1), picked(self.padded_dims, 1), picked(self.strides, 0), blocks
-        )
+        dims, padded_dims, strides = picked(self.dims, 1), picked(self.padded_dims, 1), picked(self.strides, 0)
+        blocks = self.blocks and tuple(block._replace(axis=axes.index(block.axis)) for block in self.blocks)
+        return Tensor(self.name, self.dtype, dims, padded_dims, strides, blocks)
 
     def broadcast(self) -> Tensor:
         """Return the tensor for reading only, such that any index on an axis of size 1 reaches its one element."""
-        strides = tuple(stride if dim > 1 else 0 for dim, stride in zip(self.dims, self.strides, strict=True))
-        blocks = tuple(block for block in self.blocks if self.dims[block.axis] > 1)
-        return replace(self, padded_dims=self.dims, strides=strides, blocks=blocks)
+        strides = tuple([stride if dim > 1 else 0 for dim, stride in zip(self.dims, self.strides, strict=True)])
+        blocks = self.blocks and tuple(block for block in self.blocks if self.dims[block.axis] > 1)
+        return Tensor(self.name, self.dtype, self.dims, self.dims, strides, blocks)
 
 
 def memory_order(tensor: Tensor) -> Ints:

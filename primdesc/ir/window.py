@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal, Self, TypeAlias
 
 from primdesc.base.errors import InvalidArgumentError, check
@@ -45,12 +46,12 @@ class Window:
     pad_begin: Ints
     pad_end: Ints
 
-    @property
+    @cached_property
     def taps(self) -> int:
         """The number of taps."""
         return math.prod(self.kernel)
 
-    @property
+    @cached_property
     def extents(self) -> Ints:
         """The distance from the first tap to the last along each axis, both included."""
         return tuple((k - 1) * d + 1 for k, d in zip(self.kernel, self.dilations, strict=True))
@@ -76,11 +77,11 @@ class Window:
 
     def check_fits(self, sizes: Ints, outputs: Ints, dst_given: bool) -> None:
         """Refuse a kernel that is larger than the padded input, unless dst is given with the size 0 that results."""
-        check(
-            min(outputs) >= (0 if dst_given else 1),
-            f"the kernel spans {self.extents}; expected it to fit the input {sizes} with padding "
-            f"{tuple(zip(self.pad_begin, self.pad_end, strict=True))}",
-        )
+        if min(outputs) < (0 if dst_given else 1):
+            raise InvalidArgumentError(
+                f"the kernel spans {self.extents}; expected it to fit the input {sizes} with padding "
+                f"{tuple(zip(self.pad_begin, self.pad_end, strict=True))}"
+            )
 
     def in_benchdnn(self, sizes: Ints, outputs: Ints) -> str:
         """Write the last axes, one for each of `sizes`, in benchdnn's syntax, where a dilation of 0 is dense."""

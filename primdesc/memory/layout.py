@@ -88,6 +88,8 @@ class Layout(NamedTuple):
 
     def blocks(self) -> tuple[Block, ...]:
         """Return the blocks with their strides, in the order in which they divide an index."""
+        if not self.tag.blocks:
+            return ()
         blocks = [Block(*self.tag.leading_block, self.leading_stride)] if self.tag.leading_block else []
         stride = 1
         for axis, size in reversed(self.tag.inner_blocks):
@@ -116,7 +118,7 @@ class Layout(NamedTuple):
         if 0 in self.dims:
             return 0
         outer = [count * stride for count, stride in zip(self.counts(), self.strides, strict=True) if count > 1]
-        return max([*outer, *(block.size * block.stride for block in self.blocks()), self.span()])
+        return max(outer + [block.size * block.stride for block in self.blocks()] + [self.span()])
 
     def permuted(self, permutation: Ints) -> Layout:
         """Return the layout in which axis `i` has become axis `permutation[i]`."""

@@ -40,7 +40,7 @@ class Tag(NamedTuple):
     @property
     def blocks(self) -> tuple[AxisBlock, ...]:
         """The inner blocks, then the leading one: along an axis, from the most significant to the least."""
-        return self.inner_blocks + ((self.leading_block,) if self.leading_block else ())
+        return (*self.inner_blocks, self.leading_block) if self.leading_block else self.inner_blocks
 
     def block_size(self, axis: int) -> int:
         """Return the product of the blocks of `axis`."""

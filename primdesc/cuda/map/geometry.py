@@ -1,6 +1,5 @@
 """How a block's threads cover a tile, and how it lies in shared memory, as the structs of kernels/map/params.cuh."""
 
-import collections
 import itertools
 import math
 import struct
@@ -10,13 +9,13 @@ from typing import NamedTuple
 from primdesc.base.integers import ceil_div, round_up
 from primdesc.cuda.map.loops import INPUT, OUTPUT, Limit, Loop, Nest, layout_field, memory_order
 from primdesc.cuda.plan import fields
-from primdesc.cuda.plan.device import WARP
+from primdesc.cuda.plan.device import WARP, bank_passes
 from primdesc.cuda.plan.fields import Field
 from primdesc.ir.implementation import require
 from primdesc.ir.tensor import Ints
 
 _SHARED_BYTE = 1  # as in `Sum` of map/params.cuh
-_BANKS, _BANK_BYTES = 32, 4
+_BANK_BYTES = 4
 _SWIZZLE_MASK, _SWIZZLE_SHIFTS = 0x70, range(3, 10)
 _MAX_SPLIT = 512  # a longer row only needs a longer table
 _ENTRY_COST, _VECTOR_COST, _ELEMENT_COST = 50, 15, 5  # instructions, roughly
@@ -80,8 +79,7 @@ def _choose_swizzle(output: _ThreadMap) -> int:
         addresses.add(byte - byte % _BANK_BYTES)
 
     def conflicts(shift: int) -> int:
-        banks = ((byte ^ (byte >> shift & _SWIZZLE_MASK)) // _BANK_BYTES % _BANKS for byte in addresses)
-        return max(collections.Counter(banks).values())
+        return bank_passes([(byte ^ (byte >> shift & _SWIZZLE_MASK)) // _BANK_BYTES for byte in addresses])
 
     return min(_SWIZZLE_SHIFTS, key=conflicts)
 

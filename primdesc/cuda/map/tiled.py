@@ -3,7 +3,6 @@
 import math
 import struct
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 
 from primdesc.base.integers import round_up
@@ -46,11 +45,11 @@ def plans(problem: CopyProblem, device: DeviceInfo, max_width: int = _MAX_WIDTH)
     vectors = _plan(map, device, widths)
     elements = partial(_plan, map, device, (1, 1))
     if vectors.alignments:
-        yield replace(vectors, variant="vectors", fallback=or_direct(elements, problem, device))
+        yield vectors.but(variant="vectors", fallback=or_direct(elements, problem, device))
         if map.sources > 1 and problem.output.size >= MIN_TUNED_ELEMENTS:
             small = _plan(map, device, widths, _TILE_BYTES // 2)
-            yield replace(small, variant="small_tiles", fallback=or_direct(elements, problem, device))
-    yield replace(elements(), variant="elements")
+            yield small.but(variant="small_tiles", fallback=or_direct(elements, problem, device))
+    yield elements().but(variant="elements")
 
 
 def _with_best_leader(map: Map) -> Map:

@@ -1,11 +1,21 @@
 """What planners know of a GPU."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from primdesc.cuda.cost.profile import REFERENCE, Profile
 
 WARP = 32  # threads
 RESERVED_BYTES = 1024  # of an SM's shared memory, which the system takes for each block
+_BANKS = 32
+
+
+def bank_passes(words: Iterable[int]) -> int:
+    """Return the passes over the banks in which a warp reaches these 4-byte words of shared memory."""
+    counts = [0] * _BANKS
+    for word in set(words):
+        counts[word % _BANKS] += 1
+    return max(counts)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """Several tensors' layouts as one list of modes, as in CuTe: an offset is a sum of coordinates times strides."""
 
 import itertools
-import math
 import operator
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -24,13 +23,13 @@ def split_axis(tensors: Sequence[Tensor], axis: int, size: int) -> list[tuple[in
     The last mode may overrun `size`, to cover it.
     """
     cuts = {1}
-    for tensor in tensors:
+    for tensor in (tensor for tensor in tensors if tensor.blocks):
         block_sizes = (block.size for block in tensor.blocks if block.axis == axis)
         cuts.update(end for end in itertools.accumulate(block_sizes, operator.mul) if end < size)
     modes = []
     for low, high in itertools.pairwise([*sorted(cuts), round_up(size, max(cuts))]):
         require(high % low == 0, f"axis {axis} has blocks of {low} and {high}; one must divide the other")
-        modes.append((low, Mode(high // low, tuple(tensor.offset_along(axis, low) for tensor in tensors))))
+        modes.append((low, Mode(high // low, tuple([tensor.offset_along(axis, low) for tensor in tensors]))))
     return modes
 
 
@@ -38,7 +37,7 @@ def coalesce(modes: Iterable[Mode]) -> list[Mode]:
     """Drop the modes of size 1, and merge each mode into the one before it where no stride tells them apart."""
     merged: list[Mode] = []
     for mode in modes:
-        if merged and mode.strides == tuple(stride * merged[-1].size for stride in merged[-1].strides):
+        if merged and mode.strides == tuple([stride * merged[-1].size for stride in merged[-1].strides]):
             merged[-1] = Mode(merged[-1].size * mode.size, merged[-1].strides)
         elif mode.size > 1:
             merged.append(mode)
@@ -47,5 +46,8 @@ def coalesce(modes: Iterable[Mode]) -> list[Mode]:
 
 def dense_strides(dims: Ints, order: Sequence[int]) -> Ints:
     """Return the strides of a tensor with no gaps, whose axes lie in `order`, slowest first."""
-    pitches = (math.prod(dims[inner] for inner in order[order.index(axis) + 1 :]) for axis in range(len(dims)))
-    return tuple(pitch if dim > 1 else 0 for dim, pitch in zip(dims, pitches, strict=True))
+    strides, pitch = [0] * len(dims), 1
+    for axis in reversed(order):
+        strides[axis] = pitch if dims[axis] > 1 else 0
+        pitch *= dims[axis]
+    return tuple(strides)

@@ -31,15 +31,15 @@ class Nest:
         """Return the nest in which a row is the elements that have one offset in `rows`, or raise `Unsupported`."""
         require(source.size, f"the dims are {source.dims}, so there is nothing to read")
         tensors = list(dict.fromkeys((source, rows, *others)))
-        constant = Tensor("", source.dtype, source.dims, source.dims, (0,) * len(source.dims))
-        modes = []
+        blocked, modes = {block.axis for tensor in tensors for block in tensor.blocks}, []
         for axis, dim in enumerate(source.dims):
-            if any(block.axis == axis for tensor in tensors for block in tensor.blocks):
+            if axis in blocked:
+                constant = Tensor("", source.dtype, source.dims, source.dims, (0,) * len(source.dims))
                 views = [tensor if tensor.dims[axis] > 1 else constant for tensor in tensors]
                 parts = [mode for _, mode in split_axis(views, axis, dim)]
                 require(math.prod(mode.size for mode in parts) == dim, f"the dims {source.dims} end inside a block")
                 modes += parts
-            else:
+            elif dim > 1:
                 modes.append(Mode(dim, tuple([t.strides[axis] if t.dims[axis] > 1 else 0 for t in tensors])))
         modes = sorted((mode for mode in modes if mode.size > 1), key=lambda mode: mode.strides[0] or math.inf)
         strides = {tensor: tuple([mode.strides[number] for mode in modes]) for number, tensor in enumerate(tensors)}
@@ -65,7 +65,7 @@ class Nest:
 
     def size(self, modes: Iterable[int]) -> int:
         """Return the number of positions along these modes."""
-        return math.prod(self.sizes[mode] for mode in modes)
+        return math.prod([self.sizes[mode] for mode in modes])
 
     def varies(self, tensor: Tensor, modes: Iterable[int]) -> bool:
         """Return whether the tensor has different elements along any of these modes."""

@@ -5,6 +5,7 @@ import math
 import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 from primdesc.base.dtypes import DataType
@@ -18,7 +19,7 @@ from primdesc.cuda.plan.plan import Constant, KernelLaunch, Plan, deferred
 from primdesc.cuda.plan.runs import VECTOR_BYTES
 from primdesc.cuda.reduce.nest import MAX_WIDTH, Nest, Vectors, loaded_type, modes_field, operand_field
 from primdesc.ir.expression import IDENTITY, Expression, Node
-from primdesc.ir.implementation import require
+from primdesc.ir.implementation import Unsupported, require
 from primdesc.ir.tensor import Ints, Tensor
 
 _THREADS = 256
@@ -108,7 +109,7 @@ class Totals:
     terms: Sequence[Expression] = (IDENTITY,)
     mapped: Mapped | None = None
 
-    @property
+    @cached_property
     def inputs(self) -> list[Tensor]:
         """The tensors that are read for each element, of which the first is the source."""
         expressions = [*self.terms, self.mapped.expression] if self.mapped else self.terms
@@ -174,13 +175,14 @@ def distinct(candidates: Iterator[Plan]) -> Iterator[Plan]:
 def plan(totals: Totals, device: DeviceInfo, tuning: Tuning = TUNINGS[0]) -> Plan:
     """Return one launch, or one that writes partial summaries and one that merges them, or raise `Unsupported`."""
     for tensor in (result.tensor for result in totals.results):
-        require(tensor.padded_dims == tensor.dims, f"{tensor.name} is padded to {tensor.padded_dims}")
+        if tensor.padded_dims != tensor.dims:
+            raise Unsupported(f"{tensor.name} is padded to {tensor.padded_dims}")
         require(tensor.size <= MAX_COUNT, f"{tensor.name} has {tensor.size} elements; the limit is {MAX_COUNT}")
     nest = Nest.of(totals.source, totals.rows, (*totals.inputs, *totals.targets, *totals.written))
     summary_bytes = totals.summary.totals[0].itemsize * len(totals.summary.totals)
     width = min(MAX_WIDTH, VECTOR_BYTES // totals.source.dtype.itemsize, _TABLE_BYTES // _THREADS // summary_bytes)
     nest, folded = (nest, ()) if totals.summary.counts_positions else _folded(nest, totals.source, width)
-    first = replace(nest, kept=tuple(sorted(folded + nest.kept)), reduced=nest.reduced[len(folded) :])
+    first = Nest(nest.sizes, nest.strides, tuple(sorted(folded + nest.kept)), nest.reduced[len(folded) :])
 
     def planned(most_width: int, most_parts: int) -> tuple[Plan, int]:
         step = _Step(totals, first, most_width)

@@ -62,14 +62,13 @@ class ConvolutionGeometry(Geometry):
         FrozenModel.__init__(self, mode=as_choice(mode, "mode", _MODES), **fields, **other)
 
     def for_axes(self, ndims: int) -> Self:
+        """Return this geometry for a tensor with `ndims` spatial axes."""
         if self.spatial_ndims:
             return super().for_axes(ndims)
         return self._repeated(self.strides, self.padding, self.dilation, self.mode, ndims)
 
     @classmethod
-    @functools.lru_cache(
-        maxsize=64
-    )  # layers share a few of these, and each takes as long to check as a descriptor's own
+    @functools.lru_cache(maxsize=64)  # layers share a few of these, and they are slow to check
     def _repeated(cls, stride: int, padding: int | str, dilation: int, mode: str, ndims: int) -> Self:
         return cls((stride,) * ndims, padding, dilation, mode)
 

@@ -74,7 +74,7 @@ def map_problem(input: Tensor, output: Tensor, expression: Expression, math: Dat
         expression += step("clip", None, *output.dtype.limits)
     problem = MapProblem(input, output, epilogue=expression.rounded_to(output.dtype), given_math=math)
     if problem.math == DataType.s64:
-        nodes = (replace(node, alpha=_as_s64(node.alpha), beta=_as_s64(node.beta)) for node in expression.nodes)
+        nodes = (node._replace(alpha=_as_s64(node.alpha), beta=_as_s64(node.beta)) for node in expression.nodes)
         return replace(problem, epilogue=replace(expression, nodes=tuple(nodes)))
     if problem.needs_s64 and output.dtype.is_integer and not math:
         node = problem.float_nodes[0]

@@ -7,7 +7,7 @@ from string import ascii_lowercase
 from typing import Any, ClassVar
 
 from primdesc.base.enums import PropKind
-from primdesc.base.errors import check, check_implemented
+from primdesc.base.errors import InvalidArgumentError, UnimplementedError, check
 from primdesc.base.values import as_choice, as_float
 from primdesc.core.attributes import Binary, Eltwise
 from primdesc.core.descriptor import PrimitiveDesc, tensor_query
@@ -177,14 +177,15 @@ class _SmallTensors:
     ) -> None:
         self._rows, self._flags = rows, flags
         is_used = (Flag.use_scale in flags, Flag.use_shift in flags, Flag.rms_norm not in flags, True)
+        hinted, dtype = hint.arguments if hint else {}, math_type(src.as_tensor("src"))
         self.descs: dict[str, MemoryDesc] = {}
         for name, used in zip(_SMALL_TENSORS, is_used, strict=True):
             sizes = src.dims if name in ("scale", "shift") else rows.counts
             dims, given = tuple(sizes[axis] for axis in self._axes(name)), optional(keywords.get(name), name)
-            check(used or given is None, f"{name} is {given}; expected none, as flags is {flags}")
+            if given is not None and not used:
+                raise InvalidArgumentError(f"{name} is {given}; expected none, as flags is {flags}")
             if used:
-                hinted = hint.arguments.get(name) if hint else None
-                desc = given or hinted or MemoryDesc(dims, math_type(src.as_tensor("src")))
+                desc = given or hinted.get(name) or MemoryDesc(dims, dtype)
                 check_dims(desc, name, dims, "src")
                 self.descs[name] = MemoryDesc(dims, desc.dtype) if desc.is_any else desc
 
@@ -217,10 +218,8 @@ def _epsilon(keywords: Keywords) -> float:
 
 
 def _check_holds_statistics(desc: MemoryDesc, name: str) -> None:
-    check_implemented(
-        desc.dtype in ("f32", "f64") and desc.padded_dims == desc.dims,
-        f"{name} is {desc}; expected f32 or f64 with no padding, where it is computed",
-    )
+    if desc.dtype not in ("f32", "f64") or desc.padded_dims != desc.dims:
+        raise UnimplementedError(f"{name} is {desc}; expected f32 or f64 with no padding, where it is computed")
 
 
 def _mask_for(src: MemoryDesc) -> MemoryDesc:

@@ -4,7 +4,7 @@ from enum import auto
 from typing import Any, NamedTuple
 
 from primdesc.base.enums import Name
-from primdesc.base.errors import check
+from primdesc.base.errors import InvalidArgumentError, check
 from primdesc.base.values import as_choice, as_int, is_sequence, show
 from primdesc.core.signature import as_axis
 from primdesc.ir.tensor import Ints
@@ -30,7 +30,8 @@ RELU_FLAGS = (Flag.fuse_norm_relu, Flag.fuse_norm_add_relu)
 def as_flags(flags: Any, allowed: tuple[Flag, ...]) -> tuple[Flag, ...]:
     """Return one flag or a collection of them in oneDNN's order. Each must be among `allowed`."""
     names = [flags] if isinstance(flags, str) else flags
-    check(is_sequence(names) or isinstance(names, set | frozenset), f"flags is {show(flags)}; expected names of flags")
+    if not (is_sequence(names) or isinstance(names, set | frozenset)):
+        raise InvalidArgumentError(f"flags is {show(flags)}; expected names of flags")
     given = {as_choice(name, "a flag", allowed) for name in names}
     return tuple(flag for flag in Flag if flag in given)
 

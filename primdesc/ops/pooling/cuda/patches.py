@@ -81,7 +81,7 @@ class Patch:
     def __init__(self, pool: PoolingProblem, rows: int, columns: int) -> None:
         self.pool = pool
         self.axes = [Axis(pool, axis, windows) for axis, windows in enumerate((1, rows, columns))]
-        shape = [axis.outputs for axis in self.axes]
+        self.shape = shape = [axis.outputs for axis in self.axes]
         self.name = "x".join(map(str, shape))
         self.outputs = math.prod(shape)
         self.counts = tuple(map(ceil_div, pool.output.dims[2:], shape))  # of patches that cover the output
@@ -135,8 +135,8 @@ class Patch:
         return KernelLaunch(path, config, params, blocks, HEADERS, (lowered.function,), shared_bytes)
 
 
-def patches_of(pool: PoolingProblem, *shapes: tuple[int, int]) -> list[Patch]:
-    """Return the distinct patches of up to these rows by columns of windows, fewer where the code would be too long."""
+def patches_of(pool: PoolingProblem, *shapes: tuple[int, int]) -> Iterator[Patch]:
+    """Yield the distinct patches of up to these rows by columns of windows, fewer where the code would be too long."""
 
     def fitted(rows: int, columns: int) -> Patch:
         patch = Patch(pool, rows, columns)
@@ -144,8 +144,12 @@ def patches_of(pool: PoolingProblem, *shapes: tuple[int, int]) -> list[Patch]:
             return patch
         return fitted(rows, columns // 2) if columns > 1 else fitted(rows - 1, 1)
 
-    patches = (fitted(rows if pool.output.dims[3] > 1 else 1, columns) for rows, columns in shapes)
-    return list({patch.name: patch for patch in patches}.values())
+    names = set()
+    for rows, columns in shapes:
+        patch = fitted(rows if pool.output.dims[3] > 1 else 1, columns)
+        if patch.name not in names:
+            names.add(patch.name)
+            yield patch
 
 
 def require_small_window(pool: PoolingProblem) -> None:
@@ -169,7 +173,7 @@ def vectors_plans(pool: PoolingProblem, device: DeviceInfo) -> Iterator[Plan]:
     require_small_window(pool)
     inner = adjacent_channels(*tensors(pool))
     lanes = widest_lanes(pool, *(view(tensor, inner) for tensor in tensors(pool)))
-    unaligned = _plan(patches_of(pool, _best_shape(pool, 1))[0], device, inner, 1, None) if lanes > 1 else None
+    unaligned = _plan(next(patches_of(pool, _best_shape(pool, 1))), device, inner, 1, None) if lanes > 1 else None
     for patch in patches_of(pool, _best_shape(pool, lanes), (1, 1), (2, 1)):
         yield _plan(patch, device, inner, lanes, unaligned)
 
@@ -199,13 +203,16 @@ def _plan(patch: Patch, device: DeviceInfo, inner: int, lanes: int, fallback: Pl
     is_plain = not pool.expression and itemsize > 1 and all(patch.unrolled)
     per_sm = 6 if is_plain and patch.loads <= 15 and patch.outputs <= 4 else 4  # the most that leave enough registers
     config: dict[str, Constant] = {"threads": _THREADS, "blocks_per_sm": per_sm, "lanes": lanes, "staged": False}
-    params = {
-        **{name: v.field(lanes) for name, v in zip(("input", "output", "workspace"), views, strict=True)},
-        "count": fields.s32(count),
-        "vectors": fields.divisor(inner // lanes, 32),
-        "patches": dhw_divisors(patch.counts),
-        "groups": fields.divisor(views[0].groups, 32),
-    }
-    launch = patch.launch("pooling/vectors.cu", device, config, params, ceil_div(count, _THREADS))
+
+    def launches() -> tuple[KernelLaunch, ...]:
+        params = {
+            **{name: v.field(lanes) for name, v in zip(("input", "output", "workspace"), views, strict=True)},
+            "count": fields.s32(count),
+            "vectors": fields.divisor(inner // lanes, 32),
+            "patches": dhw_divisors(patch.counts),
+            "groups": fields.divisor(views[0].groups, 32),
+        }
+        return (patch.launch("pooling/vectors.cu", device, config, params, ceil_div(count, _THREADS)),)
+
     summary = f"a thread computes {patch.name} positions of {lanes} channels, straight from global memory."
-    return Plan(summary, (launch,), patch.name, fallback=fallback)
+    return Plan(summary, launches, patch.name, fallback=fallback)

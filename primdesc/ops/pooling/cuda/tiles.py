@@ -12,19 +12,18 @@ import numpy as np
 
 from primdesc.base.integers import ceil_div
 from primdesc.cuda.plan import fields
-from primdesc.cuda.plan.device import WARP, DeviceInfo
+from primdesc.cuda.plan.device import WARP, DeviceInfo, bank_passes
 from primdesc.cuda.plan.modes import dense_strides
 from primdesc.cuda.plan.plan import Plan
 from primdesc.cuda.plan.runs import VECTOR_BYTES
 from primdesc.ir.implementation import require
 from primdesc.ir.tensor import Ints, Tensor
-from primdesc.ops.pooling.cuda.patches import Patch, patches_of, require_small_window
+from primdesc.ops.pooling.cuda.patches import Axis, Patch, patches_of, require_small_window
 from primdesc.ops.pooling.cuda.views import MAX_COUNT, View, adjacent_channels, dhw_divisors, tensors, view
 from primdesc.ops.pooling.problem import PoolingProblem
 
 _MAX_TILE_BYTES = 84 * 1024
 _MIN_TILE_BYTES = 8 * 1024
-_BANKS = 32
 
 # Measured on an H200.
 _MAX_INNER = 15  # with more adjacent channels, even narrow vectors are faster
@@ -58,6 +57,9 @@ class _Stage(NamedTuple):
     nbytes: int
     margin_bytes: int = 0  # of those, the ones before the tile
     is_read: bool = False
+
+
+_NO_STAGE = _Stage((0, 0, 0), 0, 0, 0)
 
 
 def plans(pool: PoolingProblem, device: DeviceInfo) -> Iterator[Plan]:
@@ -103,24 +105,40 @@ class _Tile:
         self.counts = tuple(map(ceil_div, patch.counts, patches))  # of tiles in an image
         self.run_for_each_row = self.counts[2] > 1
         self.run_for_each_slice = self.run_for_each_row or self.counts[1] > 1
-        self.sets = ceil_div(work.groups, work.lanes * groups)
-        self.blocks = work.images * self.sets * math.prod(self.counts)
-        self.items = groups * math.prod(patches) * work.views[0].inner
         source, target, workspace = work.views
-        taps = self._stage(workspace, patch.pool.backward) if patch.pool.workspace else _Stage((0, 0, 0), 0, 0, 0)
+        taps = self._stage(workspace, patch.pool.backward) if patch.pool.workspace else _NO_STAGE
         self.stages = self._stage(source, is_read=True), self._stage(target, is_read=False), taps
-        self.nbytes = sum(stage.nbytes * (1 + stage.is_read) for stage in self.stages)
+        self.nbytes = sum([stage.nbytes * (1 + stage.is_read) for stage in self.stages])
+
+    @property
+    def sets(self) -> int:
+        """The tiles that cover the groups of an image."""
+        return ceil_div(self.work.groups, self.work.lanes * self.groups)
+
+    @property
+    def blocks(self) -> int:
+        """The tiles of the whole problem."""
+        return self.work.images * self.sets * math.prod(self.counts)
+
+    @property
+    def items(self) -> int:
+        """The patches that the threads of a block share out."""
+        return self.groups * math.prod(self.patches) * self.work.views[0].inner
+
+    @property
+    def cost(self) -> int:
+        """The time to copy all the tiles, counted in bytes."""
         copying = sum(stage.nbytes + stage.runs * _RUN_COST_BYTES for stage in self.stages)
-        self.cost = self.blocks * (copying + _TILE_COST_BYTES)
+        return self.blocks * (copying + _TILE_COST_BYTES)
 
     def _stage(self, v: View, is_read: bool) -> _Stage:
-        piece, lanes, axes = VECTOR_BYTES // v.tensor.dtype.itemsize, self.work.lanes, self.patch.axes
+        piece, lanes, patch = VECTOR_BYTES // v.tensor.dtype.itemsize, self.work.lanes, self.patch
 
         def apart(length: int, stride: int) -> int:
             """Return a pitch that keeps runs of `length` in separate pieces, and equals `stride` modulo a piece."""
             return length + piece + (stride - length) % piece
 
-        box = (axis.reach(n) if is_read else axis.outputs * n for axis, n in zip(axes, self.patches, strict=True))
+        box = map(Axis.reach, patch.axes, self.patches) if is_read else map(operator.mul, patch.shape, self.patches)
         d, h, w = map(min, box, v.sizes)
         pitch_h = apart(w * v.inner, v.strides[1]) if self.run_for_each_row else v.strides[1]
         pitch_d = apart(h * pitch_h, v.strides[0]) if self.run_for_each_slice else v.strides[0]
@@ -128,7 +146,8 @@ class _Tile:
         runs = lanes * (d if self.run_for_each_slice else 1) * (h if self.run_for_each_row else 1)
         pitches = pitch_d, pitch_h, v.inner
         # Patches load from before and after the input, and ignore it. Margins keep that in shared memory.
-        before, after = (sum(map(operator.mul, side, pitches)) * is_read for side in self.patch.margins)
+        before = sum(map(operator.mul, patch.margins[0], pitches)) if is_read else 0
+        after = sum(map(operator.mul, patch.margins[1], pitches)) if is_read else 0
         margin = ceil_div(before, piece)
         pieces = margin + ceil_div(lanes * lane_pitch + after, piece) + 1
         return _Stage(pitches, lane_pitch, runs, pieces * VECTOR_BYTES, margin * VECTOR_BYTES, is_read)
@@ -171,15 +190,14 @@ def _total_cost(tile: _Tile) -> float:
     def passes(v: View, stage: _Stage, steps: list[int]) -> float:
         """Return the mean passes over the banks for an access by the first warps, if patches lie `steps` apart."""
         pitches = (v.group_stride, *map(operator.mul, steps, stage.pitches), 1)
-        items = np.unravel_index(np.arange(min(tile.items, _THREADS)), (tile.groups, *tile.patches, v.inner))
-        words = np.dot(pitches, items) * v.tensor.dtype.itemsize // 4
-        warps = (np.unique(words[first : first + WARP]) for first in range(0, len(words), WARP))
-        return statistics.fmean(np.bincount(warp % _BANKS).max() for warp in warps)
+        words = (np.dot(pitches, items) * v.tensor.dtype.itemsize // 4).tolist()
+        return statistics.fmean([bank_passes(words[first : first + WARP]) for first in range(0, len(words), WARP)])
 
     patch, views = tile.patch, tile.work.views
+    items = np.unravel_index(np.arange(min(tile.items, _THREADS)), (tile.groups, *tile.patches, views[0].inner))
     read_steps = [(axis.first_input(axis.stride) - axis.first_input(0)) // axis.stride for axis in patch.axes]
     loads = patch.loads * passes(views[0], tile.stages[0], read_steps)
-    stores = patch.outputs * passes(views[1], tile.stages[1], [axis.outputs for axis in patch.axes])
+    stores = patch.outputs * passes(views[1], tile.stages[1], patch.shape)
     warps = tile.blocks * ceil_div(tile.items, WARP)
     return tile.cost / 2 + warps * (_PATCH_COST_BYTES + tile.work.lanes * (loads + stores) * _PASS_COST_BYTES)
 

@@ -77,7 +77,8 @@ def _by_copies(conv: ConvProblem, tensor: Tensor, axes: Sequence[AxisTaps]) -> S
 
 def unfolding(tensor: Tensor, axes: Sequence[AxisTaps]) -> Unfolding:
     """Return how TMA reads `tensor` for these taps, or refuse."""
-    lower, highest = zip(*(axis.offset_range for axis in axes), strict=True)
+    ranges = [axis.offset_range for axis in axes]
+    lower, highest = tuple(low for low, _ in ranges), tuple(high for _, high in ranges)
     steps = tuple(axis.step if axis.grid > 1 else 1 for axis in axes)
     require(max(steps) <= MAX_STEP, f"strides are {steps}, and TMA steps by at most {MAX_STEP}")
     upper, reach, idle = [], [], []
