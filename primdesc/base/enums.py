@@ -1,10 +1,16 @@
 """oneDNN's enumerations. Every value equals its name, and arguments take either."""
 
 import functools
+from collections.abc import Iterable
 from enum import StrEnum, auto
 from typing import Self
 
-from primdesc.base.values import as_choice
+from primdesc.base.values import E, as_choice
+
+
+@functools.cache  # an enumeration is slow to go through
+def _starting_with(names: Iterable[E], prefix: str) -> tuple[E, ...]:
+    return tuple(name for name in names if name.startswith(prefix))
 
 
 class Name(StrEnum):
@@ -18,10 +24,9 @@ class Algorithms(Name):
     """An enumeration of names that start with a family. A new operation derives its own, in its folder."""
 
     @classmethod
-    @functools.cache
-    def family(cls, family: str) -> tuple[Self, ...]:
+    def family(cls, family: str) -> list[Self]:
         """Return the algorithms of one primitive or post-op, such as `eltwise`."""
-        return tuple(algorithm for algorithm in cls if algorithm.startswith(family + "_"))
+        return list(_starting_with(cls, family + "_"))
 
     @classmethod
     def of(cls, family: str, name: object) -> Self:
@@ -31,7 +36,7 @@ class Algorithms(Name):
     @property
     def short(self) -> str:
         """The name without its family."""
-        return self.split("_", 1)[1]
+        return self.value.split("_", 1)[1]
 
 
 class EngineKind(Name):
