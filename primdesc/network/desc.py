@@ -128,6 +128,7 @@ class NetworkDesc(PrimitiveDesc):
 
     @property
     def parts(self) -> Sequence[PrimitiveDesc]:
+        """The distinct descriptors of the partitions."""
         return list(dict.fromkeys(partition.desc for partition in self._plan.partitions))
 
     def explain(self) -> str:
@@ -135,6 +136,7 @@ class NetworkDesc(PrimitiveDesc):
         return explain.table_of(self.partitions, self._plan.scratchpad_bytes)
 
     def build(self, binaries: Mapping[str, bytes]) -> Program:
+        """Return the program for a `Primitive`: compile the kernels on every core, and compute the constants."""
         plan, built = self._plan, functools.cache(lambda desc: desc.build(binaries))
         compile_kernels([partition.desc for partition in (*plan.once, *plan.partitions)], binaries)
         read = {each.storage for partition in plan.partitions for each in partition.reads if each.storage.is_constant}

@@ -59,6 +59,7 @@ FOUND = {
     ],
     "attention": [
         lambda x, m: attended(scores(x) / 2, x),
+        lambda x, m: F.where((p := F.softmax(scores(x) + m)) != p, 0.0, p) @ heads(x),
         lambda x, m: attended(m + (heads(x) * 0.3) @ (heads(x).mT * 2), x),
         lambda x, m: (
             merged(F.softmax((merged(heads(x)) @ merged(heads(x)).mT).reshape(2, 2, 6, 6) + m)) @ merged(heads(x))

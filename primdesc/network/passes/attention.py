@@ -23,7 +23,7 @@ def recognised(network: Network) -> Network:
 
 
 def _recognised(node: Node) -> Node | None:
-    if not _is_plain_product(node) or (softmax := _unmerged(node.inputs["src"])).op != "softmax":
+    if not _is_plain_product(node) or (softmax := _unguarded(_unmerged(node.inputs["src"]))).op != "softmax":
         return None
     rank, parameters = len(softmax.shape), softmax.parameters
     if (
@@ -77,6 +77,14 @@ def _unmerged(node: Node) -> Node:
     while (node := uncast(node)).op == "reshape" and node.src.shape[-2:] == node.shape[-2:]:
         node = node.src
     return node
+
+
+def _unguarded(node: Node) -> Node:
+    """Return `p` for `where(isnan(p), 0, p)`, by which exporters give zeros for a query that sees no key."""
+    if node.op != "select" or node.src.number != 0:
+        return node
+    _, weights, condition = node.inputs.values()
+    return _unmerged(weights) if condition.op == "ne" and set(condition.inputs.values()) == {weights} else node
 
 
 def _unmasked(node: Node) -> list[tuple[Node, Node | None]]:
