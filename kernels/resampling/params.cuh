@@ -7,7 +7,13 @@
 
 // Adds a tap to a sum. One whose weight is 0 adds nothing, even if its element is NaN or infinite.
 template <typename Math> DEVICE Math add_tap(Math sum, Math weight, Math x) {
-  return weight != 0 ? sum + weight * x : sum;
+  const Math added = fma(weight, x, sum);  // inside the conditional, it would get a branch
+  return weight != 0 ? added : sum;
+}
+
+template <typename Math, typename T, int N>
+DEVICE Vector<T, N> add_tap(const Vector<T, N>& sum, Math weight, const Vector<T, N>& x) {
+  return vector_of<N>([&](int i) { return add_tap(sum.at[i], weight, x.at[i]); });
 }
 
 // Something for each axis of a tensor. `lane` is the channels or the batch, and `outer` is the other of the two.
@@ -27,6 +33,24 @@ struct Numbering {
 
   template <bool HasDepth> DEVICE PerAxis<s32> position(s32 number) const {
     return {axes.outer(number), axes.lane(number), HasDepth ? axes.d(number) : 0, axes.h(number), axes.w(number)};
+  }
+};
+
+// Numbers the patches of the output. Channels and rows have two digits each, so that the threads of a block can lie
+// close together along every axis.
+struct PatchNumbering {
+  Divisor<s32> near_channels, near_rows, columns, far_channels, far_rows, planes;
+  s32 count;
+
+  template <typename Config> DEVICE PerAxis<s32> position(s32 number) const {
+    s32 channel = near_channels.divmod(number);
+    s32 h = Config::adjacent_lanes ? near_rows.divmod(number) : 0;
+    const s32 w = columns.divmod(number);
+    if constexpr (Config::adjacent_lanes) channel += far_channels.divmod(number) * near_channels.value;
+    h += far_rows.divmod(number) * near_rows.value;
+    const s32 d = Config::has_depth ? planes.divmod(number) : 0;
+    if constexpr (!Config::adjacent_lanes) channel += far_channels.divmod(number) * near_channels.value;
+    return {Config::lanes_are_images ? channel : number, Config::lanes_are_images ? number : channel, d, h, w};
   }
 };
 

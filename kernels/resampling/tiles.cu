@@ -91,14 +91,6 @@ DEVICE Lanes load_lanes(const Params& p, u32 address) {
   }
 }
 
-DEVICE Lanes add_tap(const Lanes& sum, Math weight, const Lanes& x) {
-  return vector_of<lanes>([&](int i) { return add_tap(sum.at[i], weight, x.at[i]); });
-}
-
-DEVICE Row add_tap(const Row& sum, Math weight, const Row& x) {
-  return vector_of<columns>([&](int i) { return add_tap(sum.at[i], weight, x.at[i]); });
-}
-
 // The weights of one output along an axis, in registers. With `Taps` of 0 they stay in the table.
 template <int Taps> struct Weights {
   const Math* row;

@@ -11,6 +11,7 @@ from tests.harness import assert_rounds_to, run
 
 MD = dnn.MemoryDesc
 LINEAR, CUBIC, AREA = ({"algorithm": "linear", "filter": name} for name in ("triangle", "cubic", "area"))
+WIDE = LINEAR | {"antialias": True}
 SLICE = MD((2, 40, 18, 22), "f16", "nhwc").submemory((2, 24, 18, 22), (0, 8, 0, 0))
 
 # src, dst, the rule, and whether it is backward
@@ -19,7 +20,7 @@ CASES = {
     "planes, with ragged lanes": (MD((2, 7, 21, 35), "f16"), MD((2, 7, 42, 70), "f16"), LINEAR, False),
     "channels last": (MD((1, 72, 13, 11), "f16", "nhwc"), MD((1, 72, 26, 22), "f16", "nhwc"), LINEAR, True),
     "a volume to planes": (MD((1, 16, 7, 5, 9), "bf16", "ndhwc"), MD((1, 16, 9, 14, 7), "f32"), CUBIC, False),
-    "odd channels, split": (MD((3, 3, 70, 61), "f32", "nhwc"), MD((3, 3, 6, 4), "f32", "nhwc"), AREA, False),
+    "odd channels, split": (MD((3, 3, 70, 61), "f32", "nhwc"), MD((3, 3, 6, 4), "f32", "nhwc"), WIDE, False),
 }
 ON_THE_GPU_ONLY = {
     "odd planes": (MD((3, 21, 65, 33), "f16"), MD((3, 21, 129, 65), "f16"), LINEAR, False),
@@ -88,13 +89,13 @@ def variants(desc):
     return [choice.variant for choice in choices(desc.engine.backend, desc.resolved.problem)]
 
 
-def test_wide_filters_make_two_passes_and_others_one():
+def test_wide_filters_that_overlap_make_two_passes_and_others_one():
     engine, src = planning_engine(H200), MD((16, 1024, 65, 65), "f16", "nhwc")
-    for size, rule, launches in (6, AREA, 2), (32, LINEAR, 1), (130, CUBIC, 1):
-        desc = described(engine, src, src.like((16, 1024, size, size)), rule, False)
+    for size, rule, launches in (6, WIDE, 2), (6, AREA, 1), (32, LINEAR, 1), (130, CUBIC, 1):
+        desc = described(engine, src, src.like((16, 1024, size, size)), rule, False, impl="cuda:tiles")
         assert [launch.path for launch in desc.resolved.choice.plan.launches] == ["resampling/tiles.cu"] * launches
         assert len(set(variants(desc))) == len(variants(desc))
 
 
 def test_the_kernel_compiles_cleanly():
-    assert_compiles_cleanly(described(planning_engine(H200), *CASES["channels last"]))
+    assert_compiles_cleanly(described(planning_engine(H200), *CASES["channels last"], impl="cuda:tiles"))

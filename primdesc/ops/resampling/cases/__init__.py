@@ -46,6 +46,12 @@ def images(kind: Random, size: Random, direction: Direction) -> Fields:
     return _resampling(kind, size, direction, 2, view, view)
 
 
+def mixed_layouts(kind: Random, size: Random, direction: Direction) -> Fields:
+    """Draw images of one float type, with channels first in one tensor and last in the other."""
+    dtype, tags = kind.choice(FLOATS), kind.sample(("abx", "axb"), 2)
+    return _resampling(kind, size, direction, 2, *(View(dtype=dtype, tag=tag) for tag in tags))
+
+
 def anything(kind: Random, size: Random, direction: Direction) -> Fields:
     """Draw any rank, and any mix of types and layouts."""
     rank = kind.randint(1, 3)
@@ -92,7 +98,8 @@ class Resampling(Operation):
     recipe_class = ResamplingRecipe
     largest_input = 12  # so that a wrong element seldom equals the right one
     regimes = (
-        Regime(images, (FORWARD, DGRAD), 40, 4, aims=("cuda:tiles",)),
+        Regime(images, (FORWARD, DGRAD), 40, 4, aims=("cuda:patches",)),
+        Regime(mixed_layouts, (FORWARD, DGRAD), 24, 4, aims=("cuda:tiles",)),
         Regime(anything, (FORWARD, DGRAD) * 2, 24, 2, aims=("cuda:direct",)),
     )
 

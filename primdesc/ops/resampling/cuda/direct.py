@@ -1,4 +1,4 @@
-"""The kernel that takes every resampling, and the tables that both kernels read."""
+"""The kernel that takes every resampling, and the tables that it shares with `cuda:tiles`."""
 
 import struct
 from collections.abc import Iterator, Sequence

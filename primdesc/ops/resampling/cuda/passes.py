@@ -18,19 +18,23 @@ from primdesc.ir.implementation import Unsupported
 from primdesc.ir.tensor import Tensor
 from primdesc.ops.resampling.coordinates import Axis
 from primdesc.ops.resampling.cuda import tiles
+from primdesc.ops.resampling.cuda.params import require_plain
 from primdesc.ops.resampling.problem import ResamplingProblem
 
 _MIN_TAPS = 32  # of an output, for two passes to be tried
-_BEST_FROM_SHRINKAGE = 4  # along d and h, from which they are preferred
+# They are preferred from this shrinkage along d and h, for more taps than this, if each input has this many outputs.
+_BEST_FROM_SHRINKAGE, _BEST_BEYOND_TAPS, _BEST_FROM_OVERLAP = 4, 64, 2
 _SPLIT_VARIANTS = 3
 
 
 def plans(problem: ResamplingProblem, device: DeviceInfo) -> Iterator[Plan]:
     """Yield the plans of `cuda:tiles`, the likeliest first."""
-    tiles.require_plain(problem)
+    require_plain(problem)
     read, written = (math.prod(tensor.dims[2:4]) for tensor in (problem.input, problem.output))
-    may_split = read >= 2 * written and math.prod(taps.width for taps in problem.taps) >= _MIN_TAPS
-    splits_first = read >= _BEST_FROM_SHRINKAGE * written
+    taps = math.prod(each.width for each in problem.taps)
+    may_split = read >= 2 * written and taps >= _MIN_TAPS
+    overlaps = taps * problem.output.size >= _BEST_FROM_OVERLAP * problem.input.size
+    splits_first = read >= _BEST_FROM_SHRINKAGE * written and taps > _BEST_BEYOND_TAPS and overlaps
     if may_split and splits_first:
         yield from _two_passes(problem, device)
     yield from tiles.plans(problem, device)

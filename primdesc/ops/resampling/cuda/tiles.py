@@ -9,17 +9,16 @@ from typing import NamedTuple
 from primdesc.base.integers import ceil_div
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.device import WARP, DeviceInfo
-from primdesc.cuda.plan.expression import any_operand, lower
+from primdesc.cuda.plan.expression import lower
 from primdesc.cuda.plan.fields import Field
 from primdesc.cuda.plan.plan import Constant, KernelLaunch, Plan, deferred
-from primdesc.cuda.plan.runs import VECTOR_BYTES, run_length
 from primdesc.ir.implementation import Unsupported, require
 from primdesc.ir.tensor import Ints, Tensor
 from primdesc.ops.resampling.cuda import direct
 from primdesc.ops.resampling.cuda.geometry import AXES, LANE, Box, D, Geometry, H, Mode, W, fastest_first
+from primdesc.ops.resampling.cuda.params import MAX_COUNT, alignment, operand_field, per_axis
 from primdesc.ops.resampling.problem import ResamplingProblem
 
-_MAX_COUNT = 2**30  # of what the kernel counts in 32 bits, with room for a last tile to overhang
 _MAX_WINDOW_ROWS = 4
 _MAX_COLUMN_WEIGHTS = 16  # that a thread keeps in registers
 _THREADS_PER_SM = 768  # which leaves each 80 registers
@@ -39,21 +38,10 @@ class _Tiling(NamedTuple):
     columns: int
 
 
-def require_plain(problem: ResamplingProblem) -> None:
-    """Refuse tensors that the kernel cannot index."""
-    for tensor in problem.input, problem.output:
-        require(not tensor.blocks, f"{tensor.name} has the blocks {tensor.blocks}; expected a plain layout")
-        require(tensor.padded_dims == tensor.dims, f"{tensor.name} is padded to {tensor.padded_dims}; expected none")
-        require(
-            tensor.size and max(tensor.dims) < _MAX_COUNT,
-            f"{tensor.name} has dims {tensor.dims}; expected each from 1 to {_MAX_COUNT}",
-        )
-
-
 def plans(problem: ResamplingProblem, device: DeviceInfo) -> Iterator[Plan]:
     """Yield a plan for each tiling, the likeliest first. The problem has passed `require_plain`."""
     tilings = _tilings(problem)
-    fallback = deferred(functools.partial(_unaligned_plan, problem, device, tilings[0]))
+    fallback = deferred(functools.partial(unaligned_plan, problem, device))
     seen = set()
     for tiling in tilings:
         plan = _plan(problem, Geometry(problem, tiling.columns), tiling, device, fallback)
@@ -80,9 +68,10 @@ def _tilings(problem: ResamplingProblem) -> list[_Tiling]:
     ]
 
 
-def _unaligned_plan(problem: ResamplingProblem, device: DeviceInfo, tiling: _Tiling) -> Plan:
+def unaligned_plan(problem: ResamplingProblem, device: DeviceInfo) -> Plan:
+    """Return a plan that needs no address to be aligned beyond its element."""
     try:
-        return _plan(problem, Geometry(problem, 0), tiling, device, None)
+        return _plan(problem, Geometry(problem, 0), _tilings(problem)[0], device, None)
     except Unsupported:
         return next(direct.plans(problem, device))
 
@@ -98,7 +87,7 @@ def _plan(
         box.shared_bytes <= device.shared_bytes,
         f"a tile reads {box.shared_bytes} bytes of {source.name}; expected at most {device.shared_bytes}",
     )
-    require(math.prod(tiles) < _MAX_COUNT, f"there are {math.prod(tiles)} tiles; expected under {_MAX_COUNT}")
+    require(math.prod(tiles) < MAX_COUNT, f"there are {math.prod(tiles)} tiles; expected under {MAX_COUNT}")
 
     longest = max([output.strides[LANE] * output.dtype.itemsize, *(mode.stride for mode in box.modes)])
     require(longest < 2**31, f"a tile steps through a tensor by {longest} bytes; expected under 2**31")
@@ -140,19 +129,20 @@ def _launch(problem: ResamplingProblem, geometry: Geometry, tiling: _Tiling, til
         "taps_w": taps_w if taps_w * columns <= _MAX_COLUMN_WEIGHTS else 0,
     }
     params = direct.tables(geometry.taps, problem.math)[1]
-    lowered = lower(geometry.expression, problem.math, operand_field=functools.partial(_operand, geometry))
     stored, order = lanes if geometry.stores_lanes else columns, fastest_first(output)
+    operands = functools.partial(operand_field, geometry.stores_lanes, stored)
+    lowered = lower(geometry.expression, problem.math, operand_field=operands)
     params |= {
-        "input": fields.pointer(source.name, source.dtype, _alignment(source, lanes if geometry.loads_lanes else 1)),
-        "output": fields.pointer(output.name, output.dtype, _alignment(output, stored), writable=True),
-        "input_strides": _per_axis(source.strides, "s64"),
-        "output_strides": _per_axis(output.strides, "s64"),
-        "output_sizes": _per_axis(output.dims),
+        "input": fields.pointer(source.name, source.dtype, alignment(source, lanes if geometry.loads_lanes else 1)),
+        "output": fields.pointer(output.name, output.dtype, alignment(output, stored), writable=True),
+        "input_strides": per_axis(source.strides, "s64"),
+        "output_strides": per_axis(output.strides, "s64"),
+        "output_sizes": per_axis(output.dims),
         "tiles": _numbering(tiles, order),
-        "tile": _per_axis(tile),
-        "last_corner": _per_axis(tuple(dim - size for dim, size in zip(source.dims, box.sizes, strict=True))),
+        "tile": per_axis(tile),
+        "last_corner": per_axis(tuple(dim - size for dim, size in zip(source.dims, box.sizes, strict=True))),
         "staging": _staging(source, box),
-        "pitch_bytes": _per_axis(box.pitch_bytes),
+        "pitch_bytes": per_axis(box.pitch_bytes),
         "strips": _numbering(tuple(strips), order),
         "strip_count": fields.s32(math.prod(strips)),
         "strip_rows": fields.s32(strip_rows),
@@ -174,15 +164,6 @@ def _strip_rows(rows: int, across: int, threads: int) -> int:
     return min({ceil_div(rows, count) for count in (1, 2, 3, 4, 6, 8, 16, 32)}, key=cost)
 
 
-def _alignment(tensor: Tensor, length: int) -> int:
-    return min(length * tensor.dtype.itemsize, VECTOR_BYTES) if length > 1 else 1
-
-
-def _per_axis(values: Ints, ctype: str = "s32") -> Field:
-    data = struct.pack("5i" if ctype == "s32" else "5q", *values)
-    return Field(f"PerAxis<{ctype}>", data, len(data) // len(values))
-
-
 def _numbering(sizes: Ints, order: list[int]) -> Field:
     """Return a `Numbering` of a box of these sizes, whose axes count in `order`, fastest first."""
     pitches, count = [1] * len(sizes), 1
@@ -202,13 +183,3 @@ def _staging(source: Tensor, box: Box) -> Field:
     data += fields.divisor(box.chunks, 32).data
     data += b"".join(fields.divisor(size, 32).data + struct.pack("2i", *steps) for size, *steps in padded)
     return Field("Staging", data + struct.pack("i", len(others)))
-
-
-def _operand(geometry: Geometry, operand: Tensor) -> Field:
-    """Return the member of `Params` for an operand of the post-ops, which is read in vectors if the output is."""
-    axis, length = (LANE, geometry.lanes) if geometry.stores_lanes else (W, geometry.columns)
-    if length == 1 or operand.blocks or run_length(operand, axis, length) != length:
-        return any_operand(operand)
-    address = fields.pointer(operand.name, operand.dtype, _alignment(operand, length))
-    ctype = f"VectorOperand<{operand.dtype}, {length}, {str(geometry.stores_lanes).lower()}>"
-    return address._replace(ctype=ctype, data=address.data + _per_axis(operand.strides, "s64").data)
