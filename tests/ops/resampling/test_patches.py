@@ -69,4 +69,5 @@ def test_mixed_layouts_are_left_to_the_tiles():
 
 
 def test_the_kernel_compiles_cleanly():
-    assert_compiles_cleanly(described(planning_engine(H200), *CASES["planes, in vectors"], impl=IMPL))
+    src, dst = MD((2, 3, 7, 12), "f8_e4m3"), MD((2, 3, 14, 24), "f8_e4m3")
+    assert_compiles_cleanly(described(planning_engine(H200), src, dst, LINEAR, False, impl=IMPL))
