@@ -5,11 +5,10 @@
 // this step's keys, and the previous step's weights times their values, under which it runs this step's softmax.
 // The previous step may be the last of another tile, so the pipeline never drains between tiles.
 // With `pingpong` the warpgroups start their products in turn, so that one's softmax also runs under the others'.
-// The assembler moves the wait for the second product above most exponentials. With `waits_late`, a branch stops it.
 //
 // In shared memory a matrix lies in slices of 64 columns, each with a swizzled row of 128 bytes for a query or key.
 //
-// Config  threads, consumers, pingpong, waits_late, consumer_registers, producer_registers
+// Config  threads, consumers, pingpong, consumer_registers, producer_registers
 //         tile_width                           the width of query and key, rounded up to 16
 //         query_stages, stages, shared_bytes   `stages` are those of the keys, and of the values
 // Params  {query,key,value}_map                maps of (column, row, head, batch, outer), whose box is one slice
@@ -137,11 +136,6 @@ DEVICE void consume(const Params& p, Queries& queries, Keys& keys, Values& value
     ptx::pin_accumulators(sums);
     values.release();
   };
-  const auto renew_weights = [&] {
-    await_sums();
-    ptx::pin_accumulators(scores);  // the product read the old weights until now
-    round_weights(scores, weights);
-  };
   const auto store_previous_tile = [&](const OnlineSoftmax& finished) {
     Tile previous = {};  // finding it again costs less than the registers to keep it
     find_tile(p, wave - 1, previous);
@@ -176,14 +170,14 @@ DEVICE void consume(const Params& p, Queries& queries, Keys& keys, Values& value
     if (starts_tile) softmax = {};
     ptx::wgmma_wait<1>();
     weigh_scores();
-    if (!Config::waits_late) renew_weights();
+    await_sums();
+    ptx::pin_accumulators(scores);  // the product read the old weights until now
+    round_weights(scores, weights);
     if (starts_tile) {
-      if (Config::waits_late) renew_weights();
       store_previous_tile(finished);
 #pragma unroll
       for (f32& sum : sums) sum = 0;
     } else {
-      if (Config::waits_late) renew_weights();
       softmax.correct(sums);
     }
     ptx::pin_accumulators(sums);

@@ -47,8 +47,7 @@ def plans(problem: AttentionProblem, device: DeviceInfo) -> Iterator[Plan]:
     schedules = sorted(_schedules(staged.problem, device), key=_time)
     fallback = mma.unaligned(staged.problem, device)
     for schedule in schedules:
-        for waits_late in (False, True) if schedule is schedules[0] else (False,):
-            yield staged.around(_plan(schedule, waits_late).but(fallback=fallback))
+        yield staged.around(_plan(schedule).but(fallback=fallback))
 
 
 def _suits_tma(tensor: Tensor) -> bool:
@@ -104,20 +103,19 @@ def _stages(schedule: fused.Schedule) -> tuple[int, int]:
     return next(choice for choice in choices if _shared_bytes(*sizes, *choice) <= schedule.device.shared_bytes)
 
 
-def _plan(schedule: fused.Schedule, waits_late: bool) -> Plan:
+def _plan(schedule: fused.Schedule) -> Plan:
     pingpong = schedule.rows > _GROUP_ROWS and sum(fused.tile_widths(schedule.problem)) <= _PINGPONG_WIDTHS
-    variant = f"{schedule.rows}x{schedule.keys}{'p' * pingpong}{'_late' * waits_late}"
-    return schedule.plan("a fused kernel on wgmma", variant, partial(_launch, schedule, pingpong, waits_late))
+    variant = f"{schedule.rows}x{schedule.keys}{'p' * pingpong}"
+    return schedule.plan("a fused kernel on wgmma", variant, partial(_launch, schedule, pingpong))
 
 
-def _launch(schedule: fused.Schedule, pingpong: bool, waits_late: bool) -> KernelLaunch:
+def _launch(schedule: fused.Schedule, pingpong: bool) -> KernelLaunch:
     problem, consumers, (query_stages, stages) = schedule.problem, schedule.rows // _GROUP_ROWS, _stages(schedule)
     shared_bytes = _shared_bytes(problem, schedule.rows, schedule.keys, query_stages, stages)
     config: dict[str, Constant] = {
         "threads": 128 * (consumers + 1),
         "consumers": consumers,
         "pingpong": pingpong,
-        "waits_late": waits_late,
         "consumer_registers": _BLOCKS[consumers].consumer_registers,
         "producer_registers": _BLOCKS[consumers].producer_registers,
         "query_stages": query_stages,
