@@ -1,5 +1,7 @@
 """NVRTC compiles the direct and the wgmma kernels with no spills. It needs no GPU, and a missing compiler fails."""
 
+import re
+
 import pytest
 
 import primdesc as dnn
@@ -84,7 +86,23 @@ def test_each_type_has_its_instruction(case, instruction):
     assert_compiles_cleanly(desc)
 
 
+def starts_by_waiting(source):
+    """Return whether the source has kernels, and each waits before all else. `run_gemm` waits after its set-up.
+
+    A prefetch of a tensor map may come first, as it reads only the kernel's parameters.
+    """
+    prefetch = r"if \([^;{]*\) ptx::prefetch_map\(p\.\w+\);\s*"
+    start = rf"[^{{]*\{{\s*({prefetch})*(ptx::await_earlier_kernels\(\);|run_gemm<)"
+    kernels = source.split("__global__")[1:]
+    return bool(kernels) and all(re.match(start, kernel) for kernel in kernels)
+
+
 @pytest.mark.parametrize("path", sorted(KERNELS.rglob("*.cu")), ids=lambda path: str(path.relative_to(KERNELS)))
 def test_every_kernel_starts_by_waiting_for_earlier_ones(path):
-    first_statement = path.read_text().partition("__grid_constant__ Params p) {")[2].split(";")[0].strip()
-    assert first_statement.startswith(("ptx::await_earlier_kernels()", "run_gemm<"))  # which waits after its set-up
+    assert starts_by_waiting(path.read_text())
+
+
+@pytest.mark.parametrize("path", ["map/copy.cu", "matmul/wgmma.cu"])
+def test_a_load_before_the_wait_is_noticed(path):
+    loads_early = re.sub(r"ptx::await_earlier_kernels|run_gemm<", r"x = *p.src; \g<0>", (KERNELS / path).read_text())
+    assert not starts_by_waiting(loads_early)
