@@ -46,7 +46,6 @@ class Epilogue(NamedTuple):
     scatters: bool = False  # whether it stores narrow vectors to merged phases
     straddling: float = 0.0  # the share of the rows of its boxes that lie in two cache lines
     prefetches: bool = False
-    buffers_tile: bool = False  # whether it has room for a whole tile, so that no store waits for another of its own
     cluster: int = 1  # the blocks that add up their sums
     is_heavy: bool = False  # see `is_heavy`
     slow_because: str = ""  # what to change so that it stores whole vectors, unrolled
@@ -56,7 +55,7 @@ class Epilogue(NamedTuple):
 
         A prefetched operand or a cluster needs room for them all. Otherwise stores take turns with two buffers or more.
         """
-        holds_all = self.prefetches or self.buffers_tile or self.cluster > 1
+        holds_all = self.prefetches or self.cluster > 1
         return int(self.slab_bytes * slabs) if holds_all else max(self.slab_bytes, 4096)
 
     def lines_a_pixel(self, channels: float) -> float:

@@ -118,9 +118,24 @@ def test_bands_cover_every_tile(wgmma_engine, monkeypatch):
     assert desc.resolved.choice.plan.launches[0].config["band"] == 2
 
 
-@pytest.mark.parametrize("suffix", ["by8", "buffered"])
-def test_the_variants_for_products_that_are_bound_by_stores(hopper, suffix):
-    check(hopper, ((70001, 24), "f16"), ((24, 384), "f16"), impl=f"cuda:wgmma:128x128p-{suffix}")
+@pytest.mark.parametrize("impl", ["cuda:wgmma:128x128p", "cuda:wgmma:128x128p-batch"])
+def test_blocks_that_end_early_cover_every_tile(wgmma_engine, monkeypatch, impl):
+    monkeypatch.setattr("primdesc.cuda.gemm.wgmma.schedules._BLOCK_TILES", 2)
+    monkeypatch.setattr("primdesc.cuda.gemm.wgmma.schedules._MIN_ROUNDS", 2)
+    rows = wgmma_engine.backend.device.sm_count * 128 + 9
+    desc = check(wgmma_engine, ((rows, 72), "f16"), ((72, 256), "f16", "ba"), impl=impl)
+    assert "blocks that end after 2 tiles" in desc.explain()
+
+
+@pytest.mark.parametrize(
+    ("rows", "terms", "post_ops", "ends_early"),
+    [(400000, 96, [], True), (40000, 96, [], False), (400000, 128, [], False), (400000, 96, ["tanh"], False)],
+)
+def test_blocks_end_early_only_where_stores_set_the_pace(rows, terms, post_ops, ends_early):
+    src, weights = dnn.MemoryDesc((rows, terms), "f16"), dnn.MemoryDesc((terms, 384), "f16", "ba")
+    options = {"attr": dnn.Attr(post_ops=[dnn.Eltwise(name) for name in post_ops]), "impl": "cuda:wgmma:128x128p"}
+    desc = dnn.MatmulDesc(planning_engine(H200), src=src, weights=weights, bias=f32(1, 384), **options)
+    assert (desc.resolved.choice.plan.launches[0].blocks > H200.sm_count) == ends_early
 
 
 def test_tiles_too_many_for_clusters_of_four_get_clusters_of_two(hopper):

@@ -28,7 +28,6 @@ class Workload(NamedTuple):
     stored_lines: float = 0.0  # the cache lines that a tile writes to, once for each store
     idle_sms: int = 0
     stores_a_matrix: bool = False  # whether the results are whole rows in memory, with no coordinates to find
-    rounds: int = 1  # the blocks that an SM runs, one after another
 
 
 @dataclass(frozen=True)
@@ -82,7 +81,6 @@ class WgmmaCosts(SplitKCosts):
         is_pingpong = tiling.arrangement == "p"
         later_wave = overlapped(self.overlap, mainloop, (mainloop + store) / 2) if is_pingpong else mainloop + store
         on_sm = mainloop + store + (waves - 1) * later_wave + work.imbalance * step
-        on_sm += (work.rounds - 1) * self.latency
         on_link = waves * (work.steps * load + work.stored_lines * self.line)  # which loads and stores share
         in_memory = self.memory(work.memory_bytes + work.tiles * work.stored_lines * ROW_BYTES * self.written)
         in_memory += self.exposed * (min(mainloop, 8 * step) + store)

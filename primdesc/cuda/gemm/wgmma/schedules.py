@@ -30,21 +30,19 @@ from primdesc.cuda.plan.tensor_map import TiledMap
 _MIN_BUSY_SHARE = 0.95  # of the SMs, if some must idle so that blocks keep their B
 _MIN_STEPS_FOR_EIGHT_BLOCKS = 64  # K alone decides the size of a cluster, as each size is another kernel
 _CUT_SECTOR_BYTES = 200  # what a sector that two tiles share counts as, in a result that L2 cannot hold
-_MAX_STEPS_BOUND_BY_STORES = 2
-_BLOCK_TILES = 8, 32  # of blocks that make way for others
+_K_BYTES_TO_HIDE_STORES = 256
+_BLOCK_TILES, _MIN_ROUNDS = 8, 4  # the tiles of a block that makes way for others, and such blocks for each SM
 
 
 class Schedule:
     """A pipeline for a GEMM, with K in `splits` parts, and the persistent blocks that share out the tiles.
 
-    With `block_tiles`, a block ends after about that many. The GPU then deals the work out to SMs as they come free,
-    so that those which reach memory faster do not run ahead of the rest.
+    Where stores set the pace, a block ends after a few tiles, and each SM runs several `rounds` of blocks. The GPU then
+    deals the work out to SMs as they come free, so that those which reach memory faster do not run ahead of the rest.
     """
 
-    def __init__(
-        self, gemm: Gemm, tiling: Tiling, epilogue: Epilogue, device: DeviceInfo, splits: int = 1, block_tiles: int = 0
-    ) -> None:
-        self.gemm, self.splits, self.sms, self.block_tiles = gemm, splits, device.sm_count, block_tiles
+    def __init__(self, gemm: Gemm, tiling: Tiling, epilogue: Epilogue, device: DeviceInfo, splits: int = 1) -> None:
+        self.gemm, self.splits, self.sms = gemm, splits, device.sm_count
         self.down, self.across = gemm.tiles(tiling)
         self.tiles = self.down * self.across * gemm.target.lines
         self.parts = len(gemm.runs) * splits
@@ -55,7 +53,8 @@ class Schedule:
             sms = self.sms - self.sms % self.across
             if sms >= _MIN_BUSY_SHARE * self.sms and self.pipeline.stages_with(gemm.steps) >= self.pipeline.stages:
                 self.pipeline, self.sms = Pipeline(tiling, gemm.k_bytes, epilogue, device, copy_width, gemm.steps), sms
-        self.rounds = ceil_div(self.tiles, self.sms * block_tiles) if block_tiles else 1
+        rounds = ceil_div(self.tiles, self.sms * _BLOCK_TILES)
+        self.rounds = rounds if rounds >= _MIN_ROUNDS and _is_bound_by_stores(gemm, tiling, epilogue) else 1
 
     def workload(self, splits: list[Splits]) -> Workload:
         """Return what the cost model needs."""
@@ -89,7 +88,6 @@ class Schedule:
             imbalance=(self.splits == 1) * max(max(gemm.runs) * gemm.run_steps - waves * steps, 0),
             stored_lines=rows * pipeline.epilogue.lines_a_pixel(columns),
             idle_sms=pipeline.device.sm_count - self.sms,
-            rounds=self.rounds,
         )
 
     def launch(
@@ -148,10 +146,8 @@ def candidates(
             suffix, words = f"-cluster{count}", f", with K split over clusters of {count} blocks"
         elif count > 1:
             suffix, words, splits = f"-{count}", f", with K split in {count}", [Splits(gemm.target, count)]
-        elif schedule.block_tiles:
-            suffix, words = f"-by{schedule.block_tiles}", f", by blocks of {schedule.block_tiles} tiles"
-        elif pipeline.epilogue.buffers_tile:
-            suffix, words = "-buffered", ", with a buffer for each store of a tile"
+        elif schedule.rounds > 1:
+            words = f", by blocks that end after {_BLOCK_TILES} tiles"
         elif pipeline.kept_steps:
             words = ", whose weights stay in shared memory"
         work = schedule.workload(splits)
@@ -162,13 +158,7 @@ def candidates(
 def _schedules(gemm: Gemm, device: DeviceInfo) -> Iterator[Schedule]:
     target = gemm.target
     for tiling, epilogue in whole_tilings(gemm).items():
-        yield (plain := Schedule(gemm, tiling, epilogue, device))
-        if tiling == LARGE and epilogue.by_tma and _is_bound_by_stores(gemm, device):
-            for count in _BLOCK_TILES:
-                if plain.tiles > plain.sms * count:
-                    yield Schedule(gemm, tiling, epilogue, device, block_tiles=count)
-            if not epilogue.prefetches:
-                yield Schedule(gemm, tiling, epilogue._replace(buffers_tile=True), device)
+        yield Schedule(gemm, tiling, epilogue, device)
     if target.is_phased or target.accumulator.is_integer:
         return
 
@@ -184,7 +174,8 @@ def _schedules(gemm: Gemm, device: DeviceInfo) -> Iterator[Schedule]:
         yield Schedule(gemm, tiling, in_cluster, device, size)
 
 
-def _is_bound_by_stores(gemm: Gemm, device: DeviceInfo) -> bool:
-    output = gemm.target.tensor
-    is_short = gemm.steps <= _MAX_STEPS_BOUND_BY_STORES and not gemm.target.is_phased
-    return is_short and output.size * output.dtype.itemsize > device.profile.l2_bytes
+def _is_bound_by_stores(gemm: Gemm, tiling: Tiling, epilogue: Epilogue) -> bool:
+    """Return whether a tile has little to load and to compute: a short K, and at most a bias."""
+    is_short = gemm.runs == (1,) and gemm.run_bytes < _K_BYTES_TO_HIDE_STORES and not isinstance(gemm.a, Sliced)
+    only_adds = all(node.op == "add" for node in gemm.target.expression.operations) and not epilogue.prefetches
+    return is_short and only_adds and tiling == LARGE and epilogue.by_tma
