@@ -66,16 +66,18 @@ def of_module(name):
 
 
 def of_commands():
-    """A flag is like a keyword, whose name shows whether it takes a value, and which."""
+    """A flag is like a keyword, whose name shows whether it takes a value, and which. Its default of None is the
+    command's to decide. An argument with no flag is known by its last name, and may become optional."""
     found = {}
     for name, module in cli._COMMANDS.items():
         parser = argparse.ArgumentParser(add_help=False)
         module.add_arguments(parser)
-        listed = [f"{action.metavar}{action.nargs or ''}" for action in parser._actions if not action.option_strings]
-        listed.append("*")
+        endings = {None: "", "?": "=None"}
+        places = (action for action in parser._actions if not action.option_strings)
+        listed = [*(each.metavar.split("|")[-1] + endings.get(each.nargs, each.nargs) for each in places), "*"]
         for action in parser._actions:
             values = action.choices or [{0: "", None: "VALUE"}.get(action.nargs, f"VALUE{action.nargs}")]
-            default = "" if action.required else f"={action.default!r}"
+            default = "" if action.required else "=..." if action.default is None else f"={action.default!r}"
             listed += [f"{flag} {value}".strip() + default for flag in action.option_strings for value in values]
         found[f"$ primdesc {name}"] = listed
     return found

@@ -192,7 +192,7 @@ def test_several_processes_share_one_empty_cache(folder):
     environment["PYTHONPATH"] = os.pathsep.join(sys.path)
     processes = [subprocess.Popen(command, stdin=subprocess.PIPE, env=environment) for _ in range(3)]
     for process in processes:
-        process.stdin.write(pickle.dumps(([kernel_for()], "sm_80")))
+        process.stdin.write(pickle.dumps((kernel_for(), "sm_80")))
         process.stdin.close()
     assert [process.wait() for process in processes] == [0] * 3
     assert len(list(folder.iterdir())) == 1
