@@ -32,7 +32,8 @@ from dataclasses import replace
 from types import MappingProxyType
 from typing import Any, ClassVar, Concatenate, ParamSpec, Self, TypeVar
 
-from primdesc.base.errors import InvalidArgumentError, UnimplementedError, check
+from primdesc.base.errors import InvalidArgumentError, UnimplementedError
+from primdesc.base.memo import is_plain
 from primdesc.base.values import Immutable, Vocabulary, as_bool, as_instance, is_sequence, joined, refuse_unknown
 from primdesc.core import dispatch, verbose
 from primdesc.core.arguments import ARGUMENTS, Staging
@@ -60,8 +61,10 @@ def constructor(init: Callable[Concatenate[D, P], None]) -> Callable[Concatenate
     def checked(self: D, /, *args: P.args, **kwargs: P.kwargs) -> None:
         if not args and not kwargs:
             return
-        check(len(args) <= len(positional), f"{type(self).__name__} takes {first} first, and all else by keyword")
-        refuse_unknown(type(self).__name__, {name: value for name, value in kwargs.items() if name not in known})
+        if len(args) > len(positional):
+            raise InvalidArgumentError(f"{type(self).__name__} takes {first} first, and all else by keyword")
+        if not known.issuperset(kwargs):
+            refuse_unknown(type(self).__name__, {name: value for name, value in kwargs.items() if name not in known})
         allow_empty = as_bool(kwargs.get("allow_empty", False), "allow_empty")
         try:
             init(self, *args, **kwargs)
@@ -81,7 +84,7 @@ def constructor(init: Callable[Concatenate[D, P], None]) -> Callable[Concatenate
 
 def _copied(value: Any) -> Any:
     """Return a keyword's value with tuples for its lists and arrays, which the caller may change later."""
-    return tuple(map(_copied, value)) if is_sequence(value) else value
+    return tuple(map(_copied, value)) if not is_plain(value) and is_sequence(value) else value
 
 
 def _keywords_of(init: Callable[..., None]) -> Iterable[str]:

@@ -49,7 +49,14 @@ def path() -> Path:
 
 def _spelled_path() -> str:
     """Return `path()` as text. Every descriptor looks for the file, and making a `Path` takes longer than that."""
-    return os.environ.get("PRIMDESC_TUNING_FILE") or os.path.join(cache.directory(), "tuning.json")
+    get = os.environ.get
+    return get("PRIMDESC_TUNING_FILE") or _in_cache(get("PRIMDESC_CACHE_DIR"), get("XDG_CACHE_HOME"), get("HOME"))
+
+
+@functools.lru_cache(maxsize=1)
+def _in_cache(*_variables: str | None) -> str:
+    """Return the default path, which stays the same while the variables that place the kernel cache do."""
+    return os.path.join(cache.directory(), "tuning.json")
 
 
 def winner(backend: Backend, problem: Problem) -> str | None:

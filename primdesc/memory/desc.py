@@ -183,7 +183,7 @@ class MemoryDesc(FrozenModel):
         dims, dtype = self.dims if dims is None else _as_dims(dims), self.dtype if dtype is None else dtype
         if len(dims) != self.ndims:
             return MemoryDesc(dims, dtype, str(tag))  # which is refused, or is the zero descriptor
-        return self.from_layout(Layout.dense(dims, tag), as_dtype(dtype))
+        return dense(dims, as_dtype(dtype), tag)
 
     def require_layout(self, name: str) -> Layout:
         """Return the layout, or refuse `any` and the zero descriptor with `name` in the message."""
@@ -193,9 +193,7 @@ class MemoryDesc(FrozenModel):
 
     def as_tensor(self, name: str) -> Tensor:
         """Return this tensor as implementations see it, under the argument name `name`."""
-        layout = self.require_layout(name)
-        strides = tuple([stride if n > 1 else 0 for n, stride in zip(layout.counts(), layout.strides, strict=True)])
-        return Tensor(name, self.dtype, self.dims, layout.padded_dims, strides, layout.blocks())
+        return _tensor(name, self.dtype, self.require_layout(name))
 
     def check_no_broadcast(self, name: str) -> None:
         """Refuse to describe the output `name` if several elements share an address."""
@@ -258,6 +256,18 @@ class MemoryDesc(FrozenModel):
         if view := {name: data[name] for name in _VIEW_FIELDS if data.get(name) is not None}:
             return cls.from_layout(_stored_view(dims, tag, **view), as_dtype(dtype))
         return cls(dims, dtype, tag)
+
+
+@functools.lru_cache(maxsize=256)  # layers share their shapes
+def dense(dims: Ints, dtype: DataType, tag: Tag) -> MemoryDesc:
+    """Return the descriptor that a parsed tag gives, for arguments that are already checked."""
+    return MemoryDesc.from_layout(Layout.dense(dims, tag), dtype)
+
+
+@functools.lru_cache(maxsize=256)
+def _tensor(name: str, dtype: DataType, layout: Layout) -> Tensor:
+    strides = tuple([stride if n > 1 else 0 for n, stride in zip(layout.counts(), layout.strides, strict=True)])
+    return Tensor(name, dtype, layout.dims, layout.padded_dims, strides, layout.blocks())
 
 
 def _stored_view(

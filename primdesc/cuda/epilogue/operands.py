@@ -1,5 +1,7 @@
 """An expression in the fast kernels: how they read its operands (kernels/epilogue/operands.cuh), and unroll it."""
 
+from functools import lru_cache
+
 from primdesc.base.dtypes import DataType
 from primdesc.cuda.epilogue.target import Target
 from primdesc.cuda.plan import fields
@@ -29,7 +31,10 @@ def lying_as(output: Tensor, expression: Expression) -> Tensor | None:
         read = tensor.broadcast()
         return read.dtype.itemsize, read.dims, read.strides, read.blocks
 
-    return next((operand for operand in expression.operands if layout(operand) == layout(output)), None)
+    for operand in expression.operands:
+        if operand.dims == output.dims and layout(operand) == layout(output):
+            return operand
+    return None
 
 
 def operand_field(operand: Tensor, prefetched: Tensor | None) -> Field:
@@ -68,9 +73,13 @@ def is_heavy(target: Target, loaded: list[Tensor], ragged: bool = False) -> bool
 
 
 def _instructions(target: Target, loaded: list[Tensor]) -> int:
-    per_pixel = sum(any(pixel_strides(operand)) for operand in loaded) + bool(target.sum_offsets)
-    operations = target.expression.rounded_to(target.tensor.dtype).operations
-    return sum(_instructions_of(node, target.math) for node in operations) + per_pixel * _PER_PIXEL_INSTRUCTIONS
+    per_pixel = sum([any(pixel_strides(operand)) for operand in loaded]) + bool(target.sum_offsets)
+    return _arithmetic(target.expression, target.tensor.dtype, target.math) + per_pixel * _PER_PIXEL_INSTRUCTIONS
+
+
+@lru_cache(maxsize=256)  # every epilogue asks
+def _arithmetic(expression: Expression, dtype: DataType, math: DataType) -> int:
+    return sum(_instructions_of(node, math) for node in expression.rounded_to(dtype).operations)
 
 
 def _instructions_of(node: Node, math: DataType) -> int:

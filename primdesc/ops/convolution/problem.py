@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Literal
 
 from primdesc.base.dtypes import DataType
+from primdesc.base.memo import cached_property
 from primdesc.ir.expression import IDENTITY, Expression
 from primdesc.ir.problem import Problem, math_type
 from primdesc.ir.tensor import Ints, Tensor

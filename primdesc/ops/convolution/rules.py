@@ -8,11 +8,12 @@ from typing import Any, Self
 
 from primdesc.base.dtypes import DataType
 from primdesc.base.enums import Algorithm, ConvolutionMode, PaddingMode
-from primdesc.base.errors import InvalidArgumentError, UnimplementedError, check, check_implemented
+from primdesc.base.errors import InvalidArgumentError, UnimplementedError, check
+from primdesc.base.memo import is_plain
 from primdesc.base.values import FrozenModel, as_choice, as_int
 from primdesc.core.descriptor import PrimitiveDesc
 from primdesc.core.signature import Signature, check_dims, following, optional, required
-from primdesc.ir.expression import IDENTITY, step
+from primdesc.ir.expression import IDENTITY, Expression, step
 from primdesc.ir.tensor import Ints, Tensor
 from primdesc.ir.window import (
     Geometry,
@@ -25,8 +26,7 @@ from primdesc.ir.window import (
     spelled_out,
     window_facts,
 )
-from primdesc.memory.desc import MemoryDesc
-from primdesc.memory.layout import Layout
+from primdesc.memory.desc import MemoryDesc, dense
 from primdesc.memory.tags import Tag, channels_last
 from primdesc.ops.convolution.problem import ConvProblem, Direction
 
@@ -38,7 +38,9 @@ NAMES: Mapping[Direction, tuple[str, str, str, str]] = {
 }
 _TRANSPOSED: Mapping[Direction, Direction] = {"forward": "backward_data", "backward_data": "forward"}
 _ALGORITHMS = {family: Algorithm.family(family) for family in ("convolution", "deconvolution")}
+_DIRECT = {family: Algorithm(f"{family}_direct") for family in _ALGORITHMS}
 _MODES, _PADDING_MODES = list(ConvolutionMode), list(PaddingMode)
+_GEOMETRY_KEYWORDS = "geometry", "strides", "padding", "dilation", "mode"
 _MAX_FOLDED, _MAX_FOLDED_RATIO = 2**22, 1000  # the larger counts
 
 
@@ -61,6 +63,19 @@ class ConvolutionGeometry(Geometry):
         fields = spelled_out(padding, strides=strides, dilation=dilation)
         FrozenModel.__init__(self, mode=as_choice(mode, "mode", _MODES), **fields, **other)
 
+    @classmethod
+    def from_keywords(cls, keywords: Mapping[str, Any], inherited: Self | None = None) -> Self:
+        """Return the geometry that a descriptor's keywords give, over that of a hint."""
+        values = tuple(map(keywords.get, _GEOMETRY_KEYWORDS))
+        if inherited is None and is_plain(values):
+            return cls._from_plain(values)
+        return super().from_keywords(keywords, inherited)
+
+    @classmethod
+    @functools.lru_cache(maxsize=64)  # layers share a few geometries, and they are slow to check
+    def _from_plain(cls, values: tuple[object, ...]) -> Self:
+        return super().from_keywords(dict(zip(_GEOMETRY_KEYWORDS, values, strict=True)))
+
     def for_axes(self, ndims: int) -> Self:
         """Return this geometry for a tensor with `ndims` spatial axes."""
         if self.spatial_ndims:
@@ -68,7 +83,7 @@ class ConvolutionGeometry(Geometry):
         return self._repeated(self.strides, self.padding, self.dilation, self.mode, ndims)
 
     @classmethod
-    @functools.lru_cache(maxsize=64)  # layers share a few of these, and they are slow to check
+    @functools.lru_cache(maxsize=64)
     def _repeated(cls, stride: int, padding: int | str, dilation: int, mode: str, ndims: int) -> Self:
         return cls((stride,) * ndims, padding, dilation, mode)
 
@@ -112,29 +127,33 @@ class Request:
         src, weights, dst = self._layouts((self.src.dims[0], channels, *sizes), signature.attr.fpmath)
         self._check_types(dst)
         bordered = (dst if self.is_transposed else src).dims[2:]
-        check(border == "zeros" or all(bordered), f"padding_mode is {border!r}; expected no empty axis in {bordered}")
+        if border != "zeros":
+            check(all(bordered), f"padding_mode is {border!r}; expected no empty axis in {bordered}")
 
         def declared(name: str, desc: MemoryDesc, written_in: Direction) -> Tensor:
             return signature.output(name, desc) if self.direction == written_in else signature.input(name, desc)
 
         data_axes = axes_3d(src.ndims)
         weights_axes = axes_3d(weights.ndims, 3) if self.has_groups_axis else (None, *data_axes)
-        problem = ConvProblem(
-            self.direction,
-            declared(self.src_name, src, "backward_data").pick(data_axes),
-            declared(self.weights_name, weights, "backward_weights").pick(weights_axes),
-            declared(self.dst_name, dst, "forward").pick(data_axes),
-            window.in_3d(),
-            groups,
-            flip=geometry.mode == "convolution",
-            border=border.value,
-            fpmath=signature.attr.fpmath.value,
+        tensors = (
+            _picked(declared(self.src_name, src, "backward_data"), data_axes),
+            _picked(declared(self.weights_name, weights, "backward_weights"), weights_axes),
+            _picked(declared(self.dst_name, dst, "forward"), data_axes),
         )
         bias = None
         if self.bias is not None:
-            laid_out = MemoryDesc(self.bias.dims, self.bias.dtype) if self.bias.is_any else self.bias
+            laid_out = _in_order(self.bias, (0,)) if self.bias.is_any else self.bias
             bias = declared(self.bias_name, laid_out, "backward_weights")
-        problem = self._with_attr(problem, signature, bias)
+        problem = ConvProblem(
+            self.direction,
+            *tensors,
+            _in_3d(window),
+            groups,
+            flip=geometry.mode == "convolution",
+            border=str(border),
+            fpmath=str(signature.attr.fpmath),
+            **self._fused(signature, *tensors, bias),
+        )
         if self.is_transposed:
             direction = _TRANSPOSED.get(self.direction, self.direction)
             swapped = problem.weights.pick((0, 2, 1, 3, 4, 5))
@@ -142,18 +161,19 @@ class Request:
         if problem.direction == "backward_data" and border != "zeros":
             _check_foldable(bordered, window)
 
-        check_implemented(algorithm.short != "winograd", f"algorithm is {algorithm}; only {self.family}_direct exists")
-        facts = {"alg_kind": Algorithm(f"{self.family}_direct"), "groups": groups, "padding_mode": border}
+        if algorithm.endswith("winograd"):
+            raise UnimplementedError(f"algorithm is {algorithm}; only {self.family}_direct exists")
+        facts = {"alg_kind": _DIRECT[self.family], "groups": groups, "padding_mode": border}
         return problem, facts | window_facts(geometry, window)
 
     def _channels(self) -> tuple[int, int]:
         """Return the number of groups, and of dst channels."""
         src, weights, name = self.src.dims, self.weights.dims, self.weights_name
         spatial_ndims(len(src), self.src_name)
-        check(
-            len(weights) - len(src) in (0, 1),
-            f"{name} has dims {weights}; expected rank {len(src)}, or {len(src) + 1} with a groups axis",
-        )
+        if len(weights) - len(src) not in (0, 1):
+            raise InvalidArgumentError(
+                f"{name} has dims {weights}; expected rank {len(src)}, or {len(src) + 1} with a groups axis"
+            )
         if 0 in weights:
             error = UnimplementedError if self.is_transposed else InvalidArgumentError  # as in oneDNN
             raise error(f"{name} has dims {weights}; expected no empty axis")
@@ -172,19 +192,11 @@ class Request:
         return groups, channels
 
     def _resolved(self, sizes: Ints) -> tuple[ConvolutionGeometry, Window]:
-        geometry, window = self.geometry.resolved(sizes, self.weights.dims[-len(sizes) :])
-        if any(end <= -stride for end, stride in zip(window.pad_end, window.strides, strict=True)):
-            raise InvalidArgumentError(
-                f"padding at the end is {window.pad_end}; expected more than minus the strides {window.strides}"
-            )
-        return geometry, window
+        return _window(self.geometry, sizes, self.weights.dims[-len(sizes) :])
 
     def _sizes(self) -> tuple[ConvolutionGeometry, Window, Ints]:
         sizes = self.src.dims[2:]
-        geometry, window = self._resolved(sizes)
-        outputs = window.output_sizes(sizes)
-        window.check_fits(sizes, outputs, dst_given=self.dst is not None)
-        return geometry, window, outputs
+        return _sliding(self.geometry, sizes, self.weights.dims[-len(sizes) :], self.dst is not None)
 
     def _transposed_sizes(self) -> tuple[ConvolutionGeometry, Window, Ints]:
         """A given dst may have any sizes that a convolution would take to src's."""
@@ -235,8 +247,10 @@ class Request:
     def _check_types(self, dst: MemoryDesc) -> None:
         weights = self.weights.dtype
         name, read = (self.src_name, self.src.dtype) if self.direction == "forward" else (self.dst_name, dst.dtype)
+        if not (weights.is_integer or read.is_integer):
+            return
         check(
-            self.direction != "backward_weights" or not (weights.is_integer or read.is_integer),
+            self.direction != "backward_weights",
             f"{self.weights_name} is {weights} and {name} is {read}; expected floating-point gradients",
         )
         check(
@@ -244,19 +258,20 @@ class Request:
             f"weights are {weights} and {name} is {read}; expected float weights, or s8 weights with s8 or u8 data",
         )
 
-    def _with_attr(self, problem: ConvProblem, signature: Signature, bias: Tensor | None) -> ConvProblem:
-        """Return the problem with its bias, scales, zero points and post-ops."""
+    def _fused(
+        self, signature: Signature, src: Tensor, weights: Tensor, dst: Tensor, bias: Tensor | None
+    ) -> dict[str, Any]:
+        """Return the fields of the problem that hold its bias, scales, zero points and post-ops."""
         if self.direction == "backward_weights":
-            return replace(problem, diff_bias=bias, bias_source=bias and problem.dst)
-        attr = signature.attr
-        if not (bias or attr.post_ops or attr.scales or attr.zero_points or self.options.get("epilogue")):
-            return problem
-        post_ops = signature.post_ops(problem.output.name).pick(axes_3d(self.src.ndims))
-        if self.direction == "backward_data":
-            return replace(problem, expression=post_ops)
+            return {"diff_bias": bias, "bias_source": bias and dst}
+        attr, is_forward = signature.attr, self.direction == "forward"
+        has_masks, expression = attr.scales or attr.zero_points, _adding(bias) if bias else IDENTITY
+        if attr.post_ops or self.options.get("epilogue"):
+            expression += signature.post_ops((dst if is_forward else src).name).pick(axes_3d(self.src.ndims))
+        if not (is_forward and has_masks):
+            return {"expression": expression}
 
-        src, dst = problem.src, problem.dst
-        quantised = any(t.dtype.is_integer or t.dtype.is_fp8 for t in (src, problem.weights, dst))
+        quantised = any(t.dtype.is_integer or t.dtype.is_fp8 for t in (src, weights, dst))
         scales = {"src": [0], "weights": [0, 3 if self.has_groups_axis else 1], "dst": [0, 2]} if quantised else {}
         zero_points = {"src": [0, 2]} if src.dtype.is_integer else {}
         if src.dtype.is_integer or dst.dtype.is_integer:
@@ -264,19 +279,46 @@ class Request:
         signature.check_masks(f"{self.family} forward from {src.dtype} to {dst.dtype}", scales, zero_points)
 
         weights_mask = 2 if attr.scales.get("weights") else 0  # on dst's axes
-        parts = [signature.scaling("src", dst.dims), signature.scaling("weights", dst.dims, weights_mask)]
-        if bias is not None:
-            parts.append(step("add", bias.pick((None, 0, None, None, None)).broadcast()))
-        parts += post_ops, signature.dst_scaling(dst.dims, invert_scale=True)
-        first, *later = [part for part in parts if part] or [IDENTITY]
-        expression = sum(later, first)
+        scaling = signature.scaling("src", dst.dims) + signature.scaling("weights", dst.dims, weights_mask)
+        expression = scaling + expression + signature.dst_scaling(dst.dims, invert_scale=True)
         zero_point = signature.masked("src", "zero_point", src.dims) if "src" in attr.zero_points else None
-        return replace(problem, expression=expression, input_zero_point=zero_point)
+        return {"expression": expression, "input_zero_point": zero_point}
+
+
+# Layers share their windows, their spatial sizes and many of their tensors, so what follows from those alone is kept.
+_picked = functools.lru_cache(maxsize=256)(Tensor.pick)
+_in_3d = functools.lru_cache(maxsize=64)(Window.in_3d)
+
+
+@functools.lru_cache(maxsize=256)
+def _sliding(
+    given: ConvolutionGeometry, sizes: Ints, kernel: Ints, dst_given: bool
+) -> tuple[ConvolutionGeometry, Window, Ints]:
+    """Return what `_window` does, and the spatial sizes of a convolution's dst."""
+    geometry, window = _window(given, sizes, kernel)
+    outputs = window.output_sizes(sizes)
+    window.check_fits(sizes, outputs, dst_given)
+    return geometry, window, outputs
+
+
+def _window(given: ConvolutionGeometry, sizes: Ints, kernel: Ints) -> tuple[ConvolutionGeometry, Window]:
+    """Return the geometry spelled out for an input of `sizes`, and its window."""
+    geometry, window = given.resolved(sizes, kernel)
+    if any(end <= -stride for end, stride in zip(window.pad_end, window.strides, strict=True)):
+        raise InvalidArgumentError(
+            f"padding at the end is {window.pad_end}; expected more than minus the strides {window.strides}"
+        )
+    return geometry, window
+
+
+@functools.lru_cache(maxsize=64)
+def _adding(bias: Tensor) -> Expression:
+    return step("add", bias.pick((None, 0, None, None, None)).broadcast())
 
 
 def _in_order(desc: MemoryDesc, order: Ints) -> MemoryDesc:
     """Return the dense tensor whose axes lie in `order`, slowest first."""
-    return MemoryDesc.from_layout(Layout.dense(desc.dims, Tag(order)), desc.dtype)
+    return dense(desc.dims, desc.dtype, Tag(order))
 
 
 def _check_foldable(sizes: Ints, window: Window) -> None:

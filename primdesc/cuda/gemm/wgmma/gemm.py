@@ -82,10 +82,7 @@ def whole_tilings(gemm: Gemm) -> dict[Tiling, Epilogue]:
     # A transposed B comes in whole slices, and a copied A is worth sharing among as many columns as can be.
     takes_any_width = not gemm.transposed[1] and isinstance(gemm.a, Operand)
     found = {}
-    for plain in (LARGE, _DEEP, _NARROW, SMALL, _WIDE if gemm.k_bytes == ROW_BYTES else _TALL):
-        tiling = _fitted(plain, columns)
-        if plain is _WIDE and columns % _OTHER_LARGE.n == 0 and takes_any_width:
-            tiling = _OTHER_LARGE
+    for plain, tiling in _tilings(columns, gemm.k_bytes == ROW_BYTES, takes_any_width):
         spare, epilogue = -tiling.n % SLICE, None
         if spare and (is_long or tiling.n < SLICE):
             epilogue = by_spare[spare] = by_spare.get(spare) or boxes_epilogue(target, spare)
@@ -112,16 +109,26 @@ def _gains_from_runs(gemm: Gemm, epilogue: Epilogue) -> bool:
     return not epilogue.by_tma and epilogue.store_width < 4
 
 
-@functools.lru_cache(maxsize=1024)
+@functools.lru_cache(maxsize=256)
+def _tilings(columns: int, has_long_rows: bool, takes_any_width: bool) -> list[tuple[Tiling, Tiling]]:
+    """Return each tiling that is not half empty, as it is and with the width that fits the columns."""
+    pairs = []
+    for plain in (LARGE, _DEEP, _NARROW, SMALL, _WIDE if has_long_rows else _TALL):
+        if plain is _WIDE and columns % _OTHER_LARGE.n == 0 and takes_any_width:
+            pairs.append((plain, _OTHER_LARGE))
+        elif plain.n < columns + SLICE:
+            pairs.append((plain, _fitted(plain, columns)))
+    return pairs
+
+
 def _fitted(tiling: Tiling, columns: int) -> Tiling:
     """Give it the width that wastes fewer columns, unless it needs too many more tiles for that."""
 
     def covered(width: int, overhead: int = 0) -> int:
         return ceil_div(columns, width) * (width + overhead)
 
-    if tiling.n >= columns + SLICE:
-        return tiling
     widths = [width for width in _OTHER_WIDTHS[tiling.n] if covered(width) < covered(tiling.n)]
     if tiling == _NARROW and 2 * SLICE < columns < 3 * SLICE:
         widths = [96]  # two tiles for three, with no more waste
-    return replace(tiling, group_columns=min([tiling.n, *widths], key=lambda width: covered(width, SLICE // 2)))
+    best = min([tiling.n, *widths], key=lambda width: covered(width, SLICE // 2))
+    return tiling if best == tiling.n else replace(tiling, group_columns=best)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from primdesc.base.dtypes import DataType
+from primdesc.base.memo import cached_property
 from primdesc.cuda.cost.model import Costs, Estimate, Fixed, Ratio
 from primdesc.cuda.map import plan_copy
 from primdesc.cuda.plan.device import DeviceInfo
@@ -73,7 +74,7 @@ class Restated:
     notes: tuple[str, ...] = ()
     converts: bool = False
 
-    @functools.cached_property
+    @cached_property
     def on_copies(self) -> ProblemOnCopies:
         """The problem as the planners are to see it."""
         return ProblemOnCopies.of(self.conv)
@@ -107,9 +108,9 @@ def restatements(conv: ConvProblem) -> list[Restated]:
     if conv.border != "zeros" and max(conv.window.pad_begin + conv.window.pad_end) <= 0:
         conv = replace(conv, border="zeros")
     found = [Restated(conv)]
-    if all(0 < tensor.size < MAX_COUNT * tensor.dims[1] for tensor in (conv.src, conv.dst)):
+    if 0 < conv.src.size < MAX_COUNT * conv.src.dims[1] and 0 < conv.dst.size < MAX_COUNT * conv.dst.dims[1]:
         for copying in (_with_border, _converting, _copying_src, _copying_dst, _copying_weights):
-            found += [restated for each in found if (restated := copying(each))]
+            found += filter(None, map(copying, tuple(found)))
     return found
 
 
@@ -143,7 +144,8 @@ def _replacing(conv: ConvProblem, tensor: Tensor, copy: Tensor) -> ConvProblem:
 
 def _converting(given: Restated) -> Restated | None:
     """Give both factors their common type, and subtract the input's zero point on the way."""
-    conv, dtype, (a, b) = given.conv, _common_type(given.conv), factors(given.conv)
+    conv, (a, b) = given.conv, factors(given.conv)
+    dtype = _common_type(a.dtype, b.dtype, conv.accumulator, bool(conv.input_zero_point))
     if a.dtype == b.dtype == dtype:
         return None
     with contextlib.suppress(Unsupported):
@@ -164,11 +166,12 @@ def _converting(given: Restated) -> Restated | None:
     return replace(given, converts=True)
 
 
-def _common_type(conv: ConvProblem) -> DataType:
+@functools.cache
+def _common_type(a: DataType, b: DataType, accumulator: DataType, has_zero_point: bool) -> DataType:
     """Return the narrowest type that holds every value of both factors, and whose products are summed as theirs are."""
-    if conv.accumulator != DataType.f32 or conv.input_zero_point:
-        return conv.accumulator
-    wide = {tensor.dtype for tensor in factors(conv) if tensor.dtype.itemsize > 1}  # either half type holds the others
+    if accumulator != DataType.f32 or has_zero_point:
+        return accumulator
+    wide = {dtype for dtype in (a, b) if dtype.itemsize > 1}  # either half type holds the others
     return next((half for half in HALF_TYPES if wide <= {half}), DataType.f32)
 
 
@@ -177,14 +180,14 @@ def _copying_weights(given: Restated) -> Restated | None:
     conv = given.conv
     if conv.groups > 1 and 1 in (conv.group_ic, conv.group_oc) and not conv.weights.blocks:
         return None
-    with contextlib.suppress(Unsupported):
+    if not conv.weights.blocks:
         conv = with_groups_axis(conv)
     weights, backward = conv.weights, conv.direction == "backward_data"
     best, transposed = (N_INNERMOST, K_INNERMOST) if backward else (K_INNERMOST, N_INNERMOST)
     is_read, itemsize = conv.direction != "backward_weights", weights.dtype.itemsize
     may_transpose = itemsize == 2 and is_read
     own = in_place(weights, best) or (may_transpose and in_place(weights, transposed))
-    is_a_copy = any(copy.tensor == weights for copy in given.temporaries)
+    is_a_copy = given.converts and any(copy.tensor == weights for copy in given.temporaries)
     # Every tile reads the weights again, so long rows must not start within a sector, and a copy's start a cache line.
     is_ragged = own and is_read and own.dims[0] * itemsize > ROW_BYTES and own.straddling(ROW_BYTES // itemsize) > 1
     if is_a_copy or (own and not is_ragged):
@@ -248,6 +251,7 @@ def _with_operands(given: Restated, output: Tensor) -> Restated:
     return replace(given, conv=replace(given.conv, expression=expression))
 
 
+@functools.lru_cache(maxsize=256)
 def _is_channels_last(tensor: Tensor) -> bool:
     return in_place(tensor, PIXEL_ROWS) is not None and tensor.padded_dims == tensor.dims
 

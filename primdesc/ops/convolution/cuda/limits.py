@@ -1,10 +1,11 @@
 """What the fast kernels ask of a convolution."""
 
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any, Self
 
 from primdesc.base.dtypes import DataType
+from primdesc.base.memo import cached_property
 from primdesc.cuda.plan.limits import MAX_COUNT
 from primdesc.ir.implementation import Unsupported, require
 from primdesc.ir.problem import math_type

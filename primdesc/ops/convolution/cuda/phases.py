@@ -15,6 +15,7 @@ from primdesc.base.integers import ceil_div
 from primdesc.cuda.plan.fields import Field
 from primdesc.ir.implementation import Unsupported
 from primdesc.ir.tensor import Ints, Tensor
+from primdesc.ir.window import Window
 from primdesc.ops.convolution.problem import ConvProblem
 
 _TABLE_SIZES = (1, 4, 32)  # phases an axis; a kernel is compiled for the first that is enough
@@ -53,23 +54,26 @@ class AxisTaps(NamedTuple):
         return lowest, highest
 
 
-@lru_cache(maxsize=8)  # several families ask
 def axis_taps(conv: ConvProblem) -> tuple[AxisTaps, ...]:
     """Return the taps along D, H and W. Their numbers are those of the stored weights, so they include a flip."""
-    window, backward = conv.window, conv.direction == "backward_data"
+    return _axis_taps(conv.window, conv.output.dims[2:], conv.direction == "backward_data", conv.flip)
+
+
+@lru_cache(maxsize=256)  # several families ask, and layers share their windows
+def _axis_taps(window: Window, sizes: Ints, backward: bool, flip: bool) -> tuple[AxisTaps, ...]:
     if backward and max(window.strides) > _TABLE_SIZES[-1]:
         raise Unsupported(
             f"strides are {window.strides}, and the table of phases holds {_TABLE_SIZES[-1]} for each axis"
         )
     axes = []
     for size, kernel, stride, dilation, pad in zip(
-        conv.output.dims[2:], window.kernel, window.strides, window.dilations, window.pad_begin, strict=True
+        sizes, window.kernel, window.strides, window.dilations, window.pad_begin, strict=True
     ):
         if backward:
             axis = _backward_axis(size, kernel, stride, dilation, pad)
         else:
             axis = AxisTaps(size, stride, 1, dilation, (TapRun(0, kernel, 0, -pad),))
-        if conv.flip:
+        if flip:
             runs = tuple(run._replace(first_tap=kernel - 1 - run.first_tap) for run in axis.runs)
             axis = axis._replace(tap_step=-axis.tap_step, runs=runs)
         axes.append(axis)

@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Iterator
-from functools import cached_property
+from functools import lru_cache
 
 from primdesc.base.integers import ceil_div
+from primdesc.base.memo import cached_property
 from primdesc.cuda.epilogue.operands import lying_as, pixel_strides
 from primdesc.ops.convolution.cuda.halo.halos import PIECE, Source
 from primdesc.ops.convolution.cuda.halo.tiles import Tile
@@ -66,7 +67,13 @@ def outputs(conv: ConvProblem, pack_outputs: int) -> Iterator[Output]:
     """
     taps = axis_taps(conv)
     yield Output(conv, taps)
-    counts = phase_counts(taps)
+    for merged in _merged_taps(taps, pack_outputs):
+        yield Output(conv, merged, merged=True)
+
+
+@lru_cache(maxsize=256)
+def _merged_taps(taps: tuple[AxisTaps, ...], pack_outputs: int) -> list[tuple[AxisTaps, ...]]:
+    counts, found = phase_counts(taps), []
     for factors in _WIDENINGS:
         limit = _MAX_MERGED_COLUMNS if max(factors) == 1 else _MAX_WIDENED_COLUMNS
         if not 1 < math.prod(counts + factors) <= limit // pack_outputs:
@@ -75,7 +82,8 @@ def outputs(conv: ConvProblem, pack_outputs: int) -> Iterator[Output]:
         overlaps = (max(axis.runs[0].taps, 1) > axis.step for axis, f in zip(taps, factors, strict=True) if f > 1)
         dense = (count == 1 or axis.offset_step == 1 for axis, count in zip(taps, phases, strict=True))
         if max(phases) <= _MAX_PHASES and all((*dense, *overlaps)):
-            yield Output(conv, tuple(map(_widened, taps, factors)), merged=True)
+            found.append(tuple(map(_widened, taps, factors)))
+    return found
 
 
 def _widened(axis: AxisTaps, factor: int) -> AxisTaps:

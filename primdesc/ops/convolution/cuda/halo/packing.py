@@ -2,6 +2,7 @@
 
 import math
 import struct
+from functools import lru_cache
 from typing import NamedTuple
 
 from primdesc.base.integers import ceil_div
@@ -41,6 +42,7 @@ class Packing(NamedTuple):
         return f" Groups go {self.pack} to a product." if self.pack > 1 else ""
 
 
+@lru_cache(maxsize=256)
 def packings(groups: int, inputs: int, outputs: int) -> list[Packing]:
     """Return packs that fill a step of K and start at whole pieces: in sets of a cache line, and then alone."""
     widest = max(inputs, outputs)

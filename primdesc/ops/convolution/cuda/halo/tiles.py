@@ -27,6 +27,7 @@ class HaloAxis(NamedTuple):
     beyond: int  # slots after an output's first
 
     @classmethod
+    @functools.lru_cache(maxsize=256)
     def of(cls, taps: AxisTaps, merged: bool, fold: int = 1, lead: int = 0) -> Self:
         """Return the axis whose pieces hold `fold` taps and start `lead` early. Merged phases read the same pieces."""
         first, last = taps.offset_range
@@ -71,6 +72,7 @@ class Tile(NamedTuple):
         return Field("Tiles", struct.pack("4i", *self) + counts.data + struct.pack("i", self.count(grid)), 4)
 
 
+@functools.lru_cache(maxsize=256)
 def least_slots(axes: tuple[HaloAxis, ...], pixels: int) -> int:
     """Return the fewest slots that a tile of this many pixels reads, whatever its shape."""
     _, h, w = axes

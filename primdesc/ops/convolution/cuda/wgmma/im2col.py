@@ -1,6 +1,7 @@
 """The two ways to unfold a convolution's input as it is loaded: a tensor map, within its limits, or copies."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from primdesc.base.dtypes import DataType
@@ -13,6 +14,8 @@ from primdesc.ir.tensor import Ints, Tensor
 from primdesc.ops.convolution.cuda.limits import require_zero_padding
 from primdesc.ops.convolution.cuda.phases import AxisTaps
 from primdesc.ops.convolution.problem import ConvProblem
+
+_PIXEL_AXES = (4,), (3,), (2,)
 
 
 class Unfolding(NamedTuple):
@@ -49,7 +52,7 @@ def reader(conv: ConvProblem, tensor: Tensor, axes: Sequence[AxisTaps]) -> tuple
     try:
         require_zero_padding(conv)
         unfolded, channels = unfolding(tensor, axes), tensor.dims[1] // conv.groups
-        operand = in_place(tensor, [(1,), *((4 - axis,) for axis in range(unfolded.rank)), (0,)])
+        operand = in_place(tensor, [(1,), *_PIXEL_AXES[: unfolded.rank], (0,)])
         if operand is None:
             raise Unsupported(f"TMA needs {tensor.name} channels last, with pixels aligned to {ALIGNMENT} bytes")
         require(
@@ -77,12 +80,17 @@ def _by_copies(conv: ConvProblem, tensor: Tensor, axes: Sequence[AxisTaps]) -> S
 
 def unfolding(tensor: Tensor, axes: Sequence[AxisTaps]) -> Unfolding:
     """Return how TMA reads `tensor` for these taps, or refuse."""
+    return _unfolding(tensor.dims[2:], tuple(axes))
+
+
+@lru_cache(maxsize=256)
+def _unfolding(sizes: Ints, axes: tuple[AxisTaps, ...]) -> Unfolding:
     ranges = [axis.offset_range for axis in axes]
     lower, highest = tuple(low for low, _ in ranges), tuple(high for _, high in ranges)
     steps = tuple(axis.step if axis.grid > 1 else 1 for axis in axes)
     require(max(steps) <= MAX_STEP, f"strides are {steps}, and TMA steps by at most {MAX_STEP}")
     upper, reach, idle = [], [], []
-    for size, axis, step, low, high in zip(tensor.dims[2:], axes, steps, lower, highest, strict=True):
+    for size, axis, step, low, high in zip(sizes, axes, steps, lower, highest, strict=True):
         last = (axis.grid - 1) * step + low - (size - 1)
         upper.append(max(last, min(last + step - 1, 0)))  # short of a step beyond the last means the same
         reach.append(high - low)
