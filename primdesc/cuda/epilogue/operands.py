@@ -62,7 +62,7 @@ def why_rolled(target: Target, loaded: list[Tensor]) -> str:
     for operand in loaded:
         if operand.blocks or operand.strides[1] > 1:
             return f"give {operand.name} channels last"
-    in_f64 = target.expression and target.math.itemsize > target.accumulator.itemsize
+    in_f64 = target.math.itemsize > target.accumulator.itemsize and target.expression
     costly = in_f64 or _instructions(target, loaded) > _MAX_UNROLLED_INSTRUCTIONS
     return "use fewer or cheaper post-ops" if costly else ""
 
@@ -73,7 +73,9 @@ def is_heavy(target: Target, loaded: list[Tensor], ragged: bool = False) -> bool
 
 
 def _instructions(target: Target, loaded: list[Tensor]) -> int:
-    per_pixel = sum([any(pixel_strides(operand)) for operand in loaded]) + bool(target.sum_offsets)
+    per_pixel = int(bool(target.sum_offsets))
+    for operand in loaded:
+        per_pixel += any(pixel_strides(operand))
     return _arithmetic(target.expression, target.tensor.dtype, target.math) + per_pixel * _PER_PIXEL_INSTRUCTIONS
 
 

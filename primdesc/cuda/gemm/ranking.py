@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from operator import attrgetter
 from typing import NamedTuple
 
 from primdesc.cuda.cost.model import Estimate
@@ -42,7 +43,7 @@ def ranked(
     candidates: Iterable[Candidate], device: DeviceInfo, limit: int, fallback: Plan | Callable[[], Plan] | None = None
 ) -> Iterator[Plan | Bound]:
     """Yield the plan of each candidate whose temporaries are within `limit` bytes, after its `Bound`."""
-    listed, has_plan = sorted(candidates, key=lambda candidate: candidate.microseconds), False
+    listed, has_plan = sorted(candidates, key=attrgetter("microseconds")), False
     require(listed, f"no tiling fits in {device.shared_bytes} bytes of shared memory")
     for each in listed:
         time, temporaries = each.microseconds, each.temporaries

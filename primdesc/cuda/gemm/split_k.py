@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 from primdesc.base.dtypes import DataType
 from primdesc.base.integers import ceil_div, round_up
@@ -90,9 +90,12 @@ class SecondPasses(NamedTuple):
     nbytes: int = 0
 
     @classmethod
-    def of(cls, splits: Sequence[Splits]) -> Self:
+    def of(cls, splits: Sequence[Splits]) -> "SecondPasses":
         """Return the workload of one launch for each of `splits`."""
-        return cls(len(splits), splits[0].count, sum([each.nbytes for each in splits])) if splits else cls()
+        return cls(len(splits), splits[0].count, sum([each.nbytes for each in splits])) if splits else _NO_PASSES
+
+
+_NO_PASSES = SecondPasses()
 
 
 @dataclass(frozen=True)
@@ -104,4 +107,6 @@ class SplitKCosts(Costs):
 
     def second_passes(self, work: SecondPasses) -> float:
         """Return the time that splitting K adds to a plan."""
+        if not work.launches:
+            return 0.0
         return work.launches * self.next_launch + work.splits * self.split + self.memory(work.nbytes * self.partial)

@@ -116,6 +116,14 @@ def test_refusals_name_the_value(engine, changes, words):
         CONV.but(**changes).desc(engine)
 
 
+@pytest.mark.parametrize("strides", [True, 1.0, (1, True), (1.0, 1)], ids=repr)
+def test_a_remembered_geometry_lets_no_equal_value_of_another_type_pass(engine, strides):
+    for valid in 1, (1, 1):
+        dnn.ConvolutionForwardDesc(engine, src=SRC, weights=WEIGHTS, strides=valid)
+    with invalid("strides", "integer"):
+        dnn.ConvolutionForwardDesc(engine, src=SRC, weights=WEIGHTS, strides=strides)
+
+
 @pytest.mark.parametrize("case", [CONV, DECONV], ids=lambda case: case.name)
 @pytest.mark.parametrize(
     ("src", "dtype", "tag"),

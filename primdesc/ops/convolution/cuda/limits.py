@@ -34,7 +34,8 @@ def require_whole(conv: ConvProblem) -> None:
         if 0 in tensor.dims:
             raise Unsupported(f"{tensor.name} has dims {tensor.dims}, and is empty")
     for tensor in conv.outputs:
-        require(tensor.padded_dims == tensor.dims, f"{tensor.name} has partly filled blocks; use a layout without")
+        if tensor.padded_dims != tensor.dims:
+            raise Unsupported(f"{tensor.name} has partly filled blocks; use a layout without")
 
 
 @lru_cache(maxsize=8)  # most families ask

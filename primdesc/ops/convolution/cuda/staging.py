@@ -38,8 +38,8 @@ class _Option(NamedTuple):
 
 def staged_plans(planner: Planner, conv: ConvProblem, device: DeviceInfo) -> Iterable[Plan | Bound]:
     """Return the plans of a family, fastest first."""
-    as_given, *on_copies = restatements(conv)
-    return _merged(planner, conv, device) if on_copies else planner(as_given.conv, device)
+    found = restatements(conv)
+    return _merged(planner, conv, device) if len(found) > 1 else planner(found[0].conv, device)
 
 
 def _merged(planner: Planner, conv: ConvProblem, device: DeviceInfo) -> Iterator[Plan | Bound]:
