@@ -1,7 +1,7 @@
 """Inner product on the GPU: by matmul's planners where it is a plain product, and else by convolution's."""
 
 from collections.abc import Iterable
-from functools import partial
+from functools import lru_cache, partial
 
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.ir.implementation import Bound, Implementation, Plan, Planner, require
@@ -15,6 +15,7 @@ from primdesc.ops.matmul.problem import MatmulProblem
 _OF_CONVOLUTIONS = {name: plans for name, plans in convolution.IMPLEMENTATIONS if name in PRODUCT_IMPLEMENTATIONS}
 
 
+@lru_cache(maxsize=8)  # every family asks
 def _as_matmul(problem: InnerProductProblem) -> MatmulProblem | None:
     """Return a forward or backward-data pass of one tap as a matmul. Only a convolution also sums diff_bias."""
     output = problem.output

@@ -112,11 +112,14 @@ def _checked(
 
 def _layouts(src: MemoryDesc, weights: MemoryDesc, dst: MemoryDesc) -> tuple[MemoryDesc, MemoryDesc, MemoryDesc]:
     """Resolve `any`. src and the weights order their channels and positions alike, so that these become one axis."""
-    model = next((each for each in (src, weights) if not each.is_any), MemoryDesc(src.dims, "f32", "axb"))
-    order = model.require_layout("the model").tag.order
+    given = next((each for each in (src, weights) if not each.is_any), None)
+    order = given.require_layout("the model").tag.order if given is not None else (*range(2, src.ndims), 1)
     tag = "a" + "".join("abcde"[axis] for axis in order if axis)
-    src, weights = (following(each, MemoryDesc(each.dims, "f32", tag)) for each in (src, weights))
-    return src, weights, following(dst, MemoryDesc(dst.dims, "f32"))
+
+    def resolved(desc: MemoryDesc, tag: str) -> MemoryDesc:
+        return MemoryDesc(desc.dims, desc.dtype, tag) if desc.is_any else desc
+
+    return resolved(src, tag), resolved(weights, tag), resolved(dst, "ab")
 
 
 def _epilogue(signature: Signature, dst: MemoryDesc, bias: Tensor | None) -> Expression:

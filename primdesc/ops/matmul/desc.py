@@ -41,9 +41,10 @@ class MatmulDesc(PrimitiveDesc):
         src, weights, bias = required(src, "src"), required(weights, "weights"), optional(bias, "bias")
         dst = _checked_dst(src, weights, optional(dst, "dst"))
         row_major = MemoryDesc(dst.dims, "u8")
-        k_innermost = row_major.permute_axes((*range(dst.ndims - 2), dst.ndims - 1, dst.ndims - 2))
+        if weights.is_any:
+            weights = following(weights, row_major.permute_axes((*range(dst.ndims - 2), dst.ndims - 1, dst.ndims - 2)))
         left = signature.input("src", following(src, row_major))
-        right = signature.input("weights", following(weights, k_innermost))
+        right = signature.input("weights", weights)
         output = signature.output("dst", following(dst, row_major))
         _check_masks(signature, src, weights, dst)
 

@@ -19,10 +19,18 @@ _OF_CONVOLUTIONS = dict(convolution.IMPLEMENTATIONS)
 # With few rows or columns, the tiled GEMMs take at least this many microseconds and this many times their bytes' time.
 _FEW_ROWS, _LEAST_START, _LEAST_TRAFFIC = 16, 0.7, 1.12
 _MANY_ROWS = 1024  # beside which the rows that a last tile lacks do not count, nor do clusters
+_MAX_POINTWISE_WEIGHTS = 128 * 128
 
 
 def _as_convolution(name: str, problem: MatmulProblem, device: DeviceInfo) -> Iterable[Plan | Bound]:
     return _OF_CONVOLUTIONS[name](as_convolution(problem), device)
+
+
+def _pointwise(problem: MatmulProblem, device: DeviceInfo) -> Iterable[Plan | Bound]:
+    """Return convolution's plans. Most products are refused by their size alone, before they are restated."""
+    count, limit = problem.weights.size, _MAX_POINTWISE_WEIGHTS
+    require(count <= limit, f"there are {count} weights, and the limit is {limit}")
+    return _as_convolution("cuda:pointwise", problem, device)
 
 
 def _either_way(name: str, as_batch: Planner, problem: MatmulProblem, device: DeviceInfo) -> Iterator[Plan | Bound]:
@@ -67,13 +75,14 @@ def _either_way(name: str, as_batch: Planner, problem: MatmulProblem, device: De
 
 def _unless_empty(planner: Planner, problem: MatmulProblem, device: DeviceInfo) -> Iterable[Plan | Bound]:
     src, output = problem.src, problem.output
-    require(output.size and src.size, f"src has dims {src.dims} and dst {output.dims}; one is empty")
+    if 0 in src.dims + output.dims:
+        raise Unsupported(f"src has dims {src.dims} and dst {output.dims}; one is empty")
     return planner(problem, device)
 
 
 _FAMILIES: dict[str, Planner] = {
     "cuda:skinny": skinny.plans,
-    "cuda:pointwise": partial(_as_convolution, "cuda:pointwise"),
+    "cuda:pointwise": _pointwise,
     "cuda:wgmma": partial(_either_way, "cuda:wgmma", batched.wgmma_plans),
     "cuda:mma": partial(_either_way, "cuda:mma", batched.mma_plans),
     "cuda:fma": partial(_either_way, "cuda:fma", batched.fma_plans),

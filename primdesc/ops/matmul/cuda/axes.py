@@ -27,7 +27,7 @@ class Factor:
     @cached_property
     def merges(self) -> bool:
         """Whether each group steps through memory as one axis does."""
-        return all(can_merge(self.tensor, group) for group in self.groups)
+        return all(can_merge(self.tensor, group) for group in self.groups if len(group) > 1)
 
     @cached_property
     def matrices(self) -> Tensor:
@@ -86,7 +86,8 @@ def as_product(problem: MatmulProblem) -> Product:
     """Return the problem with one axis for the batch. Matrices of src that share the weights may be stacked."""
     last, sizes, zero_point = len(problem.output.dims) - 1, problem.output.dims[:-2], problem.weights_zero_point
     batch, swapped = tuple(range(last - 1)), (*range(last - 1), last, last - 1)
-    is_stacked = math.prod(problem.weights.dims[:-2]) == 1 and can_merge(_over_batch(problem.src, sizes), range(last))
+    src = _over_batch(problem.src, sizes)
+    is_stacked = math.prod(problem.weights.dims[:-2]) == 1 and can_merge(src, range(last))
     if is_stacked:
         n, d, h, w = _groups(range(last), 4, problem.expression.operands, problem.output)
     else:
@@ -97,7 +98,7 @@ def as_product(problem: MatmulProblem) -> Product:
 
     groups: list[Ints] = [batch, (last - 1,), (last,)]
     stacked: list[Ints] = [(), (*batch, last - 1), (last,)]
-    a = Factor(_over_batch(problem.src, sizes), stacked if is_stacked else groups, problem.src_zero_point)
+    a = Factor(src, stacked if is_stacked else groups, problem.src_zero_point)
     b = Factor(_over_batch(problem.weights.pick(swapped), sizes), groups, zero_point and zero_point.pick(swapped))
     expression, line_rank = problem.expression.with_tensors(lines), 4 if is_stacked else 1
     return Product(a, b, Target(lines(problem.output), problem.accumulator, problem.math, expression, line_rank))
@@ -108,6 +109,8 @@ def _over_batch(factor: Tensor, batch: Ints) -> Tensor:
     read, count = factor.broadcast(), len(batch)
     is_shared = not any(read.strides[:count]) and all(block.axis >= count for block in read.blocks)
     dims = (1,) * count if is_shared else batch
+    if dims == factor.dims[:count] and factor.padded_dims == factor.dims:
+        return read
     padded = (
         whole if own == dim > 1 else dim for own, whole, dim in zip(factor.dims, factor.padded_dims, dims, strict=False)
     )

@@ -25,6 +25,7 @@ from primdesc.ops.matmul.cuda.axes import HALVES, as_product, require_whole
 from primdesc.ops.matmul.problem import MatmulProblem
 
 _MAX_ROWS = 256  # each tile of them reads the wide factor again
+_MAX_TILE_ROWS = 16
 _MAX_INDEX = 2**30  # warps count on beyond the last term and line
 _GROUPS, _GROUP_LANES = 8, 4
 _VECTOR_BYTES = 16
@@ -131,7 +132,12 @@ def plans(problem: MatmulProblem, device: DeviceInfo) -> Iterator[Plan | Bound]:
     """Yield the plans of kernels/matmul/skinny.cu, fastest first."""
     fewest = min(problem.output.dims[-2:])
     require(fewest <= _MAX_ROWS, f"there are {fewest} rows or columns, and the kernel takes {_MAX_ROWS} at most")
-    planner, costs = _Planner(problem, device, aligned=True), SkinnyCosts.on(device.profile)
+    costs = SkinnyCosts.on(device.profile)
+    # Each tile of the rows, or of the columns, loads the whole other factor. That often rules the kernel out.
+    others = zip(problem.output.dims[-2:], (problem.weights, problem.src), strict=True)
+    loads = min(ceil_div(lines, _MAX_TILE_ROWS) * other.size * other.dtype.itemsize for lines, other in others)
+    yield Bound(costs.launch + costs.memory(loads * costs.cached))
+    planner = _Planner(problem, device, aligned=True)
     yield Bound(costs.launch + costs.memory(max(planner.memory_bytes, planner.wide_loads * costs.cached)))
     yield from planner.plans()
 
@@ -157,7 +163,9 @@ class _Planner:
         self._tensor_cores = is_exact and problem.accumulator == DataType.f32 and not problem.weights_zero_point
         self._row_groups = _GROUPS if self._tensor_cores else 1
         # On CUDA cores every lane holds all the rows, and twice over if it must widen them.
-        heights = (8, 16) if self._tensor_cores else (1, 4, 8) if narrow.dtype == problem.accumulator else (1, 4)
+        heights = (
+            (8, _MAX_TILE_ROWS) if self._tensor_cores else (1, 4, 8) if narrow.dtype == problem.accumulator else (1, 4)
+        )
         self._tile_rows = next((height for height in heights if rows <= height), heights[-1])
         self._row_tiles = ceil_div(rows, self._tile_rows)
         if _lies_along_terms(wide):
