@@ -8,7 +8,7 @@
 // where it has read, so it can work in place.
 //
 // Config  that of map/convert.cuh and map/group.cuh; threads, width (of a vector), loads_in_flight (the most `steps`),
-//         columns (of strides), is_flat (the walk is the only loop), evicts_first (a hint to L2 on large tensors)
+//         columns (of strides), is_flat (the walk is the only loop)
 // Params  those of map/convert.cuh and map/group.cuh; lookup (which may pick the input's rows), thread_count
 //         chunk_vectors                the threads along a chunk
 //         steps, spans                 the chunks of a thread, and how many such spans of chunks a slab has
@@ -17,25 +17,10 @@
 //         loops, inner_loops           the `Layout` of the other loops, and how many of those lie inside the walk
 #include "map/convert.cuh"
 #include "map/group.cuh"
-#include "ptx/eviction.cuh"
 
 constexpr int width = Config::width;
 constexpr int batch = Config::loads_in_flight;
 constexpr int columns = Config::columns;
-
-// With the hint, the lines that the map is done with make room for new ones, and those that it has yet to read stay.
-template <int N, bool IsLastUse, typename T> DEVICE Vector<T, N> read_vector(const T* address) {
-  if constexpr (Config::evicts_first && IsLastUse && sizeof(Vector<T, N>) == 16) {
-    return bit_cast<Vector<T, N>>(ptx::load_evict_first(address));
-  } else {
-    return load_vector<N>(address);
-  }
-}
-
-template <typename T, int N> DEVICE void write_vector(T* address, const Vector<T, N>& x) {
-  if constexpr (Config::evicts_first && sizeof(x) == 16) ptx::store_evict_first(address, bit_cast<uint4>(x));
-  else store_vector(address, x);
-}
 
 // The offsets of `N` neighbouring elements in each column. The compiler drops those that no operand uses.
 template <int N> struct Offsets {
@@ -114,7 +99,7 @@ DEVICE auto fetch(const Params& p, const Source& source, const Offsets<N>& offse
       s64 first = offsets.first[column];
       const bool exists = p.lookup.redirect(first, [&](int c) { return offsets.first[c] + skip(c); });
       values = {};
-      if (exists) values = read_vector<Result::length, !Source::is_held>(source.data + first + skip(column));
+      if (exists) values = load_vector<Result::length>(source.data + first + skip(column));
     }
   }
   return fetched;
@@ -131,7 +116,7 @@ template <int N, int Steps> DEVICE void move(const Params& p, s32 slab, s32 chun
         return target.data + offsets.first[target.column] + step * p.chunk_strides.at[target.column];
       };
       const Results<N> results = converted(p, fetched.at(step, offsets)...);
-      write_vector(address(p.output), results.output);
+      store_vector(address(p.output), results.output);
       for_each_store(p, [&](auto target, int store) {
         store_vector(address(target), narrow_all<Element<decltype(target)>>(results.stored[store]));
       });

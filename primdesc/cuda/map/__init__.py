@@ -51,15 +51,6 @@ def on_first_use(summary: str, make: Callable[[], Plan]) -> Plan:
     return Plan(summary, lambda: made().launches, constants=lambda: made().constants, fallback=fallback)
 
 
-def evicting_first(plan: Plan) -> Plan:
-    """Return the plan in which L2 drops first what has been read or written, where its kernels have that hint."""
-    launches = (
-        replace(each, config={**each.config, "evicts_first": True}) if "evicts_first" in each.config else each
-        for each in plan.launches
-    )
-    return plan.but(launches=tuple(launches))
-
-
 def plan_copies(problems: Sequence[CopyProblem], device: DeviceInfo) -> Plan:
     """Return one plan for copies of which none reads or writes what another writes. Like ones share a launch."""
     total = max(sum(problem.output.size for problem in problems), 1)

@@ -17,7 +17,6 @@ from primdesc.ir.tensor import Ints, Tensor
 
 Reach: TypeAlias = Literal["vector", "uniform", "ends", "elements", "staged"]  # as in map/params.cuh
 
-MIN_TUNED_ELEMENTS = 2**20  # with fewer, a map is over too soon for variants to matter
 _CACHED_ELEMENTS = 4096  # a broadcast tensor of up to this many stays in L1, whatever its order
 
 # Where bits are kept, one kernel serves all the types of a size.

@@ -9,7 +9,7 @@ from primdesc.base.integers import round_up
 from primdesc.cuda.map.direct import or_direct
 from primdesc.cuda.map.geometry import geometry_of
 from primdesc.cuda.map.loops import INPUT, OUTPUT, Loop, Nest, memory_order
-from primdesc.cuda.map.operands import MIN_TUNED_ELEMENTS, Access, Map, map_launch, map_of, reach_of
+from primdesc.cuda.map.operands import Access, Map, map_launch, map_of, reach_of
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.plan import Plan
@@ -34,21 +34,23 @@ _MAX_WHOLE_TILE = 4096  # and this many for both tensors together
 _SLACK = 1.6  # how much larger than asked a tile may be
 
 
-def plans(problem: CopyProblem, device: DeviceInfo, max_width: int = _MAX_WIDTH) -> Iterator[Plan]:
-    """Yield a plan with the widest vectors that the layouts allow, and one with none, which needs no alignment."""
+def plans(
+    problem: CopyProblem, device: DeviceInfo, max_width: int = _MAX_WIDTH, is_light: bool = False
+) -> Iterator[Plan]:
+    """Yield a plan with the widest vectors that the layouts allow, and one with none, which needs no alignment.
+
+    An expression that `is_light` needs no more registers than a plain copy, if it takes one element at a time.
+    """
     require(problem.output.size, f"dims are {problem.output.dims}; there is nothing to tile")
     map = _with_best_leader(map_of(problem))
     layouts = map.column_count
     require(layouts <= _MAX_COLUMNS, f"the tensors have {layouts} layouts; a tile takes at most {_MAX_COLUMNS}")
     _check_remap(problem, map.nest)
     widths = tuple(min(VECTOR_BYTES // t.dtype.itemsize, _MAX_WIDTH, max_width) for t in map.tensors[:2])
-    vectors = _plan(map, device, widths)
-    elements = partial(_plan, map, device, (1, 1))
+    vectors = _plan(map, device, widths, is_light)
+    elements = partial(_plan, map, device, (1, 1), is_light)
     if vectors.alignments:
         yield vectors.but(variant="vectors", fallback=or_direct(elements, problem, device))
-        if map.sources > 1 and problem.output.size >= MIN_TUNED_ELEMENTS:
-            small = _plan(map, device, widths, _TILE_BYTES // 2)
-            yield small.but(variant="small_tiles", fallback=or_direct(elements, problem, device))
     yield elements().but(variant="elements")
 
 
@@ -78,23 +80,24 @@ def _check_remap(problem: CopyProblem, nest: Nest) -> None:
     )
 
 
-def _plan(map: Map, device: DeviceInfo, max_widths: Ints, most_bytes: int = _TILE_BYTES) -> Plan:
+def _plan(map: Map, device: DeviceInfo, max_widths: Ints, is_light: bool) -> Plan:
     problem, nest, staged = map.problem, map.nest, map.columns.count(INPUT)
     source, target = map.tensors[:2]
     itemsizes = source.dtype.itemsize, target.dtype.itemsize
     share = math.prod(target.padded_dims) * max(itemsizes) // (device.sm_count * _TILES_PER_SM)
     # With an expression or padding, a larger tile spreads the cost of its tables.
     is_busy = problem.expression or target.padded_dims != target.dims
-    tile_bytes = max(min(share, most_bytes * (2 if is_busy else 1) // staged), _MIN_TILE_BYTES)
+    tile_bytes = max(min(share, _TILE_BYTES * (2 if is_busy else 1) // staged), _MIN_TILE_BYTES)
     extents, widths = _choose_tile(nest.loops, itemsizes, max_widths, tile_bytes // max(itemsizes))
     params, tiles, needed = geometry_of(nest, extents, widths, itemsizes[INPUT], _THREADS, staged)
     most = device.shared_bytes
     require(needed <= most, f"a tile needs {needed} bytes of shared memory; the device has {most}")
 
     remap = problem.spatial_remap or ()
+    needs_registers = problem.expression and not (is_light and widths[OUTPUT] == 1)
     config = {
         "threads": _THREADS,
-        "blocks_per_sm": (_RESIDENT_WITH_EXPRESSION if problem.expression else _RESIDENT) // _THREADS,
+        "blocks_per_sm": (_RESIDENT_WITH_EXPRESSION if needs_registers else _RESIDENT) // _THREADS,
         "in_width": widths[INPUT],
         "out_width": widths[OUTPUT],
         "remaps": bool(remap),

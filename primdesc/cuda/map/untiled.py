@@ -3,15 +3,14 @@
 import math
 import struct
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 from primdesc.base.integers import ceil_div
 from primdesc.cuda.map.direct import or_direct
 from primdesc.cuda.map.loops import MAX_MODES, layout_field
-from primdesc.cuda.map.operands import MIN_TUNED_ELEMENTS, Map, map_launch, map_of
-from primdesc.cuda.map.walks import MAX_LOADS_IN_FLIGHT, THREADS, Walk, choose_walk, full_width
+from primdesc.cuda.map.operands import Map, map_launch, map_of
+from primdesc.cuda.map.walks import THREADS, Walk, choose_walk, full_width
 from primdesc.cuda.plan import fields
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.fields import Field
@@ -36,24 +35,23 @@ class Lookup(NamedTuple):
     row_stride: int
 
 
-def copy_plans(problem: CopyProblem, device: DeviceInfo, max_width: int = VECTOR_BYTES) -> Iterator[Plan]:
-    """Yield the plans for large tensors that lie in one order, or that have the same long runs."""
+def copy_plans(
+    problem: CopyProblem, device: DeviceInfo, max_width: int = VECTOR_BYTES, is_light: bool = False
+) -> Iterator[Plan]:
+    """Yield the plan for large tensors that lie in one order, or that have the same long runs.
+
+    An expression that `is_light` gets no more loads in flight than a plain copy.
+    """
     map = _checked_map(problem)
     width = full_width(map)
     transposed = [column for column in range(map.column_count) if map.is_transposed(column)]
     if transposed:
         _require_runs(map, transposed, _MIN_RUN_BYTES)
-    walk = choose_walk(map, device, min(width, max_width))
+    walk = choose_walk(map, device, min(width, max_width), is_light)
     if walk.width < min(width, map.problem.output.size):
         require(not transposed, f"runs start inside vectors; a copy needs strides that are multiples of {width}")
         _require_runs(map, transposed, _MIN_UNALIGNED_RUN_BYTES)
-    best = _plan(map, device, walk)
-    yield best
-    if problem.expression and problem.output.size >= MIN_TUNED_ELEMENTS:
-        for loads in walk.loads_in_flight // 2, walk.loads_in_flight * 2:
-            if 0 < loads <= MAX_LOADS_IN_FLIGHT:
-                other = _plan(map, device, choose_walk(map, device, walk.width, loads))
-                yield replace(other, variant=f"loads{loads}")
+    yield _plan(map, device, walk)
 
 
 def plan_untiled(
@@ -98,13 +96,7 @@ def _plan(map: Map, device: DeviceInfo, walk: Walk, lookup: Lookup | None = None
         data = struct.pack("3q", 0, lookup.rows, lookup.row_stride)
         picks = Field(f"Lookup<{lookup.indices.dtype}, {map.columns[-1]}>", data, argument=lookup.indices.name)
     chunk_strides = (stride * walk.chunk_steps for stride in walked.strides)
-    config = {
-        "threads": THREADS,
-        "width": walk.width,
-        "loads_in_flight": walk.loads_in_flight,
-        "is_flat": is_flat,
-        "evicts_first": False,
-    }
+    config = {"threads": THREADS, "width": walk.width, "loads_in_flight": walk.loads_in_flight, "is_flat": is_flat}
     params = {
         "lookup": picks,
         "thread_count": fields.s32(threads),

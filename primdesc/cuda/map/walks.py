@@ -16,12 +16,12 @@ THREADS = 128
 _PLAIN_BYTES_IN_FLIGHT = 32  # for each thread
 
 _BYTES_IN_FLIGHT = 64  # with an expression, as a thread that computes is not waiting for memory
-MAX_LOADS_IN_FLIGHT = 16
+_MAX_LOADS_IN_FLIGHT = 16
 _MAX_WIDTH_WITH_OPERANDS = 8  # a wider vector of f32 coefficients takes too many registers
 _THREADS_PER_SM = 512  # a small tensor gets fewer steps, so that there are as many as this
 _LINE_VECTORS, _SECTOR_VECTORS = 8, 2
 _VECTOR_COST, _LOAD_COST, _OFFSET_COST = 100, 4, 5  # instructions, roughly
-_MAX_OFFSET = 2**31 // (2 * MAX_LOADS_IN_FLIGHT)  # from one chunk to the next, so that a thread's offsets fit in s32
+_MAX_OFFSET = 2**31 // (2 * _MAX_LOADS_IN_FLIGHT)  # from one chunk to the next, so that a thread's offsets fit in s32
 _BY_ELEMENT = "ends", "elements"
 
 
@@ -45,13 +45,14 @@ def full_width(map: Map) -> int:
     return width if all(map.is_full(column) for column in map.columns[2:]) else min(width, _MAX_WIDTH_WITH_OPERANDS)
 
 
-def choose_walk(map: Map, device: DeviceInfo, width: int, loads_in_flight: int = 0, has_lookup: bool = False) -> Walk:
+def choose_walk(map: Map, device: DeviceInfo, width: int, is_light: bool = False, has_lookup: bool = False) -> Walk:
     """Return the cheapest walk among those with the widest vectors, up to `width`, that all full tensors hold."""
     loops = map.nest.loops
     longest = max(abs(stride) for loop in loops for stride in loop.strides)
     require(longest < 2**31, f"a stride is {longest}; a copy takes strides below 2^31")
+    is_busy = has_lookup or (map.problem.expression and not is_light)
     while width:
-        loads = loads_in_flight or _loads_in_flight(map, width, has_lookup)
+        loads = _loads_in_flight(map, width, _BYTES_IN_FLIGHT if is_busy else _PLAIN_BYTES_IN_FLIGHT)
         candidates = (_walk(map, device, d, accesses, loads) for d, accesses in _walkable(map, width, has_lookup))
         if walks := [walk for walk in candidates if _offsets_fit(map, walk)]:
             return walks[0] if len(walks) == 1 else min(walks, key=lambda walk: _cost(map, walk))
@@ -90,14 +91,12 @@ def _walk(map: Map, device: DeviceInfo, d: int, accesses: tuple[Access, ...], lo
     return Walk(d, width, loads_in_flight, steps, chunk_steps, chunk_steps * pitch, spans, accesses)
 
 
-def _loads_in_flight(map: Map, width: int, has_lookup: bool) -> int:
-    """Return the vectors for each thread that keep enough bytes in flight, as a power of two."""
+def _loads_in_flight(map: Map, width: int, nbytes: int) -> int:
+    """Return the vectors for each thread that keep this many bytes in flight, as a power of two."""
     streamed = [number for number in map.source_numbers if map.is_full(map.columns[number])]
     itemsize = max(sum(map.tensors[number].dtype.itemsize for number in streamed), map.problem.output.dtype.itemsize)
-    wanted = (_BYTES_IN_FLIGHT if map.problem.expression or has_lookup else _PLAIN_BYTES_IN_FLIGHT) // (
-        width * itemsize
-    )
-    return min(1 << max(wanted - 1, 0).bit_length(), MAX_LOADS_IN_FLIGHT)
+    wanted = nbytes // (width * itemsize)
+    return min(1 << max(wanted - 1, 0).bit_length(), _MAX_LOADS_IN_FLIGHT)
 
 
 def _offsets_fit(map: Map, walk: Walk) -> bool:

@@ -20,16 +20,18 @@ from primdesc.cuda.plan.runs import VECTOR_BYTES
 from primdesc.cuda.reduce.nest import MAX_WIDTH, Nest, Vectors, loaded_type, modes_field, operand_field
 from primdesc.ir.expression import IDENTITY, Expression, Node
 from primdesc.ir.implementation import Unsupported, require
-from primdesc.ir.tensor import Ints, Tensor
+from primdesc.ir.tensor import Ints, Tensor, memory_order
 
 _THREADS = 256
 _RESIDENT = 3  # blocks on an SM
 _TABLE_BYTES = 32 * 1024  # of shared memory, in which a block merges its summaries
 _BATCH_BYTES = 128  # that a thread has in flight
+_STRIP_BYTES = 128  # that a block reads side by side, at least
 _MAX_BATCH = 8
 _SHORT_BATCH = 4
 _LONGEST_UNSPLIT = 16  # the vectors of a thread, where SMs are idle
 _SMALL_VECTORS = 2**17
+_SHORT_ROW = 4096  # elements
 _FOLDED_BYTES, _FOLDED_RUNS = 128, 32  # the longest run that is left to the merge, and the fewest of them in a row
 _HEADERS = "reduce/inputs.cuh", "reduce/accumulators.cuh"
 _WRITE_MAPPED = """template <typename Where, typename ElementAt>
@@ -138,16 +140,15 @@ class Tuning(NamedTuple):
 
     steps: int = 16  # the vectors that a thread should take, where rows allow it
     most_steps: int = 64  # beyond which a row is split into parts
-    strip_bytes: int = 128  # that a block reads side by side, at least
     least_busy: float = 1.0  # the share of the SMs that must have a block, or else rows are split
 
     @property
     def name(self) -> str:
         """The variant of its plans."""
-        return f"steps{self.steps}to{self.most_steps}_strip{self.strip_bytes}"
+        return f"steps{self.steps}to{self.most_steps}"
 
 
-TUNINGS = Tuning(), Tuning(8, 32), Tuning(32, 256, least_busy=0.75), Tuning(16, 64, 512), Tuning(2, 16, 256)
+_USUAL, _FINE, _COARSE = TUNINGS = Tuning(), Tuning(8, 32), Tuning(32, 256, least_busy=0.75)
 
 
 class _Tiling(NamedTuple):
@@ -160,7 +161,20 @@ class _Tiling(NamedTuple):
 
 def plans(totals: Totals, device: DeviceInfo) -> Iterator[Plan]:
     """Yield the plan of each tuning that leads to another tiling, or raise `Unsupported`."""
-    return distinct(plan(totals, device, tuning) for tuning in TUNINGS)
+    return distinct(plan(totals, device, tuning) for tuning in tunings(totals, device))
+
+
+def tunings(totals: Totals, device: DeviceInfo) -> list[Tuning]:
+    """Return all the tunings, with the one first that was fastest for such totals on an H200.
+
+    Beyond the size of L2, many short blocks suit stores and short contiguous rows. Otherwise few long ones are better,
+    as they leave less to merge.
+    """
+    source, rows, best = totals.source, totals.rows, _USUAL
+    if source.size * source.dtype.itemsize > device.profile.l2_bytes:
+        is_short = source.size <= rows.size * _SHORT_ROW and rows.dims[memory_order(source)[-1]] == 1
+        best = _FINE if totals.mapped or is_short else _COARSE
+    return sorted(TUNINGS, key=lambda tuning: tuning != best)
 
 
 def distinct(candidates: Iterator[Plan]) -> Iterator[Plan]:
@@ -172,8 +186,8 @@ def distinct(candidates: Iterator[Plan]) -> Iterator[Plan]:
             yield each
 
 
-def plan(totals: Totals, device: DeviceInfo, tuning: Tuning = TUNINGS[0]) -> Plan:
-    """Return one launch, or one that writes partial summaries and one that merges them, or raise `Unsupported`."""
+def plan(totals: Totals, device: DeviceInfo, tuning: Tuning = _USUAL, may_split: bool = True) -> Plan:
+    """Return one launch, or if it `may_split` one for partial summaries and one that merges them, or refuse."""
     for tensor in (result.tensor for result in totals.results):
         if tensor.padded_dims != tensor.dims:
             raise Unsupported(f"{tensor.name} is padded to {tensor.padded_dims}")
@@ -181,7 +195,9 @@ def plan(totals: Totals, device: DeviceInfo, tuning: Tuning = TUNINGS[0]) -> Pla
     nest = Nest.of(totals.source, totals.rows, (*totals.inputs, *totals.targets, *totals.written))
     summary_bytes = totals.summary.totals[0].itemsize * len(totals.summary.totals)
     width = min(MAX_WIDTH, VECTOR_BYTES // totals.source.dtype.itemsize, _TABLE_BYTES // _THREADS // summary_bytes)
-    nest, folded = (nest, ()) if totals.summary.counts_positions else _folded(nest, totals.source, width)
+    nest, folded = (
+        (nest, ()) if totals.summary.counts_positions or not may_split else _folded(nest, totals.source, width)
+    )
     first = Nest(nest.sizes, nest.strides, tuple(sorted(folded + nest.kept)), nest.reduced[len(folded) :])
 
     def planned(most_width: int, most_parts: int) -> tuple[Plan, int]:
@@ -192,7 +208,7 @@ def plan(totals: Totals, device: DeviceInfo, tuning: Tuning = TUNINGS[0]) -> Pla
             return Plan(f"{summary}.", lambda: (step.launch(tiling, totals, first),), tuning.name), 1
         return _in_two(step, tiling, nest, device, tuning, summary), tiling.parts
 
-    best, parts = planned(width, MAX_COUNT)
+    best, parts = planned(width, MAX_COUNT if may_split else 1)
     return best.but(fallback=deferred(lambda: planned(1, parts)[0]))
 
 
@@ -269,9 +285,11 @@ class _Step:
             across = min(side_by_side * max(across // side_by_side, 1), _THREADS)
         depth = _THREADS // across
         tiles, steps, parts = ceil_div(self.strips, across), ceil_div(self.length, depth), 1
-        if steps > (tuning.most_steps if tiles >= device.sm_count * tuning.least_busy else _LONGEST_UNSPLIT):
-            wave = device.sm_count * self.resident
-            blocks = round_up(ceil_div(tiles * steps, tuning.most_steps), wave)
+        wave = device.sm_count * self.resident
+        # Where the tiles take several waves, long blocks in the last one would leave the other SMs idle.
+        longest = tuning.most_steps if tiles <= wave else min(tuning.most_steps, _USUAL.most_steps)
+        if steps > (longest if tiles >= device.sm_count * tuning.least_busy else _LONGEST_UNSPLIT):
+            blocks = round_up(ceil_div(tiles * steps, longest), wave)
             parts = max(min(blocks // tiles, ceil_div(steps, self.batch), most_parts), 1)
         batch = min(self.batch, _SHORT_BATCH) if steps <= _SHORT_BATCH else self.batch
         part_vectors = round_up(ceil_div(self.length, parts), depth)
@@ -281,7 +299,7 @@ class _Step:
         """Return the threads on a row: as few as take `tuning.steps` vectors each, or more while SMs would idle."""
         vectors, depth, deepest = self.vectors, 1, _THREADS
         if vectors.columns:
-            wanted = tuning.strip_bytes // (vectors.width * self.totals.source.dtype.itemsize)
+            wanted = _STRIP_BYTES // (vectors.width * self.totals.source.dtype.itemsize)
             deepest = _THREADS // min(wanted, vectors.kept_sizes[0], _THREADS)
         elif self.length > 1:
             depth = 2  # which read a whole sector together

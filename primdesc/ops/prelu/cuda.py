@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from functools import partial
 from typing import cast
 
-from primdesc.cuda.map import IMPLEMENTATIONS as MAPS
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.listing import listed
 from primdesc.cuda.plan.plan import Plan
 from primdesc.cuda.reduce.totals import Mapped, can_map
 from primdesc.ir.implementation import Implementation, require
+from primdesc.ops.elementwise.cuda import IMPLEMENTATIONS as MAPS
 from primdesc.ops.prelu.problem import PreluProblem
 from primdesc.ops.reduction.cuda import IMPLEMENTATIONS as REDUCTIONS
 from primdesc.ops.reduction.cuda import plan_reduction, totals_plans

@@ -28,13 +28,6 @@ def test_with_given_statistics_the_sums_write_diff_src(device):
     check(device, "cuda:two_pass", "Batch", (3, 5, 49), "f16", "abc", (*AFFINE, "use_global_stats"))
 
 
-def test_a_map_evicts_first_where_l2_holds_much_of_its_input():
-    src = dnn.MemoryDesc((128, 2048, 7, 7), "f16", "nhwc")
-    desc = describe("Batch", planning_engine(H200), src=src, flags=AFFINE)
-    assert desc.resolved.choice.plan.launches[-1].config["evicts_first"]
-    assert_compiles_cleanly(desc)
-
-
 @pytest.mark.parametrize("flags", [AFFINE, RMS])
 @pytest.mark.parametrize("dtype", ["f16", "f32"])
 @pytest.mark.parametrize("width", [8, 96, 100, 197, 768, 1032, 4099, 16384])

@@ -40,10 +40,10 @@ class _Tuning(NamedTuple):
     waves: int = 1
 
 
-# Measured on an H100. Forward, several waves are faster once a tensor is large enough to fill them.
-_FORWARD = _Tuning(32, 48 * 1024, 4), _Tuning(32, 80 * 1024), _Tuning(32, 48 * 1024, 8)
+# Measured on an H100 and an H200. Forward, several waves are faster once a tensor is large enough to fill them.
+_FORWARD = _Tuning(32, 48 * 1024, 4), _Tuning(32, 80 * 1024)
 _LEAST_BYTES_FOR_WAVES = 192 * 1024  # of src, for each SM
-_BACKWARD = _Tuning(24, 80 * 1024), _Tuning(16, 80 * 1024)
+_BACKWARD = _Tuning(24, 80 * 1024)
 
 
 def plans(problem: NormalizationProblem, device: DeviceInfo) -> Iterator[Plan]:
@@ -51,7 +51,7 @@ def plans(problem: NormalizationProblem, device: DeviceInfo) -> Iterator[Plan]:
     rows = _Rows(problem)
     is_large = problem.src.size * problem.src.dtype.itemsize >= device.sm_count * _LEAST_BYTES_FOR_WAVES
     forward = _FORWARD if is_large else sorted(_FORWARD, key=lambda tuning: tuning.waves)
-    tunings = _BACKWARD if problem.diff_dst else forward
+    tunings = [_BACKWARD] if problem.diff_dst else forward
     return totals.distinct(rows.plan(device, tuning) for tuning in tunings)
 
 

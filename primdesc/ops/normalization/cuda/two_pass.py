@@ -7,7 +7,7 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
-from primdesc.cuda.map import evicting_first, on_first_use, plan_copy
+from primdesc.cuda.map import on_first_use, plan_copy
 from primdesc.cuda.plan.device import DeviceInfo
 from primdesc.cuda.plan.modes import dense_strides
 from primdesc.cuda.plan.plan import Plan
@@ -21,20 +21,16 @@ from primdesc.ir.tensor import Ints, Tensor
 from primdesc.ops.elementwise.problem import map_problem
 from primdesc.ops.normalization.problem import NormalizationProblem
 
-# Between these multiples of L2's size, a map's own traffic would push out a good part of what it is about to read.
-_LEAST_EVICTING, _MOST_EVICTING = 0.25, 8
+_MOST_UNSPLIT_CELLS = 4096  # in a row
 
 
 def plans(problem: NormalizationProblem, device: DeviceInfo) -> Iterator[Plan]:
     """Yield a plan for each tuning of the totals."""
     require(problem.src.size, f"the dims are {problem.src.dims}, so there is nothing to read")
     passes = _Backward(problem) if problem.diff_dst else Forward(problem)
-    tunings = totals.TUNINGS if passes.has_cells else totals.TUNINGS[:2]
-    choices = [(tuning, False) for tuning in tunings]
-    l2_shares = passes.reread_bytes / device.profile.l2_bytes
-    if _LEAST_EVICTING < l2_shares < _MOST_EVICTING:
-        choices = [(tunings[0], True), (tunings[0], False), *((tuning, True) for tuning in tunings[1:])]
-    return totals.distinct(passes.plan(device, *choice) for choice in choices)
+    stores = next((each for each in passes.totals if each.mapped), None)
+    tunings = totals.tunings(stores, device) if stores else totals.TUNINGS
+    return totals.distinct(passes.plan(device, tuning) for tuning in tunings)
 
 
 class _Passes:
@@ -53,27 +49,33 @@ class _Passes:
         self.cells = tuple(map(max, self.rows.dims, parameter.dims))
         self.has_cells = self.cells != problem.src.dims or self.cells == self.rows.dims
 
-    @property
-    def reread_bytes(self) -> int:
-        """The size of the tensors that the totals read, and a map then reads again."""
-        problem = self.problem
-        tensors = () if problem.global_stats else (problem.src, problem.diff_dst)
-        return sum(tensor.size * tensor.dtype.itemsize for tensor in tensors if tensor)
-
-    def plan(self, device: DeviceInfo, tuning: totals.Tuning, evicts: bool = False) -> Plan:
-        """Return all the launches. If it `evicts`, L2 is asked to drop first what the maps are done with."""
+    def plan(self, device: DeviceInfo, tuning: totals.Tuning) -> Plan:
+        """Return all the launches."""
 
         def maps() -> Plan:
-            plan = functools.reduce(Plan.then, (plan_copy(make(), device) for make in self.maps))
-            return evicting_first(plan) if evicts else plan
+            return functools.reduce(Plan.then, (plan_copy(make(), device) for make in self.maps))
 
-        steps = [totals.plan(each, device, tuning) for each in self.totals]
+        def step(each: Totals) -> Plan:
+            if self._adds_up_few_cells(each):
+                return on_first_use("", lambda: totals.plan(each, device, tuning, may_split=False))
+            return totals.plan(each, device, tuning)
+
+        steps = [step(each) for each in self.totals]
         if self.maps:
             summary = f"{steps[0].summary} A map then applies the coefficients."
             steps.append(on_first_use("", maps))
         else:
             summary = f"{steps[-1].summary} The launch that sums also writes diff_src."
-        return functools.reduce(Plan.then, steps, Plan(summary, (), tuning.name + "_evict" * evicts, self._temporaries))
+        return functools.reduce(Plan.then, steps, Plan(summary, (), tuning.name, self._temporaries))
+
+    def _adds_up_few_cells(self, each: Totals) -> bool:
+        """Return whether these totals of the cells' sums need no scratchpad and cannot be refused, and so can wait."""
+        problem = self.problem
+        if each.source.name not in self._temporaries:
+            return False
+        rows = problem.variance if each.rows is self.rows else each.rows
+        is_plain = not any(tensor.blocks for tensor in (problem.mean, problem.variance, problem.scale) if tensor)
+        return is_plain and each.source.size <= rows.size * _MOST_UNSPLIT_CELLS
 
     def _dense(self, name: str, dims: Ints) -> Tensor:
         return Tensor(name, self.problem.math, dims, dims, dense_strides(dims, range(len(dims))))
