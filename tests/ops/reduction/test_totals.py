@@ -92,3 +92,12 @@ def test_a_prologue_needs_floats_and_operands_that_broadcast(dtype, dims, error,
     prologue = (X * load(Desc(dims, "f32").as_tensor("y"))).expression
     with pytest.raises(error, match=message):
         dnn.ReductionDesc(dnn.Engine("cpu"), src=Desc((4, 6), dtype), axes=1, prologue=prologue)
+
+
+@pytest.mark.parametrize(
+    ("dims", "axis", "variant"),
+    [((4096, 197), 0, "steps16to64"), ((262144, 197), 0, "steps32to256"), ((262144, 197), 1, "steps8to32")],
+)
+def test_the_default_follows_the_size_and_the_direction_of_rows(dims, axis, variant):
+    desc = dnn.ReductionDesc(planning_engine(H200), src=Desc(dims, "f16"), algorithm="sum", axes=axis)
+    assert desc.query("variant") == f"cuda:totals:{variant}"
