@@ -14,7 +14,7 @@ from torch._functorch.aot_autograd import make_boxed_func
 from primdesc.base.errors import UnimplementedError, check
 from primdesc.base.values import as_bool, as_choice, show
 from primdesc.torch.backend import remainder
-from primdesc.torch.backend.partitioning import Partitioning
+from primdesc.torch.backend.partitioning import Partitioning, mutated
 from primdesc.torch.backend.subgraph import Options, Subgraph
 from primdesc.torch.backend.symbols import detach_sizes, sizes_from, symbols_of
 from primdesc.torch.backend.values import FxNode
@@ -31,7 +31,7 @@ class Lowering:
         self.sizes = list(symbols.values())
         detach_sizes(module.graph, symbols)
         example = sizes_from(symbols, [node.meta["val"].node.hint for node in self.sizes])
-        partitioning = Partitioning(module.graph, example)
+        partitioning = Partitioning(module.graph, example, options.strict)
         self.subgraphs = [Subgraph(part, list(symbols), weights, options) for part in partitioning.parts]
         self.refused, self.stays = (
             collections.Counter((str(node.target), reason) for node, reason in reasons.items())
@@ -73,7 +73,7 @@ def through_autograd(
             for node in graph_module.graph.find_nodes(op="placeholder")
             if (origin := node.meta.get("desc")) in origins or isinstance(origin, ParamAOTInput | BufferAOTInput)
         }
-        return make_boxed_func(finish(Lowering(graph_module, weights - _mutated(graph_module.graph), options)))
+        return make_boxed_func(finish(Lowering(graph_module, weights - mutated(graph_module.graph), options)))
 
     # Weights that get gradients are about to change, so only a graph without any freezes them.
     training = functools.partial(lower, options._replace(freeze=False))
@@ -102,8 +102,3 @@ def _is_weight(node: FxNode, value: Any) -> bool:
     source = getattr(node, "_dynamo_source", None)
     is_registered = source is not None and is_from_unspecialized_param_buffer_source(source)
     return isinstance(value, torch.nn.Parameter) or (isinstance(value, torch.Tensor) and is_registered)
-
-
-def _mutated(graph: Any) -> set[FxNode]:
-    schemas = ((node, getattr(node.target, "_schema", None)) for node in graph.nodes)
-    return {node.args[0] for node, schema in schemas if schema and schema.is_mutable}

@@ -6,7 +6,7 @@ a view, and the results alias each other and the inputs as they do in eager PyTo
 
 import collections
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -21,6 +21,9 @@ from primdesc.torch.backend.translation import REFUSALS, Translation, outside_th
 from primdesc.torch.backend.values import Form, FxNode, Sizes, evaluated, holds_tensors
 
 _NO_GAIN = "a network of it and its neighbours would gain less than its call costs"
+_IN_PLACE = "it updates a part of a large input, which a network would copy whole"
+_SCATTERS = (torch.ops.aten.slice_scatter.default, torch.ops.aten.select_scatter.default)
+_LARGE_BYTES = 2**20  # copying less takes no longer than a launch
 
 
 class Part(NamedTuple):
@@ -37,15 +40,18 @@ class Partitioning:
     """A graph as `parts`, which are as few as can be, and the `reasons` for each computation that is in none.
 
     `refusals` has the reasons for those that primdesc cannot run. `example` gives the sizes at which each is tried.
+    Unless `strict`, Inductor also gets what it is better at.
     """
 
-    def __init__(self, graph: Any, example: Sizes) -> None:
+    def __init__(self, graph: Any, example: Sizes, strict: bool) -> None:
         self._nodes = list(graph.nodes)
         self._position = {node: position for position, node in enumerate(self._nodes)}
         with outside_the_compiler():
             tried = {node: _refusal(node, example) for node in self._nodes if _is_operator(node)}
         self.refusals = {node: reason for node, reason in tried.items() if reason and _computes(node)}
-        self.reasons = dict(self.refusals)
+        in_place = {} if strict else dict.fromkeys(_updates_in_place(graph, tried, example), _IN_PLACE)
+        tried |= in_place
+        self.reasons = self.refusals | in_place
         self._views: set[FxNode] = set()
         devices = {}
         for node in self._nodes:
@@ -58,7 +64,9 @@ class Partitioning:
                 self._views.add(node)
 
         groups = self._groups(devices)
-        if self.reasons:  # Inductor is needed anyway
+        # A network is planned for each size, and the sizes of small work, as on a detector's boxes, often never repeat.
+        is_small_and_dynamic = example and not strict and not any(map(_pays, groups))
+        if self.reasons or is_small_and_dynamic:
             kept = [nodes for group in groups if _pays(nodes := self._around_products(group))]
             dropped = devices.keys() - {node for group in kept for node in group}
             self.reasons |= {node: _NO_GAIN for node in self._nodes if node in dropped and _is_operator(node)}
@@ -111,6 +119,23 @@ class Partitioning:
         read = {source for node in others for source in self._sources(node)}
         tensors = list(filter(holds_tensors, dict.fromkeys(inputs)))
         return Part(group, ordered, tensors, [node for node in group if node in read], device)
+
+
+def mutated(graph: Any) -> set[FxNode]:
+    """Return the tensors that the graph writes to."""
+    schemas = ((node, getattr(node.target, "_schema", None)) for node in graph.nodes)
+    return {node.args[0] for node, schema in schemas if schema and schema.is_mutable}
+
+
+def _updates_in_place(graph: Any, refusals: Mapping[FxNode, str], example: Sizes) -> Iterator[FxNode]:
+    """Yield the assignments to slices of large inputs, such as a cache of keys. Inductor writes only the slice."""
+    written = mutated(graph)
+    for node in (node for node, refusal in refusals.items() if node.target in _SCATTERS and not refusal):
+        base = node
+        while base.target in _SCATTERS or _is_view(_producer(base)):
+            base = _producer(base).args[0]
+        if base in written and evaluated(base.meta["val"].numel() * base.meta["val"].itemsize, example) >= _LARGE_BYTES:
+            yield node
 
 
 def _pays(nodes: list[FxNode]) -> bool:

@@ -22,6 +22,7 @@ from primdesc.network.desc import NetworkDesc
 from primdesc.network.graph import Network, Node
 from primdesc.network.traced import Traced
 from primdesc.network.tracing import constant, input_node, traced_input
+from primdesc.torch.backend import bounds
 from primdesc.torch.backend.operators import layers, row_for
 from primdesc.torch.backend.partitioning import Part
 from primdesc.torch.backend.symbols import sizes_from
@@ -119,10 +120,12 @@ class Subgraph:
             translation[node] = value
         with outside_the_compiler():
             translation.extend(self.part.nodes)
+        bounds.check_constants(translation.bounds)
         outputs = []
         for index, (node, form) in enumerate(zip(self.part.outputs, self.results(sizes), strict=True)):
             value, parameters = translation[node].node, {"name": f"dst_{index}", "desc": form.desc}
             outputs.append(Node("output", {"src": value}, value.shape, value.dtype, parameters))
+        outputs += bounds.verdict_outputs(translation.bounds)
         device = self.part.device
         engine = engine or (Engine("gpu", device.index) if device.type == "cuda" else Engine("cpu"))
         return NetworkDesc(engine, Network(inputs, outputs), attr=Attr(scratchpad="user"))
@@ -151,13 +154,16 @@ def _overlaps_itself(form: Form) -> bool:
 
 
 class _Launch:
-    """A network for tensors of one form. A call allocates the results and launches, and checks nothing again."""
+    """A network for tensors of one form. A call allocates the results and launches, and checks no form again."""
 
     def __init__(self, desc: NetworkDesc, inputs: Sequence[Form], results: Sequence[Form], device: Any) -> None:
         library = LIBRARIES[torch.Tensor]
         assert library
         self._execute, self._stream = Primitive(desc).execute_unchecked, library.streams(desc.engine)
         self._allocators = [form.empty for form in results]
+        self._has_verdict = len(desc.network.outputs) > len(results)
+        if self._has_verdict:
+            self._allocators.append(Form((1,), (1,), torch.uint8, device).empty)
         if "scratchpad" in desc.arguments:
             self._allocators.append(library.allocator(desc.scratchpad_desc, desc.engine))
         self._inputs, self._results = slice(len(inputs)), slice(len(results))
@@ -174,4 +180,6 @@ class _Launch:
             arguments[index] = copy(arguments[index])
         new = [allocate() for allocate in self._allocators]
         self._execute(self._stream(), tuple(map(torch.Tensor.data_ptr, arguments + new)))
+        if self._has_verdict:
+            bounds.assert_in_range(new[self._results.stop])
         return new[self._results]

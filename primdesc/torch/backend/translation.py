@@ -22,7 +22,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 from primdesc.base.errors import InvalidArgumentError, UnimplementedError, check_implemented
 from primdesc.network.traced import Traced
 from primdesc.torch.backend.operators import Call, row_for
-from primdesc.torch.backend.operators.table import literal
+from primdesc.torch.backend.operators.table import Bounds, literal
 from primdesc.torch.backend.values import Form, FxNode, Sizes, evaluated, holds_tensors
 
 REFUSALS = (InvalidArgumentError, UnimplementedError)
@@ -49,11 +49,15 @@ def outside_the_compiler() -> Iterator[None]:
 
 
 class Translation(dict[FxNode, Any]):
-    """The traced value of each node so far, for one set of sizes. An operator with several results has a list."""
+    """The traced value of each node so far, for one set of sizes. An operator with several results has a list.
+
+    `bounds` has what the operators so far demand of their indices.
+    """
 
     def __init__(self, sizes: Sizes, math: tuple[str, str] = STRICT_MATH, within: Sequence[Any] = ()) -> None:
         self._sizes, self._math = sizes, math
         self._within = within  # the operators whose decompositions this is a part of
+        self.bounds: list[Bounds] = []
 
     def extend(self, nodes: Iterable[FxNode]) -> None:
         """Translate nodes whose tensors are already here, or raise one of `REFUSALS`."""
@@ -92,7 +96,7 @@ class Translation(dict[FxNode, Any]):
         function, first = row_for(node.target), forms[0]
         if function is None or first is None:
             raise UnimplementedError(_MISSING)
-        call = Call(first.shape, first.our_type, *self._math)
+        call = Call(first.shape, first.our_type, *self._math, self.bounds)
         args, kwargs = map_arg((node.args, node.kwargs), self._argument)
         try:
             bound = _signature(function).bind(call, *args, **kwargs)
@@ -122,6 +126,7 @@ class Translation(dict[FxNode, Any]):
         inner.update(zip(graph.find_nodes(op="placeholder"), map(self.__getitem__, sources), strict=True))
         check_implemented(not graph.find_nodes(op="get_attr"), "its decomposition holds a tensor")
         inner.extend(each for each in graph.nodes if each.op == "call_function")
+        self.bounds += inner.bounds
         return [inner.get(each) for each in graph.output_node().args[0]]  # type: ignore[misc]
 
     def _restrided(self, node: FxNode) -> Any:

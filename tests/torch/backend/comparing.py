@@ -16,8 +16,18 @@ def compiled(function, dynamic=None, strict=True, **options):
 
 def assert_like(actual, expected, tolerance=1e-4):
     """Compare values, types and the strides of the axes that have more than one element."""
+    pairs = zip(pytree.tree_leaves_with_path(actual), pytree.tree_leaves(expected), strict=True)
+    differences = [
+        f"result{pytree.keystr(path)} is {_in_words(ours)}; expected {_in_words(theirs)}"
+        for (path, ours), theirs in pairs
+        if (ours.dtype, _strides(ours)) != (theirs.dtype, _strides(theirs))
+    ]
+    assert not differences, "\n".join(differences)
     torch.testing.assert_close(actual, expected, rtol=tolerance, atol=tolerance, equal_nan=True)
-    assert pytree.tree_map(_strides, actual) == pytree.tree_map(_strides, expected)
+
+
+def _in_words(tensor):
+    return f"{tensor.dtype}{list(tensor.shape)} with strides {tensor.stride()}"
 
 
 def _strides(tensor):

@@ -151,10 +151,38 @@ def test_autocast_gives_eagers_types(torch_device, images):
     def function(x):
         rows = x.flatten(2)
         attended = F.scaled_dot_product_attention(rows, rows, rows)
-        return model(x), F.interpolate(F.instance_norm(model[0](x)), scale_factor=2), attended
+        # PyTorch's tracer takes `interpolate` apart before CUDA's autocast can make it f32, so it gets f32 here.
+        return model(x), F.instance_norm(model[0](x)), F.interpolate(x, scale_factor=2), attended
 
     with torch.autocast(torch_device, torch.bfloat16):
         assert_like(compiled(function)(images), function(images), tolerance=0.06)
+
+
+@pytest.mark.parametrize(
+    ("function", "good", "bad"),
+    [
+        (lambda x, i: F.embedding(i, x), (0, 2), (-1, 3)),
+        (lambda x, i: x.index_select(1, i.int()), (0, 3), (-1, 4)),
+        (lambda x, i: x.gather(1, i[None]), (0, 3), (-1, 4)),
+        (lambda x, i: x[i * 0, i], (-4, 3), (-5, 4, 2**32)),
+        (lambda x, i: x.take(i), (-12, 11), (-13, 12)),
+    ],
+    ids=["embedding", "index_select", "gather", "index", "decomposed"],
+)
+def test_an_index_out_of_range_is_an_error(function, good, bad):
+    """This is for the CPU only, as an assertion on a GPU ends the process's use of it."""
+    x, ours = torch.randn(3, 4), compiled(function)
+    for index in bad:
+        with pytest.raises(RuntimeError, match="index out of range"):
+            ours(x, torch.tensor([1, index]))
+    assert_like(ours(x, torch.tensor(good)), function(x, torch.tensor(good)))
+
+
+def test_a_constant_index_out_of_range_is_named_on_every_call(torch_device):
+    function = compiled(lambda x: F.embedding(torch.arange(3, device=x.device) + 1, x))
+    for _ in range(2):
+        with pytest.raises(IndexError, match="it is 3; expected 0 to 2"):
+            function(torch.randn(3, 4, device=torch_device))
 
 
 def test_a_size_that_is_refused_later_runs_in_pytorch(monkeypatch):

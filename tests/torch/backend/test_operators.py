@@ -86,7 +86,8 @@ def windows(x, y):
     pools = F.max_pool2d(x, 3, 2, 1, ceil_mode=True), F.avg_pool2d(x, 3, 2, 1, count_include_pad=False)
     short = F.max_pool1d(y[0], 2), F.avg_pool1d(y[0], 2), F.max_pool2d(y[0], 2), F.max_pool3d(y, 2)
     adaptive = F.adaptive_avg_pool2d(x, 1), F.adaptive_avg_pool2d(x, (3, 2)), F.adaptive_avg_pool2d(x, 4)
-    resized = F.interpolate(x, scale_factor=2), F.interpolate(x, (5, 9), mode="bilinear", align_corners=True)
+    # On CUDA, PyTorch's tracer drops channels last in a linear interpolation of under 16 channels, and eager does not.
+    resized = F.interpolate(x, scale_factor=2), F.interpolate(y, (5, 9), mode="bilinear", align_corners=True)
     return *pools, *short, *adaptive, F.adaptive_max_pool2d(y, 4), *resized
 
 

@@ -51,6 +51,23 @@ def test_an_input_is_written_only_after_every_network_has_read_it(operands, rema
     assert_like(ours, x)
 
 
+@pytest.mark.parametrize(("length", "strict", "stays"), [(2**15, False, True), (2**15, True, False), (8, False, False)])
+def test_a_large_cache_is_left_for_inductor_to_update_in_place(remainders, length, strict, stays):
+    def function(x, cache):
+        cache[1, 3:4] = x @ x.T @ x
+        return x @ cache[1, :4].T @ cache[0, :4]
+
+    x, cache = torch.randn(1, 4), torch.randn(2, length, 4)
+    assert_like(compiled(function, strict=strict)(x, ours := cache.clone()), function(x, cache))
+    assert_like(ours, cache)
+    assert any("aten.slice_scatter.default" in calls for calls in remainders) == stays
+
+
+def test_small_work_of_changing_sizes_stays_with_inductor(remainders):
+    check(lambda x: x.exp(), torch.randn(4), strict=False, dynamic=True)
+    assert remainders == [["aten.exp.default"]]
+
+
 def test_inductor_runs_between_networks_at_any_size(operands):
     function, (x, w) = compiled(with_a_scan, strict=False, dynamic=True), operands
     for images in x, torch.cat([x, x], 2)[:, :, :9].contiguous():

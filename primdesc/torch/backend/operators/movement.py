@@ -11,7 +11,7 @@ from primdesc import functional
 from primdesc.base.dtypes import DataType
 from primdesc.base.errors import check_implemented
 from primdesc.network.traced import Traced, apply
-from primdesc.torch.backend.operators.table import Call, literal, row
+from primdesc.torch.backend.operators.table import Bounds, Call, literal, row
 
 
 @row("alias clone detach lift_fresh_copy _to_copy")
@@ -150,16 +150,26 @@ def _replication_pad(call: Call, x: Traced, pad: Sequence[int]) -> Any:
 
 @row("embedding")
 def _embedding(call: Call, weight: Traced, indices: Traced, *for_the_gradient: Any) -> Traced:
-    return weight.take(indices, 0)
+    return _index_select(call, weight, 0, indices)
 
 
 @row("index_select")
 def _index_select(call: Call, x: Traced, dim: int, index: Traced) -> Traced:
-    return (x if x.ndim else x[None]).take(index, dim)
+    x = x if x.ndim else x[None]
+    call.bounds.append(Bounds(index.node, 0, x.shape[dim]))
+    return x.take(index, dim)
 
 
-@row("index _unsafe_index")
+@row("index")
 def _index(call: Call, x: Traced, indices: Sequence[Traced | None]) -> Traced:
+    taken = _unsafe_index(call, x, indices)
+    axes = zip(indices, x.shape, strict=False)
+    call.bounds.extend(Bounds(index.node, -length, length) for index, length in axes if index is not None)
+    return taken
+
+
+@row("_unsafe_index")
+def _unsafe_index(call: Call, x: Traced, indices: Sequence[Traced | None]) -> Traced:
     """Make one axis of those that have indices, and gather along it. As in NumPy, it is first unless they adjoin."""
     given = {axis: index for axis, index in enumerate(indices) if index is not None}
     is_mask = any(index.node.dtype in (DataType.bool, DataType.u8) for index in given.values())
@@ -181,7 +191,8 @@ def _gather(call: Call, x: Traced, dim: int, index: Traced, sparse_grad: bool = 
     x, index = (each if each.ndim else each[None] for each in (x, index))
     indices = [literal(grid, DataType.s64) for grid in np.indices(index.shape, sparse=True)]
     indices[dim] = index
-    return _index(call, x, indices)
+    call.bounds.append(Bounds(index.node, 0, x.shape[dim]))
+    return _unsafe_index(call, x, indices)
 
 
 def _filled(call: Call, value: Traced | float) -> Traced:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from primdesc.base.dtypes import DataType
 from primdesc.ir.tensor import Ints
-from primdesc.network.graph import constant_node
+from primdesc.network.graph import Node, constant_node
 from primdesc.network.traced import Traced
 
 Row: TypeAlias = Callable[..., Any]
@@ -19,13 +19,25 @@ R = TypeVar("R", bound=Row)
 ROWS: dict[str, Row] = {}  # by the name of one overload, as `aten.max.dim`, or of all, as `aten.add`
 
 
+class Bounds(NamedTuple):
+    """PyTorch's demand that each of the `indices` is at least `lowest`, and below `length`."""
+
+    indices: Node
+    lowest: int
+    length: int
+
+
 class Call(NamedTuple):
-    """What PyTorch says of an operator's first result, and the `fpmath` that its switches allow."""
+    """What PyTorch says of an operator's first result, and the `fpmath` that its switches allow.
+
+    A row that takes indices from the user adds to `bounds`, which is the whole network's.
+    """
 
     shape: Ints
     dtype: DataType
     convolution_math: str
     matmul_math: str
+    bounds: list[Bounds]
 
     @property
     def math(self) -> DataType:
