@@ -77,11 +77,16 @@ def classifier(name):
     return model, [images[:BATCH]]
 
 
+def let_torchvision_import():
+    """Declare the operators without which torchvision's CUDA wheel cannot be imported beside a CPU build of PyTorch."""
+    if torch.version.cuda is None and not hasattr(torch.ops.torchvision, "nms"):
+        for operator in "nms", "qnms":
+            torch.library.define(f"torchvision::{operator}", "(Tensor dets, Tensor scores, float threshold) -> Tensor")
+
+
 def build(name):
     """Return a model in f32 on the CPU, and its inputs."""
-    if torch.version.cuda is None and not hasattr(torch.ops.torchvision, "nms"):
-        for operator in "nms", "qnms":  # without which torchvision's CUDA wheel cannot be imported beside this PyTorch
-            torch.library.define(f"torchvision::{operator}", "(Tensor dets, Tensor scores, float threshold) -> Tensor")
+    let_torchvision_import()
     torch.manual_seed(0)
     model, inputs = encoder(name) if name in ("bert", "whisper") else classifier(name)
     return model.eval(), inputs

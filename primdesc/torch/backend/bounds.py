@@ -46,9 +46,11 @@ def assert_in_range(verdict: Tensor) -> None:
 
 
 def _in_range(bounds: Bounds) -> Traced:
+    """Return the verdict on one tensor. The comparisons stay in s64, so that they are one map."""
     index = Traced(bounds.indices).astype(DataType.s64)
     lowest, length = (literal(each, DataType.s64) for each in (bounds.lowest, bounds.length))
-    verdict: Traced = apply("min", index >= lowest, index < length).astype(DataType.u8).min().reshape(1)
+    each_in_range = apply("min", apply("ge", index, lowest), apply("lt", index, length), dtype=DataType.u8)
+    verdict: Traced = each_in_range.min().reshape(1)
     return verdict
 
 
