@@ -1,15 +1,17 @@
 """Run models of many families through the backend of `torch.compile`, and compare them with eager PyTorch.
 
-    python -m benchmarks.coverage [NAME ...] [--device cuda] [--dtype float16] [--plan]
+    python -m benchmarks.coverage [NAME ...] [--device cuda] [--dtype float16] [--plan] [--jobs 16]
 
 The models are timm's, and the encoders of BERT and Whisper from transformers, with random weights. Each line gives the
 error of the backend and of eager PyTorch against a run in f32 (or for f32, in f64), whether `strict=True` took the
 model, and what stayed with PyTorch. `--plan` only plans for an H200, and so needs no GPU.
-`--list` prints the names, for `xargs -P`.
 """
 
 import argparse
+import concurrent.futures
 import copy
+import multiprocessing
+import os
 import sys
 import time
 
@@ -131,29 +133,48 @@ def report(name, arguments):
     return passes, not stays, "; ".join(filter(None, [words, plan, *stays]))
 
 
+def outcome(name, arguments):
+    """Return whether the model passes, whether it is strict, and its line, which names any exception."""
+    torch.set_grad_enabled(False)
+    torch.backends.cudnn.allow_tf32 = False
+    start = time.perf_counter()
+    try:
+        passes, is_strict, words = report(name, arguments)
+    except Exception as error:
+        passes, is_strict, words = False, False, " ".join(f"{type(error).__name__}: {error}".split())[:400]
+    verdict = "FAILED" if not passes else "strict" if is_strict else "mixed"
+    return passes, is_strict, f"{name:32} {verdict:6} {time.perf_counter() - start:4.0f} s  {words}"
+
+
+def take_cores(shares):
+    """Keep this process to one share of the cores, or each would start a compiler for every core."""
+    os.sched_setaffinity(0, cores := shares.get())
+    torch.set_num_threads(len(cores))
+
+
+def outcomes(arguments):
+    """Yield the outcome of each model as it ends."""
+    cores, context = sorted(os.sched_getaffinity(0)), multiprocessing.get_context("spawn")
+    count, shares = min(arguments.jobs, len(cores)), context.SimpleQueue()
+    for first in range(count):
+        shares.put(cores[first::count])
+    with concurrent.futures.ProcessPoolExecutor(count, context, take_cores, [shares]) as pool:
+        futures = [pool.submit(outcome, name, arguments) for name in arguments.names]
+        yield from (future.result() for future in concurrent.futures.as_completed(futures))
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("names", nargs="*", default=NAMES, metavar="NAME", help="any of timm's, bert or whisper")
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     parser.add_argument("--dtype", choices=["float32", "float16", "bfloat16"], help="float16 on a GPU, else float32")
     parser.add_argument("--plan", action="store_true", help="only plan, for an H200")
-    parser.add_argument("--list", action="store_true", help="print the names")
+    parser.add_argument("--jobs", type=int, default=1, help="the number of processes, each on cores of its own")
     arguments = parser.parse_args()
-    if arguments.list:
-        print(*arguments.names, sep="\n")
-        return
-    torch.set_grad_enabled(False)
-    torch.backends.cudnn.allow_tf32 = False
     passed = strict = 0
-    for name in arguments.names:
-        start = time.perf_counter()
-        try:
-            passes, is_strict, words = report(name, arguments)
-        except Exception as error:
-            passes, is_strict, words = False, False, " ".join(f"{type(error).__name__}: {error}".split())[:400]
+    for passes, is_strict, line in outcomes(arguments):
         passed, strict = passed + passes, strict + (passes and is_strict)
-        verdict = "FAILED" if not passes else "strict" if is_strict else "mixed"
-        print(f"{name:32} {verdict:6} {time.perf_counter() - start:4.0f} s  {words}", flush=True)
+        print(line, flush=True)
     print(f"{passed} of {len(arguments.names)} models pass, {strict} of them with strict=True.")
     sys.exit(passed < len(arguments.names))
 
