@@ -16,7 +16,7 @@ from pathlib import Path
 import primdesc as dnn
 from primdesc.cuda.jit.precompile import precompile
 from primdesc.verify.campaign import gpu_target
-from primdesc.verify.series import all_series
+from primdesc.verify.series import all_series, families
 from primdesc.verify.workers import Workers
 from tests.sanitize import allowances
 from tests.sanitize.picks import never_launched, picks_of
@@ -69,6 +69,7 @@ def sanitize(sanitizer, tool, what, log):
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.sanitize", description=__doc__)
     parser.add_argument("--seed", type=int, default=0, help="that of `primdesc verify` (default: 0)")
+    parser.add_argument("--only", nargs="+", choices=families(), metavar="OPERATION", help="these operations alone")
     parser.add_argument("--jobs", type=int, default=min(os.cpu_count(), 16), help="processes at a time")
     parser.add_argument("--logs", type=Path, default=Path("build/sanitize"), help="default: build/sanitize")
     options = parser.parse_args()
@@ -80,23 +81,25 @@ def main():
     os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
     with Workers(options.jobs, _PATIENCE_SECONDS) as workers:
-        surveys = [workers.gather(picks_of, target.planner, series) for series in all_series(options.seed)]
+        chosen = all_series(options.seed, options.only)
+        surveys = [workers.gather(picks_of, target.planner, series) for series in chosen]
         picks = [pick for done in surveys for pick in done.result()]
-    kernels, missed = {kernel: None for pick in picks for kernel in pick.execution.loads}, never_launched(picks)
+    kernels = {kernel: None for pick in picks for kernel in pick.execution.loads}
+    missed = [] if options.only else never_launched(picks)
     print(f"{len(picks)} executions of {len(kernels)} kernels on {target.name}", flush=True)
     precompile(kernels, target.planner().backend.device.arch)
 
-    families = collections.defaultdict(list)
+    by_family = collections.defaultdict(list)
     for pick in picks:
-        families[pick.family].append(pick)
+        by_family[pick.family].append(pick)
     options.logs.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(options.jobs) as pool:
-        for family, its_picks in families.items():
+        for family, its_picks in by_family.items():
             Path(folder, family).write_bytes(pickle.dumps(its_picks))
         runs = [
             pool.submit(sanitize, sanitizer, tool, what, options.logs / f"{tool}-{Path(what).name}.log")
             for tool in TOOLS
-            for what in ("canary", *(Path(folder, family) for family in families))
+            for what in ("canary", *(Path(folder, family) for family in by_family))
         ]
         failed = sum(not run.result() for run in runs)
     if missed:
