@@ -55,14 +55,15 @@ def test_queries_text_and_pickles(desc):
 def test_arguments_may_move_and_change_between_calls(desc, arrays):
     x, w1, w2 = arrays
     primitive, stream = dnn.Primitive(desc), dnn.Stream(desc.engine)
-    calls = [filled(desc, x=x + step, w2=w2 - step) for step in range(3)]
-    for memories in calls * 2:
+    calls = [filled(desc, x=x + step, w2=w2 - step) for step in range(10)]  # more than it keeps graphs for
+    for memories in calls + calls[::-1]:
         primitive.execute(stream, **memories)
     for step, memories in enumerate(calls):
         np.testing.assert_array_equal(memories["dst"].read(), answer(x + step, w1, w2 - step))
 
 
-def test_an_argument_that_becomes_misaligned_gets_other_kernels(gpu):
+def test_an_argument_that_becomes_misaligned_gets_other_kernels(gpu, monkeypatch):
+    monkeypatch.setattr("primdesc.cuda.runtime.graphs._MAX_GRAPHS", 1)
     x, w = whole(0, (2, 64, 8, 8), (64, 64, 1, 1), dtype=np.float16)
     x = channels_last(x)
     desc = dnn.NetworkDesc(gpu, dnn.trace(lambda x: F.conv(F.conv(x, dnn.constant(w)), dnn.constant(w)), x=x))

@@ -2,10 +2,11 @@
 
 import contextlib
 import ctypes
+import functools
 import threading
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from cuda.bindings import driver
 
@@ -16,58 +17,89 @@ from primdesc.cuda.runtime.current import on_device
 from primdesc.cuda.runtime.launcher import Call, Launcher
 from primdesc.cuda.runtime.program import Program
 from primdesc.cuda.runtime.queue import CudaQueue
-from primdesc.ir.backend import Arguments
+from primdesc.ir.backend import Arguments, Buffer, Launch
 from primdesc.ir.chain import Chain, Link
+from primdesc.ir.tensor import Ints
 
-_MAX_GRAPHS = 8  # of a chain. An allocator lends a few scratchpads in turn, and each stream has its own
+_MAX_GRAPHS = 8  # of a chain. An allocator lends a few addresses in turn, and each stream has its own
+_LAUNCHES_PER_EVENT = 16  # an event is dear, and serves only to free what earlier work has used
+_NO_SCRATCHPAD = Buffer(0, 0, None)
 _add_edges = getattr(driver, "cuGraphAddDependencies_v2", driver.cuGraphAddDependencies)  # its name in CUDA 12
+
+_Key: TypeAlias = tuple[int, int, Ints]  # a stream, the address of a scratchpad, and those of the other arguments
 
 
 class GraphChain(Chain):
-    """A chain on a GPU. While its stream is being captured, it launches its kernels one by one into that graph."""
+    """A chain on a GPU. While its stream is being captured, it launches its kernels one by one into that graph.
+
+    It keeps a graph for each of the last few sets of addresses. For any other set it updates one of them.
+    """
 
     def __init__(self, index: int, links: Sequence[Link], scratchpad_bytes: int, others: Mapping[str, bytes]) -> None:
         super().__init__(links, scratchpad_bytes, others)
-        self._index, self._lock = index, threading.Lock()
-        self._graphs: dict[tuple[int, int], _Graph] = {}  # by stream and scratchpad, the one used longest ago first
-        self._users: dict[str, set[int]] = {}  # the links that take each argument
+        self._index, self._lock, self._launches = index, threading.Lock(), 0
+        self._graphs: dict[_Key, _Graph] = {}
+        self._users: dict[str, set[int]] = {"scratchpad": set()}  # the links that take each argument
         for number, link in enumerate(links):
             for each in link.slices.values():
                 if isinstance(each.buffer, str):
                     self._users.setdefault(each.buffer, set()).add(number)
+        self._names = list(self._users)[1:]
 
-    def run(self, arguments: Arguments, queue: CudaQueue) -> None:
-        """Queue the graph of this stream and this scratchpad."""
-        given: Mapping[str, Any] = arguments
+    def bind(self, arguments: Mapping[str, Any]) -> Launch:
+        """Fix the addresses. With no `scratchpad` among them, each launch borrows one from its queue."""
+        addresses = tuple([arguments[name].address for name in self._names])
+        if "scratchpad" in arguments or not self.scratchpad_bytes:
+            return functools.partial(self._queue, arguments, addresses, arguments.get("scratchpad", _NO_SCRATCHPAD))
+
+        def with_own_scratchpad(queue: CudaQueue) -> None:
+            def work(lent: Buffer) -> None:
+                # The queue has made the GPU current. What it lends has an owner unless it is being captured.
+                (self._queue if lent.owner is None else self._launch)(arguments, addresses, lent, queue)
+
+            queue.with_temporary(self.scratchpad_bytes, work)
+
+        return with_own_scratchpad
+
+    def _queue(self, arguments: Arguments, addresses: Ints, scratchpad: Buffer, queue: CudaQueue) -> None:
         with on_device(self._index):
             if queue.can_capture and is_capturing(queue.native):
                 queue.hold_for_graph((self,))
-                super().run(arguments, queue)
-                return
-            key = queue.native.ptr, given["scratchpad"].address
-            with self._lock:
-                graph = self._graphs[key] = self._graph_for(key, given)
-                checked(driver.cuGraphLaunch(graph.executable, key[0] or LEGACY_STREAM), "launch a graph")
-        queue.hold(self)
+                self.run({**arguments, "scratchpad": scratchpad}, queue)
+            else:
+                self._launch(arguments, addresses, scratchpad, queue)
 
-    def _graph_for(self, key: tuple[int, int], arguments: Mapping[str, Any]) -> "_Graph":
-        addresses = [arguments[name].address for name in self._users]
-        graph = self._graphs.pop(key, None)
-        if graph is None and len(self._graphs) >= _MAX_GRAPHS:
-            graph = self._graphs.pop(next(iter(self._graphs)))
-        if graph is not None and graph.addresses != addresses:
-            pairs = zip(self._users.values(), graph.addresses, addresses, strict=True)
-            moved = {number for users, old, new in pairs if old != new for number in users}
-            graph = graph if all(graph.update(number, self.links[number], arguments) for number in moved) else None
-        graph = graph or _Graph(self._index, self.links, arguments)
-        graph.addresses = addresses
-        return graph
+    def _launch(self, arguments: Arguments, addresses: Ints, scratchpad: Buffer, queue: CudaQueue) -> None:
+        """Launch the graph of these addresses. The GPU is current, and the stream is not being captured."""
+        key = queue.native.ptr, scratchpad.address, addresses
+        with self._lock:
+            graph = self._graphs.get(key)
+            if graph is None:
+                graph = self._graphs[key] = self._graph_for(key, {**arguments, "scratchpad": scratchpad})
+            checked(driver.cuGraphLaunch(graph.executable, key[0] or LEGACY_STREAM), "launch a graph")
+            graph.last_launch = number = self._launches
+            self._launches += 1
+        if number % _LAUNCHES_PER_EVENT:
+            queue.hold_again(self, self)
+        else:
+            queue.hold(self)
+
+    def _graph_for(self, key: _Key, arguments: Arguments) -> "_Graph":
+        """Return a new graph while there is room. Else update the idlest, by choice of this stream and scratchpad."""
+        if len(self._graphs) >= _MAX_GRAPHS:
+            old = min(self._graphs, key=lambda each: (each[:2] != key[:2], self._graphs[each].last_launch))
+            graph = self._graphs.pop(old)
+            pairs = zip(self._users.values(), (old[1], *old[2]), (key[1], *key[2]), strict=True)
+            moved = {number for users, before, now in pairs if before != now for number in users}
+            if all(graph.update(number, self.links[number], arguments) for number in moved):
+                return graph
+        return _Graph(self._index, self.links, arguments)
 
 
 class _Graph:
     """The kernels of some links as an executable graph, in which each may start while the one before it ends."""
 
-    addresses: list[int]  # those of the chain's arguments that it holds
+    last_launch = 0  # as its chain counts them
 
     def __init__(self, index: int, links: Sequence[Link], arguments: Arguments) -> None:
         handles = [checked(driver.cuGraphCreate(0), "create a graph"), None]
