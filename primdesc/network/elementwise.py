@@ -53,7 +53,12 @@ def cast(node: Node, dtype: DataType) -> Node:
 
 def math_of(node: Node) -> DataType:
     """Return the type in which an elementwise node is computed: s64 for integers, and else f32 if that holds all."""
-    types = {node.dtype, *(source.dtype for source in node.inputs.values())}
+    return _math_of(node.dtype, *[source.dtype for source in node.inputs.values()])
+
+
+@functools.cache
+def _math_of(*dtypes: DataType) -> DataType:
+    types = set(dtypes)
     if all(dtype.is_integral for dtype in types) and types != {DataType.bool}:
         return DataType.s64
     return DataType.f32 if types.isdisjoint(_NEED_F64) else DataType.f64

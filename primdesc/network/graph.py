@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -48,9 +48,9 @@ class Node:
     number: float | None = field(init=False)  # the value of a constant of one element, or of a view of one
 
     def __post_init__(self) -> None:
-        sources = self.inputs.values()
-        depth = max([source.depth for source in sources]) + (not self.is_view) if sources else 0
-        is_constant = self.op != "input" and all(each.is_constant for each in sources)
+        step, depth, is_constant = int(not self.is_view), 0, self.op != "input"
+        for source in self.inputs.values():
+            depth, is_constant = max(depth, source.depth + step), is_constant and source.is_constant
         vars(self).update(depth=depth, is_constant=is_constant, number=_number_of(self) if is_constant else None)
 
     @property
@@ -75,7 +75,10 @@ class Node:
 
     def but(self, **changes: Any) -> Node:
         """Return the same node, but for these fields."""
-        return replace(self, **changes)
+        node = object.__new__(Node)  # the passes make thousands, and `dataclasses.replace` is slow
+        vars(node).update(vars(self), **changes)
+        node.__post_init__()
+        return node
 
     def __repr__(self) -> str:
         return f"<{self.op} {self.dtype}[{joined(self.shape, 'x')}]>"

@@ -65,7 +65,7 @@ class Schedule:
             placer.add((*before, root), self._described(node, alone), alone, note)
             return
         epilogue = expression_of(producer, group.elementwise, functools.partial(placer.operand, inputs))
-        fused = self._fused(group, node, inputs | {"dst": dst}, epilogue, self._described(node, alone))
+        fused = self._fused(group, node, inputs | {"dst": dst}, epilogue, alone)
         if isinstance(fused, PrimitiveDesc):
             placer.add((*before, *group.nodes), fused, inputs | {"dst": dst}, note)
         else:
@@ -74,22 +74,28 @@ class Schedule:
             self._add_map(Group(group.elementwise), dst, note)
 
     def _fused(
-        self, group: Group, node: Node, tensors: Placements, epilogue: Expression, alone: PrimitiveDesc
+        self, group: Group, node: Node, tensors: Placements, epilogue: Expression, alone: Placements
     ) -> PrimitiveDesc | str:
-        """Return the node's descriptor with the group's epilogue, or the reason to run that as a map of its own."""
+        """Return the node's descriptor with the group's epilogue, or the reason to run that as a map of its own.
+
+        Planning is dear, so the node is planned on the tensors `alone` only where that could win.
+        """
         try:
             fused = self._described(node, tensors, epilogue)
         except _REFUSALS as refusal:
             return f"it takes no such epilogue: {refusal}"
         if fused.resolved.problem.math != math_of(group.root):
             return f"what follows is computed in {math_of(group.root)}"
-        if fused.query("impl_info") == _LAST_RESORT != alone.query("impl_info"):
+        if fused.query("impl_info") == _LAST_RESORT != self._described(node, alone).query("impl_info"):
             return f"only {_LAST_RESORT} takes its epilogue"
         if self._costs and fused.resolved.choice.plan.microseconds:
             moved = sum(each.size * each.dtype.itemsize for each in (*group.tensors, group.root))
-            together, apart = estimate(fused) or 0, (estimate(alone) or 0) + self._costs.extra_pass(moved)
-            if together > apart:
-                return f"with its epilogue it would take {together:.1f} us, and with a map {apart:.1f}"
+            together, map_time = estimate(fused) or 0, self._costs.extra_pass(moved)
+            least = self._costs.launch + self._costs.memory(sum(each.desc.nbytes for each in alone.values()))
+            if together > least + map_time:
+                apart = (estimate(self._described(node, alone)) or 0) + map_time
+                if together > apart:
+                    return f"with its epilogue it would take {together:.1f} us, and with a map {apart:.1f}"
         return fused
 
     def _is_prologue(self, group: Group) -> bool:
