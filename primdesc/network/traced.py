@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any, NoReturn
 
@@ -28,10 +30,20 @@ from primdesc.ops.indexing.desc import GatherDesc
 from primdesc.ops.matmul.function import matmul
 from primdesc.ops.reduction import function as reductions
 
+_NUMPY_CODES = ("f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2")
+
 
 def _operator(op: str, is_reflected: bool = False) -> Callable[[Traced, Any], Traced]:
     def apply(self: Traced, other: Any) -> Traced:
         return _binary(op, other, self) if is_reflected else _binary(op, self, other)
+
+    return apply
+
+
+def _in_place(function: Callable[[Traced, Any], Traced]) -> Callable[[Traced, Any], Traced]:
+    def apply(self: Traced, other: Any) -> Traced:
+        is_number = not self.shape and self.base.is_writable  # NumPy's scalars are not changed, but replaced
+        return function(self, other) if is_number else self._overwritten(function(self, other))
 
     return apply
 
@@ -48,6 +60,14 @@ def _reduction(function: Callable[..., Any]) -> Callable[..., Traced]:
     return reduce
 
 
+@dataclass(eq=False)
+class Base:
+    """The memory that a traced value would share with its views if they were arrays."""
+
+    is_writable: bool = True
+    writes: int = 0  # by `+=` and its kin
+
+
 class Traced(Symbolic):
     """A value of a network. Its operators, indexing and methods mean what NumPy's do, and it has no elements to read.
 
@@ -56,14 +76,27 @@ class Traced(Symbolic):
 
     __array_ufunc__ = None  # so that an array leaves `array + traced` to us
 
-    def __init__(self, node: Node, desc: MemoryDesc | None = None, is_scalar: bool = False) -> None:
-        self.node, self.desc = node, desc or MemoryDesc(node.shape, node.dtype)
+    def __init__(
+        self, node: Node, desc: MemoryDesc | None = None, is_scalar: bool = False, base: Base | None = None
+    ) -> None:
+        self._node, self.desc, self.base = node, desc or MemoryDesc(node.shape, node.dtype), base or Base()
         self.shape: Ints = () if is_scalar else node.shape
+        self._writes_seen = self.base.writes
+
+    @property
+    def node(self) -> Node:
+        """The node that gives the value."""
+        if self._writes_seen != self.base.writes:
+            raise InvalidArgumentError(
+                f"{self} is read after a value that shares its memory was changed in place; expected `a = a + b` for "
+                "`a += b`, or the view to be taken afterwards"
+            )
+        return self._node
 
     @property
     def dtype(self) -> np.dtype[Any]:
         """NumPy's type of the elements."""
-        return self.node.dtype.numpy
+        return self._node.dtype.numpy
 
     @property
     def ndim(self) -> int:
@@ -73,7 +106,7 @@ class Traced(Symbolic):
     @property
     def size(self) -> int:
         """The number of elements."""
-        return self.node.size
+        return self._node.size
 
     @property
     def T(self) -> Traced:
@@ -87,8 +120,13 @@ class Traced(Symbolic):
 
     def astype(self, dtype: Any) -> Traced:
         """Return the value in another type."""
-        node = elementwise.cast(self.node, requested_type(np.dtype(dtype) if dtype is int or dtype is float else dtype))
+        is_numpys = dtype is int or dtype is float or (isinstance(dtype, str) and dtype in _NUMPY_CODES)
+        node = elementwise.cast(self.node, requested_type(np.dtype(dtype) if is_numpys else dtype))
         return Traced(node, self.desc.like(dtype=node.dtype), not self.shape)
+
+    def copy(self) -> Traced:
+        """Return the same value, which may be changed in place without changing this one."""
+        return Traced(self.node, self.desc.like(), not self.shape)
 
     def reshape(self, *shape: Any) -> Traced:
         """Return the elements in row-major order under another shape, in which one dim may be -1."""
@@ -105,7 +143,9 @@ class Traced(Symbolic):
         """Return the elements in row-major order on one axis."""
         return self.reshape(self.size)
 
-    flatten = ravel
+    def flatten(self) -> Traced:
+        """Return a copy of `ravel()`."""
+        return self.ravel().copy()
 
     def transpose(self, *axes: Any) -> Traced:
         """Return the value with these axes in this order, by default all of them reversed."""
@@ -139,7 +179,7 @@ class Traced(Symbolic):
         for axis, each in enumerate(ranges):
             if each.step < 0 and len(each) > 1:
                 value = value.take(Traced(constant_node(np.arange(len(each))[::-1].copy(), DataType.s64)), axis)
-        return value.reshape(shape)
+        return Traced(value.node, value.desc, base=self.base).reshape(shape) if shape else value.reshape(()).copy()
 
     def take(self, indices: Traced, axis: int) -> Traced:
         """Return the slices along `axis` that `indices` names, by the rules of `GatherDesc`."""
@@ -149,7 +189,7 @@ class Traced(Symbolic):
 
     def clip(self, min: Any = None, max: Any = None) -> Traced:
         """Return the value held between two bounds, of which one may be None."""
-        above = self if min is None else _binary("max", self, min)
+        above = self.copy() if min is None else _binary("max", self, min)
         return above if max is None else _binary("min", above, max)
 
     sum, mean = _reduction(reductions.sum), _reduction(reductions.mean)
@@ -164,7 +204,17 @@ class Traced(Symbolic):
         alone = Node("input", {}, self.node.shape, self.node.dtype)  # whose view is merged with no earlier one
         view = make(alone, argument)
         desc = self.desc if view is alone else views.viewed_desc(view, self.desc)
-        return Traced(make(self.node, argument), desc, is_scalar)
+        return Traced(make(self.node, argument), desc, is_scalar, self.base)
+
+    def _overwritten(self, result: Traced) -> Traced:
+        """Make the result this value, under all its names. Its other views do not follow, and so refuse to be read."""
+        check(self.base.is_writable, f"{self} is of an argument or a constant; expected `a = a + b` for `a += b`")
+        own, given = self.node.dtype, result.node.dtype
+        fits = result.shape == self.shape and (not own.is_integral or np.can_cast(given.numpy, own.numpy, "same_kind"))
+        check(fits, f"the result is {result}; expected one that fits {self}, to be written in place")
+        self._node = elementwise.cast(result.node, own)
+        self._writes_seen = self.base.writes = self.base.writes + 1
+        return self
 
     __add__, __radd__ = _operator("add"), _operator("add", True)
     __sub__, __rsub__ = _operator("sub"), _operator("sub", True)
@@ -178,13 +228,16 @@ class Traced(Symbolic):
     __xor__ = __rxor__ = _operator("xor")
     __lt__, __le__, __gt__, __ge__ = _operator("lt"), _operator("le"), _operator("gt"), _operator("ge")
     __eq__, __ne__ = _operator("eq"), _operator("ne")  # type: ignore[assignment]
+    __iadd__, __isub__, __imul__ = map(_in_place, (operator.add, operator.sub, operator.mul))
+    __itruediv__, __ifloordiv__, __imod__ = map(_in_place, (operator.truediv, operator.floordiv, operator.mod))
+    __iand__, __ior__, __ixor__ = map(_in_place, (operator.and_, operator.or_, operator.xor))
+    __ipow__, __imatmul__ = map(_in_place, (operator.pow, operator.matmul))
 
     def __neg__(self) -> Traced:
         check(self.node.dtype != DataType.bool, "the operand of - holds bool; expected numbers, or the operator ~")
         return apply("mul", self, Traced(constant_node(-1, DataType.s8), is_scalar=True))
 
-    def __pos__(self) -> Traced:
-        return self
+    __pos__ = copy
 
     def __abs__(self) -> Traced:
         return apply("abs", self)
@@ -219,7 +272,7 @@ class Traced(Symbolic):
         raise InvalidArgumentError(f"{self} cannot be written; expected a new value, as from `where` or `cat`")
 
     def __repr__(self) -> str:
-        return f"Traced({self.shape}, {self.node.dtype!r})"
+        return f"Traced({self.shape}, {self._node.dtype!r})"
 
     @staticmethod
     def record(describe: Callable[[Site], PrimitiveDesc], inputs: dict[str, Any], out: Any) -> dict[str, Any]:

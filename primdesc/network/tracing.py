@@ -14,7 +14,7 @@ from primdesc.engine.engine import Engine
 from primdesc.memory.desc import MemoryDesc
 from primdesc.memory.memory import Memory
 from primdesc.network.graph import Network, Node, constant_node
-from primdesc.network.traced import Traced, as_traced
+from primdesc.network.traced import Base, Traced, as_traced
 from primdesc.ops.reorder.desc import ReorderDesc
 
 _TAKEN_NAMES = re.compile(r"self|stream|scratchpad|dst(_\d+)?")
@@ -48,7 +48,7 @@ def constant(array: Any) -> Traced:
     plain = MemoryDesc(source.desc.dims, source.desc.dtype) if _has_blocks(source.desc) else source.desc.like()
     values = Library(np).allocator(plain, Engine("cpu"))()
     Memory.wrap(values).write(source)
-    return Traced(constant_node(values, plain.dtype), plain, getattr(array, "ndim", 1) == 0)
+    return Traced(constant_node(values, plain.dtype), plain, getattr(array, "ndim", 1) == 0, Base(is_writable=False))
 
 
 def input_node(name: str, desc: MemoryDesc) -> Node:
@@ -60,10 +60,10 @@ def input_node(name: str, desc: MemoryDesc) -> Node:
 
 def traced_input(node: Node, is_scalar: bool = False) -> Traced:
     """Return the value of an input. One with blocks is first copied, as views can be taken only of plain layouts."""
-    desc = node.parameters["desc"]
+    desc, base = node.parameters["desc"], Base(is_writable=False)
     if _has_blocks(desc):
-        return Traced(Node("reorder", {"src": node}, node.shape, node.dtype, {}, ReorderDesc))
-    return Traced(node, None if desc.is_any else desc, is_scalar)
+        return Traced(Node("reorder", {"src": node}, node.shape, node.dtype, {}, ReorderDesc), base=base)
+    return Traced(node, None if desc.is_any else desc, is_scalar, base)
 
 
 def network_of(inputs: Sequence[Node], results: Mapping[str, Any]) -> Network:

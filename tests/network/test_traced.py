@@ -162,3 +162,39 @@ def test_a_value_of_another_trace_is_refused():
     dnn.trace(lambda x: kept.append(x) or x, x=desc)
     with pytest.raises(dnn.InvalidArgumentError, match="x of another trace"):
         dnn.trace(lambda y: y + kept[0], y=desc)
+
+
+@pytest.mark.parametrize("name", ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul"])
+def test_an_operator_in_place_keeps_the_type_and_changes_the_value_under_each_name(cpu, name):
+    def function(x, z):
+        y = alias = x.astype("f2")
+        before, element = y.flatten(), y[0, 0]
+        getattr(operator, f"i{name}")(y, z)
+        element += 1
+        return alias, y.T, before, element
+
+    x, z = np.float16([[1, 2], [3, 4]]), np.float32([[2, 1], [1, 2]])
+    for result, expected in zip(run(cpu, function, x=x, z=z), function(x, z), strict=True):
+        np.testing.assert_array_equal(result, np.atleast_1d(expected), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("written_and_read", "message"),
+    [
+        (lambda x, y: (x, y), "an argument"),
+        (lambda x, y: (x[::-1].T, y), "an argument"),
+        (lambda x, y: (dnn.constant(np.ones((2, 2))), y), "a constant"),
+        (lambda x, y: (y[0], y), "shares its memory"),
+        (lambda x, y: (y, y[::-1]), "shares its memory"),
+        (lambda x, y: (y[:, :1], x), "fits"),
+        (lambda x, y: (y.astype(int), x), "fits"),
+    ],
+)
+def test_a_change_in_place_that_would_be_lost_is_refused(written_and_read, message):
+    def function(x):
+        written, read = written_and_read(x, x * 2)
+        written += x[0]
+        return read
+
+    with pytest.raises(dnn.InvalidArgumentError, match=message):
+        dnn.trace(function, x=dnn.MemoryDesc((2, 2), "f32"))
