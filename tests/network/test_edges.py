@@ -139,3 +139,32 @@ def test_weights_are_freed_with_the_function_and_need_no_collection():
         assert values() is None
     finally:
         gc.enable()
+
+
+def test_a_large_mean_does_not_cancel_in_a_batch_norm(engine):
+    x = np.arange(8, dtype=np.float32).reshape(1, 2, 4) / 64 + 30000
+    mean, variance = np.float32([30000, 30000]), np.float32([1e-4, 3e-4])
+    result = run(engine, lambda x, m, v: F.batch_norm(x, m, v, eps=1e-6), x=x, m=mean, v=variance)
+    np.testing.assert_allclose(result, (x - 30000) / np.sqrt(variance + 1e-6)[:, None], rtol=1e-5)
+
+
+def test_a_split_that_is_joined_again_is_not_copied(engine):
+    def function(x, w):
+        y = F.conv(x, w)
+        return F.cat([y[:, :4], y[:, 4:], F.conv(y[:, 4:], w[:, :4])], 1)
+
+    x, w = whole(0, (2, 8, 3, 3), (8, 8, 1, 1))
+    desc = described(engine, function, x=channels_last(x), w=dnn.constant(w))
+    assert operations(desc) == ["convolution"] * 2
+    np.testing.assert_array_equal(executed(desc, x=x)[0], function(x, w))
+
+
+def test_only_slices_that_are_neighbours_are_joined(cpu):
+    parts = [np.s_[:2, :2], np.s_[2:, :2], np.s_[:2, 2:], np.s_[::2, :2], np.s_[1:3, :2], np.s_[:2, ::2]]
+
+    def function(x):
+        return [F.cat([x[a], x[b]], axis) for a in parts for b in parts for axis in (0, -1)] + [F.cat([x[:1], x[1:]])]
+
+    x = np.arange(16, dtype=np.float32).reshape(4, 4)
+    for result, expected in zip(run(cpu, function, x=x), function(x), strict=True):
+        np.testing.assert_array_equal(result, expected)

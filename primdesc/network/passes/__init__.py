@@ -18,11 +18,13 @@ from primdesc.network.passes import (
     products,
     quantized,
     sink_views,
+    splits,
 )
 
 # In order, each with the reason why it comes there.
 PASSES = (
     common.merged,  # so that the others see one node where a value is computed twice
+    splits.rejoined,
     quantized.lowered,  # while the scales are still divisors, and before attention takes the products
     cheaper.substituted,  # so that the next three need know fewer spellings
     activations.recognised,
