@@ -61,6 +61,7 @@ class Formula:
         common = result_type(operands[: self.promoted])
         common = DataType.f32 if self.kind == "float" and common.is_integral else common
         if all(map(is_number, operands)):
+            common = common if common.is_integral else DataType.f64  # there is no array whose type they could take
             operands[0] = np.asarray(self._number(operands[0], common).value, common.numpy)
         numbers = tuple(self._number(each, common) if is_number(each) else None for each in operands)
         arrays = [each for each in operands if not is_number(each)]

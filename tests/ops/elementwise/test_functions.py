@@ -220,3 +220,9 @@ def test_refusals():
         F.add([1], [2], alpha=0.5)
     with invalid("approximate is 'fast'"):
         F.gelu([1.0], "fast")
+
+
+def test_numbers_alone_keep_their_digits():
+    assert F.floor(np.float64(16777217.5)) == 16777217
+    assert F.add(1.0, 1e-12) == 1.0 + 1e-12
+    assert F.where(np.array([True]), 1.0, 0.0).dtype == np.float32
