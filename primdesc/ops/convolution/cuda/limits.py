@@ -1,10 +1,11 @@
 """What the fast kernels ask of a convolution."""
 
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any, Self
 
 from primdesc.base.dtypes import DataType
+from primdesc.base.memo import cached_property
 from primdesc.cuda.plan.limits import MAX_COUNT
 from primdesc.ir.implementation import Unsupported, require
 from primdesc.ir.problem import math_type
@@ -33,7 +34,8 @@ def require_whole(conv: ConvProblem) -> None:
         if 0 in tensor.dims:
             raise Unsupported(f"{tensor.name} has dims {tensor.dims}, and is empty")
     for tensor in conv.outputs:
-        require(tensor.padded_dims == tensor.dims, f"{tensor.name} has partly filled blocks; use a layout without")
+        if tensor.padded_dims != tensor.dims:
+            raise Unsupported(f"{tensor.name} has partly filled blocks; use a layout without")
 
 
 @lru_cache(maxsize=8)  # most families ask
