@@ -7,9 +7,10 @@
 namespace ptx {
 
 template <typename T> DEVICE T* advance(T* base, s32 steps, s32 step_bytes) {
-  asm("mad.wide.s32 %0, %1, %2, %0;" : "+l"(base) : "r"(steps), "r"(step_bytes));
-  __builtin_assume(__isGlobal(base));
-  return base;
+  char* bytes = (char*)base;  // NVRTC 13.0 fails on a pointer to a struct of one byte, such as an 8-bit float
+  asm("mad.wide.s32 %0, %1, %2, %0;" : "+l"(bytes) : "r"(steps), "r"(step_bytes));
+  __builtin_assume(__isGlobal(bytes));
+  return (T*)bytes;
 }
 
 // These leave `x` as it is unless the load is `wanted`.

@@ -58,7 +58,7 @@ template <typename Band, typename Math, bool Picks> struct Blender {
     for_each_nth<words>([&](auto nth) {
       constexpr int word = decltype(nth)::value;
       if constexpr (Band::weighs && word * per_word < Band::taps_before(Band::outputs)) {
-        const Math* const address = advance(table.weights, word * table.groups + group, sizeof(uint4));
+        const Math* const address = ptx::advance(table.weights, word * table.groups + group, sizeof(uint4));
         weights[word] = load_vector<per_word>(address);
       }
     });

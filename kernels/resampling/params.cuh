@@ -5,11 +5,6 @@
 #include "common/vector.cuh"
 #include "ptx/global.cuh"
 
-// `ptx::advance`, by way of bytes. NVRTC 13.0 fails to compile it for a pointer to an 8-bit float.
-template <typename T> DEVICE T* advance(T* base, s32 steps, s32 step_bytes) {
-  return (T*)ptx::advance((char*)base, steps, step_bytes);
-}
-
 // Adds a tap to a sum. One whose weight is 0 adds nothing, even if its element is NaN or infinite.
 template <typename Math> DEVICE Math add_tap(Math sum, Math weight, Math x) {
   const Math added = fma(weight, x, sum);  // inside the conditional, it would get a branch

@@ -36,7 +36,7 @@ using Row = Vector<Math, columns * lanes>;  // the lanes of the first column, th
 
 // Moves to `index` along an axis, or to the nearest place from which `length` elements lie inside the input.
 DEVICE const Input* step_to(const Input* origin, const BandTable<Math>& axis, s32 index, int length = 1) {
-  return advance(origin, max(min(index, axis.input_size - length), 0), axis.input_stride_bytes);
+  return ptx::advance(origin, max(min(index, axis.input_size - length), 0), axis.input_stride_bytes);
 }
 
 // Loads `Length` columns, from `offset` elements after `address` on, in the order of a `Row`.
@@ -47,7 +47,7 @@ DEVICE Vector<Math, Length * lanes> load_columns(const Params& p, const Input* a
   } else {
     using Word = typename Access<Length * sizeof(Input)>::Type;
     const auto of_lane = vector_of<lanes>([&](int lane) {
-      const Input* const own = (lane ? advance(address, lane, p.input_lane_bytes) : address) + offset;
+      const Input* const own = (lane ? ptx::advance(address, lane, p.input_lane_bytes) : address) + offset;
       // The compiler would split a plain load of a vector into several.
       if constexpr (Length == 1) return Vector<Math, 1>{widen<Math>(*own)};
       else return widen_all<Math>(bit_cast<Vector<Input, Length>>(ptx::load_or_zero<Word, false>(true, own)));
@@ -133,10 +133,10 @@ resampling_patches(const __grid_constant__ Params p) {
 #pragma unroll
   for (int row = 0; row < rows; ++row) {
     if (row && at.h + row >= p.output_rows) return;
-    Output* const address = advance(corner, row, p.output_row_bytes);
+    Output* const address = ptx::advance(corner, row, p.output_row_bytes);
 #pragma unroll
     for (int i = 0; i < stores; ++i) {
-      store_vector(i ? advance(address, i, p.output_step_bytes) : address, results[row].at[i]);
+      store_vector(i ? ptx::advance(address, i, p.output_step_bytes) : address, results[row].at[i]);
     }
   }
 }

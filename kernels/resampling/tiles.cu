@@ -132,7 +132,7 @@ DEVICE void store_row(const Params& p, const Row& row, Position at, s32 skipped,
     });
 #pragma unroll
     for (int lane = 0; lane < lanes; ++lane) {
-      if (lane >= skipped) store_vector(advance(address, lane, p.lane_bytes), results.at[lane]);
+      if (lane >= skipped) store_vector(ptx::advance(address, lane, p.lane_bytes), results.at[lane]);
     }
   }
 }

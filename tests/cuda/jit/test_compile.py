@@ -86,6 +86,11 @@ def test_each_type_has_its_instruction(case, instruction):
     assert_compiles_cleanly(desc)
 
 
+def test_a_pointer_to_an_eight_bit_float_can_be_advanced():
+    row, weights = dnn.MemoryDesc((1, 512), "f8_e4m3"), dnn.MemoryDesc((512, 512), "f8_e4m3")
+    assert_compiles_cleanly(dnn.MatmulDesc(planning_engine(H200), src=row, weights=weights, impl="cuda:skinny"))
+
+
 def starts_by_waiting(source):
     """Return whether the source has kernels, and each waits before all else. `run_gemm` waits after its set-up.
 
