@@ -40,6 +40,10 @@ def test_pointers_that_turn_out_not_to_be_aligned(engine, case):
     on_every_implementation(case, engine, misalign=1)
 
 
+def test_a_fallback_gets_a_scratchpad_that_its_plan_does_not_need(device):
+    on_every_implementation(pooling(FORWARD, (2, 16, 6, 8), "max", kernel=(6, 8)), device, misalign=1)
+
+
 @pytest.mark.parametrize("stride", [9, 1])
 def test_the_stride_of_a_unit_axis_does_not_count(engine, stride):
     given = harness.Tensor(dnn.MemoryDesc((2, 1, 3, 3), "f32", strides=(9, stride, 3, 1)), engine, ramp(2, 1, 3, 3))

@@ -49,7 +49,8 @@ class Program:
         loaded = [loader.load(launch.kernel, binaries) for launch in plan.launches]
         self.binaries = {key: binary for key, binary, _ in loaded}
         self._constants = {name: loader.upload(data) for name, data in plan.constants.items()}
-        self._alignments = [(*_location(plan, name), alignment) for name, alignment in plan.alignments]
+        given = ((name, alignment) for name, alignment in plan.alignments if name not in plan.constants)
+        self._alignments = [(*_location(plan, name), alignment) for name, alignment in given]
         self._params = [_Params(plan, launch, loader) for launch in plan.launches]
         launches = [(handle, launch) for (_, _, handle), launch in zip(loaded, plan.launches, strict=True)]
         self.launcher = loader.launcher(launches, tuple(self._constants.values()))
@@ -58,16 +59,23 @@ class Program:
         """Fix the addresses."""
         if self._plan.temporaries and "scratchpad" not in arguments:
             return self._with_own_scratchpad(arguments)
-        program, params = self.prepared(arguments)
-        return functools.partial(program.launcher, params)
+        if not self._are_aligned(arguments):
+            return self._fallback.bind(arguments)  # which may need a scratchpad where this plan does not
+        return functools.partial(self.launcher, self._filled(arguments))
 
     def prepared(self, arguments: Arguments) -> tuple[Program, tuple[bytes, ...]]:
-        """Return this program and its kernels' params, or the fallback's if an address is not aligned as it needs."""
-        everything: Mapping[str, Any] = {**arguments, **self._constants}
-        for name, skip, alignment in self._alignments:
-            if (everything[name].address + skip) % alignment:
-                return self._fallback.prepared(arguments)
-        return self, tuple([params.filled(everything) for params in self._params])
+        """Return this program and its kernels' params, or the fallback's if an address is not aligned as it needs.
+
+        The arguments include any scratchpad that either needs.
+        """
+        return (self, self._filled(arguments)) if self._are_aligned(arguments) else self._fallback.prepared(arguments)
+
+    def _are_aligned(self, arguments: Mapping[str, Any]) -> bool:
+        return not any((arguments[name].address + skip) % alignment for name, skip, alignment in self._alignments)
+
+    def _filled(self, arguments: Arguments) -> tuple[bytes, ...]:
+        everything = {**arguments, **self._constants}
+        return tuple([params.filled(everything) for params in self._params])
 
     def _with_own_scratchpad(self, arguments: Arguments) -> Launch:
         """Return a launch that borrows a scratchpad for each call. The pool mostly lends the same address again."""
