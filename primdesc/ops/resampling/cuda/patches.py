@@ -27,7 +27,7 @@ from primdesc.ops.resampling.taps import Taps
 _ROWS = {
     (True, False): (4, 2, 8, 1),
     (True, True): (2, 4, 1),
-    (False, False): (8, 4, 2, 1),
+    (False, False): (4, 8, 2, 1),
     (False, True): (4, 2, 8, 1),
 }
 _THREADS = 128
