@@ -7,13 +7,19 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from packaging.version import Version
 
 import primdesc as dnn
 from primdesc.onnx import backend
 from primdesc.onnx.operators import OPERATORS
 
 SHARDS = 8  # so that several workers can compile the kernels
-LEAST_PASSES = 1100
+LEAST_SHARE = 1100 / 1427  # of the cases, as onnx 1.24 has them
+CORRECTED = (  # onnx 1.24 changed the answers of these, and we give the new ones
+    "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
+    "test_resize_downsample_scales_cubic_align_corners",
+    "test_resize_downsample_scales_linear_align_corners",
+)
 
 
 @functools.cache
@@ -22,6 +28,8 @@ def cases():
 
     with warnings.catch_warnings(action="ignore"):
         found = load_model_tests(kind="node")
+    if Version(onnx.__version__) < Version("1.24"):
+        found = [case for case in found if case.name not in CORRECTED]
     return [case for case in map(loaded, found) if {node.op_type for node in case.model.graph.node} <= set(OPERATORS)]
 
 
@@ -69,7 +77,7 @@ def verdict(case, device):
 def test_most_node_tests_pass_and_none_is_wrong(engine, shard):
     verdicts = {case.name: verdict(case, "CUDA" if engine.kind == "gpu" else "CPU") for case in cases()[shard::SHARDS]}
     assert [name for name, found in verdicts.items() if found == "wrong"] == []
-    assert list(verdicts.values()).count("passed") >= LEAST_PASSES / SHARDS
+    assert list(verdicts.values()).count("passed") >= LEAST_SHARE * len(verdicts)
 
 
 def test_the_module_is_a_backend_that_runs_a_lone_node():
