@@ -147,8 +147,9 @@ class Contest:
             self._wait()
             return (time.perf_counter() - start) / count
 
-        seconds(1)
-        count = math.ceil(_CLOCK_SECONDS / seconds(1))
+        # A call may record a CUDA graph or meet the garbage collector, and its time would make the runs too short.
+        count = math.ceil(_CLOCK_SECONDS / min(seconds(1) for _ in range(_WARM_UP_CALLS + 1)))
+        _log.info("runs of %d calls", count)
         return min(seconds(count) for _ in range(_CLOCK_TURNS)) * 1e6
 
     def _peak_bytes(self, name: str) -> int | None:
