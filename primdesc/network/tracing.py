@@ -58,6 +58,11 @@ def input_node(name: str, desc: MemoryDesc) -> Node:
     return Node("input", {}, desc.dims, desc.dtype, {"name": name, "desc": desc})
 
 
+def output_node(name: str, value: Node, desc: MemoryDesc) -> Node:
+    """Return the node that writes `value` to the argument `name`."""
+    return Node("output", {"src": value}, value.shape, value.dtype, {"name": name, "desc": desc})
+
+
 def traced_input(node: Node, is_scalar: bool = False) -> Traced:
     """Return the value of an input. One with blocks is first copied, as views can be taken only of plain layouts."""
     desc, base = node.parameters["desc"], Base(is_writable=False)
@@ -75,7 +80,7 @@ def network_of(inputs: Sequence[Node], results: Mapping[str, Any]) -> Network:
         check(hasattr(value, "shape"), f"the traced function returns {show(value)}; expected a traced value")
         node = as_traced(value, "a result").node
         desc = MemoryDesc(node.shape, node.dtype, "any") if is_open else value.desc.like()
-        outputs.append(Node("output", {"src": node}, node.shape, node.dtype, {"name": name, "desc": desc}))
+        outputs.append(output_node(name, node, desc))
     network = Network(inputs, outputs)
     for node in network.nodes[len(inputs) :]:
         if node.op == "input":

@@ -18,6 +18,7 @@ from primdesc.memory.desc import MemoryDesc
 from primdesc.network.desc import NetworkDesc
 from primdesc.network.graph import Network, Node
 from primdesc.network.traced import Traced, apply
+from primdesc.network.tracing import output_node
 from primdesc.torch.backend.operators.table import Bounds, literal
 
 _MESSAGE = "index out of range in embedding, index_select, gather or indexing by a tensor"
@@ -64,5 +65,4 @@ def _values_of(index: Node) -> np.ndarray:
 
 
 def _output(name: str, value: Node) -> Node:
-    parameters = {"name": name, "desc": MemoryDesc(value.shape, value.dtype)}
-    return Node("output", {"src": value}, value.shape, value.dtype, parameters)
+    return output_node(name, value, MemoryDesc(value.shape, value.dtype))

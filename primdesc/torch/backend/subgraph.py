@@ -21,7 +21,7 @@ from primdesc.memory.desc import MemoryDesc
 from primdesc.network.desc import NetworkDesc
 from primdesc.network.graph import Network, Node
 from primdesc.network.traced import Traced
-from primdesc.network.tracing import constant, input_node, traced_input
+from primdesc.network.tracing import constant, input_node, output_node, traced_input
 from primdesc.torch.backend import bounds
 from primdesc.torch.backend.operators import layers, row_for
 from primdesc.torch.backend.partitioning import Part
@@ -123,8 +123,7 @@ class Subgraph:
         bounds.check_constants(translation.bounds)
         outputs = []
         for index, (node, form) in enumerate(zip(self.part.outputs, self.results(sizes), strict=True)):
-            value, parameters = translation[node].node, {"name": f"dst_{index}", "desc": form.desc}
-            outputs.append(Node("output", {"src": value}, value.shape, value.dtype, parameters))
+            outputs.append(output_node(f"dst_{index}", translation[node].node, form.desc))
         outputs += bounds.verdict_outputs(translation.bounds)
         device = self.part.device
         engine = engine or (Engine("gpu", device.index) if device.type == "cuda" else Engine("cpu"))
