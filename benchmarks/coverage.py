@@ -18,6 +18,7 @@ import time
 import torch
 
 import primdesc.torch
+from primdesc.bench.networks.models import let_torchvision_import
 from primdesc.cuda.plan.device import H200
 from primdesc.engine.planning import planning_engine
 from primdesc.torch.backend.compiler import compile_graph
@@ -77,13 +78,6 @@ def classifier(name):
     if any(getattr(module, "momentum", None) == 1 for module in model.modules()):
         model.train()(images)
     return model, [images[:BATCH]]
-
-
-def let_torchvision_import():
-    """Declare the operators without which torchvision's CUDA wheel cannot be imported beside a CPU build of PyTorch."""
-    if torch.version.cuda is None and not hasattr(torch.ops.torchvision, "nms"):
-        for operator in "nms", "qnms":
-            torch.library.define(f"torchvision::{operator}", "(Tensor dets, Tensor scores, float threshold) -> Tensor")
 
 
 def build(name):

@@ -73,7 +73,7 @@ def work(name, contender, tiny, turn, parent):
     """Compile and send None. Then, holding `turn`, send each time as its name and value."""
     import torch
 
-    from benchmarks.coverage import let_torchvision_import
+    from primdesc.bench.networks.models import let_torchvision_import
     from primdesc.torch.backend.compiler import compile_graph
 
     let_torchvision_import()

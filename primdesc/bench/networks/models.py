@@ -114,11 +114,15 @@ def _calibrate(model: Any, shape: Ints) -> None:
         model.train()(torch.randn(_CALIBRATION_BATCH, *shape))
 
 
-def _import_timm(name: str) -> Any:
+def let_torchvision_import() -> None:
+    """Declare the operators without which torchvision's CUDA wheel cannot be imported beside a CPU build of PyTorch."""
     if torch.version.cuda is None and _has_cuda_torchvision() and not hasattr(torch.ops.torchvision, "nms"):
-        # timm imports torchvision, whose CUDA wheel does not import beside a CPU build of PyTorch without these.
         for operator in ("nms", "qnms"):
             torch.library.define(f"torchvision::{operator}", "(Tensor dets, Tensor scores, float threshold) -> Tensor")
+
+
+def _import_timm(name: str) -> Any:
+    let_torchvision_import()  # which timm imports
     try:
         return importlib.import_module("timm")
     except ImportError as error:
